@@ -1,0 +1,1 @@
+"""Convert, inspect, edit and sample offline reinforcement-learning replay datasets."""

@@ -1,0 +1,129 @@
+"""The fields of format 1: their names, their order, and what a well-formed set of them looks like."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Block: TypeAlias = dict[str, Array]
+"""Some rows: arrays with the same leading length, keyed by field name."""
+
+FORMAT_VERSION = 1
+NUMERIC_KINDS = "biuf"
+
+STANDARD_NAMES = (
+    "observations",
+    "actions",
+    "rewards",
+    "costs",
+    "next_observations",
+    "next_known",
+    "terminals",
+    "timeouts",
+    "episode_ids",
+    "episode_steps",
+    "priorities",
+    "partition",
+)
+REQUIRED_NAMES = (
+    "observations",
+    "actions",
+    "next_observations",
+    "terminals",
+    "timeouts",
+    "episode_ids",
+    "episode_steps",
+)
+RESERVED_NAMES = ("indices", "weights", "mask", "discounts", "in_partition", "metadata", "live")
+FIXED_DTYPES: dict[str, np.dtype[Any]] = {
+    "next_known": np.dtype(bool),
+    "terminals": np.dtype(bool),
+    "timeouts": np.dtype(bool),
+    "episode_ids": np.dtype(np.int64),
+    "episode_steps": np.dtype(np.int32),
+    "priorities": np.dtype(np.float64),
+    "partition": np.dtype(bool),
+}
+SCALAR_NAMES = ("rewards", "costs", *FIXED_DTYPES)
+DEFAULT_PARTITION_RULE = "costs > 0"
+
+
+@dataclass(frozen=True)
+class Field:
+    """The type of one field: its dtype, and the shape of one row."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Any) -> Field:
+        """The type of an array, or of anything else with a `dtype` and a `shape` that starts with the row axis."""
+        return cls(np.dtype(rows.dtype).newbyteorder("="), tuple(rows.shape[1:]))
+
+    @property
+    def size(self) -> int:
+        """Values in one row."""
+        return math.prod(self.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def empty(self, rows: int) -> Array:
+        return np.empty((rows, *self.shape), self.dtype)
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.shape}" if self.shape else str(self.dtype)
+
+
+def root_of(name: str) -> str:
+    """The group that holds a field, or the field itself: `observations` for `observations/pos`."""
+    return name.partition("/")[0]
+
+
+def members(name: str, names: Iterable[str]) -> list[str]:
+    """The fields that `name` stands for: itself, or all those in the group of that name."""
+    return [other for other in names if other == name or other.startswith(name + "/")]
+
+
+def in_standard_order(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """Standard fields first, then the rest by name, with numbered parts in numeric order."""
+
+    def rank(name: str) -> tuple[int, list[str]]:
+        root = root_of(name)
+        position = STANDARD_NAMES.index(root) if root in STANDARD_NAMES else len(STANDARD_NAMES)
+        return position, [part.zfill(12) if part.isdigit() else part for part in name.split("/")]
+
+    return {name: fields[name] for name in sorted(fields, key=rank)}
+
+
+def breaches(fields: Mapping[str, Field]) -> list[str]:
+    """Each way in which a set of fields breaks format 1, as a phrase."""
+    found = [f"{name} is missing" for name in REQUIRED_NAMES if not members(name, fields)]
+    for name, field in fields.items():
+        root = root_of(name)
+        if any(part in ("", ".") for part in name.split("/")) or "\0" in name:
+            found.append(f"{name!r} can't be the name of a field")
+        elif root in RESERVED_NAMES:
+            found.append(f"{root} is a reserved name")
+        elif len(members(name, fields)) > 1:
+            found.append(f"{name} is both a field and a group of fields")
+        elif field.dtype.kind not in NUMERIC_KINDS:
+            found.append(f"{name} holds {field.dtype}, not numbers")
+        elif field.size == 0:
+            found.append(f"{name} has no values in a row")
+        elif root in SCALAR_NAMES and (field.shape or name != root):
+            found.append(f"{root} must hold one number a row, but {name} is {field}")
+        elif name in FIXED_DTYPES and field.dtype != FIXED_DTYPES[name]:
+            found.append(f"{name} must be {FIXED_DTYPES[name]}, not {field.dtype}")
+    now = {name: fields[name].shape for name in members("observations", fields)}
+    after = {name.removeprefix("next_"): fields[name].shape for name in members("next_observations", fields)}
+    if now and after and now != after:
+        found.append("observations and next_observations have unlike keys or shapes")
+    return found
