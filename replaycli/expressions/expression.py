@@ -1,0 +1,102 @@
+"""An expression that has been checked against some fields, ready to run on blocks of their rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycli.expressions.builder import Builder
+from replaycli.expressions.mistakes import Mistake
+from replaycli.expressions.source import Source
+from replaycli.expressions.terms import BOOL
+from replaycli.schema import Array, Field
+
+WORKING_VALUES = 1 << 21
+"""A block is evaluated in runs of rows whose intermediate results hold about this many values in all."""
+
+
+class Expression:
+    """A formula over one row's fields. Any fault in its syntax, names, indices or shapes is raised on construction.
+
+    `inputs` names the fields that it reads, and `field` gives the dtype and row shape of its result.
+    """
+
+    def __init__(self, text: str, fields: Mapping[str, Field]) -> None:
+        self.text = text
+        self._fields = dict(fields)
+        try:
+            source = Source(text, self._fields)
+            with np.errstate(all="ignore"):
+                self._root = Builder(source, self._fields).term(source.root)
+        except Mistake as mistake:
+            raise mistake.explain(text, fields) from None
+        terms = list(self._root.walk())
+        self.inputs: tuple[str, ...] = tuple(dict.fromkeys(term.name for term in terms if term.name is not None))
+        self.field: Field = self._root.field
+        self._run_rows = max(1, WORKING_VALUES // sum(term.field.size for term in terms))
+
+    @classmethod
+    def condition(cls, text: str, fields: Mapping[str, Field]) -> Expression:
+        """An expression that is true or false for each row. It evaluates to bool, of shape (N,)."""
+        expression = cls(text, fields)
+        is_flag = expression.field.dtype == BOOL
+        if not is_flag and expression.field.size == 1:
+            problem = f"expected true or false, but this is {expression.field}; use a comparison, such as > 0"
+            raise Mistake(problem).explain(text, fields)
+        hint = "wrap it in any(...) or all(...)" if is_flag else "use a comparison inside any(...) or all(...)"
+        return expression._one_a_row("true or false", hint)
+
+    @classmethod
+    def number(cls, text: str, fields: Mapping[str, Field]) -> Expression:
+        """An expression with one number for each row, where a flag counts as a number. It evaluates to (N,)."""
+        return cls(text, fields)._one_a_row("number", "pick one with an index, or use norm(...), sum(...) or max(...)")
+
+    def evaluate(self, block: Mapping[str, Array], rows: int | None = None) -> Array:
+        """The result for each row of `block`, as a new array of shape (N, *field.shape).
+
+        The block needs only the fields in `inputs`. `rows` gives N to a constant expression, whose block may be empty.
+        """
+        try:
+            arrays = {name: self._input(name, block) for name in self.inputs}
+            result = self._root.field.empty(_count_rows(arrays, block, rows))
+            with np.errstate(all="ignore"):
+                for start in range(0, len(result), self._run_rows):
+                    run = slice(start, start + self._run_rows)
+                    result[run] = self._root.evaluate({name: array[run] for name, array in arrays.items()})
+        except Mistake as mistake:
+            raise mistake.explain(self.text, self._fields) from None
+        return result.reshape(len(result), *self.field.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Terms hold closures, which can't be pickled, so the text is parsed again.
+        return type(self), (self.text, self._fields), {"field": self.field}
+
+    def __repr__(self) -> str:
+        return f"Expression({self.text!r})"
+
+    def _one_a_row(self, what: str, hint: str) -> Expression:
+        if self.field.size != 1:
+            problem = f"expected one {what} a row, but this is {self.field}; {hint}"
+            raise Mistake(problem).explain(self.text, self._fields)
+        self.field = Field(self.field.dtype)
+        return self
+
+    def _input(self, name: str, block: Mapping[str, Array]) -> Array:
+        if name not in block:
+            raise Mistake(f"the rows to evaluate lack {name}")
+        array, field = np.asarray(block[name]), self._fields[name]
+        if array.ndim == 0 or array.shape[1:] != field.shape or not np.can_cast(array.dtype, field.dtype, "same_kind"):
+            raise Mistake(f"expected rows of {field} for {name}, but got {array.dtype} of shape {array.shape}")
+        return array.astype(field.dtype, copy=False)
+
+
+def _count_rows(inputs: Mapping[str, Array], block: Mapping[str, Array], rows: int | None) -> int:
+    counts = {len(array) for array in inputs.values()} | ({rows} if rows is not None else set())
+    counts = counts or {len(array) for array in block.values()}
+    if not counts:
+        raise Mistake("a constant expression on a block without fields needs rows=")
+    if len(counts) > 1:
+        raise Mistake(f"the numbers of rows differ: {sorted(counts)}")
+    return counts.pop()

@@ -1,0 +1,53 @@
+"""What is wrong with an expression, and the message that points at the place."""
+
+from __future__ import annotations
+
+import difflib
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Mapping
+
+from replaycli.errors import ExpressionError
+from replaycli.schema import Field
+
+CONTEXT = 60
+"""Characters shown on each side of the start of a mistake."""
+
+
+class Mistake(Exception):
+    """A fault found where the text is not at hand. The first caller that knows the place fills in `span`."""
+
+    def __init__(self, problem: str, span: tuple[int, int] | None = None) -> None:
+        super().__init__(problem)
+        self.span = span
+
+    def explain(self, text: str, fields: Mapping[str, Field]) -> ExpressionError:
+        """The error for users: the problem, the text with carets under the place, and the fields."""
+        start, end = self.span or (0, len(text))
+        first, last = max(0, start - CONTEXT), start + CONTEXT
+        before = ("..." if first else "") + _printable(text[first:start])
+        after = _printable(text[start:last]) + ("..." if last < len(text) else "")
+        carets = "^" * max(1, _columns(_printable(text[start : min(end, last)])))
+        lines = [_printable(str(self)), f"  {before}{after}", "  " + " " * _columns(before) + carets]
+        if fields:
+            # A no-break space keeps each name on one line with its shape.
+            entries = (f"{name} {field.shape}" if field.shape else name for name, field in fields.items())
+            listing = "Fields: " + ", ".join(_printable(entry).replace(" ", "\xa0") for entry in entries)
+            wrapped = textwrap.fill(listing, 78, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+            lines.append(wrapped.replace("\xa0", " "))
+        return ExpressionError("\n".join(lines))
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A clause that offers the nearest known name, or nothing when none is near."""
+    near = difflib.get_close_matches(name.lower(), list(known), n=1)
+    return f"; did you mean {near[0]}?" if near else ""
+
+
+def _printable(text: str) -> str:
+    """Rules and names can come from a file, so control codes must not reach the terminal."""
+    return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
+
+
+def _columns(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))

@@ -1,0 +1,101 @@
+"""From the names that people type to the names of fields and groups."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from replaycli.expressions.mistakes import Mistake, suggestion
+from replaycli.schema import STANDARD_NAMES, Field, members, root_of
+
+SHORT_FORMS = {"obs": "observations", "next_obs": "next_observations", "act": "actions"}
+EPISODE_NAMES = ("total_reward", "total_cost", "length", "terminated")
+
+_KEY = r"""\.(\w+)|\[\s*(?:'([^']+)'|"([^"]+)"|([0-9]+))\s*\]"""
+_TARGET = re.compile(r"`[^`]+`|(?!\d)\w+(?:/[\w.-]*\w|" + _KEY + ")*")
+_ASSIGNMENT = re.compile(r"\s*((?:`[^`]*`|'[^']*'|[^=`'])*)=(?!=)(.*)", re.DOTALL)
+
+
+def resolve_name(name: str, fields: Mapping[str, Field]) -> str:
+    """The field or group that `name` stands for: `obs`, `obs.pos`, `obs['pos']` and `obs/pos` are all understood."""
+    try:
+        return look_up(name if members(name, fields) else _as_path(name.strip()), fields)
+    except Mistake as mistake:
+        raise mistake.explain(name, fields) from None
+
+
+def parse_assignment(text: str, *, fields: Mapping[str, Field] | None = None) -> tuple[str, str]:
+    """Split `NAME = EXPR` into the full name of a field, which may be new, and the text of the expression.
+
+    With `fields`, a target that is a whole group, or a part of one field's row, is refused.
+    """
+    fields = fields or {}
+    match = _ASSIGNMENT.fullmatch(text)
+    if not match or not match[2].strip() or not _TARGET.fullmatch(target := match[1].rstrip()):
+        raise Mistake("expected NAME = EXPR, as in 'rewards = rewards - 1'").explain(text, fields)
+    name = expand(_as_path(target), fields)
+    span = (match.start(1), match.start(1) + len(target))
+    if is_group(name, fields):
+        raise Mistake(f"{name} is a group; set one member, such as {members(name, fields)[0]}", span).explain(
+            text, fields
+        )
+    for field in fields:
+        if name.startswith(field + "/"):
+            raise Mistake(f"{field} can only be set whole, not a part of its row", span).explain(text, fields)
+    return name, match[2].strip()
+
+
+def expand(path: str, fields: Mapping[str, Field]) -> str:
+    """Spell out a leading short form, unless a field really has that name."""
+    root = root_of(path)
+    if root in SHORT_FORMS and not members(root, fields):
+        return SHORT_FORMS[root] + path[len(root) :]
+    return path
+
+
+def is_group(path: str, fields: Mapping[str, Field]) -> bool:
+    return path not in fields and bool(members(path, fields))
+
+
+def keys_of(group: str, fields: Mapping[str, Field]) -> list[str]:
+    return list(dict.fromkeys(root_of(name[len(group) + 1 :]) for name in members(group, fields)))
+
+
+def look_up(typed: str, fields: Mapping[str, Field]) -> str:
+    """The full name of an existing field or group."""
+    path = expand(typed, fields)
+    if members(path, fields):
+        return path
+    parent, _, key = path.rpartition("/")
+    if parent in fields:
+        raise Mistake(f"{parent} is one field, not a group with the key {key!r}")
+    if is_group(parent, fields):
+        keys = keys_of(parent, fields)
+        raise Mistake(f"{parent} has no key {key!r}, only {', '.join(keys)}{suggestion(key, keys)}")
+    raise Mistake(_why_unknown(path, fields))
+
+
+def _why_unknown(path: str, fields: Mapping[str, Field]) -> str:
+    per_episode = "length" in fields and "terminated" in fields and "terminals" not in fields
+    if path in EPISODE_NAMES and not per_episode:
+        hint = " (a row's flag is terminals)" if path == "terminated" else ""
+        return f"{path} is a per-episode name, for --episodes-where, but this expression is about one row{hint}"
+    if root_of(path) in STANDARD_NAMES and per_episode:
+        return f"{path} is a per-row field, but this expression is about a whole episode"
+    if path in STANDARD_NAMES or path in EPISODE_NAMES:
+        return f"this data has no {path}"
+    if path in ("true", "false"):
+        return f"unknown name {path!r}; did you mean {path.title()}?"
+    for name in fields:
+        if name.endswith("/" + path):
+            return f"unknown name {path!r}; did you mean {name}?"
+    roots = {root_of(name) for name in fields}
+    known = {*fields, *roots, *(short for short, full in SHORT_FORMS.items() if full in roots)}
+    return f"unknown name {path!r}{suggestion(path, known)}"
+
+
+def _as_path(name: str) -> str:
+    """Write keys with slashes. After a slash a dot is part of the key, as in `infos/TimeLimit.truncated`."""
+    if name.startswith("`"):
+        return name.strip("`")
+    return re.sub(_KEY + r"|/([\w.-]+)", lambda match: "/" + "".join(filter(None, match.groups())), name)
