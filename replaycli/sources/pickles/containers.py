@@ -1,0 +1,115 @@
+"""Checked constructors for the standard library's containers, and for the helpers that pickle makes objects with."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from replaycli.sources.pickles.instances import Instance, name_of, stand_in
+
+
+class _OrderedEntries(dict[Any, Any]):
+    """An OrderedDict without attributes, which would let a file shadow its methods. Torch's state dicts carry one."""
+
+    __slots__ = ()
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def _listed(values: object) -> list[Any] | tuple[Any, ...]:
+    if not isinstance(values, list | tuple):
+        raise ValueError("a container is made from something other than a list")
+    return values
+
+
+def _ordered_dict(pairs: object = ()) -> dict[Any, Any]:
+    return _OrderedEntries(_listed(pairs))
+
+
+def _default_dict(_factory: object = None) -> dict[Any, Any]:
+    return {}
+
+
+def _deque(values: object = (), maxlen: int | None = None) -> deque[Any]:
+    return deque(_listed(values), maxlen)
+
+
+def _set(values: object = ()) -> set[Any]:
+    return set(_listed(values))
+
+
+def _frozenset(values: object = ()) -> frozenset[Any]:
+    return frozenset(_listed(values))
+
+
+def _bytes(data: object = b"", encoding: object = None) -> bytes:
+    if isinstance(data, str) and encoding in ("latin1", "latin-1"):
+        return data.encode("latin1")
+    if isinstance(data, bytes) and encoding is None:
+        return data
+    raise ValueError("bytes are made from something other than bytes or latin1 text")
+
+
+def _new_object(cls: Any, *args: object) -> Instance:
+    return _new_object_with_keywords(cls, args, {})
+
+
+def _new_object_with_keywords(cls: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Instance:
+    if name_of(cls) is None:
+        raise ValueError("an object is made from something other than a class")
+    instance: Instance = cls(*_listed(args), **keywords)
+    return instance
+
+
+def _reconstructor(cls: object, base: object, value: Any) -> Instance:
+    """How protocols 0 and 1 make an object: `value` is its contents as the built-in type `base`."""
+    base_name = name_of(base)
+    if base_name == "builtins.tuple":
+        return _new_object_with_keywords(cls, value, {})
+    instance = _new_object(cls)
+    if base_name == "builtins.list":
+        instance.extend(_listed(value))
+    elif base_name == "builtins.dict":
+        for key, entry in dict.items(value):
+            instance[key] = entry
+    elif value is not None:
+        instance.args = (value,)
+    return instance
+
+
+def _getattr(owner: object, name: object, *default: object) -> object:
+    """Below protocol 4 a nested class is written as an attribute of the outer one, and it must come back as a class."""
+    owner_name = name_of(owner)
+    if owner_name is not None and isinstance(name, str):
+        return stand_in(f"{owner_name}.{name}"[-500:])
+    return stand_in("builtins.getattr")(owner, name, *default)
+
+
+def _class_by_value(_metaclass: object, name: str, *_definition: object) -> type[Instance]:
+    """dill and cloudpickle write out the whole of a class that was defined in the running script."""
+    return stand_in("__main__." + name)
+
+
+def _namedtuple_by_value(name: str, *_definition: object) -> type[Instance]:
+    return stand_in("__main__." + name)
+
+
+CONTAINER_CONSTRUCTORS: dict[str, Callable[..., object]] = {
+    "_codecs.encode": _bytes,
+    "builtins.bytearray": _bytes,
+    "builtins.bytes": _bytes,
+    "builtins.frozenset": _frozenset,
+    "builtins.getattr": _getattr,
+    "builtins.set": _set,
+    "cloudpickle.cloudpickle._make_skeleton_class": _class_by_value,
+    "collections.OrderedDict": _ordered_dict,
+    "collections.defaultdict": _default_dict,
+    "collections.deque": _deque,
+    "copyreg.__newobj__": _new_object,
+    "copyreg.__newobj_ex__": _new_object_with_keywords,
+    "copyreg._reconstructor": _reconstructor,
+    "dill._dill._create_namedtuple": _namedtuple_by_value,
+    "dill._dill._create_type": _class_by_value,
+}

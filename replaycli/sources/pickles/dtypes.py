@@ -1,0 +1,80 @@
+"""Rebuilds numpy dtypes from their pickled parts, through `np.dtype`'s checks and never its unchecked `__setstate__`."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from replaycli.sources.pickles.instances import name_of
+
+# A type that another library adds to numpy. It may sit in a part of the file that nobody needs, so only reading fails.
+UNKNOWN_DTYPE: np.dtype[Any] = np.dtype("V0")
+
+_TYPE_CODE = re.compile(r"[biufcmMOSUV][0-9]{1,10}")
+_TIME_UNIT = re.compile(r"[A-Za-z]{1,7}")
+
+
+class PickledDtype:
+    """The stand-in for a dtype. Arrays take `resolved` when they are built, so a later BUILD can't change them."""
+
+    __slots__ = ("_code", "resolved")
+
+    def __init__(self, code: object) -> None:
+        if name_of(code) == "numpy.record":
+            code = "V0"
+        self._code = code if isinstance(code, str) and _TYPE_CODE.fullmatch(code) else None
+        self.resolved = UNKNOWN_DTYPE
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        if self._code is None:
+            return
+        _version, byte_order, subarray, names, fields, itemsize, *rest = state
+        if subarray is not None:
+            base, shape = subarray
+            self.resolved = np.dtype((base.resolved, checked_shape(shape)))
+        elif names is not None:
+            self.resolved = _structured(names, fields, itemsize)
+        elif self._code[0] in "mM":
+            self.resolved = _simple(byte_order, self._code + _time_unit(*rest[2][1][:2]))
+        else:
+            self.resolved = _simple(byte_order, self._code)
+
+
+def make_dtype(code: object, _align: object = False, _copy: object = True) -> PickledDtype:
+    return PickledDtype(code)
+
+
+def checked_shape(shape: object) -> tuple[int, ...]:
+    """`shape`, once it is known to be a tuple of sizes."""
+    if not isinstance(shape, tuple) or len(shape) > 32 or not all(type(n) is int and 0 <= n < 2**63 for n in shape):
+        raise ValueError("an array has an impossible shape")
+    return tuple(shape)
+
+
+@lru_cache(maxsize=256)
+def _simple(byte_order: str, code: str) -> np.dtype[Any]:
+    if byte_order not in ("<", ">", "|", "="):
+        raise ValueError("a dtype has no byte order")
+    return np.dtype(object if code[0] == "O" else byte_order + code)
+
+
+def _time_unit(unit: bytes | str, count: int) -> str:
+    name = unit.decode("ascii") if isinstance(unit, bytes) else unit
+    if not _TIME_UNIT.fullmatch(name) or count < 1:
+        raise ValueError("a dtype has an impossible unit of time")
+    return "" if name == "generic" else f"[{count:d}{name}]"
+
+
+def _structured(names: tuple[str, ...], fields: dict[str, tuple[Any, ...]], itemsize: int) -> np.dtype[Any]:
+    formats = [fields[name][0].resolved for name in names]
+    if any(part is UNKNOWN_DTYPE for part in formats):
+        return UNKNOWN_DTYPE
+    description: Any = {"names": list(names), "formats": formats}
+    # Records that hold objects come as tuples, not bytes, so the file need not say where a pointer lies.
+    if not any(part.hasobject for part in formats):
+        description |= {"offsets": [fields[name][1] for name in names], "itemsize": itemsize}
+    dtype: np.dtype[Any] = np.dtype(description)
+    return dtype

@@ -1,0 +1,97 @@
+"""Inert stand-ins for the classes and functions that a pickle names, and for what calling them would give."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, ClassVar
+
+
+@dataclass(slots=True)
+class _Contents:
+    """What few instances have, kept apart so that a million namedtuples don't pay for it."""
+
+    items: list[Any] = field(default_factory=list)
+    entries: dict[Any, Any] = field(default_factory=dict)
+    keywords: dict[str, Any] = field(default_factory=dict)
+
+
+class Instance:
+    """A record of how a pickle would have made an object. It is hashable by identity and does nothing.
+
+    `kind` is the "module.QualName" that was called, `args` what it was called with (a namedtuple's values), and
+    `state` what its `__setstate__` would have been given.
+    """
+
+    __slots__ = ("_contents", "args", "state")
+
+    kind: ClassVar[str] = "object"
+    args: tuple[Any, ...]
+    state: Any
+    _contents: _Contents | None
+
+    def __new__(cls, /, *args: Any, **keywords: Any) -> Instance:
+        self = object.__new__(cls)
+        self.args = args
+        self.state = None
+        self._contents = _Contents(keywords=keywords) if keywords else None
+        return self
+
+    @property
+    def attributes(self) -> dict[Any, Any]:
+        """The object's named values: its constructor's keywords, its `__dict__` and its slots."""
+        state = self.state
+        keywords = self._contents.keywords if self._contents else {}
+        if isinstance(state, dict):
+            return {**keywords, **state} if keywords else state
+        if isinstance(state, tuple) and len(state) == 2 and all(isinstance(part, dict | None) for part in state):
+            return {**keywords, **(state[0] or {}), **(state[1] or {})}
+        return keywords
+
+    @property
+    def items(self) -> list[Any]:
+        """The values of a subclass of list or deque."""
+        return self._contents.items if self._contents else []
+
+    @property
+    def entries(self) -> dict[Any, Any]:
+        """The keys and values of a subclass of dict."""
+        return self._contents.entries if self._contents else {}
+
+    def __repr__(self) -> str:
+        return f"<{self.kind}>"
+
+    # The unpickler calls the methods below.
+
+    def __call__(self, /, *args: Any) -> Instance:
+        return stand_in(f"{self.kind}()")(*args)
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._own_contents().entries[key] = value
+
+    def extend(self, values: Iterable[Any]) -> None:
+        self._own_contents().items.extend(values)
+
+    def _own_contents(self) -> _Contents:
+        if self._contents is None:
+            self._contents = _Contents()
+        return self._contents
+
+
+@lru_cache(maxsize=4096)
+def stand_in(kind: str) -> type[Instance]:
+    """The class that takes the place of the class or function named `kind`.
+
+    It has to be a real class for the NEWOBJ opcode. Loads can share it because they can't change it: BUILD on the class
+    finds `Instance.__setstate__` unbound, and fails.
+    """
+    return type("StandIn", (Instance,), {"__slots__": (), "kind": kind})
+
+
+def name_of(value: object) -> str | None:
+    """The name that a stand-in class replaces, or None for any other value."""
+    return value.kind if isinstance(value, type) and issubclass(value, Instance) else None
