@@ -1,1 +1,62 @@
-"""Convert, inspect, edit and sample offline reinforcement-learning replay datasets."""
+"""Convert, inspect, edit and sample offline reinforcement-learning replay datasets.
+
+The names here are the public library; the modules behind them may move. Each is imported on first use, so that the
+command line starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from replaycli.errors import (
+    ExpressionError,
+    FormatError,
+    InputError,
+    LayoutError,
+    OutputError,
+    ReplayError,
+    RowIndexError,
+    SamplingError,
+    StrictError,
+    UsageError,
+)
+from replaycli.version import __version__
+
+if TYPE_CHECKING:
+    from replaycli.operations.convert import convert as convert
+    from replaycli.reporting import Reporter as Reporter
+    from replaycli.store.buffer import Buffer as Buffer
+    from replaycli.store.opening import open as open
+
+_HOMES = {
+    "Buffer": "store.buffer",
+    "Reporter": "reporting",
+    "convert": "operations.convert",
+    "open": "store.opening",
+}
+
+__all__ = [
+    "ExpressionError",
+    "FormatError",
+    "InputError",
+    "LayoutError",
+    "OutputError",
+    "ReplayError",
+    "RowIndexError",
+    "SamplingError",
+    "StrictError",
+    "UsageError",
+    "__version__",
+]
+# A star import must not shadow the built-ins of the same names.
+__all__ += [name for name in _HOMES if name not in ("open", "filter", "set")]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'replaycli' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"replaycli.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*__all__, *_HOMES})

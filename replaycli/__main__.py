@@ -1,0 +1,6 @@
+"""`python -m replaycli`."""
+
+from replaycli.cli.app import main
+
+if __name__ == "__main__":
+    main()

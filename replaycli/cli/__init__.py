@@ -1,0 +1,1 @@
+"""The command line. Only this package uses typer and rich, and only it prints."""

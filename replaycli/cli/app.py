@@ -1,0 +1,53 @@
+"""The `replaycli` program: its table of commands."""
+
+from typing import Annotated
+
+import typer
+
+from replaycli.cli.commands.convert import convert
+from replaycli.cli.running import as_command
+from replaycli.version import __version__
+
+COMMANDS = {
+    "convert": convert,
+}
+
+app = typer.Typer(
+    name="replaycli",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    # Help text holds brackets, as in obs[0], which rich would take for markup.
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for name, function in COMMANDS.items():
+    app.command(name)(as_command(function))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"replaycli {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+    # `as_command` reads these three, so that they work before the command's name as well as after it.
+    quiet: Annotated[bool, typer.Option("--quiet", "-q", hidden=True)] = False,
+    strict: Annotated[bool, typer.Option("--strict", hidden=True)] = False,
+    debug: Annotated[bool, typer.Option("--debug", hidden=True)] = False,
+) -> None:
+    """Convert, inspect, edit and sample offline reinforcement-learning replay datasets.
+
+    \b
+    Start with:
+      replaycli convert old.pkl -o buffer.h5
+      replaycli inspect buffer.h5
+    """
+
+
+def main() -> None:
+    app(prog_name="replaycli")

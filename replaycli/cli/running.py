@@ -1,0 +1,86 @@
+"""Runs a command: the options that all of them take, and the one place where errors become messages."""
+
+import functools
+import inspect
+import os
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from replaycli.errors import ReplayError, UsageError
+from replaycli.interrupts import catching_signals
+
+if TYPE_CHECKING:
+    from replaycli.cli.terminal import Terminal
+
+SHARED_OPTIONS = {
+    "quiet": typer.Option("--quiet", "-q", help="Show only results, warnings and errors."),
+    "strict": typer.Option("--strict", help="Fail on any warning."),
+    "debug": typer.Option("--debug", help="Show a traceback on errors."),
+}
+# Shells report death by a signal as 128 plus its number.
+SIGNAL_EXIT = 128
+SIGPIPE = 13
+
+
+def as_command(function: Callable[..., None]) -> Callable[..., None]:
+    """Turn `function(terminal, ...)` into a typer command, with --quiet, --strict and --debug added."""
+
+    @functools.wraps(function)
+    def command(context: typer.Context, **arguments: Any) -> None:
+        from replaycli.cli.terminal import Terminal
+
+        earlier = context.find_root().params
+        quiet, strict, debug = (arguments.pop(name) or earlier.get(name, False) for name in SHARED_OPTIONS)
+        terminal = Terminal(quiet=quiet, strict=strict)
+        with _errors_as_messages(terminal, debug=debug), catching_signals(), terminal:
+            function(terminal, **arguments)
+            sys.stdout.flush()
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    _, *own = inspect.signature(function).parameters.values()
+    parameters = [
+        inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context),
+        *own,
+        *(
+            inspect.Parameter(name, keyword, default=False, annotation=Annotated[bool, option])
+            for name, option in SHARED_OPTIONS.items()
+        ),
+    ]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+@contextmanager
+def _errors_as_messages(terminal: "Terminal", *, debug: bool) -> Iterator[None]:
+    try:
+        yield
+    except typer.Exit:
+        raise
+    except KeyboardInterrupt as interruption:
+        terminal.error("interrupted")
+        raise typer.Exit(SIGNAL_EXIT + getattr(interruption, "signal_number", signal.SIGINT)) from None
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise typer.Exit(SIGNAL_EXIT + SIGPIPE) from None
+    except Exception as error:
+        if debug:
+            raise
+        terminal.error(_explain(error))
+        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, ReplayError):
+        return str(error)
+    if isinstance(error, MemoryError):
+        return "there is not enough memory for this"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return f"{type(error).__name__}: {error}\nThis is a fault in replaycli. --debug shows where it happened."

@@ -1,0 +1,91 @@
+"""Where a command's words go: results to stdout; notes, warnings, errors and progress to stderr."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from replaycli.cli.pipes import Pipes
+from replaycli.cli.text import byte_size, printable
+from replaycli.reporting import Reporter, counted
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from replaycli.store.writer import Written
+
+
+class Terminal(Reporter):
+    """The reporter of one run of a command. rich is imported only when there is something to lay out or colour."""
+
+    def __init__(self, *, quiet: bool, strict: bool) -> None:
+        super().__init__(strict=strict)
+        self.quiet = quiet
+        self.pipes = Pipes()
+
+    @cached_property
+    def stdout(self) -> Console:
+        return _console(stderr=False)
+
+    @cached_property
+    def stderr(self) -> Console:
+        return _console(stderr=True)
+
+    def note(self, message: str) -> None:
+        super().note(message)
+        if not self.quiet:
+            self._say("note: ", "cyan", message)
+
+    def warn(self, message: str) -> None:
+        super().warn(message)
+        self._say("warning: ", "yellow", message)
+
+    def error(self, message: str) -> None:
+        self._say("error: ", "bold red", message)
+
+    def status(self, message: str) -> None:
+        """Say what the command changed."""
+        if not self.quiet:
+            self._say("", "", message)
+
+    def wrote(self, written: Written) -> None:
+        size = byte_size(written.path.stat().st_size)
+        self.status(f"wrote {written.path}: {counted(written.rows, 'row')}, {size}")
+
+    @contextmanager
+    def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        if self.quiet or not sys.stderr.isatty():
+            yield lambda rows: None
+            return
+        from replaycli.cli.progress import progress_bar
+
+        with progress_bar(self.stderr, label, total) as advance:
+            yield advance
+
+    def __enter__(self) -> Terminal:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        with self.pipes:
+            if failure is None:
+                self.pipes.send()
+
+    def _say(self, prefix: str, style: str, message: str) -> None:
+        text = "\n".join(map(printable, self.pipes.renamed(message).split("\n")))
+        if not sys.stderr.isatty():
+            print(prefix + text, file=sys.stderr, flush=True)
+            return
+        from rich.text import Text
+
+        # Lines are left whole, so that flags and paths can be copied.
+        self.stderr.print(Text.assemble((prefix, style), text), soft_wrap=True)
+
+
+def _console(*, stderr: bool) -> Console:
+    from rich.console import Console
+
+    # Names from a file are text, never markup.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)

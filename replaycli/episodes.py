@@ -1,0 +1,40 @@
+"""What `episode_ids` and `episode_steps` mean, and how rows get them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from replaycli.schema import Array, Block
+
+
+class Numbering:
+    """The ids and steps of rows that come in unbroken runs, each an episode or a fragment. Memory is per run.
+
+    `starts` holds each run's first row, ascending from 0. `start_known` says whether that row began its episode, and
+    `succeeds` whether the episode directly followed the run before it.
+    """
+
+    def __init__(self, starts: Array, start_known: Array, succeeds: Array) -> None:
+        self._starts = starts
+        self._step_zero = starts - ~start_known
+        increments = np.where(succeeds, 1, 2)
+        self._ids = np.cumsum(increments, dtype=np.int64) - increments[:1]
+
+    def rows(self, start: int, stop: int) -> Block:
+        rows = np.arange(start, stop)
+        run = np.searchsorted(self._starts, rows, side="right") - 1
+        return {"episode_ids": self._ids[run], "episode_steps": (rows - self._step_zero[run]).astype(np.int32)}
+
+
+def episode_bounds(id_blocks: Iterable[Array]) -> Array:
+    """Each episode's first row, and then the number of rows: episode k is rows `bounds[k]` to `bounds[k + 1]`."""
+    parts, rows, previous = [], 0, None
+    for ids in id_blocks:
+        changes = np.empty(len(ids), bool)
+        changes[0] = ids[0] != previous
+        changes[1:] = ids[1:] != ids[:-1]
+        parts.append(np.flatnonzero(changes) + rows)
+        rows, previous = rows + len(ids), ids[-1]
+    return np.concatenate([*parts, [rows]]).astype(np.int64)

@@ -1,0 +1,1 @@
+"""One function for each command: path in, path out."""

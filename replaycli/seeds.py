@@ -1,0 +1,29 @@
+"""Seeds, and the independent random streams that come from one."""
+
+from __future__ import annotations
+
+import numbers
+import secrets
+import zlib
+
+import numpy as np
+
+from replaycli.errors import UsageError
+from replaycli.reporting import Reporter
+
+
+def settle_seed(seed: int | None, reporter: Reporter | None = None) -> int:
+    """The seed given, or a fresh one that is short enough to type."""
+    if seed is None:
+        seed = secrets.randbelow(2**32)
+        if reporter is not None:
+            reporter.note(f"drew the seed {seed}; pass --seed {seed} to get the same result again")
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise UsageError(f"a seed must be a whole number from 0 up, not {seed!r}")
+    return int(seed)
+
+
+def random_stream(seed: int, purpose: str, *position: int) -> np.random.Generator:
+    """A generator that is independent of those for another `purpose` or `position` with the same seed."""
+    key = (zlib.crc32(purpose.encode()), *position)
+    return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))

@@ -1,0 +1,175 @@
+"""What every buffer offers, wherever its rows are kept."""
+
+from __future__ import annotations
+
+import numbers
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from replaycli.episodes import episode_bounds
+from replaycli.errors import RowIndexError, UsageError
+from replaycli.expressions import Expression, resolve_name
+from replaycli.moments import FieldStats, Moments
+from replaycli.reporting import counted, listed
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, members
+from replaycli.store.checksums import buffer_checksum
+from replaycli.store.metadata import Metadata
+
+BLOCK_BYTES = 1 << 23
+MOST_BLOCK_ROWS = 1 << 16
+
+Gather: TypeAlias = Callable[[Array], Block]
+"""Takes int64 row numbers of any shape S, which it does not check, and gives fresh arrays of shape (*S, *row shape)."""
+
+_Self = TypeVar("_Self", bound="Buffer")
+
+
+class Buffer(ABC):
+    """Rows of experience. Whatever is read from it is a fresh, writable array in a dict keyed by field name."""
+
+    path: Path
+    fields: Mapping[str, Field]
+    """Each field's dtype and row shape. The parts of dict or tuple observations are named `observations/KEY`."""
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def metadata(self) -> Metadata:
+        """The history, the checksums, the partition rule and the source's own values."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def _read(self, start: int, stop: int, names: list[str]) -> Block:
+        """Consecutive rows, which the caller has checked."""
+
+    @abstractmethod
+    def _gatherer(self, names: list[str]) -> Gather:
+        """A function for scattered rows. Samplers ask once, so that nothing is looked up per batch."""
+
+    @abstractmethod
+    def _episode_bounds(self) -> Array:
+        """What `_scan_episode_bounds` gives, remembered for as long as it holds."""
+
+    def __getitem__(self, key: Any) -> Block:
+        """Rows by number, slice, boolean mask, or an array of numbers in any order and shape, repeats included."""
+        if isinstance(key, str):
+            raise UsageError(f"a buffer is indexed by row; for a whole field, use buffer.read(fields=[{key!r}])")
+        names = list(self.fields)
+        if isinstance(key, slice):
+            start, stop, step = key.indices(len(self))
+            if step == 1:
+                return self._read(start, max(start, stop), names)
+            key = np.arange(start, stop, step)
+        indices = self._checked(key)
+        if indices.ndim == 0:
+            return {name: rows[0] for name, rows in self._gatherer(names)(indices.reshape(1)).items()}
+        return self._gatherer(names)(indices)
+
+    def read(self, start: int = 0, stop: int | None = None, *, fields: Iterable[str] | None = None) -> Block:
+        """Consecutive rows of some fields: by default, all of both. The range is clipped like a slice."""
+        start, stop, _ = slice(start, stop).indices(len(self))
+        return self._read(start, max(start, stop), self._select(fields))
+
+    def blocks(self, fields: Iterable[str] | None = None, *, rows: int | None = None) -> Iterator[Block]:
+        """All rows in order, a few megabytes (or `rows` rows) at a time."""
+        names = self._select(fields)
+        if rows is not None and rows < 1:
+            raise UsageError(f"a block needs at least one row, not {rows}")
+        rows = rows or block_rows(self.fields[name] for name in names)
+        for start in range(0, len(self), rows):
+            yield self._read(start, min(start + rows, len(self)), names)
+
+    def episode(self, number: int) -> Block:
+        """The rows of the file's `number`th episode or fragment, counting from 0; -1 is the last."""
+        bounds = self._episode_bounds()
+        total = len(bounds) - 1
+        if not isinstance(number, numbers.Integral) or not -total <= number < total:
+            raise RowIndexError(f"{self.path} has no episode {number!r}: it has {counted(total, 'episode')}")
+        return self.read(int(bounds[number % total]), int(bounds[number % total + 1]))
+
+    @property
+    def violations(self) -> int:
+        """How many rows have `costs > 0`."""
+        return self._count(DEFAULT_PARTITION_RULE) if "costs" in self.fields else 0
+
+    @property
+    def partition_rule(self) -> str | None:
+        """The expression that marks the partition's rows. A `partition` field wins over the stored rule."""
+        if "partition" in self.fields:
+            return "partition"
+        return self.metadata.partition_rule or (DEFAULT_PARTITION_RULE if "costs" in self.fields else None)
+
+    @property
+    def partition_rows(self) -> int:
+        """How many rows are in the partition."""
+        return 0 if self.partition_rule is None else self._count(self.partition_rule)
+
+    @property
+    def checksum(self) -> str:
+        """One checksum for all the rows, from those that were stored for each field."""
+        return buffer_checksum(self.fields, len(self), self.metadata.checksums)
+
+    def stats(self, field: str) -> FieldStats:
+        """The minimum, maximum, mean and standard deviation of each dimension of a field, in one pass over it."""
+        name, *others = self._select([field])
+        if others:
+            raise UsageError(f"{field} is a group of fields; ask for one of {listed([name, *others])}")
+        moments = Moments(self.fields[name])
+        for block in self.blocks([name]):
+            moments.add(block[name])
+        return moments.result()
+
+    def __enter__(self: _Self) -> _Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<replaycli buffer {str(self.path)!r}: {counted(len(self), 'row')} of {listed(self.fields, 12)}>"
+
+    def _select(self, fields: Iterable[str] | None) -> list[str]:
+        """Field names from names, short forms and groups."""
+        if fields is None:
+            return list(self.fields)
+        names: list[str] = []
+        for wanted in [fields] if isinstance(fields, str) else fields:
+            names += members(wanted, self.fields) or members(resolve_name(wanted, self.fields), self.fields)
+        return list(dict.fromkeys(names))
+
+    def _scan_episode_bounds(self) -> Array:
+        return episode_bounds(block["episode_ids"] for block in self.blocks(["episode_ids"]))
+
+    def _count(self, condition: str) -> int:
+        rule = Expression.condition(condition, self.fields)
+        return sum(int(rule.evaluate(block).sum()) for block in self.blocks(rule.inputs or ["terminals"]))
+
+    def _checked(self, key: Any) -> Array:
+        indices, rows = np.asarray(key), len(self)
+        if indices.dtype == bool:
+            if indices.shape != (rows,):
+                raise RowIndexError(f"a mask for {self.path} needs the shape ({rows},), not {indices.shape}")
+            return np.flatnonzero(indices)
+        if not indices.size:
+            return indices.astype(np.int64)
+        if indices.dtype.kind not in "iu":
+            raise RowIndexError(f"row numbers must be integers, not {indices.dtype}")
+        low, high = int(indices.min()), int(indices.max())
+        if low < -rows or high >= rows:
+            raise RowIndexError(f"{self.path} has no row {high if high >= rows else low}: it has {rows:,}")
+        indices = indices.astype(np.int64, copy=False)
+        return np.where(indices < 0, indices + rows, indices) if low < 0 else indices
+
+
+def block_rows(fields: Iterable[Field]) -> int:
+    """How many rows of these fields to stream at a time: a power of two, so that blocks line up with chunks."""
+    fitting = BLOCK_BYTES // max(sum(field.row_bytes for field in fields), 1)
+    return min(MOST_BLOCK_ROWS, 1 << (max(fitting, 1).bit_length() - 1))

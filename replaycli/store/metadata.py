@@ -1,0 +1,119 @@
+"""All that a file holds besides its rows: history, checksums, the partition rule and the source's own values."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from replaycli.errors import FormatError
+from replaycli.schema import FORMAT_VERSION
+from replaycli.store.hdf5 import datasets_in, member
+from replaycli.version import __version__
+
+FORMAT_ATTRIBUTE = "replaycli_format"
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What is stored under `metadata/`, and any HDF5 attributes that users have added."""
+
+    history: tuple[dict[str, Any], ...] = ()
+    """The steps that made the file, oldest first."""
+    checksums: Mapping[str, str] = field(default_factory=dict)
+    """By field name. The writer fills these in."""
+    partition_rule: str | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    """Text, numbers and arrays by their path under `metadata/`, such as `source/alpha`."""
+    attributes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    """HDF5 attributes by field name, with `/` for the root."""
+
+    def after(self, step: dict[str, Any]) -> Metadata:
+        """The metadata of a file that `step` makes from this one."""
+        return replace(self, history=(*self.history, step), checksums={})
+
+
+def history_step(
+    command: str, options: Mapping[str, Any], inputs: Iterable[tuple[str, str]], *, seed: int | None = None
+) -> dict[str, Any]:
+    """One entry of the history. `inputs` are (name, checksum); options that are None or False are left out.
+
+    There is no time and no folder in it, so a file gives nothing away and can be made again byte for byte.
+    """
+    return {
+        "command": command,
+        "options": {name: value for name, value in options.items() if value is not None and value is not False},
+        "seed": seed,
+        "version": __version__,
+        "numpy": np.__version__,
+        "inputs": [{"name": name, "checksum": checksum} for name, checksum in inputs],
+    }
+
+
+def check_format(file: h5py.File, path: Path) -> None:
+    version = file.attrs.get(FORMAT_ATTRIBUTE)
+    if version is None:
+        raise FormatError(f"{path} is not a replaycli file; make one from it with `replaycli convert`")
+    if not isinstance(version, int | np.integer) or version < 1:
+        raise FormatError(f"{path}: {FORMAT_ATTRIBUTE} is {version!r}, where a whole number from 1 up was expected")
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{path} has format {version}, and this release reads up to format {FORMAT_VERSION}: upgrade replaycli"
+        )
+
+
+def write_metadata(file: h5py.File, metadata: Metadata) -> None:
+    for owner, attributes in metadata.attributes.items():
+        if owner in file:
+            file[owner].attrs.update(attributes)
+    file.attrs[FORMAT_ATTRIBUTE] = FORMAT_VERSION
+    group = file.create_group("metadata")
+    entries = {
+        **metadata.values,
+        "history": json.dumps(metadata.history, allow_nan=False),
+        "checksums": json.dumps(dict(metadata.checksums)),
+    }
+    if metadata.partition_rule is not None:
+        entries["partition_rule"] = metadata.partition_rule
+    for name, value in entries.items():
+        group.create_dataset(name, data=value, track_times=False)
+
+
+def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Metadata:
+    group = member(file, "metadata", path) if "metadata" in file else None
+    datasets = datasets_in(group, path) if isinstance(group, h5py.Group) else {}
+    values = {name: _value_of(dataset) for name, dataset in datasets.items()}
+    history = _parse_json(values.pop("history", "[]"), list, "history", path)
+    if not all(isinstance(step, dict) for step in history):
+        raise FormatError(f"{path}: metadata/history is damaged: a step is not a JSON object")
+    checksums = _parse_json(values.pop("checksums", "{}"), dict, "checksums", path)
+    rule = values.pop("partition_rule", None)
+    attributes = {owner: dict(file[owner].attrs) for owner in ("/", *field_names) if owner in file}
+    attributes["/"].pop(FORMAT_ATTRIBUTE, None)
+    return Metadata(
+        history=tuple(history),
+        checksums=checksums,
+        partition_rule=None if rule is None else str(rule),
+        values=values,
+        attributes={owner: found for owner, found in attributes.items() if found},
+    )
+
+
+def _value_of(dataset: h5py.Dataset) -> Any:
+    value = dataset[()]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _parse_json(text: Any, kind: type, name: str, path: Path) -> Any:
+    try:
+        parsed = json.loads(text)
+    except (TypeError, ValueError, RecursionError):
+        parsed = None
+    if not isinstance(parsed, kind):
+        raise FormatError(f"{path}: metadata/{name} is damaged: it is not a JSON {kind.__name__}")
+    return parsed
