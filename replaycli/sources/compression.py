@@ -39,6 +39,8 @@ def open_decompressed(path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
     except OSError as error:
         raise InputError(f"the file can't be opened: {error.strerror}") from error
     with file:
+        if not file.seekable():
+            raise InputError("a pipe can't be read twice, as finding its format needs; save it to a file first")
         head = file.read(10)
         file.seek(0)
         for codec, (magic, open_codec) in _CODECS.items():

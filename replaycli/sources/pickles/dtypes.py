@@ -1,4 +1,4 @@
-"""Rebuilds numpy dtypes from their pickled parts, through `np.dtype`'s checks and never its unchecked `__setstate__`."""
+"""Rebuilds numpy dtypes from their pickled parts, through the checks of `np.dtype` and never its `__setstate__`."""
 
 from __future__ import annotations
 

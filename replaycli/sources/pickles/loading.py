@@ -38,7 +38,8 @@ def load_pickle(stream: BinaryIO) -> object:
     with collector_paused(), _failures_explained("pickle"):
         start = stream.tell()
         try:
-            return unpickle(stream, _VOCABULARY)
+            # A file may be a million small pickles, and checking each would take longer than loading them.
+            return unpickle(stream, _VOCABULARY, check_start=start == 0)
         except Exception as error:
             stream.seek(start)
             head = stream.read(_HEAD_BYTES)

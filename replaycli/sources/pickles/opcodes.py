@@ -1,4 +1,4 @@
-"""Tells a pickle from other files by walking its first opcodes, since protocols 0 and 1 have no magic number."""
+"""Walks a pickle's first opcodes without running them, to tell it from other files and to catch costly damage."""
 
 from __future__ import annotations
 
@@ -18,20 +18,23 @@ _LINE_FORMS = {
     "decimalnl_long": re.compile(rb"-?\d+L?\r?\n"),
     "floatnl": re.compile(rb"[-+.\deinfa]+\r?\n"),
     "stringnl": re.compile(rb"(['\"]).*\1\r?\n"),
-    "stringnl_noescape_pair": re.compile(rb"[A-Za-z_][\w.]*\r?\n[A-Za-z_][\w.]*\r?\n"),
+    "stringnl_noescape_pair": re.compile(rb"[^\s,;]+\n[\w.<>\x80-\xff]+\n"),
 }
 _OPENERS = {"MARK", "GLOBAL", "EMPTY_LIST", "EMPTY_DICT"}
+_MAX_EARLY_MEMO_INDEX = 1 << 22
 
 
 def looks_like_pickle(head: bytes) -> bool:
     """Whether a file that starts with `head`, a few hundred bytes, is likely to be a pickle."""
+    # Protocols 2 and later start with their number. The older ones have to show a run of opcodes that make sense.
     if head[:1] == b"\x80":
         return head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05") and (len(head) == 2 or head[2] in _OPCODES)
     names: list[str] = []
     depths = [0]  # the number of values above each mark
     try:
-        for opcode, _argument in _walk(head):
-            if opcode.proto > 1 or not _apply(opcode, depths):
+        for opcode, argument in _walk(head):
+            form = _LINE_FORMS.get(opcode.arg.name) if opcode.arg else None
+            if opcode.proto > 1 or (form and not form.fullmatch(argument)) or not _apply(opcode, depths):
                 return False
             names.append(opcode.name)
     except ValueError:
@@ -41,13 +44,22 @@ def looks_like_pickle(head: bytes) -> bool:
     return len(names) >= 2 and names[0] in _OPENERS and set(names) != {"MARK"}
 
 
+def check_memo_indices(head: bytes) -> None:
+    """Raise ValueError for a wild index among a pickle's first opcodes: the unpickler would fill 16 bytes for each."""
+    for opcode, argument in _walk(head):
+        if opcode.name in ("PUT", "LONG_BINPUT"):
+            index = int(argument) if opcode.name == "PUT" else int.from_bytes(argument, "little")
+            if index > _MAX_EARLY_MEMO_INDEX:
+                raise ValueError(f"one of its first values is numbered {index:,}")
+
+
 def _walk(head: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
     """Each whole opcode with its raw argument, up to STOP. (`pickletools.genops` rejects Python 2's binary strings.)"""
     position = 0
     while position < len(head):
         opcode = _OPCODES.get(head[position])
         if opcode is None:
-            raise ValueError("unknown opcode")
+            raise ValueError(f"{head[position]:#04x} is not an opcode")
         start = position + 1
         position = start if opcode.arg is None else _argument_end(opcode.arg, head, start)
         if position > len(head):
@@ -67,9 +79,6 @@ def _argument_end(argument: pickletools.ArgumentDescriptor, head: bytes, start: 
         end = head.find(b"\n", end) + 1
         if end == 0:
             return len(head) + 1
-    form = _LINE_FORMS.get(argument.name)
-    if form and not form.fullmatch(head, start, end):
-        raise ValueError("malformed argument")
     return end
 
 

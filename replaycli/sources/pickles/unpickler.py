@@ -8,8 +8,12 @@ from typing import IO, Any
 
 from replaycli.errors import InputError
 from replaycli.sources.pickles.instances import stand_in
+from replaycli.sources.pickles.opcodes import check_memo_indices
 
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+
+# Walking opcodes in Python is far slower than loading them, so only the start is checked.
+_CHECKED_BYTES = 1 << 16
 
 
 class Vocabulary:
@@ -43,8 +47,18 @@ class _Unpickler(pickle.Unpickler):
         return self._find_stored(reference)
 
 
-def unpickle(stream: IO[bytes], vocabulary: Vocabulary, *, find_stored: Callable[[Any], object] | None = None) -> Any:
+def unpickle(
+    stream: IO[bytes],
+    vocabulary: Vocabulary,
+    *,
+    find_stored: Callable[[Any], object] | None = None,
+    check_start: bool = True,
+) -> Any:
     """One pickle. `find_stored` resolves references to data outside it. Bad input may raise any exception."""
+    if check_start:
+        start = stream.tell()
+        check_memo_indices(stream.read(_CHECKED_BYTES))
+        stream.seek(start)
     return _Unpickler(stream, vocabulary, find_stored).load()
 
 

@@ -1,0 +1,64 @@
+"""Compressed files are recognised by content, read like plain ones, and never end early in silence."""
+
+import bz2
+import gzip
+import lzma
+import pickle
+import random
+
+import pytest
+
+from replaycli.errors import InputError
+from replaycli.sources.compression import open_decompressed
+from replaycli.sources.pickles import load_pickle
+
+CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
+CONTENT = random.Random(0).randbytes(200_000)
+
+
+@pytest.mark.parametrize("codec", [*CODECS, None])
+def test_pickles_follow_one_another(tmp_path, codec):
+    path = tmp_path / "misnamed.gz"
+    values = [[1, 2], CONTENT, "last"]
+    path.write_bytes(b"".join(CODECS.get(codec, bytes)(pickle.dumps(value, 3)) for value in values))
+    with open_decompressed(path) as (stream, found):
+        assert found == codec
+        for _pass in range(2):
+            assert [load_pickle(stream) for _ in values] == values
+            assert stream.read() == b""
+            stream.seek(0)
+
+
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("end", [30, 150_000, -2])
+def test_truncation(tmp_path, codec, end):
+    path = tmp_path / "cut"
+    path.write_bytes(CODECS[codec](pickle.dumps(CONTENT))[:end])
+    with pytest.raises(InputError, match=f"{codec} stream is truncated"), open_decompressed(path) as (stream, _):
+        load_pickle(stream)
+        stream.read()
+
+
+@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("position", [100_000, -3])
+@pytest.mark.parametrize("members_before", [0, 1])
+def test_corruption(tmp_path, codec, position, members_before):
+    member = CODECS[codec](CONTENT)
+    data = bytearray(member)
+    data[position] ^= 0xFF
+    path = tmp_path / "corrupt"
+    path.write_bytes(member * members_before + data)
+    with pytest.raises(InputError, match=f"{codec} stream is damaged"), open_decompressed(path) as (stream, _):
+        stream.read()
+
+
+def test_text_that_starts_like_bz2(tmp_path):
+    path = tmp_path / "text"
+    path.write_bytes(b"BZh9 is not enough")
+    with open_decompressed(path) as (stream, codec):
+        assert codec is None and stream.read(3) == b"BZh"
+
+
+def test_missing_file(tmp_path):
+    with pytest.raises(InputError, match="can't be opened"), open_decompressed(tmp_path / "missing"):
+        pass
