@@ -23,15 +23,19 @@ from replaycli.version import __version__
 
 if TYPE_CHECKING:
     from replaycli.operations.convert import convert as convert
+    from replaycli.operations.sample import sample as sample
     from replaycli.reporting import Reporter as Reporter
+    from replaycli.sampling.uniform import UniformSampler as UniformSampler
     from replaycli.store.buffer import Buffer as Buffer
     from replaycli.store.opening import open as open
 
 _HOMES = {
     "Buffer": "store.buffer",
     "Reporter": "reporting",
+    "UniformSampler": "sampling.uniform",
     "convert": "operations.convert",
     "open": "store.opening",
+    "sample": "operations.sample",
 }
 
 __all__ = [

@@ -5,11 +5,13 @@ from typing import Annotated
 import typer
 
 from replaycli.cli.commands.convert import convert
+from replaycli.cli.commands.sample import sample
 from replaycli.cli.running import as_command
 from replaycli.version import __version__
 
 COMMANDS = {
     "convert": convert,
+    "sample": sample,
 }
 
 app = typer.Typer(

@@ -173,3 +173,16 @@ def block_rows(fields: Iterable[Field]) -> int:
     """How many rows of these fields to stream at a time: a power of two, so that blocks line up with chunks."""
     fitting = BLOCK_BYTES // max(sum(field.row_bytes for field in fields), 1)
     return min(MOST_BLOCK_ROWS, 1 << (max(fitting, 1).bit_length() - 1))
+
+
+# The rest of the package reaches a buffer's hooks through these functions, which keeps them off the public class.
+
+
+def field_names(buffer: Buffer, wanted: Iterable[str] | None) -> list[str]:
+    """The fields that some names, short forms and groups stand for; all of them for None."""
+    return buffer._select(wanted)
+
+
+def gatherer(buffer: Buffer, names: list[str]) -> Gather:
+    """The quickest way to read scattered rows of these fields. Ask once and keep it; it can't be pickled."""
+    return buffer._gatherer(names)
