@@ -23,7 +23,9 @@ from replaycli.version import __version__
 
 if TYPE_CHECKING:
     from replaycli.operations.convert import convert as convert
+    from replaycli.operations.inspect import inspect as inspect
     from replaycli.operations.sample import sample as sample
+    from replaycli.plots.heatmap import heatmap as heatmap
     from replaycli.reporting import Reporter as Reporter
     from replaycli.sampling.uniform import UniformSampler as UniformSampler
     from replaycli.store.buffer import Buffer as Buffer
@@ -34,6 +36,8 @@ _HOMES = {
     "Reporter": "reporting",
     "UniformSampler": "sampling.uniform",
     "convert": "operations.convert",
+    "heatmap": "plots.heatmap",
+    "inspect": "operations.inspect",
     "open": "store.opening",
     "sample": "operations.sample",
 }

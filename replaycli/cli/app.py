@@ -5,12 +5,16 @@ from typing import Annotated
 import typer
 
 from replaycli.cli.commands.convert import convert
+from replaycli.cli.commands.heatmap import heatmap
+from replaycli.cli.commands.inspect import inspect
 from replaycli.cli.commands.sample import sample
 from replaycli.cli.running import as_command
 from replaycli.version import __version__
 
 COMMANDS = {
     "convert": convert,
+    "inspect": inspect,
+    "heatmap": heatmap,
     "sample": sample,
 }
 

@@ -1,0 +1,101 @@
+"""`replaycli heatmap`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, TypeAlias
+
+import typer
+
+from replaycli.cli.looking import FileToLookAt
+from replaycli.errors import UsageError
+
+if TYPE_CHECKING:
+    from replaycli.cli.terminal import Terminal
+
+Limits: TypeAlias = tuple[float, float] | None
+
+
+def heatmap(
+    terminal: "Terminal",
+    file: FileToLookAt = None,
+    x: Annotated[str | None, typer.Option("--x", metavar="EXPR", help="What runs across. By default, obs[0].")] = None,
+    y: Annotated[str | None, typer.Option("--y", metavar="EXPR", help="What runs up. By default, obs[1].")] = None,
+    bins: Annotated[
+        int | None, typer.Option(metavar="N", help="Bins on each axis. By default 50, or one for each whole number.")
+    ] = None,
+    both_ranges: Annotated[
+        Limits, typer.Option("--range", metavar="LO HI", help="The range of both axes. By default, the data's own.")
+    ] = None,
+    x_range: Annotated[Limits, typer.Option(metavar="LO HI", help="The range of x alone.")] = None,
+    y_range: Annotated[Limits, typer.Option(metavar="LO HI", help="The range of y alone.")] = None,
+    where: Annotated[str | None, typer.Option(metavar="EXPR", help="Count only the rows where this holds.")] = None,
+    log: Annotated[bool, typer.Option("--log", help="Colour on a log scale, which brings out rare cells.")] = False,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PNG",
+            help="The picture: .png, .svg or .pdf, or - for standard output. By default, STEM.heatmap.png.",
+        ),
+    ] = None,
+    csv: Annotated[
+        str | None,
+        typer.Option(
+            "--csv", metavar="CSV", help="The counts, or - for standard output. By default, beside the picture."
+        ),
+    ] = None,
+) -> None:
+    """Draw how often each state is visited.
+
+    Writes a picture, and a CSV with a line for each cell: its lower edges and its count.
+
+    \b
+    Examples:
+      replaycli heatmap buffer.h5
+      replaycli heatmap buffer.h5 --where 'costs > 0' --log -o hazards.pdf
+      replaycli heatmap buffer.h5 --x 'abs(obs[0])' --y 'norm(act)' --range 0 4
+    """
+    import replaycli
+    from replaycli.cli.pipes import PIPE
+    from replaycli.operations.files import output_path
+    from replaycli.reporting import counted
+    from replaycli.store.scratch import scratch
+
+    if output == csv == PIPE:
+        raise UsageError("only one of -o and --csv can be -")
+    pipes = terminal.pipes
+    (path,) = pipes.inputs_to_look_at(None if file is None else [file], terminal)
+    # A pipe has no folder of its own, so its files go to the current one.
+    beside = Path(path.name) if pipes.is_spooled(path) else path
+    picture = pipes.output(output) or output_path(beside, None, ".heatmap.png")
+    table: Path | str | None = csv
+    if csv == PIPE:
+        # Unlike a picture, the CSV may go to a terminal.
+        table = pipes.enter_context(scratch(folder=True)) / "counts.csv"
+    elif csv is None and output == PIPE:
+        table = output_path(beside, None, ".heatmap.csv")
+    drawn = replaycli.heatmap(
+        path,
+        picture,
+        csv=table,
+        x=x,
+        y=y,
+        bins=bins,
+        range=both_ranges,
+        x_range=x_range,
+        y_range=y_range,
+        where=where,
+        log=log,
+        reporter=terminal,
+    )
+    if csv == PIPE:
+        print(drawn.csv.read_text(), end="")
+    elif sys.stdout.isatty() and not terminal.quiet:
+        from replaycli.cli.views.map_preview import show_preview
+
+        show_preview(terminal.stdout, drawn, log=log)
+    rows, cells = int(drawn.counts.sum()), " x ".join(map(str, drawn.counts.shape))
+    visited = int((drawn.counts > 0).sum())
+    written = drawn.picture if csv == PIPE else f"{drawn.picture} and {drawn.csv}"
+    terminal.status(f"wrote {written}: {counted(rows, 'row')} in {visited:,} of {cells} cells")

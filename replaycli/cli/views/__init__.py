@@ -1,0 +1,1 @@
+"""Lays out the results of commands for a terminal."""

@@ -1,0 +1,111 @@
+"""The screen that `replaycli inspect` shows."""
+
+import json
+import shutil
+import textwrap
+from typing import Any
+
+from replaycli.cli.text import byte_size, printable
+from replaycli.cli.views.tables import number, share, table
+from replaycli.reporting import counted
+
+STATISTICS = ("min", "max", "mean", "std")
+EPISODE_LABELS = {"total_reward": "return", "total_cost": "cost", "length": "length"}
+LABEL_WIDTH = 12
+LEAST_WIDTH = 80
+MOST_STEPS = 6
+MOST_STEP_LINES = 2
+
+
+def inspection_lines(report: dict[str, Any]) -> list[str]:
+    """The result of `replaycli.inspect`, laid out for the terminal's width."""
+    width = max(shutil.get_terminal_size().columns, LEAST_WIDTH)
+    heading = f"{printable(report['file'])}: {counted(report['rows'], 'row')}, {byte_size(report['bytes'])}"
+    sections = [_fields(report, width), _counts(report, width), _episodes(report, width), _history(report, width)]
+    return [heading, *(line for section in sections if section for line in ("", *section))]
+
+
+def _fields(report: dict[str, Any], width: int) -> list[str]:
+    lines = [["field", "type", *STATISTICS]]
+    for name, field in report["fields"].items():
+        kind = f"{field['dtype']} {'x'.join(map(str, field['shape']))}".rstrip()
+        lines.append([printable(name), kind, *(number(field[statistic]) for statistic in STATISTICS)])
+    return table(lines, text_columns=2, width=width)
+
+
+def _counts(report: dict[str, Any], width: int) -> list[str]:
+    rows, fields, partition = report["rows"], report["fields"], report["partition"]
+    episodes = f"{report['complete_episodes']:,} complete, {counted(report['fragments'], 'fragment')}"
+    if report["fragments"]:
+        episodes += f" holding {_rows(report['fragment_rows'], rows)}"
+    non_finite = [f"{field['non_finite']:,} in {name}" for name, field in fields.items() if field["non_finite"]]
+    facts = {
+        "non-finite": ", ".join(non_finite) or "none",
+        "violations": f"{_rows(report['violations'], rows)} with costs > 0" if "costs" in fields else "no costs field",
+        "partition": "none" if partition is None else _partition(partition, rows),
+        "next state": f"unknown in {_rows(report['next_unknown'], rows)}" if report["next_unknown"] else "",
+        "ends": f"{counted(report['terminals'], 'terminal')}, {counted(report['timeouts'], 'timeout')}",
+        "episodes": episodes,
+    }
+    return [line for label, fact in facts.items() if fact for line in _labelled(label, fact, width)]
+
+
+def _rows(part: int, whole: int) -> str:
+    return counted(part, "row") + (f" ({share(part, whole)})" if part else "")
+
+
+def _partition(partition: dict[str, Any], rows: int) -> str:
+    if partition["rows"] is None:
+        return f"the rule {partition['rule']} does not fit the fields"
+    reason = "marked by the partition field" if partition["rule"] == "partition" else f"with {partition['rule']}"
+    return f"{_rows(partition['rows'], rows)} {reason}"
+
+
+def _episodes(report: dict[str, Any], width: int) -> list[str]:
+    if not report["complete_episodes"]:
+        return []
+    lines = [["complete episodes", *STATISTICS]]
+    for name, summary in report["per_episode"].items():
+        left_out = f" ({summary['non_finite']:,} not finite)" if summary["non_finite"] else ""
+        lines.append([EPISODE_LABELS[name] + left_out, *(number(summary[statistic]) for statistic in STATISTICS)])
+    return table(lines, text_columns=1, width=width)
+
+
+def _history(report: dict[str, Any], width: int) -> list[str]:
+    steps = [f"{place}. {_step(step)}" for place, step in enumerate(report["history"], 1)] or ["none recorded"]
+    if len(steps) > MOST_STEPS:
+        steps[1 : 2 - MOST_STEPS] = [f"({len(steps) - MOST_STEPS + 1} more steps, which --json shows)"]
+    return [
+        line
+        for place, step in enumerate(steps)
+        for line in _labelled("" if place else "history", step, width, most_lines=MOST_STEP_LINES)
+    ]
+
+
+def _step(step: dict[str, Any]) -> str:
+    """`noise old.h5 std=0.1 seed=3`. Another program may have written the step, so no key or type is taken on trust."""
+    inputs, options = step.get("inputs"), step.get("options")
+    words = [step.get("command", "?")]
+    if isinstance(inputs, list):
+        words += [source.get("name", "?") if isinstance(source, dict) else source for source in inputs]
+    settings = {"seed": step.get("seed"), **(options if isinstance(options, dict) else {})}
+    words += [f"{name}={_setting(value)}" for name, value in settings.items() if value is not None]
+    return " ".join(map(str, words))
+
+
+def _setting(value: object) -> str:
+    if isinstance(value, str) and " " not in value:
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _labelled(label: str, text: str, width: int, *, most_lines: int | None = None) -> list[str]:
+    return textwrap.wrap(
+        printable(text),
+        width,
+        initial_indent=label.ljust(LABEL_WIDTH),
+        subsequent_indent=" " * LABEL_WIDTH,
+        break_on_hyphens=False,
+        max_lines=most_lines,
+        placeholder=" ...",
+    )

@@ -1,0 +1,1 @@
+"""Pictures of buffers: path in, path out. matplotlib is imported only when there is something to draw."""

@@ -1,0 +1,45 @@
+"""What every picture shares: its style, safe labels, and rendering without a display or pyplot's global state."""
+
+from __future__ import annotations
+
+import io
+import textwrap
+import warnings
+from collections.abc import Callable
+
+import matplotlib.style
+from matplotlib.figure import Figure
+
+DOTS_PER_INCH = 200
+STYLE = {
+    "font.size": 10,
+    "axes.titlesize": 10,
+    "axes.linewidth": 0.6,
+    # A dollar sign in a name is text.
+    "text.parse_math": False,
+    # Publishers refuse matplotlib's default Type 3 fonts.
+    "pdf.fonttype": 42,
+    # With this and no dates, the same data gives the same bytes.
+    "svg.hashsalt": "replaycli",
+}
+NO_DATES = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+def render(draw: Callable[[Figure], None], file_format: str) -> bytes:
+    """The file for a figure that `draw` fills. The caller's own matplotlib settings are neither used nor changed."""
+    with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
+        # The character is drawn as a box, and the library never prints.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(layout="compressed")
+        draw(figure)
+        file = io.BytesIO()
+        figure.savefig(
+            file, format=file_format, dpi=DOTS_PER_INCH, bbox_inches="tight", metadata=NO_DATES.get(file_format)
+        )
+    return file.getvalue()
+
+
+def label(text: str, *, width: int = 56) -> str:
+    """Text in at most three lines, without the control characters that would break an SVG."""
+    shown = "".join(character if character.isprintable() else "?" for character in " ".join(text.split()))
+    return textwrap.fill(shown, width, max_lines=3, placeholder=" ...")
