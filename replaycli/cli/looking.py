@@ -7,7 +7,7 @@ import typer
 FileToLookAt: TypeAlias = Annotated[
     str | None,
     typer.Argument(
-        metavar="[FILE]",
+        metavar="FILE",
         help="A buffer, anything that convert reads, or - for standard input. "
         "By default, what is piped in, or else the only buffer in this folder.",
         show_default=False,

@@ -11,8 +11,8 @@ from replaycli.moments import FieldStats, Moments
 from replaycli.schema import Array, Field
 
 MOST_DIMENSIONS = 64
-# Few enough that their float64 copy stays in the processor's cache through the passes over it.
-PIECE_VALUES = 1 << 16
+# Moments copies what it is given to float64, which for a block of images is eight times the size.
+PIECE_VALUES = 1 << 18
 
 
 class FieldSummary:
@@ -42,11 +42,13 @@ class FieldSummary:
             return [kind(value) if math.isfinite(value) else None for value in values.tolist()]
 
         own_kind = float if self._field.dtype.kind == "f" else int
+        # Rounding would give a constant a tiny deviation.
+        constant = stats.min == stats.max
         return {
             "min": numbers(stats.min, own_kind),
             "max": numbers(stats.max, own_kind),
-            "mean": numbers(stats.mean, float),
-            "std": numbers(stats.std, float),
+            "mean": numbers(np.where(constant, stats.min, stats.mean), float),
+            "std": numbers(np.where(constant, 0.0, stats.std), float),
             "non_finite": numbers(stats.non_finite, int),
         }
 
@@ -59,7 +61,6 @@ def _pooled(stats: FieldStats) -> FieldStats:
         shares, means = stats.count[seen] / stats.count.sum(), stats.mean[seen]
         low, high = stats.min[seen].min(), stats.max[seen].max()
         with np.errstate(over="ignore", invalid="ignore"):
-            # Measured from one of the means, so that a constant field has a deviation of exactly 0.
-            mean = means[0] + (shares * (means - means[0])).sum()
+            mean = (shares * means).sum()
             std = np.sqrt((shares * (stats.std[seen] ** 2 + (means - mean) ** 2)).sum())
     return FieldStats(*np.atleast_1d(stats.count.sum(), stats.non_finite.sum(), low, high, mean, std))

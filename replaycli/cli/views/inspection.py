@@ -8,6 +8,7 @@ from typing import Any
 from replaycli.cli.text import byte_size, printable
 from replaycli.cli.views.tables import number, share, table
 from replaycli.reporting import counted
+from replaycli.schema import DEFAULT_PARTITION_RULE
 
 STATISTICS = ("min", "max", "mean", "std")
 EPISODE_LABELS = {"total_reward": "return", "total_cost": "cost", "length": "length"}
@@ -55,6 +56,8 @@ def _rows(part: int, whole: int) -> str:
 
 
 def _partition(partition: dict[str, Any], rows: int) -> str:
+    if partition["rule"] == DEFAULT_PARTITION_RULE and partition["rows"] is not None:
+        return "the violations"
     if partition["rows"] is None:
         return f"the rule {partition['rule']} does not fit the fields"
     reason = "marked by the partition field" if partition["rule"] == "partition" else f"with {partition['rule']}"
