@@ -31,7 +31,7 @@ class Numbering:
 def episode_bounds(id_blocks: Iterable[Array]) -> Array:
     """Each episode's first row, and then the number of rows: episode k is rows `bounds[k]` to `bounds[k + 1]`."""
     parts, rows, previous = [], 0, None
-    for ids in id_blocks:
+    for ids in filter(len, id_blocks):
         changes = np.empty(len(ids), bool)
         changes[0] = ids[0] != previous
         changes[1:] = ids[1:] != ids[:-1]

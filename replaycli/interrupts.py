@@ -43,8 +43,8 @@ def catching_signals() -> Iterator[None]:
         yield
         return
     numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    # A signal that nohup or the shell has switched off stays off.
-    handlers = {n: signal.signal(n, _on_signal) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    # A signal that nohup or the shell has switched off stays off, and a handler from C could not be put back.
+    handlers = {n: signal.signal(n, _on_signal) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
     show_unraisable = sys.unraisablehook
     sys.unraisablehook = lambda lost: None if isinstance(lost.exc_value, Interrupted) else show_unraisable(lost)
     try:

@@ -46,14 +46,14 @@ class Moments:
         low, high = lines.min(axis=1), lines.max(axis=1)
         with np.errstate(over="ignore", invalid="ignore"):
             if np.isfinite(low).all() and np.isfinite(high).all():
-                mean = lines.mean(axis=1)
+                mean = _mean(lines, count, low, high)
                 lines -= mean[:, None]
             else:
                 finite = np.isfinite(lines)
                 count = finite.sum(axis=1)
                 low = lines.min(axis=1, where=finite, initial=np.inf)
                 high = lines.max(axis=1, where=finite, initial=-np.inf)
-                mean = lines.sum(axis=1, where=finite) / np.maximum(count, 1)
+                mean = _mean(np.where(finite, lines, 0.0), count, low, high)
                 lines = np.where(finite, lines - mean[:, None], 0.0)
             self._absorb(len(rows), count, low, high, mean, np.einsum("ij,ij->i", lines, lines))
 
@@ -79,3 +79,13 @@ class Moments:
             mean=where_seen(self.mean),
             std=where_seen(np.sqrt(self.squares / np.maximum(self.count, 1))),
         )
+
+
+def _mean(lines: Array, count: Array, low: Array, high: Array) -> Array:
+    divisor = np.maximum(count, 1)
+    mean = lines.sum(axis=1) / divisor
+    if not np.isfinite(mean).all():
+        # The sum overflowed, though the mean can't.
+        mean = (lines / divisor[:, None]).sum(axis=1)
+    # Rounding must not give a constant dimension a tiny spread, which someone would then divide by.
+    return np.where(count > 0, np.clip(mean, low, high), 0.0)

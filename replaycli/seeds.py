@@ -18,7 +18,7 @@ def settle_seed(seed: int | None, reporter: Reporter | None = None) -> int:
         seed = secrets.randbelow(2**32)
         if reporter is not None:
             reporter.note(f"drew the seed {seed}; pass --seed {seed} to get the same result again")
-    if not isinstance(seed, numbers.Integral) or seed < 0:
+    if not isinstance(seed, numbers.Integral) or isinstance(seed, bool) or seed < 0:
         raise UsageError(f"a seed must be a whole number from 0 up, not {seed!r}")
     return int(seed)
 

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import BinaryIO
 
-from replaycli.errors import InputError, UsageError
+from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.reporting import Reporter, listed
 from replaycli.store.opening import is_replaycli_file
 from replaycli.store.scratch import scratch
@@ -35,7 +35,7 @@ class Pipes(ExitStack):
                 raise UsageError("- means standard input, which is a terminal here; pipe a file in, or name one")
             return self._spool(sys.stdin.buffer, "stdin", "standard input")
         path = Path(name)
-        if path.is_fifo():
+        if _is_fifo(path):
             with path.open("rb") as stream:
                 return self._spool(stream, f"pipe{len(self._spooled)}", name)
         return path
@@ -61,6 +61,9 @@ class Pipes(ExitStack):
             if source is not None and self.is_spooled(source):
                 raise UsageError("a piped input has no place to write beside; give -o FILE, or -o - to pipe on")
             return None
+        if name.endswith(("/", os.sep)):
+            # `Path` drops the slash, and a file would be made under the folder's name.
+            raise OutputError(f"can't write {name}: it names a folder; name a file with -o")
         if name != PIPE:
             return Path(name)
         if sys.stdout.isatty():
@@ -97,16 +100,23 @@ class Pipes(ExitStack):
             raise UsageError("only one input can be -")
         with path.open("wb") as file:
             shutil.copyfileobj(stream, file, COPY_BYTES)
-            if not file.tell():
-                raise _EmptyPipeError(
-                    f"{known_as} is empty; if it comes from another command, that one may have failed"
-                )
+        if not path.stat().st_size:
+            path.unlink()
+            raise _EmptyPipeError(f"{known_as} is empty; if it comes from another command, that one may have failed")
         self._spooled[path] = known_as
         return path
 
 
 class _EmptyPipeError(InputError):
     pass
+
+
+def _is_fifo(path: Path) -> bool:
+    try:
+        return path.is_fifo()
+    except OSError:
+        # Whoever opens the path will name the cause.
+        return False
 
 
 def _stdin_is_piped() -> bool:

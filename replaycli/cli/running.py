@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -66,14 +67,24 @@ def _errors_as_messages(terminal: "Terminal", *, debug: bool) -> Iterator[None]:
         terminal.error("interrupted")
         raise typer.Exit(SIGNAL_EXIT + getattr(interruption, "signal_number", signal.SIGINT)) from None
     except BrokenPipeError:
-        # The reader has gone, as `head` does. Python would complain again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # The reader has gone, as `head` does.
+        _settle_stdout()
         raise typer.Exit(SIGNAL_EXIT + SIGPIPE) from None
     except Exception as error:
         if debug:
             raise
+        _settle_stdout()
         terminal.error(_explain(error))
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+
+
+def _settle_stdout() -> None:
+    """Flush what can be flushed and drop the rest, or Python would try again at exit, complain, and exit with 120."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        with Path(os.devnull).open("wb") as nowhere:
+            os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
 
 def _explain(error: Exception) -> str:

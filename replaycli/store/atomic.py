@@ -1,4 +1,4 @@
-"""Outputs that appear whole or not at all: written to a temporary sibling, synced, then renamed."""
+"""Outputs that appear whole or not at all: written to a temporary folder beside them, synced, then renamed."""
 
 from __future__ import annotations
 
@@ -28,7 +28,8 @@ def check_output(path: Path, *, force: bool) -> None:
             raise OutputError(f"can't write {path}: there is no folder {path.parent}")
         if not os.access(folder, os.W_OK):
             raise OutputError(f"can't write {path}: no permission to write in its folder; choose another with -o")
-    except OSError as error:
+    # Before Python 3.13, a loop of symbolic links is a RuntimeError.
+    except (OSError, RuntimeError) as error:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
 
 
@@ -39,7 +40,10 @@ def atomic_output(path: Path, *, force: bool) -> Iterator[Path]:
     # Write through a symbolic link, as a shell's redirection does.
     target = path.resolve()
     try:
-        with scratch(target.parent) as temporary:
+        # The folder carries the scratch lock. On the file, it would clash with HDF5's own, and then turn readers away.
+        with scratch(target.parent, folder=True) as folder:
+            temporary = folder / target.name
+            temporary.touch()
             yield temporary
             sync(temporary)
             raise_if_interrupted()

@@ -16,7 +16,7 @@ from replaycli.expressions import Expression, resolve_name
 from replaycli.moments import FieldStats, Moments
 from replaycli.reporting import counted, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, members
-from replaycli.store.checksums import buffer_checksum
+from replaycli.store.checksums import FieldChecksum, buffer_checksum
 from replaycli.store.metadata import Metadata
 
 BLOCK_BYTES = 1 << 23
@@ -62,9 +62,12 @@ class Buffer(ABC):
         """Rows by number, slice, boolean mask, or an array of numbers in any order and shape, repeats included."""
         if isinstance(key, str):
             raise UsageError(f"a buffer is indexed by row; for a whole field, use buffer.read(fields=[{key!r}])")
+        if isinstance(key, tuple):
+            # In numpy, [2, 5] would be row 2, column 5.
+            raise UsageError("a buffer has one axis, its rows; for several rows, give a list, as in buffer[[2, 5]]")
         names = list(self.fields)
         if isinstance(key, slice):
-            start, stop, step = key.indices(len(self))
+            start, stop, step = self._clipped(key)
             if step == 1:
                 return self._read(start, max(start, stop), names)
             key = np.arange(start, stop, step)
@@ -75,7 +78,7 @@ class Buffer(ABC):
 
     def read(self, start: int = 0, stop: int | None = None, *, fields: Iterable[str] | None = None) -> Block:
         """Consecutive rows of some fields: by default, all of both. The range is clipped like a slice."""
-        start, stop, _ = slice(start, stop).indices(len(self))
+        start, stop, _ = self._clipped(slice(start, stop))
         return self._read(start, max(start, stop), self._select(fields))
 
     def blocks(self, fields: Iterable[str] | None = None, *, rows: int | None = None) -> Iterator[Block]:
@@ -93,7 +96,8 @@ class Buffer(ABC):
         total = len(bounds) - 1
         if not isinstance(number, numbers.Integral) or not -total <= number < total:
             raise RowIndexError(f"{self.path} has no episode {number!r}: it has {counted(total, 'episode')}")
-        return self.read(int(bounds[number % total]), int(bounds[number % total + 1]))
+        first = int(number) % total
+        return self.read(int(bounds[first]), int(bounds[first + 1]))
 
     @property
     def violations(self) -> int:
@@ -114,8 +118,14 @@ class Buffer(ABC):
 
     @property
     def checksum(self) -> str:
-        """One checksum for all the rows, from those that were stored for each field."""
-        return buffer_checksum(self.fields, len(self), self.metadata.checksums)
+        """One checksum for all the rows, from those that were stored for each field. A field without one is read."""
+        checksums = dict(self.metadata.checksums)
+        for name in self.fields.keys() - checksums.keys():
+            computed = FieldChecksum()
+            for block in self.blocks([name]):
+                computed.add(block[name])
+            checksums[name] = str(computed)
+        return buffer_checksum(self.fields, len(self), checksums)
 
     def stats(self, field: str) -> FieldStats:
         """The minimum, maximum, mean and standard deviation of each dimension of a field, in one pass over it."""
@@ -142,6 +152,8 @@ class Buffer(ABC):
             return list(self.fields)
         names: list[str] = []
         for wanted in [fields] if isinstance(fields, str) else fields:
+            if not isinstance(wanted, str):
+                raise UsageError(f"fields are chosen by name, not by {wanted!r}")
             names += members(wanted, self.fields) or members(resolve_name(wanted, self.fields), self.fields)
         return list(dict.fromkeys(names))
 
@@ -152,8 +164,17 @@ class Buffer(ABC):
         rule = Expression.condition(condition, self.fields)
         return sum(int(rule.evaluate(block).sum()) for block in self.blocks(rule.inputs or ["terminals"]))
 
+    def _clipped(self, rows: slice) -> tuple[int, int, int]:
+        try:
+            return rows.indices(len(self))
+        except (TypeError, ValueError):
+            raise RowIndexError(f"a range of rows needs whole numbers and a step other than 0, not {rows}") from None
+
     def _checked(self, key: Any) -> Array:
-        indices, rows = np.asarray(key), len(self)
+        try:
+            indices, rows = np.asarray(key), len(self)
+        except ValueError:
+            raise RowIndexError("lists of row numbers must all have one length") from None
         if indices.dtype == bool:
             if indices.shape != (rows,):
                 raise RowIndexError(f"a mask for {self.path} needs the shape ({rows},), not {indices.shape}")

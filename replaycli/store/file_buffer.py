@@ -99,6 +99,7 @@ class FileBuffer(Buffer):
         if self._open is None:
             reopened = _OpenFile(self._absolute_path, self.path, self._mapped)
             if reopened.stamp != self._stamp:
+                reopened.handle.close()
                 raise InputError(f"{self.path} has changed since it was opened; open it again")
             self._open = reopened
         return self._open

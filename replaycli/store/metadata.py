@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
 
 import h5py
@@ -31,7 +32,7 @@ class Metadata:
     values: Mapping[str, Any] = field(default_factory=dict)
     """Text, numbers and arrays by their path under `metadata/`, such as `source/alpha`."""
     attributes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """HDF5 attributes by field name, with `/` for the root."""
+    """HDF5 attributes by the name of their field or group, with `/` for the root."""
 
     def after(self, step: dict[str, Any]) -> Metadata:
         """The metadata of a file that `step` makes from this one."""
@@ -47,12 +48,25 @@ def history_step(
     """
     return {
         "command": command,
-        "options": {name: value for name, value in options.items() if value is not None and value is not False},
+        "options": {name: value for name, value in _plain(options).items() if value is not None and value is not False},
         "seed": seed,
         "version": __version__,
         "numpy": np.__version__,
         "inputs": [{"name": name, "checksum": checksum} for name, checksum in inputs],
     }
+
+
+def _plain(value: Any) -> Any:
+    """An option as strict JSON holds it: a path becomes its last name, and an infinity or NaN becomes text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, PurePath):
+        return value.name
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def check_format(file: h5py.File, path: Path) -> None:
@@ -68,10 +82,6 @@ def check_format(file: h5py.File, path: Path) -> None:
 
 
 def write_metadata(file: h5py.File, metadata: Metadata) -> None:
-    for owner, attributes in metadata.attributes.items():
-        if owner in file:
-            file[owner].attrs.update(attributes)
-    file.attrs[FORMAT_ATTRIBUTE] = FORMAT_VERSION
     group = file.create_group("metadata")
     entries = {
         **metadata.values,
@@ -82,6 +92,10 @@ def write_metadata(file: h5py.File, metadata: Metadata) -> None:
         entries["partition_rule"] = metadata.partition_rule
     for name, value in entries.items():
         group.create_dataset(name, data=value, track_times=False)
+    for owner, attributes in metadata.attributes.items():
+        if owner in file:
+            file[owner].attrs.update(attributes)
+    file.attrs[FORMAT_ATTRIBUTE] = FORMAT_VERSION
 
 
 def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Metadata:
@@ -93,7 +107,8 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
         raise FormatError(f"{path}: metadata/history is damaged: a step is not a JSON object")
     checksums = _parse_json(values.pop("checksums", "{}"), dict, "checksums", path)
     rule = values.pop("partition_rule", None)
-    attributes = {owner: dict(file[owner].attrs) for owner in ("/", *field_names) if owner in file}
+    owners = _with_groups([*field_names, *(f"metadata/{name}" for name in datasets)])
+    attributes = {owner: _attributes_of(file[owner]) for owner in ("/", *owners) if owner in file}
     attributes["/"].pop(FORMAT_ATTRIBUTE, None)
     return Metadata(
         history=tuple(history),
@@ -102,6 +117,25 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
         values=values,
         attributes={owner: found for owner, found in attributes.items() if found},
     )
+
+
+def _with_groups(names: Iterable[str]) -> list[str]:
+    """The names, and those of the groups above them."""
+    paths = (name.split("/") for name in names)
+    return list(dict.fromkeys("/".join(parts[: depth + 1]) for parts in paths for depth in range(len(parts))))
+
+
+def _attributes_of(owner: h5py.HLObject) -> dict[str, Any]:
+    # A reference is an address in this file. In a copy, it would point at something else.
+    portable = (name for name in owner.attrs if not _holds_references(owner.attrs.get_id(name).dtype))
+    return {name: owner.attrs[name] for name in portable}
+
+
+def _holds_references(dtype: np.dtype[Any]) -> bool:
+    if dtype.names:
+        return any(_holds_references(dtype[name]) for name in dtype.names)
+    inner = h5py.check_vlen_dtype(dtype.base)
+    return _holds_references(inner) if isinstance(inner, np.dtype) else h5py.check_ref_dtype(dtype.base) is not None
 
 
 def _value_of(dataset: h5py.Dataset) -> Any:

@@ -31,7 +31,8 @@ def open(path: PathLike, *, mapped: bool = True) -> Buffer:
 
 def is_replaycli_file(path: Path) -> bool:
     """Whether the file declares itself one of ours, of any version. A damaged HDF5 file raises InputError."""
-    if not path.is_file():
+    # Unlike `Path.is_file`, this is false for a name that is too long, or inside a folder that is closed to us.
+    if not os.path.isfile(path):  # noqa: PTH113
         return False
     check_readable(path)
     if not h5py.is_hdf5(path):

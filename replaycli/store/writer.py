@@ -81,7 +81,7 @@ class Writer:
             "w",
             # With a chunk cache, HDF5 reports a full disk late, and then crashes.
             rdcc_nbytes=0,
-            # The temporary file already carries a lock of ours.
+            # Nobody else knows of the temporary file, and not every file system has locks.
             locking=False,
             # Room for the whole index up front keeps its nodes from landing between the chunks.
             meta_block_size=index_bytes,
