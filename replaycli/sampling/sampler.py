@@ -16,6 +16,8 @@ from replaycli.schema import Array, Block, members
 from replaycli.seeds import settle_seed
 from replaycli.store.buffer import Buffer, field_names, gatherer
 
+MOST_ROWS = 1 << 44
+
 
 class Sampler(ABC):
     """Draws batches. A subclass is a selector: it chooses among positions, and knows nothing of fields or files."""
@@ -66,6 +68,8 @@ class Sampler(ABC):
             if drawable.count:
                 raise SamplingError(f"not ready to sample: min_rows is {self._min_rows:,}, and {drawable.describe()}")
             raise SamplingError(f"there is nothing to sample: {drawable.describe()}")
+        if self._replace and size > MOST_ROWS:
+            raise SamplingError(f"a batch of {size:,} rows would not fit in any memory; ask for fewer")
         if self._replace or size <= drawable.count:
             return size
         if self._allow_short:
