@@ -1,5 +1,6 @@
 """The `replaycli` program: its table of commands."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -11,7 +12,7 @@ from replaycli.cli.commands.sample import sample
 from replaycli.cli.running import as_command
 from replaycli.version import __version__
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "convert": convert,
     "inspect": inspect,
     "heatmap": heatmap,
