@@ -50,7 +50,7 @@ def chunk_offsets(dataset: h5py.Dataset, file_size: int) -> tuple[Array, int] | 
     return np.array([chunk.byte_offset for chunk in chunks], np.int64), per_chunk
 
 
-def map_field(dataset: h5py.Dataset, memory: mmap.mmap) -> EndToEndRows | ScatteredRows | None:
+def map_field(dataset: h5py.Dataset, memory: mmap.mmap) -> EndToEndRows | SlottedRows | ScatteredRows | None:
     """The fastest way to gather this dataset from the map, or None if it must be read through h5py."""
     located = chunk_offsets(dataset, len(memory))
     if located is None:
@@ -60,6 +60,8 @@ def map_field(dataset: h5py.Dataset, memory: mmap.mmap) -> EndToEndRows | Scatte
     # numpy's `take` would copy all of an unaligned array first.
     if (np.diff(offsets) == per_chunk * field.row_bytes).all() and offsets[0] % field.dtype.alignment == 0:
         return EndToEndRows(memory, field, int(offsets[0]), len(dataset))
+    if not (offsets % field.row_bytes).any():
+        return SlottedRows(memory, field, offsets, per_chunk)
     return ScatteredRows(memory, field, offsets, per_chunk)
 
 
@@ -71,6 +73,22 @@ class EndToEndRows:
 
     def gather(self, indices: Array) -> Array:
         return self._rows.take(indices, 0)
+
+
+class SlottedRows:
+    """A field whose chunks all start at multiples of its row size, as is usual with one number a row.
+
+    The whole file is then an array of rows to `take` from, which is quicker than fetching by address.
+    """
+
+    def __init__(self, memory: mmap.mmap, field: Field, offsets: Array, per_chunk: int) -> None:
+        self._slots = EndToEndRows(memory, field, 0, len(memory) // field.row_bytes)
+        self._per_chunk = per_chunk
+        # Row i is in slot `origins[its chunk] + i`.
+        self._origins = offsets // field.row_bytes - np.arange(len(offsets)) * per_chunk
+
+    def gather(self, indices: Array) -> Array:
+        return self._slots.gather(self._origins.take(indices // self._per_chunk) + indices)
 
 
 class ScatteredRows:

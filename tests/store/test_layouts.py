@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store.mapped import EndToEndRows, ScatteredRows, map_field, map_file
+from replaycli.store.mapped import EndToEndRows, ScatteredRows, SlottedRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
 
@@ -73,7 +73,7 @@ def compact(file, name, values):
     file.create_dataset(name, data=values, dcpl=creation)
 
 
-MAPPED, ANY = (EndToEndRows, ScatteredRows), object
+MAPPED, ANY = (EndToEndRows, SlottedRows, ScatteredRows), object
 THROUGH_H5PY = type(None)
 LAYOUTS = {
     "chunked": (chunked(), {}, MAPPED),
@@ -166,6 +166,7 @@ def test_a_stream_of_unknown_length_is_still_mapped(tmp_path, count):
     rows = varied_rows([count])
     path = write_rows(tmp_path / "a.h5", rows, rows=None)
     assert all(isinstance(way_of_reading(path, name), MAPPED) for name in rows)
+    assert isinstance(way_of_reading(path, "rewards"), SlottedRows) == (count > 8192)
     assert_reads_back(path, rows)
 
 
