@@ -8,7 +8,7 @@ import io
 import lzma
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -16,15 +16,7 @@ from typing import Any, BinaryIO
 from replaycli.errors import InputError
 
 _BUFFER_BYTES = 1 << 17
-
-# Decompressors fill a buffer by way of a copy, which for one huge array would double the memory.
-_MAX_READ_BYTES = 1 << 22
-
-_CODECS: dict[str, tuple[bytes, Callable[[BinaryIO], io.BufferedIOBase]]] = {
-    "gzip": (rb"\x1f\x8b\x08", lambda file: gzip.GzipFile(fileobj=file)),
-    "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", bz2.BZ2File),
-    "xz": (rb"\xfd7zXZ\x00", lzma.LZMAFile),
-}
+_MAGIC = {"gzip": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\x00"}
 
 
 @contextmanager
@@ -43,21 +35,22 @@ def open_decompressed(path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
             raise InputError("a pipe can't be read twice, as finding its format needs; save it to a file first")
         head = file.read(10)
         file.seek(0)
-        for codec, (magic, open_codec) in _CODECS.items():
+        for codec, magic in _MAGIC.items():
             if re.match(magic, head):
-                with io.BufferedReader(_Decompressed(open_codec(file), codec), _BUFFER_BYTES) as stream:
+                with io.BufferedReader(_Decompressed(file, codec), _BUFFER_BYTES) as stream:
                     yield stream, codec
                 return
         yield file, None
 
 
 class _Decompressed(io.RawIOBase):
-    """A decompressor whose failures are `InputError`s. It has no `fileno`, so nothing can map the compressed bytes."""
+    """A file's decompressed bytes. It has no `fileno`, so nothing can map the compressed ones by mistake."""
 
-    def __init__(self, source: io.BufferedIOBase, codec: str) -> None:
-        self._source = source
+    def __init__(self, file: BinaryIO, codec: str) -> None:
+        self._file = file
         self._codec = codec
         self._failure: InputError | None = None
+        self._rewind()
 
     def readable(self) -> bool:
         return True
@@ -66,28 +59,60 @@ class _Decompressed(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        with self._failures_explained(), memoryview(buffer) as view:
-            return self._source.readinto(view[:_MAX_READ_BYTES])
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        with self._failures_explained():
-            return self._source.seek(offset, whence)
+        piece = self._take(len(buffer))
+        buffer[: len(piece)] = piece
+        return len(piece)
 
     def tell(self) -> int:
-        return self._source.tell()
+        return self._position
 
-    def close(self) -> None:
-        self._source.close()
-        super().close()
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        while whence == io.SEEK_END and self._take(_BUFFER_BYTES):
+            pass
+        target = offset if whence == io.SEEK_SET else max(0, self._position + offset)
+        if target < self._position:
+            self._rewind()
+        while self._position < target and self._take(target - self._position):
+            pass
+        return self._position
 
-    @contextmanager
-    def _failures_explained(self) -> Iterator[None]:
-        # A failure is final: the unpickler may swallow it while reading ahead, and the next read must not seem fine.
+    def _rewind(self) -> None:
+        self._file.seek(0)
+        self._pieces = _decompress(self._file, self._codec)
+        self._pending = memoryview(b"")
+        self._position = 0
+
+    def _take(self, limit: int) -> memoryview:
+        # A failure is final: a caller may swallow it while reading ahead, and the next read must not look like the end.
         if self._failure is not None:
             raise self._failure
         try:
-            yield
+            pending = self._pending or memoryview(next(self._pieces, b""))
         except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
             fault = "truncated: it ends before its data does" if isinstance(error, EOFError) else f"damaged: {error}"
             self._failure = InputError(f"the {self._codec} stream is {fault}")
             raise self._failure from error
+        piece, self._pending = pending[:limit], pending[limit:]
+        self._position += len(piece)
+        return piece
+
+
+def _decompress(file: BinaryIO, codec: str) -> Iterator[bytes]:
+    """The contents in small pieces, none of them empty, through every member that was appended to the file."""
+    if codec == "gzip":
+        members = gzip.GzipFile(fileobj=file)
+        yield from iter(lambda: members.read(_BUFFER_BYTES), b"")
+        return
+    # BZ2File and LZMAFile take a later member whose start is damaged for trailing junk, and stop without a word.
+    data = b""
+    while data := data or file.read(_BUFFER_BYTES):
+        if not (data := data.lstrip(b"\0")):  # members may be padded
+            continue
+        member = bz2.BZ2Decompressor() if codec == "bz2" else lzma.LZMADecompressor(lzma.FORMAT_XZ)
+        while not member.eof:
+            if member.needs_input and not (data := data or file.read(_BUFFER_BYTES)):
+                raise EOFError
+            if piece := member.decompress(data, _BUFFER_BYTES):
+                yield piece
+            data = b""
+        data = member.unused_data

@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import io
 import lzma
 import pickle
 import random
@@ -50,6 +51,25 @@ def test_corruption(tmp_path, codec, position, members_before):
     path.write_bytes(member * members_before + data)
     with pytest.raises(InputError, match=f"{codec} stream is damaged"), open_decompressed(path) as (stream, _):
         stream.read()
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_an_appended_member_with_a_damaged_start_is_not_skipped(tmp_path, codec):
+    member = CODECS[codec](b"rows")
+    path = tmp_path / "appended"
+    path.write_bytes(member + b"?" + member[1:])
+    with pytest.raises(InputError, match="damaged"), open_decompressed(path) as (stream, _):
+        stream.read()
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_seeking_in_a_padded_file(tmp_path, codec):
+    path = tmp_path / "padded"
+    path.write_bytes(CODECS[codec](bytes(500_000) + CONTENT) + bytes(8))
+    with open_decompressed(path) as (stream, _):
+        assert stream.seek(-5, io.SEEK_END) == 699_995 and stream.read() == CONTENT[-5:]
+        assert stream.seek(500_001) == 500_001 and stream.read(2) == CONTENT[1:3]
+        assert stream.seek(150_000, io.SEEK_CUR) == 650_003 and stream.read() == CONTENT[150_003:]
 
 
 def test_text_that_starts_like_bz2(tmp_path):

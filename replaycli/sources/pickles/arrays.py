@@ -2,42 +2,24 @@
 
 from __future__ import annotations
 
-import math
+import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from functools import partial
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, PickledDtype, checked_shape, make_dtype
+from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, Layout, PickledDtype, checked_shape, layout_of, make_dtype
 from replaycli.sources.pickles.instances import Instance
 
 # Columns are joined in pieces that stay in the processor's cache: `bytes.join` also needs 80 bytes for each part.
 _PIECE_ROWS = 1024
 _PIECE_BYTES = 1 << 20
 
-
-@dataclass(frozen=True, slots=True, eq=False)
-class Layout:
-    """How to read an array's data. Like arrays share one, so that a row costs only two pointers."""
-
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    fortran: bool
-    length: int  # of the data: in bytes, or in elements where it is a list of objects
-
-
-@lru_cache(maxsize=4096)
-def layout_of(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool) -> Layout:
-    if dtype.subdtype is not None:
-        raise ValueError("an array has an impossible dtype")
-    size = math.prod(checked_shape(shape))
-    return Layout(dtype, shape, bool(fortran) and len(shape) > 1, size if dtype.hasobject else size * dtype.itemsize)
+_NO_STATE = "an array is damaged: the file announces it, but never gives its data"
 
 
 class PickledArray:
@@ -45,23 +27,34 @@ class PickledArray:
 
     __slots__ = ("_data", "_layout")
 
-    _layout: Layout
-    _data: Any  # bytes or the like, a latin1 str from Python 2, or a list of objects
+    def __init__(self, layout: Layout, data: Any) -> None:
+        """`data` is bytes or the like, a latin1 str from Python 2, or a list of objects."""
+        if len(data) != layout.length:
+            _refuse_length(layout)
+        self._layout = layout
+        self._data = data
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self._layout.shape
+        try:
+            return self._layout.shape
+        except AttributeError:
+            raise InputError(_NO_STATE) from None
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._layout.dtype
+        try:
+            return self._layout.dtype
+        except AttributeError:
+            raise InputError(_NO_STATE) from None
 
     def to_array(self) -> NDArray[Any]:
         """The values, read-only, and without a copy where the file holds them as bytes."""
+        shape = self.shape
         try:
             array = self._read()
         except (TypeError, ValueError, OverflowError, BufferError, RecursionError) as error:
-            raise InputError(f"an array of shape {self.shape} is damaged: {error}") from error
+            raise InputError(f"an array of shape {shape} is damaged: {error}") from error
         array.flags.writeable = False
         return array
 
@@ -70,24 +63,23 @@ class PickledArray:
         if layout.dtype.hasobject:
             return _from_objects(data, layout.dtype).reshape(layout.shape)  # listed in C order, whatever the flag
         if layout.dtype.itemsize == 0:
-            if layout.dtype.kind in "SU" and layout.shape == ():
-                return np.zeros((), layout.dtype)
             raise InputError(f"an array of shape {self.shape} has a dtype that is not one of numpy's own")
         flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, layout.dtype)
+        _check_text(flat)
         return flat.reshape(layout.shape, order="F" if layout.fortran else "C")
 
     def __repr__(self) -> str:
         return f"<{self.dtype} array of shape {self.shape}>"
 
     def __setstate__(self, state: Any) -> None:
-        # This runs once for each array in the file, so the usual case comes first and the rest is an exception.
+        # This runs once for each array in the file, so the usual case takes the fewest steps that check it.
         try:
             _, shape, dtype, fortran, data = state
-            layout = layout_of(dtype.resolved, shape, fortran)
+            layout = dtype.layouts[shape]
+            if fortran or len(data) != layout.length:
+                layout, data = _checked_state(state)
         except (ValueError, AttributeError):
-            layout, data = _unusual_state(state)
-        if len(data) != layout.length:
-            _refuse_length(layout)
+            layout, data = _checked_state(state)
         self._layout = layout
         self._data = data
 
@@ -95,19 +87,20 @@ class PickledArray:
 class _MaskedArray(PickledArray):
     """Readable only while nothing is masked: the values under a mask are not data."""
 
-    __slots__ = ("_mask",)
+    __slots__ = ()
 
     def __setstate__(self, state: Any) -> None:
-        super().__setstate__(state[:5])
-        self._mask = state[5]
+        self._layout, data = _checked_state(state)
+        self._data = (PickledArray(self._layout, data), state[5])  # not bytes, so no column joins it unchecked
 
     def _read(self) -> NDArray[Any]:
-        mask = getattr(self, "_mask", b"")
+        values: PickledArray = self._data[0]
+        mask = self._data[1]
         if np.frombuffer(mask.encode("latin1") if isinstance(mask, str) else mask, np.uint8).any():
             raise InputError(
                 f"a masked array of shape {self.shape} has masked values; save it again with .filled(VALUE)"
             )
-        return super()._read()
+        return values._read()
 
 
 class _TransposedArray(PickledArray):
@@ -130,15 +123,6 @@ class _TransposedArray(PickledArray):
         return stored._read().transpose(self._axes)
 
 
-def array_from(layout: Layout, data: Any) -> PickledArray:
-    if len(data) != layout.length:
-        _refuse_length(layout)
-    array = PickledArray()
-    array._layout = layout
-    array._data = data
-    return array
-
-
 def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
     """The (N, *shape) array of N `PickledArray`s of one numeric dtype and shape, or None if they are anything else."""
     first = next(iter(values), None)
@@ -153,7 +137,7 @@ def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
     for start in range(0, len(values), rows):
         piece: list[Any] = list(islice(remaining, rows))
         target = stacked[start : start + rows]
-        if _join_into(target, piece):
+        if _join_into(target, piece, first._layout):
             continue
         for row, value in enumerate(piece):
             if not isinstance(value, PickledArray) or value.shape != first.shape or value.dtype != first.dtype:
@@ -162,18 +146,15 @@ def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
     return stacked
 
 
-def _join_into(target: NDArray[Any], piece: list[Any]) -> bool:
-    """Fill `target` with no Python-level loop, if every value is plain bytes in C order that fit one of its rows."""
-    if set(map(type, piece)) != {PickledArray}:
-        return False
-    for layout in set(map(attrgetter("_layout"), piece)):
-        if layout.fortran or layout.shape != target.shape[1:] or layout.dtype != target.dtype:
-            return False
-    parts = list(map(attrgetter("_data"), piece))
+def _join_into(target: NDArray[Any], piece: list[Any], layout: Layout) -> bool:
+    """Fill `target` with one join, if every value is plain bytes in C order with this very layout."""
     try:
+        parts = [value._data for value in piece if value._layout is layout]
+        if layout.fortran or len(parts) != len(piece):
+            return False
         joined = "".join(parts).encode("latin1") if isinstance(parts[0], str) else b"".join(parts)
-        target[...] = np.frombuffer(joined, target.dtype).reshape(target.shape)
-    except (TypeError, ValueError):
+        target[...] = np.frombuffer(joined, layout.dtype).reshape(target.shape)
+    except (AttributeError, TypeError, ValueError):
         return False
     return True
 
@@ -183,14 +164,26 @@ def _refuse_length(layout: Layout) -> None:
         raise ValueError(f"the data of an array does not fit its shape {layout.shape}")
 
 
-def _unusual_state(state: Any) -> tuple[Layout, Any]:
-    """Subclasses of ndarray add their own values after numpy's five, or pair the five with them."""
-    if isinstance(state[0], tuple) and len(state[0]) == 5:
-        state = state[0]
-    _, shape, dtype, fortran, data = state[:5]
+def _checked_state(state: Any) -> tuple[Layout, Any]:
+    # Subclasses of ndarray add their own values after numpy's five, or pair the five with them.
+    _, shape, dtype, fortran, data = state[0] if isinstance(state[0], tuple) else state[:5]
     if isinstance(dtype, Instance):  # as numpy 2's StringDType, whose values are listed
-        return layout_of(np.dtype(object) if isinstance(data, list) else UNKNOWN_DTYPE, shape, fortran), data
-    return layout_of(dtype.resolved, shape, fortran), data
+        layout = layout_of(np.dtype(object) if isinstance(data, list) else UNKNOWN_DTYPE, shape, fortran)
+    else:
+        layout = layout_of(dtype.resolved, shape, fortran)
+    if len(data) != layout.length:
+        _refuse_length(layout)
+    return layout, data
+
+
+def _check_text(array: NDArray[Any]) -> None:
+    """numpy raises SystemError when it is asked for a character beyond Unicode."""
+    for name in array.dtype.names or ():
+        _check_text(array[name])
+    if array.dtype.kind == "U" and array.nbytes:
+        characters = np.ascontiguousarray(array).view(array.dtype.str[0] + "u4")
+        if characters.max() > sys.maxunicode:
+            raise ValueError("its text is not Unicode")
 
 
 def _from_objects(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -206,39 +199,32 @@ def _from_objects(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     return records
 
 
-_NO_STATE = layout_of(UNKNOWN_DTYPE, (0,), False)
-
-
-def _reconstruct(_subtype: object, _shape: object, _code: object) -> PickledArray:
-    array = PickledArray()
-    array._layout = _NO_STATE
-    array._data = b""
-    return array
-
-
-def _reconstruct_masked(*_arguments: object) -> PickledArray:
-    array = _MaskedArray()
-    array._layout = _NO_STATE
-    array._data = b""
-    return array
+# These make an empty stand-in, which BUILD then fills, with no Python frame: `object.__new__` ignores further
+# arguments for a class that has its own `__init__`.
+_reconstruct = partial(object.__new__, PickledArray)
+_reconstruct_masked = partial(object.__new__, _MaskedArray)
 
 
 def _from_buffer(
     data: Any, dtype: PickledDtype, shape: tuple[int, ...], order: str, axes: tuple[int, ...] | None = None
 ) -> PickledArray:
-    if order not in ("C", "F") and (order != "K" or axes is None):
-        raise ValueError("an array has an unknown memory order")
-    array = array_from(layout_of(dtype.resolved, shape, order == "F"), data)
-    return array if axes is None else _TransposedArray(array, axes)
+    if order == "K" and axes is not None:
+        return _TransposedArray(PickledArray(dtype.layouts[shape], data), axes)
+    if order == "C":
+        return PickledArray(dtype.layouts[shape], data)
+    if order == "F":
+        return PickledArray(layout_of(dtype.resolved, shape, True), data)
+    raise ValueError("an array has an unknown memory order")
 
 
 def _scalar(dtype: PickledDtype, data: Any) -> object:
     resolved = dtype.resolved
     if resolved.hasobject:
         return data  # already the object, or a 0-d array of the record
-    if resolved.itemsize == 0:
-        data = b""  # an empty string is written with one character of padding
-    return array_from(layout_of(resolved, (), False), data)
+    if resolved.itemsize == 0 and resolved.kind in "SU":
+        layout = layout_of(np.dtype(resolved.kind + "1"), (), False)  # as numpy makes an array of an empty string
+        return PickledArray(layout, bytes(layout.length))
+    return PickledArray(dtype.layouts[()], data)
 
 
 ARRAY_CONSTRUCTORS: dict[str, Callable[..., object]] = {

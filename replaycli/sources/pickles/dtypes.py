@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import re
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -13,20 +15,58 @@ from replaycli.sources.pickles.instances import name_of
 # A type that another library adds to numpy. It may sit in a part of the file that nobody needs, so only reading fails.
 UNKNOWN_DTYPE: np.dtype[Any] = np.dtype("V0")
 
+_CACHED_LAYOUTS = 4096
 _TYPE_CODE = re.compile(r"[biufcmMOSUV][0-9]{1,10}")
 _TIME_UNIT = re.compile(r"[A-Za-z]{1,7}")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layout:
+    """How to read an array's data. Like arrays share one, so that a row costs only two pointers."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    fortran: bool
+    length: int  # of the data: in bytes, or in elements where it is a list of objects
+
+
+@lru_cache(maxsize=_CACHED_LAYOUTS)
+def layout_of(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool) -> Layout:
+    if dtype.subdtype is not None:
+        raise ValueError("an array has an impossible dtype")
+    size = math.prod(checked_shape(shape))
+    return Layout(dtype, shape, bool(fortran) and len(shape) > 1, size if dtype.hasobject else size * dtype.itemsize)
+
+
+class _LayoutsByShape(dict[tuple[int, ...], Layout]):
+    """One dtype's layouts in C order. A lookup here is several times quicker than a call of `layout_of`."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._dtype = dtype
+
+    def __missing__(self, shape: tuple[int, ...]) -> Layout:
+        layout = layout_of(self._dtype, shape, False)
+        if len(self) >= _CACHED_LAYOUTS:
+            self.clear()
+        self[shape] = layout
+        return layout
+
+
+# Arrays that came from other processes each carry a dtype of their own, and these must not each cost a table.
+_shared_layouts = lru_cache(maxsize=64)(_LayoutsByShape)
 
 
 class PickledDtype:
     """The stand-in for a dtype. Arrays take `resolved` when they are built, so a later BUILD can't change them."""
 
-    __slots__ = ("_code", "resolved")
+    __slots__ = ("_code", "layouts", "resolved")
 
     def __init__(self, code: object) -> None:
         if name_of(code) == "numpy.record":
             code = "V0"
         self._code = code if isinstance(code, str) and _TYPE_CODE.fullmatch(code) else None
         self.resolved = UNKNOWN_DTYPE
+        self.layouts = _shared_layouts(UNKNOWN_DTYPE)
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if self._code is None:
@@ -41,6 +81,7 @@ class PickledDtype:
             self.resolved = _simple(byte_order, self._code + _time_unit(*rest[2][1][:2]))
         else:
             self.resolved = _simple(byte_order, self._code)
+        self.layouts = _shared_layouts(self.resolved)
 
 
 def make_dtype(code: object, _align: object = False, _copy: object = True) -> PickledDtype:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles.arrays import Layout, PickledArray, array_from, layout_of
-from replaycli.sources.pickles.dtypes import checked_shape
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.dtypes import Layout, checked_shape, layout_of
 from replaycli.sources.pickles.instances import name_of, stand_in
 
 # `expand` gives a tensor more elements than its storage has, so a few bytes can declare any size.
@@ -133,7 +133,7 @@ def _view(storage: Storage, element: str, offset: int, shape: Any, strides: Any,
         start = offset * layout.dtype.itemsize
         run = memoryview(data)[start : start + layout.length]
         data = bytes(run) if layout.length <= _COPIED_BYTES else run
-    return array_from(layout, data)
+    return PickledArray(layout, data)
 
 
 def _tensor(

@@ -113,7 +113,7 @@ def test_masked_values_are_refused():
     with pytest.raises(InputError, match="masked"):
         loaded.to_array()
     with pytest.raises(InputError, match="masked"):
-        stack_arrays([loaded])
+        stack_arrays([reloaded(np.zeros(2)), loaded])
 
 
 @pytest.mark.parametrize(
@@ -125,6 +125,7 @@ def test_masked_values_are_refused():
         (1, (8,), np.dtype("O"), False, b"12345678"),
         (1, (1,), np.dtype([("a", "O")]), False, b"1"),
         (1, (4,), np.dtype("u1"), False, [1, 2, 3, 4]),
+        (1, (1,), np.dtype("U1"), False, b"\xff" * 4),
         (1, (1,), "f4", False, b"1234"),
         (),
     ],
@@ -132,6 +133,11 @@ def test_masked_values_are_refused():
 def test_impossible_arrays_are_damage(state):
     with pytest.raises(InputError, match="damaged"):
         reloaded(WithState(*state)).to_array()
+
+
+def test_an_array_without_data_is_damage():
+    with pytest.raises(InputError, match="damaged"):
+        load_pickle(io.BytesIO(b"cnumpy.core.multiarray\n_reconstruct\n(NNNtR.")).to_array()
 
 
 def test_a_foreign_dtype_fails_only_when_read():

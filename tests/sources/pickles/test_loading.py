@@ -125,8 +125,8 @@ def test_modules_are_not_imported(tmp_path, monkeypatch):
     assert "named_by_a_pickle" not in sys.modules
 
 
-@pytest.mark.parametrize("target", [b"collections\ndeque", b"numpy\ndtype", b"game\nBuffer"])
-@pytest.mark.parametrize("state", [{"kind": "x"}, (None, {"kind": "x"}), (None, {"__defaults__": ([9], 1)})])
+@pytest.mark.parametrize("target", [b"collections\ndeque", b"numpy.core.multiarray\n_reconstruct", b"game\nBuffer"])
+@pytest.mark.parametrize("state", [{"kind": "x"}, (None, {"__defaults__": ([9], 1)}), (len, (), None, None)])
 def test_functions_and_classes_cannot_be_altered(target, state):
     with pytest.raises(InputError, match="damaged"):
         load(b"\x80\x02c" + target + b"\n" + pickle.dumps(state, 2)[2:-1] + b"b.")
