@@ -2,12 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from replaycli.errors import StrictError
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.schema import Block
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """Where one slot or column of another tool's file goes, and why."""
+
+    origin: str
+    holds: str
+    target: str
+    reason: str
+    guessed: bool = False
+    """Whether custom or likeness speaks for it, rather than proof."""
 
 
 class Reporter:
@@ -29,6 +42,9 @@ class Reporter:
         if self.strict:
             raise StrictError(f"{message} (a warning, which --strict makes a failure)")
         self.warnings.append(message)
+
+    def mapping(self, layout: str, assignments: Sequence[Assignment]) -> None:
+        """How `convert` has read a file, before it writes anything."""
 
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from replaycli.cli.mapping_view import mapping_text
 from replaycli.cli.pipes import Pipes
 from replaycli.cli.text import byte_size, printable
-from replaycli.reporting import Reporter, counted
+from replaycli.reporting import Assignment, Reporter, counted
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -24,6 +25,7 @@ class Terminal(Reporter):
     def __init__(self, *, quiet: bool, strict: bool) -> None:
         super().__init__(strict=strict)
         self.quiet = quiet
+        self.mapping_is_result = False
         self.pipes = Pipes()
 
     @cached_property
@@ -50,6 +52,13 @@ class Terminal(Reporter):
         """Say what the command changed."""
         if not self.quiet:
             self._say("", "", message)
+
+    def mapping(self, layout: str, assignments: Sequence[Assignment]) -> None:
+        text = self.pipes.renamed(mapping_text(layout, assignments))
+        if self.mapping_is_result:
+            print(text, flush=True)
+        else:
+            self.status(text)
 
     def wrote(self, written: Written) -> None:
         size = byte_size(written.path.stat().st_size)

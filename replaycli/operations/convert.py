@@ -1,0 +1,145 @@
+"""Turns another tool's buffer into a format-1 file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from replaycli.errors import InputError, UsageError
+from replaycli.operations.files import input_record, output_path
+from replaycli.reporting import Assignment, Reporter, listed
+from replaycli.schema import FIXED_DTYPES, Block, Field
+from replaycli.sources.reading import open_source
+from replaycli.sources.source import ReadOptions, Source
+from replaycli.store import opening
+from replaycli.store.atomic import check_output
+from replaycli.store.checksums import file_checksum
+from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.opening import PathLike, is_replaycli_file
+from replaycli.store.writer import Written, write_buffer
+
+FLOAT_TYPES = ("float16", "float32", "float64")
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """How a file was read, and where it went."""
+
+    layout: str
+    mapping: tuple[Assignment, ...]
+    fields: Mapping[str, Field]
+    rows: int
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    written: Written | None
+    """None after a dry run."""
+
+
+def convert(
+    source: PathLike,
+    output: PathLike | None = None,
+    *,
+    map: str | None = None,
+    select: str | None = None,
+    assume_ordered: bool = False,
+    dtype: str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Conversion:
+    """Read `source`, whatever made it, and write it to `output`: by default STEM.h5 beside it.
+
+    `map` names the slots (`"obs,action,reward,next_obs,done"` or `"obs=obs_buf"`), and `select` is the path to the
+    buffer in a larger checkpoint. `assume_ordered` has each row follow the last even where the states don't chain.
+    `dtype` is a float type for all float fields but the priorities. No code in the file is run.
+    """
+    path, reporter = Path(source), reporter or Reporter()
+    if dtype is not None and dtype not in FLOAT_TYPES:
+        raise UsageError(f"--dtype takes {listed(FLOAT_TYPES)}, not {dtype!r}")
+    target = output_path(path, output, ".h5")
+    if output is None and (target.resolve() == path.resolve() or path.suffix == ".h5" or is_replaycli_file(path)):
+        target = output_path(path, None, ".convert.h5")
+    if not dry_run and path.exists():
+        check_output(target, force=force)
+    options = ReadOptions(map, select, assume_ordered)
+    with _opened(path, options, dtype) as (found, metadata):
+        reporter.mapping(f"{path}: {found.layout}", found.mapping)
+        _relay(found.remarks, reporter)
+        written = None if dry_run else _write(found, metadata, target, reporter, force=force)
+    notes, warnings = tuple(found.remarks.notes), tuple(found.remarks.warnings)
+    return Conversion(found.layout, found.mapping, found.fields, found.rows, notes, warnings, written)
+
+
+def convert_for_reading(path: Path, output: Path, reporter: Reporter) -> None:
+    """Convert on behalf of another command, which shows the guesses and warnings but not the whole mapping."""
+    with _opened(path, ReadOptions(), None) as (found, metadata):
+        guesses = [f"{one.origin} as {one.target}" for one in found.mapping if one.guessed]
+        guessing = f", guessing {listed(guesses)}" if guesses else ""
+        reporter.note(f"read {path} as {found.layout}{guessing}; replaycli convert --dry-run shows how")
+        for warning in found.remarks.warnings:
+            reporter.warn(warning)
+        _write(found, metadata, output, reporter, force=False)
+
+
+@contextmanager
+def _opened(path: Path, options: ReadOptions, dtype: str | None) -> Iterator[tuple[Source, Metadata]]:
+    """The source, and the metadata of the file that it will become."""
+    recorded = {**vars(options), "dtype": dtype}
+    if is_replaycli_file(path):
+        if options != ReadOptions():
+            raise UsageError(f"{path} is a replaycli file already, so its fields need no mapping or selecting")
+        with opening.open(path) as buffer:
+            found = Source("a replaycli file", (), buffer.fields, len(buffer), buffer.blocks, {}, Reporter())
+            yield _cast(found, dtype), buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
+        return
+    with open_source(path, options) as found:
+        found = _cast(found, dtype)
+        step = history_step(
+            "convert", recorded, [(path.resolve().name if path.is_dir() else path.name, file_checksum([path]))]
+        )
+        step["mapping"] = {one.origin: one.target for one in found.mapping}
+        step["notes"] = [*found.remarks.notes, *found.remarks.warnings]
+        yield found, Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
+
+
+def _relay(remarks: Reporter, reporter: Reporter) -> None:
+    for note in remarks.notes:
+        reporter.note(note)
+    for warning in remarks.warnings:
+        reporter.warn(warning)
+
+
+def _write(found: Source, metadata: Metadata, target: Path, reporter: Reporter, *, force: bool) -> Written:
+    return write_buffer(target, found.fields, found.blocks(), metadata, rows=found.rows, force=force, reporter=reporter)
+
+
+def _cast(found: Source, dtype: str | None) -> Source:
+    names = [
+        name
+        for name, field in found.fields.items()
+        if dtype is not None and field.dtype.kind == "f" and field.dtype != dtype and name not in FIXED_DTYPES
+    ]
+    if dtype is None or not names:
+        return found
+    found.remarks.note(f"--dtype makes {listed(names)} {dtype}")
+    fields = {
+        name: replace(field, dtype=np.dtype(dtype)) if name in names else field for name, field in found.fields.items()
+    }
+    return replace(found, fields=fields, blocks=lambda: _cast_blocks(found.blocks(), names, dtype))
+
+
+def _cast_blocks(blocks: Iterable[Block], names: list[str], dtype: str) -> Iterator[Block]:
+    start = 0
+    for block in blocks:
+        with np.errstate(over="ignore"):
+            cast = {name: block[name].astype(dtype) for name in names}
+        for name, rows in cast.items():
+            if len(lost := np.argwhere(np.isinf(rows) & np.isfinite(block[name]))):
+                value = block[name][tuple(lost[0])]
+                raise InputError(f"{name} holds {value:g} in row {start + lost[0][0]}, too large for --dtype {dtype}")
+        yield block | cast
+        start += len(block["terminals"])

@@ -1,0 +1,108 @@
+"""The names that people give to fields and to their buffers' counters."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+
+# Besides format 1's fields, a column may have one of these roles, from which the flags are worked out.
+DONES = "dones"
+MASKS = "masks"
+EPISODE_STARTS = "episode_starts"
+EPISODE_ENDS = "episode_ends"
+EPISODE_LABELS = "episode_labels"
+FLAG_ROLES = ("terminals", "timeouts", DONES, MASKS, EPISODE_STARTS, EPISODE_ENDS, "next_known", "partition")
+
+# Written as `stem` gives them. Where a file has several for one role, the earliest here wins.
+SYNONYMS = {
+    "observations": "observation ob o state s curob currob currentob currentobservation curstate currstate "
+    "currentstate lastob prevob oldob prevstate previousstate oldstate laststate prestate frame image screen x",
+    "next_observations": "ns sp sprime stateprime obprime poststate resultstate successor successorstate",
+    "actions": "action act ac a control u",
+    "rewards": "reward rew r rwd",
+    "costs": "cost constraint violation constraintviolation c",
+    "terminals": "terminal terminated termination terminate isterminal term dw dead absorbing",
+    DONES: "done d isdone t",
+    MASKS: "notdone nonterminal notterminal mask donemask nonfinal continue cont discount",
+    "timeouts": "timeout truncated truncation trunc timelimit timelimittruncated istruncated",
+    EPISODE_STARTS: "episodestart isfirst first firststep firsttimestep start isinit",
+    EPISODE_ENDS: "episodeend episodeterminal islast last endofepisode donefloat",
+    EPISODE_LABELS: "episodeid episodeindex episodeidx episode epid epsid trajid trajectoryid trajindex",
+    "priorities": "priority prioritie prio",
+    "next_known": "nextknown",
+    "partition": "partition",
+}
+_STEMS = {role: list(dict.fromkeys(words.split())) for role, words in SYNONYMS.items()}
+_ROLE_OF_STEM = {word: role for role, words in _STEMS.items() for word in words}
+_PADDING_WORDS = {
+    *("buf", "buff", "buffer", "memory", "mem", "batch", "list", "array", "arr", "data", "storage", "store"),
+    *("history", "hist", "all", "np", "tensor", "b", "mb", "expert", "replay", "seq", "flag", "flags"),
+}
+_NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t1|tplus1|2)$")
+
+CURSOR_NAMES = (
+    *("nextidx", "nextindex", "position", "pos", "ptr", "pointer", "cursor", "insertionidx", "write", "writeidx"),
+    *("writeindex", "writepos", "datapointer", "top", "head", "currentidx", "currentindex", "curidx", "idx", "index"),
+    *("memcntr", "cntr", "counter", "count", "addcount"),
+)
+SIZE_NAMES = (
+    *("size", "crtsize", "cursize", "currentsize", "realsize", "nentries", "numentries", "numinbuffer", "count"),
+    *("length", "len", "memcntr", "cntr", "counter", "numtransitions", "numsamples", "addcount", "filled"),
+)
+CAPACITY_NAMES = ("capacity", "maxsize", "buffersize", "memsize", "maxlen", "maxbuffersize", "limit", "memorysize")
+FULL_NAMES = ("full", "isfull", "bufferfull", "filled", "wrapped")
+ALPHA_NAMES = ("alpha", "peralpha", "probalpha", "priorityalpha", "prioalpha", "priorityexponent", "pera", "a")
+LENGTH_NAMES = ("length", "len", "eplen", "eplength", "episodelength", "episodelen", "numsteps", "nsteps", "size")
+
+
+def squashed(name: str) -> str:
+    """`nextidx` for `_next_idx`, `nextIdx` and `_Buffer__next_idx`."""
+    return re.sub(r"[^a-z0-9]", "", name.strip("_").rpartition("__")[2].lower())
+
+
+def stem(name: str) -> str:
+    """A name without its case, plurals, and words such as `buf`: `nextob` for `next_obs_buf`."""
+    words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip("_").rpartition("__")[2]).lower())
+    words = [word for word in words if word not in _PADDING_WORDS] or words
+    return "".join(word[:-1] if len(word) > 2 and word.endswith("s") else word for word in words)
+
+
+@lru_cache(maxsize=4096)
+def role_of(name: str) -> str | None:
+    """The role that a name suggests, if any."""
+    word = stem(name)
+    now = re.sub(r"(?<=.)[t0]$", "", word)
+    if word not in _ROLE_OF_STEM and _ROLE_OF_STEM.get(now) in ("observations", "actions", "rewards", DONES):
+        word = now
+    role = _ROLE_OF_STEM.get(word)
+    if role == "observations" and name.endswith("_") and not name.startswith("_"):
+        return "next_observations"
+    if role is None and (marked := _NEXT_MARK.match(word)):
+        return "next_observations" if _ROLE_OF_STEM.get(marked[1] or marked[2]) == "observations" else None
+    return role
+
+
+def roles_of(names: Iterable[str]) -> dict[str, list[str]]:
+    """For each role, the names that suggest it, likeliest first."""
+    names = list(names)
+    found: dict[str, list[str]] = {}
+    for name in sorted(names, key=_rank):
+        if (role := role_of(name)) is not None:
+            found.setdefault(role, []).append(name)
+    # `obs1` follows `obs0`, but comes before `obs2`.
+    numbered = [name for name in names if stem(name).endswith("1") and role_of(stem(name)[:-1]) == "observations"]
+    if numbered:
+        found.setdefault("next_observations" if "observations" in found else "observations", []).extend(numbered)
+    return found
+
+
+def _rank(name: str) -> int:
+    words = _STEMS.get(role_of(name) or "", [])
+    return words.index(stem(name)) if stem(name) in words else len(words)
+
+
+def safe_name(name: str) -> str:
+    """A key from a file as one part of an HDF5 path."""
+    name = re.sub(r"[/\0]", "_", name).encode(errors="replace").decode()
+    return name if name.strip(".") else f"_{name}"

@@ -1,0 +1,108 @@
+"""Puts rows in time order: unrolls rings, and separates environments that took turns."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from replaycli.schema import Array
+from replaycli.sources.columns import Chosen, joined
+from replaycli.sources.endings import flagged_ends
+from replaycli.sources.evidence import Parts, chain, find_breaks, found_among, interleaved_chain, leads_to, sample
+from replaycli.sources.roles.role import Roles, states_of
+from replaycli.sources.tables.table import Pieces, Table
+
+
+def put_in_order(table: Table, roles: Roles) -> None:
+    if table.pieces is Pieces.EPISODES:
+        return
+    unrolled = _unroll_at_cursor(table, roles)
+    if len(table.bounds) == 2 and not table.rows_moved and _separate_turns(table, roles):
+        return
+    if table.may_have_wrapped and not unrolled:
+        _unroll_by_evidence(table, roles)
+
+
+def _rotate(table: Table, oldest: int) -> None:
+    table.rearrange([[(start + oldest, stop), (start, start + oldest)] for start, stop in table.spans])
+    table.starts_lost = True
+
+
+def _unroll_at_cursor(table: Table, roles: Roles) -> bool:
+    now, after = states_of(table, roles)
+    length = int(np.diff(table.bounds).min())
+
+    def is_seam(row: int) -> bool:
+        if after is None or row == 0:
+            return True
+        return not all(leads_to(now, after, start + row - 1, start + row) for start, _ in table.spans)
+
+    for key, cursor in table.cursors.items():
+        # Some cursors name the newest row, rather than the next to be written.
+        for oldest in (cursor, cursor + 1):
+            if oldest >= length or not is_seam(oldest) or (oldest == 0 and _closes_on_itself(table, now, after)):
+                continue
+            if oldest > cursor and not _closes_on_itself(table, now, after):
+                continue
+            _rotate(table, oldest)
+            if oldest:
+                table.remarks.note(f"unrolled the ring, oldest row first: {key} is {cursor:,}")
+            return True
+    return False
+
+
+def _closes_on_itself(table: Table, now: Parts, after: Parts | None) -> bool:
+    """Whether the last row leads to the first, and could lead nowhere else."""
+    if after is None or not all(leads_to(now, after, stop - 1, start) for start, stop in table.spans):
+        return False
+    states = sample(now)
+    return len(states) > 2 and not found_among(states[:1], states[1:])[0]
+
+
+def _separate_turns(table: Table, roles: Roles) -> bool:
+    now, after = states_of(table, roles)
+    if after is None:
+        return False
+    first, second = sample(now), sample(after)
+    if chain(first, second).share > 0.5 or (turns := interleaved_chain(first, second)) is None:
+        return False
+    lanes = [range(lane, table.rows, turns.lag) for lane in range(turns.lag)]
+    table.view(lambda column: joined([Chosen(column, lane) for lane in lanes]), [len(lane) for lane in lanes])
+    table.remarks.note(f"the rows come from {turns.lag} environments in turn; each one's rows were put together")
+    return True
+
+
+def _unroll_by_evidence(table: Table, roles: Roles) -> None:
+    """Find the seam of a ring that was saved without its cursor: a break that no flag or time limit explains."""
+    now, after = states_of(table, roles)
+    if after is None or len(table.bounds) > 2 or not _closes_on_itself(table, now, after):
+        return
+    flagged = flagged_ends(table, roles)
+    breaks = find_breaks(now, after)
+    if not chain(sample(now), sample(after)).beats_chance or not len(breaks):
+        return
+    seams = _unexplained(np.setdiff1d(breaks, flagged), np.union1d(breaks, flagged), table.rows)
+    if len(seams) == 1:
+        _rotate(table, int(seams[0]) + 1)
+        table.remarks.note(
+            f"unrolled the ring: its last row leads to its first, and its seam follows row {seams[0]}"
+        )
+        return
+    table.starts_lost = True
+    table.possible_seams = seams if len(seams) else breaks
+    table.remarks.warn(
+        "this is a ring that wrapped (the last row leads to the first), but nothing shows which of its breaks is the "
+        "seam: the rows stay in stored order, and the seam counts as an episode's end"
+    )
+
+
+def _unexplained(unflagged: Array, ends: Array, rows: int) -> Array:
+    """The unflagged breaks that may be the seam."""
+    lengths = np.diff(ends, prepend=ends[-1] - rows)
+    at_limit = np.isin(ends, unflagged) & (lengths == lengths.max())
+    if at_limit.sum() < 2:
+        return unflagged
+    odd = np.flatnonzero(np.isin(ends, unflagged) & ~at_limit)
+    # The seam cuts short the episode before it, and the one after it too, which may end at its time limit.
+    if len(odd) == 2 and (odd[1] - odd[0]) in (1, len(ends) - 1):
+        odd = odd[:1] if odd[1] - odd[0] == 1 else odd[1:]
+    return np.asarray(ends[odd]) if len(odd) else unflagged

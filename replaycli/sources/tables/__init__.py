@@ -1,0 +1,1 @@
+"""From nested values to a table: rows, columns and episodes, at any nesting."""

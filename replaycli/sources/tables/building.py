@@ -1,0 +1,156 @@
+"""Builds the table that a value holds, whichever way it holds it."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.reporting import counted
+from replaycli.sources.columns import Column
+from replaycli.sources.names import role_of
+from replaycli.sources.tables.beside import add_neighbours, add_priorities
+from replaycli.sources.tables.columnar import table_of_columns
+from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.lanes import lane_count, separate_lanes
+from replaycli.sources.tables.packed import table_of_packed
+from replaycli.sources.tables.rings import note_ring, trim_unwritten
+from replaycli.sources.tables.rows import filled_positions, table_of_rows
+from replaycli.sources.tables.shapes import Shape, numbered_members
+from replaycli.sources.tables.table import Pieces, Table
+from replaycli.sources.tables.trajectories import table_of_trajectories
+from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_filler, length_of, plain
+
+
+def build_table(
+    value: Any, shape: Shape, where: Where, holders: Sequence[Holder], wanted: Collection[str], used: set[Where]
+) -> Table:
+    """The table in `value`, which lies in `holders`, nearest first. What goes into it is added to `used`."""
+    node = plain(value)
+    if shape in (Shape.COLUMNS, Shape.COLUMNS_OF_EPISODES):
+        table = _from_columns(node, shape, where, holders, wanted, used)
+    else:
+        if isinstance(node, Mapping):
+            members = numbered_members(node) or []
+            taken = {id(member) for member in members}
+            used.update((*where, key) for key, member in children(node).items() if id(member) in taken)
+            node = members
+        else:
+            used.add(where)
+        table = _from_items(node, shape, holders, used, value.maxlen or -1 if isinstance(value, deque) else None)
+    if (lanes := lane_count(table)) is not None:
+        separate_lanes(table, lanes)
+    return table
+
+
+def _from_items(items: Any, shape: Shape, holders: Sequence[Holder], used: set[Where], maxlen: int | None) -> Table:
+    holder = holders[0] if holders else None
+    slots = length_of(items) or 0
+    if shape is Shape.PACKED:
+        table = _from_packed(items)
+        if table.pieces is Pieces.STREAMS:
+            trim_unwritten(table, holder)
+            add_neighbours(table, holders, np.arange(table.rows), slots, used)
+    elif shape is Shape.ROWS:
+        table = table_of_rows([items], Pieces.STREAMS)
+        add_neighbours(table, holders, filled_positions(items), slots, used)
+    else:
+        filled = [plain(item) for item in items if not is_filler(item)]
+        if shape is Shape.TRAJECTORIES:
+            table = table_of_trajectories(filled)
+        elif odd := [number for number, item in enumerate(filled) if not isinstance(item, SEQUENCES)]:
+            raise InputError(f"item {odd[0]} is a {type(filled[odd[0]]).__name__}, where others are lists of rows")
+        else:
+            table = table_of_rows(filled, Pieces.EPISODES)
+        if len(filled) < slots:
+            table.remarks.note(f"skipped {counted(slots - len(filled), 'unfilled slot')} of the outer list")
+    note_ring(table, holder, slots, maxlen)
+    return table
+
+
+def _from_packed(items: Any) -> Table:
+    if is_array(items) and len(items.shape) == 2:
+        return table_of_packed([items], whole=True)
+    if is_array(items):
+        return table_of_packed([_Member(items, number) for number in range(items.shape[0])], whole=False)
+    members = [plain(item) for item in items if not is_filler(item)]
+    for number, member in enumerate(members):
+        if not is_array(member) or (len(member.shape), member.shape[-1]) != (
+            len(members[0].shape),
+            members[0].shape[-1],
+        ):
+            raise InputError(f"the arrays are ragged: item {number} does not have the first one's shape")
+    if len(members[0].shape) == 1:
+        return table_of_packed([np.array([member[:] for member in members])], whole=True)
+    return table_of_packed(members, whole=False)
+
+
+def _from_columns(
+    node: Any, shape: Shape, where: Where, holders: Sequence[Holder], wanted: Collection[str], used: set[Where]
+) -> Table:
+    own = Holder(where, children(node))
+    if shape is Shape.COLUMNS:
+        table, keys = table_of_columns(node, wanted)
+    else:
+        table, keys = _from_columns_of_episodes(own.members, named=isinstance(node, Mapping))
+    used.update((*where, key) for key in keys)
+    # The counters stand beside the columns, or one level further out.
+    holder = own if own.cursors or own.sizes or not holders else holders[0]
+    slots = table.rows
+    if table.pieces is Pieces.STREAMS:
+        trim_unwritten(table, holder)
+        add_priorities(table, [own, *holders], np.arange(table.rows), slots, used)
+        deques = [member for key, member in own.members.items() if key in keys and isinstance(member, deque)]
+        note_ring(table, holder, slots, deques[0].maxlen or -1 if deques else None)
+    elif shape is Shape.COLUMNS_OF_EPISODES:
+        _trim_unwritten_episodes(table, holder)
+    return table
+
+
+def _from_columns_of_episodes(members: dict[str, Any], *, named: bool) -> tuple[Table, list[str]]:
+    columns = {key: plain(value) for key, value in members.items()}
+    lengths = {key: length_of(value) for key, value in columns.items()}
+    count = next(
+        size
+        for key, size in lengths.items()
+        if size and (not named or role_of(key) in ("observations", "actions", "rewards"))
+    )
+    keys = [key for key, size in lengths.items() if size == count]
+    records = [{key: _episode_of(columns[key], number) for key in keys} for number in range(count)]
+    return table_of_trajectories(records if named else [tuple(record.values()) for record in records]), keys
+
+
+def _episode_of(column: Any, number: int) -> Any:
+    if isinstance(column, Mapping):
+        return {key: _episode_of(plain(member), number) for key, member in column.items()}
+    if isinstance(column, (*SEQUENCES, np.ndarray)):
+        return column[number] if number < len(column) else None
+    if is_array(column):
+        return _Member(column, number) if len(column.shape) > 1 else column[number : number + 1][0]
+    return None
+
+
+def _trim_unwritten_episodes(table: Table, holder: Holder) -> None:
+    spans = table.spans
+    columns = [part for slot in table.slots.values() for part in slot.parts.values() if len(part.shape) > 1]
+    filled = len(spans)
+    while filled > 1 and columns and not any(column[slice(*spans[filled - 1])].any() for column in columns):
+        filled -= 1
+    if filled < len(spans):
+        table.rearrange([[span] for span in spans[:filled]])
+        table.remarks.note(f"left out the last {counted(len(spans) - filled, 'episode')}: all zeros, so unwritten")
+    note_ring(table, holder, len(spans))
+
+
+class _Member:
+    """`column[number]`, read only when its rows are wanted."""
+
+    def __init__(self, column: Column, number: int) -> None:
+        self._column, self._number = column, number
+        self.shape, self.dtype = column.shape[1:], column.dtype
+
+    def __getitem__(self, rows: slice, /) -> Any:
+        return self._column[self._number : self._number + 1][0][rows]

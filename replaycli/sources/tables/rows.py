@@ -1,0 +1,94 @@
+"""Tables from lists of rows, each a tuple, list, namedtuple, dict or object."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.reporting import Reporter, counted
+from replaycli.schema import Array
+from replaycli.sources.tables.stacking import RowName, stack_slot
+from replaycli.sources.tables.table import Pieces, Slot, Table, bounds_of
+from replaycli.sources.values import SEQUENCES, children, is_filler, plain
+
+
+def filled_positions(items: Sequence[Any]) -> Array:
+    """Where a list holds rows, rather than the None or 0 that it was preallocated with."""
+    # The quick way for a million tuples.
+    if set(map(type, items)) <= {tuple, list} and all(items):
+        return np.arange(len(items))
+    return np.flatnonzero([not is_filler(item) for item in items])
+
+
+def table_of_rows(lists: Sequence[Sequence[Any]], pieces: Pieces) -> Table:
+    """One piece from each list of rows."""
+    remarks = Reporter()
+    positions = [filled_positions(items) for items in lists]
+    rows: list[Any] = []
+    for items, filled in zip(lists, positions, strict=True):
+        rows += items if len(filled) == len(items) else [items[position] for position in filled]
+    if unfilled := sum(map(len, lists)) - len(rows):
+        remarks.note(f"skipped {counted(unfilled, 'unfilled slot')}")
+    firsts = np.cumsum([0, *map(len, positions)])
+
+    def row_name(row: int) -> str:
+        number = int(np.searchsorted(firsts, row, side="right")) - 1
+        return f"row {positions[number][row - firsts[number]]}" + (f" of list {number}" if len(lists) > 1 else "")
+
+    if not set(map(type, rows)) <= {tuple, list, dict}:
+        rows = [plain(row) for row in rows]
+    named = isinstance(rows[0], Mapping)
+    slots = _named_slots(rows, remarks, row_name) if named else _positional_slots(rows, remarks, row_name)
+    layout = f"{counted(len(rows), 'row')} of {counted(len(slots), 'named value' if named else 'slot')}"
+    if pieces is Pieces.EPISODES:
+        layout += f" in {counted(len(lists), 'list')}"
+    return Table(slots, bounds_of(np.diff(firsts)), layout, named, pieces, remarks)
+
+
+def _named_slots(rows: list[Any], remarks: Reporter, row_name: RowName) -> dict[str, Slot]:
+    for number, row in enumerate(rows):
+        if not isinstance(row, Mapping):
+            raise InputError(f"{row_name(number)} is a {type(row).__name__}, where the first row has named values")
+    if not all(type(key) is str for key in set().union(*rows)):
+        rows = [children(row) for row in rows]
+    keys = dict.fromkeys(key for row in rows for key in row)
+    return {key: stack_slot(key, [row.get(key) for row in rows], remarks, row_name) for key in keys}
+
+
+def _positional_slots(rows: list[Any], remarks: Reporter, row_name: RowName) -> dict[str, Slot]:
+    if not set(map(type, rows)) <= set(SEQUENCES):
+        number = next(number for number, row in enumerate(rows) if not isinstance(row, SEQUENCES))
+        raise InputError(f"{row_name(number)} is a {type(rows[number]).__name__}, where other rows are tuples")
+    if len(set(map(len, rows))) > 1:
+        usual = Counter(map(len, rows)).most_common(1)[0][0]
+        number = next(number for number, row in enumerate(rows) if len(row) != usual)
+        raise InputError(
+            f"the rows are ragged: {row_name(number)} has {counted(len(rows[number]), 'slot')}, where most have {usual}"
+        )
+    slots = [
+        stack_slot(str(position), list(map(itemgetter(position), rows)), remarks, row_name)
+        for position in range(len(rows[0]))
+    ]
+    return {str(position): replace(slot, label=str(position)) for position, slot in enumerate(_flattened(slots))}
+
+
+def _flattened(slots: list[Slot]) -> list[Slot]:
+    """Open up nested rows, such as `[[s, a, r, s2], done]`. A tuple that comes twice is an observation, and stays."""
+    opened = []
+    for slot in slots:
+        keys = list(dict.fromkeys(suffix.split("/")[1] for suffix in slot.parts if suffix))
+        has_twin = sum(other.shapes == slot.shapes for other in slots) > 1
+        if has_twin or keys != [str(position) for position in range(len(keys))] or len(keys) < 2:
+            opened.append(slot)
+            continue
+        for key in keys:
+            parts = {suffix[len(key) + 1 :]: part for suffix, part in slot.parts.items() if suffix.split("/")[1] == key}
+            boxed = any(len(part.shape) > 1 for part in parts.values())
+            opened.append(replace(slot, parts=parts, boxed=boxed))
+    return opened if len(opened) == len(slots) else _flattened(opened)

@@ -1,0 +1,213 @@
+"""Turns one value from each row into arrays, choosing the dtype and shape over all rows."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from replaycli.reporting import Reporter, counted
+from replaycli.schema import NUMERIC_KINDS, Array
+from replaycli.sources.columns import Column
+from replaycli.sources.names import safe_name
+from replaycli.sources.pickles import PickledArray, stack_arrays
+from replaycli.sources.tables.table import NOTHING, Slot, called
+from replaycli.sources.values import SEQUENCES, children, form_of, is_array, is_number, length_of, plain
+
+RowName: TypeAlias = Callable[[int], str]
+"""Says where a row is in the file, for messages."""
+
+MOST_DEPTH = 16
+# Beyond this, float64 does not hold every integer.
+EXACT_INTEGERS = 2**53
+
+
+class _UnusableError(Exception):
+    def __init__(self, reason: str, *, ragged: bool) -> None:
+        super().__init__(reason)
+        self.ragged = ragged
+
+
+def row_number(row: int) -> str:
+    return f"row {row}"
+
+
+def stack_slot(label: str, values: Sequence[Any], remarks: Reporter, row_name: RowName = row_number) -> Slot:
+    """A slot from one value a row. Values that don't stack give a slot that says why."""
+    try:
+        return _Stacker(remarks, row_name).stack(label, values, 0)
+    except _UnusableError as error:
+        return Slot(label, unusable=str(error), ragged=error.ragged)
+
+
+def series_slot(label: str, series: Any, remarks: Reporter, row_name: RowName = row_number) -> Slot:
+    """A slot from a whole column: an array, a list of values, or a mapping of those."""
+    series = plain(series)
+    if is_array(series):
+        if 0 in series.shape[1:]:
+            return Slot(label, unusable=NOTHING)
+        return Slot(label, {"": series}, boxed=len(series.shape) > 1)
+    if isinstance(series, SEQUENCES):
+        return stack_slot(label, series, remarks, row_name)
+    if series is None or (isinstance(series, Mapping) and not series):
+        return Slot(label, unusable=NOTHING)
+    if not isinstance(series, Mapping):
+        return Slot(label, unusable="it holds no numbers")
+    rows, parts = length_of(series), dict[str, Column]()
+    for key, member in children(series).items():
+        inner = series_slot(f"{label}/{key}", member, remarks, row_name)
+        if inner.parts and inner.column.shape[0] != rows:
+            inner = Slot(label, unusable=f"it has {counted(inner.column.shape[0], 'row')}, not {rows}", ragged=True)
+        if inner.unusable not in (None, NOTHING):
+            remarks.warn(f"{label}/{key} was not kept: {inner.unusable}")
+        parts |= _below(key, inner)
+    return Slot(label, parts) if parts else Slot(label, unusable="it holds no numbers")
+
+
+def _below(key: str, slot: Slot) -> dict[str, Column]:
+    return {f"/{safe_name(key)}{suffix}": part for suffix, part in slot.parts.items()}
+
+
+class _Stacker:
+    def __init__(self, remarks: Reporter, row_name: RowName) -> None:
+        self._remarks, self._row_name = remarks, row_name
+
+    def stack(self, label: str, values: Sequence[Any], depth: int) -> Slot:
+        if depth > MOST_DEPTH:
+            raise _UnusableError("it is nested too deeply", ragged=False)
+        types = set(map(type, values))
+        if types and types <= {bool, int, float}:
+            return Slot(label, {"": self._numbers(values, mixed={int, float} <= types)})
+        if types == {PickledArray} and (stacked := stack_arrays(values)) is not None and stacked.size:
+            return Slot(label, {"": stacked}, boxed=stacked.ndim > 1)
+        if not types <= {list, tuple, dict}:
+            values = [plain(value) for value in values]
+        present = [row for row, value in enumerate(values) if value is not None]
+        if not present:
+            raise _UnusableError(NOTHING, ragged=False)
+        if len(present) < len(values):
+            return self._with_holes(label, values, present, depth)
+        if all(isinstance(value, Mapping) for value in values):
+            return self._group(label, [children(value) for value in values], depth)
+        values = self._without_reset_infos(label, values)
+        if all(isinstance(value, Mapping) for value in values):
+            return self.stack(label, values, depth + 1)
+        if all(isinstance(value, SEQUENCES) for value in values):
+            return self._sequences(label, values, depth)
+        return Slot(label, {"": self._arrays(values)}, boxed=not any(map(is_number, values)))
+
+    def _numbers(self, values: Sequence[Any], *, mixed: bool) -> Array:
+        numbers = np.array(values)
+        suspect = numbers.dtype.kind == "O" or (numbers.dtype.kind == "f" and (mixed or type(values[0]) is int))
+        if suspect:
+            for row, value in enumerate(values):
+                if type(value) is int and abs(value) > EXACT_INTEGERS:
+                    raise _UnusableError(f"{self._row_name(row)} holds an integer too large to keep", ragged=True)
+        return numbers
+
+    def _with_holes(self, label: str, values: Sequence[Any], present: list[int], depth: int) -> Slot:
+        inner = _Stacker(self._remarks, lambda row: self._row_name(present[row]))
+        slot = inner.stack(label, [values[row] for row in present], depth + 1)
+        parts: dict[str, Column] = {}
+        for key, part in slot.parts.items():
+            filled = np.zeros((len(values), *part.shape[1:]), part.dtype)
+            filled[present] = part[:]
+            parts[key] = filled
+        missing = np.ones(len(values), bool)
+        missing[present] = False
+        return replace(slot, parts=parts, missing=missing)
+
+    def _without_reset_infos(self, label: str, values: Sequence[Any]) -> Sequence[Any]:
+        """gymnasium's reset gives (observation, info), and many loops store the pair as the first state."""
+        pairs = {
+            row
+            for row, value in enumerate(values)
+            if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
+        }
+        if not 0 < len(pairs) < len(values):
+            return values
+        self._remarks.note(
+            f"{called(label)} holds reset's (observation, info) in {counted(len(pairs), 'row')}; the info was not kept"
+        )
+        return [plain(value[0]) if row in pairs else value for row, value in enumerate(values)]
+
+    def _sequences(self, label: str, values: Sequence[Any], depth: int) -> Slot:
+        self._require_alike([len(value) for value in values], "length")
+        width = len(values[0])
+        if not width:
+            raise _UnusableError(NOTHING, ragged=False)
+        if not isinstance(form_of(values[0]), tuple):
+            return self._group(label, [children(value) for value in values], depth)
+        inner = _Stacker(self._remarks, lambda position: self._row_name(position // width))
+        flat = inner.stack(label, [member for value in values for member in value], depth + 1)
+        if flat.missing is not None:
+            raise _UnusableError(f"{self._row_name(int(flat.missing.argmax()) // width)} holds None", ragged=True)
+        parts = {key: part[:].reshape(len(values), width, *part.shape[1:]) for key, part in flat.parts.items()}
+        return Slot(label, dict(parts), boxed=True)
+
+    def _group(self, label: str, records: list[dict[str, Any]], depth: int) -> Slot:
+        parts: dict[str, Column] = {}
+        for key in dict.fromkeys(key for record in records for key in record):
+            name = f"{called(label)}/{key}"
+            try:
+                member = self.stack(f"{label}/{key}", [record.get(key) for record in records], depth + 1)
+            except _UnusableError as error:
+                # A tuple's parts belong together, where an info dict may hold anything.
+                if error.ragged and key.isdigit():
+                    raise
+                if str(error) != NOTHING:
+                    self._remarks.warn(f"{name} was not kept: {error}")
+                continue
+            parts |= _below(key, filled_in(member, name, self._remarks))
+        if not parts:
+            raise _UnusableError(NOTHING if not any(records) else "it holds no numbers", ragged=False)
+        return Slot(label, parts)
+
+    def _arrays(self, values: Sequence[Any]) -> Array:
+        arrays = [_as_array(value) for value in values]
+        usable = [array for array in arrays if array is not None]
+        if len(usable) < len(arrays):
+            row = next(row for row, array in enumerate(arrays) if array is None)
+            kind = "text" if isinstance(values[row], str | bytes) else f"a {type(values[row]).__name__}"
+            if not usable:
+                raise _UnusableError(f"it holds {kind}, not numbers", ragged=False)
+            raise _UnusableError(f"{self._row_name(row)} holds {kind}, where others hold numbers", ragged=True)
+        shapes = [array.shape for array in usable]
+        self._require_alike([tuple(n for n in shape if n != 1) for shape in shapes], "shape")
+        shape = Counter(shapes).most_common(1)[0][0]
+        if 0 in shape:
+            raise _UnusableError(NOTHING, ragged=False)
+        dtype = np.result_type(*{array.dtype for array in usable})
+        return np.array([array if array.shape == shape else array.reshape(shape) for array in usable], dtype)
+
+    def _require_alike(self, traits: list[Any], noun: str) -> None:
+        usual = Counter(traits).most_common(1)[0][0]
+        for row, trait in enumerate(traits):
+            if trait != usual:
+                raise _UnusableError(f"{self._row_name(row)} has {noun} {trait}, where most have {usual}", ragged=True)
+
+
+def filled_in(slot: Slot, name: str, remarks: Reporter) -> Slot:
+    """An optional value with its holes marked: NaN among floats, and zero or false otherwise."""
+    if slot.missing is None:
+        return slot
+    parts = {key: np.array(part[:]) for key, part in slot.parts.items()}
+    for part in parts.values():
+        if part.dtype.kind == "f":
+            part[slot.missing] = np.nan
+    mark = {"f": "NaN", "b": "false"}.get(slot.column.dtype.kind, "0")
+    remarks.note(f"{name} is absent in {counted(int(slot.missing.sum()), 'row')}, which hold {mark}")
+    return replace(slot, parts=dict(parts), missing=None)
+
+
+def _as_array(value: Any) -> Array | None:
+    if isinstance(value, SEQUENCES):
+        members = [_as_array(plain(member)) for member in value] if isinstance(form_of(value), tuple) else [None]
+        if any(member is None or member.shape != members[0].shape for member in members):  # type: ignore[union-attr]
+            return None
+        return np.array(members)
+    array = np.asarray(value) if is_number(value) else value[:] if is_array(value) else None
+    return array if array is not None and array.dtype.kind in NUMERIC_KINDS else None
