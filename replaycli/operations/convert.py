@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -96,10 +98,12 @@ def _opened(path: Path, options: ReadOptions, dtype: str | None) -> Iterator[tup
             found = Source("a replaycli file", (), buffer.fields, len(buffer), buffer.blocks, {}, Reporter())
             yield _cast(found, dtype), buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
         return
+    # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
+    checksum = _in_background(lambda: file_checksum([path]))
     with open_source(path, options) as found:
         found = _cast(found, dtype)
         step = history_step(
-            "convert", recorded, [(path.resolve().name if path.is_dir() else path.name, file_checksum([path]))]
+            "convert", recorded, [(path.resolve().name if path.is_dir() else path.name, checksum.result())]
         )
         step["mapping"] = {one.origin: one.target for one in found.mapping}
         step["notes"] = [*found.remarks.notes, *found.remarks.warnings]
@@ -143,3 +147,17 @@ def _cast_blocks(blocks: Iterable[Block], names: list[str], dtype: str) -> Itera
                 raise InputError(f"{name} holds {value:g} in row {start + lost[0][0]}, too large for --dtype {dtype}")
         yield block | cast
         start += len(block["terminals"])
+
+
+def _in_background(work: Callable[[], str]) -> Future[str]:
+    """Run on a thread that, unlike an executor's, nobody waits for when the conversion fails."""
+    future: Future[str] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -83,9 +83,7 @@ def _unroll_by_evidence(table: Table, roles: Roles) -> None:
     seams = _unexplained(np.setdiff1d(breaks, flagged), np.union1d(breaks, flagged), table.rows)
     if len(seams) == 1:
         _rotate(table, int(seams[0]) + 1)
-        table.remarks.note(
-            f"unrolled the ring: its last row leads to its first, and its seam follows row {seams[0]}"
-        )
+        table.remarks.note(f"unrolled the ring: its last row leads to its first, and its seam follows row {seams[0]}")
         return
     table.starts_lost = True
     table.possible_seams = seams if len(seams) else breaks

@@ -56,7 +56,8 @@ def _from_items(items: Any, shape: Shape, holders: Sequence[Holder], used: set[W
             add_neighbours(table, holders, np.arange(table.rows), slots, used)
     elif shape is Shape.ROWS:
         table = table_of_rows([items], Pieces.STREAMS)
-        add_neighbours(table, holders, filled_positions(items), slots, used)
+        positions = np.arange(slots) if table.rows == slots else filled_positions(items)
+        add_neighbours(table, holders, positions, slots, used)
     else:
         filled = [plain(item) for item in items if not is_filler(item)]
         if shape is Shape.TRAJECTORIES:

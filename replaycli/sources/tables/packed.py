@@ -35,9 +35,7 @@ def unpack(table: Table, ranges: list[tuple[int, int]]) -> None:
     column = table.slots.pop(PACKED).column
     edges = sorted({0, column.shape[1], *(edge for span in ranges for edge in span)})
     rest = [
-        (start, stop)
-        for start, stop in pairwise(edges)
-        if not any(first <= start < last for first, last in ranges)
+        (start, stop) for start, stop in pairwise(edges) if not any(first <= start < last for first, last in ranges)
     ]
     slots = {}
     for start, stop in sorted({*ranges, *rest}):

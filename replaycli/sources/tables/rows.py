@@ -12,23 +12,25 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter, counted
-from replaycli.schema import Array
+from replaycli.schema import Array, Field
 from replaycli.sources.tables.stacking import RowName, stack_slot
 from replaycli.sources.tables.table import Pieces, Slot, Table, bounds_of
 from replaycli.sources.values import SEQUENCES, children, is_filler, plain
 
+BATCH_ROWS = 2048
+
 
 def filled_positions(items: Sequence[Any]) -> Array:
     """Where a list holds rows, rather than the None or 0 that it was preallocated with."""
-    # The quick way for a million tuples.
-    if set(map(type, items)) <= {tuple, list} and all(items):
-        return np.arange(len(items))
     return np.flatnonzero([not is_filler(item) for item in items])
 
 
 def table_of_rows(lists: Sequence[Sequence[Any]], pieces: Pieces) -> Table:
     """One piece from each list of rows."""
     remarks = Reporter()
+    if len(lists) == 1 and pieces is Pieces.STREAMS and (slots := _regular_slots(lists[0])):
+        layout = f"{counted(len(lists[0]), 'row')} of {counted(len(slots), 'slot')}"
+        return Table(slots, bounds_of([len(lists[0])]), layout, False, pieces, remarks)
     positions = [filled_positions(items) for items in lists]
     rows: list[Any] = []
     for items, filled in zip(lists, positions, strict=True):
@@ -49,6 +51,35 @@ def table_of_rows(lists: Sequence[Sequence[Any]], pieces: Pieces) -> Table:
     if pieces is Pieces.EPISODES:
         layout += f" in {counted(len(lists), 'list')}"
     return Table(slots, bounds_of(np.diff(firsts)), layout, named, pieces, remarks)
+
+
+def _regular_slots(rows: Sequence[Any]) -> dict[str, Slot] | None:
+    """The quick way for a long list of like tuples: a few at a time, so that each row is fetched from memory once.
+
+    None if anything is irregular, which the careful way then deals with or names.
+    """
+    columns: list[Array] = []
+    boxed: list[bool] = []
+    for start in range(0, len(rows) if len(rows) > BATCH_ROWS else 0, BATCH_ROWS):
+        batch, remarks = rows[start : start + BATCH_ROWS], Reporter()
+        if not set(map(type, batch)) <= {tuple, list}:
+            batch = [plain(row) for row in batch]
+        if not set(map(type, batch)) <= {tuple, list} or set(map(len, batch)) != {len(columns or batch[0])}:
+            return None
+        slots = [stack_slot("", values, remarks) for values in zip(*batch, strict=True)]
+        if (
+            remarks.notes
+            or remarks.warnings
+            or any(list(slot.parts) != [""] or slot.missing is not None for slot in slots)
+        ):
+            return None
+        columns = columns or [Field.of(slot.column).empty(len(rows)) for slot in slots]
+        boxed = boxed or [slot.boxed for slot in slots]
+        for column, slot in zip(columns, slots, strict=True):
+            if Field.of(column) != Field.of(slot.column):
+                return None
+            column[start : start + BATCH_ROWS] = slot.column[:]
+    return {str(place): Slot(str(place), {"": column}, boxed=boxed[place]) for place, column in enumerate(columns)}
 
 
 def _named_slots(rows: list[Any], remarks: Reporter, row_name: RowName) -> dict[str, Slot]:

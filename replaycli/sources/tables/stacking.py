@@ -13,7 +13,7 @@ from replaycli.reporting import Reporter, counted
 from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Column
 from replaycli.sources.names import safe_name
-from replaycli.sources.pickles import PickledArray, stack_arrays
+from replaycli.sources.pickles import stack_arrays
 from replaycli.sources.tables.table import NOTHING, Slot, called
 from replaycli.sources.values import SEQUENCES, children, form_of, is_array, is_number, length_of, plain
 
@@ -78,11 +78,11 @@ class _Stacker:
     def stack(self, label: str, values: Sequence[Any], depth: int) -> Slot:
         if depth > MOST_DEPTH:
             raise _UnusableError("it is nested too deeply", ragged=False)
+        if (stacked := stack_arrays(values)) is not None and stacked.size:
+            return Slot(label, {"": stacked}, boxed=stacked.ndim > 1)
         types = set(map(type, values))
         if types and types <= {bool, int, float}:
             return Slot(label, {"": self._numbers(values, mixed={int, float} <= types)})
-        if types == {PickledArray} and (stacked := stack_arrays(values)) is not None and stacked.size:
-            return Slot(label, {"": stacked}, boxed=stacked.ndim > 1)
         if not types <= {list, tuple, dict}:
             values = [plain(value) for value in values]
         present = [row for row, value in enumerate(values) if value is not None]
@@ -102,7 +102,7 @@ class _Stacker:
     def _numbers(self, values: Sequence[Any], *, mixed: bool) -> Array:
         numbers = np.array(values)
         suspect = numbers.dtype.kind == "O" or (numbers.dtype.kind == "f" and (mixed or type(values[0]) is int))
-        if suspect:
+        if suspect and (numbers.dtype.kind == "O" or (np.abs(numbers) >= EXACT_INTEGERS).any()):
             for row, value in enumerate(values):
                 if type(value) is int and abs(value) > EXACT_INTEGERS:
                     raise _UnusableError(f"{self._row_name(row)} holds an integer too large to keep", ragged=True)
