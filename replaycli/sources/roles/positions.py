@@ -75,7 +75,9 @@ class _Reasoning:
     def _choose_flag(self) -> Flag | None:
         def fits(place: int, flag: Flag) -> bool:
             # The first two places belong to the action and the reward, unless the type says otherwise.
-            return flag.plausible and (place >= 2 or (flag.is_bool and (place == 1 or flag.marks_breaks)))
+            return flag.plausible and (
+                place >= 2 or (flag.is_bool and (place == 1 or flag.marks_breaks or flag.constant or self.ends is None))
+            )
 
         listed = [(place, self.flags[slot.label]) for place, slot in enumerate(self.rest) if slot.label in self.flags]
         candidates = [flag for place, flag in listed if fits(place, flag)]
@@ -113,6 +115,12 @@ class _Reasoning:
 
     def _sort_out(self, first: Flag, second: Flag) -> Flag:
         """Of two flags, give the one that marks terminals, and settle the other if it is about episodes too."""
+        last_state = self.place[(self.after or self.now).label]
+        straddle = self.place[first.slot.label] < last_state < self.place[second.slot.label]
+        outranked = straddle or first.constant or (second.is_bool and not first.is_mask)
+        # A sparse or constant reward that stands late would look just like the first.
+        if not first.is_bool and not second.constant and outranked and (second.marks_breaks or second.is_bool):
+            raise _either(first.slot, second.slot, "the flag")
         shared = np.isin(second.marked, first.marked)
         adds_ends = not second.constant and not shared.all()
         if not adds_ends:
@@ -169,6 +177,7 @@ class _Reasoning:
         else:
             why = f"{action.width} values, where a reward has one"
         self._refuse_rivals(action, reward, rest[2:])
+        self._refuse_flag_as_reward(action, reward, rest[2:])
         by_order = why is None
         self._assign(action, "actions", why or "comes before the reward, as usual", by_order)
         self._assign(reward, "rewards", "the number after the action" if by_order else "one number a row", by_order)
@@ -219,6 +228,24 @@ class _Reasoning:
                 and not _counts_up(slot)
             ):
                 raise _either(reward, slot, "the reward")
+
+    def _refuse_flag_as_reward(self, action: Slot, reward: Slot, others: list[Slot]) -> None:
+        """A reward of zeros and ones is told from a flag only by standing where rewards usually do."""
+        doubtful = self.flags.get(action.label)
+        if doubtful and doubtful.plausible and not doubtful.constant and others and self.flag is None:
+            raise _either(action, others[0], "the action")
+        likeness = self.flags.get(reward.label)
+        rivals = (
+            [self.flag.slot]
+            if self.flag
+            else [slot for slot in others if slot.is_scalar and self.place[slot.label] <= 4]
+        )
+        if likeness is None or not likeness.plausible or not rivals or (self.flag and self.flag.is_bool):
+            return
+        usual = self.place[self.now.label] == 0 and self.place[action.label] < self.place[reward.label]
+        looks_like_a_mask = likeness.is_mask and not likeness.constant
+        if not usual or looks_like_a_mask or self.flag is None:
+            raise _either(reward, rivals[0], "the reward")
 
     def _choose_cost(self) -> None:
         """Safe-RL buffers put a cost straight after the usual five slots."""

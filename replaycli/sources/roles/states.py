@@ -7,7 +7,7 @@ from itertools import combinations
 
 import numpy as np
 
-from replaycli.sources.evidence import alike, chain, interleaved_chain, nearness, sample
+from replaycli.sources.evidence import alike, chain, interleaved_chain, nearness, same_rows, sample
 from replaycli.sources.roles.role import UndecidedError
 from replaycli.sources.tables.table import Slot, called
 
@@ -39,9 +39,10 @@ def chained_pairs(slots: list[Slot]) -> list[Pair]:
             link = chain(first, second)
             if not link.beats_chance:
                 link = interleaved_chain(first, second) or link
-            # With so few values, two unrelated columns can match well by luck.
+            # With two values, a column matches another by luck, and its own opposite wherever it changes.
             few_values = now.is_scalar and len(np.unique(first)) <= 2
-            if link.beats_chance and (not few_values or (link.share > 0.8 and link.links >= 20)):
+            throughout = link.share > 0.8 and same_rows(second[: -link.lag], first[link.lag :]).mean() > 0.8
+            if link.beats_chance and (not few_values or (throughout and link.links >= 20)):
                 which = "the following row" if link.lag == 1 else f"the row {link.lag} further on"
                 reason = f"equals {called(now.label)} of {which} in {link.share:.0%} of rows"
                 found.append((link.share, Pair(now, after, reason, True)))

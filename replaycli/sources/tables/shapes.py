@@ -213,7 +213,7 @@ def _are_trajectories(records: list[Any], items: Sequence[Any], *, otherwise: bo
     floats = [key for key, value in example.items() if is_number(value) and isinstance(value, float | np.floating)]
     nested = any(form_of(example[key][0:1][0]) != () for key in series if not isinstance(example[key], Mapping))
     nested |= any(isinstance(example[key], Mapping) for key in series)
-    varying = len({size.get(series[0]) for size in sizes}) > 1
+    varying = all(len({size.get(key) for size in sizes}) > 1 for key in series[:2])
     if "rewards" in roles and roles["rewards"] not in series:
         return nested and varying
     if (
