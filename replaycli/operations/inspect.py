@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.episode_table import EpisodeScanner
 from replaycli.errors import ExpressionError
 from replaycli.expressions import Expression
 from replaycli.operations.files import open_input
 from replaycli.reporting import Reporter, tracked
 from replaycli.schema import DEFAULT_PARTITION_RULE
 from replaycli.stats.episode_summary import EpisodeSummary
-from replaycli.stats.episode_table import EpisodeScanner
 from replaycli.stats.field_summary import FieldSummary
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import PathLike

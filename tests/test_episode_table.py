@@ -5,8 +5,8 @@ from itertools import groupby
 import numpy as np
 import pytest
 
+from replaycli.episode_table import EpisodeScanner
 from replaycli.schema import Field
-from replaycli.stats.episode_table import EpisodeScanner
 from tests.support import make_rows
 
 
