@@ -76,9 +76,9 @@ def convert(
     return Conversion(found.layout, found.mapping, found.fields, found.rows, notes, warnings, written)
 
 
-def convert_for_reading(path: Path, output: Path, reporter: Reporter) -> None:
+def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:
     """Convert on behalf of another command, which shows the guesses and warnings but not the whole mapping."""
-    with _opened(path, ReadOptions(), None) as (found, metadata):
+    with _opened(path, ReadOptions(as_stored=as_stored), None) as (found, metadata):
         guesses = [f"{one.origin} as {one.target}" for one in found.mapping if one.guessed]
         guessing = f", guessing {listed(guesses)}" if guesses else ""
         reporter.note(f"read {path} as {found.layout}{guessing}; replaycli convert --dry-run shows how")

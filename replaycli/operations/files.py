@@ -16,7 +16,7 @@ COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
 
 
 @contextmanager
-def open_input(path: PathLike, reporter: Reporter) -> Iterator[Buffer]:
+def open_input(path: PathLike, reporter: Reporter, *, as_stored: bool = False) -> Iterator[Buffer]:
     """Open whatever `convert` reads. Another tool's file is converted to a temporary one first."""
     path = Path(path)
     if is_replaycli_file(path):
@@ -28,7 +28,7 @@ def open_input(path: PathLike, reporter: Reporter) -> Iterator[Buffer]:
 
     with scratch(folder=True) as folder:
         converted = folder / f"{stem_of(path)}.h5"
-        convert_for_reading(path, converted, reporter)
+        convert_for_reading(path, converted, reporter, as_stored=as_stored)
         with opening.open(converted) as buffer:
             # Messages and the history should name what the user named.
             buffer.path = path

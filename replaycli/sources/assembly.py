@@ -25,7 +25,7 @@ from replaycli.sources.evidence import Parts
 from replaycli.sources.names import DONES, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS, safe_name, squashed
 from replaycli.sources.ordering import put_in_order
 from replaycli.sources.roles.role import CONSTRAINT, DROPPED, Role, Roles
-from replaycli.sources.source import Source
+from replaycli.sources.source import ReadOptions, Source
 from replaycli.sources.tables.stacking import filled_in
 from replaycli.sources.tables.table import NOTHING, Slot, Table, called
 from replaycli.store.buffer import block_rows
@@ -41,9 +41,9 @@ FLAG_TARGETS = {
 }
 
 
-def assemble(table: Table, roles: Roles, values: Mapping[str, Any], *, assume_ordered: bool) -> Source:
+def assemble(table: Table, roles: Roles, values: Mapping[str, Any], options: ReadOptions) -> Source:
     put_in_order(table, roles)
-    boundaries = find_boundaries(table, roles, assume_ordered=assume_ordered)
+    boundaries = find_boundaries(table, roles, options)
     plan = _Plan(table, roles, boundaries)
     fields = {name: Field.of(rows) for name, rows in plan.block(0, 1).items()}
     step = block_rows(fields.values())

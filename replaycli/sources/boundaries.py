@@ -13,6 +13,7 @@ from replaycli.schema import Array, Block
 from replaycli.sources.endings import NO_ROWS, Endings, read_endings
 from replaycli.sources.evidence import Parts, chain, find_breaks, nearness, same_rows, sample
 from replaycli.sources.roles.role import Roles, states_of
+from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.table import Pieces, Table
 
 # A recording whose neighbours are this far apart, as a share of any two rows' distance, has been shuffled.
@@ -46,17 +47,19 @@ class Boundaries:
         return np.zeros(stop - start, bool) if self.numbering is None else ~_mask(self.ends, start, stop)
 
 
-def find_boundaries(table: Table, roles: Roles, *, assume_ordered: bool) -> Boundaries:
+def find_boundaries(table: Table, roles: Roles, options: ReadOptions) -> Boundaries:
     endings = read_endings(table, roles)
     for note in endings.notes:
         table.remarks.note(note)
     flagged = np.union1d(endings.terminals, endings.timeouts)
     known_ends = np.union1d(np.union1d(flagged, table.bounds[1:] - 1), endings.relabelled)
     now, after = states_of(table, roles)
-    if after is None:
-        order, breaks = _order_without_successors(table, now, endings, assume_ordered), NO_ROWS
+    if options.as_stored and not table.rows_moved:
+        order, breaks = _Order.CONTINUOUS, NO_ROWS
+    elif after is None:
+        order, breaks = _order_without_successors(table, now, endings, options.assume_ordered), NO_ROWS
     else:
-        order, breaks = _order_from_chain(table, roles, known_ends, assume_ordered)
+        order, breaks = _order_from_chain(table, roles, known_ends, options.assume_ordered)
     if order is _Order.UNKNOWN:
         return Boundaries(endings.terminals, endings.timeouts, NO_ROWS, None)
     ends = np.union1d(known_ends, breaks)

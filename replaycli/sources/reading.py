@@ -31,7 +31,7 @@ def _read(path: Path, options: ReadOptions, open_files: ExitStack) -> Source:
     values = collect_leftovers(contents, (), found.used, found.table.remarks)
     # The pickle's own objects take far more room than the columns made from them.
     del contents
-    return assemble(found.table, found.roles, values, assume_ordered=options.assume_ordered)
+    return assemble(found.table, found.roles, values, options)
 
 
 @contextmanager

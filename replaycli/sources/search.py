@@ -117,6 +117,7 @@ class _Search:
     """Walks down from a value, and stops at each thing that could be a buffer."""
 
     def __init__(self, options: ReadOptions) -> None:
+        self._options = options
         self._map = UserMap.parse(options.map)
         self._seen: dict[int, Any] = {}
 
@@ -139,14 +140,17 @@ class _Search:
     def _read(self, value: Any, shape: Shape, where: Where, holders: list[Holder]) -> Found:
         used: set[Where] = set()
         table = build_table(value, shape, where, holders, self._map.keys, used)
-        roles = decide_roles(table, self._map)
+        roles = self._roles(table)
         use_violation_flags(table, roles)
         return Found(table, roles, used)
 
     def _read_parts(self, node: Any, keys: tuple[str, str], where: Where) -> Found:
         table, rare = table_of_parts(node, keys)
-        roles = decide_roles(table, self._map)
+        roles = self._roles(table)
         if not mark_parts(table, roles, rare, keys, named=isinstance(node, Mapping)) and len(table.bounds) > 2:
             table.pieces = Pieces.EPISODES
             table.layout += " in 2 lists"
         return Found(table, roles, {(*where, key) for key in keys})
+
+    def _roles(self, table: Table) -> Roles:
+        return decide_roles(table, self._map, believe_names=self._options.as_stored)

@@ -17,6 +17,9 @@ class ReadOptions:
     map: str | None = None
     select: str | None = None
     assume_ordered: bool = False
+    unscale_actions: bool = False
+    as_stored: bool = False
+    """Believe the stored flags and their names, and infer no ends from the states: for judging the file itself."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from replaycli.sources.tables.table import Pieces, Slot, Table
 BY_NAME = "its name"
 
 
-def roles_by_name(table: Table, slots: list[Slot], given: Roles) -> Roles:
+def roles_by_name(table: Table, slots: list[Slot], given: Roles, *, believe_names: bool) -> Roles:
     """Complete the roles that are `given` from the names of the other `slots`, or raise UndecidedError."""
     suggested = roles_of(slot.label for slot in slots)
     if not given and not {"observations", "actions", "next_observations"} & set(suggested):
@@ -28,7 +28,8 @@ def roles_by_name(table: Table, slots: list[Slot], given: Roles) -> Roles:
     _find_states(table, roles, [slot for slot in slots if slot.parts], suggested.get("next_observations", []))
     if slot_with("actions", table, roles) is None:
         _find_action(table, roles, slots)
-    _check_flags(table, roles, slots, given)
+    if not believe_names:
+        _check_flags(table, roles, slots, given)
     return roles
 
 

@@ -16,7 +16,7 @@ from replaycli.sources.tables.table import Table, called
 ONE_NUMBER = ("rewards", "costs", "priorities", CONSTRAINT)
 
 
-def decide_roles(table: Table, user_map: UserMap) -> Roles:
+def decide_roles(table: Table, user_map: UserMap, *, believe_names: bool = False) -> Roles:
     """What the user says wins over the structure, then names, then evidence."""
     given = user_map.roles(table) if user_map.names else {}
     taken = {role.name for role in given.values()}
@@ -25,7 +25,8 @@ def decide_roles(table: Table, user_map: UserMap) -> Roles:
         _refuse_ragged(table, [label for label in table.slots if label not in roles or roles[label].name != DROPPED])
     try:
         if table.named:
-            roles = roles_by_name(table, [slot for slot in table.slots.values() if slot.label not in roles], roles)
+            free = [slot for slot in table.slots.values() if slot.label not in roles]
+            roles = roles_by_name(table, free, roles, believe_names=believe_names)
         elif not given:
             if is_packed(table):
                 _unpack_by_evidence(table)
