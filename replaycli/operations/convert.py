@@ -15,6 +15,7 @@ from replaycli.errors import InputError, UsageError
 from replaycli.operations.files import input_record, output_path
 from replaycli.reporting import Assignment, Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field
+from replaycli.sources.files.folders import files_in
 from replaycli.sources.reading import open_source
 from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening
@@ -99,7 +100,7 @@ def _opened(path: Path, options: ReadOptions, dtype: str | None) -> Iterator[tup
             yield _cast(found, dtype), buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
         return
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
-    checksum = _in_background(lambda: file_checksum([path]))
+    checksum = _in_background(lambda: file_checksum(files_in(path)))
     with open_source(path, options) as found:
         found = _cast(found, dtype)
         step = history_step(

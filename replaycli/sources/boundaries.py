@@ -154,6 +154,7 @@ def _of_episodes(table: Table, endings: Endings, ends: Array, breaks: Array, ord
 def _of_streams(table: Table, endings: Endings, ends: Array, breaks: Array, order: _Order) -> Boundaries:
     starts = np.append(0, ends[:-1] + 1)
     begins_piece = np.isin(starts, table.bounds)
+    lost_starts = table.bounds[:-1][np.broadcast_to(table.starts_lost, len(table.bounds) - 1)]
     timeouts = endings.timeouts
     if order is _Order.CONTINUOUS:
         resets = np.setdiff1d(np.union1d(breaks, endings.relabelled), np.union1d(endings.terminals, table.bounds - 1))
@@ -162,7 +163,7 @@ def _of_streams(table: Table, endings: Endings, ends: Array, breaks: Array, orde
                 f"found {counted(added, 'reset')} with no flag, marked as {'a timeout' if added == 1 else 'timeouts'}"
             )
         timeouts = np.union1d(timeouts, resets)
-        known = ~begins_piece | (not table.starts_lost)
+        known = ~np.isin(starts, lost_starts)
         succeeds = ~begins_piece & ~np.isin(starts - 1, table.possible_seams)
     else:
         why = "the buffer drops or moves rows" if table.rows_moved else "rows seem to have been dropped or noised"
@@ -171,7 +172,7 @@ def _of_streams(table: Table, endings: Endings, ends: Array, breaks: Array, orde
         # After a flagged end comes a start, unless that row may itself have been taken away.
         only_ends_dropped = table.rows_moved and len(table.bounds) == 2
         after_flag = np.isin(starts - 1, np.union1d(endings.terminals, timeouts))
-        known = (after_flag | ((starts == 0) & (not table.starts_lost))) & only_ends_dropped
+        known = (after_flag | ((starts == 0) & (0 not in lost_starts))) & only_ends_dropped
         succeeds = after_flag & only_ends_dropped
     return Boundaries(endings.terminals, timeouts, ends, Numbering(starts, known, succeeds))
 

@@ -53,7 +53,7 @@ SIZE_NAMES = (
 CAPACITY_NAMES = ("capacity", "maxsize", "buffersize", "memsize", "maxlen", "maxbuffersize", "limit", "memorysize")
 FULL_NAMES = ("full", "isfull", "bufferfull", "filled", "wrapped")
 ALPHA_NAMES = ("alpha", "peralpha", "probalpha", "priorityalpha", "prioalpha", "priorityexponent", "pera", "a")
-LENGTH_NAMES = ("length", "len", "eplen", "eplength", "episodelength", "episodelen", "numsteps", "nsteps", "size")
+LENGTH_NAMES = ("length", "len", "eplen", "eplength", "episodelength", "episodelen", "numsteps", "nsteps", "numsamples", "size")
 
 
 def squashed(name: str) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from replaycli.errors import InputError
 from replaycli.sources.assembly import assemble
-from replaycli.sources.files import load
+from replaycli.sources.files.formats import load
 from replaycli.sources.leftovers import collect_leftovers
 from replaycli.sources.pickles import collector_paused
 from replaycli.sources.search import find_buffer
@@ -28,7 +28,7 @@ def open_source(path: Path, options: ReadOptions) -> Iterator[Source]:
 def _read(path: Path, options: ReadOptions, open_files: ExitStack) -> Source:
     contents = load(path, open_files)
     found = find_buffer(contents, options)
-    values = collect_leftovers(contents, (), found.used, found.table.remarks)
+    values = collect_leftovers(contents, (), found.used, found.table.remarks) | found.table.values
     # The pickle's own objects take far more room than the columns made from them.
     del contents
     return assemble(found.table, found.roles, values, options)

@@ -11,6 +11,7 @@ from typing import Any
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
+from replaycli.sources.libraries import LIBRARIES, Library
 from replaycli.sources.outline import describe, outline
 from replaycli.sources.partitions import mark_parts, table_of_parts, two_parts, use_violation_flags
 from replaycli.sources.roles.by_map import UserMap
@@ -128,6 +129,11 @@ class _Search:
         if not (isinstance(node, (Mapping, *SEQUENCES)) or is_array(node)):
             return
         self._seen[id(value)] = value
+        if isinstance(node, Mapping):
+            holder = Holder(where, children(node))
+            if library := next((library for library in LIBRARIES if library.recognises(holder)), None):
+                yield _Candidate(where, value, partial(self._read_library, library, holder))
+                return
         if keys := two_parts(node):
             yield _Candidate(where, value, partial(self._read_parts, node, keys, where))
         elif shape := shape_of(node, self._map.keys):
@@ -143,6 +149,11 @@ class _Search:
         roles = self._roles(table)
         use_violation_flags(table, roles)
         return Found(table, roles, used)
+
+    def _read_library(self, library: Library, holder: Holder) -> Found:
+        used: set[Where] = set()
+        table = library.read(holder, self._options, used)
+        return Found(table, self._roles(table), used)
 
     def _read_parts(self, node: Any, keys: tuple[str, str], where: Where) -> Found:
         table, rare = table_of_parts(node, keys)

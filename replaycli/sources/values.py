@@ -18,6 +18,10 @@ NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 SEQUENCES = (list, tuple)
 
 
+class InOrder(dict[str, Any]):
+    """Members that are a sequence, though they have names: the files of a folder, in natural order."""
+
+
 def plain(value: Any) -> Any:
     """A pickled object as a dict, tuple or list; an array of objects as a list; a 0-d array as its one value."""
     if isinstance(value, PickledArray):
@@ -70,6 +74,8 @@ def is_filler(value: Any) -> bool:
 
 def children(node: Any) -> dict[str, Any]:
     """The members of a plain mapping or sequence, by key or position."""
+    if isinstance(node, InOrder):
+        return node
     if isinstance(node, Mapping):
         return {key_text(key): value for key, value in node.items()}
     return {str(position): value for position, value in enumerate(node)} if isinstance(node, SEQUENCES) else {}

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from replaycli.errors import InputError
 from replaycli.sources.names import CAPACITY_NAMES, CURSOR_NAMES, FULL_NAMES, SIZE_NAMES, squashed
-from replaycli.sources.values import Where, is_number, plain
+from replaycli.sources.values import Where, children, is_array, is_integer, is_number, plain
 
 
 @dataclass(frozen=True)
@@ -19,14 +21,37 @@ class Holder:
     where: Where
     members: dict[str, Any]
 
+    def has(self, *keys: str) -> bool:
+        return all(key in self.members for key in keys)
+
+    def get(self, key: str) -> Any:
+        """A member as a plain value, or None."""
+        return plain(self.members.get(key))
+
+    def child(self, key: str) -> Holder:
+        member = self.get(key)
+        return Holder((*self.where, key), children(member) if isinstance(member, Mapping) else {})
+
+    def paths(self, *keys: str) -> list[Where]:
+        return [(*self.where, key) for key in keys]
+
+    def integer(self, key: str, low: int, high: float = math.inf) -> int:
+        value = self.get(key)
+        if not is_integer(value) or not low <= value <= high:
+            raise InputError(f"the buffer is damaged: its {key} is not a whole number from {low} to {high}")
+        return int(value)
+
+    def integers(self, key: str) -> list[int]:
+        values = self.get(key)
+        if not is_array(values) or values.dtype.kind not in "iu":
+            raise InputError(f"the buffer is damaged: its {key} is not an array of whole numbers")
+        return [int(value) for value in values[:].reshape(-1)]
+
     def numbers(self, names: Iterable[str]) -> dict[str, Any]:
         """The members that hold one number under any of these squashed names, in the order of the names."""
         by_name = {squashed(key): key for key in self.members}
         found = {by_name[name]: plain(self.members[by_name[name]]) for name in names if name in by_name}
-        found = {
-            key: value.item() if getattr(value, "shape", None) == (1,) and isinstance(value, np.ndarray) else value
-            for key, value in found.items()
-        }
+        found = {key: value[:][0] if is_array(value) and value.shape == (1,) else value for key, value in found.items()}
         return {key: value for key, value in found.items() if is_number(value)}
 
     def counters(self, names: Iterable[str]) -> dict[str, int]:

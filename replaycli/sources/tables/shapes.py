@@ -15,6 +15,7 @@ from replaycli.sources.tables.lanes import time_runs_along_rows
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.values import (
     SEQUENCES,
+    InOrder,
     children,
     form_of,
     is_array,
@@ -82,6 +83,8 @@ def sample_of(items: Sequence[Any]) -> list[Any]:
 
 def numbered_members(node: Mapping[Any, Any]) -> list[Any] | None:
     """The values of `{0: ..., 1: ...}` or `{"demo_0": ..., "demo_10": ...}`, in numeric order."""
+    if isinstance(node, InOrder):
+        return list(node.values())
     members = children(node)
     matches = [re.fullmatch(r"(\D*)(\d{1,18})(\D*)", key) for key in members]
     numbered = [match for match in matches if match]

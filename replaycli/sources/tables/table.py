@@ -55,11 +55,12 @@ class Slot:
 
     def through(self, view: Callable[[Column], Column]) -> Slot:
         """The slot with the same view of each of its arrays."""
+        missing = None if self.missing is None else view(self.missing)[:]
         return replace(
             self,
             parts={key: view(part) for key, part in self.parts.items()},
             after=self.after and {key: view(part) for key, part in self.after.items()},
-            missing=None if self.missing is None else view(self.missing)[:],
+            missing=missing if missing is not None and missing.any() else None,
         )
 
     def describe(self) -> str:
@@ -96,12 +97,14 @@ class Table:
     """Where a full ring may have its oldest row, by the attribute that says so; likeliest first."""
     may_have_wrapped: bool = False
     """Whether this could be a ring that was saved in slot order."""
-    starts_lost: bool = False
-    """Whether each piece may begin in the middle of an episode."""
+    starts_lost: bool | Array = False
+    """Whether the pieces, or which of them, may begin in the middle of an episode."""
     rows_moved: bool = False
     """Whether the buffer dropped or moved rows, so that a break is a gap and not a reset."""
     possible_seams: Array = field(default_factory=lambda: np.empty(0, np.int64))
     """Rows after which older data may follow."""
+    values: dict[str, Array] = field(default_factory=dict)
+    """What the structure holds that is not per row, for the metadata."""
 
     @property
     def rows(self) -> int:
@@ -121,6 +124,10 @@ class Table:
         spans = [span for piece in pieces for span in piece]
         lengths = [sum(stop - start for start, stop in piece) for piece in pieces]
         self.view(lambda column: spans_of(column, spans), lengths)
+
+    def keep_for_episodes(self, details: Slot) -> None:
+        """Keep values of which there is one for each episode, such as seeds."""
+        self.values |= {f"episodes{suffix}": part[:] for suffix, part in details.parts.items()}
 
     def add(self, label: str, column: Column, role: str | None = None, reason: str = "") -> None:
         """Add a column that was found outside the rows."""

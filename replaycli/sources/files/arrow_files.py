@@ -1,0 +1,114 @@
+"""Arrow and Parquet files, through the optional pyarrow, a batch at a time."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.sources.columns import joined
+from replaycli.sources.files.flat_columns import regrouped
+from replaycli.sources.files.spool import Spool
+
+ARROW_MAGIC = b"ARROW1"
+PARQUET_MAGIC = b"PAR1"
+BATCH_BYTES = 1 << 22
+TEXT = "text"
+
+
+class Blobs:
+    """A column of byte strings, such as JPEG frames."""
+
+    def __init__(self, data: Any, bounds: Any) -> None:
+        self._data, self._bounds = data, bounds
+        self.shape, self.dtype = (len(bounds) - 1,), np.dtype(object)
+
+    def __getitem__(self, rows: slice, /) -> Any:
+        return [self._data[int(self._bounds[row]) : int(self._bounds[row + 1])] for row in range(self.shape[0])[rows]]
+
+
+def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
+    try:
+        import pyarrow
+    except ImportError:
+        raise InputError("Arrow and Parquet files need pyarrow; install it with: pip install pyarrow") from None
+    pieces: dict[str, list[Any]] = {}
+    try:
+        for batch in _batches(path):
+            for field, values in zip(batch.schema, batch.columns, strict=True):
+                for name, piece in _leaves(field.name, field, values, spool):
+                    pieces.setdefault(name, []).append(piece)
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise InputError(f"it is truncated or damaged: {error}") from error
+    return regrouped({name: _whole(name, parts) for name, parts in pieces.items()})
+
+
+def _batches(path: Path) -> Iterator[Any]:
+    import pyarrow.ipc
+    import pyarrow.parquet
+
+    with path.open("rb") as file:
+        if file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
+            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+            groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
+            values = sum(group.column(n).num_values for group in groups for n in range(group.num_columns))
+            rows = BATCH_BYTES * max(parquet.metadata.num_rows, 1) // max(8 * values, 1)
+            # One group at a time: asked for all, pyarrow holds on to what it has read.
+            for number in range(len(groups)):
+                yield from parquet.iter_batches(max(rows, 1), row_groups=[number], use_threads=False)
+        else:
+            reader = pyarrow.ipc.open_file(file)
+            yield from map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _leaves(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[str, Any]]:
+    from pyarrow import types
+
+    if types.is_struct(field.type):
+        for child, members in zip(field.type, values.flatten(), strict=True):
+            yield from _leaves(f"{name}/{child.name}", child, members, spool)
+        return
+    rows, shape = len(values), list[int]()
+    while types.is_list(values.type) or types.is_large_list(values.type) or types.is_fixed_size_list(values.type):
+        lengths = np.unique(values.value_lengths().to_numpy(zero_copy_only=False))
+        if len(lengths) > 1 or values.null_count:
+            raise InputError(f"{name} is ragged: its rows have unlike lengths")
+        shape.append(int(lengths[0]) if len(lengths) else 0)
+        values = values.flatten()
+    if types.is_binary(values.type) and not shape and not values.null_count:
+        blobs = values.to_pylist()
+        data = spool.keep(np.frombuffer(b"".join(blobs), np.uint8))
+        yield name, Blobs(data, np.cumsum([0, *map(len, blobs)]))
+    elif not (types.is_integer(values.type) or types.is_floating(values.type) or types.is_boolean(values.type)):
+        yield name, TEXT
+    elif values.null_count and not types.is_floating(values.type):
+        raise InputError(f"{name} has missing values")
+    else:
+        array = values.to_numpy(zero_copy_only=False)
+        yield name, spool.keep(array.reshape(rows, *_stated_shape(field, shape)))
+
+
+def _stated_shape(field: Any, shape: list[int]) -> list[int]:
+    """Lists are flat, so writers note the shape beside them, as `[2, 3]` or `2,3`."""
+    text = (field.metadata or {}).get(b"shape", b"").decode().strip("[]()")
+    stated = json.loads(f"[{text.rstrip(', ')}]")
+    return (
+        stated
+        if stated and all(type(size) is int for size in stated) and math.prod(stated) == math.prod(shape)
+        else shape
+    )
+
+
+def _whole(name: str, parts: list[Any]) -> Any:
+    if parts[0] is TEXT:
+        return np.array([b"text"])
+    if isinstance(parts[0], Blobs):
+        return parts[0] if len(parts) == 1 else [blob for part in parts for blob in part[:]]
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise InputError(f"{name} is ragged: its rows have unlike lengths")
+    return joined(parts)

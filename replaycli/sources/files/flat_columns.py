@@ -1,0 +1,63 @@
+"""Puts the columns of a CSV or Parquet table, which has one for each value, back together as arrays."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.schema import Array
+from replaycli.sources.columns import Column
+from replaycli.sources.files.numpy_files import nested
+from replaycli.sources.names import role_of
+from replaycli.sources.values import is_array
+
+_INDEXED = re.compile(r"(.+)\[(\d{1,9}(?:, ?\d{1,9})*)\]")
+_NUMBERED = re.compile(r"(.*\D)(\d{1,9})")
+
+
+class SideBySide:
+    """Columns of single numbers as one column of arrays."""
+
+    def __init__(self, columns: Sequence[Column], row_shape: tuple[int, ...]) -> None:
+        self._columns = columns
+        self.dtype = np.result_type(*{column.dtype for column in columns})
+        self.shape = (columns[0].shape[0], *row_shape)
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        return np.stack([column[rows] for column in self._columns], 1, dtype=self.dtype).reshape(-1, *self.shape[1:])
+
+
+def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
+    """`obs[0]`, `obs[1]` or `obs_0`, `obs_1` as `obs`, and `infos/x` as a member of `infos`."""
+    arrays: dict[str, dict[tuple[int, ...], str]] = {}
+    for name, column in columns.items():
+        base, index = _split(name) if is_array(column) and len(column.shape) == 1 else (name, ())
+        arrays.setdefault(name if base in columns else base, {})[() if base in columns else index] = name
+    joined = {}
+    for base, names in arrays.items():
+        first = next(iter(names.values()))
+        if len(names) == 1 and not _INDEXED.fullmatch(first):
+            joined[base if role_of(first) is None and role_of(base) else first] = columns[first]
+        elif () in names:
+            joined[first] = columns[first]
+        else:
+            axes = [range(min(axis), max(axis) + 1) for axis in zip(*names, strict=False)]
+            shape = tuple(map(len, axes))
+            if np.prod(shape, dtype=float) != len(names) or set(itertools.product(*axes)) != set(names):
+                raise InputError(f"the numbered columns of {base} have a gap, or one of them holds text")
+            joined[base] = SideBySide([columns[names[index]] for index in sorted(names)], shape)
+    return nested(joined)
+
+
+def _split(name: str) -> tuple[str, tuple[int, ...]]:
+    if indexed := _INDEXED.fullmatch(name):
+        return indexed[1], tuple(map(int, indexed[2].split(",")))
+    numbered = _NUMBERED.fullmatch(name)
+    if numbered and role_of(base := numbered[1].rstrip("_-. ")) in ("observations", "next_observations", "actions"):
+        return base, (int(numbered[2]),)
+    return name, ()

@@ -1,0 +1,103 @@
+"""The table of file formats, each recognised by its first bytes."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+
+from replaycli.sources.compression import open_decompressed
+from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load_arrow
+from replaycli.sources.files.folders import UnknownFormatError, load_folder
+from replaycli.sources.files.hdf5_files import load_hdf5
+from replaycli.sources.files.numpy_files import NPY_MAGIC, load_npy, load_npz
+from replaycli.sources.files.spool import Spool
+from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
+from replaycli.sources.pickles import is_torch_file, load_pickle, load_torch, looks_like_pickle
+from replaycli.store.hdf5 import check_readable
+
+HEAD_BYTES = 512
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+
+
+@dataclass(frozen=True)
+class _File:
+    path: Path
+    stream: BinaryIO
+    compressed: bool
+    head: bytes
+    spool: Spool
+
+    def on_disk(self) -> Path:
+        """The path of its plain bytes, for readers that seek."""
+        if not self.compressed:
+            return self.path
+        with (copy := self.spool.new_file()).open("wb") as file:
+            shutil.copyfileobj(self.stream, file)
+        return copy
+
+
+def _is_hdf5(file: _File) -> bool:
+    return file.head.startswith(HDF5_MAGIC) or (not file.compressed and h5py.is_hdf5(file.path))
+
+
+def _load_pickles(file: _File) -> Any:
+    values = [load_pickle(file.stream)]
+    while file.stream.peek(1):  # type: ignore[attr-defined]
+        values.append(load_pickle(file.stream))
+    return values[0] if len(values) == 1 else values
+
+
+def _load_csv(file: _File) -> Any:
+    header = csv_header(file.stream)
+    assert header is not None
+    return load_csv(file.stream, *header)
+
+
+# In order: torch files are zip archives or pickles too, and text formats have no sure mark.
+FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = (
+    (
+        lambda file: file.head.startswith(NPY_MAGIC),
+        lambda file: load_npy(file.stream, None if file.compressed else file.path, file.spool),
+    ),
+    (_is_hdf5, lambda file: load_hdf5(file.on_disk(), file.spool.open_files)),
+    (
+        lambda file: file.head.startswith((ARROW_MAGIC, PARQUET_MAGIC)),
+        lambda file: load_arrow(file.on_disk(), file.spool),
+    ),
+    (lambda file: is_torch_file(file.stream), lambda file: load_torch(file.stream)),
+    (lambda file: file.head.startswith(b"PK"), lambda file: load_npz(file.stream, file.spool)),
+    (lambda file: looks_like_json(file.head), lambda file: load_json(file.stream)),
+    (lambda file: looks_like_pickle(file.head), _load_pickles),
+    (lambda file: csv_header(file.stream), _load_csv),
+)
+
+
+def load(path: Path, open_files: ExitStack) -> Any:
+    """What a file or folder holds. Its large arrays stay on disk, and can be read until `open_files` closes."""
+    spool = Spool(open_files)
+    if path.is_dir():
+        return load_folder(path, lambda file: _load_file(file, spool))
+    check_readable(path)
+    return _load_file(path, spool)
+
+
+def _load_file(path: Path, spool: Spool) -> Any:
+    with open_decompressed(path) as (stream, codec):
+        file = _File(path, stream, codec is not None, stream.read(HEAD_BYTES), spool)
+        for recognises, read in FORMATS:
+            stream.seek(0)
+            if recognises(file):
+                stream.seek(0)
+                return read(file)
+    if file.head.startswith(b"version https://git-lfs"):
+        raise UnknownFormatError("it is a Git LFS pointer, not the data; fetch that with: git lfs pull")
+    raise UnknownFormatError(
+        "it is not a pickle, torch, npy, npz, HDF5, Arrow, Parquet or JSON file, nor a CSV with columns such as obs and "
+        f"action; it begins with {file.head[:16]!r}"
+    )

@@ -1,0 +1,110 @@
+"""Other tools' HDF5 files, as nested mappings whose arrays stay on disk."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.schema import Array
+from replaycli.sources.columns import Mapped
+from replaycli.sources.pickles import load_pickle, looks_like_pickle
+from replaycli.store.hdf5 import member, open_hdf5, reading
+
+OPEN_DATASETS = 16
+CHUNK_CACHE_BYTES = 1 << 21
+MOST_TEXT_VALUES = 1 << 16
+
+
+class Group(dict[str, Any]):
+    """A group's members, and its attributes as if they were members too."""
+
+    attributes: tuple[str, ...] = ()
+
+
+class Hdf5Column:
+    """A dataset by its name. A file may have a million, and each one that is open costs kilobytes."""
+
+    def __init__(self, dataset: h5py.Dataset, reopen: Callable[[str], h5py.Dataset], path: Path) -> None:
+        self._name, self._reopen, self._path = dataset.name, reopen, path
+        self.shape, self.dtype = dataset.shape, dataset.dtype
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        with reading(self._path):
+            values: Array = self._reopen(self._name)[rows]
+        return values
+
+
+class StoredPickle:
+    """A pickle in a dataset, loaded only if a reader asks: Tianshou's repeat the whole buffer."""
+
+    def __init__(self, column: Hdf5Column) -> None:
+        self._column = column
+
+    def load(self) -> object:
+        return load_pickle(io.BytesIO(self._column[:].tobytes()))
+
+
+def load_hdf5(path: Path, open_files: ExitStack) -> Group:
+    file = open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
+    with reading(path):
+        return _Loader(file, path).group(file)
+
+
+class _Loader:
+    def __init__(self, file: h5py.File, path: Path) -> None:
+        self._path = path
+        self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
+        self._groups: dict[int, Group | None] = {}
+
+    def group(self, group: h5py.Group) -> Group:
+        # Hard links can reach one group by many paths, or from inside itself.
+        address = hash(group.id)
+        if address in self._groups:
+            if (known := self._groups[address]) is None:
+                raise InputError(f"the group {group.name} contains itself")
+            return known
+        self._groups[address] = None
+        loaded = Group()
+        for key in group:
+            item = member(group, key, self._path)
+            if isinstance(item, h5py.Group | h5py.Dataset):
+                loaded[key] = self.group(item) if isinstance(item, h5py.Group) else self._dataset(item)
+        loaded.attributes = tuple(key for key in group.attrs if key not in loaded and key != "__data_type__")
+        loaded.update((key, _single(group.attrs[key])) for key in loaded.attributes)
+        self._groups[address] = loaded
+        return loaded
+
+    def _dataset(self, dataset: h5py.Dataset) -> Any:
+        if not dataset.shape:
+            return _single(dataset[()])
+        column = Hdf5Column(dataset, self._reopen, self._path)
+        if dataset.dtype == np.int8 and dataset.attrs.get("__data_type__", "ndarray") not in ("ndarray", "Tensor"):
+            return StoredPickle(column)
+        if dataset.dtype.names:
+            return {name: Mapped(column, _field_getter(name)) for name in dataset.dtype.names}
+        if h5py.check_string_dtype(dataset.dtype) and dataset.size <= MOST_TEXT_VALUES:
+            return np.array(dataset[()], "S")
+        return column
+
+
+def _field_getter(name: str) -> Callable[[Array], Array]:
+    return lambda rows: rows[name]
+
+
+def _single(value: Any) -> Any:
+    """An attribute, or a dataset of one value."""
+    if isinstance(value, np.void) and not value.dtype.names:
+        data = value.tobytes()
+        return load_pickle(io.BytesIO(data)) if looks_like_pickle(data[:512]) else data
+    if isinstance(value, h5py.Empty):
+        return None
+    # Seeds come as int64 and as uint64, which numpy would join as floats.
+    return int(value) if isinstance(value, np.integer) else value

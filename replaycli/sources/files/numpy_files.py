@@ -1,0 +1,95 @@
+"""npy and npz files. Their object arrays are pickles, and go through the safe loader."""
+
+from __future__ import annotations
+
+import math
+import tokenize
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, BinaryIO, cast
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.files.spool import RawColumn, Spool
+from replaycli.sources.pickles import load_pickle
+
+NPY_MAGIC = b"\x93NUMPY"
+PIECE_BYTES = 1 << 22
+
+
+def load_npy(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
+    """`path` is the file that holds these very bytes, if there is one."""
+    shape, fortran, dtype = _header(stream)
+    if dtype.hasobject:
+        return load_pickle(cast(BinaryIO, stream))
+    size = math.prod(shape) * dtype.itemsize
+    if shape and size and not fortran and dtype.kind in NUMERIC_KINDS:
+        return (
+            RawColumn(path, stream.tell(), dtype, shape)
+            if path
+            else spool.keep_bytes(_pieces(stream, size), dtype, shape)
+        )
+    data = b"".join(_pieces(stream, size))
+    if len(data) < size:
+        raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
+    if not size:
+        return None
+    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+
+
+def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
+    members = {}
+    try:
+        with zipfile.ZipFile(stream) as archive:
+            for entry in archive.infolist():
+                if entry.is_dir():
+                    continue
+                if not entry.filename.endswith(".npy"):
+                    raise InputError(f"it is a zip archive with {entry.filename} in it, not an npz; unpack it first")
+                with archive.open(entry) as member:
+                    members[entry.filename.removesuffix(".npy")] = load_npy(member, None, spool)
+                    # The checksum is verified at the end.
+                    member.read(1)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError) as error:
+        raise InputError(f"the zip archive is truncated or damaged: {error}") from error
+    return nested(members)
+
+
+def nested(members: dict[str, Any]) -> dict[str, Any]:
+    """`{"infos/qpos": x}` as `{"infos": {"qpos": x}}`. A key that would clash stays as it is."""
+    tree: dict[str, Any] = {}
+    for key, value in members.items():
+        *groups, name = key.split("/")
+        if any("/".join(groups[: depth + 1]) in members for depth in range(len(groups))):
+            groups, name = [], key
+        node = tree
+        for group in groups:
+            node = node.setdefault(group, {})
+        node[name] = value
+    return tree
+
+
+def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    try:
+        with warnings.catch_warnings():
+            # numpy remarks on headers that Python 2 wrote.
+            warnings.simplefilter("ignore")
+            version = np.lib.format.read_magic(stream)
+            read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+            shape, fortran, dtype = read(stream)
+    except (ValueError, TypeError, SyntaxError, LookupError, OverflowError, tokenize.TokenError) as error:
+        raise InputError(f"an npy header is truncated or damaged: {str(error)[:120]}") from error
+    if any(size < 0 for size in shape) or len(shape) > 32 or dtype.subdtype:
+        raise InputError(f"an npy header is damaged: it gives the shape {shape}")
+    return shape, fortran, dtype
+
+
+def _pieces(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    while size and (piece := stream.read(min(size, PIECE_BYTES))):
+        size -= len(piece)
+        yield piece

@@ -1,0 +1,77 @@
+"""Arrays that stay on disk, and a temporary home for those that can only be read from front to back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError, OutputError
+from replaycli.schema import Array
+from replaycli.sources.columns import Column
+from replaycli.store.atomic import cause_of
+from replaycli.store.scratch import scratch
+
+MEMORY_BYTES = 1 << 25
+
+
+class RawColumn:
+    """Rows that lie in a file as plain bytes. They are read, not mapped, so they don't count as our memory."""
+
+    def __init__(self, path: Path, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        self._path, self._offset = path, offset
+        self.dtype, self.shape = dtype, shape
+        needed, size = offset + math.prod(shape) * dtype.itemsize, path.stat().st_size
+        if size < needed:
+            raise InputError(f"it is truncated: {path.name} has {size:,} of {needed:,} bytes")
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        count, width = max(stop - start, 0), math.prod(self.shape[1:])
+        offset = self._offset + start * width * self.dtype.itemsize
+        try:
+            return np.fromfile(self._path, self.dtype, count * width, offset=offset).reshape(count, *self.shape[1:])
+        except (OSError, ValueError) as error:
+            raise InputError(f"can't read {self._path}: it changed while it was read") from error
+
+
+class Spool:
+    """Keeps the first few megabytes of arrays in memory, and the rest in one temporary file."""
+
+    def __init__(self, open_files: ExitStack) -> None:
+        self.open_files = open_files
+        self._room = MEMORY_BYTES
+
+    def keep(self, array: Array) -> Column:
+        return self.keep_bytes([np.ascontiguousarray(array).tobytes()], array.dtype, array.shape)
+
+    def keep_bytes(self, pieces: Iterable[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
+        """An array from its bytes in C order."""
+        size = math.prod(shape) * dtype.itemsize
+        if size <= self._room:
+            self._room -= size
+            data = b"".join(pieces)
+            if len(data) < size:
+                raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
+            return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
+        path = self._folder / "values"
+        try:
+            with path.open("ab") as file:
+                offset = file.tell()
+                file.writelines(pieces)
+        except OSError as error:
+            raise OutputError(f"can't unpack into {path.parent.parent}: {cause_of(error)}; set TMPDIR") from error
+        return RawColumn(path, offset, dtype, shape)
+
+    def new_file(self) -> Path:
+        """A name for an unpacked copy of a whole file."""
+        return self._folder / str(len(list(self._folder.iterdir())))
+
+    @cached_property
+    def _folder(self) -> Path:
+        return self.open_files.enter_context(scratch(folder=True))

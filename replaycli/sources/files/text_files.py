@@ -1,0 +1,115 @@
+"""CSV and JSON files."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import json
+import re
+import warnings
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.sources.files.flat_columns import regrouped
+from replaycli.sources.names import role_of
+
+DELIMITERS = ",;\t|"
+MOST_TITLE_LINES = 8
+HEAD_BYTES = 1 << 20
+
+
+def looks_like_json(head: bytes) -> bool:
+    return re.match(rb"(\xef\xbb\xbf)?\s*(\{\s*[\"}]|\[\s*[\[{\d-])", head) is not None
+
+
+def load_json(stream: BinaryIO) -> Any:
+    """One value, or a list of them where there is one on each line."""
+    try:
+        text = stream.read().decode("utf-8-sig")
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            if not error.msg.startswith("Extra data"):
+                raise
+            return [json.loads(line) for line in text.splitlines() if line.strip()]
+    except ValueError as error:
+        raise InputError(f"its JSON is truncated or damaged: {error}") from error
+
+
+def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
+    """The encoding, the header's line number and the delimiter, if an early line names some columns of a buffer."""
+    head = stream.read(HEAD_BYTES)
+    stream.seek(0)
+    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    text = head.decode(encoding, errors="replace")
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text)[:MOST_TITLE_LINES] if "\0" not in text else ()):
+        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
+            names = [re.split(r"[\[/]|[_. -]?\d+$", name.strip(' "'))[0] for name in line.split(delimiter)]
+            if len({role_of(name) for name in names[:100_000]} - {None}) >= 2:
+                return encoding, number, delimiter
+    return None
+
+
+def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) -> dict[str, Any]:
+    import pandas
+
+    text = io.TextIOWrapper(stream, encoding, errors="replace")
+    for _ in range(header_line):
+        text.readline()
+    try:
+        names = [
+            name.strip() for name in next(csv.reader([text.readline()], delimiter=delimiter, skipinitialspace=True))
+        ]
+        names = [name or f"unnamed_{place}" for place, name in enumerate(names)]
+        if twice := [name for name in names if names.count(name) > 1] if len(set(names)) < len(names) else []:
+            raise InputError(f"two columns are called {twice[0]}")
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", pandas.errors.ParserWarning)
+            table = pandas.read_csv(
+                text,
+                sep=delimiter,
+                names=names,
+                index_col=False,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                float_precision="round_trip",
+                low_memory=False,
+                # Only a spelled-out NaN is one: an empty cell may be a line that was cut short.
+                keep_default_na=False,
+                na_values=[],
+            )
+    except (ValueError, csv.Error, pandas.errors.ParserWarning) as error:
+        raise InputError(f"its lines do not all have the header's columns: {str(error).strip()}") from error
+    table = table[~(table.isna() | table.eq("")).all(axis=1)]
+    lines = table.index.to_numpy() + header_line + 2
+    return regrouped({name: _numbers(name, table[name].to_numpy(), lines, delimiter) for name in names})
+
+
+def _numbers(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
+    """A column as numbers, or as text if no cell is a number."""
+    if cells.dtype.kind in "biuf":
+        return cells
+    words = [str(cell).strip().lower() for cell in cells]
+    if not any(words):
+        return None
+    if set(words) <= {"true", "false"}:
+        return np.array(words) == "true"
+    # Where commas are decimal, a point can only group thousands, which is refused below.
+    commas = delimiter != "," and any("," in word for word in words)
+    numbers = [_number(word.translate(str.maketrans(",.", ".?")) if commas else word) for word in words]
+    if all(number is None for number in numbers):
+        return [str(cell) for cell in cells]
+    if None in numbers:
+        row = numbers.index(None)
+        raise InputError(f"line {lines[row]} has {str(cells[row])!r} for {name}, where a plain number was expected")
+    return np.array(numbers)
+
+
+def _number(word: str) -> float | None:
+    try:
+        return int(word) if re.fullmatch(r"[-+]?\d{1,18}", word) else float(word.replace("_", "?"))
+    except ValueError:
+        return None

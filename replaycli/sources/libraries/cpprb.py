@@ -1,0 +1,51 @@
+"""cpprb's `save_transitions`: a ring in slot order, saved without its cursor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.reporting import counted
+from replaycli.sources.roles.by_map import UserMap
+from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.columnar import table_of_columns
+from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.table import Table
+from replaycli.sources.values import Where, children, plain
+
+
+def recognises(holder: Holder) -> bool:
+    return holder.has("safe", "data", "Nstep", "cache", "next_of") and isinstance(holder.get("data"), Mapping)
+
+
+def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
+    columns = {key: plain(value) for key, value in children(holder.get("data")).items()}
+    if not holder.get("safe"):
+        columns = _expanded(columns, holder)
+    table, _ = table_of_columns(columns, UserMap.parse(options.map).keys)
+    used.update(holder.paths("data", "cache", "next_of"))
+    table.layout = f"a cpprb buffer of {counted(table.rows, 'row')}"
+    table.may_have_wrapped = True
+    if holder.get("Nstep"):
+        table.remarks.warn("the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on")
+    return table
+
+
+def _expanded(columns: dict[str, Any], holder: Holder) -> dict[str, Any]:
+    """With `next_of`, a row's next value is the following row's, but for the true ones in `cache`."""
+    shared = holder.get("next_of")
+    names = [str(name) for name in np.ravel(shared)] if isinstance(shared, np.ndarray | str | list) else []
+    if not all(isinstance(columns.get(name), np.ndarray) for name in names):
+        raise InputError("next_of names a column that the data does not have")
+    columns = {key: np.array(value) if isinstance(value, np.ndarray) else value for key, value in columns.items()}
+    columns |= {f"next_{name}": np.roll(columns[name], -1, axis=0) for name in names}
+    try:
+        for row, values in children(holder.get("cache")).items():
+            for key, value in children(plain(values)).items():
+                columns[key][int(row)] = plain(value)
+    except (LookupError, ValueError, TypeError) as error:
+        raise InputError("the buffer's cache does not fit its data") from error
+    return columns

@@ -1,0 +1,131 @@
+"""Minari's datasets: a group or a folder for each episode, with one more observation than steps."""
+
+from __future__ import annotations
+
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.reporting import counted
+from replaycli.schema import Array
+from replaycli.sources.columns import Column, reshaped, spans_of
+from replaycli.sources.files.hdf5_files import Group
+from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.stacking import stack_slot
+from replaycli.sources.tables.table import Table
+from replaycli.sources.tables.trajectories import table_of_trajectories
+from replaycli.sources.values import Where, children, is_array, is_integer
+
+PADDED = ("actions", "rewards", "terminations", "truncations")
+# These follow from the rows.
+DERIVED = ("id", "total_steps", "rewards_sum", "rewards_mean", "rewards_std", "rewards_min", "rewards_max")
+JPEG_MAGIC = b"\xff\xd8\xff"
+
+
+def recognises(holder: Holder) -> bool:
+    first = holder.child("main_data") if holder.has("main_data") else holder
+    in_arrow = holder.child("metadata").has("observation_space") and holder.has("0")
+    return in_arrow or first.child("episode_0").has("observations", *PADDED)
+
+
+def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
+    metadata = holder.child("metadata")
+    parent = holder.child("main_data") if holder.has("main_data") else holder
+    numbered = {int(digits): key for key in parent.members if (digits := key.removeprefix("episode_")).isdecimal()}
+    keys = [numbered[number] for number in sorted(numbered)]
+    if metadata.has("total_episodes") and metadata.get("total_episodes") != len(keys):
+        raise InputError(f"metadata.json counts {metadata.get('total_episodes')} episodes, but {len(keys):,} are there")
+    used.update(parent.paths(*keys))
+    spaces = {name: _space(metadata.get(f"{name[:-1]}_space")) for name in ("observations", "actions")}
+    episodes, details, jpeg = [], [], list[bool]()
+    for key in keys:
+        columns, detail = _episode(parent.child(key), parent.get(key))
+        episodes.append({name: _restored(value, spaces.get(name, {}), jpeg) for name, value in columns.items()})
+        details.append({name: value for name, value in detail.items() if name not in DERIVED})
+    table = table_of_trajectories(episodes)
+    table.layout = f"a Minari dataset of {counted(len(episodes), 'episode')}"
+    table.keep_for_episodes(stack_slot("the episodes' metadata", details, table.remarks))
+    if jpeg:
+        table.remarks.note("the images were stored as JPEG, which is lossy, and are decoded")
+    return table
+
+
+def _episode(episode: Holder, stored: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """An episode's columns, and its other values."""
+    if isinstance(stored, Group):
+        columns = {key: value for key, value in stored.items() if key not in stored.attributes}
+        return columns, {key: stored[key] for key in stored.attributes}
+    parts = [children(value) for key, value in episode.members.items() if key != "metadata"]
+    if len(parts) != 1 or not all(name in parts[0] for name in PADDED):
+        raise InputError(f"episode {episode.where[-1]} does not hold exactly one data file")
+    # In Arrow, every column has T + 1 rows.
+    columns = {key: _without_last_row(value) if key in PADDED else value for key, value in parts[0].items()}
+    return columns, children(episode.get("metadata"))
+
+
+def _without_last_row(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_last_row(member) for key, member in value.items()}
+    return spans_of(value, [(0, value.shape[0] - 1)]) if is_array(value) else value
+
+
+def _space(text: Any) -> dict[str, Any]:
+    try:
+        space = json.loads(text)
+    except (TypeError, ValueError):
+        return {}
+    return space if isinstance(space, dict) else {}
+
+
+def _restored(value: Any, space: dict[str, Any], jpeg: list[bool]) -> Any:
+    """A column with its space's shape and dtype, and its images decoded, which is noted in `jpeg`."""
+    if isinstance(value, Mapping):
+        inner = children(space.get("subspaces"))
+        members = {key.removeprefix("_index_"): member for key, member in value.items()}
+        return {key: _restored(member, inner.get(key, {}), jpeg) for key, member in members.items()}
+    if _is_jpeg(value):
+        jpeg.append(True)
+        value = _Frames(value)
+    shape = space.get("shape")
+    if is_array(value) and isinstance(shape, list) and all(map(is_integer, shape)):
+        return reshaped(value, tuple(shape)) if np.prod(shape) == np.prod(value.shape[1:]) else value
+    return value
+
+
+def _is_jpeg(value: Any) -> bool:
+    """The metadata can't be trusted on this, so look at the bytes."""
+    shape, dtype = getattr(value, "shape", ()), getattr(value, "dtype", None)
+    ragged = len(shape) == 1 and dtype == np.dtype(object)
+    if not shape or not shape[0] or not (ragged or (len(shape) == 2 and shape[1] > 100 and dtype == np.uint8)):
+        return False
+    first = value[0:1][0]
+    return isinstance(first, np.ndarray) and first[:3].tobytes() == JPEG_MAGIC
+
+
+class _Frames:
+    """JPEG frames, decoded as they are read."""
+
+    def __init__(self, encoded: Column) -> None:
+        self._encoded = encoded
+        first = _decoded(encoded[0:1][0])
+        self.shape, self.dtype = (encoded.shape[0], *first.shape), first.dtype
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        frames = [_decoded(frame) for frame in self._encoded[rows]]
+        if any(frame.shape != self.shape[1:] for frame in frames):
+            raise InputError("the JPEG frames of an episode have unlike sizes")
+        return np.array(frames, self.dtype).reshape(-1, *self.shape[1:])
+
+
+def _decoded(frame: Array) -> Array:
+    from PIL import Image
+
+    try:
+        return np.asarray(Image.open(io.BytesIO(frame.tobytes()), formats=["JPEG"]))
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"a JPEG frame is damaged: {error}") from error
