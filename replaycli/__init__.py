@@ -27,13 +27,25 @@ if TYPE_CHECKING:
     from replaycli.operations.sample import sample as sample
     from replaycli.plots.heatmap import heatmap as heatmap
     from replaycli.reporting import Reporter as Reporter
+    from replaycli.sampling.partitioned import PartitionedSampler as PartitionedSampler
+    from replaycli.sampling.prioritized import PrioritizedSampler as PrioritizedSampler
     from replaycli.sampling.uniform import UniformSampler as UniformSampler
+    from replaycli.sampling.windows import Episodes as Episodes
+    from replaycli.sampling.windows import FrameStack as FrameStack
+    from replaycli.sampling.windows import NStep as NStep
+    from replaycli.sampling.windows import Steps as Steps
     from replaycli.store.buffer import Buffer as Buffer
     from replaycli.store.opening import open as open
 
 _HOMES = {
     "Buffer": "store.buffer",
+    "Episodes": "sampling.windows",
+    "FrameStack": "sampling.windows",
+    "NStep": "sampling.windows",
+    "PartitionedSampler": "sampling.partitioned",
+    "PrioritizedSampler": "sampling.prioritized",
     "Reporter": "reporting",
+    "Steps": "sampling.windows",
     "UniformSampler": "sampling.uniform",
     "convert": "operations.convert",
     "heatmap": "plots.heatmap",

@@ -14,7 +14,8 @@ import numpy as np
 from replaycli.errors import UsageError
 from replaycli.operations.files import input_record, open_input, output_path
 from replaycli.reporting import Reporter
-from replaycli.sampling.sampler import checked_count, describe_drawable
+from replaycli.sampling.checks import checked_count
+from replaycli.sampling.sampler import describe_drawable
 from replaycli.sampling.uniform import UniformSampler
 from replaycli.schema import Block, Field
 from replaycli.seeds import settle_seed

@@ -26,6 +26,16 @@ class BranchingStream:
         self.generator = random_stream(seed, purpose)
         _streams.add(self)
 
+    def state(self) -> dict[str, Any]:
+        return {"generator": self.generator.bit_generator.state, "lineage": list(self._lineage), "copies": self._copies}
+
+    @classmethod
+    def restored(cls, seed: int, purpose: str, state: dict[str, Any]) -> BranchingStream:
+        stream = cls(seed, purpose)
+        stream.generator.bit_generator.state = state["generator"]
+        stream._lineage, stream._copies = tuple(state["lineage"]), int(state["copies"])
+        return stream
+
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         self._copies += 1
         return os.getpid(), self.__dict__.copy()

@@ -1,102 +1,134 @@
-"""What all samplers share: their options, their checks, and reading the rows that were chosen."""
+"""What all samplers share: their options, their checks, and their saved state."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import SamplingError, UsageError
 from replaycli.reporting import counted
-from replaycli.sampling.drawable import DrawableRows
+from replaycli.sampling.checks import checked_count, checked_expression
+from replaycli.sampling.finished import FinishedPopulation
+from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.randomness import BranchingStream
-from replaycli.schema import Array, Block, members
+from replaycli.sampling.windows import Window
+from replaycli.schema import Array, Block
 from replaycli.seeds import settle_seed
-from replaycli.store.buffer import Buffer, field_names, gatherer
+from replaycli.store.buffer import Buffer
 
 MOST_ROWS = 1 << 44
+MOST_ATTEMPTS = 1000
 
 
 class Sampler(ABC):
-    """Draws batches. A subclass is a selector: it chooses among positions, and knows nothing of fields or files."""
+    """Draws batches. A subclass is a selector: it chooses slots from groups, and knows nothing of fields or files."""
 
     def __init__(
         self,
         buffer: Buffer,
+        criteria: Criteria,
         *,
-        seed: int | None = None,
-        replace: bool = True,
-        fields: Iterable[str] | None = None,
-        where: str | None = None,
-        min_rows: int = 0,
-        allow_short: bool = False,
+        seed: int | None,
+        replace: bool,
+        fields: Iterable[str] | None,
+        where: str | None,
+        window: Window | None,
+        min_rows: int,
+        allow_short: bool,
     ) -> None:
         if not isinstance(buffer, Buffer):
             raise UsageError(f"a sampler needs a buffer, as from replaycli.open(path), not {type(buffer).__name__}")
+        if not isinstance(window, Window | None):
+            raise UsageError(f"window must be a window, such as replaycli.Steps(32), not {window!r}")
         self.buffer = buffer
         self.seed = settle_seed(seed)
         self._replace, self._allow_short = replace, allow_short
         self._min_rows = checked_count(min_rows, "min_rows", least=0)
-        self._names = field_names(buffer, fields)
-        needs_next = bool(members("next_observations", self._names))
-        self._drawable = DrawableRows(buffer, where=where, needs_next=needs_next)
+        criteria.fields = None if fields is None else [fields] if isinstance(fields, str) else list(fields)
+        criteria.where, criteria.window = checked_expression(where, "where"), window
+        self._criteria = criteria
+        self._population: Population = FinishedPopulation(buffer, criteria)
         self._stream = BranchingStream(self.seed, "sample")
-        self._gather = gatherer(buffer, self._names)
 
     @property
     def ready(self) -> bool:
         """Whether at least `min_rows` rows can be drawn, and at least one."""
-        return self._drawable.count >= (self._min_rows or 1)
+        return self.num_windows >= (self._min_rows or 1)
+
+    @property
+    def num_windows(self) -> int:
+        """How many different windows can be drawn; without a window, how many rows."""
+        return self._current().count
 
     def sample(self, batch_size: int) -> Block:
-        """Fresh, writable arrays of `batch_size` rows, by field name, and the rows' numbers as `indices`."""
-        positions = self._choose(self._stream.generator, self._drawable.count, self._settle_size(batch_size))
-        indices = self._drawable.rows_at(positions)
-        batch = self._gather(indices)
-        batch["indices"] = indices
-        return batch
+        """Fresh, writable arrays of `batch_size` rows or windows by field name, and the drawn rows as `indices`."""
+        wanted = checked_count(batch_size, "batch_size", least=1)
+        for _ in range(MOST_ATTEMPTS):
+            population = self._current()
+            slots, extras = self._choose(population, self._stream.generator, self._settle_size(population, wanted))
+            if (batch := population.read(slots)) is not None:
+                batch.update(extras)
+                return batch
+        raise SamplingError(f"{self.buffer.path} evicts rows faster than a batch can be read; give it more capacity")
 
-    @abstractmethod
-    def _choose(self, generator: np.random.Generator, count: int, size: int) -> Array:
-        """`size` int64 positions below `count`, which is large enough."""
+    def state_dict(self) -> dict[str, Any]:
+        """What changes as the sampler is used, as plain values and arrays. It holds no rows and no options."""
+        return {"sampler": type(self).__name__, "seed": self.seed, "random": self._stream.state()}
 
-    def _settle_size(self, batch_size: int) -> int:
-        size, drawable = checked_count(batch_size, "batch_size", least=1), self._drawable
-        if not self.ready:
-            if drawable.count:
-                raise SamplingError(f"not ready to sample: min_rows is {self._min_rows:,}, and {drawable.describe()}")
-            raise SamplingError(f"there is nothing to sample: {drawable.describe()}")
-        if self._replace and size > MOST_ROWS:
-            raise SamplingError(f"a batch of {size:,} rows would not fit in any memory; ask for fewer")
-        if self._replace or size <= drawable.count:
-            return size
-        if self._allow_short:
-            return drawable.count
-        raise SamplingError(
-            f"can't draw {counted(size, 'row')} without replacement: {drawable.describe()}; "
-            "ask for fewer, or allow repeats"
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        # The gatherer holds a memory map.
-        return {**self.__dict__, "_gather": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._gather = gatherer(self.buffer, self._names)
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Carry on exactly where the sampler that gave `state` was. Make this one with the same rows and options."""
+        kind = state.get("sampler") if isinstance(state, Mapping) else None
+        if kind != type(self).__name__:
+            raise UsageError(f"this is not the state of a {type(self).__name__}" + (f", but of a {kind}" * bool(kind)))
+        try:
+            stream = BranchingStream.restored(state["seed"], "sample", state["random"])
+            self._restore(state)
+        except UsageError:
+            raise
+        except (KeyError, TypeError, ValueError) as error:
+            raise UsageError(f"the sampler's state is damaged: {error!r}") from error
+        self.seed, self._stream = state["seed"], stream
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} with seed {self.seed}: {self._drawable.describe()}>"
+        return f"<{type(self).__name__} with seed {self.seed}: {self._current().describe()}>"
+
+    @abstractmethod
+    def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
+        """`size` int64 slots from a population that is large enough, and what the batch says about them."""
+
+    @abstractmethod
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        """Take on the selector's own part of a state, whole or not at all."""
+
+    def _current(self) -> Population:
+        self._population = self._population.refreshed()
+        return self._population
+
+    def _check_ready(self, population: Population) -> int:
+        count = population.count
+        if not count:
+            raise SamplingError(f"there is nothing to sample: {population.describe()}")
+        if count < self._min_rows:
+            raise SamplingError(f"not ready to sample: min_rows is {self._min_rows:,}, and {population.describe()}")
+        return count
+
+    def _settle_size(self, population: Population, size: int) -> int:
+        count = self._check_ready(population)
+        if self._replace and size > MOST_ROWS:
+            raise SamplingError(f"a batch of {size:,} rows would not fit in any memory; ask for fewer")
+        if self._replace or size <= count:
+            return size
+        if self._allow_short:
+            return count
+        raise SamplingError(
+            f"can't draw {counted(size, 'row')} without replacement: {population.describe()}; "
+            "ask for fewer, or allow repeats"
+        )
 
 
 def describe_drawable(sampler: Sampler) -> str | None:
     """Which rows the sampler leaves out and why, or None if it can draw them all."""
-    return sampler._drawable.describe() if sampler._drawable.count < len(sampler.buffer) else None
-
-
-def checked_count(value: object, name: str, *, least: int) -> int:
-    if not isinstance(value, (int, np.integer)) or isinstance(value, bool) or value < least:
-        raise UsageError(f"{name} must be a whole number from {least} up, not {value!r}")
-    return int(value)
+    return sampler._current().describe() if sampler.num_windows < len(sampler.buffer) else None

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
 import numpy as np
 
+from replaycli.sampling.checks import checked_count
+from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.sampler import Sampler
-from replaycli.schema import Array
+from replaycli.sampling.windows import Window
+from replaycli.schema import Array, Block
+from replaycli.store.buffer import Buffer
 
 
 class UniformSampler(Sampler):
-    """Draws batches in which every drawable row is equally likely.
+    """Draws batches in which every drawable row is equally likely. The other samplers take these options too.
 
     - `seed` fixes the batches; without it one is drawn, and kept as `sampler.seed`. A worker process that inherits the
       sampler, or is sent it, draws from a stream of its own.
@@ -17,19 +24,73 @@ class UniformSampler(Sampler):
       error, or with `allow_short` holds them all.
     - `fields` names the fields or groups to return: by default, all. If they include next observations, rows where
       that is unknown are not drawn, unless they are terminal.
-    - `where` is an expression, such as `costs > 0`, that a row must pass.
+    - `where` is an expression, such as `costs > 0`, that a drawn row must pass.
+    - `window` gathers rows around each drawn row: `Steps`, `NStep`, `FrameStack` or `Episodes`.
     - With fewer than `min_rows` drawable rows, `ready` is false and `sample` raises `SamplingError`.
     """
 
-    def _choose(self, generator: np.random.Generator, count: int, size: int) -> Array:
-        return uniform_positions(generator, count, size, replace=self._replace)
+    def __init__(
+        self,
+        buffer: Buffer,
+        *,
+        seed: int | None = None,
+        replace: bool = True,
+        fields: Iterable[str] | None = None,
+        where: str | None = None,
+        window: Window | None = None,
+        min_rows: int = 0,
+        allow_short: bool = False,
+    ) -> None:
+        super().__init__(
+            buffer,
+            Criteria(),
+            seed=seed,
+            replace=replace,
+            fields=fields,
+            where=where,
+            window=window,
+            min_rows=min_rows,
+            allow_short=allow_short,
+        )
+        self._unvisited = np.empty(0, np.int64)
+        self._resuming = False
 
+    def epoch(self, batch_size: int) -> Iterator[Block]:
+        """Every drawable row once, in random order. The last batch may be short.
 
-def uniform_positions(generator: np.random.Generator, count: int, size: int, *, replace: bool) -> Array:
-    """`size` int64 numbers below `count`, in random order. The cost follows `size`, however large `count` is."""
-    if not replace:
-        return generator.choice(count, size, replace=False)
-    # Quicker than `integers` for a batch. The product stays below `count`, and the bias is at most count / 2**53.
-    scaled = generator.random(size)
-    scaled *= count
-    return scaled.astype(np.int64)
+        On a live buffer these are the rows that it has now, less those evicted before their turn. After
+        `load_state_dict`, the first call finishes the epoch that was under way.
+        """
+        size, population = checked_count(batch_size, "batch_size", least=1), self._current()
+        if not self._resuming:
+            slots = population.groups[0].draw(self._stream.generator, self._check_ready(population), replace=False)
+            self._unvisited = population.indices_of(slots)
+        self._resuming = False
+        return self._visit(self._unvisited, size)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"unvisited": self._unvisited.copy()}
+
+    def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
+        return population.groups[0].draw(generator, size, replace=self._replace), {}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._unvisited = np.array(state["unvisited"], np.int64)
+        self._resuming = bool(len(self._unvisited))
+
+    def _visit(self, indices: Array, size: int) -> Iterator[Block]:
+        for start in range(0, len(indices), size):
+            batch = self._read_remaining(indices[start : start + size])
+            # A copy at the end lets go of the whole order.
+            self._unvisited = indices[start + size :] if start + size < len(indices) else indices[:0].copy()
+            if batch is not None:
+                yield batch
+
+    def _read_remaining(self, indices: Array) -> Block | None:
+        while True:
+            population = self._current()
+            slots = population.drawable(population.slots_of(indices)[0])
+            if not len(slots):
+                return None
+            if (batch := population.read(slots.copy())) is not None:
+                return batch

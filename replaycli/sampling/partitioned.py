@@ -1,0 +1,133 @@
+"""The sampler that gives rare rows, such as violations or goals, a fixed share of each batch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import SamplingError
+from replaycli.reporting import counted
+from replaycli.sampling.checks import checked_expression, checked_number
+from replaycli.sampling.population import Criteria, Population
+from replaycli.sampling.sum_tree import SumTree
+from replaycli.sampling.weighted import WeightedSampler
+from replaycli.sampling.windows import Window
+from replaycli.schema import Array, Block
+from replaycli.store.buffer import Buffer
+
+# 100 * 0.29 is 28.999999999999996.
+ROUNDING_ALLOWANCE = 1 + 1e-14
+
+
+class PartitionedSampler(WeightedSampler):
+    """Draws floor(batch_size * fraction) rows from the partition, which come first, and the rest from outside it.
+
+    - `partition` is an expression such as `rewards > 1`. By default it is the buffer's own: usually `costs > 0`.
+    - `fraction=None` is the partition's share of the drawable rows, rounded up or down at random so that it holds on
+      average.
+    - When a side is empty, or too small without replacement, the other fills the batch; with `strict`, it is an error.
+    - The batch has `in_partition`, and `weights`: a side's share of the rows over its share of the batch.
+    - With `alpha`, each side is drawn by priority, with `update`, `beta`, `eps` and `normalize` as in
+      `PrioritizedSampler`. The weights are then the product of both corrections, over the largest.
+
+    The other options are those of `UniformSampler`.
+    """
+
+    def __init__(
+        self,
+        buffer: Buffer,
+        *,
+        fraction: float | None = None,
+        partition: str | None = None,
+        strict: bool = False,
+        alpha: float | None = None,
+        beta: float = 0.4,
+        eps: float = 1e-6,
+        normalize: str = "global",
+        seed: int | None = None,
+        replace: bool = True,
+        fields: Iterable[str] | None = None,
+        where: str | None = None,
+        window: Window | None = None,
+        min_rows: int = 0,
+        allow_short: bool = False,
+    ) -> None:
+        self._set_weighting(beta, eps, normalize)
+        self.fraction, self._strict = fraction, strict
+        criteria = Criteria(
+            partitioned=True,
+            partition=checked_expression(partition, "partition"),
+            alpha=None if alpha is None else checked_number(alpha, "alpha"),
+        )
+        super().__init__(
+            buffer,
+            criteria,
+            seed=seed,
+            replace=replace,
+            fields=fields,
+            where=where,
+            window=window,
+            min_rows=min_rows,
+            allow_short=allow_short,
+        )
+
+    @property
+    def fraction(self) -> float | None:
+        """The partition's share of a batch. It can be changed at any time."""
+        return self._fraction
+
+    @fraction.setter
+    def fraction(self, value: float | None) -> None:
+        self._fraction = None if value is None else checked_number(value, "fraction", most=1)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"fraction": self.fraction}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        fraction = None if state["fraction"] is None else checked_number(state["fraction"], "fraction", most=1)
+        super()._restore(state)
+        self.fraction = fraction
+
+    def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
+        outside, inside = population.groups
+        quota = self._quota(generator, size, inside.count, outside.count)
+        slots, weights, in_partition = np.empty(size, np.int64), np.empty(size), np.zeros(size, bool)
+        in_partition[:quota] = True
+        largest = 0.0
+        for group, start, stop in ((inside, 0, quota), (outside, quota, size)):
+            if start == stop:
+                continue
+            slots[start:stop] = group.draw(generator, stop - start, replace=self._replace)
+            share = group.count / (inside.count + outside.count)
+            weight = 1.0 if self._fraction is None else share * size / (stop - start)
+            if isinstance(group, SumTree):
+                mean = group.total / group.count
+                weights[start:stop] = weight * (group.masses.take(slots[start:stop]) / mean) ** -self._beta
+                if self._normalize == "global":
+                    largest = max(largest, weight * (group.smallest / mean) ** -self._beta)
+            else:
+                weights[start:stop] = weight
+        if population.priorities is not None:
+            weights /= max(largest, weights.max())
+        return slots, {"in_partition": in_partition, "weights": weights}
+
+    def _quota(self, generator: np.random.Generator, size: int, inside: int, outside: int) -> int:
+        """How many rows the partition gives, if it has `inside` drawable rows and there are `outside` others."""
+        if self._fraction is None:
+            wanted, remainder = divmod(size * inside, inside + outside)
+            wanted += generator.random() * (inside + outside) < remainder
+        else:
+            wanted = int(size * self._fraction * ROUNDING_ALLOWANCE)
+        if self._replace:
+            quota = wanted if inside and outside else size if inside else 0
+        else:
+            quota = min(max(wanted, size - outside), inside)
+        if self._strict and quota != wanted:
+            side, needs, has = ("in", wanted, inside) if quota < wanted else ("outside", size - wanted, outside)
+            raise SamplingError(
+                f"the batch needs {counted(needs, 'row')} {side} the partition, but {self.buffer.path} has {has:,} "
+                "there that can be drawn; without strict, the other side fills the batch"
+            )
+        return quota

@@ -1,0 +1,166 @@
+"""The rows that a sampler may draw, and how to read them, whatever kind of buffer holds them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import SamplingError
+from replaycli.expressions import Expression
+from replaycli.reporting import counted
+from replaycli.sampling.groups import Group
+from replaycli.sampling.priorities import Priorities
+from replaycli.sampling.sum_tree import SumTree
+from replaycli.sampling.windows import Needs, Succession, Window
+from replaycli.schema import Array, Block, members
+from replaycli.store.buffer import Buffer, Gather, field_names
+
+
+@dataclass
+class Criteria:
+    """What a sampler asks of its population."""
+
+    fields: list[str] | None = None
+    where: str | None = None
+    window: Window | None = None
+    partitioned: bool = False
+    partition: str | None = None
+    """By default, the buffer's own rule."""
+    alpha: float | None = None
+    """None where priorities play no part."""
+
+
+class Population(ABC):
+    """Rows by slot, which is a row's place in storage: in a finished buffer, its number.
+
+    Each slot has a side: -1 if it can't be drawn, 1 if it is in the partition that was asked for, and otherwise 0. A
+    selector sees only `groups`, one for each side.
+    """
+
+    _succession: Succession
+
+    def __init__(self, buffer: Buffer, criteria: Criteria) -> None:
+        self.buffer = buffer
+        self.priorities: Priorities | None = None
+        self._uniform: Sequence[Group] = ()
+        self._gatherers: dict[tuple[str, ...], Gather] = {}
+        self._window = criteria.window
+        self._needs = Needs() if self._window is None else self._window._needs
+        self._names = field_names(buffer, criteria.fields)
+        self._check_next = bool(members("next_observations", self._names)) and "next_known" in buffer.fields
+        if self._check_next and self._needs.episodes:
+            # An episode stays whole, so the batch has to say which of its next observations are placeholders.
+            self._names, self._check_next = list(dict.fromkeys([*self._names, "next_known"])), False
+        self._where = None if criteria.where is None else Expression.condition(criteria.where, buffer.fields)
+        self._rule = _partition_rule(buffer, criteria.partition) if criteria.partitioned else None
+        self._same = [] if self._needs.same is None else field_names(buffer, [self._needs.same])
+        inputs = [name for rule in (self._where, self._rule) if rule is not None for name in rule.inputs]
+        self._next_inputs = ["next_known", "terminals"] if self._check_next else []
+        self._side_inputs = list(dict.fromkeys([*inputs, *self._next_inputs]))
+        self._chain_inputs = ["episode_ids", "episode_steps", "terminals", "timeouts", *self._same, *self._next_inputs]
+
+    @property
+    def groups(self) -> Sequence[Group | SumTree]:
+        return self._uniform if self.priorities is None else self.priorities.trees
+
+    @property
+    def count(self) -> int:
+        """How many rows can be drawn."""
+        groups = self.groups
+        return groups[0].count if len(groups) == 1 else groups[0].count + groups[1].count
+
+    def refreshed(self) -> Population:
+        """This population, or one to take its place, with the rows that the buffer has now."""
+        return self
+
+    @abstractmethod
+    def read(self, drawn: Array) -> Block | None:
+        """The batch for these slots, with `indices`; None if a writer has evicted one of its rows meanwhile."""
+
+    @abstractmethod
+    def indices_of(self, slots: Array) -> Array:
+        """What users know these rows by."""
+
+    @abstractmethod
+    def slots_of(self, indices: Array) -> tuple[Array, Array | slice]:
+        """The slots of the rows that the buffer still has, and which of `indices` those are."""
+
+    @abstractmethod
+    def all_slots(self) -> Array:
+        """In the order of the buffer's rows."""
+
+    @abstractmethod
+    def check_saved(self, indices: Array) -> None:
+        """Refuse the rows of a saved state that can't have come from this buffer."""
+
+    def drawable(self, slots: Array) -> Array:
+        """Those of some slots, which could once be drawn, that still can."""
+        return slots
+
+    def prioritize(self, slots: Array, raw: Array) -> None:
+        assert self.priorities is not None
+        self.priorities.raw[slots] = raw
+        self.priorities.reweigh(slots)
+
+    def describe(self) -> str:
+        """How many rows can be drawn, and why the others can't."""
+        total, count = len(self.buffer), self.count
+        if count == total:
+            return f"{self.buffer.path} has {counted(total, 'row')}"
+        reasons = self._reasons()
+        if self.priorities is not None and (zeros := np.count_nonzero(self.priorities.sides >= 0) - count):
+            reasons.append(f"the priority is zero for {zeros:,}" if count else "all their priorities are zero")
+        why = f" ({'; '.join(reasons)})" if reasons else ""
+        return f"{count:,} of the {total:,} rows of {self.buffer.path} can be drawn{why}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Gatherers hold memory maps.
+        return {**self.__dict__, "_gatherers": {}}
+
+    @abstractmethod
+    def _reasons(self) -> list[str]: ...
+
+    @abstractmethod
+    def _gatherer(self, names: list[str]) -> Gather: ...
+
+    def _fetch(self, names: Iterable[str], slots: Array) -> Block:
+        key = tuple(names)
+        if key not in self._gatherers:
+            self._gatherers[key] = self._gatherer(list(key))
+        return self._gatherers[key](slots)
+
+    def _gather(self, drawn: Array) -> tuple[Block, Array]:
+        """The batch's fields, and all the slots that they came from."""
+        if self._window is None:
+            return self._fetch(self._names, drawn), drawn
+        slots = self._window._locate(self._succession, drawn)
+        return self._window._assemble(self._fetch, self._names, slots), slots
+
+    def _sides(self, block: Block, rows: int) -> Array:
+        """Each row's side, if it had a valid window."""
+        sides = np.zeros(rows, np.int8) if self._rule is None else self._rule.evaluate(block, rows).view(np.int8)
+        if self._where is not None:
+            sides[~self._where.evaluate(block, rows)] = -1
+        if self._check_next:
+            sides[~usable_next(block)] = -1
+        return sides
+
+
+def usable_next(block: Block) -> Array:
+    # Nothing is bootstrapped from the state after a terminal, so its placeholder does no harm.
+    usable: Array = block["next_known"] | block["terminals"]
+    return usable
+
+
+def _partition_rule(buffer: Buffer, text: str | None) -> Expression:
+    text = buffer.partition_rule if text is None else text
+    if text is None:
+        raise SamplingError(
+            f"{buffer.path} has no costs and no partition of its own; give a rule, such as "
+            "partition='rewards > 1' or --partition 'rewards > 1'"
+        )
+    return Expression.condition(text, buffer.fields)

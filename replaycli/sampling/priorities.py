@@ -1,0 +1,41 @@
+"""A sampler's raw priorities, and the sum trees that follow from them."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from replaycli.sampling.sum_tree import SumTree
+from replaycli.schema import Array
+
+# Well above the subnormal numbers, where a share of a sum can round up to all of it.
+LEAST_MASS = 1e-290
+
+
+class Priorities:
+    """One tree for each side of a population. A slot has a mass in the tree that `sides` names, and in none for -1.
+
+    `raw` and `sides` may be changed in place, if `reweigh` is then told where.
+    """
+
+    def __init__(self, raw: Array, sides: Array, side_count: int, alpha: float) -> None:
+        self.raw, self.sides = raw, sides
+        self._side_count = side_count
+        self.reweigh_all(alpha)
+
+    def reweigh_all(self, alpha: float) -> None:
+        self._alpha = alpha
+        masses = self._masses(self.raw)
+        self.trees = [SumTree(np.where(self.sides == side, masses, 0)) for side in range(self._side_count)]
+
+    def reweigh(self, slots: Array) -> None:
+        masses, sides = self._masses(self.raw.take(slots)), self.sides.take(slots)
+        for side, tree in enumerate(self.trees):
+            tree.set(slots, np.where(sides == side, masses, 0.0))
+
+    def _masses(self, raw: Array) -> Array:
+        with np.errstate(over="ignore", under="ignore"):
+            masses: Array = raw**self._alpha
+        np.maximum(masses, LEAST_MASS, out=masses)
+        # Also for an alpha of 0, a stored zero has no mass.
+        masses[raw == 0] = 0
+        return masses

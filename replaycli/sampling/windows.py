@@ -1,0 +1,218 @@
+"""Windows: which rows are gathered around a drawn row, and what a batch makes of them."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
+from typing import Protocol, TypeAlias
+
+import numpy as np
+
+from replaycli.errors import UsageError
+from replaycli.sampling.checks import checked_count, checked_number
+from replaycli.schema import Array, Block, root_of
+
+Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
+"""Reads some fields at slots of any shape."""
+
+
+class Succession(Protocol):
+    """Which row follows which. A chain is rows that directly follow each other within an episode."""
+
+    def ahead(self, slots: Array, rows: int) -> Array:
+        """(B, rows): each slot and those after it. Where the chain ends, its last slot is repeated."""
+
+    def behind(self, slots: Array, rows: int) -> Array:
+        """(B, rows): each slot comes last, after those before it. Where the chain starts, its first is repeated."""
+
+    def episodes(self, slots: Array, count: int) -> Array:
+        """(B, count, T): the whole episodes from each slot on. A short one has its last slot repeated."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    """What a drawn row needs around it for its window to be valid."""
+
+    ahead: int = 0
+    """This many rows after it."""
+    behind: int = 0
+    """This many rows before it, or all of them back to step 0."""
+    episodes: int = 0
+    """To be the first row of this many whole episodes."""
+    same: str | None = None
+    """A chain ends where this field changes."""
+    known_next: bool = False
+    """A chain ends before a row whose next observation is wanted, but unknown."""
+
+
+class Window(ABC):
+    """The base of `Steps`, `NStep`, `FrameStack` and `Episodes`."""
+
+    @property
+    @abstractmethod
+    def _needs(self) -> Needs: ...
+
+    @abstractmethod
+    def _locate(self, succession: Succession, drawn: Array) -> Array:
+        """The slots of each drawn row's window."""
+
+    @abstractmethod
+    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block: ...
+
+
+@dataclass(frozen=True)
+class Steps(Window):
+    """The drawn row and those after it: each field is (B, length, ...).
+
+    Only full windows are drawn. With `pad`, any row starts one, zeros fill it, and `mask` is true for its real rows.
+    `same` names a field that must keep one value throughout.
+    """
+
+    length: int
+    _: KW_ONLY
+    pad: bool = False
+    same: str | None = None
+
+    def __post_init__(self) -> None:
+        checked_count(self.length, "the length of Steps", least=1)
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(ahead=0 if self.pad else self.length - 1, same=self.same, known_next=True)
+
+    def _locate(self, succession: Succession, drawn: Array) -> Array:
+        return succession.ahead(drawn, self.length)
+
+    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
+        return _padded(fetch(names, slots), slots) if self.pad else fetch(names, slots)
+
+
+@dataclass(frozen=True)
+class NStep(Window):
+    """The drawn row as one transition over `n` steps, or over the m < n that there are before its chain ends.
+
+    Rewards and costs are discounted sums. The next observation, `terminals` and `timeouts` are the last step's, and
+    `discounts` is gamma**m, so the target is `rewards + discounts * ~terminals * value(next_observations)`.
+    """
+
+    n: int
+    gamma: float = 0.99
+
+    def __post_init__(self) -> None:
+        checked_count(self.n, "the n of NStep", least=1)
+        checked_number(self.gamma, "gamma", most=1)
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(known_next=True)
+
+    def _locate(self, succession: Succession, drawn: Array) -> Array:
+        return succession.ahead(drawn, self.n)
+
+    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
+        summed = [name for name in names if name in ("rewards", "costs")]
+        last = [name for name in names if root_of(name) in ("next_observations", "next_known", "terminals", "timeouts")]
+        batch = fetch([name for name in names if name not in summed + last], slots[:, 0]) | fetch(last, slots[:, -1])
+        real, powers = _real(slots), float(self.gamma) ** np.arange(self.n + 1)
+        for name, values in fetch(summed, slots).items():
+            dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind == "f" else np.float64
+            batch[name] = (np.where(real, values, 0) @ powers[:-1]).astype(dtype)
+        discounts = powers.take(real.sum(1)).astype(batch["rewards"].dtype if "rewards" in batch else np.float64)
+        return {name: batch[name] for name in names} | {"discounts": discounts}
+
+
+@dataclass(frozen=True)
+class FrameStack(Window):
+    """Observations and next observations as (B, frames, ...), oldest first; the other fields are the drawn row's.
+
+    An episode's first frame is repeated to fill the stack. A row whose earlier frames are lost is not drawn.
+    """
+
+    frames: int
+
+    def __post_init__(self) -> None:
+        checked_count(self.frames, "the frames of FrameStack", least=1)
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(behind=self.frames - 1)
+
+    def _locate(self, succession: Succession, drawn: Array) -> Array:
+        return succession.behind(drawn, self.frames)
+
+    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
+        stacked = [name for name in names if root_of(name) in ("observations", "next_observations")]
+        stacks = fetch(dict.fromkeys(name.removeprefix("next_") for name in stacked), slots)
+        batch = fetch([name for name in names if name not in stacks], slots[:, -1])
+        for name in stacked:
+            if name not in stacks:
+                batch[name] = np.concatenate([stacks[name.removeprefix("next_")][:, 1:], batch[name][:, None]], 1)
+        return {name: stacks[name] if name in stacks else batch[name] for name in names}
+
+
+@dataclass(frozen=True)
+class Episodes(Window):
+    """`count` complete episodes that directly followed each other: each field is (B, count, T, ...).
+
+    The drawn row is the first one's first. T is the batch's longest episode; zeros fill the others, and `mask` is true
+    for real rows. `same` names a field that must keep one value throughout.
+    """
+
+    count: int = 1
+    _: KW_ONLY
+    same: str | None = None
+
+    def __post_init__(self) -> None:
+        checked_count(self.count, "the count of Episodes", least=1)
+
+    @property
+    def _needs(self) -> Needs:
+        return Needs(episodes=self.count, same=self.same)
+
+    def _locate(self, succession: Succession, drawn: Array) -> Array:
+        return succession.episodes(drawn, self.count)
+
+    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
+        return _padded(fetch(names, slots), slots)
+
+
+def parse_window(text: str) -> Window:
+    """A window from text such as `steps:32,pad`, `nstep:3,gamma=0.9`, `frames:4` or `episodes:5,same=task_id`."""
+    kinds: dict[str, Callable[..., Window]] = {
+        "steps": Steps,
+        "nstep": NStep,
+        "frames": FrameStack,
+        "episodes": Episodes,
+    }
+    readers: dict[str, Callable[[str], object]] = {"pad": {"": True}.__getitem__, "gamma": float, "same": str}
+    keyword, _, rest = text.partition(":")
+    size, *options = (part.strip() for part in rest.split(","))
+    try:
+        settings: dict[str, object] = {}
+        for option in options:
+            name, _, value = option.partition("=")
+            settings[name] = readers[name](value)
+        return kinds[keyword.strip().lower().replace("framestack", "frames")](int(size), **settings)
+    except UsageError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise UsageError(
+            f"{text!r} is not a window; write steps:L[,pad][,same=FIELD], nstep:N[,gamma=G], frames:K "
+            "or episodes:K[,same=FIELD]"
+        ) from None
+
+
+def _real(slots: Array) -> Array:
+    """False where a slot only repeats the one before it."""
+    real = np.ones(slots.shape, bool)
+    np.not_equal(slots[..., 1:], slots[..., :-1], out=real[..., 1:])
+    return real
+
+
+def _padded(batch: Block, slots: Array) -> Block:
+    mask = _real(slots)
+    filler = np.nonzero(~mask)
+    for values in batch.values():
+        values[filler] = 0
+    return batch | {"mask": mask}
