@@ -7,7 +7,7 @@ import numpy as np
 from replaycli.errors import InputError, RowIndexError, UsageError
 from replaycli.sampling.chains import Chains
 from replaycli.sampling.groups import FixedRows
-from replaycli.sampling.population import Criteria, Population, usable_next
+from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, Gather, gatherer
@@ -74,10 +74,11 @@ class FinishedPopulation(Population):
         starts, run_sides, start, previous = [], [], 0, -2
         for block in self.buffer.blocks(self._side_inputs or ["terminals"]):
             sides = self._sides(block, len(next(iter(block.values()))))
-            unknown = int(np.count_nonzero(~usable_next(block))) if self._check_next else 0
+            failing = 0
             if self._where is not None:
-                self._leave_out(f"`{self._where.text}` is false", int(np.count_nonzero(sides < 0)) - unknown)
-            self._leave_out("the next observation is unknown", unknown)
+                failing = int(np.count_nonzero(~self._where.evaluate(block) if self._check_next else sides < 0))
+                self._leave_out(f"`{self._where.text}` is false", failing)
+            self._leave_out("the next observation is unknown", int(np.count_nonzero(sides < 0)) - failing)
             if self._window is not None:
                 lacking = (sides >= 0) & ~self._succession.valid(np.arange(start, start + len(sides)))
                 self._leave_out(f"there is no window of {self._window}", int(np.count_nonzero(lacking)))
