@@ -23,8 +23,11 @@ from replaycli.version import __version__
 
 if TYPE_CHECKING:
     from replaycli.operations.convert import convert as convert
+    from replaycli.operations.convert_many import convert_many as convert_many
     from replaycli.operations.inspect import inspect as inspect
+    from replaycli.operations.repair import repair as repair
     from replaycli.operations.sample import sample as sample
+    from replaycli.operations.validate import validate as validate
     from replaycli.plots.heatmap import heatmap as heatmap
     from replaycli.reporting import Reporter as Reporter
     from replaycli.sampling.partitioned import PartitionedSampler as PartitionedSampler
@@ -48,10 +51,13 @@ _HOMES = {
     "Steps": "sampling.windows",
     "UniformSampler": "sampling.uniform",
     "convert": "operations.convert",
+    "convert_many": "operations.convert_many",
     "heatmap": "plots.heatmap",
     "inspect": "operations.inspect",
     "open": "store.opening",
+    "repair": "operations.repair",
     "sample": "operations.sample",
+    "validate": "operations.validate",
 }
 
 __all__ = [

@@ -8,13 +8,17 @@ import typer
 from replaycli.cli.commands.convert import convert
 from replaycli.cli.commands.heatmap import heatmap
 from replaycli.cli.commands.inspect import inspect
+from replaycli.cli.commands.repair import repair
 from replaycli.cli.commands.sample import sample
+from replaycli.cli.commands.validate import validate
 from replaycli.cli.running import as_command
 from replaycli.version import __version__
 
 COMMANDS: dict[str, Callable[..., None]] = {
     "convert": convert,
     "inspect": inspect,
+    "validate": validate,
+    "repair": repair,
     "heatmap": heatmap,
     "sample": sample,
 }

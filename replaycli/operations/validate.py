@@ -1,0 +1,93 @@
+"""`replaycli.validate`: what is wrong with a buffer, and the commands that mend it."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from replaycli.errors import InputError
+from replaycli.operations.examining import Lenient, examine, format_breach, salvaged
+from replaycli.operations.files import open_input
+from replaycli.reporting import Reporter
+from replaycli.stats.checks.findings import ERROR, Finding, notes_on
+from replaycli.stats.checks.tally import Tally
+from replaycli.store.opening import PathLike, is_replaycli_file
+
+
+def validate(path: PathLike, *, reporter: Reporter | None = None) -> dict[str, Any]:
+    """Check a buffer, or anything that `convert` reads. Another tool's file is judged by the values stored in it.
+
+    The result is what `replaycli validate --json` prints. Its `valid` is false if there are errors, or with a strict
+    reporter any findings at all. A damaged HDF5 file is a finding; a file that is missing, or is no buffer, raises.
+    """
+    reporter = reporter or Reporter()
+    rows, findings = _check(Path(path), Lenient(reporter))
+    return report_on(str(path), rows, findings, strict=reporter.strict)
+
+
+def report_on(file: str, rows: int | None, findings: list[Finding], *, strict: bool) -> dict[str, Any]:
+    errors = sum(finding.severity == ERROR for finding in findings)
+    return {
+        "file": file,
+        "rows": rows,
+        "valid": not (findings if strict else errors),
+        "errors": errors,
+        "warnings": len(findings) - errors,
+        "findings": [
+            {
+                "check": finding.check,
+                "severity": finding.severity,
+                "count": finding.found.count,
+                "rows": list(finding.found.rows),
+                "message": finding.message,
+                "effect": finding.effect,
+                "command": _command(file, [finding]),
+                "remedy": finding.remedy,
+            }
+            for finding in findings
+        ],
+        "command": _command(file, findings),
+    }
+
+
+def _check(path: Path, reporter: Reporter) -> tuple[int | None, list[Finding]]:
+    findings: list[Finding] = []
+    with ExitStack() as stack:
+        try:
+            if (breach := format_breach(path)) is not None:
+                findings.append(Finding("format", Tally(1), str(breach)))
+            buffer = stack.enter_context(
+                salvaged(path, reporter) if breach else open_input(path, reporter, as_stored=True)
+            )
+            scan, found = examine(buffer, reporter)
+        except InputError as error:
+            if not _is_ours_or_damaged(path):
+                raise
+            return None, [Finding("format", Tally(1), findings[0].message if findings else str(error), flags=None)]
+    for note in notes_on(scan):
+        reporter.note(note)
+    return scan.stop, findings + found
+
+
+def _is_ours_or_damaged(path: Path) -> bool:
+    try:
+        return is_replaycli_file(path)
+    except InputError:
+        return bool(h5py.is_hdf5(path))
+
+
+def _command(file: str, findings: Iterable[Finding]) -> str | None:
+    """The one command that mends them all."""
+    chosen: dict[str, tuple[str, ...]] = {}
+    mendable = [finding.flags for finding in findings if finding.flags is not None]
+    for flags in filter(None, mendable):
+        chosen.setdefault(flags[0], flags)
+    # A name that starts with a dash would be read as a flag.
+    name = f"./{file}" if file.startswith("-") else file
+    words = ["replaycli", "repair", name, *(word for flags in chosen.values() for word in flags)]
+    return shlex.join(words) if mendable else None

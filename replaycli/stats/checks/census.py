@@ -1,0 +1,150 @@
+"""The lengths and fingerprints of the episodes in a range of rows, with their ends as they will be once mended."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+
+import numpy as np
+
+from replaycli.schema import Array, Block, members
+from replaycli.seeds import random_stream
+from replaycli.stats.checks.tally import Tally
+from replaycli.stats.checks.verdicts import Verdicts
+
+SHORTEST_DUPLICATE = 3
+SHORTEST_RECURRING_DUPLICATE = 50
+
+
+class Ending(IntEnum):
+    FRAGMENT = 0
+    TERMINAL = 1
+    TIMEOUT = 2
+
+
+@dataclass(frozen=True)
+class _Piece:
+    """Rows at the edge of a range, whose episode may go on in the next range."""
+
+    first: int
+    length: int
+    start_known: bool
+    gaps: int
+    ending: int
+    fingerprint: int
+
+    def then(self, later: _Piece) -> _Piece:
+        fingerprint = (self.fingerprint + later.fingerprint) % 2**64
+        length, gaps = self.length + later.length, self.gaps + later.gaps
+        return _Piece(self.first, length, self.start_known, gaps, later.ending, fingerprint)
+
+
+class Census:
+    """Takes 16 bytes for each episode that is long enough to be a duplicate, and nothing for the others."""
+
+    def __init__(self, *, recurring: bool) -> None:
+        self.last_rows: defaultdict[tuple[Ending, int], Tally] = defaultdict(Tally)
+        """By how the episodes end, and their length."""
+        self._shortest = SHORTEST_RECURRING_DUPLICATE if recurring else SHORTEST_DUPLICATE
+        self._fingerprints: list[Array] = []
+        self._first_rows: list[Array] = []
+        self._head: _Piece | None = None
+        """The rows before the first that begins an episode."""
+        self._tail: _Piece | None = None
+
+    def add(self, verdicts: Verdicts) -> None:
+        mended, padding = verdicts.mended, verdicts.faults["padding"]
+        starts = np.flatnonzero(np.append(True, mended["begins"][1:]))
+        lasts = np.append(starts[1:], len(padding)) - 1
+        ending = np.where(mended["terminals"], Ending.TERMINAL, Ending.TIMEOUT * mended["timeouts"])
+        pieces = {
+            "first": starts + verdicts.start,
+            # Each row of padding is a piece of its own, and its length of 0 leaves it out.
+            "length": (lasts + 1 - starts) * ~padding[starts],
+            "start_known": mended["start_known"][starts],
+            "gaps": np.add.reduceat(~mended["unbroken"] & ~mended["begins"], starts, dtype=np.int64),
+            "ending": ending[lasts],
+            "fingerprint": np.add.reduceat(_row_fingerprints(verdicts.rows), starts),
+        }
+        first, last = (_Piece(**{name: column[at].item() for name, column in pieces.items()}) for at in (0, -1))
+        continues = int(not mended["begins"][0])
+        self._meet(first if continues else None, last if len(starts) > continues else None)
+        self._count({name: column[continues:-1] for name, column in pieces.items()})
+
+    def extend(self, later: Census) -> None:
+        """Take in the range of rows that comes straight after this one."""
+        self._meet(later._head, later._tail)
+        for key, tally in later.last_rows.items():
+            self.last_rows[key] += tally
+        self._fingerprints += later._fingerprints
+        self._first_rows += later._first_rows
+
+    def finish(self) -> None:
+        """Count the last episode, once no more rows will come."""
+        if self._tail is not None:
+            self._count({name: _column(name, value) for name, value in vars(self._tail).items()})
+        self._tail = None
+
+    def duplicates(self) -> Array:
+        """The first row of each episode that repeats an earlier one, ascending."""
+        if not self._fingerprints:
+            return np.empty(0, np.int64)
+        self._fingerprints = [np.concatenate(self._fingerprints)]
+        ranked = np.sort(self._fingerprints[0])
+        repeated = ranked[1:][ranked[1:] == ranked[:-1]]
+        del ranked
+        if not len(repeated):
+            return np.empty(0, np.int64)
+        self._first_rows = [np.concatenate(self._first_rows)]
+        order = np.lexsort((self._first_rows[0], self._fingerprints[0]))
+        ranked = self._fingerprints[0][order]
+        return np.sort(self._first_rows[0][order[1:][ranked[1:] == ranked[:-1]]])
+
+    def _meet(self, head: _Piece | None, tail: _Piece | None) -> None:
+        if head is not None and self._tail is not None:
+            self._tail = self._tail.then(head)
+        elif head is not None:
+            self._head = head if self._head is None else self._head.then(head)
+        if tail is not None:
+            self.finish()
+            self._tail = tail
+
+    def _count(self, pieces: Block) -> None:
+        lengths = pieces["length"]
+        complete = pieces["start_known"] & (pieces["gaps"] == 0)
+        kinds = lengths * len(Ending) + pieces["ending"] * complete
+        order = np.argsort(kinds, kind="stable")
+        found, starts = np.unique(kinds[order], return_index=True)
+        for kind, lasts in zip(
+            found.tolist(), np.split((pieces["first"] + lengths - 1)[order], starts)[1:], strict=True
+        ):
+            length, ending = divmod(kind, len(Ending))
+            if length:
+                self.last_rows[Ending(ending), length] += Tally.of(lasts)
+        telling = lengths >= self._shortest
+        self._fingerprints.append(pieces["fingerprint"][telling])
+        self._first_rows.append(pieces["first"][telling])
+
+
+def _column(name: str, value: int) -> Array:
+    return np.array([value], {"fingerprint": np.uint64, "start_known": bool}.get(name, np.int64))
+
+
+def _row_fingerprints(rows: Block) -> Array:
+    """64 well-mixed bits for each row, whose sum stands for an episode wherever its rows were cut into blocks."""
+    total = np.zeros(len(rows["terminals"]), np.uint64)
+    for name in (name for group in ("observations", "actions", "rewards") for name in members(group, rows)):
+        data = np.ascontiguousarray(rows[name]).reshape(len(total), -1).view(np.uint8)
+        words = data.view(next(f"u{size}" for size in (4, 2, 1) if data.shape[1] % size == 0))
+        total += np.einsum("ij,j->i", words, _multipliers(name, words.shape[1]))
+    # The finaliser of SplitMix64.
+    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        total = (total ^ (total >> np.uint64(shift))) * np.uint64(multiplier)
+    return total
+
+
+@lru_cache(maxsize=64)
+def _multipliers(name: str, count: int) -> Array:
+    return random_stream(0, name).integers(2**64, size=count, dtype=np.uint64) | np.uint64(1)

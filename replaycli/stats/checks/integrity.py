@@ -1,0 +1,52 @@
+"""Checks a format-1 file against what it says of itself: its checksums and its partition rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from replaycli.errors import ExpressionError, InputError
+from replaycli.expressions import Expression
+from replaycli.reporting import Reporter, listed, tracked
+from replaycli.stats.checks.findings import Finding
+from replaycli.stats.checks.tally import Tally
+from replaycli.store.buffer import Buffer
+from replaycli.store.checksums import FieldChecksum
+
+
+def integrity_findings(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
+    """Reads every row. Raises InputError if some can't be read."""
+    if (reason := unfit_partition_rule(buffer)) is not None:
+        yield Finding("format", Tally(1), f"the partition rule does not fit the fields: {reason}")
+    stored = buffer.metadata.checksums
+    if lost := [name for name in stored if name not in buffer.fields]:
+        yield Finding("checksum", Tally(len(lost)), f"a checksum is stored for {listed(lost)}, but no such field")
+    computed = {name: FieldChecksum() for name in buffer.fields if name in stored}
+    if unchecked := [name for name in buffer.fields if name not in stored]:
+        reporter.note(f"no checksum is stored for {listed(unchecked) if computed else 'any field'}")
+    try:
+        for block in tracked(buffer.blocks(computed), reporter, "checksums", len(buffer)) if computed else ():
+            for name, checksum in computed.items():
+                checksum.add(block[name])
+    except InputError as error:
+        raise InputError(f"{error} (in {listed(name for name in computed if not _readable(buffer, name))})") from error
+    if changed := [name for name, checksum in computed.items() if str(checksum) != stored[name]]:
+        yield Finding("checksum", Tally(len(changed)), f"the checksum does not match the rows of {listed(changed, 20)}")
+
+
+def unfit_partition_rule(buffer: Buffer) -> str | None:
+    """Why the stored rule can't be worked out, if it can't."""
+    try:
+        if buffer.partition_rule is not None:
+            Expression.condition(buffer.partition_rule, buffer.fields)
+    except ExpressionError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def _readable(buffer: Buffer, name: str) -> bool:
+    try:
+        for _ in buffer.blocks([name]):
+            pass
+    except InputError:
+        return False
+    return True
