@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from replaycli.operations.sample import sample as sample
     from replaycli.operations.validate import validate as validate
     from replaycli.plots.heatmap import heatmap as heatmap
+    from replaycli.plots.plot import plot as plot
     from replaycli.reporting import Reporter as Reporter
     from replaycli.sampling.partitioned import PartitionedSampler as PartitionedSampler
     from replaycli.sampling.prioritized import PrioritizedSampler as PrioritizedSampler
@@ -55,6 +56,7 @@ _HOMES = {
     "heatmap": "plots.heatmap",
     "inspect": "operations.inspect",
     "open": "store.opening",
+    "plot": "plots.plot",
     "repair": "operations.repair",
     "sample": "operations.sample",
     "validate": "operations.validate",

@@ -40,8 +40,13 @@ class EpisodeScanner:
         self._rows = 0
         self._open: Block | None = None
 
-    def add(self, block: Block) -> Block:
-        """The lines of the episodes that are now known to be over, which may be none."""
+    def add(self, block: Block, first_row: int | None = None) -> Block:
+        """The lines of the episodes that are now known to be over, which may be none.
+
+        `first_row` is where the block lies in its buffer, for a scan that does not start at row 0.
+        """
+        if first_row is not None:
+            self._rows = first_row
         ids, steps = block["episode_ids"], block["episode_steps"]
         if not len(ids):
             return self._no_lines()

@@ -57,6 +57,11 @@ class Moments:
                 lines = np.where(finite, lines - mean[:, None], 0.0)
             self._absorb(len(rows), count, low, high, mean, np.einsum("ij,ij->i", lines, lines))
 
+    def merge(self, other: Moments) -> None:
+        """Take in all that `other` has seen."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            self._absorb(other.rows, other.count, other.low, other.high, other.mean, other.squares)
+
     def _absorb(self, rows: int, count: Array, low: Array, high: Array, mean: Array, squares: Array) -> None:
         # The pairwise update of Chan, Golub and LeVeque, which a large mean does not upset.
         share = count / np.maximum(self.count + count, 1)

@@ -8,6 +8,7 @@ import typer
 from replaycli.cli.commands.convert import convert
 from replaycli.cli.commands.heatmap import heatmap
 from replaycli.cli.commands.inspect import inspect
+from replaycli.cli.commands.plot import plot
 from replaycli.cli.commands.repair import repair
 from replaycli.cli.commands.sample import sample
 from replaycli.cli.commands.validate import validate
@@ -20,6 +21,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "validate": validate,
     "repair": repair,
     "heatmap": heatmap,
+    "plot": plot,
     "sample": sample,
 }
 

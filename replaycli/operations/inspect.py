@@ -1,92 +1,69 @@
-"""`replaycli.inspect`: what a buffer holds, from one pass over its rows."""
+"""`replaycli.inspect`: what a buffer holds, from one pass over its rows, or how several compare."""
 
 from __future__ import annotations
 
+import glob
 import json
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from replaycli.episode_table import EpisodeScanner
-from replaycli.errors import ExpressionError
-from replaycli.expressions import Expression
+from replaycli.errors import ExpressionError, InputError
+from replaycli.operations.comparing import open_all, partition_of
 from replaycli.operations.files import open_input
-from replaycli.reporting import Reporter, tracked
-from replaycli.schema import DEFAULT_PARTITION_RULE
-from replaycli.stats.episode_summary import EpisodeSummary
-from replaycli.stats.field_summary import FieldSummary
+from replaycli.reporting import Reporter
+from replaycli.stats.overview import Overview
+from replaycli.stats.scanning import scan
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import PathLike
 
-COUNTED_ROWS = {
-    "terminals": ("terminals", "terminals"),
-    "timeouts": ("timeouts", "timeouts"),
-    "violations": ("costs", DEFAULT_PARTITION_RULE),
-    "next_unknown": ("next_known", "not next_known"),
-}
-"""Each count's field, without which it is 0, and the condition that its rows meet."""
 
-
-def inspect(path: PathLike, *, reporter: Reporter | None = None) -> dict[str, Any]:
+def inspect(path: PathLike | Sequence[PathLike], *, reporter: Reporter | None = None) -> dict[str, Any]:
     """The counts, statistics and history of a buffer, or of anything that `convert` reads.
 
-    The result is what `replaycli inspect --json` prints: plain values, with None where a statistic has no value.
+    The result is what `replaycli inspect --json` prints: plain values, with None where a statistic has no value. A list
+    of paths is compared: `files` has each one's result, and `coverage` the bins on which their states were counted.
     """
     reporter = reporter or Reporter()
-    with open_input(path, reporter) as buffer:
-        return {
-            "file": str(path),
-            "bytes": _bytes_on_disk(Path(path)),
-            **_scan(buffer, reporter),
-            "history": _without_non_finite(buffer.metadata.history),
-        }
+    if isinstance(path, str | os.PathLike):
+        with open_input(path, reporter) as buffer:
+            return _report(path, buffer, reporter)
+    from replaycli.stats.coverage import coverage
 
-
-def _scan(buffer: Buffer, reporter: Reporter) -> dict[str, Any]:
-    fields = {name: FieldSummary(field) for name, field in buffer.fields.items()}
-    scanner = EpisodeScanner(buffer.fields)
-    episodes = EpisodeSummary(scanner.columns)
-    conditions = _conditions(buffer, reporter)
-    rows, counts = 0, dict.fromkeys([*COUNTED_ROWS, *conditions], 0)
-    for block in tracked(buffer.blocks(), reporter, "reading", len(buffer)):
-        rows += len(block["terminals"])
-        episodes.add(scanner.add(block))
-        for name, summary in fields.items():
-            summary.add(block[name])
-        for name, condition in conditions.items():
-            counts[name] += int(np.count_nonzero(condition.evaluate(block)))
-    episodes.add(scanner.finish())
-    partition = {"rule": buffer.partition_rule, "rows": counts.pop("partition", None)}
-    return {
-        "rows": rows,
-        **counts,
-        "partition": None if buffer.partition_rule is None else partition,
-        **episodes.result(),
-        "fields": {
-            name: {"dtype": field.dtype.name, "shape": list(field.shape), **fields[name].result()}
-            for name, field in buffer.fields.items()
-        },
-    }
-
-
-def _conditions(buffer: Buffer, reporter: Reporter) -> dict[str, Expression]:
-    conditions = {
-        name: Expression.condition(text, buffer.fields)
-        for name, (field, text) in COUNTED_ROWS.items()
-        if field in buffer.fields
-    }
-    if buffer.partition_rule is not None:
+    with open_all(path, reporter) as buffers:
+        reports = [_report(own, buffer, reporter) for own, buffer in zip(path, buffers, strict=True)]
         try:
-            conditions["partition"] = Expression.condition(buffer.partition_rule, buffer.fields)
-        except ExpressionError as error:
-            # The rest of the report is what someone needs to mend the rule.
-            reporter.warn(f"{buffer.path}: the stored partition rule does not fit the fields: {error}")
-    return conditions
+            grid = coverage(buffers, reporter)
+        except InputError as error:
+            reporter.note(f"there is no state coverage: {error}")
+            return {"files": [{**report, "coverage": None} for report in reports], "coverage": None}
+    files = [{**report, "coverage": own} for report, own in zip(reports, grid.pop("files"), strict=True)]
+    return {"files": files, "coverage": grid}
+
+
+def _report(path: PathLike, buffer: Buffer, reporter: Reporter) -> dict[str, Any]:
+    try:
+        partition = partition_of(buffer)
+    except ExpressionError as error:
+        # The rest of the report is what someone needs to mend the rule.
+        reporter.warn(f"{buffer.path}: the stored partition rule does not fit the fields: {error}")
+        partition = None
+    found = scan(buffer, Overview(buffer.fields, partition), reporter, "reading").result()
+    rule = buffer.partition_rule
+    return {
+        "file": str(path),
+        "bytes": _bytes_on_disk(Path(path)),
+        **found,
+        "partition": None if rule is None else {"rule": rule, "rows": found["partition"]},
+        "history": _without_non_finite(buffer.metadata.history),
+    }
 
 
 def _bytes_on_disk(path: Path) -> int:
-    files = path.rglob("*") if path.is_dir() else [path]
+    if path.is_file():
+        return path.stat().st_size
+    files = path.rglob("*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
     return sum(file.stat().st_size for file in files if file.is_file())
 
 

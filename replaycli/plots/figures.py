@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import io
+import math
 import textwrap
 import warnings
 from collections.abc import Callable
 
 import matplotlib.style
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 DOTS_PER_INCH = 200
 STYLE = {
     "font.size": 10,
     "axes.titlesize": 10,
+    "figure.titlesize": 10,
+    "legend.fontsize": 9,
+    "xtick.labelsize": 9,
+    "ytick.labelsize": 9,
     "axes.linewidth": 0.6,
     # A dollar sign in a name is text.
     "text.parse_math": False,
@@ -37,6 +44,16 @@ def render(draw: Callable[[Figure], None], file_format: str) -> bytes:
             file, format=file_format, dpi=DOTS_PER_INCH, bbox_inches="tight", metadata=NO_DATES.get(file_format)
         )
     return file.getvalue()
+
+
+def panel_grid(figure: Figure, count: int, columns: int) -> list[Axes]:
+    """`count` axes, in reading order."""
+    places = figure.add_gridspec(math.ceil(count / columns), columns)
+    return [figure.add_subplot(places[divmod(place, columns)]) for place in range(count)]
+
+
+def whole_ticks() -> MaxNLocator:
+    return MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
 
 
 def label(text: str, *, width: int = 56) -> str:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import numbers
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import h5py
@@ -11,6 +12,7 @@ import h5py
 from replaycli.errors import OutputError, UsageError
 from replaycli.store.atomic import atomic_output, cause_of, check_output
 
+MOST_BINS = 1000
 PICTURE_FORMATS = ("png", "svg", "pdf")
 DATA_SUFFIXES = (".h5", ".hdf5", ".pkl", ".pickle", ".npz", ".npy", ".pt", ".parquet", ".gz", ".bz2", ".xz")
 # Pickles (binary, then protocols 0 and 1), zip, npy, Parquet, gzip, bzip2 and xz.
@@ -28,21 +30,32 @@ def picture_format(path: Path) -> str:
     return name
 
 
-def check_outputs(picture: Path, csv: Path, source: Path) -> None:
+def check_count(given: int | None, flag: str, most: int) -> None:
+    """Refuse a number of bins or maps that a picture can't hold."""
+    if given is not None and not (isinstance(given, numbers.Integral) and 1 <= given <= most):
+        raise UsageError(f"{flag} must be a whole number from 1 to {most}, not {given!r}")
+
+
+def check_outputs(picture: Path, csv: Path | None, sources: Sequence[Path]) -> None:
     """Refuse, before any work, outputs that can't be written or that would take the place of data."""
-    if picture.resolve() == csv.resolve():
+    if csv is not None and picture.resolve() == csv.resolve():
         raise UsageError(f"the picture and the CSV can't both be {picture}")
-    for path, flag in ((picture, "-o"), (csv, "--csv")):
+    for path, flag in [(picture, "-o"), *([] if csv is None else [(csv, "--csv")])]:
         try:
             if path.is_dir():
                 raise OutputError(f"can't write {path}: it is a folder; name a file with {flag}")
             check_output(path, force=True)
-            if path.exists() and path.samefile(source):
+            if path.exists() and any(source.exists() and path.samefile(source) for source in sources):
                 raise OutputError(f"can't write {path}: it is the input; name another file with {flag}")
             if path.exists() and _holds_data(path):
                 raise OutputError(f"can't write {path}: it is a data file; name another file with {flag}")
         except OSError as error:
             raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+
+
+def write_picture(picture: Path, drawing: bytes) -> None:
+    with atomic_output(picture, force=True) as draft:
+        draft.write_bytes(drawing)
 
 
 def write_outputs(picture: Path, drawing: bytes, csv: Path, lines: Iterable[str]) -> None:
@@ -51,7 +64,7 @@ def write_outputs(picture: Path, drawing: bytes, csv: Path, lines: Iterable[str]
     try:
         with atomic_output(picture, force=True) as picture_draft:
             picture_draft.write_bytes(drawing)
-            with atomic_output(csv, force=True) as csv_draft, csv_draft.open("w", newline="") as file:
+            with atomic_output(csv, force=True) as csv_draft, csv_draft.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(lines)
             csv_is_placed = True
     except BaseException:

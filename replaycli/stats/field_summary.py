@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from replaycli.moments import FieldStats, Moments
-from replaycli.schema import Array, Field
+from replaycli.schema import Array, Block, Field
 
 MOST_DIMENSIONS = 64
 # Moments copies what it is given to float64, which for a block of images is eight times the size.
@@ -28,6 +29,9 @@ class FieldSummary:
         lines, step = rows.reshape(-1, self._width), PIECE_VALUES // self._width
         for start in range(0, len(lines), step):
             self._moments.add(lines[start : start + step])
+
+    def merge(self, other: FieldSummary) -> None:
+        self._moments.merge(other._moments)
 
     def result(self) -> dict[str, Any]:
         """`min`, `max`, `mean`, `std` and `non_finite`, and `per_dimension` with a flat list under each of those."""
@@ -51,6 +55,24 @@ class FieldSummary:
             "std": numbers(np.where(constant, 0.0, stats.std), float),
             "non_finite": numbers(stats.non_finite, int),
         }
+
+
+class Summaries:
+    """A tally with a `FieldSummary` for each of some columns."""
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self._summaries = {name: FieldSummary(field) for name, field in fields.items()}
+
+    def take(self, table: Block) -> None:
+        for name, summary in self._summaries.items():
+            summary.add(table[name])
+
+    def merge(self, other: Summaries) -> None:
+        for name, summary in self._summaries.items():
+            summary.merge(other._summaries[name])
+
+    def result(self) -> dict[str, dict[str, Any]]:
+        return {name: summary.result() for name, summary in self._summaries.items()}
 
 
 def _pooled(stats: FieldStats) -> FieldStats:

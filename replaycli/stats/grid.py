@@ -1,17 +1,20 @@
-"""Cuts an axis into bins, and counts points in the cells of two such axes as `numpy.histogram2d` does."""
+"""Cuts an axis into bins, and counts points in the cells of such axes as `numpy.histogramdd` does."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from replaycli.schema import Array
 
 DEFAULT_BINS = 50
-MOST_WHOLE_BINS = 2 * DEFAULT_BINS
 # Beyond this, a float64 can't hold a half, and every value looks whole.
 LARGEST_WHOLE = 2.0**51
+# Beyond this, the width of a range, or matplotlib's ticks, may overflow.
+LARGEST_LIMIT = 1e300
 
 
 class Extent:
@@ -25,44 +28,80 @@ class Extent:
             self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
             self.whole = self.whole and max(-self.low, self.high) < LARGEST_WHOLE and _all_whole(values)
 
+    def merge(self, other: Extent) -> None:
+        self.low, self.high = min(self.low, other.low), max(self.high, other.high)
+        self.whole = self.whole and other.whole
 
-def bin_edges(extent: Extent, bins: int | None, limits: tuple[float, float] | None) -> Array:
+    @property
+    def is_empty(self) -> bool:
+        return self.low > self.high
+
+    @property
+    def is_too_wide(self) -> bool:
+        return max(-self.low, self.high) > LARGEST_LIMIT
+
+
+def bin_edges(
+    extent: Extent, bins: int | None, limits: tuple[float, float] | None, *, usual: int = DEFAULT_BINS
+) -> Array:
     """The edges of equal bins over `limits`, or else over the extent.
 
     With `bins`, they are numpy's. Without, a constant gets one bin, and whole numbers get bins that each hold equally
-    many of them, since other edges would draw stripes that are not in the data.
+    many of them, since other edges would draw stripes that are not in the data. Anything else gets `usual` bins.
     """
     low, high = limits or (extent.low, extent.high)
     if bins is None and extent.whole and max(-low, high) < LARGEST_WHOLE:
         first = math.ceil(low)
         levels = math.floor(high) - first + 1
-        if 0 < levels <= MOST_WHOLE_BINS:
+        if 0 < levels <= 2 * usual:
             return first - 0.5 + np.arange(levels + 1.0)
         if limits is None:
-            width = math.ceil(levels / DEFAULT_BINS)
+            width = math.ceil(levels / usual)
             return first - 0.5 + width * np.arange(math.ceil(levels / width) + 1.0)
     if low == high:
         margin = 0.5 if abs(low) < LARGEST_WHOLE else abs(low) * 1e-6
         return np.linspace(low - margin, high + margin, (bins or 1) + 1)
-    return np.linspace(low, high, (bins or DEFAULT_BINS) + 1)
+    return np.linspace(low, high, (bins or usual) + 1)
 
 
 class Grid:
-    """`counts[i, j]` is the points in x's bin i and y's bin j. A bin holds its lower edge, and the last one both."""
+    """Counts points in cells, and sums a value for each. A bin holds its lower edge, and the last one both.
 
-    def __init__(self, x_edges: Array, y_edges: Array) -> None:
-        self.x_edges, self.y_edges = x_edges, y_edges
-        self.counts = np.zeros((len(x_edges) - 1, len(y_edges) - 1), np.int64)
-        self.outside = 0
+    `counts[layer, i, j]` is a layer's points in the first axis's bin i and the second's bin j, and likewise for any
+    number of axes. `outside[layer]` is those that fell in no cell.
+    """
 
-    def add(self, x: Array, y: Array) -> None:
-        """Count finite float64 points."""
-        inside = (x >= self.x_edges[0]) & (x <= self.x_edges[-1]) & (y >= self.y_edges[0]) & (y <= self.y_edges[-1])
-        if not inside.all():
-            x, y = x[inside], y[inside]
-            self.outside += len(inside) - len(x)
-        cells = _bins_of(x, self.x_edges) * self.counts.shape[1] + _bins_of(y, self.y_edges)
+    def __init__(self, edges: Sequence[Array], *, layers: int = 1, summing: bool = False) -> None:
+        self.edges = list(edges)
+        self.counts = np.zeros((layers, *(len(axis) - 1 for axis in edges)), np.int64)
+        self.sums = np.zeros(self.counts.shape) if summing else None
+        self.outside = np.zeros(layers, np.int64)
+
+    def add(self, axes: Sequence[Array], layers: Array | None = None, values: Array | None = None) -> None:
+        """Count finite float64 points, given as one array an axis. Without `layers`, they are in the first."""
+        inside = np.ones(len(axes[0]), bool)
+        for places, edges in zip(axes, self.edges, strict=True):
+            inside &= (places >= edges[0]) & (places <= edges[-1])
+        kept = slice(None) if inside.all() else inside
+        self.outside += count_by_layer(~inside, layers, len(self.outside))
+        cells: Any = 0 if layers is None else layers[kept]
+        for places, edges in zip(axes, self.edges, strict=True):
+            cells = cells * (len(edges) - 1) + _bins_of(places[kept], edges)
         self.counts += np.bincount(cells, minlength=self.counts.size).reshape(self.counts.shape)
+        if self.sums is not None and values is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                self.sums += np.bincount(cells, values[kept], self.counts.size).reshape(self.counts.shape)
+
+    def merge(self, other: Grid) -> None:
+        self.counts += other.counts
+        self.outside += other.outside
+        if self.sums is not None and other.sums is not None:
+            self.sums += other.sums
+
+
+def count_by_layer(marked: Array, layers: Array | None, size: int) -> Array:
+    """How many of the marked points are in each of `size` layers."""
+    return np.array([np.count_nonzero(marked)]) if layers is None else np.bincount(layers[marked], minlength=size)
 
 
 def _bins_of(values: Array, edges: Array) -> Array:

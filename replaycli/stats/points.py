@@ -1,87 +1,109 @@
-"""A buffer's rows as points in a plane: which two numbers place a row, and a stream of them."""
+"""A buffer's rows as points: how far they reach, and how many fall in each cell of a grid."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from replaycli.errors import InputError
 from replaycli.expressions import Expression
-from replaycli.reporting import Reporter, tracked
-from replaycli.schema import Array, Field, members
-from replaycli.store.buffer import Buffer
+from replaycli.schema import Array, Block
+from replaycli.stats.axes import Axes
+from replaycli.stats.grid import Extent, Grid, count_by_layer
+from replaycli.stats.periods import Slices
 
 
-def choose_axes(
-    fields: Mapping[str, Field], x: str | None, y: str | None, reporter: Reporter
-) -> tuple[str, str | None]:
-    """The expressions for x and y, with the first two observation dimensions for those not given.
+class Placed(NamedTuple):
+    """The finite points of a block, and how many in each layer were not finite."""
 
-    y is None where the observations have no second dimension.
-    """
-    if x is not None and y is not None:
-        return x, y
-    dimensions = _observation_dimensions(fields)
-    first, second = next(dimensions), next(dimensions, None)
-    if x is None:
-        x = second if second is not None and _same(y, first) else first
-    if y is None:
-        y = first if second is not None and _same(x, second) else second
-    names = members("observations", fields)
-    if y is None:
-        reporter.note("the observations have one dimension, so the map is a strip; try --y episode_steps or an action")
-    elif len(names) > 1 or len(fields[names[0]].shape) > 1:
-        reporter.note(f"drawing {x} across and {y} up; --x and --y choose others")
-    return x, y
+    axes: list[Array]
+    layers: Array | None
+    values: Array | None
+    non_finite: Array
 
 
+@dataclass(frozen=True)
 class Points:
-    """The rows that meet `where`, placed by `x` and `y`. Without a y, all lie at 0."""
+    """Places the rows that meet `where`, and sorts them into layers: by partition first, and then by slice."""
 
-    def __init__(self, buffer: Buffer, x: str, y: str | None, where: str | None) -> None:
-        self._buffer = buffer
-        self.x, self.y, self.where = x, y, where
-        self.axes = x if y is None else f"{x} or {y}"
-        self._x = Expression.number(x, buffer.fields)
-        self._y = Expression.number("0" if y is None else y, buffer.fields)
-        self._where = None if where is None else Expression.condition(where, buffer.fields)
-        self.selected = self.non_finite = 0
-        """The rows that met `where` in the latest scan, and those of them that had no finite place."""
+    axes: Axes
+    where: Expression | None = None
+    value: Expression | None = None
+    partition: Expression | None = None
+    slices: Slices | None = None
 
-    def scan(self, reporter: Reporter, label: str) -> Iterator[tuple[Array, Array]]:
-        """The finite points, a block at a time, in float64. Raises InputError at the end if there were none."""
-        self.selected = self.non_finite = 0
-        names = [*self._x.inputs, *self._y.inputs, *(self._where.inputs if self._where else ())]
-        for block in tracked(self._buffer.blocks(names or ["terminals"]), reporter, label, len(self._buffer)):
-            x, y = (axis.evaluate(block).astype(np.float64, copy=False) for axis in (self._x, self._y))
-            if self._where is not None:
-                wanted = self._where.evaluate(block)
-                x, y = x[wanted], y[wanted]
-            finite = np.isfinite(x) & np.isfinite(y)
-            self.selected += len(finite)
-            self.non_finite += int(np.count_nonzero(~finite))
-            yield (x, y) if finite.all() else (x[finite], y[finite])
-        if self.selected == self.non_finite:
-            raise InputError(f"{self._buffer.path} has nothing to draw: {self._why_none()}")
+    @property
+    def inputs(self) -> list[str]:
+        parts = (self.axes, self.where, self.value, self.partition, self.slices)
+        return [name for part in parts if part is not None for name in part.inputs]
 
-    def _why_none(self) -> str:
-        if self.selected:
-            return f"{self.axes} is NaN or infinite in every row"
-        return f"no row has {self.where}" if len(self._buffer) else "it has no rows"
+    @property
+    def layers(self) -> int:
+        return (2 if self.partition else 1) * (self.slices.count if self.slices else 1)
 
+    def place(self, block: Block, first_row: int) -> Placed:
+        numbers = self.axes.place(block)
+        if self.value is not None:
+            numbers.append(self.value.evaluate(block).astype(np.float64, copy=False))
+        layers = self._layers_of(block, first_row)
+        kept = np.isfinite(numbers[0])
+        for column in numbers[1:]:
+            kept &= np.isfinite(column)
+        lost = ~kept
+        if self.where is not None:
+            wanted = self.where.evaluate(block)
+            kept, lost = kept & wanted, lost & wanted
+        non_finite = count_by_layer(lost, layers, self.layers)
+        if not kept.all():
+            numbers, layers = [column[kept] for column in numbers], None if layers is None else layers[kept]
+        values = None if self.value is None else numbers.pop()
+        return Placed(numbers, layers, values, non_finite)
 
-def _observation_dimensions(fields: Mapping[str, Field]) -> Iterator[str]:
-    """An expression for each number in an observation. Images come last, since two pixels say little of a state."""
-    root = "observations" if members("obs", fields) else "obs"
-    for name in sorted(members("observations", fields), key=lambda name: len(fields[name].shape) > 1):
-        keys = name.split("/")[1:]
-        plain = all(re.fullmatch(r"\w+", key, re.ASCII) for key in keys)
-        path = "/".join([root, *keys]) if plain else root + "".join(f"[{key!r}]" for key in keys)
-        for index in np.ndindex(fields[name].shape):
-            yield f"{path}{list(index)}" if index else path
+    def _layers_of(self, block: Block, first_row: int) -> Array | None:
+        layers = None if self.slices is None else self.slices.of(block, first_row)
+        if self.partition is None:
+            return layers
+        offsets: Array = self.partition.evaluate(block) * np.intp(self.layers // 2)
+        return offsets if layers is None else offsets + layers
 
 
-def _same(given: str | None, dimension: str) -> bool:
-    return given is not None and given.replace(" ", "") == dimension.replace(" ", "")
+class Reach:
+    """An accumulator of the points' extent on each axis."""
+
+    def __init__(self, points: Points) -> None:
+        self._points = points
+        self.inputs = points.inputs
+        self.extents = [Extent() for _ in points.axes.labels]
+        self.non_finite = 0
+
+    def add(self, block: Block, first_row: int) -> None:
+        placed = self._points.place(block, first_row)
+        self.non_finite += int(placed.non_finite.sum())
+        for extent, places in zip(self.extents, placed.axes, strict=True):
+            extent.add(places)
+
+    def merge(self, other: Reach) -> None:
+        self.non_finite += other.non_finite
+        for extent, more in zip(self.extents, other.extents, strict=True):
+            extent.merge(more)
+
+
+class Visits:
+    """An accumulator of the points in each cell."""
+
+    def __init__(self, points: Points, edges: Sequence[Array]) -> None:
+        self._points = points
+        self.inputs = points.inputs
+        self.grid = Grid(edges, layers=points.layers, summing=points.value is not None)
+        self.non_finite = np.zeros(points.layers, np.int64)
+
+    def add(self, block: Block, first_row: int) -> None:
+        placed = self._points.place(block, first_row)
+        self.non_finite += placed.non_finite
+        self.grid.add(placed.axes, placed.layers, placed.values)
+
+    def merge(self, other: Visits) -> None:
+        self.non_finite += other.non_finite
+        self.grid.merge(other.grid)

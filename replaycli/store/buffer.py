@@ -6,7 +6,7 @@ import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -17,7 +17,11 @@ from replaycli.moments import FieldStats, Moments
 from replaycli.reporting import counted, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, members
 from replaycli.store.checksums import FieldChecksum, buffer_checksum
+from replaycli.store.frames import episode_frame, row_frame
 from replaycli.store.metadata import Metadata
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 BLOCK_BYTES = 1 << 23
 MOST_BLOCK_ROWS = 1 << 16
@@ -98,6 +102,33 @@ class Buffer(ABC):
             raise RowIndexError(f"{self.path} has no episode {number!r}: it has {counted(total, 'episode')}")
         first = int(number) % total
         return self.read(int(bounds[first]), int(bounds[first + 1]))
+
+    @property
+    def shards(self) -> tuple[Path, ...]:
+        """The files that hold the rows, in order."""
+        return (self.path,)
+
+    @property
+    def compression(self) -> str:
+        """`gzip`, `lzf`, `zstd` or `none`: that of the compressed field with the largest rows."""
+        return "none"
+
+    def episodes(self) -> pd.DataFrame:
+        """A pandas table with a line for each episode or fragment, indexed by the number that `episode` takes.
+
+        Its columns are `id`, `first_row`, `length`, `complete`, `terminated`, and where the buffer has rewards and
+        costs, `total_reward` and `total_cost`.
+        """
+        return episode_frame(self)
+
+    def to_pandas(
+        self, start: int = 0, stop: int | None = None, *, fields: Iterable[str] | None = None
+    ) -> pd.DataFrame:
+        """Consecutive rows as a pandas table, with a column for each value: `observations[0]`, ..., `rewards`.
+
+        A field with more than 1,024 values in a row, such as an image, is refused unless `fields` names it.
+        """
+        return row_frame(self, start, stop, self._select(fields), asked=fields is not None)
 
     @property
     def violations(self) -> int:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from replaycli.cli.looking import FileToLookAt
+from replaycli.cli.looking import FilesToLookAt, Picture, default_output
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,9 +17,12 @@ Limits: TypeAlias = tuple[float, float] | None
 
 def heatmap(
     terminal: "Terminal",
-    file: FileToLookAt = None,
+    files: FilesToLookAt = None,
     x: Annotated[str | None, typer.Option("--x", metavar="EXPR", help="What runs across. By default, obs[0].")] = None,
     y: Annotated[str | None, typer.Option("--y", metavar="EXPR", help="What runs up. By default, obs[1].")] = None,
+    pca: Annotated[
+        bool, typer.Option("--pca", help="Use the observations' first two principal components as the axes.")
+    ] = False,
     bins: Annotated[
         int | None, typer.Option(metavar="N", help="Bins on each axis. By default 50, or one for each whole number.")
     ] = None,
@@ -29,16 +32,18 @@ def heatmap(
     x_range: Annotated[Limits, typer.Option(metavar="LO HI", help="The range of x alone.")] = None,
     y_range: Annotated[Limits, typer.Option(metavar="LO HI", help="The range of y alone.")] = None,
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="Count only the rows where this holds.")] = None,
-    log: Annotated[bool, typer.Option("--log", help="Colour on a log scale, which brings out rare cells.")] = False,
-    output: Annotated[
-        str | None,
-        typer.Option(
-            "--output",
-            "-o",
-            metavar="PNG",
-            help="The picture: .png, .svg or .pdf, or - for standard output. By default, STEM.heatmap.png.",
-        ),
+    value: Annotated[
+        str | None, typer.Option(metavar="EXPR", help="Colour each cell by the mean of this, such as rewards.")
     ] = None,
+    by_partition: Annotated[
+        bool, typer.Option("--by-partition", help="Draw the safe rows beside the violating ones.")
+    ] = False,
+    slices: Annotated[
+        int | None, typer.Option(metavar="N", help="Draw N periods of training, by serial or else by row.")
+    ] = None,
+    diff: Annotated[bool, typer.Option("--diff", help="Of two maps, also draw the second minus the first.")] = False,
+    log: Annotated[bool, typer.Option("--log", help="Colour on a log scale, which brings out rare cells.")] = False,
+    output: Picture = None,
     csv: Annotated[
         str | None,
         typer.Option(
@@ -48,49 +53,54 @@ def heatmap(
 ) -> None:
     """Draw how often each state is visited.
 
-    Writes a picture, and a CSV with a line for each cell: its lower edges and its count.
+    Writes a picture, and a CSV with a line for each cell: its lower edges and its count. Several files
+    are drawn side by side, on shared axes and one colour scale.
 
     \b
     Examples:
       replaycli heatmap buffer.h5
       replaycli heatmap buffer.h5 --where 'costs > 0' --log -o hazards.pdf
       replaycli heatmap buffer.h5 --x 'abs(obs[0])' --y 'norm(act)' --range 0 4
+      replaycli heatmap buffer.h5 --value 'costs > 0'
+      replaycli heatmap random.h5 expert.h5 --diff
     """
     import replaycli
     from replaycli.cli.pipes import PIPE
-    from replaycli.operations.files import output_path
     from replaycli.reporting import counted
     from replaycli.store.scratch import scratch
 
     if output == csv == PIPE:
         raise UsageError("only one of -o and --csv can be -")
     pipes = terminal.pipes
-    (path,) = pipes.inputs_to_look_at(None if file is None else [file], terminal)
-    # A pipe has no folder of its own, so its files go to the current one.
-    beside = Path(path.name) if pipes.is_spooled(path) else path
-    picture = pipes.output(output) or output_path(beside, None, ".heatmap.png")
+    paths = pipes.inputs_to_look_at(files, terminal)
+    picture = pipes.output(output) or default_output(pipes, paths[0], ".heatmap.png")
     table: Path | str | None = csv
     if csv == PIPE:
         # Unlike a picture, the CSV may go to a terminal.
         table = pipes.enter_context(scratch(folder=True)) / "counts.csv"
     elif csv is None and output == PIPE:
-        table = output_path(beside, None, ".heatmap.csv")
+        table = default_output(pipes, paths[0], ".heatmap.csv")
     drawn = replaycli.heatmap(
-        path,
+        paths,
         picture,
         csv=table,
         x=x,
         y=y,
+        pca=pca,
         bins=bins,
         range=both_ranges,
         x_range=x_range,
         y_range=y_range,
         where=where,
+        value=value,
+        by_partition=by_partition,
+        slices=slices,
+        diff=diff,
         log=log,
         reporter=terminal,
     )
     if csv == PIPE:
-        print(drawn.csv.read_text(), end="")
+        print(drawn.csv.read_text("utf-8"), end="")
     elif sys.stdout.isatty() and not terminal.quiet:
         from replaycli.cli.views.map_preview import show_preview
 

@@ -1,10 +1,12 @@
 """`replaycli inspect`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replaycli.cli.looking import FileToLookAt
+from replaycli.cli.looking import FilesToLookAt
+from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -12,24 +14,62 @@ if TYPE_CHECKING:
 
 def inspect(
     terminal: "Terminal",
-    file: FileToLookAt = None,
+    files: FilesToLookAt = None,
+    episodes: Annotated[bool, typer.Option("--episodes", help="List each episode and fragment.")] = False,
+    head: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Show the first N rows, or with --episodes, episodes.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each dimension's statistics too.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the list of --episodes or --head as CSV.")] = False,
 ) -> None:
-    """Show a buffer's fields, episodes and history.
+    """Show a buffer's fields, episodes and history, or compare several.
 
     Statistics are of the finite values. Returns, costs and lengths are of the complete episodes only.
 
     \b
     Examples:
       replaycli inspect buffer.h5
-      replaycli inspect old.pkl --json
+      replaycli inspect random.h5 expert.h5
+      replaycli inspect buffer.h5 --episodes --csv > episodes.csv
+      replaycli inspect old.pkl --head 5
     """
+    if as_csv:
+        _check_csv(files or [], is_list=episodes or head is not None, as_json=as_json)
+    paths = terminal.pipes.inputs_to_look_at(files, terminal)
+    if episodes or head is not None:
+        from replaycli.cli.views.listing import show_list
+
+        form = "csv" if as_csv else "json" if as_json else "text"
+        show_list(paths, terminal, episodes=episodes, head=head, form=form)
+    else:
+        _show_report(paths, terminal, as_json=as_json)
+
+
+def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
+    if as_json:
+        raise UsageError("give --csv or --json, not both")
+    if not is_list:
+        raise UsageError("--csv prints a list: add --episodes, or --head N for rows")
+    for name in files:
+        if name.endswith(".csv") and not Path(name).exists():
+            raise UsageError(f"{name}: no such file; --csv prints to standard output, so to write one, add > {name}")
+
+
+def _show_report(paths: list[Path], terminal: "Terminal", *, as_json: bool) -> None:
     import json
 
     import replaycli
-    from replaycli.cli.views.inspection import inspection_lines
 
-    (path,) = terminal.pipes.inputs_to_look_at(None if file is None else [file], terminal)
-    report = replaycli.inspect(path, reporter=terminal)
-    report["file"] = terminal.pipes.renamed(report["file"])
-    print(json.dumps(report, indent=2, allow_nan=False) if as_json else "\n".join(inspection_lines(report)))
+    result = replaycli.inspect(paths if len(paths) > 1 else paths[0], reporter=terminal)
+    for report in result.get("files", [result]):
+        report["file"] = terminal.pipes.renamed(report["file"])
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    elif len(paths) > 1:
+        from replaycli.cli.views.comparison import comparison_lines
+
+        print("\n".join(comparison_lines(result)))
+    else:
+        from replaycli.cli.views.inspection import inspection_lines
+
+        print("\n".join(inspection_lines(result)))

@@ -1,26 +1,24 @@
 """The screen that `replaycli inspect` shows."""
 
 import json
-import shutil
 import textwrap
 from typing import Any
 
 from replaycli.cli.text import byte_size, printable
-from replaycli.cli.views.tables import number, share, table
+from replaycli.cli.views.tables import number, screen_width, share, table
 from replaycli.reporting import counted
 from replaycli.schema import DEFAULT_PARTITION_RULE
 
 STATISTICS = ("min", "max", "mean", "std")
 EPISODE_LABELS = {"total_reward": "return", "total_cost": "cost", "length": "length"}
 LABEL_WIDTH = 12
-LEAST_WIDTH = 80
 MOST_STEPS = 6
 MOST_STEP_LINES = 2
 
 
 def inspection_lines(report: dict[str, Any]) -> list[str]:
     """The result of `replaycli.inspect`, laid out for the terminal's width."""
-    width = max(shutil.get_terminal_size().columns, LEAST_WIDTH)
+    width = screen_width()
     heading = f"{printable(report['file'])}: {counted(report['rows'], 'row')}, {byte_size(report['bytes'])}"
     sections = [_fields(report, width), _counts(report, width), _episodes(report, width), _history(report, width)]
     return [heading, *(line for section in sections if section for line in ("", *section))]
@@ -44,6 +42,7 @@ def _counts(report: dict[str, Any], width: int) -> list[str]:
         "non-finite": ", ".join(non_finite) or "none",
         "violations": f"{_rows(report['violations'], rows)} with costs > 0" if "costs" in fields else "no costs field",
         "partition": "none" if partition is None else _partition(partition, rows),
+        "priorities": _priorities(report["effective_sample_size"], rows) if "priorities" in fields else "",
         "next state": f"unknown in {_rows(report['next_unknown'], rows)}" if report["next_unknown"] else "",
         "ends": f"{counted(report['terminals'], 'terminal')}, {counted(report['timeouts'], 'timeout')}",
         "episodes": episodes,
@@ -53,6 +52,12 @@ def _counts(report: dict[str, Any], width: int) -> list[str]:
 
 def _rows(part: int, whole: int) -> str:
     return counted(part, "row") + (f" ({share(part, whole)})" if part else "")
+
+
+def _priorities(size: float | None, rows: int) -> str:
+    if size is None:
+        return "no effective sample size: some are negative, or none is positive"
+    return f"an effective sample size of {_rows(round(size), rows)}"
 
 
 def _partition(partition: dict[str, Any], rows: int) -> str:

@@ -1,5 +1,7 @@
 """A small copy of a heatmap in a terminal's own characters."""
 
+import math
+
 import numpy as np
 from rich.color import Color
 from rich.console import Console
@@ -8,42 +10,80 @@ from rich.text import Text
 
 from replaycli.cli.text import printable
 from replaycli.cli.views.tables import number
-from replaycli.plots.heatmap import Heatmap
-from replaycli.plots.map_drawing import cell_colours
+from replaycli.plots.map_colours import Shading, shadings
+from replaycli.plots.maps import Heatmap
 from replaycli.schema import Array
 
 # One character shows two cells: the upper in its own colour, the lower in its background's.
 UPPER_HALF = "\N{UPPER HALF BLOCK}"
 MOST_COLUMNS = 64
+LEAST_COLUMNS = 16
 MOST_LINES = 25
 LABEL_WIDTH = 10
+BAR_WIDTH = 16
+MARGIN = " " * LABEL_WIDTH
+GAP = "  "
 
 
 def show_preview(console: Console, heatmap: Heatmap, *, log: bool) -> None:
-    """Print the map, where the terminal has the colours and the characters for it."""
+    """Print the maps and their colour bars, where the terminal has the colours and the characters for it."""
     if console.no_color or console.color_system not in ("256", "truecolor") or console.options.ascii_only:
         return
-    columns = max(min(MOST_COLUMNS, console.width - LABEL_WIDTH - 1), 1)
-    counts = _fitted(_fitted(heatmap.counts, columns).T, 4 if heatmap.y is None else 2 * MOST_LINES)
-    colours = cell_colours(counts[::-1], log=log).tolist()
-    # An odd last line is doubled, to fill its characters.
-    pairs = list(zip(colours[::2], [*colours[1::2], colours[-1]], strict=False))
-    labels = {}
+    groups = shadings(heatmap, log=log)
+    maps = [(title, cells, group) for group in groups for title, cells in group.maps]
+    room = console.width - LABEL_WIDTH + len(GAP)
+    across = math.ceil(len(maps) / math.ceil(len(maps) / max(room // (LEAST_COLUMNS + len(GAP)), 1)))
+    columns = max(min(MOST_COLUMNS, room // across - len(GAP)), 1)
     if heatmap.y is not None:
-        console.print(" " * LABEL_WIDTH + printable(heatmap.y))
-        labels = {0: number(heatmap.y_edges[-1]), len(pairs) - 1: number(heatmap.y_edges[0])}
-    for place, (upper, lower) in enumerate(pairs):
-        line = Text(f"{labels.get(place, '')} ".rjust(LABEL_WIDTH))
-        for above, below in zip(upper, lower, strict=True):
-            line.append(UPPER_HALF, Style(color=Color.from_rgb(*above), bgcolor=Color.from_rgb(*below)))
-        console.print(line)
+        console.print(MARGIN + printable(heatmap.y))
+    for start in range(0, len(maps), across):
+        _show_side_by_side(console, heatmap, maps[start : start + across], columns, titled=len(maps) > 1)
+    for group in groups:
+        console.print(_colour_bar(group))
+
+
+def _show_side_by_side(
+    console: Console, heatmap: Heatmap, maps: list[tuple[list[str], Array, Shading]], columns: int, *, titled: bool
+) -> None:
+    height = 4 if heatmap.y is None else min(2 * MOST_LINES, columns)
+    pictures = [group.colours_of(_fitted(_fitted(cells, columns).T, height)[::-1]) for _, cells, group in maps]
+    width = pictures[0].shape[1]
+    for place in range(max(len(title) for title, _, _ in maps) if titled else 0):
+        words = (printable("".join(title[place : place + 1])) for title, _, _ in maps)
+        console.print(MARGIN + GAP.join(own[:width].ljust(width) for own in words).rstrip())
+    lines = list(zip(*map(_characters, pictures), strict=True))
+    labels = {} if heatmap.y is None else {0: number(heatmap.y_edges[-1]), len(lines) - 1: number(heatmap.y_edges[0])}
+    for place, parts in enumerate(lines):
+        console.print(Text(f"{labels.get(place, '')} ".rjust(LABEL_WIDTH)) + Text(GAP).join(parts))
     low, high = number(heatmap.x_edges[0]), number(heatmap.x_edges[-1])
-    middle = f" {printable(heatmap.x)} ".center(counts.shape[1] - len(low) - len(high))
-    console.print(" " * LABEL_WIDTH + low + middle + high)
+    middle = f" {printable(heatmap.x)} ".center(width - len(low) - len(high))
+    console.print(MARGIN + low + middle + high)
 
 
-def _fitted(counts: Array, most: int) -> Array:
-    """Repeat the lines of `counts`, or merge them, to come near `most`. A merged cell is its most visited part."""
-    if len(counts) <= most:
-        return np.repeat(counts, most // len(counts), axis=0)
-    return np.maximum.reduceat(counts, np.arange(most) * len(counts) // most, axis=0)
+def _characters(colours: Array) -> list[Text]:
+    cells = colours.tolist()
+    # An odd last line is doubled, to fill its characters.
+    return [
+        Text.assemble(
+            *(
+                (UPPER_HALF, Style(color=Color.from_rgb(*above), bgcolor=Color.from_rgb(*below)))
+                for above, below in zip(upper, lower, strict=True)
+            )
+        )
+        for upper, lower in zip(cells[::2], [*cells[1::2], cells[-1]], strict=False)
+    ]
+
+
+def _colour_bar(shading: Shading) -> Text:
+    (bar,) = _characters(np.asarray(shading.colours(np.linspace(0, 1, BAR_WIDTH), bytes=True))[None, :, :3])
+    low, high = number(shading.scale.vmin), number(shading.scale.vmax)
+    return Text(f"{low} ".rjust(LABEL_WIDTH)) + bar + f" {high}  {printable(shading.label)}"
+
+
+def _fitted(cells: Array, most: int) -> Array:
+    """Repeat the lines of `cells`, or merge them, to come near `most`. A merged cell is its part furthest from 0."""
+    if len(cells) <= most:
+        return np.repeat(cells, most // len(cells), axis=0)
+    starts = np.arange(most) * len(cells) // most
+    low, high = np.fmin.reduceat(cells, starts, axis=0), np.fmax.reduceat(cells, starts, axis=0)
+    return np.where(abs(low) > abs(high), low, high)

@@ -1,8 +1,14 @@
 """Numbers and tables as plain text. rich is not used here, as importing it takes longer than a small file's report."""
 
+import shutil
 from collections.abc import Sequence
 
 GAP = "  "
+LEAST_WIDTH = 80
+
+
+def screen_width() -> int:
+    return max(shutil.get_terminal_size().columns, LEAST_WIDTH)
 
 
 def number(value: float | None) -> str:
@@ -42,3 +48,19 @@ def table(lines: Sequence[Sequence[str]], *, text_columns: int, width: int) -> l
         )
         laid_out.append(GAP.join(cells).rstrip())
     return laid_out
+
+
+def wrapped_table(lines: Sequence[Sequence[str]], *, width: int) -> list[str]:
+    """A table whose columns go on below when they don't fit `width`, each part starting with the first column."""
+    first, *sizes = (max(map(len, column)) for column in zip(*lines, strict=True))
+    parts, used = [[0]], first
+    for column, size in enumerate(sizes, 1):
+        if used + len(GAP) + size > width and len(parts[-1]) > 1:
+            parts.append([0])
+            used = first
+        parts[-1].append(column)
+        used += len(GAP) + size
+    tables = (
+        table([[line[column] for column in part] for line in lines], text_columns=1, width=width) for part in parts
+    )
+    return [line for own in tables for line in ("", *own)][1:]

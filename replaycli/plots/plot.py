@@ -1,0 +1,249 @@
+"""`replaycli.plot`: the distributions of episodes and of fields, and cost against return, for one or more files."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaycli.episode_table import TOTALS
+from replaycli.errors import InputError, UsageError
+from replaycli.expressions import Expression
+from replaycli.operations.comparing import naming, open_all, paths_in, short_names
+from replaycli.operations.files import output_path
+from replaycli.plots.outputs import MOST_BINS, check_count, check_outputs, picture_format, write_picture
+from replaycli.reporting import Reporter, counted, listed
+from replaycli.schema import Array, members
+from replaycli.stats.axes import expression_for
+from replaycli.stats.distributions import Column, Histograms, Outcomes, OverValues, Spans
+from replaycli.stats.grid import LARGEST_LIMIT, bin_edges
+from replaycli.stats.scanning import OverEpisodes, scan
+from replaycli.store.buffer import Buffer, field_names
+from replaycli.store.opening import PathLike
+
+KINDS = ("returns", "cost-return", "fields")
+USUAL_FIELDS = ("observations", "actions", "rewards", "costs")
+EPISODE_BINS = 30
+VALUE_BINS = 50
+MOST_DIMENSIONS = 32
+MOST_HISTOGRAMS = 72
+MOST_POINTS = 20_000
+
+
+@dataclass(frozen=True)
+class Plot:
+    """What was drawn, and where it was written. Each list, and each line of counts, is in the order of `files`."""
+
+    picture: Path
+    files: list[str]
+    histograms: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    """By column, such as `total_reward` or `obs[0]`: the counts, of shape (files, bins), and the bins' edges."""
+    points: list[Array] = field(default_factory=list)
+    """For `cost-return`: arrays of shape (episodes, 2), with each episode's cost and return."""
+
+
+def plot(
+    path: PathLike | Sequence[PathLike],
+    output: PathLike | None = None,
+    *,
+    kind: str = "returns",
+    fields: Sequence[str] | None = None,
+    bins: int | None = None,
+    cost_limit: float | None = None,
+    log: bool = False,
+    reporter: Reporter | None = None,
+) -> Plot:
+    """Draw `returns`, `cost-return` or `fields` for some files, each in its own colour.
+
+    `output` is a PNG, SVG or PDF, by default STEM.plot.png beside the first input. `fields` are names or expressions.
+    Episodes are the complete ones only.
+    """
+    reporter, sources = reporter or Reporter(), paths_in(path)
+    _check(kind, fields, bins, cost_limit, log=log)
+    picture, names = output_path(sources[0], output, ".plot.png"), short_names(sources)
+    file_format = picture_format(picture)
+    with open_all(sources, reporter) as buffers:
+        check_outputs(picture, None, sources)
+        if kind == "cost-return":
+            points, sizes = _outcomes(buffers, reporter)
+            drawn = Plot(picture, names, points=points)
+        elif kind == "returns":
+            histograms, sizes = _episode_histograms(buffers, bins, reporter)
+            drawn = Plot(picture, names, histograms)
+        else:
+            drawn = Plot(picture, names, _field_histograms(buffers, fields, bins, reporter))
+            sizes = [counted(len(buffer), "row") for buffer in buffers]
+
+    from replaycli.plots.figures import render
+    from replaycli.plots.plot_drawing import draw_histograms, draw_outcomes
+
+    keys = list(zip(names, sizes, strict=True))
+    if kind == "cost-return":
+        draw = partial(draw_outcomes, points=drawn.points, keys=keys, cost_limit=cost_limit)
+    else:
+        draw = partial(draw_histograms, histograms=drawn.histograms, keys=keys, of_episodes=kind == "returns", log=log)
+    write_picture(picture, render(draw, file_format))
+    return drawn
+
+
+def _check(kind: str, fields: Sequence[str] | None, bins: int | None, cost_limit: float | None, *, log: bool) -> None:
+    if kind not in KINDS:
+        raise UsageError(f"--kind must be one of {listed(KINDS)}, not {kind!r}")
+    check_count(bins, "--bins", MOST_BINS)
+    if fields and kind != "fields":
+        raise UsageError("--field goes with --kind fields")
+    if cost_limit is not None and kind != "cost-return":
+        raise UsageError("--cost-limit goes with --kind cost-return")
+    if cost_limit is not None and not abs(cost_limit) <= LARGEST_LIMIT:
+        raise UsageError(f"--cost-limit must be a finite number, not {cost_limit}")
+    if kind == "cost-return" and (bins is not None or log):
+        raise UsageError("--bins and --log are for histograms: --kind returns or --kind fields")
+
+
+def _outcomes(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[list[Array], list[str]]:
+    for buffer in buffers:
+        if missing := [name for name in TOTALS.values() if name not in buffer.fields]:
+            raise InputError(
+                f"{buffer.path} has no {' or '.join(missing)}, which cost-return needs; try --kind returns"
+            )
+    scans = [
+        scan(buffer, OverEpisodes(buffer.fields, Outcomes(MOST_POINTS)), reporter, "reading") for buffer in buffers
+    ]
+    sizes, points = _episodes_found(buffers, scans, reporter), []
+    for place, (buffer, episodes) in enumerate(zip(buffers, scans, strict=True)):
+        outcomes = episodes.finish()
+        points.append(np.column_stack([outcomes.table["total_cost"], outcomes.table["total_reward"]]))
+        if outcomes.non_finite:
+            reporter.warn(f"{buffer.path}: left out {counted(outcomes.non_finite, 'episode')} without finite totals")
+        if len(points[-1]) < episodes.complete:
+            sizes[place] = f"{len(points[-1]):,} of {sizes[place]}"
+            reporter.note(f"{buffer.path}: drawing {sizes[place]}")
+    return points, sizes
+
+
+def _episode_histograms(
+    buffers: Sequence[Buffer], bins: int | None, reporter: Reporter
+) -> tuple[dict[str, tuple[Array, Array]], list[str]]:
+    def tallied(buffer: Buffer, tally: Any) -> OverEpisodes[Any]:
+        return scan(buffer, OverEpisodes(buffer.fields, tally), reporter, "reading")
+
+    names = [total for total, name in TOTALS.items() if any(name in buffer.fields for buffer in buffers)] + ["length"]
+    for buffer in buffers:
+        if "rewards" not in buffer.fields:
+            reporter.note(f"{buffer.path} has no rewards, and so no returns")
+    scans = [tallied(buffer, Spans(names)) for buffer in buffers]
+    sizes = _episodes_found(buffers, scans, reporter)
+    return _histograms(buffers, scans, tallied, bins, EPISODE_BINS, reporter), sizes
+
+
+def _episodes_found(buffers: Sequence[Buffer], scans: Sequence[OverEpisodes[Any]], reporter: Reporter) -> list[str]:
+    """Each file's number of complete episodes, in words. Says what was left out."""
+    for episodes in scans:
+        episodes.finish()
+    if not any(episodes.complete for episodes in scans):
+        raise InputError(
+            f"no complete episode in {listed(buffer.path for buffer in buffers)}, only "
+            f"{counted(sum(episodes.fragments for episodes in scans), 'fragment')}; --kind fields needs none"
+        )
+    for buffer, episodes in zip(buffers, scans, strict=True):
+        if not episodes.complete:
+            reporter.warn(
+                f"{buffer.path} has no complete episode to draw, and {counted(episodes.fragments, 'fragment')}"
+            )
+        elif episodes.fragments:
+            reporter.note(f"{buffer.path}: left out {counted(episodes.fragments, 'fragment')}")
+    return [counted(episodes.complete, "episode") for episodes in scans]
+
+
+def _field_histograms(
+    buffers: Sequence[Buffer], wanted: Sequence[str] | None, bins: int | None, reporter: Reporter
+) -> dict[str, tuple[Array, Array]]:
+    def tallied(buffer: Buffer, tally: Any) -> OverValues[Any]:
+        return scan(buffer, OverValues(buffer.fields, columns, tally), reporter, "reading")
+
+    texts = _expressions(buffers, [wanted] if isinstance(wanted, str) else wanted, reporter)
+    columns = list({own.label: own for text in texts for own in _columns(text, buffers, reporter)}.values())
+    if len(columns) > MOST_HISTOGRAMS:
+        reporter.note(f"drawing the first {MOST_HISTOGRAMS} of {len(columns):,} histograms; --field chooses others")
+        del columns[MOST_HISTOGRAMS:]
+    scans = [tallied(buffer, Spans(column.label for column in columns)) for buffer in buffers]
+    return _histograms(buffers, scans, tallied, bins, VALUE_BINS, reporter)
+
+
+def _expressions(buffers: Sequence[Buffer], wanted: Sequence[str] | None, reporter: Reporter) -> list[str]:
+    """What was asked for, with groups spelled out, or else the usual fields that all of the files have alike."""
+    first = buffers[0]
+    if wanted:
+        texts = []
+        for text in wanted:
+            try:
+                texts += [expression_for(name, first.fields) for name in field_names(first, [text])]
+            except UsageError:
+                texts.append(text)
+        return texts
+    names = dict.fromkeys(name for own in buffers for root in USUAL_FIELDS for name in members(root, own.fields))
+    shapes = {name: {own.fields[name].shape if name in own.fields else None for own in buffers} for name in names}
+    shared = [name for name in names if len(shapes[name]) == 1]
+    if not shared:
+        raise InputError("the files share no observations, actions, rewards or costs of one shape; choose with --field")
+    if len(shared) < len(names):
+        reporter.note(
+            f"left out what the files don't have alike: {listed(name for name in names if name not in shared)}"
+        )
+    return [expression_for(name, first.fields) for name in shared]
+
+
+def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterator[Column]:
+    """A column for each dimension of a vector, and one for all the values of an image."""
+    shapes = set()
+    for buffer in buffers:
+        with naming(buffer, buffers):
+            shapes.add(Expression(text, buffer.fields).field.shape)
+    if len(shapes) > 1:
+        raise InputError(
+            f"{text} has unlike shapes in these files: {listed(sorted(shapes))}; pick a part with an index"
+        )
+    (shape,) = shapes
+    size = math.prod(shape)
+    if size > MOST_DIMENSIONS and len(shape) > 1:
+        yield Column(f"{text}, all values", text, None)
+        return
+    if size > MOST_DIMENSIONS:
+        more = f"{text}[{MOST_DIMENSIONS}:{min(2 * MOST_DIMENSIONS, size)}]"
+        reporter.note(f"drawing the first {MOST_DIMENSIONS} of {size:,} dimensions of {text}; --field '{more}' goes on")
+    name = f"({text})" if " " in text else text
+    for place, index in enumerate(islice(np.ndindex(shape), MOST_DIMENSIONS)):
+        yield Column(f"{name}{list(index)}" if index else text, text, place)
+
+
+def _histograms(
+    buffers: Sequence[Buffer],
+    span_scans: Sequence[OverEpisodes[Spans] | OverValues[Spans]],
+    tallied: Callable[[Buffer, Histograms], OverEpisodes[Histograms] | OverValues[Histograms]],
+    bins: int | None,
+    usual_bins: int,
+    reporter: Reporter,
+) -> dict[str, tuple[Array, Array]]:
+    """Count each column in a second pass, on bins that span its values in all of the files."""
+    spans, *others = (own.finish() for own in span_scans)
+    for other in others:
+        spans.merge(other)
+    edges = {}
+    for name, extent in spans.extents.items():
+        if extent.is_empty or extent.is_too_wide:
+            reporter.warn(f"left out {name}, which has no finite range")
+        else:
+            edges[name] = bin_edges(extent, bins, None, usual=usual_bins)
+    if not edges:
+        raise InputError(f"nothing to draw in {listed(buffer.path for buffer in buffers)}: there are no finite values")
+    tallies = [tallied(buffer, Histograms(edges)).finish() for buffer in buffers]
+    for buffer, tally in zip(buffers, tallies, strict=True):
+        if lost := [f"{count:,} in {name}" for name, count in tally.non_finite.items() if count]:
+            reporter.warn(f"{buffer.path}: left out values that are not finite: {listed(lost)}")
+    return {name: (np.concatenate([own.grids[name].counts for own in tallies]), edges[name]) for name in edges}
