@@ -23,6 +23,13 @@ def check_output(path: Path, *, force: bool) -> None:
             raise OutputError(f"can't write {path}: it is not a regular file; use -o - for standard output")
         if path.exists() and not force:
             raise _already_exists(path)
+    except OSError as error:
+        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+    check_parent(path)
+
+
+def check_parent(path: Path) -> None:
+    try:
         folder = path.resolve().parent
         if not folder.is_dir():
             raise OutputError(f"can't write {path}: there is no folder {path.parent}")

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import zlib
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
 from replaycli.schema import Array, Field
+
+CRC_POLYNOMIAL = 0xEDB88320
 
 
 class FieldChecksum:
@@ -24,6 +28,33 @@ class FieldChecksum:
 
     def __str__(self) -> str:
         return f"crc32:{self._value:08x}"
+
+
+def joined_checksum(first: str, second: object, second_bytes: int) -> str | None:
+    """A field's checksum over two runs of rows, from that of each. None unless the second is a CRC-32 too."""
+    if not isinstance(second, str) or not re.fullmatch("crc32:[0-9a-f]{8}", second):
+        return None
+    one, other = (int(checksum.removeprefix("crc32:"), 16) for checksum in (first, second))
+    # A CRC is a remainder of polynomials, and each bit that follows the first run multiplies its own by x.
+    return f"crc32:{_times(one, _power_of_x(8 * second_bytes)) ^ other:08x}"
+
+
+@lru_cache(1024)
+def _power_of_x(exponent: int) -> int:
+    if exponent < 32:
+        return 1 << (31 - exponent)
+    half = _power_of_x(exponent // 2)
+    return _times(_times(half, half), _power_of_x(exponent % 2))
+
+
+def _times(one: int, other: int) -> int:
+    """The product of two polynomials modulo CRC-32's. The highest bit is the constant term."""
+    product = 0
+    for bit in range(31, -1, -1):
+        if one >> bit & 1:
+            product ^= other
+        other = (other >> 1) ^ (CRC_POLYNOMIAL if other & 1 else 0)
+    return product
 
 
 def buffer_checksum(fields: Mapping[str, Field], rows: int, checksums: Mapping[str, str]) -> str:

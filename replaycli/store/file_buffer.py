@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,15 @@ import numpy as np
 
 from replaycli.errors import FormatError, InputError
 from replaycli.schema import Array, Block, Field, breaches, in_standard_order
+from replaycli.store.backing import check_backed, check_row_sizes
 from replaycli.store.buffer import Buffer, Gather
+from replaycli.store.chunks import Chunks, find_chunks
+from replaycli.store.codecs import largest_compression
 from replaycli.store.hdf5 import datasets_in, open_hdf5, reading
-from replaycli.store.mapped import map_field, map_file
+from replaycli.store.mapped import MappedRows, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
+from replaycli.store.prefetch import Prefetcher
+from replaycli.store.shard_sets import ShardLabel, read_label
 
 # Through h5py, one slice over this many bytes of unwanted rows costs about as much as a second call.
 SKIP_BYTES = 1 << 14
@@ -36,7 +40,12 @@ class FileBuffer(Buffer):
         self._mapped = mapped
         self._open: _OpenFile | None = _OpenFile(path, path, mapped)
         self._stamp = self._open.stamp
-        self.fields, self._rows = _describe(self._open.datasets, path)
+        self.file_size = self._stamp[0]
+        try:
+            self.fields, self._rows = _describe(self._open.datasets, path, self.file_size)
+        except BaseException:
+            self.close()
+            raise
         self._bounds: Array | None = None
 
     def __len__(self) -> int:
@@ -46,6 +55,25 @@ class FileBuffer(Buffer):
     def metadata(self) -> Metadata:
         with reading(self.path):
             return read_metadata(self._file().handle, self.path, self.fields)
+
+    @cached_property
+    def compression(self) -> str:
+        with reading(self.path):
+            return largest_compression(self._file().datasets.values())
+
+    def label(self) -> ShardLabel | None:
+        """The file's place in a set of shards, if it has one."""
+        return read_label(self._file().handle, self.path)
+
+    def descriptor(self) -> int:
+        """The one that HDF5 reads, which `chunks` is true of."""
+        return int(self._file().handle.id.get_vfd_handle())
+
+    def chunks(self, name: str) -> Chunks | None:
+        """Where a field lies in the file, or None if it must be read through h5py."""
+        file = self._file()
+        with reading(self.path):
+            return None if file.memory is None else find_chunks(file.datasets[name], len(file.memory))
 
     def close(self) -> None:
         if self._open is not None:
@@ -61,21 +89,28 @@ class FileBuffer(Buffer):
             return {name: datasets[name][start:stop].astype(self.fields[name].dtype, copy=False) for name in names}
 
     def _gatherer(self, names: list[str]) -> Gather:
-        gatherers = [(name, self._field_gatherer(name)) for name in names]
-        return lambda indices: {name: gather(indices) for name, gather in gatherers}
+        mapped, prefetcher = {name: self._mapped_rows(name) for name in names}, self._file().prefetcher
+        gatherers = [
+            (name, rows.gather if rows else partial(self._gather_through_h5py, name)) for name, rows in mapped.items()
+        ]
+
+        def gather(indices: Array) -> Block:
+            return {name: gather_field(indices) for name, gather_field in gatherers}
+
+        spans = [rows.spans for rows in mapped.values() if rows]
+        return gather if prefetcher is None else prefetcher.around(gather, spans)
 
     def _episode_bounds(self) -> Array:
         if self._bounds is None:
             self._bounds = self._scan_episode_bounds()
         return self._bounds
 
-    def _field_gatherer(self, name: str) -> Callable[[Array], Array]:
+    def _mapped_rows(self, name: str) -> MappedRows | None:
         file = self._file()
-        if name not in file.gatherers:
+        if file.memory is not None and name not in file.mapped:
             with reading(self.path):
-                rows = map_field(file.datasets[name], file.memory) if file.memory is not None else None
-            file.gatherers[name] = None if rows is None else rows.gather
-        return file.gatherers[name] or (lambda indices: self._gather_through_h5py(name, indices))
+                file.mapped[name] = map_field(file.datasets[name], file.memory, f"{self.path}: {name}")
+        return file.mapped.get(name)
 
     def _gather_through_h5py(self, name: str, indices: Array) -> Array:
         """Read slices around the wanted rows, since h5py's own fancy indexing is slow and refuses repeats."""
@@ -120,11 +155,14 @@ class _OpenFile:
             raise
         self.stamp = (status.st_size, status.st_mtime_ns)
         self.memory = map_file(self.handle) if mapped else None
-        self.gatherers: dict[str, Callable[[Array], Array] | None] = {}
+        self.mapped: dict[str, MappedRows | None] = {}
+        self.prefetcher = None if self.memory is None else Prefetcher(self.memory)
 
 
-def _describe(datasets: dict[str, h5py.Dataset], path: Path) -> tuple[dict[str, Field], int]:
+def _describe(datasets: dict[str, h5py.Dataset], path: Path, file_size: int) -> tuple[dict[str, Field], int]:
     with reading(path):
+        check_backed(datasets, path, file_size)
+        check_row_sizes(datasets, path)
         found = [f"{name} has no row axis" for name, dataset in datasets.items() if not dataset.shape]
         if not found:
             fields = in_standard_order({name: Field.of(dataset) for name, dataset in datasets.items()})

@@ -12,6 +12,7 @@ import h5py
 
 from replaycli.errors import InputError, ReplayError
 from replaycli.store.atomic import cause_of
+from replaycli.store.codecs import load_filters
 
 
 def check_readable(path: Path) -> None:
@@ -87,4 +88,5 @@ def member(group: h5py.Group, key: str, path: Path) -> Any:
                 f"{path}: {name} is a virtual or external dataset, whose values lie in other files, which are not "
                 "read; store the data itself"
             )
+        load_filters(item, f"{path}: {name}")
     return item

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import mmap
-from typing import Any
+from typing import TypeAlias
 
 import h5py
 import numpy as np
 
 from replaycli.schema import Array, Field
+from replaycli.store.chunks import Chunks, find_chunks
+from replaycli.store.codecs import NONE
+from replaycli.store.decoded import DecodedRows
 
 
 def map_file(file: h5py.File) -> mmap.mmap | None:
@@ -24,39 +27,18 @@ def map_file(file: h5py.File) -> mmap.mmap | None:
 
 def chunk_offsets(dataset: h5py.Dataset, file_size: int) -> tuple[Array, int] | None:
     """Where each chunk starts in the file, and the rows in a chunk; None unless the bytes there are the rows as is."""
-    field, rows = Field.of(dataset), len(dataset)
-    if not rows or dataset.id.get_create_plist().get_nfilters():
-        return None
-    if dataset.id.get_type() != h5py.h5t.py_create(field.dtype, logical=True):
-        return None
-    if dataset.chunks is None:
-        offset = dataset.id.get_offset()
-        whole = offset is not None and dataset.id.get_storage_size() == rows * field.row_bytes
-        return (np.array([offset]), rows) if whole and offset + rows * field.row_bytes <= file_size else None
-    if dataset.chunks[1:] != field.shape or not hasattr(dataset.id, "chunk_iter"):
-        return None
-    per_chunk = dataset.chunks[0]
-    chunks: list[Any] = []
-    dataset.id.chunk_iter(chunks.append)
-    # Chunks that were never written are not listed, and some index types list wrong corners.
-    corner = (0,) * len(field.shape)
-    if len(chunks) != -(-rows // per_chunk):
-        return None
-    for number, chunk in enumerate(chunks):
-        if chunk.chunk_offset != (number * per_chunk, *corner) or chunk.size != per_chunk * field.row_bytes:
-            return None
-        if chunk.byte_offset + chunk.size > file_size:
-            return None
-    return np.array([chunk.byte_offset for chunk in chunks], np.int64), per_chunk
+    chunks = find_chunks(dataset, file_size)
+    return None if chunks is None or chunks.compression != NONE else (chunks.offsets, int(chunks.capacities[0]))
 
 
-def map_field(dataset: h5py.Dataset, memory: mmap.mmap) -> EndToEndRows | SlottedRows | ScatteredRows | None:
+def map_field(dataset: h5py.Dataset, memory: mmap.mmap, shown_as: str = "the file") -> MappedRows | None:
     """The fastest way to gather this dataset from the map, or None if it must be read through h5py."""
-    located = chunk_offsets(dataset, len(memory))
-    if located is None:
+    field, chunks = Field.of(dataset), find_chunks(dataset, len(memory))
+    if chunks is None:
         return None
-    offsets, per_chunk = located
-    field = Field.of(dataset)
+    if chunks.compression != NONE:
+        return DecodedRows(memory, field, chunks, shown_as)
+    offsets, per_chunk = chunks.offsets, int(chunks.capacities[0])
     # numpy's `take` would copy all of an unaligned array first.
     if (np.diff(offsets) == per_chunk * field.row_bytes).all() and offsets[0] % field.dtype.alignment == 0:
         return EndToEndRows(memory, field, int(offsets[0]), len(dataset))
@@ -70,9 +52,14 @@ class EndToEndRows:
 
     def __init__(self, memory: mmap.mmap, field: Field, offset: int, rows: int) -> None:
         self._rows = np.frombuffer(memory, field.dtype, rows * field.size, offset).reshape(rows, *field.shape)
+        self._offset, self._row_bytes = offset, field.row_bytes
 
     def gather(self, indices: Array) -> Array:
         return self._rows.take(indices, 0)
+
+    def spans(self, indices: Array) -> tuple[Array, int]:
+        """Where the rows are in the map, and their length."""
+        return self._offset + indices * self._row_bytes, self._row_bytes
 
 
 class SlottedRows:
@@ -90,6 +77,9 @@ class SlottedRows:
     def gather(self, indices: Array) -> Array:
         return self._slots.gather(self._origins.take(indices // self._per_chunk) + indices)
 
+    def spans(self, indices: Array) -> tuple[Array, int]:
+        return self._slots.spans(self._origins.take(indices // self._per_chunk) + indices)
+
 
 class ScatteredRows:
     """A field whose chunks lie anywhere: each row is fetched by its byte address."""
@@ -100,14 +90,47 @@ class ScatteredRows:
         # Row i is at `origins[its chunk] + i * row_bytes`.
         self._origins = offsets - np.arange(len(offsets)) * per_chunk * field.row_bytes
         self._row_bytes = field.row_bytes
-        # Item k of this view is the `row_bytes` bytes that start at address k.
-        self._by_address: Array = np.ndarray(
-            (len(memory) - field.row_bytes + 1,), f"V{field.row_bytes}", np.frombuffer(memory, np.uint8), strides=(1,)
-        )
+        self._by_address = _by_address(memory, field)
 
     def gather(self, indices: Array) -> Array:
-        flat = indices.reshape(-1)
-        addresses = self._origins.take(flat // self._per_chunk)
-        addresses += flat * self._row_bytes
-        rows: Array = self._by_address[addresses].view(self._field.dtype)
+        rows: Array = self._by_address[self.spans(indices.reshape(-1))[0]].view(self._field.dtype)
         return rows.reshape(indices.shape + self._field.shape)
+
+    def spans(self, indices: Array) -> tuple[Array, int]:
+        addresses = self._origins.take(indices // self._per_chunk)
+        addresses += indices * self._row_bytes
+        return addresses, self._row_bytes
+
+
+class IrregularRows:
+    """A field whose chunks have unlike lengths, as across shards, so that each row's chunk must be searched for."""
+
+    def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks) -> None:
+        self.chunks, self._field, self._row_bytes = chunks, field, field.row_bytes
+        self._origins = chunks.offsets - chunks.first_rows * field.row_bytes
+        self._by_address = _by_address(memory, field)
+        slotted = not (chunks.offsets % field.row_bytes).any()
+        self._slots = EndToEndRows(memory, field, 0, len(memory) // field.row_bytes) if slotted else None
+        self._slot_origins = self._origins // field.row_bytes
+
+    def gather(self, indices: Array, numbers: Array) -> Array:
+        """`numbers` are the rows' chunks, from `chunks.holding`."""
+        if self._slots is not None:
+            return self._slots.gather(self._slot_origins.take(numbers) + indices)
+        addresses = self._origins.take(numbers)
+        addresses += indices * self._row_bytes
+        rows: Array = self._by_address[addresses.reshape(-1)].view(self._field.dtype)
+        return rows.reshape(indices.shape + self._field.shape)
+
+    def spans(self, indices: Array) -> tuple[Array, int]:
+        return self._origins.take(self.chunks.holding(indices)) + indices * self._row_bytes, self._row_bytes
+
+
+MappedRows: TypeAlias = EndToEndRows | SlottedRows | ScatteredRows | DecodedRows
+
+
+def _by_address(memory: mmap.mmap, field: Field) -> Array:
+    """Item k of this view is the `row_bytes` bytes that start at address k."""
+    return np.ndarray(
+        (len(memory) - field.row_bytes + 1,), f"V{field.row_bytes}", np.frombuffer(memory, np.uint8), strides=(1,)
+    )

@@ -14,10 +14,12 @@ import numpy as np
 
 from replaycli.errors import FormatError
 from replaycli.schema import FORMAT_VERSION
+from replaycli.store.backing import check_backed
 from replaycli.store.hdf5 import datasets_in, member
 from replaycli.version import __version__
 
 FORMAT_ATTRIBUTE = "replaycli_format"
+SHARD_ENTRY = "shard"
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,9 @@ def write_metadata(file: h5py.File, metadata: Metadata) -> None:
 def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Metadata:
     group = member(file, "metadata", path) if "metadata" in file else None
     datasets = datasets_in(group, path) if isinstance(group, h5py.Group) else {}
-    values = {name: _value_of(dataset) for name, dataset in datasets.items()}
+    check_backed(datasets, path, file.id.get_filesize())
+    # A shard's label is not true of any file that is made from it.
+    values = {name: _value_of(dataset) for name, dataset in datasets.items() if name != SHARD_ENTRY}
     history = _parse_json(values.pop("history", "[]"), list, "history", path)
     if not all(isinstance(step, dict) for step in history):
         raise FormatError(f"{path}: metadata/history is damaged: a step is not a JSON object")

@@ -3,30 +3,81 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TypeAlias
 
 import h5py
 
-from replaycli.errors import FormatError
+from replaycli.errors import FormatError, InputError
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_readable, open_hdf5, reading
 from replaycli.store.metadata import FORMAT_ATTRIBUTE
+from replaycli.store.shard_paths import PathLike as PathLike
+from replaycli.store.shard_paths import Sources as Sources
+from replaycli.store.shard_paths import hdf5_files_in, name_of, named_paths
+from replaycli.store.shard_sets import ShardLabel, missing_shards
+from replaycli.store.shards import ShardedBuffer
 
-PathLike: TypeAlias = str | os.PathLike[str]
 
-
-def open(path: PathLike, *, mapped: bool = True) -> Buffer:
+def open(path: Sources, *, mapped: bool = True) -> Buffer:
     """Open a replaycli file without reading its rows. The buffer can be pickled, and is safe across a fork.
 
+    A list, a glob or a folder of files is opened as one buffer, in natural order: part2 comes before part10.
     `mapped=False` reads everything through h5py: slower, for file systems where memory maps misbehave.
     """
-    path = Path(path)
+    paths = named_paths(path)
+    if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112
+        return _open_file(paths[0], mapped=mapped)
+    return open_shards(name_of(path if isinstance(path, str | os.PathLike) else paths), paths, mapped=mapped)
+
+
+def open_shards(
+    name: Path, paths: Sequence[Path], *, mapped: bool = True, shown_as: Mapping[Path, Path] | None = None
+) -> ShardedBuffer:
+    """Files and folders as one buffer. A folder must hold all of any set of shards that it has a part of."""
+    contents = [hdf5_files_in(path) if os.path.isdir(path) else [path] for path in paths]  # noqa: PTH112
+    for path, files in zip(paths, contents, strict=True):
+        if not files:
+            raise InputError(f"{path} is a folder without .h5 files; make one from it with `replaycli convert`")
+    files = [file for files in contents for file in files]
+    for file in files:
+        _check_is_hdf5(file)
+    buffer = ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as or {})
+    labels = dict(zip(files, buffer.labels, strict=True))
+    for path, files in zip(paths, contents, strict=True):
+        if files != [path]:
+            _check_folder(path, {file: labels[file] for file in files})
+    return buffer
+
+
+def holds_shards(path: Path) -> bool:
+    """Whether this is a folder with a replaycli file in it. Any other folder is another tool's."""
+    return os.path.isdir(path) and any(map(is_replaycli_file, hdf5_files_in(path)))  # noqa: PTH112
+
+
+def _check_folder(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> None:
+    way_out = f"to read its files as they are, name them: '{folder / '*.h5'}'"
+    if lack := missing_shards(labels.values()):
+        raise InputError(f"{folder} {lack}; copy it again, or {way_out}")
+    # Such as shard-00003.noise.h5, whose rows would be read twice.
+    if any(labels.values()) and (stranger := next((file for file, label in labels.items() if not label), None)):
+        raise InputError(f"{folder} holds {stranger.name}, which is not one of its shards; move that out, or {way_out}")
+    seen: dict[ShardLabel | None, Path] = {}
+    for file, label in labels.items():
+        if label and seen.setdefault(label, file) != file:
+            raise InputError(f"{folder} holds one shard twice, as {seen[label].name} and {file.name}; remove one")
+
+
+def _open_file(path: Path, *, mapped: bool) -> Buffer:
+    _check_is_hdf5(path)
+    return FileBuffer(path, mapped=mapped)
+
+
+def _check_is_hdf5(path: Path) -> None:
     check_readable(path)
     if not h5py.is_hdf5(path):
         raise FormatError(f"{path} is not a replaycli file; make one from it with `replaycli convert`")
-    return FileBuffer(path, mapped=mapped)
 
 
 def is_replaycli_file(path: Path) -> bool:

@@ -1,36 +1,53 @@
-"""Writes format 1 from a stream of blocks, holding at most one chunk of each field."""
+"""Writes format 1 from a stream of blocks, as one file or as a folder of shards."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
 import h5py
-import numpy as np
 
 from replaycli.errors import FormatError
 from replaycli.reporting import Reporter, tracked
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, breaches, in_standard_order
-from replaycli.store.atomic import atomic_output
-from replaycli.store.checksums import FieldChecksum, buffer_checksum
+from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field, breaches, in_standard_order
+from replaycli.store.atomic import atomic_output, check_output
+from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_checksum
+from replaycli.store.codecs import NONE, check_compression
+from replaycli.store.field_writer import FieldWriter, chunk_rows, field_compressions
 from replaycli.store.metadata import Metadata, write_metadata
+from replaycli.store.shard_cutting import cut_into_shards, parse_shard_size, shard_rows
+from replaycli.store.shard_sets import atomic_folder, check_folder_output, label_shards, shard_name
 
-CHUNK_BYTES = 1 << 20
-MOST_CHUNK_ROWS = 1 << 13
 # An upper bound on what a chunk adds to HDF5's index, per axis of its dataset.
 INDEX_BYTES_PER_AXIS = 48
+MOST_COMPRESSED_INDEX_BLOCK = 1 << 18
 
 
 @dataclass(frozen=True)
 class Written:
-    """A file that an operation made."""
+    """A file, or a folder of shards, that an operation made."""
 
     path: Path
     rows: int
     fields: Mapping[str, Field]
     checksum: str
+    _: KW_ONLY
+    shards: int | None = None
+    """How many the folder has; None for a file."""
+
+
+def check_destination(
+    path: Path, *, force: bool, compression: str | None = None, shard_size: int | str | None = None
+) -> None:
+    """Refuse what `write_buffer` would, so that callers can fail before they do the work."""
+    check_compression(compression)
+    if shard_size is None:
+        check_output(path, force=force)
+    else:
+        parse_shard_size(shard_size)
+        check_folder_output(path, force=force)
 
 
 def write_buffer(
@@ -40,23 +57,76 @@ def write_buffer(
     metadata: Metadata,
     *,
     rows: int | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> Written:
-    """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `Writer`."""
-    with atomic_output(path, force=force) as temporary, Writer(temporary, fields, rows=rows) as writer:
-        for block in tracked(blocks, reporter or Reporter(), "writing", rows):
+    """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `Writer`.
+
+    With `shard_size`, a number of rows or a size such as `500MB`, `path` is a folder. That and the compression are
+    added to the options of the history's last step.
+    """
+    check_destination(path, force=force, compression=compression, shard_size=shard_size)
+    compression = compression or NONE
+    metadata = _recording(metadata, compression, shard_size)
+    blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
+    if shard_size is not None:
+        with atomic_folder(path, force=force) as folder:
+            written = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
+            _check_count(rows, written.rows)
+        return replace(written, path=path)
+    with (
+        atomic_output(path, force=force) as temporary,
+        Writer(temporary, fields, rows=rows, compression=compression) as writer,
+    ):
+        for block in blocks:
             writer.append(block)
         checksum = writer.finish(metadata)
     return Written(path, writer.rows, writer.fields, checksum)
 
 
-def chunk_rows(field: Field, rows: int | None) -> int:
-    """A power of two, for about a megabyte, and small enough that the last chunk's unused end wastes little."""
-    most = min(MOST_CHUNK_ROWS, CHUNK_BYTES // field.row_bytes)
-    if rows is not None:
-        most = min(most, rows, max(rows // 16, 64))
-    return 1 << (max(most, 1).bit_length() - 1)
+def _write_shards(
+    folder: Path, fields: Mapping[str, Field], blocks: Iterable[Block], metadata: Metadata, compression: str, size: int
+) -> Written:
+    shards: dict[Path, str] = {}
+    rows, checksums = 0, dict.fromkeys(fields, str(FieldChecksum()))
+    for pieces, count in cut_into_shards(blocks, size):
+        path = folder / shard_name(len(shards))
+        with Writer(path, fields, rows=count, compression=compression) as writer:
+            for piece in pieces:
+                writer.append(piece)
+            shards[path] = writer.finish(metadata)
+        rows += writer.rows
+        for name, checksum in writer.checksums.items():
+            checksums[name] = str(joined_checksum(checksums[name], checksum, writer.rows * fields[name].row_bytes))
+    label_shards(list(shards), shards.values())
+    return Written(folder, rows, writer.fields, buffer_checksum(fields, rows, checksums), shards=len(shards))
+
+
+def _recording(metadata: Metadata, compression: str, shard_size: int | str | None) -> Metadata:
+    storage: dict[str, int | str] = {} if compression == NONE else {"compression": compression}
+    if shard_size is not None:
+        number, of_bytes = parse_shard_size(shard_size)
+        storage["shard_size"] = shard_size if of_bytes else number
+    if not storage or not metadata.history:
+        return metadata
+    *earlier, last = metadata.history
+    return replace(metadata, history=(*earlier, {**last, "options": {**last.get("options", {}), **storage}}))
+
+
+def _check_count(promised: int | None, rows: int) -> None:
+    if promised not in (None, rows):
+        raise FormatError(f"{promised:,} rows were expected, but {rows:,} came")
+
+
+def _index_bytes(field: Field, rows: int | None, compression: str) -> int:
+    """Room for an uncompressed field's whole index keeps its nodes from landing between the chunks.
+
+    A compressed field's index can be large, and only needs to lie in pieces that are quick to read.
+    """
+    whole = -(-(rows or 0) // chunk_rows(field, rows, compression)) * (len(field.shape) + 2) * INDEX_BYTES_PER_AXIS
+    return whole + 4096 if compression == NONE else min(whole // 16, MOST_COMPRESSED_INDEX_BLOCK) + 512
 
 
 class Writer:
@@ -66,16 +136,16 @@ class Writer:
     and gather from it nearly twice as fast.
     """
 
-    def __init__(self, path: Path, fields: Mapping[str, Field], *, rows: int | None = None) -> None:
+    def __init__(
+        self, path: Path, fields: Mapping[str, Field], *, rows: int | None = None, compression: str = NONE
+    ) -> None:
         if found := breaches(fields):
             raise FormatError(f"these fields can't be stored: {'; '.join(found)}")
         self.fields = in_standard_order(fields)
         self.rows = 0
         self._promised_rows = rows
-        index_bytes = sum(
-            -(-(rows or 0) // chunk_rows(field, rows)) * (len(field.shape) + 2) * INDEX_BYTES_PER_AXIS + 4096
-            for field in fields.values()
-        )
+        self.checksums: dict[str, str] = {}
+        compressions = field_compressions(fields, compression)
         self._file = h5py.File(
             path,
             "w",
@@ -83,13 +153,15 @@ class Writer:
             rdcc_nbytes=0,
             # Nobody else knows of the temporary file, and not every file system has locks.
             locking=False,
-            # Room for the whole index up front keeps its nodes from landing between the chunks.
-            meta_block_size=index_bytes,
+            meta_block_size=sum(_index_bytes(field, rows, compressions[name]) for name, field in fields.items()),
             alignment_threshold=1,
             alignment_interval=8,
         )
         try:
-            self._writers = {name: _FieldWriter(self._file, name, field, rows) for name, field in self.fields.items()}
+            self._writers = {
+                name: FieldWriter(self._file, name, field, rows, compressions[name])
+                for name, field in self.fields.items()
+            }
         except BaseException:
             self.__exit__()
             raise
@@ -111,9 +183,8 @@ class Writer:
 
     def finish(self, metadata: Metadata) -> str:
         """Complete and close the file, and give the checksum of its rows, which the last history step records."""
-        if self._promised_rows not in (None, self.rows):
-            raise FormatError(f"{self._promised_rows:,} rows were expected, but {self.rows:,} came")
-        checksums = {name: writer.finish() for name, writer in self._writers.items()}
+        _check_count(self._promised_rows, self.rows)
+        self.checksums = checksums = {name: writer.finish() for name, writer in self._writers.items()}
         checksum = buffer_checksum(self.fields, self.rows, checksums)
         history = (*metadata.history[:-1], *({**step, "checksum": checksum} for step in metadata.history[-1:]))
         rule = metadata.partition_rule or DEFAULT_PARTITION_RULE
@@ -129,65 +200,3 @@ class Writer:
         # An unfinished file is about to be deleted, and a second failure would hide the first.
         with suppress(OSError, RuntimeError):
             self._file.close()
-
-
-class _FieldWriter:
-    """Cuts one field's rows into whole chunks."""
-
-    def __init__(self, file: h5py.File, name: str, field: Field, rows: int | None) -> None:
-        self._file, self._name, self._field = file, name, field
-        self._checksum = FieldChecksum()
-        self._pending = field.empty(chunk_rows(field, rows))
-        self._held = self._written = 0
-        # Without a row count, wait for the first chunk: a short file then gets short chunks.
-        self._dataset = self._create(rows) if rows else None
-
-    def append(self, rows: Array) -> None:
-        rows = np.ascontiguousarray(rows, self._field.dtype)
-        self._checksum.add(rows)
-        size = len(self._pending)
-        while len(rows):
-            taken = min(size - self._held, len(rows))
-            if taken == size:
-                self._write(rows[:size], size)
-            else:
-                self._pending[self._held : self._held + taken] = rows[:taken]
-                self._held += taken
-                if self._held == size:
-                    self._write(self._pending, size)
-            rows = rows[taken:]
-
-    def finish(self) -> str:
-        if self._dataset is None:
-            self._dataset = self._create(self._held, growing=not self._held)
-            self._dataset[...] = self._pending[: self._held]
-        elif self._held:
-            self._pending[self._held :] = 0
-            self._write(self._pending, self._held)
-        return str(self._checksum)
-
-    def _write(self, chunk: Array, used: int) -> None:
-        if self._dataset is None:
-            self._dataset = self._create(0, growing=True)
-        if len(self._dataset) < self._written + used:
-            self._dataset.resize(self._written + used, axis=0)
-        corner = (self._written,) + (0,) * len(self._field.shape)
-        self._dataset.id.write_direct_chunk(corner, chunk.reshape(-1).view(np.uint8).data)
-        self._written += used
-        self._held = 0
-
-    def _create(self, rows: int, *, growing: bool = False) -> h5py.Dataset:
-        shape = self._field.shape
-        creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        if not growing:
-            creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
-        return self._file.create_dataset(
-            self._name,
-            shape=(rows, *shape),
-            maxshape=(None if growing else rows, *shape),
-            dtype=self._field.dtype,
-            chunks=(chunk_rows(self._field, None if growing else rows), *shape),
-            dcpl=creation,
-            fill_time="never",
-            track_times=False,
-        )

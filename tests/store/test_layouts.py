@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import replaycli
+from replaycli.store.decoded import DecodedRows
 from replaycli.store.mapped import EndToEndRows, ScatteredRows, SlottedRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
@@ -89,7 +90,10 @@ LAYOUTS = {
     "compact": (compact, {}, THROUGH_H5PY),
     "shuffle": (chunked(shuffle=True), {}, THROUGH_H5PY),
     "fletcher32": (chunked(fletcher32=True), {}, THROUGH_H5PY),
-    "gzip": (chunked(compression="gzip"), {}, THROUGH_H5PY),
+    "gzip": (chunked(compression="gzip"), {}, DecodedRows),
+    "gzip, user block": (chunked(compression="gzip"), {"userblock_size": 512}, DecodedRows),
+    "lzf": (chunked(compression="lzf"), {}, ANY),
+    "gzip and shuffle": (chunked(compression="gzip", shuffle=True), {}, THROUGH_H5PY),
     "split rows": (split_rows, {}, THROUGH_H5PY),
     "big-endian": (big_endian, {}, THROUGH_H5PY),
 }

@@ -1,0 +1,105 @@
+"""The compressions that replaycli writes: how to ask HDF5 for each, and how to decode a chunk without HDF5."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import deflate
+import h5py
+
+from replaycli.errors import InputError, OutputError, UsageError
+from replaycli.reporting import listed
+
+NONE = "none"
+FILTERS = {"gzip": 1, "lzf": 32000, "zstd": 32015}
+"""HDF5's registered number for each."""
+COMPRESSIONS = (*FILTERS, NONE)
+INSTALL_ZSTD = 'pip install "replaycli[zstd]"'
+
+Decode: TypeAlias = Callable[[bytes, int], bytes | bytearray]
+"""Takes a stored chunk and its true size, and never gives more than that. Each thread needs its own."""
+
+
+def check_compression(compression: str | None) -> None:
+    """Refuse a compression that can't be written, so that callers can fail before they do the work."""
+    if compression is not None and compression not in COMPRESSIONS:
+        raise UsageError(f"--compression takes {listed(COMPRESSIONS)}, not {compression!r}")
+    if compression == "zstd" and not _optional("hdf5plugin"):
+        raise OutputError(f"zstd needs hdf5plugin; install it with {INSTALL_ZSTD}, or pass --compression gzip")
+
+
+def creation_options(compression: str) -> dict[str, Any]:
+    """Arguments for h5py's `create_dataset`."""
+    return dict(import_module("hdf5plugin").Zstd()) if compression == "zstd" else {"compression": compression}
+
+
+def filters_of(dataset: h5py.Dataset) -> list[int]:
+    creation = dataset.id.get_create_plist()
+    return [creation.get_filter(position)[0] for position in range(creation.get_nfilters())]
+
+
+def compression_of(dataset: h5py.Dataset) -> str:
+    """Which of our compressions is among the dataset's filters."""
+    filters = filters_of(dataset)
+    return next((name for name, number in FILTERS.items() if number in filters), NONE)
+
+
+def largest_compression(datasets: Iterable[h5py.Dataset]) -> str:
+    """The compression of the compressed dataset with the largest rows."""
+    ranked = sorted(datasets, key=lambda dataset: -math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
+    return next((found for dataset in ranked if (found := compression_of(dataset)) != NONE), NONE)
+
+
+def load_filters(dataset: h5py.Dataset, shown_as: str) -> None:
+    """Make sure that h5py can read the dataset, or say what to install."""
+    for number in filters_of(dataset):
+        if not h5py.h5z.filter_avail(number) and not _optional("hdf5plugin"):
+            kind = "zstd" if number == FILTERS["zstd"] else f"HDF5's filter {number}"
+            raise InputError(f"{shown_as} is compressed with {kind}, which needs hdf5plugin; run {INSTALL_ZSTD}")
+
+
+def decoder(compression: str) -> Decode | None:
+    """A new decoder, or None where only HDF5 can do the job. All of them release the interpreter's lock."""
+    if compression == "gzip":
+        return deflate.zlib_decompress  # type: ignore[no-any-return, unused-ignore]
+    return _lzf_decoder() if compression == "lzf" else _zstd_decoder()
+
+
+def _zstd_decoder() -> Decode | None:
+    if (zstandard := _optional("zstandard")) is None:
+        return None
+    decompress, declared_size = zstandard.ZstdDecompressor().decompress, zstandard.frame_content_size
+    # The library would allocate whatever size a frame declares.
+    return lambda stored, size: decompress(stored, size) if declared_size(stored) <= size else b""
+
+
+@cache
+def _lzf_decoder() -> Decode | None:
+    """h5py's own routine, which it exports on most systems."""
+    try:
+        decompress = ctypes.CDLL(h5py.h5z.__file__).lzf_decompress
+    except (OSError, AttributeError):
+        return None
+    decompress.argtypes = (ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_uint)
+    decompress.restype = ctypes.c_uint
+
+    def decode(stored: bytes, size: int) -> bytes | bytearray:
+        chunk = bytearray(size)
+        made = decompress(stored, len(stored), ctypes.byref(ctypes.c_char.from_buffer(chunk)), size)
+        return chunk if made == size else b""
+
+    return decode
+
+
+@cache
+def _optional(module: str) -> Any:
+    """The module, or None if it is not installed. Importing hdf5plugin registers its filters with HDF5."""
+    try:
+        return import_module(module)
+    except ImportError:
+        return None

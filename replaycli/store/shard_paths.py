@@ -1,0 +1,80 @@
+"""From a list, a glob or a folder to the files that it stands for."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from replaycli.errors import InputError, UsageError
+from replaycli.store.atomic import cause_of
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Sources: TypeAlias = PathLike | Sequence[PathLike]
+"""One dataset: a file, a glob, a folder, or a list of these."""
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+
+
+def named_paths(sources: Sources) -> list[Path]:
+    """The files and folders that are named, with each glob expanded in natural order.
+
+    A list keeps its order, unless the names differ only in their numbers: a shell puts part10.h5 before part2.h5.
+    """
+    single = isinstance(sources, str | os.PathLike) or not isinstance(sources, Iterable)
+    items: list[object] = [sources] if single else list(sources)  # type: ignore[arg-type]
+    if not items:
+        raise UsageError("the list of files is empty")
+    paths = []
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            raise UsageError(f"a dataset is named by a path or a list of paths, not by {type(item).__name__}")
+        paths += _matches(Path(item)) if is_glob(Path(item)) else [Path(item)]
+    numbered = len({re.sub("[0-9]+", "0", str(path)) for path in paths}) == 1
+    return sorted(paths, key=natural_key) if numbered else paths
+
+
+def is_glob(path: Path) -> bool:
+    """A file that is really named `run[1].h5` is not a pattern."""
+    return bool(re.search(r"[*?]|\[.+\]", str(path))) and not os.path.lexists(path)
+
+
+def hdf5_files_in(folder: Path) -> list[Path]:
+    """The visible .h5 and .hdf5 files that are directly in a folder, in natural order."""
+    try:
+        found = [path for path in folder.iterdir() if path.suffix.lower() in HDF5_SUFFIXES and not path.is_dir()]
+    except OSError as error:
+        raise InputError(f"can't read {folder}: {cause_of(error)}") from error
+    return sorted((path for path in found if not path.name.startswith(".")), key=natural_key)
+
+
+def natural_key(path: Path) -> tuple[list[list[str | int]], str]:
+    """Sorts part2 before part10."""
+    split = (re.split(r"([0-9]+)", part) for part in path.parts)
+    return [[int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)] for pieces in split], str(path)
+
+
+def name_of(sources: Sources) -> Path:
+    """What messages call a dataset: the path or glob that was given, or for a list, a pattern that fits its files."""
+    if isinstance(sources, str | os.PathLike):
+        return Path(sources)
+    names = sorted({str(path) for path in named_paths(sources)})
+    if len(names) == 1:
+        return Path(names[0])
+    start = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071
+    suffixes = {Path(name).suffix for name in names}
+    return Path(f"{start}*{suffixes.pop() if len(suffixes) == 1 else ''}")
+
+
+def bytes_on_disk(sources: Sources) -> int:
+    files = (file for path in named_paths(sources) for file in (path.rglob("*") if path.is_dir() else [path]))
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _matches(pattern: Path) -> list[Path]:
+    if found := glob.glob(str(pattern), recursive=True):  # noqa: PTH207
+        return sorted(map(Path, found), key=natural_key)
+    raise InputError(f"{pattern}: no such file, and no file matches it as a pattern")

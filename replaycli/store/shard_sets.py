@@ -1,0 +1,148 @@
+"""The label by which shards that were written together know each other, and the folder that they appear in."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import secrets
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import h5py
+
+from replaycli.errors import FormatError, InputError, OutputError
+from replaycli.interrupts import raise_if_interrupted
+from replaycli.store.atomic import cause_of, check_parent, sync
+from replaycli.store.hdf5 import member, open_hdf5, reading
+from replaycli.store.metadata import SHARD_ENTRY
+from replaycli.store.scratch import scratch
+
+
+@dataclass(frozen=True)
+class ShardLabel:
+    """Shard `number`, from 0, of the `count` that make up `set`."""
+
+    set: str
+    number: int
+    count: int
+
+    def follows(self, other: ShardLabel | None) -> bool:
+        return other is not None and (self.set, self.number) == (other.set, other.number + 1)
+
+
+def shard_name(number: int) -> str:
+    return f"shard-{number:05}.h5"
+
+
+def label_shards(paths: Sequence[Path], checksums: Iterable[str]) -> None:
+    """Make finished files, which are not yet in place, into a set. Its name follows from their rows."""
+    name = hashlib.sha256("".join(checksums).encode()).hexdigest()[:32]
+    for number, path in enumerate(paths):
+        raise_if_interrupted()
+        with h5py.File(path, "r+", locking=False) as file:
+            text = json.dumps(asdict(ShardLabel(name, number, len(paths))))
+            file["metadata"].create_dataset(SHARD_ENTRY, data=text, track_times=False)
+
+
+def read_label(file: h5py.File, path: Path) -> ShardLabel | None:
+    with reading(path):
+        group = member(file, "metadata", path) if "metadata" in file else None
+        if not isinstance(group, h5py.Group) or SHARD_ENTRY not in group:
+            return None
+        entry = member(group, SHARD_ENTRY, path)
+        with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            found = json.loads(entry[()] if entry.shape == () else "")
+            label = ShardLabel(str(found["set"]), int(found["number"]), int(found["count"]))
+            if 0 <= label.number < label.count:
+                return label
+    raise FormatError(f"{path}: metadata/{SHARD_ENTRY} is damaged: it does not give a set, a number and a count")
+
+
+def missing_shards(labels: Iterable[ShardLabel | None]) -> str | None:
+    """A phrase for what the first incomplete set lacks, or None if all are whole."""
+    present: dict[tuple[str, int], set[int]] = {}
+    for label in filter(None, labels):
+        present.setdefault((label.set, label.count), set()).add(label.number)
+    for (_, count), numbers in present.items():
+        if len(numbers) < count:
+            first = next(number for number in range(count) if number not in numbers)
+            others = count - len(numbers) - 1
+            return f"lacks {shard_name(first)}{f' and {others:,} more' * bool(others)} of a set of {count:,} shards"
+    return None
+
+
+def check_folder_output(path: Path, *, force: bool) -> None:
+    """Refuse a folder of shards that can't be written, so that callers can fail before they do the work."""
+    check_parent(path)
+    try:
+        if not path.exists():
+            return
+        if not path.is_dir():
+            raise OutputError(f"can't write shards to {path}: it is a file; name a folder with -o")
+        if path.samefile(Path.cwd()):
+            raise OutputError(f"can't write shards to {path}: it is the current folder; name a new one with -o")
+        entries = sorted(path.iterdir())
+    except OSError as error:
+        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+    if stranger := next((entry for entry in entries if not _is_shard(entry)), None):
+        raise OutputError(
+            f"can't write shards to {path}: it holds {stranger.name}, which is not a shard that replaycli wrote, "
+            "and even --force won't remove that; name another folder with -o"
+        )
+    if entries and not force:
+        raise OutputError(f"{path} already exists; pass --force to replace it, or name another output with -o")
+
+
+@contextmanager
+def atomic_folder(path: Path, *, force: bool) -> Iterator[Path]:
+    """Yields an empty folder to fill with shards. It takes the place of `path` only if the body finishes."""
+    check_folder_output(path, force=force)
+    target = path.resolve()
+    try:
+        with scratch(target.parent, folder=True) as holder:
+            draft = holder / target.name
+            draft.mkdir()
+            yield draft
+            for file in draft.iterdir():
+                sync(file)
+            with suppress(OSError):
+                sync(draft)
+            raise_if_interrupted()
+            # Hours may have passed.
+            check_folder_output(path, force=force)
+            _put_in_place(draft, target, force=force)
+    # h5py reports some failed writes as RuntimeError.
+    except (OSError, RuntimeError) as error:
+        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+
+
+def _put_in_place(draft: Path, target: Path, *, force: bool) -> None:
+    # A folder can't be renamed over a full one. Should we be killed between the two renames, the old shards are in
+    # plain sight under this name, where no later run sweeps them away.
+    old = target.with_name(f"{target.name[:200]}.replaced-{secrets.token_hex(4)}")
+    try:
+        if target.exists():
+            shutil.copymode(target, draft)
+            target.rename(old) if force else target.rmdir()
+        draft.rename(target)
+    except BaseException:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        raise
+    with suppress(OSError):
+        sync(target.parent)
+    shutil.rmtree(old, ignore_errors=True)
+
+
+def _is_shard(path: Path) -> bool:
+    if not os.path.isfile(path) or not h5py.is_hdf5(path):  # noqa: PTH113
+        return False
+    try:
+        with open_hdf5(path) as file:
+            return read_label(file, path) is not None
+    except InputError:
+        return False

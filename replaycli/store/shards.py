@@ -1,0 +1,180 @@
+"""Many format-1 files, read as one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.schema import Array, Block, in_standard_order
+from replaycli.store.buffer import Buffer, Gather
+from replaycli.store.codecs import NONE
+from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.metadata import Metadata
+from replaycli.store.shard_gather import ShardMap
+from replaycli.store.shard_metadata import joint_metadata
+from replaycli.store.shard_sets import ShardLabel
+
+# Each takes two descriptors, and a process may be allowed as few as 256.
+MOST_OPEN_SHARDS = 24
+
+
+class ShardedBuffer(Buffer):
+    """The rows of several files in turn. Few of them are open at any time.
+
+    Episode ids are raised where they must be, so that they never decrease and skip between shards that are not known
+    to follow each other. A shard without `next_known` knows all its next observations.
+    """
+
+    def __init__(self, path: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> None:
+        self.path, self._mapped = path, mapped
+        self._shards: list[FileBuffer] = []
+        self.labels: list[ShardLabel | None] = []
+        self._open: dict[int, None] = {}
+        self._map: ShardMap | None = None
+        self._bounds: Array | None = None
+        id_ranges = []
+        for file in files:
+            with FileBuffer(file, mapped=mapped) as shard:
+                shard.path = shown_as.get(file, file)
+                self._shards.append(shard)
+                _check_alike(self._shards[0], shard)
+                self.labels.append(shard.label())
+                id_ranges.append(_id_range(shard))
+        self.fields = in_standard_order({name: field for shard in self._shards for name, field in shard.fields.items()})
+        self._starts = np.cumsum([0, *map(len, self._shards)], dtype=np.int64)
+        self._id_shifts = _id_shifts(id_ranges, self.labels, path)
+        self._lacks_next_known = np.array(["next_known" not in shard.fields for shard in self._shards])
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def shards(self) -> tuple[Path, ...]:
+        return tuple(shard.path for shard in self._shards)
+
+    @property
+    def compression(self) -> str:
+        return next((shard.compression for shard in self._shards if shard.compression != NONE), NONE)
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        one_set = all(label and label.follows(before) for before, label in pairwise(self.labels))
+        shards = (self._shard(number) for number in range(len(self._shards)))
+        changed = ["episode_ids"] if self._id_shifts.any() else []
+        return joint_metadata(shards, self.fields, changed=changed, one_set=one_set)
+
+    def close(self) -> None:
+        for number in self._open:
+            self._shards[number].close()
+        self._open, self._map = {}, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_open": {}, "_map": None}
+
+    def _read(self, start: int, stop: int, names: list[str]) -> Block:
+        block = {name: self.fields[name].empty(stop - start) for name in names}
+        for number in range(int(self._shard_of(np.array(start))), int(self._starts.searchsorted(stop))):
+            first = int(self._starts[number])
+            low, high = max(start, first), min(stop, int(self._starts[number + 1]))
+            rows = self._shard(number).read(low - first, high - first, fields=self._stored(number, names))
+            self._place(number, rows, block, slice(low - start, high - start))
+        return block
+
+    def _gatherer(self, names: list[str]) -> Gather:
+        if self._map is None:
+            self._map = ShardMap(self._shards, self._starts, self._shard, self.path, mapped=self._mapped)
+        mapped, gather_mapped = self._map.gatherer({name: self.fields[name] for name in names})
+        others = [name for name in names if name not in mapped]
+        shifts_ids = "episode_ids" in mapped and self._id_shifts.any()
+        fills_known = "next_known" in mapped and self._lacks_next_known.any()
+        if not (others or shifts_ids or fills_known):
+            return gather_mapped
+
+        def gather(indices: Array) -> Block:
+            block, numbers = gather_mapped(indices), self._shard_of(indices)
+            if shifts_ids:
+                block["episode_ids"] += self._id_shifts.take(numbers)
+            if fills_known:
+                block["next_known"] |= self._lacks_next_known.take(numbers)
+            if not others:
+                return block
+            block |= self._gather_shard_by_shard(indices, others)
+            return {name: block[name] for name in names}
+
+        return gather
+
+    def _episode_bounds(self) -> Array:
+        if self._bounds is None:
+            self._bounds = self._scan_episode_bounds()
+        return self._bounds
+
+    def _gather_shard_by_shard(self, indices: Array, names: list[str]) -> Block:
+        """For fields that some shard has in a layout that can't be mapped."""
+        flat = indices.reshape(-1)
+        numbers = self._shard_of(flat)
+        block = {name: self.fields[name].empty(len(flat)) for name in names}
+        # Those that are open go first, before the others push them out.
+        for number in sorted(np.unique(numbers).tolist(), key=lambda number: number not in self._open):
+            places = np.flatnonzero(numbers == number)
+            rows = self._shard(number)._gatherer(self._stored(number, names))(flat[places] - self._starts[number])
+            self._place(number, rows, block, places)
+        return {name: rows.reshape(indices.shape + self.fields[name].shape) for name, rows in block.items()}
+
+    def _place(self, number: int, rows: Block, block: Block, places: Array | slice) -> None:
+        for name, target in block.items():
+            target[places] = rows[name] + self._id_shifts[number] if name == "episode_ids" else rows.get(name, True)
+
+    def _stored(self, number: int, names: list[str]) -> list[str]:
+        return [name for name in names if name in self._shards[number].fields]
+
+    def _shard_of(self, indices: Array) -> Array:
+        return self._starts[1:].searchsorted(indices, "right")
+
+    def _shard(self, number: int) -> FileBuffer:
+        """A shard to read from. The one that has gone unused for longest is closed to make room."""
+        self._open.pop(number, None)
+        self._open[number] = None
+        if len(self._open) > MOST_OPEN_SHARDS:
+            oldest = next(iter(self._open))
+            del self._open[oldest]
+            self._shards[oldest].close()
+        return self._shards[number]
+
+
+def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
+    def describe(shard: FileBuffer, name: str) -> str:
+        return f"{shard.fields.get(name, 'missing')} in {shard.path}"
+
+    names = [name for name in {**first.fields, **other.fields} if first.fields.get(name) != other.fields.get(name)]
+    if found := [
+        f"{name} is {describe(first, name)} but {describe(other, name)}" for name in names if name != "next_known"
+    ]:
+        raise InputError(f"shards must have the same fields: {'; '.join(found)}; `replaycli merge` joins unlike files")
+
+
+def _id_range(shard: FileBuffer) -> tuple[int, int] | None:
+    if not len(shard):
+        return None
+    first, last = (shard.read(row, row + 1, fields=["episode_ids"])["episode_ids"][0] for row in (0, len(shard) - 1))
+    return int(first), int(last)
+
+
+def _id_shifts(id_ranges: Sequence[tuple[int, int] | None], labels: Sequence[ShardLabel | None], path: Path) -> Array:
+    """What to add to each shard's ids. Shards that follow each other in a set are shifted alike."""
+    shifts, shift, highest, joined = [], 0, None, False
+    for ids, label, before in zip(id_ranges, labels, [None, *labels], strict=False):
+        joined = joined and label is not None and label.follows(before)
+        if ids is not None:
+            if highest is not None and not (joined and ids[0] + shift > highest):
+                shift = max(highest + 2 - ids[0], 0)
+            highest, joined = ids[1] + shift, True
+            if max(highest, shift) > np.iinfo(np.int64).max:
+                raise InputError(f"{path}: the shards' episode ids are too large to be numbered in turn")
+        shifts.append(shift)
+    return np.array(shifts, np.int64)
