@@ -22,6 +22,7 @@ from replaycli.errors import (
 from replaycli.version import __version__
 
 if TYPE_CHECKING:
+    from replaycli.limiting import limits as limits
     from replaycli.operations.convert import convert as convert
     from replaycli.operations.convert_many import convert_many as convert_many
     from replaycli.operations.inspect import inspect as inspect
@@ -55,6 +56,7 @@ _HOMES = {
     "convert_many": "operations.convert_many",
     "heatmap": "plots.heatmap",
     "inspect": "operations.inspect",
+    "limits": "limiting",
     "open": "store.opening",
     "plot": "plots.plot",
     "repair": "operations.repair",

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -49,6 +50,7 @@ def convert(
     map: str | None = None,
     select: str | None = None,
     assume_ordered: bool = False,
+    unscale_actions: bool = False,
     dtype: str | None = None,
     dry_run: bool = False,
     force: bool = False,
@@ -58,23 +60,46 @@ def convert(
 
     `map` names the slots (`"obs,action,reward,next_obs,done"` or `"obs=obs_buf"`), and `select` is the path to the
     buffer in a larger checkpoint. `assume_ordered` has each row follow the last even where the states don't chain.
+    `unscale_actions` maps Stable-Baselines3's actions from [-1, 1] back to their space.
     `dtype` is a float type for all float fields but the priorities. No code in the file is run.
     """
     path, reporter = Path(source), reporter or Reporter()
     if dtype is not None and dtype not in FLOAT_TYPES:
         raise UsageError(f"--dtype takes {listed(FLOAT_TYPES)}, not {dtype!r}")
-    target = output_path(path, output, ".h5")
-    if output is None and (target.resolve() == path.resolve() or path.suffix == ".h5" or is_replaycli_file(path)):
-        target = output_path(path, None, ".convert.h5")
+    target = default_output(path) if output is None else output_path(path, output, ".h5")
     if not dry_run and path.exists():
         check_output(target, force=force)
-    options = ReadOptions(map, select, assume_ordered)
+    options = ReadOptions(map, select, assume_ordered, unscale_actions)
     with _opened(path, options, dtype) as (found, metadata):
         reporter.mapping(f"{path}: {found.layout}", found.mapping)
         _relay(found.remarks, reporter)
         written = None if dry_run else _write(found, metadata, target, reporter, force=force)
     notes, warnings = tuple(found.remarks.notes), tuple(found.remarks.warnings)
     return Conversion(found.layout, found.mapping, found.fields, found.rows, notes, warnings, written)
+
+
+def default_output(path: Path) -> Path:
+    """STEM.h5, unless that is the input's own kind of name."""
+    return output_path(path, None, ".convert.h5" if path.suffix == ".h5" else ".h5")
+
+
+def is_converted(path: Path, output: Path, options: Mapping[str, Any]) -> bool:
+    """Whether `output` is what converting these very bytes with these options made."""
+    if not path.exists() or not is_replaycli_file(output):
+        return False
+    with opening.open(output) as buffer:
+        step = buffer.metadata.history[-1] if buffer.metadata.history else {}
+    if is_replaycli_file(path):
+        with opening.open(path) as buffer:
+            record = input_record(buffer)
+    else:
+        record = (_name_of(path), file_checksum(files_in(path)))
+    wanted = history_step("convert", {name: value for name, value in options.items() if name != "force"}, [record])
+    return all(step.get(key) == wanted[key] for key in ("command", "options", "inputs"))
+
+
+def _name_of(path: Path) -> str:
+    return path.resolve().name if path.is_dir() else path.name
 
 
 def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:
@@ -103,9 +128,7 @@ def _opened(path: Path, options: ReadOptions, dtype: str | None) -> Iterator[tup
     checksum = _in_background(lambda: file_checksum(files_in(path)))
     with open_source(path, options) as found:
         found = _cast(found, dtype)
-        step = history_step(
-            "convert", recorded, [(path.resolve().name if path.is_dir() else path.name, checksum.result())]
-        )
+        step = history_step("convert", recorded, [(_name_of(path), checksum.result())])
         step["mapping"] = {one.origin: one.target for one in found.mapping}
         step["notes"] = [*found.remarks.notes, *found.remarks.warnings]
         yield found, Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)

@@ -60,7 +60,7 @@ class _Plan:
     """The column behind each field."""
 
     def __init__(self, table: Table, roles: Roles, boundaries: Boundaries) -> None:
-        self._table, self._boundaries = table, boundaries
+        self._table, self._roles, self._boundaries = table, roles, boundaries
         self._columns: dict[str, Column] = {}
         self._next_missing: Array | None = None
         self._next_from_following = False
@@ -71,15 +71,16 @@ class _Plan:
         found |= {label: self._add_extra(slot) for label, slot in table.slots.items() if label not in roles}
         self.mapping = [found[label] for label in table.slots]
         for name in members("observations", self._columns):
-            self._columns[name] = _without_batch_axis(self._columns[name])
+            if not table.numbered:
+                self._columns[name] = _without_batch_axis(self._columns[name])
             self._columns[f"next_{name}"] = reshaped(self._columns[f"next_{name}"], self._columns[name].shape[1:])
 
     def block(self, start: int, stop: int) -> Block:
         block = {name: np.asarray(column[start:stop]) for name, column in self._columns.items()}
-        block |= self._boundaries.flags(start, stop)
-        known = block.get("next_known")
+        block = self._boundaries.flags(start, stop) | block
+        known = None
         if self._next_from_following:
-            known = self._boundaries.followed(start, stop) & (True if known is None else known)
+            known = self._boundaries.followed(start, stop) & block.get("next_known", True)
         elif self._next_missing is not None:
             known = ~self._next_missing[start:stop]
         if known is not None:
@@ -95,7 +96,8 @@ class _Plan:
         if role.name == DROPPED:
             target = "(left out)"
         elif role.name in FLAG_TARGETS:
-            target = FLAG_TARGETS[role.name]
+            either = role.name == DONES and any(other.name in ("terminals", MASKS) for other in self._roles.values())
+            target = FLAG_TARGETS[EPISODE_ENDS if either else role.name]
             if role.name == MASKS and slot.column.dtype.kind == "f" and 0 < float(slot.column[:].max()) < 1:
                 target += ", " + self._keep("source_discounts", slot)
         elif role.name == CONSTRAINT:
@@ -103,7 +105,7 @@ class _Plan:
             target = "rewards, costs"
         elif role.name in ("rewards", "costs"):
             self._columns[role.name] = reshaped(slot.column, ())
-        elif role.name in FIXED_DTYPES and role.name not in ("episode_ids", "episode_steps"):
+        elif role.name in FIXED_DTYPES and (self._table.numbered or not role.name.startswith("episode_")):
             dtype = FIXED_DTYPES[role.name]
             self._columns[role.name] = Mapped(slot.column, lambda rows: rows.reshape(-1).astype(dtype))
         elif role.name in ("observations", "next_observations", "actions"):

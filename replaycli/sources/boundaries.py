@@ -49,6 +49,8 @@ class Boundaries:
 
 def find_boundaries(table: Table, roles: Roles, options: ReadOptions) -> Boundaries:
     endings = read_endings(table, roles)
+    if table.numbered:
+        return Boundaries(endings.terminals, endings.timeouts, NO_ROWS, None)
     for note in endings.notes:
         table.remarks.note(note)
     flagged = np.union1d(endings.terminals, endings.timeouts)

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from replaycli.errors import InputError
+from replaycli.limiting import how_to_raise, most_expanded_bytes
 
 _BUFFER_BYTES = 1 << 17
 _MAGIC = {"gzip": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\x00"}
@@ -23,8 +24,9 @@ _MAGIC = {"gzip": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "x
 def open_decompressed(path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
     """A buffered, seekable stream of the file's contents, and the name of its codec if it is compressed.
 
-    Reads raise `InputError`, without the file's name, where the compressed data is cut short or corrupt. Checksums come
-    last, so only a caller that reads to the end has had them verified. Seeking backwards decompresses from the start.
+    Reads raise `InputError`, without the file's name, where the compressed data is cut short, corrupt, or expands past
+    the limit. Checksums come last, so only a caller that reads to the end has had them verified. Seeking backwards
+    decompresses from the start.
     """
     try:
         file = path.open("rb", buffering=_BUFFER_BYTES)
@@ -50,6 +52,7 @@ class _Decompressed(io.RawIOBase):
         self._file = file
         self._codec = codec
         self._failure: InputError | None = None
+        self._most_bytes = most_expanded_bytes(file.seek(0, io.SEEK_END))
         self._rewind()
 
     def readable(self) -> bool:
@@ -94,6 +97,12 @@ class _Decompressed(io.RawIOBase):
             raise self._failure from error
         piece, self._pending = pending[:limit], pending[limit:]
         self._position += len(piece)
+        if self._position > self._most_bytes:
+            self._failure = InputError(
+                f"the {self._codec} stream expands to more than {self._most_bytes / 1e6:,.0f} MB; "
+                + how_to_raise("expansion")
+            )
+            raise self._failure
         return piece
 
 

@@ -16,7 +16,7 @@ FLAG_ROLES = ("terminals", "timeouts", DONES, MASKS, EPISODE_STARTS, EPISODE_END
 
 # Written as `stem` gives them. Where a file has several for one role, the earliest here wins.
 SYNONYMS = {
-    "observations": "observation ob o state s curob currob currentob currentobservation curstate currstate "
+    "observations": "observation ob obse o state s curob currob currentob currentobservation curstate currstate "
     "currentstate lastob prevob oldob prevstate previousstate oldstate laststate prestate frame image screen x",
     "next_observations": "ns sp sprime stateprime obprime poststate resultstate successor successorstate",
     "actions": "action act ac a control u",
@@ -39,6 +39,8 @@ _PADDING_WORDS = {
     *("buf", "buff", "buffer", "memory", "mem", "batch", "list", "array", "arr", "data", "storage", "store"),
     *("history", "hist", "all", "np", "tensor", "b", "mb", "expert", "replay", "seq", "flag", "flags"),
 }
+_OUTCOMES = ("actions", "rewards", "terminals", DONES)
+_TIMED = {"t": ("observations", *_OUTCOMES), "0": ("observations", *_OUTCOMES), "1": _OUTCOMES}
 _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t1|tplus1|2)$")
 
 CURSOR_NAMES = (
@@ -53,7 +55,21 @@ SIZE_NAMES = (
 CAPACITY_NAMES = ("capacity", "maxsize", "buffersize", "memsize", "maxlen", "maxbuffersize", "limit", "memorysize")
 FULL_NAMES = ("full", "isfull", "bufferfull", "filled", "wrapped")
 ALPHA_NAMES = ("alpha", "peralpha", "probalpha", "priorityalpha", "prioalpha", "priorityexponent", "pera", "a")
-LENGTH_NAMES = ("length", "len", "eplen", "eplength", "episodelength", "episodelen", "numsteps", "nsteps", "numsamples", "size")
+# Without a plural's s.
+LENGTH_NAMES = (
+    "length",
+    "len",
+    "eplen",
+    "eplength",
+    "episodelength",
+    "episodelen",
+    "numstep",
+    "nstep",
+    "numsample",
+    "trajlen",
+    "trajlength",
+    "size",
+)
 
 
 def squashed(name: str) -> str:
@@ -72,9 +88,9 @@ def stem(name: str) -> str:
 def role_of(name: str) -> str | None:
     """The role that a name suggests, if any."""
     word = stem(name)
-    now = re.sub(r"(?<=.)[t0]$", "", word)
-    if word not in _ROLE_OF_STEM and _ROLE_OF_STEM.get(now) in ("observations", "actions", "rewards", DONES):
-        word = now
+    # A time index may follow: s_t, obs0, terminals1.
+    if word not in _ROLE_OF_STEM and _ROLE_OF_STEM.get(word[:-1]) in _TIMED.get(word[-1:], ()):
+        word = word[:-1]
     role = _ROLE_OF_STEM.get(word)
     if role == "observations" and name.endswith("_") and not name.startswith("_"):
         return "next_observations"

@@ -11,7 +11,7 @@ from typing import Any
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
-from replaycli.sources.libraries import LIBRARIES, Library
+from replaycli.sources.libraries import LIBRARIES, Library, stable_baselines
 from replaycli.sources.outline import describe, outline
 from replaycli.sources.partitions import mark_parts, table_of_parts, two_parts, use_violation_flags
 from replaycli.sources.roles.by_map import UserMap
@@ -46,6 +46,7 @@ class _Candidate:
     value: Any
     read: Callable[[], Found]
     is_bare_array: bool = False
+    library: Library | None = None
 
 
 def find_buffer(root: Any, options: ReadOptions) -> Found:
@@ -71,6 +72,8 @@ def find_buffer(root: Any, options: ReadOptions) -> Found:
     if not readings:
         raise _refusal(value, start, failures)
     chosen, found = readings[0]
+    if options.unscale_actions and chosen.library is not stable_baselines:
+        raise LayoutError("--unscale-actions is for Stable-Baselines3's buffers, and this is not one")
     if others := [path_text(other.where) for other, _ in failures if not other.is_bare_array]:
         found.table.remarks.warn(
             f"read {path_text(chosen.where)}, not {listed(others)}, which may hold steps too; --select picks another"
@@ -132,7 +135,7 @@ class _Search:
         if isinstance(node, Mapping):
             holder = Holder(where, children(node))
             if library := next((library for library in LIBRARIES if library.recognises(holder)), None):
-                yield _Candidate(where, value, partial(self._read_library, library, holder))
+                yield _Candidate(where, value, partial(self._read_library, library, holder), library=library)
                 return
         if keys := two_parts(node):
             yield _Candidate(where, value, partial(self._read_parts, node, keys, where))

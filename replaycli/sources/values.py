@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.data_frames import columns_of, is_data_frame
 from replaycli.sources.pickles import Instance, PickledArray
 
 Where: TypeAlias = tuple[str, ...]
@@ -40,6 +41,8 @@ def plain(value: Any) -> Any:
 
 
 def _contents_of(instance: Instance) -> Any:
+    if is_data_frame(instance):
+        return columns_of(instance)
     attributes = instance.attributes
     if instance.items:
         return {**attributes, "items": instance.items} if attributes else instance.items
@@ -79,6 +82,20 @@ def children(node: Any) -> dict[str, Any]:
     if isinstance(node, Mapping):
         return {key_text(key): value for key, value in node.items()}
     return {str(position): value for position, value in enumerate(node)} if isinstance(node, SEQUENCES) else {}
+
+
+def nested(members: dict[str, Any]) -> dict[str, Any]:
+    """`{"infos/qpos": x}` as `{"infos": {"qpos": x}}`. A key that would clash stays as it is."""
+    tree: dict[str, Any] = {}
+    for key, value in members.items():
+        *groups, name = key.split("/")
+        if any("/".join(groups[: depth + 1]) in members for depth in range(len(groups))):
+            groups, name = [], key
+        node = tree
+        for group in groups:
+            node = node.setdefault(group, {})
+        node[name] = value
+    return tree
 
 
 def key_text(key: Any) -> str:

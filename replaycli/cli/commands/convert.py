@@ -1,6 +1,8 @@
 """`replaycli convert`."""
 
-from typing import TYPE_CHECKING, Annotated
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -12,7 +14,9 @@ if TYPE_CHECKING:
 
 def convert(
     terminal: "Terminal",
-    source: Annotated[str, typer.Argument(metavar="SRC", help="The file to read, or - for standard input.")],
+    sources: Annotated[
+        list[str], typer.Argument(metavar="SRC...", help="The files or folders to read, or - for standard input.")
+    ],
     output: Output = None,
     names: Annotated[
         str | None,
@@ -29,6 +33,9 @@ def convert(
     assume_ordered: Annotated[
         bool, typer.Option("--assume-ordered", help="Each row follows the last, though the states don't chain.")
     ] = False,
+    unscale_actions: Annotated[
+        bool, typer.Option("--unscale-actions", help="Map Stable-Baselines3's actions from [-1, 1] to their space.")
+    ] = False,
     dtype: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Store floats as float16, float32 or float64.")
     ] = None,
@@ -43,23 +50,49 @@ def convert(
     Examples:
       replaycli convert old.pkl -o buffer.h5
       replaycli convert old.pkl --map obs,action,reward,next_obs,mask
+      replaycli convert runs/*/buffer.pkl -o converted/
     """
     import replaycli
 
-    path = terminal.pipes.input(source)
+    options: dict[str, Any] = {
+        "map": names,
+        "select": select,
+        "assume_ordered": assume_ordered,
+        "unscale_actions": unscale_actions,
+        "dtype": dtype,
+        "dry_run": dry_run,
+        "force": force,
+    }
     terminal.mapping_is_result = dry_run
-    conversion = replaycli.convert(
-        path,
-        None if dry_run else terminal.pipes.output(output, path),
-        map=names,
-        select=select,
-        assume_ordered=assume_ordered,
-        dtype=dtype,
-        dry_run=dry_run,
-        force=force,
-        reporter=terminal,
-    )
-    if conversion.written is None:
+    if len(sources) > 1 or _is_folder(output):
+        _convert_many(terminal, sources, output, options)
+        return
+    path = terminal.pipes.input(sources[0])
+    target = None if dry_run else terminal.pipes.output(output, path)
+    written = replaycli.convert(path, target, reporter=terminal, **options).written
+    if written is None:
         terminal.status("wrote nothing: this was a dry run")
     else:
-        terminal.wrote(conversion.written)
+        terminal.wrote(written)
+
+
+def _is_folder(output: str | None) -> bool:
+    return output is not None and (output.endswith(("/", os.sep)) or Path(output).is_dir())
+
+
+def _convert_many(terminal: "Terminal", sources: list[str], output: str | None, options: dict[str, Any]) -> None:
+    import replaycli
+
+    if output is not None and not _is_folder(output) and (output == "-" or Path(output).suffix):
+        raise replaycli.UsageError("several inputs need a folder, as in -o converted/; replaycli merge makes one file")
+    paths = [terminal.pipes.input(source) for source in sources]
+    outcomes = replaycli.convert_many(paths, output, reporter=terminal, **options)
+    for outcome in outcomes:
+        if outcome.error is not None:
+            terminal.error(str(outcome.error))
+        elif outcome.conversion is None:
+            terminal.status(f"kept {outcome.output}: it was made from {outcome.source} already")
+        elif outcome.conversion.written is not None:
+            terminal.wrote(outcome.conversion.written)
+    if failed := sum(outcome.error is not None for outcome in outcomes):
+        raise replaycli.InputError(f"{failed:,} of {len(outcomes):,} inputs were not converted")

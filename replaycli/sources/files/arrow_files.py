@@ -12,8 +12,9 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.sources.columns import joined
-from replaycli.sources.files.flat_columns import regrouped
 from replaycli.sources.files.spool import Spool
+from replaycli.sources.flat_columns import regrouped
+from replaycli.sources.values import nested
 
 ARROW_MAGIC = b"ARROW1"
 PARQUET_MAGIC = b"PAR1"
@@ -45,7 +46,7 @@ def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
                     pieces.setdefault(name, []).append(piece)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is truncated or damaged: {error}") from error
-    return regrouped({name: _whole(name, parts) for name, parts in pieces.items()})
+    return nested(regrouped({name: _whole(name, parts) for name, parts in pieces.items()}))
 
 
 def _batches(path: Path) -> Iterator[Any]:

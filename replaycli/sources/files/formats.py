@@ -98,6 +98,6 @@ def _load_file(path: Path, spool: Spool) -> Any:
     if file.head.startswith(b"version https://git-lfs"):
         raise UnknownFormatError("it is a Git LFS pointer, not the data; fetch that with: git lfs pull")
     raise UnknownFormatError(
-        "it is not a pickle, torch, npy, npz, HDF5, Arrow, Parquet or JSON file, nor a CSV with columns such as obs and "
-        f"action; it begins with {file.head[:16]!r}"
+        "it is not a pickle, torch, npy, npz, HDF5, Arrow, Parquet or JSON file, nor a CSV with columns such as obs "
+        f"and action; it begins with {file.head[:16]!r}"
     )

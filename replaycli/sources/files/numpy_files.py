@@ -17,6 +17,7 @@ from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.files.spool import RawColumn, Spool
 from replaycli.sources.pickles import load_pickle
+from replaycli.sources.values import nested
 
 NPY_MAGIC = b"\x93NUMPY"
 PIECE_BYTES = 1 << 22
@@ -58,20 +59,6 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError) as error:
         raise InputError(f"the zip archive is truncated or damaged: {error}") from error
     return nested(members)
-
-
-def nested(members: dict[str, Any]) -> dict[str, Any]:
-    """`{"infos/qpos": x}` as `{"infos": {"qpos": x}}`. A key that would clash stays as it is."""
-    tree: dict[str, Any] = {}
-    for key, value in members.items():
-        *groups, name = key.split("/")
-        if any("/".join(groups[: depth + 1]) in members for depth in range(len(groups))):
-            groups, name = [], key
-        node = tree
-        for group in groups:
-            node = node.setdefault(group, {})
-        node[name] = value
-    return tree
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -13,8 +13,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.files.flat_columns import regrouped
+from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.names import role_of
+from replaycli.sources.values import nested
 
 DELIMITERS = ",;\t|"
 MOST_TITLE_LINES = 8
@@ -85,7 +86,7 @@ def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) 
         raise InputError(f"its lines do not all have the header's columns: {str(error).strip()}") from error
     table = table[~(table.isna() | table.eq("")).all(axis=1)]
     lines = table.index.to_numpy() + header_line + 2
-    return regrouped({name: _numbers(name, table[name].to_numpy(), lines, delimiter) for name in names})
+    return nested(regrouped({name: _numbers(name, table[name].to_numpy(), lines, delimiter) for name in names}))
 
 
 def _numbers(name: str, cells: Any, lines: Any, delimiter: str) -> Any:

@@ -1,7 +1,7 @@
 """What is special to each library's layout. Anything else goes to the general reader.
 
-Each module has `recognises(holder)`, and `read(holder, options, used)`, which gives the table and adds the paths that it
-accounts for to `used`.
+Each module has `recognises(holder)`, and `read(holder, options, used)`, which gives the table and adds the paths that
+it accounts for to `used`.
 """
 
 from typing import Protocol
@@ -10,6 +10,7 @@ from replaycli.sources.libraries import (
     cpprb,
     d3rlpy,
     dummy_first_row,
+    exported,
     minari,
     ogbench,
     robomimic,
@@ -30,6 +31,7 @@ class Library(Protocol):
 
 
 LIBRARIES: tuple[Library, ...] = (
+    exported,
     stable_baselines,
     tianshou,
     cpprb,

@@ -84,7 +84,7 @@ def _restore_actions(table: Table, holder: Holder, *, unscale: bool) -> None:
         return
     low, high = low.reshape(-1), high.reshape(-1)
     bounds = f"[{low.min():g}, {high.max():g}]"
-    beyond = len(rows_where(actions.column, lambda rows: (np.abs(rows) > 1 + 1e-6).any(axis=1)))
+    beyond = len(rows_where(actions.column, lambda rows: np.abs(rows).max(axis=1) > 1 + 1e-6))
     if unscale and beyond:
         raise LayoutError(f"--unscale-actions does not fit: {counted(beyond, 'action')} lie outside [-1, 1] already")
     if unscale:

@@ -52,7 +52,7 @@ def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
 def _as_streams(columns: dict[str, Any]) -> dict[str, Any] | None:
     """A storage with ndim=2 has the shape (environments, steps, ...); the general reader wants steps first."""
     reward = columns.get("reward", columns.get("done"))
-    if not is_array(reward) or len(reward.shape) != 3:
+    if reward is None or not is_array(reward) or len(reward.shape) != 3:
         return None
 
     def turned(value: Any) -> Any:

@@ -24,10 +24,10 @@ def decide_roles(table: Table, user_map: UserMap, *, believe_names: bool = False
     if not table.named:
         _refuse_ragged(table, [label for label in table.slots if label not in roles or roles[label].name != DROPPED])
     try:
-        if table.named:
+        if table.named and not table.numbered:
             free = [slot for slot in table.slots.values() if slot.label not in roles]
             roles = roles_by_name(table, free, roles, believe_names=believe_names)
-        elif not given:
+        elif not table.named and not given:
             if is_packed(table):
                 _unpack_by_evidence(table)
             roles |= roles_by_position(table, [slot for slot in table.slots.values() if slot.label[0].isdigit()])

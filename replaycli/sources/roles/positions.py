@@ -11,7 +11,9 @@ from replaycli.sources.names import DONES, EPISODE_ENDS, MASKS
 from replaycli.sources.roles.flags import Flag, judge_flag, stream_ends
 from replaycli.sources.roles.role import Role, Roles, UndecidedError
 from replaycli.sources.roles.states import NEAR, Pair, chained_pairs, unchained_pairs
-from replaycli.sources.tables.table import NOTHING, Pieces, Slot, Table, called
+from replaycli.sources.tables.table import NOTHING, Slot, Table, called
+
+USUAL_SLOTS = 5
 
 
 def roles_by_position(table: Table, slots: list[Slot]) -> Roles:
@@ -42,8 +44,6 @@ class _Reasoning:
         self._check_unreadable(slots)
         if pairs and not pairs[0].chained:
             self._check_direction()
-        elif self.next_parts is None and not (self.flag and self.flag.marked.size) and table.pieces is Pieces.STREAMS:
-            raise UndecidedError("no slot holds the next state or marks the end of an episode")
 
     def _states(self, slots: list[Slot], pairs: list[Pair]) -> tuple[Slot, Slot | None]:
         if pairs:
@@ -66,11 +66,21 @@ class _Reasoning:
     def _set_aside(self, pairs: list[Pair]) -> None:
         """Further pairs are latent states and the like, unless one is the action with the action that followed."""
         for pair in pairs:
-            others = [slot for slot in self.rest if slot is not pair.now and slot is not pair.after]
-            spare = sum(not self._is_clear_flag(slot) for slot in others) >= 2 or self.rest[0] is not pair.now
-            name = f"slot_{pair.now.label}" if spare else "actions"
-            self._assign(pair.after, f"next_{name}", pair.reason)
-            self.rest = others if spare else [slot for slot in self.rest if slot is not pair.after]
+            earlier, later = sorted((pair.now, pair.after), key=lambda slot: self.place[slot.label])
+            between = [
+                slot
+                for slot in self.rest
+                if self.place[earlier.label] < self.place[slot.label] < self.place[later.label]
+            ]
+            is_first = bool(self.rest) and earlier is self.rest[0]
+            is_action = is_first and bool(between) and sum(not self._is_clear_flag(slot) for slot in between) < 2
+            if not is_action and not earlier.is_scalar:
+                self._assign(pair.after, f"next_slot_{pair.now.label}", pair.reason)
+                self.rest = [slot for slot in self.rest if slot is not earlier and slot is not later]
+            elif is_action or self.place[later.label] >= USUAL_SLOTS:
+                if is_action and later is pair.after:
+                    self._assign(later, "next_actions", pair.reason)
+                self.rest = [slot for slot in self.rest if slot is not later]
 
     def _choose_flag(self) -> Flag | None:
         def fits(place: int, flag: Flag) -> bool:
@@ -124,7 +134,12 @@ class _Reasoning:
         shared = np.isin(second.marked, first.marked)
         adds_ends = not second.constant and not shared.all()
         if not adds_ends:
-            if second.is_bool and not second.is_mask and self._are_time_limits(second):
+            if (
+                second.is_bool
+                and not second.is_mask
+                and self.place[second.slot.label] <= USUAL_SLOTS
+                and self._are_time_limits(second)
+            ):
                 self._assign(second.slot, "timeouts", second.reason, True)
             return first
         typed = first.is_bool and second.is_bool
@@ -238,7 +253,7 @@ class _Reasoning:
         rivals = (
             [self.flag.slot]
             if self.flag
-            else [slot for slot in others if slot.is_scalar and self.place[slot.label] <= 4]
+            else [slot for slot in others if slot.is_scalar and self.place[slot.label] < USUAL_SLOTS]
         )
         if likeness is None or not likeness.plausible or not rivals or (self.flag and self.flag.is_bool):
             return
@@ -251,11 +266,15 @@ class _Reasoning:
         """Safe-RL buffers put a cost straight after the usual five slots."""
         usual = [self.place[label] for label in self.roles]
         extras = [slot for slot in self.rest if slot.label not in self.roles]
-        if sorted(usual) != list(range(5)) or self.after is None or self.flag is None or not extras:
+        if sorted(usual) != list(range(USUAL_SLOTS)) or self.after is None or self.flag is None or not extras:
             return
         slot, later = extras[0], extras[1:]
         # What repeats the state's shape belongs to an n-step return.
-        if self.place[slot.label] != 5 or not slot.is_scalar or any(other.shapes == self.now.shapes for other in later):
+        if (
+            self.place[slot.label] != USUAL_SLOTS
+            or not slot.is_scalar
+            or any(other.shapes == self.now.shapes for other in later)
+        ):
             return
         values = slot.column[:].reshape(-1)
         then_an_array = len(later) == 1 and not later[0].is_scalar

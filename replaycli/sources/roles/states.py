@@ -45,8 +45,10 @@ def chained_pairs(slots: list[Slot]) -> list[Pair]:
             if link.beats_chance and (not few_values or (throughout and link.links >= 20)):
                 which = "the following row" if link.lag == 1 else f"the row {link.lag} further on"
                 reason = f"equals {called(now.label)} of {which} in {link.share:.0%} of rows"
-                found.append((link.share, Pair(now, after, reason, True)))
-    pairs = _disjoint([pair for _, pair in sorted(found, key=lambda item: -item[0])])
+                found.append((link, Pair(now, after, reason, True)))
+    # What chains at a longer lag than the states do is an n-step return.
+    lag = min((link.lag for link, _ in found), default=1)
+    pairs = _disjoint([pair for link, pair in sorted(found, key=lambda item: -item[0].share) if link.lag == lag])
     order = [slot.label for slot in slots]
     return sorted(pairs, key=lambda pair: (pair.now.is_scalar, order.index(pair.now.label)))
 

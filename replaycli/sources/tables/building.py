@@ -11,6 +11,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.columns import Column
+from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.names import role_of
 from replaycli.sources.tables.beside import add_neighbours, add_priorities
 from replaycli.sources.tables.columnar import table_of_columns
@@ -19,8 +20,9 @@ from replaycli.sources.tables.lanes import lane_count, separate_lanes
 from replaycli.sources.tables.packed import table_of_packed
 from replaycli.sources.tables.rings import note_ring, trim_unwritten
 from replaycli.sources.tables.rows import filled_positions, table_of_rows
-from replaycli.sources.tables.shapes import Shape, numbered_members
-from replaycli.sources.tables.table import Pieces, Table
+from replaycli.sources.tables.shapes import Shape, key_of_rows, numbered_members
+from replaycli.sources.tables.stacking import stack_slot
+from replaycli.sources.tables.table import Pieces, Slot, Table
 from replaycli.sources.tables.trajectories import table_of_trajectories
 from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_filler, length_of, plain
 
@@ -41,9 +43,19 @@ def build_table(
         else:
             used.add(where)
         table = _from_items(node, shape, holders, used, value.maxlen or -1 if isinstance(value, deque) else None)
+    if table.named:
+        _join_numbered_columns(table)
     if (lanes := lane_count(table)) is not None:
         separate_lanes(table, lanes)
     return table
+
+
+def _join_numbered_columns(table: Table) -> None:
+    plain_slots = {
+        label: slot for label, slot in table.slots.items() if slot.is_scalar and slot.missing is None and not slot.after
+    }
+    columns = regrouped({label: plain_slots[label].column if label in plain_slots else None for label in table.slots})
+    table.slots = {label: table.slots.get(label) or Slot(label, {"": column}) for label, column in columns.items()}
 
 
 def _from_items(items: Any, shape: Shape, holders: Sequence[Holder], used: set[Where], maxlen: int | None) -> Table:
@@ -62,6 +74,8 @@ def _from_items(items: Any, shape: Shape, holders: Sequence[Holder], used: set[W
         filled = [plain(item) for item in items if not is_filler(item)]
         if shape is Shape.TRAJECTORIES:
             table = table_of_trajectories(filled)
+        elif shape is Shape.HOLDERS_OF_ROWS:
+            table = _from_holders_of_rows(filled)
         elif odd := [number for number, item in enumerate(filled) if not isinstance(item, SEQUENCES)]:
             raise InputError(f"item {odd[0]} is a {type(filled[odd[0]]).__name__}, where others are lists of rows")
         else:
@@ -69,6 +83,18 @@ def _from_items(items: Any, shape: Shape, holders: Sequence[Holder], used: set[W
         if len(filled) < slots:
             table.remarks.note(f"skipped {counted(slots - len(filled), 'unfilled slot')} of the outer list")
     note_ring(table, holder, slots, maxlen)
+    return table
+
+
+def _from_holders_of_rows(episodes: list[Any]) -> Table:
+    key = key_of_rows(episodes[0])
+    members = [children(episode) for episode in episodes]
+    lists = [plain(episode.get(key or "")) for episode in members]
+    if odd := [number for number, rows in enumerate(lists) if not isinstance(rows, SEQUENCES)]:
+        raise InputError(f"item {odd[0]} holds no list of rows, as the others do")
+    table = table_of_rows(lists, Pieces.EPISODES)
+    details = [{name: value for name, value in episode.items() if name != key} for episode in members]
+    table.keep_for_episodes(stack_slot("the episodes' other values", details, table.remarks))
     return table
 
 

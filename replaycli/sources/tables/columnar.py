@@ -14,6 +14,7 @@ from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array
 from replaycli.sources.columns import spans_of
 from replaycli.sources.names import roles_of, squashed, stem
+from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Pieces, Slot, Table, bounds_of
 from replaycli.sources.values import children, is_array, length_of, plain
@@ -27,7 +28,9 @@ def table_of_columns(node: Any, wanted: Iterable[str] = ()) -> tuple[Table, list
     """The table, and the keys that went into it. `wanted` are keys that the user has named as columns."""
     remarks = Reporter()
     named = isinstance(node, Mapping)
-    members = {key: plain(value) for key, value in children(node).items() if squashed(key) not in NOT_COLUMNS}
+    members = {
+        key: _unwrapped(plain(value)) for key, value in children(node).items() if squashed(key) not in NOT_COLUMNS
+    }
     sizes = {key: size for key, value in members.items() if (size := length_of(value))}
     roles = {role: keys[0] for role, keys in roles_of(sizes).items()}
     rows = _row_count(sizes, roles, wanted)
@@ -51,6 +54,18 @@ def table_of_columns(node: Any, wanted: Iterable[str] = ()) -> tuple[Table, list
     if index_key:
         remarks.note(f"{index_key} divides the rows into {counted(episodes, 'episode')}")
     return table, [*taken, *slots]
+
+
+def _unwrapped(column: Any) -> Any:
+    """The values of a column that is a small ring object of its own, as in keras-rl and OpenAI's DDPG."""
+    if not isinstance(column, Mapping) or "maxlen" not in column or "data" not in column:
+        return column
+    ring = Holder((), children(column))
+    data = ring.get("data")
+    if not ring.has("start", "length") or not (size := length_of(data)):
+        return data
+    start, length = ring.integer("start", 0, size), ring.integer("length", 0, size)
+    return np.roll(data[:], -start, axis=0)[:length] if is_array(data) else [*data[start:], *data[:start]][:length]
 
 
 def _row_count(sizes: dict[str, int], roles: dict[str, str], wanted: Iterable[str]) -> int:

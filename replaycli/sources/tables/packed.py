@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from replaycli.reporting import counted
+from replaycli.schema import Array
 from replaycli.sources.columns import Column, head, joined, part_of
 from replaycli.sources.tables.table import Pieces, Slot, Table, bounds_of
 
@@ -80,4 +81,12 @@ def ranges_by_evidence(table: Table) -> list[tuple[int, int]] | None:
     # Several action columns could as well be an action, a reward and a cost, unless a flag closes the row.
     if actions[-1] - actions[0] >= len(actions) or (len(actions) > 1 and not flagged and shift + size < width):
         return None
+    # Or the flag is a sparse reward, and the reward the action's last column.
+    if flagged and _on_one_scale(values[:, actions[-1]], values[:, singles[0]]):
+        return None
     return [(0, size), (shift, shift + size), (actions[0], actions[-1] + 1), *((n, n + 1) for n in singles)]
+
+
+def _on_one_scale(one: Array, other: Array) -> bool:
+    spreads = sorted([float(one.std()), float(other.std())])
+    return spreads[1] < 3 * spreads[0] and abs(float(one.mean() - other.mean())) < spreads[1]

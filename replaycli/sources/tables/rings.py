@@ -47,6 +47,7 @@ def _stated_size(holder: Holder, written: int, allocated: int) -> tuple[int | No
         # The observation after the last step may have been written already.
         blank_beyond = written <= value or (written == value + 1 < allocated)
         agreed = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
+        agreed |= key in sizes and "size" in key.lower() and holder.capacity == allocated
         if blank_beyond or agreed or (holder.full is False and key in cursors):
             return value, key
     return (

@@ -11,6 +11,7 @@ import numpy as np
 
 from replaycli.reporting import Reporter
 from replaycli.sources.names import role_of, roles_of
+from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.lanes import time_runs_along_rows
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.values import (
@@ -34,6 +35,8 @@ FEWEST_STEPS = 9
 class Shape(Enum):
     ROWS = auto()
     LISTS_OF_ROWS = auto()
+    HOLDERS_OF_ROWS = auto()
+    """Episodes that each hold a list of rows, and perhaps a return or the like."""
     TRAJECTORIES = auto()
     """Episodes that each hold columns."""
     COLUMNS = auto()
@@ -51,7 +54,9 @@ def shape_of(node: Any, wanted: Collection[str] = ()) -> Shape | None:
         episodes = numbered_members(node)
         if episodes is not None:
             shape = shape_of(episodes, wanted)
-            return shape if shape in (Shape.LISTS_OF_ROWS, Shape.TRAJECTORIES, Shape.ROWS) else None
+            return (
+                shape if shape in (Shape.LISTS_OF_ROWS, Shape.HOLDERS_OF_ROWS, Shape.TRAJECTORIES, Shape.ROWS) else None
+            )
         return None
     if not isinstance(node, SEQUENCES):
         return None
@@ -60,6 +65,8 @@ def shape_of(node: Any, wanted: Collection[str] = ()) -> Shape | None:
         return None
     if all(is_list_of_rows(item, wanted) for item in items):
         return Shape.LISTS_OF_ROWS
+    if len(items) > 1 and len(keys := {key_of_rows(item) for item in items}) == 1 and keys != {None}:
+        return Shape.HOLDERS_OF_ROWS
     if len(node) <= MOST_SLOTS and _are_columns([plain(member) for member in node]):
         return _columns_shape(node)
     if all(is_array(item) and len(item.shape) in (1, 2) for item in items):
@@ -111,6 +118,20 @@ def is_list_of_rows(item: Any, wanted: Collection[str] = ()) -> bool:
     return not any(isinstance(form, tuple) for form in forms[:1]) and not _are_trajectories(rows, item)
 
 
+def key_of_rows(episode: Any) -> str | None:
+    """Where a plain value keeps its one list of rows, unless it is a whole buffer with a cursor of its own."""
+    if not isinstance(episode, (Mapping, *SEQUENCES)) or len(episode) > MOST_SLOTS:
+        return None
+    holder = Holder((), children(episode))
+    lists = [key for key in holder.members if isinstance(holder.get(key), list) and is_list_of_rows(holder.get(key))]
+    others = (
+        [key for key in holder.members if key not in lists and length_of(holder.get(key)) == len(holder.get(lists[0]))]
+        if lists
+        else []
+    )
+    return lists[0] if len(lists) == 1 and not (others or holder.cursors or holder.capacity) else None
+
+
 def _is_record(item: Any, wanted: Collection[str]) -> bool:
     if isinstance(item, Mapping):
         keys = children(item)
@@ -158,7 +179,11 @@ def _are_columns(members: list[Any]) -> bool:
     if max(lengths) - min(lengths) > 1 or min(lengths) < 2:
         return False
     forms = {member.shape[1:] if is_array(member) else form_of(member[0]) for member in series}
-    return len(forms) > 1 or (forms == {()} and min(lengths) > MOST_SLOTS)
+    # More members than each has values are more likely rows or episodes.
+    if len(series) > min(lengths):
+        return False
+    of_episodes = all(isinstance(member, list) and len(set(map(form_of, spread(member)))) > 1 for member in series)
+    return len(forms) > 1 or of_episodes or (forms == {()} and min(lengths) > MOST_SLOTS)
 
 
 def _is_series(value: Any) -> bool:

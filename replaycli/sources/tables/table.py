@@ -99,6 +99,8 @@ class Table:
     """Whether this could be a ring that was saved in slot order."""
     starts_lost: bool | Array = False
     """Whether the pieces, or which of them, may begin in the middle of an episode."""
+    numbered: bool = False
+    """Whether the slots are format 1's own fields, with the episodes' ids and steps among them."""
     rows_moved: bool = False
     """Whether the buffer dropped or moved rows, so that a break is a gap and not a reset."""
     possible_seams: Array = field(default_factory=lambda: np.empty(0, np.int64))

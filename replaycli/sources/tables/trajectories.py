@@ -94,7 +94,7 @@ def _unpadded_lengths(
         if (
             not slot.is_scalar
             or slot.column.dtype.kind not in "iu"
-            or not (key.isdigit() or squashed(key) in LENGTH_NAMES)
+            or not (key.isdigit() or squashed(key).removesuffix("s") in LENGTH_NAMES)
         ):
             continue
         stated = slot.column[:].reshape(-1).astype(np.int64)
@@ -115,7 +115,31 @@ def _unpadded_lengths(
             remarks.warn(
                 f"{called(key)} could be each episode's length, but what lies past it is not blank, so it was kept"
             )
-    return steps, None
+    return _without_blank_ends(series, steps, remarks), None
+
+
+def _without_blank_ends(series: dict[str, list[Slot]], steps: Array, remarks: Reporter) -> Array:
+    """Episodes of one size, with no stated length, may still end in steps where nothing at all is set."""
+    # Without a vector among them, zeros may well be an action and its reward.
+    telling = any(slots[0].width > 1 and slots[0].column.shape[0] == steps[0] for slots in series.values())
+    if len(set(steps.tolist())) > 1 or not telling:
+        return steps
+    lengths = steps.copy()
+    for number, size in enumerate(steps.tolist()):
+        parts = [part for slots in series.values() for part in slots[number].parts.values() if part.shape[0] == size]
+        if (
+            parts
+            and size
+            and not any(part[size - 1 : size].any() for part in sorted(parts, key=lambda part: -len(part.shape)))
+        ):
+            used = np.flatnonzero(np.any([part[:].reshape(size, -1).any(axis=1) for part in parts], axis=0))
+            lengths[number] = used[-1] + 1 if len(used) else 0
+    if (lengths == steps).all():
+        return steps
+    remarks.warn(
+        f"left out {counted(int((steps - lengths).sum()), 'step')} of zeros that end episodes, taken for padding"
+    )
+    return lengths
 
 
 def _is_padding(members: list[list[Slot]], lengths: Array, sizes: Array, *, every: bool = False) -> bool:

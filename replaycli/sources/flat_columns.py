@@ -1,4 +1,4 @@
-"""Puts the columns of a CSV or Parquet table, which has one for each value, back together as arrays."""
+"""Puts the columns of a table that has one for each value back together as arrays."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.schema import Array
 from replaycli.sources.columns import Column
-from replaycli.sources.files.numpy_files import nested
+from replaycli.sources.evidence import chain, sample
 from replaycli.sources.names import role_of
 from replaycli.sources.values import is_array
 
@@ -33,7 +33,7 @@ class SideBySide:
 
 
 def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
-    """`obs[0]`, `obs[1]` or `obs_0`, `obs_1` as `obs`, and `infos/x` as a member of `infos`."""
+    """`obs[0]`, `obs[1]` or `obs_0`, `obs_1` as `obs`."""
     arrays: dict[str, dict[tuple[int, ...], str]] = {}
     for name, column in columns.items():
         base, index = _split(name) if is_array(column) and len(column.shape) == 1 else (name, ())
@@ -43,15 +43,21 @@ def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
         first = next(iter(names.values()))
         if len(names) == 1 and not _INDEXED.fullmatch(first):
             joined[base if role_of(first) is None and role_of(base) else first] = columns[first]
-        elif () in names:
-            joined[first] = columns[first]
+        elif () in names or _are_successive([columns[name] for name in names.values()], first):
+            joined |= {name: columns[name] for name in names.values()}
         else:
             axes = [range(min(axis), max(axis) + 1) for axis in zip(*names, strict=False)]
             shape = tuple(map(len, axes))
             if np.prod(shape, dtype=float) != len(names) or set(itertools.product(*axes)) != set(names):
                 raise InputError(f"the numbered columns of {base} have a gap, or one of them holds text")
             joined[base] = SideBySide([columns[names[index]] for index in sorted(names)], shape)
-    return nested(joined)
+    return joined
+
+
+def _are_successive(columns: list[Column], name: str) -> bool:
+    """Whether `s1` and `s2` are a state and the next, rather than two dimensions of one."""
+    samples = [sample({"": column}) for column in columns[:3]]
+    return len(columns) == 2 and not _INDEXED.fullmatch(name) and chain(samples[0], samples[1]).share > 0.5
 
 
 def _split(name: str) -> tuple[str, tuple[int, ...]]:

@@ -1,0 +1,120 @@
+"""Files that other libraries wrote, against the rows that went into them."""
+
+import shutil
+import sys
+
+import h5py
+import numpy as np
+import pytest
+
+import replaycli
+from replaycli.sources.pickles import load_pickle
+from tests.homemade import converted, follows
+from tests.support import DATA
+
+FOLDER = DATA / "libraries"
+FILES = [path.name for path in sorted(FOLDER.iterdir()) if not path.name.endswith(".truth.npz")]
+
+
+def copy_of(name, folder):
+    (shutil.copytree if (FOLDER / name).is_dir() else shutil.copy)(FOLDER / name, folder / name)
+    return folder / name
+
+
+def truth_of(name):
+    return dict(np.load(FOLDER / f"{name.split('.')[0]}.truth.npz"))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_the_rows_are_those_that_went_in(tmp_path, name):
+    if "arrow" in name:
+        pytest.importorskip("pyarrow")
+    rows, truth = converted(copy_of(name, tmp_path))[0], truth_of(name)
+    truth.pop("env_actions", None)
+    known = truth.pop("next_known", np.ones(len(truth["actions"]), bool))
+    np.testing.assert_array_equal(rows.get("next_known", np.ones_like(known)), known)
+    if "episode_ends" in truth:
+        np.testing.assert_array_equal(~follows(rows), truth.pop("episode_ends")[:-1])
+    else:
+        assert not follows(rows)[(truth["terminals"] | truth["timeouts"])[:-1]].any()
+    # A terminal row may be a timeout as well, and so may the last.
+    judged = np.arange(len(known)) < len(known) - 1
+    for field, values in truth.items():
+        kept = (
+            known if field.startswith("next_") else ~truth["terminals"] & judged if field == "timeouts" else slice(None)
+        )
+        found = rows[field].reshape(values.shape)[kept].astype(float)
+        lossy = "jpeg" in name and "observations" in field
+        np.testing.assert_allclose(found, values[kept], rtol=1e-6, atol=7 if lossy else 1e-9, err_msg=field)
+
+
+def test_rescaled_actions_are_noted_and_can_be_restored(tmp_path):
+    path = copy_of("sb3_her.pkl", tmp_path)
+    assert "--unscale-actions" in converted(path)[1]
+    restored = converted(path, unscale_actions=True)[0]["actions"]
+    np.testing.assert_allclose(restored, truth_of("sb3_her")["env_actions"], atol=1e-6)
+    with pytest.raises(replaycli.LayoutError, match="Stable-Baselines3"):
+        converted(copy_of("ogbench.npz", tmp_path), unscale_actions=True)
+
+
+def test_tianshou_s_priorities_are_raw_and_in_time_order(tmp_path):
+    path = copy_of("tianshou_prioritized_h5.hdf5", tmp_path)
+    with h5py.File(path) as file:
+        (tmp_path / "tree").write_bytes(file["weight"][:].tobytes())
+        alpha, oldest = file.attrs["_alpha"], file.attrs["_insertion_idx"]
+    with (tmp_path / "tree").open("rb") as stream:
+        leaves = load_pickle(stream).attributes["_value"].to_array()[256:]
+    np.testing.assert_allclose(converted(path)[0]["priorities"] ** alpha, np.roll(leaves, -oldest))
+
+
+def test_infos_and_metadata_are_kept(tmp_path):
+    path = copy_of("d4rl_v2.hdf5", tmp_path)
+    rows, _ = converted(path)
+    with h5py.File(path) as source, replaycli.open(tmp_path / "converted.h5") as buffer:
+        np.testing.assert_array_equal(rows["infos/qpos"], source["infos/qpos"])
+        assert buffer.metadata.values["source/algorithm"] == source["metadata/algorithm"][()].decode()
+
+
+def test_a_success_that_stays_set_does_not_split_a_demonstration(tmp_path):
+    path = copy_of("robomimic_no_next.hdf5", tmp_path)
+    with h5py.File(path, "r+") as file:
+        file["data/demo_2/dones"][-4:] = 1
+    rows, _ = converted(path)
+    assert rows["episode_ids"].max() + 1 == rows["terminals"].sum() == rows["source_dones"].sum() - 3 == 25
+
+
+def test_without_pyarrow_the_install_command_is_given(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(replaycli.InputError, match="pip install"):
+        converted(copy_of("minari_arrow_dict_infos", tmp_path))
+
+
+@pytest.mark.parametrize(("name", "lost"), [("torchrl_dict", "storage/action.memmap"), ("exorl_unpadded", "*_3_*")])
+def test_a_damaged_file_in_a_folder_is_named(tmp_path, name, lost):
+    [file] = copy_of(name, tmp_path).glob(lost)
+    file.write_bytes(file.read_bytes()[:100])
+    with pytest.raises(replaycli.InputError, match=f"{file.name}"):
+        converted(tmp_path / name)
+
+
+@pytest.mark.parametrize("kind", ["link", "storage"])
+def test_nothing_is_read_from_outside_the_file(tmp_path, kind):
+    path = copy_of("d4rl_v2.hdf5", tmp_path)
+    with h5py.File(path, "r+") as file:
+        if kind == "link":
+            file["extra"] = h5py.ExternalLink("other.h5", "/rewards")
+        else:
+            file.create_dataset("extra", (538,), "u1", external=[(str(tmp_path / "other"), 0, 538)])
+    with pytest.raises(replaycli.InputError, match="external"):
+        converted(path)
+
+
+def test_a_pickle_inside_an_npz_runs_no_code(tmp_path):
+    class Marker:
+        def __reduce__(self):
+            return open, (str(tmp_path / "marker"), "w")
+
+    np.savez(tmp_path / "old.npz", data=np.array([Marker()], object))
+    with pytest.raises(replaycli.LayoutError):
+        converted(tmp_path / "old.npz")
+    assert not (tmp_path / "marker").exists()
