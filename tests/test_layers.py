@@ -12,11 +12,22 @@ from tests.support import ROOT
 
 # From the bottom up. A part may import from the layers below it, and from its own.
 LAYERS = [
-    {"errors", "schema", "expressions", "episodes", "moments", "seeds", "reporting", "interrupts", "version"},
+    {
+        "errors",
+        "schema",
+        "expressions",
+        "episodes",
+        "moments",
+        "seeds",
+        "reporting",
+        "interrupts",
+        "limiting",
+        "version",
+    },
     {"episode_table"},
     {"store", "sources", "sinks", "transforms"},
     {"sampling", "stats"},
-    {"operations", "plots"},
+    {"operations", "plots", "torch"},
     {"__init__"},
     {"cli", "__main__"},
 ]

@@ -1,0 +1,110 @@
+"""Which batches each rank draws in each epoch, worked out alike by any process without talking to the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from replaycli.errors import UsageError
+from replaycli.sampling.checks import checked_count
+from replaycli.sampling.finished import FinishedPopulation
+from replaycli.sampling.sampler import Sampler
+from replaycli.sampling.uniform import UniformSampler
+from replaycli.schema import Array, Block
+from replaycli.seeds import random_stream
+
+ROUNDS = 8
+# Shuffling this many positions at a time spreads numpy's overhead.
+SHUFFLED_AT_ONCE = 1 << 13
+
+
+class Schedule:
+    """A batch follows from the seed, the epoch, the rank and its number, and so not from the worker that reads it.
+
+    With `batches`, that many are drawn by the sampler's own rule. Without, the drawable rows are shuffled and dealt
+    out, and every rank gets the same number of batches wherever there are rows enough.
+    """
+
+    def __init__(
+        self,
+        sampler: Sampler,
+        batch_size: int,
+        *,
+        batches: int | None,
+        drop_last: bool,
+        seed: int,
+        rank: int,
+        world_size: int,
+    ) -> None:
+        self._sampler, self._seed, self._draws = sampler, seed, batches is not None
+        self._batch_size = checked_count(batch_size, "batch_size", least=1)
+        self._rank, world_size = checked_count(rank, "rank", least=0), checked_count(world_size, "world_size", least=1)
+        if rank >= world_size:
+            raise UsageError(f"rank must be below world_size, which is {world_size}, not {rank}")
+        if batches is not None:
+            self.batches = checked_count(batches, "batches", least=1)
+            return
+        if not isinstance(sampler, UniformSampler) or not isinstance(sampler._current(), FinishedPopulation):
+            raise UsageError(
+                "only a UniformSampler on a finished buffer can visit every row once; pass batches=N to draw N batches "
+                "an epoch"
+            )
+        self._count = count = sampler._check_ready(sampler._current())
+        self._first = count * rank // world_size
+        self._share = count * (rank + 1) // world_size - self._first
+        if drop_last:
+            self.batches = count // world_size // self._batch_size
+            self._share = self.batches * self._batch_size
+        else:
+            self.batches = min(-(-count // (world_size * self._batch_size)), self._share)
+
+    def read(self, epoch: int, worker: int, workers: int) -> Iterator[Block]:
+        """This rank's batches number `worker`, `worker + workers` and so on."""
+        numbers = range(worker, self.batches, workers)
+        return self._drawn(epoch, numbers) if self._draws else self._dealt(epoch, numbers)
+
+    def _drawn(self, epoch: int, numbers: range) -> Iterator[Block]:
+        for number in numbers:
+            stream = self._sampler._stream
+            own, stream.generator = stream.generator, random_stream(self._seed, "loader", epoch, self._rank, number)
+            try:
+                batch = self._sampler.sample(self._batch_size)
+            finally:
+                stream.generator = own
+            yield batch
+
+    def _dealt(self, epoch: int, numbers: range) -> Iterator[Block]:
+        population = self._sampler._current()
+        keys = random_stream(self._seed, "epoch", epoch).integers(2**64, size=ROUNDS, dtype=np.uint64)
+        together = max(SHUFFLED_AT_ONCE // self._batch_size, 1)
+        for at in range(0, len(numbers), together):
+            places = [np.arange(self._start(n), self._start(n + 1)) for n in numbers[at : at + together]]
+            slots = population.groups[0].at(shuffled(np.concatenate(places), self._count, keys))
+            for part in np.split(slots, np.cumsum([len(batch) for batch in places[:-1]], dtype=np.int64)):
+                batch = population.read(part.copy())
+                assert batch is not None
+                yield batch
+
+    def _start(self, number: int) -> int:
+        # A rank with one row fewer than another leaves a row for its last batch.
+        return self._first + min(number * self._batch_size, self._share - (self.batches - number))
+
+
+def shuffled(places: Array, count: int, keys: Array) -> Array:
+    """What stands at these places of a random order of 0 to `count` - 1, which is never held in memory.
+
+    A Feistel network permutes the numbers of an even count of bits. One that lands beyond `count` goes through again.
+    """
+    half = np.uint64(max(((count - 1).bit_length() + 1) // 2, 2))
+    mask = (np.uint64(1) << half) - np.uint64(1)
+    values, pending = places.astype(np.uint64), np.arange(len(places))
+    while len(pending):
+        left, right = values[pending] >> half, values[pending] & mask
+        for key in keys:
+            mixed = (right ^ key) * np.uint64(0x9E3779B97F4A7C15)
+            mixed = (mixed ^ (mixed >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93)
+            left, right = right, left ^ (mixed >> (np.uint64(64) - half))
+        values[pending] = left << half | right
+        pending = pending[values[pending] >= count]
+    return values.astype(np.int64)

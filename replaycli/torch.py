@@ -1,0 +1,113 @@
+"""`ReplayDataset`: whole batches for a PyTorch DataLoader. This is the only module that needs torch."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator
+from typing import Any
+
+from replaycli.errors import UsageError
+from replaycli.sampling.checks import checked_count
+from replaycli.sampling.sampler import Sampler
+from replaycli.sampling.schedule import Schedule
+from replaycli.sampling.uniform import UniformSampler
+from replaycli.seeds import settle_seed
+from replaycli.store import opening
+from replaycli.store.buffer import Buffer
+from replaycli.store.opening import Sources
+
+try:
+    import torch
+    from torch.utils.data import IterableDataset, get_worker_info
+except ModuleNotFoundError as error:
+    if error.name != "torch":
+        raise
+    raise ModuleNotFoundError('replaycli.torch needs torch: pip install "replaycli[torch]"', name="torch") from None
+
+__all__ = ["ReplayDataset"]
+
+# The epoch and a mark of the pass that has it share one number, so that workers never see half an update.
+MARKS = 1 << 31
+MOST_EPOCHS = 1 << 31
+UNCLAIMED, WITHOUT_WORKERS = 0, 1
+
+
+class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ignore]
+    """Yields whole batches as dicts of tensors, so give it to `DataLoader(dataset, batch_size=None)`.
+
+    - `source` is a sampler, a buffer, or whatever `replaycli.open` takes.
+    - An epoch has every drawable row once, split among the ranks and their workers. `drop_last` leaves out the rows
+      that don't fill a batch on every rank. With `batches`, an epoch is instead that many draws on each rank.
+    - `seed`, by default the sampler's, fixes all batches, whatever the number of workers and however they start.
+    - `rank` and `world_size` are by default those of `torch.distributed`. Several ranks must be given the same `seed`.
+
+    Each pass over the dataset is the next epoch; `set_epoch` chooses one.
+    """
+
+    def __init__(
+        self,
+        source: Sampler | Buffer | Sources,
+        batch_size: int,
+        *,
+        batches: int | None = None,
+        drop_last: bool = False,
+        seed: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+    ) -> None:
+        if (rank is None) != (world_size is None):
+            raise UsageError("give both rank and world_size, or neither")
+        if rank is None or world_size is None:
+            grouped = torch.distributed.is_available() and torch.distributed.is_initialized()
+            rank, world_size = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if grouped else (0, 1)
+        if world_size != 1 and seed is None:
+            raise UsageError("several ranks must shuffle alike to share out the rows; give them all the same seed=")
+        if not isinstance(source, Sampler):
+            source = UniformSampler(source if isinstance(source, Buffer) else opening.open(source), seed=seed)
+        self.sampler = source
+        self.seed = source.seed if seed is None else settle_seed(seed)
+        self._schedule = Schedule(
+            source, batch_size, batches=batches, drop_last=drop_last, seed=self.seed, rank=rank, world_size=world_size
+        )
+        # Workers have copies of the dataset, and may outlive an epoch. Only shared memory reaches them all.
+        self._claim = torch.zeros((), dtype=torch.int64).share_memory_()
+        self._passes = 0
+
+    def __len__(self) -> int:
+        """The batches that this rank gets in an epoch."""
+        return self._schedule.batches
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass this epoch, as when resuming. Epochs count from 0."""
+        if checked_count(epoch, "epoch", least=0) >= MOST_EPOCHS:
+            raise UsageError(f"epoch must be below {MOST_EPOCHS:,}, not {epoch}")
+        self._claim.fill_(int(epoch) * MARKS + UNCLAIMED)
+
+    def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
+        worker = get_worker_info()
+        number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
+        epoch = self._claim_epoch(None if worker is None else worker.seed - worker.id, leading=number == 0)
+        for batch in self._schedule.read(epoch, number, workers):
+            yield {name: torch.from_numpy(rows) for name, rows in batch.items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        # A worker is sent the shared number itself, but any other copy has only its value.
+        self._claim.share_memory_()
+
+    def _claim_epoch(self, loader_seed: int | None, *, leading: bool) -> int:
+        """The epoch of this pass, the same for all its workers in whatever order they come.
+
+        They know their pass by the seed that the DataLoader drew for them, and by how many passes they have made. The
+        first worker writes that down. The others find either this, or the mark of the pass before.
+        """
+        mark = WITHOUT_WORKERS
+        if loader_seed is not None:
+            self._passes += 1
+            mark = 2 + zlib.crc32(f"{loader_seed} {self._passes}".encode()) % (MARKS - 2)
+        epoch, claimed_by = divmod(int(self._claim), MARKS)
+        if claimed_by != UNCLAIMED and (claimed_by != mark or loader_seed is None):
+            epoch += 1
+        if leading:
+            self._claim.fill_(epoch * MARKS + mark)
+        return epoch

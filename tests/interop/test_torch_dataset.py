@@ -1,0 +1,97 @@
+"""ReplayDataset under a real DataLoader."""
+
+import pickle
+
+import numpy as np
+import pytest
+
+import replaycli
+from tests.support import make_rows, write_rows
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning", "ignore:This DataLoader will create")
+
+from replaycli.torch import ReplayDataset  # noqa: E402
+
+ROWS = make_rows((40, 33, 30))
+
+
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    return write_rows(tmp_path_factory.mktemp("torch") / "shards", ROWS, shard_size=30, compression="gzip")
+
+
+def loader(dataset, workers=0, start="fork", **options):
+    context = start if workers else None
+    return torch.utils.data.DataLoader(
+        dataset, batch_size=None, num_workers=workers, multiprocessing_context=context, **options
+    )
+
+
+def indices(batches):
+    found = []
+    for batch in batches:
+        assert torch.equal(batch["observations"], torch.from_numpy(ROWS["observations"])[batch["indices"]])
+        found.append(batch["indices"].tolist())
+    return found
+
+
+@pytest.mark.parametrize("batches", [None, 7])
+@pytest.mark.parametrize(("workers", "persistent"), [(1, False), (3, False), (2, True)])
+def test_epochs_differ_and_do_not_depend_on_the_workers(path, workers, persistent, batches):
+    alone = ReplayDataset(path, 16, batches=batches, seed=3)
+    expected = [indices(alone) for _ in range(3)]
+    assert len({str(batch) for epoch in expected for batch in epoch}) == 3 * len(alone) == 21
+    dataset = ReplayDataset(path, 16, batches=batches, seed=3)
+    passes = loader(dataset, workers, persistent_workers=persistent)
+    assert indices(passes) == expected[0]
+    assert next(iter(passes))["indices"].tolist() == expected[1][0]
+    assert indices(passes) == expected[2]
+    dataset.set_epoch(1)
+    assert indices(passes) == expected[1]
+    assert indices(loader(dataset)) == expected[2]
+
+
+def test_spawned_workers(path):
+    alone, spawned = (ReplayDataset(path, 16, seed=3) for _ in range(2))
+    passes = loader(spawned, 2, "spawn", persistent_workers=True)
+    assert [indices(passes), indices(passes)] == [indices(alone), indices(alone)]
+    assert indices(spawned) == indices(alone)
+
+
+def test_ranks_and_workers_share_out_an_epoch(path):
+    epochs = [indices(loader(ReplayDataset(path, 17, seed=0, rank=rank, world_size=3), 2)) for rank in range(3)]
+    assert [len(batches) for batches in epochs] == [3, 3, 3]
+    assert sorted(row for batches in epochs for batch in batches for row in batch) == list(range(103))
+
+
+def test_any_sampler_can_be_drawn_from(path):
+    sampler = replaycli.PartitionedSampler(replaycli.open(path), fraction=0.5, seed=0)
+    ranks = [list(loader(ReplayDataset(sampler, 8, batches=4, seed=1, rank=r, world_size=2), 2)) for r in range(2)]
+    assert all((batch["costs"] > 0).sum() == 4 and "weights" in batch for batches in ranks for batch in batches)
+    assert len({str(batch) for batches in ranks for batch in indices(batches)}) == 8
+    with pytest.raises(replaycli.UsageError, match="batches=N"):
+        ReplayDataset(sampler, 8)
+
+
+def test_the_sampler_s_options_and_seed_hold(path):
+    def epoch(seed):
+        return indices(ReplayDataset(replaycli.UniformSampler(replaycli.open(path), seed=seed, where="costs > 0"), 99))
+
+    assert epoch(1) == epoch(1) != epoch(2)
+    assert sorted(epoch(1)[0]) == np.flatnonzero(ROWS["costs"]).tolist()
+
+
+def test_a_pickled_copy_carries_on_by_itself(path):
+    dataset = ReplayDataset(path, 50, seed=0)
+    indices(dataset)
+    copy = pickle.loads(pickle.dumps(dataset))
+    assert [indices(loader(copy, 2)), indices(loader(copy, 2))] == [indices(dataset), indices(dataset)]
+
+
+def test_the_rank_comes_from_torch_distributed(path, monkeypatch):
+    for name, value in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(torch.distributed, name, lambda value=value: value)
+    assert indices(ReplayDataset(path, 9, seed=0)) == indices(ReplayDataset(path, 9, seed=0, rank=1, world_size=2))
+    with pytest.raises(replaycli.UsageError, match="same seed"):
+        ReplayDataset(path, 9)
