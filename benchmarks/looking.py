@@ -1,4 +1,4 @@
-"""inspect on 1,000,000 rows, and heatmap and inspect on 10,000,000, each run in a new process."""
+"""inspect on 1,000,000 rows, heatmap on 10,000,000, and the memory of all that looks, each in a new process."""
 
 import sys
 
@@ -12,6 +12,8 @@ from replaycli.store.metadata import Metadata
 from replaycli.store.writer import write_buffer
 
 COPIES = 10
+MOST_MEGABYTES = 300
+FRAMES = 20_000
 IMPORT = 'python -c "import h5py"'
 PEER = "h5py, histogram2d, pyplot"
 SCRIPT = """
@@ -44,11 +46,48 @@ def run(folder):
     yield ratio_table("heatmap, 10M rows", "s", seconds, targets={PEER: 1})
     yield ratio_table("heatmap's peak memory", "MB", {name: used.peak_bytes for name, used in usage.items()})
 
-    peak = time_commands({OURS: [*ours, "inspect", large]}, rounds=1)[OURS].peak_bytes
-    yield f"inspect's peak memory on 10M rows is {peak / 1e6:.0f} MB."
+    frames = write_frames(folder / "frames.h5", data)
+    yield memory_table(
+        ours,
+        {
+            "inspect": ["inspect", large],
+            "inspect, beside 1M rows": ["inspect", large, small],
+            "inspect --episodes --csv": ["inspect", large, "--episodes", "--csv"],
+            "heatmap --pca": ["heatmap", large, "--pca"],
+            "heatmap --slices 4 --by-partition --value": [
+                *("heatmap", large, "--slices", "4", "--by-partition", "--value", "rewards")
+            ],
+            "plot --kind returns": ["plot", large],
+            "plot --kind cost-return": ["plot", large, "--kind", "cost-return"],
+            "plot --kind fields": ["plot", large, "--kind", "fields"],
+            f"heatmap --pca, {FRAMES:,} frames of 84x84x4": ["heatmap", frames, "--pca"],
+        },
+    )
+
+
+def memory_table(program, commands):
+    lines = ["| on 10M rows | wall time (s) | peak memory (MB) | target |", "|---|---:|---:|---|"]
+    for name, used in time_commands({name: program + words for name, words in commands.items()}, rounds=1).items():
+        verdict = "met" if used.peak_bytes <= MOST_MEGABYTES * 1e6 else "MISSED"
+        lines.append(
+            f"| {name} | {used.seconds:.1f} | {used.peak_bytes / 1e6:.0f} | at most {MOST_MEGABYTES}: {verdict} |"
+        )
+    return "\n".join(lines)
+
+
+def write_frames(path, data):
+    frames = np.random.default_rng(0).integers(0, 256, (1000, 84, 84, 4), np.uint8)
+    blocks = [
+        {name: values[at : at + len(frames)] for name, values in data.items()}
+        | {"observations": frames, "next_observations": frames}
+        for at in range(0, FRAMES, len(frames))
+    ]
+    fields = {name: Field.of(values) for name, values in blocks[0].items()}
+    return write_buffer(path, fields, blocks, Metadata(), rows=FRAMES).path
 
 
 def write_copies(path, data):
+    data = data | {"costs": (data["rewards"] < -2).astype(np.float32)}
     fields = {name: Field.of(values) for name, values in data.items()}
     blocks = (data | {"episode_ids": data["episode_ids"] + copy * ROWS} for copy in range(COPIES))
     return write_buffer(path, fields, blocks, Metadata(), rows=COPIES * ROWS).path

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from replaycli.schema import Array, Field
+
+LINE_VALUES = 1 << 11
 
 
 @dataclass(frozen=True)
@@ -38,29 +41,46 @@ class Moments:
 
     def add(self, rows: Array) -> None:
         """Take in an array of shape (N, *shape)."""
-        if not len(rows):
-            return
-        # One dimension to a line, since numpy reduces a short last axis slowly.
-        lines = rows.reshape(len(rows), -1).T.astype(np.float64, order="C")
-        count = np.full(len(lines), len(rows))
-        low, high = lines.min(axis=1), lines.max(axis=1)
+        size = len(self.count)
+        # numpy reduces a short last axis slowly, so several rows are laid end to end in each line.
+        fold = 1 << (max(LINE_VALUES // size, 1).bit_length() - 1)
+        folded = len(rows) - len(rows) % fold
         with np.errstate(over="ignore", invalid="ignore"):
-            if np.isfinite(low).all() and np.isfinite(high).all():
-                mean = _mean(lines, count, low, high)
-                lines -= mean[:, None]
-            else:
-                finite = np.isfinite(lines)
-                count = finite.sum(axis=1)
-                low = lines.min(axis=1, where=finite, initial=np.inf)
-                high = lines.max(axis=1, where=finite, initial=-np.inf)
-                mean = _mean(np.where(finite, lines, 0.0), count, low, high)
-                lines = np.where(finite, lines - mean[:, None], 0.0)
-            self._absorb(len(rows), count, low, high, mean, np.einsum("ij,ij->i", lines, lines))
+            if folded:
+                self._add_lines(rows[:folded].reshape(-1, fold * size), fold)
+            if folded < len(rows):
+                self._add_lines(rows[folded:].reshape(1, -1), len(rows) - folded)
 
     def merge(self, other: Moments) -> None:
         """Take in all that `other` has seen."""
         with np.errstate(over="ignore", invalid="ignore"):
             self._absorb(other.rows, other.count, other.low, other.high, other.mean, other.squares)
+
+    def _add_lines(self, lines: Array, fold: int) -> None:
+        def by_dimension(join: np.ufunc, values: Array, **options: Any) -> Array:
+            return np.asarray(join.reduce(join.reduce(values, axis=0, **options).reshape(fold, -1), axis=0))
+
+        rows, values = len(lines) * fold, lines.astype(np.float64)
+        count, left_out = np.full(len(self.count), rows), None
+        low, high = (by_dimension(join, lines).astype(np.float64) for join in (np.minimum, np.maximum))
+        if not (np.isfinite(low).all() and np.isfinite(high).all()):
+            finite = np.isfinite(values)
+            count, left_out = by_dimension(np.add, finite), ~finite
+            low = by_dimension(np.minimum, values, where=finite, initial=np.inf)
+            high = by_dimension(np.maximum, values, where=finite, initial=-np.inf)
+            values[left_out] = 0
+        divisor = np.maximum(count, 1)
+        mean = by_dimension(np.add, values) / divisor
+        if not np.isfinite(mean).all():
+            # The sum overflowed, though the mean can't.
+            mean = by_dimension(np.add, values / np.tile(divisor, fold))
+        # Rounding must not give a constant dimension a tiny spread, which someone would then divide by.
+        mean = np.where(count > 0, np.minimum(np.maximum(mean, low), high), 0.0)
+        values -= np.tile(mean, fold)
+        if left_out is not None:
+            values[left_out] = 0
+        squares = np.einsum("ij,ij->j", values, values).reshape(fold, -1).sum(axis=0)
+        self._absorb(rows, count, low, high, mean, squares)
 
     def _absorb(self, rows: int, count: Array, low: Array, high: Array, mean: Array, squares: Array) -> None:
         # The pairwise update of Chan, Golub and LeVeque, which a large mean does not upset.
@@ -84,13 +104,3 @@ class Moments:
             mean=where_seen(self.mean),
             std=where_seen(np.sqrt(self.squares / np.maximum(self.count, 1))),
         )
-
-
-def _mean(lines: Array, count: Array, low: Array, high: Array) -> Array:
-    divisor = np.maximum(count, 1)
-    mean = lines.sum(axis=1) / divisor
-    if not np.isfinite(mean).all():
-        # The sum overflowed, though the mean can't.
-        mean = (lines / divisor[:, None]).sum(axis=1)
-    # Rounding must not give a constant dimension a tiny spread, which someone would then divide by.
-    return np.where(count > 0, np.clip(mean, low, high), 0.0)

@@ -45,3 +45,14 @@ def test_a_constant_has_no_spread_at_all(value):
 
 def test_a_sum_that_overflows_still_has_a_mean():
     assert stats_of(np.array([1.0e308, 1.5e308]), 1).mean == pytest.approx(1.25e308)
+
+
+def test_long_blocks_with_a_remainder_and_a_gap_match_numpy():
+    rows = np.random.default_rng(0).normal(5, 2, size=(5003, 3)).astype(np.float32)
+    rows[[7, 5001], 1] = np.nan
+    moments = Moments(Field.of(rows))
+    moments.add(rows)
+    found, exact = moments.result(), rows.astype(float)
+    assert found.non_finite.tolist() == [0, 2, 0]
+    for name in ("min", "max", "mean", "std"):
+        np.testing.assert_allclose(getattr(found, name), getattr(np, f"nan{name}")(exact, axis=0), rtol=1e-12)

@@ -36,7 +36,8 @@ def short_names(paths: Sequence[PathLike]) -> list[str]:
     depth = 1
     while len({own[-depth:] for own in parts}) < len(set(parts)):
         depth += 1
-    return [Path(*own[-depth:]).as_posix() for own in parts]
+    # A pattern such as *.h5 says little without its folder.
+    return [Path(*own[-max(depth, 1 + ("*" in own[-1])) :]).as_posix() for own in parts]
 
 
 @contextmanager

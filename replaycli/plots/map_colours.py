@@ -37,7 +37,7 @@ class Shading:
 
 def shadings(heatmap: Heatmap, *, log: bool) -> list[Shading]:
     """The panels, all on one scale, and then their difference if there is one."""
-    blank = UNVISITED if heatmap.difference is None else UNVISITED_BESIDE_DIFFERENCE
+    blank = unvisited_colour(heatmap)
     colours = matplotlib.colormaps["viridis"].with_extremes(bad=blank)
     panels = heatmap.panels
     whole = heatmap.value is None and len(panels) == 1
@@ -53,6 +53,10 @@ def shadings(heatmap: Heatmap, *, log: bool) -> list[Shading]:
     if heatmap.difference is not None:
         found.append(_difference(heatmap, heatmap.difference, blank, log=log))
     return found
+
+
+def unvisited_colour(heatmap: Heatmap) -> str:
+    return UNVISITED if heatmap.difference is None else UNVISITED_BESIDE_DIFFERENCE
 
 
 def shared_title(heatmap: Heatmap) -> str:

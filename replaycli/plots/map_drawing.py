@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from replaycli.plots.figures import label, panel_grid, whole_ticks
-from replaycli.plots.map_colours import Shading, shadings, shared_title
+from replaycli.plots.map_colours import Shading, shadings, shared_title, unvisited_colour
 from replaycli.plots.maps import Heatmap
 from replaycli.schema import Array
 
@@ -60,7 +60,7 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         if leftmost and heatmap.y is not None:
             axes.set_ylabel(label(heatmap.y, width=round(width * aspect)))
     if not all(panel.counts.all() for panel in heatmap.panels):
-        key = Patch(facecolor=groups[0].colours.get_bad(), edgecolor="black", linewidth=0.6, label="not visited")
+        key = Patch(facecolor=unvisited_colour(heatmap), edgecolor="black", linewidth=0.6, label="not visited")
         bar.legend(
             handles=[key],
             loc="upper left",

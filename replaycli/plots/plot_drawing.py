@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -40,14 +41,17 @@ def draw_histograms(
     figure.set_size_inches(columns * width + 0.4, math.ceil(count / columns) * height + 0.4)
     grid = panel_grid(figure, count, columns)
     shade = 0.5 / len(keys) if len(keys) <= 4 else 0
-    styles = [
+    styles: list[dict[str, Any]] = [
         {"edgecolor": _colour(file), "facecolor": to_rgba(_colour(file), shade), "linestyle": _line(file)}
         for file in range(len(keys))
     ]
     for place, (axes, (name, (counts, edges))) in enumerate(zip(grid, histograms.items(), strict=True)):
-        for own, style in zip(counts, styles, strict=True):
+        shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+        # A log scale has no zero, so there the bars stand on half of the least height.
+        floor = float(shares.min(where=shares > 0, initial=100)) / 2 if log else 0.0
+        for own, style in zip(shares, styles, strict=True):
             if own.any():
-                axes.stairs(100 * own / own.sum(), edges, fill=True, linewidth=1, **style)
+                axes.stairs(np.maximum(own, floor), edges, baseline=floor, fill=True, linewidth=1, **style)
         if len(edges) == 2:
             # One bin would fill the panel, and look like an even spread.
             axes.set_xlim(edges[0] - 2 * np.ptp(edges), edges[1] + 2 * np.ptp(edges))
@@ -56,9 +60,12 @@ def draw_histograms(
         axes.set_xlabel(label(EPISODE_LABELS[name] if of_episodes else name, width=28))
         if log:
             axes.set_yscale("log")
+            axes.set_ylim(floor, max(1.5 * shares.max(), 12 * floor))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("")
         if place % columns == 0:
             axes.set_ylabel("% of episodes" if of_episodes else "% of values")
-    _add_key(figure, [Patch(linewidth=1, **style) for style in styles], _texts(keys))  # type: ignore[arg-type]
+    _add_key(figure, [Patch(linewidth=1, **style) for style in styles], _texts(keys))
 
 
 def draw_outcomes(
@@ -72,7 +79,7 @@ def draw_outcomes(
     handles: list[Artist] = []
     for file, own in enumerate(points):
         colour, marker = _colour(file), MARKERS[file % len(MARKERS)]
-        dots = axes.scatter(*own.T, s=size, color=colour, marker=marker, alpha=opacity, linewidths=0)
+        dots = axes.scatter(own[:, 0], own[:, 1], s=size, color=colour, marker=marker, alpha=opacity, linewidths=0)
         dots.set_rasterized(total > MOST_VECTOR_POINTS)
         # Small files go on top, where large ones don't hide them.
         dots.set_zorder(2 - len(own) / (total + 1))

@@ -13,7 +13,7 @@ from replaycli.schema import Array, Block, Field
 
 MOST_DIMENSIONS = 64
 # Moments copies what it is given to float64, which for a block of images is eight times the size.
-PIECE_VALUES = 1 << 18
+PIECE_VALUES = 1 << 20
 
 
 class FieldSummary:

@@ -89,3 +89,40 @@ def test_nan_in_a_history_becomes_none(tmp_path):
     with h5py.File(path, "r+") as file:
         file["metadata/history"][()] = '[{"options": {"std": NaN, "mean": 1e999}}]'
     assert replaycli.inspect(path)["history"] == [{"options": {"std": None, "mean": None}}]
+
+
+def test_the_effective_sample_size_of_priorities(tmp_path):
+    priorities = np.random.default_rng(0).random(33) ** 5
+    report = inspected(tmp_path, make_rows() | {"priorities": priorities})
+    assert report["effective_sample_size"] == pytest.approx(priorities.sum() ** 2 / (priorities**2).sum())
+    assert inspected(tmp_path, make_rows() | {"priorities": np.zeros(33)}, force=True)["effective_sample_size"] is None
+
+
+def with_states(path, states):
+    return write_rows(path, make_rows([len(states)]) | {"observations": states, "next_observations": states})
+
+
+def test_coverage_is_on_shared_bins(tmp_path):
+    states = np.array([[0, 0], [0, 1], [1, 1], [9, 9], [9, 9]])
+    result = replaycli.inspect([with_states(tmp_path / "a.h5", states[:3]), with_states(tmp_path / "b.h5", states[2:])])
+    assert result["coverage"] == {"axes": ["obs[0]", "obs[1]"], "bins": [10, 10], "cells": 4}
+    assert [report["coverage"] for report in result["files"]] == [
+        {"cells": 3, "share": 0.75, "alone": 2},
+        {"cells": 2, "share": 0.5, "alone": 1},
+    ]
+
+
+def test_coverage_of_wide_states_sees_their_last_dimensions(tmp_path):
+    wide = np.zeros((400, 12))
+    wide[:, -3:] = np.random.default_rng(0).normal(size=(400, 3))
+    paths = [with_states(tmp_path / "a.h5", wide), with_states(tmp_path / "b.h5", wide / 100)]
+    broad, narrow = (report["coverage"]["cells"] for report in replaycli.inspect(paths)["files"])
+    assert broad > 10 * narrow
+
+
+def test_unlike_files_are_compared_without_coverage(tmp_path):
+    paths = [write_rows(tmp_path / f"{width}.h5", make_rows(width=width)) for width in (2, 3)]
+    reporter = replaycli.Reporter()
+    result = replaycli.inspect(paths, reporter=reporter)
+    assert (result["coverage"], [report["rows"] for report in result["files"]]) == (None, [33, 33])
+    assert "unlike" in reporter.notes[0]

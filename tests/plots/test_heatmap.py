@@ -10,20 +10,14 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.plots import figures, outputs
-from replaycli.store import atomic, buffer
+from replaycli.plots import outputs
+from replaycli.store import atomic
 from tests.support import make_rows, write_rows
 
 ROWS = make_rows()
 X, Y, Z = ROWS["observations"].astype(float).T
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
-
-
-@pytest.fixture(autouse=True)
-def small_blocks_and_pictures(monkeypatch):
-    monkeypatch.setattr(buffer, "MOST_BLOCK_ROWS", 8)
-    monkeypatch.setattr(figures, "DOTS_PER_INCH", 40)
 
 
 @pytest.fixture
@@ -128,6 +122,11 @@ def test_vector_formats_and_the_csv_beside_them(source):
         ({"output": "map.png", "csv": "map.png"}, replaycli.UsageError, "both"),
         ({"csv": "missing/map.csv"}, replaycli.OutputError, "no folder"),
         ({"csv": "a.h5"}, replaycli.OutputError, "is the input"),
+        ({"diff": True}, replaycli.UsageError, "two maps, not 1"),
+        ({"pca": True, "x": "rewards"}, replaycli.UsageError, "--pca chooses"),
+        ({"slices": 0}, replaycli.UsageError, "--slices"),
+        ({"slices": 34}, replaycli.InputError, "too few"),
+        ({"slices": 8, "bins": 1000}, replaycli.UsageError, "at most 500"),
         ({"x": "obs"}, replaycli.ExpressionError, "one number a row"),
         ({"x": "log(-abs(obs[0]))"}, replaycli.InputError, "in every row"),
         ({"x": "sign(rewards) * 1e308"}, replaycli.InputError, "--x-range"),

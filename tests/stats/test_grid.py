@@ -18,12 +18,12 @@ def test_points_on_and_beside_edges_fall_where_numpy_puts_them(limits, bins):
     edges = edges_for([], bins, limits)
     near = np.concatenate([edges, np.nextafter(edges, np.inf), np.nextafter(edges, -np.inf)])
     x, y = np.random.default_rng(0).choice(near, (2, 4000))
-    grid = Grid(edges, edges)
-    grid.add(x[:1000], y[:1000])
-    grid.add(x[1000:], y[1000:])
+    grid = Grid([edges, edges])
+    grid.add([x[:1000], y[:1000]])
+    grid.add([x[1000:], y[1000:]])
     expected = np.histogram2d(x, y, bins, [limits, limits])[0]
-    np.testing.assert_array_equal(grid.counts, expected)
-    assert grid.outside == 4000 - expected.sum() > 0
+    np.testing.assert_array_equal(grid.counts[0], expected)
+    assert grid.outside[0] == 4000 - expected.sum() > 0
 
 
 @pytest.mark.parametrize("values", [[2.5, 2.5], [0, 3, 9], [-0.1, 0.8]])

@@ -45,7 +45,9 @@ def _pages(buffer: Buffer, most: int | None, *, episodes: bool) -> Iterator[Bloc
     key = "episode" if episodes else "row"
     size = max(PAGE_VALUES // (8 if episodes else sum(field.size for field in buffer.fields.values())), 1)
     done, left = 0, len(buffer) if most is None else most
-    tables = episode_tables(buffer) if episodes else buffer.blocks(rows=size) if len(buffer) else [buffer.read()]
+    tables: Iterable[Block] = buffer.blocks(rows=size) if len(buffer) else [buffer.read()]
+    if episodes:
+        tables = _joined(episode_tables(buffer), min(size, left))
     for place, table in enumerate(tables):
         lines = min(len(next(iter(table.values()))), left - done)
         # A field of the same name keeps it.
@@ -58,6 +60,18 @@ def _pages(buffer: Buffer, most: int | None, *, episodes: bool) -> Iterator[Bloc
         done += lines
         if done == left:
             return
+
+
+def _joined(tables: Iterable[Block], least: int) -> Iterator[Block]:
+    """Pieces of at least `least` lines, and then the rest, so that a header is not printed again for each block."""
+    held: Block = {}
+    for table in tables:
+        held = {name: np.concatenate([held.get(name, column[:0]), column]) for name, column in table.items()}
+        if len(held["id"]) >= least:
+            yield held
+            held = {}
+    if held:
+        yield held
 
 
 def _print_json(lists: Iterable[tuple[str | None, Iterator[Block]]]) -> None:
@@ -109,7 +123,8 @@ def _print_text(buffer: Buffer, pages: Iterator[Block], terminal: Terminal, *, e
         shown = {}
         for name, rows in page.items():
             if name in wide:
-                rows = rows[(..., *[slice(1)] * (rows.ndim - 2), slice(SHOWN_OF_WIDE_FIELD))]
+                corner = (slice(None), *[slice(1)] * (rows.ndim - 2), slice(SHOWN_OF_WIDE_FIELD))
+                rows = rows[corner]
             shown[expression_for(name, buffer.fields).strip("`")] = rows
         columns = flat_columns(shown)
         cells = zip(*([_text_cell(value) for value in column.tolist()] for column in columns.values()), strict=True)
