@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from replaycli.errors import FormatError
@@ -20,15 +21,26 @@ from replaycli.store.checksums import file_checksum
 from replaycli.store.hdf5 import open_hdf5
 from replaycli.store.metadata import Metadata, check_format, history_step
 from replaycli.store.scratch import scratch
+from replaycli.store.shards import ShardedBuffer
 from replaycli.store.writer import write_buffer
 
 
 def examine(buffer: Buffer, reporter: Reporter) -> tuple[Scan, list[Finding]]:
     """One pass for the checksums, and one for all else."""
-    findings = list(integrity_findings(buffer, reporter))
+    findings = list(_integrity(buffer, reporter))
     with reporter.progress("checking", len(buffer)) as advance:
         scan = scan_rows(buffer, find_basis(buffer), 0, len(buffer), advance)
     return scan, findings + findings_of(scan)
+
+
+def _integrity(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
+    if not isinstance(buffer, ShardedBuffer):
+        yield from integrity_findings(buffer, reporter)
+        return
+    # One at a time, so that the damaged shard is named.
+    for path in filter(opening.is_replaycli_file, buffer.shards):
+        with opening.open(path) as shard:
+            yield from (replace(one, message=f"{path}: {one.message}") for one in integrity_findings(shard, reporter))
 
 
 @contextmanager
@@ -71,6 +83,7 @@ class Lenient(Reporter):
         self._reporter.note(message)
 
     def warn(self, message: str) -> None:
+        super().warn(message)
         self._reporter.note(message)
 
     def progress(self, label: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:  # type: ignore[override]

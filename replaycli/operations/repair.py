@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -114,14 +114,14 @@ def _examined(
 
 
 def _tell_changes(
-    scan: Scan, findings: list[Finding], mender: Mender, options: dict[str, int | None], reporter: Reporter
+    scan: Scan, findings: list[Finding], mender: Mender, options: Mapping[str, int | None], reporter: Reporter
 ) -> None:
     told = len(reporter.notes) + len(reporter.warnings)
     for finding in findings:
         rows = counted(finding.found.count, "row")
         if finding.check in DONE:
             reporter.note(DONE[finding.check].format(rows=rows, inverted=" and ".join(scan.basis.inverted)))
-        elif finding.check == "checksum":
+        if finding.check == "checksum":
             reporter.warn(f"{finding.message}; the copy takes the values as they are now, right or wrong")
         elif finding.flags and not options[finding.flags[0].removeprefix("--").replace("-", "_")]:
             reporter.note(f"left as it is: {finding.message}; {' '.join(finding.flags)} {finding.remedy}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -9,25 +10,29 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.operations.examining import Lenient, examine, format_breach, salvaged
 from replaycli.operations.files import open_input
 from replaycli.reporting import Reporter
-from replaycli.stats.checks.findings import ERROR, Finding, notes_on
+from replaycli.stats.checks.findings import ALL_ZEROS, ERROR, Finding, notes_on
 from replaycli.stats.checks.tally import Tally
-from replaycli.store.opening import PathLike, is_replaycli_file
+from replaycli.store.opening import Sources, holds_shards, is_replaycli_file
+from replaycli.store.shard_paths import name_of
+
+UNWRITTEN = re.compile(r"left out the last ([\d,]+) rows: all zeros")
 
 
-def validate(path: PathLike, *, reporter: Reporter | None = None) -> dict[str, Any]:
+def validate(path: Sources, *, reporter: Reporter | None = None) -> dict[str, Any]:
     """Check a buffer, or anything that `convert` reads. Another tool's file is judged by the values stored in it.
 
     The result is what `replaycli validate --json` prints. Its `valid` is false if there are errors, or with a strict
     reporter any findings at all. A damaged HDF5 file is a finding; a file that is missing, or is no buffer, raises.
     """
     reporter = reporter or Reporter()
-    rows, findings = _check(Path(path), Lenient(reporter))
-    return report_on(str(path), rows, findings, strict=reporter.strict)
+    rows, findings = _check(path, Lenient(reporter))
+    return report_on(str(name_of(path)), rows, findings, strict=reporter.strict)
 
 
 def report_on(file: str, rows: int | None, findings: list[Finding], *, strict: bool) -> dict[str, Any]:
@@ -55,14 +60,15 @@ def report_on(file: str, rows: int | None, findings: list[Finding], *, strict: b
     }
 
 
-def _check(path: Path, reporter: Reporter) -> tuple[int | None, list[Finding]]:
+def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Finding]]:
+    path = name_of(source)
     findings: list[Finding] = []
     with ExitStack() as stack:
         try:
             if (breach := format_breach(path)) is not None:
                 findings.append(Finding("format", Tally(1), str(breach)))
             buffer = stack.enter_context(
-                salvaged(path, reporter) if breach else open_input(path, reporter, as_stored=True)
+                salvaged(path, reporter) if breach else open_input(source, reporter, as_stored=True)
             )
             scan, found = examine(buffer, reporter)
         except InputError as error:
@@ -71,14 +77,20 @@ def _check(path: Path, reporter: Reporter) -> tuple[int | None, list[Finding]]:
             return None, [Finding("format", Tally(1), findings[0].message if findings else str(error), flags=None)]
     for note in notes_on(scan):
         reporter.note(note)
-    return scan.stop, findings + found
+    return scan.stop, findings + found + _unwritten_rows(reporter.warnings, scan.stop)
+
+
+def _unwritten_rows(warnings: list[str], rows: int) -> list[Finding]:
+    """The zeros at the end of another tool's file, which its reader leaves out with a warning."""
+    counts = [int(found[1].replace(",", "")) for found in map(UNWRITTEN.match, warnings) if found]
+    return [Finding("padding", Tally.of(np.arange(rows, rows + n)), f"{n:,} rows {ALL_ZEROS}") for n in counts]
 
 
 def _is_ours_or_damaged(path: Path) -> bool:
     try:
-        return is_replaycli_file(path)
+        return is_replaycli_file(path) or holds_shards(path)
     except InputError:
-        return bool(h5py.is_hdf5(path))
+        return path.is_dir() or bool(h5py.is_hdf5(path))
 
 
 def _command(file: str, findings: Iterable[Finding]) -> str | None:

@@ -16,6 +16,8 @@ from replaycli.store.buffer import Buffer, block_rows
 STRETCHES = 16
 STRETCH_ROWS = 2048
 FEWEST_PADDING_ROWS = 16
+# Too little to call one step a reset, but telling when it comes at most flags.
+SUDDEN = 2.5
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Basis:
     """The next observation at an end is as a rule the following episode's first."""
     recurring: bool = False
     """A few discrete states come again and again, so short episodes are alike by chance."""
+    brief: bool = False
+    """And episodes are so short that terminals follow each other by chance."""
     padding_from: int | None = None
     """Where all zeros is a state like any other, the first row of the zeros that end the file."""
 
@@ -65,14 +69,16 @@ def find_basis(buffer: Buffer) -> Basis:
         real = ~near.blank | zero_is_a_state
         pairs = near.adjacent & real & ahead(real)
         inverted = tuple(name for name in ("terminals", "timeouts") if _is_inverted(near, name, pairs, noised))
-        flagged = (near.terminals ^ ("terminals" in inverted)) | (near.timeouts ^ ("timeouts" in inverted))
-        states = {} if noised else _how_states_change(near, pairs, flagged)
+        terminals = near.terminals ^ ("terminals" in inverted)
+        flagged = terminals | (near.timeouts ^ ("timeouts" in inverted))
+        states = {} if noised else _how_states_change(near, pairs, terminals, flagged)
     return Basis(
         inverted=inverted,
         noised=noised,
         filtered=any(step["command"] == "filter" for step in steps),
         absences=any("which hold NaN" in str(step.get("notes")) for step in steps),
         recurring=recurring,
+        brief=recurring and bool(terminals.mean() > 0.25),
         padding_from=_trailing_zeros(buffer) if zero_is_a_state else None,
         **states,
     )
@@ -119,7 +125,7 @@ def _is_inverted(near: Neighbours, name: str, pairs: Array, noised: bool) -> boo
     return (strides is not None and strides.smooth) or (not near.known[marked].any() and 0.8 < flag.mean() < 1)
 
 
-def _how_states_change(near: Neighbours, pairs: Array, flagged: Array) -> dict[str, Any]:
+def _how_states_change(near: Neighbours, pairs: Array, terminals: Array, flagged: Array) -> dict[str, Any]:
     calm = pairs & ~flagged
     strides = Strides.fit(near.states, calm)
     tested = calm & near.known
@@ -134,23 +140,36 @@ def _how_states_change(near: Neighbours, pairs: Array, flagged: Array) -> dict[s
     if recorded:
         sudden = pairs & near.known & ~near.chains
     elif strides is not None:
-        sudden = pairs & (strides.distances(near.states) > 2.5 * strides.usual)
+        sudden = pairs & (strides.distances(near.states) > SUDDEN * strides.usual)
     else:
         sudden = np.zeros_like(pairs)
-    shift = 0 if gapped else _shift(near, pairs, flagged, sudden)
-    # Flags on one continuous path chain too, but the state takes an ordinary step there.
-    leaves_path = strides is None or not strides.smooth or 2 * sudden[ends].sum() >= ends.sum()
-    borrowing = chained and not recorded and not shift and bool(ends.any() and leaves_path)
+    shift = 0 if gapped else _shift(near, pairs, terminals, flagged, sudden)
+    borrowing = chained and not recorded and not shift and bool(ends.any()) and _leave_path(near, ends, strides)
     found = {"chained": chained, "recorded": recorded, "gapped": gapped, "shift": shift, "borrowing": borrowing}
     return {**found, "strides": strides}
 
 
-def _shift(near: Neighbours, pairs: Array, flagged: Array, sudden: Array) -> int:
-    # `convert` gives a timeout to a reset that has no flag, which leaves a misplaced terminal beside it.
-    alone = pairs & flagged & ~ahead(near.terminals & flagged) & ~ahead(near.terminals & flagged, -1)
+def _leave_path(near: Neighbours, ends: Array, strides: Strides | None) -> bool:
+    """Flags on one continuous path chain too, but the state takes an ordinary step there."""
+    if strides is None or not strides.smooth:
+        return True
+    sizes = strides.distances(near.states)[ends] / strides.usual
+    # By chance, a quarter of the steps are above the usual size.
+    beyond_chance = (sizes > 1).mean() > max(0.5, 0.25 + 2 / np.sqrt(len(sizes)))
+    return bool(beyond_chance or (sizes > SUDDEN).mean() >= 0.5)
+
+
+def _shift(near: Neighbours, pairs: Array, terminals: Array, flagged: Array, sudden: Array) -> int:
+    alone = pairs & flagged & ~ahead(terminals) & ~ahead(terminals, -1)
+    # `convert` gives a timeout to a reset that has no flag, which leaves the misplaced flag beside it.
     alone &= ~(sudden & (ahead(flagged) | ahead(flagged, -1)))
-    resets = sudden | (~near.same_episode & ~flagged & ahead(near.linked))
-    shares = {shift: ahead(resets, -shift)[alone].mean() if alone.sum() >= 2 else 0.0 for shift in (0, -1, 1)}
+    if alone.sum() < 2:
+        return 0
+    unflagged_ends = ~near.same_episode & ~near.adjacent & ~flagged
+    shares = {
+        shift: (ahead(sudden, -shift) | (near.linked & ahead(unflagged_ends, -shift)))[alone].mean()
+        for shift in (0, -1, 1)
+    }
     best = max(shares, key=lambda shift: shares[shift])
     return best if shares[best] >= 0.5 and shares[best] > 3 * max(shares[0], shares[-best]) else 0
 

@@ -11,6 +11,7 @@ from replaycli.stats.checks.scan import Scan
 from replaycli.stats.checks.tally import Tally
 
 ERROR, WARNING = "error", "warning"
+ALL_ZEROS = "of all zeros, like the unused slots of a buffer"
 
 # Each check's severity, its effect on training, and what `repair` does about it.
 CHECKS = {
@@ -84,6 +85,8 @@ class Finding:
     found: Tally
     message: str
     flags: tuple[str, ...] | None = ()
+    advice: str = "no command can mend this; copy or make the file again"
+    """What is said in place of a command."""
 
     @property
     def severity(self) -> str:
@@ -95,13 +98,14 @@ class Finding:
 
     @property
     def remedy(self) -> str:
-        return "no command can mend this; copy or make the file again" if self.flags is None else CHECKS[self.check][2]
+        return self.advice if self.flags is None else CHECKS[self.check][2]
 
 
 def findings_of(scan: Scan) -> list[Finding]:
     """The findings of a scan of all rows, in the order of `CHECKS`."""
     scan.census.finish()
-    found = [finding for finding in (*_of_rows(scan), *_of_episodes(scan)) if finding.found]
+    lengths = Lengths(scan.census.last_rows)
+    found = [finding for finding in (*_of_rows(scan, lengths), *_of_episodes(scan, lengths)) if finding.found]
     return sorted(found, key=lambda finding: list(CHECKS).index(finding.check))
 
 
@@ -118,15 +122,21 @@ def notes_on(scan: Scan) -> Iterator[str]:
         yield f"the states go on after {counted(continuing.count, 'flagged end')}, as at a new goal or a lost life"
 
 
-def _of_rows(scan: Scan) -> Iterator[Finding]:
+def _of_rows(scan: Scan, lengths: Lengths) -> Iterator[Finding]:
     basis = scan.basis
     side = {1: "one row after", -1: "one row before"}.get(basis.shift, "one row off from")
     cause = ", as if rows had been dropped" if basis.gapped else ""
+    flags: dict[str, tuple[str, ...]] = {}
+    if not basis.recorded and (period := lengths.period()):
+        cause, flags = (
+            f", and likely more: all come at multiples of {period:,} steps",
+            {"jumps": ("--time-limit", str(period))},
+        )
     wording = {
         "numbering": ("row", "with an episode id or step that goes backwards"),
         "non_finite": ("row", f"with NaN or infinity, in {listed(sorted(scan.non_finite_fields))}"),
         "inverted_flag": ("row", f"with {' and '.join(basis.inverted)} set, as if the flag were inverted: not done"),
-        "padding": ("row", "of all zeros, like the unused slots of a buffer"),
+        "padding": ("row", ALL_ZEROS),
         "shifted_flags": ("flag", f"{side} the reset"),
         "jumps": ("jump", f"in state with no flag{cause}"),
         "borrowed_next": ("end", "whose next observation is the following episode's first"),
@@ -134,11 +144,11 @@ def _of_rows(scan: Scan) -> Iterator[Finding]:
         "inner_flags": ("flagged end", "after which the episode id stays the same"),
     }
     for check, (noun, rest) in wording.items():
-        yield Finding(check, scan.faults[check], f"{counted(scan.faults[check].count, noun)} {rest}")
+        found = scan.faults[check]
+        yield Finding(check, found, f"{counted(found.count, noun)} {rest}", flags.get(check, ()))
 
 
-def _of_episodes(scan: Scan) -> Iterator[Finding]:
-    lengths = Lengths(scan.census.last_rows)
+def _of_episodes(scan: Scan, lengths: Lengths) -> Iterator[Finding]:
     if not scan.basis.filtered and (piled := lengths.time_limit()):
         limit, found, total = piled
         some = f"all {total:,}" if found.count == total else f"{found.count:,} of {total:,}"
@@ -148,7 +158,12 @@ def _of_episodes(scan: Scan) -> Iterator[Finding]:
     message = f"{counted(found.count, 'episode')} with the same rows as an earlier one"
     yield Finding("duplicate_episodes", found, message, ("--drop-duplicates",))
     found = lengths.one_step()
-    yield Finding("one_step_episodes", found, f"{counted(found.count, 'episode')} of one step", ("--drop-one-step",))
+    message = f"{counted(found.count, 'episode')} of one step"
+    if found.count < lengths.episodes:
+        yield Finding("one_step_episodes", found, message, ("--drop-one-step",))
+    else:
+        advice = "nothing, if the task has a single step; else the flag may be inverted: see convert's --map"
+        yield Finding("one_step_episodes", found, f"{message}, and no others", None, advice)
     found, limit = lengths.enormous()
     message = f"{counted(found.count, 'enormous episode')}, of up to {lengths.longest:,} rows: ends may be missing"
     yield Finding("enormous_episodes", found, message, ("--time-limit", str(limit)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from itertools import pairwise
@@ -49,10 +50,16 @@ class Lengths:
             return None
         return limit, self._last_rows[Ending.TERMINAL, limit], total
 
+    def period(self) -> int | None:
+        """The time limit, if all timeouts come at multiples of one length: some resets between them went unseen."""
+        period = math.gcd(*self._timeout)
+        repeated = self._timeout[period] >= 3 and period >= 5 and not self._terminal[period]
+        return period if repeated and self.longest > period else None
+
     def one_step(self) -> Tally:
         """The episodes of a single step, unless the task has many of two or three as well."""
         ones, short = self._complete[1], self._complete[2] + self._complete[3]
-        if not self._telling or 2 * short >= ones + 2:
+        if not self._telling or 4 * short >= ones + 4:
             return Tally()
         endings = (Ending.TERMINAL, Ending.TIMEOUT)
         return sum((self._last_rows.get((ending, 1), Tally()) for ending in endings), Tally())

@@ -13,7 +13,7 @@ from replaycli.store.buffer import Buffer
 
 
 class Scan:
-    """What is wrong in rows `start` to `stop`. Joined scans equal one scan of all their rows, wherever they were cut."""
+    """What is wrong in rows `start` to `stop`. Joined scans equal one scan of all their rows, wherever cut."""
 
     def __init__(self, basis: Basis, start: int = 0) -> None:
         self.basis = basis

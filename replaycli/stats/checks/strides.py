@@ -13,10 +13,12 @@ from replaycli.stats.checks.neighbours import ahead
 FEWEST_STEPS = 4
 # A quantile that the resets don't reach, even when episodes are short.
 USUAL = 0.75
-# A leap is this many times the usual step, and this many times each of the steps around it.
-OVER_USUAL, OVER_NEARBY = 6, 3.5
+# A leap is this many interquartile ranges above the usual step (7 sigma for a Gaussian), within these multiples of it.
+SPREADS, LEAST_MULTIPLE, MOST_MULTIPLE = 7, 3, 6
+# It is also this many times each of the steps around it.
+OVER_NEARBY = 2.5
 NEARBY = (-2, -1, 1, 2)
-# No heavy tail or collision explains a step of this many times both.
+# Only a bounce explains a step of this many times both.
 BEYOND_DOUBT = 25
 
 
@@ -28,13 +30,14 @@ class Strides:
     angles: Array
     """The dimensions that span one turn in radians, and so wrap around."""
     usual: float
+    least_leap: float
     unrelated: float
     """The usual distance between any two rows."""
 
     @classmethod
     def fit(cls, states: Array, steps: Array) -> Strides | None:
         """From the pairs that `steps` marks. None if they are too few, or the state never moves."""
-        finite = np.isfinite(states).all(axis=1)
+        finite = np.asarray(np.isfinite(states).all(axis=1))
         rows = np.flatnonzero(steps & finite & ahead(finite))
         if len(rows) < FEWEST_STEPS:
             return None
@@ -48,7 +51,9 @@ class Strides:
         # A fixed shuffle, so that a file is always judged the same way.
         others = random_stream(0, "validate").permutation(rows)
         unrelated = _lengths(_changes(states[rows], states[others], angles) * weights)
-        return cls(weights, angles, _usual(distances[distances > 0]), float(np.median(unrelated)))
+        usual, short = _usual(distances[distances > 0]), np.quantile(distances[distances > 0], 1 - USUAL)
+        least_leap = np.clip(usual + SPREADS * (usual - short), LEAST_MULTIPLE * usual, MOST_MULTIPLE * usual)
+        return cls(weights, angles, usual, float(least_leap), float(np.median(unrelated)))
 
     @property
     def smooth(self) -> bool:
@@ -59,21 +64,24 @@ class Strides:
         """From each row to the following one; 0 in the last row, and where a value is not finite."""
         return _lengths(self._scaled_changes(states))
 
-    def leaps(self, states: Array, calm: Array) -> Array:
-        """The pairs that are too far apart for one step. `calm` marks the pairs that are fit to compare with."""
+    def leaps(self, states: Array, pairs: Array) -> Array:
+        """The pairs that are too far apart for one step. `pairs` marks those that came one after the other."""
         changes = self._scaled_changes(states)
         distances = _lengths(changes)
-        leaps = distances > OVER_USUAL * self.usual
+        leaps = distances > self.least_leap
         if not leaps.any():
             return leaps
-        nearby = np.maximum.reduce([ahead(distances * calm, offset) for offset in NEARBY])
-        leaps &= (distances > OVER_NEARBY * nearby) & (sum(ahead(calm, offset) for offset in NEARBY) >= 2)
-        rows = np.flatnonzero(leaps & (distances < BEYOND_DOUBT * np.maximum(nearby, self.usual)))
+        nearby = np.maximum.reduce([ahead(distances * pairs, offset) for offset in NEARBY])
+        leaps &= (distances > OVER_NEARBY * nearby) & (sum(ahead(pairs, offset) for offset in NEARBY) >= 2)
+        rows = np.flatnonzero(leaps[:-1])
         # A collision changes the velocities and leaves the positions be. A reset changes both, and lands anywhere.
-        before, after = np.maximum(rows - 1, 0), np.minimum(rows + 1, len(calm) - 1)
-        beside = np.maximum(changes[before] * calm[before, None], changes[after] * calm[after, None])
-        moved, moving = (changes[rows] > 1.5 * beside).sum(axis=1), (changes[rows] + beside > 0).sum(axis=1)
-        leaps[rows] = (2 * moved > moving) & (distances[rows] > 0.15 * self.unrelated)
+        beside = np.maximum(*(changes[other] * pairs[other, None] for other in (rows - 1, rows + 1)))
+        moved = (changes[rows] > np.maximum(1.5 * beside, 1)).sum(axis=1)
+        widely = (2 * moved > (changes[rows] + beside > 0).sum(axis=1)) & (distances[rows] > 0.15 * self.unrelated)
+        before, after = states[rows], states[rows + 1]
+        rebounds = (before * after <= 0) & (np.abs(after) <= 1.1 * np.abs(before))
+        bounce = (rebounds | (changes[rows] < self.least_leap)).all(axis=1)
+        leaps[rows] = widely | (~bounce & (distances[rows] > BEYOND_DOUBT * np.maximum(nearby[rows], self.usual)))
         return leaps
 
     def _scaled_changes(self, states: Array) -> Array:

@@ -109,7 +109,7 @@ class _Judge:
         self._settled = near.known & basis.recorded
         self._leaps = self._nowhere
         if basis.strides is not None:
-            self._leaps = self._pairs & basis.strides.leaps(near.states, self._pairs & ~self._flagged)
+            self._leaps = self._pairs & basis.strides.leaps(near.states, self._pairs)
         spoilt = np.logical_or.reduce(
             [self._nowhere, *(rows | ahead(rows) for name, rows in self.non_finite.items() if "observations" in name)]
         )
@@ -120,16 +120,14 @@ class _Judge:
         near, shift, flagged = self._near, self._basis.shift, self._flagged
         movable = flagged & self._pairs & ~self._jumps & ~ahead(self._terminals) & ~ahead(self._terminals, -1)
         moved, terminals, timeouts = self._nowhere, self._terminals, self._timeouts
-        for late in () if self._basis.gapped or self._basis.noised else (1, -1):
-            free = ~flagged | (~self._terminals & self._jumps & (shift == late))
-            # The ids may be right where the flags are not.
-            unflagged_end = ~near.same_episode & ~flagged & ahead(near.linked, late)
-            reset = self._jumps | (unflagged_end & (shift == late))
-            if shift == late:
-                # Where the rule is clear, it also holds for the resets that are too small to see.
-                reset |= self._pairs & ~self._settled
+        for late in () if self._basis.gapped or self._basis.noised else (shift,) if shift else (1, -1):
+            free = ~flagged | (~self._terminals & self._jumps & bool(shift))
+            reset = self._jumps
+            if shift:
+                # A clear rule also holds for resets that are too small to see, or that only the ids show.
+                reset = reset | (self._pairs & ~self._settled) | (~near.same_episode & ~near.adjacent)
             here = movable & ~moved & ahead(reset & free, -late)
-            if shift == late == 1 and origin == 0:
+            if shift == 1 and origin == 0:
                 here[0] = movable[0]
             there = ahead(here, late)
             terminals = (terminals & ~here) | (there & ahead(self._terminals, late))
@@ -140,7 +138,7 @@ class _Judge:
     def _clear_runs(self) -> None:
         # Terminals with a reset between them are short episodes instead.
         early = self._terminals & ahead(self._terminals) & self._pairs & ~self._jumps & ~ahead(self._timeouts, -1)
-        early &= ~self._timeouts & (not self._basis.noised)
+        early &= ~self._timeouts & (not self._basis.noised and not self._basis.brief)
         if not self._basis.ordered:
             early &= ~self._near.known | self._near.linked
         self.faults["terminal_runs"], self._terminals = early, self._terminals & ~early
@@ -187,11 +185,11 @@ class _Judge:
 
 
 def _non_finite(block: Block, basis: Basis) -> Block:
-    found = {}
+    found: Block = {}
     for name, values in block.items():
         if values.dtype.kind == "f":
             excused = basis.absences and root_of(name) not in STANDARD_NAMES
             fine = ~np.isinf(values) if excused else np.isfinite(values)
             if not fine.all():
-                found[name] = ~fine.reshape(len(values), -1).all(axis=1)
+                found[name] = ~np.asarray(fine.reshape(len(values), -1).all(axis=1))
     return found
