@@ -14,6 +14,7 @@ import typer
 
 from replaycli.errors import ReplayError, UsageError
 from replaycli.interrupts import catching_signals
+from replaycli.limiting import limits, parse_limits
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -23,13 +24,14 @@ SHARED_OPTIONS = {
     "strict": typer.Option("--strict", help="Fail on any warning."),
     "debug": typer.Option("--debug", help="Show a traceback on errors."),
 }
+LIMIT_OPTION = typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit that an error names.")
 # Shells report death by a signal as 128 plus its number.
 SIGNAL_EXIT = 128
 SIGPIPE = 13
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
-    """Turn `function(terminal, ...)` into a typer command, with --quiet, --strict and --debug added."""
+    """Turn `function(terminal, ...)` into a typer command, with --quiet, --strict, --debug and --limit added."""
 
     @functools.wraps(function)
     def command(context: typer.Context, **arguments: Any) -> None:
@@ -39,7 +41,8 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         quiet, strict, debug = (arguments.pop(name) or earlier.get(name, False) for name in SHARED_OPTIONS)
         terminal = Terminal(quiet=quiet, strict=strict)
         with _errors_as_messages(terminal, debug=debug), catching_signals(), terminal:
-            function(terminal, **arguments)
+            with limits(**parse_limits(arguments.pop("limit") or ())):
+                function(terminal, **arguments)
             sys.stdout.flush()
 
     keyword = inspect.Parameter.KEYWORD_ONLY
@@ -51,6 +54,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
             inspect.Parameter(name, keyword, default=False, annotation=Annotated[bool, option])
             for name, option in SHARED_OPTIONS.items()
         ),
+        inspect.Parameter("limit", keyword, default=None, annotation=Annotated[list[str] | None, LIMIT_OPTION]),
     ]
     command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}

@@ -2,6 +2,5 @@
 
 from replaycli.expressions.expression import Expression
 from replaycli.expressions.names import parse_assignment, resolve_name
-from replaycli.expressions.source import MAX_LENGTH
 
-__all__ = ["MAX_LENGTH", "Expression", "parse_assignment", "resolve_name"]
+__all__ = ["Expression", "parse_assignment", "resolve_name"]

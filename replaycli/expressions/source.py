@@ -9,10 +9,9 @@ from collections.abc import Mapping
 
 from replaycli.expressions.mistakes import Mistake
 from replaycli.expressions.names import expand, is_group, keys_of
+from replaycli.limiting import current_limits, how_to_raise
 from replaycli.schema import Field
 
-MAX_LENGTH = 4000
-"""Characters in an expression."""
 MAX_DEPTH = 100
 """Operations inside one another. Checking and evaluation recurse this far."""
 
@@ -31,8 +30,8 @@ class Source:
     """One parsed expression. `root` is its syntax tree, in which `infos/qpos` is a single name."""
 
     def __init__(self, text: str, fields: Mapping[str, Field]) -> None:
-        if len(text) > MAX_LENGTH:
-            raise Mistake(f"the expression has {len(text):,} characters; the limit is {MAX_LENGTH:,}")
+        if len(text) > current_limits().expression_length:
+            raise Mistake(f"the expression has {len(text):,} characters; {how_to_raise('expression_length')}")
         if not text.strip():
             raise Mistake("the expression is empty")
         for place, char in enumerate(text):

@@ -9,8 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from replaycli.errors import ExpressionError
-from replaycli.expressions import MAX_LENGTH, Expression, parse_assignment, resolve_name
+from replaycli.expressions import Expression, parse_assignment, resolve_name
 from replaycli.expressions.functions import FUNCTIONS
+from replaycli.limiting import Limits
 from replaycli.schema import Field
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -80,8 +81,8 @@ def test_a_row_field_among_episode_names():
 
 
 HOSTILE = {
-    "too long": "1" + " " * MAX_LENGTH,
-    "signs": "-" * (MAX_LENGTH - 1) + "1",
+    "too long": "1" + " " * Limits.expression_length,
+    "signs": "-" * (Limits.expression_length - 1) + "1",
     "brackets": "(" * 1000 + "1" + ")" * 1000,
     "long sum": "1" + "+1" * 1900,
     "powers": "2" + "**2" * 1300,

@@ -18,7 +18,7 @@ from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, load_npy, load_npz
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
-from replaycli.sources.pickles import is_torch_file, load_pickle, load_torch, looks_like_pickle
+from replaycli.sources.pickles import is_torch_file, load_pickles, load_torch, looks_like_pickle
 from replaycli.store.hdf5 import check_readable
 
 HEAD_BYTES = 512
@@ -47,9 +47,7 @@ def _is_hdf5(file: _File) -> bool:
 
 
 def _load_pickles(file: _File) -> Any:
-    values = [load_pickle(file.stream)]
-    while file.stream.peek(1):  # type: ignore[attr-defined]
-        values.append(load_pickle(file.stream))
+    values = load_pickles(file.stream)
     return values[0] if len(values) == 1 else values
 
 

@@ -5,13 +5,14 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat, starmap
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from replaycli.errors import InputError
+from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, Layout, PickledDtype, checked_shape, layout_of, make_dtype
 from replaycli.sources.pickles.instances import Instance
 
@@ -35,18 +36,19 @@ class PickledArray:
         self._data = data
 
     @property
-    def shape(self) -> tuple[int, ...]:
+    def layout(self) -> Layout:
         try:
-            return self._layout.shape
+            return self._layout
         except AttributeError:
             raise InputError(_NO_STATE) from None
 
     @property
+    def shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
     def dtype(self) -> np.dtype[Any]:
-        try:
-            return self._layout.dtype
-        except AttributeError:
-            raise InputError(_NO_STATE) from None
+        return self.layout.dtype
 
     def to_array(self) -> NDArray[Any]:
         """The values, read-only, and without a copy where the file holds them as bytes."""
@@ -75,7 +77,7 @@ class PickledArray:
         # This runs once for each array in the file, so the usual case takes the fewest steps that check it.
         try:
             _, shape, dtype, fortran, data = state
-            layout = dtype.layouts[shape]
+            layout = dtype.layout(shape)
             if fortran or len(data) != layout.length:
                 layout, data = _checked_state(state)
         except (ValueError, AttributeError):
@@ -121,6 +123,15 @@ class _TransposedArray(PickledArray):
     def _read(self) -> NDArray[Any]:
         stored: PickledArray = self._data
         return stored._read().transpose(self._axes)
+
+
+def arrays_of(layout: Layout, data: list[Any]) -> list[PickledArray]:
+    """An array for each of `data`, whose lengths are known to fit. It is quicker than calling the class."""
+    arrays: list[PickledArray] = list(starmap(object.__new__, repeat((PickledArray,), len(data))))
+    for array, own in zip(arrays, data, strict=True):
+        array._layout = layout
+        array._data = own
+    return arrays
 
 
 def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
@@ -191,6 +202,8 @@ def _from_objects(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
         raise ValueError("its objects are given as raw bytes")
     if dtype.names is None:
         return np.fromiter(values, object, len(values))
+    if len(values) * dtype.itemsize > most_expanded_bytes(len(values)):
+        raise InputError(f"an array's records declare far more bytes than they hold; {how_to_raise('expansion')}")
     records = np.zeros(len(values), dtype)
     for row, record in enumerate(values):
         for name, value in zip(dtype.names, record, strict=True):
@@ -209,9 +222,9 @@ def _from_buffer(
     data: Any, dtype: PickledDtype, shape: tuple[int, ...], order: str, axes: tuple[int, ...] | None = None
 ) -> PickledArray:
     if order == "K" and axes is not None:
-        return _TransposedArray(PickledArray(dtype.layouts[shape], data), axes)
+        return _TransposedArray(PickledArray(dtype.layout(shape), data), axes)
     if order == "C":
-        return PickledArray(dtype.layouts[shape], data)
+        return PickledArray(dtype.layout(shape), data)
     if order == "F":
         return PickledArray(layout_of(dtype.resolved, shape, True), data)
     raise ValueError("an array has an unknown memory order")
@@ -224,7 +237,7 @@ def _scalar(dtype: PickledDtype, data: Any) -> object:
     if resolved.itemsize == 0 and resolved.kind in "SU":
         layout = layout_of(np.dtype(resolved.kind + "1"), (), False)  # as numpy makes an array of an empty string
         return PickledArray(layout, bytes(layout.length))
-    return PickledArray(dtype.layouts[()], data)
+    return PickledArray(dtype.layout(()), data)
 
 
 ARRAY_CONSTRUCTORS: dict[str, Callable[..., object]] = {

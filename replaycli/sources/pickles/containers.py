@@ -6,7 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-from replaycli.sources.pickles.instances import Instance, name_of, stand_in
+from replaycli.sources.pickles.budget import spend
+from replaycli.sources.pickles.instances import LONGEST_NAME, Instance, name_of, stand_in
+from replaycli.sources.pickles.keys import checked_keys
 
 
 class _OrderedEntries(dict[Any, Any]):
@@ -18,14 +20,23 @@ class _OrderedEntries(dict[Any, Any]):
         pass
 
 
+class _Deque(deque[Any]):
+    """Python frees nested instances of a subclass a few at a time, where plain deques would overflow the stack."""
+
+    __slots__ = ()
+
+
 def _listed(values: object) -> list[Any] | tuple[Any, ...]:
     if not isinstance(values, list | tuple):
         raise ValueError("a container is made from something other than a list")
+    spend(len(values))
     return values
 
 
 def _ordered_dict(pairs: object = ()) -> dict[Any, Any]:
-    return _OrderedEntries(_listed(pairs))
+    entries = [(key, value) for key, value in map(_listed, _listed(pairs))]
+    checked_keys([key for key, _ in entries])
+    return _OrderedEntries(entries)
 
 
 def _default_dict(_factory: object = None) -> dict[Any, Any]:
@@ -33,19 +44,20 @@ def _default_dict(_factory: object = None) -> dict[Any, Any]:
 
 
 def _deque(values: object = (), maxlen: int | None = None) -> deque[Any]:
-    return deque(_listed(values), maxlen)
+    return _Deque(_listed(values), maxlen)
 
 
 def _set(values: object = ()) -> set[Any]:
-    return set(_listed(values))
+    return set(checked_keys(_listed(values)))
 
 
 def _frozenset(values: object = ()) -> frozenset[Any]:
-    return frozenset(_listed(values))
+    return frozenset(checked_keys(_listed(values)))
 
 
 def _bytes(data: object = b"", encoding: object = None) -> bytes:
     if isinstance(data, str) and encoding in ("latin1", "latin-1"):
+        spend(len(data))
         return data.encode("latin1")
     if isinstance(data, bytes) and encoding is None:
         return data
@@ -72,8 +84,8 @@ def _reconstructor(cls: object, base: object, value: Any) -> Instance:
     if base_name == "builtins.list":
         instance.extend(_listed(value))
     elif base_name == "builtins.dict":
-        for key, entry in dict.items(value):
-            instance[key] = entry
+        spend(len(checked_keys(list(dict.keys(value)))))
+        instance.update(dict.items(value))
     elif value is not None:
         instance.args = (value,)
     return instance
@@ -83,17 +95,17 @@ def _getattr(owner: object, name: object, *default: object) -> object:
     """Below protocol 4 a nested class is written as an attribute of the outer one, and it must come back as a class."""
     owner_name = name_of(owner)
     if owner_name is not None and isinstance(name, str):
-        return stand_in(f"{owner_name}.{name}"[-500:])
+        return stand_in(f"{owner_name}.{name[-LONGEST_NAME:]}")
     return stand_in("builtins.getattr")(owner, name, *default)
 
 
 def _class_by_value(_metaclass: object, name: str, *_definition: object) -> type[Instance]:
     """dill and cloudpickle write out the whole of a class that was defined in the running script."""
-    return stand_in("__main__." + name)
+    return stand_in("__main__." + name[-LONGEST_NAME:])
 
 
 def _namedtuple_by_value(name: str, *_definition: object) -> type[Instance]:
-    return stand_in("__main__." + name)
+    return stand_in("__main__." + name[-LONGEST_NAME:])
 
 
 CONTAINER_CONSTRUCTORS: dict[str, Callable[..., object]] = {

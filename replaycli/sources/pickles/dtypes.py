@@ -6,16 +6,21 @@ import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import index
 from typing import Any
 
 import numpy as np
 
+from replaycli.errors import InputError
+from replaycli.limiting import current_limits, how_to_raise
+from replaycli.sources.pickles.budget import spend
 from replaycli.sources.pickles.instances import name_of
 
 # A type that another library adds to numpy. It may sit in a part of the file that nobody needs, so only reading fails.
 UNKNOWN_DTYPE: np.dtype[Any] = np.dtype("V0")
 
 _CACHED_LAYOUTS = 4096
+_VALUES_PER_FIELD = 16
 _TYPE_CODE = re.compile(r"[biufcmMOSUV][0-9]{1,10}")
 _TIME_UNIT = re.compile(r"[A-Za-z]{1,7}")
 
@@ -30,12 +35,16 @@ class Layout:
     length: int  # of the data: in bytes, or in elements where it is a list of objects
 
 
+def layout_of(dtype: np.dtype[Any], shape: object, fortran: object) -> Layout:
+    return _cached_layout(dtype, checked_shape(shape), bool(fortran))
+
+
 @lru_cache(maxsize=_CACHED_LAYOUTS)
-def layout_of(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool) -> Layout:
+def _cached_layout(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool) -> Layout:
     if dtype.subdtype is not None:
         raise ValueError("an array has an impossible dtype")
-    size = math.prod(checked_shape(shape))
-    return Layout(dtype, shape, bool(fortran) and len(shape) > 1, size if dtype.hasobject else size * dtype.itemsize)
+    size = math.prod(shape)
+    return Layout(dtype, shape, fortran and len(shape) > 1, size if dtype.hasobject else size * dtype.itemsize)
 
 
 class _LayoutsByShape(dict[tuple[int, ...], Layout]):
@@ -59,14 +68,20 @@ _shared_layouts = lru_cache(maxsize=64)(_LayoutsByShape)
 class PickledDtype:
     """The stand-in for a dtype. Arrays take `resolved` when they are built, so a later BUILD can't change them."""
 
-    __slots__ = ("_code", "layouts", "resolved")
+    __slots__ = ("_code", "_depth", "_layouts", "_size", "resolved")
 
     def __init__(self, code: object) -> None:
         if name_of(code) == "numpy.record":
             code = "V0"
         self._code = code if isinstance(code, str) and _TYPE_CODE.fullmatch(code) else None
         self.resolved = UNKNOWN_DTYPE
-        self.layouts = _shared_layouts(UNKNOWN_DTYPE)
+        self._layouts = _shared_layouts(UNKNOWN_DTYPE)
+        self._depth = self._size = 1
+
+    def layout(self, shape: tuple[int, ...]) -> Layout:
+        """The layout of an array of this dtype in C order."""
+        sum(shape)  # the quickest way to refuse nested tuples, which are not safe to hash
+        return self._layouts[shape]
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         if self._code is None:
@@ -74,14 +89,24 @@ class PickledDtype:
         _version, byte_order, subarray, names, fields, itemsize, *rest = state
         if subarray is not None:
             base, shape = subarray
+            self._count_parts([base])
             self.resolved = np.dtype((base.resolved, checked_shape(shape)))
         elif names is not None:
+            self._count_parts([fields[_text(name)][0] for name in names])
             self.resolved = _structured(names, fields, itemsize)
         elif self._code[0] in "mM":
-            self.resolved = _simple(byte_order, self._code + _time_unit(*rest[2][1][:2]))
+            self.resolved = _simple(_text(byte_order), self._code + _time_unit(*rest[2][1][:2]))
         else:
-            self.resolved = _simple(byte_order, self._code)
-        self.layouts = _shared_layouts(self.resolved)
+            self.resolved = _simple(_text(byte_order), self._code)
+        self._layouts = _shared_layouts(self.resolved)
+
+    def _count_parts(self, parts: list[PickledDtype]) -> None:
+        """numpy walks a dtype's fields in C, however deep they go and however often they share a part."""
+        self._depth = 1 + max((part._depth for part in parts), default=0)
+        self._size = 1 + sum(part._size for part in parts)
+        if self._depth > current_limits().nesting:
+            raise InputError(f"a dtype is nested too deeply; {how_to_raise('nesting')}")
+        spend(self._size * _VALUES_PER_FIELD)
 
 
 def make_dtype(code: object, _align: object = False, _copy: object = True) -> PickledDtype:
@@ -93,6 +118,12 @@ def checked_shape(shape: object) -> tuple[int, ...]:
     if not isinstance(shape, tuple) or len(shape) > 32 or not all(type(n) is int and 0 <= n < 2**63 for n in shape):
         raise ValueError("an array has an impossible shape")
     return tuple(shape)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise ValueError("a dtype has something other than text for a name")
+    return value
 
 
 @lru_cache(maxsize=256)
@@ -116,6 +147,7 @@ def _structured(names: tuple[str, ...], fields: dict[str, tuple[Any, ...]], item
     description: Any = {"names": list(names), "formats": formats}
     # Records that hold objects come as tuples, not bytes, so the file need not say where a pointer lies.
     if not any(part.hasobject for part in formats):
-        description |= {"offsets": [fields[name][1] for name in names], "itemsize": itemsize}
+        offsets = [index(fields[name][1]) for name in names]
+        description |= {"offsets": offsets, "itemsize": index(itemsize)}
     dtype: np.dtype[Any] = np.dtype(description)
     return dtype

@@ -7,6 +7,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar
 
+from replaycli.sources.pickles.budget import FEW_VALUES, spend
+
+LONGEST_NAME = 500
+
 
 @dataclass(slots=True)
 class _Contents:
@@ -32,6 +36,8 @@ class Instance:
     _contents: _Contents | None
 
     def __new__(cls, /, *args: Any, **keywords: Any) -> Instance:
+        if keywords or len(args) > FEW_VALUES:
+            spend(len(args) + len(keywords))
         self = object.__new__(cls)
         self.args = args
         self.state = None
@@ -70,8 +76,8 @@ class Instance:
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
-    def __setitem__(self, key: Any, value: Any) -> None:
-        self._own_contents().entries[key] = value
+    def update(self, entries: Iterable[tuple[Any, Any]]) -> None:
+        self._own_contents().entries.update(entries)
 
     def extend(self, values: Iterable[Any]) -> None:
         self._own_contents().items.extend(values)
@@ -89,7 +95,7 @@ def stand_in(kind: str) -> type[Instance]:
     It has to be a real class for the NEWOBJ opcode. Loads can share it because they can't change it: BUILD on the class
     finds `Instance.__setstate__` unbound, and fails.
     """
-    return type("StandIn", (Instance,), {"__slots__": (), "kind": kind})
+    return type("StandIn", (Instance,), {"__slots__": (), "kind": kind[-LONGEST_NAME:]})
 
 
 def name_of(value: object) -> str | None:

@@ -10,7 +10,10 @@ from typing import BinaryIO
 
 from replaycli.errors import InputError
 from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS
+from replaycli.sources.pickles.budget import budgeted
 from replaycli.sources.pickles.containers import CONTAINER_CONSTRUCTORS
+from replaycli.sources.pickles.dumps import unpickle_all
+from replaycli.sources.pickles.keys import keys_counted
 from replaycli.sources.pickles.opcodes import looks_like_pickle
 from replaycli.sources.pickles.tensors import TENSOR_CONSTRUCTORS
 from replaycli.sources.pickles.torch_files import is_torch_file, read_nested_storage, read_torch
@@ -35,11 +38,22 @@ _VOCABULARY = Vocabulary(
 
 def load_pickle(stream: BinaryIO) -> object:
     """The pickle at the position of a seekable stream, which is left just after it. Raises only `InputError`."""
-    with collector_paused(), _failures_explained("pickle"):
+    with _reading_pickles(stream):
+        return unpickle(stream, _VOCABULARY)
+
+
+def load_pickles(stream: BinaryIO) -> list[object]:
+    """Every pickle from the position of a seekable stream to its end: at least one. Raises only `InputError`."""
+    with _reading_pickles(stream):
+        return unpickle_all(stream, _VOCABULARY)
+
+
+@contextmanager
+def _reading_pickles(stream: BinaryIO) -> Iterator[None]:
+    with _guarded("pickle"):
         start = stream.tell()
         try:
-            # A file may be a million small pickles, and checking each would take longer than loading them.
-            return unpickle(stream, _VOCABULARY, check_start=start == 0)
+            yield
         except Exception as error:
             stream.seek(start)
             head = stream.read(_HEAD_BYTES)
@@ -52,7 +66,7 @@ def load_pickle(stream: BinaryIO) -> object:
 
 def load_torch(stream: BinaryIO) -> object:
     """What `torch.save` wrote to a seekable stream, in either of its formats. Raises only `InputError`."""
-    with collector_paused(), _failures_explained("torch file"):
+    with _guarded("torch file"):
         if not is_torch_file(stream):
             raise InputError("not a torch file")
         return read_torch(stream, _VOCABULARY)
@@ -71,9 +85,10 @@ def collector_paused() -> Iterator[None]:
 
 
 @contextmanager
-def _failures_explained(subject: str) -> Iterator[None]:
+def _guarded(subject: str) -> Iterator[None]:
     try:
-        yield
+        with collector_paused(), budgeted(), keys_counted():
+            yield
     except InputError:
         raise
     except MemoryError as error:

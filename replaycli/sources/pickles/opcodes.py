@@ -1,4 +1,4 @@
-"""Walks a pickle's first opcodes without running them, to tell it from other files and to catch costly damage."""
+"""Walks a pickle's opcodes without running them, and tells a pickle from other files by its first few."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import pickletools
 import re
 from collections.abc import Iterator
 
-_OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
-_LENGTH_BYTES = {
+OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
+LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
     pickletools.TAKEN_FROM_ARGUMENT4U: 4,
@@ -21,18 +21,17 @@ _LINE_FORMS = {
     "stringnl_noescape_pair": re.compile(rb"[^\s,;]+\n[\w.<>\x80-\xff]+\n"),
 }
 _OPENERS = {"MARK", "GLOBAL", "EMPTY_LIST", "EMPTY_DICT"}
-_MAX_EARLY_MEMO_INDEX = 1 << 22
 
 
 def looks_like_pickle(head: bytes) -> bool:
     """Whether a file that starts with `head`, a few hundred bytes, is likely to be a pickle."""
     # Protocols 2 and later start with their number. The older ones have to show a run of opcodes that make sense.
     if head[:1] == b"\x80":
-        return head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05") and (len(head) == 2 or head[2] in _OPCODES)
+        return head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05") and (len(head) == 2 or head[2] in OPCODES)
     names: list[str] = []
     depths = [0]  # the number of values above each mark
     try:
-        for opcode, argument in _walk(head):
+        for opcode, argument in walk(head):
             form = _LINE_FORMS.get(opcode.arg.name) if opcode.arg else None
             if opcode.proto > 1 or (form and not form.fullmatch(argument)) or not _apply(opcode, depths):
                 return False
@@ -44,20 +43,11 @@ def looks_like_pickle(head: bytes) -> bool:
     return len(names) >= 2 and names[0] in _OPENERS and set(names) != {"MARK"}
 
 
-def check_memo_indices(head: bytes) -> None:
-    """Raise ValueError for a wild index among a pickle's first opcodes: the unpickler would fill 16 bytes for each."""
-    for opcode, argument in _walk(head):
-        if opcode.name in ("PUT", "LONG_BINPUT"):
-            index = int(argument) if opcode.name == "PUT" else int.from_bytes(argument, "little")
-            if index > _MAX_EARLY_MEMO_INDEX:
-                raise ValueError(f"one of its first values is numbered {index:,}")
-
-
-def _walk(head: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
+def walk(head: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
     """Each whole opcode with its raw argument, up to STOP. (`pickletools.genops` rejects Python 2's binary strings.)"""
     position = 0
     while position < len(head):
-        opcode = _OPCODES.get(head[position])
+        opcode = OPCODES.get(head[position])
         if opcode is None:
             raise ValueError(f"{head[position]:#04x} is not an opcode")
         start = position + 1
@@ -72,7 +62,7 @@ def _walk(head: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
 def _argument_end(argument: pickletools.ArgumentDescriptor, head: bytes, start: int) -> int:
     if argument.n >= 0:
         return start + argument.n
-    if width := _LENGTH_BYTES.get(argument.n):
+    if width := LENGTH_BYTES.get(argument.n):
         return start + width + int.from_bytes(head[start : start + width], "little")
     end = start
     for _line in range(2 if argument.name == "stringnl_noescape_pair" else 1):

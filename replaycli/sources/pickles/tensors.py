@@ -11,12 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaycli.errors import InputError
+from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.dtypes import Layout, checked_shape, layout_of
 from replaycli.sources.pickles.instances import name_of, stand_in
-
-# `expand` gives a tensor more elements than its storage has, so a few bytes can declare any size.
-MAX_EXPANDED_BYTES = 1 << 30
 
 # A memoryview of a storage costs more than a copy of this many bytes.
 _COPIED_BYTES = 256
@@ -71,7 +69,7 @@ class Storage:
 class _TensorView(PickledArray):
     """A tensor that is more than a run of bytes at hand: strided, bfloat16, negated, or still to be read."""
 
-    __slots__ = ("_element", "_flags", "_offset", "_strides")
+    __slots__ = ("_conjugated", "_element", "_negated", "_offset", "_strides")
 
     def __init__(
         self, storage: Storage, element: str, offset: int, shape: Any, strides: Any, flags: dict[str, bool]
@@ -81,7 +79,7 @@ class _TensorView(PickledArray):
         self._element = element
         self._offset = offset
         self._strides = checked_shape(strides)
-        self._flags = flags
+        self._conjugated, self._negated = bool(dict.get(flags, "conj")), bool(dict.get(flags, "neg"))
 
     def __setstate__(self, state: Any) -> None:
         raise ValueError("a finished tensor is given a state")
@@ -97,17 +95,21 @@ class _TensorView(PickledArray):
         last = self._offset + sum((n - 1) * stride for n, stride in zip(self.shape, self._strides, strict=True))
         if (last + 1) * stored.itemsize > len(storage.data):
             raise ValueError("it reaches past the end of its storage")
-        if size * stored.itemsize > max(len(storage.data), MAX_EXPANDED_BYTES):
-            raise InputError(f"a tensor declares the shape {self.shape}, but holds only {len(storage.data):,} bytes")
+        # `expand` gives a tensor more elements than its storage has, so a few bytes can declare any size.
+        if size * stored.itemsize > most_expanded_bytes(len(storage.data)):
+            raise InputError(
+                f"a tensor declares the shape {self.shape}, but holds only {len(storage.data):,} bytes; "
+                + how_to_raise("expansion")
+            )
         strides = [stride * stored.itemsize for stride in self._strides]
         array: NDArray[Any] = np.ndarray(self.shape, stored, storage.data, self._offset * stored.itemsize, strides)
         if self._element == "bfloat16":
             array = array.astype(np.uint32)
             array <<= np.uint32(16)
             array = array.view(np.float32)
-        if self._flags.get("conj"):
+        if self._conjugated:
             array = np.conjugate(array)
-        if self._flags.get("neg"):
+        if self._negated:
             array = np.negative(array)
         return np.asarray(array, self.dtype)
 
@@ -126,9 +128,10 @@ def _contiguous_layout(element: str, shape: tuple[int, ...], strides: tuple[int,
 def _view(storage: Storage, element: str, offset: int, shape: Any, strides: Any, flags: Any) -> PickledArray:
     if type(offset) is not int or offset < 0:
         raise ValueError("a tensor starts before its storage")
+    sum(shape + strides)  # the quickest way to refuse nested tuples, which are not safe to hash
     layout, data = _contiguous_layout(element, shape, strides), storage.data
     if layout is None or data is None or flags or storage.byte_order != "<":
-        return _TensorView(storage, element, offset, shape, strides, dict(flags or {}))
+        return _TensorView(storage, element, offset, shape, strides, flags or {})
     if offset or len(data) != layout.length:
         start = offset * layout.dtype.itemsize
         run = memoryview(data)[start : start + layout.length]

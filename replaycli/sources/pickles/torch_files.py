@@ -8,6 +8,8 @@ import zipfile
 from typing import IO, Any
 
 from replaycli.errors import InputError
+from replaycli.limiting import how_to_raise, most_expanded_bytes
+from replaycli.sources.pickles.budget import count_bytes, rereading, spend
 from replaycli.sources.pickles.instances import name_of
 from replaycli.sources.pickles.tensors import STORAGE_ELEMENTS, Storage
 from replaycli.sources.pickles.unpickler import Vocabulary, unpickle
@@ -57,6 +59,7 @@ def read_torch(stream: IO[bytes], vocabulary: Vocabulary) -> object:
 def read_nested_storage(blob: bytes | str, vocabulary: Vocabulary) -> object:
     """The storage of a tensor in a plain pickle."""
     if isinstance(blob, str):
+        spend(len(blob))
         blob = blob.encode("latin1")
     match = _LONE_STORAGE.match(blob)
     if match and (element := STORAGE_ELEMENTS.get(match["type"].decode())):
@@ -66,7 +69,8 @@ def read_nested_storage(blob: bytes | str, vocabulary: Vocabulary) -> object:
         if int.from_bytes(match["count"], "little") * storage.itemsize == len(data):
             return storage
     try:
-        return _read_legacy(io.BytesIO(blob), vocabulary)
+        with rereading():
+            return _read_legacy(io.BytesIO(blob), vocabulary)
     except EOFError as error:
         raise ValueError("a tensor's storage ends early") from error
 
@@ -76,7 +80,7 @@ def _read_legacy(stream: IO[bytes], vocabulary: Vocabulary) -> object:
         raise ValueError("torch's magic number is missing")
     unpickle(stream, vocabulary)  # the format's version, which has never changed
     unpickle(stream, vocabulary)  # the writer's platform; the data is little-endian on all of them
-    storages: dict[str, Storage] = {}
+    storages: dict[str | int, Storage] = {}
 
     def find_stored(reference: tuple[Any, ...]) -> object:
         if reference[0] == "module":
@@ -84,10 +88,10 @@ def _read_legacy(stream: IO[bytes], vocabulary: Vocabulary) -> object:
         _, storage_type, key, _device, _count, *view = reference
         if any(view):
             raise InputError("the file holds views of storages, from torch 0.4 or older; save it with a newer torch")
-        return storages.setdefault(key, Storage(_element_of(storage_type), None))
+        return storages.setdefault(_storage_key(key), Storage(_element_of(storage_type), None))
 
     value = unpickle(stream, vocabulary, find_stored=find_stored)
-    for key in unpickle(stream, vocabulary):
+    for key in map(_storage_key, unpickle(stream, vocabulary)):
         count = int.from_bytes(_read_exactly(stream, 8), "little")
         storages[key].data = _read_exactly(stream, count * storages[key].itemsize)
     if any(storage.data is None for storage in storages.values()):
@@ -103,21 +107,36 @@ def _read_zip(stream: IO[bytes], vocabulary: Vocabulary) -> object:
     folder = _folder_of(archive)
     if folder is None:
         raise InputError("not a torch file: the zip archive has no data.pkl")
-    is_big_endian = f"{folder}/byteorder" in archive.namelist() and archive.read(f"{folder}/byteorder") == b"big"
+    if sum(entry.file_size for entry in archive.infolist()) > most_expanded_bytes(stream.seek(0, io.SEEK_END)):
+        raise InputError(f"the zip archive expands to far more than its size; {how_to_raise('expansion')}")
+    byte_order = f"{folder}/byteorder"
+    is_big_endian = byte_order in archive.namelist() and _read_member(archive, byte_order) == b"big"
     contents: dict[str, bytearray] = {}
 
     def find_stored(reference: tuple[Any, ...]) -> Storage:
         _, storage_type, key, _device, _count = reference
-        if key not in contents:
-            entry = archive.getinfo(f"{folder}/data/" + key)
-            with archive.open(entry) as member:
-                contents[key] = _read_exactly(member, entry.file_size)
+        if _storage_key(key) not in contents:
+            contents[key] = _read_member(archive, f"{folder}/data/" + key)
         return Storage(_element_of(storage_type), contents[key], ">" if is_big_endian else "<")
 
     with archive:
-        # Read whole, so that its checksum is verified first, and buffered, since the unpickler is slow without `peek`.
-        pickled: Any = io.BytesIO(archive.read(f"{folder}/data.pkl"))
-        return unpickle(io.BufferedReader(pickled), vocabulary, find_stored=find_stored)
+        # Read whole, so that its checksum is verified first.
+        pickled = io.BytesIO(_read_member(archive, f"{folder}/data.pkl"))
+        return unpickle(pickled, vocabulary, find_stored=find_stored)
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
+    entry = archive.getinfo(name)
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks the others unbounded
+        raise ValueError("it is compressed in a way that torch can't read")
+    with archive.open(entry) as member:
+        return _read_exactly(member, entry.file_size)
+
+
+def _storage_key(key: object) -> str | int:
+    if not isinstance(key, str | int):
+        raise ValueError("a tensor's storage has no name")
+    return key
 
 
 def _folder_of(archive: zipfile.ZipFile) -> str | None:
@@ -142,5 +161,6 @@ def _read_exactly(stream: IO[bytes], size: int) -> bytearray:
         part = stream.read(min(size - len(data), _READ_BYTES))
         if not part:
             raise EOFError
+        count_bytes(len(part))
         data += part
     return data

@@ -1,0 +1,72 @@
+"""The limits that keep a damaged or hostile input from taking all the time or memory there is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, fields, replace
+
+from replaycli.errors import UsageError
+
+# Limits that are ratios to an input's size count a smaller input as this large.
+SMALLEST_INPUT_BYTES = 1 << 20
+
+_SETTING = re.compile(r"([\w-]+)=([0-9]{1,20})([KMGT]?)B?", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Each is well above what real data needs. docs/limits.md says what they count."""
+
+    nesting: int = 100
+    expansion: int = 1000
+    sharing: int = 16
+    memory: int | None = None
+    expression_length: int = 4000
+
+
+_DEFAULTS = Limits()
+_current = ContextVar("limits", default=_DEFAULTS)
+
+
+def current_limits() -> Limits:
+    return _current.get()
+
+
+@contextmanager
+def limits(**changes: int) -> Iterator[Limits]:
+    """Change limits inside a `with` block, for this thread or task: `with replaycli.limits(expansion=10_000):`."""
+    names = [field.name for field in fields(Limits)]
+    for name, value in changes.items():
+        if name not in names:
+            raise UsageError(f"there is no limit named {name!r}; the limits are {', '.join(names)}")
+        if type(value) is not int or value < 1:
+            raise UsageError(f"the limit {name} takes a whole number above 0, not {value!r}")
+    token = _current.set(replace(_current.get(), **changes))
+    try:
+        yield _current.get()
+    finally:
+        _current.reset(token)
+
+
+def parse_limits(settings: Iterable[str]) -> dict[str, int]:
+    """The changes that `--limit NAME=VALUE` flags ask for. A value may end in K, M, G or T, for powers of 1,000."""
+    changes = {}
+    for setting in settings:
+        if not (match := _SETTING.fullmatch(setting)):
+            raise UsageError(f"--limit takes NAME=VALUE, such as expansion=5000 or memory=8G, not {setting!r}")
+        name, digits, unit = match.groups()
+        changes[name.replace("-", "_")] = int(digits) * 1000 ** " KMGT".index(unit.upper() or " ")
+    return changes
+
+
+def how_to_raise(name: str) -> str:
+    """The end of a message about the limit `name`."""
+    return f"--limit {name}=VALUE raises the limit from {getattr(current_limits(), name)}"
+
+
+def most_expanded_bytes(stored_bytes: int) -> int:
+    """The most that `stored_bytes` of input may stand for."""
+    return current_limits().expansion * max(stored_bytes, SMALLEST_INPUT_BYTES)

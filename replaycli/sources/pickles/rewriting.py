@@ -1,0 +1,129 @@
+"""Rewrites runs of opcodes: those that hash become calls of checked code, and repeated arrays are made directly."""
+
+from __future__ import annotations
+
+import pickle
+import re
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain, compress, repeat
+from typing import Any
+
+from replaycli.sources.pickles.arrays import PickledArray, arrays_of
+from replaycli.sources.pickles.dtypes import Layout
+from replaycli.sources.pickles.patterns import DIVERTED, run_pattern
+from replaycli.sources.pickles.phrases import Phrase, repeated_phrases
+
+SAMPLE = b"?"
+"""Stands for an opcode in the call that shows what a phrase's sample became."""
+
+_MOST_PHRASES = 16
+_LOWEST_CEILING = 1 << 20
+
+
+def _call(code: bytes) -> bytes:
+    """Opcodes that replace the value on top of the stack by `persistent_load((value, code))`."""
+    return pickle.SHORT_BINBYTES + b"\x01" + code + pickle.TUPLE2 + pickle.BINPERSID
+
+
+_OPERANDS = {
+    pickle.SETITEM: pickle.TUPLE2 + pickle.TUPLE2,
+    pickle.SETITEMS: pickle.TUPLE + pickle.TUPLE2,
+    pickle.ADDITEMS: pickle.TUPLE + pickle.TUPLE2,
+    pickle.DICT: pickle.TUPLE,
+    pickle.FROZENSET: pickle.TUPLE,
+    pickle.BINPERSID: b"",
+}
+_CALLS = {bytes([code]): _OPERANDS[bytes([code])] + _call(bytes([code])) for code in DIVERTED}
+
+
+class Rewriter:
+    """Rewrites the pickles of one stream, learning the phrases of each as it goes."""
+
+    def __init__(self) -> None:
+        self._ready: deque[PickledArray] = deque()
+        self.ceiling = _LOWEST_CEILING
+        self._sampled: list[Phrase] = []
+        self._layouts: dict[Phrase, Layout] = {}
+        self._compile()
+
+    def start_pickle(self) -> None:
+        """Forget the phrases: the memo indices in them may mean other things from here on."""
+        if self._sampled:
+            self._sampled, self._layouts = [], {}
+            self._compile()
+
+    def prepare(self, position: int) -> None:
+        """Get ready for opcodes up to `position`. A put takes five bytes, which bounds the indices of an honest one."""
+        while self.ceiling < position // 4:
+            self.ceiling *= 4
+        if (self._compiled_ceiling, len(self._in_use)) != (self.ceiling, len(self._layouts)):
+            self._compile()
+
+    def rewrite(self, data: bytes, start: int, output: list[bytes], *, fetches: bool) -> int:
+        """Add the opcodes from `start` to `output`, and return where one is cut short or needs a closer look."""
+        pattern = self._pattern(fetches)
+        first = pattern.match(data, start)
+        assert first is not None
+        output.append(first[1])
+        if first.lastindex == pattern.groups:
+            return first.end(1)
+        # One flat list, with a column for each group, is far quicker to make and to change than a match for each array.
+        parts: list[Any] = pattern.split(memoryview(data)[first.end(1) :])
+        width = pattern.groups + 1
+        rest = b"".join(filter(None, parts[width - 1 :: width][-2:]))
+        parts[width - 1 :: width] = [None] * (len(parts) // width)
+        parts[width - 2 :: width] = map(_CALLS.get, parts[width - 2 :: width])
+        if fetches:
+            self._make_arrays(parts, width)
+        output.append(b"".join(filter(None, parts)))
+        return len(data) - len(rest)
+
+    def _make_arrays(self, parts: list[Any], width: int) -> None:
+        """Turn the data in the phrases' columns into arrays, and put the phrases' replacements there."""
+        rows = list(range(len(parts) // width))
+        arrays: list[PickledArray | None] = [None] * len(rows)
+        first = 2
+        for phrase, layout in self._in_use:
+            column = parts[first::width]
+            if phrase.keeps_put and phrase.own_at < phrase.data_at:
+                column, parts[first + 1 :: width] = parts[first + 1 :: width], column
+            data, replacement = list(filter(None, column)), phrase.replacement
+            made = arrays_of(layout, list(map(phrase.decode, data)) if phrase.decode else data)
+            for row, array in zip(compress(rows, column), made, strict=True):
+                arrays[row] = array
+                column[row] = replacement
+            parts[first::width] = column
+            first += 1 + phrase.keeps_put
+        self._ready.extend(filter(None, arrays))
+
+    def supply(self, filler: object) -> Iterator[object]:
+        """What the NEXT_BUFFER opcodes in the output take in turn: each array between two fillers."""
+        return chain.from_iterable(zip(repeat(filler), iter(self._ready.popleft, None), repeat(filler)))
+
+    def survey(self, window: bytes) -> bytes:
+        """Opcodes that try out the new phrases in `window`. They may run once the window itself has."""
+        trials = []
+        for phrase, sample in repeated_phrases(window).items():
+            if phrase not in self._sampled and len(self._sampled) < _MOST_PHRASES:
+                number = pickle.BININT1 + bytes([len(self._sampled)])
+                trials.append(sample + number + pickle.TUPLE2 + _call(SAMPLE) + pickle.POP)
+                self._sampled.append(phrase)
+        return b"".join(trials)
+
+    def learn(self, value: object, number: int) -> None:
+        """Only the unpickler knows what a phrase's fetches refer to, so it is used once its sample gave an array."""
+        phrase = self._sampled[number]
+        if type(value) is PickledArray and not value.dtype.hasobject and value.layout.length == phrase.length:
+            self._layouts[phrase] = value.layout
+
+    def _pattern(self, fetches: bool) -> re.Pattern[bytes]:
+        if not fetches:
+            return run_pattern(self.ceiling, False)
+        return run_pattern(self.ceiling, True, self._openings, self._phrases)
+
+    def _compile(self) -> None:
+        # The unpickler may add to `_layouts` between two runs, and the columns must stay those of the pattern.
+        self._compiled_ceiling, self._in_use = self.ceiling, list(self._layouts.items())
+        self._openings = tuple(dict.fromkeys(phrase.opening for phrase in self._layouts))
+        self._phrases = tuple(phrase.pattern(self.ceiling) for phrase in self._layouts)

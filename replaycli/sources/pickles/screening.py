@@ -1,0 +1,173 @@
+"""Stands between a file and the unpickler, which gets no opcode that has not been looked at first."""
+
+from __future__ import annotations
+
+import io
+import pickle
+from collections.abc import Iterator
+from typing import IO, Any
+
+from replaycli.errors import InputError
+from replaycli.sources.pickles.budget import count_bytes
+from replaycli.sources.pickles.memory import require_memory
+from replaycli.sources.pickles.opcodes import LENGTH_BYTES, OPCODES
+from replaycli.sources.pickles.rewriting import Rewriter
+
+STORED_OUTSIDE = "the pickle refers to data that is stored outside it"
+
+_FIRST_BLOCK_BYTES = 1 << 10
+_BLOCK_BYTES = 1 << 17
+_SURVEY_BYTES = 1 << 14
+_LARGE_VALUE_BYTES = 1 << 24
+# More than any opcode takes, apart from the text or data that it carries.
+_OPCODE_BYTES = 32
+_OUTSIDE = {"EXT1", "EXT2", "EXT4", "NEXT_BUFFER", "PERSID", "READONLY_BUFFER"}
+
+
+class Screen:
+    """`open` gives the pickles in `stream`, made safe to unpickle. Each is screened only once it is asked for."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        self.rewriter = Rewriter()
+        self.protocol = 0
+        self.first_fetch: int | None = None
+        """The first memo index that the latest pickle referred to."""
+        self._stream = stream
+        self._data, self._at = b"", 0
+        self._bytes_read = 0
+
+    def open(self) -> IO[bytes]:
+        return io.BufferedReader(_Pieces(self._pieces()), _BLOCK_BYTES)
+
+    def at_end(self) -> bool:
+        return self._at == len(self._data) and not self._read_more()
+
+    def give_back(self) -> None:
+        """Leave the stream just after the latest pickle."""
+        self._stream.seek(self._at - len(self._data), io.SEEK_CUR)
+
+    def _pieces(self) -> Iterator[bytes]:
+        while True:
+            self.protocol, self.first_fetch = 0, None
+            self.rewriter.start_pickle()
+            yield from self._pickle()
+
+    def _pickle(self) -> Iterator[bytes]:
+        output: list[bytes] = []
+        # Surveys are slow, so they come at doubling distances, which still finds what a later part repeats.
+        start, next_survey = self._position(), _BLOCK_BYTES
+        trials, trials_due = b"", 0
+        while True:
+            self._at = self.rewriter.rewrite(self._data, self._at, output, fetches=self.first_fetch is not None)
+            if self._data.startswith(pickle.STOP, self._at):
+                self._at += 1
+                yield b"".join(output) + pickle.STOP
+                return
+            if len(self._data) - self._at < _OPCODE_BYTES and self._read_more():
+                yield b"".join(output)
+                output = []
+            else:
+                for part in self._opcode():
+                    output.append(part)
+                    if self._at == len(self._data):  # a value may be far longer than a block
+                        yield b"".join(output)
+                        output = []
+            if trials and self._position() >= trials_due:
+                output.append(trials)
+                trials = b""
+            elif not trials and self._position() - start >= next_survey and len(self._data) - self._at > _SURVEY_BYTES:
+                next_survey, trials_due = 2 * (self._position() - start), self._position() + _SURVEY_BYTES
+                trials = self.rewriter.survey(self._data[self._at : self._at + _SURVEY_BYTES])
+
+    def _position(self) -> int:
+        return self._bytes_read - len(self._data) + self._at
+
+    def _opcode(self) -> Iterator[bytes]:
+        """The next opcode, in parts: one that is rare, long, cut by the end of a block, or not to be passed on."""
+        code = self._take(1)
+        opcode = OPCODES.get(code[0])
+        if opcode is not None and opcode.name in _OUTSIDE:
+            raise InputError(STORED_OUTSIDE)
+        if opcode is None or opcode.arg is None:  # the rewriter takes all others that have no argument
+            raise ValueError(f"{code[0]:#04x} is not an opcode")
+        if width := LENGTH_BYTES.get(opcode.arg.n):
+            length = self._take(width)
+            # The unpickler prints a stray error when it fails to make a bytearray.
+            yield (pickle.BINBYTES8 if code == pickle.BYTEARRAY8 else code) + length
+            yield from self._counted(int.from_bytes(length, "little"))
+        elif opcode.name.endswith(("PUT", "GET")):
+            yield code + self._memo_index(opcode.name, opcode.arg.n)
+        elif opcode.name == "FRAME":
+            self._take(opcode.arg.n)  # frames are optional, and rewriting would make their lengths false
+        elif opcode.arg.n >= 0:
+            argument = self._take(opcode.arg.n)
+            self.protocol = argument[0] if code == pickle.PROTO else self.protocol
+            yield code + argument
+        else:
+            yield code
+            for _line in range(2 if code in (pickle.GLOBAL, pickle.INST) else 1):
+                yield from self._line()
+
+    def _memo_index(self, name: str, width: int) -> bytes:
+        if width > 0:
+            argument = self._take(width)
+            index = int.from_bytes(argument, "little")
+        else:
+            argument = next(self._line())
+            if not argument.endswith(b"\n"):
+                raise EOFError if self.at_end() else ValueError("a value's number is too long")
+            index = int(argument)
+        if name.endswith("GET"):
+            self.first_fetch = index if self.first_fetch is None else self.first_fetch
+        elif index > self.rewriter.ceiling:  # the unpickler would fill 16 bytes for each index below it
+            raise ValueError(f"a value in its first {self._bytes_read:,} bytes is numbered {index:,}")
+        return argument
+
+    def _counted(self, length: int) -> Iterator[bytes]:
+        if length > _LARGE_VALUE_BYTES:
+            require_memory(length)
+        while length:
+            part = self._take(min(length, self._waiting()))
+            length -= len(part)
+            yield part
+
+    def _line(self) -> Iterator[bytes]:
+        part = b""
+        while not part.endswith(b"\n"):
+            waiting, end = self._waiting(), self._data.find(b"\n", self._at)
+            part = self._take(waiting if end < 0 else end + 1 - self._at)
+            yield part
+
+    def _waiting(self) -> int:
+        if self.at_end():
+            raise EOFError
+        return len(self._data) - self._at
+
+    def _take(self, count: int) -> bytes:
+        start, self._at = self._at, self._at + count
+        if self._at > len(self._data):
+            raise EOFError
+        return self._data[start : self._at]
+
+    def _read_more(self) -> bool:
+        block = self._stream.read(min(max(self._bytes_read, _FIRST_BLOCK_BYTES), _BLOCK_BYTES))
+        self._data, self._at = self._data[self._at :] + block, 0
+        self._bytes_read += len(block)
+        count_bytes(len(block))
+        self.rewriter.prepare(self._bytes_read)
+        return bool(block)
+
+
+class _Pieces(io.RawIOBase):
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces = filter(None, pieces)
+        self._pending = memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        pending = self._pending or memoryview(next(self._pieces, b""))
+        piece, self._pending = pending[: len(buffer)], pending[len(buffer) :]
+        buffer[: len(piece)] = piece
+        return len(piece)
