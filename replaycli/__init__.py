@@ -25,9 +25,16 @@ if TYPE_CHECKING:
     from replaycli.limiting import limits as limits
     from replaycli.operations.convert import convert as convert
     from replaycli.operations.convert_many import convert_many as convert_many
+    from replaycli.operations.filter import filter as filter
     from replaycli.operations.inspect import inspect as inspect
+    from replaycli.operations.merge import merge as merge
+    from replaycli.operations.noise import noise as noise
+    from replaycli.operations.normalize import normalize as normalize
     from replaycli.operations.repair import repair as repair
     from replaycli.operations.sample import sample as sample
+    from replaycli.operations.set import set as set
+    from replaycli.operations.split import split as split
+    from replaycli.operations.subsample import subsample as subsample
     from replaycli.operations.validate import validate as validate
     from replaycli.plots.heatmap import heatmap as heatmap
     from replaycli.plots.plot import plot as plot
@@ -40,12 +47,15 @@ if TYPE_CHECKING:
     from replaycli.sampling.windows import NStep as NStep
     from replaycli.sampling.windows import Steps as Steps
     from replaycli.store.buffer import Buffer as Buffer
+    from replaycli.store.live.buffer import LiveBuffer as LiveBuffer
+    from replaycli.store.live.starting import create as create
     from replaycli.store.opening import open as open
 
 _HOMES = {
     "Buffer": "store.buffer",
     "Episodes": "sampling.windows",
     "FrameStack": "sampling.windows",
+    "LiveBuffer": "store.live.buffer",
     "NStep": "sampling.windows",
     "PartitionedSampler": "sampling.partitioned",
     "PrioritizedSampler": "sampling.prioritized",
@@ -54,13 +64,21 @@ _HOMES = {
     "UniformSampler": "sampling.uniform",
     "convert": "operations.convert",
     "convert_many": "operations.convert_many",
+    "create": "store.live.starting",
+    "filter": "operations.filter",
     "heatmap": "plots.heatmap",
     "inspect": "operations.inspect",
     "limits": "limiting",
+    "merge": "operations.merge",
+    "noise": "operations.noise",
+    "normalize": "operations.normalize",
     "open": "store.opening",
     "plot": "plots.plot",
     "repair": "operations.repair",
     "sample": "operations.sample",
+    "set": "operations.set",
+    "split": "operations.split",
+    "subsample": "operations.subsample",
     "validate": "operations.validate",
 }
 

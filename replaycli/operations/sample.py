@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,17 +13,28 @@ import numpy as np
 
 from replaycli.errors import UsageError
 from replaycli.operations.files import input_record, open_input, output_path
-from replaycli.reporting import Reporter
+from replaycli.reporting import Reporter, listed
 from replaycli.sampling.checks import checked_count
-from replaycli.sampling.sampler import describe_drawable
+from replaycli.sampling.partitioned import PartitionedSampler, quota_of
+from replaycli.sampling.prioritized import PrioritizedSampler
+from replaycli.sampling.sampler import Sampler, describe_drawable
 from replaycli.sampling.uniform import UniformSampler
+from replaycli.sampling.windows import Window, parse_window
 from replaycli.schema import Block, Field
 from replaycli.seeds import settle_seed
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import file_checksum
 from replaycli.store.metadata import history_step
-from replaycli.store.opening import PathLike
+from replaycli.store.opening import PathLike, Sources
 from replaycli.store.writer import Written
+
+PRIORITY_OPTIONS = {"alpha", "beta", "normalize"}
+STRATEGIES: dict[str, tuple[type[Sampler], set[str]]] = {
+    "uniform": (UniformSampler, set()),
+    "prioritized": (PrioritizedSampler, PRIORITY_OPTIONS),
+    "partitioned": (PartitionedSampler, {"fraction", "partition", *PRIORITY_OPTIONS}),
+}
+FLAG_NAMES = {"fraction": "partition_fraction"}
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Sampled(Written):
 
 
 def sample(
-    source: PathLike,
+    source: Sources,
     output: PathLike | None = None,
     *,
     batch_size: int,
@@ -42,37 +53,85 @@ def sample(
     replace: bool = True,
     where: str | None = None,
     fields: Iterable[str] | None = None,
+    strategy: str | None = None,
+    partition_fraction: float | None = None,
+    partition: str | None = None,
+    alpha: float | None = None,
+    beta: float | None = None,
+    normalize: str | None = None,
+    window: Window | str | None = None,
+    allow_short: bool = False,
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> Sampled:
-    """Save the first batch of a `UniformSampler` with these options, by default as `STEM.sample.npz`.
+    """Save the first batch of a sampler with these options, by default as `STEM.sample.npz`.
 
-    The archive has one array for each field, and `indices`. Its zip comment records the options, the seed and the
-    input, as one step of history in JSON.
+    `strategy` is `uniform`, `prioritized` or `partitioned`: by default, the first that takes the options given. A
+    window can be text, such as `steps:32`. The archive has the batch's arrays. Its zip comment records the options, the
+    seed and the input, as one step of history in JSON.
     """
     reporter = reporter or Reporter()
     batch_size = checked_count(batch_size, "batch_size", least=1)
+    window = parse_window(window) if isinstance(window, str) else window
+    selection = {"fraction": partition_fraction, "partition": partition, "alpha": alpha, "beta": beta}
+    given = {name: value for name, value in {**selection, "normalize": normalize}.items() if value is not None}
+    strategy = _settle_strategy(strategy, given)
     path = output_path(source, output, ".sample.npz")
     check_output(path, force=force)
     with open_input(source, reporter) as buffer:
-        if path.exists() and path.samefile(source):
+        if path.exists() and any(file.exists() and path.samefile(file) for file in buffer.shards):
             raise UsageError(f"the batch would replace {path}, which it is drawn from; name another output with -o")
         seed = settle_seed(seed, reporter)
-        sampler = UniformSampler(buffer, seed=seed, replace=replace, fields=fields, where=where)
+        make: Callable[..., Sampler] = STRATEGIES[strategy][0]
+        sampler = make(
+            buffer,
+            seed=seed,
+            replace=replace,
+            fields=fields,
+            where=where,
+            window=window,
+            allow_short=allow_short,
+            **given,
+        )
         batch = sampler.sample(batch_size)
+        rows = len(batch["indices"])
+        if (strategy == "prioritized" or alpha is not None) and "priorities" not in buffer.fields:
+            reporter.warn(f"{buffer.path} has no priorities, so all count as 1; `replaycli set` can add them")
+        if partition_fraction is not None:
+            wanted, drawn = quota_of(rows, partition_fraction), int(batch["in_partition"].sum())
+            if drawn != wanted:
+                side = "in" if drawn < wanted else "outside"
+                reporter.warn(f"too few rows are {side} the partition: the batch has {drawn:,} from it, not {wanted:,}")
         if restriction := describe_drawable(sampler):
             reporter.note(restriction)
         options = {
             "batch_size": batch_size,
             "no_replace": not replace,
             "where": where,
-            "fields": None if fields is None else [name for name in batch if name != "indices"],
+            "fields": None if fields is None else [name for name in batch if name in buffer.fields],
+            "strategy": None if strategy == "uniform" else strategy,
+            **{FLAG_NAMES.get(name, name): value for name, value in given.items()},
+            "window": window and repr(window),
+            "allow_short": allow_short,
         }
         step = history_step("sample", options, [input_record(buffer)], seed=seed)
     with atomic_output(path, force=force) as temporary:
         _write_npz(temporary, batch, step)
         checksum = file_checksum([temporary])
-    return Sampled(path, batch_size, {name: Field.of(rows) for name, rows in batch.items()}, checksum, seed)
+    return Sampled(path, rows, {name: Field.of(values) for name, values in batch.items()}, checksum, seed)
+
+
+def _settle_strategy(strategy: str | None, given: Mapping[str, object]) -> str:
+    if strategy is None:
+        strategy = next(name for name, (_, options) in STRATEGIES.items() if given.keys() <= options)
+    if strategy not in STRATEGIES:
+        raise UsageError(f"the strategy must be one of {listed(STRATEGIES)}, not {strategy!r}")
+    if unused := given.keys() - STRATEGIES[strategy][1]:
+        flag = FLAG_NAMES.get(min(unused), min(unused)).replace("_", "-")
+        raise UsageError(f"--{flag} has no meaning for the {strategy} strategy; leave out one of the two")
+    if strategy == "partitioned" and "alpha" not in given and given.keys() & PRIORITY_OPTIONS:
+        raise UsageError("--beta and --normalize need --alpha, which draws each side of the partition by priority")
+    return strategy
 
 
 def _write_npz(path: Path, batch: Block, step: dict[str, Any]) -> None:

@@ -32,7 +32,7 @@ def follows(block: Block, same: list[str], *, known_next: bool) -> Array:
 
 
 class Chains:
-    """The `Succession` of rows that are in episode order, so that a chain is a range of them."""
+    """The succession of rows that are in episode order, so that a chain is a range of them."""
 
     def __init__(self, blocks: Iterable[Block], needs: Needs, same: list[str], *, known_next: bool) -> None:
         self._needs = needs

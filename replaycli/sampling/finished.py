@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from replaycli.errors import InputError, RowIndexError, UsageError
+from replaycli.errors import RowIndexError, UsageError
 from replaycli.sampling.chains import Chains
 from replaycli.sampling.groups import FixedRows
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, Gather, gatherer
+from replaycli.store.live.values import check_stored_priorities
 
 
 class FinishedPopulation(Population):
@@ -96,9 +97,5 @@ class FinishedPopulation(Population):
         if "priorities" not in self.buffer.fields:
             return np.ones(self._rows)
         raw = self.buffer.read(fields=["priorities"])["priorities"]
-        if len(wrong := np.flatnonzero(~np.isfinite(raw) | (raw < 0))):
-            raise InputError(
-                f"{self.buffer.path}: the priority of row {wrong[0]} is {raw[wrong[0]]}, where a finite number from 0 "
-                "up was expected; mend or drop the field with `replaycli set`"
-            )
+        check_stored_priorities(raw, self.buffer.path)
         return raw

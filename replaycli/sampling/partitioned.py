@@ -17,8 +17,10 @@ from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
-# 100 * 0.29 is 28.999999999999996.
-ROUNDING_ALLOWANCE = 1 + 1e-14
+
+def quota_of(batch_size: int, fraction: float) -> int:
+    # 100 * 0.29 is 28.999999999999996.
+    return int(batch_size * fraction * (1 + 1e-14))
 
 
 class PartitionedSampler(WeightedSampler):
@@ -119,7 +121,7 @@ class PartitionedSampler(WeightedSampler):
             wanted, remainder = divmod(size * inside, inside + outside)
             wanted += generator.random() * (inside + outside) < remainder
         else:
-            wanted = int(size * self._fraction * ROUNDING_ALLOWANCE)
+            wanted = quota_of(size, self._fraction)
         if self._replace:
             quota = wanted if inside and outside else size if inside else 0
         else:

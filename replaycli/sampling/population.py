@@ -15,7 +15,7 @@ from replaycli.reporting import counted
 from replaycli.sampling.groups import Group
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.sum_tree import SumTree
-from replaycli.sampling.windows import Needs, Succession, Window
+from replaycli.sampling.windows import EpisodeSuccession, Needs, RowSuccession, Window
 from replaycli.schema import Array, Block, members
 from replaycli.store.buffer import Buffer, Gather, field_names
 
@@ -41,7 +41,7 @@ class Population(ABC):
     selector sees only `groups`, one for each side.
     """
 
-    _succession: Succession
+    _succession: RowSuccession | EpisodeSuccession
 
     def __init__(self, buffer: Buffer, criteria: Criteria) -> None:
         self.buffer = buffer

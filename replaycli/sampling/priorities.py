@@ -24,18 +24,20 @@ class Priorities:
 
     def reweigh_all(self, alpha: float) -> None:
         self._alpha = alpha
-        masses = self._masses(self.raw)
+        masses = masses_of(self.raw, alpha)
         self.trees = [SumTree(np.where(self.sides == side, masses, 0)) for side in range(self._side_count)]
 
     def reweigh(self, slots: Array) -> None:
-        masses, sides = self._masses(self.raw.take(slots)), self.sides.take(slots)
+        masses, sides = masses_of(self.raw.take(slots), self._alpha), self.sides.take(slots)
         for side, tree in enumerate(self.trees):
             tree.set(slots, np.where(sides == side, masses, 0.0))
 
-    def _masses(self, raw: Array) -> Array:
-        with np.errstate(over="ignore", under="ignore"):
-            masses: Array = raw**self._alpha
-        np.maximum(masses, LEAST_MASS, out=masses)
-        # Also for an alpha of 0, a stored zero has no mass.
-        masses[raw == 0] = 0
-        return masses
+
+def masses_of(raw: Array, alpha: float) -> Array:
+    """What each row's chance is in proportion to."""
+    with np.errstate(over="ignore", under="ignore"):
+        masses: Array = raw**alpha
+    np.maximum(masses, LEAST_MASS, out=masses)
+    # Also for an alpha of 0, a stored zero has no mass.
+    masses[raw == 0] = 0
+    return masses

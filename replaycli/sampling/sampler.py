@@ -11,7 +11,7 @@ import numpy as np
 from replaycli.errors import SamplingError, UsageError
 from replaycli.reporting import counted
 from replaycli.sampling.checks import checked_count, checked_expression
-from replaycli.sampling.finished import FinishedPopulation
+from replaycli.sampling.following import population_of
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.randomness import BranchingStream
 from replaycli.sampling.windows import Window
@@ -50,7 +50,7 @@ class Sampler(ABC):
         criteria.fields = None if fields is None else [fields] if isinstance(fields, str) else list(fields)
         criteria.where, criteria.window = checked_expression(where, "where"), window
         self._criteria = criteria
-        self._population: Population = FinishedPopulation(buffer, criteria)
+        self._population = population_of(buffer, criteria)
         self._stream = BranchingStream(self.seed, "sample")
 
     @property

@@ -74,7 +74,7 @@ class SumTree:
     def _descend(self, generator: np.random.Generator, size: int) -> Array:
         # Each level gets its own random number, so no rounding is carried down towards an empty child.
         running, chances = self._running_sums(), generator.random((len(self._levels), size))
-        nodes = running.searchsorted(chances[0] * running[-1], "right")
+        nodes: Array = running.searchsorted(chances[0] * running[-1], "right")
         for level, chance in zip(self._levels[-2::-1], chances[1:], strict=True):
             prefixes = _PREFIXES @ level.reshape(-1, FAN).take(nodes, 0).T
             chance *= prefixes[-1]

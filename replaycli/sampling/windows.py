@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -17,7 +17,7 @@ Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
 """Reads some fields at slots of any shape."""
 
 
-class Succession(Protocol):
+class RowSuccession(Protocol):
     """Which row follows which. A chain is rows that directly follow each other within an episode."""
 
     def ahead(self, slots: Array, rows: int) -> Array:
@@ -25,6 +25,10 @@ class Succession(Protocol):
 
     def behind(self, slots: Array, rows: int) -> Array:
         """(B, rows): each slot comes last, after those before it. Where the chain starts, its first is repeated."""
+
+
+class EpisodeSuccession(Protocol):
+    """Which episode follows which."""
 
     def episodes(self, slots: Array, count: int) -> Array:
         """(B, count, T): the whole episodes from each slot on. A short one has its last slot repeated."""
@@ -54,8 +58,8 @@ class Window(ABC):
     def _needs(self) -> Needs: ...
 
     @abstractmethod
-    def _locate(self, succession: Succession, drawn: Array) -> Array:
-        """The slots of each drawn row's window."""
+    def _locate(self, succession: Any, drawn: Array) -> Array:
+        """The slots of each drawn row's window, from the kind of succession that its needs call for."""
 
     @abstractmethod
     def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block: ...
@@ -81,7 +85,7 @@ class Steps(Window):
     def _needs(self) -> Needs:
         return Needs(ahead=0 if self.pad else self.length - 1, same=self.same, known_next=True)
 
-    def _locate(self, succession: Succession, drawn: Array) -> Array:
+    def _locate(self, succession: RowSuccession, drawn: Array) -> Array:
         return succession.ahead(drawn, self.length)
 
     def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
@@ -107,7 +111,7 @@ class NStep(Window):
     def _needs(self) -> Needs:
         return Needs(known_next=True)
 
-    def _locate(self, succession: Succession, drawn: Array) -> Array:
+    def _locate(self, succession: RowSuccession, drawn: Array) -> Array:
         return succession.ahead(drawn, self.n)
 
     def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
@@ -138,7 +142,7 @@ class FrameStack(Window):
     def _needs(self) -> Needs:
         return Needs(behind=self.frames - 1)
 
-    def _locate(self, succession: Succession, drawn: Array) -> Array:
+    def _locate(self, succession: RowSuccession, drawn: Array) -> Array:
         return succession.behind(drawn, self.frames)
 
     def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
@@ -170,7 +174,7 @@ class Episodes(Window):
     def _needs(self) -> Needs:
         return Needs(episodes=self.count, same=self.same)
 
-    def _locate(self, succession: Succession, drawn: Array) -> Array:
+    def _locate(self, succession: EpisodeSuccession, drawn: Array) -> Array:
         return succession.episodes(drawn, self.count)
 
     def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:

@@ -10,7 +10,7 @@ from typing import Any
 
 import h5py
 
-from replaycli.errors import InputError, ReplayError
+from replaycli.errors import FormatError, InputError, ReplayError
 from replaycli.store.atomic import cause_of
 from replaycli.store.codecs import load_filters
 
@@ -26,6 +26,12 @@ def check_readable(path: Path) -> None:
         raise InputError(f"can't read {path}: {cause_of(error)}") from error
     if empty:
         raise InputError(f"{path} is empty")
+
+
+def check_hdf5(path: Path) -> None:
+    check_readable(path)
+    if not h5py.is_hdf5(path):
+        raise FormatError(f"{path} is not a replaycli file; make one from it with `replaycli convert`")
 
 
 def open_hdf5(path: Path, *, chunk_cache_bytes: int = 0) -> h5py.File:

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, Literal, overload
 
 import h5py
 
-from replaycli.errors import FormatError, InputError
+from replaycli.errors import InputError, UsageError
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.hdf5 import check_readable, open_hdf5, reading
+from replaycli.store.hdf5 import check_hdf5, check_readable, open_hdf5, reading
+from replaycli.store.live.buffer import LiveBuffer
+from replaycli.store.live.copying import close_with, finished_copy, open_snapshot
+from replaycli.store.live.starting import open_to_append
 from replaycli.store.metadata import FORMAT_ATTRIBUTE
 from replaycli.store.shard_paths import PathLike as PathLike
 from replaycli.store.shard_paths import Sources as Sources
@@ -20,12 +25,27 @@ from replaycli.store.shard_sets import ShardLabel, missing_shards
 from replaycli.store.shards import ShardedBuffer
 
 
-def open(path: Sources, *, mapped: bool = True) -> Buffer:
+@overload
+def open(path: Sources, mode: Literal["r"] = "r", *, mapped: bool = True) -> Buffer: ...
+@overload
+def open(path: PathLike, mode: Literal["a"], **options: Any) -> LiveBuffer: ...
+def open(path: Sources, mode: str = "r", *, mapped: bool = True, **options: Any) -> Buffer:
     """Open a replaycli file without reading its rows. The buffer can be pickled, and is safe across a fork.
 
     A list, a glob or a folder of files is opened as one buffer, in natural order: part2 comes before part10.
     `mapped=False` reads everything through h5py: slower, for file systems where memory maps misbehave.
+
+    A live file is read as it is at this moment. Mode `"a"` makes any one file a live buffer instead. Its `options` are
+    `capacity`, `evict`, `partition`, `partition_capacity` and `admit`, as for `create`; the file remembers the others.
     """
+    if mode == "a" and isinstance(path, str | os.PathLike) and not os.path.isdir(path):  # noqa: PTH112
+        return open_to_append(Path(path), options)
+    if mode == "a":
+        raise UsageError("mode 'a' needs one file; `replaycli merge` makes one from several")
+    if mode != "r":
+        raise UsageError(f"mode must be 'r' or 'a', not {mode!r}; replaycli.create makes a new buffer")
+    if options:
+        raise UsageError(f"{min(options)} is not an option for reading; a live buffer's options need mode 'a'")
     paths = named_paths(path)
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112
         return _open_file(paths[0], mapped=mapped)
@@ -42,8 +62,8 @@ def open_shards(
             raise InputError(f"{path} is a folder without .h5 files; make one from it with `replaycli convert`")
     files = [file for files in contents for file in files]
     for file in files:
-        _check_is_hdf5(file)
-    buffer = ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as or {})
+        check_hdf5(file)
+    buffer = _join(name, files, mapped=mapped, shown_as=shown_as or {})
     labels = dict(zip(files, buffer.labels, strict=True))
     for path, files in zip(paths, contents, strict=True):
         if files != [path]:
@@ -70,14 +90,25 @@ def _check_folder(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> Non
 
 
 def _open_file(path: Path, *, mapped: bool) -> Buffer:
-    _check_is_hdf5(path)
-    return FileBuffer(path, mapped=mapped)
+    check_hdf5(path)
+    try:
+        return FileBuffer(path, mapped=mapped)
+    except InputError:
+        # Its writer may have closed it by now.
+        return open_snapshot(path) or FileBuffer(path, mapped=mapped)
 
 
-def _check_is_hdf5(path: Path) -> None:
-    check_readable(path)
-    if not h5py.is_hdf5(path):
-        raise FormatError(f"{path} is not a replaycli file; make one from it with `replaycli convert`")
+def _join(name: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> ShardedBuffer:
+    """Finished copies stand in for any live files, for as long as the buffer is in use."""
+    try:
+        return ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as)
+    except InputError:
+        with ExitStack() as stack:
+            copies = [finished_copy(file, stack) or file for file in files]
+            names = {copy: shown_as.get(file, file) for copy, file in zip(copies, files, strict=True)}
+            buffer = ShardedBuffer(name, copies, mapped=mapped, shown_as=names)
+            close_with(buffer, stack)
+        return buffer
 
 
 def is_replaycli_file(path: Path) -> bool:

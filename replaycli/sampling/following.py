@@ -1,0 +1,216 @@
+"""The population of a live buffer, which follows it at a cost for each row that came or went."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import RowIndexError, UsageError
+from replaycli.sampling.finished import FinishedPopulation
+from replaycli.sampling.groups import Group, SlotQueue
+from replaycli.sampling.links import Links
+from replaycli.sampling.population import Criteria, Population
+from replaycli.sampling.priorities import Priorities
+from replaycli.sampling.whole_episodes import WholeEpisodes
+from replaycli.schema import Array, Block
+from replaycli.store.buffer import Buffer, Gather, block_rows
+from replaycli.store.live.buffer import LiveBuffer, contents_of, save_priorities
+from replaycli.store.live.changes import changes
+from replaycli.store.live.contents import Contents
+from replaycli.store.live.state import State
+
+NO_SLOTS = np.empty(0, np.int64)
+
+
+def population_of(buffer: Buffer, criteria: Criteria) -> Population:
+    if isinstance(buffer, LiveBuffer):
+        return LivePopulation(buffer, criteria).refreshed()
+    return FinishedPopulation(buffer, criteria)
+
+
+class HeldRows(Group):
+    """All the rows in the rings, which takes no memory."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._state, self._sizes, self.count = contents.state, contents.rings.sizes, contents.state.rows
+
+    def at(self, positions: Array) -> Array:
+        state, (main, marked) = self._state, self._sizes
+        slots: Array = (positions + state.lo) % main
+        if state.marked_hi == state.marked_lo:
+            return slots
+        beyond = positions - (state.hi - state.lo)
+        return np.where(beyond < 0, slots, (beyond + state.marked_lo) % marked + main)
+
+
+class LivePopulation(Population):
+    """It learns of changes from the file alone, so it can follow a writer in another thread or process too."""
+
+    buffer: LiveBuffer
+    _succession: Links | WholeEpisodes
+
+    def __init__(self, buffer: LiveBuffer, criteria: Criteria) -> None:
+        rings = contents_of(buffer).rings
+        self._criteria, self._rings, self._contents = criteria, rings, Contents(rings, State())
+        if criteria.alpha is not None:
+            save_priorities(buffer, rings, NO_SLOTS, np.empty(0))
+        # Until the first row there are no fields to check anything against.
+        super().__init__(buffer, criteria if rings.settings.fields_known else Criteria(fields=[]))
+        if rings.settings.fields_known and criteria.fields is None:
+            # The batches keep their fields if `priorities` becomes one later.
+            criteria.fields = self._names
+        restricted = self._where or self._check_next or self._window or rings.settings.evicts_episodes
+        self._tracks = bool(restricted or criteria.partitioned or criteria.alpha is not None)
+        size, side_count = sum(rings.sizes) if self._tracks else 0, 1 + criteria.partitioned
+        self._serials = np.zeros(size, np.int64)
+        self._sides_now = np.full(size, -1, np.int8)
+        self._row_sides = np.full(size if self._window else 0, -1, np.int8)
+        self._uniform = self._queues = [SlotQueue() for _ in range(side_count)]
+        if criteria.alpha is not None:
+            self.priorities = Priorities(np.zeros(size), self._sides_now, side_count, criteria.alpha)
+        if self._needs.episodes:
+            self._succession = WholeEpisodes(size, self._needs.episodes, self._same)
+        elif self._window:
+            known_next = self._check_next and self._needs.known_next
+            self._succession = Links(size, self._needs, self._same, known_next=known_next)
+        inputs = ["serial", "priorities", *self._side_inputs, *(self._chain_inputs if self._window else ())]
+        self._inputs = list(dict.fromkeys(inputs))
+        self._step = block_rows(rings.types[name] for name in self._inputs)
+
+    def refreshed(self) -> LivePopulation:
+        now = contents_of(self.buffer)
+        if now is self._contents:
+            return self
+        if now.rings is not self._rings:
+            return self._successor()
+        if self._tracks:
+            gone, new = changes(self._rings, self._contents.state, now.state)
+            if len(gone):
+                self._evict(gone)
+            for start in range(0, len(new), self._step):
+                self._add(new[start : start + self._step], now.state)
+        else:
+            self._uniform = [HeldRows(now)]
+        self._contents = now
+        return self
+
+    def read(self, drawn: Array) -> Block | None:
+        batch, slots = self._gather(drawn)
+        batch["indices"] = self.indices_of(drawn)
+        return batch if self._rings.overwritten(slots, self._contents.state) is None else None
+
+    def indices_of(self, slots: Array) -> Array:
+        return self._rings.columns["serial"].take(slots)
+
+    def slots_of(self, indices: Array) -> tuple[Array, Array | slice]:
+        slots, present = self._contents.find(indices)
+        if np.count_nonzero(present) == len(present):
+            return slots, slice(None)
+        given = self._contents.state.next_serial
+        if len(wrong := indices[(indices < 0) | (indices >= given)]):
+            raise RowIndexError(f"{self.buffer.path} never had a row {wrong[0]}: it has been given {given:,}")
+        return slots[present], present
+
+    def all_slots(self) -> Array:
+        return self._contents.all_slots()
+
+    def check_saved(self, indices: Array) -> None:
+        if len(indices) and indices.max() >= (given := self._contents.state.next_serial):
+            raise UsageError(
+                f"the state has a priority for row {indices.max()}, but {self.buffer.path} has had {given:,}"
+            )
+
+    def drawable(self, slots: Array) -> Array:
+        return slots[self._sides_now.take(slots) >= 0] if self._tracks else slots
+
+    def prioritize(self, slots: Array, raw: Array) -> None:
+        super().prioritize(slots, raw)
+        save_priorities(self.buffer, self._rings, slots, raw)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The file has all that a copy needs, priorities included.
+        return population_of, (self.buffer, self._criteria)
+
+    def _reasons(self) -> list[str]:
+        needs = [f"pass `{self._where.text}`"] if self._where else []
+        needs += ["have a known next observation"] * self._check_next
+        needs += [f"have a window of {self._window}"] if self._window else []
+        return [f"a row must {' and '.join(needs)}"] if needs else []
+
+    def _gatherer(self, names: list[str]) -> Gather:
+        return self._rings.gatherer(names)
+
+    def _successor(self) -> LivePopulation:
+        """The population of the larger file that has taken this one's place."""
+        successor = LivePopulation(self.buffer, self._criteria).refreshed()
+        if self.priorities is not None:
+            held = self.all_slots()
+            slots, present = successor.slots_of(self._serials.take(held))
+            Population.prioritize(successor, slots, self.priorities.raw.take(held)[present])
+        return successor
+
+    def _evict(self, slots: Array) -> None:
+        self._leave(slots)
+        if self._window:
+            self._row_sides[slots] = -1
+            self._review(self._succession.evict(slots))
+
+    def _add(self, slots: Array, state: State) -> None:
+        block = self._fetch(self._inputs, slots)
+        if (lost := self._rings.overwritten(slots, state)) is not None:
+            slots, block = slots[~lost], {name: values[~lost] for name, values in block.items()}
+            if not len(slots):
+                return
+        sides = self._sides(block, len(slots))
+        self._serials[slots] = block["serial"]
+        if self.priorities is not None:
+            self.priorities.raw[slots] = block["priorities"]
+        if self._window:
+            self._row_sides[slots] = sides
+            touched = self._succession.add(slots, {name: block[name] for name in self._chain_inputs})
+            self._review(np.concatenate([touched, slots]) if touched else slots)
+        else:
+            self._enter(slots, sides)
+
+    def _review(self, touched: Array | list[int]) -> None:
+        """Give slots the sides that their windows now allow."""
+        if not len(touched):
+            return
+        slots = np.asarray(touched)
+        sides = np.where(self._succession.valid(slots), self._row_sides.take(slots), np.int8(-1))
+        changed = (sides != self._sides_now.take(slots)).nonzero()[0]
+        if len(changed) > 1:
+            changed = changed[np.unique(slots[changed], return_index=True)[1]]
+        # A row's own side never changes, so each of these either leaves or enters.
+        slots, sides = slots[changed], sides[changed]
+        if len(leaving := slots[sides < 0]):
+            self._leave(leaving)
+        if len(leaving) < len(slots):
+            self._enter(slots[sides >= 0], sides[sides >= 0])
+
+    def _enter(self, slots: Array, sides: Array) -> None:
+        self._sides_now[slots] = sides
+        if self.priorities is not None:
+            self.priorities.reweigh(slots)
+            return
+        for side, queue in enumerate(self._queues):
+            if len(own := slots[sides == side]):
+                queue.insert(*self._by_serial(own))
+
+    def _leave(self, slots: Array) -> None:
+        sides = self._sides_now.take(slots)
+        self._sides_now[slots] = -1
+        if self.priorities is not None:
+            self.priorities.reweigh(slots)
+            return
+        for side, queue in enumerate(self._queues):
+            if len(own := slots[sides == side]):
+                queue.remove(self._by_serial(own)[0])
+
+    def _by_serial(self, slots: Array) -> tuple[Array, Array]:
+        serials = self._serials.take(slots)
+        if len(slots) == 1:
+            return serials, slots
+        order = serials.argsort(kind="stable")
+        return serials[order], slots[order]

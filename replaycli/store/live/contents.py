@@ -1,0 +1,89 @@
+"""The rows of a live file at one moment: in episode order, by serial number, and as a buffer."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import cached_property
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.schema import Array, Block
+from replaycli.store.buffer import Buffer, Gather
+from replaycli.store.live.rings import Rings
+from replaycli.store.live.state import MIXED, State
+
+
+class Contents:
+    """Costs nothing while rows arrive in episode order; otherwise their order is sorted out when it is first needed."""
+
+    def __init__(self, rings: Rings, state: State) -> None:
+        self.rings, self.state = rings, state
+        self.in_arrival_order = not (state.flags & MIXED or state.holes or state.marked_hi > state.marked_lo)
+        self.episode_bounds: Array | None = None
+
+    def slots_at(self, rows: Array) -> Array:
+        return (rows + self.state.lo) % self.rings.sizes[0] if self.in_arrival_order else self._order.take(rows)
+
+    def all_slots(self) -> Array:
+        return self.rings.held(self.state) if self.in_arrival_order else self._order
+
+    def find(self, serials: Array) -> tuple[Array, Array]:
+        """The slot of each serial number, and whether its row is still there; if not, the slot means nothing."""
+        slots, present = self._find_in(0, serials)
+        if self.state.holes:
+            present &= ~self.rings.is_hole(slots, self.state)
+        if self.state.marked_hi > self.state.marked_lo:
+            marked_slots, marked = self._find_in(1, serials)
+            return np.where(marked, marked_slots, slots), present | marked
+        return slots, present
+
+    def _find_in(self, ring: int, serials: Array) -> tuple[Array, Array]:
+        (lo, hi), size, base = self.state.span(ring), self.rings.sizes[ring], self.rings.sizes[0] if ring else 0
+        column = self.rings.columns["serial"][base : base + size]
+        first, rows = lo % size, hi - lo
+        if not rows or column.item((hi - 1) % size) - column.item(first) == rows - 1:
+            ages = serials - column.item(first)
+            # Read as unsigned, a negative age is too large as well.
+            return (ages + first) % size + base, ages.view(np.uint64) < rows
+        older, newer = column[first : first + rows], column[: max(first + rows - size, 0)]
+        ages = older.searchsorted(serials) + newer.searchsorted(serials)
+        slots = (ages + first) % size
+        return slots + base, (ages < rows) & (column.take(slots) == serials)
+
+    @cached_property
+    def _order(self) -> Array:
+        slots, columns = self.rings.held(self.state), self.rings.columns
+        return slots.take(np.lexsort((columns["episode_steps"].take(slots), columns["episode_ids"].take(slots))))
+
+
+class RingBuffer(Buffer):
+    """A buffer whose rows are some `Contents`. A read that a writer has overtaken is an error, never a torn row."""
+
+    @abstractmethod
+    def _contents(self) -> Contents: ...
+
+    def __len__(self) -> int:
+        return self._contents().state.rows
+
+    def _read(self, start: int, stop: int, names: list[str]) -> Block:
+        return self._gatherer(names)(np.arange(start, stop))
+
+    def _gatherer(self, names: list[str]) -> Gather:
+        def gather(rows: Array) -> Block:
+            contents = self._contents()
+            return self._read_slots(contents, contents.slots_at(rows), names)
+
+        return gather
+
+    def _read_slots(self, contents: Contents, slots: Array, names: list[str]) -> Block:
+        block = contents.rings.gatherer(names)(slots)
+        if contents.rings.overwritten(slots, contents.state) is not None:
+            raise InputError(f"a writer has evicted rows of {self.path} since they were chosen; open it again")
+        return block
+
+    def _episode_bounds(self) -> Array:
+        contents = self._contents()
+        if contents.episode_bounds is None:
+            contents.episode_bounds = self._scan_episode_bounds()
+        return contents.episode_bounds

@@ -1,0 +1,85 @@
+"""Gives arriving rows their episode ids and steps.
+
+A lane is one source of consecutive rows: lane 0 is `add` and `extend`, and lane k + 1 is parallel environment k. A
+lane's ids start at its number times 10**12, so sorting by id and step puts each environment's rows together, in order.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from replaycli.errors import UsageError
+from replaycli.schema import Array
+
+LANE_IDS = 10**12
+
+
+def fresh_ids(held_ids: Array) -> dict[int, int]:
+    """By lane, an id that does not claim to follow any episode that is there."""
+    return {episode // LANE_IDS: episode + 2 for episode in np.unique(held_ids).tolist()}
+
+
+class Lane:
+    """`episode` and `step` are those of the next row."""
+
+    def __init__(self, episode: int) -> None:
+        self.episode, self.step = episode, 0
+        self._last_given: tuple[int, int] | None = None
+        self._first = episode
+
+    def take(self, ended: bool) -> tuple[int, int]:
+        taken = episode, step = self.episode, self.step
+        self.episode, self.step = (episode + 1, 0) if ended else (episode, step + 1)
+        return taken
+
+    def take_many(self, ended: Array) -> tuple[Array, Array]:
+        starts, rows = np.append(False, ended[:-1]), np.arange(len(ended))
+        step_zero = np.maximum.accumulate(np.where(starts, rows, -self.step))
+        return self._taken(self.episode + starts.cumsum(), rows - step_zero, ended)
+
+    def take_given(self, ids: Array, steps: Array, ended: Array) -> tuple[Array, Array]:
+        """For rows that bring their own numbering, as those of another buffer do. Its gaps and seams are kept."""
+        if steps.min() < 0:
+            raise UsageError(f"episode_steps can't be negative, but one is {steps.min()}; nothing was added")
+        previous = self.episode - (self.step == 0)
+        # Only rows that came with their numbers can be followed.
+        known = self._last_given is not None and self._last_given[1] == previous
+        change = np.diff(ids, prepend=self._last_given[0] if self._last_given and known else ids[0] - 2)
+        continues = (change == 0) & (np.diff(steps, prepend=self.step - 1) > 0) & np.append(self.step > 0, ~ended[:-1])
+        increments = np.where(continues, 0, np.where(change == 1, 1, 2))
+        if previous < self._first:
+            increments[0] = 1
+        own_ids = previous + increments.cumsum()
+        self._last_given = int(ids[-1]), int(own_ids[-1])
+        return self._taken(own_ids, steps, ended)
+
+    def _taken(self, ids: Array, steps: Array, ended: Array) -> tuple[Array, Array]:
+        self.episode, self.step = int(ids[-1]), int(steps[-1])
+        self.take(ended[-1])
+        return ids, steps.astype(np.int32)
+
+
+class Environments:
+    """The lanes of parallel environments."""
+
+    def __init__(self, count: int, fresh: dict[int, int]) -> None:
+        self.episodes = np.array([fresh.get(lane, lane * LANE_IDS) for lane in range(1, count + 1)], np.int64)
+        self._steps = np.zeros(count, np.int32)
+        self._just_ended = np.zeros(count, bool)
+
+    def take(self, ended: Array, *, resets_next_step: bool) -> tuple[Array, Array, Array]:
+        """Which environments' rows are real, and every row's id and step."""
+        real = ~(self._just_ended & resets_next_step)
+        ids, steps = self.episodes, self._steps
+        self._just_ended = ended & real
+        self.episodes = ids + self._just_ended
+        self._steps = np.where(self._just_ended, 0, steps + real).astype(np.int32)
+        return real, ids, steps
+
+
+def resets_next_step(autoreset: object) -> bool:
+    """From our words, or gymnasium's `AutoresetMode`."""
+    mode = str(getattr(autoreset, "value", autoreset)).lower().replace("_", "")
+    if mode not in ("nextstep", "samestep", "disabled"):
+        raise UsageError(f"autoreset must be 'next_step', 'same_step' or 'disabled', not {autoreset!r}")
+    return mode == "nextstep"

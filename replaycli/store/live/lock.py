@@ -1,0 +1,128 @@
+"""Keeps a live file to one writer.
+
+The lock is on a hidden file beside it. On the file itself it would turn HDF5's readers away, and be lost whenever the
+file is replaced. The kernel drops it when the writer dies.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from replaycli.errors import OutputError
+
+# A reader holds the lock for an instant, to see whether there is a writer.
+PATIENCE_SECONDS = 0.2
+
+_locks: weakref.WeakSet[WriterLock] = weakref.WeakSet()
+_replacing: set[Path] = set()
+
+
+class WriterLock:
+    """Held until it is released or dropped. A forked child does not hold it."""
+
+    def __init__(self, path: Path) -> None:
+        self.held = False
+        self._path = _lock_path(path)
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not self._take():
+            if time.monotonic() > deadline:
+                raise _in_use(path)
+            time.sleep(0.005)
+        self.held = True
+        _locks.add(self)
+
+    @contextmanager
+    def replacing(self) -> Iterator[None]:
+        """Let the holder write over its own file."""
+        _replacing.add(self._path)
+        try:
+            yield
+        finally:
+            _replacing.discard(self._path)
+
+    def release(self) -> None:
+        if self.held:
+            with suppress(OSError):
+                self._path.unlink()
+        self._let_go()
+
+    def __del__(self) -> None:
+        self.release()
+
+    def _let_go(self) -> None:
+        if self.held:
+            self.held = False
+            os.close(self._descriptor)
+
+    def _take(self) -> bool:
+        self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        # The last writer may have removed the file between our opening and locking it.
+        with suppress(FileNotFoundError):
+            locked = _try_lock(self._descriptor, shared=False) is not False
+            if locked and os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
+                return True
+        os.close(self._descriptor)
+        return False
+
+
+def has_writer(path: Path) -> bool | None:
+    """None where the file system has no locks to tell by."""
+    try:
+        descriptor = os.open(_lock_path(path), os.O_RDONLY)
+    except FileNotFoundError:
+        return False
+    except OSError:
+        return None
+    try:
+        free = _try_lock(descriptor, shared=True)
+        return None if free is None else not free
+    finally:
+        os.close(descriptor)
+
+
+def check_no_writer(path: Path) -> None:
+    """Refuse to replace a file that a training loop is appending to."""
+    if _lock_path(path) not in _replacing and has_writer(path):
+        raise _in_use(path)
+
+
+def _lock_path(path: Path) -> Path:
+    target = path.resolve()
+    return target.with_name(f".{target.name}.lock")
+
+
+def _in_use(path: Path) -> OutputError:
+    return OutputError(f"{path} is a live buffer that another writer has open; close it there, or use another path")
+
+
+def _try_lock(descriptor: int, *, shared: bool) -> bool | None:
+    """Whether the lock was free; None where there are no locks."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        return None
+    return True
+
+
+def _let_go_of_all() -> None:
+    for lock in list(_locks):
+        lock._let_go()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go_of_all)

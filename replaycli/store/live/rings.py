@@ -1,0 +1,190 @@
+"""A live file, mapped: one array of slots for each column. HDF5 lays it out once, and never writes to it again."""
+
+from __future__ import annotations
+
+import errno
+import mmap
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from replaycli.errors import FormatError
+from replaycli.schema import Array, Field, breaches, in_standard_order
+from replaycli.store.buffer import Gather, block_rows
+from replaycli.store.hdf5 import datasets_in, member, reading
+from replaycli.store.live.settings import ENTRY, Settings, parse_settings
+from replaycli.store.live.state import PRIORITIZED, RECORD_BYTES, Record, State
+from replaycli.store.metadata import Metadata, check_format, read_metadata, write_metadata
+
+GROUP = "live"
+ROWS = "live/rows/"
+NEVER = np.iinfo(np.int64).max
+INT64 = Field(np.dtype(np.int64))
+OWN_COLUMNS = {
+    "episode_ids": INT64,
+    "episode_steps": Field(np.dtype(np.int32)),
+    "priorities": Field(np.dtype(np.float64)),
+    "serial": INT64,
+}
+"""What the buffer fills in itself."""
+
+
+class NotLiveError(FormatError):
+    """The file is a finished one, perhaps only since a moment ago."""
+
+
+class Rings:
+    """The main ring's slots come first, and then those of the partition's ring, which is ring 1."""
+
+    def __init__(self, path: Path, *, writable: bool = False, shown_as: Path | None = None) -> None:
+        shown_as = shown_as or path
+        # HDF5 and the map share one descriptor, in case the file is replaced meanwhile.
+        with path.open("r+b" if writable else "rb") as stream, reading(shown_as):
+            with h5py.File(stream, "r") as file:
+                check_format(file, shown_as)
+                if GROUP not in file:
+                    raise NotLiveError(f"{shown_as} is not a live buffer")
+                datasets = datasets_in(member(file, GROUP, shown_as), shown_as)
+                self._memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
+                arrays = {name: self._mapped(dataset, shown_as) for name, dataset in datasets.items()}
+                self.columns = {name[5:]: array for name, array in arrays.items() if name.startswith("rows/")}
+                self.metadata = _moved(read_metadata(file, shown_as, [ROWS + name for name in self.columns]), ROWS, "")
+                self._record = Record(self._memory, datasets["state"].id.get_offset())
+            self.settings, _ = parse_settings(self.metadata.values[ENTRY], shown_as)
+            self.retired = arrays["retired"] if self.settings.evicts_episodes else None
+            """A row of the main ring is a hole once `lo` has passed this."""
+            main, marked = map(int, arrays["sizes"])
+            status = os.fstat(stream.fileno())
+        self.sizes = main, marked
+        self.identity = status.st_dev, status.st_ino
+        self.types = in_standard_order({name: Field.of(array) for name, array in self.columns.items()})
+        self.state, self.commit = self._record.read, self._record.commit
+        if found := self._breaches(arrays["state"]):
+            raise FormatError(f"{shown_as} is a damaged live buffer: {'; '.join(found)}")
+
+    def fields(self, state: State) -> dict[str, Field]:
+        hidden = ("serial",) if state.flags & PRIORITIZED else ("serial", "priorities")
+        return {name: field for name, field in self.types.items() if name not in hidden}
+
+    def slots(self, ring: int, start: int, stop: int) -> Array:
+        """Where a ring keeps the rows that it counts from `start` up to `stop`."""
+        size, base = self.sizes[ring], self.sizes[0] if ring else 0
+        first = start % size if size else 0
+        if first + stop - start <= size:
+            return np.arange(base + first, base + first + stop - start)
+        return np.arange(start, stop) % size + base
+
+    def held(self, state: State) -> Array:
+        """The slots that hold rows, ring by ring and oldest first."""
+        main = self.slots(0, state.lo, state.hi)
+        if state.holes:
+            main = main[~self.is_hole(main, state)]
+        return np.concatenate([main, self.slots(1, *state.span(1))])
+
+    def is_hole(self, main_slots: Array, state: State) -> Array:
+        assert self.retired is not None
+        return self.retired.take(main_slots) < state.lo
+
+    def overwritten(self, slots: Array, state: State) -> Array | None:
+        """Which slots may no longer hold the row that they did in `state`; None if none. Ask after reading them."""
+        now = self.state()
+        if now.lo == state.lo and now.marked_lo == state.marked_lo:
+            return None
+        main, marked = self.sizes
+        lost = (slots - state.lo) % main < now.lo - state.lo
+        if marked:
+            lost = np.where(
+                slots < main, lost, (slots - main - state.marked_lo) % marked < now.marked_lo - state.marked_lo
+            )
+        return lost if lost.any() else None
+
+    def gatherer(self, names: list[str]) -> Gather:
+        columns = [(name, self.columns[name]) for name in names]
+        return lambda slots: {name: column.take(slots, 0) for name, column in columns}
+
+    def copy_to(self, target: Rings, ring: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
+        """Copy a ring's rows, oldest first, and yield each range that is done."""
+        step = block_rows(self.types.values())
+        for first in range(start, stop, step):
+            last = min(first + step, stop)
+            here, there = self.slots(ring, first, last), target.slots(ring, first, last)
+            for name, column in self.columns.items():
+                target.columns[name][there] = column.take(here, 0)
+            if not ring and self.retired is not None and target.retired is not None:
+                target.retired[there] = self.retired.take(here)
+            yield first, last
+
+    def sync(self) -> None:
+        self._memory.flush()
+
+    def _mapped(self, dataset: h5py.Dataset, path: Path) -> Array:
+        offset, dtype = dataset.id.get_offset(), dataset.dtype
+        if offset is None or not dtype.isnative or dtype.kind not in "biuf" or offset % 8:
+            raise FormatError(f"{path}: another tool has rewritten {dataset.name}, which a live buffer can't survive")
+        return np.frombuffer(self._memory, dtype, dataset.size, offset).reshape(dataset.shape)
+
+    def _breaches(self, record: Array) -> list[str]:
+        state, found = self.state(), breaches(self.types)
+        found += [f"{name} is not {field}" for name, field in OWN_COLUMNS.items() if self.types.get(name) != field]
+        lengths = {len(column) for column in self.columns.values()}
+        retired = self.sizes[0] if self.retired is None else len(self.retired)
+        if lengths != {sum(self.sizes)} or retired != self.sizes[0] or self.sizes[0] < 1 or self.sizes[1] < 0:
+            found.append("its arrays don't have the rings' sizes")
+        spans = all(
+            0 <= lo <= hi <= lo + size for size, (lo, hi) in zip(self.sizes, map(state.span, (0, 1)), strict=True)
+        )
+        most_holes = 0 if self.retired is None else state.hi - state.lo
+        if record.nbytes < RECORD_BYTES or not spans or not 0 <= state.holes <= most_holes:
+            found.append("its state record is impossible")
+        return found
+
+
+def build_rings(
+    path: Path, types: Mapping[str, Field], sizes: tuple[int, int], settings: Settings, metadata: Metadata
+) -> Rings:
+    """Lay out a live file without rows in a temporary file, and open it for writing. Raises OSError."""
+    slots = sum(sizes)
+    shapes = {ROWS + name: ((slots, *field.shape), field.dtype) for name, field in types.items()}
+    if settings.evicts_episodes:
+        shapes["live/retired"] = ((sizes[0],), INT64.dtype)
+    options = {"rdcc_nbytes": 0, "locking": False, "alignment_threshold": 1, "alignment_interval": 64}
+    with h5py.File(path, "w", **options) as file:
+        file.create_dataset("live/state", data=np.zeros(RECORD_BYTES, np.uint8), track_times=False)
+        file.create_dataset("live/sizes", data=np.array(sizes, np.int64), track_times=False)
+        values = {**metadata.values, ENTRY: settings.to_json()}
+        for name, (shape, dtype) in shapes.items():
+            creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never", track_times=False)
+        write_metadata(file, _moved(replace(metadata, values=values, checksums={}), "", ROWS))
+    reserve_space(path)
+    return Rings(path, writable=True)
+
+
+def reserve_space(path: Path) -> None:
+    """On a full disk, a store into a part of the map that has no blocks yet would kill the process."""
+    if not hasattr(os, "posix_fallocate"):
+        return
+    with path.open("r+b") as stream:
+        status, disk = os.fstat(stream.fileno()), os.fstatvfs(stream.fileno())
+        # A failed attempt would fill the disk first, for everyone.
+        if disk.f_blocks and status.st_size - status.st_blocks * 512 > disk.f_bavail * disk.f_frsize:
+            raise OSError(f"the rings need {status.st_size / 1e9:,.1f} GB, more than is free; lower the capacity")
+        try:
+            os.posix_fallocate(stream.fileno(), 0, status.st_size)
+        except OSError as error:
+            if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                raise
+
+
+def _moved(metadata: Metadata, old: str, new: str) -> Metadata:
+    """With the attributes of fields under another prefix."""
+    attributes = {
+        owner if owner.partition("/")[0] in ("", "metadata") else new + owner.removeprefix(old): found
+        for owner, found in metadata.attributes.items()
+    }
+    return replace(metadata, attributes=attributes)

@@ -1,0 +1,93 @@
+"""A live buffer's capacities and rules, which its file remembers, also once it is closed."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import FormatError, UsageError
+from replaycli.expressions import Expression
+from replaycli.schema import DEFAULT_PARTITION_RULE, Field
+
+ENTRY = "live"
+"""The name, under `metadata/`, of the JSON that holds the settings."""
+FIRST_GROWING_BYTES = 1 << 22
+MOST_SPARE_BYTES = 1 << 22
+MOST_SPARE_ROWS = 1 << 10
+MOST_CAPACITY = 1 << 40
+
+
+@dataclass(frozen=True)
+class Settings:
+    capacity: int | None = None
+    evict: str = "rows"
+    partition: str | None = None
+    partition_capacity: int | None = None
+    admit: str | None = None
+    compression: str = "none"
+    """That of the file once it is closed."""
+    fields_known: bool = True
+    """False until the first row shows what the fields are."""
+
+    def __post_init__(self) -> None:
+        for name in ("capacity", "partition_capacity"):
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, int | np.integer | float) or isinstance(value, bool) or value % 1 or value < 1:
+                    raise UsageError(f"{name} must be a whole number from 1 up, or None, not {value!r}")
+                if value > MOST_CAPACITY:
+                    raise UsageError(f"a {name} of {value:,} rows would not fit on any disk; None grows as needed")
+                object.__setattr__(self, name, int(value))
+        if self.evict not in ("rows", "episodes"):
+            raise UsageError(f"evict must be 'rows' or 'episodes', not {self.evict!r}")
+        for name in ("partition", "admit"):
+            if not isinstance(rule := getattr(self, name), str | None):
+                raise UsageError(f"{name} must be an expression, such as 'costs > 0', not {type(rule).__name__}")
+
+    @property
+    def evicts_episodes(self) -> bool:
+        return self.evict == "episodes" and self.capacity is not None
+
+    def ring_sizes(self, columns: Mapping[str, Field], rows: int = 0) -> tuple[int, int]:
+        """The slots of the main ring and of the partition's. A ring that grows gets room for more than `rows`.
+
+        A ring has spare slots beyond its capacity. New rows go there first, so nothing is evicted before they count.
+        """
+        row_bytes = sum(field.row_bytes for field in columns.values())
+        spare = max(1, min(MOST_SPARE_ROWS, MOST_SPARE_BYTES // row_bytes))
+        main, marked = (size and size + min(size, spare) for size in (self.capacity, self.partition_capacity))
+        if main is None:
+            main = max(FIRST_GROWING_BYTES // row_bytes, 2)
+            while main <= rows:
+                main *= 2
+        return main, marked or 0
+
+    def rules(self, columns: Mapping[str, Field], stored: str | None) -> tuple[Expression | None, Expression | None]:
+        """What admits a row, and what sends it to the partition's ring. `stored` is the file's own partition rule."""
+        admit = None if self.admit is None else Expression.condition(self.admit, columns)
+        if self.partition is not None and "partition" in columns:
+            raise UsageError("the rows have a partition field, which wins over any rule; leave out partition=")
+        if self.partition is None and self.partition_capacity is None:
+            return admit, None
+        default = DEFAULT_PARTITION_RULE if "costs" in columns else None
+        text = "partition" if "partition" in columns else self.partition or stored or default
+        if text is None:
+            raise UsageError("partition_capacity needs costs, or a rule such as partition='rewards > 1'")
+        rule = Expression.condition(text, columns)
+        return admit, rule if self.partition_capacity else None
+
+    def to_json(self, **more: object) -> str:
+        return json.dumps(asdict(self) | more)
+
+
+def parse_settings(text: object, path: Path) -> tuple[Settings, dict[str, Any]]:
+    """The settings, and all that was stored with them."""
+    try:
+        stored = json.loads(str(text))
+        return Settings(**{one.name: stored[one.name] for one in fields(Settings) if one.name in stored}), dict(stored)
+    except (TypeError, ValueError, RecursionError) as error:
+        raise FormatError(f"{path}: metadata/{ENTRY} is damaged: {error}") from error
