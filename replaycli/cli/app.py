@@ -6,11 +6,18 @@ from typing import Annotated
 import typer
 
 from replaycli.cli.commands.convert import convert
+from replaycli.cli.commands.filter import filter
 from replaycli.cli.commands.heatmap import heatmap
 from replaycli.cli.commands.inspect import inspect
+from replaycli.cli.commands.merge import merge
+from replaycli.cli.commands.noise import noise
+from replaycli.cli.commands.normalize import normalize
 from replaycli.cli.commands.plot import plot
 from replaycli.cli.commands.repair import repair
 from replaycli.cli.commands.sample import sample
+from replaycli.cli.commands.set import set
+from replaycli.cli.commands.split import split
+from replaycli.cli.commands.subsample import subsample
 from replaycli.cli.commands.validate import validate
 from replaycli.cli.running import as_command
 from replaycli.version import __version__
@@ -20,6 +27,13 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "inspect": inspect,
     "validate": validate,
     "repair": repair,
+    "merge": merge,
+    "subsample": subsample,
+    "noise": noise,
+    "filter": filter,
+    "split": split,
+    "normalize": normalize,
+    "set": set,
     "heatmap": heatmap,
     "plot": plot,
     "sample": sample,
@@ -35,6 +49,7 @@ app = typer.Typer(
 )
 for name, function in COMMANDS.items():
     app.command(name)(as_command(function))
+app.command("zip", short_help="Another name for subsample.")(as_command(subsample))
 
 
 def _show_version(wanted: bool) -> None:

@@ -5,13 +5,18 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from replaycli.errors import OutputError
 from replaycli.interrupts import raise_if_interrupted
+from replaycli.store.live.lock import check_no_writer
 from replaycli.store.scratch import scratch
+
+FLUSH_SECONDS = 0.02
 
 
 def check_output(path: Path, *, force: bool) -> None:
@@ -26,6 +31,7 @@ def check_output(path: Path, *, force: bool) -> None:
     except OSError as error:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
     check_parent(path)
+    check_no_writer(path)
 
 
 def check_parent(path: Path) -> None:
@@ -43,29 +49,86 @@ def check_parent(path: Path) -> None:
 @contextmanager
 def atomic_output(path: Path, *, force: bool) -> Iterator[Path]:
     """Yields an empty file to write and close. It takes the place of `path` only if the body finishes."""
-    check_output(path, force=force)
+    with atomic_outputs([path], force=force) as (temporary,), _flushing(temporary):
+        yield temporary
+
+
+@contextmanager
+def atomic_outputs(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]:
+    """As `atomic_output`, for files that appear together. If one can't take its place, the others are taken back."""
+    for path in paths:
+        check_output(path, force=force)
     # Write through a symbolic link, as a shell's redirection does.
-    target = path.resolve()
+    targets = [path.resolve() for path in paths]
+    temporaries: list[Path] = []
     try:
-        # The folder carries the scratch lock. On the file, it would clash with HDF5's own, and then turn readers away.
-        with scratch(target.parent, folder=True) as folder:
-            temporary = folder / target.name
-            temporary.touch()
-            yield temporary
-            sync(temporary)
+        with ExitStack() as folders, ExitStack() as undo:
+            for target in targets:
+                # The folder carries the scratch lock. On the file, it would clash with HDF5's, and turn readers away.
+                temporaries.append(folders.enter_context(scratch(target.parent, folder=True)) / target.name)
+                temporaries[-1].touch()
+            yield temporaries
+            for temporary in temporaries:
+                sync(temporary)
             raise_if_interrupted()
-            if force:
-                with suppress(OSError):
-                    shutil.copymode(target, temporary)
-                temporary.replace(target)
-            elif not _rename_if_free(temporary, target):
-                raise _already_exists(path)
+            for path, temporary, target in zip(paths, temporaries, targets, strict=True):
+                if force:
+                    with suppress(OSError):
+                        shutil.copymode(target, temporary)
+                if len(paths) > 1:
+                    undo.callback(_way_back(temporary, target, force=force))
+                if force:
+                    temporary.replace(target)
+                elif not _rename_if_free(temporary, target):
+                    raise _already_exists(path)
+            undo.pop_all()
+    except OutputError as error:
+        for path, temporary in zip(paths, temporaries, strict=False):
+            error.args = (str(error).replace(str(temporary), str(path)),)
+        raise
     # h5py reports some failed writes as RuntimeError.
     except (OSError, RuntimeError) as error:
-        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
-    # Not every system can sync a folder.
-    with suppress(OSError):
-        sync(target.parent)
+        raise OutputError(f"can't write {' and '.join(map(str, paths))}: {cause_of(error)}") from error
+    for target in targets:
+        # Not every system can sync a folder.
+        with suppress(OSError):
+            sync(target.parent)
+
+
+def _way_back(temporary: Path, target: Path, *, force: bool) -> Callable[[], None]:
+    """Keep what is at `target`, and give a function that puts it back, whether or not `temporary` got there."""
+    old, new = temporary.with_name("old" if temporary.name != "old" else "older"), temporary.stat()
+    if force and target.exists():
+        try:
+            os.link(target, old)
+        except OSError:
+            shutil.copy2(target, old)
+
+    def restore() -> None:
+        with suppress(FileNotFoundError):
+            if os.path.samestat(target.stat(), new):
+                old.replace(target) if old.exists() else target.unlink()
+
+    return restore
+
+
+@contextmanager
+def _flushing(path: Path) -> Iterator[None]:
+    """Have the disk write while the file is still being filled, which leaves little for the last sync."""
+    done = threading.Event()
+
+    def flush() -> None:
+        while not done.wait(FLUSH_SECONDS):
+            sync(path)
+
+    with ThreadPoolExecutor(1) as thread:
+        flushing = thread.submit(flush)
+        try:
+            yield
+        finally:
+            done.set()
+    # The system reports a failed write once, so the last sync might not.
+    flushing.result()
 
 
 def sync(path: Path) -> None:

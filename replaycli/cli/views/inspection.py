@@ -1,10 +1,10 @@
 """The screen that `replaycli inspect` shows."""
 
-import json
 import textwrap
 from typing import Any
 
 from replaycli.cli.text import byte_size, printable
+from replaycli.cli.views.history import history_commands
 from replaycli.cli.views.tables import number, screen_width, share, table
 from replaycli.reporting import counted
 from replaycli.schema import DEFAULT_PARTITION_RULE
@@ -12,8 +12,6 @@ from replaycli.schema import DEFAULT_PARTITION_RULE
 STATISTICS = ("min", "max", "mean", "std")
 EPISODE_LABELS = {"total_reward": "return", "total_cost": "cost", "length": "length"}
 LABEL_WIDTH = 12
-MOST_STEPS = 6
-MOST_STEP_LINES = 2
 
 
 def inspection_lines(report: dict[str, Any]) -> list[str]:
@@ -80,40 +78,18 @@ def _episodes(report: dict[str, Any], width: int) -> list[str]:
 
 
 def _history(report: dict[str, Any], width: int) -> list[str]:
-    steps = [f"{place}. {_step(step)}" for place, step in enumerate(report["history"], 1)] or ["none recorded"]
-    if len(steps) > MOST_STEPS:
-        steps[1 : 2 - MOST_STEPS] = [f"({len(steps) - MOST_STEPS + 1} more steps, which --json shows)"]
-    return [
-        line
-        for place, step in enumerate(steps)
-        for line in _labelled("" if place else "history", step, width, most_lines=MOST_STEP_LINES)
-    ]
+    # Commands are left whole, however long, so that they can be pasted.
+    commands = history_commands(report["history"], report["file"])
+    return (
+        ["history", *(f"  {line}" for line in commands)] if commands else _labelled("history", "none recorded", width)
+    )
 
 
-def _step(step: dict[str, Any]) -> str:
-    """`noise old.h5 std=0.1 seed=3`. Another program may have written the step, so no key or type is taken on trust."""
-    inputs, options = step.get("inputs"), step.get("options")
-    words = [step.get("command", "?")]
-    if isinstance(inputs, list):
-        words += [source.get("name", "?") if isinstance(source, dict) else source for source in inputs]
-    settings = {"seed": step.get("seed"), **(options if isinstance(options, dict) else {})}
-    words += [f"{name}={_setting(value)}" for name, value in settings.items() if value is not None]
-    return " ".join(map(str, words))
-
-
-def _setting(value: object) -> str:
-    if isinstance(value, str) and " " not in value:
-        return value
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-
-
-def _labelled(label: str, text: str, width: int, *, most_lines: int | None = None) -> list[str]:
+def _labelled(label: str, text: str, width: int) -> list[str]:
     return textwrap.wrap(
         printable(text),
         width,
         initial_indent=label.ljust(LABEL_WIDTH),
         subsequent_indent=" " * LABEL_WIDTH,
         break_on_hyphens=False,
-        max_lines=most_lines,
-        placeholder=" ...",
     )

@@ -1,0 +1,59 @@
+"""`replaycli filter`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from replaycli.cli.options import File, Output
+from replaycli.cli.writing import with_output_flags
+
+if TYPE_CHECKING:
+    from replaycli.cli.terminal import Terminal
+
+
+@with_output_flags
+def filter(
+    terminal: "Terminal",
+    file: File,
+    output: Output = None,
+    where: Annotated[
+        str | None, typer.Option("--where", metavar="EXPR", help="Keep the rows for which this is true.")
+    ] = None,
+    episodes_where: Annotated[
+        str | None,
+        typer.Option(
+            "--episodes-where", metavar="EXPR", help="Keep episodes by total_reward, total_cost, length or terminated."
+        ),
+    ] = None,
+    top: Annotated[
+        float | None, typer.Option("--top", metavar="F", help="Keep this share of episodes with the highest returns.")
+    ] = None,
+    top_by: Annotated[
+        str, typer.Option("--top-by", metavar="episodes|rows", help="What --top is a share of.")
+    ] = "episodes",
+    **writing: Any,
+) -> None:
+    """Keep the rows or episodes that pass a rule.
+
+    --episodes-where comes first, then --top, then --where. The first two take complete episodes only.
+
+    \b
+    Examples:
+      replaycli filter buffer.h5 --top 0.1
+      replaycli filter buffer.h5 --episodes-where 'total_cost <= 10' -o safe.h5
+      replaycli filter buffer.h5 --where 'norm(obs[:2]) < 2'
+    """
+    import replaycli
+
+    path = terminal.pipes.input(file)
+    edited = replaycli.filter(
+        path,
+        terminal.pipes.output(output, path),
+        where=where,
+        episodes_where=episodes_where,
+        top=top,
+        top_by=top_by,
+        reporter=terminal,
+        **writing,
+    )
+    terminal.wrote(edited)

@@ -1,0 +1,114 @@
+"""What the commands that edit a dataset share: where their output goes, and the one function that writes it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypedDict
+
+from replaycli.errors import ExpressionError, InputError
+from replaycli.expressions import Expression
+from replaycli.operations.files import input_record
+from replaycli.reporting import Reporter
+from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
+from replaycli.store.atomic import check_output
+from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.writer import Written, write_buffer
+from replaycli.transforms.plan import Plan
+
+
+class Writing(TypedDict, total=False):
+    """The keyword arguments that every edit takes for its output. `Destination` has their defaults."""
+
+    force: bool
+
+
+@dataclass(frozen=True)
+class Destination:
+    """An output and how to write it. One that can't be written is refused here, before the work."""
+
+    path: Path
+    force: bool = False
+
+    def __post_init__(self) -> None:
+        check_output(self.path, force=self.force)
+
+
+@dataclass(frozen=True)
+class Edited(Written):
+    """A file that an edit made, and the seed that makes it again if anything was random."""
+
+    seed: int | None = None
+
+
+def save(
+    destination: Destination,
+    parts: Sequence[tuple[Buffer, Plan]],
+    metadata: Metadata,
+    reporter: Reporter,
+    *,
+    watch: Callable[[Iterator[Block]], Iterator[Block]] = iter,
+) -> Edited:
+    """Write each buffer through its plan, one after another. `watch` may look at the blocks as it passes them on."""
+    fields, rows = parts[0][1].fields, sum(plan.rows for _, plan in parts)
+    metadata = _with_fitting_rule(metadata, fields, reporter)
+    blocks = (block for buffer, plan in parts for block in _applied(buffer, plan, close=len(parts) > 1))
+    with closing(_one_ahead(watch(blocks))) as stream:
+        written = write_buffer(
+            destination.path, fields, stream, metadata, rows=rows, force=destination.force, reporter=reporter
+        )
+    return Edited(**vars(written), seed=metadata.history[-1]["seed"])
+
+
+def recorded(buffer: Buffer, command: str, options: Mapping[str, Any], *, seed: int | None = None) -> Metadata:
+    """The buffer's metadata, with this command added to its history."""
+    return buffer.metadata.after(history_step(command, options, [input_record(buffer)], seed=seed))
+
+
+def joint_history(buffers: Iterable[Buffer]) -> tuple[dict[str, Any], ...]:
+    """The histories of several inputs in turn, with the steps that they have in common once."""
+    return tuple({repr(step): step for buffer in buffers for step in buffer.metadata.history}.values())
+
+
+def require_rows(buffer: Buffer) -> None:
+    if not len(buffer):
+        raise InputError(f"{buffer.path} has no rows, so the result would be empty")
+
+
+def _applied(buffer: Buffer, plan: Plan, *, close: bool) -> Iterator[Block]:
+    size = min(block_rows(buffer.fields.values()), block_rows(plan.fields.values()))
+    for start in range(0, len(buffer), size):
+        stop = min(start + size, len(buffer))
+        if plan.needs(start, stop):
+            yield plan.apply(buffer.read(start, stop), start)
+    # There may be more inputs than a process can have open.
+    if close:
+        buffer.close()
+
+
+def _one_ahead(blocks: Iterator[Block]) -> Generator[Block, None, None]:
+    """Make the next block on a thread while this one is written. numpy and the disk both release Python's lock."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = thread.submit(next, blocks, None)
+            yield block
+
+
+def _with_fitting_rule(metadata: Metadata, fields: Mapping[str, Field], reporter: Reporter) -> Metadata:
+    rule = metadata.partition_rule
+    if rule is None or rule == DEFAULT_PARTITION_RULE:
+        return metadata
+    try:
+        Expression.condition(rule, fields)
+    except ExpressionError:
+        reporter.warn(
+            f"the partition rule `{rule}` does not fit the output's fields, and is left out; "
+            "replaycli set --partition stores another"
+        )
+        return replace(metadata, partition_rule=None)
+    return metadata

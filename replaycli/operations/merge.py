@@ -1,0 +1,162 @@
+"""`replaycli.merge`: several datasets in one, with their episodes kept apart."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from replaycli.errors import InputError, UsageError
+from replaycli.operations.arguments import as_typed
+from replaycli.operations.editing import Destination, Edited, Writing, save
+from replaycli.operations.files import input_record, open_input
+from replaycli.operations.merge_fields import merged_fields
+from replaycli.operations.merge_metadata import merged_metadata
+from replaycli.operations.surveys import episode_numbers, scan
+from replaycli.reporting import Reporter, counted, listed
+from replaycli.sampling.checks import checked_count, checked_number
+from replaycli.schema import Array, Block, members
+from replaycli.seeds import settle_seed
+from replaycli.stats.duplicates import DuplicateFinder
+from replaycli.store.buffer import Buffer
+from replaycli.store.metadata import history_step
+from replaycli.store.opening import PathLike
+from replaycli.transforms.joining import SOURCE_IDS, Joining
+from replaycli.transforms.lottery import Lottery, nth_lowest
+from replaycli.transforms.marks import Marks
+from replaycli.transforms.selection import Selection
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+MOST_SOURCES = 1 << 31
+
+
+def merge(
+    sources: Iterable[PathLike],
+    output: PathLike,
+    *,
+    ratio: Sequence[float] | None = None,
+    size: int | None = None,
+    common_fields: bool = False,
+    seed: int | None = None,
+    reporter: Reporter | None = None,
+    **writing: Unpack[Writing],
+) -> Edited:
+    """Write the sources one after another, with a `source_ids` field that says where each row came from.
+
+    With `ratio` and `size`, each source gives its share of `size` rows: whole episodes drawn at random, of which the
+    last is cut to fit. `common_fields` leaves out the fields that the sources don't share. `force=True` replaces an
+    existing output.
+    """
+    reporter = reporter or Reporter()
+    paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
+    if not paths:
+        raise UsageError("merge needs at least one input")
+    if (ratio is None) != (size is None):
+        raise UsageError("--ratio and --size go together, as in --ratio 0.9,0.1 --size 100000")
+    weights = None if ratio is None else [checked_number(part, "--ratio") for part in ratio]
+    shares = None if weights is None else _shares(weights, checked_count(size, "--size", least=1), len(paths))
+    destination = Destination(Path(output), **writing)
+    with ExitStack() as stack:
+        buffers, records = [], []
+        for path in paths:
+            buffers.append(buffer := stack.enter_context(open_input(path, reporter)))
+            records.append(input_record(buffer))
+            # There may be more inputs than a process can have open. A buffer reopens its file when it is next read.
+            buffer.close()
+        if not any(map(len, buffers)):
+            raise InputError("the inputs have no rows, so the result would be empty")
+        seed = None if shares is None else settle_seed(seed, reporter)
+        parts = list(_parts(buffers, shares, seed, reporter, common_fields=common_fields))
+        options = {"ratio": weights, "size": size, "common_fields": common_fields}
+        metadata = merged_metadata(buffers, reporter).after(history_step("merge", options, records, seed=seed))
+        return save(destination, parts, metadata, reporter, watch=lambda blocks: _watched(blocks, parts, reporter))
+
+
+def _shares(ratio: list[float], size: int, inputs: int) -> list[int]:
+    """Whole numbers of rows in this ratio that add up to `size`. The largest remainders are rounded up."""
+    if len(ratio) != inputs or not any(ratio):
+        raise UsageError(f"--ratio needs one number for each of the {counted(inputs, 'input')}, and not all 0: {ratio}")
+    exact = [as_typed(part) * size / sum(map(as_typed, ratio)) for part in ratio]
+    shares = [math.floor(part) for part in exact]
+    for number in sorted(range(inputs), key=lambda number: shares[number] - exact[number])[: size - sum(shares)]:
+        shares[number] += 1
+    return shares
+
+
+def _parts(
+    buffers: list[Buffer], shares: list[int] | None, seed: int | None, reporter: Reporter, *, common_fields: bool
+) -> Iterator[tuple[Buffer, Joining]]:
+    fields, fillers = merged_fields(buffers, reporter, common_only=common_fields)
+    free_id, first_source, summary = None, 0, []
+    for number, buffer in enumerate(buffers):
+        share, rows, id_shift = None, len(buffer), 0
+        if shares is not None and seed is not None:
+            kept = _whole_episodes(buffer, shares[number], Lottery(seed, "merge", number), reporter)
+            share, rows = Selection.of(buffer.fields, kept), kept.count
+        if len(buffer):
+            first, last = (
+                int(buffer.read(row, row + 1, fields=["episode_ids"])["episode_ids"][0]) for row in (0, len(buffer) - 1)
+            )
+            id_shift = 0 if free_id is None else free_id - first
+            # An id is skipped, since the next input's first episode did not follow this one's last.
+            free_id = last + id_shift + 2
+        sources = _count_sources(buffer, first_source, reporter)
+        buffer.close()
+        yield buffer, Joining(fields, rows, share, id_shift, first_source, fillers)
+        span = f" to {first_source + sources - 1}" if sources > 1 else ""
+        summary.append(f"{first_source}{span} for {buffer.path} ({counted(rows, 'row')})")
+        first_source += sources
+    reporter.note(f"{SOURCE_IDS} is {listed(summary)}")
+
+
+def _whole_episodes(buffer: Buffer, rows: int, lottery: Lottery, reporter: Reporter) -> Marks:
+    if rows > len(buffer):
+        raise InputError(
+            f"--ratio asks {buffer.path} for {counted(rows, 'row')}, but it has {len(buffer):,}; "
+            "lower --size, or its part of --ratio"
+        )
+    if not rows:
+        return ~Marks.all(len(buffer))
+
+    def tickets() -> Iterator[Array]:
+        return map(lottery.tickets, episode_numbers(buffer, reporter))
+
+    last = nth_lowest(tickets, rows)
+    return Marks.of(piece <= last for piece in tickets()).earliest(rows)
+
+
+def _count_sources(buffer: Buffer, first: int, reporter: Reporter) -> int:
+    """An input that was itself merged keeps its sources apart, so that merging in steps is as merging at once."""
+    if not members(SOURCE_IDS, buffer.fields):
+        return 1
+    field = buffer.fields.get(SOURCE_IDS)
+    if field is not None and field.dtype.kind in "iu" and not field.shape:
+        blocks = scan(buffer, [SOURCE_IDS], reporter)
+        extremes = [0, *(int(end(block[SOURCE_IDS])) for block in blocks for end in (np.min, np.max))]
+        if min(extremes) == 0 and first + max(extremes) < MOST_SOURCES:
+            return max(extremes) + 1
+    raise InputError(
+        f"{buffer.path}: {SOURCE_IDS} must hold one small whole number from 0 up for each row; give it another name "
+        f"with replaycli set 'NAME = {SOURCE_IDS}' --drop {SOURCE_IDS}"
+    )
+
+
+def _watched(blocks: Iterator[Block], parts: list[tuple[Buffer, Joining]], reporter: Reporter) -> Iterator[Block]:
+    """Pass the merged blocks on, and at their end warn of episodes that an earlier input had too."""
+    finder, firsts = DuplicateFinder(parts[0][1].fields), [plan.first_source for _, plan in parts]
+    for block in blocks:
+        finder.add(block, int(np.searchsorted(firsts, block[SOURCE_IDS][0], side="right")) - 1)
+        yield block
+    repeats = [
+        f"{parts[later][0].path} repeats {counted(count, 'episode')} of {parts[earlier][0].path}"
+        for (later, earlier), count in finder.finish().items()
+    ]
+    if repeats:
+        reporter.warn(f"duplicate episodes, as from checkpoints that overlap, are all kept: {listed(repeats)}")

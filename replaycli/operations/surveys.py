@@ -1,0 +1,77 @@
+"""The passes over a dataset that settle an edit's plan. Each reads only the fields that it needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from replaycli.expressions import Expression
+from replaycli.moments import FieldStats, Moments
+from replaycli.reporting import Reporter, counted, tracked
+from replaycli.schema import Array, Block, root_of
+from replaycli.store.buffer import Buffer
+from replaycli.transforms.marks import Marks
+
+
+def scan(buffer: Buffer, names: Iterable[str], reporter: Reporter) -> Iterator[Block]:
+    return tracked(buffer.blocks(list(names) or ["terminals"]), reporter, "reading", len(buffer))
+
+
+def rows_where(buffer: Buffer, condition: Expression, reporter: Reporter) -> Marks:
+    return Marks.of(condition.evaluate(block) for block in scan(buffer, condition.inputs, reporter))
+
+
+def episode_numbers(buffer: Buffer, reporter: Reporter) -> Iterator[Array]:
+    """For each block, which episode or fragment each row is in, counting from 0."""
+    number, last_id = -1, None
+    for block in scan(buffer, ["episode_ids"], reporter):
+        ids = block["episode_ids"]
+        numbers = np.cumsum(np.append(ids[0] != last_id, ids[1:] != ids[:-1]), dtype=np.int64) + number
+        number, last_id = numbers[-1], ids[-1]
+        yield numbers
+
+
+def count_episodes(buffer: Buffer, reporter: Reporter) -> int:
+    return max((int(numbers[-1]) + 1 for numbers in episode_numbers(buffer, reporter)), default=0)
+
+
+def rows_of_episodes(buffer: Buffer, episodes: Marks, reporter: Reporter) -> Marks:
+    return Marks.of(
+        episodes.between(numbers[0], numbers[-1] + 1)[numbers - numbers[0]]
+        for numbers in episode_numbers(buffer, reporter)
+    )
+
+
+def episodes_of_rows(buffer: Buffer, rows: Marks, reporter: Reporter) -> Marks:
+    """The episodes that hold a marked row."""
+    found, start = np.zeros(count_episodes(buffer, reporter), bool), 0
+    for numbers in episode_numbers(buffer, reporter):
+        found[numbers[rows.between(start, start + len(numbers))]] = True
+        start += len(numbers)
+    return Marks.of([found])
+
+
+def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
+    """A field's statistics, without the placeholders among next observations."""
+    masked = root_of(name) == "next_observations" and "next_known" in buffer.fields
+    moments = Moments(buffer.fields[name])
+    for block in scan(buffer, [name, *["next_known"] * masked], reporter):
+        moments.add(block[name][block["next_known"]] if masked else block[name])
+    return moments.result()
+
+
+def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
+    if "next_known" not in buffer.fields:
+        return 0
+    return sum(int(np.count_nonzero(~block["next_known"])) for block in scan(buffer, ["next_known"], reporter))
+
+
+def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
+    """Warn if an expression takes placeholders for next observations."""
+    roots = {root_of(name) for name in expression.inputs}
+    if "next_observations" in roots and "next_known" not in roots and (rows := count_placeholders(buffer, reporter)):
+        reporter.warn(
+            f"`{expression.text}` reads next observations, which are placeholders in {counted(rows, 'row')} of "
+            f"{buffer.path}; use next_known in it to say what holds there"
+        )
