@@ -17,14 +17,14 @@ from replaycli.plots.maps import Heatmap, csv_lines, difference_of
 from replaycli.plots.outputs import MOST_BINS, check_count, check_outputs, picture_format, write_outputs
 from replaycli.reporting import Reporter
 from replaycli.stats.grid import LARGEST_LIMIT
-from replaycli.store.opening import PathLike
+from replaycli.store.opening import PathLike, Sources
 
 MOST_PANELS = 36
 STRIP_EDGES = (0.0, 1.0)
 
 
 def heatmap(
-    path: PathLike | Sequence[PathLike],
+    path: PathLike | Sequence[Sources],
     output: PathLike | None = None,
     *,
     csv: PathLike | None = None,
@@ -59,7 +59,7 @@ def heatmap(
     file_format = picture_format(picture)
     table = picture.parent / f"{picture.stem}.csv" if csv is None else Path(csv)
     with open_all(sources, reporter) as buffers:
-        check_outputs(picture, table, sources)
+        check_outputs(picture, table, [file for buffer in buffers for file in buffer.shards])
         labels, edges, panels = count_panels(buffers, options, reporter)
     y, y_edges = (labels[1], edges[1]) if len(labels) > 1 else (None, np.array(STRIP_EDGES))
     difference = difference_of(*panels) if diff else None
@@ -87,8 +87,10 @@ def _check(options: MapOptions, files: int, *, diff: bool) -> None:
             f"that makes {panels} maps, and a picture holds {MOST_PANELS}; "
             "to draw many files as one dataset, name their folder or quote the pattern"
         )
-    if panels * (options.bins or 1) ** 2 > 2 * MOST_BINS**2:
-        raise UsageError(f"with {panels} maps, --bins can be at most {math.isqrt(2 * MOST_BINS**2 // panels)}")
+    # Memory goes with the number of cells that are drawn.
+    maps = panels + diff
+    if (options.bins or 1) > (most := math.isqrt(MOST_BINS**2 // maps)):
+        raise UsageError(f"with {maps} maps, --bins can be at most {most}")
 
 
 def _limits(given: Sequence[float] | None, flag: str) -> Limits:

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, SymLogNorm
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
@@ -33,14 +31,20 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
     columns = count if heatmap.difference is not None else _columns(heatmap)
     rows, inches, aspect = math.ceil(count / columns), ALONE_INCHES if count == 1 else PANEL_INCHES, _aspect(heatmap)
     shared, width = shared_title(heatmap), round(inches * CHARACTERS_PER_INCH)
-    title_lines = max(len(title) for group in groups for title, _ in group.maps)
-    # The height sets the maps' size. Spare width is cropped, where spare height would part them from the heading.
-    figure.set_size_inches(
-        columns * (inches + 0.6) + 2 * len(groups),
-        rows * (inches * aspect + 0.17 * title_lines + 0.2) + 0.45 + 0.25 * bool(shared),
-    )
-    grid = panel_grid(figure, count, columns)
-    cast(ConstrainedLayoutEngine, figure.get_layout_engine()).set(w_pad=0.09, wspace=0)
+    if count == 1:
+        # The file is cropped to what is drawn, so one map needs no layout, which would take as long as the drawing.
+        figure.set_layout_engine("none")
+        figure.set_size_inches(inches, inches * aspect)
+        grid = [figure.add_axes((0, 0, 1, 1))]
+    else:
+        title_lines = max(len(title) for group in groups for title, _ in group.maps)
+        # The height sets the maps' size. Spare width is cropped, where spare height would part them from the heading.
+        figure.set_size_inches(
+            columns * (inches + 0.6) + 2 * len(groups),
+            rows * (inches * aspect + 0.17 * title_lines + 0.2) + 0.45 + 0.25 * bool(shared),
+        )
+        figure.set_layout_engine("compressed", w_pad=0.09, wspace=0)
+        grid = panel_grid(figure, count, columns)
     if shared and count > 1:
         figure.suptitle(label(shared, width=width * columns))
     free = iter(grid)
@@ -49,7 +53,8 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         for axes, (title, cells) in zip(own, group.maps, strict=True):
             _draw_cells(axes, heatmap, group, cells)
             axes.set_box_aspect(aspect)
-            axes.set_title("\n".join(label(line, width=width) for line in ([shared, *title] if count == 1 else title)))
+            lines = [shared, *title] if count == 1 else title
+            axes.set_title("\n".join(label(line, width=width) for line in lines))
         beside = own[-1] if rows == 1 else own[count // columns * columns - 1]
         bar = _add_colour_bar(figure, beside, group, width=inches, height=inches * aspect)
     for place, axes in enumerate(grid):
@@ -98,8 +103,8 @@ def _draw_cells(axes: Axes, heatmap: Heatmap, shading: Shading, cells: Array) ->
     if heatmap.y is None:
         axes.set_yticks([])
     # As shapes, cells would show hairlines between them in most PDF viewers.
-    extent = (heatmap.x_edges[0], heatmap.x_edges[-1], heatmap.y_edges[0], heatmap.y_edges[-1])
-    axes.imshow(shading.colours_of(cells.T), origin="lower", extent=extent, aspect="auto", interpolation="none")
+    shown = np.ma.masked_invalid(cells.T)
+    axes.pcolormesh(heatmap.x_edges, heatmap.y_edges, shown, cmap=shading.colours, norm=shading.scale, rasterized=True)
 
 
 def _add_colour_bar(figure: Figure, beside: Axes, shading: Shading, *, width: float, height: float) -> Axes:

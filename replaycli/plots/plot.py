@@ -25,7 +25,7 @@ from replaycli.stats.distributions import Column, Histograms, Outcomes, OverValu
 from replaycli.stats.grid import LARGEST_LIMIT, bin_edges
 from replaycli.stats.scanning import OverEpisodes, scan
 from replaycli.store.buffer import Buffer, field_names
-from replaycli.store.opening import PathLike
+from replaycli.store.opening import PathLike, Sources
 
 KINDS = ("returns", "cost-return", "fields")
 USUAL_FIELDS = ("observations", "actions", "rewards", "costs")
@@ -49,7 +49,7 @@ class Plot:
 
 
 def plot(
-    path: PathLike | Sequence[PathLike],
+    path: PathLike | Sequence[Sources],
     output: PathLike | None = None,
     *,
     kind: str = "returns",
@@ -69,7 +69,7 @@ def plot(
     picture, names = output_path(sources[0], output, ".plot.png"), short_names(sources)
     file_format = picture_format(picture)
     with open_all(sources, reporter) as buffers:
-        check_outputs(picture, None, sources)
+        check_outputs(picture, None, [file for buffer in buffers for file in buffer.shards])
         if kind == "cost-return":
             points, sizes = _outcomes(buffers, reporter)
             drawn = Plot(picture, names, points=points)

@@ -126,7 +126,7 @@ def test_vector_formats_and_the_csv_beside_them(source):
         ({"pca": True, "x": "rewards"}, replaycli.UsageError, "--pca chooses"),
         ({"slices": 0}, replaycli.UsageError, "--slices"),
         ({"slices": 34}, replaycli.InputError, "too few"),
-        ({"slices": 8, "bins": 1000}, replaycli.UsageError, "at most 500"),
+        ({"slices": 8, "bins": 1000}, replaycli.UsageError, "at most 353"),
         ({"x": "obs"}, replaycli.ExpressionError, "one number a row"),
         ({"x": "log(-abs(obs[0]))"}, replaycli.InputError, "in every row"),
         ({"x": "sign(rewards) * 1e308"}, replaycli.InputError, "--x-range"),
