@@ -8,12 +8,12 @@ import typer
 if TYPE_CHECKING:
     from replaycli.cli.pipes import Pipes
 
-FileToLookAt: TypeAlias = Annotated[
-    str | None,
+DatasetToLookAt: TypeAlias = Annotated[
+    list[str] | None,
     typer.Argument(
-        metavar="FILE",
-        help="A buffer, anything that convert reads, or - for standard input. "
-        "By default, what is piped in, or else the only buffer in this folder.",
+        metavar="[FILE]...",
+        help="A buffer, anything that convert reads, or - for standard input. Several files, a pattern or a folder are "
+        "one dataset. By default, what is piped in, or else the only buffer in this folder.",
         show_default=False,
     ),
 ]
@@ -26,6 +26,9 @@ FilesToLookAt: TypeAlias = Annotated[
         show_default=False,
     ),
 ]
+AsOne: TypeAlias = Annotated[
+    bool, typer.Option("--as-one", help="Read the files as one dataset, and do not compare them.")
+]
 Picture: TypeAlias = Annotated[
     str | None,
     typer.Option(
@@ -37,8 +40,9 @@ Picture: TypeAlias = Annotated[
 ]
 
 
-def default_output(pipes: "Pipes", source: Path, ending: str) -> Path:
+def default_output(pipes: "Pipes", source: Path | list[Path], ending: str) -> Path:
     """STEM + `ending` beside the source. A pipe has no folder of its own, so its files go to the current one."""
     from replaycli.operations.files import output_path
+    from replaycli.store.shard_paths import name_of
 
-    return output_path(Path(source.name) if pipes.is_spooled(source) else source, None, ending)
+    return output_path(Path(name_of(source).name) if pipes.is_spooled(source) else source, None, ending)

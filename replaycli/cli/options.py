@@ -7,6 +7,14 @@ import typer
 File: TypeAlias = Annotated[
     str, typer.Argument(metavar="FILE", help="A buffer, anything that convert reads, or - for standard input.")
 ]
+Files: TypeAlias = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="FILE...",
+        help="A buffer, anything that convert reads, or - for standard input. "
+        "Several files, a pattern or a folder are one dataset.",
+    ),
+]
 Output: TypeAlias = Annotated[
     str | None,
     typer.Option(
@@ -18,6 +26,18 @@ Output: TypeAlias = Annotated[
     ),
 ]
 Force: TypeAlias = Annotated[bool, typer.Option("--force", help="Replace the output if it exists.")]
+Compression: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        metavar="gzip|lzf|zstd|none", help="Compress the output, as suits images. By default, like the input."
+    ),
+]
+ShardSize: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ROWS", help="Write a folder of shards of about this many rows, or a size such as 500MB, each."
+    ),
+]
 Seed: TypeAlias = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Seed of the random draws. Without it, one is drawn and shown.")
 ]

@@ -15,6 +15,7 @@ from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.reporting import Reporter, listed
 from replaycli.store.opening import is_replaycli_file
 from replaycli.store.scratch import scratch
+from replaycli.store.shard_sets import are_one_set
 
 PIPE = "-"
 COPY_BYTES = 1 << 20
@@ -40,6 +41,18 @@ class Pipes(ExitStack):
                 return self._spool(stream, f"pipe{len(self._spooled)}", name)
         return path
 
+    def dataset(self, names: list[str]) -> Path | list[Path]:
+        """What to read for arguments that make up one dataset."""
+        paths = [self.input(name) for name in names]
+        return paths if len(paths) > 1 else paths[0]
+
+    def datasets_to_look_at(
+        self, names: list[str] | None, reporter: Reporter, *, as_one: bool
+    ) -> list[Path | list[Path]]:
+        """The datasets to compare. Shards that were written together are one, as a shell's `shards/*.h5` means."""
+        paths = self.inputs_to_look_at(names, reporter)
+        return [paths] if len(paths) > 1 and (as_one or are_one_set(paths)) else [*paths]
+
     def inputs_to_look_at(self, names: list[str] | None, reporter: Reporter) -> list[Path]:
         """The inputs of a command that only looks: those named, else a pipe with data, else this folder's buffer."""
         if names:
@@ -55,13 +68,17 @@ class Pipes(ExitStack):
             raise UsageError(f"name a FILE: this folder has several buffers: {listed(found, 20)}")
         raise UsageError("name a FILE: nothing was piped in, and this folder has no replaycli file")
 
-    def output(self, name: str | None, source: Path | None = None) -> Path | None:
-        """The path to write for `-o`. None lets the operation choose one beside `source`."""
+    def output(
+        self, name: str | None, source: Path | list[Path] | None = None, *, sharded: bool = False
+    ) -> Path | None:
+        """The path to write for `-o`: a folder if `sharded`. None lets the operation choose one beside `source`."""
         if name is None:
             if source is not None and self.is_spooled(source):
                 raise UsageError("a piped input has no place to write beside; give -o FILE, or -o - to pipe on")
             return None
-        if name.endswith(("/", os.sep)):
+        if sharded and name == PIPE:
+            raise UsageError("--shard-size writes a folder, which can't go through a pipe; give -o FOLDER")
+        if name.endswith(("/", os.sep)) and not sharded:
             # `Path` drops the slash, and a file would be made under the folder's name.
             raise OutputError(f"can't write {name}: it names a folder; name a file with -o")
         if name != PIPE:
@@ -74,8 +91,8 @@ class Pipes(ExitStack):
         self._spooled[self._outgoing] = "standard output"
         return self._outgoing
 
-    def is_spooled(self, path: Path) -> bool:
-        return path in self._spooled
+    def is_spooled(self, path: Path | list[Path]) -> bool:
+        return any(one in self._spooled for one in (path if isinstance(path, list) else [path]))
 
     def send(self) -> None:
         """Copy what was written for `-o -` to standard output."""

@@ -12,6 +12,7 @@ from replaycli.cli.mapping_view import mapping_text
 from replaycli.cli.pipes import Pipes
 from replaycli.cli.text import byte_size, printable
 from replaycli.reporting import Assignment, Reporter, counted
+from replaycli.store.shard_paths import bytes_on_disk
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -61,8 +62,9 @@ class Terminal(Reporter):
             self.status(text)
 
     def wrote(self, written: Written) -> None:
-        size = byte_size(written.path.stat().st_size)
-        self.status(f"wrote {written.path}: {counted(written.rows, 'row')}, {size}")
+        size = byte_size(bytes_on_disk(written.path))
+        shards = "" if written.shards is None else f" in {counted(written.shards, 'shard')}"
+        self.status(f"wrote {written.path}: {counted(written.rows, 'row')}{shards}, {size}")
 
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:

@@ -13,26 +13,28 @@ from replaycli.expressions import Expression
 from replaycli.operations.files import open_input
 from replaycli.reporting import Reporter
 from replaycli.store.buffer import Buffer
-from replaycli.store.opening import PathLike
+from replaycli.store.opening import PathLike, Sources
+from replaycli.store.shard_paths import name_of
 
 
-def paths_in(given: PathLike | Sequence[PathLike]) -> list[Path]:
-    paths = [Path(given)] if isinstance(given, str | os.PathLike) else [Path(path) for path in given]
+def paths_in(given: PathLike | Sequence[Sources]) -> list[Sources]:
+    """The datasets to compare. A list within the list is one of them."""
+    paths: list[Sources] = [given] if isinstance(given, str | os.PathLike) else list(given)
     if not paths:
         raise UsageError("name at least one file")
     return paths
 
 
 @contextmanager
-def open_all(paths: Sequence[PathLike], reporter: Reporter) -> Iterator[list[Buffer]]:
+def open_all(paths: Sequence[Sources], reporter: Reporter) -> Iterator[list[Buffer]]:
     """Each path as a buffer of its own."""
     with ExitStack() as stack:
         yield [stack.enter_context(open_input(path, reporter)) for path in paths_in(paths)]
 
 
-def short_names(paths: Sequence[PathLike]) -> list[str]:
+def short_names(paths: Sequence[Sources]) -> list[str]:
     """The files' names, with as many of their folders as it takes to tell them apart."""
-    parts = [Path(os.path.normpath(Path(path).absolute())).parts for path in paths]
+    parts = [Path(os.path.normpath(name_of(path).absolute())).parts for path in paths]
     depth = 1
     while len({own[-depth:] for own in parts}) < len(set(parts)):
         depth += 1

@@ -10,23 +10,28 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import h5py
 import numpy as np
 
 from replaycli.errors import InputError, UsageError
-from replaycli.operations.files import input_record, output_path
+from replaycli.operations.files import input_record, is_ours, open_input, output_path
 from replaycli.reporting import Assignment, Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field
 from replaycli.sources.files.folders import files_in
 from replaycli.sources.reading import open_source
 from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening
-from replaycli.store.atomic import check_output
 from replaycli.store.checksums import file_checksum
+from replaycli.store.codecs import NONE, compression_in
+from replaycli.store.hdf5 import open_hdf5, reading
 from replaycli.store.metadata import Metadata, history_step
-from replaycli.store.opening import PathLike, is_replaycli_file
-from replaycli.store.writer import Written, write_buffer
+from replaycli.store.opening import PathLike, Sources, is_replaycli_file
+from replaycli.store.shard_paths import name_of, named_paths
+from replaycli.store.writer import Written, check_destination, write_buffer
 
 FLOAT_TYPES = ("float16", "float32", "float64")
+# Smaller rows gain little from compression, and are sampled a hundred times faster without it.
+LEAST_IMAGE_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class Conversion:
 
 
 def convert(
-    source: PathLike,
+    source: Sources,
     output: PathLike | None = None,
     *,
     map: str | None = None,
@@ -52,6 +57,8 @@ def convert(
     assume_ordered: bool = False,
     unscale_actions: bool = False,
     dtype: str | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
     dry_run: bool = False,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -62,18 +69,22 @@ def convert(
     buffer in a larger checkpoint. `assume_ordered` has each row follow the last even where the states don't chain.
     `unscale_actions` maps Stable-Baselines3's actions from [-1, 1] back to their space.
     `dtype` is a float type for all float fields but the priorities. No code in the file is run.
+    `compression` is by default the input's, and `shard_size` makes `output` a folder. A list, a glob or a folder of
+    replaycli files is read as one dataset.
     """
-    path, reporter = Path(source), reporter or Reporter()
+    path, reporter = name_of(source), reporter or Reporter()
     if dtype is not None and dtype not in FLOAT_TYPES:
         raise UsageError(f"--dtype takes {listed(FLOAT_TYPES)}, not {dtype!r}")
-    target = default_output(path) if output is None else output_path(path, output, ".h5")
-    if not dry_run and path.exists():
-        check_output(target, force=force)
+    sharded = shard_size is not None
+    target = default_output(path) if output is None and not sharded else output_path(path, output, "", sharded=sharded)
+    if not dry_run and all(one.exists() for one in named_paths(source)):
+        check_destination(target, force=force, compression=compression, shard_size=shard_size)
     options = ReadOptions(map, select, assume_ordered, unscale_actions)
-    with _opened(path, options, dtype) as (found, metadata):
+    with _opened(source, options, dtype, reporter) as (found, metadata, kept):
         reporter.mapping(f"{path}: {found.layout}", found.mapping)
         _relay(found.remarks, reporter)
-        written = None if dry_run else _write(found, metadata, target, reporter, force=force)
+        writing = {"compression": compression or kept, "shard_size": shard_size, "force": force}
+        written = None if dry_run else _write(found, metadata, target, reporter, **writing)
     notes, warnings = tuple(found.remarks.notes), tuple(found.remarks.warnings)
     return Conversion(found.layout, found.mapping, found.fields, found.rows, notes, warnings, written)
 
@@ -89,7 +100,10 @@ def is_converted(path: Path, output: Path, options: Mapping[str, Any]) -> bool:
         return False
     with opening.open(output) as buffer:
         step = buffer.metadata.history[-1] if buffer.metadata.history else {}
-    if is_replaycli_file(path):
+        # Unless a compression is asked for, the one that was kept from the input will do.
+        options = {**options, "compression": options.get("compression") or buffer.compression}
+    options["compression"] = None if options["compression"] == NONE else options["compression"]
+    if is_ours(path):
         with opening.open(path) as buffer:
             record = input_record(buffer)
     else:
@@ -104,25 +118,32 @@ def _name_of(path: Path) -> str:
 
 def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:
     """Convert on behalf of another command, which shows the guesses and warnings but not the whole mapping."""
-    with _opened(path, ReadOptions(as_stored=as_stored), None) as (found, metadata):
+    with _opened(path, ReadOptions(as_stored=as_stored), None, reporter) as (found, metadata, kept):
         guesses = [f"{one.origin} as {one.target}" for one in found.mapping if one.guessed]
         guessing = f", guessing {listed(guesses)}" if guesses else ""
         reporter.note(f"read {path} as {found.layout}{guessing}; replaycli convert --dry-run shows how")
         for warning in found.remarks.warnings:
             reporter.warn(warning)
-        _write(found, metadata, output, reporter, force=False)
+        _write(found, metadata, output, reporter, compression=kept)
 
 
 @contextmanager
-def _opened(path: Path, options: ReadOptions, dtype: str | None) -> Iterator[tuple[Source, Metadata]]:
-    """The source, and the metadata of the file that it will become."""
+def _opened(
+    source: Sources, options: ReadOptions, dtype: str | None, reporter: Reporter
+) -> Iterator[tuple[Source, Metadata, str]]:
+    """The source, the metadata of the file that it will become, and the compression that that keeps."""
     recorded = {**vars(options), "dtype": dtype}
-    if is_replaycli_file(path):
-        if options != ReadOptions():
+    path, *others = named_paths(source)
+    if others or is_ours(path):
+        if options != ReadOptions() and is_ours(path):
             raise UsageError(f"{path} is a replaycli file already, so its fields need no mapping or selecting")
-        with opening.open(path) as buffer:
-            found = Source("a replaycli file", (), buffer.fields, len(buffer), buffer.blocks, {}, Reporter())
-            yield _cast(found, dtype), buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
+        if options != ReadOptions():
+            raise UsageError("to map or select in several files, convert each first, as with -o FOLDER/")
+        with open_input(source, reporter) as buffer:
+            layout = "one dataset" if len(buffer.shards) > 1 else "a replaycli file"
+            found = Source(layout, (), buffer.fields, len(buffer), buffer.blocks, {}, Reporter())
+            metadata = buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
+            yield _cast(found, dtype), metadata, buffer.compression
         return
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
     checksum = _in_background(lambda: file_checksum(files_in(path)))
@@ -131,7 +152,15 @@ def _opened(path: Path, options: ReadOptions, dtype: str | None) -> Iterator[tup
         step = history_step("convert", recorded, [(_name_of(path), checksum.result())])
         step["mapping"] = {one.origin: one.target for one in found.mapping}
         step["notes"] = [*found.remarks.notes, *found.remarks.warnings]
-        yield found, Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
+        metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
+        yield found, metadata, _compression_of_images(path, found.fields)
+
+
+def _compression_of_images(path: Path, fields: Mapping[str, Field]) -> str:
+    if max(field.row_bytes for field in fields.values()) < LEAST_IMAGE_BYTES or not h5py.is_hdf5(path):
+        return NONE
+    with open_hdf5(path) as file, reading(path):
+        return compression_in(file)
 
 
 def _relay(remarks: Reporter, reporter: Reporter) -> None:
@@ -141,8 +170,8 @@ def _relay(remarks: Reporter, reporter: Reporter) -> None:
         reporter.warn(warning)
 
 
-def _write(found: Source, metadata: Metadata, target: Path, reporter: Reporter, *, force: bool) -> Written:
-    return write_buffer(target, found.fields, found.blocks(), metadata, rows=found.rows, force=force, reporter=reporter)
+def _write(found: Source, metadata: Metadata, target: Path, reporter: Reporter, **writing: Any) -> Written:
+    return write_buffer(target, found.fields, found.blocks(), metadata, rows=found.rows, reporter=reporter, **writing)
 
 
 def _cast(found: Source, dtype: str | None) -> Source:

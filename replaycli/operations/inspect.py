@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import glob
 import json
 import os
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from replaycli.errors import ExpressionError, InputError
@@ -16,19 +14,24 @@ from replaycli.reporting import Reporter
 from replaycli.stats.overview import Overview
 from replaycli.stats.scanning import scan
 from replaycli.store.buffer import Buffer
-from replaycli.store.opening import PathLike
+from replaycli.store.opening import PathLike, Sources
+from replaycli.store.shard_paths import bytes_on_disk, name_of
 
 
-def inspect(path: PathLike | Sequence[PathLike], *, reporter: Reporter | None = None) -> dict[str, Any]:
+def inspect(path: PathLike | Sequence[Sources], *, reporter: Reporter | None = None) -> dict[str, Any]:
     """The counts, statistics and history of a buffer, or of anything that `convert` reads.
 
     The result is what `replaycli inspect --json` prints: plain values, with None where a statistic has no value. A list
     of paths is compared: `files` has each one's result, and `coverage` the bins on which their states were counted.
+    A glob, a folder or a list within the list is one dataset.
     """
     reporter = reporter or Reporter()
     if isinstance(path, str | os.PathLike):
         with open_input(path, reporter) as buffer:
             return _report(path, buffer, reporter)
+    if len(path) == 1 and not isinstance(path[0], str | os.PathLike):
+        with open_input(path[0], reporter) as buffer:
+            return _report(path[0], buffer, reporter)
     from replaycli.stats.coverage import coverage
 
     with open_all(path, reporter) as buffers:
@@ -42,7 +45,7 @@ def inspect(path: PathLike | Sequence[PathLike], *, reporter: Reporter | None = 
     return {"files": files, "coverage": grid}
 
 
-def _report(path: PathLike, buffer: Buffer, reporter: Reporter) -> dict[str, Any]:
+def _report(path: Sources, buffer: Buffer, reporter: Reporter) -> dict[str, Any]:
     try:
         partition = partition_of(buffer)
     except ExpressionError as error:
@@ -52,19 +55,12 @@ def _report(path: PathLike, buffer: Buffer, reporter: Reporter) -> dict[str, Any
     found = scan(buffer, Overview(buffer.fields, partition), reporter, "reading").result()
     rule = buffer.partition_rule
     return {
-        "file": str(path),
-        "bytes": _bytes_on_disk(Path(path)),
+        "file": str(path if isinstance(path, str) else name_of(path)),
+        "bytes": bytes_on_disk(path),
         **found,
         "partition": None if rule is None else {"rule": rule, "rows": found["partition"]},
         "history": _without_non_finite(buffer.metadata.history),
     }
-
-
-def _bytes_on_disk(path: Path) -> int:
-    if path.is_file():
-        return path.stat().st_size
-    files = path.rglob("*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def _without_non_finite(value: object) -> Any:

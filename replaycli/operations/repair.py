@@ -6,7 +6,6 @@ import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
@@ -21,11 +20,11 @@ from replaycli.stats.checks.lengths import Lengths
 from replaycli.stats.checks.mending import Mender
 from replaycli.stats.checks.scan import Scan
 from replaycli.stats.checks.verdicts import judge_rows
-from replaycli.store.atomic import check_output
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import history_step
-from replaycli.store.opening import PathLike, is_replaycli_file
-from replaycli.store.writer import Written, write_buffer
+from replaycli.store.opening import PathLike, Sources, is_replaycli_file
+from replaycli.store.shard_paths import name_of
+from replaycli.store.writer import Written, check_destination, write_buffer
 
 DONE = {
     "format": "dropped the partition rule, which does not fit the fields",
@@ -43,12 +42,14 @@ DONE = {
 
 
 def repair(
-    source: PathLike,
+    source: Sources,
     output: PathLike | None = None,
     *,
     time_limit: int | None = None,
     drop_duplicates: bool = False,
     drop_one_step: bool = False,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> Written:
@@ -61,11 +62,11 @@ def repair(
     reporter = reporter or Reporter()
     if time_limit is not None and (not isinstance(time_limit, numbers.Integral) or time_limit < 1):
         raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {time_limit!r}")
-    path = output_path(source, output, ".repair.h5")
-    check_output(path, force=force)
+    path = output_path(source, output, ".repair.h5", sharded=shard_size is not None)
+    check_destination(path, force=force, compression=compression, shard_size=shard_size)
     options = {"time_limit": time_limit, "drop_duplicates": drop_duplicates, "drop_one_step": drop_one_step}
     with ExitStack() as stack:
-        buffer, scan, findings = _examined(Path(source), stack, reporter, needs_order=time_limit is not None)
+        buffer, scan, findings = _examined(source, stack, reporter, needs_order=time_limit is not None)
         duplicates = scan.census.duplicates() if drop_duplicates else np.empty(0, np.int64)
         cuts = time_limit is not None and Lengths(scan.census.last_rows).longest > time_limit
         marks_next = scan.loses_next or (cuts and not scan.basis.recorded)
@@ -79,7 +80,9 @@ def repair(
                 yield (block := mender.mend(verdicts))
                 kept += len(block["terminals"])
             if len(buffer) and not kept:
-                raise InputError(f"{source}: no row would be left; replaycli validate shows what is wrong with them")
+                raise InputError(
+                    f"{buffer.path}: no row would be left; replaycli validate shows what is wrong with them"
+                )
             _tell_changes(scan, findings, mender, options, reporter)
 
         fields = {**buffer.fields, **({"next_known": Field(FIXED_DTYPES["next_known"])} if marks_next else {})}
@@ -88,15 +91,25 @@ def repair(
             metadata = replace(metadata, partition_rule=None)
         drops = drop_one_step or len(duplicates) or scan.faults["padding"] or scan.faults["non_finite"]
         rows = None if drops else len(buffer)
-        return write_buffer(path, fields, blocks(), metadata, rows=rows, force=force, reporter=reporter)
+        return write_buffer(
+            path,
+            fields,
+            blocks(),
+            metadata,
+            rows=rows,
+            compression=compression or buffer.compression,
+            shard_size=shard_size,
+            force=force,
+            reporter=reporter,
+        )
 
 
 def _examined(
-    source: Path, stack: ExitStack, reporter: Reporter, *, needs_order: bool
+    source: Sources, stack: ExitStack, reporter: Reporter, *, needs_order: bool
 ) -> tuple[Buffer, Scan, list[Finding]]:
-    if (breach := format_breach(source)) is not None:
+    if (breach := format_breach(name_of(source))) is not None:
         try:
-            buffer = stack.enter_context(salvaged(source, reporter))
+            buffer = stack.enter_context(salvaged(name_of(source), reporter))
         except InputError as error:
             raise breach from error
         reporter.note(f"{breach}; it was read as another tool's file would be")
@@ -105,7 +118,7 @@ def _examined(
     scan, findings = examine(buffer, reporter)
     basis = scan.basis
     unchained = not basis.chained and "next_known" not in buffer.fields
-    if unchained and not (needs_order or basis.inverted or is_replaycli_file(source)):
+    if unchained and not (needs_order or basis.inverted or is_replaycli_file(buffer.shards[0])):
         # As stored, each row follows the last. That is no claim to write down for rows that may be shuffled.
         reporter.note("the states don't chain, so the episodes are those that convert finds")
         buffer = stack.enter_context(open_input(source, Reporter()))

@@ -9,6 +9,7 @@ import numpy as np
 from replaycli.errors import UsageError
 from replaycli.sampling.checks import checked_count
 from replaycli.sampling.finished import FinishedPopulation
+from replaycli.sampling.groups import Group
 from replaycli.sampling.sampler import Sampler
 from replaycli.sampling.uniform import UniformSampler
 from replaycli.schema import Array, Block
@@ -76,11 +77,13 @@ class Schedule:
 
     def _dealt(self, epoch: int, numbers: range) -> Iterator[Block]:
         population = self._sampler._current()
+        drawable = population.groups[0]
+        assert isinstance(drawable, Group)
         keys = random_stream(self._seed, "epoch", epoch).integers(2**64, size=ROUNDS, dtype=np.uint64)
         together = max(SHUFFLED_AT_ONCE // self._batch_size, 1)
         for at in range(0, len(numbers), together):
             places = [np.arange(self._start(n), self._start(n + 1)) for n in numbers[at : at + together]]
-            slots = population.groups[0].at(shuffled(np.concatenate(places), self._count, keys))
+            slots = drawable.at(shuffled(np.concatenate(places), self._count, keys))
             for part in np.split(slots, np.cumsum([len(batch) for batch in places[:-1]], dtype=np.int64)):
                 batch = population.read(part.copy())
                 assert batch is not None

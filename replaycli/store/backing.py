@@ -9,13 +9,14 @@ from pathlib import Path
 import h5py
 
 from replaycli.errors import InputError
+from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.store.codecs import filters_of
 
 # HDF5 makes up whatever was never written from a fill value. A little of that is harmless.
 MOST_UNWRITTEN_BYTES = 1 << 26
 # To read one value, HDF5 decodes its whole chunk.
-MOST_CHUNK_BYTES = 1 << 28
-MOST_ROW_BYTES = 1 << 30
+MOST_CHUNK_BYTES = 1 << 29
+MOST_ROW_BYTES = MOST_CHUNK_BYTES
 # Counting what is stored walks the whole index, which is spared a file whose size could well account for its fields.
 PLAUSIBLE_RATIO = 64
 
@@ -41,6 +42,15 @@ def check_backed(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: in
             f"{path}: {name} declares the shape {datasets[name].shape}, or {declared[name]:,} bytes, but the file "
             f"holds data for only {held[name]:,} of them; it is damaged, or was never filled"
         )
+
+
+def check_loadable(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: int) -> None:
+    """`check_backed` for datasets that are read whole, which must not expand without bound either."""
+    check_backed(datasets, path, file_size)
+    if (size := sum(_bytes_in(dataset.shape, dataset) for dataset in datasets.values())) > most_expanded_bytes(
+        file_size
+    ):
+        raise InputError(f"{path}: its metadata expands to {size:,} bytes; {how_to_raise('expansion')}")
 
 
 def check_row_sizes(datasets: Mapping[str, h5py.Dataset], path: Path) -> None:

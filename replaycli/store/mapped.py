@@ -25,12 +25,6 @@ def map_file(file: h5py.File) -> mmap.mmap | None:
         return None
 
 
-def chunk_offsets(dataset: h5py.Dataset, file_size: int) -> tuple[Array, int] | None:
-    """Where each chunk starts in the file, and the rows in a chunk; None unless the bytes there are the rows as is."""
-    chunks = find_chunks(dataset, file_size)
-    return None if chunks is None or chunks.compression != NONE else (chunks.offsets, int(chunks.capacities[0]))
-
-
 def map_field(dataset: h5py.Dataset, memory: mmap.mmap, shown_as: str = "the file") -> MappedRows | None:
     """The fastest way to gather this dataset from the map, or None if it must be read through h5py."""
     field, chunks = Field.of(dataset), find_chunks(dataset, len(memory))

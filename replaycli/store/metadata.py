@@ -14,7 +14,7 @@ import numpy as np
 
 from replaycli.errors import FormatError
 from replaycli.schema import FORMAT_VERSION
-from replaycli.store.backing import check_backed
+from replaycli.store.backing import check_loadable
 from replaycli.store.hdf5 import datasets_in, member
 from replaycli.version import __version__
 
@@ -103,7 +103,7 @@ def write_metadata(file: h5py.File, metadata: Metadata) -> None:
 def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Metadata:
     group = member(file, "metadata", path) if "metadata" in file else None
     datasets = datasets_in(group, path) if isinstance(group, h5py.Group) else {}
-    check_backed(datasets, path, file.id.get_filesize())
+    check_loadable(datasets, path, file.id.get_filesize())
     # A shard's label is not true of any file that is made from it.
     values = {name: _value_of(dataset) for name, dataset in datasets.items() if name != SHARD_ENTRY}
     history = _parse_json(values.pop("history", "[]"), list, "history", path)

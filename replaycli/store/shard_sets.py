@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -75,6 +74,12 @@ def missing_shards(labels: Iterable[ShardLabel | None]) -> str | None:
     return None
 
 
+def are_one_set(paths: Iterable[Path]) -> bool:
+    """Whether these files are all shards that were written together."""
+    first, labels = None, map(_label_at, paths)
+    return all(label is not None and label.set == (first := first or label.set) for label in labels)
+
+
 def check_folder_output(path: Path, *, force: bool) -> None:
     """Refuse a folder of shards that can't be written, so that callers can fail before they do the work."""
     check_parent(path)
@@ -88,7 +93,7 @@ def check_folder_output(path: Path, *, force: bool) -> None:
         entries = sorted(path.iterdir())
     except OSError as error:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
-    if stranger := next((entry for entry in entries if not _is_shard(entry)), None):
+    if stranger := next((entry for entry in entries if _label_at(entry) is None), None):
         raise OutputError(
             f"can't write shards to {path}: it holds {stranger.name}, which is not a shard that replaycli wrote, "
             "and even --force won't remove that; name another folder with -o"
@@ -138,11 +143,12 @@ def _put_in_place(draft: Path, target: Path, *, force: bool) -> None:
     shutil.rmtree(old, ignore_errors=True)
 
 
-def _is_shard(path: Path) -> bool:
-    if not os.path.isfile(path) or not h5py.is_hdf5(path):  # noqa: PTH113
-        return False
+def _label_at(path: Path) -> ShardLabel | None:
+    """None for anything but a sound shard."""
     try:
+        if not path.is_file() or not h5py.is_hdf5(path):
+            return None
         with open_hdf5(path) as file:
-            return read_label(file, path) is not None
-    except InputError:
-        return False
+            return read_label(file, path)
+    except (InputError, OSError):
+        return None

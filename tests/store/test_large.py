@@ -87,6 +87,15 @@ def test_one_dataset_that_claims_to_be_huge(tmp_path, name, options, words):
         _ = replaycli.open(path).metadata
 
 
+def test_metadata_that_expands_past_the_limit(tmp_path):
+    path = write_rows(tmp_path / "a.h5", make_rows())
+    with h5py.File(path, "r+") as file:
+        file.create_dataset("metadata/extra", data=np.zeros(3 << 20, np.uint8), compression="gzip")
+    assert len(replaycli.open(path).metadata.values["extra"]) == 3 << 20
+    with replaycli.limits(expansion=2), pytest.raises(replaycli.InputError, match="--limit expansion"):
+        _ = replaycli.open(path).metadata
+
+
 def test_a_file_that_really_compresses_a_thousandfold_is_read(tmp_path):
     rows = make_rows() | {"blank": np.zeros((33, 3 << 20), np.uint8)}
     assert not replaycli.open(write_rows(tmp_path / "a.h5", rows, compression="zstd"))[[32]]["blank"].any()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Force, Output
+from replaycli.cli.options import Compression, Force, Output, ShardSize
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -39,6 +39,8 @@ def convert(
     dtype: Annotated[
         str | None, typer.Option(metavar="TYPE", help="Store floats as float16, float32 or float64.")
     ] = None,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the file would be read, and stop.")] = False,
     force: Force = False,
 ) -> None:
@@ -51,6 +53,7 @@ def convert(
       replaycli convert old.pkl -o buffer.h5
       replaycli convert old.pkl --map obs,action,reward,next_obs,mask
       replaycli convert runs/*/buffer.pkl -o converted/
+      replaycli convert frames.h5 --compression zstd --shard-size 1GB -o frames/
     """
     import replaycli
 
@@ -60,20 +63,33 @@ def convert(
         "assume_ordered": assume_ordered,
         "unscale_actions": unscale_actions,
         "dtype": dtype,
+        "compression": compression,
         "dry_run": dry_run,
         "force": force,
     }
     terminal.mapping_is_result = dry_run
-    if len(sources) > 1 or _is_folder(output):
+    if shard_size is None and _are_separate(sources, output):
         _convert_many(terminal, sources, output, options)
         return
-    path = terminal.pipes.input(sources[0])
-    target = None if dry_run else terminal.pipes.output(output, path)
-    written = replaycli.convert(path, target, reporter=terminal, **options).written
+    path = terminal.pipes.dataset(sources)
+    target = None if dry_run else terminal.pipes.output(output, path, sharded=shard_size is not None)
+    written = replaycli.convert(path, target, shard_size=shard_size, reporter=terminal, **options).written
     if written is None:
         terminal.status("wrote nothing: this was a dry run")
     else:
         terminal.wrote(written)
+
+
+def _are_separate(sources: list[str], output: str | None) -> bool:
+    """Whether each input gets an output of its own. Our own files are joined if they are given one file to go to."""
+    from replaycli.operations.files import is_ours
+    from replaycli.store.shard_paths import named_paths
+
+    paths = named_paths(sources)
+    if _is_folder(output) or len(paths) == 1:
+        return _is_folder(output)
+    to_one_file = len(sources) == 1 if output is None else output == "-" or bool(Path(output).suffix)
+    return not (to_one_file and all(map(is_ours, paths)))
 
 
 def _is_folder(output: str | None) -> bool:
@@ -82,10 +98,11 @@ def _is_folder(output: str | None) -> bool:
 
 def _convert_many(terminal: "Terminal", sources: list[str], output: str | None, options: dict[str, Any]) -> None:
     import replaycli
+    from replaycli.store.shard_paths import named_paths
 
     if output is not None and not _is_folder(output) and (output == "-" or Path(output).suffix):
         raise replaycli.UsageError("several inputs need a folder, as in -o converted/; replaycli merge makes one file")
-    paths = [terminal.pipes.input(source) for source in sources]
+    paths = named_paths([terminal.pipes.input(source) for source in sources])
     outcomes = replaycli.convert_many(paths, output, reporter=terminal, **options)
     for outcome in outcomes:
         if outcome.error is not None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from replaycli.cli.looking import FilesToLookAt, Picture, default_output
+from replaycli.cli.looking import AsOne, FilesToLookAt, Picture, default_output
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ def heatmap(
             "--csv", metavar="CSV", help="The counts, or - for standard output. By default, beside the picture."
         ),
     ] = None,
+    as_one: AsOne = False,
 ) -> None:
     """Draw how often each state is visited.
 
@@ -72,7 +73,7 @@ def heatmap(
     if output == csv == PIPE:
         raise UsageError("only one of -o and --csv can be -")
     pipes = terminal.pipes
-    paths = pipes.inputs_to_look_at(files, terminal)
+    paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
     picture = pipes.output(output) or default_output(pipes, paths[0], ".heatmap.png")
     table: Path | str | None = csv
     if csv == PIPE:

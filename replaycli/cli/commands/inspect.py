@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replaycli.cli.looking import FilesToLookAt
+from replaycli.cli.looking import AsOne, FilesToLookAt
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ def inspect(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each dimension's statistics too.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the list of --episodes or --head as CSV.")] = False,
+    as_one: AsOne = False,
 ) -> None:
     """Show a buffer's fields, episodes and history, or compare several.
 
@@ -35,7 +36,7 @@ def inspect(
     """
     if as_csv:
         _check_csv(files or [], is_list=episodes or head is not None, as_json=as_json)
-    paths = terminal.pipes.inputs_to_look_at(files, terminal)
+    paths = terminal.pipes.datasets_to_look_at(files, terminal, as_one=as_one)
     if episodes or head is not None:
         from replaycli.cli.views.listing import show_list
 
@@ -55,12 +56,12 @@ def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
             raise UsageError(f"{name}: no such file; --csv prints to standard output, so to write one, add > {name}")
 
 
-def _show_report(paths: list[Path], terminal: "Terminal", *, as_json: bool) -> None:
+def _show_report(paths: list[Path | list[Path]], terminal: "Terminal", *, as_json: bool) -> None:
     import json
 
     import replaycli
 
-    result = replaycli.inspect(paths if len(paths) > 1 else paths[0], reporter=terminal)
+    result = replaycli.inspect(paths[0] if len(paths) == 1 and isinstance(paths[0], Path) else paths, reporter=terminal)
     for report in result.get("files", [result]):
         report["file"] = terminal.pipes.renamed(report["file"])
     if as_json:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replaycli.cli.looking import FilesToLookAt, Picture, default_output
+from replaycli.cli.looking import AsOne, FilesToLookAt, Picture, default_output
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -29,6 +29,7 @@ def plot(
     ] = None,
     log: Annotated[bool, typer.Option("--log", help="Put the histograms' heights on a log scale.")] = False,
     output: Picture = None,
+    as_one: AsOne = False,
 ) -> None:
     """Draw distributions of episodes or fields.
 
@@ -47,7 +48,7 @@ def plot(
     import replaycli
 
     pipes = terminal.pipes
-    paths = pipes.inputs_to_look_at(files, terminal)
+    paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
     picture = pipes.output(output) or default_output(pipes, paths[0], ".plot.png")
     replaycli.plot(
         paths, picture, kind=kind, fields=fields, bins=bins, cost_limit=cost_limit, log=log, reporter=terminal

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replaycli.cli.options import File, Force, Output
+from replaycli.cli.options import Compression, Files, Force, Output, ShardSize
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def repair(
     terminal: "Terminal",
-    file: File,
+    files: Files,
     output: Output = None,
     time_limit: Annotated[
         int | None,
@@ -22,6 +22,8 @@ def repair(
         bool, typer.Option("--drop-duplicates", help="Keep only the first of episodes with the same rows.")
     ] = False,
     drop_one_step: Annotated[bool, typer.Option("--drop-one-step", help="Drop the episodes of a single step.")] = False,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
     """Write a copy with what validate finds mended.
@@ -36,13 +38,15 @@ def repair(
     """
     import replaycli
 
-    path = terminal.pipes.input(file)
+    path = terminal.pipes.dataset(files)
     written = replaycli.repair(
         path,
-        terminal.pipes.output(output, path),
+        terminal.pipes.output(output, path, sharded=shard_size is not None),
         time_limit=time_limit,
         drop_duplicates=drop_duplicates,
         drop_one_step=drop_one_step,
+        compression=compression,
+        shard_size=shard_size,
         force=force,
         reporter=terminal,
     )

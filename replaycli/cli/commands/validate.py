@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from replaycli.cli.looking import FileToLookAt
+from replaycli.cli.looking import DatasetToLookAt
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 def validate(
     terminal: "Terminal",
-    file: FileToLookAt = None,
+    files: DatasetToLookAt = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
     """Find damage, bad values and broken episode boundaries.
@@ -30,7 +30,7 @@ def validate(
     import replaycli
     from replaycli.cli.views.validation import as_piped, validation_lines
 
-    (path,) = terminal.pipes.inputs_to_look_at(None if file is None else [file], terminal)
+    (path,) = terminal.pipes.datasets_to_look_at(files, terminal, as_one=True)
     report = replaycli.validate(path, reporter=terminal)
     if terminal.pipes.is_spooled(path):
         report = as_piped(report, terminal.pipes.renamed)

@@ -24,7 +24,9 @@ MOST_SHOWN_VALUES = 32
 SHOWN_OF_WIDE_FIELD = 4
 
 
-def show_list(paths: list[Path], terminal: Terminal, *, episodes: bool, head: int | None, form: str) -> None:
+def show_list(
+    paths: list[Path | list[Path]], terminal: Terminal, *, episodes: bool, head: int | None, form: str
+) -> None:
     """Print the first `head` episodes or rows of each file, or all of them. `form` is text, csv or json."""
     with open_all(paths, terminal) as buffers:
         names = short_names(paths) if len(paths) > 1 else [None]
