@@ -4,10 +4,14 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from replaycli.cli.options import Force
+from replaycli.cli.options import Compression, Force, ShardSize
 
 # Each flag's annotation and default, under its keyword in `operations.editing.Writing`.
-OUTPUT_FLAGS: dict[str, tuple[Any, Any]] = {"force": (Force, False)}
+OUTPUT_FLAGS: dict[str, tuple[Any, Any]] = {
+    "compression": (Compression, None),
+    "shard_size": (ShardSize, None),
+    "force": (Force, False),
+}
 
 
 def with_output_flags(command: Callable[..., None]) -> Callable[..., None]:

@@ -11,19 +11,23 @@ from typing import Any, TypedDict
 
 from replaycli.errors import ExpressionError, InputError
 from replaycli.expressions import Expression
-from replaycli.operations.files import input_record
+from replaycli.operations.files import input_record, kept_compression, output_path
 from replaycli.reporting import Reporter
 from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
-from replaycli.store.atomic import check_output
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.store.metadata import Metadata, history_step
-from replaycli.store.writer import Written, write_buffer
+from replaycli.store.opening import PathLike, Sources
+from replaycli.store.writer import Written, check_destination, write_buffer
 from replaycli.transforms.plan import Plan
 
 
 class Writing(TypedDict, total=False):
     """The keyword arguments that every edit takes for its output. `Destination` has their defaults."""
 
+    compression: str | None
+    """`gzip`, `lzf`, `zstd` or `none`; by default, the input's."""
+    shard_size: int | str | None
+    """Rows, or a size such as `500MB`. The output is then a folder of shards."""
     force: bool
 
 
@@ -32,10 +36,17 @@ class Destination:
     """An output and how to write it. One that can't be written is refused here, before the work."""
 
     path: Path
+    compression: str | None = None
+    shard_size: int | str | None = None
     force: bool = False
 
     def __post_init__(self) -> None:
-        check_output(self.path, force=self.force)
+        check_destination(self.path, force=self.force, compression=self.compression, shard_size=self.shard_size)
+
+    @classmethod
+    def of(cls, source: Sources, output: PathLike | None, ending: str, writing: Writing) -> Destination:
+        """The output that was named, or else STEM + `ending` beside the source."""
+        return cls(output_path(source, output, ending, sharded=writing.get("shard_size") is not None), **writing)
 
 
 @dataclass(frozen=True)
@@ -57,9 +68,18 @@ def save(
     fields, rows = parts[0][1].fields, sum(plan.rows for _, plan in parts)
     metadata = _with_fitting_rule(metadata, fields, reporter)
     blocks = (block for buffer, plan in parts for block in _applied(buffer, plan, close=len(parts) > 1))
+    compression = destination.compression or kept_compression(*(buffer for buffer, _ in parts))
     with closing(_one_ahead(watch(blocks))) as stream:
         written = write_buffer(
-            destination.path, fields, stream, metadata, rows=rows, force=destination.force, reporter=reporter
+            destination.path,
+            fields,
+            stream,
+            metadata,
+            rows=rows,
+            compression=compression,
+            shard_size=destination.shard_size,
+            force=destination.force,
+            reporter=reporter,
         )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 

@@ -14,7 +14,7 @@ from replaycli.expressions import Expression
 from replaycli.expressions.names import EPISODE_NAMES
 from replaycli.operations.arguments import as_typed, check_choice, checked_share
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
-from replaycli.operations.files import open_input, output_path
+from replaycli.operations.files import open_input
 from replaycli.operations.surveys import rows_of_episodes, rows_where, scan, warn_of_placeholders
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block
@@ -51,7 +51,7 @@ def filter(
     if top is None and top_by != "episodes":
         raise UsageError("--top-by says how --top is counted, so it needs --top")
     top = None if top is None else checked_share(top, "--top")
-    destination = Destination(output_path(source, output, ".filter.h5"), **writing)
+    destination = Destination.of(source, output, ".filter.h5", writing)
     with open_input(source, reporter) as buffer:
         require_rows(buffer)
         condition = None if where is None else Expression.condition(where, buffer.fields)

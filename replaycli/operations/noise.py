@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.operations.arguments import as_list, check_choice, checked_share, nearest_count
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
-from replaycli.operations.files import open_input, output_path
+from replaycli.operations.files import open_input
 from replaycli.operations.measurements import measurements, with_partners
 from replaycli.operations.surveys import known_stats, scan
 from replaycli.reporting import Reporter, counted, listed
@@ -64,7 +64,7 @@ def noise(
     mean, bounds = float(mean), None if clip is None else _checked_clip(clip)
     rate = None if rate is None else checked_share(rate, "--rate", zero=True)
     check_choice(mode, "--mode", "add", "replace")
-    destination = Destination(output_path(source, output, ".noise.h5"), **writing)
+    destination = Destination.of(source, output, ".noise.h5", writing)
     with open_input(source, reporter) as buffer:
         require_rows(buffer)
         names = _targets(buffer, wanted, bounds, reporter, linked=linked)

@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.operations.arguments import as_list
 from replaycli.operations.editing import Destination, Edited, Writing, joint_history, require_rows, save
-from replaycli.operations.files import input_record, open_input, output_path
+from replaycli.operations.files import input_record, open_input
 from replaycli.operations.measurements import measurements, with_partners
 from replaycli.operations.surveys import known_stats
 from replaycli.reporting import Reporter, counted, listed
@@ -44,7 +44,7 @@ def normalize(
     in the metadata. The output is by default `STEM.normalize.h5`, and `force=True` replaces an existing one.
     """
     reporter, wanted = reporter or Reporter(), as_list(field, "--field")
-    destination = Destination(output_path(source, output, ".normalize.h5"), **writing)
+    destination = Destination.of(source, output, ".normalize.h5", writing)
     with ExitStack() as stack:
         buffer = stack.enter_context(open_input(source, reporter))
         require_rows(buffer)

@@ -13,7 +13,7 @@ from replaycli.errors import UsageError
 from replaycli.expressions import Expression, resolve_name
 from replaycli.operations.arguments import as_list
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
-from replaycli.operations.files import open_input, output_path
+from replaycli.operations.files import open_input
 from replaycli.operations.surveys import count_placeholders, scan, warn_of_placeholders
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.schema import Array, Field, breaches, members, root_of
@@ -44,7 +44,7 @@ def set(
     reporter, texts, unwanted = reporter or Reporter(), as_list(assignments, "assignments"), as_list(drop, "--drop")
     if not texts and not unwanted and partition is None:
         raise UsageError("say what to change: 'NAME = EXPR', --drop NAME or --partition EXPR")
-    destination = Destination(output_path(source, output, ".set.h5"), **writing)
+    destination = Destination.of(source, output, ".set.h5", writing)
     with open_input(source, reporter) as buffer:
         require_rows(buffer)
         plan = _plan(buffer, texts, unwanted)

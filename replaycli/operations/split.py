@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.operations.arguments import check_choice, checked_share, nearest_count
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
-from replaycli.operations.files import open_input, output_path
+from replaycli.operations.files import open_input
 from replaycli.operations.surveys import count_episodes, rows_of_episodes, scan
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array
@@ -20,6 +20,7 @@ from replaycli.seeds import settle_seed
 from replaycli.store.atomic import atomic_outputs
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.opening import PathLike, Sources
+from replaycli.store.shard_sets import atomic_folders
 from replaycli.transforms.lottery import Lottery
 from replaycli.transforms.marks import Marks
 from replaycli.transforms.selection import Selection
@@ -50,8 +51,11 @@ def split(
     reporter = reporter or Reporter()
     fraction = checked_share(fraction, "--fraction", one=False)
     check_choice(by, "--by", "episodes", "rows")
-    paths = [output_path(source, output, ".split.h5"), output_path(source, rest, ".rest.h5")]
-    destinations = [Destination(path, **writing) for path in paths]
+    destinations = [
+        Destination.of(source, output, ".split.h5", writing),
+        Destination.of(source, rest, ".rest.h5", writing),
+    ]
+    paths = [destination.path for destination in destinations]
     if paths[0].resolve() == paths[1].resolve():
         raise UsageError(f"-o and --rest both name {paths[0]}; the two parts need a file each")
     with open_input(source, reporter) as buffer:
@@ -71,7 +75,8 @@ def split(
             )
             return replace(saved, path=paths[number])
 
-        with atomic_outputs(paths, force=destinations[0].force) as temporaries:
+        drafting = atomic_outputs if destinations[0].shard_size is None else atomic_folders
+        with drafting(paths, force=destinations[0].force) as temporaries:
             return save_part(0, temporaries[0], first), save_part(1, temporaries[1], ~first)
 
 

@@ -12,7 +12,7 @@ from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.operations.arguments import as_typed, check_choice, checked_share, nearest_count
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
-from replaycli.operations.files import open_input, output_path
+from replaycli.operations.files import open_input
 from replaycli.operations.surveys import count_episodes, episodes_of_rows, rows_of_episodes, rows_where, scan
 from replaycli.reporting import Reporter, counted
 from replaycli.sampling.checks import checked_count, checked_number
@@ -61,7 +61,7 @@ def subsample(
     share = None if partition_fraction is None else checked_share(partition_fraction, "--partition-fraction", zero=True)
     if strategy == "prioritized":
         alpha = DEFAULT_ALPHA if alpha is None else checked_number(alpha, "--alpha")
-    destination = Destination(output_path(source, output, ".subsample.h5"), **writing)
+    destination = Destination.of(source, output, ".subsample.h5", writing)
     with open_input(source, reporter) as buffer:
         require_rows(buffer)
         unit, total = by.removesuffix("s"), len(buffer) if by == "rows" else count_episodes(buffer, reporter)

@@ -139,7 +139,8 @@ def _saturating_sum(values: Array, noise: Array) -> Array:
         return np.asarray(np.clip(steps + values, limits.min, limits.max).astype(values.dtype))
     # No float holds every 64-bit integer, so each step is cut to the room that is left, which a uint64 always holds.
     size = np.minimum(np.abs(steps), np.nextafter(2.0**64, 0)).astype(np.uint64)
+    size[np.abs(steps) >= 2.0**64] = np.iinfo(np.uint64).max
     bits = values.astype(np.uint64)
     up = np.minimum(size, np.uint64(limits.max) - bits)
     down = np.minimum(size, bits + np.uint64(-limits.min))
-    return np.where(steps > 0, bits + up, bits - down).astype(values.dtype)
+    return np.asarray(np.where(steps > 0, bits + up, bits - down), values.dtype)

@@ -32,7 +32,13 @@ def test_json_is_the_librarys_result():
 def test_inspect_finds_the_only_buffer_and_fits_a_screen():
     result = run("inspect")
     assert "reading a.h5" in result.stderr
-    for words in ("a.h5: 33 rows", "4 complete, 0 fragments", "2 terminals, 2 timeouts", "float32 3", "1. test"):
+    for words in (
+        "a.h5: 33 rows",
+        "4 complete, 0 fragments",
+        "2 terminals, 2 timeouts",
+        "float32 3",
+        "replaycli test -o a.h5",
+    ):
         assert words in result.stdout
     assert len(result.stdout.splitlines()) <= 30
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import File, Output
+from replaycli.cli.options import Files, Output
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @with_output_flags
 def filter(
     terminal: "Terminal",
-    file: File,
+    files: Files,
     output: Output = None,
     where: Annotated[
         str | None, typer.Option("--where", metavar="EXPR", help="Keep the rows for which this is true.")
@@ -45,10 +45,10 @@ def filter(
     """
     import replaycli
 
-    path = terminal.pipes.input(file)
+    path = terminal.pipes.dataset(files)
     edited = replaycli.filter(
         path,
-        terminal.pipes.output(output, path),
+        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
         where=where,
         episodes_where=episodes_where,
         top=top,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import File, Output, Seed
+from replaycli.cli.options import Files, Output, Seed
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @with_output_flags
 def noise(
     terminal: "Terminal",
-    file: File,
+    files: Files,
     output: Output = None,
     std: Annotated[
         float | None, typer.Option("--std", metavar="S", help="Gaussian noise of this standard deviation.")
@@ -56,10 +56,10 @@ def noise(
     """
     import replaycli
 
-    path = terminal.pipes.input(file)
+    path = terminal.pipes.dataset(files)
     edited = replaycli.noise(
         path,
-        terminal.pipes.output(output, path),
+        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
         std=std,
         uniform=uniform,
         mean=mean,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import File, Output
+from replaycli.cli.options import Files, Output
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @with_output_flags
 def normalize(
     terminal: "Terminal",
-    file: File,
+    files: Files,
     output: Output = None,
     field: Annotated[
         list[str] | None,
@@ -40,10 +40,10 @@ def normalize(
     """
     import replaycli
 
-    path = terminal.pipes.input(file)
+    path = terminal.pipes.dataset(files)
     edited = replaycli.normalize(
         path,
-        terminal.pipes.output(output, path),
+        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
         field=field,
         stats_from=None if stats_from is None else terminal.pipes.input(stats_from),
         reporter=terminal,

@@ -1,5 +1,7 @@
 """`replaycli set`."""
 
+import os
+from itertools import takewhile
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -39,11 +41,13 @@ def set(
     """
     import replaycli
 
-    path = terminal.pipes.input(file)
+    # A shell may have expanded a pattern into several names.
+    more_files = list(takewhile(os.path.exists, assignments or []))
+    path = terminal.pipes.dataset([file, *more_files])
     edited = replaycli.set(
         path,
-        terminal.pipes.output(output, path),
-        assignments=assignments,
+        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
+        assignments=assignments and assignments[len(more_files) :],
         drop=drop,
         partition=partition,
         reporter=terminal,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import File, Output, Seed
+from replaycli.cli.options import Files, Output, Seed
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @with_output_flags
 def split(
     terminal: "Terminal",
-    file: File,
+    files: Files,
     fraction: Annotated[float, typer.Option("--fraction", metavar="F", help="The share that goes to -o.")],
     output: Output = None,
     rest: Annotated[
@@ -42,11 +42,11 @@ def split(
     """
     import replaycli
 
-    path = terminal.pipes.input(file)
+    path = terminal.pipes.dataset(files)
     parts = replaycli.split(
         path,
-        terminal.pipes.output(output, path),
-        terminal.pipes.output(rest, path),
+        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
+        terminal.pipes.output(rest, path, shard_size=writing["shard_size"]),
         fraction=fraction,
         by=by,
         contiguous=contiguous,

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import File, Output, Seed
+from replaycli.cli.options import Files, Output, Seed
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 @with_output_flags
 def subsample(
     terminal: "Terminal",
-    file: File,
+    files: Files,
     output: Output = None,
     size: Annotated[int | None, typer.Option("--size", metavar="N", help="How many to keep.")] = None,
     fraction: Annotated[
@@ -52,10 +52,10 @@ def subsample(
     """
     import replaycli
 
-    path = terminal.pipes.input(file)
+    path = terminal.pipes.dataset(files)
     edited = replaycli.subsample(
         path,
-        terminal.pipes.output(output, path),
+        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
         size=size,
         fraction=fraction,
         by=by,
