@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from replaycli.errors import InputError, UsageError
-from replaycli.operations.files import input_record, is_ours, open_input, output_path
+from replaycli.operations.files import input_record, is_ours, kept_compression, open_input, output_path
 from replaycli.reporting import Assignment, Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field
 from replaycli.sources.files.folders import files_in
@@ -100,9 +100,10 @@ def is_converted(path: Path, output: Path, options: Mapping[str, Any]) -> bool:
         return False
     with opening.open(output) as buffer:
         step = buffer.metadata.history[-1] if buffer.metadata.history else {}
-        # Unless a compression is asked for, the one that was kept from the input will do.
-        options = {**options, "compression": options.get("compression") or buffer.compression}
-    options["compression"] = None if options["compression"] == NONE else options["compression"]
+        if options.get("compression") not in (None, buffer.compression):
+            return False
+    # Unless a compression is asked for, the one that was kept from the input will do.
+    options = {**options, "compression": step.get("options", {}).get("compression")}
     if is_ours(path):
         with opening.open(path) as buffer:
             record = input_record(buffer)
@@ -130,7 +131,7 @@ def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stor
 @contextmanager
 def _opened(
     source: Sources, options: ReadOptions, dtype: str | None, reporter: Reporter
-) -> Iterator[tuple[Source, Metadata, str]]:
+) -> Iterator[tuple[Source, Metadata, str | None]]:
     """The source, the metadata of the file that it will become, and the compression that that keeps."""
     recorded = {**vars(options), "dtype": dtype}
     path, *others = named_paths(source)
@@ -143,7 +144,7 @@ def _opened(
             layout = "one dataset" if len(buffer.shards) > 1 else "a replaycli file"
             found = Source(layout, (), buffer.fields, len(buffer), buffer.blocks, {}, Reporter())
             metadata = buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
-            yield _cast(found, dtype), metadata, buffer.compression
+            yield _cast(found, dtype), metadata, kept_compression(buffer)
         return
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
     checksum = _in_background(lambda: file_checksum(files_in(path)))
@@ -156,11 +157,11 @@ def _opened(
         yield found, metadata, _compression_of_images(path, found.fields)
 
 
-def _compression_of_images(path: Path, fields: Mapping[str, Field]) -> str:
+def _compression_of_images(path: Path, fields: Mapping[str, Field]) -> str | None:
     if max(field.row_bytes for field in fields.values()) < LEAST_IMAGE_BYTES or not h5py.is_hdf5(path):
-        return NONE
+        return None
     with open_hdf5(path) as file, reading(path):
-        return compression_in(file)
+        return None if (found := compression_in(file)) == NONE else found
 
 
 def _relay(remarks: Reporter, reporter: Reporter) -> None:

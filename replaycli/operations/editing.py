@@ -15,6 +15,7 @@ from replaycli.operations.files import input_record, kept_compression, output_pa
 from replaycli.reporting import Reporter
 from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
 from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.opening import PathLike, Sources
 from replaycli.store.writer import Written, check_destination, write_buffer
@@ -67,7 +68,7 @@ def save(
     """Write each buffer through its plan, one after another. `watch` may look at the blocks as it passes them on."""
     fields, rows = parts[0][1].fields, sum(plan.rows for _, plan in parts)
     metadata = _with_fitting_rule(metadata, fields, reporter)
-    blocks = (block for buffer, plan in parts for block in _applied(buffer, plan, close=len(parts) > 1))
+    blocks = (block for buffer, plan in parts for block in _applied(buffer, plan))
     compression = destination.compression or kept_compression(*(buffer for buffer, _ in parts))
     with closing(_one_ahead(watch(blocks))) as stream:
         written = write_buffer(
@@ -99,15 +100,19 @@ def require_rows(buffer: Buffer) -> None:
         raise InputError(f"{buffer.path} has no rows, so the result would be empty")
 
 
-def _applied(buffer: Buffer, plan: Plan, *, close: bool) -> Iterator[Block]:
+def release(buffer: Buffer) -> None:
+    """Close a plain file until it is next read, since a merge may have more inputs than a process can keep open."""
+    if isinstance(buffer, FileBuffer):
+        buffer.close()
+
+
+def _applied(buffer: Buffer, plan: Plan) -> Iterator[Block]:
     size = min(block_rows(buffer.fields.values()), block_rows(plan.fields.values()))
     for start in range(0, len(buffer), size):
         stop = min(start + size, len(buffer))
         if plan.needs(start, stop):
             yield plan.apply(buffer.read(start, stop), start)
-    # There may be more inputs than a process can have open.
-    if close:
-        buffer.close()
+    release(buffer)
 
 
 def _one_ahead(blocks: Iterator[Block]) -> Generator[Block, None, None]:

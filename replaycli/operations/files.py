@@ -11,6 +11,7 @@ from pathlib import Path
 from replaycli.reporting import Reporter, counted
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
+from replaycli.store.codecs import NONE
 from replaycli.store.opening import PathLike, Sources, holds_shards, is_replaycli_file, open_shards
 from replaycli.store.scratch import scratch
 from replaycli.store.shard_paths import is_glob, name_of, named_paths
@@ -56,6 +57,11 @@ def _converted(path: Path, folder: Path, reporter: Reporter, as_stored: bool) ->
     converted = Path(tempfile.mkdtemp(dir=folder)) / f"{stem_of(path)}.h5"
     convert_for_reading(path, converted, reporter, as_stored=as_stored)
     return converted
+
+
+def kept_compression(*buffers: Buffer) -> str | None:
+    """What an output is compressed with unless it is told otherwise: the same as its first compressed input."""
+    return next((buffer.compression for buffer in buffers if buffer.compression != NONE), None)
 
 
 def input_record(buffer: Buffer) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from replaycli.errors import InputError, UsageError
 from replaycli.operations.examining import examine, format_breach, salvaged
-from replaycli.operations.files import input_record, open_input, output_path
+from replaycli.operations.files import input_record, kept_compression, open_input, output_path
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import FIXED_DTYPES, Block, Field
 from replaycli.stats.checks.findings import Finding
@@ -97,7 +97,7 @@ def repair(
             blocks(),
             metadata,
             rows=rows,
-            compression=compression or buffer.compression,
+            compression=compression or kept_compression(buffer),
             shard_size=shard_size,
             force=force,
             reporter=reporter,

@@ -54,8 +54,12 @@ def compression_of(dataset: h5py.Dataset) -> str:
 
 def largest_compression(datasets: Iterable[h5py.Dataset]) -> str:
     """The compression of the compressed dataset with the largest rows."""
-    ranked = sorted(datasets, key=lambda dataset: -math.prod(dataset.shape[1:]) * dataset.dtype.itemsize)
-    return next((found for dataset in ranked if (found := compression_of(dataset)) != NONE), NONE)
+    sizes = {
+        (math.prod(dataset.shape[1:]) * dataset.dtype.itemsize, found)
+        for dataset in datasets
+        if (found := compression_of(dataset)) != NONE
+    }
+    return max(sizes, default=(0, NONE))[1]
 
 
 def compression_in(file: h5py.File) -> str:

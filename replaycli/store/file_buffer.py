@@ -43,6 +43,8 @@ class FileBuffer(Buffer):
         self.file_size = self._stamp[0]
         try:
             self.fields, self._rows = _describe(self._open.datasets, path, self.file_size)
+            # Found now, so that asking does not reopen a file that was closed to spare descriptors.
+            self._compression = largest_compression(self._open.datasets.values())
         except BaseException:
             self.close()
             raise
@@ -56,10 +58,9 @@ class FileBuffer(Buffer):
         with reading(self.path):
             return read_metadata(self._file().handle, self.path, self.fields)
 
-    @cached_property
+    @property
     def compression(self) -> str:
-        with reading(self.path):
-            return largest_compression(self._file().datasets.values())
+        return self._compression
 
     def label(self) -> ShardLabel | None:
         """The file's place in a set of shards, if it has one."""

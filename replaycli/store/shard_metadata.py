@@ -22,7 +22,7 @@ def joint_metadata(
     """What the shards agree on, with the checksums that one file of all their rows would have.
 
     The `changed` fields don't read as they are stored, and get none. The history of `one_set` is the one that its
-    shards share. Otherwise it has each distinct history of theirs, and then an `open` step that names them.
+    shards share. Otherwise it has each distinct history of theirs, and then the `convert` step that would join them.
     """
     first = next(shards)
     rule, values, attributes = first.metadata.partition_rule, first.metadata.values, first.metadata.attributes
@@ -44,7 +44,7 @@ def joint_metadata(
         rows += len(shard)
     history = tuple(chain.from_iterable(histories.values()))
     if not one_set or len(histories) > 1:
-        history = (*history, history_step("open", {}, inputs))
+        history = (*history, history_step("convert", {}, inputs))
     checksum = buffer_checksum(fields, rows, checksums) if len(checksums) == len(fields) else None
     attributes = {owner: found for owner, found in attributes.items() if found}
     return Metadata(_ending_in(history, checksum), checksums, rule, values, attributes)

@@ -7,8 +7,9 @@ import json
 import secrets
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from itertools import permutations
 from pathlib import Path
 
 import h5py
@@ -123,6 +124,16 @@ def atomic_folder(path: Path, *, force: bool) -> Iterator[Path]:
     # h5py reports some failed writes as RuntimeError.
     except (OSError, RuntimeError) as error:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+
+
+@contextmanager
+def atomic_folders(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]:
+    """Several `atomic_folder`s, none of which takes its place before all are written."""
+    for outer, inner in permutations(paths, 2):
+        if outer.resolve() in inner.resolve().parents:
+            raise OutputError(f"can't write shards to {inner}: it is inside {outer}, which is written too")
+    with ExitStack() as stack:
+        yield [stack.enter_context(atomic_folder(path, force=force)) for path in paths]
 
 
 def _put_in_place(draft: Path, target: Path, *, force: bool) -> None:

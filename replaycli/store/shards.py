@@ -18,7 +18,7 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.metadata import Metadata
 from replaycli.store.shard_gather import ShardMap
 from replaycli.store.shard_metadata import joint_metadata
-from replaycli.store.shard_sets import ShardLabel
+from replaycli.store.shard_sets import ShardLabel, missing_shards
 
 # Each takes two descriptors, and a process may be allowed as few as 256.
 MOST_OPEN_SHARDS = 24
@@ -65,6 +65,7 @@ class ShardedBuffer(Buffer):
     @cached_property
     def metadata(self) -> Metadata:
         one_set = all(label and label.follows(before) for before, label in pairwise(self.labels))
+        one_set = one_set and missing_shards(self.labels) is None
         shards = (self._shard(number) for number in range(len(self._shards)))
         changed = ["episode_ids"] if self._id_shifts.any() else []
         return joint_metadata(shards, self.fields, changed=changed, one_set=one_set)

@@ -68,8 +68,8 @@ def write_buffer(
     added to the options of the history's last step.
     """
     check_destination(path, force=force, compression=compression, shard_size=shard_size)
-    compression = compression or NONE
     metadata = _recording(metadata, compression, shard_size)
+    compression = compression or NONE
     blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
     if shard_size is not None:
         with atomic_folder(path, force=force) as folder:
@@ -104,8 +104,8 @@ def _write_shards(
     return Written(folder, rows, writer.fields, buffer_checksum(fields, rows, checksums), shards=len(shards))
 
 
-def _recording(metadata: Metadata, compression: str, shard_size: int | str | None) -> Metadata:
-    storage: dict[str, int | str] = {} if compression == NONE else {"compression": compression}
+def _recording(metadata: Metadata, compression: str | None, shard_size: int | str | None) -> Metadata:
+    storage: dict[str, int | str] = {} if compression is None else {"compression": compression}
     if shard_size is not None:
         number, of_bytes = parse_shard_size(shard_size)
         storage["shard_size"] = shard_size if of_bytes else number

@@ -228,7 +228,7 @@ def test_a_damaged_label(folder):
 def read_under_a_limit(folder, rows):
     resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
     buffer = replaycli.open(folder)
-    assert len(buffer.shards) == 1000
+    assert (len(buffer.shards), buffer.compression) == (1000, "none")
     assert_same_rows(buffer[np.arange(len(buffer))[::-1]], {name: values[::-1] for name, values in rows.items()})
     np.testing.assert_array_equal(buffer.read(fields=["rewards"])["rewards"], rows["rewards"])
 

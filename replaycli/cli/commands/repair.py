@@ -41,7 +41,7 @@ def repair(
     path = terminal.pipes.dataset(files)
     written = replaycli.repair(
         path,
-        terminal.pipes.output(output, path, sharded=shard_size is not None),
+        terminal.pipes.output(output, path, shard_size=shard_size),
         time_limit=time_limit,
         drop_duplicates=drop_duplicates,
         drop_one_step=drop_one_step,
