@@ -13,7 +13,7 @@ import numpy as np
 
 from replaycli.errors import InputError, UsageError
 from replaycli.operations.arguments import as_typed
-from replaycli.operations.editing import Destination, Edited, Writing, save
+from replaycli.operations.editing import Destination, Edited, Writing, release, save
 from replaycli.operations.files import input_record, open_input
 from replaycli.operations.merge_fields import merged_fields
 from replaycli.operations.merge_metadata import merged_metadata
@@ -68,8 +68,7 @@ def merge(
         for path in paths:
             buffers.append(buffer := stack.enter_context(open_input(path, reporter)))
             records.append(input_record(buffer))
-            # There may be more inputs than a process can have open. A buffer reopens its file when it is next read.
-            buffer.close()
+            release(buffer)
         if not any(map(len, buffers)):
             raise InputError("the inputs have no rows, so the result would be empty")
         seed = None if shares is None else settle_seed(seed, reporter)
@@ -108,7 +107,7 @@ def _parts(
             # An id is skipped, since the next input's first episode did not follow this one's last.
             free_id = last + id_shift + 2
         sources = _count_sources(buffer, first_source, reporter)
-        buffer.close()
+        release(buffer)
         yield buffer, Joining(fields, rows, share, id_shift, first_source, fillers)
         span = f" to {first_source + sources - 1}" if sources > 1 else ""
         summary.append(f"{first_source}{span} for {buffer.path} ({counted(rows, 'row')})")

@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.operations.editing import release
 from replaycli.operations.surveys import known_stats, scan
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Field, breaches, root_of
@@ -62,7 +63,7 @@ def _joint_field(name: str, buffers: Sequence[Buffer], reporter: Reporter) -> Fi
 
 def _fits_float64(buffer: Buffer, name: str, reporter: Reporter) -> bool:
     sizes = [max(int(block[name].max()), -int(block[name].min())) for block in scan(buffer, [name], reporter)]
-    buffer.close()
+    release(buffer)
     return max(sizes, default=0) <= EXACT_IN_FLOAT64
 
 
@@ -71,7 +72,7 @@ def _largest_priority(buffers: Sequence[Buffer], reporter: Reporter) -> float:
     for buffer in buffers:
         if "priorities" in buffer.fields and (stats := known_stats(buffer, "priorities", reporter)).count:
             largest.append(float(stats.max))
-        buffer.close()
+        release(buffer)
     return max(largest, default=1.0)
 
 

@@ -66,7 +66,8 @@ def test_subsamples_are_exact_ordered_and_nested(rows):
     assert set(small["row"]) < set(large["row"])
     assert_same_rows(large, taken(rows, np.unique(large["row"])))
     episodes = edit("subsample", size=3, by="episodes", seed=0)
-    assert len(ids := np.unique(episodes["episode_ids"])) == 3
+    ids = np.unique(episodes["episode_ids"])
+    assert len(ids) == 3
     assert_same_rows(episodes, taken(rows, np.isin(rows["episode_ids"], ids)))
     assert_same_rows(edit("subsample", size=101, reporter=(reporter := Reporter())), rows)
     assert "keeping them all" in reporter.warnings[0]
