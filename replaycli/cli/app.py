@@ -1,11 +1,14 @@
 """The `replaycli` program: its table of commands."""
 
+import atexit
+import gc
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from replaycli.cli.commands.convert import convert
+from replaycli.cli.commands.export import export
 from replaycli.cli.commands.filter import filter
 from replaycli.cli.commands.heatmap import heatmap
 from replaycli.cli.commands.inspect import inspect
@@ -22,6 +25,7 @@ from replaycli.cli.commands.validate import validate
 from replaycli.cli.running import as_command
 from replaycli.version import __version__
 
+ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 COMMANDS: dict[str, Callable[..., None]] = {
     "convert": convert,
     "inspect": inspect,
@@ -37,6 +41,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "heatmap": heatmap,
     "plot": plot,
     "sample": sample,
+    "export": export,
 }
 
 app = typer.Typer(
@@ -78,4 +83,7 @@ def _program(
 
 
 def main() -> None:
+    # Looking for cycles among the modules, as they load and again at exit, took a sixth of a short command's time.
+    gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     app(prog_name="replaycli")
