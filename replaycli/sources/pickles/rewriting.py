@@ -6,18 +6,22 @@ import pickle
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import chain, compress, repeat
+from itertools import accumulate, chain, compress, islice, repeat
 from typing import Any
 
 from replaycli.sources.pickles.arrays import PickledArray, arrays_of
 from replaycli.sources.pickles.dtypes import Layout
 from replaycli.sources.pickles.patterns import DIVERTED, run_pattern
 from replaycli.sources.pickles.phrases import Phrase, repeated_phrases
+from replaycli.sources.pickles.strides import ArrayPart, CallPart, Part, Stride
 
 SAMPLE = b"?"
 """Stands for an opcode in the call that shows what a phrase's sample became."""
 
 _MOST_PHRASES = 16
+_MOST_PARTS = 12
+_FEWEST_ROWS = 4
+_WORTH_A_STRIDE_BYTES = 1 << 15
 _LOWEST_CEILING = 1 << 20
 
 
@@ -62,14 +66,50 @@ class Rewriter:
 
     def rewrite(self, data: bytes, start: int, output: list[bytes], *, fetches: bool) -> int:
         """Add the opcodes from `start` to `output`, and return where one is cut short or needs a closer look."""
+        pattern, misses = self._pattern(fetches), 0
+        while (match := pattern.match(data, start)) and match.lastindex != pattern.groups:
+            output.append(match[1])
+            start = match.end(1)
+            count = self._stride.rows_at(data, start) if self._stride and fetches else 0
+            if self._stride and count >= _FEWEST_ROWS:
+                opcodes, arrays = self._stride.rewrite(data, start, count)
+                output.append(opcodes)
+                self._ready.extend(arrays)
+                start, misses = start + count * self._stride.width, 0
+            elif self._stride and not count and misses < 2 * _MOST_PARTS:  # a step towards the next regular row
+                self._rewrite_matches(data[start : match.end()], output, fetches)
+                start, misses = match.end(), misses + 1
+            else:
+                end = len(data) - self._rewrite_matches(memoryview(data)[start:], output, fetches)
+                if fetches and self._in_use and not count and end - start > _WORTH_A_STRIDE_BYTES:
+                    self._stride = self._find_stride(pattern, data, start)
+                return end
+        assert match is not None
+        output.append(match[1])
+        return match.end(1)
+
+    def _find_stride(self, pattern: re.Pattern[bytes], data: bytes, start: int) -> Stride | None:
+        """The shortest row that the opcodes from `start` repeat, if they do."""
+        lasts = accumulate((1 + phrase.keeps_put for phrase, _ in self._in_use), initial=1)
+        by_group = dict(zip(islice(lasts, 1, None), self._in_use, strict=True))
+        matches = list(islice(pattern.finditer(data, start), 3 * _MOST_PARTS))[1:]
+        forms = [(match.lastindex, len(match[0])) for match in matches]
+        period = next((n for n in range(1, _MOST_PARTS + 1) if len(forms) > 2 * n and forms[n:] == forms[:-n]), None)
+        if period is None:
+            return None
+        parts: list[Part] = []
+        for match in matches[:period]:
+            opcodes, array = data[match.end(1) : match.end()], by_group.get(match.lastindex or 0)
+            if array and array[0].opcodes[array[0].data_at] == pickle.BINUNICODE:
+                return None  # text takes a varying number of bytes
+            parts += match[1], ArrayPart(opcodes, *array) if array else CallPart(opcodes, _CALLS[opcodes])
+        return Stride([*parts[1:], parts[0]], self.ceiling)
+
+    def _rewrite_matches(self, data: bytes | memoryview, output: list[bytes], fetches: bool) -> int:
+        """Add as much of `data` to `output` as the pattern matches, and return the number of bytes left."""
         pattern = self._pattern(fetches)
-        first = pattern.match(data, start)
-        assert first is not None
-        output.append(first[1])
-        if first.lastindex == pattern.groups:
-            return first.end(1)
         # One flat list, with a column for each group, is far quicker to make and to change than a match for each array.
-        parts: list[Any] = pattern.split(memoryview(data)[first.end(1) :])
+        parts: list[Any] = pattern.split(data)
         width = pattern.groups + 1
         rest = b"".join(filter(None, parts[width - 1 :: width][-2:]))
         parts[width - 1 :: width] = [None] * (len(parts) // width)
@@ -77,7 +117,7 @@ class Rewriter:
         if fetches:
             self._make_arrays(parts, width)
         output.append(b"".join(filter(None, parts)))
-        return len(data) - len(rest)
+        return len(rest)
 
     def _make_arrays(self, parts: list[Any], width: int) -> None:
         """Turn the data in the phrases' columns into arrays, and put the phrases' replacements there."""
@@ -125,5 +165,6 @@ class Rewriter:
     def _compile(self) -> None:
         # The unpickler may add to `_layouts` between two runs, and the columns must stay those of the pattern.
         self._compiled_ceiling, self._in_use = self.ceiling, list(self._layouts.items())
+        self._stride: Stride | None = None
         self._openings = tuple(dict.fromkeys(phrase.opening for phrase in self._layouts))
         self._phrases = tuple(phrase.pattern(self.ceiling) for phrase in self._layouts)

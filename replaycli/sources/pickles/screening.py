@@ -54,7 +54,7 @@ class Screen:
 
     def _pickle(self) -> Iterator[bytes]:
         output: list[bytes] = []
-        # Surveys are slow, so they come at doubling distances, which still finds what a later part repeats.
+        # Surveys are slow, so they come at growing distances, which still finds what a later part repeats.
         start, next_survey = self._position(), _BLOCK_BYTES
         trials, trials_due = b"", 0
         while True:
@@ -76,7 +76,7 @@ class Screen:
                 output.append(trials)
                 trials = b""
             elif not trials and self._position() - start >= next_survey and len(self._data) - self._at > _SURVEY_BYTES:
-                next_survey, trials_due = 2 * (self._position() - start), self._position() + _SURVEY_BYTES
+                next_survey, trials_due = 4 * (self._position() - start), self._position() + _SURVEY_BYTES
                 trials = self.rewriter.survey(self._data[self._at : self._at + _SURVEY_BYTES])
 
     def _position(self) -> int:

@@ -74,3 +74,20 @@ def test_a_fetch_of_an_inner_part_is_refused():
     puts = sum(opcode.name == "MEMOIZE" for opcode, _, _ in pickletools.genops(data))
     with pytest.raises(InputError, match="inner parts"):
         load_pickle(io.BytesIO(data[:-1] + b"j" + (puts - 6 * 50 - 1).to_bytes(4, "little") + b"a."))
+
+
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_rows_of_named_values(protocol):
+    names = ["obs", "action", "reward", "next_obs", "done", "cost"]
+    rows = transitions(True)
+    loaded = load_pickle(io.BytesIO(pickle.dumps([dict(zip(names, row, strict=True)) for row in rows], protocol)))
+    assert all(list(row) == names for row in loaded)
+    assert_same([row.values() for row in loaded], rows)
+
+
+def test_a_wild_index_among_like_rows_is_refused():
+    data = bytearray(pickle.dumps(transitions(False), 3))
+    puts = [at for opcode, _, at in pickletools.genops(bytes(data)) if opcode.name == "LONG_BINPUT"]
+    for at in puts[-9000:-8993]:
+        with pytest.raises(InputError, match="is numbered"):
+            load_pickle(io.BytesIO(data[: at + 4] + b"\x01" + data[at + 5 :]))
