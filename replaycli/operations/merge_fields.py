@@ -28,7 +28,7 @@ def merged_fields(
     fields = {name: field for name, field in joint.items() if field is not None}
     if unlike := [name for name in names if name not in fields]:
         if breaches(fields):
-            way_out = "They are needed, so not even --common-fields can leave them out; replaycli set can change them."
+            way_out = "--common-fields can't leave out observations or actions; replaycli set can make them alike."
             raise InputError(f"the inputs' fields differ:\n{_differences(unlike, buffers)}\n{way_out}")
         if not common_only:
             way_out = f"Pass --common-fields to leave out {listed(unlike)}, or make them alike with replaycli set."
