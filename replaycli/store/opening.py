@@ -94,8 +94,9 @@ def _open_file(path: Path, *, mapped: bool) -> Buffer:
     try:
         return FileBuffer(path, mapped=mapped)
     except InputError:
-        # Its writer may have closed it by now.
-        return open_snapshot(path) or FileBuffer(path, mapped=mapped)
+        snapshot = open_snapshot(path)
+    # If it was live, its writer may have closed it by now.
+    return FileBuffer(path, mapped=mapped) if snapshot is None else snapshot
 
 
 def _join(name: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> ShardedBuffer:
