@@ -49,6 +49,7 @@ class Rewriter:
         self.ceiling = _LOWEST_CEILING
         self._sampled: list[Phrase] = []
         self._layouts: dict[Phrase, Layout] = {}
+        self._stride: Stride | None = None
         self._compile()
 
     def start_pickle(self) -> None:
@@ -165,6 +166,6 @@ class Rewriter:
     def _compile(self) -> None:
         # The unpickler may add to `_layouts` between two runs, and the columns must stay those of the pattern.
         self._compiled_ceiling, self._in_use = self.ceiling, list(self._layouts.items())
-        self._stride: Stride | None = None
+        self._stride = None
         self._openings = tuple(dict.fromkeys(phrase.opening for phrase in self._layouts))
         self._phrases = tuple(phrase.pattern(self.ceiling) for phrase in self._layouts)
