@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from replaycli.limiting import limits as limits
     from replaycli.operations.convert import convert as convert
     from replaycli.operations.convert_many import convert_many as convert_many
+    from replaycli.operations.export import export as export
     from replaycli.operations.filter import filter as filter
     from replaycli.operations.inspect import inspect as inspect
     from replaycli.operations.merge import merge as merge
@@ -65,6 +66,7 @@ _HOMES = {
     "convert": "operations.convert",
     "convert_many": "operations.convert_many",
     "create": "store.live.starting",
+    "export": "operations.export",
     "filter": "operations.filter",
     "heatmap": "plots.heatmap",
     "inspect": "operations.inspect",

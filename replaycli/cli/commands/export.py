@@ -1,0 +1,66 @@
+"""`replaycli export`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from replaycli.cli.options import Files, Force, Output
+
+if TYPE_CHECKING:
+    from replaycli.cli.terminal import Terminal
+
+
+def export(
+    terminal: "Terminal",
+    files: Files,
+    to: Annotated[str, typer.Option("--to", metavar="FORMAT", help="d4rl, minari, npz, pickle, parquet or csv.")],
+    output: Output = None,
+    layout: Annotated[
+        str | None,
+        typer.Option(
+            "--layout",
+            metavar="LAYOUT",
+            help="Of a pickle: list (the default) or deque of rows, flags (rows, violation flags), "
+            "pair (safe rows, violating rows), or episodes (a list of lists).",
+        ),
+    ] = None,
+    names: Annotated[
+        str | None,
+        typer.Option(
+            "--map",
+            metavar="NAMES",
+            help="The slots or columns to write, in order (obs,action,reward,next_obs,mask) or with keys "
+            "(obs=state,action=act). done is 1 at a terminal, and mask is 0 there.",
+        ),
+    ] = None,
+    truncate: Annotated[
+        bool,
+        typer.Option(
+            "--truncate",
+            help="Where the format can't hold them, end episodes at gaps, and leave out rows with no next observation.",
+        ),
+    ] = False,
+    force: Force = False,
+) -> None:
+    """Write a buffer in another tool's format.
+
+    What the format can't hold is named, and what would come out wrong is refused. A Minari dataset is a folder.
+
+    \b
+    Examples:
+      replaycli export buffer.h5 --to d4rl -o buffer.hdf5
+      replaycli export buffer.h5 --to minari -o ~/.minari/datasets/walker-v0
+      replaycli export buffer.h5 --to pickle --layout deque --map obs,action,reward,next_obs,mask
+    """
+    import replaycli
+    from replaycli.errors import UsageError
+
+    if to == "minari" and output == "-":
+        raise UsageError("a Minari dataset is a folder, which can't go through a pipe; give -o FOLDER")
+    source = terminal.pipes.dataset(files)
+    path = Path(output) if to == "minari" and output else terminal.pipes.output(output, source)
+    written = replaycli.export(
+        source, path, to=to, layout=layout, map=names, truncate=truncate, force=force, reporter=terminal
+    )
+    terminal.wrote(written)
