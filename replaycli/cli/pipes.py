@@ -69,18 +69,18 @@ class Pipes(ExitStack):
         raise UsageError("name a FILE: nothing was piped in, and this folder has no replaycli file")
 
     def output(
-        self, name: str | None, source: Path | list[Path] | None = None, *, shard_size: str | None = None
+        self, name: str | None, source: Path | list[Path] | None = None, *, sharded: bool = False
     ) -> Path | None:
-        """The path to write for `-o`: a folder with `shard_size`. None lets the operation choose one by `source`."""
+        """The path to write for `-o`: a folder if `sharded`. None lets the operation choose one beside `source`."""
         if name is None:
             if source is not None and self.is_spooled(source):
                 raise UsageError("a piped input has no place to write beside; give -o FILE, or -o - to pipe on")
             return None
-        if shard_size is not None and name == PIPE:
-            raise UsageError("--shard-size writes a folder, which can't go through a pipe; give -o FOLDER")
-        if name.endswith(("/", os.sep)) and shard_size is None:
+        if sharded and name == PIPE:
+            raise UsageError("this writes a folder, which can't go through a pipe; give -o FOLDER")
+        if name.endswith(("/", os.sep)) and not sharded:
             # `Path` drops the slash, and a file would be made under the folder's name.
-            raise OutputError(f"can't write {name}: it names a folder; name a file with -o, or add --shard-size")
+            raise OutputError(f"can't write {name}: it names a folder; name a file with -o")
         if name != PIPE:
             return Path(name)
         if sys.stdout.isatty():

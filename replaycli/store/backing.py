@@ -21,8 +21,13 @@ MOST_ROW_BYTES = MOST_CHUNK_BYTES
 PLAUSIBLE_RATIO = 64
 
 
-def check_backed(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: int) -> None:
-    """Raise InputError if much of the datasets was never written, or if a chunk of one is too large to decode."""
+def check_backed(
+    datasets: Mapping[str, h5py.Dataset], path: Path, file_size: int, *, allowance: int | None = None
+) -> int:
+    """Raise InputError if much of the datasets was never written, or if a chunk of one is too large to decode.
+
+    Other tools leave the ends of their rings unwritten, and get an `allowance` in bytes. The result is what was used.
+    """
     filtered = {name for name, dataset in datasets.items() if filters_of(dataset)}
     for name in filtered:
         if (size := _bytes_in(datasets[name].chunks, datasets[name])) > MOST_CHUNK_BYTES:
@@ -33,15 +38,17 @@ def check_backed(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: in
     declared = {name: _bytes_in(dataset.shape, dataset) for name, dataset in datasets.items()}
     least_size = sum(size // PLAUSIBLE_RATIO if name in filtered else size for name, size in declared.items())
     if least_size <= file_size:
-        return
+        return 0
     held = {name: _held_bytes(dataset, file_size, filtered=name in filtered) for name, dataset in datasets.items()}
     unwritten = {name: max(declared[name] - held[name], 0) for name in datasets}
-    if sum(unwritten.values()) > MOST_UNWRITTEN_BYTES:
+    if sum(unwritten.values()) > (MOST_UNWRITTEN_BYTES if allowance is None else allowance):
         name = max(unwritten, key=unwritten.__getitem__)
         raise InputError(
             f"{path}: {name} declares the shape {datasets[name].shape}, or {declared[name]:,} bytes, but the file "
             f"holds data for only {held[name]:,} of them; it is damaged, or was never filled"
+            + ("" if allowance is None else f"; {how_to_raise('expansion')}")
         )
+    return sum(unwritten.values())
 
 
 def check_loadable(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: int) -> None:

@@ -16,7 +16,7 @@ from replaycli.store.backing import check_backed, check_row_sizes
 from replaycli.store.buffer import Buffer, Gather
 from replaycli.store.chunks import Chunks, find_chunks
 from replaycli.store.codecs import largest_compression
-from replaycli.store.hdf5 import datasets_in, open_hdf5, reading
+from replaycli.store.hdf5 import datasets_in, member, open_hdf5, reading
 from replaycli.store.mapped import MappedRows, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
 from replaycli.store.prefetch import Prefetcher
@@ -42,6 +42,9 @@ class FileBuffer(Buffer):
         self._stamp = self._open.stamp
         self.file_size = self._stamp[0]
         try:
+            with reading(path):
+                check_format(self._open.handle, path)
+                self._open.datasets.update(datasets_in(self._open.handle, path, skip=("metadata",)))
             self.fields, self._rows = _describe(self._open.datasets, path, self.file_size)
             # Found now, so that asking does not reopen a file that was closed to spare descriptors.
             self._compression = largest_compression(self._open.datasets.values())
@@ -148,16 +151,27 @@ class _OpenFile:
         self.handle = open_hdf5(path)
         try:
             with reading(shown_as):
-                check_format(self.handle, shown_as)
-                self.datasets = datasets_in(self.handle, shown_as, skip=("metadata",))
                 status = os.fstat(self.handle.id.get_vfd_handle()) if os.name == "posix" else path.stat()
         except BaseException:
             self.handle.close()
             raise
+        self.datasets = _Datasets(self.handle, shown_as)
         self.stamp = (status.st_size, status.st_mtime_ns)
         self.memory = map_file(self.handle) if mapped else None
         self.mapped: dict[str, MappedRows | None] = {}
         self.prefetcher = None if self.memory is None else Prefetcher(self.memory)
+
+
+class _Datasets(dict[str, h5py.Dataset]):
+    """Opened as they are needed, since a shard is often reopened for just one field."""
+
+    def __init__(self, handle: h5py.File, path: Path) -> None:
+        self._handle, self._path = handle, path
+
+    def __missing__(self, name: str) -> h5py.Dataset:
+        with reading(self._path):
+            self[name] = member(self._handle, name, self._path)
+        return self[name]
 
 
 def _describe(datasets: dict[str, h5py.Dataset], path: Path, file_size: int) -> tuple[dict[str, Field], int]:

@@ -61,13 +61,14 @@ def test_pages_are_asked_for_only_while_they_are_missing(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": True}, {"compression": "gzip"}], ids=str)
-def test_rows_with_no_data_behind_them(tmp_path, options):
+@pytest.mark.parametrize("attributes", [{"replaycli_format": 1}, {}], ids=["ours", "another tool's"])
+def test_rows_with_no_data_behind_them(tmp_path, options, attributes):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        file.attrs["replaycli_format"] = 1
+        file.attrs.update(attributes)
         for name, values in make_rows().items():
             file.create_dataset(name, (10**12, *values.shape[1:]), values.dtype, **options)
     with pytest.raises(replaycli.InputError, match=r"a\.h5: \w+ declares the shape \(1000000000000.* only 0 of"):
-        replaycli.open(tmp_path / "a.h5")
+        replaycli.inspect(tmp_path / "a.h5")
 
 
 @pytest.mark.parametrize(

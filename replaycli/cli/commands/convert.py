@@ -72,7 +72,7 @@ def convert(
         _convert_many(terminal, sources, output, options)
         return
     path = terminal.pipes.dataset(sources)
-    target = None if dry_run else terminal.pipes.output(output, path, shard_size=shard_size)
+    target = None if dry_run else terminal.pipes.output(output, path, sharded=shard_size is not None)
     written = replaycli.convert(path, target, shard_size=shard_size, reporter=terminal, **options).written
     if written is None:
         terminal.status("wrote nothing: this was a dry run")

@@ -48,7 +48,7 @@ def filter(
     path = terminal.pipes.dataset(files)
     edited = replaycli.filter(
         path,
-        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
         where=where,
         episodes_where=episodes_where,
         top=top,

@@ -51,7 +51,7 @@ def merge(
         raise UsageError(f"--ratio takes numbers with commas between them, such as 0.9,0.1, not {ratio!r}") from None
     edited = replaycli.merge(
         [terminal.pipes.input(file) for file in files],
-        terminal.pipes.output(output, shard_size=writing["shard_size"]) or output,
+        terminal.pipes.output(output, sharded=writing["shard_size"] is not None) or output,
         ratio=parts,
         size=size,
         common_fields=common_fields,

@@ -59,7 +59,7 @@ def noise(
     path = terminal.pipes.dataset(files)
     edited = replaycli.noise(
         path,
-        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
         std=std,
         uniform=uniform,
         mean=mean,

@@ -43,7 +43,7 @@ def normalize(
     path = terminal.pipes.dataset(files)
     edited = replaycli.normalize(
         path,
-        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
         field=field,
         stats_from=None if stats_from is None else terminal.pipes.input(stats_from),
         reporter=terminal,

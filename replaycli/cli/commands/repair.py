@@ -1,15 +1,17 @@
 """`replaycli repair`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Compression, Files, Force, Output, ShardSize
+from replaycli.cli.options import Files, Output
+from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
 
 
+@with_output_flags
 def repair(
     terminal: "Terminal",
     files: Files,
@@ -22,9 +24,7 @@ def repair(
         bool, typer.Option("--drop-duplicates", help="Keep only the first of episodes with the same rows.")
     ] = False,
     drop_one_step: Annotated[bool, typer.Option("--drop-one-step", help="Drop the episodes of a single step.")] = False,
-    compression: Compression = None,
-    shard_size: ShardSize = None,
-    force: Force = False,
+    **writing: Any,
 ) -> None:
     """Write a copy with what validate finds mended.
 
@@ -41,7 +41,7 @@ def repair(
     path = terminal.pipes.dataset(files)
     written = replaycli.repair(
         path,
-        terminal.pipes.output(output, path, shard_size=shard_size),
+        terminal.pipes.output(output, path, sharded=shard_size is not None),
         time_limit=time_limit,
         drop_duplicates=drop_duplicates,
         drop_one_step=drop_one_step,

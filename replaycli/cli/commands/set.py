@@ -46,7 +46,7 @@ def set(
     path = terminal.pipes.dataset([file, *more_files])
     edited = replaycli.set(
         path,
-        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
         assignments=assignments and assignments[len(more_files) :],
         drop=drop,
         partition=partition,

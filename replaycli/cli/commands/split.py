@@ -45,8 +45,8 @@ def split(
     path = terminal.pipes.dataset(files)
     parts = replaycli.split(
         path,
-        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
-        terminal.pipes.output(rest, path, shard_size=writing["shard_size"]),
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
+        terminal.pipes.output(rest, path, sharded=writing["shard_size"] is not None),
         fraction=fraction,
         by=by,
         contiguous=contiguous,

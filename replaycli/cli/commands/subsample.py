@@ -55,7 +55,7 @@ def subsample(
     path = terminal.pipes.dataset(files)
     edited = replaycli.subsample(
         path,
-        terminal.pipes.output(output, path, shard_size=writing["shard_size"]),
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
         size=size,
         fraction=fraction,
         by=by,

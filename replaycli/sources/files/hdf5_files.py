@@ -13,9 +13,11 @@ import h5py
 import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.limiting import most_expanded_bytes
 from replaycli.schema import Array
 from replaycli.sources.columns import Mapped
 from replaycli.sources.pickles import load_pickle, looks_like_pickle
+from replaycli.store.backing import check_backed
 from replaycli.store.hdf5 import member, open_hdf5, reading
 
 OPEN_DATASETS = 16
@@ -60,7 +62,8 @@ def load_hdf5(path: Path, open_files: ExitStack) -> Group:
 
 class _Loader:
     def __init__(self, file: h5py.File, path: Path) -> None:
-        self._path = path
+        self._path, self._file_size = path, file.id.get_filesize()
+        self._allowance = most_expanded_bytes(self._file_size)
         self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
         self._groups: dict[int, Group | None] = {}
 
@@ -83,6 +86,8 @@ class _Loader:
         return loaded
 
     def _dataset(self, dataset: h5py.Dataset) -> Any:
+        named = {dataset.name.lstrip("/"): dataset}
+        self._allowance -= check_backed(named, self._path, self._file_size, allowance=self._allowance)
         if not dataset.shape:
             return _single(dataset[()])
         column = Hdf5Column(dataset, self._reopen, self._path)
