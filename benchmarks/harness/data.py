@@ -35,9 +35,9 @@ def make_rows(rows=ROWS, seed=0):
     }
 
 
-def write_file(path, data, *, count_known=True):
+def write_file(path, data, *, count_known=True, **storage):
     """Write `data` in format 1. Without `count_known`, it is laid out as a stream of unknown length would be."""
     fields = {name: Field.of(values) for name, values in data.items()}
     rows = len(data["terminals"])
     blocks = ({name: values[at : at + 32768] for name, values in data.items()} for at in range(0, rows, 32768))
-    return write_buffer(path, fields, blocks, Metadata(), rows=rows if count_known else None).path
+    return write_buffer(path, fields, blocks, Metadata(), rows=rows if count_known else None, **storage).path

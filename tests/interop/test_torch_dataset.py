@@ -82,6 +82,15 @@ def test_the_sampler_s_options_and_seed_hold(path):
     assert sorted(epoch(1)[0]) == np.flatnonzero(ROWS["costs"]).tolist()
 
 
+@pytest.mark.parametrize(
+    "window", [replaycli.Steps(4), replaycli.NStep(3, gamma=0.9), replaycli.FrameStack(2)], ids=repr
+)
+def test_an_epoch_of_windows(path, window):
+    sampler = replaycli.UniformSampler(replaycli.open(path), seed=0, window=window)
+    drawn = torch.cat([batch["indices"] for batch in loader(ReplayDataset(sampler, 16), 2)])
+    assert sorted(drawn.tolist()) == sorted(row for batch in sampler.epoch(16) for row in batch["indices"].tolist())
+
+
 def test_a_pickled_copy_carries_on_by_itself(path):
     dataset = ReplayDataset(path, 50, seed=0)
     indices(dataset)
