@@ -22,10 +22,11 @@ class Usage(NamedTuple):
     peak_bytes: float
 
 
-def time_calls(contenders, *, rounds=15, turn_seconds=0.1):
+def time_calls(contenders, *, rounds=15, turn_seconds=0.1, before_turn=lambda: None):
     """The median, over the rounds, of each function's mean seconds a call. A first round warms them up."""
     turns = {name: [] for name in contenders}
     for name in _interleaved(contenders, rounds + 1):
+        before_turn()
         call, calls, start = contenders[name], 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < turn_seconds or not calls:
             call()

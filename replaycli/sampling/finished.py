@@ -47,8 +47,7 @@ class FinishedPopulation(Population):
 
     def slots_of(self, indices: Array) -> tuple[Array, slice]:
         # Read as unsigned, a negative number is too large as well.
-        if len(indices) and indices.view(np.uint64).max() >= self._rows:
-            wrong = indices[indices.view(np.uint64).argmax()]
+        if len(indices) and not 0 <= (wrong := indices.item(indices.view(np.uint64).argmax())) < self._rows:
             raise RowIndexError(f"{self.buffer.path} has no row {wrong}: it has {self._rows:,}")
         return indices, slice(None)
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from replaycli.errors import RowIndexError, UsageError
 from replaycli.sampling.finished import FinishedPopulation
-from replaycli.sampling.groups import Group, SlotQueue
+from replaycli.sampling.groups import Group
 from replaycli.sampling.links import Links
+from replaycli.sampling.membership import Membership
 from replaycli.sampling.population import Criteria, Population
-from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.whole_episodes import WholeEpisodes
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, Gather, block_rows
@@ -63,12 +63,9 @@ class LivePopulation(Population):
         restricted = self._where or self._check_next or self._window or rings.settings.evicts_episodes
         self._tracks = bool(restricted or criteria.partitioned or criteria.alpha is not None)
         size, side_count = sum(rings.sizes) if self._tracks else 0, 1 + criteria.partitioned
-        self._serials = np.zeros(size, np.int64)
-        self._sides_now = np.full(size, -1, np.int8)
+        self._members = Membership(size, side_count, criteria.alpha)
+        self._uniform, self.priorities = self._members.queues, self._members.priorities
         self._row_sides = np.full(size if self._window else 0, -1, np.int8)
-        self._uniform = self._queues = [SlotQueue() for _ in range(side_count)]
-        if criteria.alpha is not None:
-            self.priorities = Priorities(np.zeros(size), self._sides_now, side_count, criteria.alpha)
         if self._needs.episodes:
             self._succession = WholeEpisodes(size, self._needs.episodes, self._same)
         elif self._window:
@@ -76,7 +73,7 @@ class LivePopulation(Population):
             self._succession = Links(size, self._needs, self._same, known_next=known_next)
         inputs = ["serial", "priorities", *self._side_inputs, *(self._chain_inputs if self._window else ())]
         self._inputs = list(dict.fromkeys(inputs))
-        self._step = block_rows(rings.types[name] for name in self._inputs)
+        self._block_rows = block_rows(rings.types[name] for name in self._inputs)
 
     def refreshed(self) -> LivePopulation:
         now = contents_of(self.buffer)
@@ -86,10 +83,12 @@ class LivePopulation(Population):
             return self._successor()
         if self._tracks:
             gone, new = changes(self._rings, self._contents.state, now.state)
-            if len(gone):
+            if len(gone) <= 1 and len(new) == 1 and not self._needs.episodes:
+                self._step_once(gone.tolist(), new, now.state)
+            else:
                 self._evict(gone)
-            for start in range(0, len(new), self._step):
-                self._add(new[start : start + self._step], now.state)
+                for start in range(0, len(new), self._block_rows):
+                    self._add(new[start : start + self._block_rows], now.state)
         else:
             self._uniform = [HeldRows(now)]
         self._contents = now
@@ -118,11 +117,11 @@ class LivePopulation(Population):
     def check_saved(self, indices: Array) -> None:
         if len(indices) and indices.max() >= (given := self._contents.state.next_serial):
             raise UsageError(
-                f"the state has a priority for row {indices.max()}, but {self.buffer.path} has had {given:,}"
+                f"the state has a priority for row {indices.max()}, but {self.buffer.path} has had {given:,} rows"
             )
 
     def drawable(self, slots: Array) -> Array:
-        return slots[self._sides_now.take(slots) >= 0] if self._tracks else slots
+        return slots[self._members.sides.take(slots) >= 0] if self._tracks else slots
 
     def prioritize(self, slots: Array, raw: Array) -> None:
         super().prioritize(slots, raw)
@@ -146,12 +145,35 @@ class LivePopulation(Population):
         successor = LivePopulation(self.buffer, self._criteria).refreshed()
         if self.priorities is not None:
             held = self.all_slots()
-            slots, present = successor.slots_of(self._serials.take(held))
+            slots, present = successor.slots_of(self._members.serials.take(held))
             Population.prioritize(successor, slots, self.priorities.raw.take(held)[present])
         return successor
 
+    def _step_once(self, gone: list[int], new: Array, state: State) -> None:
+        """The usual change between two batches: one row came, and perhaps one went."""
+        members, links = self._members, self._succession if self._window else None
+        assert not isinstance(links, WholeEpisodes)
+        for slot in gone:
+            members.leave_one(slot)
+            for cut_off in links.evict_one(slot) if links else ():
+                members.leave_one(cut_off)
+        block, slot = self._fetch(self._inputs, new), new.item()
+        if self._rings.overwritten(new, state) is None:
+            side, members.serials[slot] = self._sides(block, 1).item(), block["serial"].item()
+            if self.priorities is not None:
+                self.priorities.raw[slot] = block["priorities"].item()
+            if links is None:
+                members.enter_one(slot, side)
+            else:
+                self._row_sides[slot] = side
+                if (valid := links.add_one(slot, block)) is not None:
+                    members.enter_one(valid, self._row_sides.item(valid))
+        members.settle()
+
     def _evict(self, slots: Array) -> None:
-        self._leave(slots)
+        if not len(slots):
+            return
+        self._members.leave(slots)
         if self._window:
             self._row_sides[slots] = -1
             self._review(self._succession.evict(slots))
@@ -163,7 +185,7 @@ class LivePopulation(Population):
             if not len(slots):
                 return
         sides = self._sides(block, len(slots))
-        self._serials[slots] = block["serial"]
+        self._members.serials[slots] = block["serial"]
         if self.priorities is not None:
             self.priorities.raw[slots] = block["priorities"]
         if self._window:
@@ -171,7 +193,7 @@ class LivePopulation(Population):
             touched = self._succession.add(slots, {name: block[name] for name in self._chain_inputs})
             self._review(np.concatenate([touched, slots]) if touched else slots)
         else:
-            self._enter(slots, sides)
+            self._members.enter(slots, sides)
 
     def _review(self, touched: Array | list[int]) -> None:
         """Give slots the sides that their windows now allow."""
@@ -179,38 +201,12 @@ class LivePopulation(Population):
             return
         slots = np.asarray(touched)
         sides = np.where(self._succession.valid(slots), self._row_sides.take(slots), np.int8(-1))
-        changed = (sides != self._sides_now.take(slots)).nonzero()[0]
+        changed = (sides != self._members.sides.take(slots)).nonzero()[0]
         if len(changed) > 1:
             changed = changed[np.unique(slots[changed], return_index=True)[1]]
         # A row's own side never changes, so each of these either leaves or enters.
         slots, sides = slots[changed], sides[changed]
         if len(leaving := slots[sides < 0]):
-            self._leave(leaving)
+            self._members.leave(leaving)
         if len(leaving) < len(slots):
-            self._enter(slots[sides >= 0], sides[sides >= 0])
-
-    def _enter(self, slots: Array, sides: Array) -> None:
-        self._sides_now[slots] = sides
-        if self.priorities is not None:
-            self.priorities.reweigh(slots)
-            return
-        for side, queue in enumerate(self._queues):
-            if len(own := slots[sides == side]):
-                queue.insert(*self._by_serial(own))
-
-    def _leave(self, slots: Array) -> None:
-        sides = self._sides_now.take(slots)
-        self._sides_now[slots] = -1
-        if self.priorities is not None:
-            self.priorities.reweigh(slots)
-            return
-        for side, queue in enumerate(self._queues):
-            if len(own := slots[sides == side]):
-                queue.remove(self._by_serial(own)[0])
-
-    def _by_serial(self, slots: Array) -> tuple[Array, Array]:
-        serials = self._serials.take(slots)
-        if len(slots) == 1:
-            return serials, slots
-        order = serials.argsort(kind="stable")
-        return serials[order], slots[order]
+            self._members.enter(slots[sides >= 0], sides[sides >= 0])

@@ -85,6 +85,21 @@ class SlotQueue(Group):
         self._head += gone
         self.count -= gone
 
+    def insert_one(self, serial: int, slot: int) -> None:
+        tail = self._head + self.count
+        if self.count and tail < len(self._slots) and serial > self._serials.item(tail - 1):
+            self._serials[tail], self._slots[tail] = serial, slot
+            self.count += 1
+        else:
+            self.insert(np.array([serial]), np.array([slot]))
+
+    def remove_one(self, serial: int) -> None:
+        if self._serials.item(self._head) == serial:
+            self._head += 1
+            self.count -= 1
+        else:
+            self.remove(np.array([serial]))
+
     def _make_room(self, more: int) -> None:
         members, spare = slice(self._head, self._head + self.count), np.empty(more + self.count // 4 + 64, np.int64)
         self._serials = np.concatenate([self._serials[members], spare])

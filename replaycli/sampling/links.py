@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from replaycli.sampling.chains import follows
@@ -22,32 +24,36 @@ class Links:
         self._previous: Array = self._next.copy()
         self._opens = np.zeros(size, bool)
         self._is_tail = np.zeros(size, bool)
-        # The newest row of each episode that has not ended: its slot and fields by id, and its id by slot.
-        self._tails: dict[int, tuple[int, Block]] = {}
+        # The newest row of each episode that has not ended: its slot, step and `same` values by id, and id by slot.
+        self._tails: dict[int, tuple[int, int, list[object]]] = {}
         self._tail_ids: dict[int, int] = {}
 
     def add(self, slots: Array, block: Block) -> list[int]:
-        self._opens[slots] = block["episode_steps"] == 0
-        episodes = block["episode_ids"][block["episode_steps"] > 0] if self._tails else block["episode_ids"][:0]
-        tails = [self._pop_tail(episode) for episode in self._tails.keys() & set(episodes.tolist())]
-        if tails:
-            slots = np.concatenate([[slot for slot, _ in tails], slots])
-            block = {name: np.concatenate([*(row[name] for _, row in tails), block[name]]) for name in block}
-        ids = block["episode_ids"]
-        if len(ids) > 1 and np.count_nonzero(ids[1:] < ids[:-1]):
-            order = ids.argsort(kind="stable")
-            slots, block = slots[order], {name: values[order] for name, values in block.items()}
-            ids = block["episode_ids"]
+        order = block["episode_ids"].argsort(kind="stable")
+        slots, block = slots[order], {name: values[order] for name, values in block.items()}
+        self._opens[slots] = opens = block["episode_steps"] == 0
         linked = follows(block, self._same, known_next=self._known_next)
         before, after = slots[:-1].compress(linked), slots[1:].compress(linked)
         self._next[before], self._previous[after] = after, before
-        is_last: Array = ~(block["terminals"] | block["timeouts"])
-        is_last[:-1] &= ids[1:] != ids[:-1]
-        for row in is_last.nonzero()[0].tolist():
-            episode, slot = ids.item(row), slots.item(row)
-            self._tails[episode] = slot, {name: values[row : row + 1].copy() for name, values in block.items()}
-            self._tail_ids[slot], self._is_tail[slot] = episode, True
-        return _along(self._previous, [slot for slot, _ in tails], self._needs.ahead)
+        apart = np.ones(len(slots) + 1, bool)
+        apart[1:-1] = block["episode_ids"][1:] != block["episode_ids"][:-1]
+        firsts = (apart[:-1] & ~opens).nonzero()[0].tolist()
+        tails = [tail for row in firsts if (tail := self._join(slots.item(row), block, row)) is not None]
+        for row in (apart[1:] & ~block["terminals"] & ~block["timeouts"]).nonzero()[0].tolist():
+            self._push_tail(slots.item(row), block, row)
+        return _along(self._previous, tails, self._needs.ahead)
+
+    def add_one(self, slot: int, block: Block) -> int | None:
+        """`add` for one row, without numpy's overhead. Gives the slot whose window this has made valid, if any."""
+        self._opens[slot] = block["episode_steps"].item() == 0
+        self._join(slot, block, 0)
+        if not (block["terminals"].item() or block["timeouts"].item()):
+            self._push_tail(slot, block, 0)
+        needs = self._needs
+        chain = _along(self._previous, [slot], (needs.ahead or needs.behind) + 1)
+        if needs.ahead:
+            return chain[-1] if len(chain) > needs.ahead else None
+        return slot if len(chain) > needs.behind or self._opens[chain[-1]] else None
 
     def evict(self, slots: Array) -> list[int]:
         for slot in slots[self._is_tail.take(slots)].tolist():
@@ -55,11 +61,18 @@ class Links:
         before, after = self._previous.take(slots), self._next.take(slots)
         self._next[before], self._previous[after] = before, after
         self._next[slots] = self._previous[slots] = slots
-        needs = self._needs
-        if not (needs.ahead or needs.behind):
+        if not (self._needs.ahead or self._needs.behind):
             return []
-        neighbours = set((before if needs.ahead else after).tolist()).difference(slots.tolist())
-        return _along(self._previous if needs.ahead else self._next, list(neighbours), needs.ahead or needs.behind)
+        return self._cut_off(set((before if self._needs.ahead else after).tolist()).difference(slots.tolist()))
+
+    def evict_one(self, slot: int) -> list[int]:
+        """`evict` for one row. None of the slots that it gives has a valid window."""
+        if slot in self._tail_ids:
+            self._pop_tail(self._tail_ids[slot])
+        before, after = self._previous.item(slot), self._next.item(slot)
+        self._next[before], self._previous[after] = before, after
+        self._next[slot] = self._previous[slot] = slot
+        return self._cut_off([before if self._needs.ahead else after])
 
     def valid(self, slots: Array) -> Array:
         needs = self._needs
@@ -77,11 +90,36 @@ class Links:
     def behind(self, slots: Array, rows: int) -> Array:
         return np.ascontiguousarray(_walk(self._previous, slots, rows)[::-1].T, np.int64)
 
-    def _pop_tail(self, episode: int) -> tuple[int, Block]:
-        slot, row = self._tails.pop(episode)
-        del self._tail_ids[slot]
-        self._is_tail[slot] = False
-        return slot, row
+    def _cut_off(self, neighbours: Iterable[int]) -> list[int]:
+        """The slots whose windows reached past these neighbours of evicted rows."""
+        needs = self._needs
+        return _along(self._previous if needs.ahead else self._next, neighbours, needs.ahead or needs.behind)
+
+    def _join(self, slot: int, block: Block, row: int) -> int | None:
+        """Link a new row to its episode's tail if it continues that chain, and give the tail's slot."""
+        if (episode := block["episode_ids"].item(row)) not in self._tails:
+            return None
+        tail, step, values = self._pop_tail(episode)
+        if block["episode_steps"].item(row) != step + 1 or self._values(block, row) != values:
+            return None
+        if self._known_next and not (block["next_known"][row] or block["terminals"][row]):
+            return None
+        self._next[tail], self._previous[slot] = slot, tail
+        return tail
+
+    def _push_tail(self, slot: int, block: Block, row: int) -> None:
+        episode = block["episode_ids"].item(row)
+        self._tails[episode] = slot, block["episode_steps"].item(row), self._values(block, row)
+        self._tail_ids[slot], self._is_tail[slot] = episode, True
+
+    def _pop_tail(self, episode: int) -> tuple[int, int, list[object]]:
+        tail = self._tails.pop(episode)
+        del self._tail_ids[tail[0]]
+        self._is_tail[tail[0]] = False
+        return tail
+
+    def _values(self, block: Block, row: int) -> list[object]:
+        return [block[name][row].tolist() for name in self._same]
 
 
 def _walk(links: Array, slots: Array, rows: int) -> Array:
@@ -92,7 +130,7 @@ def _walk(links: Array, slots: Array, rows: int) -> Array:
     return walked
 
 
-def _along(links: Array, starts: list[int], rows: int) -> list[int]:
+def _along(links: Array, starts: Iterable[int], rows: int) -> list[int]:
     """Up to `rows` slots of a chain, from each start on."""
     found = []
     for slot in starts:

@@ -10,6 +10,7 @@ import numpy as np
 from replaycli.errors import SamplingError
 from replaycli.reporting import counted
 from replaycli.sampling.checks import checked_expression, checked_number
+from replaycli.sampling.groups import Group
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.sum_tree import SumTree
 from replaycli.sampling.weighted import WeightedSampler
@@ -58,6 +59,7 @@ class PartitionedSampler(WeightedSampler):
     ) -> None:
         self._set_weighting(beta, eps, normalize)
         self.fraction, self._strict = fraction, strict
+        self._spans: tuple[tuple[int, ...], Array] = (), np.empty(0)
         criteria = Criteria(
             partitioned=True,
             partition=checked_expression(partition, "partition"),
@@ -95,25 +97,44 @@ class PartitionedSampler(WeightedSampler):
     def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
         outside, inside = population.groups
         quota = self._quota(generator, size, inside.count, outside.count)
-        slots, weights, in_partition = np.empty(size, np.int64), np.empty(size), np.zeros(size, bool)
+        slots = self._draw(generator, inside, outside, quota, size)
+        in_partition, weights = np.zeros(size, bool), np.empty(size)
         in_partition[:quota] = True
-        largest = 0.0
-        for group, start, stop in ((inside, 0, quota), (outside, quota, size)):
-            if start == stop:
-                continue
-            slots[start:stop] = group.draw(generator, stop - start, replace=self._replace)
-            share = group.count / (inside.count + outside.count)
-            weight = 1.0 if self._fraction is None else share * size / (stop - start)
-            if isinstance(group, SumTree):
-                mean = group.total / group.count
-                weights[start:stop] = weight * (group.masses.take(slots[start:stop]) / mean) ** -self._beta
-                if self._normalize == "global":
-                    largest = max(largest, weight * (group.smallest / mean) ** -self._beta)
-            else:
-                weights[start:stop] = weight
+        if self._fraction is None or quota == 0 or quota == size:
+            weights.fill(1)
+        else:
+            per_row = size / (inside.count + outside.count)
+            weights.fill(per_row * outside.count / (size - quota))
+            weights[:quota] = per_row * inside.count / quota
         if population.priorities is not None:
-            weights /= max(largest, weights.max())
+            sides = zip(population.priorities.trees, (slice(quota, size), slice(0, quota)), strict=True)
+            weights /= max(self._weigh(tree, slots[rows], weights[rows]) for tree, rows in sides if len(slots[rows]))
         return slots, {"in_partition": in_partition, "weights": weights}
+
+    def _draw(
+        self, generator: np.random.Generator, inside: Group | SumTree, outside: Group | SumTree, quota: int, size: int
+    ) -> Array:
+        if quota == 0 or quota == size:
+            return (inside if quota else outside).draw(generator, size, replace=self._replace)
+        if isinstance(inside, SumTree) or isinstance(outside, SumTree) or not self._replace:
+            counts = (inside, quota), (outside, size - quota)
+            return np.concatenate([side.draw(generator, count, replace=self._replace) for side, count in counts])
+        # As `uniform_positions` does it, but for both sides at once, which halves the overhead.
+        wanted = inside.count, outside.count, quota, size
+        if self._spans[0] != wanted:
+            self._spans = wanted, np.array(wanted[:2], float).repeat((quota, size - quota))
+        scaled = generator.random(size)
+        scaled *= self._spans[1]
+        slots = scaled.astype(np.int64)
+        slots[:quota], slots[quota:] = inside.at(slots[:quota]), outside.at(slots[quota:])
+        return slots
+
+    def _weigh(self, tree: SumTree, slots: Array, weights: Array) -> float:
+        """Multiply one side's weights by the correction for its priorities, and give the largest that counts."""
+        mean, masses, of_quota = tree.total / tree.count, tree.masses.take(slots), weights.item(0)
+        weights *= (masses / mean) ** -self._beta
+        smallest = tree.smallest if self._normalize == "global" else masses.min()
+        return float(max(of_quota * (smallest / mean) ** -self._beta, weights.max()))
 
     def _quota(self, generator: np.random.Generator, size: int, inside: int, outside: int) -> int:
         """How many rows the partition gives, if it has `inside` drawable rows and there are `outside` others."""

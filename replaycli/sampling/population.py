@@ -103,8 +103,7 @@ class Population(ABC):
 
     def prioritize(self, slots: Array, raw: Array) -> None:
         assert self.priorities is not None
-        self.priorities.raw[slots] = raw
-        self.priorities.reweigh(slots)
+        self.priorities.assign(slots, raw)
 
     def describe(self) -> str:
         """How many rows can be drawn, and why the others can't."""

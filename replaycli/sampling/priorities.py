@@ -27,17 +27,33 @@ class Priorities:
         masses = masses_of(self.raw, alpha)
         self.trees = [SumTree(np.where(self.sides == side, masses, 0)) for side in range(self._side_count)]
 
+    def assign(self, slots: Array, raw: Array) -> None:
+        """Of a repeated slot, the last priority counts."""
+        self.raw[slots] = raw
+        masses = masses_of(raw, self._alpha)
+        # Rows that have a mass already are on the tree's side, which saves looking that up.
+        if self._side_count > 1 or not self.trees[0].change(slots, masses):
+            self._set(slots, masses)
+
     def reweigh(self, slots: Array) -> None:
-        masses, sides = masses_of(self.raw.take(slots), self._alpha), self.sides.take(slots)
+        self._set(slots, masses_of(self.raw.take(slots), self._alpha))
+
+    def _set(self, slots: Array, masses: Array) -> None:
+        sides = self.sides.take(slots)
         for side, tree in enumerate(self.trees):
             tree.set(slots, np.where(sides == side, masses, 0.0))
 
 
 def masses_of(raw: Array, alpha: float) -> Array:
-    """What each row's chance is in proportion to."""
+    """What each row's chance is in proportion to. A mass that could make a sum overflow is infinite."""
+    masses: Array
+    # With everyday numbers, the guards below would cost more than the powers.
+    if len(raw) and alpha < 5 and raw.item(raw.argmin()) > 1e-50 and raw.item(raw.argmax()) < 1e50:
+        masses = raw**alpha
+        return masses
     with np.errstate(over="ignore", under="ignore"):
-        masses: Array = raw**alpha
-    np.maximum(masses, LEAST_MASS, out=masses)
+        masses = np.maximum(raw**alpha, LEAST_MASS)
+    masses[masses > 1 / LEAST_MASS] = np.inf
     # Also for an alpha of 0, a stored zero has no mass.
     masses[raw == 0] = 0
     return masses

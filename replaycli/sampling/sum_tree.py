@@ -7,16 +7,20 @@ import math
 import numpy as np
 
 from replaycli.errors import SamplingError
+from replaycli.sampling.groups import uniform_positions
 from replaycli.schema import Array
 
 FAN_BITS = 4
 FAN = 1 << FAN_BITS
-MOST_TOP_NODES = 1 << 10
+MOST_TOP_NODES = 1 << 12
+MOST_TRIES_A_NODE = 5
 REGION_BITS = 10
 MOST_STALE_SETS = 64
 # A product with these is several times as fast as `cumsum` or `sum` along short rows.
 _PREFIXES = np.tril(np.ones((FAN, FAN)))
 _ONES = np.ones(FAN)
+# numpy would convert a plain integer on every use.
+_FAN_SHIFT, _REGION_SHIFT = np.array(FAN_BITS), np.array(REGION_BITS)
 
 
 class SumTree:
@@ -31,56 +35,83 @@ class SumTree:
         self.count = int(np.count_nonzero(masses))
         """How many slots have a mass."""
         nodes = max(len(masses), 1)
-        with np.errstate(over="ignore"):
-            while nodes > MOST_TOP_NODES:
-                nodes = -(-nodes // FAN)
-                self._levels.append(_padded(self._levels[-1].reshape(-1, FAN)[:nodes] @ _ONES, FAN))
+        while nodes > MOST_TOP_NODES:
+            nodes = -(-nodes // FAN)
+            self._levels.append(_padded(self._levels[-1].reshape(-1, FAN)[:nodes].dot(_ONES), FAN))
         self._top_nodes = nodes
-        self._running: Array | None = None
+        self._total: float | None = None
         self._stale: list[Array] = []
         self._least = _Least(self.masses)
 
     @property
     def total(self) -> float:
-        return float(self._running_sums()[-1])
+        if self._total is None:
+            self._add_up()
+            self._total = float(np.add.reduce(self._levels[-1]))
+        return self._total
 
     @property
     def smallest(self) -> float:
         """The smallest mass above 0."""
-        self._running_sums()
+        self._add_up()
         return self._least.value()
 
     def set(self, slots: Array, masses: Array) -> None:
-        """A slot that is repeated must have the same mass each time. The sums follow at the next draw."""
-        before = self.masses.take(slots)
-        self.masses[slots] = masses
-        if np.count_nonzero(before) + np.count_nonzero(masses) < 2 * len(slots):
-            flipped = (before == 0) != (masses == 0)
-            gained = dict(zip(slots[flipped].tolist(), (before[flipped] == 0).tolist(), strict=True))
+        """Of a repeated slot, the last mass counts. The sums follow at the next draw."""
+        had = self.masses.take(slots).astype(bool)
+        self._store(slots, masses)
+        has = self.masses.take(slots).astype(bool)
+        if len(flipped := (had != has).nonzero()[0]):
+            gained = dict(zip(slots.take(flipped).tolist(), has.take(flipped).tolist(), strict=True))
             self.count += 2 * sum(gained.values()) - len(gained)
-        self._running = None
-        self._stale.append(slots.copy())
-        if len(self._stale) > MOST_STALE_SETS:
-            self._add_up()
+
+    def change(self, slots: Array, masses: Array) -> bool:
+        """A quicker `set`, which does nothing and gives False unless all of the slots have a mass, and keep one."""
+        before = self.masses.take(slots)
+        if not (len(slots) and before.item(before.argmin()) and masses.item(masses.argmin())):
+            return False
+        self._store(slots, masses)
+        return True
 
     def draw(self, generator: np.random.Generator, size: int, *, replace: bool) -> Array:
         """Without replacement, each slot is drawn in proportion to its mass among those not drawn before it."""
         if not math.isfinite(self.total):
-            raise SamplingError("the priorities, raised to alpha, add up to more than a float holds; scale them down")
+            raise SamplingError("the priorities, raised to alpha, are too large to add up; scale them down")
         if replace:
             return self._descend(generator, size)
         return self._race(generator, size) if size * FAN > self.count else self._descend_distinct(generator, size)
 
+    def _store(self, slots: Array, masses: Array) -> None:
+        self.masses[slots] = masses
+        self._total = None
+        self._stale.append(slots.copy())
+        if len(self._stale) > MOST_STALE_SETS:
+            self._add_up()
+
     def _descend(self, generator: np.random.Generator, size: int) -> Array:
-        # Each level gets its own random number, so no rounding is carried down towards an empty child.
-        running, chances = self._running_sums(), generator.random((len(self._levels), size))
-        nodes: Array = running.searchsorted(chances[0] * running[-1], "right")
-        for level, chance in zip(self._levels[-2::-1], chances[1:], strict=True):
-            prefixes = _PREFIXES @ level.reshape(-1, FAN).take(nodes, 0).T
-            chance *= prefixes[-1]
-            nodes <<= FAN_BITS
-            nodes += np.add.reduce((prefixes <= chance).view(np.uint8), 0, np.uint8)
+        nodes = self._draw_top_nodes(generator, size)
+        for level in self._levels[-2::-1]:
+            prefixes = _PREFIXES.dot(level.reshape(-1, FAN).take(nodes, 0).T)
+            # Each level gets its own random number, so no rounding is carried down towards an empty child.
+            targets = generator.random(size)
+            targets *= prefixes[-1]
+            nodes <<= _FAN_SHIFT
+            nodes += np.add.reduce((prefixes <= targets).view(np.uint8), 0, np.uint8)
         return nodes
+
+    def _draw_top_nodes(self, generator: np.random.Generator, size: int) -> Array:
+        """Sums over many slots tend to be alike. Rejection is then quicker than a search, and just as exact."""
+        total, top = self.total, self._levels[-1][: self._top_nodes]
+        peak = top.item(top.argmax())
+        if (tries := peak / total * len(top)) < MOST_TRIES_A_NODE:
+            count = int((size + 3 * math.sqrt(size)) * tries)
+            nodes, heights = uniform_positions(generator, len(top), count, replace=True), generator.random(count)
+            heights *= peak
+            if len(nodes := nodes.compress(heights < top.take(nodes))) >= size:
+                return nodes[:size]
+        running = top.cumsum()
+        found: Array = running.searchsorted(generator.random(size) * running[-1], "right")
+        return found
 
     def _descend_distinct(self, generator: np.random.Generator, size: int) -> Array:
         chosen = _firsts(self._descend(generator, size))
@@ -103,21 +134,14 @@ class SumTree:
         times = -generator.gumbel(size=len(slots)) - np.log(self.masses.take(slots))
         return slots.take(np.argsort(times)[:size])
 
-    def _running_sums(self) -> Array:
-        if self._running is None:
-            with np.errstate(over="ignore"):
-                self._add_up()
-                self._running = self._levels[-1][: self._top_nodes].cumsum()
-        return self._running
-
     def _add_up(self) -> None:
         if not self._stale:
             return
-        nodes = np.concatenate(self._stale)
+        nodes = np.concatenate(self._stale) if len(self._stale) > 1 else self._stale[0]
         self._least.notice(nodes)
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
-            nodes >>= FAN_BITS
-            parents[nodes] = children.reshape(-1, FAN).take(nodes, 0) @ _ONES
+            nodes = nodes >> _FAN_SHIFT
+            parents[nodes] = children.reshape(-1, FAN).take(nodes, 0).dot(_ONES)
         self._stale = []
 
 
@@ -133,7 +157,7 @@ class _Least:
     def notice(self, slots: Array) -> None:
         if not len(slots):
             return
-        self._changed[slots >> REGION_BITS] = True
+        self._changed[slots >> _REGION_SHIFT] = True
         masses = self._masses.take(slots)
         if not masses[lowest := masses.argmin()]:
             masses[masses == 0] = np.inf
@@ -157,7 +181,10 @@ class _Least:
 
 
 def _padded(values: Array, multiple: int) -> Array:
-    padded = np.zeros(-(-max(len(values), 1) // multiple) * multiple)
+    """With zeros at the end, and placed so that a node's children take as few cache lines as they can."""
+    length = -(-max(len(values), 1) // multiple) * multiple
+    room = np.zeros(length + FAN)
+    padded = room[-(room.ctypes.data // room.itemsize) % FAN :][:length]
     padded[: len(values)] = values
     return padded
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -101,7 +102,7 @@ def _checked_update(indices: ArrayLike, priorities: ArrayLike) -> tuple[Array, A
     raw = raw.astype(np.float64, copy=False).reshape(-1) if raw.ndim else np.full(rows.size, raw, np.float64)
     # Both find a NaN, and are quicker than `min` and `max`.
     for place in (raw.argmin(), raw.argmax()) if rows.size else ():
-        if not 0 <= raw[place] < np.inf:
+        if not 0 <= raw.item(place) < math.inf:
             raise UsageError(
                 f"a priority must be a finite number from 0 up, but that for index {rows.flat[place]} is {raw[place]}; "
                 "none was changed"

@@ -12,10 +12,9 @@ import h5py
 
 from replaycli.errors import InputError, UsageError
 from replaycli.store.buffer import Buffer
-from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5, check_readable, open_hdf5, reading
 from replaycli.store.live.buffer import LiveBuffer
-from replaycli.store.live.copying import close_with, finished_copy, open_snapshot
+from replaycli.store.live.copying import close_with, finished_copy, open_either, open_snapshot
 from replaycli.store.live.starting import open_to_append
 from replaycli.store.metadata import FORMAT_ATTRIBUTE
 from replaycli.store.shard_paths import PathLike as PathLike
@@ -91,12 +90,7 @@ def _check_folder(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> Non
 
 def _open_file(path: Path, *, mapped: bool) -> Buffer:
     check_hdf5(path)
-    try:
-        return FileBuffer(path, mapped=mapped)
-    except InputError:
-        snapshot = open_snapshot(path)
-    # If it was live, its writer may have closed it by now.
-    return FileBuffer(path, mapped=mapped) if snapshot is None else snapshot
+    return open_either(path, open_snapshot, mapped=mapped)
 
 
 def _join(name: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> ShardedBuffer:

@@ -3,6 +3,7 @@
 import multiprocessing
 import pickle
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -165,3 +166,40 @@ def test_copies_sent_to_a_spawned_worker_draw_their_own_batches(buffer):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         batches = [tuple(pool.apply(sampler.sample, (20,))["indices"].tolist()) for _ in range(2)]
     assert len({*batches, draw(sampler)}) == 3
+
+
+def test_an_epoch_visits_each_row_once_and_can_be_resumed(buffer):
+    sampler, resumed = UniformSampler(buffer, seed=0), UniformSampler(buffer)
+    epoch = sampler.epoch(8)
+    first = next(epoch)["indices"].tolist()
+    resumed.load_state_dict(sampler.state_dict())
+    rest = [batch["indices"].tolist() for batch in epoch]
+    assert [len(batch) for batch in rest] == [8, 8, 7]
+    assert sorted(np.concatenate([first, *rest])) == np.flatnonzero(USABLE).tolist()
+    assert [batch["indices"].tolist() for batch in resumed.epoch(8)] == rest
+    assert next(resumed.epoch(8))["indices"].tolist() == next(sampler.epoch(8))["indices"].tolist() != first
+
+
+def test_an_epoch_of_a_live_buffer_skips_rows_that_are_evicted_meanwhile(tmp_path):
+    with replaycli.create(tmp_path / "a.h5", 33) as live:
+        sampler = UniformSampler(live, seed=0, min_rows=33)
+        assert not sampler.ready
+        live.extend(**make_rows())
+        epoch = sampler.epoch(8)
+        first = set(next(epoch)["indices"])
+        live.extend(**make_rows((10,)))
+        assert sorted(np.concatenate([batch["indices"] for batch in epoch])) == sorted(set(range(10, 33)) - first)
+        assert_uniform(sampler.sample(20_000)["indices"], np.arange(43) >= 10)
+
+
+def test_memory_does_not_grow_with_the_rows(tmp_path):
+    rows = make_rows([1000] * 200)
+    path = write_rows(tmp_path / "a.h5", rows | {"next_known": ~rows["timeouts"]})
+    for big in (replaycli.open(path), replaycli.open(write_rows(tmp_path / "b.h5", rows), "a")):
+        UniformSampler(big).sample(1)
+        tracemalloc.start()
+        sampler = UniformSampler(big)
+        sampler.sample(256)
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert kept < len(big) / 4

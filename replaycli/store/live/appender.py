@@ -174,6 +174,8 @@ class Appender:
     def _settle_fields(self, given: dict[str, Any], *, many: bool) -> None:
         types, settings = inferred_types(given, many=many), replace(self.rings.settings, fields_known=True)
         settings.rules(types, self.rings.metadata.partition_rule)
+        if given.get("priorities") is not None:
+            checked_priorities(given["priorities"], np.shape(given["terminals"]))
         # A first row that is refused must not leave its shapes behind.
         row = {name: value for name, value in given.items() if name not in OWN_COLUMNS}
         RowForm({name: field.empty(0) for name, field in types.items()}).block(row if many else _as_one_of_many(row))

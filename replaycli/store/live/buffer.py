@@ -15,10 +15,9 @@ from replaycli.errors import OutputError, RowIndexError, UsageError
 from replaycli.schema import Array, Block, Field
 from replaycli.store.atomic import cause_of
 from replaycli.store.buffer import Buffer
-from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.hdf5 import check_readable
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, RingBuffer
+from replaycli.store.live.copying import open_either
 from replaycli.store.live.lanes import resets_next_step
 from replaycli.store.live.rings import NotLiveError, Rings
 from replaycli.store.live.snapshot import Snapshot
@@ -157,11 +156,14 @@ class LiveBuffer(RingBuffer):
 
 
 def _follow(path: Path) -> Buffer:
-    check_readable(path)
-    try:
-        return LiveBuffer(path, Rings(path), None)
-    except NotLiveError:
-        return FileBuffer(path)
+    """A copy that only reads; or the finished file, if the writer has closed it."""
+
+    def follower(path: Path) -> LiveBuffer | None:
+        with suppress(NotLiveError):
+            return LiveBuffer(path, Rings(path), None)
+        return None
+
+    return open_either(path, follower)
 
 
 # Samplers reach a live buffer's insides through these functions, which keeps them off the public class.

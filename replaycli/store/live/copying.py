@@ -10,12 +10,15 @@ from pathlib import Path
 
 from replaycli.errors import InputError
 from replaycli.store.atomic import cause_of
+from replaycli.store.buffer import Buffer
+from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.lock import has_writer
 from replaycli.store.live.rings import NotLiveError, Rings, build_rings
 from replaycli.store.live.snapshot import Snapshot
 from replaycli.store.live.state import State
 from replaycli.store.scratch import scratch
 
+OPEN_ATTEMPTS = 3
 COPY_ATTEMPTS = 100
 COPY_SPARE_ROWS = 1 << 14
 
@@ -46,6 +49,17 @@ def open_snapshot(path: Path) -> Snapshot | None:
         snapshot = Snapshot(path, copy, location)
         snapshot.on_close = close_with(snapshot, stack)
     return snapshot
+
+
+def open_either(path: Path, open_live: Callable[[Path], Buffer | None], *, mapped: bool = True) -> Buffer:
+    """A finished file, or else what `open_live` makes of it. A writer may turn one into the other at any moment."""
+    for _ in range(OPEN_ATTEMPTS):
+        try:
+            return FileBuffer(path, mapped=mapped)
+        except InputError:
+            if path.exists() and (live := open_live(path)) is not None:
+                return live
+    return FileBuffer(path, mapped=mapped)
 
 
 def finished_copy(path: Path, stack: ExitStack) -> Path | None:

@@ -111,7 +111,7 @@ def checked_priorities(value: object, rows: tuple[int, ...] = ()) -> Array:
     priorities = fitted("priorities", value, OWN_COLUMNS["priorities"], rows)
     if (wrong := ~((priorities >= 0) & (priorities < np.inf))).any():
         raise UsageError(
-            f"a priority must be a finite number from 0 up, not {priorities[wrong].flat[0]}; nothing was added"
+            f"priorities must be finite numbers from 0 up, not {priorities[wrong].flat[0]}; nothing was added"
         )
     return priorities
 

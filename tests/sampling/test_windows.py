@@ -1,0 +1,112 @@
+"""Each window against a plain loop, on finished buffers and on live ones as they change."""
+
+import numpy as np
+import pytest
+
+import replaycli
+from replaycli import Episodes, FrameStack, NStep, Steps
+from replaycli.sampling.windows import parse_window
+from tests.sampling.reference import (
+    WINDOWS,
+    assert_draws_every_window,
+    assert_frequencies,
+    expected_windows,
+    feed,
+    random_rows,
+)
+from tests.support import make_rows, write_rows
+
+ALL = {"seed": 0, "replace": False, "allow_short": True}
+LIVE = {
+    "ring": {"capacity": 23},
+    "one row": {"capacity": 1},
+    "episodes": {"capacity": 30, "evict": "episodes"},
+    "two rings": {"capacity": 20, "partition_capacity": 9},
+    "everything": {"capacity": 25, "partition_capacity": 6, "evict": "episodes", "admit": "actions > 0 or costs > 0"},
+    "growing": {"capacity": None},
+}
+
+
+def battered_rows(rng):
+    """With gaps, seams and lost starts."""
+    rows = random_rows(rng, 150)
+    starts = np.append(True, (rows["terminals"] | rows["timeouts"])[:-1] | (rng.random(149) < 0.03))
+    rows["episode_ids"] = np.cumsum(starts * rng.choice([1, 1, 1, 1, 2], 150))
+    rows["episode_steps"] = (np.arange(150) - np.maximum.accumulate(starts * np.arange(150))).astype(np.int32)
+    kept = rng.random(150) < 0.96
+    return {name: values[kept] for name, values in rows.items()}
+
+
+@pytest.mark.parametrize("block_rows", [1, 16, 1 << 16])
+def test_finished_buffers(tmp_path, monkeypatch, block_rows):
+    monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", block_rows)
+    for seed in range(1 if block_rows == 1 else 4):
+        buffer = replaycli.open(write_rows(tmp_path / f"{seed}.h5", battered_rows(np.random.default_rng(seed))))
+        for window in WINDOWS:
+            assert assert_draws_every_window(replaycli.UniformSampler(buffer, window=window, **ALL), window)
+
+
+@pytest.mark.parametrize("environments", [0, 3])
+@pytest.mark.parametrize("kind", LIVE)
+def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments, seed=0):
+    monkeypatch.setattr("replaycli.store.live.settings.FIRST_GROWING_BYTES", 1000)
+    rng, found = np.random.default_rng(seed), 0
+    with replaycli.create(tmp_path / "a.h5", **LIVE[kind]) as live:
+        kinds = (replaycli.UniformSampler, replaycli.PrioritizedSampler, replaycli.PartitionedSampler)
+        samplers = [(make(live, window=window, **ALL), window) for window in WINDOWS for make in kinds]
+        for turn in range(24 if kind == "growing" else 50):
+            feed(live, rng, environments=environments)
+            if turn == 17:
+                live.clear()
+            # Samplers catch up after one change, or after the ring has turned over.
+            for sampler, window in samplers:
+                if (chance := rng.random()) < 0.12:
+                    found += assert_draws_every_window(sampler, window)
+                elif chance < 0.7:
+                    assert sampler.num_windows <= len(live)
+    assert found > 20
+
+
+@pytest.mark.parametrize("window", [Steps(3), FrameStack(3), Episodes(2)], ids=repr)
+def test_a_draw_is_uniform_over_windows_not_episodes(tmp_path, window):
+    rows = battered_rows(np.random.default_rng(1))
+    sampler = replaycli.UniformSampler(replaycli.open(write_rows(tmp_path / "a.h5", rows)), seed=0, window=window)
+    valid = np.isin(np.arange(len(rows["task"])), list(expected_windows(rows, window)))
+    assert_frequencies(sampler.sample(30_000)["indices"], valid)
+
+
+def test_a_ring_s_seam(tmp_path):
+    with replaycli.create(tmp_path / "a.h5", 10) as live:
+        live.extend(**make_rows((9, 9)))
+        sampler = replaycli.UniformSampler(live, window=Steps(4), **ALL)
+        assert sorted(sampler.sample(99)["indices"]) == [9, 10, 11, 12, 13, 14]
+
+
+def test_n_steps_stop_at_an_end_and_at_the_newest_row(tmp_path):
+    with replaycli.create(tmp_path / "a.h5", 5) as live:
+        for step in range(7):
+            live.add(observations=step, actions=0, rewards=1, next_observations=step + 1, terminals=step == 3)
+        batch = replaycli.UniformSampler(live, window=NStep(3, gamma=0.5), **ALL).sample(5)
+    batch = {name: values[batch["indices"].argsort()].tolist() for name, values in batch.items()}
+    assert batch["rewards"] == [1.5, 1, 1.75, 1.5, 1]
+    assert batch["discounts"] == [0.25, 0.5, 0.125, 0.25, 0.5]
+    assert batch["next_observations"] == [4, 4, 7, 7, 7]
+    assert batch["terminals"] == [True, True, False, False, False]
+
+
+def test_a_window_longer_than_every_episode(tmp_path):
+    buffer = replaycli.open(write_rows(tmp_path / "a.h5", make_rows()))
+    for window in (Steps(13), Episodes(5)):
+        with pytest.raises(replaycli.SamplingError, match=type(window).__name__):
+            replaycli.UniformSampler(buffer, window=window).sample(1)
+
+
+def test_windows_as_text():
+    assert parse_window("steps:32") == Steps(32)
+    assert parse_window("steps:8,pad,same=task") == Steps(8, pad=True, same="task")
+    assert parse_window("nstep:3,gamma=0.9") == NStep(3, gamma=0.9)
+    assert parse_window("frames:4") == parse_window("FrameStack:4") == FrameStack(4)
+    assert parse_window("episodes:5,same=task") == Episodes(5, same="task")
+    for text in ("", "steps", "steps:0", "steps:x", "rows:3", "frames:4,pad", "steps:3,pad=no", "nstep:3,gamma=2"):
+        with pytest.raises(replaycli.UsageError):
+            parse_window(text)
