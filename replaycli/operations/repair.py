@@ -6,12 +6,14 @@ import numbers
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from replaycli.errors import InputError, UsageError
+from replaycli.operations.editing import Destination, Writing, recorded
 from replaycli.operations.examining import examine, format_breach, salvaged
-from replaycli.operations.files import input_record, kept_compression, open_input, output_path
+from replaycli.operations.files import kept_compression, open_input
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import FIXED_DTYPES, Block, Field
 from replaycli.stats.checks.findings import Finding
@@ -21,10 +23,12 @@ from replaycli.stats.checks.mending import Mender
 from replaycli.stats.checks.scan import Scan
 from replaycli.stats.checks.verdicts import judge_rows
 from replaycli.store.buffer import Buffer
-from replaycli.store.metadata import history_step
 from replaycli.store.opening import PathLike, Sources, is_replaycli_file
 from replaycli.store.shard_paths import name_of
-from replaycli.store.writer import Written, check_destination, write_buffer
+from replaycli.store.writer import Written, write_buffer
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 DONE = {
     "format": "dropped the partition rule, which does not fit the fields",
@@ -48,22 +52,19 @@ def repair(
     time_limit: int | None = None,
     drop_duplicates: bool = False,
     drop_one_step: bool = False,
-    compression: str | None = None,
-    shard_size: int | str | None = None,
-    force: bool = False,
     reporter: Reporter | None = None,
+    **writing: Unpack[Writing],
 ) -> Written:
     """Write a mended copy of `source`, by default as `STEM.repair.h5`. The notes say what changed.
 
     Flags are put right, jumps become timeouts, and rows of padding, NaN or infinity are dropped. What could be meant is
     left unless asked for: `time_limit` makes every episode's step of that number a timeout, and the other two drop
-    whole episodes.
+    whole episodes. `compression`, `shard_size` and `force` are as for every edit.
     """
     reporter = reporter or Reporter()
     if time_limit is not None and (not isinstance(time_limit, numbers.Integral) or time_limit < 1):
         raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {time_limit!r}")
-    path = output_path(source, output, ".repair.h5", sharded=shard_size is not None)
-    check_destination(path, force=force, compression=compression, shard_size=shard_size)
+    destination = Destination.of(source, output, ".repair.h5", writing)
     options = {"time_limit": time_limit, "drop_duplicates": drop_duplicates, "drop_one_step": drop_one_step}
     with ExitStack() as stack:
         buffer, scan, findings = _examined(source, stack, reporter, needs_order=time_limit is not None)
@@ -86,20 +87,20 @@ def repair(
             _tell_changes(scan, findings, mender, options, reporter)
 
         fields = {**buffer.fields, **({"next_known": Field(FIXED_DTYPES["next_known"])} if marks_next else {})}
-        metadata = buffer.metadata.after(history_step("repair", options, [input_record(buffer)]))
+        metadata = recorded(buffer, "repair", options)
         if unfit_partition_rule(buffer) is not None:
             metadata = replace(metadata, partition_rule=None)
         drops = drop_one_step or len(duplicates) or scan.faults["padding"] or scan.faults["non_finite"]
         rows = None if drops else len(buffer)
         return write_buffer(
-            path,
+            destination.path,
             fields,
             blocks(),
             metadata,
             rows=rows,
-            compression=compression or kept_compression(buffer),
-            shard_size=shard_size,
-            force=force,
+            compression=destination.compression or kept_compression(buffer),
+            shard_size=destination.shard_size,
+            force=destination.force,
             reporter=reporter,
         )
 
@@ -136,6 +137,8 @@ def _tell_changes(
             reporter.note(DONE[finding.check].format(rows=rows, inverted=" and ".join(scan.basis.inverted)))
         if finding.check == "checksum":
             reporter.warn(f"{finding.message}; the copy takes the values as they are now, right or wrong")
+        elif finding.check == "jumps" and finding.flags and options["time_limit"] is None:
+            reporter.note(f"smaller jumps are likely left; {' '.join(finding.flags)} would end those episodes too")
         elif finding.flags and not options[finding.flags[0].removeprefix("--").replace("-", "_")]:
             reporter.note(f"left as it is: {finding.message}; {' '.join(finding.flags)} {finding.remedy}")
         elif finding.check == "duplicate_episodes":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -32,15 +33,12 @@ def validate(path: Sources, *, reporter: Reporter | None = None) -> dict[str, An
     """
     reporter = reporter or Reporter()
     rows, findings = _check(path, Lenient(reporter))
-    return report_on(str(name_of(path)), rows, findings, strict=reporter.strict)
-
-
-def report_on(file: str, rows: int | None, findings: list[Finding], *, strict: bool) -> dict[str, Any]:
+    names = [os.fspath(one) for one in ([path] if isinstance(path, str | os.PathLike) else path)]
     errors = sum(finding.severity == ERROR for finding in findings)
     return {
-        "file": file,
+        "file": names[0] if len(names) == 1 else str(name_of(path)),
         "rows": rows,
-        "valid": not (findings if strict else errors),
+        "valid": not (findings if reporter.strict else errors),
         "errors": errors,
         "warnings": len(findings) - errors,
         "findings": [
@@ -51,12 +49,12 @@ def report_on(file: str, rows: int | None, findings: list[Finding], *, strict: b
                 "rows": list(finding.found.rows),
                 "message": finding.message,
                 "effect": finding.effect,
-                "command": _command(file, [finding]),
+                "command": _command(names, [finding]),
                 "remedy": finding.remedy,
             }
             for finding in findings
         ],
-        "command": _command(file, findings),
+        "command": _command(names, findings),
     }
 
 
@@ -93,13 +91,13 @@ def _is_ours_or_damaged(path: Path) -> bool:
         return path.is_dir() or bool(h5py.is_hdf5(path))
 
 
-def _command(file: str, findings: Iterable[Finding]) -> str | None:
+def _command(names: list[str], findings: Iterable[Finding]) -> str | None:
     """The one command that mends them all."""
     chosen: dict[str, tuple[str, ...]] = {}
     mendable = [finding.flags for finding in findings if finding.flags is not None]
     for flags in filter(None, mendable):
         chosen.setdefault(flags[0], flags)
     # A name that starts with a dash would be read as a flag.
-    name = f"./{file}" if file.startswith("-") else file
-    words = ["replaycli", "repair", name, *(word for flags in chosen.values() for word in flags)]
+    files = [f"./{name}" if name.startswith("-") else name for name in names]
+    words = ["replaycli", "repair", *files, *(word for flags in chosen.values() for word in flags)]
     return shlex.join(words) if mendable else None

@@ -41,13 +41,11 @@ def repair(
     path = terminal.pipes.dataset(files)
     written = replaycli.repair(
         path,
-        terminal.pipes.output(output, path, sharded=shard_size is not None),
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
         time_limit=time_limit,
         drop_duplicates=drop_duplicates,
         drop_one_step=drop_one_step,
-        compression=compression,
-        shard_size=shard_size,
-        force=force,
         reporter=terminal,
+        **writing,
     )
     terminal.wrote(written)
