@@ -55,8 +55,9 @@ class Sampler(ABC):
 
     @property
     def ready(self) -> bool:
-        """Whether at least `min_rows` rows can be drawn, and at least one."""
-        return self.num_windows >= (self._min_rows or 1)
+        """Whether there is something to draw, and at least `min_rows` drawable rows; with a window, rows in all."""
+        count = self.num_windows
+        return count > 0 and self._has_min_rows(count)
 
     @property
     def num_windows(self) -> int:
@@ -107,11 +108,14 @@ class Sampler(ABC):
         self._population = self._population.refreshed()
         return self._population
 
+    def _has_min_rows(self, count: int) -> bool:
+        return count >= self._min_rows or (self._criteria.window is not None and len(self.buffer) >= self._min_rows)
+
     def _check_ready(self, population: Population) -> int:
         count = population.count
         if not count:
             raise SamplingError(f"there is nothing to sample: {population.describe()}")
-        if count < self._min_rows:
+        if not self._has_min_rows(count):
             raise SamplingError(f"not ready to sample: min_rows is {self._min_rows:,}, and {population.describe()}")
         return count
 

@@ -90,3 +90,48 @@ def test_a_failure_leaves_nothing(arguments, code, words):
     result = run("sample", "a.h5", *arguments)
     assert (result.exit_code, words in result.stderr) == (code, True), result.stderr
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"a.h5": before}
+
+
+@pytest.mark.parametrize(
+    ("flags", "kind", "options"),
+    [
+        ("--strategy prioritized", "PrioritizedSampler", {}),
+        ("--alpha 1 --beta 1 --normalize batch", "PrioritizedSampler", {"alpha": 1, "beta": 1, "normalize": "batch"}),
+        ("--strategy partitioned --partition-fraction 0.29", "PartitionedSampler", {"fraction": 0.29}),
+        ("--partition rewards>1 --alpha 0.5", "PartitionedSampler", {"partition": "rewards>1", "alpha": 0.5}),
+        ("--window steps:4,pad", "UniformSampler", {"window": replaycli.Steps(4, pad=True)}),
+        ("--window nstep:3,gamma=0.9", "UniformSampler", {"window": replaycli.NStep(3, gamma=0.9)}),
+        ("--window frames:2 --strategy prioritized", "PrioritizedSampler", {"window": replaycli.FrameStack(2)}),
+        (
+            "--window episodes:2 --no-replace --allow-short",
+            "UniformSampler",
+            {"window": replaycli.Episodes(2), "replace": False, "allow_short": True},
+        ),
+    ],
+)
+def test_every_strategy_and_window(tmp_path, flags, kind, options):
+    path = write_rows(tmp_path / "p.h5", make_rows() | {"priorities": np.arange(33.0) + 1})
+    result = run("sample", path, "--batch-size", 100, "--seed", 3, "--strict", *flags.split())
+    assert result.exit_code == 0, result.stderr
+    expected = getattr(replaycli, kind)(replaycli.open(path), seed=3, **options).sample(100)
+    with np.load(tmp_path / "p.sample.npz") as batch:
+        assert_same_rows(dict(batch), expected)
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "words"),
+    [
+        ("--strategy best", 2, "one of uniform"),
+        ("--strategy uniform --partition-fraction 0.5", 2, "--partition-fraction"),
+        ("--strategy partitioned --beta 1", 2, "need --alpha"),
+        ("--partition-fraction 2", 2, "from 0 to 1"),
+        ("--window steps", 2, "not a window"),
+        ("--window steps:99", 1, "no window"),
+        ("--strategy prioritized --strict", 1, "no priorities"),
+        ("--partition costs>9 --partition-fraction 0.5 --strict", 1, "has 0 from it, not 5"),
+    ],
+)
+def test_strategies_that_cannot_be_followed(tmp_path, flags, code, words):
+    result = run("sample", write_rows(tmp_path / "p.h5", make_rows()), "--batch-size", 10, *flags.split())
+    assert (result.exit_code, words in " ".join(result.stderr.split())) == (code, True), result.stderr
+    assert not (tmp_path / "p.sample.npz").exists()

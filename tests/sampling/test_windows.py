@@ -48,9 +48,9 @@ def test_finished_buffers(tmp_path, monkeypatch, block_rows):
 
 @pytest.mark.parametrize("environments", [0, 3])
 @pytest.mark.parametrize("kind", LIVE)
-def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments, seed=0):
+def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
     monkeypatch.setattr("replaycli.store.live.settings.FIRST_GROWING_BYTES", 1000)
-    rng, found = np.random.default_rng(seed), 0
+    rng, found = np.random.default_rng(0), 0
     with replaycli.create(tmp_path / "a.h5", **LIVE[kind]) as live:
         kinds = (replaycli.UniformSampler, replaycli.PrioritizedSampler, replaycli.PartitionedSampler)
         samplers = [(make(live, window=window, **ALL), window) for window in WINDOWS for make in kinds]
@@ -99,6 +99,11 @@ def test_a_window_longer_than_every_episode(tmp_path):
     for window in (Steps(13), Episodes(5)):
         with pytest.raises(replaycli.SamplingError, match=type(window).__name__):
             replaycli.UniformSampler(buffer, window=window).sample(1)
+
+
+def test_min_rows_counts_rows_not_windows(tmp_path):
+    buffer = replaycli.open(write_rows(tmp_path / "a.h5", make_rows()))
+    assert [replaycli.UniformSampler(buffer, window=Episodes(), min_rows=n).ready for n in (33, 34)] == [True, False]
 
 
 def test_windows_as_text():

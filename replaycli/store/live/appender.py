@@ -32,11 +32,11 @@ class Appender:
         self._attach(rings)
 
     def add(self, row: dict[str, Any]) -> None:
-        if not self._fields_known:
-            self._settle_fields(row, many=False)
         if "episode_ids" in row or "episode_steps" in row:
             self.extend(_as_one_of_many(row))
             return
+        if not self._fields_known:
+            self._settle_fields(row, many=False)
         state = self.rings.state()
         if state.hi - state.lo == self._size:
             state = self._grow(1)
@@ -62,6 +62,9 @@ class Appender:
 
     def extend(self, given: dict[str, Any]) -> None:
         numbering = {name: given.pop(name) for name in ("episode_ids", "episode_steps") if name in given}
+        if numbering:
+            # The rows come from another buffer, whose order of arrival this one's replaces.
+            given.pop("serial", None)
         block = self._checked(given)
         ended = block["terminals"] | block["timeouts"]
         if len(numbering) == 1:

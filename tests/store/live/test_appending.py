@@ -1,5 +1,7 @@
 """What a live buffer keeps of the rows that it is given, against a model made of lists."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -40,7 +42,7 @@ class Model:
         assert serials.tolist() == [row[3] for row in rows]
         found = buffer[:]
         assert found["episode_steps"].tolist() == [row[2] for row in rows]
-        apart = [min(b[1] - a[1], 2) if a[0] == b[0] else 2 for a, b in zip(rows, rows[1:], strict=False)]
+        apart = [min(b[1] - a[1], 2) if a[0] == b[0] else 2 for a, b in pairwise(rows)]
         assert np.minimum(np.diff(found["episode_ids"]), 2).tolist() == apart
         for name in rows[0][4] if rows else ():
             assert (found[name] == [row[4][name] for row in rows]).all(), name
@@ -116,7 +118,7 @@ def test_rows_from_another_buffer_keep_their_gaps_and_seams(tmp_path):
     with replaycli.create(tmp_path / "a.h5") as live:
         live.extend(**{name: values[:2] for name, values in kept.items()})
         live.add(**{name: values[2] for name, values in kept.items()})
-        live.extend(**dict(reversed([(name, values[3:]) for name, values in kept.items()])))
+        live.extend(**dict(reversed([(name, values[3:]) for name, values in kept.items()])), serial=np.arange(7))
         assert_same_rows(live[:], kept)
 
 
