@@ -28,6 +28,7 @@ RENAMED = {"terminals": "terminations", "timeouts": "truncations"}
 IMPLIED = ("episode_ids", "episode_steps", "next_known", "next_observations")
 LOADED = ("observations", "actions", "rewards", "terminals", "timeouts", "infos")
 CONTENTS = ("data", "data/main_data.hdf5", "data/metadata.json")
+ENVIRONMENT_SPECS = ("source/data/metadata/env_spec", "source/metadata/env_spec")
 # Minari reads only the versions that it knows, so the oldest is best. Before 0.5.4 it took all images for JPEG.
 VERSION, VERSION_WITH_IMAGES = "0.5.0", "0.5.4"
 
@@ -58,8 +59,9 @@ def write_minari(folder: Path, job: Job) -> None:
         **{name: json.dumps(space) for name, space in spaces.items()},
         "replaycli_history": json.dumps(job.history),
     }
-    if isinstance(environment := buffer.metadata.values.get("source/metadata/env_spec"), str):
-        metadata["env_spec"] = environment
+    for name, value in buffer.metadata.values.items():
+        if name in ENVIRONMENT_SPECS and isinstance(value, str):
+            metadata["env_spec"] = value
     (data / "metadata.json").write_text(json.dumps(metadata), encoding="utf-8")
 
 

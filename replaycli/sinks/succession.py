@@ -76,8 +76,8 @@ def check_succession(buffer: Buffer, needs: Needs, target: str, reporter: Report
             f"the following row's observation; if noise did that, use noise --linked, and if resets, run replaycli "
             f"repair; or {OTHER_TARGETS}"
         )
-    # Shuffled rows are each a fragment, and so have no gaps inside episodes.
-    gaps = "gaps" if counts["gaps"] else "cut" if counts["cut"] > max(len(buffer) / 4, 1) else None
+    # A few pieces end unflagged where environments or runs meet. When most do, rows were dropped or shuffled.
+    gaps = "gaps" if counts["gaps"] else "cut" if counts["cut"] > max(counts["flagged"], 1) else None
     if gaps and needs.consecutive and not truncate:
         raise InputError(
             f"{target} can't hold gaps, since each row is paired with the next, and {buffer.path} has "
@@ -119,6 +119,7 @@ def _survey(buffer: Buffer, needs: Needs, reporter: Reporter) -> tuple[Counter[s
                 unchained[pairs] |= differ(block[f"next_{name}"][pairs], block[name][pairs + 1])
             masks = {
                 "gaps": links.same_episode & ~links.linked,
+                "flagged": links.flagged,
                 "cut": links.cut,
                 "dropped": links.dropped,
                 "unchained": unchained,

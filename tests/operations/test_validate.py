@@ -50,6 +50,36 @@ def test_clean_rollouts_raise_no_alarm(tmp_path, task, form):
     assert checks(FORMS[form](tmp_path, rows)) == []
 
 
+@pytest.mark.parametrize(
+    "edit",
+    [
+        "subsample --fraction 0.1 --seed 0",
+        "subsample --fraction 0.9 --seed 0",
+        "subsample --fraction 0.3 --by episodes --seed 0",
+        "noise --std 0.5 --seed 0",
+        "noise --std 3 --rate 0.02 --linked --seed 0",
+        "filter --top 0.2",
+        "filter --where terminals",
+        "normalize",
+    ],
+)
+@pytest.mark.parametrize("task", ["balance", "grid"])
+def test_our_own_edits_raise_no_alarm(tmp_path, task, edit):
+    rows = numbered_by_flags(homemade.columns_of(homemade.rollout(task, 1000, limit=40)))
+    assert checks(mended(f"replaycli {edit} {write_rows(tmp_path / 'data.h5', rows)}")) == []
+
+
+def test_a_damaged_shard_is_named_and_several_files_are_mended_together(tmp_path):
+    path = write_rows(tmp_path / "data.h5", FAULTS["unflagged"][2])
+    shards = sorted(replaycli.convert(path, tmp_path / "shards", shard_size=100).written.path.iterdir())
+    with h5py.File(shards[1], "r+") as file:
+        file["rewards"][0] += 1
+    report = json.loads(run("validate", *shards, "--json").stdout)
+    assert [(finding["check"], finding["count"]) for finding in report["findings"]] == [("checksum", 1), ("jumps", 5)]
+    assert shards[1].name in report["findings"][0]["message"]
+    assert checks(mended(report["command"])) == []
+
+
 def test_a_collision_is_not_a_reset(tmp_path):
     height, speed, states = 1.0, 0.0, []
     for _ in range(2000):

@@ -106,8 +106,14 @@ def _noises_states(step: dict[str, Any]) -> bool:
 
 
 def _recur(states: Array) -> bool:
-    whole = bool((states == np.round(states)).all())
-    return whole and len(np.unique(states, axis=0)) < 0.4 * len(states)
+    return all(map(_is_discrete, states.T)) and len(np.unique(states, axis=0)) < 0.4 * len(states)
+
+
+def _is_discrete(values: Array) -> bool:
+    """Whole numbers, or what `normalize` makes of them: levels that are whole steps apart."""
+    gaps = np.diff(np.unique(values))
+    steps = gaps / gaps.min(initial=np.inf)
+    return bool((values == np.round(values)).all() or (np.abs(steps - np.round(steps)) < 0.01).all())
 
 
 def _is_inverted(near: Neighbours, name: str, pairs: Array, noised: bool) -> bool:

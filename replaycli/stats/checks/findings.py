@@ -157,7 +157,7 @@ def _of_episodes(scan: Scan, lengths: Lengths) -> Iterator[Finding]:
     found = Tally.of(scan.census.duplicates())
     message = f"{counted(found.count, 'episode')} with the same rows as an earlier one"
     yield Finding("duplicate_episodes", found, message, ("--drop-duplicates",))
-    found = lengths.one_step()
+    found = Tally() if scan.basis.brief and (lengths.longest > 1 or scan.basis.filtered) else lengths.one_step()
     message = f"{counted(found.count, 'episode')} of one step"
     if found.count < lengths.episodes:
         yield Finding("one_step_episodes", found, message, ("--drop-one-step",))
