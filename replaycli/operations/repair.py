@@ -23,6 +23,7 @@ from replaycli.stats.checks.mending import Mender
 from replaycli.stats.checks.scan import Scan
 from replaycli.stats.checks.verdicts import judge_rows
 from replaycli.store.buffer import Buffer
+from replaycli.store.metadata import Metadata
 from replaycli.store.opening import PathLike, Sources, is_replaycli_file
 from replaycli.store.shard_paths import name_of
 from replaycli.store.writer import Written, write_buffer
@@ -87,7 +88,7 @@ def repair(
             _tell_changes(scan, findings, mender, options, reporter)
 
         fields = {**buffer.fields, **({"next_known": Field(FIXED_DTYPES["next_known"])} if marks_next else {})}
-        metadata = recorded(buffer, "repair", options)
+        metadata = _as_one_step(recorded(buffer, "repair", options))
         if unfit_partition_rule(buffer) is not None:
             metadata = replace(metadata, partition_rule=None)
         drops = drop_one_step or len(duplicates) or scan.faults["padding"] or scan.faults["non_finite"]
@@ -103,6 +104,14 @@ def repair(
             force=destination.force,
             reporter=reporter,
         )
+
+
+def _as_one_step(metadata: Metadata) -> Metadata:
+    """Reading a file as stored is part of `repair`, and no command of its own that could be run again."""
+    *earlier, step = metadata.history
+    if len(earlier) != 1 or not earlier[0].get("options", {}).get("as_stored"):
+        return metadata
+    return replace(metadata, history=({**earlier[0], **step, "inputs": earlier[0]["inputs"]},))
 
 
 def _examined(

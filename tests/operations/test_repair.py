@@ -49,6 +49,13 @@ def test_a_clean_file_keeps_its_checksum_and_gains_a_step(tmp_path):
     assert reporter.notes == ["found nothing to mend"]
 
 
+def test_the_history_names_another_tool_s_file(tmp_path):
+    written = replaycli.repair(write_foreign(tmp_path / "data.hdf5", FAULTS["late"][2]))
+    with replaycli.open(written.path) as buffer:
+        (step,) = buffer.metadata.history
+    assert (step["command"], step["inputs"][0]["name"], step["checksum"]) == ("repair", "data.hdf5", written.checksum)
+
+
 def test_dropped_rows_leave_gaps(tmp_path):
     rows = repaired(write_rows(tmp_path / "data.h5", FAULTS["nan"][2]))
     assert_same_rows(rows, taken(clean(), np.isfinite(FAULTS["nan"][2]["rewards"])))
