@@ -22,7 +22,16 @@ from replaycli.schema import (
 from replaycli.sources.boundaries import Boundaries, find_boundaries
 from replaycli.sources.columns import Column, Mapped, reshaped, spans_of
 from replaycli.sources.evidence import Parts
-from replaycli.sources.names import DONES, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS, safe_name, squashed
+from replaycli.sources.names import (
+    CONTINUES,
+    DONES,
+    EPISODE_ENDS,
+    EPISODE_LABELS,
+    EPISODE_STARTS,
+    MASKS,
+    safe_name,
+    squashed,
+)
 from replaycli.sources.ordering import put_in_order
 from replaycli.sources.roles.role import CONSTRAINT, DROPPED, Role, Roles
 from replaycli.sources.source import ReadOptions, Source
@@ -38,6 +47,7 @@ FLAG_TARGETS = {
     MASKS: "terminals (inverted)",
     EPISODE_STARTS: "episode starts",
     EPISODE_ENDS: "episode ends",
+    CONTINUES: "episode ends (inverted)",
 }
 
 

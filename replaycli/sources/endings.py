@@ -9,7 +9,7 @@ import numpy as np
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import Column, rows_where, slices
-from replaycli.sources.names import DONES, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS, role_of
+from replaycli.sources.names import CONTINUES, DONES, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS, role_of
 from replaycli.sources.roles.role import Roles, slot_with
 from replaycli.sources.tables.table import Table
 
@@ -44,6 +44,8 @@ def read_endings(table: Table, roles: Roles) -> Endings:
         timeouts = found[1]
         notes.append(f"{found[0]} gives the timeouts")
     ends, starts = rows_of(EPISODE_ENDS), rows_of(EPISODE_STARTS)
+    if ends is None:
+        ends = rows_of(CONTINUES, zero=True)
     if starts is not None:
         ends = np.union1d(NO_ROWS if ends is None else ends, np.setdiff1d(starts, table.bounds) - 1)
     labels = slot_with(EPISODE_LABELS, table, roles)

@@ -108,6 +108,17 @@ def alike(one: Array, other: Array) -> bool:
         return bool((apart <= scale * (0.15 + 4 / np.sqrt(len(one)))).mean() >= 0.9)
 
 
+def jumps_come_before(states: Array, rows: Array) -> bool:
+    """Whether the states jump on the way into these rows, and not on the way out of them."""
+    rows = rows[(rows > 0) & (rows < len(states) - 1)]
+    if len(rows) < 3:
+        return False
+    strides = np.abs(np.diff(_as_floats(states), axis=0))
+    sizes = (strides / np.maximum(strides.mean(axis=0), 1e-30)).mean(axis=1)
+    into, out_of, usual = sizes[rows - 1], sizes[rows], np.median(sizes)
+    return bool((into > 2 * out_of).mean() > 0.75 and np.median(into) > 3 * usual > np.median(out_of))
+
+
 def found_among(wanted: Array, rows: Array) -> Array:
     """Which rows of `wanted` occur anywhere in `rows`."""
     with np.errstate(over="ignore"):

@@ -9,10 +9,11 @@ from functools import lru_cache
 # Besides format 1's fields, a column may have one of these roles, from which the flags are worked out.
 DONES = "dones"
 MASKS = "masks"
+CONTINUES = "continues"
 EPISODE_STARTS = "episode_starts"
 EPISODE_ENDS = "episode_ends"
 EPISODE_LABELS = "episode_labels"
-FLAG_ROLES = ("terminals", "timeouts", DONES, MASKS, EPISODE_STARTS, EPISODE_ENDS, "next_known", "partition")
+FLAG_ROLES = ("terminals", "timeouts", DONES, MASKS, CONTINUES, EPISODE_STARTS, EPISODE_ENDS, "next_known", "partition")
 
 # Written as `stem` gives them. Where a file has several for one role, the earliest here wins.
 SYNONYMS = {
@@ -22,9 +23,10 @@ SYNONYMS = {
     "actions": "action act ac a control u",
     "rewards": "reward rew r rwd",
     "costs": "cost constraint violation constraintviolation c",
-    "terminals": "terminal terminated termination terminate isterminal term dw dead absorbing",
+    "terminals": "terminal terminated termination terminate isterminal isstateterminal donenomax donebool term dw "
+    "dead absorbing",
     DONES: "done d isdone t",
-    MASKS: "notdone nonterminal notterminal mask donemask nonfinal continue cont discount",
+    MASKS: "notdonenomax notdone nonterminal notterminal mask donemask nonfinal continue cont discount",
     "timeouts": "timeout truncated truncation trunc timelimit timelimittruncated istruncated",
     EPISODE_STARTS: "episodestart isfirst first firststep firsttimestep start isinit",
     EPISODE_ENDS: "episodeend episodeterminal islast last endofepisode donefloat",

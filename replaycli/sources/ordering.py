@@ -7,9 +7,21 @@ import numpy as np
 from replaycli.schema import Array
 from replaycli.sources.columns import Chosen, joined
 from replaycli.sources.endings import flagged_ends
-from replaycli.sources.evidence import Parts, chain, find_breaks, found_among, interleaved_chain, leads_to, sample
+from replaycli.sources.evidence import (
+    Parts,
+    chain,
+    find_breaks,
+    found_among,
+    interleaved_chain,
+    leads_to,
+    nearness,
+    sample,
+)
 from replaycli.sources.roles.role import Roles, states_of
 from replaycli.sources.tables.table import Pieces, Table
+
+FEWEST_STARTS = 5
+MOST_STARTS = 100_000
 
 
 def put_in_order(table: Table, roles: Roles) -> None:
@@ -65,6 +77,10 @@ def _separate_turns(table: Table, roles: Roles) -> bool:
     first, second = sample(now), sample(after)
     if chain(first, second).share > 0.5 or (turns := interleaved_chain(first, second)) is None:
         return False
+    # Environments that take turns are unrelated to their neighbours, where the rows of an n-step buffer overlap.
+    if nearness(first[: -turns.lag], first[turns.lag :]) > 0.85 * nearness(first[:-1], first[1:]):
+        table.remarks.warn(f"each next observation lies {turns.lag} rows ahead, so these seem to be n-step transitions")
+        return False
     lanes = [range(lane, table.rows, turns.lag) for lane in range(turns.lag)]
     table.view(lambda column: joined([Chosen(column, lane) for lane in lanes]), [len(lane) for lane in lanes])
     table.remarks.note(f"the rows come from {turns.lag} environments in turn; each one's rows were put together")
@@ -76,31 +92,49 @@ def _unroll_by_evidence(table: Table, roles: Roles) -> None:
     now, after = states_of(table, roles)
     if after is None or len(table.bounds) > 2 or not _closes_on_itself(table, now, after):
         return
-    flagged = flagged_ends(table, roles)
-    breaks = find_breaks(now, after)
+    flagged, breaks = flagged_ends(table, roles), find_breaks(now, after)
     if not chain(sample(now), sample(after)).beats_chance or not len(breaks):
         return
-    seams = _unexplained(np.setdiff1d(breaks, flagged), np.union1d(breaks, flagged), table.rows)
-    if len(seams) == 1:
-        _rotate(table, int(seams[0]) + 1)
-        table.remarks.note(f"unrolled the ring: its last row leads to its first, and its seam follows row {seams[0]}")
+    pointed_at = {value - 1: key for key, value in table.other_counters.items() if value - 1 in breaks}
+    seams = _possible_seams(np.setdiff1d(breaks, flagged), np.union1d(breaks, flagged), table.rows)
+    if len(pointed_at) == 1:
+        [(seam, key)] = pointed_at.items()
+        reason = f"{key} points just past a break"
+    elif len(seams) == 1 or len(seams := _before_odd_starts(now, seams, breaks)) == 1:
+        seam, reason = int(seams[0]), "no other break fits"
+    else:
+        table.starts_lost, table.possible_seams = True, seams
+        table.remarks.warn(
+            "this is a ring that wrapped (the last row leads to the first), but nothing shows which of its breaks is "
+            "the seam: the rows stay in stored order, and the seam counts as an episode's end"
+        )
         return
-    table.starts_lost = True
-    table.possible_seams = seams if len(seams) else breaks
-    table.remarks.warn(
-        "this is a ring that wrapped (the last row leads to the first), but nothing shows which of its breaks is the "
-        "seam: the rows stay in stored order, and the seam counts as an episode's end"
-    )
+    _rotate(table, seam + 1)
+    table.remarks.note(f"unrolled the ring, whose last row leads to its first, at row {seam + 1:,}: {reason}")
 
 
-def _unexplained(unflagged: Array, ends: Array, rows: int) -> Array:
-    """The unflagged breaks that may be the seam."""
+def _possible_seams(unflagged: Array, ends: Array, rows: int) -> Array:
+    """The breaks around each episode that was cut short. A buffer saved between episodes has its seam at a true end."""
     lengths = np.diff(ends, prepend=ends[-1] - rows)
     at_limit = np.isin(ends, unflagged) & (lengths == lengths.max())
-    if at_limit.sum() < 2:
-        return unflagged
     odd = np.flatnonzero(np.isin(ends, unflagged) & ~at_limit)
+    if at_limit.sum() < 2 or not len(odd):
+        return ends
     # The seam cuts short the episode before it, and the one after it too, which may end at its time limit.
     if len(odd) == 2 and (odd[1] - odd[0]) in (1, len(ends) - 1):
-        odd = odd[:1] if odd[1] - odd[0] == 1 else odd[1:]
-    return np.asarray(ends[odd]) if len(odd) else unflagged
+        return np.asarray(ends[odd[:1] if odd[1] - odd[0] == 1 else odd[1:]])
+    return np.union1d(ends[odd], ends[odd - 1])
+
+
+def _before_odd_starts(now: Parts, seams: Array, breaks: Array) -> Array:
+    """Those of the seams that a state follows which is unlike the start of any other episode; or all, if none is."""
+    if not FEWEST_STARTS < len(breaks) <= MOST_STARTS:
+        return seams
+    starts = np.array(
+        [np.hstack([part[row + 1 : row + 2].reshape(-1) for part in now.values()]) for row in breaks], float
+    )
+    ranked = np.sort(starts, axis=0)
+    # Without its least and greatest, the range is that of the true starts.
+    low, high = ranked[1], ranked[-2]
+    odd = breaks[((starts < low - (high - low)) | (starts > high + (high - low))).any(axis=1)]
+    return found if len(found := np.intersect1d(seams, odd)) else seams

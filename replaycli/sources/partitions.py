@@ -9,14 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.errors import LayoutError
 from replaycli.reporting import counted
 from replaycli.schema import Array
+from replaycli.sources.names import DONES
+from replaycli.sources.roles.choices import refusal
 from replaycli.sources.roles.role import CONSTRAINT, Role, Roles, slot_with
 from replaycli.sources.tables.rows import filled_positions, table_of_rows
 from replaycli.sources.tables.shapes import Shape, sample_of, shape_of
 from replaycli.sources.tables.table import Pieces, Table, called
 from replaycli.sources.values import SEQUENCES, children, plain
 
+REWARD_SLOT = "2"
 VIOLATION_WORDS = re.compile(r"violat|unsafe|constraint|danger|crash|collision|fail")
 RARE_WORDS = re.compile(rf"goal|succe|positive|(?<![a-z])pos(?![a-z])|rare|good|important|{VIOLATION_WORDS.pattern}")
 FLAG_WORDS = re.compile(rf"^beside_|pos_?idx|{VIOLATION_WORDS.pattern}")
@@ -53,7 +57,24 @@ def table_of_parts(node: Any, keys: tuple[str, str]) -> tuple[Table, Array]:
     lists = [plain(value) for value in held]
     table = table_of_rows(lists, Pieces.STREAMS)
     table.starts_lost = isinstance(held[0], deque) and len(held[0]) == held[0].maxlen
-    return table, np.arange(table.rows) >= len(filled_positions(lists[0]))
+    rare = np.arange(table.rows) >= len(filled_positions(lists[0]))
+    note_signal(table, rare)
+    return table, rare
+
+
+def note_signal(table: Table, rare: Array | None = None) -> None:
+    """Note whether the reward's usual slot picks out the `rare` rows: by default, those flagged beside the rows."""
+    scalars = (
+        {label: slot.column[:].reshape(-1) for label, slot in table.slots.items() if slot.is_scalar}
+        if not table.named
+        else {}
+    )
+    if rare is None:
+        rare = next((values != 0 for label, values in scalars.items() if FLAG_WORDS.search(label.lower())), None)
+    values = scalars.get(REWARD_SLOT)
+    if rare is not None and rare.any() and values is not None and values.dtype.kind != "b":
+        # Flags may outlast the rows that they were set for.
+        table.signal = REWARD_SLOT if (values > 0).any() and rare[values > 0].all() else None
 
 
 def mark_parts(table: Table, roles: Roles, rare: Array, keys: tuple[str, str], *, named: bool) -> bool:
@@ -67,6 +88,9 @@ def mark_parts(table: Table, roles: Roles, rare: Array, keys: tuple[str, str], *
     table.layout += f": {(~rare).sum():,} in {_part_name(keys[0])}, then {rare.sum():,} in {_part_name(keys[1])}"
     if constraint and (not named or VIOLATION_WORDS.search(keys[1].lower())):
         _rewards_are_costs(table, roles, "0 in every row of the first list, and above 0 in the second")
+        flag = slot_with(DONES, table, roles)
+        if rare.all() and flag and roles[flag.label].guessed and flag.column.dtype.kind == "f":
+            raise LayoutError(refusal(table, f"all rows are violations, so {called(flag.label)} may be done or a mask"))
     else:
         table.add("the list", rare)
         roles["the list"] = Role("partition", f"true for the rows of {_part_name(keys[1])}")

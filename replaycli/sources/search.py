@@ -13,7 +13,7 @@ from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
 from replaycli.sources.libraries import LIBRARIES, Library, stable_baselines
 from replaycli.sources.outline import describe, outline
-from replaycli.sources.partitions import mark_parts, table_of_parts, two_parts, use_violation_flags
+from replaycli.sources.partitions import mark_parts, note_signal, table_of_parts, two_parts, use_violation_flags
 from replaycli.sources.roles.by_map import UserMap
 from replaycli.sources.roles.deciding import decide_roles
 from replaycli.sources.roles.role import Roles
@@ -84,10 +84,12 @@ def find_buffer(root: Any, options: ReadOptions) -> Found:
 
 
 def _refusal(value: Any, start: Where, failures: list[tuple[_Candidate, InputError]]) -> InputError:
-    if failures and not (len(failures) > 1 and failures[0][0].is_bare_array):
+    if failures and (not failures[0][0].is_bare_array or len(children(plain(value))) < 2):
         candidate, error = max(failures, key=lambda failure: length_of(plain(failure[0].value)) or 0)
         if candidate.where == start:
             return error
+        if len(failures) == 1:
+            return type(error)(f"{path_text(candidate.where)}: {error}")
         tree = f"\nIf the buffer is elsewhere, pick it with --select PATH. The file holds:\n{outline(value)}"
         return type(error)(f"{path_text(candidate.where)}: {error}{tree if isinstance(error, LayoutError) else ''}")
     node = plain(value)
@@ -149,6 +151,7 @@ class _Search:
     def _read(self, value: Any, shape: Shape, where: Where, holders: list[Holder]) -> Found:
         used: set[Where] = set()
         table = build_table(value, shape, where, holders, self._map.keys, used)
+        note_signal(table)
         roles = self._roles(table)
         use_violation_flags(table, roles)
         return Found(table, roles, used)

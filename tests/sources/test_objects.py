@@ -164,3 +164,20 @@ def test_two_buffers_need_select(tmp_path):
         assert_holds(converted(path, select=select)[0], test)
     with pytest.raises(replaycli.LayoutError, match="finds no 'valid'"):
         converted(path, select="valid")
+
+
+@pytest.mark.parametrize("added", [150, 200])
+def test_a_full_constraint_buffer_whose_violations_end_nothing(tmp_path, added):
+    steps = [(s, a, float(s[0] < 0), n, False, t) for s, a, _, n, _, t in rollout("swing", added)]
+    stored = ring(as_rows(steps, "sarnm"), 150)[0]
+    apart = tuple([row for row in stored if row[2] == signal] for signal in (0, 1))
+    for pair in [(stored, np.array([row[2] for row in stored])), apart]:
+        rows, _ = converted(save(tmp_path, pair))
+        np.testing.assert_array_equal(rows["costs"], rows["observations"][:, 0] < 0)
+        assert len(rows["costs"]) == 150 and not rows["terminals"].any()
+
+
+def test_a_counter_of_any_name_that_points_at_a_break_is_the_cursor(tmp_path):
+    steps = rollout("swing", 154)
+    stored, position = ring(as_rows(steps), 100)
+    assert_holds(converted(save(tmp_path, Memory(rows=stored, _p=position, _n=100)))[0], steps[54:])

@@ -118,7 +118,7 @@ def test_a_ring_without_its_cursor_is_unrolled(tmp_path, task):
 
 def test_a_seam_that_can_t_be_found_is_reported(tmp_path):
     steps = [step for limit in range(5, 15) for step in rollout("swing", limit, seed=limit, limit=limit)]
-    rows, said = converted(save(tmp_path, ring(as_rows(steps[:-2]), 70)[0]))
+    rows, said = converted(save(tmp_path, ring(as_rows(steps), 77)[0]))
     assert "seam" in said
     assert set(np.diff(rows["episode_ids"])) == {0, 2}
 

@@ -373,3 +373,53 @@ def test_a_refusal_shows_the_structure(tmp_path):
     with pytest.raises(replaycli.LayoutError, match=r"(?s)torque: float64 \(30,\).*--select.*--map"):
         converted(tmp_path / "old")
     assert len(converted(tmp_path / "old", map="obs=images,action=torque")[0]["actions"]) == 30
+
+
+def test_n_step_rows_are_not_taken_for_environments_in_turn(tmp_path):
+    steps = rollout("swing", 100, limit=100)
+    steps = [(*step[:3], then[3], *step[4:]) for step, then in zip(steps, steps[2:], strict=False)]
+    rows, said = converted(save(tmp_path, as_rows(steps)))
+    assert_holds(rows, steps, ordered=False)
+    assert "n-step" in said and not rows["timeouts"].any()
+
+
+def test_windows_of_rows_give_each_row_once(tmp_path):
+    steps = rollout("balance")
+    stored = [dict(zip((*SPELLINGS[1][:4], "is_state_terminal"), step, strict=False)) for step in steps]
+    for size in (1, 3):
+        assert_holds(converted(save(tmp_path, deque(stored[row : row + size] for row in range(200))))[0], steps)
+
+
+@pytest.mark.parametrize("inverted", [False, True])
+def test_a_second_flag_without_time_limits_gives_the_terminals(tmp_path, inverted):
+    steps = rollout("balance", 300)
+    truth, name = columns_of(steps), "not_dones" if inverted else "done"
+    saved = five(steps, SPELLINGS[7][:4]) | {
+        name: truth["terminals"] | truth["timeouts"],
+        f"{name}_no_max": truth["terminals"],
+    }
+    saved |= {key: ~values for key, values in saved.items() if key.startswith("not_")}
+    assert_holds(converted(save(tmp_path, saved))[0], steps)
+
+
+def test_a_done_that_marks_first_rows_is_moved_back(tmp_path):
+    steps = list(rollout("walk", 300, limit=1000))
+    saved = five(steps, ("obs", "actions", "rewards"))
+    rows, said = converted(save(tmp_path, saved | {"dones": np.append(False, columns_of(steps)["terminals"][:-1])}))
+    assert_holds(rows, steps)
+    assert "moved back" in said
+    assert_holds(converted(save(tmp_path, saved | {"dones": columns_of(steps)["terminals"]}))[0], steps)
+
+
+def test_arrays_saved_one_after_another(tmp_path):
+    steps = rollout("balance")
+    with (tmp_path / "old").open("wb") as file:
+        for values in five(steps).values():
+            np.save(file, values)
+    assert_holds(converted(tmp_path / "old")[0], steps)
+
+
+def test_a_probability_is_not_taken_for_the_reward(tmp_path):
+    saved = [(s, a, 0.4 + abs(s[0]), r, n) for s, a, r, n, _, _ in rollout("balance")]
+    with pytest.raises(replaycli.LayoutError, match="could be the reward"):
+        converted(save(tmp_path, saved))

@@ -15,7 +15,7 @@ from replaycli.sources.compression import open_decompressed
 from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load_arrow
 from replaycli.sources.files.folders import UnknownFormatError, load_folder
 from replaycli.sources.files.hdf5_files import load_hdf5
-from replaycli.sources.files.numpy_files import NPY_MAGIC, load_npy, load_npz
+from replaycli.sources.files.numpy_files import NPY_MAGIC, load_npy_file, load_npz
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
 from replaycli.sources.pickles import is_torch_file, load_pickles, load_torch, looks_like_pickle
@@ -61,7 +61,7 @@ def _load_csv(file: _File) -> Any:
 FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = (
     (
         lambda file: file.head.startswith(NPY_MAGIC),
-        lambda file: load_npy(file.stream, None if file.compressed else file.path, file.spool),
+        lambda file: load_npy_file(file.stream, None if file.compressed else file.path, file.spool),
     ),
     (_is_hdf5, lambda file: load_hdf5(file.on_disk(), file.spool.open_files)),
     (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import tokenize
 import warnings
@@ -23,6 +24,15 @@ NPY_MAGIC = b"\x93NUMPY"
 PIECE_BYTES = 1 << 22
 
 
+def load_npy_file(stream: BinaryIO, path: Path | None, spool: Spool) -> Any:
+    """The file's array, or a list where `numpy.save` was called on it several times."""
+    arrays = [load_npy(stream, path, spool)]
+    while stream.read(1):
+        stream.seek(-1, io.SEEK_CUR)
+        arrays.append(load_npy(stream, path, spool))
+    return arrays[0] if len(arrays) == 1 else arrays
+
+
 def load_npy(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
     """`path` is the file that holds these very bytes, if there is one."""
     shape, fortran, dtype = _header(stream)
@@ -30,11 +40,11 @@ def load_npy(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
         return load_pickle(cast(BinaryIO, stream))
     size = math.prod(shape) * dtype.itemsize
     if shape and size and not fortran and dtype.kind in NUMERIC_KINDS:
-        return (
-            RawColumn(path, stream.tell(), dtype, shape)
-            if path
-            else spool.keep_bytes(_pieces(stream, size), dtype, shape)
-        )
+        if path is None:
+            return spool.keep_bytes(_pieces(stream, size), dtype, shape)
+        column = RawColumn(path, stream.tell(), dtype, shape)
+        stream.seek(size, io.SEEK_CUR)
+        return column
     data = b"".join(_pieces(stream, size))
     if len(data) < size:
         raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")

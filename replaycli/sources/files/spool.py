@@ -17,7 +17,7 @@ from replaycli.sources.columns import Column
 from replaycli.store.atomic import cause_of
 from replaycli.store.scratch import scratch
 
-MEMORY_BYTES = 1 << 25
+MEMORY_BYTES = 1 << 23
 
 
 class RawColumn:

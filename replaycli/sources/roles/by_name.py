@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from replaycli.sources.evidence import chain, sample
-from replaycli.sources.names import DONES, EPISODE_LABELS, FLAG_ROLES, MASKS, roles_of
+from replaycli.sources.columns import rows_where
+from replaycli.sources.evidence import chain, jumps_come_before, sample
+from replaycli.sources.names import CONTINUES, DONES, EPISODE_LABELS, FLAG_ROLES, MASKS, roles_of, stem
 from replaycli.sources.roles.flags import judge_flag, levels_of, stream_ends
 from replaycli.sources.roles.positions import roles_by_position
 from replaycli.sources.roles.role import Role, Roles, UndecidedError, slot_with, states_of
@@ -25,11 +26,21 @@ def roles_by_name(table: Table, slots: list[Slot], given: Roles, *, believe_name
         fitting = [label for label in labels if _fits(role, table.slots[label])]
         if fitting and role != "next_observations" and slot_with(role, table, roles) is None:
             roles[fitting[0]] = Role(role, BY_NAME)
+    # Beside a mask that leaves out time limits, `not_done` marks every end.
+    for label in suggested.get(MASKS, []):
+        if (
+            stem(label) == "notdone"
+            and label not in roles
+            and slot_with(MASKS, table, roles)
+            and _fits(MASKS, table.slots[label])
+        ):
+            roles[label] = Role(CONTINUES, BY_NAME)
     _find_states(table, roles, [slot for slot in slots if slot.parts], suggested.get("next_observations", []))
     if slot_with("actions", table, roles) is None:
         _find_action(table, roles, slots)
     if not believe_names:
         _check_flags(table, roles, slots, given)
+        _move_late_flags(table, roles, given)
     return roles
 
 
@@ -115,6 +126,27 @@ def _check_flags(table: Table, roles: Roles, slots: list[Slot], given: Roles) ->
                 f"{found[0].slot.label} may mark terminals (it is {found[0].reason}), but was kept as it is; "
                 f"if it does, pass --map {'mask' if found[0].is_mask else 'done'}={found[0].slot.label}"
             )
+
+
+def _move_late_flags(table: Table, roles: Roles, given: Roles) -> None:
+    """PPO's storage sets `done` in the first row of the next episode. The jump in the states shows it."""
+    slot, (now, after) = slot_with(DONES, table, roles), states_of(table, roles)
+    if (
+        slot is None
+        or slot.label in given
+        or after is not None
+        or table.pieces is Pieces.EPISODES
+        or not (now and slot.parts)
+    ):
+        return
+    flagged = rows_where(slot.column, lambda rows: rows != 0)
+    if not jumps_come_before(sample(now), np.setdiff1d(flagged, table.bounds)):
+        return
+    moved = np.zeros(table.rows, bool)
+    moved[np.setdiff1d(flagged, table.bounds) - 1] = True
+    table.slots[slot.label] = Slot(slot.label, {"": moved})
+    roles[slot.label] = Role(DONES, "set in the row after each jump in the states", True)
+    table.remarks.warn(f"{slot.label} marks the first row of an episode, so each flag was moved back one row")
 
 
 def _is_rare_as_named(table: Table, label: str, role: Role) -> bool:

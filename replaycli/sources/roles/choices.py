@@ -12,6 +12,7 @@ from replaycli.sources.columns import head
 from replaycli.sources.names import roles_of
 from replaycli.sources.roles.flags import judge_flag
 from replaycli.sources.roles.states import chained_pairs, twins
+from replaycli.sources.roles.traits import could_be_a_cost
 from replaycli.sources.tables.packed import PACKED, is_packed
 from replaycli.sources.tables.table import Slot, Table, called
 
@@ -66,7 +67,7 @@ def _choices(table: Table) -> list[str]:
 
 
 def _spare_numbers(text: str, slots: list[Slot]) -> list[str]:
-    return [f"slot_{slot.label}" for slot in slots if slot.is_scalar and f"slot_{slot.label}" in text.split(",")]
+    return [f"slot_{slot.label}" for slot in slots if could_be_a_cost(slot) and f"slot_{slot.label}" in text.split(",")]
 
 
 def _named_choices(table: Table, slots: list[Slot]) -> list[str]:
@@ -107,4 +108,7 @@ def _oddness(names: dict[str, str], slots: list[Slot]) -> tuple[int, int, list[i
     """Fewer unexplained slots first, then fewer departures from the usual order."""
     ranks = [USUAL_ORDER.index(names[slot.label]) for slot in slots if names.get(slot.label) in USUAL_ORDER]
     places = [place for place, slot in enumerate(slots) if slot.label in names]
-    return -len(names), sum(one > other for one, other in combinations(ranks, 2)), places
+    # A bool is the likeliest flag, and is seldom a mask.
+    bools = [names.get(slot.label) for slot in slots if slot.parts and slot.column.dtype.kind == "b"]
+    departures = sum(one > other for one, other in combinations(ranks, 2)) + (bool(bools) and "done" not in bools)
+    return -len(names), departures, places

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -78,12 +79,21 @@ def _from_items(items: Any, shape: Shape, holders: Sequence[Holder], used: set[W
             table = _from_holders_of_rows(filled)
         elif odd := [number for number, item in enumerate(filled) if not isinstance(item, SEQUENCES)]:
             raise InputError(f"item {odd[0]} is a {type(filled[odd[0]]).__name__}, where others are lists of rows")
+        elif _are_windows(filled):
+            table = table_of_rows([[window[0] for window in filled]], Pieces.STREAMS)
+            table.remarks.note("each item is a window that starts one step later, so its first row was taken")
         else:
             table = table_of_rows(filled, Pieces.EPISODES)
         if len(filled) < slots:
             table.remarks.note(f"skipped {counted(slots - len(filled), 'unfilled slot')} of the outer list")
     note_ring(table, holder, slots, maxlen)
     return table
+
+
+def _are_windows(lists: list[Any]) -> bool:
+    """Whether each list starts with the very row that came second in the last, as PFRL keeps its n-step returns."""
+    overlapping = all(one[1] is other[0] for one, other in pairwise(lists) if len(one) > 1)
+    return len(lists) > 2 and overlapping
 
 
 def _from_holders_of_rows(episodes: list[Any]) -> Table:

@@ -8,6 +8,7 @@ from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Field
 from replaycli.sources.columns import Column
+from replaycli.sources.names import squashed
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Pieces, Table
 from replaycli.store.buffer import block_rows
@@ -83,6 +84,7 @@ def note_ring(table: Table, holder: Holder | None, slots: int, maxlen: int | Non
     cursors = {key: value for key, value in (holder.cursors if holder else {}).items() if value != used}
     if table.pieces is Pieces.STREAMS:
         table.may_have_wrapped = True
+        table.other_counters = holder.counters(map(squashed, holder.members)) if holder else {}
         table.cursors = {key: value % used for key, value in cursors.items()}
     elif capacity == used and (turned := [(key, value % used) for key, value in cursors.items() if value % used]):
         key, oldest = turned[0]

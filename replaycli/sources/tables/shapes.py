@@ -176,7 +176,7 @@ def _are_columns(members: list[Any]) -> bool:
     lengths = [length_of(member) or 0 for member in series]
     if len(series) < 2 or any(isinstance(member, SEQUENCES) and not _is_series(member) for member in members):
         return False
-    if max(lengths) - min(lengths) > 1 or min(lengths) < 2:
+    if max(lengths) - min(lengths) > 1 or min(lengths) < 2 or any(map(_holds_whole_steps, series)):
         return False
     forms = {member.shape[1:] if is_array(member) else form_of(member[0]) for member in series}
     # More members than each has values are more likely rows or episodes.
@@ -184,6 +184,14 @@ def _are_columns(members: list[Any]) -> bool:
         return False
     of_episodes = all(isinstance(member, list) and len(set(map(form_of, spread(member)))) > 1 for member in series)
     return len(forms) > 1 or of_episodes or (forms == {()} and min(lengths) > MOST_SLOTS)
+
+
+def _holds_whole_steps(series: Any) -> bool:
+    """Whether a list's items are rows in themselves, rather than the parts of a tuple observation."""
+    items = sample_of(series) if isinstance(series, SEQUENCES) else []
+    return (
+        bool(items) and is_list_of_rows(list(series[:64])) and len(items[0]) >= 4 and not isinstance(items[0], Mapping)
+    )
 
 
 def _is_series(value: Any) -> bool:

@@ -95,6 +95,10 @@ class Table:
     """Roles that the structure has already fixed: label to (role, reason)."""
     cursors: dict[str, int] = field(default_factory=dict)
     """Where a full ring may have its oldest row, by the attribute that says so; likeliest first."""
+    other_counters: dict[str, int] = field(default_factory=dict)
+    """Whole numbers whose names say nothing, of which one may still be the cursor."""
+    signal: str | None = None
+    """A slot that is above 0 in just the rows that the buffer marks as rare, and so is no flag."""
     may_have_wrapped: bool = False
     """Whether this could be a ring that was saved in slot order."""
     starts_lost: bool | Array = False
