@@ -69,6 +69,14 @@ class Expression:
             raise mistake.explain(self.text, self._fields) from None
         return result.reshape(len(result), *self.field.shape)
 
+    def holds_for_one(self, block: Mapping[str, Array]) -> bool:
+        """A condition on a block of one row whose types are known to be right, at a fraction of `evaluate`'s cost."""
+        try:
+            with np.errstate(all="ignore"):
+                return bool(self._root.evaluate(block))
+        except Mistake as mistake:
+            raise mistake.explain(self.text, self._fields) from None
+
     def __reduce__(self) -> tuple[Any, ...]:
         # Terms hold closures, which can't be pickled, so the text is parsed again.
         return type(self), (self.text, self._fields), {"field": self.field}

@@ -11,7 +11,7 @@ from replaycli.sampling.finished import FinishedPopulation
 from replaycli.sampling.groups import Group
 from replaycli.sampling.links import Links
 from replaycli.sampling.membership import Membership
-from replaycli.sampling.population import Criteria, Population
+from replaycli.sampling.population import Criteria, Population, usable_next
 from replaycli.sampling.whole_episodes import WholeEpisodes
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, Gather, block_rows
@@ -71,7 +71,8 @@ class LivePopulation(Population):
         elif self._window:
             known_next = self._check_next and self._needs.known_next
             self._succession = Links(size, self._needs, self._same, known_next=known_next)
-        inputs = ["serial", "priorities", *self._side_inputs, *(self._chain_inputs if self._window else ())]
+        own_inputs = ["serial"] if self.priorities is None else ["serial", "priorities"]
+        inputs = [*own_inputs, *self._side_inputs, *(self._chain_inputs if self._window else ())]
         self._inputs = list(dict.fromkeys(inputs))
         self._block_rows = block_rows(rings.types[name] for name in self._inputs)
 
@@ -159,7 +160,7 @@ class LivePopulation(Population):
                 members.leave_one(cut_off)
         block, slot = self._fetch(self._inputs, new), new.item()
         if self._rings.overwritten(new, state) is None:
-            side, members.serials[slot] = self._sides(block, 1).item(), block["serial"].item()
+            side, members.serials[slot] = self._side_of_one(block), block["serial"].item()
             if self.priorities is not None:
                 self.priorities.raw[slot] = block["priorities"].item()
             if links is None:
@@ -169,6 +170,11 @@ class LivePopulation(Population):
                 if (valid := links.add_one(slot, block)) is not None:
                     members.enter_one(valid, self._row_sides.item(valid))
         members.settle()
+
+    def _side_of_one(self, block: Block) -> int:
+        if (self._where and not self._where.holds_for_one(block)) or (self._check_next and not usable_next(block)[0]):
+            return -1
+        return int(self._rule is not None and self._rule.holds_for_one(block))
 
     def _evict(self, slots: Array) -> None:
         if not len(slots):

@@ -16,9 +16,9 @@ MOST_TOP_NODES = 1 << 12
 MOST_TRIES_A_NODE = 5
 REGION_BITS = 10
 MOST_STALE_SETS = 64
-# A product with these is several times as fast as `cumsum` or `sum` along short rows.
+MOST_STALE_SLOTS = 1 << 12
+# A product with this is several times as fast as `cumsum` along short rows.
 _PREFIXES = np.tril(np.ones((FAN, FAN)))
-_ONES = np.ones(FAN)
 # numpy would convert a plain integer on every use.
 _FAN_SHIFT, _REGION_SHIFT = np.array(FAN_BITS), np.array(REGION_BITS)
 
@@ -37,7 +37,7 @@ class SumTree:
         nodes = max(len(masses), 1)
         while nodes > MOST_TOP_NODES:
             nodes = -(-nodes // FAN)
-            self._levels.append(_padded(self._levels[-1].reshape(-1, FAN)[:nodes].dot(_ONES), FAN))
+            self._levels.append(_padded(_sums(self._levels[-1].reshape(-1, FAN)[:nodes]), FAN))
         self._top_nodes = nodes
         self._total: float | None = None
         self._stale: list[Array] = []
@@ -85,7 +85,7 @@ class SumTree:
         self.masses[slots] = masses
         self._total = None
         self._stale.append(slots.copy())
-        if len(self._stale) > MOST_STALE_SETS:
+        if len(self._stale) > MOST_STALE_SETS or len(slots) > MOST_STALE_SLOTS:
             self._add_up()
 
     def _descend(self, generator: np.random.Generator, size: int) -> Array:
@@ -139,9 +139,12 @@ class SumTree:
             return
         nodes = np.concatenate(self._stale) if len(self._stale) > 1 else self._stale[0]
         self._least.notice(nodes)
+        if len(nodes) > MOST_STALE_SLOTS:
+            # One slot for each parent is enough.
+            nodes = np.unique(nodes >> _FAN_SHIFT) << _FAN_SHIFT
         for children, parents in zip(self._levels, self._levels[1:], strict=False):
             nodes = nodes >> _FAN_SHIFT
-            parents[nodes] = children.reshape(-1, FAN).take(nodes, 0).dot(_ONES)
+            parents[nodes] = _sums(children.reshape(-1, FAN).take(nodes, 0))
         self._stale = []
 
 
@@ -178,6 +181,12 @@ class _Least:
             self._value = float(self._by_region[region])
             self._slot = (region << REGION_BITS) + int((regions[region] == self._value).argmax())
         return self._value
+
+
+def _sums(rows: Array) -> Array:
+    # Quicker than `sum`. A matrix product would round a row by its place among the others, and spoil exact resuming.
+    sums: Array = np.einsum("ij->i", rows)
+    return sums
 
 
 def _padded(values: Array, multiple: int) -> Array:

@@ -101,6 +101,21 @@ def test_a_window_longer_than_every_episode(tmp_path):
             replaycli.UniformSampler(buffer, window=window).sample(1)
 
 
+@pytest.mark.parametrize("alpha", [None, 1])
+def test_where_and_the_partition_follow_a_live_buffer(tmp_path, alpha):
+    rng = np.random.default_rng(0)
+    with replaycli.create(tmp_path / "a.h5", 15, partition_capacity=4) as live:
+        sampler = replaycli.PartitionedSampler(live, where="obs[0] < 1", partition="rewards > 0", alpha=alpha, **ALL)
+        for _ in range(80):
+            feed(live, rng)
+            rows = live[:]
+            drawable = (rows["observations"][:, 0] < 1) & (rows["next_known"] | rows["terminals"])
+            if drawable.any():
+                batch = sampler.sample(99)
+                assert sorted(batch["indices"]) == live.serials[drawable].tolist()
+                assert (batch["in_partition"] == (batch["rewards"] > 0)).all()
+
+
 def test_min_rows_counts_rows_not_windows(tmp_path):
     buffer = replaycli.open(write_rows(tmp_path / "a.h5", make_rows()))
     assert [replaycli.UniformSampler(buffer, window=Episodes(), min_rows=n).ready for n in (33, 34)] == [True, False]

@@ -52,9 +52,9 @@ class Appender:
         marked = 0
         if self._admit or self._marks:
             staged = {name: columns[name][slot : slot + 1] for name in self._rule_inputs}
-            if self._admit and not self._admit.evaluate(staged, 1)[0]:
+            if self._admit and not self._admit.holds_for_one(staged):
                 return
-            if self._marks and self._marks.evaluate(staged, 1)[0]:
+            if self._marks and self._marks.holds_for_one(staged):
                 marked, target = 1, self._size + state.marked_hi % self.rings.sizes[1]
                 for column in columns.values():
                     column[target] = column[slot]
