@@ -33,6 +33,7 @@ def run(folder):
         contenders = {
             OURS: sample_and_update(replaycli.PrioritizedSampler(buffer, **options)),
             f"{OURS}, live buffer": sample_and_update(replaycli.PrioritizedSampler(live, **options)),
+            f"{OURS}, heavy-tailed priorities": sample_and_update(heavy_tailed(buffer, options), power=4),
             "cpprb, in RAM": cpprb_prioritized(five, data["priorities"]),
         }
         yield ratio_table("prioritized batch and update", "µs", time_calls(contenders), targets={"cpprb, in RAM": 2.5})
@@ -54,17 +55,23 @@ def run(folder):
     yield versions("cpprb", "torchrl", "torch")
 
 
-def errors():
+def errors(power=1):
     """New priorities for batch after batch, made ahead so that neither side pays for them."""
-    return itertools.cycle(np.random.default_rng(2).exponential(size=(4096, BATCH_SIZE)))
+    return itertools.cycle(np.random.default_rng(2).exponential(size=(4096, BATCH_SIZE)) ** power)
 
 
 def sample(sampler):
     return lambda: sampler.sample(BATCH_SIZE)
 
 
-def sample_and_update(sampler):
-    priorities = errors()
+def heavy_tailed(buffer, options):
+    sampler = replaycli.PrioritizedSampler(buffer, **options)
+    sampler.update(np.arange(ROWS), sampler.priorities**4)
+    return sampler
+
+
+def sample_and_update(sampler, power=1):
+    priorities = errors(power)
     return lambda: sampler.update(sampler.sample(BATCH_SIZE)["indices"], next(priorities))
 
 

@@ -7,20 +7,19 @@ import math
 import numpy as np
 
 from replaycli.errors import SamplingError
-from replaycli.sampling.groups import uniform_positions
+from replaycli.sampling.extremes import REGION_BITS, Greatest, Least
 from replaycli.schema import Array
 
 FAN_BITS = 4
 FAN = 1 << FAN_BITS
 MOST_TOP_NODES = 1 << 12
 MOST_TRIES_A_NODE = 5
-REGION_BITS = 10
 MOST_STALE_SETS = 64
 MOST_STALE_SLOTS = 1 << 12
 # A product with this is several times as fast as `cumsum` along short rows.
 _PREFIXES = np.tril(np.ones((FAN, FAN)))
 # numpy would convert a plain integer on every use.
-_FAN_SHIFT, _REGION_SHIFT = np.array(FAN_BITS), np.array(REGION_BITS)
+_FAN_SHIFT = np.array(FAN_BITS)
 
 
 class SumTree:
@@ -38,10 +37,11 @@ class SumTree:
         while nodes > MOST_TOP_NODES:
             nodes = -(-nodes // FAN)
             self._levels.append(_padded(_sums(self._levels[-1].reshape(-1, FAN)[:nodes]), FAN))
-        self._top_nodes = nodes
         self._total: float | None = None
         self._stale: list[Array] = []
-        self._least = _Least(self.masses)
+        self._least = Least(self.masses)
+        # A draw can start at the top level or the one below, whose sums are few enough to keep their largest.
+        self._starts = {height: Greatest(level) for height, level in list(enumerate(self._levels))[-2:] if height}
 
     @property
     def total(self) -> float:
@@ -53,7 +53,6 @@ class SumTree:
     @property
     def smallest(self) -> float:
         """The smallest mass above 0."""
-        self._add_up()
         return self._least.value()
 
     def set(self, slots: Array, masses: Array) -> None:
@@ -82,36 +81,40 @@ class SumTree:
         return self._race(generator, size) if size * FAN > self.count else self._descend_distinct(generator, size)
 
     def _store(self, slots: Array, masses: Array) -> None:
+        if not len(slots):
+            return
         self.masses[slots] = masses
         self._total = None
         self._stale.append(slots.copy())
+        self._least.notice(self._stale[-1], masses)
         if len(self._stale) > MOST_STALE_SETS or len(slots) > MOST_STALE_SLOTS:
             self._add_up()
 
     def _descend(self, generator: np.random.Generator, size: int) -> Array:
-        nodes = self._draw_top_nodes(generator, size)
-        for level in self._levels[-2::-1]:
-            prefixes = _PREFIXES.dot(level.reshape(-1, FAN).take(nodes, 0).T)
-            # Each level gets its own random number, so no rounding is carried down towards an empty child.
-            targets = generator.random(size)
-            targets *= prefixes[-1]
+        height, nodes = self._start(generator, size)
+        # Each level gets its own random numbers, so no rounding is carried down towards an empty child.
+        chances = generator.random((height, size))
+        for level in range(height - 1, -1, -1):
+            prefixes = _PREFIXES.dot(self._levels[level].reshape(-1, FAN).take(nodes, 0).T)
             nodes <<= _FAN_SHIFT
-            nodes += np.add.reduce((prefixes <= targets).view(np.uint8), 0, np.uint8)
+            nodes += np.add.reduce((prefixes <= chances[level] * prefixes[-1]).view(np.uint8), 0, np.uint8)
         return nodes
 
-    def _draw_top_nodes(self, generator: np.random.Generator, size: int) -> Array:
-        """Sums over many slots tend to be alike. Rejection is then quicker than a search, and just as exact."""
-        total, top = self.total, self._levels[-1][: self._top_nodes]
-        peak = top.item(top.argmax())
-        if (tries := peak / total * len(top)) < MOST_TRIES_A_NODE:
-            count = int((size + 3 * math.sqrt(size)) * tries)
-            nodes, heights = uniform_positions(generator, len(top), count, replace=True), generator.random(count)
-            heights *= peak
-            if len(nodes := nodes.compress(heights < top.take(nodes))) >= size:
-                return nodes[:size]
-        running = top.cumsum()
-        found: Array = running.searchsorted(generator.random(size) * running[-1], "right")
-        return found
+    def _start(self, generator: np.random.Generator, size: int) -> tuple[int, Array]:
+        """A level, and nodes of it that are drawn in proportion to their sums.
+
+        Sums over many slots tend to be alike. Rejection is then quicker than a search from the top, and as exact.
+        """
+        total = self.total
+        for height, greatest in self._starts.items():
+            level, peak = self._levels[height], greatest.value()
+            if (tries := peak / total * len(level)) < MOST_TRIES_A_NODE:
+                chances = generator.random((2, int((size + 2.5 * math.sqrt(size)) * tries)))
+                nodes = (chances[0] * len(level)).astype(np.int64)
+                if len(nodes := nodes.compress(chances[1] * peak < level.take(nodes))) >= size:
+                    return height, nodes[:size]
+        running = self._levels[-1].cumsum()
+        return len(self._levels) - 1, running.searchsorted(generator.random(size) * running[-1], "right")
 
     def _descend_distinct(self, generator: np.random.Generator, size: int) -> Array:
         chosen = _firsts(self._descend(generator, size))
@@ -138,49 +141,15 @@ class SumTree:
         if not self._stale:
             return
         nodes = np.concatenate(self._stale) if len(self._stale) > 1 else self._stale[0]
-        self._least.notice(nodes)
         if len(nodes) > MOST_STALE_SLOTS:
             # One slot for each parent is enough.
             nodes = np.unique(nodes >> _FAN_SHIFT) << _FAN_SHIFT
-        for children, parents in zip(self._levels, self._levels[1:], strict=False):
+        for height in range(1, len(self._levels)):
             nodes = nodes >> _FAN_SHIFT
-            parents[nodes] = _sums(children.reshape(-1, FAN).take(nodes, 0))
+            self._levels[height][nodes] = sums = _sums(self._levels[height - 1].reshape(-1, FAN).take(nodes, 0))
+            if height in self._starts:
+                self._starts[height].notice(nodes, sums)
         self._stale = []
-
-
-class _Least:
-    """The smallest mass above 0. Only when its slot changes are the regions that changed since looked through."""
-
-    def __init__(self, masses: Array) -> None:
-        self._masses = masses
-        self._by_region = np.full(len(masses) >> REGION_BITS, np.inf)
-        self._changed = np.ones(len(self._by_region), bool)
-        self._slot, self._value = 0, -1.0
-
-    def notice(self, slots: Array) -> None:
-        if not len(slots):
-            return
-        self._changed[slots >> _REGION_SHIFT] = True
-        masses = self._masses.take(slots)
-        if not masses[lowest := masses.argmin()]:
-            masses[masses == 0] = np.inf
-            lowest = masses.argmin()
-        if masses[lowest] <= self._value:
-            self._slot, self._value = int(slots[lowest]), float(masses[lowest])
-
-    def value(self) -> float:
-        if self._masses[self._slot] != self._value:
-            regions = self._masses.reshape(len(self._by_region), -1)
-            changed = np.flatnonzero(self._changed)
-            for start in range(0, len(changed), 256):
-                some = changed[start : start + 256]
-                masses = regions.take(some, 0)
-                self._by_region[some] = masses.min(1, initial=np.inf, where=masses > 0)
-            self._changed[:] = False
-            region = int(self._by_region.argmin())
-            self._value = float(self._by_region[region])
-            self._slot = (region << REGION_BITS) + int((regions[region] == self._value).argmax())
-        return self._value
 
 
 def _sums(rows: Array) -> Array:

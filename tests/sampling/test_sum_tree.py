@@ -21,6 +21,19 @@ def test_frequencies_at_any_depth(size):
         assert_frequencies(tree.draw(rng, 40_000, replace=True), masses)
 
 
+@pytest.mark.parametrize("peak", [3, 200, 20_000])
+def test_frequencies_from_whichever_level_a_draw_starts_at(peak):
+    rng = np.random.default_rng(peak)
+    masses = np.tile([0.0, 1, 2, 3, 1], 16_000) * np.repeat([1, 2], 40_000)
+    tree = SumTree(np.ones(len(masses)))
+    tree.draw(rng, 1, replace=True)
+    masses[rng.integers(len(masses), size=40)] = peak
+    tree.set(np.arange(len(masses)), masses)
+    drawn = np.concatenate([tree.draw(rng, 1000, replace=True) for _ in range(200)])
+    for bins in (np.arange(len(masses)) // 5000, np.unique(masses, return_inverse=True)[1]):
+        assert_frequencies(bins[drawn], np.bincount(bins, masses))
+
+
 def test_millions_of_updates_leave_no_drift():
     rng, masses = np.random.default_rng(0), np.zeros(20_000)
     tree = SumTree(masses)
