@@ -17,7 +17,7 @@ from replaycli.sources.names import role_of
 from replaycli.sources.values import is_array
 
 _INDEXED = re.compile(r"(.+)\[(\d{1,9}(?:, ?\d{1,9})*)\]")
-_NUMBERED = re.compile(r"(.*\D)(\d{1,9})")
+_NUMBERED = re.compile(r"(.*[^\d/])(\d{1,9})")
 
 
 class SideBySide:

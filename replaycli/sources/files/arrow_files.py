@@ -18,7 +18,7 @@ from replaycli.sources.values import nested
 
 ARROW_MAGIC = b"ARROW1"
 PARQUET_MAGIC = b"PAR1"
-BATCH_BYTES = 1 << 22
+BATCH_BYTES = 1 << 21
 TEXT = "text"
 
 
@@ -44,6 +44,7 @@ def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
             for field, values in zip(batch.schema, batch.columns, strict=True):
                 for name, piece in _leaves(field.name, field, values, spool):
                     pieces.setdefault(name, []).append(piece)
+        pyarrow.default_memory_pool().release_unused()
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is truncated or damaged: {error}") from error
     return nested(regrouped({name: _whole(name, parts) for name, parts in pieces.items()}))

@@ -63,7 +63,7 @@ FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = 
         lambda file: file.head.startswith(NPY_MAGIC),
         lambda file: load_npy_file(file.stream, None if file.compressed else file.path, file.spool),
     ),
-    (_is_hdf5, lambda file: load_hdf5(file.on_disk(), file.spool.open_files)),
+    (_is_hdf5, lambda file: load_hdf5(file.on_disk(), file.spool)),
     (
         lambda file: file.head.startswith((ARROW_MAGIC, PARQUET_MAGIC)),
         lambda file: load_arrow(file.on_disk(), file.spool),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable
-from contextlib import ExitStack
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -14,14 +13,17 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.limiting import most_expanded_bytes
-from replaycli.schema import Array
+from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Mapped
+from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles import load_pickle, looks_like_pickle
 from replaycli.store.backing import check_backed
 from replaycli.store.hdf5 import member, open_hdf5, reading
 
 OPEN_DATASETS = 16
 CHUNK_CACHE_BYTES = 1 << 21
+METADATA_CACHE_BYTES = 1 << 21
+SMALL_BYTES = 1 << 15
 MOST_TEXT_VALUES = 1 << 16
 
 
@@ -54,15 +56,19 @@ class StoredPickle:
         return load_pickle(io.BytesIO(self._column[:].tobytes()))
 
 
-def load_hdf5(path: Path, open_files: ExitStack) -> Group:
-    file = open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
+def load_hdf5(path: Path, spool: Spool) -> Group:
+    file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
     with reading(path):
-        return _Loader(file, path).group(file)
+        # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
+        cache = file.id.get_mdc_config()
+        cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
+        file.id.set_mdc_config(cache)
+        return _Loader(file, path, spool).group(file)
 
 
 class _Loader:
-    def __init__(self, file: h5py.File, path: Path) -> None:
-        self._path, self._file_size = path, file.id.get_filesize()
+    def __init__(self, file: h5py.File, path: Path, spool: Spool) -> None:
+        self._path, self._spool, self._file_size = path, spool, file.id.get_filesize()
         self._allowance = most_expanded_bytes(self._file_size)
         self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
         self._groups: dict[int, Group | None] = {}
@@ -97,7 +103,9 @@ class _Loader:
             return {name: Mapped(column, _field_getter(name)) for name in dataset.dtype.names}
         if h5py.check_string_dtype(dataset.dtype) and dataset.size <= MOST_TEXT_VALUES:
             return np.array(dataset[()], "S")
-        return column
+        # Opening a dataset costs more than reading a small one, and an episode's flags are read several times.
+        is_small = dataset.dtype.kind in NUMERIC_KINDS and 0 < dataset.nbytes <= SMALL_BYTES
+        return self._spool.keep(dataset[()]) if is_small else column
 
 
 def _field_getter(name: str) -> Callable[[Array], Array]:

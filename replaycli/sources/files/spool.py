@@ -23,6 +23,8 @@ MEMORY_BYTES = 1 << 23
 class RawColumn:
     """Rows that lie in a file as plain bytes. They are read, not mapped, so they don't count as our memory."""
 
+    __slots__ = ("_offset", "_path", "dtype", "shape")
+
     def __init__(self, path: Path, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
         self._path, self._offset = path, offset
         self.dtype, self.shape = dtype, shape
@@ -59,7 +61,7 @@ class Spool:
             if len(data) < size:
                 raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
             return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
-        path = self._folder / "values"
+        path = self._values
         try:
             with path.open("ab") as file:
                 offset = file.tell()
@@ -71,6 +73,10 @@ class Spool:
     def new_file(self) -> Path:
         """A name for an unpacked copy of a whole file."""
         return self._folder / str(len(list(self._folder.iterdir())))
+
+    @cached_property
+    def _values(self) -> Path:
+        return self._folder / "values"
 
     @cached_property
     def _folder(self) -> Path:

@@ -15,7 +15,7 @@ from replaycli.sources.columns import Column, Span, spans_of
 NOTHING = "it holds no values"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Slot:
     """One position of a row, or one named column."""
 
