@@ -59,7 +59,7 @@ class PartitionedSampler(WeightedSampler):
     ) -> None:
         self._set_weighting(beta, eps, normalize)
         self.fraction, self._strict = fraction, strict
-        self._spans: tuple[tuple[int, ...], Array] = (), np.empty(0)
+        self._layout: _Layout | None = None
         criteria = Criteria(
             partitioned=True,
             partition=checked_expression(partition, "partition"),
@@ -97,37 +97,14 @@ class PartitionedSampler(WeightedSampler):
     def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
         outside, inside = population.groups
         quota = self._quota(generator, size, inside.count, outside.count)
-        slots = self._draw(generator, inside, outside, quota, size)
-        in_partition, weights = np.zeros(size, bool), np.empty(size)
-        in_partition[:quota] = True
-        if self._fraction is None or quota == 0 or quota == size:
-            weights.fill(1)
-        else:
-            per_row = size / (inside.count + outside.count)
-            weights.fill(per_row * outside.count / (size - quota))
-            weights[:quota] = per_row * inside.count / quota
+        if self._layout is None or self._layout.counts != (quota, size - quota, inside.count, outside.count):
+            self._layout = _Layout(quota, size - quota, inside.count, outside.count)
+        slots = self._layout.draw(generator, inside, outside, replace=self._replace)
+        weights = np.ones(size) if self._fraction is None else self._layout.weights.copy()
         if population.priorities is not None:
             sides = zip(population.priorities.trees, (slice(quota, size), slice(0, quota)), strict=True)
             weights /= max(self._weigh(tree, slots[rows], weights[rows]) for tree, rows in sides if len(slots[rows]))
-        return slots, {"in_partition": in_partition, "weights": weights}
-
-    def _draw(
-        self, generator: np.random.Generator, inside: Group | SumTree, outside: Group | SumTree, quota: int, size: int
-    ) -> Array:
-        if quota == 0 or quota == size:
-            return (inside if quota else outside).draw(generator, size, replace=self._replace)
-        if isinstance(inside, SumTree) or isinstance(outside, SumTree) or not self._replace:
-            counts = (inside, quota), (outside, size - quota)
-            return np.concatenate([side.draw(generator, count, replace=self._replace) for side, count in counts])
-        # As `uniform_positions` does it, but for both sides at once, which halves the overhead.
-        wanted = inside.count, outside.count, quota, size
-        if self._spans[0] != wanted:
-            self._spans = wanted, np.array(wanted[:2], float).repeat((quota, size - quota))
-        scaled = generator.random(size)
-        scaled *= self._spans[1]
-        slots = scaled.astype(np.int64)
-        slots[:quota], slots[quota:] = inside.at(slots[:quota]), outside.at(slots[quota:])
-        return slots
+        return slots, {"in_partition": self._layout.in_partition.copy(), "weights": weights}
 
     def _weigh(self, tree: SumTree, slots: Array, weights: Array) -> float:
         """Multiply one side's weights by the correction for its priorities, and give the largest that counts."""
@@ -154,3 +131,33 @@ class PartitionedSampler(WeightedSampler):
                 "there that can be drawn; without strict, the other side fills the batch"
             )
         return quota
+
+
+class _Layout:
+    """What batches share for as long as their quota and the sizes of both sides stay the same."""
+
+    def __init__(self, quota: int, rest: int, inside: int, outside: int) -> None:
+        self.counts = quota, rest, inside, outside
+        self._spans, self.weights = np.empty(quota + rest), np.empty(quota + rest)
+        self.in_partition = np.zeros(quota + rest, bool)
+        self.in_partition[:quota] = True
+        self._spans[:quota], self._spans[quota:] = inside, outside
+        if quota and rest:
+            per_row = (quota + rest) / (inside + outside)
+            self.weights[:quota], self.weights[quota:] = per_row * inside / quota, per_row * outside / rest
+        else:
+            self.weights.fill(1)
+
+    def draw(
+        self, generator: np.random.Generator, inside: Group | SumTree, outside: Group | SumTree, *, replace: bool
+    ) -> Array:
+        quota, rest, _, _ = self.counts
+        if isinstance(inside, SumTree) or isinstance(outside, SumTree) or not (replace and quota and rest):
+            sides = (inside, quota), (outside, rest)
+            return np.concatenate([side.draw(generator, count, replace=replace) for side, count in sides if count])
+        # As `uniform_positions` does it, but for both sides at once, which halves the overhead.
+        scaled = generator.random(quota + rest)
+        scaled *= self._spans
+        slots = scaled.astype(np.int64)
+        slots[:quota], slots[quota:] = inside.at(slots[:quota]), outside.at(slots[quota:])
+        return slots
