@@ -46,7 +46,12 @@ def _unroll_at_cursor(table: Table, roles: Roles) -> bool:
     def is_seam(row: int) -> bool:
         if after is None or row == 0:
             return True
-        return not all(leads_to(now, after, start + row - 1, start + row) for start, _ in table.spans)
+        return not all(leads_to(now, after, start + row - 1, start + row) for start, _ in table.spans) or by_chance(row)
+
+    def by_chance(row: int) -> bool:
+        """Among few states, the newest row may lead to the oldest; the last row then still leads to the first."""
+        wraps = after is not None and all(leads_to(now, after, stop - 1, start) for start, stop in table.spans)
+        return wraps and row == cursor
 
     for key, cursor in table.cursors.items():
         # Some cursors name the newest row, rather than the next to be written.

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from replaycli.errors import InputError
+from replaycli.errors import InputError, ReplayError
 from replaycli.sources.assembly import assemble
 from replaycli.sources.files.formats import load
 from replaycli.sources.leftovers import collect_leftovers
 from replaycli.sources.pickles import collector_paused
 from replaycli.sources.search import find_buffer
 from replaycli.sources.source import ReadOptions, Source
+
+UNFORESEEN = "it is malformed, or laid out in a way that replaycli does not foresee"
 
 
 @contextmanager
@@ -40,6 +42,11 @@ def _naming(path: Path) -> Iterator[None]:
         yield
     except RecursionError:
         raise InputError(f"{path}: its values are nested too deeply, or contain themselves") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, ReplayError):
+            raise
+        # A file can be malformed in more ways than the readers name.
+        raise InputError(f"{path}: {UNFORESEEN} ({type(error).__name__}: {error})") from error
     except InputError as error:
         if str(error).startswith((str(path), f"can't read {path}")):
             raise

@@ -57,6 +57,9 @@ def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
 def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) -> dict[str, Any]:
     import pandas
 
+    # Before 3.1, pandas' default parser can be off in the last digit.
+    is_old = tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1)
+    exact_floats: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
     text = io.TextIOWrapper(stream, encoding, errors="replace")
     for _ in range(header_line):
         text.readline()
@@ -76,11 +79,11 @@ def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) 
                 index_col=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
-                float_precision="round_trip",
                 low_memory=False,
                 # Only a spelled-out NaN is one: an empty cell may be a line that was cut short.
                 keep_default_na=False,
                 na_values=[],
+                **exact_floats,
             )
     except (ValueError, csv.Error, pandas.errors.ParserWarning) as error:
         raise InputError(f"its lines do not all have the header's columns: {str(error).strip()}") from error

@@ -23,13 +23,13 @@ def recognises(holder: Holder) -> bool:
 
 def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
     columns = {key: plain(value) for key, value in children(holder.get("data")).items()}
-    if not holder.get("safe"):
+    if not holder.is_set("safe"):
         columns = _expanded(columns, holder)
     table, _ = table_of_columns(columns, UserMap.parse(options.map).keys)
     used.update(holder.paths("data", "cache", "next_of"))
     table.layout = f"a cpprb buffer of {counted(table.rows, 'row')}"
     table.may_have_wrapped = True
-    if holder.get("Nstep"):
+    if holder.is_set("Nstep"):
         table.remarks.warn("the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on")
     return table
 

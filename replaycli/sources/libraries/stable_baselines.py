@@ -30,12 +30,14 @@ def recognises(holder: Holder) -> bool:
 def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
     keys = [key for key in COLUMNS if holder.get(key) is not None]
     table, _ = table_of_columns({key: holder.members[key] for key in keys})
+    if absent := [key for key in MARKS[:4] if key not in table.slots or not table.slots[key].parts]:
+        raise InputError(f"the buffer is damaged: its {absent[0]} are not an array of numbers")
     used.update(holder.paths(*keys, *BOOKKEEPING, "infos"))
     size, position, lanes = table.rows, holder.integer("pos", 0, table.rows), holder.integer("n_envs", 1)
     columns = [part for slot in table.slots.values() for part in slot.parts.values()]
     if any(column.shape[1:2] != (lanes,) for column in columns):
         raise InputError(f"the buffer's arrays do not all have an axis for its {counted(lanes, 'environment')}")
-    full, saves_memory = bool(holder.get("full")), "next_observations" not in table.slots
+    full, saves_memory = holder.is_set("full"), "next_observations" not in table.slots
     if saves_memory:
         _add_next_observations(table, position)
     _add_infos(table, holder, lanes)
@@ -49,7 +51,7 @@ def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
     table.layout = f"a Stable-Baselines3 buffer of {counted(table.rows, 'row')}"
     if full and position:
         table.remarks.note(f"unrolled the ring, oldest row first: pos is {position:,}")
-    if not holder.get("handle_timeout_termination"):
+    if not holder.is_set("handle_timeout_termination"):
         table.remarks.warn("the buffer did not record time limits, so every done is taken for a terminal")
     _restore_actions(table, holder, unscale=options.unscale_actions)
     return table

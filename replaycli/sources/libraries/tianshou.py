@@ -46,7 +46,7 @@ def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
         table.remarks.note(f"separated {len(rings):,} parallel environments, one after another")
     if any(full for _, full in rings):
         table.remarks.note("unrolled each full ring, oldest row first, from last_index")
-    if holder.get("_save_only_last_obs"):
+    if holder.is_set("_save_only_last_obs"):
         table.remarks.note("the buffer kept only the last frame of each stacked observation")
     return table
 

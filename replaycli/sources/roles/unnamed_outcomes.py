@@ -106,7 +106,7 @@ def _refuse_rivals(row: UnnamedRow, action: Slot, reward: Slot, others: list[Slo
 def _refuse_lookalike_flags(row: UnnamedRow, action: Slot, reward: Slot, others: list[Slot]) -> None:
     """An action or a reward of zeros and ones is told from a flag only by standing where it usually does."""
     as_flag = row.flags.get(action.label)
-    if as_flag and as_flag.plausible and not as_flag.constant and others and row.flag is None:
+    if as_flag and as_flag.plausible and others and row.flag is None:
         raise either(action, others[0], "the action")
     as_flag = row.flags.get(reward.label)
     rivals = (

@@ -28,6 +28,10 @@ class Holder:
         """A member as a plain value, or None."""
         return plain(self.members.get(key))
 
+    def is_set(self, key: str) -> bool:
+        value = self.get(key)
+        return is_number(value) and bool(value)
+
     def child(self, key: str) -> Holder:
         member = self.get(key)
         return Holder((*self.where, key), children(member) if isinstance(member, Mapping) else {})
