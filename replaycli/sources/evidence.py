@@ -92,6 +92,8 @@ def interleaved_chain(now: Array, after: Array) -> Chain | None:
 
 def nearness(one: Array, other: Array) -> float:
     """How far apart two samples are row by row, as a share of how far they are with the rows mixed up."""
+    if not len(one):
+        return 1.0
     one, other = _as_floats(one), _as_floats(other)
     with np.errstate(all="ignore"):
         mixed = np.abs(one - other[_other_rows(len(other))]).mean(axis=0)

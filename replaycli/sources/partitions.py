@@ -48,7 +48,8 @@ def _hold_like_rows(ordinary: Any, rare: Any) -> bool:
     filled = [rows for rows, sample in zip((ordinary, rare), samples, strict=True) if sample]
     if not filled or not all(shape_of([*rows[:64]]) is Shape.ROWS for rows in filled):
         return False
-    return len({len(sample[0]) for sample in samples if sample}) == 1 and len((samples[0] or samples[1])[0]) >= 3
+    widths = {len(children(sample[0])) for sample in samples if sample}
+    return len(widths) == 1 and widths.pop() >= 3
 
 
 def table_of_parts(node: Any, keys: tuple[str, str]) -> tuple[Table, Array]:

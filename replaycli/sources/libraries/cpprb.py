@@ -46,6 +46,6 @@ def _expanded(columns: dict[str, Any], holder: Holder) -> dict[str, Any]:
         for row, values in children(holder.get("cache")).items():
             for key, value in children(plain(values)).items():
                 columns[key][int(row)] = plain(value)
-    except (LookupError, ValueError, TypeError) as error:
+    except (LookupError, ValueError, TypeError, OverflowError) as error:
         raise InputError("the buffer's cache does not fit its data") from error
     return columns

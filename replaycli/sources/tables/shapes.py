@@ -7,13 +7,9 @@ from collections.abc import Collection, Mapping, Sequence
 from enum import Enum, auto
 from typing import Any
 
-import numpy as np
-
-from replaycli.reporting import Reporter
 from replaycli.sources.names import role_of, roles_of
 from replaycli.sources.tables.holder import Holder
-from replaycli.sources.tables.lanes import time_runs_along_rows
-from replaycli.sources.tables.stacking import stack_slot
+from replaycli.sources.tables.many_steps import FEWEST_STEPS, are_trajectories
 from replaycli.sources.values import (
     SEQUENCES,
     InOrder,
@@ -21,15 +17,12 @@ from replaycli.sources.values import (
     form_of,
     is_array,
     is_filler,
-    is_number,
     length_of,
     plain,
     spread,
 )
 
 MOST_SLOTS = 32
-# Fewer values than this, in a flat array of fixed length, are taken for a vector rather than for steps.
-FEWEST_STEPS = 9
 
 
 class Shape(Enum):
@@ -76,7 +69,7 @@ def shape_of(node: Any, wanted: Collection[str] = ()) -> Shape | None:
     # A few bad rows should get an error that names them.
     if 2 * len(records) <= len(items):
         return None
-    if _are_trajectories(records, node):
+    if are_trajectories(records, node):
         return Shape.TRAJECTORIES
     return None if any(map(_holds_a_buffer, records)) else Shape.ROWS
 
@@ -109,13 +102,13 @@ def is_list_of_rows(item: Any, wanted: Collection[str] = ()) -> bool:
     if not rows or not all(_is_record(row, wanted) for row in rows):
         return False
     if isinstance(rows[0], Mapping):
-        return not _are_trajectories(rows, item)
+        return not are_trajectories(rows, item)
     forms = [form_of(row) for row in rows]
     if all(isinstance(form, tuple) for form in forms):
         # Rows of bare numbers look like the vectors of one step, or of a column of states.
         kinds = {type(plain(value)) for value in rows[0]}
         return len(set(forms)) == 1 and len(rows[0]) >= 3 and len(kinds) > 1 and isinstance(item, list)
-    return not any(isinstance(form, tuple) for form in forms[:1]) and not _are_trajectories(rows, item)
+    return not any(isinstance(form, tuple) for form in forms[:1]) and not are_trajectories(rows, item)
 
 
 def key_of_rows(episode: Any) -> str | None:
@@ -195,20 +188,14 @@ def _holds_whole_steps(series: Any) -> bool:
 
 
 def _is_series(value: Any) -> bool:
-    """Whether a list's items are alike, or are episodes that differ only in length."""
+    """Whether a list is too long for one row, or its items are alike, or are episodes that differ only in length."""
     if not isinstance(value, SEQUENCES) or not value:
         return False
     forms = {form_of(item) for item in spread(value)} - {"none"}
-    return (
-        len(forms) == 1
-        or (len(value) > MOST_SLOTS)
-        or (
-            isinstance(value, list)
-            and () not in forms
-            and all(isinstance(form, tuple) for form in forms)
-            and len({form[1:] for form in forms}) == 1
-        )
-    )
+    if len(forms) == 1 or len(value) > MOST_SLOTS:
+        return True
+    all_arrays = all(isinstance(form, tuple) and form for form in forms)
+    return isinstance(value, list) and all_arrays and len({form[1:] for form in forms}) == 1
 
 
 def _columns_shape(node: Any) -> Shape:
@@ -232,49 +219,4 @@ def _columns_shape(node: Any) -> Shape:
     ]
     if not all(length_of(value) for record in records for value in record.values()):
         return Shape.COLUMNS
-    return Shape.COLUMNS_OF_EPISODES if _are_trajectories(records, records, otherwise=False) else Shape.COLUMNS
-
-
-def _are_trajectories(records: list[Any], items: Sequence[Any], *, otherwise: bool = True) -> bool:
-    """Whether each record holds many steps, rather than one step of one or several environments."""
-    members = [{key: plain(value) for key, value in children(record).items()} for record in records]
-    sizes = [{key: size for key, value in record.items() if (size := length_of(value))} for record in members]
-    roles = {role: keys[0] for role, keys in roles_of(members[0]).items()}
-    first = max(sizes, key=lambda size: max(size.values(), default=0))
-    example = members[sizes.index(first)]
-    steps = first.get(roles["actions"], 0) if "actions" in roles else max(first.values(), default=0)
-    series = [key for key, size in first.items() if abs(size - steps) <= 1]
-    if steps < 2 or len(series) < 2 or any(key not in series for role, key in roles.items() if role == "observations"):
-        return False
-    floats = [key for key, value in example.items() if is_number(value) and isinstance(value, float | np.floating)]
-    nested = any(form_of(example[key][0:1][0]) != () for key in series if not isinstance(example[key], Mapping))
-    nested |= any(isinstance(example[key], Mapping) for key in series)
-    varying = all(len({size.get(key) for size in sizes}) > 1 for key in series[:2])
-    if "rewards" in roles and roles["rewards"] not in series:
-        return nested and varying
-    if (
-        not roles
-        and len(series) < len(example)
-        and not (nested and (varying or (not floats and _unlike(example, series))))
-    ):
-        return False
-    if not nested and not (
-        varying
-        or (
-            steps >= FEWEST_STEPS
-            and ((len(series) >= 3 and len({first[key] for key in series}) == 1) or "rewards" in roles)
-        )
-    ):
-        return False
-    if varying or len({first[key] for key in series}) > 1 or len(series) < len(example):
-        return True
-    neighbours = [children(plain(item)) for item in items[:64] if not is_filler(item)]
-    slots = [stack_slot(key, [record.get(key) for record in neighbours], Reporter()) for key in series]
-    columns = [part for slot in slots for part in slot.parts.values() if len(part.shape) > 1]
-    along_rows = time_runs_along_rows(columns) if columns and all(slot.parts for slot in slots) else False
-    return otherwise if along_rows is None else not along_rows
-
-
-def _unlike(record: dict[str, Any], series: list[str]) -> bool:
-    """Whether the members differ in shape, as states and actions do, and a state and its successor do not."""
-    return len({form_of(record[key]) for key in series}) > 1
+    return Shape.COLUMNS_OF_EPISODES if are_trajectories(records, records, otherwise=False) else Shape.COLUMNS
