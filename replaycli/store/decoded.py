@@ -20,7 +20,10 @@ from replaycli.store.codecs import decoder
 LEAST_BYTES_A_THREAD = 1 << 18
 # The copying between decodings holds the interpreter's lock, so more threads would only queue for it.
 MOST_THREADS = 4
-TRIAL_EVERY = 16
+# Threads take cores from other work, so they have to be clearly quicker.
+THREADED_SHARE = 0.85
+TRIAL_BATCHES = 4
+SETTLED_BATCHES = 128
 
 
 class DecodedRows:
@@ -94,21 +97,25 @@ class DecodedRows:
 
 
 class _Trial:
-    """Chooses the quicker of two ways, and now and then tries the other.
+    """Times a few batches with threads and without, keeps to the quicker way for a while, and then tries again.
 
     Whether threads pay depends on the codec, the data, and what else the cores are doing.
     """
 
     def __init__(self) -> None:
         self._seconds = {True: 0.0, False: 0.0}
-        self._turns = 0
+        self._turn = -1
 
     def choose(self) -> bool:
-        self._turns += 1
-        return (self._seconds[True] <= self._seconds[False]) == (self._turns % TRIAL_EVERY > 0)
+        self._turn = (self._turn + 1) % (2 * TRIAL_BATCHES + SETTLED_BATCHES)
+        if not self._turn:
+            self._seconds = {True: 0.0, False: 0.0}
+        if self._turn < 2 * TRIAL_BATCHES:
+            return self._turn % 2 == 0
+        return self._seconds[True] < THREADED_SHARE * self._seconds[False]
 
-    def record(self, way: bool, seconds: float) -> None:
-        self._seconds[way] = (seconds + (self._seconds[way] or seconds)) / 2
+    def record(self, threaded: bool, seconds: float) -> None:
+        self._seconds[threaded] += seconds if self._turn < 2 * TRIAL_BATCHES else 0
 
 
 @cache
