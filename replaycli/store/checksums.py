@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import re
-import zlib
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from pathlib import Path
 
+import deflate
 import numpy as np
 
 from replaycli.schema import Array, Field
@@ -24,7 +24,8 @@ class FieldChecksum:
 
     def add(self, rows: Array) -> None:
         little_endian = np.ascontiguousarray(rows, rows.dtype.newbyteorder("<"))
-        self._value = zlib.crc32(little_endian.reshape(-1).view(np.uint8).data, self._value)
+        # The same sum as zlib's, several times as fast.
+        self._value = deflate.crc32(little_endian.reshape(-1).view(np.uint8).data, self._value)
 
     def __str__(self) -> str:
         return f"crc32:{self._value:08x}"
