@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import h5py
 import numpy as np
+from h5py._objects import phil as hdf5_lock
 
 from replaycli.schema import Array, Field
 from replaycli.store.checksums import FieldChecksum
@@ -74,7 +75,9 @@ class FieldWriter:
             self._dataset.resize(self._written + used, axis=0)
         if self._compression == NONE:
             corner = (self._written,) + (0,) * len(self._field.shape)
-            self._dataset.id.write_direct_chunk(corner, run.reshape(-1).view(np.uint8).data)
+            # Older h5py, 3.14 included, leaves this call outside its lock, and an edit reads on another thread.
+            with hdf5_lock:
+                self._dataset.id.write_direct_chunk(corner, run.reshape(-1).view(np.uint8).data)
         else:
             self._dataset[self._written : self._written + used] = run[:used]
         self._written += used
