@@ -15,7 +15,8 @@ from replaycli.schema import Array, Block, Field, breaches, in_standard_order
 from replaycli.store.backing import check_backed, check_row_sizes
 from replaycli.store.buffer import Buffer, Gather
 from replaycli.store.chunks import Chunks, find_chunks
-from replaycli.store.codecs import largest_compression
+from replaycli.store.codecs import NONE, compression_of, largest_compression
+from replaycli.store.direct import DirectRows
 from replaycli.store.hdf5 import datasets_in, member, open_hdf5, reading
 from replaycli.store.mapped import MappedRows, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
@@ -25,6 +26,8 @@ from replaycli.store.shard_sets import ShardLabel, read_label
 # Through h5py, one slice over this many bytes of unwanted rows costs about as much as a second call.
 SKIP_BYTES = 1 << 14
 MOST_SLICE_BYTES = 1 << 24
+# A shorter read would not repay finding a field's chunks.
+LEAST_DIRECT_BYTES = 1 << 19
 
 
 class FileBuffer(Buffer):
@@ -88,9 +91,17 @@ class FileBuffer(Buffer):
         return {**self.__dict__, "_open": None}
 
     def _read(self, start: int, stop: int, names: list[str]) -> Block:
-        datasets = self._file().datasets
+        file = self._file()
         with reading(self.path):
-            return {name: datasets[name][start:stop].astype(self.fields[name].dtype, copy=False) for name in names}
+            return {name: self._read_field(file, name, start, stop) for name in names}
+
+    def _read_field(self, file: _OpenFile, name: str, start: int, stop: int) -> Array:
+        field, dataset = self.fields[name], file.datasets[name]
+        if name not in file.direct and (stop - start) * field.row_bytes >= LEAST_DIRECT_BYTES:
+            chunks = self.chunks(name) if compression_of(dataset) == NONE else None
+            file.direct[name] = DirectRows.of(self.descriptor(), field, chunks)
+        direct = file.direct.get(name)
+        return direct.read(start, stop) if direct else dataset[start:stop].astype(field.dtype, copy=False)
 
     def _gatherer(self, names: list[str]) -> Gather:
         mapped, prefetcher = {name: self._mapped_rows(name) for name in names}, self._file().prefetcher
@@ -159,6 +170,7 @@ class _OpenFile:
         self.stamp = (status.st_size, status.st_mtime_ns)
         self.memory = map_file(self.handle) if mapped else None
         self.mapped: dict[str, MappedRows | None] = {}
+        self.direct: dict[str, DirectRows | None] = {}
         self.prefetcher = None if self.memory is None else Prefetcher(self.memory)
 
 
