@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import sys
 from collections.abc import Callable
 from typing import Annotated
 
@@ -26,6 +27,7 @@ from replaycli.cli.running import as_command
 from replaycli.version import __version__
 
 ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
+REUSED_BYTES = 1 << 23
 COMMANDS: dict[str, Callable[..., None]] = {
     "convert": convert,
     "inspect": inspect,
@@ -86,4 +88,14 @@ def main() -> None:
     # Looking for cycles among the modules, as they load and again at exit, took a sixth of a short command's time.
     gc.set_threshold(ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    # glibc returns freed memory to the system, only to fault it in again, until it has seen a larger piece freed.
+    bytes(REUSED_BYTES)
+    _keep_only_command_in(sys.argv[1:])
     app(prog_name="replaycli")
+
+
+def _keep_only_command_in(words: list[str]) -> None:
+    """typer builds the options of every command before it runs one. Help and mistyped names still see them all."""
+    first = next((word for word in words if word not in ("--quiet", "-q", "--strict", "--debug")), None)
+    if named := [command for command in app.registered_commands if command.name == first]:
+        app.registered_commands = named
