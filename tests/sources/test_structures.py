@@ -423,3 +423,41 @@ def test_a_probability_is_not_taken_for_the_reward(tmp_path):
     saved = [(s, a, 0.4 + abs(s[0]), r, n) for s, a, r, n, _, _ in rollout("balance")]
     with pytest.raises(replaycli.LayoutError, match="could be the reward"):
         converted(save(tmp_path, saved))
+
+
+def test_an_agent_s_own_state_and_actions_are_not_the_buffer(tmp_path):
+    steps = rollout("walk")
+    agent = Memory(state=steps[-1][0], action=steps[-1][1], rewards=[1.0] * 30, replay=Memory(memory=as_rows(steps)))
+    assert_holds(converted(save(tmp_path, agent))[0], steps)
+
+
+def test_returns_are_not_rewards(tmp_path):
+    episodes, steps = finished("balance")
+    returns = [float(len(episode)) for episode in episodes]
+    nested = {name: [five(episode)[name] for episode in episodes] for name in ("observations", "actions")}
+    rows, _ = converted(save(tmp_path, nested | {"rewards": returns}))
+    assert_holds(rows, steps, without=["rewards", "terminals"])
+    flat, said = converted(save(tmp_path, five(steps, SPELLINGS[0][:2]) | {"rewards": returns}))
+    assert "rewards" not in rows and "rewards" not in flat and "kept as metadata" in said
+
+
+def test_a_last_row_with_only_the_final_state(tmp_path):
+    episodes, steps = finished("balance")
+    rows, _ = converted(save(tmp_path, [[*as_rows(one, "sar"), (one[-1][3], None, None)] for one in episodes]))
+    assert_holds(rows, steps, without=["terminals"])
+    assert "next_known" not in rows
+
+
+def test_counters_before_the_state(tmp_path):
+    episodes, steps = finished("balance")
+    saved = [(number, step, *row) for number, one in enumerate(episodes) for step, row in enumerate(as_rows(one))]
+    rows, _ = converted(save(tmp_path, saved))
+    assert_holds(rows, steps)
+    np.testing.assert_array_equal(rows["slot_1"], rows["episode_steps"])
+
+
+def test_rows_whose_vectors_are_spread_out(tmp_path):
+    steps = rollout("balance")
+    assert_holds(converted(save(tmp_path, [np.hstack(row).tolist() for row in as_rows(steps)]))[0], steps)
+    rows, _ = converted(save(tmp_path, [[*step[0].tolist(), step[1]] for step in steps]), map="obs=0:4,action=4")
+    np.testing.assert_array_equal(rows["observations"], columns_of(steps)["observations"])

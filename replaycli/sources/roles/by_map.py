@@ -9,7 +9,7 @@ from replaycli.errors import LayoutError, UsageError
 from replaycli.reporting import counted, listed
 from replaycli.sources.names import role_of
 from replaycli.sources.roles.role import CONSTRAINT, DROPPED, Role, Roles
-from replaycli.sources.tables.packed import PACKED, is_packed, range_label, unpack
+from replaycli.sources.tables.packed import PACKED, is_packed, pack, range_label, unpack
 from replaycli.sources.tables.table import Table
 
 REASON = "--map"
@@ -46,6 +46,8 @@ class UserMap:
     def roles(self, table: Table) -> Roles:
         """The roles of the slots that the map mentions. Column ranges cut a packed table's array first."""
         labels = list(self.targets)
+        if any(":" in target for target in self.targets):
+            pack(table)
         if is_packed(table):
             width = table.slots[PACKED].column.shape[1]
             ranges = [_column_range(text, width) for text in labels or map(str, range(len(self.names)))]

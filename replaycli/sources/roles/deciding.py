@@ -10,9 +10,11 @@ from replaycli.sources.roles.choices import refusal
 from replaycli.sources.roles.flags import levels_of
 from replaycli.sources.roles.positions import roles_by_position
 from replaycli.sources.roles.role import CONSTRAINT, DROPPED, Role, Roles, UndecidedError, slot_with
-from replaycli.sources.tables.packed import is_packed, ranges_by_evidence, unpack
+from replaycli.sources.tables.packed import is_packed, pack, ranges_by_evidence, unpack
 from replaycli.sources.tables.table import Table, called
 
+# A longer row of single numbers has its vectors spread out.
+MOST_SINGLE_NUMBERS = 7
 ONE_NUMBER = ("rewards", "costs", "priorities", CONSTRAINT)
 
 
@@ -28,6 +30,8 @@ def decide_roles(table: Table, user_map: UserMap, *, believe_names: bool = False
             free = [slot for slot in table.slots.values() if slot.label not in roles]
             roles = roles_by_name(table, free, roles, believe_names=believe_names)
         elif not table.named and not given:
+            if len(table.slots) > MOST_SINGLE_NUMBERS:
+                pack(table)
             if is_packed(table):
                 _unpack_by_evidence(table)
             roles |= roles_by_position(table, [slot for slot in table.slots.values() if slot.label[0].isdigit()])

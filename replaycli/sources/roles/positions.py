@@ -6,7 +6,7 @@ from replaycli.sources.evidence import found_among, nearness, sample
 from replaycli.sources.roles.flags import judge_flag, stream_ends
 from replaycli.sources.roles.role import Role, Roles, UndecidedError
 from replaycli.sources.roles.states import NEAR, Pair, chained_pairs, unchained_pairs
-from replaycli.sources.roles.traits import counts_up
+from replaycli.sources.roles.traits import counts_up, is_a_counter
 from replaycli.sources.roles.unnamed_flag import choose_flag
 from replaycli.sources.roles.unnamed_outcomes import choose_action_and_reward, choose_cost
 from replaycli.sources.roles.unnamed_row import USUAL_SLOTS, UnnamedRow, either
@@ -15,6 +15,8 @@ from replaycli.sources.tables.table import NOTHING, Slot, Table, called
 
 def roles_by_position(table: Table, slots: list[Slot]) -> Roles:
     """Find the states, then the flag, then the action, the reward and the cost; or raise UndecidedError."""
+    while len(slots) > USUAL_SLOTS and is_a_counter(slots[0]):
+        slots = slots[1:]
     usable = [slot for slot in slots if slot.parts and not slot.per_episode]
     pairs = _pairs(usable)
     row = UnnamedRow([slot.label for slot in slots], *_states(usable, pairs))

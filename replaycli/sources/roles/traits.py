@@ -42,6 +42,13 @@ def counts_up(slot: Slot) -> bool:
         return len(rises) > 0.7 * len(steps) > 0 and (slot.after is not None or bool(np.allclose(rises, rises[0])))
 
 
+def is_a_counter(slot: Slot) -> bool:
+    """Whether it numbers the steps or the episodes."""
+    if not slot.is_scalar or slot.column.dtype.kind not in "iu":
+        return False
+    return counts_up(slot) or bool(np.isin(np.diff(numbers_of(slot)), (0, 1)).all())
+
+
 def could_be_a_cost(slot: Slot) -> bool:
     """Never negative, and often 0. A priority or a probability is never 0."""
     if not slot.is_scalar:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.sources.columns import Column
+from replaycli.sources.columns import Column, spans_of
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.names import role_of
 from replaycli.sources.tables.beside import add_neighbours, add_priorities
@@ -44,11 +45,32 @@ def build_table(
         else:
             used.add(where)
         table = _from_items(node, shape, holders, used, value.maxlen or -1 if isinstance(value, deque) else None)
+    if shape in (Shape.LISTS_OF_ROWS, Shape.HOLDERS_OF_ROWS) and table.pieces is Pieces.EPISODES:
+        _split_off_final_rows(table)
     if table.named:
         _join_numbered_columns(table)
     if (lanes := lane_count(table)) is not None:
         separate_lanes(table, lanes)
     return table
+
+
+def _split_off_final_rows(table: Table) -> None:
+    """An episode may end in a row that holds its final state, and None for the action."""
+    holes = {label: np.flatnonzero(slot.missing) for label, slot in table.slots.items() if slot.missing is not None}
+    ended = [label for label, rows in holes.items() if np.array_equal(rows, table.bounds[1:] - 1)]
+    others = [slot for label, slot in table.slots.items() if label not in ended]
+    # Where only the next state is None, the last row is a step like the others.
+    if (
+        not ended
+        or np.diff(table.bounds).min() < 2
+        or any(table.slots[label].shapes == others[0].shapes for label in ended if others)
+    ):
+        return
+    later = [(start + 1, stop) for start, stop in table.spans]
+    following = {slot.label: slot.through(lambda column: spans_of(column, later)).parts for slot in others}
+    table.rearrange([[(start, stop - 1)] for start, stop in table.spans])
+    table.slots |= {label: replace(table.slots[label], after=parts or None) for label, parts in following.items()}
+    table.remarks.note("each episode's last row holds no step, only the values after the one before")
 
 
 def _join_numbered_columns(table: Table) -> None:

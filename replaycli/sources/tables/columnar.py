@@ -47,6 +47,10 @@ def table_of_columns(node: Any, wanted: Iterable[str] = ()) -> tuple[Table, list
             flags = np.zeros(rows, bool)
             flags[bounds[1:] - 1] = series_slot(key, members[key], remarks).column[:].reshape(-1)[lengths > 0] != 0
             slots[key] = Slot(key, {"": flags})
+        elif roles.get("rewards") == key and 4 * size <= rows:
+            remarks.warn(
+                f"{key} has {counted(size, 'value')} for {rows:,} rows, so it is kept as metadata, not as rewards"
+            )
         elif any(roles.get(role) == key for role in (*PER_ROW_ROLES, "terminals", "dones", "timeouts")):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
     layout = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"

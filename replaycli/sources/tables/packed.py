@@ -8,7 +8,8 @@ import numpy as np
 
 from replaycli.reporting import counted
 from replaycli.schema import Array
-from replaycli.sources.columns import Column, head, joined, part_of
+from replaycli.sources.columns import Column, head, joined, part_of, reshaped
+from replaycli.sources.flat_columns import SideBySide
 from replaycli.sources.tables.table import Pieces, Slot, Table, bounds_of
 
 PACKED = "packed"
@@ -25,6 +26,16 @@ def table_of_packed(episodes: list[Column], *, whole: bool) -> Table:
     return Table(
         {PACKED: Slot(PACKED, {"": column})}, bounds, layout, False, Pieces.STREAMS if whole else Pieces.EPISODES
     )
+
+
+def pack(table: Table) -> None:
+    """Join unnamed slots that each hold one number, so that a field may span several of them."""
+    slots = [slot for label, slot in table.slots.items() if label.isdigit()]
+    if slots and not table.named and all(slot.is_scalar and slot.missing is None and not slot.after for slot in slots):
+        column = SideBySide([reshaped(slot.column, ()) for slot in slots], (len(slots),))
+        table.slots = {PACKED: Slot(PACKED, {"": column})} | {
+            label: slot for label, slot in table.slots.items() if not label.isdigit()
+        }
 
 
 def is_packed(table: Table) -> bool:

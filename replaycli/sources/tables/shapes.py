@@ -42,7 +42,7 @@ def shape_of(node: Any, wanted: Collection[str] = ()) -> Shape | None:
     if is_array(node):
         return Shape.PACKED if len(node.shape) in (2, 3) and node.shape[-1] > 1 and node.shape[0] else None
     if isinstance(node, Mapping):
-        if _has_named_columns(children(node), wanted):
+        if _has_named_columns(children(node), wanted) and not _holds_rows_elsewhere(children(node), wanted):
             return _columns_shape(node)
         episodes = numbered_members(node)
         if episodes is not None:
@@ -148,6 +148,16 @@ def _holds_a_buffer(record: Any) -> bool:
     return any(is_list_of_rows(member) and len(member) > 2 for member in map(plain, children(record).values()))
 
 
+def _holds_rows_elsewhere(members: dict[str, Any], wanted: Collection[str]) -> bool:
+    """An agent keeps its last `state` and its list of `actions` beside the memory, and is no table of them."""
+    others = [plain(value) for key, value in members.items() if not role_of(key) and key not in wanted]
+    inner = [plain(value) for other in others if isinstance(other, Mapping) for value in other.values()]
+    steps = max(
+        (length_of(plain(value)) or 0 for key, value in members.items() if role_of(key) == "actions"), default=0
+    )
+    return any(_holds_whole_steps(rows) and len(rows) != steps for rows in (*others, *inner))
+
+
 def _has_named_columns(members: dict[str, Any], wanted: Collection[str]) -> bool:
     # Only look into what could be a column: a member may be a whole agent, or hold itself.
     plains = {key: plain(value) for key, value in members.items()}
@@ -210,6 +220,9 @@ def _columns_shape(node: Any) -> Shape:
         for key, value in members.items()
         if (is_array(value) or isinstance(value, SEQUENCES)) and length_of(value)
     }
+    # Beside episodes of unlike lengths, one number for each is its return.
+    if sum(map(_lengths_vary, members.values())) >= 2:
+        members = {key: value for key, value in members.items() if role_of(key) != "rewards" or _lengths_vary(value)}
     if len(members) < 2 or len({length_of(value) for value in members.values()}) > 1:
         return Shape.COLUMNS
     count = length_of(next(iter(members.values()))) or 0
@@ -220,3 +233,7 @@ def _columns_shape(node: Any) -> Shape:
     if not all(length_of(value) for record in records for value in record.values()):
         return Shape.COLUMNS
     return Shape.COLUMNS_OF_EPISODES if are_trajectories(records, records, otherwise=False) else Shape.COLUMNS
+
+
+def _lengths_vary(series: Any) -> bool:
+    return isinstance(series, SEQUENCES) and len({length_of(plain(item)) for item in spread(series)} - {None, 1}) > 1
