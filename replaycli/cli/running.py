@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from replaycli.cli.help import offer_choices
 from replaycli.errors import ReplayError, UsageError
 from replaycli.interrupts import catching_signals
 from replaycli.limiting import limits, parse_limits
@@ -47,6 +48,8 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     _, *own = inspect.signature(function).parameters.values()
+    for parameter in own:
+        offer_choices(parameter)
     parameters = [
         inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context),
         *own,

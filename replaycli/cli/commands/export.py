@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 def export(
     terminal: "Terminal",
     files: Files,
-    to: Annotated[str, typer.Option("--to", metavar="FORMAT", help="d4rl, minari, npz, pickle, parquet or csv.")],
+    to: Annotated[str, typer.Option("--to", metavar="d4rl|minari|npz|pickle|parquet|csv", help="The format to write.")],
     output: Output = None,
     layout: Annotated[
         str | None,
         typer.Option(
             "--layout",
-            metavar="LAYOUT",
+            metavar="list|deque|flags|pair|episodes",
             help="Of a pickle: list (the default) or deque of rows, flags (rows, violation flags), "
             "pair (safe rows, violating rows), or episodes (a list of lists).",
         ),

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 def plot(
     terminal: "Terminal",
     files: FilesToLookAt = None,
-    kind: Annotated[str, typer.Option("--kind", metavar="KIND", help="returns, cost-return or fields.")] = "returns",
+    kind: Annotated[
+        str, typer.Option("--kind", metavar="returns|cost-return|fields", help="What to draw.")
+    ] = "returns",
     fields: Annotated[
         list[str] | None,
         typer.Option(

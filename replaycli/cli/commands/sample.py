@@ -24,7 +24,8 @@ def sample(
     strategy: Annotated[
         str | None,
         typer.Option(
-            metavar="S", help="uniform, prioritized or partitioned. By default, the first that fits the flags."
+            metavar="uniform|prioritized|partitioned",
+            help="How rows are drawn. By default, the first that fits the flags.",
         ),
     ] = None,
     partition_fraction: Annotated[
