@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from replaycli.operations.editing import joint_history
 from replaycli.operations.normalize import STORED_UNDER
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, root_of
 from replaycli.store.buffer import Buffer
-from replaycli.store.metadata import Metadata
+from replaycli.store.metadata import Metadata, same_value
 
 APART = "inputs"
 
@@ -23,7 +21,8 @@ def merged_metadata(buffers: Sequence[Buffer], reporter: Reporter) -> Metadata:
     shared = {
         name
         for name, value in everyone[0].values.items()
-        if root_of(name) != APART and all(name in one.values and _same(one.values[name], value) for one in everyone)
+        if root_of(name) != APART
+        and all(name in one.values and same_value(one.values[name], value) for one in everyone)
     }
     values: dict[str, Any] = {}
     attributes: dict[str, dict[str, Any]] = {}
@@ -36,7 +35,7 @@ def merged_metadata(buffers: Sequence[Buffer], reporter: Reporter) -> Metadata:
                 owner = f"metadata/{APART}/{number}/{inner}"
             kept = attributes.setdefault(owner, {})
             for name, value in found.items():
-                while not _same(kept.setdefault(name, value), value):
+                while not same_value(kept.setdefault(name, value), value):
                     name += f".{number}"
     if any(root_of(name) == STORED_UNDER and name not in shared for one in everyone for name in one.values):
         reporter.warn("the inputs were not normalized alike; merge first and then normalize, or use --stats-from")
@@ -57,12 +56,3 @@ def _rule(buffers: Sequence[Buffer], reporter: Reporter) -> str | None:
             "which replaycli set --partition can change"
         )
     return chosen
-
-
-def _same(one: Any, other: Any) -> bool:
-    first, second = np.asarray(one), np.asarray(other)
-    if (first.dtype, first.shape) != (second.dtype, second.shape):
-        return False
-    return (
-        repr(first.tolist()) == repr(second.tolist()) if first.dtype.hasobject else first.tobytes() == second.tobytes()
-    )

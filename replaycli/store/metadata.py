@@ -71,6 +71,15 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def same_value(one: Any, other: Any) -> bool:
+    """Whether two metadata values or attributes have the same type, shape and contents."""
+    one, other = np.asarray(one), np.asarray(other)
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    # Compared as bytes, NaN equals itself.
+    return repr(one.tolist()) == repr(other.tolist()) if one.dtype.hasobject else one.tobytes() == other.tobytes()
+
+
 def check_format(file: h5py.File, path: Path) -> None:
     version = file.attrs.get(FORMAT_ATTRIBUTE)
     if version is None:

@@ -7,13 +7,11 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import chain
 from typing import Any
 
-import numpy as np
-
 from replaycli.errors import InputError
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import buffer_checksum, joined_checksum
-from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.metadata import Metadata, history_step, same_value
 
 
 def joint_metadata(
@@ -60,15 +58,7 @@ def _check_same_rule(first: Buffer, other: Buffer) -> None:
 
 
 def _shared(ours: Mapping[str, Any], theirs: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in ours.items() if name in theirs and _same(value, theirs[name])}
-
-
-def _same(one: Any, other: Any) -> bool:
-    one, other = np.asarray(one), np.asarray(other)
-    if (one.dtype, one.shape) != (other.dtype, other.shape):
-        return False
-    # Compared as bytes, NaN equals itself.
-    return repr(one.tolist()) == repr(other.tolist()) if one.dtype.hasobject else one.tobytes() == other.tobytes()
+    return {name: value for name, value in ours.items() if name in theirs and same_value(value, theirs[name])}
 
 
 def _ending_in(history: tuple[dict[str, Any], ...], checksum: str | None) -> tuple[dict[str, Any], ...]:
