@@ -110,7 +110,9 @@ def _print_csv(names: Sequence[str | None], lists: list[Iterator[Block]]) -> Non
 
 
 def _csv_cells(values: Array) -> list[str]:
-    cells: list[str] = values.astype(str).tolist()
+    # numpy 1.24 warns when it makes text of a NaN.
+    with np.errstate(invalid="ignore"):
+        cells: list[str] = values.astype(str).tolist()
     # A spreadsheet takes -inf for a formula. This is a number, and readers parse it as the same value.
     return ["-1e999" if cell == "-inf" else cell for cell in cells] if values.dtype.kind == "f" else cells
 
