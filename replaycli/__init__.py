@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from replaycli.errors import (
+    ClusterError,
     ExpressionError,
     FormatError,
     InputError,
@@ -85,6 +86,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "ClusterError",
     "ExpressionError",
     "FormatError",
     "InputError",

@@ -29,6 +29,10 @@ class OutputError(ReplayError):
     """An output can't be written. Whatever was at its path is unchanged."""
 
 
+class ClusterError(ReplayError):
+    """Dask is missing, or its cluster can't be reached or can't do the work."""
+
+
 class SamplingError(ReplayError):
     """A sampler can't draw what was asked for."""
 

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
 
@@ -24,7 +25,7 @@ LAYERS = [
         "limiting",
         "version",
     },
-    {"episode_table"},
+    {"episode_table", "sharing"},
     {"store", "sources", "sinks", "transforms"},
     {"sampling", "stats"},
     {"operations", "plots", "torch"},
@@ -82,6 +83,10 @@ def test_no_parts_import_each_other_in_a_circle():
 
 def test_only_the_command_line_uses_typer_and_rich():
     assert offenders(lambda part, name: part != "cli" and name.partition(".")[0] in ("typer", "click", "rich")) == []
+
+
+def test_no_module_imports_a_private_name_of_another():
+    assert offenders(lambda part, name: part_named(name) and re.search(r"\._[a-zA-Z]", name)) == []
 
 
 def test_only_the_store_writes_format_1():

@@ -38,6 +38,15 @@ ShardSize: TypeAlias = Annotated[
         metavar="ROWS", help="Write a folder of shards of about this many rows, or a size such as 500MB, each."
     ),
 ]
+Jobs: TypeAlias = Annotated[
+    int | None, typer.Option(metavar="N", min=1, help="Share the files or shards among N processes, through Dask.")
+]
+Scheduler: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        metavar="ADDRESS", help="Share them among the workers of this Dask cluster, which see the same files."
+    ),
+]
 Seed: TypeAlias = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Seed of the random draws. Without it, one is drawn and shown.")
 ]

@@ -91,6 +91,10 @@ class Pipes(ExitStack):
         self._spooled[self._outgoing] = "standard output"
         return self._outgoing
 
+    def output_or_folder(self, name: str | None, source: Path | list[Path], *, sharded: bool) -> Path | str | None:
+        """As `output`, where `FOLDER/` keeps shards. It stays text then, since a `Path` drops the slash."""
+        return name if name and name.endswith(("/", os.sep)) else self.output(name, source, sharded=sharded)
+
     def is_spooled(self, path: Path | list[Path]) -> bool:
         return any(one in self._spooled for one in (path if isinstance(path, list) else [path]))
 

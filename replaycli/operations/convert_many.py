@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from replaycli.errors import OutputError, ReplayError, StrictError, UsageError
 from replaycli.operations.convert import Conversion, convert, default_output, is_converted
 from replaycli.operations.files import stem_of
 from replaycli.reporting import Reporter, counted, listed
+from replaycli.sharing.running import run_tasks, workers
+from replaycli.sharing.tasks import Task
 from replaycli.store import opening
 from replaycli.store.atomic import cause_of
 from replaycli.store.opening import PathLike
@@ -29,44 +32,68 @@ class Outcome:
 
 
 def convert_many(
-    sources: Iterable[PathLike], folder: PathLike | None = None, *, reporter: Reporter | None = None, **options: Any
+    sources: Iterable[PathLike],
+    folder: PathLike | None = None,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    reporter: Reporter | None = None,
+    **options: Any,
 ) -> list[Outcome]:
     """Convert each source with `convert`'s options, into `folder` by its relative path, or else beside it.
 
     An output that was made from the same bytes with the same options is left alone, so a rerun does only what is left.
-    A failure is returned in its outcome, not raised.
+    A failure is returned in its outcome, not raised. `jobs` or `scheduler` shares the files among Dask workers.
     """
     reporter = reporter or Reporter()
     paths = list({Path(os.path.abspath(source)): Path(source) for source in sources}.values())  # noqa: PTH100
     if not paths:
         raise UsageError("there is nothing to convert")
     outputs = _outputs(paths, None if folder is None else Path(folder))
+    tasks: Iterable[Task[Conversion | ReplayError | None]] = (
+        Task(path, partial(convert_one, path.absolute(), output.absolute(), options))
+        for path, output in zip(paths, outputs, strict=True)
+    )
     outcomes = []
-    with reporter.progress("converting files", len(paths)) as advance:
-        for path, output in zip(paths, outputs, strict=True):
-            outcomes.append(convert_one(path, output, options, strict=reporter.strict))
+    with workers(jobs, scheduler, reporter):
+        results = run_tasks(tasks, len(paths), reporter, "converting files", len(paths), failed=lambda _, error: error)
+        for result, path, output in zip(results, paths, outputs, strict=True):
+            outcomes.append(_outcome(path, output, result))
             _relay(outcomes[-1], reporter)
-            advance(1)
     _compare(outcomes, reporter)
     return outcomes
 
 
-def convert_one(source: Path, output: Path, options: dict[str, Any], *, strict: bool) -> Outcome:
-    made = [] if options.get("dry_run") else [folder for folder in output.parents if not folder.exists()]
+def convert_one(source: Path, output: Path, options: dict[str, Any], reporter: Reporter) -> Conversion | None:
+    """None if the output is there already. The paths are absolute, since a worker has a current folder of its own."""
+    skips = not options.get("force") and not options.get("dry_run")
+    if skips and is_converted(source, output, options):
+        return None
     try:
-        if not options.get("force") and not options.get("dry_run") and is_converted(source, output, options):
-            return Outcome(source, output)
-        try:
-            if made:
-                output.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise OutputError(f"can't make the folder {output.parent}: {cause_of(error)}") from error
-        return Outcome(source, output, convert(source, output, reporter=Reporter(strict=strict), **options))
-    except UsageError:
+        if not options.get("dry_run"):
+            output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise OutputError(f"can't make the folder {output.parent}: {cause_of(error)}") from error
+    try:
+        return convert(source, output, reporter=Reporter(strict=reporter.strict), **options)
+    except OutputError:
+        # A worker that was taken for dead may have finished this file meanwhile.
+        if skips and is_converted(source, output, options):
+            return None
         raise
-    except ReplayError as error:
-        named = StrictError(f"{source}: {error}") if isinstance(error, StrictError) else error
-        return Outcome(source, output, error=named)
+
+
+def _outcome(source: Path, output: Path, result: Conversion | ReplayError | None) -> Outcome:
+    """What came of a task, with the paths as they were given."""
+    if isinstance(result, ReplayError):
+        message = str(result)
+        for path in (source, output, output.parent):
+            message = message.replace(str(path.absolute()), str(path)) if path.name else message
+        result.args = (f"{source}: {message}" if isinstance(result, StrictError) else message,)
+        return Outcome(source, output, error=result)
+    if result is not None and result.written is not None:
+        result = replace(result, written=replace(result.written, path=output))
+    return Outcome(source, output, result)
 
 
 def _outputs(paths: list[Path], folder: Path | None) -> list[Path]:

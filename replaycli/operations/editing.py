@@ -6,18 +6,23 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
 
 from replaycli.errors import ExpressionError, InputError
 from replaycli.expressions import Expression
-from replaycli.operations.files import input_record, kept_compression, output_path
+from replaycli.operations.files import input_record, kept_compression, names_folder, output_path
 from replaycli.reporting import Reporter
 from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
+from replaycli.sharing.running import has_workers
 from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.codecs import check_compression
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.opening import PathLike, Sources
+from replaycli.store.shard_sets import check_folder_output
+from replaycli.store.shard_writing import MakeBlocks, write_by_shard
 from replaycli.store.writer import Written, check_destination, write_buffer
 from replaycli.transforms.plan import Plan
 
@@ -40,14 +45,27 @@ class Destination:
     compression: str | None = None
     shard_size: int | str | None = None
     force: bool = False
+    keeps_shards: bool = False
+    """Whether it is a folder with a shard for each of the input's."""
 
     def __post_init__(self) -> None:
+        if self.keeps_shards:
+            check_compression(self.compression)
+            check_folder_output(self.path, force=self.force)
+            return
         check_destination(self.path, force=self.force, compression=self.compression, shard_size=self.shard_size)
 
     @classmethod
     def of(cls, source: Sources, output: PathLike | None, ending: str, writing: Writing) -> Destination:
         """The output that was named, or else STEM + `ending` beside the source."""
         return cls(output_path(source, output, ending, sharded=writing.get("shard_size") is not None), **writing)
+
+    @classmethod
+    def file_or_shards(cls, source: Sources, output: PathLike | None, ending: str, writing: Writing) -> Destination:
+        """As `of`, but an output that names a folder keeps the input's shards, unless `shard_size` cuts new ones."""
+        if output is not None and names_folder(output) and writing.get("shard_size") is None:
+            return cls(Path(output), keeps_shards=True, **writing)
+        return cls.of(source, output, ending, writing)
 
 
 @dataclass(frozen=True)
@@ -68,7 +86,7 @@ def save(
     """Write each buffer through its plan, one after another. `watch` may look at the blocks as it passes them on."""
     fields, rows = parts[0][1].fields, sum(plan.rows for _, plan in parts)
     metadata = _with_fitting_rule(metadata, fields, reporter)
-    blocks = (block for buffer, plan in parts for block in _applied(buffer, plan))
+    blocks = (block for buffer, plan in parts for block in _applied(plan, buffer, range(len(buffer))))
     compression = destination.compression or kept_compression(*(buffer for buffer, _ in parts))
     with closing(_one_ahead(watch(blocks))) as stream:
         written = write_buffer(
@@ -82,6 +100,32 @@ def save(
             force=destination.force,
             reporter=reporter,
         )
+    return Edited(**vars(written), seed=metadata.history[-1]["seed"])
+
+
+def save_edit(destination: Destination, buffer: Buffer, plan: Plan, metadata: Metadata, reporter: Reporter) -> Edited:
+    """Write one buffer through its plan. Where its shards are kept, workers can write them."""
+    if not destination.keeps_shards:
+        if has_workers() and len(buffer.shards) > 1:
+            reporter.note(
+                "this process writes the output alone; with -o FOLDER/ and no --shard-size, workers share that"
+            )
+        return save(destination, [(buffer, plan)], metadata, reporter)
+
+    def making(rows: range) -> tuple[MakeBlocks, int]:
+        part = plan.within(rows.start, rows.stop)
+        return partial(_applied, part), part.rows
+
+    written = write_by_shard(
+        destination.path,
+        buffer,
+        making,
+        plan.fields,
+        _with_fitting_rule(metadata, plan.fields, reporter),
+        compression=destination.compression or kept_compression(buffer),
+        force=destination.force,
+        reporter=reporter,
+    )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
 
@@ -106,10 +150,10 @@ def release(buffer: Buffer) -> None:
         buffer.close()
 
 
-def _applied(buffer: Buffer, plan: Plan) -> Iterator[Block]:
+def _applied(plan: Plan, buffer: Buffer, rows: range) -> Iterator[Block]:
     size = min(block_rows(buffer.fields.values()), block_rows(plan.fields.values()))
-    for start in range(0, len(buffer), size):
-        stop = min(start + size, len(buffer))
+    for start in rows[::size]:
+        stop = min(start + size, rows.stop)
         if plan.needs(start, stop):
             yield plan.apply(buffer.read(start, stop), start)
     release(buffer)

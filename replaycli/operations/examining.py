@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import partial, reduce
 from pathlib import Path
 
-from replaycli.errors import FormatError
+from replaycli.errors import FormatError, InputError, ReplayError
 from replaycli.reporting import Reporter
+from replaycli.sharing.running import run_tasks
+from replaycli.sharing.tasks import Task
 from replaycli.sources.reading import open_source
 from replaycli.sources.source import ReadOptions
-from replaycli.stats.checks.basis import find_basis
+from replaycli.stats.checks.basis import Basis, find_basis
 from replaycli.stats.checks.findings import Finding, findings_of
 from replaycli.stats.checks.integrity import integrity_findings
 from replaycli.stats.checks.scan import Scan, scan_rows
+from replaycli.stats.checks.tally import Tally
+from replaycli.stats.checks.verdicts import MARGIN
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
 from replaycli.store.hdf5 import open_hdf5
 from replaycli.store.metadata import Metadata, check_format, history_step
 from replaycli.store.scratch import scratch
+from replaycli.store.shard_tasks import over_shards
 from replaycli.store.shards import ShardedBuffer
 from replaycli.store.writer import write_buffer
 
@@ -28,19 +34,40 @@ from replaycli.store.writer import write_buffer
 def examine(buffer: Buffer, reporter: Reporter) -> tuple[Scan, list[Finding]]:
     """One pass for the checksums, and one for all else."""
     findings = list(_integrity(buffer, reporter))
-    with reporter.progress("checking", len(buffer)) as advance:
-        scan = scan_rows(buffer, find_basis(buffer), 0, len(buffer), advance)
+    parts = over_shards(buffer, partial(_scan, find_basis(buffer)), reporter, "checking", margin=MARGIN)
+    scan = reduce(Scan.extend, parts)
     return scan, findings + findings_of(scan)
 
 
-def _integrity(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
+def findings_by_file(paths: Sequence[Path], reporter: Reporter, *, despite_damage: bool = False) -> list[Finding]:
+    """Check each file against itself, so that a bad one is named. `despite_damage` makes findings of errors too."""
+
+    def unreadable(number: int, error: ReplayError) -> list[Finding]:
+        if not despite_damage or not isinstance(error, InputError):
+            raise error
+        message = str(error).replace(str(paths[number].absolute()), str(paths[number]))
+        return [Finding("format", Tally(1), message, flags=None)]
+
+    tasks = (Task(path, partial(_findings_in, path.absolute(), path)) for path in paths)
+    results = run_tasks(tasks, len(paths), reporter, "checksums", len(paths), failed=unreadable)
+    return [finding for findings in results for finding in findings]
+
+
+def _scan(basis: Basis, buffer: Buffer, rows: range, reporter: Reporter) -> Scan:
+    with reporter.progress("checking", len(rows)) as advance:
+        return scan_rows(buffer, basis, rows.start, rows.stop, advance)
+
+
+def _integrity(buffer: Buffer, reporter: Reporter) -> Iterable[Finding]:
     if not isinstance(buffer, ShardedBuffer):
-        yield from integrity_findings(buffer, reporter)
-        return
-    # One at a time, so that the damaged shard is named.
-    for path in filter(opening.is_replaycli_file, buffer.shards):
-        with opening.open(path) as shard:
-            yield from (replace(one, message=f"{path}: {one.message}") for one in integrity_findings(shard, reporter))
+        return integrity_findings(buffer, reporter)
+    return findings_by_file(list(filter(opening.is_replaycli_file, buffer.shards)), reporter)
+
+
+def _findings_in(path: Path, shown_as: Path, reporter: Reporter) -> list[Finding]:
+    with opening.open(path) as shard:
+        shard.path = shown_as
+        return [replace(one, message=f"{shown_as}: {one.message}") for one in integrity_findings(shard, reporter)]
 
 
 @contextmanager

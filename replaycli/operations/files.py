@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -94,6 +95,11 @@ def output_path(source: Sources, output: PathLike | None, ending: str, *, sharde
         path = folder if folder.name else folder / path.name
     ending = ending.removesuffix(".h5") + ".shards" if sharded else ending
     return (path.resolve() if path.name in ("", "..") else path).parent / (stem_of(path) + ending)
+
+
+def names_folder(output: PathLike) -> bool:
+    """Whether an output ends in a slash, or is a folder already."""
+    return os.fspath(output).endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112
 
 
 def _before_wildcard(name: str) -> str:

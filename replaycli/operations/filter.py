@@ -13,11 +13,12 @@ from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.expressions.names import EPISODE_NAMES
 from replaycli.operations.arguments import as_typed, check_choice, checked_share
-from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
+from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save_edit
 from replaycli.operations.files import open_input
 from replaycli.operations.surveys import rows_of_episodes, rows_where, scan, warn_of_placeholders
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block
+from replaycli.sharing.running import workers
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import PathLike, Sources
 from replaycli.transforms.marks import Marks
@@ -35,6 +36,8 @@ def filter(
     episodes_where: str | None = None,
     top: float | None = None,
     top_by: str = "episodes",
+    jobs: int | None = None,
+    scheduler: str | None = None,
     reporter: Reporter | None = None,
     **writing: Unpack[Writing],
 ) -> Edited:
@@ -43,6 +46,7 @@ def filter(
     `episodes_where` picks among the complete episodes. `top` then keeps that share of them with the highest returns,
     counted in episodes or, with `top_by="rows"`, in rows; it rounds down, but keeps at least one. `where` comes last,
     and picks rows.
+    An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
     """
     reporter = reporter or Reporter()
     check_choice(top_by, "--top-by", "episodes", "rows")
@@ -51,8 +55,8 @@ def filter(
     if top is None and top_by != "episodes":
         raise UsageError("--top-by says how --top is counted, so it needs --top")
     top = None if top is None else checked_share(top, "--top")
-    destination = Destination.of(source, output, ".filter.h5", writing)
-    with open_input(source, reporter) as buffer:
+    destination = Destination.file_or_shards(source, output, ".filter.h5", writing)
+    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
         condition = None if where is None else Expression.condition(where, buffer.fields)
         kept, among = Marks.all(len(buffer)), f"of {buffer.path}"
@@ -67,7 +71,7 @@ def filter(
         reporter.note(f"keeping {kept.count:,} of {counted(len(buffer), 'row')}")
         options = {"where": where, "episodes_where": episodes_where, "top": top, "top_by": top_by == "rows" and top_by}
         plan = Selection.of(buffer.fields, kept)
-        return save(destination, [(buffer, plan)], recorded(buffer, "filter", options), reporter)
+        return save_edit(destination, buffer, plan, recorded(buffer, "filter", options), reporter)
 
 
 def _episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str, reporter: Reporter) -> Marks:

@@ -11,6 +11,7 @@ from replaycli.errors import ExpressionError, InputError
 from replaycli.operations.comparing import open_all, partition_of
 from replaycli.operations.files import open_input
 from replaycli.reporting import Reporter
+from replaycli.sharing.running import workers
 from replaycli.stats.overview import Overview
 from replaycli.stats.scanning import scan
 from replaycli.store.buffer import Buffer
@@ -18,24 +19,36 @@ from replaycli.store.opening import PathLike, Sources
 from replaycli.store.shard_paths import bytes_on_disk, name_of
 
 
-def inspect(path: PathLike | Sequence[Sources], *, reporter: Reporter | None = None) -> dict[str, Any]:
+def inspect(
+    source: PathLike | Sequence[Sources],
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    reporter: Reporter | None = None,
+) -> dict[str, Any]:
     """The counts, statistics and history of a buffer, or of anything that `convert` reads.
 
     The result is what `replaycli inspect --json` prints: plain values, with None where a statistic has no value. A list
     of paths is compared: `files` has each one's result, and `coverage` the bins on which their states were counted.
     A glob, a folder or a list within the list is one dataset.
+    `jobs` or `scheduler` shares a dataset's shards among Dask workers.
     """
     reporter = reporter or Reporter()
-    if isinstance(path, str | os.PathLike):
-        with open_input(path, reporter) as buffer:
-            return _report(path, buffer, reporter)
-    if len(path) == 1 and not isinstance(path[0], str | os.PathLike):
-        with open_input(path[0], reporter) as buffer:
-            return _report(path[0], buffer, reporter)
+    with workers(jobs, scheduler, reporter):
+        return _inspect(source, reporter)
+
+
+def _inspect(source: PathLike | Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
+    if isinstance(source, str | os.PathLike):
+        with open_input(source, reporter) as buffer:
+            return _report(source, buffer, reporter)
+    if len(source) == 1 and not isinstance(source[0], str | os.PathLike):
+        with open_input(source[0], reporter) as buffer:
+            return _report(source[0], buffer, reporter)
     from replaycli.stats.coverage import coverage
 
-    with open_all(path, reporter) as buffers:
-        reports = [_report(own, buffer, reporter) for own, buffer in zip(path, buffers, strict=True)]
+    with open_all(source, reporter) as buffers:
+        reports = [_report(own, buffer, reporter) for own, buffer in zip(source, buffers, strict=True)]
         try:
             grid = coverage(buffers, reporter)
         except InputError as error:
@@ -45,7 +58,7 @@ def inspect(path: PathLike | Sequence[Sources], *, reporter: Reporter | None = N
     return {"files": files, "coverage": grid}
 
 
-def _report(path: Sources, buffer: Buffer, reporter: Reporter) -> dict[str, Any]:
+def _report(source: Sources, buffer: Buffer, reporter: Reporter) -> dict[str, Any]:
     try:
         partition = partition_of(buffer)
     except ExpressionError as error:
@@ -55,8 +68,8 @@ def _report(path: Sources, buffer: Buffer, reporter: Reporter) -> dict[str, Any]
     found = scan(buffer, Overview(buffer.fields, partition), reporter, "reading").result()
     rule = buffer.partition_rule
     return {
-        "file": str(path if isinstance(path, str) else name_of(path)),
-        "bytes": bytes_on_disk(path),
+        "file": str(source if isinstance(source, str) else name_of(source)),
+        "bytes": bytes_on_disk(source),
         **found,
         "partition": None if rule is None else {"rule": rule, "rows": found["partition"]},
         "history": _without_non_finite(buffer.metadata.history),

@@ -5,22 +5,25 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from replaycli.errors import InputError, UsageError
 from replaycli.operations.arguments import as_list, check_choice, checked_share, nearest_count
-from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
+from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save_edit
 from replaycli.operations.files import open_input
 from replaycli.operations.measurements import measurements, with_partners
-from replaycli.operations.surveys import known_stats, scan
+from replaycli.operations.surveys import joined_marks, known_stats
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.sampling.checks import checked_number
 from replaycli.schema import Array, Block, Field, members, root_of
 from replaycli.seeds import settle_seed
+from replaycli.sharing.running import workers
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import PathLike, Sources
+from replaycli.store.shard_tasks import blocks_in, over_shards
 from replaycli.transforms.lottery import Lottery
 from replaycli.transforms.marks import Marks
 from replaycli.transforms.noise import CORRUPTED, Noise, whole_bounds
@@ -38,24 +41,27 @@ def noise(
     std: float | None = None,
     uniform: float | None = None,
     mean: float = 0.0,
-    field: str | Iterable[str] | None = None,
+    fields: str | Iterable[str] | None = None,
     rate: float | None = None,
     relative: bool = False,
     linked: bool = False,
     mode: str = "add",
     clip: Sequence[float] | None = None,
     seed: int | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
     reporter: Reporter | None = None,
     **writing: Unpack[Writing],
 ) -> Edited:
     """Add Gaussian noise of `std`, or noise within plus or minus `uniform`, around `mean`. All dtypes are kept.
 
-    `field` names what to noise: by default the observations alone. `linked` noises observations and next observations
+    `fields` names what to noise: by default the observations alone. `linked` noises observations and next observations
     with one draw for each state. `relative` multiplies the noise by each dimension's standard deviation. `rate` hits
     that share of the rows, and marks them in a `corrupted` field. `mode="replace"` overwrites the values, and `clip` is
     (low, high) for the result. The output is by default `STEM.noise.h5`, and `force=True` replaces an existing one.
+    An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
     """
-    reporter, wanted = reporter or Reporter(), as_list(field, "--field")
+    reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
     if (std is None) == (uniform is None):
         raise UsageError("give either --std S for Gaussian noise, or --uniform W for noise within plus or minus W")
     spread = checked_number(std, "--std") if uniform is None else checked_number(uniform, "--uniform")
@@ -64,8 +70,8 @@ def noise(
     mean, bounds = float(mean), None if clip is None else _checked_clip(clip)
     rate = None if rate is None else checked_share(rate, "--rate", zero=True)
     check_choice(mode, "--mode", "add", "replace")
-    destination = Destination.of(source, output, ".noise.h5", writing)
-    with open_input(source, reporter) as buffer:
+    destination = Destination.file_or_shards(source, output, ".noise.h5", writing)
+    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
         names = _targets(buffer, wanted, bounds, reporter, linked=linked)
         seed = settle_seed(seed, reporter)
@@ -81,7 +87,7 @@ def noise(
             replace=mode == "replace",
             clip=bounds,
             hit=hit,
-            chained=Marks.of(_chained(buffer, reporter)) if linked else None,
+            chained=joined_marks(over_shards(buffer, _chained, reporter, "reading", margin=1)) if linked else None,
         )
         reporter.note(_description(plan))
         options = {
@@ -94,7 +100,7 @@ def noise(
             "mode": plan.replace and mode,
             "clip": bounds,
         }
-        return save(destination, [(buffer, plan)], recorded(buffer, "noise", options, seed=seed), reporter)
+        return save_edit(destination, buffer, plan, recorded(buffer, "noise", options, seed=seed), reporter)
 
 
 def _checked_clip(clip: Sequence[float]) -> tuple[float, float]:
@@ -141,11 +147,20 @@ def _spreads(buffer: Buffer, names: list[str], reporter: Reporter, *, linked: bo
     return {name: spreads[measured[name]] for name in names}
 
 
-def _chained(buffer: Buffer, reporter: Reporter) -> Iterator[Array]:
+def _chained(buffer: Buffer, rows: range, reporter: Reporter) -> Marks:
     """For each row, whether the row after starts from the state that it ends in."""
+    with_next = range(rows.start, min(rows.stop + 1, len(buffer)))
+    names = ["observations", "next_observations", "episode_ids", "episode_steps"]
+    links = _links(buffer, blocks_in(buffer, with_next, names, reporter, "reading"))
+    # The very last row has none after it.
+    return Marks.of(chain(links, [np.zeros(int(bool(rows) and with_next == rows), bool)]))
+
+
+def _links(buffer: Buffer, blocks: Iterable[Block]) -> Iterator[Array]:
+    """For each row but the last, whether it chains to the next."""
     states = members("observations", buffer.fields)
     last: Block = {}
-    for block in scan(buffer, ["observations", "next_observations", "episode_ids", "episode_steps"], reporter):
+    for block in blocks:
         block = {name: np.concatenate([last[name], rows]) for name, rows in block.items()} if last else block
         id_steps = np.diff(block["episode_ids"])
         chained = (id_steps == 0) & (np.diff(block["episode_steps"]) == 1)
@@ -157,7 +172,6 @@ def _chained(buffer: Buffer, reporter: Reporter) -> Iterator[Array]:
         chained[ends] = True
         yield chained
         last = {name: rows[-1:] for name, rows in block.items()}
-    yield np.zeros(1, bool)
 
 
 def _description(plan: Noise) -> str:

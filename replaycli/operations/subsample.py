@@ -11,7 +11,7 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.operations.arguments import as_typed, check_choice, checked_share, nearest_count
-from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
+from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save_edit
 from replaycli.operations.files import open_input
 from replaycli.operations.surveys import count_episodes, episodes_of_rows, rows_of_episodes, rows_where, scan
 from replaycli.reporting import Reporter, counted
@@ -19,6 +19,7 @@ from replaycli.sampling.checks import checked_count, checked_number
 from replaycli.sampling.priorities import masses_of
 from replaycli.schema import Array
 from replaycli.seeds import settle_seed
+from replaycli.sharing.running import workers
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import PathLike, Sources
 from replaycli.transforms.lottery import Lottery, nth_lowest
@@ -43,6 +44,8 @@ def subsample(
     partition_fraction: float | None = None,
     alpha: float | None = None,
     seed: int | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
     reporter: Reporter | None = None,
     **writing: Unpack[Writing],
 ) -> Edited:
@@ -51,6 +54,7 @@ def subsample(
     `per_partition` keeps up to that many on each side of the partition. The strategies `"prioritized"` (with `alpha`)
     and `"partitioned"` (with `partition_fraction`) give each row the chance that it has in one batch of those samplers.
     The output is by default `STEM.subsample.h5`, and `force=True` replaces an existing one.
+    An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
     """
     reporter = reporter or Reporter()
     if (size is None) == (fraction is None):
@@ -61,8 +65,8 @@ def subsample(
     share = None if partition_fraction is None else checked_share(partition_fraction, "--partition-fraction", zero=True)
     if strategy == "prioritized":
         alpha = DEFAULT_ALPHA if alpha is None else checked_number(alpha, "--alpha")
-    destination = Destination.of(source, output, ".subsample.h5", writing)
-    with open_input(source, reporter) as buffer:
+    destination = Destination.file_or_shards(source, output, ".subsample.h5", writing)
+    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
         unit, total = by.removesuffix("s"), len(buffer) if by == "rows" else count_episodes(buffer, reporter)
         count = size or nearest_count(fraction or 0, total)
@@ -100,7 +104,7 @@ def subsample(
             "partition_fraction": share,
             "alpha": alpha,
         }
-        return save(destination, [(buffer, plan)], recorded(buffer, "subsample", options, seed=seed), reporter)
+        return save_edit(destination, buffer, plan, recorded(buffer, "subsample", options, seed=seed), reporter)
 
 
 def _check_strategy(by: str, strategy: str, per_partition: bool, share: float | None, alpha: float | None) -> None:

@@ -3,23 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
 from replaycli.expressions import Expression
 from replaycli.moments import FieldStats, Moments
-from replaycli.reporting import Reporter, counted, tracked
+from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block, root_of
 from replaycli.store.buffer import Buffer
+from replaycli.store.shard_tasks import blocks_in, over_shards
 from replaycli.transforms.marks import Marks
 
 
 def scan(buffer: Buffer, names: Iterable[str], reporter: Reporter) -> Iterator[Block]:
-    return tracked(buffer.blocks(list(names) or ["terminals"]), reporter, "reading", len(buffer))
+    return blocks_in(buffer, range(len(buffer)), names, reporter, "reading")
 
 
 def rows_where(buffer: Buffer, condition: Expression, reporter: Reporter) -> Marks:
-    return Marks.of(condition.evaluate(block) for block in scan(buffer, condition.inputs, reporter))
+    return joined_marks(over_shards(buffer, partial(_rows_where, condition), reporter, "reading"))
+
+
+def _rows_where(condition: Expression, buffer: Buffer, rows: range, reporter: Reporter) -> Marks:
+    return Marks.of(map(condition.evaluate, blocks_in(buffer, rows, condition.inputs, reporter, "reading")))
+
+
+def joined_marks(parts: Iterable[Marks]) -> Marks:
+    return Marks.of(flags for part in parts for flags in part.pieces(0, part.total))
 
 
 def episode_numbers(buffer: Buffer, reporter: Reporter) -> Iterator[Array]:

@@ -14,29 +14,34 @@ import h5py
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.operations.examining import Lenient, examine, format_breach, salvaged
+from replaycli.operations.examining import Lenient, examine, findings_by_file, format_breach, salvaged
 from replaycli.operations.files import open_input
 from replaycli.reporting import Reporter
+from replaycli.sharing.running import workers
 from replaycli.stats.checks.findings import ALL_ZEROS, ERROR, Finding, notes_on
 from replaycli.stats.checks.tally import Tally
 from replaycli.store.opening import Sources, holds_shards, is_replaycli_file
-from replaycli.store.shard_paths import name_of
+from replaycli.store.shard_paths import hdf5_files_in, name_of, named_paths
 
 UNWRITTEN = re.compile(r"left out the last ([\d,]+) rows: all zeros")
 
 
-def validate(path: Sources, *, reporter: Reporter | None = None) -> dict[str, Any]:
+def validate(
+    source: Sources, *, jobs: int | None = None, scheduler: str | None = None, reporter: Reporter | None = None
+) -> dict[str, Any]:
     """Check a buffer, or anything that `convert` reads. Another tool's file is judged by the values stored in it.
 
     The result is what `replaycli validate --json` prints. Its `valid` is false if there are errors, or with a strict
     reporter any findings at all. A damaged HDF5 file is a finding; a file that is missing, or is no buffer, raises.
+    `jobs` or `scheduler` shares the shards among Dask workers.
     """
     reporter = reporter or Reporter()
-    rows, findings = _check(path, Lenient(reporter))
-    names = [os.fspath(one) for one in ([path] if isinstance(path, str | os.PathLike) else path)]
+    with workers(jobs, scheduler, reporter):
+        rows, findings = _check(source, Lenient(reporter))
+    names = [os.fspath(one) for one in ([source] if isinstance(source, str | os.PathLike) else source)]
     errors = sum(finding.severity == ERROR for finding in findings)
     return {
-        "file": names[0] if len(names) == 1 else str(name_of(path)),
+        "file": names[0] if len(names) == 1 else str(name_of(source)),
         "rows": rows,
         "valid": not (findings if reporter.strict else errors),
         "errors": errors,
@@ -70,12 +75,22 @@ def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Findin
             )
             scan, found = examine(buffer, reporter)
         except InputError as error:
+            if damaged := _damaged_shards(source, reporter):
+                return None, damaged
             if not _is_ours_or_damaged(path):
                 raise
             return None, [Finding("format", Tally(1), findings[0].message if findings else str(error), flags=None)]
     for note in notes_on(scan):
         reporter.note(note)
     return scan.stop, findings + found + _unwritten_rows(reporter.warnings, scan.stop)
+
+
+def _damaged_shards(source: Sources, reporter: Reporter) -> list[Finding]:
+    """If some of a dataset's files can't be read, what is wrong with each file alone. One must not hide the others."""
+    named = [path for path in named_paths(source) if _is_ours_or_damaged(path)]
+    files = [file for path in named for file in (hdf5_files_in(path) if path.is_dir() else [path])]
+    findings = findings_by_file(files, reporter, despite_damage=True) if len(files) > 1 else []
+    return findings if any(finding.flags is None for finding in findings) else []
 
 
 def _unwritten_rows(warnings: list[str], rows: int) -> list[Finding]:

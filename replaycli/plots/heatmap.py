@@ -14,8 +14,9 @@ from replaycli.operations.comparing import open_all, paths_in
 from replaycli.operations.files import output_path
 from replaycli.plots.map_counting import Limits, MapOptions, count_panels
 from replaycli.plots.maps import Heatmap, csv_lines, difference_of
-from replaycli.plots.outputs import MOST_BINS, check_count, check_outputs, picture_format, write_outputs
+from replaycli.plots.outputs import check_bins, check_count, check_outputs, picture_format, write_outputs
 from replaycli.reporting import Reporter
+from replaycli.sharing.running import workers
 from replaycli.stats.grid import LARGEST_LIMIT
 from replaycli.store.opening import PathLike, Sources
 
@@ -24,7 +25,7 @@ STRIP_EDGES = (0.0, 1.0)
 
 
 def heatmap(
-    path: PathLike | Sequence[Sources],
+    source: PathLike | Sequence[Sources],
     output: PathLike | None = None,
     *,
     csv: PathLike | None = None,
@@ -41,6 +42,8 @@ def heatmap(
     slices: int | None = None,
     diff: bool = False,
     log: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
     reporter: Reporter | None = None,
 ) -> Heatmap:
     """Count the rows in each cell of a grid over two expressions, by default the first two observation dimensions.
@@ -49,8 +52,9 @@ def heatmap(
     that. `range` is (low, high) for both axes, and `x_range` and `y_range` win over it; an axis without one spans its
     data. A list of paths, `by_partition` and `slices` each give several panels on the same bins, and `diff` adds the
     second less the first of two. The rows are streamed twice, or once if the bins and both ranges are given.
+    `jobs` or `scheduler` shares a dataset's shards among Dask workers.
     """
-    reporter, sources = reporter or Reporter(), paths_in(path)
+    reporter, sources = reporter or Reporter(), paths_in(source)
     both = _limits(range, "--range")
     limits = _limits(x_range, "--x-range") or both, _limits(y_range, "--y-range") or both
     options = MapOptions(x, y, pca, bins, limits, where, value, by_partition, slices)
@@ -58,7 +62,7 @@ def heatmap(
     picture = output_path(sources[0], output, ".heatmap.png")
     file_format = picture_format(picture)
     table = picture.parent / f"{picture.stem}.csv" if csv is None else Path(csv)
-    with open_all(sources, reporter) as buffers:
+    with workers(jobs, scheduler, reporter), open_all(sources, reporter) as buffers:
         check_outputs(picture, table, [file for buffer in buffers for file in buffer.shards])
         labels, edges, panels = count_panels(buffers, options, reporter)
     y, y_edges = (labels[1], edges[1]) if len(labels) > 1 else (None, np.array(STRIP_EDGES))
@@ -73,7 +77,6 @@ def heatmap(
 
 
 def _check(options: MapOptions, files: int, *, diff: bool) -> None:
-    check_count(options.bins, "--bins", MOST_BINS)
     check_count(options.slices, "--slices", MOST_PANELS)
     if options.pca and (options.x is not None or options.y is not None):
         raise UsageError("--pca chooses both axes; leave out --x and --y, or --pca")
@@ -87,10 +90,7 @@ def _check(options: MapOptions, files: int, *, diff: bool) -> None:
             f"that makes {panels} maps, and a picture holds {MOST_PANELS}; "
             "to draw many files as one dataset, name their folder or quote the pattern"
         )
-    # Memory goes with the number of cells that are drawn.
-    maps = panels + diff
-    if (options.bins or 1) > (most := math.isqrt(MOST_BINS**2 // maps)):
-        raise UsageError(f"with {maps} maps, --bins can be at most {most}")
+    check_bins(options.bins, maps=panels + diff)
 
 
 def _limits(given: Sequence[float] | None, flag: str) -> Limits:

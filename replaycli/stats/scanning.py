@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import partial
 from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
 from replaycli.episode_table import EpisodeScanner
-from replaycli.reporting import Reporter, tracked
+from replaycli.reporting import Reporter
 from replaycli.schema import Block, Field
 from replaycli.store.buffer import Buffer
+from replaycli.store.shard_tasks import blocks_in, over_shards
 
 
 class Accumulator(Protocol):
@@ -42,10 +45,17 @@ AnyTally = TypeVar("AnyTally", bound=Tally)
 
 
 def scan(buffer: Buffer, accumulator: AnyAccumulator, reporter: Reporter, label: str) -> AnyAccumulator:
-    """Give all of the rows to an empty accumulator, and return it."""
-    first_row = 0
-    # A constant expression reads no field, but still needs the number of rows.
-    for block in tracked(buffer.blocks(accumulator.inputs or ["terminals"]), reporter, label, len(buffer)):
+    """Give each shard's rows to a copy of an empty accumulator, and return the copies merged in order."""
+    parts = over_shards(buffer, partial(_filled, accumulator, label), reporter, label)
+    whole = next(parts)
+    for part in parts:
+        whole.merge(part)
+    return whole
+
+
+def _filled(empty: AnyAccumulator, label: str, buffer: Buffer, rows: range, reporter: Reporter) -> AnyAccumulator:
+    accumulator, first_row = deepcopy(empty), rows.start
+    for block in blocks_in(buffer, rows, accumulator.inputs, reporter, label):
         accumulator.add(block, first_row)
         first_row += len(next(iter(block.values())))
     return accumulator

@@ -79,7 +79,7 @@ def atomic_outputs(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]
                     undo.callback(_way_back(temporary, target, force=force))
                 if force:
                     temporary.replace(target)
-                elif not _rename_if_free(temporary, target):
+                elif not rename_if_free(temporary, target):
                     raise _already_exists(path)
             undo.pop_all()
     except OutputError as error:
@@ -147,7 +147,7 @@ def cause_of(error: BaseException) -> str:
     return words[:1].lower() + words[1:]
 
 
-def _rename_if_free(temporary: Path, target: Path) -> bool:
+def rename_if_free(temporary: Path, target: Path) -> bool:
     try:
         # Unlike a rename, a link fails if another job has made the target meanwhile.
         os.link(temporary, target)

@@ -81,11 +81,13 @@ def _check_folder(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> Non
         raise InputError(f"{folder} {lack}; copy it again, or {way_out}")
     # Such as shard-00003.noise.h5, whose rows would be read twice.
     if any(labels.values()) and (stranger := next((file for file, label in labels.items() if not label), None)):
-        raise InputError(f"{folder} holds {stranger.name}, which is not one of its shards; move that out, or {way_out}")
+        name = stranger.relative_to(folder)
+        raise InputError(f"{folder} holds {name}, which is not one of its shards; move that out, or {way_out}")
     seen: dict[ShardLabel | None, Path] = {}
     for file, label in labels.items():
         if label and seen.setdefault(label, file) != file:
-            raise InputError(f"{folder} holds one shard twice, as {seen[label].name} and {file.name}; remove one")
+            first, second = seen[label].relative_to(folder), file.relative_to(folder)
+            raise InputError(f"{folder} holds one shard twice, as {first} and {second}; remove one")
 
 
 def _open_file(path: Path, *, mapped: bool) -> Buffer:

@@ -1,21 +1,25 @@
 """Temporary files and folders that a later run can tell from those of a job that is still running.
 
 The owner holds a lock on each. The kernel drops it when the owner dies, however it dies, so whatever can be locked is
-litter. Where there are no locks (Windows, some network file systems), nothing is swept.
+litter. Where there are no locks (Windows, some network file systems), nothing is swept. A lock may hold on one
+machine only, so a name says which machine made it, and no other sweeps it.
 """
 
 from __future__ import annotations
 
 import os
+import platform
 import secrets
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 SUFFIX = ".replaycli-tmp"
+MACHINE = f"-{zlib.crc32(os.fsencode(platform.node())):08x}"
 
 
 @contextmanager
@@ -25,7 +29,7 @@ def scratch(parent: Path | None = None, *, folder: bool = False) -> Iterator[Pat
     parent = Path(tempfile.gettempdir()) if parent is None else parent
     _sweep(parent)
     while True:
-        path = parent / f".{secrets.token_hex(8)}{SUFFIX}"
+        path = parent / f".{secrets.token_hex(8)}{MACHINE}{SUFFIX}"
         lock = None
         try:
             if folder:
@@ -64,7 +68,7 @@ def _lock(path: Path) -> int | None:
 
 
 def _sweep(parent: Path) -> None:
-    for path in parent.glob(f".*{SUFFIX}"):
+    for path in parent.glob(f".*{MACHINE}{SUFFIX}"):
         with suppress(OSError):
             if (lock := _lock(path)) is not None:
                 _remove(path)

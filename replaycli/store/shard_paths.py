@@ -43,12 +43,19 @@ def is_glob(path: Path) -> bool:
 
 
 def hdf5_files_in(folder: Path) -> list[Path]:
-    """The visible .h5 and .hdf5 files that are directly in a folder, in natural order."""
+    """The visible .h5 and .hdf5 files in a folder and its subfolders, in natural order.
+
+    Links to folders are not followed. Nor are the subfolders of a set of shards, which are no part of it.
+    """
     try:
-        found = [path for path in folder.iterdir() if path.suffix.lower() in HDF5_SUFFIXES and not path.is_dir()]
+        entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+        folders = {path for path in entries if path.is_dir()}
     except OSError as error:
         raise InputError(f"can't read {folder}: {cause_of(error)}") from error
-    return sorted((path for path in found if not path.name.startswith(".")), key=natural_key)
+    found = [path for path in entries if path.suffix.lower() in HDF5_SUFFIXES and path not in folders]
+    if not any(re.fullmatch(r"shard-[0-9]{5,}\.h5", path.name) for path in found):
+        found += [file for inner in folders if not inner.is_symlink() for file in hdf5_files_in(inner)]
+    return sorted(found, key=natural_key)
 
 
 def natural_key(path: Path) -> tuple[list[list[str | int]], str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
@@ -69,6 +70,21 @@ class ShardedBuffer(Buffer):
         shards = (self._shard(number) for number in range(len(self._shards)))
         changed = ["episode_ids"] if self._id_shifts.any() else []
         return joint_metadata(shards, self.fields, changed=changed, one_set=one_set)
+
+    def shard_bounds(self) -> list[int]:
+        """Each shard's first row, and then the number of rows."""
+        return [int(start) for start in self._starts]
+
+    def excerpt(self, start: int, stop: int) -> ShardedBuffer:
+        """A copy that can `read` this range of rows and no others, and knows only their shards, so it pickles small."""
+        first = min(int(self._shard_of(np.array(start))), len(self._shards) - 1)
+        own = slice(first, max(int(self._starts.searchsorted(stop)), first + 1))
+        part = copy(self)
+        part._shards, part.labels, part._bounds = [copy(shard) for shard in self._shards[own]], self.labels[own], None
+        part._starts, part._id_shifts = self._starts[first : own.stop + 1], self._id_shifts[own]
+        part._lacks_next_known = self._lacks_next_known[own]
+        vars(part).pop("metadata", None)
+        return part
 
     def close(self) -> None:
         for number in self._open:

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
-
-import h5py
 
 from replaycli.errors import FormatError
 from replaycli.reporting import Reporter, tracked
@@ -19,6 +17,7 @@ from replaycli.store.field_writer import FieldWriter, chunk_rows, field_compress
 from replaycli.store.metadata import Metadata, write_metadata
 from replaycli.store.shard_cutting import cut_into_shards, parse_shard_size, shard_rows
 from replaycli.store.shard_sets import atomic_folder, check_folder_output, label_shards, shard_name
+from replaycli.store.unbuffered import create_hdf5
 
 # An upper bound on what a chunk adds to HDF5's index, per axis of its dataset.
 INDEX_BYTES_PER_AXIS = 48
@@ -36,6 +35,14 @@ class Written:
     _: KW_ONLY
     shards: int | None = None
     """How many the folder has; None for a file."""
+
+
+@dataclass(frozen=True)
+class FinishedShard:
+    checksum: str
+    rows: int
+    checksums: Mapping[str, str]
+    """By field."""
 
 
 def check_destination(
@@ -68,7 +75,7 @@ def write_buffer(
     added to the options of the history's last step.
     """
     check_destination(path, force=force, compression=compression, shard_size=shard_size)
-    metadata = _recording(metadata, compression, shard_size)
+    metadata = recording(metadata, compression, shard_size)
     compression = compression or NONE
     blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
     if shard_size is not None:
@@ -89,22 +96,29 @@ def write_buffer(
 def _write_shards(
     folder: Path, fields: Mapping[str, Field], blocks: Iterable[Block], metadata: Metadata, compression: str, size: int
 ) -> Written:
-    shards: dict[Path, str] = {}
-    rows, checksums = 0, dict.fromkeys(fields, str(FieldChecksum()))
+    shards: list[FinishedShard] = []
     for pieces, count in cut_into_shards(blocks, size):
-        path = folder / shard_name(len(shards))
-        with Writer(path, fields, rows=count, compression=compression) as writer:
+        with Writer(folder / shard_name(len(shards)), fields, rows=count, compression=compression) as writer:
             for piece in pieces:
                 writer.append(piece)
-            shards[path] = writer.finish(metadata)
-        rows += writer.rows
-        for name, checksum in writer.checksums.items():
-            checksums[name] = str(joined_checksum(checksums[name], checksum, writer.rows * fields[name].row_bytes))
-    label_shards(list(shards), shards.values())
-    return Written(folder, rows, writer.fields, buffer_checksum(fields, rows, checksums), shards=len(shards))
+            shards.append(FinishedShard(writer.finish(metadata), writer.rows, writer.checksums))
+    return seal_shards(folder, shards, fields)
 
 
-def _recording(metadata: Metadata, compression: str | None, shard_size: int | str | None) -> Metadata:
+def seal_shards(folder: Path, shards: Sequence[FinishedShard], fields: Mapping[str, Field]) -> Written:
+    """Label the shards in a folder as one set, and give the checksum that one file of their rows would have."""
+    rows, checksums = 0, dict.fromkeys(fields, str(FieldChecksum()))
+    for shard in shards:
+        rows += shard.rows
+        for name, checksum in shard.checksums.items():
+            checksums[name] = str(joined_checksum(checksums[name], checksum, shard.rows * fields[name].row_bytes))
+    label_shards([folder / shard_name(number) for number in range(len(shards))], (shard.checksum for shard in shards))
+    checksum = buffer_checksum(fields, rows, checksums)
+    return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))
+
+
+def recording(metadata: Metadata, compression: str | None, shard_size: int | str | None) -> Metadata:
+    """The metadata, with how the rows are stored among the options of its last step."""
     storage: dict[str, int | str] = {} if compression is None else {"compression": compression}
     if shard_size is not None:
         number, of_bytes = parse_shard_size(shard_size)
@@ -146,17 +160,8 @@ class Writer:
         self._promised_rows = rows
         self.checksums: dict[str, str] = {}
         compressions = field_compressions(fields, compression)
-        self._file = h5py.File(
-            path,
-            "w",
-            # With a chunk cache, HDF5 reports a full disk late, and then crashes.
-            rdcc_nbytes=0,
-            # Nobody else knows of the temporary file, and not every file system has locks.
-            locking=False,
-            meta_block_size=sum(_index_bytes(field, rows, compressions[name]) for name, field in fields.items()),
-            alignment_threshold=1,
-            alignment_interval=8,
-        )
+        index_bytes = sum(_index_bytes(field, rows, compressions[name]) for name, field in fields.items())
+        self._file = create_hdf5(path, alignment=8, meta_block_size=index_bytes)
         try:
             self._writers = {
                 name: FieldWriter(self._file, name, field, rows, compressions[name])

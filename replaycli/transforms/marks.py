@@ -24,6 +24,8 @@ class Marks:
 
     bits: Array
     total: int
+    skipped: int = 0
+    """How many items come before the first bit. Only an excerpt has any."""
 
     @classmethod
     def of(cls, pieces: Iterable[Array]) -> Marks:
@@ -47,19 +49,27 @@ class Marks:
 
     @cached_property
     def count(self) -> int:
-        return sum(int(np.count_nonzero(self.between(*piece))) for piece in pieces_of(self.total))
+        return sum(int(np.count_nonzero(flags)) for flags in self.pieces(0, self.total))
 
     def between(self, start: int, stop: int) -> Array:
         """A bool for each item in the range."""
+        start, stop = start - self.skipped, stop - self.skipped
         return np.unpackbits(self.bits[start // 8 : (stop + 7) // 8])[start % 8 :][: stop - start].view(bool)
+
+    def excerpt(self, start: int, stop: int) -> Marks:
+        """A small copy that answers `between` within this range, and nothing else."""
+        return Marks(self.bits[start // 8 : (stop + 7) // 8], self.total, start // 8 * 8)
+
+    def pieces(self, start: int, stop: int) -> Iterator[Array]:
+        """`between`, a short piece at a time."""
+        return (self.between(start + low, start + high) for low, high in pieces_of(stop - start))
 
     def earliest(self, count: int) -> Marks:
         """The first `count` marks alone."""
 
         def pieces() -> Iterator[Array]:
             wanted = count
-            for piece in pieces_of(self.total):
-                flags = self.between(*piece)
+            for flags in self.pieces(0, self.total):
                 flags[np.flatnonzero(flags)[wanted:]] = False
                 wanted -= int(np.count_nonzero(flags))
                 yield flags

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -35,6 +35,11 @@ class Noise(Plan):
     """The rows to noise, if not all."""
     chained: Marks | None
     """For linked noise, the rows whose next observation is the observation of the row after."""
+
+    def within(self, start: int, stop: int) -> Noise:
+        # Linked noise looks one row ahead.
+        hit, chained = (marks and marks.excerpt(start, stop + 1) for marks in (self.hit, self.chained))
+        return replace(self, rows=stop - start, hit=hit, chained=chained)
 
     def apply(self, block: Block, first_row: int) -> Block:
         start, stop = first_row, first_row + len(block["terminals"])

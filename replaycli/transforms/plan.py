@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from replaycli.schema import Block, Field
 
@@ -23,6 +23,10 @@ class Plan(ABC):
     def needs(self, start: int, stop: int) -> bool:
         """Whether this range of the input adds anything to the output, and so is worth reading."""
         return True
+
+    def within(self, start: int, stop: int) -> Plan:
+        """The plan for this range of the input alone: it has the range's `rows`, and holds nothing about the rest."""
+        return replace(self, rows=stop - start)
 
     @abstractmethod
     def apply(self, block: Block, first_row: int) -> Block:

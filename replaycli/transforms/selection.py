@@ -23,6 +23,10 @@ class Selection(Plan):
     def needs(self, start: int, stop: int) -> bool:
         return bool(self.kept.between(start, stop).any())
 
+    def within(self, start: int, stop: int) -> Selection:
+        rows = sum(int(np.count_nonzero(flags)) for flags in self.kept.pieces(start, stop))
+        return Selection(self.fields, rows, self.kept.excerpt(start, stop))
+
     def apply(self, block: Block, first_row: int) -> Block:
         flags = self.kept.between(first_row, first_row + len(block["terminals"]))
         if flags.all():

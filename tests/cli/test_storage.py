@@ -77,7 +77,8 @@ def test_a_list_or_a_glob_in(command):
 
 def test_the_commands_that_look():
     def seen(*sources):
-        report = json.loads(run("inspect", *sources, "--json").stdout)
+        # Sums are taken shard by shard, and so may differ from one file's in the last digits.
+        report = json.loads(run("inspect", *sources, "--json").stdout, parse_float=lambda text: round(float(text), 10))
         assert run("validate", *sources).exit_code == 0
         assert run("plot", *sources, "--kind", "returns", "-o", "p.png").exit_code == 0
         assert run("sample", *sources, "--batch-size", 9, "--seed", 0, "-o", "b.npz", "--force").exit_code == 0

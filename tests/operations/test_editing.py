@@ -46,7 +46,7 @@ def taken(rows, places):
         ("subsample", {"size": 4, "by": "episodes", "seed": 1}),
         ("subsample", {"size": 40, "strategy": "prioritized", "seed": 1}),
         ("noise", {"std": 1, "seed": 1, "linked": True, "rate": 0.5}),
-        ("noise", {"uniform": 1, "seed": 1, "field": ["rewards", "act"]}),
+        ("noise", {"uniform": 1, "seed": 1, "fields": ["rewards", "act"]}),
         ("filter", {"top": 0.5, "where": "rewards > 0"}),
         ("set", {"assignments": "x = obs[0] * 2"}),
     ],
@@ -54,9 +54,7 @@ def taken(rows, places):
 def test_neither_the_block_size_nor_pickling_the_plan_changes_a_result(command, options, monkeypatch):
     expected, applied = edit(command, **options), editing._applied
     monkeypatch.setattr(buffer_module, "MOST_BLOCK_ROWS", 7)
-    monkeypatch.setattr(
-        editing, "_applied", lambda b, plan, **rest: applied(b, pickle.loads(pickle.dumps(plan)), **rest)
-    )
+    monkeypatch.setattr(editing, "_applied", lambda plan, *rest: applied(pickle.loads(pickle.dumps(plan)), *rest))
     assert_same_rows(edit(command, **options), expected)
 
 
@@ -114,7 +112,7 @@ def test_linked_noise_chains_and_keeps_placeholders(rows, rate):
 
 
 def test_corruption_replaces_and_clips(rows):
-    noised = edit("noise", uniform=30, field="rewards", mode="replace", rate=0.3, clip=(-20, np.inf), seed=0)
+    noised = edit("noise", uniform=30, fields="rewards", mode="replace", rate=0.3, clip=(-20, np.inf), seed=0)
     assert np.array_equal(noised["corrupted"], noised["rewards"] != rows["rewards"])
     assert noised["corrupted"].sum() == 30
     assert noised["rewards"].min() == -20
@@ -126,7 +124,7 @@ def test_corruption_replaces_and_clips(rows):
 def test_integers_round_and_saturate(rows, dtype, shift):
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     values = [low, low + 5, high - 5, high] * 25
-    noised = edit("noise", rows | {"n": np.array(values, dtype)}, std=0, mean=shift, field="n")["n"]
+    noised = edit("noise", rows | {"n": np.array(values, dtype)}, std=0, mean=shift, fields="n")["n"]
     assert noised.dtype == dtype
     assert noised.tolist() == [min(max(value + round(shift), low), high) for value in values]
 
@@ -208,8 +206,8 @@ def test_set(rows):
         ("subsample", {"fraction": 0.001}, InputError, "would be empty"),
         ("split", {"fraction": 0.99}, InputError, "--rest would be empty"),
         ("split", {"fraction": 0.5, "group": "row"}, InputError, "within an episode in row 1,"),
-        ("noise", {"std": 1, "field": "terminals"}, UsageError, "flags or ids"),
-        ("noise", {"std": 1, "field": "episode_ids"}, UsageError, "flags or ids"),
+        ("noise", {"std": 1, "fields": "terminals"}, UsageError, "flags or ids"),
+        ("noise", {"std": 1, "fields": "episode_ids"}, UsageError, "flags or ids"),
         ("noise", {"std": 1, "uniform": 1}, UsageError, "either"),
         ("set", {"assignments": "priorities = -1"}, InputError, "not negative"),
         ("set", {"assignments": ["n = uint8(row)", "n = n * 3"]}, InputError, "258 in row 86"),

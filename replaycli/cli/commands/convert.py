@@ -1,12 +1,11 @@
 """`replaycli convert`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Compression, Force, Output, ShardSize
+from replaycli.cli.options import Compression, Force, Jobs, Output, Scheduler, ShardSize
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -37,12 +36,14 @@ def convert(
         bool, typer.Option("--unscale-actions", help="Map Stable-Baselines3's actions from [-1, 1] to their space.")
     ] = False,
     dtype: Annotated[
-        str | None, typer.Option(metavar="TYPE", help="Store floats as float16, float32 or float64.")
+        str | None, typer.Option(metavar="float16|float32|float64", help="Store floats in this type.")
     ] = None,
     compression: Compression = None,
     shard_size: ShardSize = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the file would be read, and stop.")] = False,
     force: Force = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Turn another tool's buffer into a replaycli file.
 
@@ -52,10 +53,11 @@ def convert(
     Examples:
       replaycli convert old.pkl -o buffer.h5
       replaycli convert old.pkl --map obs,action,reward,next_obs,mask
-      replaycli convert runs/*/buffer.pkl -o converted/
+      replaycli convert runs/*/buffer.pkl -o converted/ --jobs 4
       replaycli convert frames.h5 --compression zstd --shard-size 1GB -o frames/
     """
     import replaycli
+    from replaycli.sharing.running import workers
 
     options: dict[str, Any] = {
         "map": names,
@@ -69,11 +71,13 @@ def convert(
     }
     terminal.mapping_is_result = dry_run
     if shard_size is None and _are_separate(sources, output):
-        _convert_many(terminal, sources, output, options)
+        _convert_many(terminal, sources, output, {**options, "jobs": jobs, "scheduler": scheduler})
         return
     path = terminal.pipes.dataset(sources)
     target = None if dry_run else terminal.pipes.output(output, path, sharded=shard_size is not None)
-    written = replaycli.convert(path, target, shard_size=shard_size, reporter=terminal, **options).written
+    # One output is one task, but the flags are checked, and said to be idle.
+    with workers(jobs, scheduler, terminal):
+        written = replaycli.convert(path, target, shard_size=shard_size, reporter=terminal, **options).written
     if written is None:
         terminal.status("wrote nothing: this was a dry run")
     else:
@@ -93,7 +97,9 @@ def _are_separate(sources: list[str], output: str | None) -> bool:
 
 
 def _is_folder(output: str | None) -> bool:
-    return output is not None and (output.endswith(("/", os.sep)) or Path(output).is_dir())
+    from replaycli.operations.files import names_folder
+
+    return output is not None and names_folder(output)
 
 
 def _convert_many(terminal: "Terminal", sources: list[str], output: str | None, options: dict[str, Any]) -> None:

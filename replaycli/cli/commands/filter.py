@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Files, Output
+from replaycli.cli.options import Files, Jobs, Output, Scheduler
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -31,6 +31,8 @@ def filter(
     top_by: Annotated[
         str, typer.Option("--top-by", metavar="episodes|rows", help="What --top is a share of.")
     ] = "episodes",
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     **writing: Any,
 ) -> None:
     """Keep the rows or episodes that pass a rule.
@@ -48,11 +50,13 @@ def filter(
     path = terminal.pipes.dataset(files)
     edited = replaycli.filter(
         path,
-        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
+        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
         where=where,
         episodes_where=episodes_where,
         top=top,
         top_by=top_by,
+        jobs=jobs,
+        scheduler=scheduler,
         reporter=terminal,
         **writing,
     )

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 from replaycli.cli.looking import AsOne, FilesToLookAt, Picture, default_output
+from replaycli.cli.options import Jobs, Scheduler
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -51,6 +52,8 @@ def heatmap(
         ),
     ] = None,
     as_one: AsOne = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Draw how often each state is visited.
 
@@ -98,6 +101,8 @@ def heatmap(
         slices=slices,
         diff=diff,
         log=log,
+        jobs=jobs,
+        scheduler=scheduler,
         reporter=terminal,
     )
     if csv == PIPE:

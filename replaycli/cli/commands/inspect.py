@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from replaycli.cli.looking import AsOne, FilesToLookAt
+from replaycli.cli.options import Jobs, Scheduler
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -22,8 +23,10 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each dimension's statistics too.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the list of --episodes or --head as CSV.")] = False,
     as_one: AsOne = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
-    """Show a buffer's fields, episodes and history, or compare several.
+    """Show fields, episodes and history, or compare buffers.
 
     Statistics are of the finite values. Returns, costs and lengths are of the complete episodes only.
 
@@ -40,10 +43,12 @@ def inspect(
     if episodes or head is not None:
         from replaycli.cli.views.listing import show_list
 
+        if jobs is not None or scheduler is not None:
+            terminal.note("a list is printed as it is read, so it uses no workers")
         form = "csv" if as_csv else "json" if as_json else "text"
         show_list(paths, terminal, episodes=episodes, head=head, form=form)
     else:
-        _show_report(paths, terminal, as_json=as_json)
+        _show_report(paths, terminal, jobs, scheduler, as_json=as_json)
 
 
 def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
@@ -56,12 +61,15 @@ def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
             raise UsageError(f"{name}: no such file; --csv prints to standard output, so to write one, add > {name}")
 
 
-def _show_report(paths: list[Path | list[Path]], terminal: "Terminal", *, as_json: bool) -> None:
+def _show_report(
+    paths: list[Path | list[Path]], terminal: "Terminal", jobs: int | None, scheduler: str | None, *, as_json: bool
+) -> None:
     import json
 
     import replaycli
 
-    result = replaycli.inspect(paths[0] if len(paths) == 1 and isinstance(paths[0], Path) else paths, reporter=terminal)
+    source = paths[0] if len(paths) == 1 and isinstance(paths[0], Path) else paths
+    result = replaycli.inspect(source, jobs=jobs, scheduler=scheduler, reporter=terminal)
     for report in result.get("files", [result]):
         report["file"] = terminal.pipes.renamed(report["file"])
     if as_json:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Files, Output, Seed
+from replaycli.cli.options import Files, Jobs, Output, Scheduler, Seed
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def noise(
         float | None, typer.Option("--uniform", metavar="W", help="Uniform noise within plus or minus W.")
     ] = None,
     mean: Annotated[float, typer.Option("--mean", metavar="M", help="The centre of the noise.")] = 0.0,
-    field: Annotated[
+    fields: Annotated[
         list[str] | None,
         typer.Option("--field", metavar="NAME", help="Noise this, not the observations. Can be repeated."),
     ] = None,
@@ -42,6 +42,8 @@ def noise(
         typer.Option("--clip", metavar="LO HI", help="Keep the noised values in this range."),
     ] = None,
     seed: Seed = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     **writing: Any,
 ) -> None:
     """Add noise to the observations, or to other fields.
@@ -59,17 +61,19 @@ def noise(
     path = terminal.pipes.dataset(files)
     edited = replaycli.noise(
         path,
-        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
+        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
         std=std,
         uniform=uniform,
         mean=mean,
-        field=field,
+        fields=fields,
         rate=rate,
         relative=relative,
         linked=linked,
         mode=mode,
         clip=clip,
         seed=seed,
+        jobs=jobs,
+        scheduler=scheduler,
         reporter=terminal,
         **writing,
     )

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import File, Output
+from replaycli.cli.options import File, Jobs, Output, Scheduler
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ def set(
     partition: Annotated[
         str | None, typer.Option("--partition", metavar="EXPR", help="Store this as the rule that marks the partition.")
     ] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     **writing: Any,
 ) -> None:
     """Add, rewrite or drop fields, or store a partition rule.
@@ -46,10 +48,12 @@ def set(
     path = terminal.pipes.dataset([file, *more_files])
     edited = replaycli.set(
         path,
-        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
+        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
         assignments=assignments and assignments[len(more_files) :],
         drop=drop,
         partition=partition,
+        jobs=jobs,
+        scheduler=scheduler,
         reporter=terminal,
         **writing,
     )

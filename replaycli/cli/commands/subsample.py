@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Files, Output, Seed
+from replaycli.cli.options import Files, Jobs, Output, Scheduler, Seed
 from replaycli.cli.writing import with_output_flags
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def subsample(
         bool, typer.Option("--per-partition", help="Keep up to that many on each side of the partition.")
     ] = False,
     strategy: Annotated[
-        str, typer.Option("--strategy", metavar="S", help="uniform, prioritized or partitioned.")
+        str, typer.Option("--strategy", metavar="uniform|prioritized|partitioned", help="How rows are drawn.")
     ] = "uniform",
     partition_fraction: Annotated[
         float | None,
@@ -38,6 +38,8 @@ def subsample(
         typer.Option("--alpha", metavar="A", help="With prioritized: the power of the priorities; by default 0.6."),
     ] = None,
     seed: Seed = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     **writing: Any,
 ) -> None:
     """Keep a random part of the rows or episodes.
@@ -55,7 +57,7 @@ def subsample(
     path = terminal.pipes.dataset(files)
     edited = replaycli.subsample(
         path,
-        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
+        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
         size=size,
         fraction=fraction,
         by=by,
@@ -64,6 +66,8 @@ def subsample(
         partition_fraction=partition_fraction,
         alpha=alpha,
         seed=seed,
+        jobs=jobs,
+        scheduler=scheduler,
         reporter=terminal,
         **writing,
     )

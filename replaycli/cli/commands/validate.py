@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from replaycli.cli.looking import DatasetToLookAt
+from replaycli.cli.options import Jobs, Scheduler
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -14,6 +15,8 @@ def validate(
     terminal: "Terminal",
     files: DatasetToLookAt = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
 ) -> None:
     """Find damage, bad values and broken episode boundaries.
 
@@ -31,7 +34,7 @@ def validate(
     from replaycli.cli.views.validation import as_piped, validation_lines
 
     (path,) = terminal.pipes.datasets_to_look_at(files, terminal, as_one=True)
-    report = replaycli.validate(path, reporter=terminal)
+    report = replaycli.validate(path, jobs=jobs, scheduler=scheduler, reporter=terminal)
     if terminal.pipes.is_spooled(path):
         report = as_piped(report, terminal.pipes.renamed)
     print(json.dumps(report, indent=2) if as_json else "\n".join(validation_lines(report)), flush=True)
