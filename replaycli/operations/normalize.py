@@ -32,18 +32,18 @@ def normalize(
     source: Sources,
     output: PathLike | None = None,
     *,
-    field: str | Iterable[str] | None = None,
+    fields: str | Iterable[str] | None = None,
     stats_from: Sources | None = None,
     reporter: Reporter | None = None,
     **writing: Unpack[Writing],
 ) -> Edited:
-    """Write (value - mean) / std for each dimension of `field`: by default, observations and next observations.
+    """Write (value - mean) / std for each dimension of `fields`: by default, observations and next observations.
 
     Both use the observations' statistics. These are the source's own, or those of `stats_from`; if that file was
     normalized, they are the ones that it was normalized with. They are stored as `normalization/FIELD/mean` and `std`
     in the metadata. The output is by default `STEM.normalize.h5`, and `force=True` replaces an existing one.
     """
-    reporter, wanted = reporter or Reporter(), as_list(field, "--field")
+    reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
     destination = Destination.of(source, output, ".normalize.h5", writing)
     with ExitStack() as stack:
         buffer = stack.enter_context(open_input(source, reporter))

@@ -16,7 +16,7 @@ def normalize(
     terminal: "Terminal",
     files: Files,
     output: Output = None,
-    field: Annotated[
+    fields: Annotated[
         list[str] | None,
         typer.Option("--field", metavar="NAME", help="Normalize this, not the observations. Can be repeated."),
     ] = None,
@@ -44,7 +44,7 @@ def normalize(
     edited = replaycli.normalize(
         path,
         terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
-        field=field,
+        fields=fields,
         stats_from=None if stats_from is None else terminal.pipes.input(stats_from),
         reporter=terminal,
         **writing,
