@@ -23,6 +23,7 @@ from replaycli.cli.commands.set import set
 from replaycli.cli.commands.split import split
 from replaycli.cli.commands.subsample import subsample
 from replaycli.cli.commands.validate import validate
+from replaycli.cli.help import PlainCommand
 from replaycli.cli.running import as_command
 from replaycli.version import __version__
 
@@ -55,8 +56,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for name, function in COMMANDS.items():
-    app.command(name)(as_command(function))
-app.command("zip", short_help="Another name for subsample.")(as_command(subsample))
+    app.command(name, cls=PlainCommand)(as_command(function))
+app.command("zip", cls=PlainCommand, short_help="Another name for subsample.")(as_command(subsample))
 
 
 def _show_version(wanted: bool) -> None:
