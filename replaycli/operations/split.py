@@ -20,6 +20,7 @@ from replaycli.seeds import settle_seed
 from replaycli.store.atomic import atomic_outputs
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.opening import PathLike, Sources
+from replaycli.store.shard_paths import named_paths
 from replaycli.store.shard_sets import atomic_folders
 from replaycli.transforms.lottery import Lottery
 from replaycli.transforms.marks import Marks
@@ -76,8 +77,16 @@ def split(
             return replace(saved, path=paths[number])
 
         drafting = atomic_outputs if destinations[0].shard_size is None else atomic_folders
-        with drafting(paths, force=destinations[0].force) as temporaries:
-            return save_part(0, temporaries[0], first), save_part(1, temporaries[1], ~first)
+        # A kill may come between the two renames, so the input is replaced only once its other rows are safe.
+        inputs = [path.resolve() for path in named_paths(source)]
+        in_order = sorted(paths, key=lambda path: _holds_input(path.resolve(), inputs))
+        with drafting(in_order, force=destinations[0].force) as temporaries:
+            drafts = dict(zip(in_order, temporaries, strict=True))
+            return save_part(0, drafts[paths[0]], first), save_part(1, drafts[paths[1]], ~first)
+
+
+def _holds_input(output: Path, inputs: list[Path]) -> bool:
+    return any(output.is_relative_to(path) or path.is_relative_to(output) for path in inputs)
 
 
 def _first_part(

@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 from pathlib import Path
 
-import h5py
-
 from replaycli.errors import InputError
 from replaycli.sinks.job import Job
 from replaycli.sinks.succession import OTHER_TARGETS
 from replaycli.store.buffer import Buffer
+from replaycli.store.unbuffered import create_hdf5
 
 SOURCE_METADATA = "source/metadata/"
 
@@ -27,7 +26,7 @@ def check_arrays(buffer: Buffer) -> None:
 def write_d4rl(path: Path, job: Job) -> None:
     rows = job.rows
     # With a chunk cache, HDF5 reports a full disk late, and then crashes.
-    with h5py.File(path, "w", locking=False, rdcc_nbytes=0) as file:
+    with create_hdf5(path) as file:
         datasets = {
             name: file.create_dataset(name, (rows, *field.shape), field.dtype, track_times=False)
             for name, field in job.buffer.fields.items()

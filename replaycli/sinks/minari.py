@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,9 @@ from replaycli.schema import Array, Block, members, root_of
 from replaycli.sinks.job import Job
 from replaycli.sinks.spaces import holds_images, is_tuple, space_of
 from replaycli.sinks.succession import differ
-from replaycli.store.atomic import cause_of, check_parent, sync
-from replaycli.store.scratch import scratch
-from replaycli.store.shard_sets import _put_in_place
+from replaycli.store.atomic import cause_of, check_parent
+from replaycli.store.swapping import drafted_folder
+from replaycli.store.unbuffered import create_hdf5
 
 RENAMED = {"terminals": "terminations", "timeouts": "truncations"}
 IMPLIED = ("episode_ids", "episode_steps", "next_known", "next_observations")
@@ -43,7 +43,7 @@ def write_minari(folder: Path, job: Job) -> None:
             f"Minari has no place for {listed(unseen)}: kept in each episode's group, where h5py and convert find them"
         )
     data.mkdir()
-    with h5py.File(data / "main_data.hdf5", "w", locking=False, rdcc_nbytes=0) as file:
+    with create_hdf5(data / "main_data.hdf5") as file:
         episodes = _Episodes(file, {name: _place_of(name, buffer.fields) for name in stored}, with_final)
         for block in job.blocks():
             episodes.add(block)
@@ -153,21 +153,6 @@ def check_dataset_folder(path: Path, *, force: bool) -> None:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
 
 
-@contextmanager
-def dataset_folder(path: Path, *, force: bool) -> Iterator[Path]:
-    """Yields an empty folder to fill. It takes the place of `path` only if the body finishes."""
-    target = path.resolve()
-    try:
-        with scratch(target.parent, folder=True) as holder:
-            (draft := holder / target.name).mkdir()
-            yield draft
-            for entry in (draft, *draft.rglob("*")):
-                # Not every system can sync a folder.
-                with suppress(*[OSError] * entry.is_dir()):
-                    sync(entry)
-            raise_if_interrupted()
-            check_dataset_folder(path, force=force)
-            _put_in_place(draft, target, force=force)
-    # h5py reports some failed writes as RuntimeError.
-    except (OSError, RuntimeError) as error:
-        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+def dataset_folder(path: Path, *, force: bool) -> AbstractContextManager[Path]:
+    """An empty folder to fill with a dataset, which takes the place of `path` only if the body finishes."""
+    return drafted_folder(path, check_dataset_folder, force=force)

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import hashlib
 import json
-import secrets
-import shutil
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass
 from itertools import permutations
 from pathlib import Path
@@ -16,10 +14,10 @@ import h5py
 
 from replaycli.errors import FormatError, InputError, OutputError
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.store.atomic import cause_of, check_parent, sync
+from replaycli.store.atomic import cause_of, check_parent
 from replaycli.store.hdf5 import member, open_hdf5, reading
 from replaycli.store.metadata import SHARD_ENTRY
-from replaycli.store.scratch import scratch
+from replaycli.store.swapping import drafted_folder
 
 
 @dataclass(frozen=True)
@@ -103,55 +101,19 @@ def check_folder_output(path: Path, *, force: bool) -> None:
         raise OutputError(f"{path} already exists; pass --force to replace it, or name another output with -o")
 
 
-@contextmanager
-def atomic_folder(path: Path, *, force: bool) -> Iterator[Path]:
-    """Yields an empty folder to fill with shards. It takes the place of `path` only if the body finishes."""
-    check_folder_output(path, force=force)
-    target = path.resolve()
-    try:
-        with scratch(target.parent, folder=True) as holder:
-            draft = holder / target.name
-            draft.mkdir()
-            yield draft
-            for file in draft.iterdir():
-                sync(file)
-            with suppress(OSError):
-                sync(draft)
-            raise_if_interrupted()
-            # Hours may have passed.
-            check_folder_output(path, force=force)
-            _put_in_place(draft, target, force=force)
-    # h5py reports some failed writes as RuntimeError.
-    except (OSError, RuntimeError) as error:
-        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+def atomic_folder(path: Path, *, force: bool) -> AbstractContextManager[Path]:
+    """An empty folder to fill with shards, which takes the place of `path` only if the body finishes."""
+    return drafted_folder(path, check_folder_output, force=force)
 
 
 @contextmanager
 def atomic_folders(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]:
-    """Several `atomic_folder`s, none of which takes its place before all are written."""
+    """Several `atomic_folder`s, which take their places in order, once all are written."""
     for outer, inner in permutations(paths, 2):
         if outer.resolve() in inner.resolve().parents:
             raise OutputError(f"can't write shards to {inner}: it is inside {outer}, which is written too")
     with ExitStack() as stack:
-        yield [stack.enter_context(atomic_folder(path, force=force)) for path in paths]
-
-
-def _put_in_place(draft: Path, target: Path, *, force: bool) -> None:
-    # A folder can't be renamed over a full one. Should we be killed between the two renames, the old shards are in
-    # plain sight under this name, where no later run sweeps them away.
-    old = target.with_name(f"{target.name[:200]}.replaced-{secrets.token_hex(4)}")
-    try:
-        if target.exists():
-            shutil.copymode(target, draft)
-            target.rename(old) if force else target.rmdir()
-        draft.rename(target)
-    except BaseException:
-        if old.exists() and not target.exists():
-            old.rename(target)
-        raise
-    with suppress(OSError):
-        sync(target.parent)
-    shutil.rmtree(old, ignore_errors=True)
+        yield [stack.enter_context(atomic_folder(path, force=force)) for path in reversed(paths)][::-1]
 
 
 def _label_at(path: Path) -> ShardLabel | None:

@@ -19,6 +19,7 @@ from replaycli.store.hdf5 import datasets_in, member, reading
 from replaycli.store.live.settings import ENTRY, Settings, parse_settings
 from replaycli.store.live.state import PRIORITIZED, RECORD_BYTES, Record, State
 from replaycli.store.metadata import Metadata, check_format, read_metadata, write_metadata
+from replaycli.store.unbuffered import create_hdf5
 
 GROUP = "live"
 ROWS = "live/rows/"
@@ -151,8 +152,7 @@ def build_rings(
     shapes = {ROWS + name: ((slots, *field.shape), field.dtype) for name, field in types.items()}
     if settings.evicts_episodes:
         shapes["live/retired"] = ((sizes[0],), INT64.dtype)
-    options = {"rdcc_nbytes": 0, "locking": False, "alignment_threshold": 1, "alignment_interval": 64}
-    with h5py.File(path, "w", **options) as file:
+    with create_hdf5(path, alignment=64) as file:
         file.create_dataset("live/state", data=np.zeros(RECORD_BYTES, np.uint8), track_times=False)
         file.create_dataset("live/sizes", data=np.array(sizes, np.int64), track_times=False)
         values = {**metadata.values, ENTRY: settings.to_json()}
