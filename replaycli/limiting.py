@@ -25,6 +25,7 @@ class Limits:
     sharing: int = 16
     memory: int | None = None
     expression_length: int = 4000
+    bins: int = 1000
 
 
 _DEFAULTS = Limits()

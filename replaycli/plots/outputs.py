@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import re
 from collections.abc import Iterable, Sequence
@@ -10,9 +11,9 @@ from pathlib import Path
 import h5py
 
 from replaycli.errors import OutputError, UsageError
-from replaycli.store.atomic import atomic_output, cause_of, check_output
+from replaycli.limiting import current_limits, how_to_raise
+from replaycli.store.atomic import atomic_output, atomic_outputs, cause_of, check_output
 
-MOST_BINS = 1000
 PICTURE_FORMATS = ("png", "svg", "pdf")
 DATA_SUFFIXES = (".h5", ".hdf5", ".pkl", ".pickle", ".npz", ".npy", ".pt", ".parquet", ".gz", ".bz2", ".xz")
 # Pickles (binary, then protocols 0 and 1), zip, npy, Parquet, gzip, bzip2 and xz.
@@ -31,9 +32,19 @@ def picture_format(path: Path) -> str:
 
 
 def check_count(given: int | None, flag: str, most: int) -> None:
-    """Refuse a number of bins or maps that a picture can't hold."""
+    """Refuse a number of maps that a picture can't hold."""
     if given is not None and not (isinstance(given, numbers.Integral) and 1 <= given <= most):
         raise UsageError(f"{flag} must be a whole number from 1 to {most}, not {given!r}")
+
+
+def check_bins(given: int | None, *, maps: int = 1) -> None:
+    """Memory goes with the cells that are drawn, so several maps share those that one may have."""
+    if given is None:
+        return
+    if not isinstance(given, numbers.Integral) or given < 1:
+        raise UsageError(f"--bins must be a whole number from 1 up, not {given!r}")
+    if given > (most := math.isqrt(current_limits().bins ** 2 // maps)):
+        raise UsageError(f"{f'with {maps} maps, ' * (maps > 1)}--bins can be at most {most}; {how_to_raise('bins')}")
 
 
 def check_outputs(picture: Path, csv: Path | None, sources: Sequence[Path]) -> None:
@@ -60,17 +71,10 @@ def write_picture(picture: Path, drawing: bytes) -> None:
 
 def write_outputs(picture: Path, drawing: bytes, csv: Path, lines: Iterable[str]) -> None:
     """Write both files, or neither. Both are written in full before either takes its place."""
-    csv_is_placed = False
-    try:
-        with atomic_output(picture, force=True) as picture_draft:
-            picture_draft.write_bytes(drawing)
-            with atomic_output(csv, force=True) as csv_draft, csv_draft.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(lines)
-            csv_is_placed = True
-    except BaseException:
-        if csv_is_placed:
-            csv.resolve().unlink(missing_ok=True)
-        raise
+    with atomic_outputs([picture, csv], force=True) as (picture_draft, csv_draft):
+        picture_draft.write_bytes(drawing)
+        with csv_draft.open("w", encoding="utf-8", newline="") as file:
+            file.writelines(lines)
 
 
 def _holds_data(path: Path) -> bool:

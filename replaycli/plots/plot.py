@@ -17,7 +17,7 @@ from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.operations.comparing import naming, open_all, paths_in, short_names
 from replaycli.operations.files import output_path
-from replaycli.plots.outputs import MOST_BINS, check_count, check_outputs, picture_format, write_picture
+from replaycli.plots.outputs import check_bins, check_outputs, picture_format, write_picture
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.schema import Array, members
 from replaycli.stats.axes import expression_for
@@ -49,7 +49,7 @@ class Plot:
 
 
 def plot(
-    path: PathLike | Sequence[Sources],
+    source: PathLike | Sequence[Sources],
     output: PathLike | None = None,
     *,
     kind: str = "returns",
@@ -64,7 +64,7 @@ def plot(
     `output` is a PNG, SVG or PDF, by default STEM.plot.png beside the first input. `fields` are names or expressions.
     Episodes are the complete ones only.
     """
-    reporter, sources = reporter or Reporter(), paths_in(path)
+    reporter, sources = reporter or Reporter(), paths_in(source)
     _check(kind, fields, bins, cost_limit, log=log)
     picture, names = output_path(sources[0], output, ".plot.png"), short_names(sources)
     file_format = picture_format(picture)
@@ -95,7 +95,7 @@ def plot(
 def _check(kind: str, fields: Sequence[str] | None, bins: int | None, cost_limit: float | None, *, log: bool) -> None:
     if kind not in KINDS:
         raise UsageError(f"--kind must be one of {listed(KINDS)}, not {kind!r}")
-    check_count(bins, "--bins", MOST_BINS)
+    check_bins(bins)
     if fields and kind != "fields":
         raise UsageError("--field goes with --kind fields")
     if cost_limit is not None and kind != "cost-return":

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 import h5py
 
 from replaycli.errors import FormatError, InputError, ReplayError
+from replaycli.limiting import current_limits, how_to_raise
 from replaycli.store.atomic import cause_of
 from replaycli.store.codecs import load_filters
 
@@ -64,7 +66,7 @@ def reading(path: Path) -> Iterator[None]:
 
 def datasets_in(group: h5py.Group, path: Path, *, skip: tuple[str, ...] = ()) -> dict[str, h5py.Dataset]:
     """Every dataset below `group` by its relative name, without the top-level members in `skip`."""
-    found = {}
+    found, visits = {}, Counter[Any]()
     pending: list[tuple[str, h5py.Group, tuple[Any, ...]]] = [("", group, (group.id,))]
     while pending:
         prefix, parent, ancestors = pending.pop()
@@ -77,8 +79,18 @@ def datasets_in(group: h5py.Group, path: Path, *, skip: tuple[str, ...] = ()) ->
             elif isinstance(item, h5py.Group):
                 if item.id in ancestors:
                     raise InputError(f"{path}: the group {prefix + key} contains itself")
+                check_nesting(len(ancestors), path)
+                # Each link to a group repeats all that is below it, so links to links multiply.
+                visits[item.id] += 1
+                if visits[item.id] > current_limits().sharing:
+                    raise InputError(f"{path}: links repeat a group too often; {how_to_raise('sharing')}")
                 pending.append((f"{prefix}{key}/", item, (*ancestors, item.id)))
     return found
+
+
+def check_nesting(depth: int, path: Path) -> None:
+    if depth > current_limits().nesting:
+        raise InputError(f"{path}: its groups are nested {depth} deep or more; {how_to_raise('nesting')}")
 
 
 def member(group: h5py.Group, key: str, path: Path) -> Any:

@@ -19,6 +19,7 @@ from replaycli.sources.files.numpy_files import NPY_MAGIC, load_npy_file, load_n
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
 from replaycli.sources.pickles import is_torch_file, load_pickles, load_torch, looks_like_pickle
+from replaycli.sources.unfolding import check_unfolded_size
 from replaycli.store.hdf5 import check_readable
 
 HEAD_BYTES = 512
@@ -80,9 +81,13 @@ def load(path: Path, open_files: ExitStack) -> Any:
     """What a file or folder holds. Its large arrays stay on disk, and can be read until `open_files` closes."""
     spool = Spool(open_files)
     if path.is_dir():
-        return load_folder(path, lambda file: _load_file(file, spool))
-    check_readable(path)
-    return _load_file(path, spool)
+        contents = load_folder(path, lambda file: _load_file(file, spool))
+        read_bytes = spool.read_bytes + sum(file.stat().st_size for file in path.rglob("*.memmap") if file.is_file())
+    else:
+        check_readable(path)
+        contents, read_bytes = _load_file(path, spool), spool.read_bytes
+    check_unfolded_size(contents, read_bytes)
+    return contents
 
 
 def _load_file(path: Path, spool: Spool) -> Any:
@@ -92,7 +97,10 @@ def _load_file(path: Path, spool: Spool) -> Any:
             stream.seek(0)
             if recognises(file):
                 stream.seek(0)
-                return read(file)
+                spool.read_bytes += (stored := path.stat().st_size)
+                contents = read(file)
+                spool.read_bytes += max(stream.tell() - stored, 0)
+                return contents
     if file.head.startswith(b"version https://git-lfs"):
         raise UnknownFormatError("it is a Git LFS pointer, not the data; fetch that with: git lfs pull")
     raise UnknownFormatError(

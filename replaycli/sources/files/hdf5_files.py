@@ -18,7 +18,7 @@ from replaycli.sources.columns import Mapped
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles import load_pickle, looks_like_pickle
 from replaycli.store.backing import check_backed
-from replaycli.store.hdf5 import member, open_hdf5, reading
+from replaycli.store.hdf5 import check_nesting, member, open_hdf5, reading
 
 OPEN_DATASETS = 16
 CHUNK_CACHE_BYTES = 1 << 21
@@ -73,7 +73,8 @@ class _Loader:
         self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
         self._groups: dict[int, Group | None] = {}
 
-    def group(self, group: h5py.Group) -> Group:
+    def group(self, group: h5py.Group, depth: int = 0) -> Group:
+        check_nesting(depth, self._path)
         # Hard links can reach one group by many paths, or from inside itself.
         address = hash(group.id)
         if address in self._groups:
@@ -85,7 +86,7 @@ class _Loader:
         for key in group:
             item = member(group, key, self._path)
             if isinstance(item, h5py.Group | h5py.Dataset):
-                loaded[key] = self.group(item) if isinstance(item, h5py.Group) else self._dataset(item)
+                loaded[key] = self.group(item, depth + 1) if isinstance(item, h5py.Group) else self._dataset(item)
         loaded.attributes = tuple(key for key in group.attrs if key not in loaded and key != "__data_type__")
         loaded.update((key, _single(group.attrs[key])) for key in loaded.attributes)
         self._groups[address] = loaded

@@ -57,6 +57,7 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
     members = {}
     try:
         with zipfile.ZipFile(stream) as archive:
+            spool.check_room(sum(entry.file_size for entry in archive.infolist()))
             for entry in archive.infolist():
                 if entry.is_dir():
                     continue

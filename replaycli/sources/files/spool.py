@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError, OutputError
+from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.schema import Array
 from replaycli.sources.columns import Column
 from replaycli.store.atomic import cause_of
@@ -47,7 +48,17 @@ class Spool:
 
     def __init__(self, open_files: ExitStack) -> None:
         self.open_files = open_files
-        self._room = MEMORY_BYTES
+        self.read_bytes = 0
+        """The size of the input's files so far, which bounds what they may stand for."""
+        self._room, self._kept_bytes = MEMORY_BYTES, 0
+
+    def check_room(self, size: int) -> None:
+        """Refuse to unpack `size` bytes more, if that is out of proportion to the input."""
+        if self._kept_bytes + size > most_expanded_bytes(self.read_bytes):
+            raise InputError(
+                f"its {self.read_bytes:,} bytes declare {(self._kept_bytes + size) / 1e6:,.0f} MB of arrays or more; "
+                f"it is damaged, or else {how_to_raise('expansion')}"
+            )
 
     def keep(self, array: Array) -> Column:
         return self.keep_bytes([np.ascontiguousarray(array).tobytes()], array.dtype, array.shape)
@@ -55,6 +66,8 @@ class Spool:
     def keep_bytes(self, pieces: Iterable[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
         """An array from its bytes in C order."""
         size = math.prod(shape) * dtype.itemsize
+        self.check_room(size)
+        self._kept_bytes += size
         if size <= self._room:
             self._room -= size
             data = b"".join(pieces)

@@ -15,9 +15,11 @@ from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, Layout, PickledDtype, checked_shape, layout_of, make_dtype
 from replaycli.sources.pickles.instances import Instance
+from replaycli.sources.pickles.memory import require_memory
 
 # Columns are joined in pieces that stay in the processor's cache: `bytes.join` also needs 80 bytes for each part.
 _PIECE_ROWS = 1024
+_UNWATCHED_BYTES = 1 << 26
 _PIECE_BYTES = 1 << 20
 
 _NO_STATE = "an array is damaged: the file announces it, but never gives its data"
@@ -143,6 +145,9 @@ def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
         stacked = np.empty((len(values), *first.shape), first.dtype)
     except (MemoryError, ValueError):
         return None  # the rest may be far smaller than the first
+    # Rows that share their arrays take far more room once stacked. The system only counts pages as they are filled.
+    if stacked.nbytes > _UNWATCHED_BYTES and getattr(values[-1], "shape", None) == first.shape:
+        require_memory(stacked.nbytes)
     rows = max(1, min(_PIECE_ROWS, _PIECE_BYTES // max(1, first._layout.length)))
     remaining = iter(values)
     for start in range(0, len(values), rows):
