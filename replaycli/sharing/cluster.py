@@ -5,12 +5,15 @@ from __future__ import annotations
 import logging
 import os
 import pickle
+import signal
+import sys
 import warnings
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from itertools import count, islice
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +44,11 @@ def connect(jobs: int, scheduler: str | None, reporter: Reporter) -> Iterator[Sp
     """Join the cluster at `scheduler`, or else start one of `jobs` workers that lasts as long as the block."""
     with ExitStack() as stack:
         stack.enter_context(_hushed())
-        client = _start(jobs, stack) if scheduler is None else _join(scheduler, stack)
+        if scheduler is None:
+            with _ctrl_c_held():
+                client = _start(jobs, stack)
+        else:
+            client = _join(scheduler, stack)
         threads = client.nthreads()
         if threads:
             reporter.note(f"sharing the work among {counted(len(threads), 'worker')}")
@@ -104,7 +111,7 @@ def _spread(client: Any, ahead: int, tasks: Iterable[Task[Any]], strict: bool) -
                 future.release()
             yield early.pop(wanted)
     except (CancelledError, OSError) as error:
-        raise ClusterError(f"lost the Dask scheduler, or it cancelled the work: {error}") from error
+        raise ClusterError(f"lost the Dask scheduler, or it cancelled the work; run the command again") from error
     finally:
         for future in out:
             future.release()
@@ -148,6 +155,21 @@ def _hushed() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """Workers that start meanwhile never get Ctrl-C. It is for us to stop them, and they would print tracebacks."""
+    if sys.platform == "win32":
+        yield
+        return
+    # Started on demand, this helper would lift the mask again.
+    resource_tracker.ensure_running()
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
 def _forget_variables(known: set[str]) -> None:
