@@ -6,22 +6,23 @@ import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import h5py
 
 from replaycli.errors import InputError, UsageError
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import check_hdf5, check_readable, open_hdf5, reading
-from replaycli.store.live.buffer import LiveBuffer
 from replaycli.store.live.copying import close_with, finished_copy, open_either, open_snapshot
-from replaycli.store.live.starting import open_to_append
 from replaycli.store.metadata import FORMAT_ATTRIBUTE
 from replaycli.store.shard_paths import PathLike as PathLike
 from replaycli.store.shard_paths import Sources as Sources
 from replaycli.store.shard_paths import hdf5_files_in, name_of, named_paths
 from replaycli.store.shard_sets import ShardLabel, missing_shards
 from replaycli.store.shards import ShardedBuffer
+
+if TYPE_CHECKING:
+    from replaycli.store.live.buffer import LiveBuffer
 
 
 @overload
@@ -38,6 +39,9 @@ def open(path: Sources, mode: str = "r", *, mapped: bool = True, **options: Any)
     `capacity`, `evict`, `partition`, `partition_capacity` and `admit`, as for `create`; the file remembers the others.
     """
     if mode == "a" and isinstance(path, str | os.PathLike) and not os.path.isdir(path):  # noqa: PTH112
+        # Every command opens a file, and none should wait for the code that appends.
+        from replaycli.store.live.starting import open_to_append
+
         return open_to_append(Path(path), options)
     if mode == "a":
         raise UsageError("mode 'a' needs one file; `replaycli merge` makes one from several")
