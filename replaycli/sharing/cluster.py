@@ -90,6 +90,11 @@ def _join(scheduler: str, stack: ExitStack) -> Any:
 
 def _spread(client: Any, ahead: int, tasks: Iterable[Task[Any]], strict: bool) -> Generator[Done[Any], None, None]:
     """Results are fetched as they come, so that a worker's death takes few of them along."""
+
+    # Dask sends a nested function by value. A worker without replaycli then fails this task, and does not crash.
+    def replaycli_task(call: bytes) -> Any:
+        return pickle.loads(call)()
+
     waiting, arrivals = enumerate(tasks), as_completed(loop=client.loop)
     out: dict[Any, tuple[int, Path]] = {}
     early: dict[int, Done[Any]] = {}
@@ -97,9 +102,8 @@ def _spread(client: Any, ahead: int, tasks: Iterable[Task[Any]], strict: bool) -
     try:
         for wanted in count():
             for number, task in islice(waiting, ahead - len(out) - len(early)):
-                future = client.submit(
-                    replaycli_task, __version__, pickle.dumps(task), changed_limits, strict, pure=False
-                )
+                call = partial(_on_worker, __version__, pickle.dumps(task), changed_limits, strict)
+                future = client.submit(replaycli_task, pickle.dumps(call), pure=False)
                 out[future] = number, task.path
                 arrivals.add(future)
             if not out and not early:
@@ -117,8 +121,8 @@ def _spread(client: Any, ahead: int, tasks: Iterable[Task[Any]], strict: bool) -
             future.release()
 
 
-def replaycli_task(version: str, task: bytes, changed_limits: dict[str, int], strict: bool) -> Done[Any]:
-    """Runs on a worker. The task is unpickled here, since the limits hold for the expressions in it."""
+def _on_worker(version: str, task: bytes, changed_limits: dict[str, int], strict: bool) -> Done[Any]:
+    """The task is unpickled here, since the limits hold for the expressions in it."""
     if version != __version__:
         raise ClusterError(f"a worker has replaycli {__version__}, but this is {version}; install the same on all")
     with limits(**changed_limits):
@@ -130,12 +134,9 @@ def _fetch(future: Any, path: Path) -> Done[Any]:
         done: Done[Any] = future.result()
     except KilledWorker:
         return Done(ClusterError(f"{path}: every worker that took it died, perhaps for lack of memory"))
-    except (ImportError, RuntimeError) as error:
-        if not isinstance(error, ImportError) and "deserializ" not in str(error):
-            raise
+    except ImportError as error:
         raise ClusterError(
-            f"the cluster can't load the work on {path}; install replaycli {__version__}, with the same Python and "
-            "Dask as here, for the scheduler and all workers"
+            f"a worker can't load the work on {path}: {error}; install replaycli {__version__} for all workers"
         ) from error
     return done
 
