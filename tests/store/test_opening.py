@@ -121,10 +121,12 @@ def test_a_file_system_without_locks(tmp_path, monkeypatch, number):
     def no_flock(*arguments):
         raise OSError(number, "No locks available")
 
-    def file_without_locks(*arguments, locking=None, **options):
+    def file_without_locks(name, *arguments, locking=None, **options):
+        if isinstance(name, h5py.h5f.FileID) and not name.get_access_plist().get_file_locking()[0]:
+            return real_file(name)
         if locking is not False:
             raise OSError(number, f"Unable to synchronously open file (unable to lock file, errno = {number})")
-        return real_file(*arguments, locking=False, **options)
+        return real_file(name, *arguments, locking=False, **options)
 
     monkeypatch.setattr(h5py, "File", file_without_locks)
     monkeypatch.setattr(fcntl, "flock", no_flock)

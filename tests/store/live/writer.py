@@ -1,4 +1,4 @@
-"""A writer to kill: `python writer.py PATH OPTIONS`. Every value in a row is the row's serial number.
+"""A busy writer: `python -m tests.store.live.writer PATH OPTIONS`.
 
 It prints "ready", and then the number of rows after each flush. Now and then it closes the file and opens it again.
 """
@@ -9,24 +9,10 @@ import sys
 import numpy as np
 
 import replaycli
-from replaycli.store.live import settings
-
-WIDTH = 600
-
-
-def rows_of(serials):
-    values = np.repeat(serials[:, None], WIDTH, 1)
-    return {
-        "observations": values,
-        "actions": serials,
-        "costs": serials % 5 == 0,
-        "next_observations": values,
-        "terminals": serials % 7 == 6,
-    }
+from benchmarks.campaign.rows import rows_of
 
 
 def write(path, options, say):
-    settings.FIRST_GROWING_BYTES = 1 << 16
     rng = np.random.default_rng()
     while True:
         with replaycli.create(path, resume=True, **options) as live:

@@ -1,0 +1,171 @@
+"""Inputs past a limit are refused under a cap on memory and time, and the flag that the refusal names lifts it."""
+
+import io
+import json
+import pickle
+import re
+import sys
+import zipfile
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+import replaycli
+from tests.support import make_rows, run, write_rows
+
+CAPPED_BYTES = 1 << 29
+CAPPED_SECONDS = 10
+COLUMNS = ("observations", "actions", "rewards", "next_observations", "terminals")
+
+
+def repeated(value, *counts):
+    for count in counts:
+        value = [value] * count
+    return value
+
+
+def rows_holding(state, count):
+    return [(state, 0, 1.0, state, False)] * count
+
+
+def pickled(value):
+    return lambda path: path.write_bytes(pickle.dumps(value, 4))
+
+
+def npy_header(shape, *, fortran=False):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": fortran, "shape": shape})
+    return header.getvalue()
+
+
+def empty_npz(path):
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("observations.npy", npy_header((10**12,)))
+
+
+def empty_memory_maps(path):
+    path.mkdir()
+    (path / "meta.json").write_text(json.dumps({"action": {"shape": [10**12], "dtype": "torch.float32"}}))
+    (path / "action.memmap").write_bytes(bytes(8))
+
+
+def unwritten_hdf5(shape):
+    def write(path):
+        with h5py.File(path, "w") as file:
+            for name in COLUMNS:
+                file.create_dataset(name, shape, "f4")
+
+    return write
+
+
+def with_groups(depth, *, names="a", ours):
+    """A sound buffer, with a chain of groups, each of which has all the `names`."""
+
+    def write(path):
+        with h5py.File(write_rows(path, make_rows()), "r+") as file:
+            group = file["metadata"]
+            for _ in range(depth):
+                inner = group.create_group(None)
+                group.update(dict.fromkeys(names, inner))
+                group = inner
+            if not ours:
+                del file.attrs["replaycli_format"]
+
+    return write
+
+
+OUTSIZED = {
+    "one row a billion times": (pickled(repeated(rows_holding(np.zeros(3), 1000), 1000, 1000)), "sharing"),
+    "one number a billion times": (pickled(rows_holding(repeated(0.0, 1000, 1000, 1000), 5)), "sharing"),
+    "pairs of pairs": (pickled(repeated(0.0, *[2] * 60)), "sharing"),
+    "one array in every row": (pickled(rows_holding(np.zeros(100_000), 50_000)), "expansion"),
+    "one episode again and again": (pickled([dict.fromkeys(COLUMNS, np.zeros(20_000))] * 20_000), "expansion"),
+    "an npz without data": (empty_npz, "expansion"),
+    "an npy without data": (lambda path: path.write_bytes(npy_header((10**12, 9))), None),
+    "a Fortran npy without data": (lambda path: path.write_bytes(npy_header((10**12, 9), fortran=True)), None),
+    "memory maps without data": (empty_memory_maps, None),
+    "HDF5 without data": (unwritten_hdf5((10**11,)), "expansion"),
+    "HDF5 rows of no width": (unwritten_hdf5((10**12, 0)), "expansion"),
+    "links to links": (with_groups(40, names="ab", ours=False), "sharing"),
+    "links to links in our file": (with_groups(40, names="ab", ours=True), "sharing"),
+    "deep groups": (with_groups(120, ours=False), "nesting"),
+    "deep groups in our file": (with_groups(120, ours=True), "nesting"),
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is capped in Linux's way")
+@pytest.mark.parametrize("case", OUTSIZED)
+def test_the_refusal_is_quick_and_names_the_limit(tmp_path, case):
+    import resource
+
+    from benchmarks.campaign.children import in_child
+
+    def capped():
+        held = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, [held + CAPPED_BYTES] * 2)
+        resource.setrlimit(resource.RLIMIT_CPU, [CAPPED_SECONDS] * 2)
+        result = run("convert", path, "-o", tmp_path / "out.h5")
+        return result.exit_code, result.stderr
+
+    write, limit = OUTSIZED[case]
+    write(path := tmp_path / "input")
+    # Importing the readers once spares each child the time.
+    assert replaycli.convert
+    status, message = in_child(capped) or (None, "it ran out of time")
+    assert (f"--limit {limit}=" if limit else "truncated") in message
+    assert status == 1
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("write", "limit"),
+    [
+        (with_groups(120, ours=True), "nesting=200"),
+        (with_groups(5, names="ab", ours=True), "sharing=32"),
+        (pickled({"buffer": make_rows(), "grid": repeated("", 300, 300, 300)}), "sharing=100"),
+        (pickled({"buffer": make_rows(), "spare": repeated(np.zeros(50_000), 5000)}), "expansion=5000"),
+    ],
+)
+def test_the_flag_raises_the_limit(tmp_path, write, limit):
+    write(path := tmp_path / "input")
+    assert f"--limit {limit.partition('=')[0]}=" in run("inspect", path).stderr
+    assert json.loads(run("inspect", path, "--json", "--limit", limit).stdout)["rows"] == 33
+
+
+def test_compressed_members_of_an_npz_are_bounded(tmp_path):
+    np.savez_compressed(path := tmp_path / "zeros.npz", **make_rows(), spare=np.zeros(3 << 20, np.uint8))
+    assert "--limit expansion=" in run("inspect", path, "--limit", "expansion=2").stderr
+    assert run("inspect", path).exit_code == 0
+
+
+def test_ordinary_sharing_is_within_the_limits(tmp_path):
+    agents = [{"number": number} for number in range(15)]
+    for agent in agents:
+        agent.update({f"neighbour {other['number']}": other for other in agents})
+    # Were its first member typical, the log would be far past the limit.
+    log = [np.zeros(1_000_000), *["step"] * 100_000]
+    pickled({"buffer": make_rows(), "world": agents, "log": log})(path := tmp_path / "checkpoint.pkl")
+    assert replaycli.convert(path, select="buffer").rows == 33
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="memory is watched on Linux only")
+def test_shared_frames_that_won_t_fit_once_stacked(tmp_path):
+    pickled(rows_holding(np.zeros(100_000, np.uint8), 4000))(path := tmp_path / "frames.pkl")
+    held = int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+    assert "does not fit in memory" in run("inspect", path, "--limit", f"memory={held * 17 // 16 + 10**8 * 2}").stderr
+
+
+@pytest.mark.parametrize("command", ["heatmap", "plot"])
+def test_bins(tmp_path, command):
+    words = command, write_rows(tmp_path / "in.h5", make_rows()), "-o", tmp_path / "out.png"
+    refused = run(*words, "--bins", 10**9)
+    assert (refused.exit_code, "--limit bins=" in refused.stderr) == (2, True)
+    assert "at most 2000" in run(*words, "--bins", 2001, "--limit", "bins=2K").stderr
+
+
+def test_expression_length(tmp_path):
+    words = "filter", write_rows(tmp_path / "in.h5", make_rows()), "--where", f"rewards {' ' * 4000} > 0"
+    assert "--limit expression_length=" in run(*words).stderr
+    assert run(*words, "--limit", "expression_length=5K").exit_code == 0
