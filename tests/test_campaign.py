@@ -51,7 +51,7 @@ def test_a_live_writer_is_hindered(folder, fault, options, call):
 
 @pytest.mark.parametrize("words", ["-o in.h5 --rest rest.h5", "-o out.shards --rest in.shards"])
 def test_a_split_in_place_is_killed_at_each_step(inputs, folder, words):
-    assert commands.kill_at_each_step(stage_for(words, inputs, folder)) >= 6
+    assert commands.kill_at_each_step(stage_for(words, inputs, folder), run_again=False) >= 6
 
 
 @pytest.mark.parametrize("words", ["noise in.h5", "--to minari", "--to d4rl"])

@@ -29,7 +29,7 @@ def kill_at_random(stage, rng):
             return begun
 
 
-def kill_at_each_step(stage):
+def kill_at_each_step(stage, *, run_again=True):
     """Kill it before its first step, then before its second, and so on. Gives the number of kills."""
 
     def run(steps_left):
@@ -45,7 +45,7 @@ def kill_at_each_step(stage):
         stage.reset(earlier=True)
         if in_child(lambda steps=steps: run(steps)) is not None:
             return steps
-        stage.check_next_run()
+        (stage.check_next_run if run_again else stage.check_unharmed)()
 
 
 def limit_size(stage, rng, *, new_interpreter=False):
