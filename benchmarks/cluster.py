@@ -1,4 +1,4 @@
-"""`convert` on 16 pickles of 1,000,000 rows each, in one process and with two Dask workers, whose start is counted."""
+"""`convert` on 16 pickles of 600,000 rows each, in one process and with two Dask workers, whose start is counted."""
 
 import filecmp
 import sys
@@ -9,13 +9,14 @@ from benchmarks.harness.data import make_rows
 from benchmarks.harness.tables import ratio_table, versions
 
 FILES = 16
+ROWS = 600_000
 ALONE, SHARED = "one process", "--jobs 2"
 
 
 def run(folder):
     sources = [folder / f"run{number}.pkl" for number in range(FILES)]
-    write_pickle(sources[0], make_rows())
-    # Each link is read and converted in full, and they spare 3 GB of disk.
+    write_pickle(sources[0], make_rows(ROWS))
+    # Each link is read and converted in full, and they take no time to make.
     for source in sources[1:]:
         source.hardlink_to(sources[0])
     outputs = {ALONE: folder / "alone", SHARED: folder / "shared"}
