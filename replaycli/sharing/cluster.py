@@ -115,7 +115,7 @@ def _spread(client: Any, ahead: int, tasks: Iterable[Task[Any]], strict: bool) -
                 future.release()
             yield early.pop(wanted)
     except (CancelledError, OSError) as error:
-        raise ClusterError(f"lost the Dask scheduler, or it cancelled the work; run the command again") from error
+        raise ClusterError("lost the Dask scheduler, or it cancelled the work; run the command again") from error
     finally:
         for future in out:
             future.release()
