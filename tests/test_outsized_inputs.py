@@ -1,5 +1,6 @@
 """Inputs past a limit are refused under a cap on memory and time, and the flag that the refusal names lifts it."""
 
+import gzip
 import io
 import json
 import pickle
@@ -138,6 +139,12 @@ def test_compressed_members_of_an_npz_are_bounded(tmp_path):
     np.savez_compressed(path := tmp_path / "zeros.npz", **make_rows(), spare=np.zeros(3 << 20, np.uint8))
     assert "--limit expansion=" in run("inspect", path, "--limit", "expansion=2").stderr
     assert run("inspect", path).exit_code == 0
+
+
+def test_compression_is_not_taken_for_sharing(tmp_path):
+    contents = {name: values.tolist() for name, values in make_rows().items()} | {"log": [""] * 1_200_000}
+    (path := tmp_path / "old.json.gz").write_bytes(gzip.compress(json.dumps(contents).encode(), 1))
+    assert run("convert", path, "--dry-run", "--limit", "sharing=1").exit_code == 0
 
 
 def test_ordinary_sharing_is_within_the_limits(tmp_path):

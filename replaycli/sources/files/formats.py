@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -99,7 +100,9 @@ def _load_file(path: Path, spool: Spool) -> Any:
                 stream.seek(0)
                 spool.read_bytes += (stored := path.stat().st_size)
                 contents = read(file)
-                spool.read_bytes += max(stream.tell() - stored, 0)
+                if isinstance(stream, io.BufferedReader) and file.compressed:
+                    # A reader may have closed the stream, but its raw side still knows how much was unpacked.
+                    spool.read_bytes += max(stream.raw.tell() - stored, 0)
                 return contents
     if file.head.startswith(b"version https://git-lfs"):
         raise UnknownFormatError("it is a Git LFS pointer, not the data; fetch that with: git lfs pull")
