@@ -49,7 +49,7 @@ def _values(array: Any) -> Any:
     """A plain array, or the text in one of pandas' string arrays, which is kept in objects or in Arrow's buffers."""
     if isinstance(array, PickledArray):
         return array.to_array()
-    if "String" not in array.kind + repr(array.args):
+    if not any("String" in getattr(part, "kind", "") for part in (array, *array.args[:1])):
         return array
     if isinstance(array.state, tuple):
         return next(member for member in array.state if isinstance(member, PickledArray)).to_array()
