@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import math
+from array import array
 from collections.abc import Callable, Iterable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -24,8 +25,8 @@ ZSTD_LEVEL = 6
 MOST_LOOKED_AT = 1000
 INSTALL_ZSTD = 'pip install "replaycli[zstd]"'
 
-Decode: TypeAlias = Callable[[bytes, int], bytes | bytearray]
-"""Takes a stored chunk and its true size, and never gives more than that. Each thread needs its own."""
+Decode: TypeAlias = Callable[[list[bytes], list[int]], Iterable[Any]]
+"""Takes stored chunks and their true sizes, and never gives more than that. Each thread needs its own."""
 
 
 def check_compression(compression: str | None) -> None:
@@ -84,16 +85,19 @@ def load_filters(dataset: h5py.Dataset, shown_as: str) -> None:
 def decoder(compression: str) -> Decode | None:
     """A new decoder, or None where only HDF5 can do the job. All of them release the interpreter's lock."""
     if compression == "gzip":
-        return deflate.zlib_decompress  # type: ignore[no-any-return, unused-ignore]
+        return partial(map, deflate.zlib_decompress)
     return _lzf_decoder() if compression == "lzf" else _zstd_decoder()
 
 
 def _zstd_decoder() -> Decode | None:
     if (zstandard := _optional("zstandard")) is None:
         return None
-    decompress, declared_size = zstandard.ZstdDecompressor().decompress, zstandard.frame_content_size
+    context, declared_size = zstandard.ZstdDecompressor(), zstandard.frame_content_size
+    if "multi_decompress_to_buffer" in zstandard.backend_features:
+        # One call for all: threads that took the interpreter's lock back after each frame would mostly wait for it.
+        return lambda stored, sizes: context.multi_decompress_to_buffer(stored, array("Q", sizes).tobytes())
     # The library would allocate whatever size a frame declares.
-    return lambda stored, size: decompress(stored, size) if declared_size(stored) <= size else b""
+    return partial(map, lambda one, size: context.decompress(one, size) if declared_size(one) <= size else b"")
 
 
 @cache
@@ -111,7 +115,7 @@ def _lzf_decoder() -> Decode | None:
         made = decompress(stored, len(stored), ctypes.byref(ctypes.c_char.from_buffer(chunk)), size)
         return chunk if made == size else b""
 
-    return decode
+    return partial(map, decode)
 
 
 @cache

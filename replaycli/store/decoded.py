@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import mmap
 import os
 import time
@@ -21,13 +22,15 @@ LEAST_BYTES_A_THREAD = 1 << 18
 # The copying between decodings holds the interpreter's lock, so more threads would only queue for it.
 MOST_THREADS = 4
 # Threads take cores from other work, so they have to be clearly quicker.
-THREADED_SHARE = 0.85
+THREADED_SHARE = 0.9
 TRIAL_BATCHES = 4
+# Chunks are decoded in groups that stay in the processor's cache.
+GROUP_BYTES = 1 << 19
 SETTLED_BATCHES = 128
 
 
 class DecodedRows:
-    """Decodes each wanted chunk once, and holds one at a time in each thread."""
+    """Decodes each wanted chunk once, and holds a few of them at a time in each thread."""
 
     def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks, shown_as: str) -> None:
         self._memory, self._field, self._chunks, self._shown_as = memory, field, chunks, shown_as
@@ -74,23 +77,35 @@ class DecodedRows:
                 future.result()
 
     def _fill(self, target: memoryview, jobs: Array) -> None:
-        memory, row_bytes, decode = self._memory, self._field.row_bytes, decoder(self._chunks.compression)
+        row_bytes, step = self._field.row_bytes, max(1, GROUP_BYTES // int(jobs[3].max(initial=1)))
+        for first in range(0, jobs.shape[1], step):
+            rows, offsets, sizes, full_sizes, starts, places = jobs[:, first : first + step].tolist()
+            chunks = self._decode(dict(zip(offsets, zip(rows, sizes, full_sizes, strict=True), strict=True)))
+            for offset, start, place in zip(offsets, starts, places, strict=True):
+                target[place : place + row_bytes] = chunks[offset][start : start + row_bytes]
+
+    def _decode(self, wanted: dict[int, tuple[int, int, int]]) -> dict[int, memoryview]:
+        """The chunks at these offsets, each given with one of its rows, its stored size and its full size."""
+        memory, decode = self._memory, decoder(self._chunks.compression)
         assert decode is not None
-        current, chunk = -1, memoryview(b"")
-        for row, offset, size, full_size, start, place in zip(*jobs.tolist(), strict=True):
-            if offset != current:
-                current = offset
-                if size < 0:
-                    chunk = memoryview(memory)[offset : offset - size]
-                else:
-                    try:
-                        chunk = memoryview(decode(memory[offset : offset + size], full_size))
-                    # Each library has an error class of its own.
-                    except Exception as error:
-                        raise self._damaged(row) from error
-                if len(chunk) != full_size:
-                    raise self._damaged(row)
-            target[place : place + row_bytes] = chunk[start : start + row_bytes]
+        chunks = {
+            offset: memoryview(memory)[offset : offset - size] for offset, (_, size, _) in wanted.items() if size < 0
+        }
+        packed = [offset for offset in wanted if offset not in chunks]
+        try:
+            stored = [memory[offset : offset + wanted[offset][1]] for offset in packed]
+            decoded = decode(stored, [wanted[offset][2] for offset in packed]) if packed else ()
+            chunks.update((offset, memoryview(chunk)) for offset, chunk in zip(packed, decoded, strict=True))
+        # Each library has an error class of its own.
+        except Exception as error:
+            if len(packed) == 1:
+                raise self._damaged(wanted[packed[0]][0]) from error
+            # One at a time, to name the row.
+            chunks.update((offset, self._decode({offset: wanted[offset]})[offset]) for offset in packed)
+        for offset, (row, _, full_size) in wanted.items():
+            if len(chunks[offset]) != full_size:
+                raise self._damaged(row)
+        return chunks
 
     def _damaged(self, row: int) -> InputError:
         return InputError(f"{self._shown_as} is damaged: the chunk with row {row} can't be decompressed")
@@ -103,19 +118,21 @@ class _Trial:
     """
 
     def __init__(self) -> None:
-        self._seconds = {True: 0.0, False: 0.0}
+        self._seconds = {True: math.inf, False: math.inf}
         self._turn = -1
 
     def choose(self) -> bool:
         self._turn = (self._turn + 1) % (2 * TRIAL_BATCHES + SETTLED_BATCHES)
         if not self._turn:
-            self._seconds = {True: 0.0, False: 0.0}
+            self._seconds = {True: math.inf, False: math.inf}
         if self._turn < 2 * TRIAL_BATCHES:
             return self._turn % 2 == 0
         return self._seconds[True] < THREADED_SHARE * self._seconds[False]
 
     def record(self, threaded: bool, seconds: float) -> None:
-        self._seconds[threaded] += seconds if self._turn < 2 * TRIAL_BATCHES else 0
+        # The quickest of each kind, since the first batches also pay for mapping the file's pages.
+        if self._turn < 2 * TRIAL_BATCHES:
+            self._seconds[threaded] = min(self._seconds[threaded], seconds)
 
 
 @cache
