@@ -9,12 +9,17 @@ from pathlib import Path
 import benchmarks
 from benchmarks.harness.tables import describe_machine
 
+# A long campaign, and no comparison.
+ONLY_BY_NAME = ("faults",)
+
 
 def main():
     names = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if not m.ispkg and not m.name.startswith("_")]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure replaycli against its peers.")
-    parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of: {', '.join(names)}; by default, all")
-    chosen = parser.parse_args().names or names
+    parser.add_argument(
+        "names", nargs="*", metavar="NAME", help=f"any of: {', '.join(names)}; by default, all but faults"
+    )
+    chosen = parser.parse_args().names or [name for name in names if name not in ONLY_BY_NAME]
     if unknown := [name for name in chosen if name not in names]:
         parser.error(f"there is no benchmark {unknown[0]}; choose from {', '.join(names)}")
     print(describe_machine())
