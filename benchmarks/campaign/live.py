@@ -18,7 +18,7 @@ from replaycli.store.live.appender import Appender
 PHASES = ("between calls", "adding", "wrapping", "growing", "flushing", "closing", "opening")
 RINGS = [{"capacity": 50}, {"capacity": 40, "partition_capacity": 20}, {"capacity": 50, "evict": "episodes"}]
 GROWING = {"capacity": None}
-ROWS_A_SESSION = 150
+ROWS_AN_OPENING = 150
 FIRST_GROWING_BYTES = 1 << 16
 
 
@@ -45,14 +45,14 @@ class Board:
 
 
 def _write(folder, options, board, seed):
-    """Fill one file after another, each in two sessions, until killed."""
+    """Fill one file after another, each opened twice, until killed."""
     settings.FIRST_GROWING_BYTES = FIRST_GROWING_BYTES
     Appender._grow = board.phase("growing")(Appender._grow)
     rng = np.random.default_rng(seed)
     for file in itertools.count():
         board.show(file, count := 0)
         (folder / f"{file - 1}.h5").unlink(missing_ok=True)
-        for end in (ROWS_A_SESSION, 2 * ROWS_A_SESSION):
+        for end in (ROWS_AN_OPENING, 2 * ROWS_AN_OPENING):
             with board.phase("opening"):
                 live = replaycli.create(folder / f"{file}.h5", resume=True, **options)
             while count < end:
@@ -115,7 +115,7 @@ def hinder_writer(folder, options, fault, rng):
             folder.chmod(0o555)
         try:
             call = "growing"
-            while count < 2 * ROWS_A_SESSION:
+            while count < 2 * ROWS_AN_OPENING:
                 append(live, count, count + 1)
                 count += 1
             call = "closing"

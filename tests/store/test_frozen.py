@@ -45,3 +45,12 @@ def test_its_metadata():
 def test_the_same_rows_get_the_same_checksums_today(tmp_path):
     with replaycli.open(write_rows(tmp_path / "a.h5", ROWS)) as buffer:
         assert (buffer.checksum, buffer.metadata.checksums) == (EXPECTED["checksum"], CHECKSUMS)
+
+
+@pytest.mark.parametrize("mapped", [True, False])
+def test_the_same_rows_frozen_as_compressed_shards(mapped):
+    with replaycli.open(PATH.with_name("shards"), mapped=mapped) as buffer:
+        assert len(buffer.shards) > 1 and buffer.compression == "gzip"
+        assert_same_rows(buffer[:], ROWS)
+        assert_same_rows(buffer[np.arange(9)], ROWS)
+        assert buffer.checksum == EXPECTED["checksum"]
