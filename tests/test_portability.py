@@ -6,7 +6,7 @@ import sys
 from tests.support import ROOT
 
 PROGRAM = """
-import importlib, mmap, os, pathlib, signal, sys
+import importlib, mmap, os, pathlib, shutil, signal, sys
 
 # The dependencies choose by the real platform, so they are loaded first.
 import ctypes, deflate, h5py, matplotlib.figure, numpy, pandas, rich.console, rich.progress, typer
@@ -23,6 +23,8 @@ absent = {
 for module, starts in absent.items():
     for name in [name for name in vars(module) if name.startswith(starts)]:
         delattr(module, name)
+# From Python 3.13, shutil picks its Unix way at import, and that needs one of those flags.
+shutil._rmtree_impl = shutil._rmtree_unsafe
 
 import replaycli
 

@@ -25,7 +25,8 @@ def with_row(number, row):
     return pickle.dumps(rows)
 
 
-def test_the_mapping_is_shown_and_the_history_recorded(tmp_path):
+def test_the_mapping_is_shown_and_the_history_recorded(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
     source = save(tmp_path, as_rows(STEPS, "sarnm"))
     result = run("convert", source)
     assert (result.exit_code, result.stdout) == (0, "")
