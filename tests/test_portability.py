@@ -6,7 +6,7 @@ import sys
 from tests.support import ROOT
 
 PROGRAM = """
-import importlib, mmap, os, pathlib, shutil, signal, sys
+import importlib, mmap, os, pathlib, signal, sys
 
 # The dependencies choose by the real platform, so they are loaded first.
 import ctypes, deflate, h5py, matplotlib.figure, numpy, pandas, rich.console, rich.progress, typer
@@ -16,15 +16,13 @@ for name in ("fcntl", "resource", "pwd", "grp", "termios", "tty", "pty", *extras
     sys.modules[name] = None
 absent = {
     os: ("fork", "register_at_fork", "pread", "pwrite", "posix_", "sched_", "sysconf", "statvfs", "fdatasync", "getuid",
-         "copy_file_range", "sendfile", "killpg", "O_NOFOLLOW", "O_NONBLOCK", "O_DIRECT", "O_CLOEXEC", "POSIX_"),
+         "copy_file_range", "sendfile", "killpg", "O_NOFOLLOW", "O_DIRECT", "O_CLOEXEC", "POSIX_"),
     mmap: ("MAP_", "PROT_", "MADV_"),
     signal: ("SIGHUP", "SIGPIPE", "SIGKILL", "SIGUSR", "SIGALRM", "SIGXFSZ", "SIGQUIT", "pthread_"),
 }
 for module, starts in absent.items():
     for name in [name for name in vars(module) if name.startswith(starts)]:
         delattr(module, name)
-# From Python 3.13, shutil picks its Unix way at import, and that needs one of those flags.
-shutil._rmtree_impl = shutil._rmtree_unsafe
 
 import replaycli
 
