@@ -14,6 +14,7 @@ from replaycli.sources.columns import joined
 from replaycli.sources.files.spool import RawColumn
 from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, role_of, squashed
 from replaycli.sources.values import InOrder, is_array, plain
+from replaycli.store.shard_paths import natural_key
 
 MOST_DEPTH = 8
 SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})?(\.(gz|bz2|xz))?$")
@@ -56,10 +57,7 @@ def _entries(folder: Path, depth: int) -> list[Path]:
     if depth > MOST_DEPTH:
         raise InputError(f"{folder} is more than {MOST_DEPTH} folders deep; name the one that holds the buffer")
     entries = [entry for entry in folder.iterdir() if entry.name[0] != "." and (entry.is_file() or entry.is_dir())]
-    return sorted(
-        entries,
-        key=lambda entry: [part.zfill(24) if part.isdigit() else part for part in re.split(r"(\d+)", entry.name)],
-    )
+    return sorted(entries, key=natural_key)
 
 
 def _with_memory_maps(members: dict[str, Any]) -> dict[str, Any]:

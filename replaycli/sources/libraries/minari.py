@@ -36,8 +36,7 @@ def recognises(holder: Holder) -> bool:
 def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
     metadata = holder.child("metadata")
     parent = holder.child("main_data") if holder.has("main_data") else holder
-    numbered = {int(digits): key for key in parent.members if (digits := key.removeprefix("episode_")).isdecimal()}
-    keys = [numbered[number] for number in sorted(numbered)]
+    keys = list(parent.numbered("episode_").values())
     if metadata.has("total_episodes") and metadata.get("total_episodes") != len(keys):
         raise InputError(f"metadata.json counts {metadata.get('total_episodes')} episodes, but {len(keys):,} are there")
     used.update(parent.paths(*keys))

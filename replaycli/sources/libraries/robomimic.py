@@ -24,8 +24,8 @@ def recognises(holder: Holder) -> bool:
 
 
 def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
-    numbered = {int(digits): key for key in holder.members if (digits := key.removeprefix("demo_")).isdecimal()}
-    demos = [holder.get(numbered[number]) for number in sorted(numbered)]
+    numbered = holder.numbered("demo_")
+    demos = [holder.get(key) for key in numbered.values()]
     if not all(isinstance(demo, Group) for demo in demos):
         raise InputError("a demonstration is not a group")
     used.update(holder.paths(*numbered.values()))
@@ -34,7 +34,7 @@ def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
     # The file's masks name demonstrations by these numbers.
     details = [
         {"demo": number, **{key: demo[key] for key in demo.attributes if key != "num_samples"}}
-        for number, demo in zip(sorted(numbered), demos, strict=True)
+        for number, demo in zip(numbered, demos, strict=True)
     ]
     table.keep_for_episodes(stack_slot("the demonstrations' attributes", details, table.remarks))
     dones = table.slots.get("dones")

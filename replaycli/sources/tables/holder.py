@@ -36,6 +36,11 @@ class Holder:
         member = self.get(key)
         return Holder((*self.where, key), children(member) if isinstance(member, Mapping) else {})
 
+    def numbered(self, prefix: str) -> dict[int, str]:
+        """The keys that are a number, after `prefix` or alone, by that number and in its order."""
+        found = {int(digits): key for key in self.members if (digits := key.removeprefix(prefix)).isdecimal()}
+        return dict(sorted(found.items()))
+
     def paths(self, *keys: str) -> list[Where]:
         return [(*self.where, key) for key in keys]
 
