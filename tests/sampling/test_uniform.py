@@ -3,7 +3,8 @@
 import multiprocessing
 import pickle
 import random
-import tracemalloc
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -192,14 +193,25 @@ def test_an_epoch_of_a_live_buffer_skips_rows_that_are_evicted_meanwhile(tmp_pat
         assert_uniform(sampler.sample(20_000)["indices"], np.arange(43) >= 10)
 
 
+KEPT_BY_A_SAMPLER = """
+import sys, tracemalloc
+import replaycli
+
+big = replaycli.open(*sys.argv[1:])
+replaycli.UniformSampler(big).sample(1)
+tracemalloc.start()
+sampler = replaycli.UniformSampler(big)
+sampler.sample(256)
+print(tracemalloc.get_traced_memory()[0], len(big))
+big.close()
+"""
+
+
 def test_memory_does_not_grow_with_the_rows(tmp_path):
     rows = make_rows([1000] * 200)
     path = write_rows(tmp_path / "a.h5", rows | {"next_known": ~rows["timeouts"]})
-    for big in (replaycli.open(path), replaycli.open(write_rows(tmp_path / "b.h5", rows), "a")):
-        UniformSampler(big).sample(1)
-        tracemalloc.start()
-        sampler = UniformSampler(big)
-        sampler.sample(256)
-        kept, _ = tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        assert kept < len(big) / 4
+    for arguments in ([path], [write_rows(tmp_path / "b.h5", rows), "a"]):
+        # tracemalloc counts the whole process, so it gets one that no other test has used.
+        report = subprocess.check_output([sys.executable, "-c", KEPT_BY_A_SAMPLER, *arguments])
+        kept, length = map(int, report.split())
+        assert kept < length / 4
