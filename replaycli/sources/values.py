@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.data_frames import columns_of, is_data_frame
 from replaycli.sources.pickles import Instance, PickledArray
+from replaycli.sources.pickles.data_frames import columns_of, is_data_frame
 
 Where: TypeAlias = tuple[str, ...]
 """The keys and positions that lead from the top of a file to a value."""

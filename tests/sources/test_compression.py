@@ -10,7 +10,7 @@ import random
 import pytest
 
 from replaycli.errors import InputError
-from replaycli.sources.compression import open_decompressed
+from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.pickles import load_pickle
 
 CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}

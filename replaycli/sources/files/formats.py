@@ -12,15 +12,15 @@ from typing import Any, BinaryIO
 
 import h5py
 
-from replaycli.sources.compression import open_decompressed
 from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load_arrow
+from replaycli.sources.files.compression import open_decompressed
+from replaycli.sources.files.expansion import check_expansion
 from replaycli.sources.files.folders import UnknownFormatError, load_folder
 from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, load_npy_file, load_npz
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
 from replaycli.sources.pickles import is_torch_file, load_pickles, load_torch, looks_like_pickle
-from replaycli.sources.unfolding import check_unfolded_size
 from replaycli.store.hdf5 import check_readable
 
 HEAD_BYTES = 512
@@ -87,7 +87,7 @@ def load(path: Path, open_files: ExitStack) -> Any:
     else:
         check_readable(path)
         contents, read_bytes = _load_file(path, spool), spool.read_bytes
-    check_unfolded_size(contents, read_bytes)
+    check_expansion(contents, read_bytes)
     return contents
 
 

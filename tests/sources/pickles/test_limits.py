@@ -10,7 +10,7 @@ import pytest
 
 import replaycli
 from replaycli.errors import InputError
-from replaycli.sources.compression import open_decompressed
+from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.pickles import load_pickle, memory
 from tests.support import ROOT
 

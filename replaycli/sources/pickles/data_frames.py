@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import Instance, PickledArray
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.instances import Instance
 
 
 def is_data_frame(instance: Instance) -> bool:

@@ -23,7 +23,7 @@ MOST_UNSAMPLED_KEYS = 64
 _ATOMS = (bool, int, float, str, bytes, type(None))
 
 
-def check_unfolded_size(contents: Any, read_bytes: int) -> None:
+def check_expansion(contents: Any, read_bytes: int) -> None:
     """A sample clears most files at once. Only a full count refuses one."""
     most_values = current_limits().sharing * max(read_bytes, SMALLEST_INPUT_BYTES)
     for sampled in (True, False):
