@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.pickles import Instance, PickledArray
-from replaycli.sources.pickles.data_frames import columns_of, is_data_frame
+from replaycli.sources.pickles import Instance, PickledArray, contents_of
 
 Where: TypeAlias = tuple[str, ...]
 """The keys and positions that lead from the top of a file to a value."""
@@ -41,18 +40,8 @@ def plain(value: Any) -> Any:
 
 
 def _contents_of(instance: Instance) -> Any:
-    if is_data_frame(instance):
-        return columns_of(instance)
-    attributes = instance.attributes
-    if instance.items:
-        return {**attributes, "items": instance.items} if attributes else instance.items
-    if instance.entries or attributes:
-        return {**instance.entries, **attributes} if instance.entries else attributes
-    contents = instance.state if isinstance(instance.state, SEQUENCES) else instance.args
-    # An enum member is pickled as its class called on its value.
-    if len(contents) == 1 and is_number(contents[0]):
-        return contents[0]
-    return contents or instance
+    contents = contents_of(instance)
+    return plain(contents) if isinstance(contents, (PickledArray, np.ndarray)) else contents
 
 
 def is_number(value: Any) -> bool:

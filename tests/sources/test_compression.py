@@ -6,6 +6,7 @@ import io
 import lzma
 import pickle
 import random
+import zlib
 
 import pytest
 
@@ -13,7 +14,8 @@ from replaycli.errors import InputError
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.pickles import load_pickle
 
-CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress}
+CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zlib": zlib.compress}
+CODECS["lzma"] = lambda data: lzma.compress(data, lzma.FORMAT_ALONE)
 CONTENT = random.Random(0).randbytes(200_000)
 
 
@@ -40,7 +42,7 @@ def test_truncation(tmp_path, codec, end):
         stream.read()
 
 
-@pytest.mark.parametrize("codec", CODECS)
+@pytest.mark.parametrize("codec", [codec for codec in CODECS if codec != "lzma"])  # it has no checksum
 @pytest.mark.parametrize("position", [100_000, -3])
 @pytest.mark.parametrize("members_before", [0, 1])
 def test_corruption(tmp_path, codec, position, members_before):

@@ -1,4 +1,4 @@
-"""Opens a file through gzip, bz2 or xz when its first bytes say so, whatever its name."""
+"""Opens a file through gzip, zlib, bz2, xz, lzma or lz4 when its first bytes say so, whatever its name."""
 
 from __future__ import annotations
 
@@ -15,9 +15,21 @@ from typing import Any, BinaryIO
 
 from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
+from replaycli.sources.pickles import UnsupportedError
 
 _BUFFER_BYTES = 1 << 17
-_MAGIC = {"gzip": rb"\x1f\x8b\x08", "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", "xz": rb"\xfd7zXZ\x00"}
+_HEAD_BYTES = 512
+# zlib's mark may be the `x^` of a text.
+_TEXT = re.compile(rb"x[\s -~]*")
+_MAGIC = {
+    "gzip": rb"\x1f\x8b\x08",
+    "zlib": rb"\x78[\x01\x5e\x9c\xda]",
+    "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
+    "xz": rb"\xfd7zXZ\x00",
+    # It has no mark. These are the usual settings, and the unknown size that Python writes.
+    "lzma": rb"\x5d\0\0..\xff{8}",
+    "lz4": rb"\x04\x22\x4d\x18",
+}
 
 
 @contextmanager
@@ -35,10 +47,10 @@ def open_decompressed(path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
     with file:
         if not file.seekable():
             raise InputError("a pipe can't be read twice, as finding its format needs; save it to a file first")
-        head = file.read(10)
+        head = file.read(_HEAD_BYTES)
         file.seek(0)
         for codec, magic in _MAGIC.items():
-            if re.match(magic, head):
+            if re.match(magic, head, re.DOTALL) and not _TEXT.fullmatch(head):
                 with io.BufferedReader(_Decompressed(file, codec), _BUFFER_BYTES) as stream:
                     yield stream, codec
                 return
@@ -91,7 +103,10 @@ class _Decompressed(io.RawIOBase):
             raise self._failure
         try:
             pending = self._pending or memoryview(next(self._pieces, b""))
-        except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        except UnsupportedError as error:
+            self._failure = error
+            raise
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, RuntimeError) as error:
             fault = "truncated: it ends before its data does" if isinstance(error, EOFError) else f"damaged: {error}"
             self._failure = InputError(f"the {self._codec} stream is {fault}")
             raise self._failure from error
@@ -117,11 +132,36 @@ def _decompress(file: BinaryIO, codec: str) -> Iterator[bytes]:
     while data := data or file.read(_BUFFER_BYTES):
         if not (data := data.lstrip(b"\0")):  # members may be padded
             continue
-        member = bz2.BZ2Decompressor() if codec == "bz2" else lzma.LZMADecompressor(lzma.FORMAT_XZ)
+        member = _decompressor(codec)
         while not member.eof:
             if member.needs_input and not (data := data or file.read(_BUFFER_BYTES)):
                 raise EOFError
             if piece := member.decompress(data, _BUFFER_BYTES):
                 yield piece
             data = b""
-        data = member.unused_data
+        data = member.unused_data or b""
+
+
+def _decompressor(codec: str) -> Any:
+    if codec == "lz4":
+        try:
+            import lz4.frame
+        except ImportError:
+            raise UnsupportedError("it is compressed with lz4; install that with: pip install lz4") from None
+        return lz4.frame.LZ4FrameDecompressor()
+    if codec in ("xz", "lzma"):
+        return lzma.LZMADecompressor(lzma.FORMAT_XZ if codec == "xz" else lzma.FORMAT_ALONE)
+    return bz2.BZ2Decompressor() if codec == "bz2" else _Inflater()
+
+
+class _Inflater:
+    """zlib's decompressor, with the interface that the others share."""
+
+    def __init__(self) -> None:
+        self._zlib = zlib.decompressobj()
+        self.eof, self.needs_input, self.unused_data = False, True, b""
+
+    def decompress(self, data: bytes, most_bytes: int) -> bytes:
+        piece = self._zlib.decompress(self._zlib.unconsumed_tail + data, most_bytes)
+        self.eof, self.needs_input, self.unused_data = self._zlib.eof, len(piece) < most_bytes, self._zlib.unused_data
+        return piece

@@ -52,7 +52,8 @@ class _Scale:
 
     def weigh(self, value: Any, depth: int) -> tuple[int, int]:
         if isinstance(value, _ATOMS) or depth > MOST_DEPTH:
-            return 1, 0
+            # Bytes may be the data of an array, or a compressed frame.
+            return 1, len(value) if isinstance(value, bytes) else 0
         if id(value) in self._known:
             weight = self._known[id(value)][1]
             # Objects that refer to each other, as an agent and its world do, are no rows, and count once.

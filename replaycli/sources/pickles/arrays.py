@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,14 +14,25 @@ from numpy.typing import NDArray
 
 from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
-from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, Layout, PickledDtype, checked_shape, layout_of, make_dtype
+from replaycli.sources.pickles.budget import spend
+from replaycli.sources.pickles.dtypes import (
+    BFLOAT16,
+    UNKNOWN_DTYPE,
+    Layout,
+    PickledDtype,
+    checked_shape,
+    layout_of,
+    make_dtype,
+)
 from replaycli.sources.pickles.instances import Instance
 from replaycli.sources.pickles.memory import require_memory
+from replaycli.sources.pickles.unsupported import UnsupportedError
 
 # Columns are joined in pieces that stay in the processor's cache: `bytes.join` also needs 80 bytes for each part.
 _PIECE_ROWS = 1024
 _UNWATCHED_BYTES = 1 << 26
 _PIECE_BYTES = 1 << 20
+_KINDS_WITH_NAN = "fcmM"
 
 _NO_STATE = "an array is damaged: the file announces it, but never gives its data"
 
@@ -57,7 +69,7 @@ class PickledArray:
         shape = self.shape
         try:
             array = self._read()
-        except (TypeError, ValueError, OverflowError, BufferError, RecursionError) as error:
+        except (TypeError, ValueError, IndexError, OverflowError, BufferError, RecursionError) as error:
             raise InputError(f"an array of shape {shape} is damaged: {error}") from error
         array.flags.writeable = False
         return array
@@ -67,9 +79,13 @@ class PickledArray:
         if layout.dtype.hasobject:
             return _from_objects(data, layout.dtype).reshape(layout.shape)  # listed in C order, whatever the flag
         if layout.dtype.itemsize == 0:
-            raise InputError(f"an array of shape {self.shape} has a dtype that is not one of numpy's own")
+            raise UnsupportedError(
+                f"an array of shape {self.shape} has a dtype that is not one of numpy's own; save it as float32"
+            )
         flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, layout.dtype)
         _check_text(flat)
+        if layout.dtype.names and layout.dtype == BFLOAT16:
+            flat = widened(flat.view("<u2"))
         return flat.reshape(layout.shape, order="F" if layout.fortran else "C")
 
     def __repr__(self) -> str:
@@ -89,22 +105,42 @@ class PickledArray:
 
 
 class _MaskedArray(PickledArray):
-    """Readable only while nothing is masked: the values under a mask are not data."""
+    """The values under its mask are not data, and come out as missing."""
 
     __slots__ = ()
 
     def __setstate__(self, state: Any) -> None:
-        self._layout, data = _checked_state(state)
-        self._data = (PickledArray(self._layout, data), state[5])  # not bytes, so no column joins it unchecked
+        layout, data = _checked_state(state)
+        values = PickledArray(layout, data)
+        spend(len(state[5]))
+        mask = np.frombuffer(state[5].encode("latin1") if isinstance(state[5], str) else state[5], np.uint8) != 0
+        keeps_dtype = layout.dtype.kind in _KINDS_WITH_NAN or layout.dtype.names or not mask.any()
+        self._layout = layout if keeps_dtype else layout_of(np.dtype(object), layout.shape, False)
+        self._data = values, mask  # not bytes, so no column joins it unchecked
 
     def _read(self) -> NDArray[Any]:
         values: PickledArray = self._data[0]
         mask = self._data[1]
-        if np.frombuffer(mask.encode("latin1") if isinstance(mask, str) else mask, np.uint8).any():
-            raise InputError(
-                f"a masked array of shape {self.shape} has masked values; save it again with .filled(VALUE)"
-            )
-        return values._read()
+        if not mask.any():
+            return values._read()
+        if values.dtype.names:
+            raise UnsupportedError("an array of records has masked values; save it again with .filled(VALUE)")
+        return with_missing(values._read(), mask.reshape(values.shape, order="F" if values.layout.fortran else "C"))
+
+
+class ComputedArray(PickledArray):
+    """An array that is made only when it is read, from `held_bytes` of the file."""
+
+    __slots__ = ()
+
+    def __init__(self, dtype: np.dtype[Any], shape: object, held_bytes: int, make: Callable[[], NDArray[Any]]) -> None:
+        self._layout = layout_of(dtype, shape, False)
+        self._data = held_bytes, make
+
+    def _read(self) -> NDArray[Any]:
+        check_size(self.shape, self.dtype, self._data[0])
+        array: NDArray[Any] = self._data[1]()
+        return array
 
 
 class _TransposedArray(PickledArray):
@@ -136,7 +172,47 @@ def arrays_of(layout: Layout, data: list[Any]) -> list[PickledArray]:
     return arrays
 
 
-def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
+def check_size(shape: tuple[int, ...], dtype: np.dtype[Any], held_bytes: int) -> None:
+    """Refuse to make an array that is out of proportion to the bytes behind it, or that does not fit in memory."""
+    size = math.prod(checked_shape(shape)) * dtype.itemsize
+    if size > most_expanded_bytes(held_bytes):
+        raise InputError(
+            f"an array declares the shape {shape}, but holds only {held_bytes:,} bytes; {how_to_raise('expansion')}"
+        )
+    if size > _UNWATCHED_BYTES:
+        require_memory(size)
+
+
+def objects(values: Sequence[Any]) -> NDArray[Any]:
+    return np.fromiter(values, object, len(values))
+
+
+def with_missing(values: NDArray[Any], missing: NDArray[Any]) -> NDArray[Any]:
+    """`values` with NaN or NaT where they are missing, or as objects with None if their dtype has no such mark."""
+    if missing.dtype != bool:
+        raise ValueError("its mask is not of flags")
+    if not missing.any():
+        return values
+    marked = values.astype(values.dtype if values.dtype.kind in _KINDS_WITH_NAN else object)
+    marked[missing] = None  # which numpy turns into the dtype's own mark
+    return marked
+
+
+def decoded(codes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """The label of each code. A negative code is a missing value."""
+    labels = labels if len(labels) else objects([None])
+    check_size((len(codes), *labels.shape[1:]), labels.dtype, labels.nbytes + codes.nbytes)
+    return with_missing(labels[np.maximum(codes, 0)], codes < 0)
+
+
+def widened(bfloat16: NDArray[Any]) -> NDArray[Any]:
+    """float32 from its upper halves, given as uint16."""
+    array = bfloat16.astype(np.uint32)
+    array <<= np.uint32(16)
+    return array.view(np.float32)
+
+
+def stack_pickled(values: Sequence[object]) -> NDArray[Any] | None:
     """The (N, *shape) array of N `PickledArray`s of one numeric dtype and shape, or None if they are anything else."""
     first = next(iter(values), None)
     if not isinstance(first, PickledArray) or first.dtype.kind not in "biufc":
@@ -206,7 +282,7 @@ def _from_objects(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     if not isinstance(values, list):
         raise ValueError("its objects are given as raw bytes")
     if dtype.names is None:
-        return np.fromiter(values, object, len(values))
+        return objects(values)
     if len(values) * dtype.itemsize > most_expanded_bytes(len(values)):
         raise InputError(f"an array's records declare far more bytes than they hold; {how_to_raise('expansion')}")
     records = np.zeros(len(values), dtype)
@@ -245,13 +321,20 @@ def _scalar(dtype: PickledDtype, data: Any) -> object:
     return PickledArray(dtype.layout(()), data)
 
 
+def _from_reduction(reconstruct: object, _args: object, state: object, _extras: object = None) -> PickledArray:
+    """JAX and dill pass the parts of numpy's own pickle to a function of theirs."""
+    array = _reconstruct_masked() if reconstruct is _reconstruct_masked else _reconstruct()
+    array.__setstate__(state)
+    return array
+
+
 ARRAY_CONSTRUCTORS: dict[str, Callable[..., object]] = {
+    "dill._create_array": _from_reduction,
+    "jax._reconstruct_array": _from_reduction,
+    "jax.reconstruct_device_array": _from_reduction,
+    "numpy._frombuffer": _from_buffer,
+    "numpy._mareconstruct": _reconstruct_masked,
+    "numpy._reconstruct": _reconstruct,
     "numpy.dtype": make_dtype,
-    "numpy.core.multiarray._reconstruct": _reconstruct,
-    "numpy._core.multiarray._reconstruct": _reconstruct,
-    "numpy.core.multiarray.scalar": _scalar,
-    "numpy._core.multiarray.scalar": _scalar,
-    "numpy.core.numeric._frombuffer": _from_buffer,
-    "numpy._core.numeric._frombuffer": _from_buffer,
-    "numpy.ma.core._mareconstruct": _reconstruct_masked,
+    "numpy.scalar": _scalar,
 }

@@ -70,8 +70,8 @@ def _new_object(cls: Any, *args: object) -> Instance:
 
 def _new_object_with_keywords(cls: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Instance:
     if name_of(cls) is None:
-        raise ValueError("an object is made from something other than a class")
-    instance: Instance = cls(*_listed(args), **keywords)
+        raise TypeError("an object's class is made in a way that replaycli does not know")
+    instance: Instance = Instance.__new__(cls, *_listed(args), **keywords)
     return instance
 
 
@@ -99,29 +99,62 @@ def _getattr(owner: object, name: object, *default: object) -> object:
     return stand_in("builtins.getattr")(owner, name, *default)
 
 
-def _class_by_value(_metaclass: object, name: str, *_definition: object) -> type[Instance]:
-    """dill and cloudpickle write out the whole of a class that was defined in the running script."""
-    return stand_in("__main__." + name[-LONGEST_NAME:])
+class _Member(Instance):
+    """An attribute of a class: a method, or an enum member whose value is not in the file. `args` is its name."""
+
+    __slots__ = ("owner",)
+    owner: str
+
+    def __call__(self, /, *args: Any) -> Instance:
+        return stand_in(f"{self.owner}.{self.args[0]}")(*args)
 
 
-def _namedtuple_by_value(name: str, *_definition: object) -> type[Instance]:
-    return stand_in("__main__." + name[-LONGEST_NAME:])
+def _member(owner: object, name: object, *default: object) -> object:
+    """`getattr` from protocol 4 on, where it never gives a class."""
+    owner_name = name_of(owner)
+    if owner_name is None or not isinstance(name, str):
+        return _getattr(owner, name, *default)
+    member = _Member(name[-LONGEST_NAME:])
+    member.owner = owner_name
+    return member
 
 
+class _Partial(Instance):
+    """A `functools.partial`, which is how TensorFlow gives a variable its value."""
+
+    __slots__ = ()
+    kind = "functools.partial"
+
+    def __call__(self, /, *args: Any) -> Instance:
+        state: Any = self.state or (None,) * 4
+        function, first, keywords, _ = state
+        if name_of(function) is None:
+            return super().__call__(*args)
+        instance: Instance = function(*first, *args, **(keywords or {}))
+        return instance
+
+
+def _with_state(cls: object, state: object) -> Instance:
+    instance = _new_object(cls)
+    instance.state = state
+    return instance
+
+
+MEMBER = "getattr from protocol 4 on"
 CONTAINER_CONSTRUCTORS: dict[str, Callable[..., object]] = {
+    MEMBER: _member,
     "_codecs.encode": _bytes,
     "builtins.bytearray": _bytes,
     "builtins.bytes": _bytes,
     "builtins.frozenset": _frozenset,
     "builtins.getattr": _getattr,
     "builtins.set": _set,
-    "cloudpickle.cloudpickle._make_skeleton_class": _class_by_value,
     "collections.OrderedDict": _ordered_dict,
     "collections.defaultdict": _default_dict,
     "collections.deque": _deque,
     "copyreg.__newobj__": _new_object,
     "copyreg.__newobj_ex__": _new_object_with_keywords,
     "copyreg._reconstructor": _reconstructor,
-    "dill._dill._create_namedtuple": _namedtuple_by_value,
-    "dill._dill._create_type": _class_by_value,
+    "functools.partial": lambda *args: _Partial(*args),
+    "tensordict._make_td": _with_state,
 }

@@ -1,61 +1,149 @@
-"""The columns of a pickled pandas DataFrame, read from its inert stand-in."""
+"""pandas' frames, series and extension arrays, read from their inert stand-ins."""
 
 from __future__ import annotations
 
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from replaycli.errors import InputError
-from replaycli.sources.pickles.arrays import PickledArray
-from replaycli.sources.pickles.instances import Instance
+from replaycli.sources.names import role_of
+from replaycli.sources.pickles.arrays import PickledArray, check_size, decoded, objects, with_missing
+from replaycli.sources.pickles.arrow_arrays import arrow_contents
+from replaycli.sources.pickles.instances import Instance, name_of
+from replaycli.sources.pickles.unsupported import Opaque, UnsupportedError, opaque
 
 
-def is_data_frame(instance: Instance) -> bool:
-    return instance.kind.startswith("pandas.") and instance.kind.endswith(".DataFrame")
+def pandas_contents(value: Any) -> Any:
+    """A frame as its columns, and a series, an index or an extension array as one array."""
+    if isinstance(value, PickledArray):
+        return value.to_array()
+    members = value.attributes
+    if members.get("_typ") == "series":
+        return _series(members)
+    if members.get("_typ") == "dataframe":
+        return _frame(members)
+    if value.name in ("_new_Index", "_new_DatetimeIndex"):
+        return _index(value.args[1])
+    if "_mask" in members:
+        return with_missing(members["_data"].to_array(), members["_mask"].to_array())
+    if "_sparse_index" in members:
+        return _sparse(members)
+    if value.name.startswith("Arrow") and value.name.endswith("Array"):
+        return arrow_contents(members.get("_pa_array") or members["_data"])
+    return _numpy_backed(value)
 
 
-def columns_of(frame: Instance) -> dict[str, Any] | tuple[Any, ...]:
-    """By name, or in order where the frame's columns are only numbered."""
-    try:
-        manager = frame.attributes.get("_mgr") or frame.attributes["_data"]
-        if manager.args:
-            blocks, axes = [block.args[:2] for block in manager.args[0]], manager.args[1]
-        else:
-            # Before pandas 1.3.
-            state = manager.state[3]["0.14.1"]
-            blocks, axes = [(block["values"], block["mgr_locs"]) for block in state["blocks"]], state["axes"]
-        columns: dict[int, Any] = {}
-        for values, places in blocks:
-            lines = values.to_array() if isinstance(values, PickledArray) else [_values(values)]
-            columns.update(zip(_places(places, len(lines)), lines, strict=True))
-        ordered = tuple(columns[place] for place in range(len(columns)))
-        labels = axes[0].args[1].get("data")
-        names = None if labels is None else _values(labels)
-        if names is not None and len(set(map(str, names))) != len(ordered):
-            raise ValueError
-    except (LookupError, AttributeError, TypeError, ValueError) as error:
-        raise InputError("a pandas DataFrame is of a kind that can't be read; save it with to_parquet") from error
-    return ordered if names is None else dict(zip(map(str, names), ordered, strict=True))
+def _numpy_backed(array: Instance) -> Any:
+    kind = name_of(array.args[0]) if array.name == "__pyx_unpickle_NDArrayBacked" else array.kind
+    name = str(kind).rpartition(".")[2].removesuffix("Array")
+    if name not in ("Categorical", "Datetime", "Timedelta", "String", "NumpyExtension", "Pandas"):
+        return opaque(str(kind))
+    # Before pandas 1.3 the parts are attributes, under names that changed.
+    parts: list[Any] = [array.attributes.get(key) for key in ("_dtype", "_ndarray", "_codes", "_data")]
+    dtype, *rest = parts if array.attributes else array.state
+    values = next(filter(lambda part: isinstance(part, PickledArray), rest), rest[0]).to_array()
+    if name != "Categorical":
+        return values
+    labels = pandas_contents(dtype.attributes["categories"])
+    return labels if isinstance(labels, Opaque) else decoded(values, labels)
+
+
+def _sparse(members: dict[str, Any]) -> NDArray[Any]:
+    values, fill = members["_sparse_values"].to_array(), members["_dtype"].attributes["_fill_value"]
+    count, *where = members["_sparse_index"].args
+    check_size((count,), values.dtype, values.nbytes)
+    places, *sizes = (part.to_array() for part in where)
+    if sizes:  # runs, each by its first place
+        if sizes[0].sum() != len(values):
+            raise ValueError("its runs do not fit its values")
+        places = np.repeat(places - np.cumsum(sizes[0]) + sizes[0], sizes[0]) + np.arange(len(values))
+    dense, gaps = np.zeros(count, values.dtype), np.ones(count, bool)
+    dense[places], gaps[places] = values, False
+    fill = fill.to_array()[()] if isinstance(fill, PickledArray) else fill
+    if fill is None or fill != fill:
+        return with_missing(dense, gaps)
+    dense[gaps] = fill if np.isscalar(fill) else float(fill)
+    return dense
+
+
+def _index(parts: dict[str, Any]) -> Any:
+    """Labels, which are tuples where the index has levels."""
+    if "levels" in parts:
+        return objects(list(zip(*_levels(parts), strict=True)))
+    if "data" in parts:
+        return pandas_contents(parts["data"])
+    if "stop" not in parts:
+        return opaque("pandas.IntervalIndex")
+    labels = range(parts["start"], parts["stop"], parts["step"])
+    check_size((len(labels),), np.dtype(np.int64), 0)
+    return np.arange(labels.start, labels.stop, labels.step)
+
+
+def _levels(parts: dict[str, Any]) -> list[Any]:
+    if "levels" not in parts:
+        return [_index(parts)]
+    levels = zip(map(pandas_contents, parts["levels"]), parts.get("codes") or parts["labels"], strict=True)
+    return [labels if isinstance(labels, Opaque) else decoded(codes.to_array(), labels) for labels, codes in levels]
+
+
+def _blocks(members: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The (values, places) of each block, and the parts of each axis."""
+    manager = members.get("_mgr") or members["_data"]
+    if manager.args:
+        blocks, axes = [block.args[:2] for block in manager.args[0]], manager.args[1]
+    else:  # a series, or a frame from before pandas 1.3
+        state = manager.state[3]["0.14.1"]
+        blocks, axes = [(block["values"], block["mgr_locs"]) for block in state["blocks"]], state["axes"]
+    return blocks, [axis.args[1] for axis in axes]
+
+
+def _series(members: dict[str, Any]) -> Any:
+    """Its values, by label where it is one step, as `iterrows` gives."""
+    [(block, _)], [axis] = _blocks(members)
+    values, labels = pandas_contents(block), _index(axis) if "data" in axis else None
+    if isinstance(labels, np.ndarray) and labels.dtype.hasobject and isinstance(values, np.ndarray):
+        names = [label for label in labels if isinstance(label, str)]
+        if len(set(names)) == len(labels) and any(map(role_of, names)):
+            return dict(zip(names, values, strict=True))
+    return values
+
+
+def _frame(members: dict[str, Any]) -> dict[str, Any] | tuple[Any, ...]:
+    """Its columns by name, with the named levels of its index, or in order where they are only numbered."""
+    blocks, (column_axis, row_axis) = _blocks(members)
+    by_place: dict[int, Any] = {}
+    for block, places in blocks:
+        values = pandas_contents(block)
+        # Only numpy's own blocks, and those of times, have a line for each column.
+        is_lines = isinstance(block, PickledArray) or (getattr(values, "ndim", 1) == 2 and block.args)
+        lines = values if is_lines else [values]
+        by_place.update(zip(_places(places, len(lines)), lines, strict=True))
+    ordered = tuple(by_place[place] for place in range(len(by_place)))
+    if "stop" in column_axis:
+        return ordered
+    columns: dict[str, Any] = {}
+    for label, column in zip(_index(column_axis), ordered, strict=True):
+        *groups, name = [part for part in map(_text, label if isinstance(label, tuple) else [label]) if part] or [""]
+        node = columns
+        for group in groups:
+            node = node.setdefault(group, {}) if isinstance(node, dict) else node
+        if not isinstance(node, dict) or name in node:
+            raise UnsupportedError(f"a pandas DataFrame has two columns called {name}; rename one")
+        node[name] = column
+    names = row_axis.get("names") or [row_axis.get("name")]
+    if any(isinstance(name, str) for name in names):
+        levels = zip(names, _levels(row_axis), strict=True)
+        columns |= {name: labels for name, labels in levels if isinstance(name, str) and name not in columns}
+    return columns
+
+
+def _text(label: Any) -> str:
+    return str(label.to_array()[()] if isinstance(label, PickledArray) else label)
 
 
 def _places(places: Any, count: int) -> list[int]:
     if isinstance(places, PickledArray):
         return [int(place) for place in places.to_array()]
     start, _, step = places.args
-    return [start + number * (step or 1) for number in range(count)]
-
-
-def _values(array: Any) -> Any:
-    """A plain array, or the text in one of pandas' string arrays, which is kept in objects or in Arrow's buffers."""
-    if isinstance(array, PickledArray):
-        return array.to_array()
-    if not any("String" in getattr(part, "kind", "") for part in (array, *array.args[:1])):
-        return array
-    if isinstance(array.state, tuple):
-        return next(member for member in array.state if isinstance(member, PickledArray)).to_array()
-    _, count, _, first, (_, offsets, text), *_ = array.attributes["_pa_array"].args[0]
-    data = bytes(text.args[0])
-    wide = len(offsets.args[0]) >= 8 * (first + count + 1)
-    bounds = np.frombuffer(offsets.args[0], np.int64 if wide else np.int32)[first : first + count + 1]
-    return [data[bounds[number] : bounds[number + 1]].decode() for number in range(count)]
+    return [int(start) + number * int(step or 1) for number in range(count)]

@@ -18,6 +18,8 @@ from replaycli.sources.pickles.instances import name_of
 
 # A type that another library adds to numpy. It may sit in a part of the file that nobody needs, so only reading fails.
 UNKNOWN_DTYPE: np.dtype[Any] = np.dtype("V0")
+# JAX's and TensorFlow's bfloat16, under a name that marks it to be widened.
+BFLOAT16: np.dtype[Any] = np.dtype([("ml_dtypes.bfloat16", "<u2")])
 
 _CACHED_LAYOUTS = 4096
 _VALUES_PER_FIELD = 16
@@ -74,8 +76,8 @@ class PickledDtype:
         if name_of(code) == "numpy.record":
             code = "V0"
         self._code = code if isinstance(code, str) and _TYPE_CODE.fullmatch(code) else None
-        self.resolved = UNKNOWN_DTYPE
-        self._layouts = _shared_layouts(UNKNOWN_DTYPE)
+        self.resolved = BFLOAT16 if (name_of(code) or "").endswith(".bfloat16") else UNKNOWN_DTYPE
+        self._layouts = _shared_layouts(self.resolved)
         self._depth = self._size = 1
 
     def layout(self, shape: tuple[int, ...]) -> Layout:
@@ -142,7 +144,7 @@ def _time_unit(unit: bytes | str, count: int) -> str:
 
 def _structured(names: tuple[str, ...], fields: dict[str, tuple[Any, ...]], itemsize: int) -> np.dtype[Any]:
     formats = [fields[name][0].resolved for name in names]
-    if any(part is UNKNOWN_DTYPE for part in formats):
+    if any(part is UNKNOWN_DTYPE or part is BFLOAT16 for part in formats):
         return UNKNOWN_DTYPE
     description: Any = {"names": list(names), "formats": formats}
     # Records that hold objects come as tuples, not bytes, so the file need not say where a pointer lies.

@@ -6,12 +6,12 @@ them, and nothing says whether the count starts again with each pickle.
 
 from __future__ import annotations
 
-import pickle
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import IO
 
 from replaycli.errors import InputError
+from replaycli.sources.pickles.screening import Screen
 from replaycli.sources.pickles.unpickler import Reader, Vocabulary
 
 _FIRST_COUNTING_PROTOCOL = 4
@@ -26,6 +26,8 @@ class _Reading:
     """What came of reading the file in one of the two ways."""
 
     values: list[object] = field(default_factory=list)
+    count: int = 0
+    """Of the pickles that were read."""
     failure: Exception | None = None
     names_repeat: bool = False
     """A Pickler spells out each class only once."""
@@ -49,7 +51,7 @@ def unpickle_all(stream: IO[bytes], vocabulary: Vocabulary) -> list[object]:
     if together.failure is not None:
         if apart.failure is None:
             return apart.values
-        raise together.failure if _is_missing_value(apart.failure) else apart.failure
+        raise together.failure if together.count > apart.count else apart.failure
     if apart.failure is None or (together.counts_matter and together.names_repeat):
         raise InputError(_UNCLEAR)
     return together.values
@@ -63,12 +65,8 @@ def _fetch_alike(reading: _Reading) -> bool:
     return max(reading.first_fetches.values()) > 1
 
 
-def _is_missing_value(error: Exception) -> bool:
-    return isinstance(error, pickle.UnpicklingError) and "Memo value" in str(error)
-
-
 def _read(stream: IO[bytes], vocabulary: Vocabulary, *, shared: bool) -> _Reading:
-    reading, reader = _Reading(), Reader(stream, vocabulary)
+    reading, reader = _Reading(), Reader(Screen(stream), vocabulary)
     screen, earlier_names = reader.screen, set[tuple[str, str]]()
     try:
         while not reading.values or not screen.at_end():
@@ -81,6 +79,7 @@ def _read(stream: IO[bytes], vocabulary: Vocabulary, *, shared: bool) -> _Readin
             if not shared:
                 reader.forget()
             reading.values.append(value)
+            reading.count += 1
             reading.names_repeat |= not earlier_names.isdisjoint(names)
             earlier_names |= names
         reader.forget()

@@ -28,11 +28,15 @@ class Instance:
     `state` what its `__setstate__` would have been given.
     """
 
-    __slots__ = ("_contents", "args", "state")
+    __slots__ = ("_contents", "args", "state", "was_called")
 
     kind: ClassVar[str] = "object"
+    fields: ClassVar[tuple[str, ...]] = ()
+    """The names of a namedtuple's values, where the file has them."""
     args: tuple[Any, ...]
     state: Any
+    was_called: bool
+    """Whether `args` went to a call, which may do anything with them, and not just to a class's `__new__`."""
     _contents: _Contents | None
 
     def __new__(cls, /, *args: Any, **keywords: Any) -> Instance:
@@ -41,8 +45,25 @@ class Instance:
         self = object.__new__(cls)
         self.args = args
         self.state = None
+        self.was_called = False
         self._contents = _Contents(keywords=keywords) if keywords else None
         return self
+
+    def __init__(self, /, *_args: Any, **_keywords: Any) -> None:
+        self.was_called = True
+
+    @property
+    def is_tuple(self) -> bool:
+        """Whether it has nothing but several values for `__new__`, as a namedtuple has."""
+        return self.state is None and self._contents is None and not self.was_called and len(self.args) > 1
+
+    @property
+    def library(self) -> str:
+        return self.kind.partition(".")[0]
+
+    @property
+    def name(self) -> str:
+        return self.kind.rpartition(".")[2]
 
     @property
     def attributes(self) -> dict[Any, Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import gc
-import pickle
+import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import BinaryIO
@@ -11,6 +12,7 @@ from typing import BinaryIO
 from replaycli.errors import InputError
 from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS
 from replaycli.sources.pickles.budget import budgeted
+from replaycli.sources.pickles.classes import CLASS_CONSTRUCTORS
 from replaycli.sources.pickles.containers import CONTAINER_CONSTRUCTORS
 from replaycli.sources.pickles.dumps import unpickle_all
 from replaycli.sources.pickles.keys import keys_counted
@@ -29,6 +31,7 @@ def _nested_storage(blob: bytes | str) -> object:
 _VOCABULARY = Vocabulary(
     {
         **CONTAINER_CONSTRUCTORS,
+        **CLASS_CONSTRUCTORS,
         **ARRAY_CONSTRUCTORS,
         **TENSOR_CONSTRUCTORS,
         "torch.storage._load_from_bytes": _nested_storage,
@@ -92,11 +95,14 @@ def _guarded(subject: str) -> Iterator[None]:
     except InputError:
         raise
     except MemoryError as error:
-        raise InputError(f"the {subject} does not fit in memory, or is damaged and declares a false size") from error
+        raise InputError(f"the {subject} declares more data than fits in memory") from error
     except Exception as error:  # the unpickler passes on whatever a bad argument makes a constructor raise
-        if isinstance(error, EOFError) or (isinstance(error, pickle.UnpicklingError) and "truncated" in str(error)):
+        if isinstance(error, EOFError):
             raise InputError(f"the {subject} is truncated: it ends before its data does") from error
         if isinstance(error, OSError) and error.errno is not None:
             raise InputError(f"the {subject} can't be read: {error.strerror}") from error
-        detail = " ".join(str(error).split())[:200]
-        raise InputError(f"the {subject} is damaged: {detail or type(error).__name__}") from error
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
+        if isinstance(error, ValueError | zipfile.BadZipFile | zlib.error):
+            raise InputError(f"the {subject} is damaged: {detail}") from error
+        # No check failed, so this may be a sound file that makes an object in some way of its own.
+        raise InputError(f"the {subject} has a step that replaycli can't follow: {detail}") from error

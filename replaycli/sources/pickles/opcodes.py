@@ -6,6 +6,7 @@ import pickletools
 import re
 from collections.abc import Iterator
 
+JOBLIB_MODULE = "joblib.numpy_pickle"
 OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
 LENGTH_BYTES = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
@@ -35,6 +36,8 @@ def looks_like_pickle(head: bytes) -> bool:
             form = _LINE_FORMS.get(opcode.arg.name) if opcode.arg else None
             if opcode.proto > 1 or (form and not form.fullmatch(argument)) or not _apply(opcode, depths):
                 return False
+            if opcode.name == "GLOBAL" and JOBLIB_MODULE.encode() in argument:
+                return True  # raw bytes follow
             names.append(opcode.name)
     except ValueError:
         return False

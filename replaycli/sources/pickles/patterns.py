@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import pickle
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+
+from replaycli.sources.pickles.opcodes import JOBLIB_MODULE
 
 # The opcodes that hash values or ask for outside data: SETITEM, SETITEMS, DICT, ADDITEMS, FROZENSET and BINPERSID.
 DIVERTED = b"sud\x90\x91Q"
 
 _BARE = rb"[\x94(t)\x85-\x89Rb\]ael}N\x81\x8f\x92\x93o012]"
 _FIXED = [rb"[Kq].", rb"G.{8}", rb"M..", rb"J...."]
-_LINES = [rb"[FILSV][^\n]*\n", rb"[ci][^\n]*\n[^\n]*\n"]
+# A run ends where joblib is named, since raw bytes may then follow any BUILD. scikit-learn had a copy of it.
+_JOBLIB = rb"(?:sklearn\.externals\.)?" + re.escape(JOBLIB_MODULE.encode())
+_LINES = [rb"[FILSV][^\n]*\n", rb"[ci](?!%s)[^\n]*\n[^\n]*\n" % _JOBLIB]
 
 
 def counted_bytes(lengths: Iterable[int], width: int) -> bytes:
@@ -32,26 +37,27 @@ def _text_put(ceiling: int) -> bytes:
 
 @lru_cache(maxsize=64)
 def run_pattern(
-    ceiling: int, fetches: bool, openings: tuple[bytes, ...] = (), phrases: tuple[bytes, ...] = ()
+    ceiling: int, fetches: bool, openings: tuple[bytes, ...] = (), phrases: tuple[bytes, ...] = (), builds: bool = True
 ) -> re.Pattern[bytes]:
     """Group 1 is a run of harmless opcodes. Then comes one of `phrases`, a diverted opcode, or all the rest.
 
     The last two are groups too. Memo indices stay near or below `ceiling`. The run ends before any of `openings`, with
-    which the phrases start, and before any fetch from the memo unless `fetches`.
+    which the phrases start, before any fetch from the memo unless `fetches`, and before BUILD unless `builds`.
     """
+    bare = _BARE if builds else _BARE.replace(pickle.BUILD, b"")
     opening = b"|".join(openings) or b"(?!)"
     fetching = [rb"h(?<=(?!%s)h)." % opening, rb"j(?<=(?!%s)j)...." % opening, rb"g\d+\n"]
     with_arguments = [
         *(fetching if fetches else []),
         *_FIXED,
         long_put(ceiling),
-        rb"[CU\x8a\x8c]" + counted_bytes(range(256), 1),
+        rb"[CU\x8a\x8c](?!.%s)" % _JOBLIB + counted_bytes(range(256), 1),
         rb"[BTX]" + counted_bytes(range(256), 4),
         _text_put(ceiling),
         *_LINES,
     ]
     # What usually lies between two arrays is matched without the loop, which is slow to enter.
-    usual = rb"%s*(?:G.{8}%s*|)" % (_BARE, _BARE)
-    loop = b"(?:(?:%s)%s*)*" % (b"|".join(with_arguments), _BARE)
+    usual = rb"%s*(?:G.{8}%s*|)" % (bare, bare)
+    loop = b"(?:(?:%s)%s*)*" % (b"|".join(with_arguments), bare)
     endings = b"|".join([*phrases, b"([%s])" % DIVERTED, b"(.*)"])
     return re.compile(b"(%s(?:(?=%s)|%s))(?:%s)" % (usual, opening, loop, endings), re.DOTALL)

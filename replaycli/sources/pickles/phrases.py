@@ -17,12 +17,14 @@ from functools import cached_property, partial
 from replaycli.sources.pickles.opcodes import walk
 from replaycli.sources.pickles.patterns import counted_bytes, long_put
 
-# The three ways that numpy writes an array or scalar, over opcodes without their arguments. Python 2 leaves out puts.
+# The three ways that numpy writes an array or scalar, and the way of dill and JAX, over opcodes without their
+# arguments. Python 2 leaves out puts.
 _PARTS = {
     b"GET": rb"[hj]",
     b"OWN": rb"(?P<own>[\x94r]?)",
     b"PUT": rb"[\x94r]?",
     b"SHAPE": rb"(?:\)|[KM]{1,3}[\x85-\x87][\x94r]?|\([KM]+t[\x94r]?)",
+    b"EXTRAS": rb"(?:N|\}[\x94r]?[hj][\x88\x89]s)",
     b"DATA": rb"(?:(?P<raw>[BCTU\x96])[\x94r]?|[hj](?P<text>X)r[hj]\x86rRr)",
 }
 _FORMS = [
@@ -31,6 +33,7 @@ _FORMS = [
         rb"GET GET K \x85 PUT [hjU] \x87 PUT R OWN \( K SHAPE GET \x89 DATA t PUT b",
         rb"GET \( DATA GET SHAPE GET t PUT R OWN",
         rb"GET GET DATA \x86 PUT R OWN",
+        rb"GET \( GET GET K \x85 PUT GET \x87 PUT \( K SHAPE GET \x89 DATA t PUT EXTRAS t PUT R OWN",
     )
 ]
 _PUTS = (pickle.MEMOIZE, pickle.LONG_BINPUT)
@@ -91,7 +94,7 @@ class Phrase:
         return before + pickle.POP + own + after + pickle.POP
 
 
-def repeated_phrases(window: bytes) -> dict[Phrase, bytes]:
+def repeated_phrases(window: bytes) -> dict[Phrase, list[bytes]]:
     """The phrases that come twice or more in `window`, which starts at an opcode, each with a sample without puts."""
     opcodes: list[bytes] = []
     with suppress(ValueError):  # damage is reported when the reading gets there
@@ -101,7 +104,7 @@ def repeated_phrases(window: bytes) -> dict[Phrase, bytes]:
     return {phrase: sample for phrase, sample in found if counts[phrase] > 1}
 
 
-def _phrases_in(opcodes: list[bytes]) -> Iterator[tuple[Phrase, bytes]]:
+def _phrases_in(opcodes: list[bytes]) -> Iterator[tuple[Phrase, list[bytes]]]:
     codes = bytes(opcode[0] for opcode in opcodes)
     for match in (match for form in _FORMS for match in form.finditer(codes)):
         own = opcodes[match.start() : match.end()]
@@ -112,7 +115,7 @@ def _phrases_in(opcodes: list[bytes]) -> Iterator[tuple[Phrase, bytes]]:
         if length < 2 or (match["text"] and length > _LONGEST_TEXT):
             continue
         fixed = [opcode[:1] if at == data_at or opcode[:1] in _PUTS else opcode for at, opcode in enumerate(own)]
-        sample = b"".join(opcode for opcode in own if opcode[:1] not in _PUTS)
+        sample = [opcode for opcode in own if opcode[:1] not in _PUTS]
         yield Phrase(tuple(fixed), data_at, match.start("own") - match.start(), length), sample
 
 

@@ -39,6 +39,8 @@ _OPERANDS = {
     pickle.BINPERSID: b"",
 }
 _CALLS = {bytes([code]): _OPERANDS[bytes([code])] + _call(bytes([code])) for code in DIVERTED}
+BUILD_AND_SHOW = pickle.BUILD + _call(pickle.BUILD)
+"""BUILD, and then a call that may replace what was built."""
 
 
 class Rewriter:
@@ -85,6 +87,16 @@ class Rewriter:
                 if fetches and self._in_use and not count and end - start > _WORTH_A_STRIDE_BYTES:
                     self._stride = self._find_stride(pattern, data, start)
                 return end
+        assert match is not None
+        output.append(match[1])
+        return match.end(1)
+
+    def rewrite_to_build(self, data: bytes, start: int, output: list[bytes], *, fetches: bool) -> int:
+        """As `rewrite`, but it also stops before BUILD, and looks at no byte beyond that."""
+        pattern = run_pattern(self.ceiling, fetches, builds=False)
+        while (match := pattern.match(data, start)) and match[2]:
+            output += match[1], _CALLS[match[2]]
+            start = match.end()
         assert match is not None
         output.append(match[1])
         return match.end(1)
@@ -148,7 +160,13 @@ class Rewriter:
         for phrase, sample in repeated_phrases(window).items():
             if phrase not in self._sampled and len(self._sampled) < _MOST_PHRASES:
                 number = pickle.BININT1 + bytes([len(self._sampled)])
-                trials.append(sample + number + pickle.TUPLE2 + _call(SAMPLE) + pickle.POP)
+                trials.append(
+                    b"".join(_CALLS.get(opcode, opcode) for opcode in sample)
+                    + number
+                    + pickle.TUPLE2
+                    + _call(SAMPLE)
+                    + pickle.POP
+                )
                 self._sampled.append(phrase)
         return b"".join(trials)
 

@@ -7,21 +7,30 @@ import pickle
 from collections.abc import Iterator
 from typing import IO, Any
 
-from replaycli.errors import InputError
 from replaycli.sources.pickles.budget import count_bytes
 from replaycli.sources.pickles.memory import require_memory
-from replaycli.sources.pickles.opcodes import LENGTH_BYTES, OPCODES
-from replaycli.sources.pickles.rewriting import Rewriter
+from replaycli.sources.pickles.opcodes import JOBLIB_MODULE, LENGTH_BYTES, OPCODES
+from replaycli.sources.pickles.rewriting import BUILD_AND_SHOW, Rewriter
+from replaycli.sources.pickles.unsupported import UnsupportedError
 
-STORED_OUTSIDE = "the pickle refers to data that is stored outside it"
+_RESAVE = "load it with the program that wrote it, and save it with a plain pickle.dump"
+PERSISTENT_IDS = f"the pickle has persistent ids, which refer to data that is stored outside it; {_RESAVE}"
 
 _FIRST_BLOCK_BYTES = 1 << 10
 _BLOCK_BYTES = 1 << 17
 _SURVEY_BYTES = 1 << 14
 _LARGE_VALUE_BYTES = 1 << 24
-# More than any opcode takes, apart from the text or data that it carries.
-_OPCODE_BYTES = 32
-_OUTSIDE = {"EXT1", "EXT2", "EXT4", "NEXT_BUFFER", "PERSID", "READONLY_BUFFER"}
+# More than any opcode takes, apart from the text or data that it carries, and more than one that names joblib.
+_OPCODE_BYTES = 64
+_UNSUPPORTED = {
+    "PERSID": PERSISTENT_IDS,
+    **dict.fromkeys(
+        ("EXT1", "EXT2", "EXT4"), f"the pickle names classes by extension codes that only its writer knows; {_RESAVE}"
+    ),
+    **dict.fromkeys(
+        ("NEXT_BUFFER", "READONLY_BUFFER"), f"the pickle has out-of-band buffers, whose data is not in it; {_RESAVE}"
+    ),
+}
 
 
 class Screen:
@@ -35,6 +44,7 @@ class Screen:
         self._stream = stream
         self._data, self._at = b"", 0
         self._bytes_read = 0
+        self._joblib = False
 
     def open(self) -> IO[bytes]:
         return io.BufferedReader(_Pieces(self._pieces()), _BLOCK_BYTES)
@@ -45,6 +55,13 @@ class Screen:
     def give_back(self) -> None:
         """Leave the stream just after the latest pickle."""
         self._stream.seek(self._at - len(self._data), io.SEEK_CUR)
+
+    def take_raw(self, length: int) -> bytearray:
+        """The bytes after the latest BUILD in a file of joblib's. The unpickler never sees them."""
+        data = bytearray()
+        for part in self._counted(length):
+            data += part
+        return data
 
     def _pieces(self) -> Iterator[bytes]:
         while True:
@@ -58,12 +75,18 @@ class Screen:
         start, next_survey = self._position(), _BLOCK_BYTES
         trials, trials_due = b"", 0
         while True:
-            self._at = self.rewriter.rewrite(self._data, self._at, output, fetches=self.first_fetch is not None)
+            rewrite = self.rewriter.rewrite_to_build if self._joblib else self.rewriter.rewrite
+            self._at = rewrite(self._data, self._at, output, fetches=self.first_fetch is not None)
             if self._data.startswith(pickle.STOP, self._at):
                 self._at += 1
                 yield b"".join(output) + pickle.STOP
                 return
-            if len(self._data) - self._at < _OPCODE_BYTES and self._read_more():
+            if self._data.startswith(pickle.BUILD, self._at):
+                # Only the unpickler knows whether raw bytes come next, so nothing more is screened until it asks.
+                self._at += 1
+                yield b"".join(output) + BUILD_AND_SHOW
+                output = []
+            elif len(self._data) - self._at < _OPCODE_BYTES and self._read_more():
                 yield b"".join(output)
                 output = []
             else:
@@ -72,6 +95,8 @@ class Screen:
                     if self._at == len(self._data):  # a value may be far longer than a block
                         yield b"".join(output)
                         output = []
+            if self._joblib:
+                continue
             if trials and self._position() >= trials_due:
                 output.append(trials)
                 trials = b""
@@ -84,10 +109,12 @@ class Screen:
 
     def _opcode(self) -> Iterator[bytes]:
         """The next opcode, in parts: one that is rare, long, cut by the end of a block, or not to be passed on."""
+        # A false alarm only slows the reading.
+        self._joblib |= JOBLIB_MODULE.encode() in self._data[self._at : self._at + _OPCODE_BYTES]
         code = self._take(1)
         opcode = OPCODES.get(code[0])
-        if opcode is not None and opcode.name in _OUTSIDE:
-            raise InputError(STORED_OUTSIDE)
+        if opcode is not None and opcode.name in _UNSUPPORTED:
+            raise UnsupportedError(_UNSUPPORTED[opcode.name])
         if opcode is None or opcode.arg is None:  # the rewriter takes all others that have no argument
             raise ValueError(f"{code[0]:#04x} is not an opcode")
         if width := LENGTH_BYTES.get(opcode.arg.n):

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from replaycli.errors import InputError
-from replaycli.limiting import how_to_raise, most_expanded_bytes
-from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.arrays import PickledArray, check_size, widened
 from replaycli.sources.pickles.dtypes import Layout, checked_shape, layout_of
 from replaycli.sources.pickles.instances import name_of, stand_in
 
@@ -42,6 +40,8 @@ STORAGE_ELEMENTS = {
     "LongStorage": "int64",
     "QInt32Storage": "int32",
     "QInt8Storage": "int8",
+    "QUInt2x4Storage": "uint8",
+    "QUInt4x2Storage": "uint8",
     "QUInt8Storage": "uint8",
     "ShortStorage": "int16",
     "UntypedStorage": "uint8",
@@ -96,17 +96,12 @@ class _TensorView(PickledArray):
         if (last + 1) * stored.itemsize > len(storage.data):
             raise ValueError("it reaches past the end of its storage")
         # `expand` gives a tensor more elements than its storage has, so a few bytes can declare any size.
-        if size * stored.itemsize > most_expanded_bytes(len(storage.data)):
-            raise InputError(
-                f"a tensor declares the shape {self.shape}, but holds only {len(storage.data):,} bytes; "
-                + how_to_raise("expansion")
-            )
+        if size * stored.itemsize > len(storage.data):
+            check_size(self.shape, stored, len(storage.data))
         strides = [stride * stored.itemsize for stride in self._strides]
         array: NDArray[Any] = np.ndarray(self.shape, stored, storage.data, self._offset * stored.itemsize, strides)
         if self._element == "bfloat16":
-            array = array.astype(np.uint32)
-            array <<= np.uint32(16)
-            array = array.view(np.float32)
+            array = widened(array)
         if self._conjugated:
             array = np.conjugate(array)
         if self._negated:
@@ -139,6 +134,12 @@ def _view(storage: Storage, element: str, offset: int, shape: Any, strides: Any,
     return PickledArray(layout, data)
 
 
+def tensor_in(data: memoryview, element: str, shape: tuple[int, ...]) -> PickledArray:
+    """The tensor that lies in C order at the start of `data`."""
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(checked_shape(shape))))
+    return _view(Storage(element, data), element, 0, shape, strides, None)
+
+
 def _tensor(
     storage: object,
     offset: int,
@@ -165,7 +166,7 @@ def _tensor_with_dtype(
 ) -> object:
     element = (name_of(dtype) or "").removeprefix("torch.")
     if not isinstance(storage, Storage) or element not in _ELEMENTS:
-        return stand_in("torch.Tensor")(storage, offset, shape, strides, dtype)
+        return stand_in(f"torch.Tensor of {element}")(storage, offset, shape, strides, dtype)
     return _view(storage, element, offset, shape, strides, flags)
 
 
@@ -178,14 +179,14 @@ def _tensor_subclass(rebuild: Any, _subclass: object, args: tuple[Any, ...], _st
 
 
 TENSOR_CONSTRUCTORS: dict[str, Callable[..., object]] = {
-    "tensorflow.python.framework.ops.convert_to_tensor": _wrapped,
-    "torch._tensor._rebuild_from_type": _tensor_subclass,
-    "torch._tensor._rebuild_from_type_v2": _tensor_subclass,
-    "torch._utils._rebuild_device_tensor_from_cpu_tensor": _wrapped,
-    "torch._utils._rebuild_device_tensor_from_numpy": _wrapped,
-    "torch._utils._rebuild_parameter": _wrapped,
-    "torch._utils._rebuild_parameter_with_state": _wrapped,
-    "torch._utils._rebuild_tensor": _tensor,
-    "torch._utils._rebuild_tensor_v2": _tensor,
-    "torch._utils._rebuild_tensor_v3": _tensor_with_dtype,
+    "tensorflow.convert_to_tensor": _wrapped,
+    "torch._rebuild_from_type": _tensor_subclass,
+    "torch._rebuild_from_type_v2": _tensor_subclass,
+    "torch._rebuild_device_tensor_from_cpu_tensor": _wrapped,
+    "torch._rebuild_device_tensor_from_numpy": _wrapped,
+    "torch._rebuild_parameter": _wrapped,
+    "torch._rebuild_parameter_with_state": _wrapped,
+    "torch._rebuild_tensor": _tensor,
+    "torch._rebuild_tensor_v2": _tensor,
+    "torch._rebuild_tensor_v3": _tensor_with_dtype,
 }

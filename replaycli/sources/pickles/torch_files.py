@@ -13,6 +13,7 @@ from replaycli.sources.pickles.budget import count_bytes, rereading, spend
 from replaycli.sources.pickles.instances import name_of
 from replaycli.sources.pickles.tensors import STORAGE_ELEMENTS, Storage
 from replaycli.sources.pickles.unpickler import Vocabulary, unpickle
+from replaycli.sources.pickles.unsupported import UnsupportedError
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -87,7 +88,7 @@ def _read_legacy(stream: IO[bytes], vocabulary: Vocabulary) -> object:
             return reference[1]  # the class of a network, saved with its source
         _, storage_type, key, _device, _count, *view = reference
         if any(view):
-            raise InputError("the file holds views of storages, from torch 0.4 or older; save it with a newer torch")
+            raise UnsupportedError("it holds views of storages, from torch 0.4 or older; save it with a newer torch")
         return storages.setdefault(_storage_key(key), Storage(_element_of(storage_type), None))
 
     value = unpickle(stream, vocabulary, find_stored=find_stored)
@@ -107,6 +108,8 @@ def _read_zip(stream: IO[bytes], vocabulary: Vocabulary) -> object:
     folder = _folder_of(archive)
     if folder is None:
         raise InputError("not a torch file: the zip archive has no data.pkl")
+    if f"{folder}/constants.pkl" in archive.namelist():
+        raise UnsupportedError("it is a TorchScript model, which is not read; save the buffer with torch.save")
     if sum(entry.file_size for entry in archive.infolist()) > most_expanded_bytes(stream.seek(0, io.SEEK_END)):
         raise InputError(f"the zip archive expands to far more than its size; {how_to_raise('expansion')}")
     byte_order = f"{folder}/byteorder"
@@ -126,9 +129,12 @@ def _read_zip(stream: IO[bytes], vocabulary: Vocabulary) -> object:
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
-    entry = archive.getinfo(name)
+    try:
+        entry = archive.getinfo(name)
+    except KeyError:
+        raise ValueError("a tensor's storage is missing") from None
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks the others unbounded
-        raise ValueError("it is compressed in a way that torch can't read")
+        raise UnsupportedError("it was zipped again, in a way that torch can't read either; zip it with deflate")
     with archive.open(entry) as member:
         return _read_exactly(member, entry.file_size)
 
@@ -150,7 +156,7 @@ def _folder_of(archive: zipfile.ZipFile) -> str | None:
 def _element_of(storage_type: object) -> str:
     name = (name_of(storage_type) or "").rpartition(".")[2]
     if name not in STORAGE_ELEMENTS:
-        raise ValueError(f"a tensor's storage has the unknown type {name!r}")
+        raise UnsupportedError(f"a tensor's storage has the type {name!r}, which is not read")
     return STORAGE_ELEMENTS[name]
 
 

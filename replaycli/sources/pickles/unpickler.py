@@ -8,21 +8,27 @@ import weakref
 from collections.abc import Callable, Mapping
 from typing import IO, Any
 
-from replaycli.errors import InputError
 from replaycli.sources.pickles.budget import spend
+from replaycli.sources.pickles.containers import MEMBER
 from replaycli.sources.pickles.instances import LONGEST_NAME, Instance, stand_in
+from replaycli.sources.pickles.joblib_arrays import with_array_read
 from replaycli.sources.pickles.keys import checked_keys
-from replaycli.sources.pickles.rewriting import SAMPLE, Rewriter
-from replaycli.sources.pickles.screening import STORED_OUTSIDE, Screen
+from replaycli.sources.pickles.rewriting import SAMPLE
+from replaycli.sources.pickles.screening import PERSISTENT_IDS, Screen
+from replaycli.sources.pickles.unsupported import UnsupportedError
 
 FindStored = Callable[[Any], object]
 """Resolves a reference to data outside the pickle."""
 
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_MISSING = {"pandas.NA", "pandas.NaT"}
 
 
 class Vocabulary:
-    """The functions that a pickle may call, by the names that it knows them under."""
+    """The functions that a pickle may call, by their full names or as `library.name`.
+
+    Libraries move their functions between modules, and others carry copies of cloudpickle.
+    """
 
     def __init__(self, constructors: Mapping[str, Callable[..., object]]) -> None:
         self._constructors = constructors
@@ -30,20 +36,22 @@ class Vocabulary:
             # BUILD sets any attribute, `__defaults__` too, on an object that has no `__setstate__`.
             vars(constructor)["__setstate__"] = _refuse_state
 
-    def find(self, module: str, name: str) -> object:
+    def find(self, module: str, name: str, protocol: int) -> object:
         module, name = module[-LONGEST_NAME:], name[-LONGEST_NAME:]
         kind = f"{_PYTHON2_MODULES.get(module, module)}.{name}"
-        if module.endswith("joblib.numpy_pickle"):
-            raise InputError("joblib wrote this file, with arrays outside the pickle; save it again with pickle.dump")
-        return self._constructors.get(kind) or stand_in(kind)
+        short = f"{'cloudpickle' if 'cloudpickle' in module else kind.partition('.')[0]}.{name}"
+        if short in _MISSING:
+            return None
+        key = MEMBER if kind == "builtins.getattr" and protocol >= 4 else kind
+        return self._constructors.get(key) or self._constructors.get(short) or stand_in(kind)
 
 
 class Reader:
     """Reads a stream's pickles in turn. They share one memo until `forget`. Bad input may raise any exception."""
 
-    def __init__(self, stream: IO[bytes], vocabulary: Vocabulary, find_stored: FindStored | None = None) -> None:
-        self.screen = Screen(stream)
-        self._arguments = self.screen.open(), self.screen.rewriter, vocabulary, find_stored
+    def __init__(self, screen: Screen, vocabulary: Vocabulary, find_stored: FindStored | None = None) -> None:
+        self.screen = screen
+        self._arguments = screen.open(), screen, vocabulary, find_stored
         self._unpickler: _Unpickler | None = None
 
     def load(self) -> tuple[Any, set[tuple[str, str]]]:
@@ -66,19 +74,19 @@ class _Filler:
 
 class _Unpickler(pickle.Unpickler):
     def __init__(
-        self, opcodes: IO[bytes], rewriter: Rewriter, vocabulary: Vocabulary, find_stored: FindStored | None
+        self, opcodes: IO[bytes], screen: Screen, vocabulary: Vocabulary, find_stored: FindStored | None
     ) -> None:
         filler = _Filler()
-        super().__init__(opcodes, encoding="latin1", buffers=rewriter.supply(filler))
+        super().__init__(opcodes, encoding="latin1", buffers=screen.rewriter.supply(filler))
         self.filler = weakref.ref(filler)
         self.names: set[tuple[str, str]] = set()
-        self._rewriter = rewriter
+        self._screen = screen
         self._vocabulary = vocabulary
         self._find_stored = find_stored
 
     def find_class(self, module: str, name: str) -> object:
         self.names.add((module, name))
-        return self._vocabulary.find(module, name)
+        return self._vocabulary.find(module, name, self._screen.protocol)
 
     def persistent_load(self, call: tuple[Any, bytes]) -> object:
         """Do the work of an opcode that the rewriter diverted here. A file's own BINPERSID is one of them."""
@@ -93,16 +101,27 @@ class _Unpickler(pickle.Unpickler):
         if code == pickle.FROZENSET:
             return frozenset(checked_keys(operands))
         if code == SAMPLE:
-            self._rewriter.learn(*operands)
+            self._screen.rewriter.learn(*operands)
             return None
+        if code == pickle.BUILD:
+            return with_array_read(operands, self._screen, self._inner_pickle)
         if self._find_stored is None:
-            raise InputError(STORED_OUTSIDE)
+            raise UnsupportedError(PERSISTENT_IDS)
         return self._find_stored(operands)
+
+    def _inner_pickle(self) -> object:
+        """A whole pickle, with a memo of its own, that lies between two opcodes of this one."""
+        screen = self._screen
+        outer, reader = (screen.protocol, screen.first_fetch), Reader(screen, self._vocabulary)
+        value, _ = reader.load()
+        reader.forget()
+        screen.protocol, screen.first_fetch = outer
+        return value
 
 
 def unpickle(stream: IO[bytes], vocabulary: Vocabulary, *, find_stored: FindStored | None = None) -> Any:
     """One pickle, with the stream left just after it. Bad input may raise any exception."""
-    reader = Reader(stream, vocabulary, find_stored)
+    reader = Reader(Screen(stream), vocabulary, find_stored)
     value, _ = reader.load()
     reader.forget()
     reader.screen.give_back()

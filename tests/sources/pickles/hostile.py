@@ -18,9 +18,10 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import Instance, PickledArray, is_torch_file, load_pickles, load_torch
+from replaycli.sources.pickles import Instance, PickledArray, contents_of, is_torch_file, load_pickles, load_torch
 
 DATA = Path(__file__).parents[2] / "data" / "pickles"
+CONTAINERS = DATA.parent / "containers"
 DEEP = b")" + b"\x85" * 1_000_000
 SHARED = b")" + b"2\x86" * 80
 DTYPE = b"cnumpy\ndtype\n(Vf4\ntR(K\x03V<\nNNNK\x04tb"
@@ -42,6 +43,8 @@ def as_key(key):
     yield b"cnumpy\ndtype\n(VV4\ntR(K\x03V|\nN" + key + b"}K\x04tb"
     storage = b"(Vstorage\nctorch\nFloatStorage\n%sVcpu\nK\x01tQ"
     yield TORCH + storage % key
+    yield b"cdill._dill\n_load_type\n" + key + b"\x85R"
+    yield b"cjoblib.numpy_pickle\nNumpyArrayWrapper\n)R(Vorder\nVC\nVdtype\n" + DTYPE + b"Vshape\n" + key + b"db"
     yield TORCH + b"N." + key + b"\x85"
     yield TORCH + b"ctorch._utils\n_rebuild_tensor_v2\n(" + storage % b"V0\n" + b"K\x00" + key + b")tR"
 
@@ -58,6 +61,7 @@ def refused():
     yield LONG_LIST + b"cm\nC\nq\x02" + b"h\x02h\x01R" * 10_000
     record = b"cnumpy\ndtype\n(VV0\ntR(K\x03V|\nN(Va\nVb\nt(Va\nh\x01K\x00\x86Vb\nh\x01K\x00\x86dK\x04tbq\x01"
     yield DTYPE + b"q\x01" + record * 90
+    yield b"cjoblib.numpy_pickle\nNumpyArrayWrapper\n)R(Vdtype\nNdb" * 10_000
     yield from (b"\x82\x01", b"\x97", b"NQ", b"Pname\n", b"NK\x00\x86C\x01?\x86Q")
 
 
@@ -83,6 +87,8 @@ def read_arrays(value):
                 value.to_array()
         elif isinstance(value, Instance):
             waiting += [value.args, value.attributes, value.items, value.entries]
+            with suppress(InputError, RecursionError):
+                waiting.append(contents_of(value))
         elif isinstance(value, dict | list | tuple | collections.deque):
             waiting += value.values() if isinstance(value, dict) else value
 
@@ -102,6 +108,7 @@ def fuzz(seed, count):
     values = {"a": np.zeros(2, [("x", "f4", (2,)), ("y", "O")]), (1, 2): np.ones((2, 2)).T, "c": {np.float32(1), 2}}
     values["d"] = collections.deque([np.ma.array([1.0]), np.array(["text"]), np.zeros(1, "M8[s]")])
     fixtures = [path.read_bytes() for path in sorted(DATA.glob("*.p[kt]*"))]
+    fixtures += [path.read_bytes() for path in sorted(CONTAINERS.glob("*.p[kt]*"))]
     fixtures += [pickle.dumps(values, protocol) for protocol in range(6)]
     fixtures += [pickle.dumps(list(np.ones((2500, 17))), protocol) for protocol in (3, 4)]
     generator, loaded = random.Random(seed), 0

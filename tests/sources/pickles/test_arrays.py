@@ -108,12 +108,15 @@ def test_reading_does_not_copy(protocol):
     assert np.shares_memory(loaded.to_array(), loaded.to_array())
 
 
-def test_masked_values_are_refused():
-    loaded = reloaded(np.ma.array([1.0, 2.0], mask=[False, True]))
+def test_masked_values_are_missing():
+    floats = np.ma.array(np.asfortranarray([[1.0, 2.0], [3.0, 4.0]]), mask=[[False, True], [False, False]])
+    stacked = stack_arrays([reloaded(np.zeros((2, 2))), reloaded(floats)])
+    np.testing.assert_array_equal(stacked[1], [[1, np.nan], [3, 4]])
+    integers = reloaded(np.ma.array([1, 2], mask=[False, True]))
+    assert integers.to_array().tolist() == [1, None]
+    assert stack_arrays([reloaded(np.array([1, 2])), integers]) is None
     with pytest.raises(InputError, match="masked"):
-        loaded.to_array()
-    with pytest.raises(InputError, match="masked"):
-        stack_arrays([reloaded(np.zeros(2)), loaded])
+        reloaded(np.ma.array(np.zeros(1, "f4,i4"), mask=[(True, False)])).to_array()
 
 
 @pytest.mark.parametrize(
@@ -130,8 +133,8 @@ def test_masked_values_are_refused():
         (),
     ],
 )
-def test_impossible_arrays_are_damage(state):
-    with pytest.raises(InputError, match="damaged"):
+def test_impossible_arrays_are_refused(state):
+    with pytest.raises(InputError, match=r"damaged|can't follow"):
         reloaded(WithState(*state)).to_array()
 
 
@@ -141,7 +144,7 @@ def test_an_array_without_data_is_damage():
 
 
 def test_a_foreign_dtype_fails_only_when_read():
-    data = pickle.dumps([np.zeros(2, "f2"), 7], 2).replace(b"X\x02\x00\x00\x00f2", b"cml_dtypes\nbfloat16\n")
+    data = pickle.dumps([np.zeros(2, "f2"), 7], 2).replace(b"X\x02\x00\x00\x00f2", b"cml_dtypes\nfloat8_e5m2\n")
     array, other = load_pickle(io.BytesIO(data))
     assert other == 7
     with pytest.raises(InputError, match="dtype"):

@@ -67,7 +67,7 @@ def test_two_reused_picklers_in_one_file_are_refused():
 
 
 @pytest.mark.parametrize(
-    ("tail", "message"), [(b"\x80\x04]", "truncated"), (b"\xff", "damaged"), (b"h\xfe.", "damaged")]
+    ("tail", "message"), [(b"\x80\x04]", "truncated"), (b"\xff", "damaged"), (b"h\xfe.", "not found")]
 )
 @pytest.mark.parametrize("reused", [False, True])
 def test_a_bad_last_pickle(tail, message, reused):

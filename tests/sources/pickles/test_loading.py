@@ -128,7 +128,7 @@ def test_modules_are_not_imported(tmp_path, monkeypatch):
 @pytest.mark.parametrize("target", [b"collections\ndeque", b"numpy.core.multiarray\n_reconstruct", b"game\nBuffer"])
 @pytest.mark.parametrize("state", [{"kind": "x"}, (None, {"__defaults__": ([9], 1)}), (len, (), None, None)])
 def test_functions_and_classes_cannot_be_altered(target, state):
-    with pytest.raises(InputError, match="damaged"):
+    with pytest.raises(InputError, match="state"):
         load(b"\x80\x02c" + target + b"\n" + pickle.dumps(state, 2)[2:-1] + b"b.")
     assert load(b"ccollections\ndeque\n)R.") == collections.deque()
     assert load(b"cgame\nBuffer\n)R.").kind == "game.Buffer"
