@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import math
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from replaycli.errors import InputError
 from replaycli.sources.columns import joined
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import regrouped
+from replaycli.sources.pickles import UnsupportedError
 from replaycli.sources.values import nested
 
 ARROW_MAGIC = b"ARROW1"
@@ -37,7 +38,7 @@ def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
     try:
         import pyarrow
     except ImportError:
-        raise InputError("Arrow and Parquet files need pyarrow; install it with: pip install pyarrow") from None
+        raise UnsupportedError("Arrow and Parquet files need pyarrow; install it with: pip install pyarrow") from None
     pieces: dict[str, list[Any]] = {}
     try:
         for batch in _batches(path):
@@ -45,6 +46,10 @@ def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
                 for name, piece in _leaves(field.name, field, values, spool):
                     pieces.setdefault(name, []).append(piece)
         pyarrow.default_memory_pool().release_unused()
+    except pyarrow.ArrowNotImplementedError as error:
+        raise UnsupportedError(f"it uses a feature that this pyarrow lacks: {error}") from error
+    except MemoryError as error:
+        raise InputError("one of its batches does not fit in memory") from error
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is truncated or damaged: {error}") from error
     return nested(regrouped({name: _whole(name, parts) for name, parts in pieces.items()}))
@@ -75,6 +80,8 @@ def _leaves(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[
         for child, members in zip(field.type, values.flatten(), strict=True):
             yield from _leaves(f"{name}/{child.name}", child, members, spool)
         return
+    if types.is_dictionary(values.type):
+        values = values.dictionary_decode()
     rows, shape = len(values), list[int]()
     while types.is_list(values.type) or types.is_large_list(values.type) or types.is_fixed_size_list(values.type):
         lengths = np.unique(values.value_lengths().to_numpy(zero_copy_only=False))
@@ -89,21 +96,18 @@ def _leaves(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[
     elif not (types.is_integer(values.type) or types.is_floating(values.type) or types.is_boolean(values.type)):
         yield name, TEXT
     elif values.null_count and not types.is_floating(values.type):
-        raise InputError(f"{name} has missing values")
+        yield name, np.array(values.to_pylist(), object).reshape(rows, *_stated_shape(field, shape)).tolist()
     else:
         array = values.to_numpy(zero_copy_only=False)
         yield name, spool.keep(array.reshape(rows, *_stated_shape(field, shape)))
 
 
 def _stated_shape(field: Any, shape: list[int]) -> list[int]:
-    """Lists are flat, so writers note the shape beside them, as `[2, 3]` or `2,3`."""
-    text = (field.metadata or {}).get(b"shape", b"").decode().strip("[]()")
-    stated = json.loads(f"[{text.rstrip(', ')}]")
-    return (
-        stated
-        if stated and all(type(size) is int for size in stated) and math.prod(stated) == math.prod(shape)
-        else shape
-    )
+    """Lists are flat, so writers note the shape beside them: as `[2, 3]` or `2,3`, or Minari 0.5.0 as a byte a size."""
+    note = (field.metadata or {}).get(b"shape", b"")
+    as_text = re.findall(rb"\d+", note) if re.fullmatch(rb"[\[(]?(\d{1,18}(, *|(?=\D|$)))+[\])]?", note) else []
+    readings = [int(size) for size in as_text], list(note[:32])
+    return next((stated for stated in readings if stated and math.prod(stated) == math.prod(shape)), shape)
 
 
 def _whole(name: str, parts: list[Any]) -> Any:
@@ -111,6 +115,8 @@ def _whole(name: str, parts: list[Any]) -> Any:
         return np.array([b"text"])
     if isinstance(parts[0], Blobs):
         return parts[0] if len(parts) == 1 else [blob for part in parts for blob in part[:]]
+    if any(isinstance(part, list) for part in parts):  # it has missing values, which are None
+        return [row for part in parts for row in (part if isinstance(part, list) else part[:].tolist())]
     if len({part.shape[1:] for part in parts}) > 1:
         raise InputError(f"{name} is ragged: its rows have unlike lengths")
     return joined(parts)

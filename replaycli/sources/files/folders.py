@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,39 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.sources.columns import joined
+from replaycli.sources.files.foreign import UnknownFormatError
 from replaycli.sources.files.spool import RawColumn
 from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, role_of, squashed
+from replaycli.sources.pickles import Opaque, UnsupportedError
 from replaycli.sources.values import InOrder, is_array, plain
 from replaycli.store.shard_paths import natural_key
 
 MOST_DEPTH = 8
-SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})?(\.(gz|bz2|xz))?$")
+MOST_REASONS = 5
+SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})?(\.(gz|bz2|xz|z|lzma|lz4|zst))?$")
+SERIALS = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")
 
 
-class UnknownFormatError(InputError):
-    """A file is of no format that replaycli reads."""
+class Unread(Opaque):
+    """A file in a folder that is of no format that is read."""
+
+    def __init__(self, reason: str = "it has no values, or nothing gives its shape and dtype") -> None:
+        self.reason = reason
 
 
-class Unread:
-    """A file in a folder that is of no known format."""
+class _Folder(dict[str, Any]):
+    """A folder's members, of which `side_keys` hold no steps."""
+
+    side_keys: set[str]
+    is_library_own: bool
+
+
+class _MemberError(InputError):
+    """Its message names the file already."""
+
+
+class _UnsupportedMemberError(_MemberError, UnsupportedError):
+    pass
 
 
 def files_in(path: Path, depth: int = 0) -> list[Path]:
@@ -35,22 +54,67 @@ def files_in(path: Path, depth: int = 0) -> list[Path]:
     return [file for entry in _entries(path, depth) for file in files_in(entry, depth + 1)]
 
 
-def load_folder(folder: Path, load_file: Callable[[Path], Any], depth: int = 0) -> dict[str, Any]:
-    members: dict[str, Any] = {}
+def load_folder(folder: Path, load_file: Callable[[Path], Any]) -> dict[str, Any]:
+    members = _load_folder(folder, load_file, 0)
+    if members and all(isinstance(value, Unread) for value in members.values()):
+        examples = {value.reason: key for key, value in reversed(members.items())}
+        lines = [f"  {key}: {reason}" for reason, key in reversed(examples.items())]
+        raise UnknownFormatError("\n".join(["none of its files can be read:", *lines[:MOST_REASONS]]))
+    return members
+
+
+def _load_folder(folder: Path, load_file: Callable[[Path], Any], depth: int) -> dict[str, Any]:
+    loaded: dict[Path, Any] = {}
     for entry in _entries(folder, depth):
-        key = entry.name if entry.is_dir() else SUFFIXES.sub("", entry.name)
-        key = entry.name if key in members else key
         try:
             if entry.is_dir():
-                members[key] = load_folder(entry, load_file, depth + 1)
+                loaded[entry] = _load_folder(entry, load_file, depth + 1)
             else:
-                members[key] = entry if entry.suffix == ".memmap" else load_file(entry)
-        except UnknownFormatError:
-            members[key] = Unread()
+                loaded[entry] = entry if entry.suffix == ".memmap" else load_file(entry)
+        except UnknownFormatError as error:
+            loaded[entry] = Unread(str(error))
+        except _MemberError:
+            raise
         except InputError as error:
-            raise error if str(error).startswith(str(folder)) else InputError(f"{entry}: {error}") from error
-    members = _with_memory_maps(members)
+            named = _UnsupportedMemberError if isinstance(error, UnsupportedError) else _MemberError
+            raise named(f"{entry}: {error}") from error
+    side_files = {entry for entry, value in loaded.items() if _is_side_file(entry, value)}
+    keys: dict[Path, str] = {}
+    taken = set[str]()
+    # Of episode_1.npz and episode_1.json, the one with the steps gets the short name.
+    for entry in sorted(loaded, key=lambda entry: (entry in side_files, not entry.is_dir())):
+        key = entry.name if entry.is_dir() else SUFFIXES.sub("", entry.name)
+        while key in taken:
+            key = entry.name if entry.name not in taken else key + "_"
+        keys[entry] = key
+        taken.add(key)
+    members = _Folder(_with_memory_maps({keys[entry]: value for entry, value in loaded.items()}))
+    members.side_keys = {keys[entry] for entry in side_files} & members.keys()
+    members.is_library_own = any(map(_is_library_mark, loaded.values()))
     return _as_episodes(members) or _as_column_sets(members) or members
+
+
+def _is_side_file(entry: Path, value: Any) -> bool:
+    """Whether a file only describes steps that lie elsewhere, or is of no known format."""
+    if isinstance(value, _Folder):
+        return value.side_keys == value.keys()
+    if not isinstance(value, dict) or entry.is_dir():
+        return isinstance(value, Unread)
+    if ".json" in entry.suffixes:
+        return not _holds_steps(value, role_of(SUFFIXES.sub("", entry.name)) is not None)
+    return all(member is None or np.isscalar(member) for member in value.values())
+
+
+def _holds_steps(value: Any, is_field: bool) -> bool:
+    """JSON has lists for settings too, so only those count that hold records or bear a field's name."""
+    if isinstance(value, dict):
+        return any(_holds_steps(member, is_field or role_of(key) is not None) for key, member in value.items())
+    return isinstance(value, list) and (is_field or any(isinstance(item, dict | list) for item in value[:1]))
+
+
+def _is_library_mark(value: Any) -> bool:
+    """Whether this is the file with which Minari or tensordict describes a folder, whose layout is then theirs."""
+    return type(value) is dict and ("data_format" in value or "_type" in value)
 
 
 def _entries(folder: Path, depth: int) -> list[Path]:
@@ -72,7 +136,7 @@ def _with_memory_maps(members: dict[str, Any]) -> dict[str, Any]:
             shape = tuple(int(size) for size in meta[key]["shape"])
             dtype = np.dtype({"bool": "?"}.get(name := meta[key]["dtype"].removeprefix("torch."), name))
         except (LookupError, TypeError, ValueError, AttributeError):
-            raise InputError(f"{path}: meta.json does not give it a shape and a dtype that numpy has") from None
+            raise UnsupportedError(f"meta.json does not give {path.name} a shape and a dtype that numpy has") from None
         opened[key] = (
             RawColumn(path, 0, dtype, shape) if shape and min(shape) > 0 and dtype.kind in "biuf" else Unread()
         )
@@ -82,20 +146,61 @@ def _with_memory_maps(members: dict[str, Any]) -> dict[str, Any]:
     return opened
 
 
-def _as_episodes(members: dict[str, Any]) -> dict[str, Any] | None:
-    """Files whose names differ only in their numbers, and whatever else lies beside them."""
-    patterns = [re.sub(r"\d+", "#", key) for key in members]
-    usual = max(set(patterns), key=patterns.count, default="")
-    keys = [key for key, pattern in zip(members, patterns, strict=True) if pattern == usual]
-    if "#" not in usual or usual == "#" or 2 * len(keys) < len(members) or len(keys) < 2:
+def _as_episodes(members: _Folder) -> dict[str, Any] | None:
+    """Files or folders whose names differ only in their numbers and UUIDs, and whatever else lies beside them."""
+    patterns = {key: SERIALS.sub("#", key) for key in members}
+    counted = [key for key in members if key not in members.side_keys]
+    if len({patterns[key] for key in counted}) == len(counted):  # then the steps may be in files that look like notes
+        counted = [key for key, value in members.items() if not isinstance(value, Unread)]
+    counts = Counter(patterns[key] for key in counted).most_common()
+    if not counts or "#" not in counts[0][0] or (len(counts) > 1 and counts[1][1] == counts[0][1] > 1):
         return None
-    episodes = InOrder((key, members[key]) for key in keys)
-    if unread := [key for key, value in episodes.items() if isinstance(value, Unread)]:
-        if len(unread) == len(keys):
-            return None
-        raise InputError(f"{unread[0]} is empty, or not of the format of the files beside it")
+    episodes = InOrder((key, members[key]) for key, pattern in patterns.items() if pattern == counts[0][0])
+    are_folders = all(isinstance(value, _Folder) for value in episodes.values())
+    # Files that are only numbered may as well be columns.
+    if counts[0][0] == "#" and (not are_folders or members.is_library_own):
+        return None
+    if len(episodes) < 2 or 2 * counts[0][1] < len(counted):
+        return None
+    for key, value in episodes.items():
+        if isinstance(value, Unread):
+            raise InputError(f"{key} is not of the format of the files beside it: {value.reason}")
     others = {key: value for key, value in members.items() if key not in episodes}
-    return {"episodes": episodes, **others} if others else episodes
+    if are_folders and not any(folder.is_library_own for folder in episodes.values()):
+        others |= _take_side_files(episodes, "side_files" + "_" * ("side_files" in others))
+    return {"episodes" + "_" * ("episodes" in others): episodes, **others} if others else episodes
+
+
+def _take_side_files(episodes: InOrder, name: str) -> dict[str, Any]:
+    """Leave only the steps in each episode's folder, and give the rest under `name`, if there is any."""
+    parts = dict.fromkeys(key for folder in episodes.values() for key in folder if key not in folder.side_keys)
+    side_files = {}
+    for episode, folder in episodes.items() if parts else ():
+        for key in parts:
+            if isinstance(folder.get(key), Unread):
+                raise InputError(
+                    f"{episode}/{key} is not of the format of the other folders' files: {folder[key].reason}"
+                )
+        steps = {key: value for key, value in folder.items() if key in parts}
+        if not steps:
+            raise InputError(f"{episode} has no file of steps, as the folders beside it have; remove it")
+        if len(steps) < len(folder):
+            side_files[episode] = {key: value for key, value in folder.items() if key not in parts}
+        episodes[episode] = _merged(steps)
+    return {name: side_files} if side_files else {}
+
+
+def _merged(files: dict[str, Any]) -> Any:
+    """The one file that holds an episode, with any further columns that lie beside it."""
+    wholes = [key for key in files if role_of(key) is None]
+    if len(files) == len(wholes) == 1:
+        return files[wholes[0]]
+    for key in wholes:
+        whole, rest = files[key], {other: value for other, value in files.items() if other != key}
+        names = [name for name in whole if isinstance(name, str)] if isinstance(whole, dict) else []
+        if "actions" in map(role_of, names) and rest.keys().isdisjoint(names):
+            return whole | rest
+    return files
 
 
 def _as_column_sets(members: dict[str, Any]) -> dict[str, Any] | None:

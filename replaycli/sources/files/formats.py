@@ -15,16 +15,16 @@ import h5py
 from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load_arrow
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.files.expansion import check_expansion
-from replaycli.sources.files.folders import UnknownFormatError, load_folder
-from replaycli.sources.files.hdf5_files import load_hdf5
-from replaycli.sources.files.numpy_files import NPY_MAGIC, load_npy_file, load_npz
+from replaycli.sources.files.folders import load_folder
+from replaycli.sources.files.foreign import refuse_foreign, refuse_unknown
+from replaycli.sources.files.hdf5_files import HDF5_MAGIC, load_hdf5
+from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy_file, load_npz
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
 from replaycli.sources.pickles import is_torch_file, load_pickles, load_torch, looks_like_pickle
 from replaycli.store.hdf5 import check_readable
 
 HEAD_BYTES = 512
-HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = 
         lambda file: load_arrow(file.on_disk(), file.spool),
     ),
     (lambda file: is_torch_file(file.stream), lambda file: load_torch(file.stream)),
-    (lambda file: file.head.startswith(b"PK"), lambda file: load_npz(file.stream, file.spool)),
+    (lambda file: file.head.startswith(ZIP_MAGICS), lambda file: load_npz(file.stream, file.spool)),
     (lambda file: looks_like_json(file.head), lambda file: load_json(file.stream)),
     (lambda file: looks_like_pickle(file.head), _load_pickles),
     (lambda file: csv_header(file.stream), _load_csv),
@@ -94,6 +94,7 @@ def load(path: Path, open_files: ExitStack) -> Any:
 def _load_file(path: Path, spool: Spool) -> Any:
     with open_decompressed(path) as (stream, codec):
         file = _File(path, stream, codec is not None, stream.read(HEAD_BYTES), spool)
+        refuse_foreign(file.head)
         for recognises, read in FORMATS:
             stream.seek(0)
             if recognises(file):
@@ -104,9 +105,4 @@ def _load_file(path: Path, spool: Spool) -> Any:
                     # A reader may have closed the stream, but its raw side still knows how much was unpacked.
                     spool.read_bytes += max(stream.raw.tell() - stored, 0)
                 return contents
-    if file.head.startswith(b"version https://git-lfs"):
-        raise UnknownFormatError("it is a Git LFS pointer, not the data; fetch that with: git lfs pull")
-    raise UnknownFormatError(
-        "it is not a pickle, torch, npy, npz, HDF5, Arrow, Parquet or JSON file, nor a CSV with columns such as obs "
-        f"and action; it begins with {file.head[:16]!r}"
-    )
+    refuse_unknown(file.head)

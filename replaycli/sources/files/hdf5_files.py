@@ -16,7 +16,7 @@ from replaycli.limiting import most_expanded_bytes
 from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Mapped
 from replaycli.sources.files.spool import Spool
-from replaycli.sources.pickles import load_pickle, looks_like_pickle
+from replaycli.sources.pickles import load_pickle, looks_like_pickle, opaque
 from replaycli.store.backing import check_backed
 from replaycli.store.hdf5 import check_nesting, member, open_hdf5, reading
 
@@ -25,6 +25,10 @@ CHUNK_CACHE_BYTES = 1 << 21
 METADATA_CACHE_BYTES = 1 << 21
 SMALL_BYTES = 1 << 15
 MOST_TEXT_VALUES = 1 << 16
+NO_DTYPE = "value of an HDF5 type that numpy lacks"
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+# Flags in a superblock of version 3, which a writer clears when it closes the file.
+WRITING, WRITING_SWMR = 1, 4
 
 
 class Group(dict[str, Any]):
@@ -57,7 +61,7 @@ class StoredPickle:
 
 
 def load_hdf5(path: Path, spool: Spool) -> Group:
-    file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
+    file = spool.open_files.enter_context(_open(path))
     with reading(path):
         # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
         cache = file.id.get_mdc_config()
@@ -66,11 +70,28 @@ def load_hdf5(path: Path, spool: Spool) -> Group:
         return _Loader(file, path, spool).group(file)
 
 
+def _open(path: Path) -> h5py.File:
+    with path.open("rb") as file:
+        head = file.read(12)
+    flags = head[11] if len(head) == 12 and head.startswith(HDF5_MAGIC + b"\x03") else 0
+    if flags & WRITING_SWMR:
+        # In this mode a writer orders its writes so that the file can be read at any moment.
+        with reading(path):
+            return h5py.File(path, "r", swmr=True, rdcc_nbytes=CHUNK_CACHE_BYTES)
+    if flags & WRITING:
+        raise InputError(
+            "its writer has not closed it, so its last rows may be missing. If that program has ended, run "
+            "`h5clear -s` on a copy of the file, and convert the copy"
+        )
+    return open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES)
+
+
 class _Loader:
     def __init__(self, file: h5py.File, path: Path, spool: Spool) -> None:
         self._path, self._spool, self._file_size = path, spool, file.id.get_filesize()
         self._allowance = most_expanded_bytes(self._file_size)
         self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
+        self._is_swmr = bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
         self._groups: dict[int, Group | None] = {}
 
     def group(self, group: h5py.Group, depth: int = 0) -> Group:
@@ -88,11 +109,17 @@ class _Loader:
             if isinstance(item, h5py.Group | h5py.Dataset):
                 loaded[key] = self.group(item, depth + 1) if isinstance(item, h5py.Group) else self._dataset(item)
         loaded.attributes = tuple(key for key in group.attrs if key not in loaded and key != "__data_type__")
-        loaded.update((key, _single(group.attrs[key])) for key in loaded.attributes)
+        loaded.update((key, _attribute(group, key)) for key in loaded.attributes)
         self._groups[address] = loaded
         return loaded
 
     def _dataset(self, dataset: h5py.Dataset) -> Any:
+        if self._is_swmr:
+            self._check_present(dataset)
+        try:
+            _ = dataset.dtype
+        except TypeError:
+            return opaque(NO_DTYPE)
         named = {dataset.name.lstrip("/"): dataset}
         self._allowance -= check_backed(named, self._path, self._file_size, allowance=self._allowance)
         if not dataset.shape:
@@ -107,6 +134,21 @@ class _Loader:
         # Opening a dataset costs more than reading a small one, and an episode's flags are read several times.
         is_small = dataset.dtype.kind in NUMERIC_KINDS and 0 < dataset.nbytes <= SMALL_BYTES
         return self._spool.keep(dataset[()]) if is_small else column
+
+    def _check_present(self, dataset: h5py.Dataset) -> None:
+        """HDF5 does not check the length of a file that may still grow, and reads zeros past its end."""
+        ends = [(dataset.id.get_offset() or 0) + dataset.id.get_storage_size()] if not dataset.chunks else []
+        if dataset.chunks:
+            dataset.id.chunk_iter(lambda chunk: ends.append(chunk.byte_offset + chunk.size))
+        if max(ends, default=0) > self._path.stat().st_size:
+            raise InputError(f"it is truncated: it ends before the data of {dataset.name.lstrip('/')} does")
+
+
+def _attribute(group: h5py.Group, key: str) -> Any:
+    try:
+        return _single(group.attrs[key])
+    except TypeError:
+        return opaque(NO_DTYPE)
 
 
 def _field_getter(name: str) -> Callable[[Array], Array]:

@@ -16,12 +16,17 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.files.foreign import UnknownFormatError
 from replaycli.sources.files.spool import RawColumn, Spool
-from replaycli.sources.pickles import load_pickle
+from replaycli.sources.pickles import UnsupportedError, load_pickle, opaque
 from replaycli.sources.values import nested
 
 NPY_MAGIC = b"\x93NUMPY"
+ZIP_MAGICS = (b"PK\x03\x04", b"PK\x05\x06")
 PIECE_BYTES = 1 << 22
+# numpy's own limit is too low for records with some hundreds of fields.
+MOST_HEADER_BYTES = 1 << 18
+ENCRYPTED = 1
 
 
 def load_npy_file(stream: BinaryIO, path: Path | None, spool: Spool) -> Any:
@@ -49,7 +54,7 @@ def load_npy(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
     if len(data) < size:
         raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
     if not size:
-        return None
+        return np.empty(shape, dtype) if 0 in shape else opaque("column of empty values")
     return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
 
 
@@ -62,11 +67,17 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
                 if entry.is_dir():
                     continue
                 if not entry.filename.endswith(".npy"):
-                    raise InputError(f"it is a zip archive with {entry.filename} in it, not an npz; unpack it first")
+                    raise UnknownFormatError(
+                        f"it is a zip archive with {entry.filename} in it, not an npz; unpack it first"
+                    )
+                if entry.flag_bits & ENCRYPTED:
+                    raise UnsupportedError("the zip archive is encrypted; unpack it first")
                 with archive.open(entry) as member:
                     members[entry.filename.removesuffix(".npy")] = load_npy(member, None, spool)
                     # The checksum is verified at the end.
                     member.read(1)
+    except NotImplementedError as error:
+        raise UnsupportedError(f"the zip archive uses a feature that is not read ({error}); unpack it first") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError) as error:
         raise InputError(f"the zip archive is truncated or damaged: {error}") from error
     return nested(members)
@@ -79,7 +90,7 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
             warnings.simplefilter("ignore")
             version = np.lib.format.read_magic(stream)
             read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-            shape, fortran, dtype = read(stream)
+            shape, fortran, dtype = read(stream, MOST_HEADER_BYTES)
     except (ValueError, TypeError, SyntaxError, LookupError, OverflowError, tokenize.TokenError) as error:
         raise InputError(f"an npy header is truncated or damaged: {str(error)[:120]}") from error
     if any(size < 0 for size in shape) or len(shape) > 32 or dtype.subdtype:

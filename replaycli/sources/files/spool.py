@@ -57,7 +57,7 @@ class Spool:
         if self._kept_bytes + size > most_expanded_bytes(self.read_bytes):
             raise InputError(
                 f"its {self.read_bytes:,} bytes declare {(self._kept_bytes + size) / 1e6:,.0f} MB of arrays or more; "
-                f"it is damaged, or else {how_to_raise('expansion')}"
+                + how_to_raise("expansion")
             )
 
     def keep(self, array: Array) -> Column:

@@ -20,24 +20,32 @@ from replaycli.sources.values import nested
 DELIMITERS = ",;\t|"
 MOST_TITLE_LINES = 8
 HEAD_BYTES = 1 << 20
+JSON_WORDS = {b"true", b"false", b"null", b"NaN", b"Infinity", b"e", b"E"}
+NOT_SPACE = re.compile(r"\S")
 
 
 def looks_like_json(head: bytes) -> bool:
-    return re.match(rb"(\xef\xbb\xbf)?\s*(\{\s*[\"}]|\[\s*[\[{\d-])", head) is not None
+    """Logs and Python's own notation start like JSON too, but soon have a word that it lacks."""
+    if re.match(rb"(\xef\xbb\xbf)?\s*(\{\s*[\"}]|\[\s*[\[{\d\"tfnNI\]-])", head) is None:
+        return False
+    bare = re.sub(rb'"(?:[^"\\]|\\.)*(?:"|\\?$)', b"0", head, flags=re.DOTALL)
+    words = re.findall(rb"[A-Za-z']+(?=[^A-Za-z'])", bare)
+    return JSON_WORDS.issuperset(words) and not re.search(rb"\d +\d|\d-\d", bare)
 
 
 def load_json(stream: BinaryIO) -> Any:
-    """One value, or a list of them where there is one on each line."""
+    """One value, or a list of them where several follow each other."""
+    values, decoder, end = [], json.JSONDecoder(), 0
     try:
         text = stream.read().decode("utf-8-sig")
-        try:
-            return json.loads(text)
-        except json.JSONDecodeError as error:
-            if not error.msg.startswith("Extra data"):
-                raise
-            return [json.loads(line) for line in text.splitlines() if line.strip()]
+        while start := NOT_SPACE.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+    except UnicodeDecodeError as error:
+        raise InputError(f"its JSON is not in UTF-8, at byte {error.start:,}") from error
     except ValueError as error:
-        raise InputError(f"its JSON is truncated or damaged: {error}") from error
+        raise InputError(f"it starts as JSON, but does not go on as JSON: {error}") from error
+    return values[0] if len(values) == 1 else values
 
 
 def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
