@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -38,3 +39,13 @@ def episode_bounds(id_blocks: Iterable[Array]) -> Array:
         parts.append(np.flatnonzero(changes) + rows)
         rows, previous = rows + len(ids), ids[-1]
     return np.concatenate([*parts, [rows]]).astype(np.int64)
+
+
+def common_period(timeout_lengths: Iterable[int], longest: int) -> int | None:
+    """The time limit, if the episodes that time out have lengths that are multiples of it, and some run past it.
+
+    A reset that lands on the state that was just left, as in a grid world, leaves no break, so episodes run together.
+    """
+    lengths = list(timeout_lengths)
+    period = math.gcd(*lengths)
+    return period if lengths.count(period) >= 3 and 5 <= period < longest else None

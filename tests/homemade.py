@@ -1,6 +1,7 @@
 """Rollouts of four small tasks, and ways to save and convert them as a homemade buffer would."""
 
 import pickle
+import shlex
 from types import SimpleNamespace
 
 import numpy as np
@@ -107,6 +108,12 @@ def converted(source, **options):
     conversion = replaycli.convert(source, source.parent / "converted.h5", force=True, **options)
     with replaycli.open(conversion.written.path) as buffer:
         return buffer[:], "\n".join(conversion.notes + conversion.warnings)
+
+
+def commands_in(refusal):
+    """The arguments of each command that a refusal offers."""
+    lines = [line for line in str(refusal).splitlines() if line.startswith("  replaycli ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines]
 
 
 def follows(rows):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import numbers
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,14 @@ from replaycli.errors import InputError, UsageError
 from replaycli.operations.files import input_record, is_ours, kept_compression, open_input, output_path
 from replaycli.reporting import Assignment, Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field
+from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
+from replaycli.sources.layout import Layout
+from replaycli.sources.layout_file import read_layout, read_pin
 from replaycli.sources.reading import open_source
 from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening
+from replaycli.store.atomic import atomic_output, check_parent
 from replaycli.store.checksums import file_checksum
 from replaycli.store.codecs import NONE, compression_in
 from replaycli.store.hdf5 import open_hdf5, reading
@@ -56,6 +61,12 @@ def convert(
     select: str | None = None,
     assume_ordered: bool = False,
     unscale_actions: bool = False,
+    layout: PathLike | None = None,
+    save_layout: PathLike | None = None,
+    pin: Sequence[str] = (),
+    no_guess: bool = False,
+    time_limit: int | None = None,
+    ends: str | None = None,
     dtype: str | None = None,
     compression: str | None = None,
     shard_size: int | str | None = None,
@@ -68,6 +79,9 @@ def convert(
     `map` names the slots (`"obs,action,reward,next_obs,done"` or `"obs=obs_buf"`), and `select` is the path to the
     buffer in a larger checkpoint. `assume_ordered` has each row follow the last even where the states don't chain.
     `unscale_actions` maps Stable-Baselines3's actions from [-1, 1] back to their space.
+    `layout` is a file that says how to read the source, as `save_layout` writes it, even on a refusal. Each `pin` is
+    one line of such a file, and wins over it. `no_guess` refuses whatever rests on custom alone. An end after
+    `time_limit` steps is a timeout, and a longer run is cut. `ends` is "terminal" or "timeout", for ends with no flag.
     `dtype` is a float type for all float fields but the priorities. No code in the file is run.
     `compression` is by default the input's, and `shard_size` makes `output` a folder. A list, a glob or a folder of
     replaycli files is read as one dataset.
@@ -79,14 +93,68 @@ def convert(
     target = default_output(path) if output is None and not sharded else output_path(path, output, "", sharded=sharded)
     if not dry_run and all(one.exists() for one in named_paths(source)):
         check_destination(target, force=force, compression=compression, shard_size=shard_size)
-    options = ReadOptions(map, select, assume_ordered, unscale_actions)
-    with _opened(source, options, dtype, reporter) as (found, metadata, kept):
-        reporter.mapping(f"{path}: {found.layout}", found.mapping)
-        _relay(found.remarks, reporter)
-        writing = {"compression": compression or kept, "shard_size": shard_size, "force": force}
+    reading: dict[str, Any] = {
+        "map": map,
+        "select": select,
+        "assume_ordered": assume_ordered,
+        "unscale_actions": unscale_actions,
+    }
+    reading |= {"layout": layout and Path(layout), "pin": [pin] if isinstance(pin, str) else list(pin) or None}
+    reading |= {"no_guess": no_guess, "time_limit": time_limit, "ends": ends}
+    writing = {"compression": compression, "shard_size": shard_size, "force": force}
+    options = _read_options(reading, {"output": output, "dtype": dtype, "dry_run": dry_run, **writing})
+    save = None if save_layout is None else _layout_saver(Path(save_layout), [*named_paths(source), target], force)
+    with _opened(source, options, {**reading, "dtype": dtype}, reporter, save) as (found, metadata, kept):
+        reporter.mapping(f"{path}: {found.description}", found.mapping)
+        notes, warnings = sentences(found.facts, NOTES), sentences(found.facts, WARNINGS)
+        for note in notes:
+            reporter.note(note)
+        for warning in warnings:
+            reporter.warn(warning)
+        writing["compression"] = compression or kept
         written = None if dry_run else _write(found, metadata, target, reporter, **writing)
-    notes, warnings = tuple(found.remarks.notes), tuple(found.remarks.warnings)
-    return Conversion(found.layout, found.mapping, found.fields, found.rows, notes, warnings, written)
+    return Conversion(found.description, found.mapping, found.fields, found.rows, notes, warnings, written)
+
+
+def _read_options(reading: Mapping[str, Any], others: Mapping[str, Any]) -> ReadOptions:
+    """Flags win over pins, and pins over a layout file."""
+    limit, ends = reading["time_limit"], reading["ends"]
+    if limit is not None and (not isinstance(limit, numbers.Integral) or limit < 1):
+        raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {limit!r}")
+    if ends not in (None, "terminal", "timeout"):
+        raise UsageError(f"--ends takes terminal or timeout, not {ends!r}")
+    pins, lines = ({}, {}) if reading["layout"] is None else read_layout(Path(reading["layout"]))
+    given = dict(read_pin(text) for text in reading["pin"] or ())
+    given |= {key: reading[key] for key in ("select", "unscale_actions", "ends") if reading[key]}
+    given |= {"time_limit": int(limit)} if limit else {}
+    given |= {"columns": None} if reading["map"] else {}
+    flags = []
+    for name, value in {**reading, **others, "map": None, "select": None}.items():
+        values = value if isinstance(value, list) else [value]
+        flag = "-o" if name == "output" else "--" + name.replace("_", "-")
+        flags += [word for one in values if one for word in ([flag] if one is True else [flag, str(one)])]
+    return ReadOptions(
+        {key: value for key, value in (pins | given).items() if value is not None},
+        {key: line for key, line in lines.items() if key not in given},
+        reading["map"],
+        reading["assume_ordered"],
+        reading["no_guess"],
+        command=tuple(flags),
+    )
+
+
+def _layout_saver(path: Path, others: Iterable[Path], force: bool) -> Callable[[str], None]:
+    check_parent(path)
+    if path.resolve() in [other.resolve() for other in others]:
+        raise UsageError(f"--save-layout needs a file of its own, not {path}")
+
+    def save(text: str) -> None:
+        # A layout that differs may have been edited by hand.
+        if not (path.is_file() and path.stat().st_size == len(text.encode()) and path.read_bytes() == text.encode()):
+            with atomic_output(path, force=force) as draft:
+                draft.write_bytes(text.encode())
+
+    return save
 
 
 def default_output(path: Path) -> Path:
@@ -109,7 +177,12 @@ def is_converted(path: Path, output: Path, options: Mapping[str, Any]) -> bool:
             record = input_record(buffer)
     else:
         record = (_name_of(path), file_checksum(files_in(path)))
-    wanted = history_step("convert", {name: value for name, value in options.items() if name != "force"}, [record])
+    recorded = {name: value for name, value in options.items() if name not in ("force", "save_layout") and value}
+    recorded |= {"layout": Path(options["layout"])} if options.get("layout") else {}
+    wanted = history_step("convert", recorded, [record])
+    # A layout file may have been edited since.
+    if options.get("layout") and step.get("layout_checksum") != file_checksum([Path(options["layout"])]):
+        return False
     return all(step.get(key) == wanted[key] for key in ("command", "options", "inputs"))
 
 
@@ -119,40 +192,51 @@ def _name_of(path: Path) -> str:
 
 def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:
     """Convert on behalf of another command, which shows the guesses and warnings but not the whole mapping."""
-    with _opened(path, ReadOptions(as_stored=as_stored), None, reporter) as (found, metadata, kept):
+    with _opened(path, ReadOptions(as_stored=as_stored), {"as_stored": as_stored}, reporter) as (found, metadata, kept):
         guesses = [f"{one.origin} as {one.target}" for one in found.mapping if one.guessed]
         guessing = f", guessing {listed(guesses)}" if guesses else ""
-        reporter.note(f"read {path} as {found.layout}{guessing}; replaycli convert --dry-run shows how")
-        for warning in found.remarks.warnings:
+        reporter.note(f"read {path} as {found.description}{guessing}; replaycli convert --dry-run shows how")
+        for warning in sentences(found.facts, WARNINGS):
             reporter.warn(warning)
         _write(found, metadata, output, reporter, compression=kept)
 
 
 @contextmanager
 def _opened(
-    source: Sources, options: ReadOptions, dtype: str | None, reporter: Reporter
+    source: Sources,
+    options: ReadOptions,
+    recorded: Mapping[str, Any],
+    reporter: Reporter,
+    save_layout: Callable[[str], None] | None = None,
 ) -> Iterator[tuple[Source, Metadata, str | None]]:
     """The source, the metadata of the file that it will become, and the compression that that keeps."""
-    recorded = {**vars(options), "dtype": dtype}
     path, *others = named_paths(source)
     if others or is_ours(path):
-        if options != ReadOptions() and is_ours(path):
-            raise UsageError(f"{path} is a replaycli file already, so its fields need no mapping or selecting")
-        if options != ReadOptions():
+        steered = options.pins or options.map or options.assume_ordered or options.as_stored or save_layout
+        if steered and is_ours(path):
+            raise UsageError(
+                f"{path} is a replaycli file already, so its fields need no mapping or selecting; replaycli repair "
+                "has --time-limit too"
+            )
+        if steered:
             raise UsageError("to map or select in several files, convert each first, as with -o FOLDER/")
         with open_input(source, reporter) as buffer:
-            layout = "one dataset" if len(buffer.shards) > 1 else "a replaycli file"
-            found = Source(layout, (), buffer.fields, len(buffer), buffer.blocks, {}, Reporter())
+            description = "one dataset" if len(buffer.shards) > 1 else "a replaycli file"
+            found = Source(description, (), buffer.fields, len(buffer), buffer.blocks)
             metadata = buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
-            yield _cast(found, dtype), metadata, kept_compression(buffer)
+            yield _cast(found, recorded.get("dtype")), metadata, kept_compression(buffer)
         return
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
     checksum = _in_background(lambda: file_checksum(files_in(path)))
-    with open_source(path, options) as found:
-        found = _cast(found, dtype)
+    with open_source(path, options, save_layout) as found:
+        found = _cast(found, recorded.get("dtype"))
         step = history_step("convert", recorded, [(_name_of(path), checksum.result())])
         step["mapping"] = {one.origin: one.target for one in found.mapping}
-        step["notes"] = [*found.remarks.notes, *found.remarks.warnings]
+        step["layout"] = asdict(found.layout or Layout())
+        step["facts"] = [{"kind": one.kind, **one.data} for one in found.facts]
+        step["notes"] = [*sentences(found.facts, NOTES), *sentences(found.facts, WARNINGS)]
+        if recorded.get("layout"):
+            step["layout_checksum"] = file_checksum([Path(recorded["layout"])])
         metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
         yield found, metadata, _compression_of_images(path, found.fields)
 
@@ -162,13 +246,6 @@ def _compression_of_images(path: Path, fields: Mapping[str, Field]) -> str | Non
         return None
     with open_hdf5(path) as file, reading(path):
         return None if (found := compression_in(file)) == NONE else found
-
-
-def _relay(remarks: Reporter, reporter: Reporter) -> None:
-    for note in remarks.notes:
-        reporter.note(note)
-    for warning in remarks.warnings:
-        reporter.warn(warning)
 
 
 def _write(found: Source, metadata: Metadata, target: Path, reporter: Reporter, **writing: Any) -> Written:
@@ -183,11 +260,11 @@ def _cast(found: Source, dtype: str | None) -> Source:
     ]
     if dtype is None or not names:
         return found
-    found.remarks.note(f"--dtype makes {listed(names)} {dtype}")
+    facts = (*found.facts, fact("cast", fields=names, dtype=dtype))
     fields = {
         name: replace(field, dtype=np.dtype(dtype)) if name in names else field for name, field in found.fields.items()
     }
-    return replace(found, fields=fields, blocks=lambda: _cast_blocks(found.blocks(), names, dtype))
+    return replace(found, fields=fields, facts=facts, blocks=lambda: _cast_blocks(found.blocks(), names, dtype))
 
 
 def _cast_blocks(blocks: Iterable[Block], names: list[str], dtype: str) -> Iterator[Block]:

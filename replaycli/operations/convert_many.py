@@ -49,6 +49,10 @@ def convert_many(
     paths = list({Path(os.path.abspath(source)): Path(source) for source in sources}.values())  # noqa: PTH100
     if not paths:
         raise UsageError("there is nothing to convert")
+    if options.get("save_layout") and len(paths) > 1:
+        raise UsageError("--save-layout takes one source; save it from one file, and pass it to the rest with --layout")
+    # A worker has a current folder of its own.
+    options |= {name: Path(options[name]).absolute() for name in ("layout", "save_layout") if options.get(name)}
     outputs = _outputs(paths, None if folder is None else Path(folder))
     tasks: Iterable[Task[Conversion | ReplayError | None]] = (
         Task(path, partial(convert_one, path.absolute(), output.absolute(), options))
@@ -66,7 +70,7 @@ def convert_many(
 
 def convert_one(source: Path, output: Path, options: dict[str, Any], reporter: Reporter) -> Conversion | None:
     """None if the output is there already. The paths are absolute, since a worker has a current folder of its own."""
-    skips = not options.get("force") and not options.get("dry_run")
+    skips = not any(options.get(name) for name in ("force", "dry_run", "save_layout"))
     if skips and is_converted(source, output, options):
         return None
     try:

@@ -12,6 +12,7 @@ from replaycli.errors import FormatError, InputError, ReplayError
 from replaycli.reporting import Reporter
 from replaycli.sharing.running import run_tasks
 from replaycli.sharing.tasks import Task
+from replaycli.sources.facts import WARNINGS, sentences
 from replaycli.sources.reading import open_source
 from replaycli.sources.source import ReadOptions
 from replaycli.stats.checks.basis import Basis, find_basis
@@ -78,7 +79,7 @@ def salvaged(path: Path, reporter: Reporter) -> Iterator[Buffer]:
         check_format(file, path)
     with scratch(folder=True) as folder:
         with open_source(path, ReadOptions(as_stored=True)) as found:
-            for warning in found.remarks.warnings:
+            for warning in sentences(found.facts, WARNINGS):
                 reporter.warn(warning)
             step = history_step("convert", {"as_stored": True}, [(path.name, file_checksum([path]))])
             metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)

@@ -11,9 +11,8 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.reporting import listed
 from replaycli.schema import Array, Block, Field, members
-from replaycli.sources.names import DONES, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS
-from replaycli.sources.roles.by_map import UserMap
-from replaycli.sources.roles.role import CONSTRAINT, DROPPED
+from replaycli.sources.names import CONSTRAINT, DONES, DROPPED, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS
+from replaycli.sources.user_map import UserMap
 
 SAME_AS = {DONES: "terminals", EPISODE_LABELS: "episode_ids", CONSTRAINT: "costs", "info": "infos"}
 # The fields behind each role that is worked out, and how.

@@ -122,7 +122,33 @@ def rows_where(column: Column, test: Callable[[Array], Array]) -> Array:
     return np.concatenate([np.empty(0, np.int64), *found])
 
 
+def rows_in_use(column: Column, start: int, stop: int) -> int:
+    """How many of the rows from `start` to `stop` are left without the zeros or NaNs at their end."""
+    step, size = block_rows([Field.of(column)]), 1
+    while stop > start:
+        first = max(stop - size, start)
+        if len(used := np.flatnonzero(np.nan_to_num(column[first:stop]).reshape(stop - first, -1).any(axis=1))):
+            return first + int(used[-1]) + 1 - start
+        stop, size = first, min(size * 16, step)
+    return 0
+
+
 def head(column: Column, rows: int) -> Array:
     """The first rows, as (N, values)."""
     values = column[0 : min(rows, column.shape[0])]
     return values.reshape(len(values), Field.of(column).size)
+
+
+def same_rows(left: Array, right: Array) -> Array:
+    """Which rows are equal. Floats are compared as float32, since a buffer may round one copy and not the other."""
+    if not len(left):
+        return np.zeros(0, bool)
+    left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
+    equal: Array = (left == right).all(axis=1)
+    floats = [array.dtype for array in (left, right) if array.dtype.kind == "f"]
+    if floats and not equal.all():
+        coarse = min([np.dtype(np.float32), *floats], key=lambda dtype: dtype.itemsize)
+        with np.errstate(over="ignore"):
+            one, other = left[~equal].astype(coarse), right[~equal].astype(coarse)
+        equal[~equal] = ((one == other) | (np.isnan(one) & np.isnan(other))).all(axis=1)
+    return equal

@@ -11,11 +11,11 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import Array
-from replaycli.sources.columns import Column
-from replaycli.sources.evidence import chain, sample
+from replaycli.sources.columns import Column, head, same_rows
 from replaycli.sources.names import role_of
 from replaycli.sources.values import is_array
 
+SAMPLE_ROWS = 2000
 _INDEXED = re.compile(r"(.+)\[(\d{1,9}(?:, ?\d{1,9})*)\]")
 _NUMBERED = re.compile(r"(.*[^\d/])(\d{1,9})")
 
@@ -56,8 +56,11 @@ def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
 
 def _are_successive(columns: list[Column], name: str) -> bool:
     """Whether `s1` and `s2` are a state and the next, rather than two dimensions of one."""
-    samples = [sample({"": column}) for column in columns[:3]]
-    return len(columns) == 2 and not _INDEXED.fullmatch(name) and chain(samples[0], samples[1]).share > 0.5
+    if len(columns) != 2 or _INDEXED.fullmatch(name):
+        return False
+    now, after = (head(column, SAMPLE_ROWS) for column in columns)
+    moves = ~same_rows(now[:-1], now[1:])
+    return bool(2 * same_rows(after[:-1], now[1:])[moves].sum() > moves.sum())
 
 
 def _split(name: str) -> tuple[str, tuple[int, ...]]:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.reporting import Reporter, listed
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.names import safe_name
 from replaycli.sources.pickles import Instance
@@ -21,17 +20,15 @@ MOST_MEMBERS = 64
 GENERATORS = ("numpy.random", "random.", "_random.", "torch._C.Generator")
 
 
-def collect_leftovers(root: Any, start: Where, used: set[Where], remarks: Reporter) -> dict[str, Any]:
-    """Text, numbers and small arrays outside the `used` paths, by their own paths."""
+def collect_leftovers(root: Any, used: frozenset[Where]) -> tuple[dict[str, Any], list[str]]:
+    """Text, numbers and small arrays outside the `used` paths, by their own paths; and the paths of the rest."""
     collector = _Collector(used)
-    collector.visit(root, start)
-    if collector.left_out:
-        remarks.note(f"not kept, being neither rows nor plain values, or too large: {listed(collector.left_out)}")
-    return collector.values
+    collector.visit(root, ())
+    return collector.values, collector.left_out
 
 
 class _Collector:
-    def __init__(self, used: set[Where]) -> None:
+    def __init__(self, used: frozenset[Where]) -> None:
         self.values: dict[str, Any] = {}
         self.left_out: list[str] = []
         self._used = used

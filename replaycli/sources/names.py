@@ -13,7 +13,13 @@ CONTINUES = "continues"
 EPISODE_STARTS = "episode_starts"
 EPISODE_ENDS = "episode_ends"
 EPISODE_LABELS = "episode_labels"
-FLAG_ROLES = ("terminals", "timeouts", DONES, MASKS, CONTINUES, EPISODE_STARTS, EPISODE_ENDS, "next_known", "partition")
+CONSTRAINT = "rewards+costs"
+DROPPED = "-"
+TERMINAL_ROLES = ("terminals", DONES, MASKS)
+END_ROLES = (*TERMINAL_ROLES, "timeouts", CONTINUES, EPISODE_STARTS, EPISODE_ENDS)
+FLAG_ROLES = (*END_ROLES, "next_known", "partition")
+INVERTED_ROLES = (MASKS, CONTINUES)
+NUMBER_ROLES = ("rewards", "costs", "priorities", CONSTRAINT)
 
 # Written as `stem` gives them. Where a file has several for one role, the earliest here wins.
 SYNONYMS = {
@@ -30,6 +36,7 @@ SYNONYMS = {
     "timeouts": "timeout truncated truncation trunc timelimit timelimittruncated istruncated",
     EPISODE_STARTS: "episodestart isfirst first firststep firsttimestep start isinit",
     EPISODE_ENDS: "episodeend episodeterminal islast last endofepisode donefloat",
+    CONTINUES: "notepisodeend",
     EPISODE_LABELS: "episodeid episodeindex episodeidx episode epid epsid trajid trajectoryid trajindex",
     "priorities": "priority prioritie prio",
     "next_known": "nextknown",
@@ -45,33 +52,33 @@ _OUTCOMES = ("actions", "rewards", "terminals", DONES)
 _TIMED = {"t": ("observations", *_OUTCOMES), "0": ("observations", *_OUTCOMES), "1": _OUTCOMES}
 _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t1|tplus1|2)$")
 
-CURSOR_NAMES = (
+SURE_CURSOR_NAMES = (
     *("nextidx", "nextindex", "position", "pos", "ptr", "pointer", "cursor", "insertionidx", "write", "writeidx"),
-    *("writeindex", "writepos", "datapointer", "top", "head", "currentidx", "currentindex", "curidx", "idx", "index"),
-    *("memcntr", "cntr", "counter", "count", "addcount"),
+    *("writeindex", "writepos", "datapointer", "memcntr", "memorycounter", "memcounter", "memctr", "bufferindex"),
+)
+# The rest often count something else.
+CURSOR_NAMES = (
+    *SURE_CURSOR_NAMES,
+    *("top", "head", "currentidx", "currentindex", "curidx", "idx", "index", "cntr", "counter", "count", "addcount"),
 )
 SIZE_NAMES = (
     *("size", "crtsize", "cursize", "currentsize", "realsize", "nentries", "numentries", "numinbuffer", "count"),
     *("length", "len", "memcntr", "cntr", "counter", "numtransitions", "numsamples", "addcount", "filled"),
+    *("currsize", "memorycounter", "memcounter", "memctr"),
 )
 CAPACITY_NAMES = ("capacity", "maxsize", "buffersize", "memsize", "maxlen", "maxbuffersize", "limit", "memorysize")
 FULL_NAMES = ("full", "isfull", "bufferfull", "filled", "wrapped")
 ALPHA_NAMES = ("alpha", "peralpha", "probalpha", "priorityalpha", "prioalpha", "priorityexponent", "pera", "a")
 # Without a plural's s.
 LENGTH_NAMES = (
-    "length",
-    "len",
-    "eplen",
-    "eplength",
-    "episodelength",
-    "episodelen",
-    "numstep",
-    "nstep",
-    "numsample",
-    "trajlen",
-    "trajlength",
-    "size",
+    *("length", "len", "eplen", "eplength", "episodelength", "episodelen", "numstep", "nstep", "numsample"),
+    *("trajlen", "trajlength", "size"),
 )
+VALIDITY_NAMES = ("valid", "valids", "filled", "attentionmask", "paddingmask", "validmask")
+FINAL_STATE_STEMS = ("lastob", "finalob", "terminalob", "laststate", "finalstate", "finalobservation")
+INDEX_WORDS = ("len", "end", "start", "indice", "index", "idx", "split", "boundar", "offset")
+VIOLATION_WORDS = re.compile(r"violat|unsafe|constraint|danger|crash|collision|fail")
+RARE_WORDS = re.compile(rf"goal|succe|positive|(?<![a-z])pos(?![a-z])|rare|good|important|{VIOLATION_WORDS.pattern}")
 
 
 def squashed(name: str) -> str:
@@ -118,6 +125,17 @@ def roles_of(names: Iterable[str]) -> dict[str, list[str]]:
 def _rank(name: str) -> int:
     words = _STEMS.get(role_of(name) or "", [])
     return words.index(stem(name)) if stem(name) in words else len(words)
+
+
+def safe_names(keys: Iterable[str]) -> dict[str, str]:
+    """A `safe_name` for each key, no two alike, whatever order the keys come in."""
+    names: dict[str, str] = {}
+    for key in sorted(keys, key=lambda key: (safe_name(key) != key, key)):
+        name = safe_name(key)
+        while name in names:
+            name += "_"
+        names[name] = key
+    return {key: name for name, key in names.items()}
 
 
 def safe_name(name: str) -> str:

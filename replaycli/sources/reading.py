@@ -1,43 +1,75 @@
-"""From a path to a `Source`: load the file, find the buffer in it, and work out its fields."""
+"""From a path to a `Source`: load the file, find its layout or take the user's, and apply it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from replaycli.errors import InputError, ReplayError
-from replaycli.sources.assembly import assemble
+from replaycli.errors import InputError, LayoutError, ReplayError
+from replaycli.sources.applying import apply_layout
+from replaycli.sources.arranging import UnfitError
+from replaycli.sources.detection.choosing import choose_reading
+from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection.refusals import RefusalError
+from replaycli.sources.facts import fact
 from replaycli.sources.files.formats import load
+from replaycli.sources.layout_file import layout_text
 from replaycli.sources.leftovers import collect_leftovers
 from replaycli.sources.pickles import collector_paused
-from replaycli.sources.search import find_buffer
 from replaycli.sources.source import ReadOptions, Source
 
-UNFORESEEN = "it is malformed, or laid out in a way that replaycli does not foresee"
+UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
 
 
 @contextmanager
-def open_source(path: Path, options: ReadOptions) -> Iterator[Source]:
-    """Understand another tool's file. Its blocks can be read until the context ends."""
+def open_source(path: Path, options: ReadOptions, save: Callable[[str], None] | None = None) -> Iterator[Source]:
+    """Understand another tool's file. Its blocks can be read until the context ends.
+
+    `save` is given the layout as text: the one that is applied, or before a refusal the likeliest.
+    """
     with ExitStack() as open_files:
         # Each collection would walk millions of objects that are all still in use.
-        with _naming(path), collector_paused():
-            source = _read(path, options, open_files)
+        with _naming(path, options), collector_paused():
+            source = _read(path, options, open_files, save)
         yield source
 
 
-def _read(path: Path, options: ReadOptions, open_files: ExitStack) -> Source:
+def _read(path: Path, options: ReadOptions, open_files: ExitStack, save: Callable[[str], None] | None) -> Source:
     contents = load(path, open_files)
-    found = find_buffer(contents, options)
-    values = collect_leftovers(contents, (), found.used, found.table.remarks) | found.table.values
+    command = ("replaycli", "convert", f"./{path}" if str(path).startswith("-") else str(path), *options.command)
+    try:
+        reading, steps = choose_reading(contents, replace(options, command=command))
+    except RefusalError as refusal:
+        if save:
+            save(_as_text(refusal.reading, f"A guess at how to read {path.name}, which was refused: check each line"))
+        raise
+    if reading.layout.unscale_actions and reading.layout.library != "stable-baselines3":
+        raise LayoutError("--unscale-actions is for Stable-Baselines3's buffers, and this is not one")
+    if save:
+        save(_as_text(reading, f"How to read {path.name}"))
+    values, left_out = collect_leftovers(contents, reading.table.used)
     # The pickle's own objects take far more room than the columns made from them.
     del contents
-    return assemble(found.table, found.roles, values, options)
+    source = apply_layout(steps, reading.layout, reading.reasons)
+    place = "" if reading.layout.partition else reading.layout.select
+    facts = (*source.facts, *reading.facts, *([fact("not_stored", paths=left_out[:100])] if left_out else ()))
+    description = source.description + (f", in {place}" if place else "")
+    return replace(source, description=description, values={**values, **source.values}, facts=facts)
+
+
+def _as_text(reading: Reading, title: str) -> str:
+    table, comments = reading.arranged(), {}
+    for label in dict.fromkeys([*table.slots, *reading.reasons]):
+        reason, guessed = reading.reasons.get(label, ("", False))
+        slot = table.slot(label)
+        comments[label] = "; ".join(filter(None, ["guess" * guessed, slot.describe() if slot else "", reason]))
+    return layout_text(reading.layout, f"{title}: {table.description}.", comments, reading.guesses)
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _naming(path: Path, options: ReadOptions) -> Iterator[None]:
     try:
         yield
     except RecursionError:
@@ -48,6 +80,8 @@ def _naming(path: Path) -> Iterator[None]:
         # A file can be malformed in more ways than the readers name.
         raise InputError(f"{path}: {UNFORESEEN} ({type(error).__name__}: {error})") from error
     except InputError as error:
-        if str(error).startswith((str(path), f"can't read {path}")):
+        if str(error).startswith((str(path), f"can't read {path}")) and not isinstance(error, LayoutError):
             raise
-        raise type(error)(f"{path}: {error}") from error
+        line = options.lines.get(error.key) if isinstance(error, UnfitError) else None
+        kind = LayoutError if isinstance(error, LayoutError) else type(error)
+        raise kind(f"{path}: {error}" + (f" ({line})" if line else "")) from error

@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-from replaycli.reporting import Assignment, Reporter
+from replaycli.reporting import Assignment
 from replaycli.schema import Block, Field
+from replaycli.sources.facts import Fact
+from replaycli.sources.layout import Layout
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The user's answers to what the evidence leaves open."""
+    """What the user has settled, so that it is not detected."""
 
+    pins: Mapping[str, Any] = field(default_factory=dict)
+    """Values for fields of the `Layout`."""
+    lines: Mapping[str, str] = field(default_factory=dict)
+    """Where each pin, and each `column LABEL`, was written: for errors."""
     map: str | None = None
-    select: str | None = None
     assume_ordered: bool = False
-    unscale_actions: bool = False
+    no_guess: bool = False
     as_stored: bool = False
     """Believe the stored flags and their names, and infer no ends from the states: for judging the file itself."""
+    command: tuple[str, ...] = ()
+    """The flags that the commands in a refusal carry on: all of this one's but --map and --select."""
 
 
 @dataclass(frozen=True)
 class Source:
     """A foreign buffer, understood and ready to stream as format-1 fields."""
 
-    layout: str
-    """What the file was found to be, in a phrase."""
+    description: str
     mapping: tuple[Assignment, ...]
     fields: Mapping[str, Field]
     rows: int
     blocks: Callable[[], Iterator[Block]]
-    values: Mapping[str, Any]
+    values: Mapping[str, Any] = field(default_factory=dict)
     """The file's values that are not per row, by their path in it."""
-    remarks: Reporter
+    facts: tuple[Fact, ...] = ()
+    layout: Layout | None = None

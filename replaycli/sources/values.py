@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -69,8 +70,19 @@ def children(node: Any) -> dict[str, Any]:
     if isinstance(node, InOrder):
         return node
     if isinstance(node, Mapping):
-        return {key_text(key): value for key, value in node.items()}
+        members: dict[str, Any] = {}
+        for key, value in node.items():
+            text = key if type(key) is str else key_text(key)
+            # 1 and "1" are two keys, and the text keeps its name.
+            while text in members or (type(key) is not str and text != key and text in node):
+                text += "_"
+            members[text] = value
+        return members
     return {str(position): value for position, value in enumerate(node)} if isinstance(node, SEQUENCES) else {}
+
+
+def plain_members(node: Any) -> dict[str, Any]:
+    return {key: plain(value) for key, value in children(node).items()}
 
 
 def nested(members: dict[str, Any]) -> dict[str, Any]:
@@ -91,17 +103,23 @@ def key_text(key: Any) -> str:
     key = plain(key)
     if isinstance(key, bytes):
         return key.decode("latin1")
+    if isinstance(key, tuple) and all(isinstance(part, (str, *NUMBERS)) for part in key):
+        return "_".join(map(str, key))
     return str(key) if isinstance(key, str) or is_number(key) else f"<{type(key).__name__}>"
 
 
-def length_of(node: Any) -> int | None:
+def length_of(node: Any, seen: set[int] | None = None) -> int | None:
     """How many steps a plain value could hold: its length, or the one length of all members of a mapping."""
     if is_array(node):
         return int(node.shape[0])
     if isinstance(node, SEQUENCES):
         return len(node)
     if isinstance(node, Mapping):
-        lengths = [length_of(plain(member)) for member in node.values()]
+        # Settings may point back at their parent.
+        seen = set() if seen is None else seen
+        members = {id(member): member for member in node.values() if id(member) not in seen}
+        seen.update(members)
+        lengths = [length_of(plain(member), seen) for member in members.values()]
         known = [length for length in lengths if length is not None]
         return max(set(known), key=known.count) if known else None
     return None
@@ -127,6 +145,26 @@ def form_of(value: Any, depth: int = 2) -> Any:
 def spread(items: Any, most: int = 16) -> list[Any]:
     """A few items from all along a sequence, to judge it by."""
     return [items[position] for position in np.unique(np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int))]
+
+
+def sample_of(items: Sequence[Any]) -> list[Any]:
+    """A few plain items that are not fillers."""
+    found = [item for item in (*items[:4], *spread(items)) if not is_filler(item)]
+    found = found or [item for item in items if not is_filler(item)][:4]
+    return [plain(item) for item in {id(item): item for item in found}.values()]
+
+
+def numbered_members(node: Mapping[Any, Any]) -> dict[str, Any] | None:
+    """The members of `{0: ..., 1: ...}` or `{"demo_0": ..., "demo_10": ...}`, in numeric order."""
+    if isinstance(node, InOrder):
+        return node
+    members = children(node)
+    matches = [re.fullmatch(r"(\D*)(\d{1,18})(\D*)", key) for key in members]
+    numbered = [match for match in matches if match]
+    others = [plain(members[key]) for key, match in zip(members, matches, strict=True) if not match]
+    if not numbered or len({(match[1], match[3]) for match in numbered}) > 1 or any(map(length_of, others)):
+        return None
+    return {match[0]: members[match[0]] for match in sorted(numbered, key=lambda match: int(match[2]))}
 
 
 def path_text(where: Where) -> str:

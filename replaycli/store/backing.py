@@ -45,7 +45,7 @@ def check_backed(
         name = max(unwritten, key=unwritten.__getitem__)
         raise InputError(
             f"{path}: {name} declares the shape {datasets[name].shape}, or {declared[name]:,} bytes, but the file "
-            f"holds data for only {held[name]:,} of them; it is damaged, or was never filled"
+            f"holds data for only {held[name]:,} of them; the rest was never written"
             + ("" if allowance is None else f"; {how_to_raise('expansion')}")
         )
     return sum(unwritten.values())

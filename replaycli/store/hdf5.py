@@ -16,6 +16,10 @@ from replaycli.limiting import current_limits, how_to_raise
 from replaycli.store.atomic import cause_of
 from replaycli.store.codecs import load_filters
 
+HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+# Flags in a superblock of version 3, which a writer clears when it closes the file.
+_WRITING, _WRITING_SWMR = 1, 4
+
 
 def check_readable(path: Path) -> None:
     """Name the cause when a file is missing, empty or closed to us."""
@@ -39,11 +43,22 @@ def check_hdf5(path: Path) -> None:
 def open_hdf5(path: Path, *, chunk_cache_bytes: int = 0) -> h5py.File:
     check_readable(path)
     with reading(path):
+        with path.open("rb") as file:
+            head = file.read(12)
+        flags = head[11] if len(head) == 12 and head.startswith(HDF5_MAGIC + b"\x03") else 0
+        if flags & _WRITING_SWMR:
+            # In this mode a writer orders its writes so that the file can be read at any moment.
+            return h5py.File(path, "r", swmr=True, rdcc_nbytes=chunk_cache_bytes)
         try:
             return h5py.File(path, "r", rdcc_nbytes=chunk_cache_bytes)
         except BlockingIOError:
             raise InputError(f"{path} is open for writing in another program; close it there first") from None
         except OSError as error:
+            if flags & _WRITING:
+                raise InputError(
+                    f"{path}: its writer has not closed it, so its last rows may be missing. If that program has "
+                    "ended, run `h5clear -s` on a copy of the file, and use the copy"
+                ) from error
             # NFS and some cluster file systems have no locks.
             if "lock" not in str(error).replace("block", ""):
                 raise

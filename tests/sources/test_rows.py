@@ -1,15 +1,24 @@
 """Lists of rows: their slots are told apart by evidence, or the file is refused."""
 
 import itertools
-import re
-import shlex
 from collections import deque, namedtuple
 
 import numpy as np
 import pytest
 
 import replaycli
-from tests.homemade import TASKS, as_rows, assert_holds, columns_of, converted, follows, ring, rollout, save
+from tests.homemade import (
+    TASKS,
+    as_rows,
+    assert_holds,
+    columns_of,
+    commands_in,
+    converted,
+    follows,
+    ring,
+    rollout,
+    save,
+)
 
 Transition = namedtuple("Transition", "state action next_state reward")
 
@@ -177,7 +186,7 @@ def test_an_ambiguity_is_refused_with_a_choice_that_works(tmp_path):
     path = save(tmp_path, [(s, a, rng.normal(), r, n, d) for s, a, r, n, d, _ in steps])
     with pytest.raises(replaycli.LayoutError, match="could be the") as refusal:
         converted(path)
-    choices = [shlex.split(line)[1] for line in re.findall(r"^  (--map .*)$", str(refusal.value), re.MULTILINE)]
+    choices = [words[words.index("--map") + 1] for words in commands_in(refusal.value)]
     assert "obs,action,slot_2,reward,next_obs,done" in choices
     assert all(converted(path, map=choice)[0] for choice in choices)
     rows, _ = converted(path, map="s,a,log_prob,r,s2,done")

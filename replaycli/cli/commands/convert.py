@@ -35,6 +35,26 @@ def convert(
     unscale_actions: Annotated[
         bool, typer.Option("--unscale-actions", help="Map Stable-Baselines3's actions from [-1, 1] to their space.")
     ] = False,
+    layout: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Read the source as this layout says, with no detection.")
+    ] = None,
+    save_layout: Annotated[
+        str | None,
+        typer.Option(metavar="FILE", help="Write how the source is read as a text to edit, even on a refusal."),
+    ] = None,
+    pin: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="Set one line of the layout, such as cursor=120. May be repeated."),
+    ] = None,
+    no_guess: Annotated[bool, typer.Option("--no-guess", help="Refuse whatever rests on custom alone.")] = False,
+    time_limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="An end after N steps is a timeout, and a longer run is cut every N steps."),
+    ] = None,
+    ends: Annotated[
+        str | None,
+        typer.Option(metavar="terminal|timeout", help="What an episode's last row is if it has no flag: a timeout."),
+    ] = None,
     dtype: Annotated[
         str | None, typer.Option(metavar="float16|float32|float64", help="Store floats in this type.")
     ] = None,
@@ -53,6 +73,7 @@ def convert(
     Examples:
       replaycli convert old.pkl -o buffer.h5
       replaycli convert old.pkl --map obs,action,reward,next_obs,mask
+      replaycli convert old.pkl --dry-run --save-layout old.layout
       replaycli convert runs/*/buffer.pkl -o converted/ --jobs 4
       replaycli convert frames.h5 --compression zstd --shard-size 1GB -o frames/
     """
@@ -64,6 +85,12 @@ def convert(
         "select": select,
         "assume_ordered": assume_ordered,
         "unscale_actions": unscale_actions,
+        "layout": layout,
+        "save_layout": save_layout,
+        "pin": pin or (),
+        "no_guess": no_guess,
+        "time_limit": time_limit,
+        "ends": ends,
         "dtype": dtype,
         "compression": compression,
         "dry_run": dry_run,

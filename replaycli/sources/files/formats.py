@@ -17,12 +17,12 @@ from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.files.expansion import check_expansion
 from replaycli.sources.files.folders import load_folder
 from replaycli.sources.files.foreign import refuse_foreign, refuse_unknown
-from replaycli.sources.files.hdf5_files import HDF5_MAGIC, load_hdf5
+from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy_file, load_npz
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
 from replaycli.sources.pickles import is_torch_file, load_pickles, load_torch, looks_like_pickle
-from replaycli.store.hdf5 import check_readable
+from replaycli.store.hdf5 import HDF5_MAGIC, check_readable
 
 HEAD_BYTES = 512
 

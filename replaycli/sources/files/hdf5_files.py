@@ -26,9 +26,6 @@ METADATA_CACHE_BYTES = 1 << 21
 SMALL_BYTES = 1 << 15
 MOST_TEXT_VALUES = 1 << 16
 NO_DTYPE = "value of an HDF5 type that numpy lacks"
-HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
-# Flags in a superblock of version 3, which a writer clears when it closes the file.
-WRITING, WRITING_SWMR = 1, 4
 
 
 class Group(dict[str, Any]):
@@ -61,29 +58,13 @@ class StoredPickle:
 
 
 def load_hdf5(path: Path, spool: Spool) -> Group:
-    file = spool.open_files.enter_context(_open(path))
+    file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
     with reading(path):
         # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
         cache = file.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
         file.id.set_mdc_config(cache)
         return _Loader(file, path, spool).group(file)
-
-
-def _open(path: Path) -> h5py.File:
-    with path.open("rb") as file:
-        head = file.read(12)
-    flags = head[11] if len(head) == 12 and head.startswith(HDF5_MAGIC + b"\x03") else 0
-    if flags & WRITING_SWMR:
-        # In this mode a writer orders its writes so that the file can be read at any moment.
-        with reading(path):
-            return h5py.File(path, "r", swmr=True, rdcc_nbytes=CHUNK_CACHE_BYTES)
-    if flags & WRITING:
-        raise InputError(
-            "its writer has not closed it, so its last rows may be missing. If that program has ended, run "
-            "`h5clear -s` on a copy of the file, and convert the copy"
-        )
-    return open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES)
 
 
 class _Loader:

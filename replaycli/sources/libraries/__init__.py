@@ -1,7 +1,7 @@
-"""What is special to each library's layout. Anything else goes to the general reader.
+"""What is special to each library's format. Anything else goes to the general reader.
 
-Each module has `recognises(holder)`, and `read(holder, options, used)`, which gives the table and adds the paths that
-it accounts for to `used`.
+Each module has `recognises(holder)`, and `read(holder, options)`, which gives the table. What the format says of the
+layout goes into the table's `proposed` and `settled`, where the user can still overrule it.
 """
 
 from typing import Protocol
@@ -9,7 +9,6 @@ from typing import Protocol
 from replaycli.sources.libraries import (
     cpprb,
     d3rlpy,
-    dummy_first_row,
     exported,
     minari,
     ogbench,
@@ -21,24 +20,22 @@ from replaycli.sources.libraries import (
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import Where
 
 
 class Library(Protocol):
     def recognises(self, holder: Holder) -> bool: ...
 
-    def read(self, holder: Holder, options: ReadOptions, used: set[Where]) -> Table: ...
+    def read(self, holder: Holder, options: ReadOptions) -> Table: ...
 
 
-LIBRARIES: tuple[Library, ...] = (
-    exported,
-    stable_baselines,
-    tianshou,
-    cpprb,
-    torchrl,
-    d3rlpy,
-    minari,
-    robomimic,
-    ogbench,
-    dummy_first_row,
-)
+LIBRARIES: dict[str, Library] = {
+    "replaycli": exported,
+    "stable-baselines3": stable_baselines,
+    "tianshou": tianshou,
+    "cpprb": cpprb,
+    "torchrl": torchrl,
+    "d3rlpy": d3rlpy,
+    "minari": minari,
+    "robomimic": robomimic,
+    "ogbench": ogbench,
+}

@@ -3,35 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.sources.roles.by_map import UserMap
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.columnar import table_of_columns
-from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.columnar import Columns, table_of_columns
+from replaycli.sources.tables.holder import Counters, Holder
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import Where, children, plain
+from replaycli.sources.user_map import UserMap
+from replaycli.sources.values import children, plain
 
 
 def recognises(holder: Holder) -> bool:
     return holder.has("safe", "data", "Nstep", "cache", "next_of") and isinstance(holder.get("data"), Mapping)
 
 
-def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
+def read(holder: Holder, options: ReadOptions) -> Table:
     columns = {key: plain(value) for key, value in children(holder.get("data")).items()}
     if not holder.is_set("safe"):
         columns = _expanded(columns, holder)
-    table, _ = table_of_columns(columns, UserMap.parse(options.map).keys)
-    used.update(holder.paths("data", "cache", "next_of"))
-    table.layout = f"a cpprb buffer of {counted(table.rows, 'row')}"
-    table.may_have_wrapped = True
-    if holder.is_set("Nstep"):
-        table.remarks.warn("the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on")
-    return table
+    table = table_of_columns(Columns(columns, UserMap.parse(options.map).keys), (*holder.where, "data"))
+    table = replace(table, description=f"a cpprb buffer of {counted(table.rows, 'row')}", counters=Counters())
+    return (table.noting("summed") if holder.is_set("Nstep") else table).using(*holder.paths("cache", "next_of"))
 
 
 def _expanded(columns: dict[str, Any], holder: Holder) -> dict[str, Any]:

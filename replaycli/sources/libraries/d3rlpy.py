@@ -1,37 +1,49 @@
-"""d3rlpy 2's dumps: one dataset for each column of each episode. Version 1 is flat, and needs no reader of its own."""
+"""d3rlpy's dumps: from 2.0, a dataset for each column of each episode; before 1.1, flat, with rewards a row late."""
 
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.columnar import Columns, table_of_columns
+from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Table
-from replaycli.sources.tables.trajectories import table_of_trajectories
-from replaycli.sources.values import Where
 
+FLAT = ("observations", "actions", "rewards", "terminals", "discrete_action")
 NAME = re.compile(r"(\w+?)_(\d{1,12})(?:_(\d{1,6}))?")
 
 
 def recognises(holder: Holder) -> bool:
-    return holder.has("num_episodes", "columns", "actions_0")
+    return holder.has("num_episodes", "columns", "actions_0") or (holder.has(*FLAT) and not holder.has("version"))
 
 
-def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
+def read(holder: Holder, options: ReadOptions) -> Table:
+    if holder.has(*FLAT):
+        return _read_flat(holder)
     episodes: dict[int, dict[str, Any]] = {}
-    for key, value in holder.members.items():
-        if match := NAME.fullmatch(key):
-            episode = episodes.setdefault(int(match[2]), {})
-            if match[3] is None:
-                episode[match[1]] = value
-            else:
-                episode.setdefault(match[1], {})[match[3]] = value
-            used.update(holder.paths(key))
+    matches = [match for key in holder.members if (match := NAME.fullmatch(key))]
+    for match in matches:
+        episode, value = episodes.setdefault(int(match[2]), {}), holder.members[match[0]]
+        if match[3] is None:
+            episode[match[1]] = value
+        else:
+            episode.setdefault(match[1], {})[match[3]] = value
     if sorted(episodes) != list(range(len(episodes))) or len(episodes) != holder.integer("num_episodes", 0):
         raise InputError(f"num_episodes is {holder.get('num_episodes')}, but the file holds {len(episodes):,}")
-    table = table_of_trajectories([episodes[number] for number in sorted(episodes)])
-    table.layout = f"a d3rlpy dump of {counted(len(episodes), 'episode')}"
-    return table
+    table = table_of_episodes([episodes[number] for number in sorted(episodes)])
+    table = replace(table, description=f"a d3rlpy dump of {counted(len(episodes), 'episode')}")
+    return table.using(*holder.paths(*(match[0] for match in matches)))
+
+
+def _read_flat(holder: Holder) -> Table:
+    """A row holds the reward for arriving at its state, and an episode's last row holds its final state."""
+    table = table_of_columns(Columns(holder.members), holder.where)
+    flags = [key for key in ("terminals", "episode_terminals") if key in table.slots]
+    offsets = (("actions", 0), *((key, 1) for key in ("rewards", *flags)))
+    proposed = {"lengths": flags[-1], "final_rows": True, "offsets": offsets}
+    return replace(table, description=f"an early d3rlpy dump of {counted(table.rows, 'row')}", proposed=proposed)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from replaycli.schema import REQUIRED_NAMES
 from replaycli.sources.columns import slices
+from replaycli.sources.layout import NUMBERED
+from replaycli.sources.names import role_of
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.columnar import table_of_columns
+from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import Where, is_array
+from replaycli.sources.values import is_array
 
 NUMBERS = ("episode_ids", "episode_steps")
 FIELDS = (*REQUIRED_NAMES, "rewards", "costs", "next_known", "priorities", "partition")
@@ -30,10 +34,8 @@ def recognises(holder: Holder) -> bool:
     return all(rows.min() >= 0 and rows.max() < 2**31 for _, rows in slices(steps))
 
 
-def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
-    table, keys = table_of_columns(holder.members)
-    used.update(holder.paths(*keys))
-    table.layout += " with format 1's fields"
-    table.settled = {key: (key, "its name") for key in FIELDS if key in table.slots}
-    table.numbered = True
-    return table
+def read(holder: Holder, options: ReadOptions) -> Table:
+    table = table_of_columns(Columns(holder.members), holder.where)
+    settled = {key: (role_of(key) or key, "its name") for key in FIELDS if key in table.slots}
+    description = f"{table.description} with format 1's fields"
+    return replace(table, description=description, settled=settled, proposed={"order": NUMBERED})

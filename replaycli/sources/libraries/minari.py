@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,14 @@ from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import Column, reshaped, spans_of
+from replaycli.sources.facts import fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
-from replaycli.sources.tables.trajectories import table_of_trajectories
-from replaycli.sources.values import Where, children, is_array, is_integer
+from replaycli.sources.values import children, is_array, is_integer
 
 PADDED = ("actions", "rewards", "terminations", "truncations")
 # These follow from the rows.
@@ -30,28 +32,27 @@ JPEG_MAGIC = b"\xff\xd8\xff"
 def recognises(holder: Holder) -> bool:
     first = holder.child("main_data") if holder.has("main_data") else holder
     in_arrow = holder.child("metadata").has("observation_space") and holder.has("0")
-    return in_arrow or first.child("episode_0").has("observations", *PADDED)
+    return in_arrow or (
+        isinstance(first.get("episode_0"), Group) and first.child("episode_0").has("observations", *PADDED)
+    )
 
 
-def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
+def read(holder: Holder, options: ReadOptions) -> Table:
     metadata = holder.child("metadata")
     parent = holder.child("main_data") if holder.has("main_data") else holder
     keys = list(parent.numbered("episode_").values())
     if metadata.has("total_episodes") and metadata.get("total_episodes") != len(keys):
         raise InputError(f"metadata.json counts {metadata.get('total_episodes')} episodes, but {len(keys):,} are there")
-    used.update(parent.paths(*keys))
     spaces = {name: _space(metadata.get(f"{name[:-1]}_space")) for name in ("observations", "actions")}
     episodes, details, jpeg = [], [], list[bool]()
     for key in keys:
         columns, detail = _episode(parent.child(key), parent.get(key))
         episodes.append({name: _restored(value, spaces.get(name, {}), jpeg) for name, value in columns.items()})
         details.append({name: value for name, value in detail.items() if name not in DERIVED})
-    table = table_of_trajectories(episodes)
-    table.layout = f"a Minari dataset of {counted(len(episodes), 'episode')}"
-    table.keep_for_episodes(stack_slot("the episodes' metadata", details, table.remarks))
-    if jpeg:
-        table.remarks.note("the images were stored as JPEG, which is lossy, and are decoded")
-    return table
+    table, facts = table_of_episodes(episodes), [fact("jpeg")] if jpeg else []
+    table = table.with_details(stack_slot("the episodes' metadata", details, facts)).using(*parent.paths(*keys))
+    description = f"a Minari dataset of {counted(len(episodes), 'episode')}"
+    return replace(table, description=description, facts=(*table.facts, *facts))
 
 
 def _episode(episode: Holder, stored: Any) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from replaycli.reporting import counted
 from replaycli.sources.columns import rows_where
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.columnar import table_of_columns
+from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import Where, is_array
+from replaycli.sources.values import is_array
 
 REQUIRED = ("observations", "actions", "terminals")
+SHORTEST = 20
 OPTIONAL = ("qpos", "qvel", "button_states")
 
 
@@ -23,12 +26,12 @@ def recognises(holder: Holder) -> bool:
     if len(flags.shape) != 1:
         return False
     ends = rows_where(flags, lambda rows: rows != 0) + 1
-    return len(ends) > 1 and ends[-1] == flags.shape[0] and len(set(np.diff(ends, prepend=0).tolist())) == 1
+    lengths = np.diff(ends, prepend=0)
+    # These keys are common, and a few short episodes may have one length by chance.
+    return len(ends) > 1 and ends[-1] == flags.shape[0] and lengths.min() == lengths.max() >= SHORTEST
 
 
-def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
-    table, keys = table_of_columns(holder.members)
-    used.update(holder.paths(*keys))
-    table.layout = f"an OGBench dataset of {counted(table.rows, 'row')}"
-    table.settled["terminals"] = ("timeouts", "ends trajectories that all have one length")
-    return table
+def read(holder: Holder, options: ReadOptions) -> Table:
+    table = table_of_columns(Columns(holder.members), holder.where)
+    settled = {"terminals": ("timeouts", "ends trajectories that all have one length")}
+    return replace(table, description=f"an OGBench dataset of {counted(table.rows, 'row')}", settled=settled)

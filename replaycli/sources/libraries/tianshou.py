@@ -3,52 +3,65 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import counted
+from replaycli.schema import Array
 from replaycli.sources.columns import Span
 from replaycli.sources.files.hdf5_files import StoredPickle
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.beside import add_priorities
-from replaycli.sources.tables.columnar import table_of_columns
+from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.side_columns import with_priorities
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import Where, plain
+from replaycli.sources.values import children, is_array, plain
 
 # A vector buffer's `buffers` repeat `_meta`, and the rest only index it.
-REPEATS = ("_meta", "buffers", "_indices", "_random_state", "weight")
+REPEATS = ("_meta", "buffers", "_indices", "_random_state", "weight", "_original_meta", "_altered_indices")
 
 
 def recognises(holder: Holder) -> bool:
     return holder.has("_meta", "maxsize", "last_index")
 
 
-def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
+def read(holder: Holder, options: ReadOptions) -> Table:
     columns = _unpickled(holder.get("_meta"))
     if not isinstance(columns, Mapping) or not columns:
         raise InputError("the buffer is empty")
-    table, _ = table_of_columns(columns)
-    size = table.rows
+    altered = holder.get("_altered_indices")
+    if is_relabelled := is_array(altered) and altered.dtype.kind in "iu":
+        columns = _restored(columns, _unpickled(holder.get("_original_meta")), altered[:])
+    table = table_of_columns(Columns(columns), (*holder.where, "_meta"))
+    size, table = table.rows, table.noting("relabelled", count=len(np.unique(altered[:]))) if is_relabelled else table
     if "weight" in holder.members:
         owner = Holder(holder.where, {**holder.members, "weight": _unpickled(holder.get("weight")), "_meta": None})
-        add_priorities(table, [owner], np.arange(size), size, used)
-    used.update(holder.paths(*REPEATS))
-    rings = _rings(holder, size)
-    table.rearrange([spans for spans, _ in rings])
-    if not table.rows:
+        table = with_priorities(table, [owner], np.arange(size), size)
+    rings = [(spans, full) for spans, full in _rings(holder, size) if any(stop > start for start, stop in spans)]
+    if not rings:
         raise InputError("the buffer is empty")
-    table.starts_lost = np.array([full for spans, full in rings if any(stop > start for start, stop in spans)])
-    table.layout = f"a Tianshou buffer of {counted(table.rows, 'row')}"
-    if len(rings) > 1:
-        table.remarks.note(f"separated {len(rings):,} parallel environments, one after another")
+    table = replace(table.rearranged([spans for spans, _ in rings]), starts_lost=np.array([full for _, full in rings]))
+    table = table.noting("environments", count=len(rings)) if len(rings) > 1 else table
     if any(full for _, full in rings):
-        table.remarks.note("unrolled each full ring, oldest row first, from last_index")
-    if holder.is_set("_save_only_last_obs"):
-        table.remarks.note("the buffer kept only the last frame of each stacked observation")
-    return table
+        table = table.noting("unrolled", key="last_index", value=holder.integers("last_index")[0])
+    table = table.noting("last_frames") if holder.is_set("_save_only_last_obs") else table
+    return replace(table, description=f"a Tianshou buffer of {counted(table.rows, 'row')}").using(
+        *holder.paths(*REPEATS)
+    )
+
+
+def _restored(column: Any, original: Any, rows: Array) -> Any:
+    """HER's `sample()` relabels rows in place, and keeps the true ones until its next call."""
+    if isinstance(column, Mapping):
+        return {key: _restored(one, children(original).get(key), rows) for key, one in column.items()}
+    if not (is_array(column) and is_array(original)):
+        return column
+    column = np.array(column[:])
+    column[rows] = original[:]
+    return column
 
 
 def _unpickled(value: Any) -> Any:
@@ -68,7 +81,11 @@ def _rings(holder: Holder, size: int) -> list[tuple[list[Span], bool]]:
     for start, stop, length, last in zip(starts, [*starts[1:], size], lengths, newest, strict=True):
         if not 0 <= start <= start + length <= stop <= size or (length and not start <= last < stop):
             raise InputError("the buffer's _offset, _lengths and last_index point outside its rows")
-        if length == stop - start > 0:
+        # `from_data` fills a buffer without moving its indices.
+        is_untouched = (
+            len(starts) == 1 and last == 0 and holder.numbers().get("_insertion_idx", holder.get("_index")) == 0
+        )
+        if length == stop - start > 0 and not is_untouched:
             rings.append(([(last + 1, stop), (start, last + 1)], True))
         else:
             rings.append(([(start, start + length)], False))

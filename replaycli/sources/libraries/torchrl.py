@@ -3,32 +3,85 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from replaycli.errors import InputError, LayoutError
+from replaycli.errors import LayoutError
 from replaycli.reporting import counted
+from replaycli.sources.facts import Fact
+from replaycli.sources.layout import ENVIRONMENTS, WHOLE_COLUMNS
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.columnar import table_of_columns
-from replaycli.sources.tables.holder import Holder
-from replaycli.sources.tables.lanes import separate_lanes
+from replaycli.sources.tables.building import episodes_in_columns
+from replaycli.sources.tables.columnar import Columns, table_of_columns
+from replaycli.sources.tables.episodes import table_of_episodes
+from replaycli.sources.tables.holder import Counters, Holder
+from replaycli.sources.tables.stacking import series_slot, stack_slot
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import Where, children, is_array, plain
+from replaycli.sources.values import children, nested, plain
 
+COUNTERS = ("len", "cursor")
 FLAGS = ("done", "terminated", "truncated")
 NOT_OBSERVATIONS = (*FLAGS, "reward", "action", "step_count", "is_init", "episode_reward", "collector", "index")
 
 
 def recognises(holder: Holder) -> bool:
-    steps = children(holder.get("storage")) if holder.has("storage") else holder.members
-    return "action" in steps and isinstance(plain(steps.get("next")), Mapping)
+    steps = _steps_in(_storage_of(holder)[1])
+    steps = _steps_in(steps[0]) if isinstance(steps, list) and steps else steps
+    return isinstance(steps, Mapping) and "action" in steps and isinstance(plain(steps.get("next")), Mapping)
 
 
-def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
-    storage = holder.child("storage") if holder.has("storage") else holder
-    now = {key: plain(value) for key, value in storage.members.items() if key not in ("next", "storage_metadata")}
-    after = {key: plain(value) for key, value in children(storage.get("next")).items()}
+def read(holder: Holder, options: ReadOptions) -> Table:
+    storage, stored = _storage_of(holder)
+    steps, facts = _steps_in(stored), list[Fact]()
+    if isinstance(steps, list):
+        steps = nested(
+            {key[1:]: part for key, part in stack_slot("", list(map(_steps_in, steps)), facts).parts.items()}
+        )
+    columns = _columns(steps)
+    numbers = {**storage.child("storage_metadata").counters().numbers, **storage.counters().numbers}
+    numbers |= {
+        **holder.child("writer").child("metadata").counters().numbers,
+        **holder.child("_writer").counters().numbers,
+    }
+    numbers = {name: value for key, value in numbers.items() if (name := key.strip("_").partition("__")[0]) in COUNTERS}
+    batch: tuple[int, ...] = getattr(columns.get("reward", columns.get("done")), "shape", ())[:-1]
+    proposed: dict[str, Any] = {"written": "len"} if "len" in numbers else {}
+    if len(batch) == 2 and not _time_comes_first(columns):
+        # Each item is a stretch of steps, and the counters count items.
+        items = episodes_in_columns(columns, ())[: numbers.get("len")]
+        oldest = numbers.get("cursor", 0) % max(len(items), 1)
+        table = replace(table_of_episodes(items[oldest:] + items[:oldest]), episodic=False)
+    else:
+        if len(batch) == 2:
+            proposed["axes"] = (*WHOLE_COLUMNS, ENVIRONMENTS)
+            numbers |= {"len": numbers["len"] // batch[1]} if "len" in numbers and "_len" not in storage.members else {}
+        table = replace(
+            table_of_columns(Columns(columns), storage.where), counters=Counters(numbers), proposed=proposed
+        )
+    used = storage.paths(*(["_storage"] if storage.has("_storage") else set(storage.members) - {"storage_metadata"}))
+    description = f"a TorchRL buffer of {counted(table.rows, 'row')}"
+    return replace(table, description=description, facts=(*table.facts, *facts)).using(*used)
+
+
+def _storage_of(holder: Holder) -> tuple[Holder, Any]:
+    """The storage and its steps: in a folder from `dumps`, a pickle or `state_dict()`, or a bare TensorDict."""
+    storage = next((holder.child(key) for key in ("storage", "_storage") if holder.child(key).members), holder)
+    return storage, storage.get("_storage") if storage.has("_storage") else storage.members
+
+
+def _steps_in(stored: Any) -> Any:
+    """`state_dict()` joins nested keys with dots."""
+    stored = plain(stored)
+    return (
+        nested({key.replace(".", "/"): one for key, one in children(stored).items()})
+        if isinstance(stored, Mapping)
+        else stored
+    )
+
+
+def _columns(steps: Mapping[str, Any]) -> dict[str, Any]:
+    now = {key: plain(value) for key, value in steps.items() if key not in ("next", "storage_metadata")}
+    after = {key: plain(value) for key, value in children(plain(steps["next"])).items()}
     observed = [key for key in now if key in after and key not in NOT_OBSERVATIONS]
     if not observed:
         raise LayoutError("no key is both at the top and under next, so nothing shows which are the observations")
@@ -36,47 +89,13 @@ def read(holder: Holder, options: ReadOptions, used: set[Where]) -> Table:
     for name, side in (("observations", now), ("next_observations", after)):
         columns[name] = side[observed[0]] if len(observed) == 1 else {key: side[key] for key in observed}
     columns |= {key: value for key, value in after.items() if key in (*FLAGS, "reward")}
-    # The flags at the top describe the state before the step, and `index` is the slot's own number.
-    columns |= {key: value for key, value in now.items() if key not in (*observed, *FLAGS, "index", *columns)}
-    columns |= {f"next_{key}": value for key, value in after.items() if key not in (*observed, *FLAGS, "reward")}
-    streams = _as_streams(columns)
-    table, _ = table_of_columns(streams or columns)
-    used.update(storage.paths(*now, "next"))
-    _unroll(table, holder, storage)
-    if streams:
-        separate_lanes(table, table.slots["action"].column.shape[1])
-    table.layout = f"a TorchRL buffer of {counted(table.rows, 'row')}"
-    return table
+    # Flags at the top describe the state before the step if there are others under next; `index` is the slot's number.
+    skipped = (*observed, "index", *columns, *(FLAGS if after.keys() & set(FLAGS) else ()))
+    columns |= {key: value for key, value in now.items() if key not in skipped}
+    return columns | {f"next_{key}": value for key, value in after.items() if key not in (*observed, *FLAGS, "reward")}
 
 
-def _as_streams(columns: dict[str, Any]) -> dict[str, Any] | None:
-    """A storage with ndim=2 has the shape (environments, steps, ...); the general reader wants steps first."""
-    reward = columns.get("reward", columns.get("done"))
-    if reward is None or not is_array(reward) or len(reward.shape) != 3:
-        return None
-
-    def turned(value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {key: turned(plain(member)) for key, member in value.items()}
-        return np.swapaxes(value[:], 0, 1) if is_array(value) and len(value.shape) > 1 else value
-
-    return {key: turned(value) for key, value in columns.items()}
-
-
-def _unroll(table: Table, holder: Holder, storage: Holder) -> None:
-    size, stored = table.rows, storage.child("storage_metadata")
-    lanes = (
-        table.slots["reward"].column.shape[1]
-        if "reward" in table.slots and len(table.slots["reward"].column.shape) == 3
-        else 1
-    )
-    length = stored.integer("len", 0, size * lanes) // lanes if stored.has("len") else size
-    writer = holder.child("writer").child("metadata")
-    if not length:
-        raise InputError("the buffer is empty")
-    if length < size:
-        table.rearrange([[(0, length)]])
-        table.remarks.note(f"len is {length:,}: left out {counted(size - length, 'unwritten row')}")
-    else:
-        table.may_have_wrapped = True
-        table.cursors = {"the writer's cursor": writer.integer("cursor", 0) % size} if writer.has("cursor") else {}
+def _time_comes_first(columns: Mapping[str, Any]) -> bool:
+    """A storage with ndim=2 is (steps, environments); a rollout, or a storage of trajectories, has time second."""
+    now, after = (series_slot("", columns[key], []).column[0:8][:, :8] for key in ("observations", "next_observations"))
+    return bool((after[:-1] == now[1:]).sum() * now[:, 1:].size > (after[:, :-1] == now[:, 1:]).sum() * now[1:].size)

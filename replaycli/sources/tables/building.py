@@ -1,207 +1,199 @@
-"""Builds the table that a value holds, whichever way it holds it."""
+"""Builds the table that a value holds, nested as a layout says."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from replaycli.errors import InputError
+from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
-from replaycli.sources.columns import Column, spans_of
+from replaycli.sources import layout as layouts
+from replaycli.sources.columns import Column, joined
+from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import regrouped
-from replaycli.sources.names import role_of
-from replaycli.sources.tables.beside import add_neighbours, add_priorities
-from replaycli.sources.tables.columnar import table_of_columns
-from replaycli.sources.tables.holder import Holder
-from replaycli.sources.tables.lanes import lane_count, separate_lanes
-from replaycli.sources.tables.packed import table_of_packed
-from replaycli.sources.tables.rings import note_ring, trim_unwritten
+from replaycli.sources.layout import Layout
+from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, role_of
+from replaycli.sources.outline import describe
+from replaycli.sources.tables.columnar import Columns, table_of_columns
+from replaycli.sources.tables.episodes import table_of_episodes
+from replaycli.sources.tables.holder import Counters, Holder
 from replaycli.sources.tables.rows import filled_positions, table_of_rows
-from replaycli.sources.tables.shapes import Shape, key_of_rows, numbered_members
+from replaycli.sources.tables.side_columns import with_priorities, with_side_columns
 from replaycli.sources.tables.stacking import stack_slot
-from replaycli.sources.tables.table import Pieces, Slot, Table
-from replaycli.sources.tables.trajectories import table_of_trajectories
-from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_filler, length_of, plain
+from replaycli.sources.tables.table import PACKED, Slot, Table, bounds_of
+from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_filler, length_of, numbered_members, plain
+
+THE_LIST = "the list"
 
 
-def build_table(
-    value: Any, shape: Shape, where: Where, holders: Sequence[Holder], wanted: Collection[str], used: set[Where]
-) -> Table:
-    """The table in `value`, which lies in `holders`, nearest first. What goes into it is added to `used`."""
-    node = plain(value)
-    if shape in (Shape.COLUMNS, Shape.COLUMNS_OF_EPISODES):
-        table = _from_columns(node, shape, where, holders, wanted, used)
+@dataclass(frozen=True)
+class Place:
+    """A value in a file, and the objects around it, nearest first."""
+
+    value: Any
+    where: Where = ()
+    holders: tuple[Holder, ...] = ()
+
+    def members(self) -> dict[str, Place]:
+        holder = Holder(self.where, children(plain(self.value)))
+        return {key: Place(one, (*self.where, key), (holder, *self.holders)) for key, one in holder.members.items()}
+
+
+def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> Table:
+    """`wanted` are keys that the user has named as columns."""
+    node = plain(place.value)
+    if layout.partition:
+        table = _from_two_lists(place, layout.partition)
+    elif layout.nesting[0] == layouts.FIELDS:
+        table = _from_columns(place, node, layout, wanted)
     else:
-        if isinstance(node, Mapping):
-            members = numbered_members(node) or []
-            taken = {id(member) for member in members}
-            used.update((*where, key) for key, member in children(node).items() if id(member) in taken)
-            node = members
-        else:
-            used.add(where)
-        table = _from_items(node, shape, holders, used, value.maxlen or -1 if isinstance(value, deque) else None)
-    if shape in (Shape.LISTS_OF_ROWS, Shape.HOLDERS_OF_ROWS) and table.pieces is Pieces.EPISODES:
-        _split_off_final_rows(table)
-    if table.named:
-        _join_numbered_columns(table)
-    if (lanes := lane_count(table)) is not None:
-        separate_lanes(table, lanes)
-    return table
-
-
-def _split_off_final_rows(table: Table) -> None:
-    """An episode may end in a row that holds its final state, and None for the action."""
-    holes = {label: np.flatnonzero(slot.missing) for label, slot in table.slots.items() if slot.missing is not None}
-    ended = [label for label, rows in holes.items() if np.array_equal(rows, table.bounds[1:] - 1)]
-    others = [slot for label, slot in table.slots.items() if label not in ended]
-    # Where only the next state is None, the last row is a step like the others.
-    if (
-        not ended
-        or np.diff(table.bounds).min() < 2
-        or any(table.slots[label].shapes == others[0].shapes for label in ended if others)
-    ):
-        return
-    later = [(start + 1, stop) for start, stop in table.spans]
-    following = {slot.label: slot.through(lambda column: spans_of(column, later)).parts for slot in others}
-    table.rearrange([[(start, stop - 1)] for start, stop in table.spans])
-    table.slots |= {label: replace(table.slots[label], after=parts or None) for label, parts in following.items()}
-    table.remarks.note("each episode's last row holds no step, only the values after the one before")
-
-
-def _join_numbered_columns(table: Table) -> None:
-    plain_slots = {
-        label: slot for label, slot in table.slots.items() if slot.is_scalar and slot.missing is None and not slot.after
+        table = _from_items(place, node, layout)
+    if not table.named:
+        return table
+    flat = {
+        key: slot for key, slot in table.slots.items() if slot.is_scalar and slot.missing is None and not slot.after
     }
-    columns = regrouped({label: plain_slots[label].column if label in plain_slots else None for label in table.slots})
-    table.slots = {label: table.slots.get(label) or Slot(label, {"": column}) for label, column in columns.items()}
+    columns = regrouped({label: flat[label].column if label in flat else None for label in table.slots})
+    return replace(table, slots={key: table.slots.get(key) or Slot(key, {"": one}) for key, one in columns.items()})
 
 
-def _from_items(items: Any, shape: Shape, holders: Sequence[Holder], used: set[Where], maxlen: int | None) -> Table:
-    holder = holders[0] if holders else None
-    slots = length_of(items) or 0
-    if shape is Shape.PACKED:
-        table = _from_packed(items)
-        if table.pieces is Pieces.STREAMS:
-            trim_unwritten(table, holder)
-            add_neighbours(table, holders, np.arange(table.rows), slots, used)
-    elif shape is Shape.ROWS:
-        table = table_of_rows([items], Pieces.STREAMS)
-        positions = np.arange(slots) if table.rows == slots else filled_positions(items)
-        add_neighbours(table, holders, positions, slots, used)
+def _from_items(place: Place, items: Any, layout: Layout) -> Table:
+    used = [place.where]
+    if isinstance(items, Mapping) and (numbered := numbered_members(items)):
+        items, used = list(numbered.values()), [(*place.where, key) for key in numbered]
+    is_packed = layouts.COLUMNS in layout.axes
+    if not (isinstance(items, SEQUENCES) or (is_packed and is_array(items))):
+        raise LayoutError(f"it is {describe(place.value)}, which has no axis of {layout.axes[0]}")
+    places = length_of(items) or 0
+    if is_packed:
+        table = _from_packed(items, layout).using(*used)
+    elif layout.nesting == layouts.ROWS:
+        table = table_of_rows([items]).using(*used)
     else:
         filled = [plain(item) for item in items if not is_filler(item)]
-        if shape is Shape.TRAJECTORIES:
-            table = table_of_trajectories(filled)
-        elif shape is Shape.HOLDERS_OF_ROWS:
-            table = _from_holders_of_rows(filled)
-        elif odd := [number for number, item in enumerate(filled) if not isinstance(item, SEQUENCES)]:
-            raise InputError(f"item {odd[0]} is a {type(filled[odd[0]]).__name__}, where others are lists of rows")
-        elif _are_windows(filled):
-            table = table_of_rows([[window[0] for window in filled]], Pieces.STREAMS)
-            table.remarks.note("each item is a window that starts one step later, so its first row was taken")
-        else:
-            table = table_of_rows(filled, Pieces.EPISODES)
-        if len(filled) < slots:
-            table.remarks.note(f"skipped {counted(slots - len(filled), 'unfilled slot')} of the outer list")
-    note_ring(table, holder, slots, maxlen)
-    return table
+        table = _from_nested(filled, layout).using(*used)
+        table = table.noting("unfilled", count=places - len(filled)) if len(filled) < places else table
+    if layout.nesting in (layouts.ROWS, layouts.PACKED_ROWS):
+        positions = np.arange(places) if table.rows == places else filled_positions(items)
+        table = with_side_columns(table, place.holders, positions, places)
+    if isinstance(place.value, deque) or table.items < places:
+        return replace(table, starts_lost=not table.episodic and _is_full_deque(place.value))
+    return replace(table, counters=place.holders[0].counters() if place.holders else Counters())
 
 
-def _are_windows(lists: list[Any]) -> bool:
-    """Whether each list starts with the very row that came second in the last, as PFRL keeps its n-step returns."""
-    overlapping = all(one[1] is other[0] for one, other in pairwise(lists) if len(one) > 1)
-    return len(lists) > 2 and overlapping
+def _is_full_deque(value: Any) -> bool:
+    """A deque keeps time order, but a full one has dropped its oldest rows."""
+    return isinstance(value, deque) and len(value) == value.maxlen
 
 
-def _from_holders_of_rows(episodes: list[Any]) -> Table:
-    key = key_of_rows(episodes[0])
-    members = [children(episode) for episode in episodes]
-    lists = [plain(episode.get(key or "")) for episode in members]
-    if odd := [number for number, rows in enumerate(lists) if not isinstance(rows, SEQUENCES)]:
-        raise InputError(f"item {odd[0]} holds no list of rows, as the others do")
-    table = table_of_rows(lists, Pieces.EPISODES)
-    details = [{name: value for name, value in episode.items() if name != key} for episode in members]
-    table.keep_for_episodes(stack_slot("the episodes' other values", details, table.remarks))
-    return table
-
-
-def _from_packed(items: Any) -> Table:
-    if is_array(items) and len(items.shape) == 2:
-        return table_of_packed([items], whole=True)
-    if is_array(items):
-        return table_of_packed([_Member(items, number) for number in range(items.shape[0])], whole=False)
-    members = [plain(item) for item in items if not is_filler(item)]
-    for number, member in enumerate(members):
-        if not is_array(member) or (len(member.shape), member.shape[-1]) != (
-            len(members[0].shape),
-            members[0].shape[-1],
-        ):
-            raise InputError(f"the arrays are ragged: item {number} does not have the first one's shape")
-    if len(members[0].shape) == 1:
-        return table_of_packed([np.array([member[:] for member in members])], whole=True)
-    return table_of_packed(members, whole=False)
-
-
-def _from_columns(
-    node: Any, shape: Shape, where: Where, holders: Sequence[Holder], wanted: Collection[str], used: set[Where]
-) -> Table:
-    own = Holder(where, children(node))
-    if shape is Shape.COLUMNS:
-        table, keys = table_of_columns(node, wanted)
+def _from_nested(items: list[Any], layout: Layout) -> Table:
+    facts: list[Fact] = []
+    details = []
+    if layout.inside:
+        details = [{key: one for key, one in children(item).items() if key != layout.inside} for item in items]
+        items = [plain(children(item).get(layout.inside)) for item in items]
+    kinds = (Mapping, *SEQUENCES) if layout.nesting == layouts.EPISODES_OF_COLUMNS else SEQUENCES
+    if odd := [number for number, item in enumerate(items) if not isinstance(item, kinds)]:
+        raise InputError(f"item {odd[0]} is {describe(items[odd[0]])}, where steps were expected")
+    if layout.nesting == layouts.EPISODES_OF_COLUMNS:
+        table = table_of_episodes(items)
+    elif layout.nesting == layouts.WINDOWS:
+        table = table_of_rows([[window[0] for window in items]]).noting("windows")
+    elif layout.nesting == layouts.ROWS_BY_STEP:
+        if len(set(map(len, items))) > 1:
+            raise InputError("the steps do not all hold the same number of environments")
+        table = table_of_rows(list(zip(*items, strict=True))).noting("environments", count=len(items[0]))
     else:
-        table, keys = _from_columns_of_episodes(own.members, named=isinstance(node, Mapping))
-    used.update((*where, key) for key in keys)
-    # The counters stand beside the columns, or one level further out.
-    holder = own if own.cursors or own.sizes or not holders else holders[0]
-    slots = table.rows
-    if table.pieces is Pieces.STREAMS:
-        trim_unwritten(table, holder)
-        add_priorities(table, [own, *holders], np.arange(table.rows), slots, used)
-        deques = [member for key, member in own.members.items() if key in keys and isinstance(member, deque)]
-        note_ring(table, holder, slots, deques[0].maxlen or -1 if deques else None)
-    elif shape is Shape.COLUMNS_OF_EPISODES:
-        _trim_unwritten_episodes(table, holder)
-    return table
+        table = table_of_rows(items)
+        table = replace(table, episodic=True, description=f"{table.description} in {counted(len(items), 'list')}")
+    if details:
+        table = table.with_details(stack_slot("the episodes' other values", details, facts))
+    return replace(table, facts=(*table.facts, *facts))
 
 
-def _from_columns_of_episodes(members: dict[str, Any], *, named: bool) -> tuple[Table, list[str]]:
-    columns = {key: plain(value) for key, value in members.items()}
-    lengths = {key: length_of(value) for key, value in columns.items()}
-    count = next(
-        size
-        for key, size in lengths.items()
-        if size and (not named or role_of(key) in ("observations", "actions", "rewards"))
+def _from_two_lists(place: Place, key: str) -> Table:
+    """The ordinary rows, and then those that the buffer keeps apart in a list beside them."""
+    lists: list[Any] = [plain(place.value), place.holders[0].get(key) if place.holders else None]
+    if not all(isinstance(rows, SEQUENCES) for rows in lists):
+        raise LayoutError(f"there is no list called {key} beside a list of rows")
+    table, first = table_of_rows(lists), len(filled_positions(lists[0]))
+    one, other = ({"0": "the first list", "1": "the second"}.get(name, name) for name in (place.where[-1], key))
+    description = f"{table.description}: {first:,} in {one}, then {table.rows - first:,} in {other}"
+    table = replace(table, description=description, starts_lost=_is_full_deque(place.value))
+    marks = Slot(THE_LIST, {"": np.arange(table.rows) >= first})
+    return table.with_slot(marks, "partition", f"true for the rows of {other}").using(
+        place.where, (*place.where[:-1], key)
     )
-    keys = [key for key, size in lengths.items() if size == count]
-    records = [{key: _episode_of(columns[key], number) for key in keys} for number in range(count)]
-    return table_of_trajectories(records if named else [tuple(record.values()) for record in records]), keys
 
 
-def _episode_of(column: Any, number: int) -> Any:
-    if isinstance(column, Mapping):
-        return {key: _episode_of(plain(member), number) for key, member in column.items()}
+def _from_packed(items: Any, layout: Layout) -> Table:
+    """A table of one slot, from arrays whose last axis holds all of a row's values side by side."""
+    episodic = layout.nesting == layouts.PACKED_EPISODES
+    if is_array(items):
+        arrays = [_Member(items, number) for number in range(items.shape[0])] if episodic else [items]
+    else:
+        arrays = [plain(item) for item in items if not is_filler(item)]
+        if odd := [n for n, one in enumerate(arrays) if not is_array(one) or one.shape[-1] != arrays[0].shape[-1]]:
+            raise InputError(f"the arrays are ragged: item {odd[0]} does not have the first one's shape")
+        arrays = arrays if episodic else [np.array([array[:] for array in arrays])]
+    if any(len(array.shape) != 2 for array in arrays):
+        raise LayoutError(f"its numbers do not have the axes {', '.join(layout.axes)}")
+    column = joined(arrays)
+    description = f"an array of {counted(column.shape[0], 'row')} and {counted(column.shape[1], 'column')}"
+    description += f" in {counted(len(arrays), 'episode')}" if episodic else ""
+    bounds = bounds_of([array.shape[0] for array in arrays])
+    return Table({PACKED: Slot(PACKED, {"": column})}, bounds, description, False, episodic)
+
+
+def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[str]) -> Table:
+    own = Holder(place.where, children(node))
+    if isinstance(node, Mapping) and not wanted and not any(map(role_of, own.members)) and numbered_members(node):
+        # Arrays that were saved without names, as `arr_0` and so on.
+        keys = numbered_members(node) or {}
+        return _from_columns(place, list(keys.values()), layout, wanted).using(*own.paths(*keys))
+    if layout.nesting == layouts.WHOLE_COLUMNS:
+        table = table_of_columns(Columns(node, wanted), place.where, layout.lengths)
+        table = with_priorities(table, [own, *place.holders], np.arange(table.rows), table.rows)
+    else:
+        records = episodes_in_columns(node, wanted)
+        table = table_of_episodes(records).using(*own.paths(*children(records[0])))
+    if deques := [one for key, one in own.members.items() if key in table.slots and isinstance(one, deque)]:
+        return replace(table, starts_lost=not table.episodic and _is_full_deque(deques[0]))
+    # The counters stand beside the columns, or one level further out.
+    is_own = own.counters().named((*CURSOR_NAMES, *SIZE_NAMES)) or not place.holders
+    counters = (own if is_own else place.holders[0]).counters()
+    if table.episodic and layout.nesting == layouts.WHOLE_COLUMNS:
+        # These count rows. Those that fall between episodes can count episodes.
+        pieces = {row: piece for piece, row in enumerate(table.bounds.tolist())}
+        counters = replace(counters, numbers={key: pieces[n] for key, n in counters.numbers.items() if n in pieces})
+    return replace(table, counters=counters)
+
+
+def episodes_in_columns(node: Any, wanted: Collection[str], most: int | None = None) -> list[Any]:
+    """The first `most` episodes as records, from columns that each hold one item for each episode."""
+    columns = {key: plain(value) for key, value in children(node).items()}
+    sizes = {key: size for key, value in columns.items() if (size := length_of(value))}
+    core = [key for key in sizes if key in wanted or role_of(key) in ("observations", "actions", "rewards")]
+    if not sizes:
+        raise InputError("the buffer is empty")
+    count = sizes[(core or list(sizes))[0]]
+    keys = [key for key, size in sizes.items() if size == count]
+    records = [{key: _item_of(columns[key], number) for key in keys} for number in range(count)[:most]]
+    return records if isinstance(node, Mapping) else [tuple(record.values()) for record in records]
+
+
+def _item_of(column: Any, number: int, depth: int = 8) -> Any:
+    if isinstance(column, Mapping) and depth:
+        return {key: _item_of(plain(member), number, depth - 1) for key, member in column.items()}
     if isinstance(column, (*SEQUENCES, np.ndarray)):
         return column[number] if number < len(column) else None
     if is_array(column):
         return _Member(column, number) if len(column.shape) > 1 else column[number : number + 1][0]
     return None
-
-
-def _trim_unwritten_episodes(table: Table, holder: Holder) -> None:
-    spans = table.spans
-    columns = [part for slot in table.slots.values() for part in slot.parts.values() if len(part.shape) > 1]
-    filled = len(spans)
-    while filled > 1 and columns and not any(column[slice(*spans[filled - 1])].any() for column in columns):
-        filled -= 1
-    if filled < len(spans):
-        table.rearrange([[span] for span in spans[:filled]])
-        table.remarks.note(f"left out the last {counted(len(spans) - filled, 'episode')}: all zeros, so unwritten")
-    note_ring(table, holder, len(spans))
 
 
 class _Member:

@@ -3,61 +3,113 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.reporting import Reporter, counted
+from replaycli.reporting import counted
 from replaycli.schema import Array
-from replaycli.sources.columns import spans_of
-from replaycli.sources.names import roles_of, squashed, stem
+from replaycli.sources.columns import Spliced
+from replaycli.sources.facts import Fact, fact
+from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, roles_of, squashed, stem
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import series_slot
-from replaycli.sources.tables.table import Pieces, Slot, Table, bounds_of
-from replaycli.sources.values import children, is_array, length_of, plain
+from replaycli.sources.tables.table import Slot, Table, bounds_of
+from replaycli.sources.values import Where, children, is_array, length_of, plain
 
-PER_ROW_ROLES = ("observations", "next_observations", "actions", "rewards", "costs")
+PER_ROW_ROLES = ("observations", "next_observations", "actions", "rewards", "costs", "terminals", DONES, "timeouts")
 NOT_COLUMNS = ("metadata", "observationspace", "actionspace", "obsshape", "config", "args", "options")
-INDEX_WORDS = ("len", "end", "start", "indice", "index", "idx", "split", "boundar", "offset")
 
 
-def table_of_columns(node: Any, wanted: Iterable[str] = ()) -> tuple[Table, list[str]]:
-    """The table, and the keys that went into it. `wanted` are keys that the user has named as columns."""
-    remarks = Reporter()
-    named = isinstance(node, Mapping)
-    members = {
-        key: _unwrapped(plain(value)) for key, value in children(node).items() if squashed(key) not in NOT_COLUMNS
-    }
-    sizes = {key: size for key, value in members.items() if (size := length_of(value))}
-    roles = {role: keys[0] for role, keys in roles_of(sizes).items()}
-    rows = _row_count(sizes, roles, wanted)
-    lengths, index_key = _episode_lengths(members, sizes, rows)
-    episodes = 1 if lengths is None else len(lengths)
+class Columns:
+    """The members of a value that have a length. `wanted` are keys that the user has named as columns."""
+
+    def __init__(self, node: Any, wanted: Collection[str] = ()) -> None:
+        self.named = isinstance(node, Mapping)
+        members = children(node).items()
+        self.members = {key: _unwrapped(plain(value)) for key, value in members if squashed(key) not in NOT_COLUMNS}
+        self.sizes = {key: size for key, value in self.members.items() if (size := length_of(value))}
+        self.roles = {role: keys[0] for role, keys in roles_of(self.sizes).items()}
+        self.rows = self._row_count([self.sizes[key] for key in wanted if key in self.sizes])
+
+    def _row_count(self, wanted: list[int]) -> int:
+        if wanted or "actions" in self.roles:
+            # A flag or a return may have one value for each episode.
+            return min(size for size in wanted or [self.sizes[self.roles["actions"]]] if 2 * size >= max(wanted or [0]))
+        if not self.sizes:
+            return 0
+        counts = Counter(self.sizes.values())
+        usual = max(counts, key=lambda size: (counts[size] + counts[size + 1], size))
+        return usual - 1 if counts[usual - 1] and counts[usual] == 1 else usual
+
+    def divides_rows(self, key: str) -> bool:
+        """Whether a member's name and values say that it gives the episodes."""
+        name, size = stem(key), self.sizes[key]
+        is_index = any(word in name for word in INDEX_WORDS) and (size > 1 or is_array(self.members[key]))
+        if not (is_index or name in FINAL_STATE_STEMS) or (lengths := self.lengths_in(key)) is None:
+            return False
+        # Split points could be any numbers, so they need a column with a final value for each episode.
+        has_finals = len(lengths) > 1 and self.rows + len(lengths) in self.sizes.values()
+        return has_finals or (len(lengths) == size and (size > 1 or "len" in name))
+
+    def lengths_in(self, key: str) -> Array | None:
+        """The episodes' lengths, if a short member holds those, or starts, ends, split points or final states."""
+        size, rows = self.sizes.get(key, self.rows), self.rows
+        if size >= rows:
+            return None
+        if stem(key) in FINAL_STATE_STEMS:
+            shapes = [
+                getattr(self.members.get(one), "shape", ())[1:] for one in (key, self.roles.get("observations", ""))
+            ]
+            return np.full(size, rows // size) if shapes[0] and shapes[0] == shapes[1] and not rows % size else None
+        slot = series_slot(key, self.members[key], [])
+        if not slot.is_scalar or slot.column.dtype.kind not in "iu":
+            return None
+        numbers = slot.column[:].reshape(-1).astype(np.int64)
+        if "len" in stem(key) or (np.diff(numbers) <= 0).any():
+            return numbers if numbers.sum() == rows and (numbers >= 0).all() else None
+        # Ends may name an episode's last row, or the one after it.
+        cuts = numbers + 1 if "end" in stem(key) and numbers[-1] == rows - 1 else numbers
+        return np.diff(np.unique([0, *cuts, rows])) if cuts[0] >= 0 and cuts[-1] <= rows else None
+
+
+def table_of_columns(columns: Columns, where: Where, lengths_key: str = "") -> Table:
+    """`lengths_key` is the member that divides the rows into episodes."""
+    facts: list[Fact] = []
+    rows, roles, lengths = columns.rows, columns.roles, columns.lengths_in(lengths_key)
+    if not rows:
+        raise InputError("the buffer is empty")
     bounds = bounds_of([rows] if lengths is None else lengths)
-
-    slots, taken = {}, [index_key] if index_key else []
-    for key, size in sizes.items():
-        if size in (rows, rows + episodes):
-            slot = series_slot(key, members[key], remarks)
-            slots[key] = slot if size == rows else _with_following(slot, bounds)
-        elif lengths is not None and size == episodes and roles.get("terminals", roles.get("dones")) == key:
-            flags = np.zeros(rows, bool)
-            flags[bounds[1:] - 1] = series_slot(key, members[key], remarks).column[:].reshape(-1)[lengths > 0] != 0
-            slots[key] = Slot(key, {"": flags})
+    episodes, slots = len(bounds) - 1, {}
+    for key, size in columns.sizes.items():
+        if size == rows:
+            slots[key] = series_slot(key, columns.members[key], facts)
+        elif size == rows + 1 or size == rows + episodes:
+            # Each episode, or the whole recording, has one value more than steps.
+            edges = bounds if size == rows + episodes else bounds[[0, -1]]
+            spans = [(int(edges[piece]) + piece, int(edges[piece + 1]) + piece) for piece in range(len(edges) - 1)]
+            slots[key] = series_slot(key, columns.members[key], facts).with_following(spans)
+        elif lengths is not None and size == len(lengths) and roles.get("terminals", roles.get(DONES)) == key:
+            slot = series_slot(key, columns.members[key], facts)
+            slots[key] = replace(slot.through(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
         elif roles.get("rewards") == key and 4 * size <= rows:
-            remarks.warn(
-                f"{key} has {counted(size, 'value')} for {rows:,} rows, so it is kept as metadata, not as rewards"
-            )
-        elif any(roles.get(role) == key for role in (*PER_ROW_ROLES, "terminals", "dones", "timeouts")):
+            facts.append(fact("returns", key=key, count=size, rows=rows))
+        elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
-    layout = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"
-    table = Table(slots, bounds, layout, named, Pieces.STREAMS if lengths is None else Pieces.EPISODES, remarks)
-    if index_key:
-        remarks.note(f"{index_key} divides the rows into {counted(episodes, 'episode')}")
-    return table, [*taken, *slots]
+    description = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"
+    table = Table(slots, bounds, description, columns.named, facts=tuple(facts))
+    table = table.using(*((*where, key) for key in slots))
+    if lengths is None:
+        return table
+    if stem(lengths_key) in FINAL_STATE_STEMS:
+        now, finals = slots[roles["observations"]], columns.members[lengths_key]
+        pieces = [((now.column, start + 1, stop), (finals, n, n + 1)) for n, (start, stop) in enumerate(table.spans)]
+        slots[now.label] = replace(now, after=Slot(now.label, {"": Spliced([one for two in pieces for one in two])}))
+    table = replace(table, slots=slots, episodic=True).using((*where, lengths_key))
+    return table.noting("divided", key=lengths_key, count=episodes)
 
 
 def _unwrapped(column: Any) -> Any:
@@ -70,45 +122,3 @@ def _unwrapped(column: Any) -> Any:
         return data
     start, length = ring.integer("start", 0, size), ring.integer("length", 0, size)
     return np.roll(data[:], -start, axis=0)[:length] if is_array(data) else [*data[start:], *data[:start]][:length]
-
-
-def _row_count(sizes: dict[str, int], roles: dict[str, str], wanted: Iterable[str]) -> int:
-    if named := [sizes[key] for key in wanted if key in sizes]:
-        return min(named)
-    if "actions" in roles:
-        return sizes[roles["actions"]]
-    if not sizes:
-        raise InputError("the buffer is empty")
-    counts = Counter(sizes.values())
-    usual = max(counts, key=lambda size: (counts[size] + counts[size + 1], size))
-    return usual - 1 if counts[usual - 1] and counts[usual] == 1 else usual
-
-
-def _episode_lengths(members: dict[str, Any], sizes: dict[str, int], rows: int) -> tuple[Array | None, str | None]:
-    """The episodes that a short column of lengths, starts, ends or split points describes."""
-    for key, size in sizes.items():
-        if size >= rows or not any(word in stem(key) for word in INDEX_WORDS):
-            continue
-        slot = series_slot(key, members[key], Reporter())
-        if not slot.is_scalar or slot.column.dtype.kind not in "iu" or not (size > 1 or is_array(members[key])):
-            continue
-        numbers = slot.column[:].reshape(-1).astype(np.int64)
-        if "len" in stem(key):
-            if numbers.sum() == rows and (numbers >= 0).all():
-                return numbers, key
-        elif (np.diff(numbers) > 0).all() and numbers[0] >= 0 and numbers[-1] <= rows:
-            # Ends may name an episode's last row, or the one after it.
-            cuts = numbers + 1 if "end" in stem(key) and numbers[-1] == rows - 1 else numbers
-            lengths = np.diff(np.unique([0, *cuts, rows]))
-            borne_out = rows + len(lengths) in sizes.values() and len(lengths) > 1
-            if borne_out or (size > 1 and (cuts[-1] == rows or (cuts[0] == 0 and "start" in stem(key)))):
-                return lengths, key
-    return None, None
-
-
-def _with_following(slot: Slot, bounds: Array) -> Slot:
-    """Split a column that has one more value than steps in each piece into the values now and those after."""
-    spans = [(int(bounds[piece]) + piece, int(bounds[piece + 1]) + piece) for piece in range(len(bounds) - 1)]
-    now = slot.through(lambda column: spans_of(column, spans))
-    after = slot.through(lambda column: spans_of(column, [(start + 1, stop + 1) for start, stop in spans]))
-    return replace(now, after=after.parts or None, missing=after.missing)

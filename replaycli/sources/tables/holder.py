@@ -1,17 +1,34 @@
-"""The object around a buffer's rows, whose counters say how full it is and where its ring begins."""
+"""The object around a buffer's rows, and the counters in it that say how full it is and where its ring begins."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.names import CAPACITY_NAMES, CURSOR_NAMES, FULL_NAMES, SIZE_NAMES, squashed
+from replaycli.sources.names import CAPACITY_NAMES, FULL_NAMES, squashed
 from replaycli.sources.values import Where, children, is_array, is_integer, is_number, plain
+
+
+@dataclass(frozen=True)
+class Counters:
+    """An object's whole numbers by their keys, and its flag for a full buffer if it has one."""
+
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    full: bool | None = None
+
+    def named(self, names: Iterable[str]) -> dict[str, int]:
+        """Those under any of these squashed names, in the order of the names."""
+        keys = {squashed(key): key for key in self.numbers}
+        return {keys[name]: self.numbers[keys[name]] for name in names if name in keys}
+
+    @property
+    def capacity(self) -> int | None:
+        return next(iter(self.named(CAPACITY_NAMES).values()), None)
 
 
 @dataclass(frozen=True)
@@ -47,42 +64,23 @@ class Holder:
     def integer(self, key: str, low: int, high: float = math.inf) -> int:
         value = self.get(key)
         if not is_integer(value) or not low <= value <= high:
-            raise InputError(f"the buffer is damaged: its {key} is not a whole number from {low} to {high}")
+            raise InputError(f"the buffer's {key} is not a whole number from {low} to {high}")
         return int(value)
 
     def integers(self, key: str) -> list[int]:
         values = self.get(key)
         if not is_array(values) or values.dtype.kind not in "iu":
-            raise InputError(f"the buffer is damaged: its {key} is not an array of whole numbers")
+            raise InputError(f"the buffer's {key} is not an array of whole numbers")
         return [int(value) for value in values[:].reshape(-1)]
 
-    def numbers(self, names: Iterable[str]) -> dict[str, Any]:
-        """The members that hold one number under any of these squashed names, in the order of the names."""
-        by_name = {squashed(key): key for key in self.members}
-        found = {by_name[name]: plain(self.members[by_name[name]]) for name in names if name in by_name}
+    def numbers(self) -> dict[str, Any]:
+        """The members that hold one number."""
+        found = {key: plain(value) for key, value in self.members.items()}
         found = {key: value[:][0] if is_array(value) and value.shape == (1,) else value for key, value in found.items()}
         return {key: value for key, value in found.items() if is_number(value)}
 
-    def counters(self, names: Iterable[str]) -> dict[str, int]:
-        return {
-            key: int(value)
-            for key, value in self.numbers(names).items()
-            if not isinstance(value, bool | np.bool_) and 0 <= value < 2**63 and value == int(value)
-        }
-
-    @property
-    def cursors(self) -> dict[str, int]:
-        return self.counters(CURSOR_NAMES)
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        return self.counters(SIZE_NAMES)
-
-    @property
-    def capacity(self) -> int | None:
-        return next(iter(self.counters(CAPACITY_NAMES).values()), None)
-
-    @property
-    def full(self) -> bool | None:
-        flags = [value for value in self.numbers(FULL_NAMES).values() if isinstance(value, bool | np.bool_)]
-        return bool(flags[0]) if flags else None
+    def counters(self) -> Counters:
+        numbers = self.numbers()
+        flags = {key: bool(value) for key, value in numbers.items() if isinstance(value, bool | np.bool_)}
+        whole = {key: int(n) for key, n in numbers.items() if key not in flags and 0 <= n < 2**63 and n == int(n)}
+        return Counters(whole, next((flag for key, flag in flags.items() if squashed(key) in FULL_NAMES), None))

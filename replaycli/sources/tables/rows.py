@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.reporting import Reporter, counted
+from replaycli.reporting import counted
 from replaycli.schema import Array, Field
+from replaycli.sources.facts import Fact, fact
 from replaycli.sources.tables.stacking import RowName, stack_slot
-from replaycli.sources.tables.table import Pieces, Slot, Table, bounds_of
+from replaycli.sources.tables.table import Slot, Table, bounds_of
 from replaycli.sources.values import SEQUENCES, children, is_filler, plain
 
 BATCH_ROWS = 2048
@@ -25,18 +26,20 @@ def filled_positions(items: Sequence[Any]) -> Array:
     return np.flatnonzero([not is_filler(item) for item in items])
 
 
-def table_of_rows(lists: Sequence[Sequence[Any]], pieces: Pieces) -> Table:
+def table_of_rows(lists: Sequence[Sequence[Any]]) -> Table:
     """One piece from each list of rows."""
-    remarks = Reporter()
-    if len(lists) == 1 and pieces is Pieces.STREAMS and (slots := _regular_slots(lists[0])):
-        layout = f"{counted(len(lists[0]), 'row')} of {counted(len(slots), 'slot')}"
-        return Table(slots, bounds_of([len(lists[0])]), layout, False, pieces, remarks)
+    facts: list[Fact] = []
+    if len(lists) == 1 and (slots := _regular_slots(lists[0])):
+        description = f"{counted(len(lists[0]), 'row')} of {counted(len(slots), 'slot')}"
+        return Table(slots, bounds_of([len(lists[0])]), description, False)
     positions = [filled_positions(items) for items in lists]
     rows: list[Any] = []
     for items, filled in zip(lists, positions, strict=True):
         rows += items if len(filled) == len(items) else [items[position] for position in filled]
     if unfilled := sum(map(len, lists)) - len(rows):
-        remarks.note(f"skipped {counted(unfilled, 'unfilled slot')}")
+        facts.append(fact("unfilled", count=unfilled))
+    if not rows:
+        raise InputError("the buffer is empty")
     firsts = np.cumsum([0, *map(len, positions)])
 
     def row_name(row: int) -> str:
@@ -46,11 +49,9 @@ def table_of_rows(lists: Sequence[Sequence[Any]], pieces: Pieces) -> Table:
     if not set(map(type, rows)) <= {tuple, list, dict}:
         rows = [plain(row) for row in rows]
     named = isinstance(rows[0], Mapping)
-    slots = _named_slots(rows, remarks, row_name) if named else _positional_slots(rows, remarks, row_name)
-    layout = f"{counted(len(rows), 'row')} of {counted(len(slots), 'named value' if named else 'slot')}"
-    if pieces is Pieces.EPISODES:
-        layout += f" in {counted(len(lists), 'list')}"
-    return Table(slots, bounds_of(np.diff(firsts)), layout, named, pieces, remarks)
+    slots = _named_slots(rows, facts, row_name) if named else _positional_slots(rows, facts, row_name)
+    description = f"{counted(len(rows), 'row')} of {counted(len(slots), 'named value' if named else 'slot')}"
+    return Table(slots, bounds_of(np.diff(firsts)), description, named, facts=tuple(facts))
 
 
 def _regular_slots(rows: Sequence[Any]) -> dict[str, Slot] | None:
@@ -61,17 +62,13 @@ def _regular_slots(rows: Sequence[Any]) -> dict[str, Slot] | None:
     columns: list[Array] = []
     boxed: list[bool] = []
     for start in range(0, len(rows) if len(rows) > BATCH_ROWS else 0, BATCH_ROWS):
-        batch, remarks = rows[start : start + BATCH_ROWS], Reporter()
+        batch, facts = rows[start : start + BATCH_ROWS], list[Fact]()
         if not set(map(type, batch)) <= {tuple, list}:
             batch = [plain(row) for row in batch]
         if not set(map(type, batch)) <= {tuple, list} or set(map(len, batch)) != {len(columns or batch[0])}:
             return None
-        slots = [stack_slot("", values, remarks) for values in zip(*batch, strict=True)]
-        if (
-            remarks.notes
-            or remarks.warnings
-            or any(list(slot.parts) != [""] or slot.missing is not None for slot in slots)
-        ):
+        slots = [stack_slot("", values, facts) for values in zip(*batch, strict=True)]
+        if facts or any(list(slot.parts) != [""] or slot.missing is not None for slot in slots):
             return None
         columns = columns or [Field.of(slot.column).empty(len(rows)) for slot in slots]
         boxed = boxed or [slot.boxed for slot in slots]
@@ -82,17 +79,17 @@ def _regular_slots(rows: Sequence[Any]) -> dict[str, Slot] | None:
     return {str(place): Slot(str(place), {"": column}, boxed=boxed[place]) for place, column in enumerate(columns)}
 
 
-def _named_slots(rows: list[Any], remarks: Reporter, row_name: RowName) -> dict[str, Slot]:
+def _named_slots(rows: list[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
     for number, row in enumerate(rows):
         if not isinstance(row, Mapping):
             raise InputError(f"{row_name(number)} is a {type(row).__name__}, where the first row has named values")
     if not all(type(key) is str for key in set().union(*rows)):
         rows = [children(row) for row in rows]
     keys = dict.fromkeys(key for row in rows for key in row)
-    return {key: stack_slot(key, [row.get(key) for row in rows], remarks, row_name) for key in keys}
+    return {key: stack_slot(key, [row.get(key) for row in rows], facts, row_name) for key in keys}
 
 
-def _positional_slots(rows: list[Any], remarks: Reporter, row_name: RowName) -> dict[str, Slot]:
+def _positional_slots(rows: list[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
     if not set(map(type, rows)) <= set(SEQUENCES):
         number = next(number for number, row in enumerate(rows) if not isinstance(row, SEQUENCES))
         raise InputError(f"{row_name(number)} is a {type(rows[number]).__name__}, where other rows are tuples")
@@ -103,7 +100,7 @@ def _positional_slots(rows: list[Any], remarks: Reporter, row_name: RowName) -> 
             f"the rows are ragged: {row_name(number)} has {counted(len(rows[number]), 'slot')}, where most have {usual}"
         )
     slots = [
-        stack_slot(str(position), list(map(itemgetter(position), rows)), remarks, row_name)
+        stack_slot(str(position), list(map(itemgetter(position), rows)), facts, row_name)
         for position in range(len(rows[0]))
     ]
     return {str(position): replace(slot, label=str(position)) for position, slot in enumerate(_flattened(slots))}

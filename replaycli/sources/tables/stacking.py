@@ -9,12 +9,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from replaycli.reporting import Reporter, counted
+from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Column
-from replaycli.sources.names import safe_name
+from replaycli.sources.facts import Fact, fact
+from replaycli.sources.names import safe_names
 from replaycli.sources.pickles import stack_arrays
-from replaycli.sources.tables.table import NOTHING, Slot, called
+from replaycli.sources.tables.table import NOTHING, Slot
 from replaycli.sources.values import SEQUENCES, children, form_of, is_array, is_number, length_of, plain
 
 RowName: TypeAlias = Callable[[int], str]
@@ -35,49 +36,53 @@ def row_number(row: int) -> str:
     return f"row {row}"
 
 
-def stack_slot(label: str, values: Sequence[Any], remarks: Reporter, row_name: RowName = row_number) -> Slot:
+def stack_slot(label: str, values: Sequence[Any], facts: list[Fact], row_name: RowName = row_number) -> Slot:
     """A slot from one value a row. Values that don't stack give a slot that says why."""
     try:
-        return _Stacker(remarks, row_name).stack(label, values, 0)
+        return _Stacker(facts, row_name).stack(label, values, ())
     except _UnusableError as error:
         return Slot(label, unusable=str(error), ragged=error.ragged)
 
 
-def series_slot(label: str, series: Any, remarks: Reporter, row_name: RowName = row_number) -> Slot:
+def series_slot(
+    label: str, value: Any, facts: list[Fact], row_name: RowName = row_number, parents: tuple[int, ...] = ()
+) -> Slot:
     """A slot from a whole column: an array, a list of values, or a mapping of those."""
-    series = plain(series)
+    series = plain(value)
     if is_array(series):
         if 0 in series.shape[1:]:
             return Slot(label, unusable=NOTHING)
         return Slot(label, {"": series}, boxed=len(series.shape) > 1)
     if isinstance(series, SEQUENCES):
-        return stack_slot(label, series, remarks, row_name)
-    if series is None or (isinstance(series, Mapping) and not series):
+        return stack_slot(label, series, facts, row_name)
+    if series is None or id(value) in parents or (isinstance(series, Mapping) and not series):
         return Slot(label, unusable=NOTHING)
     if not isinstance(series, Mapping):
         return Slot(label, unusable="it holds no numbers")
-    rows, parts = length_of(series), dict[str, Column]()
-    for key, member in children(series).items():
-        inner = series_slot(f"{label}/{key}", member, remarks, row_name)
+    rows, parts, names = length_of(series), dict[str, Column](), safe_names(members := children(series))
+    for key, member in members.items():
+        inner = series_slot(f"{label}/{key}", member, facts, row_name, (*parents, id(value)))
         if inner.parts and inner.column.shape[0] != rows:
             inner = Slot(label, unusable=f"it has {counted(inner.column.shape[0], 'row')}, not {rows}", ragged=True)
         if inner.unusable not in (None, NOTHING):
-            remarks.warn(f"{label}/{key} was not kept: {inner.unusable}")
-        parts |= _below(key, inner)
+            facts.append(fact("not_kept", column=f"{label}/{key}", why=inner.unusable))
+        parts |= _below(names[key], filled_in(inner, facts))
     return Slot(label, parts) if parts else Slot(label, unusable="it holds no numbers")
 
 
-def _below(key: str, slot: Slot) -> dict[str, Column]:
-    return {f"/{safe_name(key)}{suffix}": part for suffix, part in slot.parts.items()}
+def _below(name: str, slot: Slot) -> dict[str, Column]:
+    return {f"/{name}{suffix}": part for suffix, part in slot.parts.items()}
 
 
 class _Stacker:
-    def __init__(self, remarks: Reporter, row_name: RowName) -> None:
-        self._remarks, self._row_name = remarks, row_name
+    def __init__(self, facts: list[Fact], row_name: RowName) -> None:
+        self._facts, self._row_name = facts, row_name
 
-    def stack(self, label: str, values: Sequence[Any], depth: int) -> Slot:
-        if depth > MOST_DEPTH:
-            raise _UnusableError("it is nested too deeply", ragged=False)
+    def stack(self, label: str, values: Sequence[Any], parents: tuple[Any, ...]) -> Slot:
+        """`parents` are the first row's values that hold these, since an object may point back at its owner."""
+        if len(parents) > MOST_DEPTH or any(values[0] is parent for parent in parents):
+            raise _UnusableError("it contains itself, or is nested too deeply", ragged=False)
+        inside = (*parents, *values[:1])
         if (stacked := stack_arrays(values)) is not None and stacked.size:
             return Slot(label, {"": stacked}, boxed=stacked.ndim > 1)
         types = set(map(type, values))
@@ -89,14 +94,12 @@ class _Stacker:
         if not present:
             raise _UnusableError(NOTHING, ragged=False)
         if len(present) < len(values):
-            return self._with_holes(label, values, present, depth)
-        if all(isinstance(value, Mapping) for value in values):
-            return self._group(label, [children(value) for value in values], depth)
+            return self._with_holes(label, values, present, parents)
         values = self._without_reset_infos(label, values)
         if all(isinstance(value, Mapping) for value in values):
-            return self.stack(label, values, depth + 1)
+            return self._group(label, [children(value) for value in values], inside)
         if all(isinstance(value, SEQUENCES) for value in values):
-            return self._sequences(label, values, depth)
+            return self._sequences(label, values, inside)
         return Slot(label, {"": self._arrays(values)}, boxed=not any(map(is_number, values)))
 
     def _numbers(self, values: Sequence[Any], *, mixed: bool) -> Array:
@@ -108,9 +111,9 @@ class _Stacker:
                     raise _UnusableError(f"{self._row_name(row)} holds an integer too large to keep", ragged=True)
         return numbers
 
-    def _with_holes(self, label: str, values: Sequence[Any], present: list[int], depth: int) -> Slot:
-        inner = _Stacker(self._remarks, lambda row: self._row_name(present[row]))
-        slot = inner.stack(label, [values[row] for row in present], depth + 1)
+    def _with_holes(self, label: str, values: Sequence[Any], present: list[int], parents: tuple[Any, ...]) -> Slot:
+        inner = _Stacker(self._facts, lambda row: self._row_name(present[row]))
+        slot = inner.stack(label, [values[row] for row in present], parents)
         parts: dict[str, Column] = {}
         for key, part in slot.parts.items():
             filled = np.zeros((len(values), *part.shape[1:]), part.dtype)
@@ -129,39 +132,37 @@ class _Stacker:
         }
         if not 0 < len(pairs) < len(values):
             return values
-        self._remarks.note(
-            f"{called(label)} holds reset's (observation, info) in {counted(len(pairs), 'row')}; the info was not kept"
-        )
+        self._facts.append(fact("reset_infos", column=label, count=len(pairs)))
         return [plain(value[0]) if row in pairs else value for row, value in enumerate(values)]
 
-    def _sequences(self, label: str, values: Sequence[Any], depth: int) -> Slot:
+    def _sequences(self, label: str, values: Sequence[Any], parents: tuple[Any, ...]) -> Slot:
         self._require_alike([len(value) for value in values], "length")
         width = len(values[0])
         if not width:
             raise _UnusableError(NOTHING, ragged=False)
         if not isinstance(form_of(values[0]), tuple):
-            return self._group(label, [children(value) for value in values], depth)
-        inner = _Stacker(self._remarks, lambda position: self._row_name(position // width))
-        flat = inner.stack(label, [member for value in values for member in value], depth + 1)
+            return self._group(label, [children(value) for value in values], parents)
+        inner = _Stacker(self._facts, lambda position: self._row_name(position // width))
+        flat = inner.stack(label, [member for value in values for member in value], parents)
         if flat.missing is not None:
             raise _UnusableError(f"{self._row_name(int(flat.missing.argmax()) // width)} holds None", ragged=True)
         parts = {key: part[:].reshape(len(values), width, *part.shape[1:]) for key, part in flat.parts.items()}
         return Slot(label, dict(parts), boxed=True)
 
-    def _group(self, label: str, records: list[dict[str, Any]], depth: int) -> Slot:
+    def _group(self, label: str, records: list[dict[str, Any]], parents: tuple[Any, ...]) -> Slot:
         parts: dict[str, Column] = {}
-        for key in dict.fromkeys(key for record in records for key in record):
-            name = f"{called(label)}/{key}"
+        names = safe_names(keys := dict.fromkeys(key for record in records for key in record))
+        for key in keys:
             try:
-                member = self.stack(f"{label}/{key}", [record.get(key) for record in records], depth + 1)
+                member = self.stack(f"{label}/{key}", [record.get(key) for record in records], parents)
             except _UnusableError as error:
                 # A tuple's parts belong together, where an info dict may hold anything.
                 if error.ragged and key.isdigit():
                     raise
                 if str(error) != NOTHING:
-                    self._remarks.warn(f"{name} was not kept: {error}")
+                    self._facts.append(fact("not_kept", column=f"{label}/{key}", why=str(error)))
                 continue
-            parts |= _below(key, filled_in(member, name, self._remarks))
+            parts |= _below(names[key], filled_in(member, self._facts))
         if not parts:
             raise _UnusableError(NOTHING if not any(records) else "it holds no numbers", ragged=False)
         return Slot(label, parts)
@@ -190,7 +191,7 @@ class _Stacker:
                 raise _UnusableError(f"{self._row_name(row)} has {noun} {trait}, where most have {usual}", ragged=True)
 
 
-def filled_in(slot: Slot, name: str, remarks: Reporter) -> Slot:
+def filled_in(slot: Slot, facts: list[Fact]) -> Slot:
     """An optional value with its holes marked: NaN among floats, and zero or false otherwise."""
     if slot.missing is None:
         return slot
@@ -198,8 +199,8 @@ def filled_in(slot: Slot, name: str, remarks: Reporter) -> Slot:
     for part in parts.values():
         if part.dtype.kind == "f":
             part[slot.missing] = np.nan
-    mark = {"f": "NaN", "b": "false"}.get(slot.column.dtype.kind, "0")
-    remarks.note(f"{name} is absent in {counted(int(slot.missing.sum()), 'row')}, which hold {mark}")
+    filler = {"f": "NaN", "b": "false"}.get(slot.column.dtype.kind, "0")
+    facts.append(fact("absent", column=slot.label, count=int(slot.missing.sum()), filler=filler))
     return replace(slot, parts=dict(parts), missing=None)
 
 

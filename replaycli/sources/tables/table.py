@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
-from replaycli.reporting import Reporter
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, Span, spans_of
+from replaycli.sources.columns import Column, Span, part_of, reshaped, spans_of
+from replaycli.sources.facts import Fact, fact
+from replaycli.sources.tables.holder import Counters
+from replaycli.sources.values import Where
 
 NOTHING = "it holds no values"
+PACKED = "packed"
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,10 +26,10 @@ class Slot:
     label: str
     parts: dict[str, Column] = field(default_factory=dict)
     """Its arrays by suffix: `""` for the only one, `/KEY` for each member of a dict or tuple."""
-    after: dict[str, Column] | None = None
+    after: Slot | None = None
     """The values one step later, where the source stores one more of them than it has steps."""
     missing: Array | None = None
-    """True in rows that hold None (in `after`, where there is one). The arrays have zeros there."""
+    """True in rows that hold None. The arrays have zeros there."""
     boxed: bool = False
     """Whether single numbers came as arrays, as continuous actions do."""
     per_episode: bool = False
@@ -37,7 +41,7 @@ class Slot:
 
     @property
     def is_scalar(self) -> bool:
-        return list(self.parts) == [""] and Field.of(self.column).size == 1
+        return list(self.parts) == [""] and self.width == 1
 
     @property
     def column(self) -> Column:
@@ -59,58 +63,48 @@ class Slot:
         return replace(
             self,
             parts={key: view(part) for key, part in self.parts.items()},
-            after=self.after and {key: view(part) for key, part in self.after.items()},
+            after=self.after and self.after.through(view),
             missing=missing if missing is not None and missing.any() else None,
         )
 
+    def with_following(self, spans: Sequence[Span]) -> Slot:
+        """The rows in `spans`, with the row that follows each as `after`."""
+        now = self.through(lambda column: spans_of(column, spans))
+        after = self.through(lambda column: spans_of(column, [(start + 1, stop + 1) for start, stop in spans]))
+        return replace(now, after=after if self.parts and not self.per_episode else None)
+
     def describe(self) -> str:
-        if not self.parts:
-            return "no numbers"
         if list(self.parts) == [""]:
             return str(Field.of(self.column))
-        return "{" + ", ".join(key[1:] for key in self.parts) + "}"
+        return "{" + ", ".join(key[1:] for key in self.parts) + "}" if self.parts else "no numbers"
 
 
-class Pieces(Enum):
-    """What the stretches of a table are."""
-
-    STREAMS = auto()
-    """Each is one environment's rows in time order, over any number of episodes."""
-    EPISODES = auto()
-    """Each is one episode."""
-
-
-@dataclass
+@dataclass(frozen=True)
 class Table:
     """Slots with the same number of rows, and what the file's structure says about those rows."""
 
-    slots: dict[str, Slot]
+    slots: Mapping[str, Slot]
     bounds: Array
     """Piece k is rows `bounds[k]` to `bounds[k + 1]`."""
-    layout: str
+    description: str
     named: bool
-    pieces: Pieces = Pieces.STREAMS
-    remarks: Reporter = field(default_factory=Reporter)
-    settled: dict[str, tuple[str, str]] = field(default_factory=dict)
-    """Roles that the structure has already fixed: label to (role, reason)."""
-    cursors: dict[str, int] = field(default_factory=dict)
-    """Where a full ring may have its oldest row, by the attribute that says so; likeliest first."""
-    other_counters: dict[str, int] = field(default_factory=dict)
-    """Whole numbers whose names say nothing, of which one may still be the cursor."""
-    signal: str | None = None
-    """A slot that is above 0 in just the rows that the buffer marks as rare, and so is no flag."""
-    may_have_wrapped: bool = False
-    """Whether this could be a ring that was saved in slot order."""
+    episodic: bool = False
+    """Whether each piece is one episode, rather than one environment's rows over any number of episodes."""
     starts_lost: bool | Array = False
     """Whether the pieces, or which of them, may begin in the middle of an episode."""
-    numbered: bool = False
-    """Whether the slots are format 1's own fields, with the episodes' ids and steps among them."""
-    rows_moved: bool = False
-    """Whether the buffer dropped or moved rows, so that a break is a gap and not a reset."""
-    possible_seams: Array = field(default_factory=lambda: np.empty(0, np.int64))
-    """Rows after which older data may follow."""
-    values: dict[str, Array] = field(default_factory=dict)
+    counters: Counters | None = None
+    """The numbers beside data that could be preallocated or a ring. None where the container rules both out."""
+    settled: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Roles that the structure gives: label to (role, reason)."""
+    proposed: Mapping[str, Any] = field(default_factory=dict)
+    """Fields of the layout that a library's format gives."""
+    offsets: Mapping[str, int] = field(default_factory=dict)
+    """How many rows late each of some flags is set."""
+    values: Mapping[str, Array] = field(default_factory=dict)
     """What the structure holds that is not per row, for the metadata."""
+    used: frozenset[Where] = frozenset()
+    """The paths in the file that the table accounts for."""
+    facts: tuple[Fact, ...] = ()
 
     @property
     def rows(self) -> int:
@@ -120,33 +114,52 @@ class Table:
     def spans(self) -> list[Span]:
         return list(zip(self.bounds[:-1].tolist(), self.bounds[1:].tolist(), strict=True))
 
-    def view(self, view: Callable[[Column], Column], lengths: Sequence[int] | Array) -> None:
-        """Replace every column by a view of it, whose pieces have these lengths."""
-        self.slots = {label: slot.through(view) for label, slot in self.slots.items()}
-        self.bounds = bounds_of(lengths)
+    @property
+    def items(self) -> int:
+        """What a counter counts: the episodes, or each environment's rows."""
+        return len(self.bounds) - 1 if self.episodic else int(np.diff(self.bounds).min())
 
-    def rearrange(self, pieces: Sequence[Sequence[Span]]) -> None:
-        """Make each piece from the stretches of present rows that are listed for it."""
+    def slot(self, label: str) -> Slot | None:
+        """A slot, or a part of one: `info/cost`, or `4[0]`."""
+        if label in self.slots:
+            return self.slots[label]
+        for slot in self.slots.values():
+            rest = label.removeprefix(slot.label)
+            if rest != label and rest in slot.parts:
+                return Slot(label, {"": slot.parts[rest]}, per_episode=slot.per_episode)
+            index = re.fullmatch(r"\[(\d{1,9})\]", rest)
+            if index and list(slot.parts) == [""] and int(index[1]) < slot.width:
+                return Slot(label, {"": part_of(reshaped(slot.column, (slot.width,)), int(index[1]))})
+        return None
+
+    def view(self, view: Callable[[Column], Column], lengths: Sequence[int] | Array) -> Table:
+        """The same view of every column, whose pieces have these lengths."""
+        slots = {label: slot.through(view) for label, slot in self.slots.items()}
+        return replace(self, slots=slots, bounds=bounds_of(lengths))
+
+    def rearranged(self, pieces: Sequence[Sequence[Span]]) -> Table:
+        """Each piece made from the stretches of present rows that are listed for it."""
         spans = [span for piece in pieces for span in piece]
         lengths = [sum(stop - start for start, stop in piece) for piece in pieces]
-        self.view(lambda column: spans_of(column, spans), lengths)
+        return self.view(lambda column: spans_of(column, spans), lengths)
 
-    def keep_for_episodes(self, details: Slot) -> None:
-        """Keep values of which there is one for each episode, such as seeds."""
-        self.values |= {f"episodes{suffix}": part[:] for suffix, part in details.parts.items()}
+    def with_slot(self, slot: Slot, role: str | None = None, reason: str = "") -> Table:
+        """With a column that was found outside the rows."""
+        while slot.label in self.slots:
+            slot = replace(slot, label=slot.label + "_")
+        settled = {**self.settled, slot.label: (role, reason)} if role else self.settled
+        return replace(self, slots={**self.slots, slot.label: slot}, settled=settled)
 
-    def add(self, label: str, column: Column, role: str | None = None, reason: str = "") -> None:
-        """Add a column that was found outside the rows."""
-        while label in self.slots:
-            label += "_"
-        self.slots[label] = Slot(label, {"": column})
-        if role is not None:
-            self.settled[label] = (role, reason)
+    def with_details(self, details: Slot) -> Table:
+        """With values of which there is one for each episode, such as seeds."""
+        values = {f"episodes{suffix}": part[:] for suffix, part in details.parts.items()}
+        return replace(self, values={**self.values, **values})
 
+    def using(self, *paths: Where) -> Table:
+        return replace(self, used=self.used | set(paths))
 
-def called(label: str) -> str:
-    """How messages call a slot."""
-    return f"slot {label}" if label[:1].isdigit() else label
+    def noting(self, kind: str, **data: Any) -> Table:
+        return replace(self, facts=(*self.facts, fact(kind, **data)))
 
 
 def bounds_of(lengths: Sequence[int] | Array) -> Array:

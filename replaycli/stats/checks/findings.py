@@ -63,6 +63,11 @@ CHECKS = {
         "Values are cut to zero at states that are not final, and so come out too low.",
         "turns them into timeouts",
     ),
+    "hidden_resets": (
+        WARNING,
+        "Returns, windows and n-step targets run on from one episode into the next.",
+        "cuts them at that length",
+    ),
     "duplicate_episodes": (
         WARNING,
         "They are drawn more often than the rest, and can leak across a split.",
@@ -154,6 +159,11 @@ def _of_episodes(scan: Scan, lengths: Lengths) -> Iterator[Finding]:
         some = f"all {total:,}" if found.count == total else f"{found.count:,} of {total:,}"
         message = f"{some} terminals come at step {limit:,}, which no episode passes: likely a time limit"
         yield Finding("time_limit", found, message, ("--time-limit", str(limit)))
+    # Among few states, a reset can land on the one that was just left.
+    if scan.basis.recurring and not scan.basis.filtered and (period := lengths.period()):
+        found = lengths.longer_than(period)
+        message = f"{counted(found.count, 'episode')} over {period:,} steps, where all timeouts come at its multiples"
+        yield Finding("hidden_resets", found, message, ("--time-limit", str(period)))
     found = Tally.of(scan.census.duplicates())
     message = f"{counted(found.count, 'episode')} with the same rows as an earlier one"
     yield Finding("duplicate_episodes", found, message, ("--drop-duplicates",))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from itertools import pairwise
 
+from replaycli.episodes import common_period
 from replaycli.stats.checks.census import Ending
 from replaycli.stats.checks.tally import Tally
 
@@ -52,9 +52,11 @@ class Lengths:
 
     def period(self) -> int | None:
         """The time limit, if all timeouts come at multiples of one length: some resets between them went unseen."""
-        period = math.gcd(*self._timeout)
-        repeated = self._timeout[period] >= 3 and period >= 5 and not self._terminal[period]
-        return period if repeated and self.longest > period else None
+        return common_period(self._timeout.elements(), self.longest)
+
+    def longer_than(self, steps: int) -> Tally:
+        """The last rows of the episodes with more steps than that."""
+        return sum((tally for (_, length), tally in self._last_rows.items() if length > steps), Tally())
 
     def one_step(self) -> Tally:
         """The episodes of a single step, unless the task has many of two or three as well."""
@@ -67,7 +69,7 @@ class Lengths:
     def enormous(self) -> tuple[Tally, int]:
         """The last rows of episodes that are out of all proportion, and a time limit that would spare the rest."""
         least = self._least_enormous()
-        found = sum((tally for (_, length), tally in self._last_rows.items() if length >= least), Tally())
+        found = self.longer_than(least - 1)
         longest = max((length for length in self._complete if length < least), default=0)
         if longest < 2:
             return found, CUSTOMARY_TIME_LIMIT

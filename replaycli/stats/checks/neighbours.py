@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from replaycli.schema import Array, Block, members
-from replaycli.sources.evidence import same_rows
+from replaycli.sources.columns import same_rows
 
 MOST_DIMENSIONS = 64
 

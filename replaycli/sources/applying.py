@@ -1,0 +1,163 @@
+"""Applies a layout: turns a table into format-1 fields, block by block. Nothing is guessed here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from replaycli.reporting import Assignment
+from replaycli.schema import (
+    FIXED_DTYPES,
+    RESERVED_NAMES,
+    STANDARD_NAMES,
+    Block,
+    Field,
+    in_standard_order,
+    members,
+    root_of,
+)
+from replaycli.sources import names
+from replaycli.sources.boundaries import find_boundaries
+from replaycli.sources.columns import Column, Mapped, reshaped, rows_where, spans_of
+from replaycli.sources.facts import called, fact
+from replaycli.sources.layout import NUMBERED, Layout
+from replaycli.sources.source import Source
+from replaycli.sources.steps import Steps, odd_rows
+from replaycli.sources.tables.stacking import filled_in
+from replaycli.sources.tables.table import NOTHING, Slot
+from replaycli.store.buffer import block_rows
+
+# How the mapping shows the roles that are not copied as they are.
+FLAG_TARGETS = {
+    "terminals": "terminals",
+    "timeouts": "timeouts",
+    names.DONES: "terminals",
+    names.MASKS: "terminals (inverted)",
+    names.EPISODE_STARTS: "episode starts",
+    names.EPISODE_ENDS: "episode ends",
+    names.CONTINUES: "episode ends (inverted)",
+}
+
+
+def apply_layout(steps: Steps, layout: Layout, reasons: Mapping[str, tuple[str, bool]]) -> Source:
+    """`reasons` has, for each column with a role, why, and whether that is a guess. They only go into the mapping."""
+    plan, table = _Plan(steps, layout), steps.table
+    mapping = []
+    for label, target in plan.targets.items():
+        slot = table.slot(label) or Slot(label)
+        kept = "kept as it is" + ("; --map can name it" if label[:1].isdigit() else "")
+        reason, guessed = reasons.get(label, (slot.unusable or kept, False))
+        mapping.append(Assignment(called(label), slot.describe(), target, reason, guessed))
+    fields = in_standard_order({name: Field.of(rows) for name, rows in plan.block(0, 1).items()})
+    step = block_rows(fields.values())
+
+    def blocks() -> Iterator[Block]:
+        return (plan.block(start, min(start + step, table.rows)) for start in range(0, table.rows, step))
+
+    return Source(
+        table.description, tuple(mapping), fields, table.rows, blocks, table.values, tuple(plan.facts), layout
+    )
+
+
+def extra_name(slot: Slot) -> str:
+    """What a column without a role is stored as, unless that name is taken."""
+    if not slot.label[:1].isdigit():
+        return "infos" if names.squashed(slot.label) == "info" else names.safe_name(slot.label)
+    is_dict = "" not in slot.parts and not any(suffix.split("/")[1].isdigit() for suffix in slot.parts)
+    return "infos" if is_dict else "slot_" + slot.label.replace(":", "_")
+
+
+class _Plan:
+    """The column behind each field, and what became of each slot."""
+
+    def __init__(self, steps: Steps, layout: Layout) -> None:
+        table, roles = steps.table, dict(layout.columns)
+        self.facts = list(table.facts)
+        self._steps, self._numbered = steps, layout.order == NUMBERED
+        self._boundaries = find_boundaries(steps, layout, self.facts)
+        self._columns: dict[str, Column] = {}
+        self._add_states()
+        # Extras come second, so that they are the ones to be renamed.
+        targets = {label: self._add_role(table.slot(label) or Slot(label), role) for label, role in roles.items()}
+        targets |= {label: self._add_extra(slot) for label, slot in table.slots.items() if label not in roles}
+        self.targets = {label: targets[label] for label in (*table.slots, *roles)}
+
+    def block(self, start: int, stop: int) -> Block:
+        block = {name: np.asarray(column[start:stop]) for name, column in self._columns.items()}
+        block, after = self._boundaries.flags(start, stop) | block, self._steps.after
+        if after is None:
+            block["next_known"] = self._boundaries.followed(start, stop) & block.get("next_known", True)
+        elif after.missing is not None:
+            block["next_known"] = ~after.missing[start:stop] & block.get("next_known", True)
+        else:
+            return block
+        # The placeholder is the row's own observation, and so never another episode's.
+        for name in members("observations", self._columns) if (unknown := ~block["next_known"]).any() else ():
+            following = block[f"next_{name}"] = block[f"next_{name}"].copy()
+            following[unknown] = block[name][unknown]
+        return block
+
+    def _add_states(self) -> None:
+        now, after, rows = self._steps.now, self._steps.after, self._steps.table.rows
+        if after is None:
+            self.facts.append(fact("next_borrowed", count=len(self._boundaries.ends) or rows))
+            after = now.through(lambda column: spans_of(column, [(1, rows), (rows - 1, rows)]))
+        elif after.missing is not None:
+            self.facts.append(fact("next_unknown", count=int(after.missing.sum())))
+        for suffix, part in now.parts.items():
+            # A vector may be stored ready for a network, as (1, n). An image's single channel stays.
+            batched = len(part.shape) == 3 and part.shape[1] == 1 and not self._numbered
+            self._columns[f"observations{suffix}"] = reshaped(part, part.shape[1 + batched :])
+            self._columns[f"next_observations{suffix}"] = reshaped(after.parts[suffix], part.shape[1 + batched :])
+
+    def _add_role(self, slot: Slot, role: str) -> str:
+        role = "episode_ids" if role == names.EPISODE_LABELS and self._numbered else role
+        if role == names.DROPPED:
+            return "(left out)"
+        if role in FLAG_TARGETS:
+            either = role == names.DONES and {"terminals", names.MASKS} & self._steps.slots.keys()
+            target = FLAG_TARGETS[names.EPISODE_ENDS if either else role]
+            if role == names.MASKS and len(rows_where(slot.column, lambda rows: (rows > 0) & (rows < 1))):
+                return f"{target}, {self._keep('source_discounts', slot)}"
+            # A value that is neither 0 nor 1 would be lost otherwise.
+            is_odd = slot.missing is None and slot.label in self._steps.table.slots and len(odd_rows(slot))
+            return f"{target}, {self._keep(f'source_{role}', slot)}" if is_odd else target
+        if role in ("rewards", "costs", names.CONSTRAINT):
+            self._columns |= dict.fromkeys(role.split("+"), reshaped(slot.column, ()))
+        elif role in FIXED_DTYPES and (self._numbered or not role.startswith("episode_")):
+            self._columns[role] = Mapped(slot.column, lambda rows: rows.reshape(-1).astype(FIXED_DTYPES[role]))
+        elif role == "actions":
+            self._put(role, slot)
+        elif role not in ("observations", "next_observations"):
+            return self._keep(extra_name(slot) if role == names.EPISODE_LABELS else role, slot)
+        elif role == "observations" and slot.after and "next_observations" not in self._steps.slots:
+            return "observations, next_observations"
+        return role.replace("+", ", ")
+
+    def _add_extra(self, slot: Slot) -> str:
+        if not slot.parts and slot.unusable != NOTHING:
+            self.facts.append(fact("not_kept", column=slot.label, why=slot.unusable))
+        return self._keep(extra_name(slot), slot) if slot.parts else "(left out)"
+
+    def _keep(self, name: str, slot: Slot) -> str:
+        """Store a slot that format 1 gives no meaning, under a name that has none either."""
+        wanted = name
+        while root_of(name) in (*RESERVED_NAMES, *STANDARD_NAMES) or self._is_taken(name):
+            name = f"source_{name}"
+        if name != wanted:
+            self.facts.append(fact("renamed", column=slot.label, name=name, wanted=wanted))
+        self._put(name, filled_in(slot, self.facts))
+        if not slot.after:
+            return name
+        following = f"next_{name}"
+        while self._is_taken(following) or following in self._steps.table.slots:
+            following += "_"
+        self._put(following, filled_in(slot.after, self.facts))
+        return f"{name}, {following}"
+
+    def _is_taken(self, name: str) -> bool:
+        return bool(members(name, self._columns)) or any(name.startswith(other + "/") for other in self._columns)
+
+    def _put(self, name: str, slot: Slot) -> None:
+        self._columns |= {name + suffix: part for suffix, part in slot.parts.items()}

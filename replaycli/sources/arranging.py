@@ -1,0 +1,258 @@
+"""Puts a table's rows in time order and cuts its columns, as a layout says. The results are views, not copies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from replaycli.errors import InputError, LayoutError
+from replaycli.schema import Array
+from replaycli.sources.columns import Chosen, Column, joined, part_of, reshaped, rows_in_use, rows_where
+from replaycli.sources.flat_columns import SideBySide
+from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout
+from replaycli.sources.names import EPISODE_STARTS, role_of, squashed
+from replaycli.sources.tables.table import PACKED, Slot, Table
+
+
+class UnfitError(LayoutError):
+    """A field of the layout does not fit the data."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def arranged(table: Table, layout: Layout) -> Table:
+    if ENVIRONMENTS in layout.axes[:-1]:
+        table = replace(table, episodic=False)
+    for step in (_written, _cut_to_lengths, _turned, _by_environment, _without_final_rows, _with_offsets, _unpacked):
+        table = step(table, layout)
+    return table
+
+
+def counter_value(table: Table, text: str, key: str) -> int:
+    """A number, a counter's name, or a name followed by `+ 1`."""
+    numbers = table.counters.numbers if table.counters else {}
+    name = text if text in numbers else re.sub(r"\s*\+\s*1$", "", text)
+    if name not in numbers and not (text.isdecimal() and len(text) < 19):
+        raise UnfitError(f"{key} is {text}, but there is no counter of that name beside the data", key)
+    return numbers[name] + (name != text) if name in numbers else int(text)
+
+
+def items_in_use(table: Table) -> int:
+    """One past the last episode, or the last row of any environment, in which something is not zero."""
+    columns = [part for slot in table.slots.values() if not slot.per_episode for part in slot.parts.values()]
+    if not table.episodic:
+        return max((rows_in_use(one, start, stop) for one in columns for start, stop in table.spans), default=0)
+    # Flags and masks are often preallocated with ones.
+    columns = [column for column in columns if len(column.shape) > 1] or columns
+    return int(np.searchsorted(table.bounds, max((rows_in_use(one, 0, table.rows) for one in columns), default=0)))
+
+
+def items_of(table: Table, ranges: Iterable[tuple[int, int]]) -> Table:
+    """Ranges of a table's episodes, or of each environment's rows."""
+    ranges, spans = list(ranges), table.spans
+    if table.episodic:
+        return table.rearranged([[span] for start, stop in ranges for span in spans[start:stop]])
+    return table.rearranged([[(first + start, first + stop) for start, stop in ranges] for first, _ in spans])
+
+
+def _written(table: Table, layout: Layout) -> Table:
+    text = layout.written
+    if text == ALL or (table.counters and table.counters.full and text in table.counters.numbers):
+        return table
+    count = items_in_use(table) if text == NONBLANK else counter_value(table, text, "written")
+    if not count:
+        raise InputError("the buffer is empty: " + ("it is all zeros" if text == NONBLANK else f"its {text} is 0"))
+    if count >= table.items:
+        return table
+    kept = items_of(table, [(0, count)])
+    if text == NONBLANK:
+        return kept.noting("blank_rows", count=table.rows - kept.rows)
+    return kept.noting(
+        "unwritten", key="written" if text.isdecimal() else text, value=count, count=table.rows - kept.rows
+    )
+
+
+def _cut_to_lengths(table: Table, layout: Layout) -> Table:
+    """Leave out the padding of episodes, or divide a recording at a flag. A short list of lengths is not a column."""
+    key = layout.lengths if layout.lengths in table.slots else layout.lengths.removesuffix(" - 1")
+    if not key or any(one.kind == "divided" for one in table.facts):
+        return table
+    if key == ALL and not table.episodic:
+        return replace(table, episodic=True)
+    slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
+    if key == NONBLANK:
+        lengths = steps_in_use(table)
+        kept = table.rearranged([[(start, start + length)] for start, length in zip(starts, lengths, strict=True)])
+        return kept.noting("blank_steps", count=table.rows - kept.rows) if kept.rows < table.rows else table
+    if slot is None or not slot.is_scalar:
+        raise UnfitError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
+    if not table.episodic:
+        marks_start = role_of(key) == EPISODE_STARTS or squashed(key) == "steptype"
+        marks = rows_where(slot.column, lambda rows: (rows == 0) == (squashed(key) == "steptype"))
+        bounds = np.union1d(table.bounds, marks + (not marks_start))
+        return replace(table, bounds=bounds, episodic=True).noting("divided", key=key, count=len(bounds) - 1)
+    if slot.per_episode:
+        lengths = np.maximum(slot.column[:].reshape(-1)[starts].astype(np.int64) - (key != layout.lengths), 0)
+        table = replace(table, slots={label: other for label, other in table.slots.items() if label != key})
+    else:
+        lengths = np.array([np.count_nonzero(slot.column[start:stop]) for start, stop in table.spans])
+    if (lengths > steps).any() or not lengths.any():
+        raise UnfitError(f"lengths is {layout.lengths}, but the episodes do not have those lengths", "lengths")
+    if (lengths == steps).all():
+        return table
+    kept = table.rearranged([[(start, start + length)] for start, length in zip(starts, lengths, strict=True)])
+    last, padded = kept.bounds[1:] - 1, (lengths < steps)[lengths > 0]
+    slots = {label: _without_blank_finals(one, last, padded) for label, one in kept.slots.items()}
+    return replace(kept, slots=slots).noting("padding", key=key, count=table.rows - kept.rows)
+
+
+def steps_in_use(table: Table) -> Array:
+    """For each piece, one past the last step in which anything is set."""
+    columns = [
+        one for slot in table.slots.values() if not (slot.per_episode or slot.after) for one in slot.parts.values()
+    ]
+    columns.sort(key=lambda column: -len(column.shape))
+
+    def in_use(start: int, stop: int) -> int:
+        if any(column[stop - 1 : stop].any() for column in columns):
+            return stop - start
+        return max((rows_in_use(column, start, stop) for column in columns), default=stop - start)
+
+    return np.array([in_use(*span) for span in table.spans])
+
+
+def _without_blank_finals(slot: Slot, last: Array, padded: Array) -> Slot:
+    """Where the state after the last step is padding too, it is unknown rather than zero."""
+    if slot.after is None or not padded.any():
+        return slot
+    finals = slot.after.through(lambda column: Chosen(column, last))
+    blank = ~np.any([part[:].reshape(len(last), -1).any(axis=1) for part in finals.parts.values()], axis=0)
+    missing = np.isin(np.arange(slot.column.shape[0]), last[blank])
+    return replace(slot, after=replace(slot.after, missing=missing)) if blank[padded].all() else slot
+
+
+def _turned(table: Table, layout: Layout) -> Table:
+    """Unroll a ring, oldest first. A counter that equals the number of items has not wrapped."""
+    if layout.cursor in (NONE, UNKNOWN):
+        return replace(table, starts_lost=not table.episodic) if layout.cursor == UNKNOWN else table
+    value, items = counter_value(table, layout.cursor, "cursor"), table.items
+    if value == items:
+        return table
+    if oldest := value % items:
+        key = "the cursor" if layout.cursor.isdecimal() else layout.cursor
+        table = items_of(table, [(oldest, items), (0, oldest)]).noting("unrolled", key=key, value=value)
+    return replace(table, starts_lost=not table.episodic)
+
+
+def shared_axis(table: Table) -> int | None:
+    """The length of a second axis that the columns have in common."""
+    slots = [slot for slot in table.slots.values() if not slot.per_episode and slot.parts]
+    known = [slot for slot in slots if role_of(slot.label)]
+    columns = [part for slot in (known if len(known) > 2 else slots) for part in slot.parts.values()]
+    sizes = {column.shape[1:2] for column in columns}
+    return next(iter(sizes.pop()), None) if len(slots) > 1 and len(sizes) == 1 else None
+
+
+def _by_environment(table: Table, layout: Layout) -> Table:
+    """Put each environment's rows together, whether they lie along an axis or take turns."""
+    count = shared_axis(table)
+    if layout.axes[-1] == ENVIRONMENTS:
+        if count is None:
+            raise UnfitError("the columns have no second axis in common that could be environments", "axes")
+        table = separated(table, count)
+    elif count == 1 and any(len(slot.column.shape) > 2 for slot in table.slots.values() if slot.parts):
+        table = separated(table, 1)
+    if (turns := layout.environments) == 1:
+        return table
+    lanes = [
+        range(start + lane, stop, turns) for start, stop in table.spans for lane in range(min(turns, stop - start))
+    ]
+    table = table.view(lambda column: joined([Chosen(column, lane) for lane in lanes]), [len(lane) for lane in lanes])
+    return replace(table, episodic=False, starts_lost=bool(np.any(table.starts_lost))).noting(
+        "environments", count=turns
+    )
+
+
+def separated(table: Table, count: int) -> Table:
+    """The environments along the second axis, one after another."""
+
+    def by_lane(column: Column) -> Column:
+        if column.shape[1:2] != (count,):
+            return joined([column] * count)
+        return reshaped(column, column.shape[2:]) if count == 1 else joined([part_of(column, n) for n in range(count)])
+
+    table = table.view(by_lane, np.tile(np.diff(table.bounds), count))
+    slots = {
+        key: replace(one, boxed=len(one.column.shape) > 1) if one.parts else one for key, one in table.slots.items()
+    }
+    table = replace(table, slots=slots)
+    return table.noting("environments", count=count) if count > 1 else table
+
+
+def _without_final_rows(table: Table, layout: Layout) -> Table:
+    if not layout.final_rows:
+        return table
+    spans = [(start, stop - 1) for start, stop in table.spans]
+    if table.rows == len(spans):
+        raise UnfitError("with final_rows, no steps are left: every episode has one row", "final_rows")
+    slots = {label: slot.with_following(spans) for label, slot in table.slots.items()}
+    return replace(table, slots=slots, bounds=np.unique(table.bounds - np.arange(len(table.bounds)))).noting(
+        "final_rows"
+    )
+
+
+def _with_offsets(table: Table, layout: Layout) -> Table:
+    """Choose the first or the last T of T + 1 values. Flags without a spare value are moved when they are read."""
+    slots, chosen = dict(table.slots), dict[int, list[str]]()
+    for label, offset in layout.offsets:
+        if (slot := slots.get(label)) is None or (slot.after and offset not in (0, 1)):
+            raise UnfitError(f"offsets has {label} {offset:+}, but no such column has values there", "offsets")
+        if slot.after:
+            slots[label] = slot.after if offset else replace(slot, after=None)
+            chosen.setdefault(offset, []).append(label)
+    for offset, labels in chosen.items():
+        table = table.noting("spare", columns=labels, which="first" if offset else "last")
+    offsets = {label: offset for label, offset in layout.offsets if not table.slots[label].after and offset}
+    return replace(table, slots=slots, offsets=offsets)
+
+
+def packed_column(table: Table) -> Column | None:
+    """The array that holds a row's values side by side: as stored, or made from unnamed single numbers."""
+    if table.named or PACKED in table.slots:
+        return None if table.named else table.slots[PACKED].column
+    slots = [slot for label, slot in table.slots.items() if label.isdigit()]
+    if not all(slot.is_scalar and slot.missing is None and not slot.after for slot in slots):
+        return None
+    return SideBySide([reshaped(slot.column, ()) for slot in slots], (len(slots),))
+
+
+def _unpacked(table: Table, layout: Layout) -> Table:
+    """Cut a packed array at the layout's column ranges. Columns outside them become slots too, so none is lost."""
+    ranges = [span for label, _ in layout.columns if (span := range_of(label))]
+    cuts = PACKED in table.slots or any(":" in label for label, _ in layout.columns)
+    if not (ranges and cuts) or (column := packed_column(table)) is None:
+        return table
+    ranges = [(start, stop) for start, stop in ranges if start < stop <= column.shape[1]]
+    edges = sorted({0, column.shape[1], *(edge for span in ranges for edge in span)})
+    rest = [span for span in pairwise(edges) if not any(start <= span[0] < stop for start, stop in ranges)]
+    slots = {}
+    for start, stop in sorted({*ranges, *rest}):
+        label = range_label(start, stop)
+        slots[label] = Slot(label, {"": part_of(column, start if stop == start + 1 else slice(start, stop))})
+    others = {label: slot for label, slot in table.slots.items() if label != PACKED and not label.isdigit()}
+    return replace(table, slots=slots | others)
+
+
+def range_of(label: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", label)
+    return (int(match[1]), int(match[2] or int(match[1]) + 1)) if match else None
+
+
+def range_label(start: int, stop: int) -> str:
+    return str(start) if stop == start + 1 else f"{start}:{stop}"

@@ -1,0 +1,166 @@
+"""Checks a finished reading against every row, block by block. Scores come from a sample; this is the safety net.
+
+What was guessed and fails is refused. What was named or given is only reported, so that faulty data can be converted,
+validated and repaired.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from replaycli.sources import layout as layouts
+from replaycli.sources import names
+from replaycli.sources.arranging import arranged, items_in_use, range_of
+from replaycli.sources.columns import rows_where, same_rows
+from replaycli.sources.detection import habits
+from replaycli.sources.detection.evidence import on_one_scale, sample
+from replaycli.sources.detection.profiles import Profile
+from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
+from replaycli.sources.facts import Fact, fact
+from replaycli.sources.steps import Steps, is_set, odd_rows
+from replaycli.sources.tables.table import NOTHING, Slot
+
+MOST_NAMED_ROWS = 9
+# A longer vector is no flag that comes with a score or the like.
+WIDEST_FLAG = 3
+
+
+@dataclass(frozen=True)
+class Doubt:
+    fact: Fact
+    refuses: bool = False
+    better: Reading | None = None
+    """A reading that would not raise it."""
+
+
+def audit(reading: Reading, steps: Steps, pinned: Collection[str]) -> list[Doubt]:
+    doubts = [*_rows(reading, steps, pinned), *_values(steps), *_ends(reading, steps), *_cut(reading, steps)]
+    return [*doubts, *_no_reward(reading, steps, pinned), *_no_flag(reading, steps)]
+
+
+def _rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
+    """Rows left out are blank and those kept are not; a turn leaves no rows apart; each environment's rows chain."""
+    table, layout = reading.table, reading.layout
+    kept = arranged(table, layouts.Layout(written=layout.written)).items
+    for widest in widest_slots(table)[:1]:
+        if kept < table.items and "written" not in table.proposed and holds_data(table, widest, kept):
+            yield Doubt(fact("data_left_out", count=table.items - kept, key=layout.written))
+        elif "written" in pinned and widest.width > 1 and 0 < (in_use := items_in_use(table)) < kept - 1:
+            yield Doubt(fact("blank_kept", count=kept - in_use))
+    if steps.after is None or layout.order == layouts.ASSUMED:
+        return
+    # After the right turn, the last row is the newest, which leads to no other.
+    is_turned_by_hand = "cursor" in pinned and layout.cursor != layouts.UNKNOWN and layout.environments == 1
+    if is_turned_by_hand and Ring(reading, steps).is_surely_linked(0) and len(steps.breaks):
+        yield Doubt(fact("bad_turn", cursor=layout.cursor))
+    if layout.environments > 1 or layouts.ENVIRONMENTS in layout.axes:
+        unflagged = steps.table.rows - len(steps.known_ends)
+        if len(np.setdiff1d(steps.breaks, steps.known_ends)) > 0.9 * unflagged > 0:
+            refuses = layout.environments > 1 and "environments" not in pinned
+            yield Doubt(fact("bad_split"), refuses, reading.having(environments=1, order=layouts.GAPPED))
+
+
+def _values(steps: Steps) -> Iterator[Doubt]:
+    for role, slot in steps.slots.items():
+        if role in names.END_ROLES and len(rows := odd_rows(slot)):
+            # A dict of infos may have its flag for time limits only where that is set.
+            if role != "timeouts" or len(
+                rows_where(slot.column, lambda values: np.nan_to_num(values) != is_set(values))
+            ):
+                yield Doubt(fact("odd_flag", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
+        elif role == "rewards" and len(rows := rows_where(slot.column, lambda values: ~np.isfinite(values))):
+            yield Doubt(fact("odd_reward", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
+    if "next_observations" in steps.slots:
+        now, after = sample(steps.now), sample(steps.slots["next_observations"])
+        if len(now) > 2 and same_rows(now, after).all() and not same_rows(now[:-1], now[1:]).all():
+            yield Doubt(fact("in_place"))
+
+
+def _ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+    """No end is set where the states go on. Lost lives and autoresets do that too, but leave no other breaks."""
+    role = next((role for role in names.TERMINAL_ROLES if role in steps.slots), None)
+    if role is None or steps.after is None or reading.layout.order in (layouts.NUMBERED, layouts.ASSUMED):
+        return
+    label, marked = steps.slots[role].label, np.setdiff1d(steps.marked(role), steps.table.bounds - 1)
+    going_on = np.setdiff1d(marked, steps.breaks)
+    if len(going_on) > (1 - habits.RARE) * steps.table.rows > habits.FEW_ROWS:
+        yield Doubt(fact("inverted", column=label), reading.by_position)
+    elif 2 * len(going_on) > len(marked):
+        # Among few states, a reset may land on the one that was left.
+        are_rare = 2 * len(np.unique(states := sample(steps.now), axis=0)) > len(states)
+        refuses = reading.by_position and are_rare and len(np.setdiff1d(steps.breaks, steps.known_ends)) > 2
+        yield Doubt(fact("goes_on", column=label, count=len(going_on), row=int(going_on[0])), refuses)
+
+
+def _cut(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+    """A guessed cut of a packed array takes in all of its columns, and no part of the action for the reward."""
+    if not (reading.by_position and any(":" in label for label in steps.table.slots)):
+        return
+    if over := [slot for slot in _extras(reading, steps) if range_of(slot.label)]:
+        # Goals seldom change. Anything else could be the reward, or part of the action.
+        varies = any(same_rows(values[:-1], values[1:]).mean() < 0.9 for values in map(sample, over))
+        yield Doubt(fact("columns_over", columns=[slot.label for slot in over]), varies)
+    action, reward = sample(steps.slots["actions"]), steps.slots.get("rewards")
+    if reward and steps.flags.stated and on_one_scale(action[:, -1], sample(reward, len(action))[:, 0]):
+        yield Doubt(fact("like_action", column=reward.label), True)
+
+
+def _extras(reading: Reading, steps: Steps) -> list[Slot]:
+    return [slot for label, slot in steps.table.slots.items() if label not in dict(reading.layout.columns)]
+
+
+def _no_reward(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
+    """No column that could be the action or the reward is passed over while that role stays empty."""
+    extras, labels, has_reward = _extras(reading, steps), list(steps.table.slots), "rewards" in steps.slots
+    for slot in extras if reading.by_position else ():
+        last = max(labels.index(steps.slots[role].label) for role in ("actions", "rewards") if role in steps.slots)
+        if slot.unusable not in (None, NOTHING) and labels.index(slot.label) <= last + (not has_reward):
+            yield Doubt(fact("unusable", column=slot.label, why=slot.unusable), True)
+    for slot in [slot for slot in extras if slot.parts and not slot.per_episode and not slot.after and not has_reward]:
+        if names.role_of(slot.label) == "rewards" and not slot.is_scalar:
+            yield Doubt(fact("vector_reward", column=slot.label))
+        elif slot.is_scalar and slot.column.dtype.kind == "f" and "columns" not in pinned:
+            better = reading.having(columns=(*reading.layout.columns, (slot.label, "rewards")))
+            refuses = reading.by_position and "counter" not in Profile(slot).traits
+            yield Doubt(fact("maybe_reward", column=slot.label), refuses, better)
+            return
+
+
+def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+    """No column that could be the flag is passed over while that role stays empty."""
+    if steps.slots.keys() & set(names.TERMINAL_ROLES) or steps.flags.from_none:
+        return
+    table, layout = steps.table, reading.layout
+    extras = [slot for slot in _extras(reading, steps) if list(slot.parts) == [""] and not slot.per_episode]
+    labels = [slot.label for slot in extras if slot.width == 1 and not slot.after]
+    labels += [f"{one.label}[{n}]" for one in extras if 1 < one.width <= WIDEST_FLAG for n in range(one.width)]
+    # A flag that ends a row with no reward looks just like a sparse reward.
+    labels += [
+        label
+        for label in list(table.slots)[-1:]
+        if reading.by_position and label == layout.label_of("rewards") and steps.after
+    ]
+    for slot in filter(None, map(table.slot, labels)):
+        if (share := Profile(slot).share_set) is None or share in (0, 1) or slot.after:
+            continue
+        role, is_extra = names.DONES if share < 0.5 else names.MASKS, slot.label not in dict(layout.columns)
+        better = reading.having(columns=tuple((dict(layout.columns) | {slot.label: role}).items()))
+        marked, ends = Steps(table, better.layout).marked(role), np.union1d(steps.breaks, table.bounds - 1)
+        on_breaks = np.isin(marked, ends).mean() > 0.9 and 2 * len(ends) < table.rows
+        if not is_extra:
+            suspect = on_breaks and np.isin(steps.breaks, marked).mean() > 0.9
+        elif names.role_of(slot.label.partition("[")[0]) in names.TERMINAL_ROLES:
+            suspect = "[" in slot.label
+        else:
+            is_rare = min(share, 1 - share) < habits.RARE
+            suspect = (on_breaks and "timeouts" not in steps.slots) or (
+                reading.by_position and is_rare and "[" not in slot.label
+            )
+        if suspect:
+            sense = "done" if role == names.DONES else "mask"
+            yield Doubt(fact("maybe_flag", column=slot.label, sense=sense), reading.by_position, better)
+            return

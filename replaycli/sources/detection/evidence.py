@@ -1,0 +1,157 @@
+"""Statistical tests on samples of columns, each an array of (rows, values). Those in nats are not capped here."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from replaycli.schema import Array
+from replaycli.sources.boundaries import mask_of
+from replaycli.sources.columns import Chosen, head
+from replaycli.sources.detection import habits
+from replaycli.sources.steps import Steps
+from replaycli.sources.tables.table import Slot
+
+MOST_TURNS = 512
+
+
+def sample_size(width: int) -> int:
+    return max(64, min(habits.SAMPLE_ROWS, habits.SAMPLE_VALUES // max(width, 1)))
+
+
+def sample(slot: Slot, rows: int | None = None) -> Array:
+    """The first rows of a slot."""
+    heads = [head(slot.parts[key], rows or sample_size(slot.width)) for key in sorted(slot.parts)]
+    return heads[0] if len(heads) == 1 else np.hstack(heads)
+
+
+def rows_of(slot: Slot, rows: Array | list[int]) -> Array:
+    """Some rows of a slot, by ascending numbers."""
+    return sample(slot.through(lambda column: Chosen(column, np.asarray(rows))), len(rows))
+
+
+def fingerprints(one: Array, other: Array) -> tuple[Array, Array]:
+    """One number a row, equal where `same_rows` would say that the rows are."""
+    floats = [array.dtype for array in (one, other) if array.dtype.kind == "f"]
+    dtype = min([np.dtype(np.float32), *floats], key=lambda dtype: dtype.itemsize) if floats else np.dtype(np.int64)
+    factors = np.random.default_rng(0).integers(2**63, size=one.shape[1], dtype=np.uint64) | np.uint64(1)
+    with np.errstate(all="ignore"):
+        first, second = ((array.astype(dtype) + dtype.type(0)).view(f"u{dtype.itemsize}") for array in (one, other))
+    return first.astype(np.uint64) @ factors, second.astype(np.uint64) @ factors
+
+
+def occurrences(wanted: Array, among: Array) -> Array:
+    """How often each fingerprint occurs among others."""
+    ranked = np.sort(among)
+    return np.asarray(np.searchsorted(ranked, wanted, "right") - np.searchsorted(ranked, wanted))
+
+
+def chain_gain(now: Array, after: Array, tried: Array, lag: int = 1) -> float:
+    """What `after[i] == now[i + lag]` tells in the `tried` rows, in nats. A favourite value gains nothing."""
+    rows = np.flatnonzero(tried[:-lag])
+    linked = rows[after[rows] == now[rows + lag]]
+    chance = occurrences(after[linked], now) / len(now)
+    gains = [np.log(q / chance + 1 - q).sum() + (len(rows) - len(linked)) * math.log(1 - q) for q in (0.1, 0.5, 0.95)]
+    return max(0.0, *map(float, gains))
+
+
+def chains(steps: Steps) -> bool:
+    """Whether the rows that no flag ends lead to their successors more often than by chance."""
+    if steps.after is None:
+        return True
+    now, after = fingerprints(sample(steps.now), sample(steps.after))
+    tried = ~mask_of(steps.known_ends, 0, len(now))
+    linked, gain = (after[:-1] == now[1:])[tried[:-1]], chain_gain(now, after, tried)
+    return bool(linked.all() or gain > habits.CHAIN / 2 or (linked.mean() >= 0.5 and gain > 0.5 * linked.sum()))
+
+
+def likeliest_lag(now: Array, after: Array) -> int:
+    """How many rows further on the next state comes again: more than 1 where environments take turns."""
+    rows = np.flatnonzero(after != now)[:256]
+    lags = np.arange(1, min(MOST_TURNS, len(now) // 3) + 1)
+    hits = (after[rows, None] == np.append(now, np.zeros(len(lags), now.dtype))[rows[:, None] + lags]).sum(axis=0)
+    return int(hits.argmax()) + 1 if len(lags) and hits.max() > max(2 * hits[0], 2 * np.median(hits), 3) else 1
+
+
+def distances(one: Array, other: Array, among: Array) -> Array:
+    """How far apart rows are, where any two of `among` are about 1 apart in each dimension that varies."""
+    one, other, among = map(as_floats, (one, other, among))
+    scale = np.abs(among - among[_shuffle(len(among))]).mean(axis=0)
+    return np.asarray((np.abs(one - other)[:, scale > 0] / scale[scale > 0]).sum(axis=1) / max((scale > 0).sum(), 1))
+
+
+def closeness(one: Array, other: Array) -> tuple[float, float]:
+    """How far apart two samples are row by row, as a share of how far with the rows mixed up; and its error."""
+    one, other = as_floats(one), as_floats(other)
+    mixed = np.abs(one - other[_shuffle(len(other))])
+    if len(one) < 3 or not (varies := (scale := mixed.mean(axis=0)) > 0).any():
+        return 1.0, 1.0
+    ratio = float((np.abs(one - other).mean(axis=0)[varies] / scale[varies]).mean())
+    return ratio, float((mixed[:, varies] / scale[varies]).mean(axis=1).std()) / math.sqrt(len(one))
+
+
+def likeness(one: Array, other: Array) -> float:
+    """`closeness` in nats, or 0 if it could be chance."""
+    ratio, error = closeness(one, other)
+    return -4 * math.log(max(ratio, 1e-9)) if ratio < min(1 - habits.SIGNIFICANT * error, habits.UNRELATED) else 0.0
+
+
+def on_one_scale(one: Array, other: Array) -> bool:
+    """Whether two columns of numbers could be two dimensions of one action."""
+    one, other = as_floats(one), as_floats(other)
+    spreads = sorted([float(one.std()), float(other.std())])
+    same_kind = bool((one == np.round(one)).all() == (other == np.round(other)).all())
+    return same_kind and spreads[1] <= 3 * spreads[0] and abs(float(one.mean() - other.mean())) <= spreads[1]
+
+
+def alike(one: Array, other: Array) -> bool:
+    """Whether two samples could be draws of the same thing, by each dimension's mean and spread."""
+    one, other = as_floats(one), as_floats(other)
+    scale = np.maximum(one.std(axis=0), other.std(axis=0))
+    apart = np.abs(one.mean(axis=0) - other.mean(axis=0)) + np.abs(one.std(axis=0) - other.std(axis=0))
+    return len(one) < habits.FEW_ROWS or bool((apart <= scale).mean() > 0.5)
+
+
+def association(marked: Array, breaks: Array) -> float:
+    """How much likelier a break is in the marked rows, from -1 to 1; less where few rows show it."""
+    if marked.all() or not marked.any():
+        return 0.0
+
+    def fit(rows: Array) -> float:
+        return sum(count * math.log(count / len(rows)) for count in (rows.sum(), (~rows).sum()) if count)
+
+    gain = fit(breaks[marked]) + fit(breaks[~marked]) - fit(breaks) - 1
+    excess = breaks[marked].mean() - breaks[~marked].mean()
+    return float(np.clip(gain / habits.ON_BREAKS, 0, 1) * np.clip(2 * excess, -1, 1))
+
+
+def influence(cause: Array, now: Array, after: Array) -> float:
+    """The largest share of any state dimension's change, beyond what the state explains, that `cause` explains."""
+    moving = np.argsort(-(now != after).sum(axis=0), kind="stable")[:64]
+    state, cause = as_floats(now[:, moving]), as_floats(cause[:, :64])
+    change, levels = as_floats(after[:, moving]) - state, np.unique(cause)
+    if cause.shape[1] == 1 and len(levels) <= 20:
+        cause = (cause == levels).astype(np.float64)
+    base = np.hstack([state, np.ones((len(state), 1))])
+    if len(state) < 4 * (base.shape[1] + cause.shape[1]):
+        return 0.0
+
+    def unexplained(inputs: Array) -> Array:
+        return np.asarray(((change - inputs @ np.linalg.lstsq(inputs, change, rcond=None)[0]) ** 2).sum(axis=0))
+
+    before, remaining = unexplained(base), unexplained(np.hstack([base, cause]))
+    open_to_explain = before > 1e-9 * (change**2).sum(axis=0)
+    by_chance = 2 * cause.shape[1] / (len(state) - base.shape[1])
+    return max(float((1 - remaining[open_to_explain] / before[open_to_explain]).max(initial=0.0)) - by_chance, 0.0)
+
+
+def as_floats(values: Array) -> Array:
+    with np.errstate(all="ignore"):
+        floats = values.astype(np.float64, copy=False)
+        return floats if np.abs(floats).max(initial=0) < 1e30 else np.clip(np.nan_to_num(floats), -1e30, 1e30)
+
+
+def _shuffle(rows: int) -> Array:
+    # A fixed shuffle, so that a file is always read the same way.
+    return np.random.default_rng(0).permutation(rows)

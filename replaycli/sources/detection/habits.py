@@ -1,0 +1,83 @@
+"""The one table of how people store their steps, and of what each piece of evidence is worth.
+
+Scores are in nats: the log of how common a habit is, beside the commonest. docs/convert.md says how the habits were
+counted.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+
+# Files of public code by the order of their slots: state, action, reward, next state, and done or mask.
+ORDERS = {
+    **{"sarnd": 391, "sarn": 95, "sar": 35, "sanrd": 29, "sardn": 24, "sard": 19, "sanr": 13, "sarnm": 10, "snard": 10},
+    **{"asrnd": 2, "snar": 2, "sna": 2},
+    **dict.fromkeys(("snrad", "arsd", "san", "sarm", "sanrm", "srad", "srdan", "samr", "sa"), 1),
+}
+# Orders that were not seen share what those seen once had. Half of those start with "sa", which few orders do.
+UNSEEN_USUAL_START, UNSEEN = 0.5, 0.03
+MASKS_PER_DONE = 0.03
+
+# Slots with no role: the first after the usual ones, each further one, one among them, and one before them.
+EXTRA_AFTER, EXTRA_FURTHER, EXTRA_AMONG, EXTRA_BEFORE = -2.7, -1.0, -4.0, -6.5
+SECOND_FLAG = -4.1
+SECOND_AXIS = -2.5
+"""For an axis of one length being environments or time, rather than part of a value."""
+NO_REWARD = -6.0
+"""For leaving the reward out, beside a number that could be it."""
+
+# What a role costs in a slot with each of the traits that `profiles` finds.
+MILD, UNUSUAL, ODD = -1.0, -2.5, -6.0
+TRAITS = {
+    "observations": {"odd": "bool counter unlike", "unusual": "binary constant real matrix lagging"},
+    "actions": {
+        "odd": "counter steady spare unrewarded",
+        "unusual": "bool constant real signed floated matrix group whole_vector uneven uneven_end",
+        "mild": "rare",
+    },
+    "rewards": {"odd": "bool counter", "unusual": "boxed choices mostly steady idle", "mild": "ones blank like_action"},
+    "dones": {"odd": "common contradicted", "unusual": "number faulty"},
+    "masks": {"odd": "common contradicted", "unusual": "bool faulty"},
+    "timeouts": {"odd": "common contradicted", "unusual": "number early irregular unused"},
+    "extra": {"unusual": "bool constant mostly"},
+}
+
+# The most that each test can add, so that many rows of weak evidence can't outvote a habit.
+CHAIN, LIKENESS, ON_BREAKS, INFLUENCE = 12.0, 10.0, 6.0, 4.0
+NAME = 6.0
+"""What a usual name adds, and what going against it costs."""
+LEAD = 1.5
+"""How far ahead the best reading must be."""
+
+SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 1 << 20
+FEW_ROWS = 10
+"""Fewer rows than this say nothing by being constant."""
+RARE = 0.3
+"""The share of rows in which a flag is still rare."""
+FAULTY = 0.01
+"""The share of odd values with which a column is still plainly a flag."""
+SIGNIFICANT = 3.0
+"""In standard errors, how much closer than by chance two columns must be."""
+TURNS = 0.85
+"""Environments that take turns are this much closer to their own last row than to their neighbour's."""
+UNRELATED = 0.9
+"""Neighbours that are this far apart, as a share of any two rows' distance, have been shuffled."""
+LONE_ROWS = 0.03
+"""The share of runs that are a single row, from which on breaks are gaps rather than resets."""
+
+
+def order_score(letters: str) -> float:
+    """How common an order of slots is, such as `sarnd`."""
+    unseen = UNSEEN_USUAL_START if letters.startswith("sa") and "r" in letters else UNSEEN
+    as_done = ORDERS.get(letters.replace("m", "d"), 0) if "m" in letters else 0
+    return math.log(max(ORDERS.get(letters, 0) + MASKS_PER_DONE * as_done, unseen) / max(ORDERS.values()))
+
+
+def trait_score(role: str, traits: Collection[str]) -> float:
+    weights = {"mild": MILD, "unusual": UNUSUAL, "odd": ODD}
+    return sum(weights[tier] for tier, words in TRAITS[role].items() for word in words.split() if word in traits)
+
+
+def is_odd(role: str, traits: Collection[str]) -> bool:
+    return any(word in traits for word in TRAITS[role]["odd"].split())

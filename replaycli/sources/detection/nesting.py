@@ -1,0 +1,245 @@
+"""Proposes, from a few of its members, the ways in which a value could nest steps. The scores choose among them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+from replaycli.sources import layout as layouts
+from replaycli.sources import names
+from replaycli.sources.columns import spans_of
+from replaycli.sources.detection import habits
+from replaycli.sources.layout import Layout
+from replaycli.sources.tables.building import Place, episodes_in_columns
+from replaycli.sources.tables.columnar import Columns
+from replaycli.sources.tables.holder import Holder
+from replaycli.sources.values import (
+    SEQUENCES,
+    form_of,
+    is_array,
+    length_of,
+    numbered_members,
+    plain,
+    plain_members,
+    sample_of,
+    spread,
+)
+
+MOST_SLOTS, MOST_ITEMS = 32, 256
+
+
+def nestings_of(node: Any, wanted: Collection[str] = ()) -> list[Layout]:
+    """What the types allow, likeliest first. `wanted` are keys that the user has named as columns."""
+    if is_array(node):
+        axes = {2: layouts.PACKED_ROWS, 3: layouts.PACKED_EPISODES}.get(len(node.shape))
+        return [Layout(axes=axes)] if axes and node.shape[-1] > 1 and node.shape[0] else []
+    if isinstance(node, Mapping) and _are_named_columns(plain_members(node), wanted):
+        return _of_columns(node, wanted)
+    items = list((numbered_members(node) or {}).values()) if isinstance(node, Mapping) else node
+    if not isinstance(items, SEQUENCES) or not (some := sample_of(items)):
+        return []
+    as_columns = _of_columns(items, wanted) if len(items) <= MOST_SLOTS and _are_columns(items) else []
+    if all(is_array(item) and len(item.shape) <= 2 for item in some):
+        alike = len({(len(item.shape), item.shape[-1]) for item in some}) == 1 and some[0].shape[-1] > 1
+        axes = layouts.PACKED_ROWS if len(some[0].shape) == 1 else layouts.PACKED_EPISODES
+        return as_columns or [Layout(axes=axes)] * (alike and len(items) > 1 and items is node)
+    keys = {_steps_inside(item, wanted) for item in some}
+    if len(some) > 1 and len(keys) == 1 and (key := keys.pop()):
+        inner = nestings_of([plain_members(item)[key] for item in some], wanted)
+        if found := [replace(one, inside=key) for one in inner if one.axes[0] == layouts.EPISODES]:
+            return found
+    return [Layout(axes=axes) for axes in _of_items(items, some, wanted)] + as_columns
+
+
+def _of_items(items: Any, some: list[Any], wanted: Collection[str]) -> list[layouts.Axes]:
+    found: list[layouts.Axes] = []
+    if all(_is_list_of_rows(item, wanted) for item in some):
+        if _are_windows(items[:MOST_ITEMS]):
+            return [layouts.WINDOWS]
+        found += [layouts.EPISODES_OF_ROWS, layouts.ROWS_BY_STEP][: 1 + (len(set(map(len, some))) == 1 < len(items))]
+    # A few bad rows should get an error that names them. Steps beside other things are a checkpoint, to be entered.
+    records = [item for item in some if _is_record(item, wanted)]
+    if 2 * len(records) > len(some) and not any(_is_list_of_rows(item) and len(item) > MOST_SLOTS for item in some):
+        longest = max(map(plain, spread(items, MOST_ITEMS)), key=lambda item: length_of(plain_members(item)) or 0)
+        found += [layouts.EPISODES_OF_COLUMNS] * _are_episodes([*records, longest])
+        holds_buffers = any(_holds_steps(member) for record in records for member in plain_members(record).values())
+        found += [layouts.ROWS] * (not holds_buffers and not all(map(_holds_steps, some)))
+    return found
+
+
+def _of_columns(node: Any, wanted: Collection[str]) -> list[Layout]:
+    columns = Columns(node, wanted)
+    whole = Layout(axes=layouts.WHOLE_COLUMNS, lengths=next(filter(columns.divides_rows, columns.sizes), ""))
+    episodes = episodes_in_columns(node, wanted, MOST_ITEMS) if columns.rows and not whole.lengths else []
+    is_nested = episodes and (columns.named or all(map(length_of, plain_members(episodes[0]).values())))
+    return [Layout(axes=layouts.COLUMNS_OF_EPISODES), whole] if is_nested and _are_episodes(episodes) else [whole]
+
+
+def two_lists(node: Any) -> tuple[str, str] | None:
+    """The keys of the ordinary and the rare rows, if a plain value holds two lists that could be those."""
+    if not isinstance(node, Mapping) and not (isinstance(node, SEQUENCES) and len(node) == 2):
+        return None
+    lists = {key: sample_of(rows) for key, rows in plain_members(node).items() if isinstance(rows, SEQUENCES)}
+    widths = {key: len(rows[0]) for key, rows in lists.items() if _is_list_of_rows(rows) and len(rows[0]) > 2}
+    rare = [key for key in lists if names.RARE_WORDS.search(key.lower()) or (key == "1" and len(node) == 2)]
+    ordinary = [key for key in lists if key not in rare and (key in widths or key == "0")]
+    pairs = [(ordinary[0], key) for key in rare if len(ordinary) == 1]
+    sizes = {pair: {widths.get(key) for key in pair if lists[key]} for pair in pairs}
+    pairs = [pair for pair in pairs if len(sizes[pair]) == 1 and None not in sizes[pair]]
+    # An empty list of successes or failures may be a log, so prefer one that has rows.
+    pairs = [pair for pair in pairs if lists[pair[1]]] or pairs
+    return pairs[0] if len(pairs) == 1 else None
+
+
+def _are_episodes(records: list[Any]) -> bool:
+    """Whether records could each hold the steps of an episode, rather than one step."""
+    members = [plain_members(record) for record in records]
+    sizes = [{key: size for key, value in record.items() if (size := length_of(value))} for record in members]
+    longest = max(sizes, key=lambda size: max(size.values(), default=0))
+    example = members[sizes.index(longest)]
+    roles = {role: keys[0] for role, keys in names.roles_of(example).items()}
+    steps = longest.get(roles["actions"], 0) if "actions" in roles else max(longest.values(), default=0)
+    series = [key for key, size in longest.items() if abs(size - steps) <= 1]
+    if steps < 2 or len(series) < 2 or roles.get("observations", series[0]) not in series:
+        return False
+    if all(len({size.get(key) for size in sizes}) > 1 for key in series[:2]):
+        return True
+    forms = {form_of(example[key]) for key in series}
+    of_vectors = any(not isinstance(form, tuple) or len(form) > 1 for form in forms)
+    if len(series) == len(example) or roles.get("rewards") in series:
+        return of_vectors or steps >= habits.FEW_ROWS - 1 or len(forms) > 1
+    # A step's two states are alike, and come with a reward; an episode's arrays differ.
+    return of_vectors and "rewards" not in roles and len(forms) > 1
+
+
+def _is_record(item: Any, wanted: Collection[str]) -> bool:
+    if isinstance(item, Mapping):
+        keys = plain_members(item)
+        return _names_steps(keys, wanted) or (3 <= len(keys) <= MOST_SLOTS and _has_twins(keys))
+    return isinstance(item, SEQUENCES) and 2 <= len(item) <= MOST_SLOTS
+
+
+def _is_list_of_rows(item: Any, wanted: Collection[str] = ()) -> bool:
+    """Whether a plain value could be a list of steps. Rows of bare numbers look just like a column of vectors."""
+    rows = sample_of(item) if isinstance(item, SEQUENCES) else []
+    if not rows or not all(_is_record(row, wanted) for row in rows) or len(set(map(type, rows))) > 1:
+        return False
+    if isinstance(form := form_of(rows[0]), tuple):
+        return len(form) == 1 and {len(row) for row in rows} == {form[0]} and form[0] > 2
+    # A list of episodes is no list of steps.
+    return len({length_of(plain_members(row)) for row in rows} - {None}) < 2 or not _are_episodes(rows)
+
+
+def _holds_steps(node: Any) -> bool:
+    """Whether a plain value is surely a list of steps, and no column of tuple observations."""
+    if not isinstance(node, list) or not _is_list_of_rows(node):
+        return False
+    row = sample_of(node)[0]
+    if isinstance(row, Mapping):
+        return _names_steps(plain_members(row), ())
+    return len(row) > 2 and (not isinstance(form_of(row), tuple) or len({type(plain(one)) for one in row}) > 1)
+
+
+def _are_windows(lists: Any) -> bool:
+    """Whether each list starts with the very row that came second in the last, as PFRL keeps its n-step returns."""
+    if len(lists) < 3 or not all(isinstance(item, list) and item for item in lists):
+        return False
+    return all(one[1] is other[0] for one, other in pairwise(lists) if len(one) > 1) and isinstance(
+        lists[0][0], Mapping | tuple
+    )
+
+
+def _steps_inside(episode: Any, wanted: Collection[str]) -> str | None:
+    """Where an episode keeps its steps beside other things, unless it is a whole buffer with a cursor of its own."""
+    members = (
+        plain_members(episode) if isinstance(episode, (Mapping, *SEQUENCES)) and len(episode) <= MOST_SLOTS else {}
+    )
+    columns = [
+        key for key, one in members.items() if isinstance(one, Mapping) and _names_steps(plain_members(one), wanted)
+    ]
+    keys = [key for key, one in members.items() if _holds_steps(one)] + columns
+    if len(keys) != 1 or _names_steps(members, wanted) or not (size := length_of(members[keys[0]])):
+        return None
+    holders = [Holder((), members), *(Holder((), plain_members(members[key])) for key in columns)]
+    is_buffer = any(one.counters().named((*names.CURSOR_NAMES, *names.CAPACITY_NAMES)) for one in holders)
+    return None if is_buffer or list(map(length_of, members.values())).count(size) > 1 else keys[0]
+
+
+def _names_steps(keys: Collection[str], wanted: Collection[str]) -> bool:
+    roles = names.roles_of(keys)
+    core = sum(role in roles for role in ("observations", "actions", "next_observations"))
+    has_wanted = all(key in keys or re.split(r"[/\[]", key)[0] in keys for key in wanted)
+    return (bool(wanted) and has_wanted) or core >= 2 or (core == 1 and "rewards" in roles)
+
+
+def _has_twins(members: dict[str, Any]) -> bool:
+    """Whether two members have the same shape, as a state and its successor do."""
+    forms = [form for value in members.values() if isinstance(form := form_of(value), tuple) and form]
+    return len(set(forms)) < len(forms)
+
+
+def _are_named_columns(members: dict[str, Any], wanted: Collection[str]) -> bool:
+    known = [key for key in members if names.role_of(key) or key in wanted]
+    # Only look into what could be a column: a member may be a whole agent.
+    sizes = {key: length_of(one) for key, one in members.items() if key in known or not isinstance(one, Mapping)}
+    lengths = {key: size for key, size in sizes.items() if size is not None and not _holds_steps(members[key])}
+    if not _names_steps([key for key, size in sizes.items() if size is not None], wanted):
+        usual = max(lengths.values(), key=list(lengths.values()).count, default=0)
+        columns = {key: members[key] for key, size in lengths.items() if size == usual}
+        if len(columns) < 4 or usual < habits.FEW_ROWS - 1 or not _has_twins(columns):
+            return False
+    # An agent keeps its last `state` and its list of `actions` beside the memory, and is no table of them.
+    others = [value for key, value in members.items() if key not in known]
+    others += [value for other in others if isinstance(other, Mapping) for value in plain_members(other).values()]
+    steps = max((size for key, size in lengths.items() if names.role_of(key) == "actions"), default=0)
+    return not any(_holds_steps(rows) and len(sample_of(rows)[0]) > 3 and len(rows) != steps for rows in others)
+
+
+def _are_columns(members: Any) -> bool:
+    series = [member for member in map(plain, members) if is_array(member) or isinstance(member, SEQUENCES)]
+    lengths = [length_of(member) or 0 for member in series]
+    if len(series) < 2 or max(lengths) - min(lengths) > 1 or min(lengths) < 2 or all(map(_holds_steps, series)):
+        return False
+    # Rows with flags beside them are a buffer in themselves.
+    if len(series) == 2 and _holds_steps(series[0]) and len(sample_of(series[0])[0]) > 3:
+        return False
+    forms = [{member.shape[1:]} if is_array(member) else set(map(form_of, spread(member))) for member in series]
+    # Members that are all alike are rows or episodes, unless they are too long for that.
+    return any(one != forms[0] for one in forms) or min(lengths) > len(series) or len(forms[0]) > 1
+
+
+def first_items(place: Place, layout: Layout, wanted: Collection[str]) -> tuple[Place, Layout]:
+    """A small sample that nests as `layout` says, so that trying a wrong nesting costs little."""
+    node = plain(place.value)
+    if layout.nesting == layouts.COLUMNS_OF_EPISODES:
+        count = _how_many(episodes_in_columns(node, wanted, 1)[0])
+        return Place(episodes_in_columns(node, wanted, count)), replace(layout, axes=layouts.EPISODES_OF_COLUMNS)
+    if layout.nesting == layouts.WHOLE_COLUMNS:
+        columns = Columns(node, wanted)
+        members = {key: one for key, one in columns.members.items() if columns.sizes.get(key) == columns.rows}
+        members = _first_rows(members, _how_many(_first_rows(members, 1)))
+        return Place(members if columns.named else list(members.values())), replace(layout, lengths="")
+    items = list((numbered_members(node) or {}).values()) if isinstance(node, Mapping) else node
+    return Place(items[: _how_many(sample_of(items)[0])]), layout
+
+
+def _how_many(item: Any) -> int:
+    def values_in(node: Any, depth: int) -> int:
+        if isinstance(node, SEQUENCES) and len(node) > MOST_SLOTS and depth:
+            return len(node) * values_in(plain(node[0]), depth - 1)
+        members = plain_members(node).values() if depth else ()
+        return math.prod(node.shape) if is_array(node) else 1 + sum(values_in(one, depth - 1) for one in members)
+
+    return max(4, min(habits.SAMPLE_VALUES // 4 // max(values_in(item, 4), 1), MOST_ITEMS))
+
+
+def _first_rows(column: Any, rows: int, depth: int = 8) -> Any:
+    if isinstance(column, Mapping):
+        return {key: _first_rows(member, rows, depth - 1) for key, member in plain_members(column).items() if depth}
+    if is_array(column):
+        return spans_of(column, [(0, min(rows, column.shape[0]))])
+    return column[:rows] if isinstance(column, SEQUENCES) else column

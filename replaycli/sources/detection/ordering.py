@@ -1,0 +1,92 @@
+"""Once the states are known: where a ring starts, whether environments take turns, and whether rows are in order."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from replaycli.sources import layout as layouts
+from replaycli.sources.boundaries import mask_of
+from replaycli.sources.detection import habits
+from replaycli.sources.detection.evidence import as_floats, chains, closeness, sample
+from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection.rings import with_cursor
+from replaycli.sources.source import ReadOptions
+from replaycli.sources.steps import Steps
+
+
+def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]) -> tuple[Reading, Steps]:
+    """The reading with the rest of its layout, and its steps."""
+    steps, before = Steps(reading.arranged(), reading.layout), reading.layout
+    reading = reading if "cursor" in pinned else with_cursor(reading, steps)
+    if reading.lag > 1 and "environments" not in pinned:
+        is_turns = not steps.table.episodic and _take_turns(steps, reading.lag)
+        reading = reading.having(environments=reading.lag) if is_turns else reading.noting("n_step", lag=reading.lag)
+    elif "axes" not in pinned and _are_environments(reading, steps):
+        reading = reading.having(axes=tuple(one.replace(layouts.EPISODES, layouts.ENVIRONMENTS) for one in before.axes))
+    if reading.layout != before:
+        steps = Steps(reading.arranged(), reading.layout)
+    if "order" in pinned and not options.assume_ordered:
+        return reading, steps
+    if options.as_stored and reading.layout.order != layouts.MOVED:
+        return reading.having(order=layouts.ASSUMED), steps
+    ordered = reading if "order" in pinned else _with_order(reading, steps)
+    if options.assume_ordered and ordered.layout.order in (layouts.SHUFFLED, layouts.GAPPED):
+        ordered = replace(reading.having(order=layouts.ASSUMED), guesses=reading.guesses).noting("assumed")
+    return ordered, steps
+
+
+def _take_turns(steps: Steps, lag: int) -> bool:
+    """An environment's next state is nearer than its neighbour's state, where the rows of an n-step buffer overlap."""
+    now, after = as_floats(sample(steps.now)), as_floats(sample(steps.after or steps.now))
+    to_neighbour, to_next = np.abs(np.diff(now, axis=0)), np.abs(after - now)[:-1]
+    # What the environments share changes once a round.
+    by_turn = np.sort([np.median(to_neighbour[turn::lag], axis=0) for turn in range(lag)], axis=0)
+    if (by_turn[-1] > 4 * by_turn[-2]).any() and len(np.unique(now)) > len(now) / lag:
+        return True
+    varies = to_neighbour.any(axis=0)
+    return bool((to_next.mean(axis=0)[varies] / to_neighbour.mean(axis=0)[varies]).mean() < habits.TURNS)
+
+
+def _are_environments(reading: Reading, steps: Steps) -> bool:
+    """Whether what looked like episodes each hold several, as one list for each worker or run does."""
+    layout, bounds = reading.layout, steps.table.bounds
+    if layouts.EPISODES not in layout.axes or layouts.ENVIRONMENTS in layout.axes:
+        return False
+    if layout.cursor != layouts.NONE or steps.table.rows < reading.table.rows:
+        return False
+    inner = np.diff(np.searchsorted(np.union1d(steps.known_ends, steps.breaks), bounds)) - 1
+    is_several = (inner >= 2).mean() > 0.8 or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
+    return bool(is_several) and chains(steps) and not any(slot.per_episode for slot in steps.slots.values())
+
+
+def _with_order(reading: Reading, steps: Steps) -> Reading:
+    table, flags = steps.table, steps.flags
+    if steps.after is not None:
+        if not chains(steps):
+            return reading.having(order=layouts.SHUFFLED).noting("shuffled")
+        is_gapped = reading.layout.order != layouts.MOVED and not _are_resets(steps)
+        return reading.having(order=layouts.GAPPED) if is_gapped else reading
+    if table.episodic or flags.complete:
+        return reading
+    states = sample(steps.now)
+    rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
+    ratio, error = closeness(states[rows], states[rows + 1])
+    stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < habits.RARE * table.rows
+    is_unrelated = ratio > habits.UNRELATED and ratio - habits.SIGNIFICANT * error > 0.5
+    if is_unrelated and len(rows) > 5 * habits.FEW_ROWS and not stops_at_an_end:
+        return reading.having(guess=True, order=layouts.SHUFFLED).noting("unrelated")
+    return reading.noting("unseen_limits" if flags.stated else "unseen_resets")
+
+
+def _are_resets(steps: Steps) -> bool:
+    """Whether breaks come as resets do. Dropped or noised rows leave many runs of a single row."""
+    breaks = np.setdiff1d(steps.breaks, steps.known_ends)
+    ends = np.union1d(breaks, steps.known_ends)
+    lengths = np.diff(ends, prepend=-1)[np.isin(ends, breaks)]
+    if not len(breaks) or (len(lengths) > 2 and (lengths == lengths.max()).mean() > 0.9 and lengths.max() > 1):
+        return True
+    mostly_linked = len(breaks) <= (steps.table.rows - len(steps.known_ends)) / 2
+    return mostly_linked and (steps.table.episodic or (lengths == 1).sum() < max(2, habits.LONE_ROWS * len(lengths)))

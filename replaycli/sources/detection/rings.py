@@ -1,0 +1,186 @@
+"""Preallocated buffers: which of their rows were written, and which is the oldest.
+
+Many counters count something else, so none is believed against the data.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from replaycli.schema import Array
+from replaycli.sources import layout as layouts
+from replaycli.sources import names
+from replaycli.sources.arranging import items_in_use, items_of
+from replaycli.sources.boundaries import possible_seams
+from replaycli.sources.detection import habits
+from replaycli.sources.detection.evidence import as_floats, chains, distances, fingerprints, likeness, rows_of, sample
+from replaycli.sources.detection.reading import Reading
+from replaycli.sources.steps import Steps
+from replaycli.sources.tables.table import Slot, Table
+
+MOST_STARTS = 100_000
+
+
+def written(reading: Reading) -> list[Reading]:
+    table, layout, widest = reading.table, reading.layout, widest_slots(reading.table)
+    if not (widest and table.counters and (layout.axes[0] == layouts.FIELDS or layouts.COLUMNS in layout.axes)):
+        return [reading]
+    counters, items = table.counters, table.items
+    sizes, cursors = counters.named(names.SIZE_NAMES), counters.named(names.CURSOR_NAMES)
+    if counters.full:
+        return [reading.having(written=next(iter(cursors), layouts.ALL))]
+    *others, in_use = sorted(items_in_use(replace(table, slots={"": slot})) for slot in widest)
+    short = sorted(((key, value) for key, value in (sizes | cursors).items() if value < items), key=lambda one: one[1])
+    for key, value in short:
+        # The observation after the last step may have been written already.
+        if in_use <= value or (in_use == value + 1 < items and max(others, default=0) <= value):
+            return [reading.having(written=key)]
+    for key, value in short:
+        is_seconded = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
+        is_seconded |= counters.full is False and key in cursors
+        if not (is_seconded or (key in sizes and "size" in key.lower() and counters.capacity == items)):
+            continue
+        if not holds_data(table, widest[0], value):
+            return [reading.having(written=key)]
+        if not value or (not table.episodic and goes_on(widest[0], value - 1, value)):
+            return [reading.having(guess=True, written=layouts.ALL).noting("size_doubted", key=key, value=value)]
+        return [reading.having(written=key)] + [reading] * (not is_seconded)
+    # With no counter, a few blank rows could be data: one anywhere, and more where other rows are blank too.
+    blank, in_use = np.asarray(~sample(widest[0]).any(axis=1)), items_in_use(table)
+    is_chance = not table.episodic and (in_use == items - 1 or blank[: in_use or 1].mean() ** (items - in_use) > 1e-4)
+    if widest[0].width > 1 and 0 < in_use < items and not is_chance:
+        return [reading.having(guess=True, written=layouts.NONBLANK)]
+    return [reading.having(written=next((key for key, size in sizes.items() if size >= items), layouts.ALL))]
+
+
+def widest_slots(table: Table) -> list[Slot]:
+    """Flags and priorities are often preallocated with ones, so these show best which rows are in use."""
+    slots = [slot for slot in table.slots.values() if slot.parts and not slot.per_episode]
+    return [slot for slot in slots if slot.width == max(one.width for one in slots)]
+
+
+def holds_data(table: Table, slot: Slot, start: int) -> bool:
+    """Whether the items from `start` on hold more than one value throughout, or what was in the memory before."""
+    before, past = (sample(items_of(table, [one]).slots[slot.label]) for one in [(0, start or 1), (start, table.items)])
+    scales = sorted(float(np.abs(as_floats(values)).mean()) for values in (before, past))
+    return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= 1000 * scales[0])
+
+
+def goes_on(states: Slot, row: int, following: int) -> bool | None:
+    """Whether one state is only a usual step away from another. None if the states don't change smoothly."""
+    values = sample(states)
+    if not likeness(values[:-1], values[1:]):
+        return None
+    usual = np.quantile(distances(values[:-1], values[1:], values), 0.75)
+    return bool(distances(rows_of(states, [row]), rows_of(states, [following]), values)[0] <= 2 * usual)
+
+
+class Ring:
+    """What the states show of the place before each item of a ring. Before item 0 comes the last."""
+
+    def __init__(self, reading: Reading, steps: Steps) -> None:
+        self._steps, self._lag = steps, reading.lag
+        lanes = reading.layout.axes[-1] == layouts.ENVIRONMENTS and steps.table.episodic
+        self.items = reading.having(axes=reading.layout.nesting).arranged().items if lanes else steps.table.items
+
+    def _rows_around(self, item: int) -> list[tuple[int, int]]:
+        table, before = self._steps.table, item or self.items
+        if table.episodic:
+            return [(int(table.bounds[before]) - 1, int(table.bounds[item]))]
+        return [(start + (before - self._lag) % self.items, start + item) for start, _ in table.spans]
+
+    def is_flagged(self, item: int) -> bool:
+        rows = [row for row, _ in self._rows_around(item)]
+        return self._steps.table.episodic or bool(np.isin(rows, self._steps.flags.ends).any())
+
+    def is_linked(self, item: int) -> bool | None:
+        """In every environment. None where the states can't show it."""
+        steps, rows = self._steps, self._rows_around(item)
+        if steps.after is not None:
+            return all(steps.lead_to(*pair)[0] for pair in rows)
+        return not self.is_flagged(item) and goes_on(steps.now, *rows[0])
+
+    def is_surely_linked(self, item: int) -> bool:
+        """Among few states, one may follow another by chance."""
+        if not self.is_linked(item):
+            return False
+        states, state = fingerprints(sample(self._steps.now), rows_of(self._steps.now, [self._rows_around(item)[0][1]]))
+        return len(states) > 2 and (states == state).sum() <= 1
+
+
+def with_cursor(reading: Reading, steps: Steps) -> Reading:
+    counters, episodic = reading.table.counters, steps.table.episodic
+    if counters is None or reading.layout.final_rows or reading.layout.lengths == layouts.NONBLANK:
+        return reading
+    ring = Ring(reading, steps)
+    items, cursors = ring.items, counters.named(names.CURSOR_NAMES)
+    # A counter that has not wrapped here still serves the layout in a file where it has.
+    unwrapped = reading.having(cursor=next((key for key, value in cursors.items() if value == items), layouts.NONE))
+    if not 1 < items >= reading.table.items or ((counters.capacity or 0) > items and not counters.full):
+        return unwrapped
+    sizes = {} if episodic else counters.named(names.SIZE_NAMES)
+    is_full = bool(counters.full) or items in (counters.capacity, *sizes.values())
+    closes, doubted = ring.is_surely_linked(0), []
+    for key, value in cursors.items():
+        oldest, is_named = value % items, names.squashed(key) in names.SURE_CURSOR_NAMES and not episodic
+        if value == items or (not oldest and (closes or not (is_full or is_named))):
+            continue
+        if _is_seam(ring, oldest, is_full=is_full, is_named=is_named, is_exact=steps.after is not None):
+            turned = reading.having(guess=episodic and not closes, cursor=key)
+            return turned.noting("seam_unseen", cursor=key) if episodic and not closes else turned
+        # Some cursors name the newest row, rather than the next to be written.
+        if closes and oldest + 1 < items and ring.is_linked(oldest + 1) is False:
+            return reading.having(cursor=f"{key} + 1")
+        doubted += [] if steps.after is not None and ring.is_surely_linked(oldest) else [{"key": key, "value": value}]
+    if closes and steps.after is not None and reading.lag == 1 and (episodic or len(steps.table.bounds) == 2):
+        return _seam_by_evidence(reading, steps, items)
+    if episodic and is_full and unwrapped.layout.cursor == layouts.NONE:
+        return reading.having(guess=True, cursor=layouts.NONE).noting("seam_unseen", cursor=layouts.NONE)
+    return (
+        reading.having(guess=True, cursor=layouts.NONE).noting("cursor_doubted", **doubted[0]) if doubted else unwrapped
+    )
+
+
+def _is_seam(ring: Ring, oldest: int, *, is_full: bool, is_named: bool, is_exact: bool) -> bool:
+    """Whether a turn there heals no fewer breaks than it makes, or the object says that it is a full ring."""
+    if not oldest:
+        return True
+    wraps, linked = ring.is_linked(0), ring.is_linked(oldest)
+    if ring.is_surely_linked(oldest) and (is_exact or not wraps):
+        return False
+    if is_full or (is_named and wraps is not False and ((wraps and is_exact) or not linked)):
+        return True
+    if linked is not False:
+        return False
+    # A ring's last slot may happen to end an episode.
+    return ring.is_surely_linked(0) or (is_named and (ring.is_flagged(0) or not ring.is_flagged(oldest)))
+
+
+def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
+    """The last row leads to the first, so this is a ring that was saved without its cursor."""
+    if steps.table.episodic:
+        seams = np.flatnonzero(np.isin(steps.table.bounds[1:items] - 1, steps.breaks))
+        if len(seams) > 1:
+            return reading.having(guess=True, cursor=layouts.NONE).noting("seam_unseen", cursor=layouts.NONE)
+    elif not len(steps.breaks) or not chains(steps):
+        return reading
+    else:
+        numbers = reading.table.counters.numbers if reading.table.counters else {}
+        if len(pointers := {value: key for key, value in numbers.items() if value - 1 in steps.breaks}) == 1:
+            return reading.having(cursor=next(iter(pointers.values())))
+        if len(seams := possible_seams(steps)) > 1 and len(seams := _before_odd_starts(steps, seams)) > 1:
+            return reading.having(guess=True, cursor=layouts.UNKNOWN).noting("seam_unknown")
+    return reading.having(cursor=str(seams[0] + 1)) if len(seams) else reading
+
+
+def _before_odd_starts(steps: Steps, seams: Array) -> Array:
+    """Those of the seams that a state follows which is unlike the start of any other episode; or all, if none is."""
+    if not habits.FEW_ROWS / 2 < len(steps.breaks) <= MOST_STARTS:
+        return seams
+    starts = as_floats(rows_of(steps.now, steps.breaks + 1))
+    # Without its least and greatest, the range is that of the true starts.
+    low, high = np.sort(starts, axis=0)[[1, -2]]
+    odd = steps.breaks[((starts < low - (high - low)) | (starts > high + (high - low))).any(axis=1)]
+    return found if len(found := np.intersect1d(seams, odd)) else seams

@@ -1,0 +1,170 @@
+"""Finds the places in a file that could hold a buffer, and scores the ways to read each."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from replaycli.errors import InputError, LayoutError
+from replaycli.sources import layout as layouts
+from replaycli.sources.arranging import UnfitError
+from replaycli.sources.detection import alignment, habits, packed, rings
+from replaycli.sources.detection.constraints import with_rare_rows
+from replaycli.sources.detection.nesting import MOST_SLOTS, first_items, nestings_of, two_lists
+from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection.reasons import with_roles
+from replaycli.sources.layout import Layout
+from replaycli.sources.libraries import LIBRARIES
+from replaycli.sources.outline import outline
+from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.building import Place, build_table
+from replaycli.sources.tables.holder import Holder
+from replaycli.sources.user_map import UserMap
+from replaycli.sources.values import SEQUENCES, children, is_array, path_text, plain
+
+MOST_DEPTH, MOST_VISITS = 8, 20_000
+# With all of these given, there is nothing to search for.
+PLACE_KEYS = {"select", "library", "axes", "inside", "partition"}
+# What the roles depend on, in order, by the field of the layout that each proposes.
+PROPOSERS = {
+    "written": rings.written,
+    "lengths": alignment.lengths,
+    "axes": alignment.environments,
+    "offsets": alignment.offsets,
+    "columns": packed.cuts,
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A value that could hold steps, and the ways in which it could: each a layout, with the place that it reads."""
+
+    place: Place
+    ways: Mapping[Layout, Place]
+
+    @property
+    def is_bare_array(self) -> bool:
+        return layouts.COLUMNS in next(iter(self.ways)).axes
+
+
+def selected(root: Any, path: str) -> Place:
+    place, rest = Place(root), path.strip("/")
+    while rest:
+        members = place.members()
+        # A key may hold a dot or a slash itself, so take the longest that fits.
+        fitting = [key for key in members if re.match(rf"{re.escape(key)}($|[./])", rest)]
+        if not fitting:
+            holder = path_text(place.where) or "the file"
+            raise UnfitError(f"--select finds no {rest!r}; {holder} holds\n{outline(place.value)}", "select")
+        key = max(fitting, key=len)
+        place, rest = members[key], rest[len(key) + 1 :]
+    return place
+
+
+def candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
+    """Walks down from a place, and stops at each thing that could be a buffer."""
+    seen: dict[int, Any] = {}
+
+    def walk(place: Place) -> Iterator[Candidate]:
+        node = plain(place.value)
+        is_container = isinstance(node, (Mapping, *SEQUENCES))
+        if id(place.value) in seen or len(seen) > MOST_VISITS or not (is_container or is_array(node)):
+            return
+        seen[id(place.value)] = place.value
+        is_small = isinstance(node, Mapping) or (is_container and len(node) <= MOST_SLOTS)
+        if ways := _ways(place, node, options):
+            yield Candidate(place, ways)
+        elif is_small and len(place.where) < len(start.where) + MOST_DEPTH:
+            for member in place.members().values():
+                yield from walk(member)
+
+    found = [] if options.pins.keys() >= PLACE_KEYS else list(walk(start))
+    if not found and "axes" in options.pins:
+        return [Candidate(start, {Layout(): start})]
+    # Any matrix could be packed rows, so those are tried only when there is nothing else.
+    return [candidate for candidate in found if not candidate.is_bare_array] or found
+
+
+def _ways(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
+    for name, library in LIBRARIES.items() if isinstance(node, Mapping) else ():
+        if options.pins.get("library", name) == name and library.recognises(Holder(place.where, children(node))):
+            return {Layout(library=name, axes=layouts.WHOLE_COLUMNS): place}
+    ways = {Layout(partition=keys[1]): place.members()[keys[0]]} if (keys := two_lists(node)) else {}
+    # Two lists with no names may as well be two episodes.
+    return ways | dict.fromkeys(
+        [] if ways and isinstance(node, Mapping) else nestings_of(node, _wanted(options)), place
+    )
+
+
+def _wanted(options: ReadOptions) -> list[str]:
+    """The keys that the user has named as columns."""
+    labels = [label for label, _ in options.pins.get("columns", ()) if not re.fullmatch(r"[\d:\[\]]+", label)]
+    return UserMap.parse(options.map).keys or labels
+
+
+def readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
+    """Best first. If none is supported, the error that the likeliest way ran into is raised."""
+    pins = {key: value for key, value in options.pins.items() if key != "select"}
+    ways = {replace(layout, select=path_text(place.where), **pins): place for layout, place in candidate.ways.items()}
+    errors: dict[Layout, InputError] = {}
+
+    def attempt(layout: Layout, *, on_a_sample: bool) -> list[Reading]:
+        habit = habits.SECOND_AXIS * (layout.axes in (layouts.ROWS_BY_STEP, layouts.COLUMNS_OF_EPISODES))
+        try:
+            way = first_items(ways[layout], layout, _wanted(options)) if on_a_sample else (ways[layout], layout)
+            return sorted((one.having(habit) for one in _read(*way, options)), key=_rank)
+        except InputError as error:
+            errors[layout] = error
+            return []
+
+    if (first := next(iter(ways))).partition and len(ways) > 1:
+        if found := attempt(first, on_a_sample=False):
+            return found
+        del ways[first]
+    trials = {layout: attempt(layout, on_a_sample=True) if len(ways) > 1 else [] for layout in ways}
+    ranks = {layout: _rank(found[0]) if found else (True, float("inf")) for layout, found in trials.items()}
+    found, best = [], None
+    for layout in sorted(ways, key=ranks.__getitem__):
+        # Only the ways that come close to the best on a sample are worth building whole.
+        if best is None or ranks[layout] < (best[0], best[1] + habits.NAME):
+            found += attempt(layout, on_a_sample=False)
+            best = best or (ranks[layout] if found else None)
+    if not found or (not any(one.supported for one in found) and next(iter(ways)) in errors):
+        error = next((errors[layout] for layout in ways if layout in errors), None)
+        raise error or LayoutError("no two of its slots could be states and actions")
+    return sorted({one.layout: one for one in sorted(found, key=_rank, reverse=True)}.values(), key=_rank)
+
+
+def _rank(reading: Reading) -> tuple[bool, float]:
+    return not reading.supported, -reading.score
+
+
+def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
+    user_map, pinned = UserMap.parse(options.map), set(options.pins)
+    if layout.library:
+        table = LIBRARIES[layout.library].read(Holder(place.where, children(plain(place.value))), options)
+        layout = replace(layout, **{key: value for key, value in table.proposed.items() if key not in pinned})
+        # Its format says all but how much of a preallocated storage was written.
+        pinned |= {*table.proposed, *(key for key in PROPOSERS if key != "written")}
+    else:
+        table = build_table(place, layout, _wanted(options))
+    readings, pinned = [Reading(layout, table)], pinned | ({"columns"} if user_map.names else set())
+    for key, propose in PROPOSERS.items():
+        if key == "offsets" and user_map.names:
+            readings = [one.having(columns=user_map.columns(one.arranged())) for one in readings]
+        if key not in pinned:
+            readings = [proposed for reading in readings for proposed in propose(reading)]
+    # Moving a flag would hide the very fault that is being looked for.
+    readings = [one for one in readings if not (options.as_stored and one.arranged().offsets)]
+    complete, found, errors = "columns" in options.pins, list[Reading](), []
+    for reading in readings:
+        try:
+            scored = with_roles(reading, complete=complete, believe_names=options.as_stored)
+            found += scored if complete else filter(None, map(with_rare_rows, scored))
+        except InputError as error:
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    return found

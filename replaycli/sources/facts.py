@@ -1,0 +1,142 @@
+"""What was done to a source, or noticed in it, as data. The history stores the data; the sentences are made here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from string import Formatter
+from typing import Any
+
+from replaycli.reporting import counted, listed
+
+# In these, {n:row} is "1 row" or "2 rows", {x:list} is a short list, and {x:slot} is a column as messages call it.
+NOTES = {
+    "custom_axes": "guess: the axes are {axes:list}, as is the custom; the data would allow others",
+    "unfilled": "skipped {count:unfilled slot}",
+    "empty_episodes": "skipped {count:episode} with no steps",
+    "windows": "each item is a window that starts one step later, so its first row was taken",
+    "reset_infos": "{column:slot} holds reset's (observation, info) in {count:row}; the info was not kept",
+    "absent": "{column:slot} is absent in {count:row}, which hold {filler}",
+    "priorities": "priorities were recovered from the sum tree as leaf ** (1 / {key}), with {key} = {alpha:g}",
+    "unwritten": "{key} is {value:,}: left out {count:unwritten row}",
+    "divided": "{key:slot} divides the rows into {count:episode}",
+    "padding": "{key:slot} gives each episode's length: left out {count:step} of padding",
+    "unrolled": "unrolled the ring, oldest row first: {key} is {value:,}",
+    "environments": "separated {count:parallel environment}, one after another",
+    "final_rows": "each episode's last row holds no step, only the values after the one before",
+    "spare": "{columns:list} have one value more than steps in each episode: the {which} was left out",
+    "constraint": "{column:slot} holds the constraint signal, so it goes to both rewards and costs",
+    "none_ends": "the next state is None in {count:row}, which are taken for terminals",
+    "next_unknown": "the source lacks the next observation of {count:row}: next_known is false there",
+    "next_borrowed": "next observations come from the following row; next_known is false in the {count:row} that no "
+    "row continues",
+    "resets": "found {count:reset} with no flag, marked as {ending}s",
+    "episode_ends": "{count:episode} ended with no flag, and got a {ending}",
+    "time_limit": "at {limit:step}, turned {ends:terminal} into timeouts, and made {cuts:cut} in longer runs",
+    "gaps": "found {count:break} with no flag: gaps, not timeouts, since rows were dropped, moved or noised",
+    "shuffled": "no row continues the one before it, so the rows are shuffled or noised, and each is a fragment of its "
+    "own; if they are in time order, pass --assume-ordered",
+    "assumed": "each row is taken to follow the last, up to a flag, though the states don't chain",
+    "unseen_limits": "the source has no next observations and no flag for time limits, so a reset that is not flagged "
+    "can't be seen; replaycli validate looks for jumps",
+    "goes_on": "{column:slot} ends an episode in {count:row} where the states go on, first in row {row}",
+    "maybe_reward": "{column:slot} could be the reward, of which there is none; if it is, pass --map reward={column}",
+    "renamed": "{column:slot} is stored as {name}, since the name {wanted} is taken",
+    "not_stored": "not kept, being neither rows nor plain values, or too large: {paths:list}",
+    "cast": "--dtype makes {fields:list} {dtype}",
+    "jpeg": "the images were stored as JPEG, which is lossy, and are decoded",
+    "last_frames": "the buffer kept only the last frame of each stacked observation",
+    "relabelled": "sampling had relabelled {count:row} in place; their original goals and rewards were put back",
+    "success_flags": "dones is set in {count:row} inside a demonstration, which goes on after them",
+    "unscaled": "scaled the actions from [-1, 1] back to the action space's {bounds}",
+    "scaled": "the actions are kept as stored, within [-1, 1], but the action space is {bounds}; Stable-Baselines3's "
+    "algorithms store them rescaled, which --unscale-actions undoes",
+}
+WARNINGS = {
+    "not_kept": "{column:slot} was not kept: {why}",
+    "other_places": "read {path}, not {others:list}, which may hold steps too; --select picks another",
+    "returns": "{key} has {count:value} for {rows:row}, so it is kept as metadata, not as rewards",
+    "no_alpha": "{path} is a sum tree, but the file holds no alpha, so its leaves are kept as they are; make "
+    "priorities with: replaycli set FILE 'priorities = sum_tree_leaves ** (1 / ALPHA)'",
+    "blank_rows": "left out the last {count:row}: all zeros, taken to be unwritten",
+    "blank_steps": "left out {count:step} of zeros that end episodes, taken for padding",
+    "blank_kept": "the last {count:row} are all zeros, and may be unwritten; --pin written=nonblank leaves them out",
+    "data_left_out": "the {count:row} past {key} are not blank, but were left out; --pin written=all keeps them",
+    "size_doubted": "{key} is {value:,}, but the rows past it look like data, so they were kept; if they are stale, "
+    "pass --pin written={key}",
+    "length_doubted": "{key:slot} could be each episode's length, but what lies past it is not blank, so it was kept",
+    "cursor_doubted": "{key} is {value:,}, but nothing shows that it is a ring's cursor, so the rows stay in stored "
+    "order; if it is, pass --pin cursor={key}",
+    "seam_unknown": "this is a ring that wrapped, but nothing shows which of its breaks is the seam: the rows stay in "
+    "stored order, and the seam counts as an episode's end",
+    "seam_unseen": "this is a full ring of episodes, whose seam can't be seen in the data, so their order is a guess "
+    "(cursor = {cursor}); --pin cursor=N starts at episode N",
+    "bad_turn": "with cursor = {cursor}, the last row leads to the first, so the ring's seam is elsewhere; "
+    "--pin cursor=auto finds it",
+    "bad_split": "the states don't chain once the rows are split into environments",
+    "n_step": "each next observation lies {lag} rows ahead, so these seem to be n-step transitions",
+    "columns_over": "the cut of the array leaves the columns {columns:list} over; if they are goals, or belong to the "
+    "states or the actions, give the ranges with --map",
+    "like_action": "{column:slot} could be the reward, or part of the action",
+    "unusable": "{column:slot} stands among the usual slots, but {why}",
+    "against_name": "in {column:slot}, {value}, not {other}, was taken to end an episode, despite its name",
+    "late_flag": "{column:slot} marks the first row of an episode, so each flag was moved back one row",
+    "swapped": "{now} holds what follows {after}, against what their names say; --map obs={after},next_obs={now} "
+    "swaps them",
+    "in_place": "each row's next observation equals its observation: one array may have been changed in place",
+    "odd_flag": "{column:slot} holds neither 0 nor 1 in row {rows:list}, where no end was set",
+    "odd_reward": "{column:slot} holds NaN or infinity in row {rows:list}",
+    "vector_reward": "{column:slot} has several values a row, so it is kept under that name, and there are no rewards",
+    "inverted": "{column:slot} ends an episode in nearly every row, so it may be inverted; see done and mask in --map",
+    "maybe_flag": "{column:slot} could be the flag that ends episodes; if it is, pass --map {sense}={column}",
+    "flags_unmatched": "{column:slot} holds flags that do not match the rewards, so it is not read as costs",
+    "flags_stale": "the violation flags are set in {count:row} with no violation, and may be stale",
+    "unrelated": "neighbouring rows are no more alike than any others, so they seem shuffled, and no next observation "
+    "is known; if they are in time order, pass --assume-ordered",
+    "unseen_resets": "the source has no next observations and no flags, so a reset that is not flagged can't be seen; "
+    "replaycli validate looks for jumps",
+    "split": "split {count:episode} that broke off inside, after row {rows:list} of the output; the rows that follow "
+    "each break may be stale, and are kept as a fragment",
+    "period": "the episodes' lengths are multiples of {period:,}, so some resets may have landed on the state that "
+    "was just left; if that is the time limit, pass --time-limit {period}",
+    "no_episodes": "the rows are in no order, so --time-limit changed nothing",
+    "no_time_limits": "the buffer did not record time limits, so every done is taken for a terminal",
+    "summed": "the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on",
+}
+
+
+@dataclass(frozen=True)
+class Fact:
+    """A key of `NOTES` or `WARNINGS`, and the plain values that its sentence needs."""
+
+    kind: str
+    data: Mapping[str, Any]
+
+    def __str__(self) -> str:
+        return _Wording().format(NOTES.get(self.kind) or WARNINGS[self.kind], **self.data)
+
+    @property
+    def statement(self) -> str:
+        """Without the advice, which follows the template's semicolon."""
+        return _Wording().format((NOTES.get(self.kind) or WARNINGS[self.kind]).partition(";")[0], **self.data)
+
+
+def fact(kind: str, **data: Any) -> Fact:
+    return Fact(kind, data)
+
+
+def sentences(facts: Iterable[Fact], kinds: Mapping[str, str]) -> tuple[str, ...]:
+    """The notes or the warnings among some facts."""
+    return tuple(str(one) for one in facts if one.kind in kinds)
+
+
+def called(label: str) -> str:
+    """How messages call a column."""
+    return f"slot {label}" if label[:1].isdigit() else label
+
+
+class _Wording(Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec in ("list", "slot"):
+            return listed(value) if format_spec == "list" else called(value)
+        return counted(value, format_spec) if len(format_spec) > 1 else format(value, format_spec)

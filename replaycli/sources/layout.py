@@ -1,0 +1,57 @@
+"""A layout: everything that must be known to read a buffer, as one frozen value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+# What the levels of nested data may run over. `fields` are the members of a record, and `columns` the last axis of one
+# array. Another kind of axis, such as agents, is another word here.
+EPISODES, ENVIRONMENTS, TIME, WINDOW, FIELDS, COLUMNS = "episodes environments time window fields columns".split()  # noqa: SIM905
+
+Axes = tuple[str, ...]
+ROWS = (TIME, FIELDS)
+WINDOWS = (TIME, WINDOW, FIELDS)
+ROWS_BY_STEP = (TIME, ENVIRONMENTS, FIELDS)
+EPISODES_OF_ROWS = (EPISODES, TIME, FIELDS)
+EPISODES_OF_COLUMNS = (EPISODES, FIELDS, TIME)
+WHOLE_COLUMNS = (FIELDS, TIME)
+COLUMNS_OF_EPISODES = (FIELDS, EPISODES, TIME)
+PACKED_ROWS = (TIME, COLUMNS)
+PACKED_EPISODES = (EPISODES, TIME, COLUMNS)
+
+ALL, NONE, NONBLANK, UNKNOWN = "all", "none", "nonblank", "unknown"
+
+CHAINED, GAPPED, MOVED, SHUFFLED, ASSUMED, NUMBERED = "chained gapped moved shuffled assumed numbered".split()  # noqa: SIM905
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The fields are applied in this order. `layout_file` describes each, and writes and reads them as text."""
+
+    select: str = ""
+    library: str = ""
+    axes: Axes = ROWS
+    inside: str = ""
+    partition: str = ""
+    written: str = ALL
+    lengths: str = ""
+    cursor: str = NONE
+    environments: int = 1
+    final_rows: bool = False
+    offsets: tuple[tuple[str, int], ...] = ()
+    columns: tuple[tuple[str, str], ...] = ()
+    """(label, role) pairs. A role is a field's name or one of those in `names`. Other columns are kept as extras."""
+    unscale_actions: bool = False
+    order: str = CHAINED
+    time_limit: int = 0
+    ends: str = "timeout"
+
+    @property
+    def nesting(self) -> Axes:
+        """The axes as the containers nest: environments outside time are held as episodes are."""
+        axes = self.axes[:-1] if self.axes[-1] == ENVIRONMENTS else self.axes
+        return axes if axes == ROWS_BY_STEP else tuple(EPISODES if axis == ENVIRONMENTS else axis for axis in axes)
+
+    def label_of(self, role: str) -> str | None:
+        """The column that has a role."""
+        return next((label for label, roles in self.columns if role in roles.split("+")), None)

@@ -1,0 +1,207 @@
+"""A layout as a short text that people can edit: one `key = value` a line, and then one line for each column."""
+
+from __future__ import annotations
+
+import codecs
+import difflib
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from replaycli.errors import InputError, UsageError
+from replaycli.sources import layout as layouts
+from replaycli.sources.layout import Layout
+from replaycli.sources.libraries import LIBRARIES
+from replaycli.sources.user_map import WORDS, role_named
+
+AUTO, KEEP, SECTION = "auto", "keep", "[columns]"
+MOST_BYTES = 1 << 20
+NESTINGS = (
+    *(layouts.ROWS, layouts.WINDOWS, layouts.ROWS_BY_STEP, layouts.EPISODES_OF_ROWS, layouts.EPISODES_OF_COLUMNS),
+    *(layouts.WHOLE_COLUMNS, layouts.COLUMNS_OF_EPISODES, layouts.PACKED_ROWS, layouts.PACKED_EPISODES),
+)
+ORDERS = (layouts.CHAINED, layouts.GAPPED, layouts.MOVED, layouts.SHUFFLED, layouts.ASSUMED, layouts.NUMBERED)
+# Text in double quotes, or anything up to a comment.
+_WORD = r'"(?:[^"\\]|\\.)*"'
+_LINE = re.compile(rf"\s*({_WORD}|[^=#\"]+?)\s*=\s*((?:{_WORD}|[^#\"])*?)\s*(?:#.*)?")
+
+
+def _name(text: str) -> str:
+    return json.loads(text) if re.fullmatch(_WORD, text) else "" if text.lower() == layouts.NONE else text
+
+
+def _counter(*words: str) -> Callable[[str], str]:
+    return lambda text: text.lower() if text.lower() in words else _name(text) or _one_of(*words)(text)
+
+
+def _one_of(*words: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text.lower() not in words:
+            raise ValueError(f"write one of {', '.join(words)}")
+        return text.lower()
+
+    return parse
+
+
+def _yes(text: str) -> bool:
+    return _one_of("yes", "no", "true", "false")(text) in ("yes", "true")
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and 0 < int(text[:19]) < 2**31):
+        raise ValueError("write a whole number from 1 up")
+    return int(text)
+
+
+def _axes(text: str) -> layouts.Axes:
+    axes = tuple(re.findall(r"[^\s,]+", text.lower()))
+    if not axes or Layout(axes=axes).nesting not in NESTINGS:
+        ways = "; ".join(", ".join(nesting) for nesting in NESTINGS)
+        raise ValueError(f"write one of: {ways}. environments may stand for episodes, or come last")
+    return axes
+
+
+def _offsets(text: str) -> tuple[tuple[str, int], ...]:
+    entry = rf"\s*({_WORD}|[^,\"]+?)\s+([-+]?\d{{1,6}})\s*(?:,|$)"
+    if _name(text) and not re.fullmatch(f"(?:{entry})+", text):
+        raise ValueError("write none, or columns with a number each, as in: reward +1, done +1")
+    return tuple((_name(label), int(offset)) for label, offset in re.findall(entry, text))
+
+
+# How each line is read, and the comment that explains it. Lines that hold their default are written only if marked.
+KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
+    "select": (_name, True, "the path to the steps in the file, or none for all of it"),
+    "library": (lambda text: _name(_one_of(layouts.NONE, *LIBRARIES)(text)), False, "whose format this is"),
+    "axes": (_axes, True, "what each level runs over, outermost first: episodes, environments, time, fields"),
+    "inside": (_name, False, "the member of each episode that holds its steps"),
+    "partition": (_name, False, "a second list beside the rows, of those that are kept apart"),
+    "written": (
+        _counter(layouts.ALL, layouts.NONBLANK),
+        True,
+        "how many rows hold data: all, nonblank, N or a counter",
+    ),
+    "lengths": (_name, False, "what gives each episode's length: a column, COLUMN - 1, or nonblank"),
+    "cursor": (
+        _counter(layouts.NONE, layouts.UNKNOWN),
+        True,
+        "a ring's oldest row: none, N, a counter, or COUNTER + 1",
+    ),
+    "environments": (_count, True, "how many take turns, row by row"),
+    "final_rows": (_yes, False, "whether each episode's last row holds only its final state"),
+    "offsets": (_offsets, True, "values that are stored rows late, as in: reward +1, done +1"),
+    "unscale_actions": (_yes, False, "whether to map actions from [-1, 1] back to their space"),
+    "order": (_one_of(*ORDERS), True, "chained (a break is a reset), gapped, shuffled, or assumed (up to each flag)"),
+    "time_limit": (lambda text: _count(text) if _name(text) else 0, True, "an end after this many steps is a timeout"),
+    "ends": (_one_of("timeout", "terminal"), True, "what an end without a flag is: timeout or terminal"),
+}
+
+
+def value_text(layout: Layout, key: str) -> str:
+    value = getattr(layout, key)
+    if key == "offsets":
+        return ", ".join(f"{_quoted(label)} {offset:+}" for label, offset in value) or layouts.NONE
+    if isinstance(value, bool | tuple):
+        return ", ".join(value) if isinstance(value, tuple) else "yes" if value else "no"
+    return (
+        str(value)
+        if key in ("written", "cursor") and value == layouts.NONE
+        else _quoted(str(value))
+        if value
+        else layouts.NONE
+    )
+
+
+def _quoted(text: str) -> str:
+    is_plain = re.fullmatch(r"\w([\w./:+\[\] -]*[\w\]])?", text) and text.lower() not in (layouts.NONE, AUTO)
+    return text if is_plain else json.dumps(text)
+
+
+def layout_text(layout: Layout, title: str, columns: Mapping[str, str], guesses: Iterable[str] = ()) -> str:
+    """`columns` has a comment for each label. Those without a role in the layout are kept under their own names."""
+    default, roles = Layout(), dict(layout.columns)
+    keys = [key for key, (_, shown, _) in KEYS.items() if shown or getattr(layout, key) != getattr(default, key)]
+    lines = [
+        (f"{key} = {value_text(layout, key)}", ("guess; " if key in guesses else "") + KEYS[key][2]) for key in keys
+    ]
+    lines += [
+        ("", ""),
+        (SECTION, "obs, action, reward, next_obs, done (1 ends), mask (0 ends), timeout, cost; as in --map"),
+    ]
+    for label, comment in columns.items():
+        role = roles.get(label, KEEP)
+        lines.append((f"{_quoted(label)} = {WORDS.get(role, role)}", " ".join(comment.split())))
+    width = min(max(len(line) for line, _ in lines), 40)
+    head = [
+        f"# {' '.join(title.split())}",
+        f"# For replaycli convert --layout. A value of {AUTO} is detected in each file.",
+        "",
+    ]
+    return "\n".join([*head, *(f"{line:{width}}  # {comment}" if comment else line for line, comment in lines)]) + "\n"
+
+
+def read_layout(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
+    """The fields that a layout file pins, and the line of each. A field that it leaves out has its default."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MOST_BYTES)
+    except OSError as error:
+        raise InputError(f"can't read the layout {path}: {error.strerror}") from error
+    try:
+        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    pins = {field.name: field.default for field in fields(Layout)}
+    lines: dict[str, str] = {}
+    columns: dict[str, str] | None = None
+    for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removesuffix("\x1a")), 1):
+        where = f"{path}, line {number}"
+        if line.partition("#")[0].strip().lower() == SECTION:
+            columns = columns or {}
+        elif line.partition("#")[0].strip():
+            key, value = _setting(line, where) if columns is None else _column(line, where, columns)
+            if key in lines:
+                raise UsageError(f"{where}: {key} is set twice")
+            lines[key] = where
+            pins |= {key: value} if columns is None else {}
+    pins["columns"] = tuple((label, role) for label, role in (columns or {}).items() if role != KEEP)
+    if absent := [role for role in ("observations", "actions") if role not in (columns or {}).values()]:
+        raise UsageError(f"{where}: the layout ends, but no line under {SECTION} says {WORDS[absent[0]]}")
+    return {key: value for key, value in pins.items() if value is not None}, lines
+
+
+def read_pin(text: str) -> tuple[str, Any]:
+    """One line of a layout, from the command line. The value is None for `auto`."""
+    return _setting(text, f"--pin {text}")
+
+
+def _split(line: str, where: str) -> tuple[str, str]:
+    if not (match := _LINE.fullmatch(line)) or not match[2]:
+        raise UsageError(f"{where}: expected KEY = VALUE, not {line.strip()[:60]!r}")
+    return match[1], match[2]
+
+
+def _setting(line: str, where: str) -> tuple[str, Any]:
+    name, text = _split(line, where)
+    if (key := re.sub(r"[ -]", "_", name.lower())) not in KEYS:
+        hint = "".join(f" did you mean {close}?" for close in difflib.get_close_matches(key, KEYS, 1))
+        raise UsageError(f"{where}: there is no key {name};{hint or f' columns go under {SECTION}'}")
+    try:
+        return key, None if text.lower() == AUTO else KEYS[key][0](text)
+    except ValueError as error:
+        raise UsageError(f"{where}: {key} can't be {text!r}; {error}") from None
+
+
+def _column(line: str, where: str, columns: dict[str, str]) -> tuple[str, str]:
+    name, word = _split(line, where)
+    try:
+        label, role = json.loads(name) if name[0] == '"' else name, KEEP if word.lower() == KEEP else role_named(word)
+    except ValueError as error:
+        raise UsageError(f"{where}: {error}") from None
+    taken = {part for other in columns.values() for part in other.split("+")} - {KEEP, "-"}
+    if taken & set(role.split("+")):
+        raise UsageError(f"{where}: a second column is {word}")
+    columns[label] = role
+    return f"column {label}", role

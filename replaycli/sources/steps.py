@@ -1,0 +1,161 @@
+"""An arranged table with its roles: which columns are the states, and which rows its flags and its states mark.
+
+Each measurement takes one pass, block by block, and is kept as row numbers, so memory is per episode.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from replaycli.reporting import listed
+from replaycli.schema import Array, Field
+from replaycli.sources import names
+from replaycli.sources.arranging import UnfitError
+from replaycli.sources.columns import Column, rows_where, same_rows, slices
+from replaycli.sources.facts import called
+from replaycli.sources.layout import Layout
+from replaycli.sources.tables.table import Slot, Table
+from replaycli.store.buffer import block_rows
+
+NO_ROWS: Array = np.empty(0, np.int64)
+# A mask may hold the discount in place of 1.
+LOWEST_DISCOUNT = 0.8
+
+
+@dataclass(frozen=True)
+class Flags:
+    """What a source's flags say, whatever their sense and overlap, as ascending row numbers."""
+
+    terminals: Array
+    timeouts: Array
+    relabelled: Array
+    """Rows after which the source's own episode number changes."""
+    stated: bool
+    """Whether the source has any flag at all."""
+    complete: bool
+    """Whether it has a flag that time limits are sure to set."""
+    from_none: bool
+    """Whether the terminals are the rows whose next state is None."""
+
+    @property
+    def ends(self) -> Array:
+        return np.union1d(self.terminals, self.timeouts)
+
+
+class Steps:
+    """Raises UnfitError, naming any row at fault, if a column can't have the role that the layout gives it."""
+
+    def __init__(self, table: Table, layout: Layout) -> None:
+        self.table = table
+        self.slots: dict[str, Slot] = {}
+        """By role."""
+        for label, role in layout.columns:
+            if (slot := table.slot(label)) is None:
+                raise UnfitError(f"there is no column {label}; there are {listed(table.slots, 20)}", f"column {label}")
+            if role != names.DROPPED and (fault := _fault(slot, role, table)):
+                raise UnfitError(f"{called(label)} can't be the {role}: {fault}", f"column {label}")
+            self.slots |= dict.fromkeys(role.split("+"), slot)
+        self.now = self.slots["observations"]
+        self.after = self.slots.get("next_observations", self.now.after)
+        if self.after and self.after.shapes != self.now.shapes:
+            raise UnfitError(
+                f"{called(self.after.label)} can't be the next observations: it is {self.after.describe()}, where the "
+                f"observations are {self.now.describe()}; --map can give it another name",
+                f"column {self.after.label}",
+            )
+
+    @cached_property
+    def flags(self) -> Flags:
+        marks = {role: self.marked(role) for role in names.END_ROLES if role in self.slots}
+        terminals, dones = marks.get("terminals", marks.get(names.MASKS)), marks.get(names.DONES)
+        timeouts, labels = marks.get("timeouts", NO_ROWS), self.slots.get(names.EPISODE_LABELS)
+        ends = [marks[role] for role in (names.EPISODE_ENDS, names.CONTINUES) if role in marks]
+        if names.EPISODE_STARTS in marks:
+            ends.append(np.setdiff1d(marks[names.EPISODE_STARTS], self.table.bounds) - 1)
+        nones = self.slots["next_observations"].missing if "next_observations" in self.slots else None
+        from_none = terminals is None and dones is None and nones is not None
+        if terminals is not None:
+            # Beside terminals, done marks every end.
+            ends += [] if dones is None else [dones]
+        elif dones is not None:
+            # A done flag that is set at every timeout means "either"; otherwise it means "terminated".
+            terminals = np.setdiff1d(dones, timeouts) if np.isin(timeouts, dones).all() else dones
+        else:
+            terminals = NO_ROWS if nones is None else np.flatnonzero(nones)
+        timeouts = np.union1d(timeouts, np.setdiff1d(np.concatenate([NO_ROWS, *ends]), terminals))
+        complete = "timeouts" in marks or bool(ends) or labels is not None
+        relabelled = NO_ROWS if labels is None else _changes(labels.column)
+        return Flags(terminals, timeouts, relabelled, complete or bool(marks) or from_none, complete, from_none)
+
+    @cached_property
+    def known_ends(self) -> Array:
+        """The rows after which the flags or the file's structure end an episode."""
+        return np.union1d(np.union1d(self.flags.ends, self.flags.relabelled), self.table.bounds[1:] - 1)
+
+    @cached_property
+    def breaks(self) -> Array:
+        """Every row whose next state is not the following row's state. The last row is not judged."""
+        step, last = block_rows(map(Field.of, self.now.parts.values())), self.table.rows - 1
+        starts = range(0, last if self.after else 0, step)
+        found = [np.flatnonzero(~self.lead_to(start, start + 1, min(step, last - start))) + start for start in starts]
+        return np.concatenate([NO_ROWS, *found])
+
+    def lead_to(self, start: int, following: int, rows: int = 1) -> Array:
+        """Whether the next states of some rows are the states of others."""
+        assert self.after is not None
+        equal = np.ones(rows, bool) if self.after.missing is None else ~self.after.missing[start : start + rows]
+        for key, part in self.after.parts.items():
+            equal &= same_rows(part[start : start + rows], self.now.parts[key][following : following + rows])
+        return equal
+
+    def marked(self, role: str) -> Array:
+        """The rows that a flag marks. One that holds an odd value is not among them."""
+        slot, bounds = self.slots[role], self.table.bounds
+        rows = rows_where(slot.column, lambda values: values == 0 if role in names.INVERTED_ROLES else is_set(values))
+        if slot.missing is not None:
+            rows = rows[~slot.missing[rows]]
+        if slot.per_episode:
+            return np.intersect1d(rows, bounds - 1)
+        moved = rows - self.table.offsets.get(slot.label, 0)
+        return np.asarray(moved[np.searchsorted(bounds, moved, "right") == np.searchsorted(bounds, rows, "right")])
+
+
+def is_set(values: Array) -> Array:
+    return values if values.dtype.kind == "b" else (values >= LOWEST_DISCOUNT) & (values <= 1)
+
+
+def odd_rows(slot: Slot) -> Array:
+    """The rows of a flag that hold None, or a number that is neither 0 nor 1."""
+    rows = NO_ROWS if slot.column.dtype.kind == "b" else rows_where(slot.column, lambda x: (x != 0) & ~is_set(x))
+    return rows if slot.missing is None else np.union1d(rows, np.flatnonzero(slot.missing))
+
+
+def _fault(slot: Slot, role: str, table: Table) -> str | None:
+    is_number = role in (*names.NUMBER_ROLES, *names.FLAG_ROLES)
+    if not slot.parts:
+        return slot.unusable
+    if is_number and not slot.is_scalar:
+        return f"it is {slot.describe()}, not one number a row; --map can give it another name"
+    if slot.missing is not None and role in ("observations", "actions", *names.NUMBER_ROLES):
+        return f"row {int(slot.missing.argmax())} holds None"
+    if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := odd_rows(slot)) > table.rows:
+        return f"it holds other values than 0 and 1, first in row {odd[0]}"
+    if slot.after and (is_number or role == "actions"):
+        return f"there is one more of them than steps; say which to keep with --pin 'offsets={slot.label} +0', or +1"
+    if slot.label in table.offsets and role not in names.END_ROLES:
+        return "it has no spare value, so an offset would leave a row without one; final_rows = yes makes room"
+    return None
+
+
+def _changes(column: Column) -> Array:
+    found, previous = [NO_ROWS], None
+    for start, rows in slices(column):
+        values = rows.reshape(-1)
+        if previous is not None and values[0] != previous:
+            found.append(np.array([start - 1]))
+        found.append(np.flatnonzero(values[1:] != values[:-1]) + start)
+        previous = values[-1]
+    return np.concatenate(found)

@@ -1,0 +1,101 @@
+"""Tables from episodes that each hold whole columns, of T or T + 1 values."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.reporting import counted
+from replaycli.schema import Array
+from replaycli.sources.columns import Column, Spliced
+from replaycli.sources.facts import Fact, fact
+from replaycli.sources.names import role_of, roles_of
+from replaycli.sources.tables.stacking import series_slot, stack_slot
+from replaycli.sources.tables.table import Slot, Table, bounds_of
+from replaycli.sources.values import children, length_of, plain
+
+
+def table_of_episodes(episodes: Sequence[Any]) -> Table:
+    """One piece from each episode: a tuple or mapping of columns, and of values that hold for the whole episode."""
+    facts: list[Fact] = []
+    episodes = [plain(episode) for episode in episodes]
+    named = isinstance(episodes[0], Mapping)
+    records = [{key: plain(value) for key, value in children(episode).items()} for episode in episodes]
+    members = {key: [record.get(key) for record in records] for key in {key: 0 for one in records for key in one}}
+    sizes = {
+        key: np.array([-1 if (length := length_of(value)) is None else length for value in values])
+        for key, values in members.items()
+    }
+    steps = _steps(sizes, named)
+    if not steps.any():
+        raise InputError("every episode is empty")
+    slots = {}
+    for key, values in members.items():
+        if np.isin(sizes[key] - steps, (0, 1)).mean() > 0.5 or (role_of(key) and (sizes[key] > 1).any()):
+            slots[key] = _joined(key, values, sizes[key], steps, facts)
+        else:
+            slot = stack_slot(key, values, facts, "episode {}".format)
+            slots[key] = replace(slot.through(lambda column: np.repeat(column[:], steps, axis=0)), per_episode=True)
+    if empty := int((steps == 0).sum()):
+        facts.append(fact("empty_episodes", count=empty))
+    description = f"{counted(len(episodes), 'episode')} of {counted(len(slots), 'named value' if named else 'slot')}"
+    return Table(slots, bounds_of(steps), description, named, episodic=True, facts=tuple(facts))
+
+
+def _steps(sizes: dict[str, Array], named: bool) -> Array:
+    """Each episode's number of actions."""
+    for key in roles_of(sizes).get("actions", []) if named else []:
+        if (sizes[key] < 0).any():
+            raise InputError(f"episode {int(sizes[key].argmin())} has no {key}")
+        return sizes[key]
+    whole = [size for size in sizes.values() if (size >= 0).all()]
+    if not whole:
+        raise InputError("the episodes do not hold the same members")
+    longest = max(whole, key=lambda size: int(size.sum()))
+    return min((size for size in whole if np.isin(longest - size, (0, 1)).all()), key=lambda size: int(size.sum()))
+
+
+def _joined(key: str, values: list[Any], sizes: Array, steps: Array, facts: list[Fact]) -> Slot:
+    """One member of all episodes."""
+    own: list[Fact] = []
+    slots = {n: series_slot(key, values[n], own, f"step {{}} of episode {n}".format) for n in np.flatnonzero(steps)}
+    facts += _summed(own)
+    number, first = next(iter(slots.items()))
+    spare = int(sizes[number] - steps[number])
+    for other, slot in slots.items():
+        fault = None
+        if slot.unusable and (slot.ragged or not any(one.parts for one in slots.values())):
+            return slot
+        if spare not in (0, 1) or sizes[other] - steps[other] != spare:
+            fault = f"episode {other} has {sizes[other]} of them for {steps[other]} steps"
+        elif slot.shapes != first.shapes:
+            fault = f"episode {other} holds {slot.describe()}, where episode {number} holds {first.describe()}"
+        if fault:
+            return Slot(key, unusable=fault, ragged=True)
+
+    def shifted(by: int) -> Slot:
+        parts: dict[str, Column] = {
+            suffix: Spliced([(slot.parts[suffix], by, by + int(steps[n])) for n, slot in slots.items()])
+            for suffix in first.parts
+        }
+        if all(slot.missing is None for slot in slots.values()):
+            return Slot(key, parts, boxed=first.boxed)
+        holes = [np.zeros(sizes[n], bool) if slot.missing is None else slot.missing for n, slot in slots.items()]
+        missing = np.concatenate([one[by : len(one) - spare + by] for one in holes])
+        return Slot(key, parts, missing=missing if missing.any() else None, boxed=first.boxed)
+
+    return replace(shifted(0), after=shifted(1) if spare else None)
+
+
+def _summed(facts: list[Fact]) -> list[Fact]:
+    """What was noticed in many episodes, once for each column."""
+    found: dict[tuple[str, str], Fact] = {}
+    for one in facts:
+        first = found.setdefault(key := (one.kind, one.data["column"]), one)
+        if first is not one and "count" in one.data:
+            found[key] = Fact(one.kind, {**first.data, "count": first.data["count"] + one.data["count"]})
+    return list(found.values())
