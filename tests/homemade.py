@@ -1,4 +1,4 @@
-"""Rollouts of four small tasks, and ways to save and convert them as a homemade buffer would."""
+"""Rollouts of five small tasks, and ways to save and convert them as a homemade buffer would."""
 
 import pickle
 import shlex
@@ -9,11 +9,11 @@ import numpy as np
 import replaycli
 
 
-def _balance(rng):
+def _balance(rng, policy):
     """Two actions, a constant reward of 1, and a fall that ends the episode."""
     state = rng.uniform(-0.05, 0.05, 4).astype(np.float32)
     while True:
-        action = int(rng.integers(2))
+        action = policy(int(rng.integers(2)))
         push = 2 * action - 1
         change = np.array([0.02 * state[1], 0.2 * push, 0.02 * state[3], 0.3 * state[2] - 0.3 * push])
         after = (state + change).astype(np.float32)
@@ -21,12 +21,12 @@ def _balance(rng):
         state = after
 
 
-def _swing(rng):
+def _swing(rng, policy):
     """One continuous action, a dense reward, and no terminal."""
     angle, speed = rng.uniform(-3, 3), rng.uniform(-1, 1)
     state = np.array([np.cos(angle), np.sin(angle), speed], np.float32)
     while True:
-        action = rng.uniform(-2, 2, 1).astype(np.float32)
+        action = policy(rng.uniform(-2, 2, 1).astype(np.float32))
         speed += 0.75 * np.sin(angle) + 0.15 * float(action[0])
         angle += 0.05 * speed
         after = np.array([np.cos(angle), np.sin(angle), speed], np.float32)
@@ -34,24 +34,35 @@ def _swing(rng):
         state = after
 
 
-def _walk(rng):
+def _walk(rng, policy):
     """Actions of the state's own shape, and a reward of 1 at the goal."""
     state = rng.uniform(-4, -2, 2)
     while True:
-        action = rng.uniform(-0.2, 0.6, 2)
+        action = policy(rng.uniform(-0.2, 0.6, 2))
         after = state + action
         yield state, action, float(after[0] > 1), after, bool(after[0] > 1)
         state = after
 
 
-def _grid(rng):
+def _grid(rng, policy):
     """Whole numbers throughout."""
     state = 0
     while True:
-        action = int(rng.choice(4, p=[0.35, 0.35, 0.15, 0.15]))
+        action = policy(int(rng.choice(4, p=[0.35, 0.35, 0.15, 0.15])))
         row, column = np.clip(np.add(divmod(state, 5), [(0, 1), (1, 0), (0, -1), (-1, 0)][action]), 0, 4)
         after = int(5 * row + column)
         yield state, action, 10 if after == 24 else -1, after, after == 24
+        state = after
+
+
+def _cards(rng, policy):
+    """Few states, and most episodes have one step."""
+    state = np.array([rng.integers(10, 21), rng.integers(1, 11)])
+    while True:
+        action = policy(int(rng.integers(2)))
+        after = state + np.array([action * rng.integers(1, 11), 0])
+        done = bool(not action or after[0] > 21)
+        yield state, action, float(done * (1 if 17 < after[0] < 22 else -1)), after, done
         state = after
 
 
@@ -59,11 +70,18 @@ TASKS = {"balance": _balance, "swing": _swing, "walk": _walk, "grid": _grid}
 NAMES = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
 
 
-def rollout(task, rows=200, *, seed=0, limit=22):
-    """Steps of (state, action, reward, next state, terminal, timeout). The last episode may be unfinished."""
-    rng, steps = np.random.default_rng(seed), []
+def rollout(task, rows=200, *, seed=0, limit=22, habit=0.0):
+    """Steps of (state, action, reward, next state, terminal, timeout). The last episode may be unfinished.
+
+    `habit` is the share of steps in which the policy repeats its very first action.
+    """
+    rng, whim, steps = np.random.default_rng(seed), np.random.default_rng([seed, 1]), []
+
+    def policy(action):
+        return steps[0][1] if steps and whim.random() < habit else action
+
     while len(steps) < rows:
-        for number, step in enumerate(TASKS[task](rng), 1):
+        for number, step in enumerate({**TASKS, "cards": _cards}[task](rng, policy), 1):
             steps.append((*step, number == limit and not step[4]))
             if step[4] or number == limit:
                 break

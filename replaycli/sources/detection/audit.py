@@ -59,7 +59,7 @@ def _rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[D
         yield Doubt(fact("bad_turn", cursor=layout.cursor))
     if layout.environments > 1 or layouts.ENVIRONMENTS in layout.axes:
         unflagged = steps.table.rows - len(steps.known_ends)
-        if len(np.setdiff1d(steps.breaks, steps.known_ends)) > 0.9 * unflagged > 0:
+        if len(np.setdiff1d(steps.breaks, steps.known_ends)) > habits.MOST * unflagged > 0:
             refuses = layout.environments > 1 and "environments" not in pinned
             yield Doubt(fact("bad_split"), refuses, reading.having(environments=1, order=layouts.GAPPED))
 
@@ -102,7 +102,7 @@ def _cut(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         return
     if over := [slot for slot in _extras(reading, steps) if range_of(slot.label)]:
         # Goals seldom change. Anything else could be the reward, or part of the action.
-        varies = any(same_rows(values[:-1], values[1:]).mean() < 0.9 for values in map(sample, over))
+        varies = any(same_rows(values[:-1], values[1:]).mean() < habits.MOST for values in map(sample, over))
         yield Doubt(fact("columns_over", columns=[slot.label for slot in over]), varies)
     action, reward = sample(steps.slots["actions"]), steps.slots.get("rewards")
     if reward and steps.flags.stated and on_one_scale(action[:, -1], sample(reward, len(action))[:, 0]):
@@ -134,33 +134,30 @@ def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     """No column that could be the flag is passed over while that role stays empty."""
     if steps.slots.keys() & set(names.TERMINAL_ROLES) or steps.flags.from_none:
         return
-    table, layout = steps.table, reading.layout
+    table, roles, guessed = steps.table, dict(reading.layout.columns), reading.by_position
     extras = [slot for slot in _extras(reading, steps) if list(slot.parts) == [""] and not slot.per_episode]
-    labels = [slot.label for slot in extras if slot.width == 1 and not slot.after]
-    labels += [f"{one.label}[{n}]" for one in extras if 1 < one.width <= WIDEST_FLAG for n in range(one.width)]
-    # A flag that ends a row with no reward looks just like a sparse reward.
-    labels += [
-        label
-        for label in list(table.slots)[-1:]
-        if reading.by_position and label == layout.label_of("rewards") and steps.after
-    ]
-    for slot in filter(None, map(table.slot, labels)):
-        if (share := Profile(slot).share_set) is None or share in (0, 1) or slot.after:
+    numbers = [slot.label for slot in extras if slot.is_scalar and not slot.after]
+    parts = [f"{one.label}[{n}]" for one in extras if 1 < one.width <= WIDEST_FLAG for n in range(one.width)]
+    # A flag looks just like a sparse reward.
+    rewards = [label for label, role in roles.items() if guessed and role == "rewards"]
+    for slot in filter(None, map(table.slot, [*numbers, *parts, *rewards])):
+        if (share := Profile(slot).share_set) is None or (share in (0, 1) and slot.label not in rewards):
             continue
-        role, is_extra = names.DONES if share < 0.5 else names.MASKS, slot.label not in dict(layout.columns)
-        better = reading.having(columns=tuple((dict(layout.columns) | {slot.label: role}).items()))
+        role, sense = (names.DONES, "done") if share < 0.5 else (names.MASKS, "mask")
+        better = reading.having(columns=tuple((roles | {slot.label: role}).items()))
         marked, ends = Steps(table, better.layout).marked(role), np.union1d(steps.breaks, table.bounds - 1)
-        on_breaks = np.isin(marked, ends).mean() > 0.9 and 2 * len(ends) < table.rows
-        if not is_extra:
-            suspect = on_breaks and np.isin(steps.breaks, marked).mean() > 0.9
-        elif names.role_of(slot.label.partition("[")[0]) in names.TERMINAL_ROLES:
-            suspect = "[" in slot.label
+        on_breaks = np.isin(marked, ends).sum() > habits.MOST * len(marked) and 2 * len(ends) < table.rows
+        is_rare = min(share, 1 - share) < habits.RARE
+        if slot.label in rewards:
+            is_last = steps.after is not None and slot.label == list(table.slots)[-1]
+            suspect = (is_last and on_breaks and len(marked) > habits.MOST * len(steps.breaks)) or (is_rare and numbers)
+        elif slot.label in parts and names.role_of(slot.label.partition("[")[0]) in names.TERMINAL_ROLES:
+            suspect = True
         else:
-            is_rare = min(share, 1 - share) < habits.RARE
-            suspect = (on_breaks and "timeouts" not in steps.slots) or (
-                reading.by_position and is_rare and "[" not in slot.label
-            )
+            suspect = (on_breaks and "timeouts" not in steps.slots) or (guessed and is_rare and slot.label in numbers)
         if suspect:
-            sense = "done" if role == names.DONES else "mask"
-            yield Doubt(fact("maybe_flag", column=slot.label, sense=sense), reading.by_position, better)
+            better = better.having(
+                columns=(*better.layout.columns, *((one, "rewards") for one in numbers[:1] if slot.label in rewards))
+            )
+            yield Doubt(fact("maybe_flag", column=slot.label, sense=sense), guessed, better)
             return

@@ -52,7 +52,9 @@ def chain_gain(now: Array, after: Array, tried: Array, lag: int = 1) -> float:
     rows = np.flatnonzero(tried[:-lag])
     linked = rows[after[rows] == now[rows + lag]]
     chance = occurrences(after[linked], now) / len(now)
-    gains = [np.log(q / chance + 1 - q).sum() + (len(rows) - len(linked)) * math.log(1 - q) for q in (0.1, 0.5, 0.95)]
+    # Each q is a share of rows that truly link.
+    missed, shares = len(rows) - len(linked), (0.02, 0.1, 0.5, 0.95)
+    gains = [np.log(q / chance + 1 - q).sum() + missed * math.log(1 - q) for q in shares]
     return max(0.0, *map(float, gains))
 
 
@@ -63,7 +65,8 @@ def chains(steps: Steps) -> bool:
     now, after = fingerprints(sample(steps.now), sample(steps.after))
     tried = ~mask_of(steps.known_ends, 0, len(now))
     linked, gain = (after[:-1] == now[1:])[tried[:-1]], chain_gain(now, after, tried)
-    return bool(linked.all() or gain > habits.CHAIN / 2 or (linked.mean() >= 0.5 and gain > 0.5 * linked.sum()))
+    # A few rows can't gain much, so there half of them must link, and each link count for something.
+    return bool(linked.all() or gain > habits.CHAIN / 2 or 2 * gain > linked.sum() >= len(linked) / 2)
 
 
 def likeliest_lag(now: Array, after: Array) -> int:
@@ -94,7 +97,11 @@ def closeness(one: Array, other: Array) -> tuple[float, float]:
 def likeness(one: Array, other: Array) -> float:
     """`closeness` in nats, or 0 if it could be chance."""
     ratio, error = closeness(one, other)
-    return -4 * math.log(max(ratio, 1e-9)) if ratio < min(1 - habits.SIGNIFICANT * error, habits.UNRELATED) else 0.0
+    return (
+        -habits.LIKENESS_SLOPE * math.log(max(ratio, 1e-9))
+        if ratio < min(1 - habits.SIGNIFICANT * error, habits.MOST)
+        else 0.0
+    )
 
 
 def on_one_scale(one: Array, other: Array) -> bool:
@@ -102,7 +109,11 @@ def on_one_scale(one: Array, other: Array) -> bool:
     one, other = as_floats(one), as_floats(other)
     spreads = sorted([float(one.std()), float(other.std())])
     same_kind = bool((one == np.round(one)).all() == (other == np.round(other)).all())
-    return same_kind and spreads[1] <= 3 * spreads[0] and abs(float(one.mean() - other.mean())) <= spreads[1]
+    return (
+        same_kind
+        and spreads[1] <= habits.ONE_SCALE * spreads[0]
+        and abs(float(one.mean() - other.mean())) <= spreads[1]
+    )
 
 
 def alike(one: Array, other: Array) -> bool:

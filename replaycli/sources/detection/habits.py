@@ -36,7 +36,11 @@ TRAITS = {
         "unusual": "bool constant real signed floated matrix group whole_vector uneven uneven_end",
         "mild": "rare",
     },
-    "rewards": {"odd": "bool counter", "unusual": "boxed choices mostly steady idle", "mild": "ones blank like_action"},
+    "rewards": {
+        "odd": "bool counter boxed",
+        "unusual": "choices mostly steady idle",
+        "mild": "ones blank like_action like_mask",
+    },
     "dones": {"odd": "common contradicted", "unusual": "number faulty"},
     "masks": {"odd": "common contradicted", "unusual": "bool faulty"},
     "timeouts": {"odd": "common contradicted", "unusual": "number early irregular unused"},
@@ -49,20 +53,22 @@ NAME = 6.0
 """What a usual name adds, and what going against it costs."""
 LEAD = 1.5
 """How far ahead the best reading must be."""
+LIKENESS_SLOPE = 4.0
+"""What it adds that two columns are e times closer row by row than by chance."""
 
 SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 1 << 20
 FEW_ROWS = 10
 """Fewer rows than this say nothing by being constant."""
-RARE = 0.3
-"""The share of rows in which a flag is still rare."""
+RARE, MOST = 0.3, 0.9
+"""What "a few of the rows" and "nearly all" mean, wherever a test needs them."""
 FAULTY = 0.01
 """The share of odd values with which a column is still plainly a flag."""
 SIGNIFICANT = 3.0
 """In standard errors, how much closer than by chance two columns must be."""
+ONE_SCALE, GARBAGE = 3.0, 1000.0
+"""How many times larger one column's values may be than another's: as parts of one thing, and as data at all."""
 TURNS = 0.85
-"""Environments that take turns are this much closer to their own last row than to their neighbour's."""
-UNRELATED = 0.9
-"""Neighbours that are this far apart, as a share of any two rows' distance, have been shuffled."""
+"""Environments that take turns are this much closer to their own next state than to their neighbour's state."""
 LONE_ROWS = 0.03
 """The share of runs that are a single row, from which on breaks are gaps rather than resets."""
 
@@ -71,7 +77,7 @@ def order_score(letters: str) -> float:
     """How common an order of slots is, such as `sarnd`."""
     unseen = UNSEEN_USUAL_START if letters.startswith("sa") and "r" in letters else UNSEEN
     as_done = ORDERS.get(letters.replace("m", "d"), 0) if "m" in letters else 0
-    return math.log(max(ORDERS.get(letters, 0) + MASKS_PER_DONE * as_done, unseen) / max(ORDERS.values()))
+    return math.log(max(ORDERS.get(letters, 0), MASKS_PER_DONE * as_done, unseen) / max(ORDERS.values()))
 
 
 def trait_score(role: str, traits: Collection[str]) -> float:

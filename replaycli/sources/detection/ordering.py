@@ -44,7 +44,7 @@ def _take_turns(steps: Steps, lag: int) -> bool:
     to_neighbour, to_next = np.abs(np.diff(now, axis=0)), np.abs(after - now)[:-1]
     # What the environments share changes once a round.
     by_turn = np.sort([np.median(to_neighbour[turn::lag], axis=0) for turn in range(lag)], axis=0)
-    if (by_turn[-1] > 4 * by_turn[-2]).any() and len(np.unique(now)) > len(now) / lag:
+    if (by_turn[-1] > habits.ONE_SCALE * by_turn[-2]).any() and len(np.unique(now)) > len(now) / lag:
         return True
     varies = to_neighbour.any(axis=0)
     return bool((to_next.mean(axis=0)[varies] / to_neighbour.mean(axis=0)[varies]).mean() < habits.TURNS)
@@ -58,7 +58,7 @@ def _are_environments(reading: Reading, steps: Steps) -> bool:
     if layout.cursor != layouts.NONE or steps.table.rows < reading.table.rows:
         return False
     inner = np.diff(np.searchsorted(np.union1d(steps.known_ends, steps.breaks), bounds)) - 1
-    is_several = (inner >= 2).mean() > 0.8 or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
+    is_several = (inner >= 2).mean() > 1 - habits.RARE or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
     return bool(is_several) and chains(steps) and not any(slot.per_episode for slot in steps.slots.values())
 
 
@@ -75,7 +75,7 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
     rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
     ratio, error = closeness(states[rows], states[rows + 1])
     stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < habits.RARE * table.rows
-    is_unrelated = ratio > habits.UNRELATED and ratio - habits.SIGNIFICANT * error > 0.5
+    is_unrelated = ratio > habits.MOST and ratio - habits.SIGNIFICANT * error > 0.5
     if is_unrelated and len(rows) > 5 * habits.FEW_ROWS and not stops_at_an_end:
         return reading.having(guess=True, order=layouts.SHUFFLED).noting("unrelated")
     return reading.noting("unseen_limits" if flags.stated else "unseen_resets")
@@ -86,7 +86,7 @@ def _are_resets(steps: Steps) -> bool:
     breaks = np.setdiff1d(steps.breaks, steps.known_ends)
     ends = np.union1d(breaks, steps.known_ends)
     lengths = np.diff(ends, prepend=-1)[np.isin(ends, breaks)]
-    if not len(breaks) or (len(lengths) > 2 and (lengths == lengths.max()).mean() > 0.9 and lengths.max() > 1):
+    if not len(breaks) or (len(lengths) > 2 and (lengths == lengths.max()).mean() > habits.MOST and lengths.max() > 1):
         return True
     mostly_linked = len(breaks) <= (steps.table.rows - len(steps.known_ends)) / 2
     return mostly_linked and (steps.table.episodic or (lengths == 1).sum() < max(2, habits.LONE_ROWS * len(lengths)))

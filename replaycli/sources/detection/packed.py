@@ -29,11 +29,10 @@ def cuts(reading: Reading) -> list[Reading]:
     values, width, found = head(column, SAMPLE_ROWS), column.shape[1], []
     changes = values[:-1] != values[1:]
     for size, shift in _chained_ranges(values, changes):
-        linked = (values[:-1, shift : shift + size] == values[1:, :size]).all(axis=1)
         # A goal changes only between episodes, which are long.
-        is_goal = changes.any(axis=0) & (changes.mean(axis=0) < 0.1) & ~np.isin(values, (0, 1)).all(axis=0)
+        is_goal = changes.any(axis=0) & (changes.mean(axis=0) < 1 - habits.MOST) & ~np.isin(values, (0, 1)).all(axis=0)
         rest = [n for n in range(size, width) if not shift <= n < shift + size]
-        for others in {tuple(rest), tuple(n for n in rest if not is_goal[n] or changes[linked, n].mean() > 0.05)}:
+        for others in {tuple(rest), tuple(n for n in rest if not is_goal[n])}:
             for count in range(max(len(others) - MOST_AFTER_THE_ACTION, 1), len(others)):
                 if others[count - 1] - others[0] == count - 1:
                     action, singles = (others[0], others[0] + count), [(n, n + 1) for n in others[count:]]
@@ -48,15 +47,17 @@ def cuts(reading: Reading) -> list[Reading]:
 def _chained_ranges(values: Array, changes: Array) -> list[tuple[int, int]]:
     """(size, shift): the first `size` columns of each row are those from `shift` on in the row before."""
     width = values.shape[1]
-    moving = np.flatnonzero(changes[:, : width // 2].sum(axis=0) >= max(habits.FEW_ROWS / 2, 0.1 * len(changes)))
+    moving = np.flatnonzero(
+        changes[:, : width // 2].sum(axis=0) >= max(habits.FEW_ROWS / 2, (1 - habits.MOST) * len(changes))
+    )
     if not len(moving):
         return []
     first, found = int(moving[0]), []
-    follows = (values[:-1, first:] == values[1:, [first]])[changes[:, first]].mean(axis=0) > 0.6
+    follows = (values[:-1, first:] == values[1:, [first]])[changes[:, first]].mean(axis=0) > 0.5
     for shift in np.flatnonzero(follows).tolist():
         if (room := min(shift, width - shift)) > first:
             same = values[:-1, shift : shift + room] == values[1:, :room]
-            size = int(np.append(same[same[:, first] & changes[:, first]].mean(axis=0) > 0.95, False).argmin())
+            size = int(np.append(same[same[:, first] & changes[:, first]].mean(axis=0) > habits.MOST, False).argmin())
             # An action that never changes seems to chain with a flag that is never set.
             found += [(n, shift) for n in (size, size - 1) if n > first and (n == size or not changes[:, n].any())]
     return found

@@ -73,9 +73,9 @@ class Profile:
         whole, many = bool((values == np.round(values)).all()), len(values) >= habits.FEW_ROWS
         binary, bare = share is not None and 0 < share < 1, not (self.packed or slot.boxed)
         rises = (steps := np.diff(values))[steps > 0]
-        counts_steps = len(rises) > 0.7 * len(steps) and np.allclose(rises, rises[:1])
+        counts_steps = len(rises) > (1 - habits.RARE) * len(steps) and np.allclose(rises, rises[:1])
         counts_episodes = kind in "iu" and len(rises) > 1 and steps.min() >= 0
-        has_favourite = np.unique(values, return_counts=True)[1].max() >= 0.9 * len(values)
+        has_favourite = np.unique(values, return_counts=True)[1].max() >= habits.MOST * len(values)
         return general | traits_if(
             bool=kind == "b",
             number=kind != "b" and not self.packed,

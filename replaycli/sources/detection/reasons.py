@@ -68,6 +68,7 @@ def _reason(label: str, choice: Choice, rivals: list[Choice], source: str) -> Re
     close = [one for one in rivals if one.evidence > choice.evidence - habits.LEAD and one.outcome != choice.outcome]
     guessed = any(one.roles.get(label) != role and kin & set(one.roles.values()) for one in close)
     slot = slots.profiles[label]
+    guessed |= bool(slot.traits & {"uneven", "uneven_end"}) and role == "actions"
     if role in ("observations", "next_observations"):
         return Reason(states.reasons()[role != "observations"], guessed or not states.chained)
     if role in END_ROLES:
@@ -75,7 +76,7 @@ def _reason(label: str, choice: Choice, rivals: list[Choice], source: str) -> Re
         return Reason(flag.reason(), guessed or flag.on_breaks <= 0 or role not in LETTERS or label in slots.fixed)
     if guessed or not slots.by_position:
         return Reason("stands where it usually does" if slots.by_position else "the only values left", True)
-    if role == "actions" and (share := states.influence(slot)) > 0.1:
+    if role == "actions" and (share := states.influence(slot)) > 1 - habits.MOST:
         return Reason(f"explains {share:.0%} of a change in the state")
     return Reason("one number a row" if role == "rewards" else "no other slot fits")
 
@@ -93,7 +94,7 @@ def _further_roles(choice: Choice) -> dict[str, tuple[str, Reason]]:
         return found
     # Safe-RL buffers put a cost straight after the usual five. What repeats the state's shape is an n-step return.
     cost, *later = extras
-    fits = cost.is_number and cost.values.min() >= 0 and (cost.values == 0).mean() >= 0.1
+    fits = cost.is_number and cost.values.min() >= 0 and (cost.values != 0).mean() <= habits.MOST
     fits = fits and "counter" not in cost.traits and choice.states.now.slot.shapes not in [s.slot.shapes for s in later]
     varies = cost.values.dtype.kind == "f" and cost.values.any() and not choice.states.is_steady(cost)
     if fits and (varies or (len(later) == 1 and not later[0].slot.is_scalar and "group" not in later[0].traits)):

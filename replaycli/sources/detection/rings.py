@@ -5,6 +5,7 @@ Many counters count something else, so none is believed against the data.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,16 @@ from replaycli.sources import names
 from replaycli.sources.arranging import items_in_use, items_of
 from replaycli.sources.boundaries import possible_seams
 from replaycli.sources.detection import habits
-from replaycli.sources.detection.evidence import as_floats, chains, distances, fingerprints, likeness, rows_of, sample
+from replaycli.sources.detection.evidence import (
+    as_floats,
+    chains,
+    distances,
+    fingerprints,
+    likeness,
+    occurrences,
+    rows_of,
+    sample,
+)
 from replaycli.sources.detection.reading import Reading
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
@@ -49,7 +59,9 @@ def written(reading: Reading) -> list[Reading]:
         return [reading.having(written=key)] + [reading] * (not is_seconded)
     # With no counter, a few blank rows could be data: one anywhere, and more where other rows are blank too.
     blank, in_use = np.asarray(~sample(widest[0]).any(axis=1)), items_in_use(table)
-    is_chance = not table.episodic and (in_use == items - 1 or blank[: in_use or 1].mean() ** (items - in_use) > 1e-4)
+    is_chance = not table.episodic and (
+        in_use == items - 1 or blank[: in_use or 1].mean() ** (items - in_use) > math.exp(-habits.CHAIN)
+    )
     if widest[0].width > 1 and 0 < in_use < items and not is_chance:
         return [reading.having(guess=True, written=layouts.NONBLANK)]
     return [reading.having(written=next((key for key, size in sizes.items() if size >= items), layouts.ALL))]
@@ -65,7 +77,7 @@ def holds_data(table: Table, slot: Slot, start: int) -> bool:
     """Whether the items from `start` on hold more than one value throughout, or what was in the memory before."""
     before, past = (sample(items_of(table, [one]).slots[slot.label]) for one in [(0, start or 1), (start, table.items)])
     scales = sorted(float(np.abs(as_floats(values)).mean()) for values in (before, past))
-    return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= 1000 * scales[0])
+    return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= habits.GARBAGE * scales[0])
 
 
 def goes_on(states: Slot, row: int, following: int) -> bool | None:
@@ -73,7 +85,7 @@ def goes_on(states: Slot, row: int, following: int) -> bool | None:
     values = sample(states)
     if not likeness(values[:-1], values[1:]):
         return None
-    usual = np.quantile(distances(values[:-1], values[1:], values), 0.75)
+    usual = np.quantile(distances(values[:-1], values[1:], values), 1 - habits.RARE)
     return bool(distances(rows_of(states, [row]), rows_of(states, [following]), values)[0] <= 2 * usual)
 
 
@@ -104,10 +116,9 @@ class Ring:
 
     def is_surely_linked(self, item: int) -> bool:
         """Among few states, one may follow another by chance."""
-        if not self.is_linked(item):
-            return False
-        states, state = fingerprints(sample(self._steps.now), rows_of(self._steps.now, [self._rows_around(item)[0][1]]))
-        return len(states) > 2 and (states == state).sum() <= 1
+        states, _ = fingerprints(values := sample(self._steps.now), values)
+        chance = (occurrences(states, states).mean() - 1) / len(states)
+        return bool(len(states) > 2 and chance < math.exp(-habits.CHAIN / 2) and self.is_linked(item))
 
 
 def with_cursor(reading: Reading, steps: Steps) -> Reading:

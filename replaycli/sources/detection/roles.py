@@ -92,6 +92,7 @@ class Choice:
             traits = traits_if(
                 boxed=reward.slot.boxed and self.action.slot.is_scalar and not self.action.slot.boxed,
                 steady=states.is_steady(reward),
+                like_mask=flag and "mostly" in reward.traits and (reward.marks(inverted=True) == flag.marked).all(),
                 like_action=reward.packed and on_one_scale(self.action.values[:, -1], reward.values[:, 0]),
                 # A reward for staying alive, where nobody dies, could as well be a mask that never falls.
                 idle="ones" in reward.traits and not (marked.any() or states.early_breaks.any()),
@@ -107,12 +108,16 @@ class Choice:
         short, are_limits = cut_short[own if own.any() else second.marked], ~cut_short[first.marked]
         traits = traits_if(
             unused=states.chained and len(are_limits) > 1 and are_limits.all() and not second.marked.any(),
-            irregular=len(short) and (short.mean() > 0.5 if states.chained else not own.any()),
+            irregular=len(short) and (short.mean() > habits.RARE if states.chained else not own.any()),
             early=self.slots.place(second.slot) < self.slots.place(first.slot) and not covers,
         )
         self.roles[second.slot.label] = EPISODE_ENDS if covers else "timeouts"
         self.habit += habits.SECOND_FLAG
-        self.evidence += habits.trait_score("timeouts", (second.traits - traits_if(common=covers)) | traits)
+        ends_more = bool(
+            first.marked.any() and (own & states.judged).any() and states.breaks[own & states.judged].all()
+        )
+        traits |= second.traits - traits_if(common=covers, number=ends_more)
+        self.evidence += habits.trait_score("timeouts", traits) - habits.UNUSUAL * (ends_more and states.chained)
 
     def _add_habits(self) -> None:
         """How common this order of slots is, with the slots that have no role."""

@@ -27,8 +27,6 @@ from replaycli.sources.names import MASKS
 from replaycli.sources.tables.table import Table
 
 INFLUENCE_ROWS = 2000
-# This share of a state's change is as much as an action is expected to explain.
-FULL_INFLUENCE = 0.3
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,9 @@ class States:
             self.gain = self._gain(first, second, 1)
             if (lag := likeliest_lag(first, second)) > 1 and (gain := self._gain(first, second, lag)) > self.gain:
                 linked = (second[:-lag] == first[lag:]).sum()
-                self.lag, self.gain = (lag, gain) if gain > habits.CHAIN and linked > rows / 10 else (1, self.gain)
+                self.lag, self.gain = (
+                    (lag, gain) if gain > habits.CHAIN and linked > (1 - habits.MOST) * rows else (1, self.gain)
+                )
             self.backwards = self._gain(second, first, 1) > 2 * self.gain + habits.CHAIN / 2
         self.chained = (after is None and self._following is not None) or self.gain > habits.CHAIN / 2
         self.chained &= not self.backwards
@@ -126,7 +126,7 @@ class States:
         return influence(slot.values[rows], now, after) if len(rows) else 0.0
 
     def action_evidence(self, slot: Profile) -> float:
-        return habits.INFLUENCE * min(self.influence(slot) / FULL_INFLUENCE, 1)
+        return habits.INFLUENCE * min(self.influence(slot) / habits.RARE, 1)
 
     @cached_property
     def judged(self) -> Array:
@@ -148,7 +148,7 @@ class States:
         by_environment = np.argsort(np.arange(len(ends)) % self.lag, kind="stable")
         places = np.flatnonzero((ends | ~self.judged)[by_environment])
         rows, lengths, short = by_environment[places], np.diff(places, prepend=-1), np.zeros(len(ends), bool)
-        short[rows] = (lengths < lengths.max()) & np.append(self._episodic, self.judged[rows[:-1]])
+        short[rows] = (lengths < max(lengths.max(), 2)) & np.append(self._episodic, self.judged[rows[:-1]])
         return np.asarray(short & ends)
 
     @cached_property
@@ -162,17 +162,21 @@ class States:
         marked &= self._last | (not slot.slot.per_episode)
         on_breaks = self._on_breaks(marked)
         # Episodes of one step are borne out by as many breaks.
-        as_many = (self.chained or self._episodic) and self.breaks.sum() >= 0.9 * marked[self.judged].sum() > 0
+        as_many = (self.chained or self._episodic) and self.breaks.sum() >= habits.MOST * marked[self.judged].sum() > 0
         common = marked.mean() > 1 - habits.RARE and on_breaks < 0.5 and not as_many
         traits = traits_if(common=common, contradicted=self._contradicts(marked))
         return Flag(slot, role, marked, on_breaks, slot.traits | traits)
 
     def _on_breaks(self, marked: Array) -> float:
-        breaks = self.breaks
-        if self._following is None and marked[self.judged].any():
+        breaks, marked = [self.breaks[self.judged]], marked[self.judged]
+        if self._following is None and marked.any():
             # With no next states, the longest strides stand for the resets.
-            breaks = self._strides >= np.quantile(self._strides[self.judged], 1 - marked[self.judged].mean())
-        return association(marked[self.judged], breaks[self.judged])
+            strides = self._strides[self.judged]
+            breaks = [strides >= np.quantile(strides, 1 - marked.mean())]
+        elif self._following is not None and not self.chained:
+            # Episodes of one step leave too few links to chain, but those few are where the flag is not.
+            breaks.append((self._keys[1] != np.roll(self._keys[0], -1))[self.judged])
+        return max((association(marked, one) for one in breaks), key=abs)
 
     @cached_property
     def _strides(self) -> Array:
@@ -180,8 +184,11 @@ class States:
         return np.where(self._last, strides.max() + 1, strides)
 
     def _contradicts(self, marked: Array) -> bool:
-        """Whether most marked rows go on to a state that occurs only there, while other rows do break off."""
-        if self._following is None or (self.breaks & ~marked).sum() < 3:
+        """Whether most marked rows go on to a state that occurs only there.
+
+        Lost lives and autoresets do, but they are rare, and leave no break without a mark.
+        """
+        if self._following is None or ((self.breaks & ~marked).sum() <= 2 and marked.mean() < habits.RARE):
             return False
         going_on = marked & self.judged & ~self.breaks & (occurrences(self._keys[1], self._keys[0]) == 1)
         return bool(2 * going_on.sum() > marked.sum())

@@ -15,7 +15,7 @@ from replaycli.sources.columns import Column, Spliced
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, roles_of
 from replaycli.sources.tables.stacking import series_slot, stack_slot
-from replaycli.sources.tables.table import Slot, Table, bounds_of
+from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.values import children, length_of, plain
 
 
@@ -64,7 +64,11 @@ def _joined(key: str, values: list[Any], sizes: Array, steps: Array, facts: list
     own: list[Fact] = []
     slots = {n: series_slot(key, values[n], own, f"step {{}} of episode {n}".format) for n in np.flatnonzero(steps)}
     facts += _summed(own)
-    number, first = next(iter(slots.items()))
+    number, first = next(((n, slot) for n, slot in slots.items() if slot.parts), next(iter(slots.items())))
+    for n in [n for n, slot in slots.items() if first.parts and slot.unusable == NOTHING and sizes[n] > 0]:
+        # Every value of this episode is None.
+        blank = {suffix: np.zeros((sizes[n], *part.shape[1:]), part.dtype) for suffix, part in first.parts.items()}
+        slots[n] = Slot(key, dict(blank), missing=np.ones(sizes[n], bool))
     spare = int(sizes[number] - steps[number])
     for other, slot in slots.items():
         fault = None
