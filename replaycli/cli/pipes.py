@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import stat
 import sys
@@ -108,6 +109,9 @@ class Pipes(ExitStack):
     def renamed(self, message: str) -> str:
         """The message with temporary paths replaced by what the user knows them as."""
         for path, name in self._spooled.items():
+            if name in ("standard input", "standard output"):
+                # A command in the message names it as the user did.
+                message = re.sub(rf"(replaycli convert|-o) '?{re.escape(str(path))}'?", rf"\1 {PIPE}", message)
             message = message.replace(str(path), name)
         return message
 

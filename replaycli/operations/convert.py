@@ -14,7 +14,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replaycli.errors import InputError, UsageError
+from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.operations.files import input_record, is_ours, kept_compression, open_input, output_path
 from replaycli.reporting import Assignment, Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field
@@ -149,10 +149,13 @@ def _layout_saver(path: Path, others: Iterable[Path], force: bool) -> Callable[[
         raise UsageError(f"--save-layout needs a file of its own, not {path}")
 
     def save(text: str) -> None:
-        # A layout that differs may have been edited by hand.
-        if not (path.is_file() and path.stat().st_size == len(text.encode()) and path.read_bytes() == text.encode()):
-            with atomic_output(path, force=force) as draft:
-                draft.write_bytes(text.encode())
+        if path.is_file() and not force:
+            # A layout that differs may have been edited by hand.
+            if path.stat().st_size != len(text.encode()) or path.read_bytes() != text.encode():
+                raise OutputError(f"{path} already exists; pass --force to replace it, or save the layout elsewhere")
+            return
+        with atomic_output(path, force=force) as draft:
+            draft.write_bytes(text.encode())
 
     return save
 

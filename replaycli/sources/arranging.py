@@ -9,27 +9,30 @@ from itertools import pairwise
 
 import numpy as np
 
-from replaycli.errors import InputError, LayoutError
-from replaycli.schema import Array
-from replaycli.sources.columns import Chosen, Column, joined, part_of, reshaped, rows_in_use, rows_where
+from replaycli.errors import InputError
+from replaycli.schema import Array, Field
+from replaycli.sources.columns import (
+    Chosen,
+    Column,
+    Mapped,
+    Reversed,
+    joined,
+    part_of,
+    reshaped,
+    rows_in_use,
+    rows_where,
+)
 from replaycli.sources.flat_columns import SideBySide
-from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout
+from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout, UnfitError
 from replaycli.sources.names import EPISODE_STARTS, role_of, squashed
 from replaycli.sources.tables.table import PACKED, Slot, Table
-
-
-class UnfitError(LayoutError):
-    """A field of the layout does not fit the data."""
-
-    def __init__(self, message: str, key: str = "") -> None:
-        super().__init__(message)
-        self.key = key
 
 
 def arranged(table: Table, layout: Layout) -> Table:
     if ENVIRONMENTS in layout.axes[:-1]:
         table = replace(table, episodic=False)
-    for step in (_written, _cut_to_lengths, _turned, _by_environment, _without_final_rows, _with_offsets, _unpacked):
+    of_rows = (_written, _cut_to_lengths, _turned, _by_environment, _oldest_first, _without_final_rows)
+    for step in (*of_rows, _with_offsets, _unpacked):
         table = step(table, layout)
     return table
 
@@ -40,17 +43,25 @@ def counter_value(table: Table, text: str, key: str) -> int:
     name = text if text in numbers else re.sub(r"\s*\+\s*1$", "", text)
     if name not in numbers and not (text.isdecimal() and len(text) < 19):
         raise UnfitError(f"{key} is {text}, but there is no counter of that name beside the data", key)
+    if name not in numbers and not (key == "written") <= int(text) <= table.items:
+        raise UnfitError(f"{key} is {text}, but there are {table.items:,}", key)
     return numbers[name] + (name != text) if name in numbers else int(text)
 
 
 def items_in_use(table: Table) -> int:
     """One past the last episode, or the last row of any environment, in which something is not zero."""
     columns = [part for slot in table.slots.values() if not slot.per_episode for part in slot.parts.values()]
-    if not table.episodic:
-        return max((rows_in_use(one, start, stop) for one in columns for start, stop in table.spans), default=0)
-    # Flags and masks are often preallocated with ones.
-    columns = [column for column in columns if len(column.shape) > 1] or columns
-    return int(np.searchsorted(table.bounds, max((rows_in_use(one, 0, table.rows) for one in columns), default=0)))
+    # Flags and masks are often preallocated with ones, so beside a vector they are blank while they don't change.
+    if any(Field.of(column).size > 1 for column in columns):
+        columns = [column if Field.of(column).size > 1 else _unlike_its_last(column) for column in columns]
+    spans = [(0, table.rows)] if table.episodic else table.spans
+    in_use = max((rows_in_use(column, start, stop) for column in columns for start, stop in spans), default=0)
+    return int(np.searchsorted(table.bounds, in_use)) if table.episodic else in_use
+
+
+def _unlike_its_last(column: Column) -> Column:
+    last = np.nan_to_num(column[column.shape[0] - 1 : column.shape[0]])
+    return Mapped(column, lambda rows: np.nan_to_num(rows) != last)
 
 
 def items_of(table: Table, ranges: Iterable[tuple[int, int]]) -> Table:
@@ -170,6 +181,8 @@ def _by_environment(table: Table, layout: Layout) -> Table:
         table = separated(table, 1)
     if (turns := layout.environments) == 1:
         return table
+    if turns > table.rows:
+        raise UnfitError(f"environments is {turns}, but there are only {table.rows:,} rows", "environments")
     lanes = [
         range(start + lane, stop, turns) for start, stop in table.spans for lane in range(min(turns, stop - start))
     ]
@@ -193,6 +206,13 @@ def separated(table: Table, count: int) -> Table:
     }
     table = replace(table, slots=slots)
     return table.noting("environments", count=count) if count > 1 else table
+
+
+def _oldest_first(table: Table, layout: Layout) -> Table:
+    if not layout.newest_first:
+        return table
+    pieces = [[(table.rows - stop, table.rows - start)] for start, stop in table.spans]
+    return table.view(Reversed, [table.rows]).rearranged(pieces)
 
 
 def _without_final_rows(table: Table, layout: Layout) -> Table:

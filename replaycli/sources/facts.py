@@ -24,7 +24,7 @@ NOTES = {
     "unrolled": "unrolled the ring, oldest row first: {key} is {value:,}",
     "environments": "separated {count:parallel environment}, one after another",
     "final_rows": "each episode's last row holds no step, only the values after the one before",
-    "spare": "{columns:list} have one value more than steps in each episode: the {which} was left out",
+    "spare": "left out the {which} value of {columns:list} in each episode, which belongs to no step",
     "constraint": "{column:slot} holds the constraint signal, so it goes to both rewards and costs",
     "none_ends": "the next state is None in {count:row}, which are taken for terminals",
     "next_unknown": "the source lacks the next observation of {count:row}: next_known is false there",
@@ -74,6 +74,10 @@ WARNINGS = {
     "bad_turn": "with cursor = {cursor}, the last row leads to the first, so the ring's seam is elsewhere; "
     "--pin cursor=auto finds it",
     "bad_split": "the states don't chain once the rows are split into environments",
+    "newest_first": "each next observation is in the row before, so the rows were taken to be newest first, and "
+    "reversed; if instead the two are swapped, say so with --map",
+    "maybe_turns": "each state is most like the one {lag} rows on, so {lag} environments may take turns; if they do, "
+    "pass --pin environments={lag}",
     "n_step": "each next observation lies {lag} rows ahead, so these seem to be n-step transitions",
     "columns_over": "the cut of the array leaves the columns {columns:list} over; if they are goals, or belong to the "
     "states or the actions, give the ranges with --map",
@@ -81,8 +85,7 @@ WARNINGS = {
     "unusable": "{column:slot} stands among the usual slots, but {why}",
     "against_name": "in {column:slot}, {value}, not {other}, was taken to end an episode, despite its name",
     "late_flag": "{column:slot} marks the first row of an episode, so each flag was moved back one row",
-    "swapped": "{now} holds what follows {after}, against what their names say; --map obs={after},next_obs={now} "
-    "swaps them",
+    "swapped": "{now:slot} holds what follows {after:slot}, so the two may be swapped; --map can say so",
     "in_place": "each row's next observation equals its observation: one array may have been changed in place",
     "odd_flag": "{column:slot} holds neither 0 nor 1 in row {rows:list}, where no end was set",
     "odd_reward": "{column:slot} holds NaN or infinity in row {rows:list}",

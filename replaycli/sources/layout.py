@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from replaycli.errors import LayoutError
+
 # What the levels of nested data may run over. `fields` are the members of a record, and `columns` the last axis of one
 # array. Another kind of axis, such as agents, is another word here.
 EPISODES, ENVIRONMENTS, TIME, WINDOW, FIELDS, COLUMNS = "episodes environments time window fields columns".split()  # noqa: SIM905
@@ -37,6 +39,7 @@ class Layout:
     lengths: str = ""
     cursor: str = NONE
     environments: int = 1
+    newest_first: bool = False
     final_rows: bool = False
     offsets: tuple[tuple[str, int], ...] = ()
     columns: tuple[tuple[str, str], ...] = ()
@@ -55,3 +58,11 @@ class Layout:
     def label_of(self, role: str) -> str | None:
         """The column that has a role."""
         return next((label for label, roles in self.columns if role in roles.split("+")), None)
+
+
+class UnfitError(LayoutError):
+    """The data does not fit a field of the layout, or its `column LABEL`. `key` says which."""
+
+    def __init__(self, message: str, key: str = "") -> None:
+        super().__init__(message)
+        self.key = key

@@ -15,9 +15,11 @@ from replaycli.errors import InputError, UsageError
 from replaycli.sources import layout as layouts
 from replaycli.sources.layout import Layout
 from replaycli.sources.libraries import LIBRARIES
+from replaycli.sources.names import CONSTRAINT, DROPPED, SYNONYMS
 from replaycli.sources.user_map import WORDS, role_named
 
 AUTO, KEEP, SECTION = "auto", "keep", "[columns]"
+_ROLES = (*SYNONYMS, CONSTRAINT, DROPPED)
 MOST_BYTES = 1 << 20
 NESTINGS = (
     *(layouts.ROWS, layouts.WINDOWS, layouts.ROWS_BY_STEP, layouts.EPISODES_OF_ROWS, layouts.EPISODES_OF_COLUMNS),
@@ -90,6 +92,7 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
         "a ring's oldest row: none, N, a counter, or COUNTER + 1",
     ),
     "environments": (_count, True, "how many take turns, row by row"),
+    "newest_first": (_yes, False, "whether time runs backwards through the rows"),
     "final_rows": (_yes, False, "whether each episode's last row holds only its final state"),
     "offsets": (_offsets, True, "values that are stored rows late, as in: reward +1, done +1"),
     "unscale_actions": (_yes, False, "whether to map actions from [-1, 1] back to their space"),
@@ -128,11 +131,12 @@ def layout_text(layout: Layout, title: str, columns: Mapping[str, str], guesses:
     ]
     lines += [
         ("", ""),
-        (SECTION, "obs, action, reward, next_obs, done (1 ends), mask (0 ends), timeout, cost; as in --map"),
+        (SECTION, "obs, action, reward, next_obs, done (1 ends), mask (0 ends), timeout, cost, keep, or -"),
     ]
     for label, comment in columns.items():
         role = roles.get(label, KEEP)
-        lines.append((f"{_quoted(label)} = {WORDS.get(role, role)}", " ".join(comment.split())))
+        word = WORDS.get(role) or (role if role in (KEEP, *_ROLES) else f"{KEEP} as {role}")
+        lines.append((f"{_quoted(label)} = {word}", " ".join(comment.split())))
     width = min(max(len(line) for line, _ in lines), 40)
     head = [
         f"# {' '.join(title.split())}",
@@ -153,6 +157,8 @@ def read_layout(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252", "replace")
+    if "\0" in text:
+        raise UsageError(f"{path} is not a text file; --layout takes one that --save-layout wrote")
     pins = {field.name: field.default for field in fields(Layout)}
     lines: dict[str, str] = {}
     columns: dict[str, str] | None = None
@@ -196,11 +202,15 @@ def _setting(line: str, where: str) -> tuple[str, Any]:
 
 def _column(line: str, where: str, columns: dict[str, str]) -> tuple[str, str]:
     name, word = _split(line, where)
+    renamed = re.fullmatch(rf"{KEEP}\s+as\s+(.+)", word, re.IGNORECASE)
     try:
-        label, role = json.loads(name) if name[0] == '"' else name, KEEP if word.lower() == KEEP else role_named(word)
+        label = json.loads(name) if name[0] == '"' else name
+        role = KEEP if word.lower() == KEEP else role_named(renamed[1] if renamed else word)
     except ValueError as error:
         raise UsageError(f"{where}: {error}") from None
-    taken = {part for other in columns.values() for part in other.split("+")} - {KEEP, "-"}
+    if not (renamed or role in (KEEP, *_ROLES)):
+        raise UsageError(f"{where}: {word} is no role; write one of {', '.join(WORDS.values())}, or {KEEP} as {word}")
+    taken = {part for other in columns.values() for part in other.split("+")} - {KEEP, DROPPED}
     if taken & set(role.split("+")):
         raise UsageError(f"{where}: a second column is {word}")
     columns[label] = role

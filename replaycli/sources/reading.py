@@ -9,12 +9,12 @@ from pathlib import Path
 
 from replaycli.errors import InputError, LayoutError, ReplayError
 from replaycli.sources.applying import apply_layout
-from replaycli.sources.arranging import UnfitError
 from replaycli.sources.detection.choosing import choose_reading
 from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.refusals import RefusalError
 from replaycli.sources.facts import fact
 from replaycli.sources.files.formats import load
+from replaycli.sources.layout import UnfitError
 from replaycli.sources.layout_file import layout_text
 from replaycli.sources.leftovers import collect_leftovers
 from replaycli.sources.pickles import collector_paused
@@ -46,7 +46,7 @@ def _read(path: Path, options: ReadOptions, open_files: ExitStack, save: Callabl
             save(_as_text(refusal.reading, f"A guess at how to read {path.name}, which was refused: check each line"))
         raise
     if reading.layout.unscale_actions and reading.layout.library != "stable-baselines3":
-        raise LayoutError("--unscale-actions is for Stable-Baselines3's buffers, and this is not one")
+        raise UnfitError("--unscale-actions is for Stable-Baselines3's buffers, and this is not one", "unscale_actions")
     if save:
         save(_as_text(reading, f"How to read {path.name}"))
     values, left_out = collect_leftovers(contents, reading.table.used)

@@ -13,16 +13,16 @@ import numpy as np
 from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 from replaycli.sources import names
-from replaycli.sources.arranging import UnfitError
 from replaycli.sources.columns import Column, rows_where, same_rows, slices
 from replaycli.sources.facts import called
-from replaycli.sources.layout import Layout
+from replaycli.sources.layout import Layout, UnfitError
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.store.buffer import block_rows
 
 NO_ROWS: Array = np.empty(0, np.int64)
 # A mask may hold the discount in place of 1.
 LOWEST_DISCOUNT = 0.8
+STEP_ROLES = ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES)
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Steps:
         for label, role in layout.columns:
             if (slot := table.slot(label)) is None:
                 raise UnfitError(f"there is no column {label}; there are {listed(table.slots, 20)}", f"column {label}")
-            if role != names.DROPPED and (fault := _fault(slot, role, table)):
-                raise UnfitError(f"{called(label)} can't be the {role}: {fault}", f"column {label}")
+            if role != names.DROPPED and (fault := _fault(slot, role, table, layout)):
+                raise UnfitError(f"{called(label)} can't be the {role.replace('_', ' ')}: {fault}", f"column {label}")
             self.slots |= dict.fromkeys(role.split("+"), slot)
         self.now = self.slots["observations"]
         self.after = self.slots.get("next_observations", self.now.after)
@@ -130,10 +130,13 @@ def is_set(values: Array) -> Array:
 def odd_rows(slot: Slot) -> Array:
     """The rows of a flag that hold None, or a number that is neither 0 nor 1."""
     rows = NO_ROWS if slot.column.dtype.kind == "b" else rows_where(slot.column, lambda x: (x != 0) & ~is_set(x))
-    return rows if slot.missing is None else np.union1d(rows, np.flatnonzero(slot.missing))
+    # A flag that is mostly None, and else set, has None for false.
+    if slot.missing is None or (slot.missing.mean() > 0.5 and is_set(slot.column[:])[~slot.missing].all()):
+        return rows
+    return np.union1d(rows, np.flatnonzero(slot.missing))
 
 
-def _fault(slot: Slot, role: str, table: Table) -> str | None:
+def _fault(slot: Slot, role: str, table: Table, layout: Layout) -> str | None:
     is_number = role in (*names.NUMBER_ROLES, *names.FLAG_ROLES)
     if not slot.parts:
         return slot.unusable
@@ -143,8 +146,12 @@ def _fault(slot: Slot, role: str, table: Table) -> str | None:
         return f"row {int(slot.missing.argmax())} holds None"
     if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := odd_rows(slot)) > table.rows:
         return f"it holds other values than 0 and 1, first in row {odd[0]}"
-    if slot.after and (is_number or role == "actions"):
-        return f"there is one more of them than steps; say which to keep with --pin 'offsets={slot.label} +0', or +1"
+    if slot.after and role in STEP_ROLES:
+        spare = [
+            label for label, other in layout.columns if other in STEP_ROLES and getattr(table.slot(label), "after", 0)
+        ]
+        pin = ", ".join(f"{label} {offset:+}" for label, offset in (*layout.offsets, *((label, 0) for label in spare)))
+        return f"there is one more of them than steps; --pin 'offsets={pin}' leaves out the last, and +1 the first"
     if slot.label in table.offsets and role not in names.END_ROLES:
         return "it has no spare value, so an offset would leave a row without one; final_rows = yes makes room"
     return None

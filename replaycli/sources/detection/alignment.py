@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import combinations
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from replaycli.sources import names
 from replaycli.sources.arranging import shared_axis, steps_in_use
 from replaycli.sources.columns import rows_in_use
 from replaycli.sources.detection import habits
-from replaycli.sources.detection.evidence import rows_of, sample
+from replaycli.sources.detection.evidence import rows_of, sample, sample_size
+from replaycli.sources.detection.profiles import Profile
 from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection.states import States
 from replaycli.sources.names import squashed
+from replaycli.sources.steps import STEP_ROLES
 from replaycli.sources.tables.table import Slot, Table
 
-MOST_ENVIRONMENTS = 1 << 14
+MOST_ENVIRONMENTS, MOST_TWINS, SAMPLE_ROWS = 1 << 14, 4, 2000
 
 
 def lengths(reading: Reading) -> list[Reading]:
@@ -68,11 +72,29 @@ def environments(reading: Reading) -> list[Reading]:
     return [reading, reading.having(habits.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))]
 
 
+def direction(reading: Reading) -> list[Reading]:
+    """`appendleft` keeps the newest row first, so that the states chain backwards."""
+    table = reading.arranged()
+    roles = {role: labels[0] for role, labels in names.roles_of(table.slots).items()}
+    roles |= {role: label for label, role in reading.layout.columns}
+    named = [
+        table.slots[roles[role]] for role in ("observations", "next_observations") if roles.get(role) in table.slots
+    ]
+    twins = [
+        (one, other) for one, other in combinations(named or table.slots.values(), 2) if one.shapes == other.shapes
+    ]
+    for one, other in [pair for pair in twins if pair[0].parts][:MOST_TWINS]:
+        rows = min(SAMPLE_ROWS, sample_size(one.width))
+        if States(Profile(one, rows), Profile(other, rows), table).backwards:
+            return [reading, reading.having(habits.NEWEST_FIRST, guess=True, newest_first=True).noting("newest_first")]
+    return [reading]
+
+
 def offsets(reading: Reading) -> list[Reading]:
     table = reading.arranged()
     roles = {labels[0]: role for role, labels in names.roles_of(table.slots).items()} | dict(reading.layout.columns)
     roles = {label: role for label, role in roles.items() if label in table.slots and table.slots[label].parts}
-    of_steps = [label for label, role in roles.items() if role in ("actions", *names.NUMBER_ROLES, *names.END_ROLES)]
+    of_steps = [label for label, role in roles.items() if role in STEP_ROLES]
     if ended := _none_in_last_rows(table):
         return [reading.having(final_rows=True, offsets=tuple((label, 0) for label in ended))]
     if spare := [table.slots[label] for label in of_steps if table.slots[label].after]:
@@ -117,6 +139,6 @@ def _blankness(slots: list[Slot], rows: Array) -> float:
         return 0.0
     if all(slot.missing is not None and slot.missing[rows].all() for slot in slots):
         return habits.INFLUENCE
-    blank = ~np.any([sample(slot, habits.SAMPLE_ROWS // 10).any(axis=1) for slot in slots], axis=0)
+    blank = ~np.any([sample(slot, SAMPLE_ROWS).any(axis=1) for slot in slots], axis=0)
     others = np.delete(blank, rows[rows < len(blank)])
     return min(-len(rows) * math.log((others.sum() + 1) / (len(others) + 1)), habits.INFLUENCE)

@@ -16,9 +16,10 @@ from replaycli.sources import names
 from replaycli.sources.arranging import arranged, items_in_use, range_of
 from replaycli.sources.columns import rows_where, same_rows
 from replaycli.sources.detection import habits
-from replaycli.sources.detection.evidence import on_one_scale, sample
+from replaycli.sources.detection.evidence import on_one_scale, recur, sample
 from replaycli.sources.detection.profiles import Profile
 from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection.reasons import USUAL_SLOTS
 from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.steps import Steps, is_set, odd_rows
@@ -91,7 +92,7 @@ def _ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         yield Doubt(fact("inverted", column=label), reading.by_position)
     elif 2 * len(going_on) > len(marked):
         # Among few states, a reset may land on the one that was left.
-        are_rare = 2 * len(np.unique(states := sample(steps.now), axis=0)) > len(states)
+        are_rare = not recur(sample(steps.now))
         refuses = reading.by_position and are_rare and len(np.setdiff1d(steps.breaks, steps.known_ends)) > 2
         yield Doubt(fact("goes_on", column=label, count=len(going_on), row=int(going_on[0])), refuses)
 
@@ -118,7 +119,8 @@ def _no_reward(reading: Reading, steps: Steps, pinned: Collection[str]) -> Itera
     extras, labels, has_reward = _extras(reading, steps), list(steps.table.slots), "rewards" in steps.slots
     for slot in extras if reading.by_position else ():
         last = max(labels.index(steps.slots[role].label) for role in ("actions", "rewards") if role in steps.slots)
-        if slot.unusable not in (None, NOTHING) and labels.index(slot.label) <= last + (not has_reward):
+        last = USUAL_SLOTS - 1 if not steps.flags.stated else last + (not has_reward)
+        if slot.unusable not in (None, NOTHING) and labels.index(slot.label) <= last:
             yield Doubt(fact("unusable", column=slot.label, why=slot.unusable), True)
     for slot in [slot for slot in extras if slot.parts and not slot.per_episode and not slot.after and not has_reward]:
         if names.role_of(slot.label) == "rewards" and not slot.is_scalar:

@@ -47,6 +47,12 @@ def occurrences(wanted: Array, among: Array) -> Array:
     return np.asarray(np.searchsorted(ranked, wanted, "right") - np.searchsorted(ranked, wanted))
 
 
+def recur(states: Array) -> bool:
+    """Whether there are so few states that one may follow another by chance."""
+    keys, _ = fingerprints(states, states)
+    return len(keys) < 3 or (occurrences(keys, keys).mean() - 1) / len(keys) > math.exp(-habits.CHAIN / 2)
+
+
 def chain_gain(now: Array, after: Array, tried: Array, lag: int = 1) -> float:
     """What `after[i] == now[i + lag]` tells in the `tried` rows, in nats. A favourite value gains nothing."""
     rows = np.flatnonzero(tried[:-lag])

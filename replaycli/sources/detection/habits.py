@@ -15,13 +15,14 @@ ORDERS = {
     **{"asrnd": 2, "snar": 2, "sna": 2},
     **dict.fromkeys(("snrad", "arsd", "san", "sarm", "sanrm", "srad", "srdan", "samr", "sa"), 1),
 }
-# Orders that were not seen share what those seen once had. Half of those start with "sa", which few orders do.
-UNSEEN_USUAL_START, UNSEEN = 0.5, 0.03
+# What an order that was not seen counts as, if it has a reward and starts with "sa", or with "s"; and otherwise. They
+# share what the orders seen once had.
+UNSEEN_SA, UNSEEN_S, UNSEEN = 0.5, 0.15, 0.03
 MASKS_PER_DONE = 0.03
 
 # Slots with no role: the first after the usual ones, each further one, one among them, and one before them.
 EXTRA_AFTER, EXTRA_FURTHER, EXTRA_AMONG, EXTRA_BEFORE = -2.7, -1.0, -4.0, -6.5
-SECOND_FLAG = -4.1
+SECOND_FLAG, NEWEST_FIRST = -4.1, -8.5
 SECOND_AXIS = -2.5
 """For an axis of one length being environments or time, rather than part of a value."""
 NO_REWARD = -6.0
@@ -38,12 +39,12 @@ TRAITS = {
     },
     "rewards": {
         "odd": "bool counter boxed",
-        "unusual": "choices mostly steady idle",
+        "unusual": "choices outranks mostly steady idle",
         "mild": "ones blank like_action like_mask",
     },
     "dones": {"odd": "common contradicted", "unusual": "number faulty"},
     "masks": {"odd": "common contradicted", "unusual": "bool faulty"},
-    "timeouts": {"odd": "common contradicted", "unusual": "number early irregular unused"},
+    "timeouts": {"odd": "common contradicted repeats", "unusual": "number early irregular unused"},
     "extra": {"unusual": "bool constant mostly"},
 }
 
@@ -75,7 +76,7 @@ LONE_ROWS = 0.03
 
 def order_score(letters: str) -> float:
     """How common an order of slots is, such as `sarnd`."""
-    unseen = UNSEEN_USUAL_START if letters.startswith("sa") and "r" in letters else UNSEEN
+    unseen = UNSEEN if letters[0] != "s" or "r" not in letters else UNSEEN_SA if letters[1] == "a" else UNSEEN_S
     as_done = ORDERS.get(letters.replace("m", "d"), 0) if "m" in letters else 0
     return math.log(max(ORDERS.get(letters, 0), MASKS_PER_DONE * as_done, unseen) / max(ORDERS.values()))
 

@@ -111,7 +111,7 @@ def _are_episodes(records: list[Any]) -> bool:
     forms = {form_of(example[key]) for key in series}
     of_vectors = any(not isinstance(form, tuple) or len(form) > 1 for form in forms)
     if len(series) == len(example) or roles.get("rewards") in series:
-        return of_vectors or steps >= habits.FEW_ROWS - 1 or len(forms) > 1
+        return True
     # A step's two states are alike, and come with a reward; an episode's arrays differ.
     return of_vectors and "rewards" not in roles and len(forms) > 1
 

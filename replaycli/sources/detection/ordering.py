@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources.boundaries import mask_of
 from replaycli.sources.detection import habits
@@ -15,6 +16,8 @@ from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.rings import with_cursor
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
+
+MOST_TURNS, TURN_ROWS = 64, 1000
 
 
 def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]) -> tuple[Reading, Steps]:
@@ -69,9 +72,13 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
             return reading.having(order=layouts.SHUFFLED).noting("shuffled")
         is_gapped = reading.layout.order != layouts.MOVED and not _are_resets(steps)
         return reading.having(order=layouts.GAPPED) if is_gapped else reading
-    if table.episodic or flags.complete:
+    if table.episodic:
         return reading
     states = sample(steps.now)
+    if reading.layout.environments == 1 and (lag := _nearest_lag(states[:TURN_ROWS])) > 1:
+        reading = reading.noting("maybe_turns", lag=lag)
+    if flags.complete:
+        return reading
     rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
     ratio, error = closeness(states[rows], states[rows + 1])
     stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < habits.RARE * table.rows
@@ -79,6 +86,14 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
     if is_unrelated and len(rows) > 5 * habits.FEW_ROWS and not stops_at_an_end:
         return reading.having(guess=True, order=layouts.SHUFFLED).noting("unrelated")
     return reading.noting("unseen_limits" if flags.stated else "unseen_resets")
+
+
+def _nearest_lag(states: Array) -> int:
+    """How many rows on each state's closest kin lies, if that is much closer than its unrelated neighbour."""
+    if (neighbours := closeness(states[:-1], states[1:])[0]) < 0.5:
+        return 1
+    lags = range(2, min(MOST_TURNS, len(states) // habits.FEW_ROWS) + 1)
+    return next((lag for lag in lags if habits.ONE_SCALE * closeness(states[:-lag], states[lag:])[0] < neighbours), 1)
 
 
 def _are_resets(steps: Steps) -> bool:

@@ -29,14 +29,20 @@ def cuts(reading: Reading) -> list[Reading]:
     values, width, found = head(column, SAMPLE_ROWS), column.shape[1], []
     changes = values[:-1] != values[1:]
     for size, shift in _chained_ranges(values, changes):
-        # A goal changes only between episodes, which are long.
-        is_goal = changes.any(axis=0) & (changes.mean(axis=0) < 1 - habits.MOST) & ~np.isin(values, (0, 1)).all(axis=0)
+        # A goal changes only between episodes, or seldom and to many places.
+        linked = (values[:-1, shift : shift + size] == values[1:, :size]).all(axis=1)
+        levels = (np.diff(np.sort(values, axis=0), axis=0) != 0).sum(axis=0) + 1
+        is_seldom = (changes.mean(axis=0) < 1 - habits.MOST) & (levels > habits.FEW_ROWS)
+        is_goal = (levels > 2) & (is_seldom | (~changes[linked].any(axis=0) & (linked.mean() > 0.5)))
         rest = [n for n in range(size, width) if not shift <= n < shift + size]
-        for others in {tuple(rest), tuple(n for n in rest if not is_goal[n])}:
-            for count in range(max(len(others) - MOST_AFTER_THE_ACTION, 1), len(others)):
-                if others[count - 1] - others[0] == count - 1:
-                    action, singles = (others[0], others[0] + count), [(n, n + 1) for n in others[count:]]
-                    found.append([(0, size), (shift, shift + size), action, *singles])
+        # An action may be as sticky, but then it is all that is left.
+        others = (
+            kept if len(kept := [n for n in rest if not is_goal[n]]) > 1 and changes[:, kept[0]].mean() > 0.5 else rest
+        )
+        for count in range(max(len(others) - MOST_AFTER_THE_ACTION, 1), len(others)):
+            if others[count - 1] - others[0] == count - 1:
+                action, singles = (others[0], others[0] + count), [(n, n + 1) for n in others[count:]]
+                found.append([(0, size), (shift, shift + size), action, *singles])
     if not found:
         # These are only for a refusal to offer.
         reading = replace(reading, supported=False)

@@ -58,6 +58,11 @@ class Profile:
         return float(self.values[0, 0]) if same else None
 
     @cached_property
+    def content(self) -> object:
+        """Equal for two slots that hold the same numbers."""
+        return (as_floats(self.values).tobytes(), self.share_set) if self.slot.is_scalar else self.label
+
+    @cached_property
     def traits(self) -> frozenset[str]:
         slot, kind = self.slot, self.slot.column.dtype.kind
         general = traits_if(spare=slot.after, group=list(slot.parts) != [""], steady=slot.per_episode)
@@ -82,7 +87,8 @@ class Profile:
             floated=kind == "f" and whole and bare,
             real=not whole and bare,
             signed=whole and values.min() < 0 and not slot.boxed,
-            choices=many and kind in "iu" and values.min() >= 0 and not has_favourite,
+            discrete=(discrete := many and whole and values.min() >= 0 and not has_favourite),
+            choices=discrete and kind in "iu",
             counter=many and not binary and (counts_steps or counts_episodes),
             constant=many and self.constant is not None,
             ones=many and self.constant == 1,

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import islice
 
-from replaycli.errors import LayoutError
+from replaycli.errors import InputError, LayoutError
 from replaycli.sources.detection import habits
 from replaycli.sources.detection.reading import Reading, Reason
 from replaycli.sources.detection.roles import LETTERS, Choice, choices_for
 from replaycli.sources.detection.slots import Slots
+from replaycli.sources.facts import called
 from replaycli.sources.names import END_ROLES, MASKS, TERMINAL_ROLES, role_of
 from replaycli.sources.steps import Steps
 
@@ -19,6 +21,10 @@ USUAL_SLOTS = 5
 def with_roles(reading: Reading, *, complete: bool, believe_names: bool) -> list[Reading]:
     """The likeliest completions of a reading's roles, best first. Nothing is added to `complete` ones."""
     slots = Slots(reading, complete=complete)
+    for slot in slots.table.slots.values() if slots.by_position else ():
+        # A value that can't be used may be in any of the usual slots.
+        if slot.ragged and slot.label not in slots.fixed:
+            raise InputError(f"{called(slot.label)} is ragged: {slot.unusable}")
     choices = choices_for(slots, believe_names=believe_names or complete)
     if not choices and (absent := [role for role in ("observations", "actions") if role not in slots.label_of]):
         if slots.given:
@@ -26,8 +32,8 @@ def with_roles(reading: Reading, *, complete: bool, believe_names: bool) -> list
     elif not choices:
         # A column that can't be used has one of those roles, and this says why.
         Steps(slots.table, replace(reading.layout, columns=tuple(slots.fixed.items())))
-    distinct = [*{choice.outcome: choice for choice in reversed(choices)}.values()]
-    distinct = sorted(distinct, key=lambda choice: -choice.score)[:MOST_READINGS]
+    firsts: dict[object, Choice] = {}
+    distinct = islice((one for one in choices if firsts.setdefault(one.outcome, one) is one), MOST_READINGS)
     # One that nothing supports does not give way to a worse one that something does.
     reading = replace(reading, supported=reading.supported and bool(choices) and choices[0].supported)
     source = "the layout" if complete else "--map"
@@ -48,7 +54,7 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
     if flag and slots.fixed.get(flag.slot.label, flag.role) != flag.role:
         value = int(flag.role != MASKS)
         reading = reading.noting("against_name", column=flag.slot.label, value=value, other=1 - value)
-    if states.backwards and states.after:
+    if states.backwards and states.after and not slots.by_position:
         reading = reading.noting("swapped", now=states.now.label, after=states.after.label)
     return replace(
         reading,

@@ -20,9 +20,8 @@ from replaycli.sources.detection.evidence import (
     as_floats,
     chains,
     distances,
-    fingerprints,
     likeness,
-    occurrences,
+    recur,
     rows_of,
     sample,
 )
@@ -34,8 +33,8 @@ MOST_STARTS = 100_000
 
 
 def written(reading: Reading) -> list[Reading]:
-    table, layout, widest = reading.table, reading.layout, widest_slots(reading.table)
-    if not (widest and table.counters and (layout.axes[0] == layouts.FIELDS or layouts.COLUMNS in layout.axes)):
+    table, widest = reading.table, widest_slots(reading.table)
+    if not (widest and table.counters):
         return [reading]
     counters, items = table.counters, table.items
     sizes, cursors = counters.named(names.SIZE_NAMES), counters.named(names.CURSOR_NAMES)
@@ -54,16 +53,16 @@ def written(reading: Reading) -> list[Reading]:
             continue
         if not holds_data(table, widest[0], value):
             return [reading.having(written=key)]
-        if not value or (not table.episodic and goes_on(widest[0], value - 1, value)):
+        is_telling = not (table.episodic or (is_seconded and recur(sample(widest[0]))))
+        if not value or (is_telling and goes_on(widest[0], value - 1, value)):
             return [reading.having(guess=True, written=layouts.ALL).noting("size_doubted", key=key, value=value)]
         return [reading.having(written=key)] + [reading] * (not is_seconded)
-    # With no counter, a few blank rows could be data: one anywhere, and more where other rows are blank too.
-    blank, in_use = np.asarray(~sample(widest[0]).any(axis=1)), items_in_use(table)
-    is_chance = not table.episodic and (
-        in_use == items - 1 or blank[: in_use or 1].mean() ** (items - in_use) > math.exp(-habits.CHAIN)
-    )
-    if widest[0].width > 1 and 0 < in_use < items and not is_chance:
-        return [reading.having(guess=True, written=layouts.NONBLANK)]
+    # With no counter, blank rows could be data: one anywhere, more among single numbers or other blank rows.
+    in_use, fewest = items_in_use(table), 1 if table.episodic else 2 if widest[0].width > 1 else habits.FEW_ROWS
+    if 0 < in_use <= items - fewest and not (table.episodic and widest[0].width == 1):
+        blank = ~np.any([sample(slot)[:in_use].any(axis=1) for slot in widest], axis=0)
+        if table.episodic or blank.mean() ** (items - in_use) < math.exp(-habits.CHAIN):
+            return [reading.having(guess=True, written=layouts.NONBLANK)]
     return [reading.having(written=next((key for key, size in sizes.items() if size >= items), layouts.ALL))]
 
 
@@ -115,15 +114,17 @@ class Ring:
         return not self.is_flagged(item) and goes_on(steps.now, *rows[0])
 
     def is_surely_linked(self, item: int) -> bool:
-        """Among few states, one may follow another by chance."""
-        states, _ = fingerprints(values := sample(self._steps.now), values)
-        chance = (occurrences(states, states).mean() - 1) / len(states)
-        return bool(len(states) > 2 and chance < math.exp(-habits.CHAIN / 2) and self.is_linked(item))
+        return bool(self.is_linked(item)) and not recur(sample(self._steps.now))
 
 
 def with_cursor(reading: Reading, steps: Steps) -> Reading:
     counters, episodic = reading.table.counters, steps.table.episodic
-    if counters is None or reading.layout.final_rows or reading.layout.lengths == layouts.NONBLANK:
+    if (
+        counters is None
+        or reading.layout.final_rows
+        or reading.layout.newest_first
+        or reading.layout.lengths == layouts.NONBLANK
+    ):
         return reading
     ring = Ring(reading, steps)
     items, cursors = ring.items, counters.named(names.CURSOR_NAMES)
@@ -144,7 +145,8 @@ def with_cursor(reading: Reading, steps: Steps) -> Reading:
         # Some cursors name the newest row, rather than the next to be written.
         if closes and oldest + 1 < items and ring.is_linked(oldest + 1) is False:
             return reading.having(cursor=f"{key} + 1")
-        doubted += [] if steps.after is not None and ring.is_surely_linked(oldest) else [{"key": key, "value": value}]
+        if ring.is_linked(oldest) is not True and ring.is_linked(0) is not False:
+            doubted.append({"key": key, "value": value})
     if closes and steps.after is not None and reading.lag == 1 and (episodic or len(steps.table.bounds) == 2):
         return _seam_by_evidence(reading, steps, items)
     if episodic and is_full and unwrapped.layout.cursor == layouts.NONE:

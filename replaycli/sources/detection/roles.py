@@ -69,9 +69,7 @@ class Choice:
     def outcome(self) -> frozenset[tuple[str, object]]:
         """What two choices share if they give the same rows."""
         slots = {role: self.slots.profiles.get(label) for label, role in self.roles.items() if role in LETTERS}
-        return frozenset(
-            (role, one.label if one.constant is None else one.constant) for role, one in slots.items() if one
-        )
+        return frozenset((role, slot.content) for role, slot in slots.items() if slot)
 
     def _evidence(self) -> float:
         slots, states, reward, flag = self.slots, self.states, self.reward, self.flag
@@ -91,6 +89,10 @@ class Choice:
         if reward and reward.label not in slots.fixed:
             traits = traits_if(
                 boxed=reward.slot.boxed and self.action.slot.is_scalar and not self.action.slot.boxed,
+                outranks="discrete" in reward.traits
+                and not (
+                    self.action.slot.boxed or self.action.slot.width > 1 or self.action.traits & {"discrete", "binary"}
+                ),
                 steady=states.is_steady(reward),
                 like_mask=flag and "mostly" in reward.traits and (reward.marks(inverted=True) == flag.marked).all(),
                 like_action=reward.packed and on_one_scale(self.action.values[:, -1], reward.values[:, 0]),
@@ -108,7 +110,9 @@ class Choice:
         short, are_limits = cut_short[own if own.any() else second.marked], ~cut_short[first.marked]
         traits = traits_if(
             unused=states.chained and len(are_limits) > 1 and are_limits.all() and not second.marked.any(),
-            irregular=len(short) and (short.mean() > habits.RARE if states.chained else not own.any()),
+            irregular=(irregular := len(short) and (short.mean() > habits.RARE if states.chained else not own.any())),
+            # Ends that are terminals, and no time limits, are not timeouts as well.
+            repeats=irregular and not own.any(),
             early=self.slots.place(second.slot) < self.slots.place(first.slot) and not covers,
         )
         self.roles[second.slot.label] = EPISODE_ENDS if covers else "timeouts"
@@ -137,6 +141,7 @@ class Choice:
                 continue
             # These are plainly no action or reward, wherever they stand.
             explained = slot.traits & {"counter", "steady"} or self.states.is_steady(slot) or self.is_next_action(slot)
+            explained = explained or (self.flag and slot.constant is None and slot.content == self.flag.slot.content)
             explained = explained or (place > places[0] and (slot in paired or "group" in slot.traits))
             self.evidence += 0 if explained else habits.trait_score("extra", slot.traits)
             if explained or place > places[-1]:
@@ -206,5 +211,5 @@ def _flags(
         # Only a mask may hold a discount.
         if role == MASKS or (slot.values[slot.marks()] == 1).all():
             yield (flag := states.flag(slot, role)), None
-            neighbours = [other for other in binary if abs(slots.place(other) - slots.place(slot)) == 1]
+            neighbours = [other for other in binary if 0 < abs(slots.place(other) - slots.place(slot)) <= 2]
             yield from ((flag, states.flag(other, "timeouts")) for other in neighbours)

@@ -9,13 +9,12 @@ from typing import Any
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.sources import layout as layouts
-from replaycli.sources.arranging import UnfitError
 from replaycli.sources.detection import alignment, habits, packed, rings
 from replaycli.sources.detection.constraints import with_rare_rows
 from replaycli.sources.detection.nesting import MOST_SLOTS, first_items, nestings_of, two_lists
 from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.reasons import with_roles
-from replaycli.sources.layout import Layout
+from replaycli.sources.layout import Layout, UnfitError
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.outline import outline
 from replaycli.sources.source import ReadOptions
@@ -33,6 +32,7 @@ PROPOSERS = {
     "lengths": alignment.lengths,
     "axes": alignment.environments,
     "offsets": alignment.offsets,
+    "newest_first": alignment.direction,
     "columns": packed.cuts,
 }
 
@@ -134,7 +134,8 @@ def readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
     if not found or (not any(one.supported for one in found) and next(iter(ways)) in errors):
         error = next((errors[layout] for layout in ways if layout in errors), None)
         raise error or LayoutError("no two of its slots could be states and actions")
-    return sorted({one.layout: one for one in sorted(found, key=_rank, reverse=True)}.values(), key=_rank)
+    distinct: dict[Layout, Reading] = {}
+    return [one for one in sorted(found, key=_rank) if distinct.setdefault(one.layout, one) is one]
 
 
 def _rank(reading: Reading) -> tuple[bool, float]:
@@ -144,12 +145,19 @@ def _rank(reading: Reading) -> tuple[bool, float]:
 def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
     user_map, pinned = UserMap.parse(options.map), set(options.pins)
     if layout.library:
-        table = LIBRARIES[layout.library].read(Holder(place.where, children(plain(place.value))), options)
+        if not LIBRARIES[layout.library].recognises(holder := Holder(place.where, children(plain(place.value)))):
+            raise UnfitError(f"it is not in the format of {layout.library}", "library")
+        table = LIBRARIES[layout.library].read(holder, options)
         layout = replace(layout, **{key: value for key, value in table.proposed.items() if key not in pinned})
         # Its format says all but how much of a preallocated storage was written.
         pinned |= {*table.proposed, *(key for key in PROPOSERS if key != "written")}
     else:
-        table = build_table(place, layout, _wanted(options))
+        try:
+            table = build_table(place, layout, _wanted(options))
+        except InputError as error:
+            raise (
+                error if "axes" not in pinned or isinstance(error, UnfitError) else UnfitError(str(error), "axes")
+            ) from None
     readings, pinned = [Reading(layout, table)], pinned | ({"columns"} if user_map.names else set())
     for key, propose in PROPOSERS.items():
         if key == "offsets" and user_map.names:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cache
 
+import numpy as np
+
 from replaycli.sources import names
 from replaycli.sources.arranging import range_of
 from replaycli.sources.detection.evidence import sample_size
@@ -37,7 +39,8 @@ class Slots:
             self.fixed = {label: role for label, role in settled.items() if role not in _taken(given)} | given
             self.fixed |= self._by_name() if table.named else {}
         self.label_of = {role: label for label, roles in self.fixed.items() for role in roles.split("+")}
-        self.by_position = not given and not self.label_of.keys() & {"observations", "actions", "next_observations"}
+        core = self.label_of.keys() & {"observations", "actions", "next_observations"}
+        self.by_position = not (core or given) if table.named else not core >= {"observations", "actions"}
         self.order = [label for label in table.slots if (table.named or range_of(label)) and label not in table.settled]
         free = [self.profiles[label] for label in self.order if label in self.profiles and label not in self.fixed]
         self.free = [] if complete else free[:MOST_FREE] if self.by_position else free
@@ -69,7 +72,7 @@ class Slots:
                 found[CONTINUES] = others[0]
         *flags, mask = (self.profiles.get(found.get(role, "")) for role in TERMINAL_ROLES)
         # Beside a done flag, a mask may say which ends are real, or may be about something else.
-        if mask and any(flags) and not any(flag and flag.marks()[mask.marks(inverted=True)].all() for flag in flags):
+        if mask and any(flags) and not any(flag and _leaves_out_time_limits(mask, flag) for flag in flags):
             del found[MASKS]
         return {label: role for role, label in found.items()}
 
@@ -86,6 +89,15 @@ class Slots:
             has_holes = role == "timeouts" and slot.missing is not None
             return profile.share_set is not None or (slot.is_scalar and (is_plain or has_holes))
         return slot.is_scalar and not slot.per_episode and (label.lower() != "c" or profile.values.min() >= 0)
+
+
+def _leaves_out_time_limits(mask: Profile, flag: Profile) -> bool:
+    """Whether a mask falls at each of a flag's ends, but for those of the longest episodes."""
+    falls, ends = mask.marks(inverted=True), np.flatnonzero(flag.marks())
+    lengths = np.diff(ends, prepend=-1)
+    early = (lengths < lengths.max(initial=0))[1:] & ~falls[ends[1:]]
+    # A ring's seam cuts one short.
+    return bool(flag.marks()[falls].all() and early.sum() <= 1)
 
 
 def _taken(roles: Mapping[str, str]) -> set[str]:

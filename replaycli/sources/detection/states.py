@@ -96,12 +96,12 @@ class States:
     @cached_property
     def traits(self) -> frozenset[str]:
         related = self.after is None or self.chained or self.likeness or alike(*self._steps[1:])
-        return self.now.traits | traits_if(unlike=not related or self.backwards, lagging=self.lag > 1)
+        return self.now.traits | traits_if(unlike=not (related or self.backwards), lagging=self.lag > 1)
 
     @cached_property
     def evidence(self) -> float:
         gain = habits.CHAIN if self.chained and self.after is None else min(self.gain, habits.CHAIN)
-        return (0 if self.backwards else gain + self.likeness) + habits.trait_score("observations", self.traits)
+        return (0 if self.backwards else gain) + self.likeness + habits.trait_score("observations", self.traits)
 
     @property
     def shown(self) -> bool:
@@ -190,7 +190,8 @@ class States:
         """
         if self._following is None or ((self.breaks & ~marked).sum() <= 2 and marked.mean() < habits.RARE):
             return False
-        going_on = marked & self.judged & ~self.breaks & (occurrences(self._keys[1], self._keys[0]) == 1)
+        is_telling = (occurrences(self._keys[1], self._keys[0]) == 1) | (self.chained and marked.mean() > habits.MOST)
+        going_on = marked & self.judged & ~self.breaks & is_telling
         return bool(2 * going_on.sum() > marked.sum())
 
     def _is_steady(self, slot: Profile) -> bool:

@@ -15,7 +15,7 @@ from replaycli.sources import layout as layouts
 from replaycli.sources.columns import Column, joined
 from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import regrouped
-from replaycli.sources.layout import Layout
+from replaycli.sources.layout import Layout, UnfitError
 from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, role_of
 from replaycli.sources.outline import describe
 from replaycli.sources.tables.columnar import Columns, table_of_columns
@@ -46,6 +46,8 @@ class Place:
 def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> Table:
     """`wanted` are keys that the user has named as columns."""
     node = plain(place.value)
+    if layout.inside and layout.nesting[0] != layouts.EPISODES:
+        raise UnfitError("inside needs axes that start with episodes or environments", "inside")
     if layout.partition:
         table = _from_two_lists(place, layout.partition)
     elif layout.nesting[0] == layouts.FIELDS:
@@ -119,7 +121,7 @@ def _from_two_lists(place: Place, key: str) -> Table:
     """The ordinary rows, and then those that the buffer keeps apart in a list beside them."""
     lists: list[Any] = [plain(place.value), place.holders[0].get(key) if place.holders else None]
     if not all(isinstance(rows, SEQUENCES) for rows in lists):
-        raise LayoutError(f"there is no list called {key} beside a list of rows")
+        raise UnfitError(f"there is no list called {key} beside a list of rows", "partition")
     table, first = table_of_rows(lists), len(filled_positions(lists[0]))
     one, other = ({"0": "the first list", "1": "the second"}.get(name, name) for name in (place.where[-1], key))
     description = f"{table.description}: {first:,} in {one}, then {table.rows - first:,} in {other}"

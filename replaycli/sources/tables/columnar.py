@@ -97,6 +97,8 @@ def table_of_columns(columns: Columns, where: Where, lengths_key: str = "") -> T
             slots[key] = replace(slot.through(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
         elif roles.get("rewards") == key and 4 * size <= rows:
             facts.append(fact("returns", key=key, count=size, rows=rows))
+        elif roles.get("next_observations") == key and 4 * size <= rows:
+            continue  # Only the newest, as PPO keeps it.
         elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
     description = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"
