@@ -47,6 +47,7 @@ NOTES = {
     "jpeg": "the images were stored as JPEG, which is lossy, and are decoded",
     "last_frames": "the buffer kept only the last frame of each stacked observation",
     "relabelled": "sampling had relabelled {count:row} in place; their original goals and rewards were put back",
+    "joined": "the items continue each other, and were joined into the steps of {count:environment}",
     "success_flags": "dones is set in {count:row} inside a demonstration, which goes on after them",
     "unscaled": "scaled the actions from [-1, 1] back to the action space's {bounds}",
     "scaled": "the actions are kept as stored, within [-1, 1], but the action space is {bounds}; Stable-Baselines3's "
@@ -104,6 +105,12 @@ WARNINGS = {
     "was just left; if that is the time limit, pass --time-limit {period}",
     "no_episodes": "the rows are in no order, so --time-limit changed nothing",
     "no_time_limits": "the buffer did not record time limits, so every done is taken for a terminal",
+    "stretches": "nothing shows that the items begin where episodes do, so each starts as a fragment; if each is a "
+    "whole episode, pass --pin lengths=all",
+    "hindsight": "with offline sampling, HER stores relabelled copies among the real steps; they are kept, so no "
+    "episode is whole",
+    "first_end_unknown": "the first episode is partly overwritten, and lacks the infos that tell a time limit from a "
+    "terminal, so its end is taken for a terminal",
     "summed": "the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on",
 }
 

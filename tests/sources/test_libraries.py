@@ -1,5 +1,6 @@
 """Files that other libraries wrote, against the rows that went into them."""
 
+import pickle
 import shutil
 import sys
 
@@ -13,7 +14,7 @@ from tests.homemade import converted, follows
 from tests.support import DATA
 
 FOLDER = DATA / "libraries"
-FILES = [path.name for path in sorted(FOLDER.iterdir()) if not path.name.endswith(".truth.npz")]
+FILES = [path.name for path in sorted(FOLDER.iterdir()) if path.suffixes[:1] != [".truth"] and path.name != "refused"]
 
 
 def copy_of(name, folder):
@@ -33,6 +34,8 @@ def test_the_rows_are_those_that_went_in(tmp_path, name):
     truth.pop("env_actions", None)
     known = truth.pop("next_known", np.ones(len(truth["actions"]), bool))
     np.testing.assert_array_equal(rows.get("next_known", np.ones_like(known)), known)
+    if "episode_starts" in truth:
+        np.testing.assert_array_equal(rows["episode_steps"] == 0, truth.pop("episode_starts"))
     if "episode_ends" in truth:
         np.testing.assert_array_equal(~follows(rows), truth.pop("episode_ends")[:-1])
     else:
@@ -46,6 +49,83 @@ def test_the_rows_are_those_that_went_in(tmp_path, name):
         found = rows[field].reshape(values.shape)[kept].astype(float)
         lossy = "jpeg" in name and "observations" in field
         np.testing.assert_allclose(found, values[kept], rtol=1e-6, atol=7 if lossy else 1e-9, err_msg=field)
+
+
+@pytest.mark.parametrize("name", [name for name in FILES if name.startswith(("torchrl", "sb3", "tianshou", "d3rlpy"))])
+def test_a_saved_layout_gives_the_same_rows(tmp_path, name):
+    path, layout = copy_of(name, tmp_path), tmp_path / "saved.layout"
+    np.testing.assert_equal(converted(path, save_layout=layout)[0], converted(path, layout=layout)[0])
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("torchrl_flat", "TensorStorageCheckpointer"),
+        ("torchrl_nested", "TensorStorageCheckpointer"),
+        ("torchrl_h5", "TensorStorageCheckpointer"),
+        ("torchrl_agents.pt", "groups of agents"),
+        ("sb3_rollout.pkl", "RolloutBuffer"),
+    ],
+)
+def test_what_is_not_read_is_refused_with_its_cause(tmp_path, name, cause):
+    with pytest.raises(replaycli.InputError, match=cause):
+        replaycli.convert(FOLDER / "refused" / name, tmp_path / "converted.h5")
+
+
+def homemade(tmp_path, **others):
+    """Thirty steps, of which the tenth is terminal, beside some other members."""
+    states, flags = np.random.default_rng(0).normal(size=(31, 3)), np.arange(30) == 9
+    columns = {"observations": states[:-1], "actions": np.sin(states[:-1, :2]), "rewards": np.arange(30.0)}
+    columns |= {"next_observations": states[1:] + flags[:, None], "terminals": flags}
+    (tmp_path / "own.pkl").write_bytes(pickle.dumps(columns | others))
+    return tmp_path / "own.pkl", columns
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"discrete_action": False},
+        {"num_episodes": 2, "columns": ["x"], "actions_0": 1},
+        {"_meta": {"env": "x"}, "maxsize": 30, "last_index": 30},
+        {"dones": np.arange(30) == 9, "pos": 30, "full": False, "buffer_size": 30, "n_envs": 1},
+        {"action": 1, "next": {"step": 31}},
+    ],
+)
+def test_a_few_of_a_library_s_keys_do_not_make_its_format(tmp_path, others):
+    path, columns = homemade(tmp_path, **others)
+    rows, _ = converted(path)
+    np.testing.assert_equal({name: rows[name] for name in columns}, columns)
+
+
+def test_a_trajectory_that_a_flattened_batch_leaves_does_not_time_out(tmp_path):
+    states = np.random.default_rng(0).normal(size=(2, 25, 3))
+
+    def flat(values):
+        """Three batches of two environments and eight steps."""
+        return values.reshape(2, 3, 8, -1).swapaxes(0, 1).reshape(48, -1)
+
+    after = {"observation": flat(states[:, 1:]), "reward": np.ones((48, 1)), "done": np.zeros((48, 1), bool)}
+    steps = {"observation": flat(states[:, :-1]), "action": np.sin(after["observation"][:, :2]), "next": after}
+    steps["collector"] = {"traj_ids": flat(np.repeat([0, 1], 24)).ravel()}
+    (tmp_path / "steps.pkl").write_bytes(pickle.dumps(steps))
+    rows, _ = converted(tmp_path / "steps.pkl")
+    assert not rows["timeouts"].any()
+    assert rows["episode_steps"][8:].all()
+    np.testing.assert_array_equal(~follows(rows), np.arange(47) % 8 == 7)
+
+
+def test_old_her_keeps_its_infos(tmp_path):
+    rows, _ = converted(copy_of("sb3_17_her_running.pkl", tmp_path))
+    # The first five rows are what is left of an overwritten episode.
+    assert np.isnan(rows["infos/is_success"][:5]).all()
+    np.testing.assert_allclose(rows["infos/is_success"][5:], rows["rewards"][5:])
+
+
+def test_minari_s_flattened_values_get_their_shapes_back(tmp_path):
+    pytest.importorskip("pyarrow")
+    rows, _ = converted(copy_of("minari_arrow_grids", tmp_path))
+    np.testing.assert_array_equal(rows["observations/md"][0], [[0, 1, 2], [3, 4, 0]])
+    np.testing.assert_array_equal(rows["observations/mb"][0], [[0, 1], [0, 1], [0, 0]])
 
 
 def test_rescaled_actions_are_noted_and_can_be_restored(tmp_path):

@@ -131,6 +131,8 @@ def _with_memory_maps(members: dict[str, Any]) -> dict[str, Any]:
     if not isinstance(meta, dict) or not (maps or "_type" in meta):
         return members | {key: Unread() for key in maps}
     opened: dict[str, Any] = {key: value for key, value in members.items() if key != "meta"}
+    if any(isinstance(entry, dict) and entry.get("is_nested") for entry in meta.values()):
+        return opened | {key: Unread("it lies among nested tensors, whose rows have unlike shapes") for key in maps}
     for key, path in maps.items():
         try:
             shape = tuple(int(size) for size in meta[key]["shape"])

@@ -15,15 +15,18 @@ from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Table
 
 FLAT = ("observations", "actions", "rewards", "terminals", "discrete_action")
+# Releases from 1.1.0 on write `version` too, and are aligned as D4RL is.
+FLAT_OPTIONAL = ("episode_terminals", "create_mask", "mask_size")
 NAME = re.compile(r"(\w+?)_(\d{1,12})(?:_(\d{1,6}))?")
 
 
 def recognises(holder: Holder) -> bool:
-    return holder.has("num_episodes", "columns", "actions_0") or (holder.has(*FLAT) and not holder.has("version"))
+    is_early = set(FLAT) <= holder.members.keys() <= {*FLAT, *FLAT_OPTIONAL}
+    return is_early or holder.has("num_episodes", "columns", "actions_0", "terminated_0")
 
 
 def read(holder: Holder, options: ReadOptions) -> Table:
-    if holder.has(*FLAT):
+    if not holder.has("num_episodes"):
         return _read_flat(holder)
     episodes: dict[int, dict[str, Any]] = {}
     matches = [match for key in holder.members if (match := NAME.fullmatch(key))]

@@ -91,7 +91,7 @@ def _restored(value: Any, space: dict[str, Any], jpeg: list[bool]) -> Any:
     if _is_jpeg(value):
         jpeg.append(True)
         value = _Frames(value)
-    shape = space.get("shape")
+    shape = list(np.shape(space["nvec"])) if "nvec" in space else space.get("shape", space.get("n"))
     if is_array(value) and isinstance(shape, list) and all(map(is_integer, shape)):
         return reshaped(value, tuple(shape)) if np.prod(shape) == np.prod(value.shape[1:]) else value
     return value

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
-from replaycli.schema import Array
 from replaycli.sources.arranging import separated
 from replaycli.sources.columns import Mapped, reshaped, rows_where, spans_of
+from replaycli.sources.layout import GAPPED
+from replaycli.sources.pickles import UnsupportedError
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import children, is_array, length_of, plain
+from replaycli.sources.values import children, is_array, length_of, plain, plain_members
 
-MARKS = ("observations", "actions", "rewards", "dones", "pos", "full", "buffer_size", "n_envs")
+MARKS = ("observations", "actions", "rewards", "pos", "full", "buffer_size")
+KINDS = (("dones", "next_observations"), ("dones", "optimize_memory_usage"), ("generator_ready",))
 COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 # HER's own index of the episodes, which the flags repeat.
 BOOKKEEPING = ("ep_start", "ep_length")
@@ -27,23 +28,46 @@ GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
 def recognises(holder: Holder) -> bool:
-    return holder.has(*MARKS)
+    # Homemade buffers share these names, but seldom the axis for environments.
+    return (
+        holder.has(*MARKS)
+        and getattr(holder.get("rewards"), "shape", ())[1:] == (holder.numbers().get("n_envs", 1),)
+        and any(holder.has(*keys) for keys in KINDS)
+    )
 
 
 def read(holder: Holder, options: ReadOptions) -> Table:
-    table = _read_old_her(holder) if holder.has("_buffer", "episode_lengths") else _read_ring(holder)
-    if not holder.is_set("handle_timeout_termination"):
+    if holder.has("generator_ready"):
+        raise UnsupportedError(
+            "it is a Stable-Baselines3 RolloutBuffer, which can't tell terminals from time limits, and whose rewards "
+            "have value estimates added at time limits; record the steps in a ReplayBuffer instead"
+        )
+    if (inner := holder.child("replay_buffer")).has(*MARKS):
+        # HER with offline sampling: its own arrays only repeat the running episode.
+        table = read(inner, options).noting("hindsight").using(*holder.paths(*COLUMNS, "_buffer"))
+        return replace(table, proposed={"order": GAPPED})
+    table = _read_old_her(holder) if holder.has("episode_lengths", "info_buffer") else _read_ring(holder)
+    if not holder.is_set("handle_timeout_termination") and not table.slot("infos/TimeLimit.truncated"):
         table = table.noting("no_time_limits")
     table = replace(table, description=f"a Stable-Baselines3 buffer of {counted(table.rows, 'row')}")
     table = _with_actions_restored(table, holder, unscale=options.pins.get("unscale_actions", False))
-    return table.using(*holder.paths(*COLUMNS, *BOOKKEEPING, "infos", "_buffer", "info_buffer"))
+    return table.using(*holder.paths(*COLUMNS, *BOOKKEEPING, "infos"))
 
 
 def _read_ring(holder: Holder) -> Table:
-    table = table_of_columns(Columns({key: holder.members[key] for key in COLUMNS if holder.has(key)}), holder.where)
-    if absent := [key for key in MARKS[:4] if key not in table.slots or not table.slots[key].parts]:
+    size, lanes = holder.get("rewards").shape
+    # A subclass may have further columns, such as costs.
+    columns = {
+        key: value
+        for key, value in plain_members(holder.members).items()
+        if key in COLUMNS or (is_array(value) and value.shape[:2] == (size, lanes) and key not in BOOKKEEPING)
+    }
+    if lanes == 1 and is_array(actions := columns["actions"]) and len(actions.shape) == 2:
+        # The first DictReplayBuffers had no axis for environments here.
+        columns["actions"] = reshaped(actions, (1, actions.shape[1]))
+    table, position = table_of_columns(Columns(columns), holder.where), holder.integer("pos", 0, size)
+    if absent := [key for key in (*MARKS[:3], "dones") if key not in table.slots or not table.slots[key].parts]:
         raise InputError(f"the buffer's {absent[0]} are not an array of numbers")
-    size, position, lanes = table.rows, holder.integer("pos", 0, table.rows), holder.integer("n_envs", 1)
     if any(part.shape[1:2] != (lanes,) for slot in table.slots.values() for part in slot.parts.values()):
         raise InputError(f"the buffer's arrays do not all have an axis for its {counted(lanes, 'environment')}")
     full, saves_memory = holder.is_set("full"), "next_observations" not in table.slots
@@ -67,35 +91,37 @@ def _read_ring(holder: Holder) -> Table:
 
 
 def _read_old_her(holder: Holder) -> Table:
-    """Up to 1.7, HER keeps padded episodes in `_buffer`, `pos` counts episodes, and `done` leaves out time limits."""
-    stored, lengths = (
-        {key: plain(one) for key, one in children(holder.get("_buffer")).items()},
-        holder.integers("episode_lengths"),
-    )
+    """Up to 1.7, HER keeps padded episodes, `pos` counts those, and an episode may end without `done`."""
+    name = "_buffer" if holder.has("_buffer") else "buffer"
+    stored, lengths = plain_members(holder.get(name)), holder.integers("episode_lengths")
     position, running = holder.integer("pos", 0, len(lengths) - 1), holder.integer("current_idx", 0)
-    # The running episode is overwriting the oldest.
-    order = [
-        *range(position + bool(running), len(lengths) if holder.is_set("full") else 0),
-        *range(position + bool(running)),
-    ]
-    lengths[position] = running or lengths[position]
-    if not order:
+    finished = [*range(position, len(lengths) if holder.is_set("full") else 0), *range(position)]
+    # The running episode has overwritten the first steps of the oldest.
+    steps = [(number, step) for number in finished for step in range(running * (number == position), lengths[number])]
+    ends = [step == lengths[number] - 1 for number, step in steps] + [False] * running
+    # The oldest episode's infos are cleared as soon as it is overwritten.
+    kept_infos = [plain(infos) for infos in holder.get("info_buffer")]
+    infos = [None if running and n == position else kept_infos[n][step : step + 1] for n, step in steps]
+    infos += [[info] for info in kept_infos[position][:running]]
+    steps += [(position, step) for step in range(running)]
+    if not steps:
         raise InputError("the buffer is empty")
-
-    def rows(key: str) -> Array:
-        steps = np.concatenate([stored[key][number, : lengths[number]] for number in order])
-        return steps[:, 0] if key != "action" else steps
-
-    columns: dict[str, Any] = {
-        name: rows(key) for name, key in [("actions", "action"), ("rewards", "reward"), ("terminals", "done")]
+    rows = {key: column[tuple(np.transpose(steps))] for key, column in stored.items()}
+    columns = {
+        "actions": rows["action"],
+        "rewards": rows["reward"],
+        "dones": rows["done"],
+        "observations": {key: rows[key][:, 0] for key in GOAL_KEYS},
+        "next_observations": {key: rows[f"next_{key.replace('observation', 'obs')}"][:, 0] for key in GOAL_KEYS},
+        "episode_ends": np.array(ends),
+        # Each step has a list, with the info of its one environment.
+        "infos": [info[0][0] if info and info[0] else {} for info in infos],
     }
-    columns["observations"] = {key: rows(key) for key in GOAL_KEYS}
-    columns["next_observations"] = {
-        key: rows("next_obs" if key == "observation" else f"next_{key}") for key in GOAL_KEYS
-    }
-    ends = np.cumsum([lengths[number] for number in order])[: len(order) - bool(running)] - 1
-    columns["episode_ends"] = np.isin(np.arange(len(columns["actions"])), ends)
-    return table_of_columns(Columns(columns), holder.where)
+    table = table_of_columns(Columns(columns), holder.where).using(*holder.paths(name, "info_buffer"))
+    is_cut = steps[0][1] > 0
+    if is_cut and not holder.is_set("handle_timeout_termination"):
+        table = table.noting("first_end_unknown")
+    return replace(table, starts_lost=is_cut)
 
 
 def _with_actions_restored(table: Table, holder: Holder, *, unscale: bool) -> Table:

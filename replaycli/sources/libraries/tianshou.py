@@ -25,18 +25,20 @@ REPEATS = ("_meta", "buffers", "_indices", "_random_state", "weight", "_original
 
 
 def recognises(holder: Holder) -> bool:
-    return holder.has("_meta", "maxsize", "last_index")
+    return holder.has("_meta", "maxsize", "last_index", "stack_num")
 
 
 def read(holder: Holder, options: ReadOptions) -> Table:
     columns = _unpickled(holder.get("_meta"))
     if not isinstance(columns, Mapping) or not columns:
         raise InputError("the buffer is empty")
-    altered = holder.get("_altered_indices")
-    if is_relabelled := is_array(altered) and altered.dtype.kind in "iu":
-        columns = _restored(columns, _unpickled(holder.get("_original_meta")), altered[:])
+    relabelled = 0
+    for start, members in _parts(holder):
+        if is_array(altered := plain(members.get("_altered_indices", ()))) and altered.dtype.kind in "iu":
+            columns = _restored(columns, _unpickled(members.get("_original_meta")), start + altered[:])
+            relabelled += len(np.unique(altered[:]))
     table = table_of_columns(Columns(columns), (*holder.where, "_meta"))
-    size, table = table.rows, table.noting("relabelled", count=len(np.unique(altered[:]))) if is_relabelled else table
+    size, table = table.rows, table.noting("relabelled", count=relabelled) if relabelled else table
     if "weight" in holder.members:
         owner = Holder(holder.where, {**holder.members, "weight": _unpickled(holder.get("weight")), "_meta": None})
         table = with_priorities(table, [owner], np.arange(size), size)
@@ -51,6 +53,13 @@ def read(holder: Holder, options: ReadOptions) -> Table:
     return replace(table, description=f"a Tianshou buffer of {counted(table.rows, 'row')}").using(
         *holder.paths(*REPEATS)
     )
+
+
+def _parts(holder: Holder) -> list[tuple[int, dict[str, Any]]]:
+    """Each ring's first row and members. In HDF5 they are not needed, since saving undoes HER's relabelling."""
+    if not isinstance(rings := holder.get("buffers"), list):
+        return [(0, holder.members)]
+    return [(start, children(plain(ring))) for start, ring in zip(holder.integers("_offset"), rings, strict=True)]
 
 
 def _restored(column: Any, original: Any, rows: Array) -> Any:
@@ -76,15 +85,14 @@ def _rings(holder: Holder, size: int) -> list[tuple[list[Span], bool]]:
     else:
         starts, lengths = [0], [holder.integer("_size", 0, size)]
     newest, rings = holder.integers("last_index"), []
+    cursor = holder.get("_insertion_idx" if holder.has("_insertion_idx") else "_index")
     if not len(starts) == len(lengths) == len(newest):
         raise InputError("the buffer's _offset, _lengths and last_index disagree about the number of environments")
     for start, stop, length, last in zip(starts, [*starts[1:], size], lengths, newest, strict=True):
         if not 0 <= start <= start + length <= stop <= size or (length and not start <= last < stop):
             raise InputError("the buffer's _offset, _lengths and last_index point outside its rows")
         # `from_data` fills a buffer without moving its indices.
-        is_untouched = (
-            len(starts) == 1 and last == 0 and holder.numbers().get("_insertion_idx", holder.get("_index")) == 0
-        )
+        is_untouched = last == cursor == 0 and not holder.has("_offset")
         if length == stop - start > 0 and not is_untouched:
             rings.append(([(last + 1, stop), (start, last + 1)], True))
         else:

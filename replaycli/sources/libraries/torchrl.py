@@ -1,4 +1,4 @@
-"""TorchRL's buffers: what follows each step is under `next`, and the counters are in files beside the storage."""
+"""TorchRL's buffers and rollouts: what follows each step is under `next`, and the counters count the first axis."""
 
 from __future__ import annotations
 
@@ -6,96 +6,242 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from replaycli.errors import LayoutError
+import numpy as np
+
+from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.sources.facts import Fact
-from replaycli.sources.layout import ENVIRONMENTS, WHOLE_COLUMNS
+from replaycli.schema import Array
+from replaycli.sources.arranging import items_in_use
+from replaycli.sources.columns import Chosen, rows_in_use, same_rows
+from replaycli.sources.facts import Fact, fact
+from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
+from replaycli.sources.pickles import UnsupportedError
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.building import episodes_in_columns
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.holder import Counters, Holder
 from replaycli.sources.tables.stacking import series_slot, stack_slot
-from replaycli.sources.tables.table import Table
-from replaycli.sources.values import children, nested, plain
+from replaycli.sources.tables.table import Slot, Table
+from replaycli.sources.values import children, is_array, nested, numbered_members, plain, plain_members
 
-COUNTERS = ("len", "cursor")
+COUNTERS = ("len", "cursor", "write_count")
 FLAGS = ("done", "terminated", "truncated")
+STATES = ("observations", "next_observations")
 NOT_OBSERVATIONS = (*FLAGS, "reward", "action", "step_count", "is_init", "episode_reward", "collector", "index")
+NOT_STEPS = ("storage_metadata", "__batch_size", "__device")
+PACKED_MARKS = ("is_full", "shift", "_storage_shape")
 
 
 def recognises(holder: Holder) -> bool:
-    steps = _steps_in(_storage_of(holder)[1])
-    steps = _steps_in(steps[0]) if isinstance(steps, list) and steps else steps
-    return isinstance(steps, Mapping) and "action" in steps and isinstance(plain(steps.get("next")), Mapping)
+    storage, stored = _storage_of(holder)
+    now, after = _sides(stored[0] if isinstance(stored, list) and stored else stored)
+    has_action = "action" in now or ("done" in after and _has_agents(now))
+    return _is_packed(storage) or (has_action and bool(_observed(now, after) or {"reward", "done"} <= set(after)))
 
 
 def read(holder: Holder, options: ReadOptions) -> Table:
     storage, stored = _storage_of(holder)
-    steps, facts = _steps_in(stored), list[Fact]()
-    if isinstance(steps, list):
-        steps = nested(
-            {key[1:]: part for key, part in stack_slot("", list(map(_steps_in, steps)), facts).parts.items()}
+    if _is_packed(storage):
+        raise UnsupportedError(
+            "it was saved by TorchRL's Flat, Nested or H5 checkpointer, whose packing replaycli does not read; load it "
+            "in TorchRL, set buffer.storage.checkpointer = TensorStorageCheckpointer(), and call buffer.dumps() again"
         )
-    columns = _columns(steps)
-    numbers = {**storage.child("storage_metadata").counters().numbers, **storage.counters().numbers}
-    numbers |= {
-        **holder.child("writer").child("metadata").counters().numbers,
-        **holder.child("_writer").counters().numbers,
+    # These are where a folder, a pickle and a state_dict() keep them. A pickle has `len__context` for `_len`.
+    owners = storage.child("storage_metadata"), storage, holder.child("writer").child("metadata")
+    numbers = {
+        name: value
+        for owner in (*owners, holder.child("_writer"))
+        for key, value in owner.counters().numbers.items()
+        if (name := key.strip("_").partition("__")[0]) in COUNTERS
     }
-    numbers = {name: value for key, value in numbers.items() if (name := key.strip("_").partition("__")[0]) in COUNTERS}
-    batch: tuple[int, ...] = getattr(columns.get("reward", columns.get("done")), "shape", ())[:-1]
-    proposed: dict[str, Any] = {"written": "len"} if "len" in numbers else {}
-    if len(batch) == 2 and not _time_comes_first(columns):
-        # Each item is a stretch of steps, and the counters count items.
-        items = episodes_in_columns(columns, ())[: numbers.get("len")]
-        oldest = numbers.get("cursor", 0) % max(len(items), 1)
-        table = replace(table_of_episodes(items[oldest:] + items[:oldest]), episodic=False)
+    items, facts = list(map(_columns, stored if isinstance(stored, list) else [stored])), list[Fact]()
+    columns, is_stored = items[0], bool(numbers) or "index" in items[0]
+    if len({_batch_shape(item) for item in items}) > 1:
+        table = _of_stretches(items, _ring(numbers, len(items)), is_stored=is_stored)
     else:
-        if len(batch) == 2:
-            proposed["axes"] = (*WHOLE_COLUMNS, ENVIRONMENTS)
-            numbers |= {"len": numbers["len"] // batch[1]} if "len" in numbers and "_len" not in storage.members else {}
-        table = replace(
-            table_of_columns(Columns(columns), storage.where), counters=Counters(numbers), proposed=proposed
-        )
+        if isinstance(stored, list):
+            columns = nested({key[1:]: part for key, part in stack_slot("", items, facts).parts.items()})
+        table = _of_batch(columns, numbers, options, is_stored=is_stored)
+    facts += [fact("not_kept", column=key, why="it is not per step") for key in columns if key not in table.slots]
+    # TensorDictReplayBuffer writes each slot's own number there.
+    if is_array(index := columns.get("index", ())) and _numbers_slots(index[0:2]):
+        table = replace(table, slots={key: slot for key, slot in table.slots.items() if key != "index"})
     used = storage.paths(*(["_storage"] if storage.has("_storage") else set(storage.members) - {"storage_metadata"}))
     description = f"a TorchRL buffer of {counted(table.rows, 'row')}"
     return replace(table, description=description, facts=(*table.facts, *facts)).using(*used)
 
 
 def _storage_of(holder: Holder) -> tuple[Holder, Any]:
-    """The storage and its steps: in a folder from `dumps`, a pickle or `state_dict()`, or a bare TensorDict."""
+    """The storage and its steps: in a folder from `dumps`, a pickle or `state_dict()`, or bare TensorDicts."""
     storage = next((holder.child(key) for key in ("storage", "_storage") if holder.child(key).members), holder)
-    return storage, storage.get("_storage") if storage.has("_storage") else storage.members
+    if storage.has("_storage"):
+        return storage, storage.get("_storage")
+    is_list = storage.child(next(iter(storage.members), "")).has("next", "action")
+    numbered = (is_list and numbered_members(storage.members)) or {}
+    return storage, list(numbered.values()) if len(numbered) == len(storage.members) else storage.members
 
 
-def _steps_in(stored: Any) -> Any:
-    """`state_dict()` joins nested keys with dots."""
-    stored = plain(stored)
-    return (
-        nested({key.replace(".", "/"): one for key, one in children(stored).items()})
-        if isinstance(stored, Mapping)
-        else stored
-    )
+def _is_packed(storage: Holder) -> bool:
+    return storage.has(*PACKED_MARKS) or storage.child("checkpoint").has(*PACKED_MARKS)
 
 
-def _columns(steps: Mapping[str, Any]) -> dict[str, Any]:
-    now = {key: plain(value) for key, value in steps.items() if key not in ("next", "storage_metadata")}
-    after = {key: plain(value) for key, value in children(plain(steps["next"])).items()}
-    observed = [key for key in now if key in after and key not in NOT_OBSERVATIONS]
-    if not observed:
-        raise LayoutError("no key is both at the top and under next, so nothing shows which are the observations")
-    columns: dict[str, Any] = {}
-    for name, side in (("observations", now), ("next_observations", after)):
+def _has_agents(now: Mapping[str, Any]) -> bool:
+    return any("action" in _members(group) for group in now.values())
+
+
+def _numbers_slots(index: Array) -> bool:
+    return all((values == slot).all() or not values.any() for slot, values in enumerate(index))
+
+
+def _sides(steps: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values from before the step, and those under `next`."""
+    now = _members(steps)
+    if any(f"next.{key}" in now for key in now):
+        # `state_dict()` joins nested keys with dots. Elsewhere a dot is part of a name.
+        after = {key.removeprefix("next."): now.pop(key) for key in list(now) if key.startswith("next.")}
+        now, after = (nested({key.replace(".", "/"): one for key, one in side.items()}) for side in (now, after))
+    else:
+        after = _members(now.pop("next", None))
+    return now, after
+
+
+def _members(steps: Any) -> dict[str, Any]:
+    members = children(node) if isinstance(node := plain(steps), Mapping) else {}
+    return {key: value for key, value in members.items() if key not in NOT_STEPS}
+
+
+def _observed(now: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    return [key for key in now if key in after and key not in NOT_OBSERVATIONS]
+
+
+def _columns(steps: Any) -> dict[str, Any]:
+    now, after = map(plain_members, _sides(steps))
+    if "action" not in now and _has_agents(now):
+        raise UnsupportedError("it is a TorchRL buffer with groups of agents; save one agent's keys at the top instead")
+    observed, columns = _observed(now, after), {}
+    for name, side in zip(STATES, (now, after), strict=True) if observed else ():
         columns[name] = side[observed[0]] if len(observed) == 1 else {key: side[key] for key in observed}
     columns |= {key: value for key, value in after.items() if key in (*FLAGS, "reward")}
-    # Flags at the top describe the state before the step if there are others under next; `index` is the slot's number.
-    skipped = (*observed, "index", *columns, *(FLAGS if after.keys() & set(FLAGS) else ()))
-    columns |= {key: value for key, value in now.items() if key not in skipped}
+    # Flags at the top describe the state before the step, if there are others under next.
+    skipped = (*observed, *(FLAGS if after.keys() & set(FLAGS) else ()))
+    columns |= {f"root_{key}" if key in columns else key: value for key, value in now.items() if key not in skipped}
     return columns | {f"next_{key}": value for key, value in after.items() if key not in (*observed, *FLAGS, "reward")}
 
 
+def _batch_shape(columns: Mapping[str, Any]) -> tuple[int, ...]:
+    shape: tuple[int, ...] = getattr(columns.get("done", columns.get("reward")), "shape", ())
+    return shape[:-1] if shape[-1:] == (1,) else shape
+
+
+def _ring(numbers: Mapping[str, int], size: int) -> dict[str, int]:
+    """`len`, and a `cursor` that equals it unless the ring has wrapped."""
+    length = min(numbers.get("len", size), size)
+    has_wrapped = length == size and numbers.get("write_count") != size
+    return {"len": length, "cursor": numbers.get("cursor", length) if has_wrapped else length}
+
+
+def _of_batch(columns: dict[str, Any], numbers: dict[str, int], options: ReadOptions, *, is_stored: bool) -> Table:
+    """Columns of (steps), of (steps, environments), or of stretches: (items, steps) or (items, environments, steps)."""
+    table, batch = table_of_columns(Columns(columns), ()), _batch_shape(columns)
+    size, width = table.rows, int(np.prod(batch[1:]))
+    by_step = len(batch) < 2 or _time_comes_first(columns)
+    if len(batch) == 2 and "axes" in options.pins:
+        by_step = options.pins["axes"][-1] == ENVIRONMENTS
+    # With ndim=2, `len` counts steps, where the cursor still counts the first axis.
+    length = numbers.get("len", 0)
+    is_unwrapped = length < size or numbers.get("write_count", 0 if by_step else size) < size
+    if length > size or (is_unwrapped and 0 < length == width * numbers.get("cursor", by_step * length // width)):
+        numbers = {**numbers, "len": length // width}
+    if not by_step:
+        ring = _ring({"len": items_in_use(table), **numbers}, size)
+        return _of_stretches(episodes_in_columns(columns, (), ring["len"]), ring, is_stored=is_stored)
+    if len(batch) > 2:
+        raise UnsupportedError("its environments lie along several axes; flatten them into one, and save it again")
+    proposed: dict[str, Any] = {"axes": (*WHOLE_COLUMNS, ENVIRONMENTS)} if len(batch) == 2 else {}
+    proposed |= {key: name for key, name in (("written", "len"), ("cursor", "cursor")) if name in numbers}
+    ring = _ring(numbers, size)
+    if len(batch) < 2 and (ids := table.slot("collector/traj_ids")):
+        # A collector's batches, flattened, leave each trajectory and come back to it, which is no reset.
+        order = np.roll(ids.column[0 : ring["len"]].reshape(-1), -ring["cursor"])
+        proposed |= {"order": GAPPED} if np.count_nonzero(np.diff(order)) >= len(np.unique(order)) else {}
+    counters = Counters({name: value for name, value in ring.items() if name in numbers})
+    return replace(table, counters=counters, proposed=proposed, used=frozenset())
+
+
 def _time_comes_first(columns: Mapping[str, Any]) -> bool:
-    """A storage with ndim=2 is (steps, environments); a rollout, or a storage of trajectories, has time second."""
-    now, after = (series_slot("", columns[key], []).column[0:8][:, :8] for key in ("observations", "next_observations"))
-    return bool((after[:-1] == now[1:]).sum() * now[:, 1:].size > (after[:, :-1] == now[:, 1:]).sum() * now[1:].size)
+    """Whether next states lead along the first axis more often than along the last, among a few steps."""
+    batch = _batch_shape(columns)
+    if batch[1:] == (1,):
+        return True
+    if not all(name in columns for name in STATES):
+        raise UnsupportedError("it has several batch axes, and no next observations to show which of them is time")
+    now, after = (
+        np.concatenate(
+            [part[0:8].reshape(-1, *batch[1:], int(np.prod(part.shape[len(batch) :])))[:, :32] for part in parts], -1
+        )
+        for parts in (series_slot("", columns[name], []).parts.values() for name in STATES)
+    )
+
+    def share(axis: int) -> float:
+        earlier, later = np.moveaxis(after, axis, 0)[:-1], np.moveaxis(now, axis, 0)[1:]
+        written = earlier.any(axis=-1) & later.any(axis=-1)
+        return float(same_rows(earlier[written], later[written]).sum() / max(written.sum(), 1))
+
+    return share(0) >= share(-2) and batch[0] > 1
+
+
+def _of_stretches(items: list[Any], ring: Mapping[str, int], *, is_stored: bool) -> Table:
+    """Items that each hold consecutive steps, which may begin and end anywhere in an episode."""
+    if not items:
+        raise InputError("the buffer is empty")
+    items = items[ring["cursor"] :] + items[: ring["cursor"]]
+    while len(_batch_shape(items[0])) > 1:
+        items = [stretch for item in items for stretch in episodes_in_columns(item, ())]
+    table = _without_padding(replace(table_of_episodes(items), episodic=False))
+    flags = [table.slots[key] for key in FLAGS if key in table.slots]
+    is_open = ~np.any([_at(flag, table.bounds[1:] - 1).any(axis=1) for flag in flags], axis=0)
+    if lanes := _lanes(table, is_open):
+        table = table.rearranged([table.spans[lane::lanes] for lane in range(lanes)]).noting("joined", count=lanes)
+        lost = ring["cursor"] != ring["len"]
+    else:
+        # Stored slices look just like rollouts that were stopped.
+        lost = bool(is_open.any()) and (is_stored or "collector" in table.slots)
+    if counts := table.slots.get("step_count"):
+        return replace(table, starts_lost=_at(counts, table.bounds[:-1])[:, 0] != 0)
+    if firsts := table.slots.get("is_init"):
+        return replace(table, starts_lost=_at(firsts, table.bounds[:-1])[:, 0] == 0)
+    return replace(table.noting("stretches") if lost and not lanes else table, starts_lost=lost)
+
+
+def _without_padding(table: Table) -> Table:
+    """`split_trajectories` pads with zeros, and marks the true steps. Another column may be called mask too."""
+    mask = table.slot("collector/mask") or table.slot("mask")
+    if mask is None or not mask.is_scalar:
+        return table
+    cuts = [(start, start + int(np.count_nonzero(mask.column[start:stop])), stop) for start, stop in table.spans]
+    columns = [part for slot in table.slots.values() if not slot.per_episode for part in slot.parts.values()]
+    if any(rows_in_use(column, cut, stop) for _, cut, stop in cuts for column in columns):
+        return table
+    kept = table.rearranged([[(start, cut)] for start, cut, _ in cuts])
+    kept = replace(kept, slots={key: slot for key, slot in kept.slots.items() if key != mask.label})
+    return kept.noting("padding", key=mask.label, count=table.rows - kept.rows)
+
+
+def _lanes(table: Table, is_open: Array) -> int:
+    """How many items later every unfinished one goes on, as with a collector's environments. 0 if they don't."""
+    if not all(name in table.slots for name in STATES):
+        return 0
+    firsts, lasts = _at(table.slots[STATES[0]], table.bounds[:-1]), _at(table.slots[STATES[1]], table.bounds[1:] - 1)
+    unfinished = np.flatnonzero(is_open)
+    for lanes in range(1, len(firsts) // 2 + 1):
+        items = unfinished[: np.searchsorted(unfinished, len(firsts) - lanes)]
+        # Trying one item first keeps the search linear.
+        if len(items) and all(same_rows(lasts[some], firsts[some + lanes]).all() for some in (items[:1], items)):
+            return lanes
+    return 0
+
+
+def _at(slot: Slot, rows: Array) -> Array:
+    """Some rows of all of a slot's parts, side by side."""
+    return np.concatenate([Chosen(part, rows)[:].reshape(len(rows), -1) for part in slot.parts.values()], axis=1)
