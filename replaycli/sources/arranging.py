@@ -15,7 +15,6 @@ from replaycli.sources.columns import (
     Chosen,
     Column,
     Mapped,
-    Reversed,
     joined,
     part_of,
     reshaped,
@@ -31,8 +30,7 @@ from replaycli.sources.tables.table import PACKED, Slot, Table
 def arranged(table: Table, layout: Layout) -> Table:
     if ENVIRONMENTS in layout.axes[:-1]:
         table = replace(table, episodic=False)
-    of_rows = (_written, _cut_to_lengths, _turned, _by_environment, _oldest_first, _without_final_rows)
-    for step in (*of_rows, _with_offsets, _unpacked):
+    for step in (_written, _cut_to_lengths, _turned, _by_environment, _without_final_rows, _with_offsets, _unpacked):
         table = step(table, layout)
     return table
 
@@ -103,16 +101,16 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
         return kept.noting("blank_steps", count=table.rows - kept.rows) if kept.rows < table.rows else table
     if slot is None or not slot.is_scalar:
         raise UnfitError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
-    if not table.episodic:
-        marks_start = role_of(key) == EPISODE_STARTS or squashed(key) == "steptype"
+    marks_start = role_of(key) == EPISODE_STARTS or squashed(key) == "steptype"
+    if marks_start or not table.episodic:
         marks = rows_where(slot.column, lambda rows: (rows == 0) == (squashed(key) == "steptype"))
-        bounds = np.union1d(table.bounds, marks + (not marks_start))
+        bounds = np.union1d(table.bounds[[0, -1]] if table.episodic else table.bounds, marks + (not marks_start))
         return replace(table, bounds=bounds, episodic=True).noting("divided", key=key, count=len(bounds) - 1)
     if slot.per_episode:
         lengths = np.maximum(slot.column[:].reshape(-1)[starts].astype(np.int64) - (key != layout.lengths), 0)
         table = replace(table, slots={label: other for label, other in table.slots.items() if label != key})
     else:
-        lengths = np.array([np.count_nonzero(slot.column[start:stop]) for start, stop in table.spans])
+        lengths = leading_runs(table, slot)
     if (lengths > steps).any() or not lengths.any():
         raise UnfitError(f"lengths is {layout.lengths}, but the episodes do not have those lengths", "lengths")
     if (lengths == steps).all():
@@ -121,6 +119,13 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
     last, padded = kept.bounds[1:] - 1, (lengths < steps)[lengths > 0]
     slots = {label: _without_blank_finals(one, last, padded) for label, one in kept.slots.items()}
     return replace(kept, slots=slots).noting("padding", key=key, count=table.rows - kept.rows)
+
+
+def leading_runs(table: Table, flag: Slot) -> Array:
+    """For each piece, how many steps come before a flag differs from its very first value."""
+    first = bool(flag.column[0:1].any())
+    flags = ((flag.column[start:stop].reshape(-1) != 0) == first for start, stop in table.spans)
+    return np.array([np.append(values, False).argmin() for values in flags])
 
 
 def steps_in_use(table: Table) -> Array:
@@ -206,13 +211,6 @@ def separated(table: Table, count: int) -> Table:
     }
     table = replace(table, slots=slots)
     return table.noting("environments", count=count) if count > 1 else table
-
-
-def _oldest_first(table: Table, layout: Layout) -> Table:
-    if not layout.newest_first:
-        return table
-    pieces = [[(table.rows - stop, table.rows - start)] for start, stop in table.spans]
-    return table.view(Reversed, [table.rows]).rearranged(pieces)
 
 
 def _without_final_rows(table: Table, layout: Layout) -> Table:

@@ -86,17 +86,6 @@ class Chosen:
         return found
 
 
-class Reversed:
-    """Another column from its last row to its first."""
-
-    def __init__(self, column: Column) -> None:
-        self._column, self.dtype, self.shape = column, column.dtype, column.shape
-
-    def __getitem__(self, rows: slice, /) -> Array:
-        start, stop, _ = rows.indices(self.shape[0])
-        return self._column[self.shape[0] - max(stop, start) : self.shape[0] - start][::-1]
-
-
 def joined(columns: Sequence[Column]) -> Column:
     return columns[0] if len(columns) == 1 else Spliced([(column, 0, column.shape[0]) for column in columns])
 

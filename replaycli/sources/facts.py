@@ -57,6 +57,8 @@ WARNINGS = {
     "not_kept": "{column:slot} was not kept: {why}",
     "other_places": "read {path}, not {others:list}, which may hold steps too; --select picks another",
     "returns": "{key} has {count:value} for {rows:row}, so it is kept as metadata, not as rewards",
+    "only_newest": "{key} has {count:value} for {rows:row}, so it is kept as metadata; PPO's storage is like that, and "
+    "sets done a row late: if that was not noticed, see offsets in --save-layout",
     "no_alpha": "{path} is a sum tree, but the file holds no alpha, so its leaves are kept as they are; make "
     "priorities with: replaycli set FILE 'priorities = sum_tree_leaves ** (1 / ALPHA)'",
     "blank_rows": "left out the last {count:row}: all zeros, taken to be unwritten",
@@ -75,8 +77,6 @@ WARNINGS = {
     "bad_turn": "with cursor = {cursor}, the last row leads to the first, so the ring's seam is elsewhere; "
     "--pin cursor=auto finds it",
     "bad_split": "the states don't chain once the rows are split into environments",
-    "newest_first": "each next observation is in the row before, so the rows were taken to be newest first, and "
-    "reversed; if instead the two are swapped, say so with --map",
     "maybe_turns": "each state is most like the one {lag} rows on, so {lag} environments may take turns; if they do, "
     "pass --pin environments={lag}",
     "n_step": "each next observation lies {lag} rows ahead, so these seem to be n-step transitions",
@@ -86,7 +86,8 @@ WARNINGS = {
     "unusable": "{column:slot} stands among the usual slots, but {why}",
     "against_name": "in {column:slot}, {value}, not {other}, was taken to end an episode, despite its name",
     "late_flag": "{column:slot} marks the first row of an episode, so each flag was moved back one row",
-    "swapped": "{now:slot} holds what follows {after:slot}, so the two may be swapped; --map can say so",
+    "swapped": "{now:slot} holds the {after:slot} of the following row, so either the rows are newest first, or the "
+    "two are swapped, which --map can say",
     "in_place": "each row's next observation equals its observation: one array may have been changed in place",
     "odd_flag": "{column:slot} holds neither 0 nor 1 in row {rows:list}, where no end was set",
     "odd_reward": "{column:slot} holds NaN or infinity in row {rows:list}",

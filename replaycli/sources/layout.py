@@ -39,7 +39,6 @@ class Layout:
     lengths: str = ""
     cursor: str = NONE
     environments: int = 1
-    newest_first: bool = False
     final_rows: bool = False
     offsets: tuple[tuple[str, int], ...] = ()
     columns: tuple[tuple[str, str], ...] = ()

@@ -92,7 +92,6 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
         "a ring's oldest row: none, N, a counter, or COUNTER + 1",
     ),
     "environments": (_count, True, "how many take turns, row by row"),
-    "newest_first": (_yes, False, "whether time runs backwards through the rows"),
     "final_rows": (_yes, False, "whether each episode's last row holds only its final state"),
     "offsets": (_offsets, True, "values that are stored rows late, as in: reward +1, done +1"),
     "unscale_actions": (_yes, False, "whether to map actions from [-1, 1] back to their space"),

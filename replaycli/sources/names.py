@@ -75,6 +75,8 @@ LENGTH_NAMES = (
     *("trajlen", "trajlength", "size"),
 )
 VALIDITY_NAMES = ("valid", "valids", "filled", "attentionmask", "paddingmask", "validmask")
+# These mark padding only if nothing else is set there.
+PADDING_NAMES = ("mask", "masks", "pad", "padded", "padding", "ispad")
 FINAL_STATE_STEMS = ("lastob", "finalob", "terminalob", "laststate", "finalstate", "finalobservation")
 INDEX_WORDS = ("len", "end", "start", "indice", "index", "idx", "split", "boundar", "offset")
 VIOLATION_WORDS = re.compile(r"violat|unsafe|constraint|danger|crash|collision|fail")

@@ -148,7 +148,9 @@ def _fault(slot: Slot, role: str, table: Table, layout: Layout) -> str | None:
         return f"it holds other values than 0 and 1, first in row {odd[0]}"
     if slot.after and role in STEP_ROLES:
         spare = [
-            label for label, other in layout.columns if other in STEP_ROLES and getattr(table.slot(label), "after", 0)
+            label
+            for label, other in layout.columns
+            if other in STEP_ROLES and getattr(table.slot(label), "after", None)
         ]
         pin = ", ".join(f"{label} {offset:+}" for label, offset in (*layout.offsets, *((label, 0) for label in spare)))
         return f"there is one more of them than steps; --pin 'offsets={pin}' leaves out the last, and +1 the first"

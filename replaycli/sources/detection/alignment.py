@@ -3,25 +3,23 @@
 from __future__ import annotations
 
 import math
-from itertools import combinations
+from collections.abc import Iterator
 
 import numpy as np
 
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
-from replaycli.sources.arranging import shared_axis, steps_in_use
+from replaycli.sources.arranging import leading_runs, shared_axis, steps_in_use
 from replaycli.sources.columns import rows_in_use
 from replaycli.sources.detection import habits
 from replaycli.sources.detection.evidence import rows_of, sample, sample_size
-from replaycli.sources.detection.profiles import Profile
 from replaycli.sources.detection.reading import Reading
-from replaycli.sources.detection.states import States
 from replaycli.sources.names import squashed
 from replaycli.sources.steps import STEP_ROLES
 from replaycli.sources.tables.table import Slot, Table
 
-MOST_ENVIRONMENTS, MOST_TWINS, SAMPLE_ROWS = 1 << 14, 4, 2000
+MOST_ENVIRONMENTS, SAMPLE_ROWS = 1 << 14, 2000
 
 
 def lengths(reading: Reading) -> list[Reading]:
@@ -30,9 +28,11 @@ def lengths(reading: Reading) -> list[Reading]:
         return [reading]
     steps, series = np.diff(table.bounds), [one for one in table.slots.values() if one.parts and not one.per_episode]
     for label, slot in table.slots.items():
-        if slot.is_scalar and not slot.per_episode and squashed(label) in names.VALIDITY_NAMES:
-            stated = np.array([np.count_nonzero(slot.column[start:stop]) for start, stop in table.spans])
-            if _is_blank_past(table, slot, stated):
+        is_valid = squashed(label) in names.VALIDITY_NAMES
+        if slot.is_scalar and not slot.per_episode and (is_valid or squashed(label) in names.PADDING_NAMES):
+            stated = leading_runs(table, slot)
+            blank = [slot] if is_valid else [one for one in series if one is not slot and not one.after]
+            if (is_valid or (stated < steps).any()) and all(_is_blank_past(table, one, stated) for one in blank):
                 return [reading.having(lengths=label)]
         is_named = squashed(label).removesuffix("s") in names.LENGTH_NAMES
         if not (
@@ -72,24 +72,6 @@ def environments(reading: Reading) -> list[Reading]:
     return [reading, reading.having(habits.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))]
 
 
-def direction(reading: Reading) -> list[Reading]:
-    """`appendleft` keeps the newest row first, so that the states chain backwards."""
-    table = reading.arranged()
-    roles = {role: labels[0] for role, labels in names.roles_of(table.slots).items()}
-    roles |= {role: label for label, role in reading.layout.columns}
-    named = [
-        table.slots[roles[role]] for role in ("observations", "next_observations") if roles.get(role) in table.slots
-    ]
-    twins = [
-        (one, other) for one, other in combinations(named or table.slots.values(), 2) if one.shapes == other.shapes
-    ]
-    for one, other in [pair for pair in twins if pair[0].parts][:MOST_TWINS]:
-        rows = min(SAMPLE_ROWS, sample_size(one.width))
-        if States(Profile(one, rows), Profile(other, rows), table).backwards:
-            return [reading, reading.having(habits.NEWEST_FIRST, guess=True, newest_first=True).noting("newest_first")]
-    return [reading]
-
-
 def offsets(reading: Reading) -> list[Reading]:
     table = reading.arranged()
     roles = {labels[0]: role for role, labels in names.roles_of(table.slots).items()} | dict(reading.layout.columns)
@@ -98,28 +80,40 @@ def offsets(reading: Reading) -> list[Reading]:
     if ended := _none_in_last_rows(table):
         return [reading.having(final_rows=True, offsets=tuple((label, 0) for label in ended))]
     if spare := [table.slots[label] for label in of_steps if table.slots[label].after]:
-        blanks = [
-            _blankness([one.after for one in spare if one.after], table.bounds[1:] - 1),
-            _blankness(spare, table.bounds[:-1]),
-        ]
+        lasts = [(slot.after, table.bounds[1:] - 1) for slot in spare if slot.after]
+        blanks = [_blankness(lasts), _blankness([(slot, table.bounds[:-1]) for slot in spare])]
         return [reading.having(0, blanks[n], offsets=tuple((slot.label, n) for slot in spare)) for n in (0, 1)]
     if "next_observations" in roles.values() or any(slot.after for slot in table.slots.values()):
         return [reading]
-    found, outcomes = [reading], [table.slots[label] for label, role in roles.items() if role in ("actions", "rewards")]
-    marker = next((label for label in table.slots if squashed(label) in ("isfirst", "steptype")), "")
-    if len(outcomes) == 2 and (marker or "discount" in table.slots):
-        # Dreamer, ExORL and DrQ put the action that led to a state in its row, and zeros in an episode's first.
-        divided = reading if table.episodic else reading.having(lengths=marker or layouts.ALL)
-        if blank := _blankness(outcomes, divided.arranged().bounds[:-1]):
-            late = [*of_steps, *(label for label in table.slots if squashed(label) == "logprob")]
-            moved = tuple((label, int(roles.get(label) != names.EPISODE_STARTS)) for label in late)
-            # The states' extra value will count as a chain, but only follows from this proposal.
-            found.append(divided.having(habits.MILD, blank - habits.CHAIN, final_rows=True, offsets=moved))
+    found = [reading, *_with_final_rows(reading, table, of_steps)]
     for label in [label for label, role in roles.items() if role == names.DONES and not table.episodic]:
         # PPO's storage sets `done` in the first row of the next episode.
         if label not in dict(reading.layout.columns):
             found.append(reading.having(habits.UNUSUAL, offsets=((label, 1),)).noting("late_flag", column=label))
     return found
+
+
+def _with_final_rows(reading: Reading, table: Table, of_steps: list[str]) -> Iterator[Reading]:
+    """Some tools give each state a row, the final one too, and put zeros where it has no action or no reward.
+
+    Dreamer, ExORL and DrQ put both in the row of the state that they led to, DreamerV3 the reward, RLDS neither.
+    """
+    marker = next((label for label in table.slots if squashed(label) in ("isfirst", "steptype")), "")
+    named = names.roles_of(label for label in of_steps)
+    if not (marker or "discount" in table.slots) or not {"actions", "rewards"} <= named.keys():
+        return
+    divided = reading.having(lengths=marker or ("" if table.episodic else layouts.ALL))
+    bounds, action, reward = divided.arranged().bounds, named["actions"][0], named["rewards"][0]
+    # The recording may have stopped in the middle of its last episode.
+    spare_rows = (bounds[1 : max(len(bounds) - 1, 2)] - 1, bounds[:-1])
+    for late_action, late_reward in [(1, 1), (0, 1), (0, 0)][: 3 if "is_last" in table.slots else 1]:
+        if blank := _blankness(
+            [(table.slots[action], spare_rows[late_action]), (table.slots[reward], spare_rows[late_reward])]
+        ):
+            late = dict.fromkeys([*of_steps, *table.slots.keys() & {"logprob"}], 1)
+            late |= {action: late_action, reward: late_reward} | dict.fromkeys(late.keys() & {marker}, 0)
+            # The states' extra value will count as a chain, but only follows from this proposal.
+            yield divided.having(habits.MILD, blank - habits.CHAIN, final_rows=True, offsets=tuple(late.items()))
 
 
 def _none_in_last_rows(table: Table) -> list[str]:
@@ -133,12 +127,14 @@ def _none_in_last_rows(table: Table) -> list[str]:
     return [] if any(table.slots[label].shapes == first.shapes for label in ended) else ended
 
 
-def _blankness(slots: list[Slot], rows: Array) -> float:
-    """How telling it is that these slots hold nothing in all these rows, in nats. 0 if they do hold something."""
-    if any(np.nan_to_num(rows_of(slot, rows)).any() for slot in slots):
-        return 0.0
-    if all(slot.missing is not None and slot.missing[rows].all() for slot in slots):
-        return habits.INFLUENCE
-    blank = ~np.any([sample(slot, SAMPLE_ROWS).any(axis=1) for slot in slots], axis=0)
-    others = np.delete(blank, rows[rows < len(blank)])
-    return min(-len(rows) * math.log((others.sum() + 1) / (len(others) + 1)), habits.INFLUENCE)
+def _blankness(places: list[tuple[Slot, Array]]) -> float:
+    """How telling it is that each slot holds nothing in all of its rows, in nats. 0 if one does hold something."""
+    gain = 0.0
+    for slot, rows in places:
+        if np.nan_to_num(rows_of(slot, rows)).any():
+            return 0.0
+        blank = np.asarray(~sample(slot, min(SAMPLE_ROWS, sample_size(slot.width))).any(axis=1))
+        others = np.delete(blank, rows[rows < len(blank)])
+        are_none = slot.missing is not None and slot.missing[rows].all()
+        gain += math.inf if are_none else -len(rows) * math.log((others.sum() + 1) / (len(others) + 1))
+    return min(gain, habits.INFLUENCE)

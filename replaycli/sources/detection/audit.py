@@ -119,7 +119,7 @@ def _no_reward(reading: Reading, steps: Steps, pinned: Collection[str]) -> Itera
     extras, labels, has_reward = _extras(reading, steps), list(steps.table.slots), "rewards" in steps.slots
     for slot in extras if reading.by_position else ():
         last = max(labels.index(steps.slots[role].label) for role in ("actions", "rewards") if role in steps.slots)
-        last = USUAL_SLOTS - 1 if not steps.flags.stated else last + (not has_reward)
+        last = last if steps.flags.stated and has_reward else USUAL_SLOTS - 1
         if slot.unusable not in (None, NOTHING) and labels.index(slot.label) <= last:
             yield Doubt(fact("unusable", column=slot.label, why=slot.unusable), True)
     for slot in [slot for slot in extras if slot.parts and not slot.per_episode and not slot.after and not has_reward]:
@@ -152,7 +152,8 @@ def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         is_rare = min(share, 1 - share) < habits.RARE
         if slot.label in rewards:
             is_last = steps.after is not None and slot.label == list(table.slots)[-1]
-            suspect = (is_last and on_breaks and len(marked) > habits.MOST * len(steps.breaks)) or (is_rare and numbers)
+            has_rival = is_rare and set(numbers) & set(list(table.slots)[:USUAL_SLOTS])
+            suspect = bool(has_rival or (is_last and on_breaks and len(marked) > habits.MOST * len(steps.breaks)))
         elif slot.label in parts and names.role_of(slot.label.partition("[")[0]) in names.TERMINAL_ROLES:
             suspect = True
         else:

@@ -71,7 +71,7 @@ def _winner(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Ste
         return undecided(doubt, offered, readings, options)
 
     if not best.supported:
-        has_states = not (best.by_position or best.reasons[best.layout.label_of("observations") or ""].guessed)
+        has_states = not best.reasons[best.layout.label_of("observations") or ""].guessed
         raise refusal(f"nothing shows which slot holds the {'actions' if has_states else 'observations'}")
     rivals = [one for one in others if one.supported or one.table is best.table]
     if close := [one for one in rivals if one.score > best.score - habits.LEAD]:

@@ -32,13 +32,12 @@ def cuts(reading: Reading) -> list[Reading]:
         # A goal changes only between episodes, or seldom and to many places.
         linked = (values[:-1, shift : shift + size] == values[1:, :size]).all(axis=1)
         levels = (np.diff(np.sort(values, axis=0), axis=0) != 0).sum(axis=0) + 1
-        is_seldom = (changes.mean(axis=0) < 1 - habits.MOST) & (levels > habits.FEW_ROWS)
-        is_goal = (levels > 2) & (is_seldom | (~changes[linked].any(axis=0) & (linked.mean() > 0.5)))
-        rest = [n for n in range(size, width) if not shift <= n < shift + size]
-        # An action may be as sticky, but then it is all that is left.
-        others = (
-            kept if len(kept := [n for n in rest if not is_goal[n]]) > 1 and changes[:, kept[0]].mean() > 0.5 else rest
-        )
+        is_goal = (levels > 2) & ~changes[linked].any(axis=0) & (linked.mean() > 0.5)
+        is_seldom = (levels > habits.FEW_ROWS) & (changes.mean(axis=0) < 1 - habits.MOST)
+        others = [n for n in range(size, width) if not shift <= n < shift + size and not is_goal[n]]
+        # An action may be as sticky, but is then followed by less than an action and a reward that keep changing.
+        if sum(changes[:, n].mean() > 0.5 for n in others) > 1:
+            others = [n for n in others if not is_seldom[n]]
         for count in range(max(len(others) - MOST_AFTER_THE_ACTION, 1), len(others)):
             if others[count - 1] - others[0] == count - 1:
                 action, singles = (others[0], others[0] + count), [(n, n + 1) for n in others[count:]]

@@ -54,7 +54,7 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
     if flag and slots.fixed.get(flag.slot.label, flag.role) != flag.role:
         value = int(flag.role != MASKS)
         reading = reading.noting("against_name", column=flag.slot.label, value=value, other=1 - value)
-    if states.backwards and states.after and not slots.by_position:
+    if states.backwards and states.after:
         reading = reading.noting("swapped", now=states.now.label, after=states.after.label)
     return replace(
         reading,

@@ -22,7 +22,7 @@ from replaycli.sources.user_map import WORDS, mapped_labels
 
 MOST_COMMANDS, MOST_SHOWN_SLOTS = 6, 24
 # The fields of a layout that whole readings may differ in, besides the roles.
-SCORED_KEYS = ("axes", "written", "lengths", "newest_first", "final_rows", "offsets")
+SCORED_KEYS = ("axes", "written", "lengths", "final_rows", "offsets")
 
 
 class RefusalError(LayoutError):

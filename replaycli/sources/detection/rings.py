@@ -119,12 +119,7 @@ class Ring:
 
 def with_cursor(reading: Reading, steps: Steps) -> Reading:
     counters, episodic = reading.table.counters, steps.table.episodic
-    if (
-        counters is None
-        or reading.layout.final_rows
-        or reading.layout.newest_first
-        or reading.layout.lengths == layouts.NONBLANK
-    ):
+    if counters is None or reading.layout.final_rows or reading.layout.lengths == layouts.NONBLANK:
         return reading
     ring = Ring(reading, steps)
     items, cursors = ring.items, counters.named(names.CURSOR_NAMES)

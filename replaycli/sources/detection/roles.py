@@ -57,10 +57,12 @@ class Choice:
         """Whether anything shows that these are states and actions at all."""
         slots = self.slots
         if slots.by_position:
-            # Single numbers with no successor and no flag could be any log.
-            is_log = self.states.now.slot.is_scalar and not (self.states.has_next or self.flag or slots.table.episodic)
-            is_cut_short = self.action.packed and not self.reward
-            return self.states.shown and not (is_log or is_cut_short or habits.is_odd("actions", self._action_traits))
+            states, episodic = self.states, slots.table.episodic
+            # Single numbers with no successor and no flag could be any log. Episodes of vectors are none.
+            is_log = states.now.slot.is_scalar and not (states.has_next or self.flag or episodic)
+            is_shown = states.shown or (episodic and self.reward and not (states.has_next or states.now.slot.is_scalar))
+            is_unsure = self._is_outranked(self.reward) if self.reward else self.action.packed
+            return bool(is_shown and not (is_log or is_unsure or habits.is_odd("actions", self._action_traits)))
         is_last = self.reward and not slots.options("actions", self.states.now, self.states.after, self.action)
         has_action = "actions" in slots.label_of or (slots.table.named and is_last and "bool" not in self.action.traits)
         return bool(has_action and ("observations" in slots.label_of or (slots.table.named and self.states.chained)))
@@ -89,10 +91,7 @@ class Choice:
         if reward and reward.label not in slots.fixed:
             traits = traits_if(
                 boxed=reward.slot.boxed and self.action.slot.is_scalar and not self.action.slot.boxed,
-                outranks="discrete" in reward.traits
-                and not (
-                    self.action.slot.boxed or self.action.slot.width > 1 or self.action.traits & {"discrete", "binary"}
-                ),
+                outranks=self._is_outranked(reward),
                 steady=states.is_steady(reward),
                 like_mask=flag and "mostly" in reward.traits and (reward.marks(inverted=True) == flag.marked).all(),
                 like_action=reward.packed and on_one_scale(self.action.values[:, -1], reward.values[:, 0]),
@@ -101,6 +100,16 @@ class Choice:
             )
             evidence += habits.trait_score("rewards", reward.traits | traits)
         return float(evidence)
+
+    def _is_outranked(self, reward: Profile) -> bool:
+        """Whether only their order keeps the reward from being the action, and the action from being the reward."""
+        action, moves = self.action, self.states.influence
+        is_whole = action.slot.column.dtype.kind in "biu" and action.constant is None
+        if action.slot.boxed or action.slot.width > 1 or is_whole or "discrete" in action.traits:
+            return False
+        if "discrete" in reward.traits:
+            return moves(action) < habits.RARE or moves(reward) > 1 - habits.MOST
+        return moves(reward) > habits.RARE and moves(action) < 1 - habits.MOST
 
     def _add_second_flag(self, first: Flag, second: Flag) -> None:
         """It marks the time limits, or else every end."""
@@ -139,15 +148,18 @@ class Choice:
                 is_text = label not in roles and slots.table.slots[label].unusable != NOTHING
                 self.habit += habits.EXTRA_AMONG if is_text and place < places[-1] else 0
                 continue
-            # These are plainly no action or reward, wherever they stand.
-            explained = slot.traits & {"counter", "steady"} or self.states.is_steady(slot) or self.is_next_action(slot)
-            explained = explained or (self.flag and slot.constant is None and slot.content == self.flag.slot.content)
-            explained = explained or (place > places[0] and (slot in paired or "group" in slot.traits))
+            explained = self._is_explained(slot) or (place > places[0] and (slot in paired or "group" in slot.traits))
             self.evidence += 0 if explained else habits.trait_score("extra", slot.traits)
             if explained or place > places[-1]:
                 self.habit, is_first = self.habit + (habits.EXTRA_AFTER if is_first else habits.EXTRA_FURTHER), False
             else:
                 self.habit += habits.EXTRA_AMONG if place > places[0] else habits.EXTRA_BEFORE
+
+    def _is_explained(self, slot: Profile) -> bool:
+        """Whether an extra is plainly no action or reward, wherever it stands."""
+        repeats_flag = self.flag and slot.constant is None and slot.content == self.flag.slot.content
+        is_label = slot.traits & {"counter", "steady"} or self.states.is_steady(slot)
+        return bool(repeats_flag or is_label or self.is_next_action(slot))
 
     @cached_property
     def further_pairs(self) -> list[States]:

@@ -32,7 +32,6 @@ PROPOSERS = {
     "lengths": alignment.lengths,
     "axes": alignment.environments,
     "offsets": alignment.offsets,
-    "newest_first": alignment.direction,
     "columns": packed.cuts,
 }
 
@@ -88,7 +87,11 @@ def candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
 
 
 def _ways(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
-    for name, library in LIBRARIES.items() if isinstance(node, Mapping) else ():
+    # A list of TorchRL's steps or rollouts has their `next`.
+    first = plain(node[0]) if isinstance(node, list) and node else None
+    for name, library in (
+        LIBRARIES.items() if isinstance(node, Mapping) or (isinstance(first, Mapping) and "next" in first) else ()
+    ):
         if options.pins.get("library", name) == name and library.recognises(Holder(place.where, children(node))):
             return {Layout(library=name, axes=layouts.WHOLE_COLUMNS): place}
     ways = {Layout(partition=keys[1]): place.members()[keys[0]]} if (keys := two_lists(node)) else {}

@@ -63,12 +63,11 @@ class States:
         if self._following is not None:
             self._keys = first, second = fingerprints(now.values, self._following.values)
             self.gain = self._gain(first, second, 1)
-            if (lag := likeliest_lag(first, second)) > 1 and (gain := self._gain(first, second, lag)) > self.gain:
-                linked = (second[:-lag] == first[lag:]).sum()
-                self.lag, self.gain = (
-                    (lag, gain) if gain > habits.CHAIN and linked > (1 - habits.MOST) * rows else (1, self.gain)
-                )
             self.backwards = self._gain(second, first, 1) > 2 * self.gain + habits.CHAIN / 2
+            lag = 1 if self.backwards else likeliest_lag(first, second)
+            is_usual = lag > 1 and (second[:-lag] == first[lag:]).mean() > 1 - habits.MOST
+            if is_usual and (gain := self._gain(first, second, lag)) > max(self.gain, habits.CHAIN):
+                self.lag, self.gain = lag, gain
         self.chained = (after is None and self._following is not None) or self.gain > habits.CHAIN / 2
         self.chained &= not self.backwards
 
@@ -101,12 +100,15 @@ class States:
     @cached_property
     def evidence(self) -> float:
         gain = habits.CHAIN if self.chained and self.after is None else min(self.gain, habits.CHAIN)
-        return (0 if self.backwards else gain) + self.likeness + habits.trait_score("observations", self.traits)
+        # `appendleft` keeps the newest row first.
+        gain = habits.CHAIN + habits.NEWEST_FIRST if self.backwards else gain
+        return gain + self.likeness + habits.trait_score("observations", self.traits)
 
     @property
     def shown(self) -> bool:
         """Whether anything but their places speaks for these being states at all."""
-        twins = self.after is not None and (not self.now.slot.is_scalar or self.gain > 0)
+        is_vector = not self.now.slot.is_scalar
+        twins = self.after is not None and (is_vector or self.gain > 0 or self.backwards)
         return self.chained or (bool(self.likeness or twins) and not habits.is_odd("observations", self.traits))
 
     def reasons(self) -> tuple[str, str]:
