@@ -106,6 +106,8 @@ def as_rows(steps, order="sarnd", container=tuple):
 
 def ring(rows, capacity):
     """The list, and the position to write next, after adding all the rows to a ring."""
+    if len(rows) < capacity:
+        return rows, len(rows)
     position = len(rows) % capacity
     kept = rows[-capacity:]
     return kept[capacity - position :] + kept[: capacity - position], position

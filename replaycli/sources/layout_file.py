@@ -107,13 +107,8 @@ def value_text(layout: Layout, key: str) -> str:
         return ", ".join(f"{_quoted(label)} {offset:+}" for label, offset in value) or layouts.NONE
     if isinstance(value, bool | tuple):
         return ", ".join(value) if isinstance(value, tuple) else "yes" if value else "no"
-    return (
-        str(value)
-        if key in ("written", "cursor") and value == layouts.NONE
-        else _quoted(str(value))
-        if value
-        else layouts.NONE
-    )
+    is_none = not value or (key == "cursor" and value == layouts.NONE)
+    return layouts.NONE if is_none else _quoted(str(value))
 
 
 def _quoted(text: str) -> str:

@@ -69,6 +69,10 @@ def environments(reading: Reading) -> list[Reading]:
     """A second axis that all columns share may be environments, or part of their values."""
     if not 1 < (shared_axis(reading.table) or 0) <= MOST_ENVIRONMENTS or layouts.ENVIRONMENTS in reading.layout.axes:
         return [reading]
+    # No row of environments is one-hot throughout.
+    vectors = [sample(slot) for slot in reading.table.slots.values() if slot.parts and len(slot.column.shape) == 2]
+    if any(len(one) > habits.FEW_ROWS and ((one != 0).sum(axis=1) == 1).all() and one.max() == 1 for one in vectors):
+        return [reading]
     return [reading, reading.having(habits.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))]
 
 

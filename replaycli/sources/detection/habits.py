@@ -39,7 +39,7 @@ TRAITS = {
     },
     "rewards": {
         "odd": "bool counter boxed",
-        "unusual": "choices outranks mostly steady idle",
+        "unusual": "choices outranks mostly steady idle setting",
         "mild": "ones blank like_action like_mask",
     },
     "dones": {"odd": "common contradicted", "unusual": "number faulty"},

@@ -92,6 +92,7 @@ class Profile:
             counter=many and not binary and (counts_steps or counts_episodes),
             constant=many and self.constant is not None,
             ones=many and self.constant == 1,
+            setting=many and self.constant not in (None, -1, 0, 1),
             blank=self.packed and self.constant == 0,
             binary=binary,
             rare=many and binary and (share or 0) < habits.RARE,

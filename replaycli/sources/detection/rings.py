@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from replaycli.sources import layout as layouts
 from replaycli.sources import names
 from replaycli.sources.arranging import items_in_use, items_of
 from replaycli.sources.boundaries import possible_seams
+from replaycli.sources.columns import same_rows
 from replaycli.sources.detection import habits
 from replaycli.sources.detection.evidence import (
     as_floats,
@@ -29,7 +31,7 @@ from replaycli.sources.detection.reading import Reading
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
 
-MOST_STARTS = 100_000
+MOST_STARTS, MOST_STATE_SLOTS = 100_000, 4
 
 
 def written(reading: Reading) -> list[Reading]:
@@ -54,7 +56,7 @@ def written(reading: Reading) -> list[Reading]:
         if not holds_data(table, widest[0], value):
             return [reading.having(written=key)]
         is_telling = not (table.episodic or (is_seconded and recur(sample(widest[0]))))
-        if not value or (is_telling and goes_on(widest[0], value - 1, value)):
+        if not value or (is_telling and _continues(widest, value)):
             return [reading.having(guess=True, written=layouts.ALL).noting("size_doubted", key=key, value=value)]
         return [reading.having(written=key)] + [reading] * (not is_seconded)
     # With no counter, blank rows could be data: one anywhere, more among single numbers or other blank rows.
@@ -77,6 +79,14 @@ def holds_data(table: Table, slot: Slot, start: int) -> bool:
     before, past = (sample(items_of(table, [one]).slots[slot.label]) for one in [(0, start or 1), (start, table.items)])
     scales = sorted(float(np.abs(as_floats(values)).mean()) for values in (before, past))
     return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= habits.GARBAGE * scales[0])
+
+
+def _continues(widest: list[Slot], row: int) -> bool | None:
+    """Whether a row follows the one before it: exactly, where one of these slots is seen to hold next states."""
+    for now, after in permutations(widest[:MOST_STATE_SLOTS], 2):
+        if now.shapes == after.shapes and same_rows(sample(after)[:-1], sample(now)[1:]).mean() > 0.5:
+            return bool(same_rows(rows_of(after, [row - 1]), rows_of(now, [row]))[0])
+    return goes_on(widest[0], row - 1, row)
 
 
 def goes_on(states: Slot, row: int, following: int) -> bool | None:
