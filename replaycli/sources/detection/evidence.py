@@ -13,7 +13,7 @@ from replaycli.sources.detection import habits
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot
 
-MOST_TURNS = 512
+MOST_TURNS, CLOSENESS_ROWS = 512, 2000
 
 
 def sample_size(width: int) -> int:
@@ -43,8 +43,9 @@ def fingerprints(one: Array, other: Array) -> tuple[Array, Array]:
 
 def occurrences(wanted: Array, among: Array) -> Array:
     """How often each fingerprint occurs among others."""
-    ranked = np.sort(among)
-    return np.asarray(np.searchsorted(ranked, wanted, "right") - np.searchsorted(ranked, wanted))
+    # A search for sorted values is several times as fast.
+    ranked, (distinct, places) = np.sort(among), np.unique(wanted, return_inverse=True)
+    return np.asarray((np.searchsorted(ranked, distinct, "right") - np.searchsorted(ranked, distinct))[places])
 
 
 def recur(states: Array) -> bool:
@@ -92,7 +93,7 @@ def distances(one: Array, other: Array, among: Array) -> Array:
 
 def closeness(one: Array, other: Array) -> tuple[float, float]:
     """How far apart two samples are row by row, as a share of how far with the rows mixed up; and its error."""
-    one, other = as_floats(one), as_floats(other)
+    one, other = (as_floats(values[:: len(values) // CLOSENESS_ROWS | 1]) for values in (one, other))
     mixed = np.abs(one - other[_shuffle(len(other))])
     if len(one) < 3 or not (varies := (scale := mixed.mean(axis=0)) > 0).any():
         return 1.0, 1.0

@@ -57,7 +57,7 @@ LEAD = 1.5
 LIKENESS_SLOPE = 4.0
 """What it adds that two columns are e times closer row by row than by chance."""
 
-SAMPLE_ROWS, SAMPLE_VALUES = 20_000, 1 << 20
+SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 1 << 20
 FEW_ROWS = 10
 """Fewer rows than this say nothing by being constant."""
 RARE, MOST = 0.3, 0.9

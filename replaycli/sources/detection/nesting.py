@@ -74,7 +74,9 @@ def _of_items(items: Any, some: list[Any], wanted: Collection[str]) -> list[layo
 def _of_columns(node: Any, wanted: Collection[str]) -> list[Layout]:
     columns = Columns(node, wanted)
     whole = Layout(axes=layouts.WHOLE_COLUMNS, lengths=next(filter(columns.divides_rows, columns.sizes), ""))
-    episodes = episodes_in_columns(node, wanted, MOST_ITEMS) if columns.rows and not whole.lengths else []
+    # The items of an array are all of one length, so a few show as much as many.
+    some = 4 if all(is_array(columns.members[key]) for key in columns.sizes) else MOST_ITEMS
+    episodes = episodes_in_columns(node, wanted, some) if columns.rows and not whole.lengths else []
     is_nested = episodes and (columns.named or all(map(length_of, plain_members(episodes[0]).values())))
     return [Layout(axes=layouts.COLUMNS_OF_EPISODES), whole] if is_nested and _are_episodes(episodes) else [whole]
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -65,21 +65,18 @@ def selected(root: Any, path: str) -> Place:
 def candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
     """Walks down from a place, and stops at each thing that could be a buffer."""
     seen: dict[int, Any] = {}
-
-    def walk(place: Place) -> Iterator[Candidate]:
-        node = plain(place.value)
+    found, waiting = [], [] if options.pins.keys() >= PLACE_KEYS else [start]
+    while waiting and len(seen) <= MOST_VISITS:
+        node = plain((place := waiting.pop()).value)
         is_container = isinstance(node, (Mapping, *SEQUENCES))
-        if id(place.value) in seen or len(seen) > MOST_VISITS or not (is_container or is_array(node)):
-            return
+        if id(place.value) in seen or not (is_container or is_array(node)):
+            continue
         seen[id(place.value)] = place.value
         is_small = isinstance(node, Mapping) or (is_container and len(node) <= MOST_SLOTS)
         if ways := _ways(place, node, options):
-            yield Candidate(place, ways)
+            found.append(Candidate(place, ways))
         elif is_small and len(place.where) < len(start.where) + MOST_DEPTH:
-            for member in place.members().values():
-                yield from walk(member)
-
-    found = [] if options.pins.keys() >= PLACE_KEYS else list(walk(start))
+            waiting += reversed(place.members().values())
     if not found and "axes" in options.pins:
         return [Candidate(start, {Layout(): start})]
     # Any matrix could be packed rows, so those are tried only when there is nothing else.
