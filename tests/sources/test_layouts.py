@@ -51,6 +51,8 @@ def ring_object(added):
     "path", [one for one in FILES if not re.search("truth|refused", one.name)], ids=lambda one: one.name
 )
 def test_a_file_s_own_layout_gives_the_same_checksum(tmp_path, path):
+    if "arrow" in path.name:
+        pytest.importorskip("pyarrow")
     first = replaycli.convert(path, tmp_path / "first.h5", save_layout=tmp_path / "saved")
     second = replaycli.convert(path, tmp_path / "second.h5", layout=tmp_path / "saved")
     assert second.written.checksum == first.written.checksum

@@ -1,7 +1,7 @@
 """The one table of how people store their steps, and of what each piece of evidence is worth.
 
-Scores are in nats: the log of how common a habit is, beside the commonest. docs/convert.md says how the habits were
-counted.
+Scores are in nats: the log of how common a habit is, beside the commonest. docs/detection.md says how the habits
+were counted.
 """
 
 from __future__ import annotations
