@@ -41,9 +41,10 @@ def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
     joined = {}
     for base, names in arrays.items():
         first = next(iter(names.values()))
+        is_pair = len(names) == 2 and not _INDEXED.fullmatch(first)
         if len(names) == 1 and not _INDEXED.fullmatch(first):
             joined[base if role_of(first) is None and role_of(base) else first] = columns[first]
-        elif () in names or _are_successive([columns[name] for name in names.values()], first):
+        elif () in names or (is_pair and are_successive(*(columns[name] for name in names.values()))):
             joined |= {name: columns[name] for name in names.values()}
         else:
             axes = [range(min(axis), max(axis) + 1) for axis in zip(*names, strict=False)]
@@ -54,11 +55,9 @@ def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
     return joined
 
 
-def _are_successive(columns: list[Column], name: str) -> bool:
+def are_successive(first: Column, second: Column) -> bool:
     """Whether `s1` and `s2` are a state and the next, rather than two dimensions of one."""
-    if len(columns) != 2 or _INDEXED.fullmatch(name):
-        return False
-    now, after = (head(column, SAMPLE_ROWS) for column in columns)
+    now, after = head(first, SAMPLE_ROWS), head(second, SAMPLE_ROWS)
     moves = ~same_rows(now[:-1], now[1:])
     return bool(2 * same_rows(after[:-1], now[1:])[moves].sum() > moves.sum())
 

@@ -17,6 +17,7 @@ Where: TypeAlias = tuple[str, ...]
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 SEQUENCES = (list, tuple)
+NUMBERED_KEY = re.compile(r"(\D*)(\d{1,18})(\D*)")
 
 
 class InOrder(dict[str, Any]):
@@ -159,7 +160,7 @@ def numbered_members(node: Mapping[Any, Any]) -> dict[str, Any] | None:
     if isinstance(node, InOrder):
         return node
     members = children(node)
-    matches = [re.fullmatch(r"(\D*)(\d{1,18})(\D*)", key) for key in members]
+    matches = [NUMBERED_KEY.fullmatch(key) for key in members]
     numbered = [match for match in matches if match]
     others = [plain(members[key]) for key, match in zip(members, matches, strict=True) if not match]
     if not numbered or len({(match[1], match[3]) for match in numbered}) > 1 or any(map(length_of, others)):

@@ -300,3 +300,31 @@ def test_a_constant_setting_is_not_taken_for_the_reward(tmp_path, task):
         assert "obs,action,reward,next_obs,slot_4" in str(refusal)
     else:
         np.testing.assert_array_equal(rewards, columns_of(steps)["rewards"])
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("key", ["{name}_{number}", "ep{number}_{name}", "{name}{number}"])
+@pytest.mark.parametrize("dropped", [(), ("next_observations",)])
+def test_numbers_in_the_keys_count_episodes(tmp_path, task, key, dropped):
+    episodes, steps = finished(task, 300)
+    saved = {
+        key.format(name=name, number=number): values
+        for number, episode in enumerate(episodes)
+        for name, values in without(columns_of(episode), *dropped).items()
+    }
+    assert_holds(converted(save(tmp_path, dict(sorted(saved.items()))))[0], steps)
+
+
+def test_numbers_in_the_keys_may_count_dimensions_or_times(tmp_path):
+    columns = columns_of(steps := rollout("walk"))
+    spread = {
+        f"{name}_{number}": values
+        for name in ("observations", "actions", "next_observations")
+        for number, values in enumerate(columns[name].T)
+    }
+    assert_holds(converted(save(tmp_path, spread | {key: columns[key] for key in ("rewards", "terminals")}))[0], steps)
+    timed = {"s0": columns["observations"], "a0": columns["actions"], "r1": columns["rewards"]}
+    timed |= {"s1": columns["next_observations"], "a1": np.roll(columns["actions"], -1, axis=0)}
+    rows, _ = converted(save(tmp_path, timed))
+    for name in ("observations", "actions", "rewards", "next_observations"):
+        np.testing.assert_array_equal(rows[name], columns[name])

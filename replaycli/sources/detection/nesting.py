@@ -17,12 +17,12 @@ from replaycli.sources.layout import Layout
 from replaycli.sources.tables.building import Place, episodes_in_columns
 from replaycli.sources.tables.columnar import Columns
 from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.numbered import keys_by_episode, numbered_items
 from replaycli.sources.values import (
     SEQUENCES,
     form_of,
     is_array,
     length_of,
-    numbered_members,
     plain,
     plain_members,
     sample_of,
@@ -37,9 +37,10 @@ def nestings_of(node: Any, wanted: Collection[str] = ()) -> list[Layout]:
     if is_array(node):
         axes = {2: layouts.PACKED_ROWS, 3: layouts.PACKED_EPISODES}.get(len(node.shape))
         return [Layout(axes=axes)] if axes and node.shape[-1] > 1 and node.shape[0] else []
-    if isinstance(node, Mapping) and _are_named_columns(plain_members(node), wanted):
+    is_table = isinstance(node, Mapping) and _are_named_columns(plain_members(node), wanted)
+    if is_table and not keys_by_episode(node, wanted):
         return _of_columns(node, wanted)
-    items = list((numbered_members(node) or {}).values()) if isinstance(node, Mapping) else node
+    items = numbered_items(node)[0] if isinstance(node, Mapping) else node
     if not isinstance(items, SEQUENCES) or not (some := sample_of(items)):
         return []
     as_columns = _of_columns(items, wanted) if len(items) <= MOST_SLOTS and _are_columns(items) else []
@@ -225,7 +226,7 @@ def first_items(place: Place, layout: Layout, wanted: Collection[str]) -> tuple[
         members = {key: one for key, one in columns.members.items() if columns.sizes.get(key) == columns.rows}
         members = _first_rows(members, _how_many(_first_rows(members, 1)))
         return Place(members if columns.named else list(members.values())), replace(layout, lengths="")
-    items = list((numbered_members(node) or {}).values()) if isinstance(node, Mapping) else node
+    items = numbered_items(node)[0] if isinstance(node, Mapping) else node
     return Place(items[: _how_many(sample_of(items)[0])]), layout
 
 

@@ -21,6 +21,7 @@ from replaycli.sources.outline import describe
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.holder import Counters, Holder
+from replaycli.sources.tables.numbered import numbered_items
 from replaycli.sources.tables.rows import filled_positions, table_of_rows
 from replaycli.sources.tables.side_columns import with_priorities, with_side_columns
 from replaycli.sources.tables.stacking import stack_slot
@@ -65,8 +66,8 @@ def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> T
 
 def _from_items(place: Place, items: Any, layout: Layout) -> Table:
     used = [place.where]
-    if isinstance(items, Mapping) and (numbered := numbered_members(items)):
-        items, used = list(numbered.values()), [(*place.where, key) for key in numbered]
+    if isinstance(items, Mapping) and all(numbered := numbered_items(items)):
+        items, used = numbered[0], [(*place.where, key) for key in numbered[1]]
     is_packed = layouts.COLUMNS in layout.axes
     if not (isinstance(items, SEQUENCES) or (is_packed and is_array(items))):
         raise LayoutError(f"it is {describe(place.value)}, which has no axis of {layout.axes[0]}")

@@ -1,0 +1,52 @@
+"""Finds the sequence that a mapping holds under numbered keys."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from replaycli.sources.flat_columns import are_successive
+from replaycli.sources.names import END_ROLES, role_of, roles_of
+from replaycli.sources.tables.stacking import series_slot
+from replaycli.sources.values import NUMBERED_KEY, children, length_of, numbered_members, plain
+
+
+def numbered_items(node: Mapping[Any, Any]) -> tuple[list[Any], list[str]]:
+    """The items in order, and the keys that they came from. Both are empty if the keys number nothing."""
+    if members := numbered_members(node):
+        return list(members.values()), list(members)
+    members, episodes = children(node), keys_by_episode(node)
+    items = [{name: members[key] for name, key in keys.items()} for keys in episodes]
+    return items, [key for keys in episodes for key in keys.values()]
+
+
+def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> list[dict[str, str]]:
+    """Each episode's keys by name, if the numbers in `states_0`, `actions_0`, `states_1` and so on count episodes."""
+    members = children(node)
+    numbers = {key: match for key in members if (match := NUMBERED_KEY.fullmatch(key))}
+    if not numbers or any(key in numbers for key in wanted):
+        return []
+    words = {key: re.findall(r"[^\W_]+", f"{match[1]} {match[3]}") for key, match in numbers.items()}
+    # A word that all have, such as `episode`, is no part of a name.
+    shared = set.intersection(*map(set, words.values()))
+    numbered: dict[int, dict[str, str]] = {}
+    for key, match in numbers.items():
+        keys = numbered.setdefault(int(match[2]), {})
+        if keys.setdefault("_".join(word for word in words[key] if word not in shared), key) != key:
+            return []
+    episodes = [numbered[number] for number in sorted(numbered)]
+    whole = [keys for keys in episodes if {"observations", "actions"} <= set(roles_of(keys))]
+    states = [plain(members[keys[roles_of(keys)["observations"][0]]]) for keys in whole]
+    if len(whole) < 2 or not all(sizes := set(map(length_of, states))):
+        return []
+    if len(sizes) > 1:
+        return episodes
+    # Columns of one length may make a single table, in which the numbers count agents, dimensions or times.
+    if any(role_of(key) and length_of(plain(members[key])) in sizes for key in members.keys() - numbers.keys()):
+        return []
+    one, other = (series_slot("states", column, []) for column in states[:2])
+    if one.is_scalar and not all({"rewards", *END_ROLES} & set(roles_of(keys)) for keys in episodes):
+        return []
+    are_times = one.parts and one.shapes == other.shapes and are_successive(one.column, other.column)
+    return [] if are_times else episodes
