@@ -113,6 +113,13 @@ def role_of(name: str) -> str | None:
 def roles_of(names: Iterable[str]) -> dict[str, list[str]]:
     """For each role, the names that suggest it, likeliest first."""
     names = list(names)
+    # Two numbers may be a time and the next. More count cameras or agents, of which only the first has a role.
+    series: dict[str, list[str]] = {}
+    for name in sorted(names, key=stem):
+        if stem(name)[-1:].isdigit():
+            series.setdefault(stem(name).rstrip("0123456789"), []).append(name)
+    later = {name for members in series.values() if len(members) > 2 for name in members[1:]}
+    names = [name for name in names if name not in later]
     found: dict[str, list[str]] = {}
     for name in sorted(names, key=_rank):
         if (role := role_of(name)) is not None:

@@ -328,3 +328,11 @@ def test_numbers_in_the_keys_may_count_dimensions_or_times(tmp_path):
     rows, _ = converted(save(tmp_path, timed))
     for name in ("observations", "actions", "rewards", "next_observations"):
         np.testing.assert_array_equal(rows[name], columns[name])
+
+
+def test_a_third_camera_is_not_the_next_state(tmp_path):
+    columns = columns_of(steps := rollout("walk"))
+    cameras = {f"obs_{number}": columns["observations"] * (number + 1) for number in range(3)}
+    rows, _ = converted(save(tmp_path, cameras | without(columns, "observations", "next_observations")))
+    assert_holds(rows, steps)
+    np.testing.assert_array_equal(rows["obs_2"], cameras["obs_2"])
