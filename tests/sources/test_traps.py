@@ -336,3 +336,12 @@ def test_a_third_camera_is_not_the_next_state(tmp_path):
     rows, _ = converted(save(tmp_path, cameras | without(columns, "observations", "next_observations")))
     assert_holds(rows, steps)
     np.testing.assert_array_equal(rows["obs_2"], cameras["obs_2"])
+
+
+@pytest.mark.parametrize("stays", [1, 2, 3])
+def test_the_oldest_rows_of_a_ring_may_be_all_zeros(tmp_path, stays):
+    rows = [(0, 0, 0.0, 0, False)] * stays + [
+        (state, state % 3 + 1, float(state == 5), state + 1, state == 5) for _ in range(12) for state in range(6)
+    ]
+    saved = Memory(capacity=len(rows), buffer=rows[stays:] + rows[:stays], position=len(rows) - stays)
+    assert converted(save(tmp_path, saved))[0]["observations"].tolist() == [row[0] for row in rows]

@@ -47,7 +47,11 @@ def written(reading: Reading) -> list[Reading]:
     for key, value in short:
         # The observation after the last step may have been written already.
         if in_use <= value or (in_use == value + 1 < items and max(others, default=0) <= value):
-            return [reading.having(written=key)]
+            if not value or value in sizes.values() or counters.full is False or _is_spare(table, widest, value):
+                return [reading.having(written=key)]
+            # Past a mere cursor, these may be the oldest rows. A list is seldom preallocated with whole rows.
+            is_list = reading.layout.nesting == layouts.ROWS
+            return [reading.having(guess=True, written=layouts.ALL if is_list else key)]
     for key, value in short:
         is_seconded = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
         is_seconded |= counters.full is False and key in cursors
@@ -59,13 +63,20 @@ def written(reading: Reading) -> list[Reading]:
         if not value or (is_telling and _continues(widest, value)):
             return [reading.having(guess=True, written=layouts.ALL).noting("size_doubted", key=key, value=value)]
         return [reading.having(written=key)] + [reading] * (not is_seconded)
-    # With no counter, blank rows could be data: one anywhere, more among single numbers or other blank rows.
-    in_use, fewest = items_in_use(table), 1 if table.episodic else 2 if widest[0].width > 1 else habits.FEW_ROWS
-    if 0 < in_use <= items - fewest and not (table.episodic and widest[0].width == 1):
-        blank = ~np.any([sample(slot)[:in_use].any(axis=1) for slot in widest], axis=0)
-        if table.episodic or blank.mean() ** (items - in_use) < math.exp(-habits.CHAIN):
-            return [reading.having(guess=True, written=layouts.NONBLANK)]
+    if (in_use := items_in_use(table)) and _is_spare(table, widest, in_use):
+        return [reading.having(guess=True, written=layouts.NONBLANK)]
     return [reading.having(written=next((key for key, size in sizes.items() if size >= items), layouts.ALL))]
+
+
+def _is_spare(table: Table, widest: list[Slot], start: int) -> bool:
+    """Whether a blank tail is too long to be data. One row may be, and more among single numbers or other blanks."""
+    count, is_vector = table.items - start, widest[0].width > 1
+    if table.episodic:
+        return count > 0 and is_vector
+    if count < (2 if is_vector else habits.FEW_ROWS):
+        return False
+    blank = ~np.any([sample(slot)[:start].any(axis=1) for slot in widest], axis=0)
+    return bool(blank.mean() ** count < math.exp(-habits.CHAIN))
 
 
 def widest_slots(table: Table) -> list[Slot]:
