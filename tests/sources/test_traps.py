@@ -345,3 +345,19 @@ def test_the_oldest_rows_of_a_ring_may_be_all_zeros(tmp_path, stays):
     ]
     saved = Memory(capacity=len(rows), buffer=rows[stays:] + rows[:stays], position=len(rows) - stays)
     assert converted(save(tmp_path, saved))[0]["observations"].tolist() == [row[0] for row in rows]
+
+
+def test_dead_ends_show_the_flag_in_shuffled_rows(tmp_path):
+    # A walk between a hole at 0 and a distant goal. The mask looks like a reward, and the rare reward like `done`.
+    rng, state, saved = np.random.default_rng(0), 1, []
+    for action in (rng.random(1200) < 0.5).astype(int).tolist():
+        after = state + 2 * action - 1
+        saved.append((state, action, float(0 < after < 8), after, float(after == 8)))
+        state = after if 0 < after < 8 else 1
+    saved = [saved[row] for row in rng.permutation(len(saved))]
+    try:
+        rewards = converted(save(tmp_path, saved))[0]["rewards"]
+    except replaycli.LayoutError as refusal:
+        assert "obs,action,mask,next_obs,reward" in str(refusal)
+    else:
+        assert rewards.tolist() == [row[4] for row in saved]

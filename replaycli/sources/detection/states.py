@@ -157,6 +157,9 @@ class States:
     def early_breaks(self) -> Array:
         """The breaks that are no time limits, if there are more than a ring's seam explains."""
         early = self.cut_short(self.breaks) & (self.chained or self._episodic)
+        if self._following is not None and not (self.chained or self._episodic):
+            # In any order of rows, a state that is often reached and never left is an end.
+            early = self.breaks & (occurrences(self._keys[1], self._keys[1]) >= habits.FEW_ROWS)
         return np.asarray(early & (early.sum() > 2))
 
     def _flag(self, slot: Profile, role: str) -> Flag:
