@@ -63,7 +63,7 @@ WARNINGS = {
     "priorities with: replaycli set FILE 'priorities = sum_tree_leaves ** (1 / ALPHA)'",
     "blank_rows": "left out the last {count:row}: all zeros, taken to be unwritten",
     "blank_steps": "left out {count:step} of zeros that end episodes, taken for padding",
-    "blank_kept": "the last {count:row} are all zeros, and may be unwritten; --pin written=nonblank leaves them out",
+    "blank_kept": "{count:row} of zeros at the end may be unwritten; --pin written=nonblank leaves them out",
     "data_left_out": "the {count:row} past {key} are not blank, but were left out; --pin written=all keeps them",
     "size_doubted": "{key} is {value:,}, but the rows past it look like data, so they were kept; if they are stale, "
     "pass --pin written={key}",

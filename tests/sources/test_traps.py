@@ -344,7 +344,9 @@ def test_the_oldest_rows_of_a_ring_may_be_all_zeros(tmp_path, stays):
         (state, state % 3 + 1, float(state == 5), state + 1, state == 5) for _ in range(12) for state in range(6)
     ]
     saved = Memory(capacity=len(rows), buffer=rows[stays:] + rows[:stays], position=len(rows) - stays)
-    assert converted(save(tmp_path, saved))[0]["observations"].tolist() == [row[0] for row in rows]
+    found, said = converted(save(tmp_path, saved))
+    assert found["observations"].tolist() == [row[0] for row in rows]
+    assert "may be unwritten" in said
 
 
 def test_dead_ends_show_the_flag_in_shuffled_rows(tmp_path):

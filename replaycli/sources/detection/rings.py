@@ -50,8 +50,9 @@ def written(reading: Reading) -> list[Reading]:
             if not value or value in sizes.values() or counters.full is False or _is_spare(table, widest, value):
                 return [reading.having(written=key)]
             # Past a mere cursor, these may be the oldest rows. A list is seldom preallocated with whole rows.
-            is_list = reading.layout.nesting == layouts.ROWS
-            return [reading.having(guess=True, written=layouts.ALL if is_list else key)]
+            if reading.layout.nesting == layouts.ROWS:
+                return [reading.having(guess=True, written=layouts.ALL).noting("blank_kept", count=items - value)]
+            return [reading.having(guess=True, written=key)]
     for key, value in short:
         is_seconded = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
         is_seconded |= counters.full is False and key in cursors
