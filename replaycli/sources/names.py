@@ -88,6 +88,7 @@ def squashed(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.strip("_").rpartition("__")[2].lower())
 
 
+@lru_cache(maxsize=4096)
 def stem(name: str) -> str:
     """A name without its case, plurals, and words such as `buf`: `nextob` for `next_obs_buf`."""
     words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip("_").rpartition("__")[2]).lower())
@@ -115,9 +116,8 @@ def roles_of(names: Iterable[str]) -> dict[str, list[str]]:
     names = list(names)
     # Two numbers may be a time and the next. More count cameras or agents, of which only the first has a role.
     series: dict[str, list[str]] = {}
-    for name in sorted(names, key=stem):
-        if stem(name)[-1:].isdigit():
-            series.setdefault(stem(name).rstrip("0123456789"), []).append(name)
+    for name in sorted((name for name in names if stem(name)[-1:].isdigit()), key=stem):
+        series.setdefault(stem(name).rstrip("0123456789"), []).append(name)
     later = {name for members in series.values() if len(members) > 2 for name in members[1:]}
     names = [name for name in names if name not in later]
     found: dict[str, list[str]] = {}

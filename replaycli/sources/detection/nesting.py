@@ -40,7 +40,7 @@ def nestings_of(node: Any, wanted: Collection[str] = ()) -> list[Layout]:
     is_table = isinstance(node, Mapping) and _are_named_columns(plain_members(node), wanted)
     if is_table and not keys_by_episode(node, wanted):
         return _of_columns(node, wanted)
-    items = numbered_items(node)[0] if isinstance(node, Mapping) else node
+    items = numbered_items(node).items if isinstance(node, Mapping) else node
     if not isinstance(items, SEQUENCES) or not (some := sample_of(items)):
         return []
     as_columns = _of_columns(items, wanted) if len(items) <= MOST_SLOTS and _are_columns(items) else []
@@ -226,7 +226,7 @@ def first_items(place: Place, layout: Layout, wanted: Collection[str]) -> tuple[
         members = {key: one for key, one in columns.members.items() if columns.sizes.get(key) == columns.rows}
         members = _first_rows(members, _how_many(_first_rows(members, 1)))
         return Place(members if columns.named else list(members.values())), replace(layout, lengths="")
-    items = numbered_items(node)[0] if isinstance(node, Mapping) else node
+    items = numbered_items(node).items if isinstance(node, Mapping) else node
     return Place(items[: _how_many(sample_of(items)[0])]), layout
 
 

@@ -156,8 +156,11 @@ class States:
     @cached_property
     def early_breaks(self) -> Array:
         """The breaks that are no time limits, if there are more than a ring's seam explains."""
-        early = self.cut_short(self.breaks) & (self.chained or self._episodic)
-        if self._following is not None and not (self.chained or self._episodic):
+        if self.chained or self._episodic:
+            early = self.cut_short(self.breaks)
+        elif self._following is None:
+            early = np.zeros_like(self.breaks)
+        else:
             # In any order of rows, a state that is often reached and never left is an end.
             early = self.breaks & (occurrences(self._keys[1], self._keys[1]) >= habits.FEW_ROWS)
         return np.asarray(early & (early.sum() > 2))

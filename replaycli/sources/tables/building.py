@@ -66,8 +66,8 @@ def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> T
 
 def _from_items(place: Place, items: Any, layout: Layout) -> Table:
     used = [place.where]
-    if isinstance(items, Mapping) and all(numbered := numbered_items(items)):
-        items, used = numbered[0], [(*place.where, key) for key in numbered[1]]
+    if isinstance(items, Mapping) and (numbered := numbered_items(items)).keys:
+        items, used = numbered.items, [(*place.where, key) for key in numbered.keys]
     is_packed = layouts.COLUMNS in layout.axes
     if not (isinstance(items, SEQUENCES) or (is_packed and is_array(items))):
         raise LayoutError(f"it is {describe(place.value)}, which has no axis of {layout.axes[0]}")

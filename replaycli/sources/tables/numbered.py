@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from replaycli.sources.flat_columns import are_successive
 from replaycli.sources.names import END_ROLES, role_of, roles_of
@@ -12,13 +12,19 @@ from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.values import NUMBERED_KEY, children, length_of, numbered_members, plain
 
 
-def numbered_items(node: Mapping[Any, Any]) -> tuple[list[Any], list[str]]:
+class Numbered(NamedTuple):
     """The items in order, and the keys that they came from. Both are empty if the keys number nothing."""
+
+    items: list[Any]
+    keys: list[str]
+
+
+def numbered_items(node: Mapping[Any, Any]) -> Numbered:
     if members := numbered_members(node):
-        return list(members.values()), list(members)
+        return Numbered(list(members.values()), list(members))
     members, episodes = children(node), keys_by_episode(node)
     items = [{name: members[key] for name, key in keys.items()} for keys in episodes]
-    return items, [key for keys in episodes for key in keys.values()]
+    return Numbered(items, [key for keys in episodes for key in keys.values()])
 
 
 def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> list[dict[str, str]]:
@@ -36,9 +42,13 @@ def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> li
         if keys.setdefault("_".join(word for word in words[key] if word not in shared), key) != key:
             return []
     episodes = [numbered[number] for number in sorted(numbered)]
-    whole = [keys for keys in episodes if {"observations", "actions"} <= set(roles_of(keys))]
-    states = [plain(members[keys[roles_of(keys)["observations"][0]]]) for keys in whole]
-    if len(whole) < 2 or not all(sizes := set(map(length_of, states))):
+    roles = [roles_of(keys) for keys in episodes]
+    states = [
+        plain(members[keys[named["observations"][0]]])
+        for keys, named in zip(episodes, roles, strict=True)
+        if "observations" in named and "actions" in named
+    ]
+    if len(states) < 2 or not all(sizes := set(map(length_of, states))):
         return []
     if len(sizes) > 1:
         return episodes
@@ -46,7 +56,7 @@ def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> li
     if any(role_of(key) and length_of(plain(members[key])) in sizes for key in members.keys() - numbers.keys()):
         return []
     one, other = (series_slot("states", column, []) for column in states[:2])
-    if one.is_scalar and not all({"rewards", *END_ROLES} & set(roles_of(keys)) for keys in episodes):
+    if one.is_scalar and not all({"rewards", *END_ROLES} & set(named) for named in roles):
         return []
     are_times = one.parts and one.shapes == other.shapes and are_successive(one.column, other.column)
     return [] if are_times else episodes
