@@ -75,7 +75,7 @@ def _joined(key: str, values: list[Any], sizes: Array, steps: Array, facts: list
         if slot.unusable and (slot.ragged or not any(one.parts for one in slots.values())):
             return slot
         if spare not in (0, 1) or sizes[other] - steps[other] != spare:
-            fault = f"episode {other} has {sizes[other]} of them for {steps[other]} steps"
+            fault = f"episode {other} has {max(sizes[other], 0)} of them for {steps[other]} steps"
         elif slot.shapes != first.shapes:
             fault = f"episode {other} holds {slot.describe()}, where episode {number} holds {first.describe()}"
         if fault:

@@ -42,21 +42,19 @@ def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> li
         if keys.setdefault("_".join(word for word in words[key] if word not in shared), key) != key:
             return []
     episodes = [numbered[number] for number in sorted(numbered)]
-    roles = [roles_of(keys) for keys in episodes]
-    states = [
-        plain(members[keys[named["observations"][0]]])
-        for keys, named in zip(episodes, roles, strict=True)
-        if "observations" in named and "actions" in named
-    ]
-    if len(states) < 2 or not all(sizes := set(map(length_of, states))):
+    named = [(keys, roles_of(keys)) for keys in episodes]
+    whole = [(keys, roles) for keys, roles in named if "observations" in roles and "actions" in roles]
+    columns = [plain(members[keys[roles["observations"][0]]]) for keys, roles in whole]
+    if len(states := [column for column in columns if length_of(column)]) < 2:
         return []
-    if len(sizes) > 1:
+    if len(sizes := set(map(length_of, columns))) > 1:
         return episodes
     # Columns of one length may make a single table, in which the numbers count agents, dimensions or times.
-    if any(role_of(key) and length_of(plain(members[key])) in sizes for key in members.keys() - numbers.keys()):
+    common = {key: key for key in members if key not in numbers and length_of(plain(members[key])) in sizes}
+    if any(map(role_of, common)) or len({frozenset(roles) for _, roles in whole}) > 1:
         return []
     one, other = (series_slot("states", column, []) for column in states[:2])
-    if one.is_scalar and not all({"rewards", *END_ROLES} & set(named) for named in roles):
+    if one.is_scalar and not all({"rewards", *END_ROLES} & set(roles) for _, roles in named):
         return []
     are_times = one.parts and one.shapes == other.shapes and are_successive(one.column, other.column)
-    return [] if are_times else episodes
+    return [] if are_times else [common | keys for keys in episodes]
