@@ -62,8 +62,9 @@ WARNINGS = {
     "no_alpha": "{path} is a sum tree, but the file holds no alpha, so its leaves are kept as they are; make "
     "priorities with: replaycli set FILE 'priorities = sum_tree_leaves ** (1 / ALPHA)'",
     "blank_rows": "left out the last {count:row}: all zeros, taken to be unwritten",
+    "blank_doubted": "the zeros past {key} may be a full ring's oldest data; --pin written=all keeps them",
     "blank_steps": "left out {count:step} of zeros that end episodes, taken for padding",
-    "blank_kept": "{count:row} of zeros at the end may be unwritten; --pin written=nonblank leaves them out",
+    "blank_kept": "{count:row} of zeros at the end may be unwritten; --pin written={key} leaves them out",
     "data_left_out": "the {count:row} past {key} are not blank, but were left out; --pin written=all keeps them",
     "size_doubted": "{key} is {value:,}, but the rows past it look like data, so they were kept; if they are stale, "
     "pass --pin written={key}",

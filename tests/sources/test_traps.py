@@ -363,3 +363,37 @@ def test_dead_ends_show_the_flag_in_shuffled_rows(tmp_path):
         assert "obs,action,mask,next_obs,reward" in str(refusal)
     else:
         assert rewards.tolist() == [row[4] for row in saved]
+
+
+@pytest.mark.parametrize("task", ["balance", "swing"])
+def test_an_empty_numbered_episode_loses_no_other(tmp_path, task):
+    episodes, steps = finished(task, 300)
+    saved = {f"{name}_{n}": values for n, one in enumerate(episodes) for name, values in columns_of(one).items()}
+    saved |= {f"{name}_{len(episodes)}": values[:0] for name, values in columns_of(steps).items()}
+    assert_holds(converted(save(tmp_path, saved))[0], steps)
+
+
+def test_numbers_with_different_roles_are_times_in_shuffled_rows_too(tmp_path):
+    columns = columns_of(rollout("walk"))
+    order = np.random.default_rng(0).permutation(len(columns["rewards"]))
+    keys = {"s0": "observations", "a0": "actions", "r0": "rewards", "s1": "next_observations"}
+    saved = {key: columns[name][order] for key, name in keys.items()} | {"a1": columns["actions"][order - 1]}
+    rows, _ = converted(save(tmp_path, saved))
+    for key, name in keys.items():
+        np.testing.assert_array_equal(rows[name], saved[key])
+
+
+def test_a_column_that_numbered_episodes_share_stays_in_the_rows(tmp_path):
+    columns = [columns_of(rollout("swing", 20, seed=seed)) for seed in range(3)]
+    saved = {f"{name}_{n}": one[name] for n, one in enumerate(columns) for name in ("observations", "actions")}
+    path = save(tmp_path, saved | {"score": (score := columns[0]["rewards"])})
+    np.testing.assert_array_equal(converted(path)[0]["score"], np.tile(score, 3))
+    np.testing.assert_array_equal(converted(path, map="reward=score")[0]["rewards"], np.tile(score, 3))
+
+
+def test_a_short_blank_tail_past_a_cursor_is_left_out_with_a_warning(tmp_path):
+    columns = columns_of(steps := rollout("grid"))
+    saved = {name: np.concatenate([values, np.zeros_like(values[:1])]) for name, values in columns.items()}
+    rows, said = converted(save(tmp_path, saved | {"ptr": len(steps)}))
+    assert_holds(rows, steps, ordered=False)
+    assert "--pin written=all keeps them" in said

@@ -51,7 +51,7 @@ def _rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[D
         if kept < table.items and "written" not in table.proposed and holds_data(table, widest, kept):
             yield Doubt(fact("data_left_out", count=table.items - kept, key=layout.written))
         elif "written" in pinned and widest.width > 1 and 0 < (in_use := items_in_use(table)) < kept - 1:
-            yield Doubt(fact("blank_kept", count=kept - in_use))
+            yield Doubt(fact("blank_kept", count=kept - in_use, key=layouts.NONBLANK))
     if steps.after is None or layout.order == layouts.ASSUMED:
         return
     # After the right turn, the last row is the newest, which leads to no other.

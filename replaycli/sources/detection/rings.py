@@ -51,8 +51,9 @@ def written(reading: Reading) -> list[Reading]:
                 return [reading.having(written=key)]
             # Past a mere cursor, these may be the oldest rows. A list is seldom preallocated with whole rows.
             if reading.layout.nesting == layouts.ROWS:
-                return [reading.having(guess=True, written=layouts.ALL).noting("blank_kept", count=items - value)]
-            return [reading.having(guess=True, written=key)]
+                kept = reading.having(guess=True, written=layouts.ALL)
+                return [kept.noting("blank_kept", count=items - value, key=key)]
+            return [reading.having(guess=True, written=key).noting("blank_doubted", key=key)]
     for key, value in short:
         is_seconded = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
         is_seconded |= counters.full is False and key in cursors
