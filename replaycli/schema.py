@@ -92,6 +92,31 @@ def members(name: str, names: Iterable[str]) -> list[str]:
     return [other for other in names if other == name or other.startswith(name + "/")]
 
 
+def is_next(name: str) -> bool:
+    """Whether a field holds a value from after the step: `next_memory`, `next_infos/x` or `infos/next_x`."""
+    return name != "next_known" and "/next_" in f"/{name}"
+
+
+def next_partners(fields: Mapping[str, Field]) -> dict[str, str]:
+    """For each field that has one, the field of the same shape that holds its value after the step."""
+    partners = {}
+    for name in filter(is_next, fields):
+        now = f"/{name}".replace("/next_", "/", 1)[1:]
+        if now in fields and fields[now].shape == fields[name].shape:
+            partners[now] = name
+    return partners
+
+
+def absent_value(dtype: np.dtype[Any]) -> float:
+    """What a row holds in an extra field that it lacks: NaN among floats, and otherwise zero or false."""
+    return math.nan if dtype.kind == "f" else 0
+
+
+def known_name(name: str) -> str:
+    """The flag that is false where a row lacks this integer or flag, since a filler there looks like a value."""
+    return f"{name}_known"
+
+
 def in_standard_order(fields: Mapping[str, Field]) -> dict[str, Field]:
     """Standard fields first, then the rest by name, with numbered parts in numeric order."""
 
