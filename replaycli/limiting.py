@@ -26,6 +26,7 @@ class Limits:
     memory: int | None = None
     expression_length: int = 4000
     bins: int = 1000
+    sparse_keys: int = 100
 
 
 _DEFAULTS = Limits()

@@ -19,9 +19,10 @@ from replaycli.schema import (
 )
 from replaycli.sources import names
 from replaycli.sources.boundaries import find_boundaries
-from replaycli.sources.columns import Column, Mapped, reshaped, rows_where, spans_of
+from replaycli.sources.columns import Column, Mapped, marked, marks_of, reshaped, rows_where, spans_of
 from replaycli.sources.facts import called, fact
 from replaycli.sources.layout import NUMBERED, Layout
+from replaycli.sources.marks import shown_marks
 from replaycli.sources.source import Source
 from replaycli.sources.steps import Steps, odd_rows
 from replaycli.sources.tables.stacking import filled_in
@@ -77,11 +78,13 @@ class _Plan:
         self._steps, self._numbered = steps, layout.order == NUMBERED
         self._boundaries = find_boundaries(steps, layout, self.facts)
         self._columns: dict[str, Column] = {}
+        self._origins: dict[str, tuple[str, Column]] = {}
         self._add_states()
         # Extras come second, so that they are the ones to be renamed.
         targets = {label: self._add_role(table.slot(label) or Slot(label), role) for label, role in roles.items()}
         targets |= {label: self._add_extra(slot) for label, slot in table.slots.items() if label not in roles}
         self.targets = {label: targets[label] for label in (*table.slots, *roles)}
+        self._columns |= shown_marks(self._origins, self._columns, self.facts)
 
     def block(self, start: int, stop: int) -> Block:
         block = {name: np.asarray(column[start:stop]) for name, column in self._columns.items()}
@@ -108,8 +111,8 @@ class _Plan:
         for suffix, part in now.parts.items():
             # A vector may be stored ready for a network, as (1, n). An image's single channel stays.
             batched = len(part.shape) == 3 and part.shape[1] == 1 and not self._numbered
-            self._columns[f"observations{suffix}"] = reshaped(part, part.shape[1 + batched :])
-            self._columns[f"next_observations{suffix}"] = reshaped(after.parts[suffix], part.shape[1 + batched :])
+            for name, slot in (("observations", now), ("next_observations", after)):
+                self._add(name + suffix, slot.label + suffix, reshaped(slot.parts[suffix], part.shape[1 + batched :]))
 
     def _add_role(self, slot: Slot, role: str) -> str:
         role = "episode_ids" if role == names.EPISODE_LABELS and self._numbered else role
@@ -124,7 +127,10 @@ class _Plan:
             is_odd = slot.missing is None and slot.label in self._steps.table.slots and len(odd_rows(slot))
             return f"{target}, {self._keep(f'source_{role}', slot)}" if is_odd else target
         if role in ("rewards", "costs", names.CONSTRAINT):
-            self._columns |= dict.fromkeys(role.split("+"), reshaped(slot.column, ()))
+            # An absent reward or cost is a fault, and no filler.
+            column = marked(marks_of(slot.column).values, rounded=marks_of(slot.column).rounded)
+            for name in role.split("+"):
+                self._add(name, slot.label, reshaped(column, ()))
         elif role in FIXED_DTYPES and (self._numbered or not role.startswith("episode_")):
             self._columns[role] = Mapped(slot.column, lambda rows: rows.reshape(-1).astype(FIXED_DTYPES[role]))
         elif role == "actions":
@@ -147,17 +153,21 @@ class _Plan:
             name = f"source_{name}"
         if name != wanted:
             self.facts.append(fact("renamed", column=slot.label, name=name, wanted=wanted))
-        self._put(name, filled_in(slot, self.facts))
+        self._put(name, filled_in(slot))
         if not slot.after:
             return name
         following = f"next_{name}"
         while self._is_taken(following) or following in self._steps.table.slots:
             following += "_"
-        self._put(following, filled_in(slot.after, self.facts))
+        self._put(following, filled_in(slot.after))
         return f"{name}, {following}"
 
     def _is_taken(self, name: str) -> bool:
         return bool(members(name, self._columns)) or any(name.startswith(other + "/") for other in self._columns)
 
     def _put(self, name: str, slot: Slot) -> None:
-        self._columns |= {name + suffix: part for suffix, part in slot.parts.items()}
+        for suffix, part in slot.parts.items():
+            self._add(name + suffix, slot.label + suffix, part)
+
+    def _add(self, name: str, label: str, column: Column) -> None:
+        self._columns[name], self._origins[name] = column, (label, column)

@@ -16,12 +16,13 @@ from replaycli.sources.columns import (
     Column,
     Mapped,
     joined,
+    marks_of,
     part_of,
     reshaped,
     rows_in_use,
     rows_where,
 )
-from replaycli.sources.flat_columns import SideBySide
+from replaycli.sources.flat_columns import side_by_side
 from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout, UnfitError
 from replaycli.sources.names import EPISODE_STARTS, role_of, squashed
 from replaycli.sources.tables.table import PACKED, Slot, Table
@@ -247,7 +248,11 @@ def packed_column(table: Table) -> Column | None:
     slots = [slot for label, slot in table.slots.items() if label.isdigit()]
     if not all(slot.is_scalar and slot.missing is None and not slot.after for slot in slots):
         return None
-    return SideBySide([reshaped(slot.column, ()) for slot in slots], (len(slots),))
+    return _packed(slots)
+
+
+def _packed(slots: list[Slot]) -> Column:
+    return side_by_side([reshaped(slot.column, ()) for slot in slots], (len(slots),))
 
 
 def _unpacked(table: Table, layout: Layout) -> Table:
@@ -262,7 +267,11 @@ def _unpacked(table: Table, layout: Layout) -> Table:
     slots = {}
     for start, stop in sorted({*ranges, *rest}):
         label = range_label(start, stop)
-        slots[label] = Slot(label, {"": part_of(column, start if stop == start + 1 else slice(start, stop))})
+        part = part_of(column, start if stop == start + 1 else slice(start, stop))
+        if PACKED not in table.slots and marks_of(column).rounded:
+            # Numbers that have no dtype in common with all the others may have one with their neighbours.
+            part = reshaped(_packed([table.slots[str(place)] for place in range(start, stop)]), part.shape[1:])
+        slots[label] = Slot(label, {"": part})
     others = {label: slot for label, slot in table.slots.items() if label != PACKED and not label.isdigit()}
     return replace(table, slots=slots | others)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from replaycli.schema import Array, Field
+from replaycli.sources.promotion import common_dtype, stack_exactly
 from replaycli.store.buffer import block_rows
 
 
@@ -26,15 +28,77 @@ class Column(Protocol):
 Span: TypeAlias = tuple[int, int]
 
 
-class Spliced:
-    """Stretches `(column, start, stop)` of other columns, one after another, in a dtype that holds them all."""
+@dataclass(frozen=True, eq=False)
+class Marked:
+    """A column, with what its values can't show. The functions here keep the marks; the classes need `viewed`."""
 
-    def __init__(self, stretches: Sequence[tuple[Column, int, int]]) -> None:
+    values: Column
+    absent: Column | None = None
+    """True in the rows that the source lacks, which hold a filler."""
+    rounded: bool = False
+    """Whether integers were rounded, because no dtype holds them and the other values."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.values.dtype
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        return self.values[rows]
+
+
+def marks_of(column: Column) -> Marked:
+    return column if isinstance(column, Marked) else Marked(column)
+
+
+def marked(column: Column, absent: Column | None = None, *, rounded: bool = False) -> Column:
+    """A column with further marks. One that has none stays as it is."""
+    if absent is None and not rounded:
+        return column
+    old = marks_of(column)
+    if absent is not None and old.absent is not None:
+        absent = absent[:] | old.absent[:]
+    return Marked(old.values, old.absent if absent is None else absent, old.rounded or rounded)
+
+
+def viewed(column: Column, view: Callable[[Column], Column]) -> Column:
+    """A view that picks or moves rows, applied to the marks too."""
+    if not isinstance(column, Marked):
+        return view(column)
+    absent = None if column.absent is None else view(column.absent)
+    return Marked(view(column.values), absent, column.rounded)
+
+
+def constant(value: float, dtype: Any, shape: tuple[int, ...]) -> Array:
+    """An array of one value, which takes no room."""
+    return np.broadcast_to(np.array(value, dtype), shape)
+
+
+def absent_in(column: Column) -> Column:
+    absent = marks_of(column).absent
+    return constant(False, bool, column.shape[:1]) if absent is None else absent
+
+
+def dtype_for(columns: Sequence[Column]) -> tuple[np.dtype[Any], bool]:
+    """The dtype in which to join columns, and whether integers are rounded in it, or already were."""
+    dtype, rounds = common_dtype(
+        {column.dtype for column in columns},
+        lambda dtype: (rows for column in columns if column.dtype == dtype for _, rows in slices(column)),
+    )
+    return dtype, rounds or any(isinstance(column, Marked) and column.rounded for column in columns)
+
+
+class Spliced:
+    """Stretches `(column, start, stop)` of other columns, one after another. The first gives the shape of a row."""
+
+    def __init__(self, stretches: Sequence[tuple[Column, int, int]], dtype: np.dtype[Any]) -> None:
         self._stretches = [(column, start, stop) for column, start, stop in stretches if stop > start]
-        used = self._stretches or stretches
         self._bounds = np.cumsum([0, *(stop - start for _, start, stop in self._stretches)])
-        self.dtype = np.result_type(*{column.dtype for column, _, _ in used})
-        self.shape = (int(self._bounds[-1]), *used[0][0].shape[1:])
+        self.dtype = dtype
+        self.shape = (int(self._bounds[-1]), *(self._stretches or stretches)[0][0].shape[1:])
 
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, _ = rows.indices(self.shape[0])
@@ -86,19 +150,36 @@ class Chosen:
         return found
 
 
+def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
+    """Stretches `(column, start, stop)` as one column, with their marks, in a dtype that holds them all."""
+    columns = [column for column, start, stop in stretches if stop > start] or [stretches[0][0]]
+    (dtype, rounded), absent = dtype_for(columns), None
+    if any(isinstance(column, Marked) and column.absent is not None for column in columns):
+        absent = Spliced([(absent_in(column), start, stop) for column, start, stop in stretches], np.dtype(bool))
+    return marked(Spliced(stretches, dtype), absent, rounded=rounded)
+
+
+def stacked(values: Sequence[Any]) -> Column:
+    """Numbers, or arrays of one shape, as the rows of a column."""
+    array, rounds = stack_exactly(values)
+    return marked(array, rounded=rounds)
+
+
 def joined(columns: Sequence[Column]) -> Column:
-    return columns[0] if len(columns) == 1 else Spliced([(column, 0, column.shape[0]) for column in columns])
+    return columns[0] if len(columns) == 1 else spliced([(column, 0, column.shape[0]) for column in columns])
 
 
 def spans_of(column: Column, spans: Sequence[Span]) -> Column:
     if len(spans) == 1 and isinstance(column, np.ndarray):
         return column[spans[0][0] : spans[0][1]]
-    return Spliced([(column, start, stop) for start, stop in spans])
+    return viewed(column, lambda one: Spliced([(one, start, stop) for start, stop in spans], np.result_type(one.dtype)))
 
 
 def part_of(column: Column, key: int | slice) -> Column:
     """`column[:, key]`."""
-    return column[:, key] if isinstance(column, np.ndarray) else Mapped(column, lambda rows: rows[:, key])
+    if isinstance(column, np.ndarray):
+        return column[:, key]
+    return _within_rows(column, lambda rows: rows[:, key])
 
 
 def reshaped(column: Column, row_shape: tuple[int, ...]) -> Column:
@@ -106,7 +187,12 @@ def reshaped(column: Column, row_shape: tuple[int, ...]) -> Column:
         return column
     if isinstance(column, np.ndarray):
         return column.reshape(len(column), *row_shape)
-    return Mapped(column, lambda rows: rows.reshape(len(rows), *row_shape))
+    return _within_rows(column, lambda rows: rows.reshape(len(rows), *row_shape))
+
+
+def _within_rows(column: Column, function: Callable[[Array], Array]) -> Column:
+    marks = marks_of(column)
+    return marked(Mapped(marks.values, function), marks.absent, rounded=marks.rounded)
 
 
 def slices(column: Column) -> Iterator[tuple[int, Array]]:

@@ -16,7 +16,7 @@ NOTES = {
     "empty_episodes": "skipped {count:episode} with no steps",
     "windows": "each item is a window that starts one step later, so its first row was taken",
     "reset_infos": "{column:slot} holds reset's (observation, info) in {count:row}; the info was not kept",
-    "absent": "{column:slot} is absent in {count:row}, which hold {filler}",
+    "absent": "{column:slot} is absent in {count:row}, which hold {filler}{known:flag}",
     "priorities": "priorities were recovered from the sum tree as leaf ** (1 / {key}), with {key} = {alpha:g}",
     "unwritten": "{key} is {value:,}: left out {count:unwritten row}",
     "divided": "{key:slot} divides the rows into {count:episode}",
@@ -55,6 +55,9 @@ NOTES = {
 }
 WARNINGS = {
     "not_kept": "{column:slot} was not kept: {why}",
+    "sparse_keys": "{column:slot} keeps gaining keys, and each would fill every row, so {count:key} that few rows have "
+    "were left out, such as {keys:list}; --limit sparse_keys=VALUE raises the limit from {limit}",
+    "rounded": "{column:slot} holds large integers that were rounded, since no dtype holds all of its values",
     "other_places": "read {path}, not {others:list}, which may hold steps too; --select picks another",
     "returns": "{key} has {count:value} for {rows:row}, so it is kept as metadata, not as rewards",
     "only_newest": "{key} has {count:value} for {rows:row}, so it is kept as metadata; PPO's storage is like that, and "
@@ -115,6 +118,15 @@ WARNINGS = {
     "terminal, so its end is taken for a terminal",
     "summed": "the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on",
 }
+# What is said in place of more than a few facts of one kind.
+SUMMARIES = {
+    "absent": "{count:column} are absent in some rows, which hold NaN, or else 0 or false beside a _known flag: "
+    "{columns:list}",
+    "not_kept": "{count:column} were not kept: {columns:list}; the first because {why}",
+    "rounded": "{count:column} hold large integers that were rounded, since no dtype holds all their values: "
+    "{columns:list}",
+}
+MOST_ALIKE = 5
 
 
 @dataclass(frozen=True)
@@ -138,8 +150,14 @@ def fact(kind: str, **data: Any) -> Fact:
 
 
 def sentences(facts: Iterable[Fact], kinds: Mapping[str, str]) -> tuple[str, ...]:
-    """The notes or the warnings among some facts."""
-    return tuple(str(one) for one in facts if one.kind in kinds)
+    """The notes or the warnings among some facts. Many of one kind are summed up, and none is said twice."""
+    chosen = [one for one in facts if one.kind in kinds]
+    summaries = {}
+    for kind, template in SUMMARIES.items():
+        alike = [one.data for one in chosen if one.kind == kind]
+        if len(columns := dict.fromkeys(data["column"] for data in alike)) > MOST_ALIKE:
+            summaries[kind] = _Wording().format(template, **{**alike[0], "count": len(columns), "columns": columns})
+    return tuple(dict.fromkeys(summaries.get(one.kind) or str(one) for one in chosen))
 
 
 def called(label: str) -> str:
@@ -149,6 +167,8 @@ def called(label: str) -> str:
 
 class _Wording(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec == "flag":
+            return f", and {value} is false there" if value else ""
         if format_spec in ("list", "slot"):
             return listed(value) if format_spec == "list" else called(value)
         return counted(value, format_spec) if len(format_spec) > 1 else format(value, format_spec)

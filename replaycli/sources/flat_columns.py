@@ -11,7 +11,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import Array
-from replaycli.sources.columns import Column, head, same_rows
+from replaycli.sources.columns import Column, absent_in, dtype_for, head, marked, marks_of, same_rows
 from replaycli.sources.names import role_of
 from replaycli.sources.values import is_array
 
@@ -20,16 +20,21 @@ _INDEXED = re.compile(r"(.+)\[(\d{1,9}(?:, ?\d{1,9})*)\]")
 _NUMBERED = re.compile(r"(.*[^\d/])(\d{1,9})")
 
 
-class SideBySide:
-    """Columns of single numbers as one column of arrays."""
-
-    def __init__(self, columns: Sequence[Column], row_shape: tuple[int, ...]) -> None:
+class _SideBySide:
+    def __init__(self, columns: Sequence[Column], row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         self._columns = columns
-        self.dtype = np.result_type(*{column.dtype for column in columns})
-        self.shape = (columns[0].shape[0], *row_shape)
+        self.dtype, self.shape = dtype, (columns[0].shape[0], *row_shape)
 
     def __getitem__(self, rows: slice, /) -> Array:
-        return np.stack([column[rows] for column in self._columns], 1, dtype=self.dtype).reshape(-1, *self.shape[1:])
+        values = np.stack([column[rows] for column in self._columns], 1, dtype=self.dtype, casting="unsafe")
+        return values.reshape(-1, *self.shape[1:])
+
+
+def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...]) -> Column:
+    """Columns of single numbers as one column of arrays. A row is marked absent where any of its numbers is."""
+    dtype, rounded = dtype_for(columns)
+    holes = [absent_in(column)[:] for column in columns if marks_of(column).absent is not None]
+    return marked(_SideBySide(columns, row_shape, dtype), np.any(holes, axis=0) if holes else None, rounded=rounded)
 
 
 def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
@@ -51,7 +56,7 @@ def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
             shape = tuple(map(len, axes))
             if np.prod(shape, dtype=float) != len(names) or set(itertools.product(*axes)) != set(names):
                 raise InputError(f"the numbered columns of {base} have a gap, or one of them holds text")
-            joined[base] = SideBySide([columns[names[index]] for index in sorted(names)], shape)
+            joined[base] = side_by_side([columns[names[index]] for index in sorted(names)], shape)
     return joined
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.names import safe_name
 from replaycli.sources.pickles import Instance
+from replaycli.sources.promotion import stack_exactly
 from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_number, path_text, plain
 
 MOST_BYTES = 1 << 25
@@ -87,7 +89,14 @@ def _storable(node: Any, room: int) -> Any:
         return node if node.dtype.kind == "S" else np.char.encode(node, errors="replace")
     if isinstance(node, SEQUENCES) and node and 8 * len(node) <= room and is_number(plain(node[0])):
         numbers = [plain(member) for member in node]
-        node = np.array(numbers) if all(map(is_number, numbers)) else None
+        node = _exactly(numbers) if all(map(is_number, numbers)) else None
     elif is_number(node):
         node = np.asarray(node)
     return node if isinstance(node, np.ndarray) and node.dtype.kind in NUMERIC_KINDS else None
+
+
+def _exactly(numbers: list[Any]) -> Any:
+    with suppress(OverflowError):
+        array, rounds = stack_exactly(numbers)
+        return None if rounds else array
+    return None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.columns import joined
+from replaycli.sources.columns import joined, marked
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.pickles import UnsupportedError
@@ -82,8 +82,18 @@ def _leaves(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[
         return
     if types.is_dictionary(values.type):
         values = values.dictionary_decode()
+    if _is_list(values) and values.null_count:
+        # Lists, in which None marks the absent rows, are stacked as a pickle's are.
+        present = values.drop_null()
+        piece = next(_leaves(name, field, present, spool))[1] if len(present) else []
+        found = iter(piece if piece is TEXT or isinstance(piece, list) else piece[:])
+        yield (
+            name,
+            TEXT if piece is TEXT else [next(found) if valid else None for valid in values.is_valid().to_pylist()],
+        )
+        return
     rows, shape = len(values), list[int]()
-    while types.is_list(values.type) or types.is_large_list(values.type) or types.is_fixed_size_list(values.type):
+    while _is_list(values):
         lengths = np.unique(values.value_lengths().to_numpy(zero_copy_only=False))
         if len(lengths) > 1 or values.null_count:
             raise InputError(f"{name} is ragged: its rows have unlike lengths")
@@ -99,7 +109,15 @@ def _leaves(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[
         yield name, np.array(values.to_pylist(), object).reshape(rows, *_stated_shape(field, shape)).tolist()
     else:
         array = values.to_numpy(zero_copy_only=False)
-        yield name, spool.keep(array.reshape(rows, *_stated_shape(field, shape)))
+        nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
+        absent = None if nulls is None else nulls.reshape(rows, -1).any(axis=1)
+        yield name, marked(spool.keep(array.reshape(rows, *_stated_shape(field, shape))), absent)
+
+
+def _is_list(values: Any) -> bool:
+    from pyarrow import types
+
+    return any(test(values.type) for test in (types.is_list, types.is_large_list, types.is_fixed_size_list))
 
 
 def _stated_shape(field: Any, shape: list[int]) -> list[int]:
@@ -111,12 +129,17 @@ def _stated_shape(field: Any, shape: list[int]) -> list[int]:
 
 
 def _whole(name: str, parts: list[Any]) -> Any:
-    if parts[0] is TEXT:
+    if any(part is TEXT for part in parts):
         return np.array([b"text"])
     if isinstance(parts[0], Blobs):
         return parts[0] if len(parts) == 1 else [blob for part in parts for blob in part[:]]
     if any(isinstance(part, list) for part in parts):  # it has missing values, which are None
-        return [row for part in parts for row in (part if isinstance(part, list) else part[:].tolist())]
+        return [row for part in parts for row in (part if isinstance(part, list) else _rows_of(part))]
     if len({part.shape[1:] for part in parts}) > 1:
         raise InputError(f"{name} is ragged: its rows have unlike lengths")
     return joined(parts)
+
+
+def _rows_of(part: Any) -> Any:
+    """Floats stay arrays, which keep their dtype."""
+    return part[:] if part.dtype.kind == "f" else part[:].tolist()

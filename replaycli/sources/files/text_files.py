@@ -8,13 +8,15 @@ import io
 import json
 import re
 import warnings
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.sources.columns import stacked
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.names import role_of
+from replaycli.sources.promotion import is_large
 from replaycli.sources.values import nested
 
 DELIMITERS = ",;\t|"
@@ -63,12 +65,22 @@ def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
 
 
 def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) -> dict[str, Any]:
+    text = io.TextIOWrapper(stream, encoding, errors="replace")
+    table = _read_table(text, header_line, delimiter, [])
+    # Beside one float, pandas rounds a column's integers.
+    if large := [name for name in table if table[name].dtype.kind == "f" and is_large(table[name].to_numpy())]:
+        text.seek(0)
+        table = _read_table(text, header_line, delimiter, large)
+    lines = table.index.to_numpy() + header_line + 2
+    return nested(regrouped({name: _numbers(name, table[name].to_numpy(), lines, delimiter) for name in table}))
+
+
+def _read_table(text: TextIO, header_line: int, delimiter: str, as_text: list[str]) -> Any:
     import pandas
 
     # Before 3.1, pandas' default parser can be off in the last digit.
     is_old = tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1)
     exact_floats: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
-    text = io.TextIOWrapper(stream, encoding, errors="replace")
     for _ in range(header_line):
         text.readline()
     try:
@@ -84,6 +96,7 @@ def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) 
                 text,
                 sep=delimiter,
                 names=names,
+                dtype=dict.fromkeys(as_text, object) or None,
                 index_col=False,
                 skipinitialspace=True,
                 skip_blank_lines=False,
@@ -95,9 +108,7 @@ def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) 
             )
     except (ValueError, csv.Error, pandas.errors.ParserWarning) as error:
         raise InputError(f"its lines do not all have the header's columns: {str(error).strip()}") from error
-    table = table[~(table.isna() | table.eq("")).all(axis=1)]
-    lines = table.index.to_numpy() + header_line + 2
-    return nested(regrouped({name: _numbers(name, table[name].to_numpy(), lines, delimiter) for name in names}))
+    return table[~(table.isna() | table.eq("")).all(axis=1)]
 
 
 def _numbers(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
@@ -117,11 +128,11 @@ def _numbers(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
     if None in numbers:
         row = numbers.index(None)
         raise InputError(f"line {lines[row]} has {str(cells[row])!r} for {name}, where a plain number was expected")
-    return np.array(numbers)
+    return stacked(numbers)
 
 
 def _number(word: str) -> float | None:
     try:
-        return int(word) if re.fullmatch(r"[-+]?\d{1,18}", word) else float(word.replace("_", "?"))
+        return int(word) if re.fullmatch(r"[-+]?\d{1,300}", word) else float(word.replace("_", "?"))
     except ValueError:
         return None

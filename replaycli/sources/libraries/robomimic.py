@@ -9,6 +9,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.columns import rows_where
+from replaycli.sources.facts import Fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.episodes import table_of_episodes
@@ -35,10 +36,11 @@ def read(holder: Holder, options: ReadOptions) -> Table:
         {"demo": number, **{key: demo[key] for key in demo.attributes if key != "num_samples"}}
         for number, demo in zip(numbered, demos, strict=True)
     ]
-    facts = list(table.facts)
+    facts: list[Fact] = []
     table = table.with_details(stack_slot("the demonstrations' attributes", details, facts))
     description = f"a robomimic dataset of {counted(len(demos), 'demonstration')}"
-    table = replace(table, description=description, facts=tuple(facts)).using(*holder.paths(*numbered.values()))
+    table = replace(table, description=description, facts=(*table.facts, *facts))
+    table = table.using(*holder.paths(*numbered.values()))
     dones = table.slots.get("dones")
     return _ending_at_groups(table, dones) if dones and dones.is_scalar and not options.as_stored else table
 

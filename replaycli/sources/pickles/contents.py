@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.pickles.arrays import PickledArray, check_size, stack_pickled
 from replaycli.sources.pickles.arrow_arrays import arrow_contents
 from replaycli.sources.pickles.data_frames import pandas_contents
@@ -19,6 +20,7 @@ from replaycli.sources.pickles.instances import Instance
 from replaycli.sources.pickles.packed_arrays import sparse_matrix, sparse_tensor, stacked_frames, standard_array
 from replaycli.sources.pickles.tensors import Storage, tensor_in
 from replaycli.sources.pickles.unsupported import Opaque, UnsupportedError, opaque
+from replaycli.sources.promotion import stack_exactly
 
 # What their functions are called with encodes a value. It is never the values of a row.
 _ENCODING_LIBRARIES = {
@@ -173,7 +175,11 @@ def _stacked(parts: list[Any], axis: int) -> Any:
         keys = dict.fromkeys(key for part in parts for key in part)
         return {key: _stacked([part.get(key) for part in parts], axis) for key in keys}
     if all(isinstance(part, np.ndarray) and part.shape == parts[0].shape for part in parts):
-        return np.stack(parts, axis)
+        if any(part.dtype.kind not in NUMERIC_KINDS for part in parts):
+            return np.stack(parts, axis)
+        array, rounds = stack_exactly(parts)
+        if not rounds:
+            return np.moveaxis(array, 0, axis)
     return opaque("lazy stack of unlike values") if axis else parts
 
 

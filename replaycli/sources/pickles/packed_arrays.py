@@ -13,6 +13,7 @@ from replaycli.sources.pickles.arrays import ComputedArray, PickledArray
 from replaycli.sources.pickles.dtypes import checked_shape, layout_of
 from replaycli.sources.pickles.instances import Instance
 from replaycli.sources.pickles.unsupported import Opaque, UnsupportedError, opaque
+from replaycli.sources.promotion import common_dtype
 
 # By the number that the array module gives each. The later numbers are encodings of text.
 _MACHINE_FORMATS = dict(
@@ -57,8 +58,12 @@ def stacked_frames(stack: Instance) -> Any:
         shape.insert(0, len(frames))
     else:
         shape[axis] *= len(frames)
-    dtype = np.result_type(*{frame.dtype for frame in frames})
-    return ComputedArray(dtype, tuple(shape), frames[0].layout.length, partial(_joined, frames, axis))
+    dtype, rounds = common_dtype(
+        {frame.dtype for frame in frames}, lambda dtype: (one.to_array() for one in frames if one.dtype == dtype)
+    )
+    if rounds:
+        raise ValueError("no dtype holds the values of all its frames")
+    return ComputedArray(dtype, tuple(shape), frames[0].layout.length, partial(_joined, frames, axis, dtype))
 
 
 def _frame_axis(stack: Instance, shape: list[int]) -> int | None:
@@ -67,8 +72,8 @@ def _frame_axis(stack: Instance, shape: list[int]) -> int | None:
     return _FRAME_AXES.get(stack.library, channels[0] if len(channels) == 1 else None)
 
 
-def _joined(frames: list[PickledArray], axis: int | None) -> NDArray[Any]:
-    arrays = [frame.to_array() for frame in frames]
+def _joined(frames: list[PickledArray], axis: int | None, dtype: np.dtype[Any]) -> NDArray[Any]:
+    arrays = [frame.to_array().astype(dtype, copy=False) for frame in frames]
     return np.array(arrays) if axis is None else np.concatenate(arrays, axis)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
 from replaycli.sources import layout as layouts
-from replaycli.sources.columns import Column, joined
+from replaycli.sources.columns import Column, joined, marked, marks_of, stacked
 from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.layout import Layout, UnfitError
@@ -142,7 +142,7 @@ def _from_packed(items: Any, layout: Layout) -> Table:
         arrays = [plain(item) for item in items if not is_filler(item)]
         if odd := [n for n, one in enumerate(arrays) if not is_array(one) or one.shape[-1] != arrays[0].shape[-1]]:
             raise InputError(f"the arrays are ragged: item {odd[0]} does not have the first one's shape")
-        arrays = arrays if episodic else [np.array([array[:] for array in arrays])]
+        arrays = arrays if episodic else [stacked([array[:] for array in arrays])]
     if any(len(array.shape) != 2 for array in arrays):
         raise LayoutError(f"its numbers do not have the axes {', '.join(layout.axes)}")
     column = joined(arrays)
@@ -195,7 +195,9 @@ def _item_of(column: Any, number: int, depth: int = 8) -> Any:
     if isinstance(column, (*SEQUENCES, np.ndarray)):
         return column[number] if number < len(column) else None
     if is_array(column):
-        return _Member(column, number) if len(column.shape) > 1 else column[number : number + 1][0]
+        if len(column.shape) == 1:
+            return column[number : number + 1][0]
+        return marked(_Member(column, number), rounded=marks_of(column).rounded)
     return None
 
 

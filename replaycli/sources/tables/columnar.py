@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
-from replaycli.sources.columns import Spliced
+from replaycli.sources.columns import spliced
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, roles_of, squashed, stem
 from replaycli.sources.tables.holder import Holder
@@ -109,7 +109,7 @@ def table_of_columns(columns: Columns, where: Where, lengths_key: str = "") -> T
     if stem(lengths_key) in FINAL_STATE_STEMS:
         now, finals = slots[roles["observations"]], columns.members[lengths_key]
         pieces = [((now.column, start + 1, stop), (finals, n, n + 1)) for n, (start, stop) in enumerate(table.spans)]
-        slots[now.label] = replace(now, after=Slot(now.label, {"": Spliced([one for two in pieces for one in two])}))
+        slots[now.label] = replace(now, after=Slot(now.label, {"": spliced([one for two in pieces for one in two])}))
     table = replace(table, slots=slots, episodic=True).using((*where, lengths_key))
     return table.noting("divided", key=lengths_key, count=episodes)
 

@@ -13,7 +13,9 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
+from replaycli.sources.columns import Marked
 from replaycli.sources.facts import Fact, fact
+from replaycli.sources.tables.sparse_keys import kept_keys
 from replaycli.sources.tables.stacking import RowName, stack_slot
 from replaycli.sources.tables.table import Slot, Table, bounds_of
 from replaycli.sources.values import SEQUENCES, children, is_filler, plain
@@ -73,7 +75,7 @@ def _regular_slots(rows: Sequence[Any]) -> dict[str, Slot] | None:
         columns = columns or [Field.of(slot.column).empty(len(rows)) for slot in slots]
         boxed = boxed or [slot.boxed for slot in slots]
         for column, slot in zip(columns, slots, strict=True):
-            if Field.of(column) != Field.of(slot.column):
+            if Field.of(column) != Field.of(slot.column) or isinstance(slot.column, Marked):
                 return None
             column[start : start + BATCH_ROWS] = slot.column[:]
     return {str(place): Slot(str(place), {"": column}, boxed=boxed[place]) for place, column in enumerate(columns)}
@@ -85,7 +87,7 @@ def _named_slots(rows: list[Any], facts: list[Fact], row_name: RowName) -> dict[
             raise InputError(f"{row_name(number)} is a {type(row).__name__}, where the first row has named values")
     if not all(type(key) is str for key in set().union(*rows)):
         rows = [children(row) for row in rows]
-    keys = dict.fromkeys(key for row in rows for key in row)
+    keys = kept_keys("", rows, facts)
     return {key: stack_slot(key, [row.get(key) for row in rows], facts, row_name) for key in keys}
 
 

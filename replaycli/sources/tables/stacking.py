@@ -10,11 +10,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from replaycli.reporting import counted
-from replaycli.schema import NUMERIC_KINDS, Array
-from replaycli.sources.columns import Column
+from replaycli.schema import NUMERIC_KINDS, Array, absent_value
+from replaycli.sources.columns import Column, absent_in, marked, marks_of, stacked
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import safe_names
 from replaycli.sources.pickles import stack_arrays
+from replaycli.sources.promotion import stack_exactly
+from replaycli.sources.tables.sparse_keys import kept_keys, within_limit
 from replaycli.sources.tables.table import NOTHING, Slot
 from replaycli.sources.values import SEQUENCES, children, form_of, is_array, is_number, length_of, plain
 
@@ -22,8 +24,7 @@ RowName: TypeAlias = Callable[[int], str]
 """Says where a row is in the file, for messages."""
 
 MOST_DEPTH = 16
-# Beyond this, float64 does not hold every integer.
-EXACT_INTEGERS = 2**53
+NO_NUMBERS = "it holds no numbers"
 
 
 class _UnusableError(Exception):
@@ -58,7 +59,7 @@ def series_slot(
     if series is None or id(value) in parents or (isinstance(series, Mapping) and not series):
         return Slot(label, unusable=NOTHING)
     if not isinstance(series, Mapping):
-        return Slot(label, unusable="it holds no numbers")
+        return Slot(label, unusable=NO_NUMBERS)
     rows, parts, names = length_of(series), dict[str, Column](), safe_names(members := children(series))
     for key, member in members.items():
         inner = series_slot(f"{label}/{key}", member, facts, row_name, (*parents, id(value)))
@@ -66,8 +67,8 @@ def series_slot(
             inner = Slot(label, unusable=f"it has {counted(inner.column.shape[0], 'row')}, not {rows}", ragged=True)
         if inner.unusable not in (None, NOTHING):
             facts.append(fact("not_kept", column=f"{label}/{key}", why=inner.unusable))
-        parts |= _below(names[key], filled_in(inner, facts))
-    return Slot(label, parts) if parts else Slot(label, unusable="it holds no numbers")
+        parts |= _below(names[key], filled_in(inner))
+    return Slot(label, parts) if parts else Slot(label, unusable=NO_NUMBERS)
 
 
 def _below(name: str, slot: Slot) -> dict[str, Column]:
@@ -83,11 +84,11 @@ class _Stacker:
         if len(parents) > MOST_DEPTH or any(values[0] is parent for parent in parents):
             raise _UnusableError("it contains itself, or is nested too deeply", ragged=False)
         inside = (*parents, *values[:1])
-        if (stacked := stack_arrays(values)) is not None and stacked.size:
-            return Slot(label, {"": stacked}, boxed=stacked.ndim > 1)
+        if (array := stack_arrays(values)) is not None and array.size:
+            return Slot(label, {"": array}, boxed=array.ndim > 1)
         types = set(map(type, values))
         if types and types <= {bool, int, float}:
-            return Slot(label, {"": self._numbers(values, mixed={int, float} <= types)})
+            return Slot(label, {"": self._numbers(values)})
         if not types <= {list, tuple, dict}:
             values = [plain(value) for value in values]
         present = [row for row, value in enumerate(values) if value is not None]
@@ -100,28 +101,29 @@ class _Stacker:
             return self._group(label, [children(value) for value in values], inside)
         if all(isinstance(value, SEQUENCES) for value in values):
             return self._sequences(label, values, inside)
+        if all(map(is_number, values)):
+            return Slot(label, {"": self._numbers(values)})
         return Slot(label, {"": self._arrays(values)}, boxed=not any(map(is_number, values)))
 
-    def _numbers(self, values: Sequence[Any], *, mixed: bool) -> Array:
-        numbers = np.array(values)
-        suspect = numbers.dtype.kind == "O" or (numbers.dtype.kind == "f" and (mixed or type(values[0]) is int))
-        if suspect and (numbers.dtype.kind == "O" or (np.abs(numbers) >= EXACT_INTEGERS).any()):
-            for row, value in enumerate(values):
-                if type(value) is int and abs(value) > EXACT_INTEGERS:
-                    raise _UnusableError(f"{self._row_name(row)} holds an integer too large to keep", ragged=True)
-        return numbers
+    def _numbers(self, values: Sequence[Any]) -> Column:
+        try:
+            return stacked(values)
+        except OverflowError:
+            row = max((row for row, value in enumerate(values) if type(value) is int), key=lambda row: abs(values[row]))
+            raise _UnusableError(f"{self._row_name(row)} holds an integer too large to keep", ragged=True) from None
 
     def _with_holes(self, label: str, values: Sequence[Any], present: list[int], parents: tuple[Any, ...]) -> Slot:
         inner = _Stacker(self._facts, lambda row: self._row_name(present[row]))
         slot = inner.stack(label, [values[row] for row in present], parents)
-        parts: dict[str, Column] = {}
-        for key, part in slot.parts.items():
-            filled = np.zeros((len(values), *part.shape[1:]), part.dtype)
-            filled[present] = part[:]
-            parts[key] = filled
-        missing = np.ones(len(values), bool)
-        missing[present] = False
-        return replace(slot, parts=parts, missing=missing)
+        rows, missing = np.array(present), np.ones(len(values), bool)
+        missing[rows] = False
+
+        def spread(column: Column) -> Array:
+            filled = np.zeros((len(values), *column.shape[1:]), column.dtype)
+            filled[rows] = column[:]
+            return filled
+
+        return replace(slot.through(spread), missing=missing)
 
     def _without_reset_infos(self, label: str, values: Sequence[Any]) -> Sequence[Any]:
         """gymnasium's reset gives (observation, info), and many loops store the pair as the first state."""
@@ -146,12 +148,11 @@ class _Stacker:
         flat = inner.stack(label, [member for value in values for member in value], parents)
         if flat.missing is not None:
             raise _UnusableError(f"{self._row_name(int(flat.missing.argmax()) // width)} holds None", ragged=True)
-        parts = {key: part[:].reshape(len(values), width, *part.shape[1:]) for key, part in flat.parts.items()}
-        return Slot(label, dict(parts), boxed=True)
+        return replace(flat.through(lambda part: part[:].reshape(len(values), width, *part.shape[1:])), boxed=True)
 
     def _group(self, label: str, records: list[dict[str, Any]], parents: tuple[Any, ...]) -> Slot:
         parts: dict[str, Column] = {}
-        names = safe_names(keys := dict.fromkeys(key for record in records for key in record))
+        names = safe_names(keys := kept_keys(label, records, self._facts))
         for key in keys:
             try:
                 member = self.stack(f"{label}/{key}", [record.get(key) for record in records], parents)
@@ -162,13 +163,20 @@ class _Stacker:
                 if str(error) != NOTHING:
                     self._facts.append(fact("not_kept", column=f"{label}/{key}", why=str(error)))
                 continue
-            parts |= _below(names[key], filled_in(member, self._facts))
+            parts |= _below(names[key], filled_in(member))
         if not parts:
-            raise _UnusableError(NOTHING if not any(records) else "it holds no numbers", ragged=False)
+            raise _UnusableError(NOTHING if not any(records) else NO_NUMBERS, ragged=False)
+        if len(parts) > len(keys):
+            # Nested dicts may each be within the limit, and over it together.
+            sparse = {key: part for key, part in parts.items() if marks_of(part).absent is not None}
+            rows = {key: np.flatnonzero(~absent_in(part)[:]) for key, part in sparse.items()}
+            left_out = rows.keys() - within_limit(label, rows, self._facts)
+            parts = {key: part for key, part in parts.items() if key not in left_out}
         return Slot(label, parts)
 
-    def _arrays(self, values: Sequence[Any]) -> Array:
-        arrays = [_as_array(value) for value in values]
+    def _arrays(self, values: Sequence[Any]) -> Column:
+        rounded: list[bool] = []
+        arrays = [_as_array(value, rounded) for value in values]
         usable = [array for array in arrays if array is not None]
         if len(usable) < len(arrays):
             row = next(row for row, array in enumerate(arrays) if array is None)
@@ -181,8 +189,8 @@ class _Stacker:
         shape = Counter(shapes).most_common(1)[0][0]
         if 0 in shape:
             raise _UnusableError(NOTHING, ragged=False)
-        dtype = np.result_type(*{array.dtype for array in usable})
-        return np.array([array if array.shape == shape else array.reshape(shape) for array in usable], dtype)
+        column = stacked([array if array.shape == shape else array.reshape(shape) for array in usable])
+        return marked(column, rounded=any(rounded))
 
     def _require_alike(self, traits: list[Any], noun: str) -> None:
         usual = Counter(traits).most_common(1)[0][0]
@@ -191,24 +199,27 @@ class _Stacker:
                 raise _UnusableError(f"{self._row_name(row)} has {noun} {trait}, where most have {usual}", ragged=True)
 
 
-def filled_in(slot: Slot, facts: list[Fact]) -> Slot:
-    """An optional value with its holes marked: NaN among floats, and zero or false otherwise."""
+def filled_in(slot: Slot) -> Slot:
+    """An optional value with fillers in the rows that hold None, and those rows marked as absent."""
     if slot.missing is None:
         return slot
-    parts = {key: np.array(part[:]) for key, part in slot.parts.items()}
-    for part in parts.values():
-        if part.dtype.kind == "f":
-            part[slot.missing] = np.nan
-    filler = {"f": "NaN", "b": "false"}.get(slot.column.dtype.kind, "0")
-    facts.append(fact("absent", column=slot.label, count=int(slot.missing.sum()), filler=filler))
-    return replace(slot, parts=dict(parts), missing=None)
+    parts = {}
+    for key, part in slot.parts.items():
+        values, marks = np.array(part[:]), marks_of(part)
+        values[slot.missing] = absent_value(values.dtype)
+        parts[key] = marked(replace(marks, values=values), slot.missing)
+    return replace(slot, parts=parts, missing=None)
 
 
-def _as_array(value: Any) -> Array | None:
+def _as_array(value: Any, rounded: list[bool]) -> Array | None:
+    """One row's value, if it is numbers. `rounded` gains whether integers were rounded in it."""
     if isinstance(value, SEQUENCES):
-        members = [_as_array(plain(member)) for member in value] if isinstance(form_of(value), tuple) else [None]
+        is_regular = isinstance(form_of(value), tuple)
+        members = [_as_array(plain(member), rounded) for member in value] if is_regular else [None]
         if any(member is None or member.shape != members[0].shape for member in members):  # type: ignore[union-attr]
             return None
-        return np.array(members)
+        whole, rounds = stack_exactly(members)
+        rounded.append(rounds)
+        return whole
     array = np.asarray(value) if is_number(value) else value[:] if is_array(value) else None
     return array if array is not None and array.dtype.kind in NUMERIC_KINDS else None

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, Span, part_of, reshaped, spans_of
+from replaycli.sources.columns import Column, Span, part_of, reshaped, spans_of, viewed
 from replaycli.sources.facts import Fact, fact
+from replaycli.sources.marks import shown_marks
 from replaycli.sources.tables.holder import Counters
 from replaycli.sources.values import Where
 
@@ -62,7 +63,7 @@ class Slot:
         missing = None if self.missing is None else view(self.missing)[:]
         return replace(
             self,
-            parts={key: view(part) for key, part in self.parts.items()},
+            parts={key: viewed(part, view) for key, part in self.parts.items()},
             after=self.after and self.after.through(view),
             missing=missing if missing is not None and missing.any() else None,
         )
@@ -152,8 +153,11 @@ class Table:
 
     def with_details(self, details: Slot) -> Table:
         """With values of which there is one for each episode, such as seeds."""
-        values = {f"episodes{suffix}": part[:] for suffix, part in details.parts.items()}
-        return replace(self, values={**self.values, **values})
+        parts = {f"episodes{suffix}": part for suffix, part in details.parts.items()}
+        facts = list(self.facts)
+        parts |= shown_marks({name: (name, part) for name, part in parts.items()}, parts, facts, are_fields=False)
+        values = {name: part[:] for name, part in parts.items()}
+        return replace(self, values={**self.values, **values}, facts=tuple(facts))
 
     def using(self, *paths: Where) -> Table:
         return replace(self, used=self.used | set(paths))
