@@ -11,7 +11,7 @@ import numpy as np
 
 from replaycli.errors import UsageError
 from replaycli.sampling.checks import checked_count, checked_number
-from replaycli.schema import Array, Block, root_of
+from replaycli.schema import Array, Block, is_next, root_of
 
 Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
 """Reads some fields at slots of any shape."""
@@ -96,8 +96,9 @@ class Steps(Window):
 class NStep(Window):
     """The drawn row as one transition over `n` steps, or over the m < n that there are before its chain ends.
 
-    Rewards and costs are discounted sums. The next observation, `terminals` and `timeouts` are the last step's, and
-    `discounts` is gamma**m, so the target is `rewards + discounts * ~terminals * value(next_observations)`.
+    Rewards and costs are discounted sums. Every `next_*` field, `terminals` and `timeouts` are the last step's, and
+    the other fields the first's. `discounts` is gamma**m, so the target is
+    `rewards + discounts * ~terminals * value(next_observations)`.
     """
 
     n: int
@@ -116,7 +117,7 @@ class NStep(Window):
 
     def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
         summed = [name for name in names if name in ("rewards", "costs")]
-        last = [name for name in names if root_of(name) in ("next_observations", "next_known", "terminals", "timeouts")]
+        last = [name for name in names if _is_outcome(name)]
         batch = fetch([name for name in names if name not in summed + last], slots[:, 0]) | fetch(last, slots[:, -1])
         real, powers = _real(slots), float(self.gamma) ** np.arange(self.n + 1)
         for name, values in fetch(summed, slots).items():
@@ -205,6 +206,13 @@ def parse_window(text: str) -> Window:
             f"{text!r} is not a window; write steps:L[,pad][,same=FIELD], nstep:N[,gamma=G], frames:K "
             "or episodes:K[,same=FIELD]"
         ) from None
+
+
+def _is_outcome(name: str) -> bool:
+    """Whether a field tells where a step led. A part of the observation or action never does, whatever its key."""
+    if root_of(name) in ("observations", "actions"):
+        return False
+    return is_next(name) or name in ("next_known", "terminals", "timeouts")
 
 
 def _real(slots: Array) -> Array:

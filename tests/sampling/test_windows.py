@@ -94,6 +94,37 @@ def test_n_steps_stop_at_an_end_and_at_the_newest_row(tmp_path):
     assert batch["terminals"] == [True, True, False, False, False]
 
 
+@pytest.mark.parametrize("is_live", [False, True])
+@pytest.mark.parametrize("window", WINDOWS[1:], ids=repr)
+def test_next_fields_go_with_their_partners(tmp_path, window, is_live):
+    rng = np.random.default_rng(2)
+    rows = random_rows(rng, 60)
+    of_first = ["memory", "infos/h", "state/c", "context_next_x", "observations/at", "observations/next_waypoint"]
+    of_last = ["next_memory", "infos/next_h", "next_state/c", "next_alone"]
+    of_last += ["next_observations/at", "next_observations/next_waypoint"]
+    rows = {name: values for name, values in rows.items() if "observations" not in name}
+    live = replaycli.create(tmp_path / "a.h5", 99)
+    live.extend(**rows, **{name: rng.normal(size=(60, 2)) for name in of_first + of_last})
+    if not is_live:
+        live.close()
+    with live if is_live else replaycli.open(tmp_path / "a.h5") as buffer:
+        rows, batch = buffer[:], replaycli.UniformSampler(buffer, window=window, **ALL).sample(99)
+        alone = replaycli.UniformSampler(buffer, window=window, fields=["next_memory", "next_observations"], **ALL)
+        assert np.array_equal(alone.sample(99)["next_memory"], batch["next_memory"])
+    windows = expected_windows(rows, window)
+    for place, drawn in enumerate(batch["indices"]):
+        found = windows[drawn]
+        for name in of_first + of_last:
+            got = batch[name][place]
+            if isinstance(window, NStep):
+                expected = rows[name][found[-1] if name in of_last else found[0]]
+            elif isinstance(window, FrameStack):
+                got, expected = got[-1] if "observations/" in name else got, rows[name][drawn]
+            else:
+                got, expected = got[batch["mask"][place]] if "mask" in batch else got, rows[name][np.hstack(found)]
+            assert np.array_equal(got, expected), name
+
+
 def test_a_window_longer_than_every_episode(tmp_path):
     buffer = replaycli.open(write_rows(tmp_path / "a.h5", make_rows()))
     for window in (Steps(13), Episodes(5)):
