@@ -1,7 +1,7 @@
 """Convert, inspect, edit and sample offline reinforcement-learning replay datasets.
 
 The names here are the public library; the modules behind them may move. Each is imported on first use, so that the
-command line starts quickly.
+command line starts quickly, and is then made to refuse text for a flag.
 """
 
 from importlib import import_module
@@ -107,8 +107,14 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'replaycli' has no attribute {name!r}")
-        globals()[name] = getattr(import_module(f"replaycli.{_HOMES[name]}"), name)
-        return globals()[name]
+        from replaycli.sampling.flags import checks_flags
+
+        defined = getattr(import_module(f"replaycli.{_HOMES[name]}"), name)
+        public = checks_flags(defined)
+        if public is not defined:
+            # Pickle finds a function by its module and name.
+            public.__module__ = __name__
+        return globals().setdefault(name, public)
 
     def __dir__() -> list[str]:
         return sorted({*__all__, *_HOMES})

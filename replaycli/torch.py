@@ -8,6 +8,7 @@ from typing import Any
 
 from replaycli.errors import UsageError
 from replaycli.sampling.checks import checked_count
+from replaycli.sampling.flags import checks_flags
 from replaycli.sampling.sampler import Sampler
 from replaycli.sampling.schedule import Schedule
 from replaycli.sampling.uniform import UniformSampler
@@ -32,6 +33,7 @@ MOST_EPOCHS = 1 << 31
 UNCLAIMED, WITHOUT_WORKERS = 0, 1
 
 
+@checks_flags
 class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ignore]
     """Yields whole batches as dicts of tensors, so give it to `DataLoader(dataset, batch_size=None)`.
 
