@@ -32,17 +32,19 @@ STYLE = {
 NO_DATES = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
-def render(draw: Callable[[Figure], None], file_format: str) -> bytes:
-    """The file for a figure that `draw` fills. The caller's own matplotlib settings are neither used nor changed."""
+def render(draw: Callable[[Figure], None], file_format: str, keyword: str | None = None) -> bytes:
+    """The file for a figure that `draw` fills, with `keyword` in its metadata.
+
+    The caller's own matplotlib settings are neither used nor changed.
+    """
+    metadata: dict[str, str | None] = {**NO_DATES.get(file_format, {}), **({"Keywords": keyword} if keyword else {})}
     with matplotlib.style.context(["default", STYLE]), warnings.catch_warnings():
         # The character is drawn as a box, and the library never prints.
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(layout="compressed")
         draw(figure)
         file = io.BytesIO()
-        figure.savefig(
-            file, format=file_format, dpi=DOTS_PER_INCH, bbox_inches="tight", metadata=NO_DATES.get(file_format)
-        )
+        figure.savefig(file, format=file_format, dpi=DOTS_PER_INCH, bbox_inches="tight", metadata=metadata)
     return file.getvalue()
 
 

@@ -15,6 +15,7 @@ from replaycli.operations.files import output_path
 from replaycli.plots.map_counting import Limits, MapOptions, count_panels
 from replaycli.plots.maps import Heatmap, csv_lines, difference_of
 from replaycli.plots.outputs import check_bins, check_count, check_outputs, picture_format, write_outputs
+from replaycli.plots.ownership import mark_of
 from replaycli.reporting import Reporter
 from replaycli.sharing.running import workers
 from replaycli.stats.grid import LARGEST_LIMIT
@@ -42,6 +43,7 @@ def heatmap(
     slices: int | None = None,
     diff: bool = False,
     log: bool = False,
+    force: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
     reporter: Reporter | None = None,
@@ -52,7 +54,8 @@ def heatmap(
     that. `range` is (low, high) for both axes, and `x_range` and `y_range` win over it; an axis without one spans its
     data. A list of paths, `by_partition` and `slices` each give several panels on the same bins, and `diff` adds the
     second less the first of two. The rows are streamed twice, or once if the bins and both ranges are given.
-    `jobs` or `scheduler` shares a dataset's shards among Dask workers.
+    `jobs` or `scheduler` shares a dataset's shards among Dask workers. A CSV that is not as this function wrote it is
+    replaced only with `force`.
     """
     reporter, sources = reporter or Reporter(), paths_in(source)
     both = _limits(range, "--range")
@@ -63,7 +66,8 @@ def heatmap(
     file_format = picture_format(picture)
     table = picture.parent / f"{picture.stem}.csv" if csv is None else Path(csv)
     with workers(jobs, scheduler, reporter), open_all(sources, reporter) as buffers:
-        check_outputs(picture, table, [file for buffer in buffers for file in buffer.shards])
+        inputs = [file for buffer in buffers for file in buffer.shards]
+        check_outputs(picture, table, inputs, force=force)
         labels, edges, panels = count_panels(buffers, options, reporter)
     y, y_edges = (labels[1], edges[1]) if len(labels) > 1 else (None, np.array(STRIP_EDGES))
     difference = difference_of(*panels) if diff else None
@@ -72,7 +76,11 @@ def heatmap(
     from replaycli.plots.figures import render
     from replaycli.plots.map_drawing import draw_maps
 
-    write_outputs(picture, render(partial(draw_maps, heatmap=drawn, log=log), file_format), table, csv_lines(drawn))
+    mark = mark_of(line.encode() for line in csv_lines(drawn))
+    drawing = render(partial(draw_maps, heatmap=drawn, log=log), file_format, mark)
+    # Counting may have taken hours.
+    check_outputs(picture, table, inputs, force=force)
+    write_outputs(picture, drawing, table, csv_lines(drawn))
     return drawn
 
 

@@ -1,4 +1,4 @@
-"""Where a picture and its CSV may go, and writing the two together. Unlike data files, they are simply replaced."""
+"""Where a picture and its CSV may go, and writing the two together. Earlier ones of ours are replaced."""
 
 from __future__ import annotations
 
@@ -12,9 +12,10 @@ import h5py
 
 from replaycli.errors import OutputError, UsageError
 from replaycli.limiting import current_limits, how_to_raise
+from replaycli.plots.ownership import PICTURE_FORMATS, is_drawing, is_our_csv, mark_file
 from replaycli.store.atomic import atomic_output, atomic_outputs, cause_of, check_output
 
-PICTURE_FORMATS = ("png", "svg", "pdf")
+DEFAULT_ENDINGS = (".heatmap.png", ".plot.png")
 DATA_SUFFIXES = (".h5", ".hdf5", ".pkl", ".pickle", ".npz", ".npy", ".pt", ".parquet", ".gz", ".bz2", ".xz")
 # Pickles (binary, then protocols 0 and 1), zip, npy, Parquet, gzip, bzip2 and xz.
 _DATA_START = re.compile(
@@ -47,8 +48,8 @@ def check_bins(given: int | None, *, maps: int = 1) -> None:
         raise UsageError(f"{f'with {maps} maps, ' * (maps > 1)}--bins can be at most {most}; {how_to_raise('bins')}")
 
 
-def check_outputs(picture: Path, csv: Path | None, sources: Sequence[Path]) -> None:
-    """Refuse, before any work, outputs that can't be written or that would take the place of data."""
+def check_outputs(picture: Path, csv: Path | None, sources: Sequence[Path], *, force: bool) -> None:
+    """Refuse outputs that can't be written or would take the place of data, or without `force`, of a user's file."""
     if csv is not None and picture.resolve() == csv.resolve():
         raise UsageError(f"the picture and the CSV can't both be {picture}")
     for path, flag in [(picture, "-o"), *([] if csv is None else [(csv, "--csv")])]:
@@ -60,6 +61,11 @@ def check_outputs(picture: Path, csv: Path | None, sources: Sequence[Path]) -> N
                 raise OutputError(f"can't write {path}: it is the input; name another file with {flag}")
             if path.exists() and _holds_data(path):
                 raise OutputError(f"can't write {path}: it is a data file; name another file with {flag}")
+            if path.exists() and not force and not _is_replaceable(path, picture):
+                raise OutputError(
+                    f"{path} already exists, and is not as replaycli wrote it; pass --force to replace it, or name "
+                    f"another file with {flag}"
+                )
         except OSError as error:
             raise OutputError(f"can't write {path}: {cause_of(error)}") from error
 
@@ -75,6 +81,16 @@ def write_outputs(picture: Path, drawing: bytes, csv: Path, lines: Iterable[str]
         picture_draft.write_bytes(drawing)
         with csv_draft.open("w", encoding="utf-8", newline="") as file:
             file.writelines(lines)
+        mark_file(csv_draft)
+
+
+def _is_replaceable(path: Path, picture: Path) -> bool:
+    if not path.stat().st_size:
+        return True
+    if path == picture:
+        # Any other name was the user's own choice.
+        return not picture.name.endswith(DEFAULT_ENDINGS) or is_drawing(picture)
+    return is_our_csv(path, picture)
 
 
 def _holds_data(path: Path) -> bool:

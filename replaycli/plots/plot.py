@@ -57,19 +57,20 @@ def plot(
     bins: int | None = None,
     cost_limit: float | None = None,
     log: bool = False,
+    force: bool = False,
     reporter: Reporter | None = None,
 ) -> Plot:
     """Draw `returns`, `cost-return` or `fields` for some files, each in its own colour.
 
     `output` is a PNG, SVG or PDF, by default STEM.plot.png beside the first input. `fields` are names or expressions.
-    Episodes are the complete ones only.
+    Episodes are the complete ones only. `force` replaces a file of the default name that is no earlier picture.
     """
     reporter, sources = reporter or Reporter(), paths_in(source)
     _check(kind, fields, bins, cost_limit, log=log)
     picture, names = output_path(sources[0], output, ".plot.png"), short_names(sources)
     file_format = picture_format(picture)
     with open_all(sources, reporter) as buffers:
-        check_outputs(picture, None, [file for buffer in buffers for file in buffer.shards])
+        check_outputs(picture, None, [file for buffer in buffers for file in buffer.shards], force=force)
         if kind == "cost-return":
             points, sizes = _outcomes(buffers, reporter)
             drawn = Plot(picture, names, points=points)

@@ -51,6 +51,9 @@ def heatmap(
             "--csv", metavar="CSV", help="The counts, or - for standard output. By default, beside the picture."
         ),
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a CSV or STEM.heatmap.png that is not as heatmap wrote it.")
+    ] = False,
     as_one: AsOne = False,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -101,6 +104,7 @@ def heatmap(
         slices=slices,
         diff=diff,
         log=log,
+        force=force,
         jobs=jobs,
         scheduler=scheduler,
         reporter=terminal,

@@ -31,6 +31,7 @@ def plot(
     ] = None,
     log: Annotated[bool, typer.Option("--log", help="Put the histograms' heights on a log scale.")] = False,
     output: Picture = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a STEM.plot.png that plot did not draw.")] = False,
     as_one: AsOne = False,
 ) -> None:
     """Draw distributions of episodes or fields.
@@ -53,6 +54,14 @@ def plot(
     paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
     picture = pipes.output(output) or default_output(pipes, paths[0], ".plot.png")
     replaycli.plot(
-        paths, picture, kind=kind, fields=fields, bins=bins, cost_limit=cost_limit, log=log, reporter=terminal
+        paths,
+        picture,
+        kind=kind,
+        fields=fields,
+        bins=bins,
+        cost_limit=cost_limit,
+        log=log,
+        force=force,
+        reporter=terminal,
     )
     terminal.status(f"wrote {picture}")
