@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from replaycli.expressions import operators
-from replaycli.expressions.functions import FUNCTIONS, call
+from replaycli.expressions.functions import FUNCTIONS, call, reduces_one_value
 from replaycli.expressions.mistakes import Mistake, suggestion
 from replaycli.expressions.names import keys_of, look_up
 from replaycli.expressions.source import Source
@@ -56,6 +56,7 @@ class Builder:
     def __init__(self, source: Source, fields: Mapping[str, Field]) -> None:
         self._source = source
         self._fields = fields
+        self.warnings: list[str] = []
 
     def term(self, node: ast.expr) -> Term:
         found = self._term_or_group(node)
@@ -159,7 +160,14 @@ class Builder:
                 raise Mistake(f"unknown function {name!r}{hint}")
         if node.keywords:
             raise Mistake(f"arguments have no names here; write {name}({FUNCTIONS[name].parameters})")
-        return call(name, [self.term(argument) for argument in node.args])
+        arguments = [self.term(argument) for argument in node.args]
+        term = call(name, arguments)
+        if reduces_one_value(name, arguments):
+            self.warnings.append(
+                f"`{self._source.text_of(node)}` reduces a single value, since {name} never looks beyond one row or "
+                "episode; for a figure over the dataset, write in the number that replaycli inspect --json gives"
+            )
+        return term
 
     def _attribute(self, node: ast.Attribute) -> Term | Group:
         if isinstance(node.value, ast.Name) and node.value.id in ("np", "math") and node.attr in CONSTANTS:

@@ -11,6 +11,7 @@ from replaycli.expressions.builder import Builder
 from replaycli.expressions.mistakes import Mistake
 from replaycli.expressions.source import Source
 from replaycli.expressions.terms import BOOL
+from replaycli.reporting import Reporter
 from replaycli.schema import Array, Field
 
 WORKING_VALUES = 1 << 21
@@ -20,7 +21,8 @@ WORKING_VALUES = 1 << 21
 class Expression:
     """A formula over one row's fields. Any fault in its syntax, names, indices or shapes is raised on construction.
 
-    `inputs` names the fields that it reads, and `field` gives the dtype and row shape of its result.
+    `inputs` names the fields that it reads, and `field` gives the dtype and row shape of its result. `warnings` has
+    a sentence for each part that is valid but likely a mistake.
     """
 
     def __init__(self, text: str, fields: Mapping[str, Field]) -> None:
@@ -28,13 +30,15 @@ class Expression:
         self._fields = dict(fields)
         try:
             source = Source(text, self._fields)
+            builder = Builder(source, self._fields)
             with np.errstate(all="ignore"):
-                self._root = Builder(source, self._fields).term(source.root)
+                self._root = builder.term(source.root)
         except Mistake as mistake:
             raise mistake.explain(text, fields) from None
         terms = list(self._root.walk())
         self.inputs: tuple[str, ...] = tuple(dict.fromkeys(term.name for term in terms if term.name is not None))
         self.field: Field = self._root.field
+        self.warnings: tuple[str, ...] = tuple(dict.fromkeys(builder.warnings))
         self._run_rows = max(1, WORKING_VALUES // sum(term.field.size for term in terms))
 
     @classmethod
@@ -52,6 +56,12 @@ class Expression:
     def number(cls, text: str, fields: Mapping[str, Field]) -> Expression:
         """An expression with one number for each row, where a flag counts as a number. It evaluates to (N,)."""
         return cls(text, fields)._one_a_row("number", "pick one with an index, or use norm(...), sum(...) or max(...)")
+
+    def reported(self, reporter: Reporter) -> Expression:
+        """Itself, once the reporter has heard its warnings. Commands call this on each expression they take."""
+        for warning in self.warnings:
+            reporter.warn(warning)
+        return self
 
     def evaluate(self, block: Mapping[str, Array], rows: int | None = None) -> Array:
         """The result for each row of `block`, as a new array of shape (N, *field.shape).
@@ -76,6 +86,15 @@ class Expression:
                 return bool(self._root.evaluate(block))
         except Mistake as mistake:
             raise mistake.explain(self.text, self._fields) from None
+
+    def beyond_cast(self, block: Mapping[str, Array]) -> int:
+        """If the whole expression is a cast to integers, how many values of the block don't fit, or are NaN."""
+        if not self._root.casts or self.field.dtype.kind not in "iu" or not self._root.operands:
+            return 0
+        limits = np.iinfo(self.field.dtype)
+        with np.errstate(all="ignore"):
+            exact = np.trunc(self._root.operands[0].evaluate(block).astype(np.float64))
+        return int(np.count_nonzero(~((exact >= float(limits.min)) & (exact <= float(limits.max)))))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Terms hold closures, which can't be pickled, so the text is parsed again.

@@ -30,6 +30,8 @@ from replaycli.expressions.terms import (
 from replaycli.schema import Array
 
 MAX_DIGITS = 15
+_COMPARING = ("min", "max", "mean", "argmin", "argmax")
+_GATHERING = ("sum", "norm", "any", "all")
 
 
 class Function(NamedTuple):
@@ -46,6 +48,15 @@ def call(name: str, arguments: Sequence[Term]) -> Term:
     if not function.fewest <= len(arguments) <= (function.most or len(arguments)):
         raise Mistake(f"expected {name}({function.parameters}), but got {len(arguments)} argument(s)")
     return function.build(*arguments)
+
+
+def reduces_one_value(name: str, arguments: Sequence[Term]) -> bool:
+    """Whether a call has nothing to reduce within a row, and so was likely meant to work across rows.
+
+    `norm(act)` or `any(obs > 0)` is how one writes it for a vector of any length, so a length of 1 is fine for those.
+    """
+    field = arguments[0].field
+    return len(arguments) == 1 and (field.size == 1 if name in _COMPARING else name in _GATHERING and not field.shape)
 
 
 def _reduction(compute: Compute, term: Term, dtype: DType) -> Term:
@@ -109,7 +120,7 @@ def _test(compute: Compute, term: Term) -> Term:
 
 
 def _cast(dtype: DType, term: Term) -> Term:
-    return replace(elementwise(partial(_saturate, dtype), [term], dtype), adapts=False)
+    return replace(elementwise(partial(_saturate, dtype), [term], dtype), adapts=False, casts=True)
 
 
 def _saturate(dtype: DType, array: Array) -> Array:

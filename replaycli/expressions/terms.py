@@ -40,6 +40,7 @@ class Term:
     operands: tuple[Term, ...] = ()
     adapts: bool = False
     """Whether this is a constant with no dtype of its own, which takes on that of the values it meets."""
+    casts: bool = False
 
     def evaluate(self, block: Mapping[str, Array]) -> Array:
         if self.name is not None:

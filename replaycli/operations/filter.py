@@ -58,7 +58,7 @@ def filter(
     destination = Destination.file_or_shards(source, output, ".filter.h5", writing)
     with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
-        condition = None if where is None else Expression.condition(where, buffer.fields)
+        condition = None if where is None else Expression.condition(where, buffer.fields).reported(reporter)
         kept, among = Marks.all(len(buffer)), f"of {buffer.path}"
         if episodes_where is not None or top is not None:
             kept = rows_of_episodes(buffer, _episodes(buffer, episodes_where, top, top_by, reporter), reporter)
@@ -77,7 +77,7 @@ def filter(
 def _episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str, reporter: Reporter) -> Marks:
     scanner = EpisodeScanner(buffer.fields)
     names = {name: column for name, column in scanner.columns.items() if name in EPISODE_NAMES}
-    condition = Expression.condition("True" if where is None else where, names)
+    condition = Expression.condition("True" if where is None else where, names).reported(reporter)
     if top is not None and "total_reward" not in names:
         raise InputError(f"--top ranks episodes by their return, but {buffer.path} has no rewards")
     passing, returns, lengths, complete = [], [], [], 0

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import UsageError
+from replaycli.expressions import Expression
 from replaycli.operations.files import input_record, open_input, output_path
 from replaycli.reporting import Reporter, listed
 from replaycli.sampling.checks import checked_count
@@ -93,6 +94,9 @@ def sample(
             allow_short=allow_short,
             **given,
         )
+        rule = (partition or buffer.partition_rule) if strategy == "partitioned" else None
+        for text in filter(None, (where, rule)):
+            Expression(text, buffer.fields).reported(reporter)
         batch = sampler.sample(batch_size)
         rows = len(batch["indices"])
         if (strategy == "prioritized" or alpha is not None) and "priorities" not in buffer.fields:

@@ -124,7 +124,7 @@ def _partition(buffer: Buffer, by: str, reporter: Reporter) -> Marks:
     """The partition's rows, or the episodes that hold one."""
     if buffer.partition_rule is None:
         raise InputError(f"{buffer.path} has no costs and no partition; store a rule with replaycli set --partition")
-    rows = rows_where(buffer, Expression.condition(buffer.partition_rule, buffer.fields), reporter)
+    rows = rows_where(buffer, Expression.condition(buffer.partition_rule, buffer.fields).reported(reporter), reporter)
     return rows if by == "rows" else episodes_of_rows(buffer, rows, reporter)
 
 
