@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypedDict
@@ -13,6 +14,7 @@ from typing import Any, TypedDict
 from replaycli.errors import ExpressionError, InputError
 from replaycli.expressions import Expression
 from replaycli.operations.files import input_record, kept_compression, names_folder, output_path
+from replaycli.operations.partition_moves import Marking, markings, report_moves
 from replaycli.reporting import Reporter
 from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
 from replaycli.sharing.running import has_workers
@@ -23,8 +25,9 @@ from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.opening import PathLike, Sources
 from replaycli.store.shard_sets import check_folder_output
 from replaycli.store.shard_writing import MakeBlocks, write_by_shard
+from replaycli.store.verifying import Verifier
 from replaycli.store.writer import Written, check_destination, write_buffer
-from replaycli.transforms.plan import Plan
+from replaycli.transforms.plan import Counts, Plan
 
 
 class Writing(TypedDict, total=False):
@@ -75,6 +78,14 @@ class Edited(Written):
     seed: int | None = None
 
 
+@dataclass
+class _Seen:
+    """What a pass over an edit's rows has found so far."""
+
+    verifier: Verifier = field(default_factory=Verifier)
+    counts: Counts = field(default_factory=Counter)
+
+
 def save(
     destination: Destination,
     parts: Sequence[tuple[Buffer, Plan]],
@@ -82,16 +93,28 @@ def save(
     reporter: Reporter,
     *,
     watch: Callable[[Iterator[Block]], Iterator[Block]] = iter,
+    meant: Collection[str] = (),
+    verifier: Verifier | None = None,
 ) -> Edited:
-    """Write each buffer through its plan, one after another. `watch` may look at the blocks as it passes them on."""
-    fields, rows = parts[0][1].fields, sum(plan.rows for _, plan in parts)
-    metadata = _with_fitting_rule(metadata, fields, reporter)
-    blocks = (block for buffer, plan in parts for block in _applied(plan, buffer, range(len(buffer))))
+    """Write each buffer through its plan, one after another. `watch` may look at the blocks as it passes them on.
+
+    Inputs that fail their checksums get a warning, and so does a partition that moves, unless that was `meant`: see
+    `report_moves`. Outputs that share a `verifier` check their input once.
+    """
+    first, rows = parts[0][1], sum(plan.rows for _, plan in parts)
+    metadata = _with_fitting_rule(metadata, first.fields, reporter)
+    seen = _Seen(verifier or Verifier())
+    watched = [markings(buffer, plan, metadata.partition_rule) for buffer, plan in parts]
+    blocks = (
+        block
+        for (buffer, plan), own in zip(parts, watched, strict=True)
+        for block in _applied(plan, own, seen, buffer, range(len(buffer)))
+    )
     compression = destination.compression or kept_compression(*(buffer for buffer, _ in parts))
     with closing(_one_ahead(watch(blocks))) as stream:
         written = write_buffer(
             destination.path,
-            fields,
+            first.fields,
             stream,
             metadata,
             rows=rows,
@@ -99,32 +122,51 @@ def save(
             shard_size=destination.shard_size,
             force=destination.force,
             reporter=reporter,
+            conclude=partial(_concluded, first, [one for own in watched for one in own], meant, reporter, seen),
         )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
 
-def save_edit(destination: Destination, buffer: Buffer, plan: Plan, metadata: Metadata, reporter: Reporter) -> Edited:
-    """Write one buffer through its plan. Where its shards are kept, workers can write them."""
+def save_edit(
+    destination: Destination,
+    buffer: Buffer,
+    plan: Plan,
+    metadata: Metadata,
+    reporter: Reporter,
+    *,
+    meant: Collection[str] = (),
+) -> Edited:
+    """`save` for one buffer. Where its shards are kept, workers can write them."""
     if not destination.keeps_shards:
         if has_workers() and len(buffer.shards) > 1:
             reporter.note(
                 "this process writes the output alone; with -o FOLDER/ and no --shard-size, workers share that"
             )
-        return save(destination, [(buffer, plan)], metadata, reporter)
+        return save(destination, [(buffer, plan)], metadata, reporter, meant=meant)
+    metadata = _with_fitting_rule(metadata, plan.fields, reporter)
+    watched = markings(buffer, plan, metadata.partition_rule)
 
-    def making(rows: range) -> tuple[MakeBlocks, int]:
+    def making(rows: range) -> tuple[MakeBlocks[_Seen], int]:
         part = plan.within(rows.start, rows.stop)
-        return partial(_applied, part), part.rows
+        return partial(_shard_blocks, part, watched), part.rows
+
+    def conclude(metadata: Metadata, shards: Iterable[_Seen]) -> Metadata:
+        seen = _Seen()
+        for shard in shards:
+            seen.verifier.mismatches |= shard.verifier.mismatches
+            seen.counts += shard.counts
+        return _concluded(plan, watched, meant, reporter, seen, metadata)
 
     written = write_by_shard(
         destination.path,
         buffer,
         making,
         plan.fields,
-        _with_fitting_rule(metadata, plan.fields, reporter),
+        metadata,
         compression=destination.compression or kept_compression(buffer),
         force=destination.force,
         reporter=reporter,
+        conclude=conclude,
     )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
@@ -150,13 +192,28 @@ def release(buffer: Buffer) -> None:
         buffer.close()
 
 
-def _applied(plan: Plan, buffer: Buffer, rows: range) -> Iterator[Block]:
-    size = min(block_rows(buffer.fields.values()), block_rows(plan.fields.values()))
-    for start in rows[::size]:
-        stop = min(start + size, rows.stop)
-        if plan.needs(start, stop):
-            yield plan.apply(buffer.read(start, stop), start)
+def _applied(plan: Plan, watched: list[Marking], seen: _Seen, buffer: Buffer, rows: range) -> Iterator[Block]:
+    size, names = min(block_rows(buffer.fields.values()), block_rows(plan.fields.values())), list(buffer.fields)
+    for start, block in seen.verifier.read(buffer, rows, size, names, list(filter(plan.reads, names)), plan.needs):
+        made = plan.apply_counting(block, start, seen.counts)
+        for marking in watched:
+            marking.count(block, made, seen.counts)
+        yield made
     release(buffer)
+
+
+def _shard_blocks(plan: Plan, watched: list[Marking], buffer: Buffer, rows: range) -> tuple[Iterator[Block], _Seen]:
+    seen = _Seen()
+    return _applied(plan, watched, seen, buffer, rows), seen
+
+
+def _concluded(
+    plan: Plan, watched: list[Marking], meant: Collection[str], reporter: Reporter, seen: _Seen, metadata: Metadata
+) -> Metadata:
+    metadata = seen.verifier.conclude(metadata, reporter)
+    plan.report(seen.counts, reporter)
+    report_moves(watched, seen.counts, meant, reporter)
+    return metadata
 
 
 def _one_ahead(blocks: Iterator[Block]) -> Generator[Block, None, None]:

@@ -22,6 +22,7 @@ from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.opening import PathLike, Sources
 from replaycli.store.shard_paths import named_paths
 from replaycli.store.shard_sets import atomic_folders
+from replaycli.store.verifying import Verifier
 from replaycli.transforms.lottery import Lottery
 from replaycli.transforms.marks import Marks
 from replaycli.transforms.selection import Selection
@@ -65,6 +66,7 @@ def split(
         first = _first_part(buffer, fraction, by, group, seed, reporter)
         options = {"fraction": fraction, "by": by == "rows" and by, "contiguous": contiguous, "group": group}
         metadata = recorded(buffer, "split", options, seed=seed)
+        verifier = Verifier()
 
         def save_part(number: int, temporary: Path, kept: Marks) -> Edited:
             step = {**metadata.history[-1], "part": ("first", "rest")[number]}
@@ -73,6 +75,7 @@ def split(
                 [(buffer, Selection.of(buffer.fields, kept))],
                 buffer.metadata.after(step),
                 reporter,
+                verifier=verifier,
             )
             return replace(saved, path=paths[number])
 

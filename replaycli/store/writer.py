@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
+
+import h5py
 
 from replaycli.errors import FormatError
 from replaycli.reporting import Reporter, tracked
@@ -68,11 +70,13 @@ def write_buffer(
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
+    conclude: Callable[[Metadata], Metadata] = lambda metadata: metadata,
 ) -> Written:
     """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `Writer`.
 
     With `shard_size`, a number of rows or a size such as `500MB`, `path` is a folder. That and the compression are
-    added to the options of the history's last step.
+    added to the options of the history's last step. `conclude` is called after the last block and before the output
+    appears, and gives the metadata with whatever the blocks have shown.
     """
     check_destination(path, force=force, compression=compression, shard_size=shard_size)
     metadata = recording(metadata, compression, shard_size)
@@ -80,7 +84,8 @@ def write_buffer(
     blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
     if shard_size is not None:
         with atomic_folder(path, force=force) as folder:
-            written = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
+            shards = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
+            written = seal_shards(folder, shards, fields, metadata, conclude(metadata))
             _check_count(rows, written.rows)
         return replace(written, path=path)
     with (
@@ -89,30 +94,40 @@ def write_buffer(
     ):
         for block in blocks:
             writer.append(block)
-        checksum = writer.finish(metadata)
+        checksum = writer.finish(conclude(metadata))
     return Written(path, writer.rows, writer.fields, checksum)
 
 
 def _write_shards(
     folder: Path, fields: Mapping[str, Field], blocks: Iterable[Block], metadata: Metadata, compression: str, size: int
-) -> Written:
+) -> list[FinishedShard]:
     shards: list[FinishedShard] = []
     for pieces, count in cut_into_shards(blocks, size):
         with Writer(folder / shard_name(len(shards)), fields, rows=count, compression=compression) as writer:
             for piece in pieces:
                 writer.append(piece)
             shards.append(FinishedShard(writer.finish(metadata), writer.rows, writer.checksums))
-    return seal_shards(folder, shards, fields)
+    return shards
 
 
-def seal_shards(folder: Path, shards: Sequence[FinishedShard], fields: Mapping[str, Field]) -> Written:
-    """Label the shards in a folder as one set, and give the checksum that one file of their rows would have."""
+def seal_shards(
+    folder: Path, shards: Sequence[FinishedShard], fields: Mapping[str, Field], written: Metadata, final: Metadata
+) -> Written:
+    """Label the shards in a folder as one set, and give the checksum that one file of their rows would have.
+
+    They hold the metadata `written`, which is replaced unless it is the `final` one.
+    """
+    paths = [folder / shard_name(number) for number in range(len(shards))]
+    for path, shard in zip(paths, shards, strict=True) if final is not written else ():
+        with h5py.File(path, "r+", locking=False) as file:
+            del file["metadata"]
+            write_metadata(file, _stamped(final, fields, shard.checksum, shard.checksums))
     rows, checksums = 0, dict.fromkeys(fields, str(FieldChecksum()))
     for shard in shards:
         rows += shard.rows
         for name, checksum in shard.checksums.items():
             checksums[name] = str(joined_checksum(checksums[name], checksum, shard.rows * fields[name].row_bytes))
-    label_shards([folder / shard_name(number) for number in range(len(shards))], (shard.checksum for shard in shards))
+    label_shards(paths, (shard.checksum for shard in shards))
     checksum = buffer_checksum(fields, rows, checksums)
     return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))
 
@@ -127,6 +142,14 @@ def recording(metadata: Metadata, compression: str | None, shard_size: int | str
         return metadata
     *earlier, last = metadata.history
     return replace(metadata, history=(*earlier, {**last, "options": {**last.get("options", {}), **storage}}))
+
+
+def _stamped(metadata: Metadata, fields: Mapping[str, Field], checksum: str, checksums: Mapping[str, str]) -> Metadata:
+    """The metadata as a file with these fields and checksums stores it."""
+    history = (*metadata.history[:-1], *({**step, "checksum": checksum} for step in metadata.history[-1:]))
+    rule = metadata.partition_rule or DEFAULT_PARTITION_RULE
+    kept_rule = None if rule == DEFAULT_PARTITION_RULE and "costs" not in fields else rule
+    return replace(metadata, history=history, checksums=checksums, partition_rule=kept_rule)
 
 
 def _check_count(promised: int | None, rows: int) -> None:
@@ -191,10 +214,7 @@ class Writer:
         _check_count(self._promised_rows, self.rows)
         self.checksums = checksums = {name: writer.finish() for name, writer in self._writers.items()}
         checksum = buffer_checksum(self.fields, self.rows, checksums)
-        history = (*metadata.history[:-1], *({**step, "checksum": checksum} for step in metadata.history[-1:]))
-        rule = metadata.partition_rule or DEFAULT_PARTITION_RULE
-        kept_rule = None if rule == DEFAULT_PARTITION_RULE and "costs" not in self.fields else rule
-        write_metadata(self._file, replace(metadata, history=history, checksums=checksums, partition_rule=kept_rule))
+        write_metadata(self._file, _stamped(metadata, self.fields, checksum, checksums))
         self._file.close()
         return checksum
 

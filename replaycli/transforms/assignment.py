@@ -63,6 +63,13 @@ class Assignments(Plan):
 
     formulas: tuple[Formula, ...]
 
+    def reads(self, name: str) -> bool:
+        kept = name in self.fields and not self.rewrites(name)
+        return kept or any(name in formula.expression.inputs for formula in self.formulas)
+
+    def rewrites(self, name: str) -> bool:
+        return any(formula.name == name for formula in self.formulas)
+
     def apply(self, block: Block, first_row: int) -> Block:
         block = dict(block)
         for formula in self.formulas:

@@ -1,12 +1,18 @@
-"""What every edit is, once the whole dataset has had its say."""
+"""The base of every edit: a map from input blocks to output blocks, fixed before any row is written."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
+from replaycli.reporting import Reporter
 from replaycli.schema import Block, Field
+
+Counts: TypeAlias = Counter[tuple[str, str]]
+"""How often something happened, by what it was and to what, such as ("changed", "rewards"). Shards' counts add up."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,14 @@ class Plan(ABC):
         """Whether this range of the input adds anything to the output, and so is worth reading."""
         return True
 
+    def reads(self, name: str) -> bool:
+        """Whether this field of the input has a part in the output."""
+        return name in self.fields
+
+    def rewrites(self, name: str) -> bool:
+        """Whether a row may hold another value in this field than it had."""
+        return True
+
     def within(self, start: int, stop: int) -> Plan:
         """The plan for this range of the input alone: it has the range's `rows`, and holds nothing about the rest."""
         return replace(self, rows=stop - start)
@@ -31,3 +45,10 @@ class Plan(ABC):
     @abstractmethod
     def apply(self, block: Block, first_row: int) -> Block:
         """The output for the input's rows from `first_row` on. The block is left as it was."""
+
+    def apply_counting(self, block: Block, first_row: int, counts: Counts) -> Block:
+        """`apply`, which also adds to `counts` whatever `report` needs."""
+        return self.apply(block, first_row)
+
+    def report(self, counts: Counts, reporter: Reporter) -> None:  # noqa: B027
+        """Say what was counted over all the rows. The output has not appeared yet."""

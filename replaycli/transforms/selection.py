@@ -23,6 +23,9 @@ class Selection(Plan):
     def needs(self, start: int, stop: int) -> bool:
         return bool(self.kept.between(start, stop).any())
 
+    def rewrites(self, name: str) -> bool:
+        return False
+
     def within(self, start: int, stop: int) -> Selection:
         rows = sum(int(np.count_nonzero(flags)) for flags in self.kept.pieces(start, stop))
         return Selection(self.fields, rows, self.kept.excerpt(start, stop))
