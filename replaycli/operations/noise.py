@@ -14,24 +14,24 @@ from replaycli.errors import InputError, UsageError
 from replaycli.operations.arguments import as_list, check_choice, checked_share, nearest_count
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save_edit
 from replaycli.operations.files import open_input
-from replaycli.operations.measurements import measurements, with_partners
+from replaycli.operations.measurements import measurements
+from replaycli.operations.normalize import without_scales
 from replaycli.operations.surveys import joined_marks, known_stats
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.sampling.checks import checked_number
-from replaycli.schema import Array, Block, Field, members, root_of
+from replaycli.schema import Array, Block, members, next_partners
 from replaycli.seeds import settle_seed
 from replaycli.sharing.running import workers
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import PathLike, Sources
 from replaycli.store.shard_tasks import blocks_in, over_shards
+from replaycli.transforms.companions import FLAG, leaders, with_partners
 from replaycli.transforms.lottery import Lottery
 from replaycli.transforms.marks import Marks
 from replaycli.transforms.noise import CORRUPTED, Noise, whole_bounds
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-FLAG = Field(np.dtype(bool))
 
 
 def noise(
@@ -55,10 +55,11 @@ def noise(
 ) -> Edited:
     """Add Gaussian noise of `std`, or noise within plus or minus `uniform`, around `mean`. All dtypes are kept.
 
-    `fields` names what to noise: by default the observations alone. `linked` noises observations and next observations
+    `fields` names what to noise: by default the observations alone. `linked` noises each field and its `next_` partner
     with one draw for each state. `relative` multiplies the noise by each dimension's standard deviation. `rate` hits
-    that share of the rows, and marks them in a `corrupted` field. `mode="replace"` overwrites the values, and `clip` is
-    (low, high) for the result. The output is by default `STEM.noise.h5`, and `force=True` replaces an existing one.
+    that share of the rows, and marks those that change in a `corrupted` field. `mode="replace"` overwrites the values,
+    and `clip` is (low, high) for the result.
+    The output is by default `STEM.noise.h5`, and `force=True` replaces an existing one.
     An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
     """
     reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
@@ -100,7 +101,11 @@ def noise(
             "mode": plan.replace and mode,
             "clip": bounds,
         }
-        return save_edit(destination, buffer, plan, recorded(buffer, "noise", options, seed=seed), reporter)
+        metadata = recorded(buffer, "noise", options, seed=seed)
+        # Noisy or corrupted values are still in the normalized units. Values that are all replaced are in none.
+        if plan.replace and (hit is None or hit.count == len(buffer)):
+            metadata = without_scales(metadata, with_partners(names, buffer.fields), reporter.warn)
+        return save_edit(destination, buffer, plan, metadata, reporter)
 
 
 def _checked_clip(clip: Sequence[float]) -> tuple[float, float]:
@@ -114,10 +119,16 @@ def _targets(
     buffer: Buffer, wanted: list[str], clip: tuple[float, float] | None, reporter: Reporter, *, linked: bool
 ) -> list[str]:
     names = measurements(buffer, wanted, "noised", reporter)
+    paired = with_partners(names, buffer.fields)
     if linked:
-        if not any(root_of(name) in ("observations", "next_observations") for name in names):
-            raise UsageError("--linked ties observations to next observations, but --field names neither")
-        names = with_partners(names, buffer.fields)
+        if not next_partners(buffer.fields).keys() & paired.keys():
+            raise UsageError(
+                "--linked ties observations to next observations, and any field to its next_ partner, "
+                "but --field names none of those"
+            )
+        names = list(paired)
+    elif left := [name for name in paired if name not in names]:
+        reporter.note(f"leaving {listed(left)} without noise; --linked keeps a field and its next_ partner in step")
     for name in names:
         if clip is not None and buffer.fields[name].dtype.kind != "f":
             low, high = whole_bounds(clip, buffer.fields[name])
@@ -139,11 +150,9 @@ def _hit_rows(buffer: Buffer, rate: float, seed: int, reporter: Reporter) -> Mar
 
 
 def _spreads(buffer: Buffer, names: list[str], reporter: Reporter, *, linked: bool) -> dict[str, Array]:
-    """Each dimension's standard deviation. Linked next observations have that of the observations."""
-    measured = {
-        name: name.removeprefix("next_") if linked and root_of(name) == "next_observations" else name for name in names
-    }
-    spreads = {name: np.nan_to_num(known_stats(buffer, name, reporter).std) for name in set(measured.values())}
+    """Each dimension's standard deviation. A linked `next_` field has that of its partner."""
+    measured = leaders(buffer.fields) if linked else {name: name for name in names}
+    spreads = {one: np.nan_to_num(known_stats(buffer, one, reporter).std) for one in {measured[name] for name in names}}
     return {name: spreads[measured[name]] for name in names}
 
 
@@ -179,4 +188,5 @@ def _description(plan: Noise) -> str:
     if plan.hit is None:
         return action
     neighbours = "" if plan.chained is None else ", and in the rows that lead to their states"
-    return f"{action} in {plan.hit.count:,} of {counted(plan.rows, 'row')}{neighbours}; {CORRUPTED} marks them"
+    rows = f"{plan.hit.count:,} of {counted(plan.rows, 'row')}"
+    return f"{action} in {rows}{neighbours}; {CORRUPTED} marks those that change"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import ExitStack
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -10,22 +10,27 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from replaycli.errors import InputError, UsageError
+from replaycli.moments import FieldStats
 from replaycli.operations.arguments import as_list
 from replaycli.operations.editing import Destination, Edited, Writing, joint_history, require_rows, save
 from replaycli.operations.files import input_record, open_input
-from replaycli.operations.measurements import measurements, with_partners
+from replaycli.operations.measurements import measurements
 from replaycli.operations.surveys import known_stats
 from replaycli.reporting import Reporter, counted, listed
-from replaycli.schema import Field, root_of
+from replaycli.schema import Array, Field, members
 from replaycli.store.buffer import Buffer
-from replaycli.store.metadata import history_step
+from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.opening import PathLike, Sources
+from replaycli.transforms.companions import with_partners
 from replaycli.transforms.scaling import Scale, Scaling
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 STORED_UNDER = "normalization"
+RETIRED_UNDER = "former_scales"
+ROUNDING_EPSILONS = 2
+"""A standard deviation of up to this many of the dtype's epsilons, relative to the mean, is rounding."""
 
 
 def normalize(
@@ -39,9 +44,10 @@ def normalize(
 ) -> Edited:
     """Write (value - mean) / std for each dimension of `fields`: by default, observations and next observations.
 
-    Both use the observations' statistics. These are the source's own, or those of `stats_from`; if that file was
-    normalized, they are the ones that it was normalized with. They are stored as `normalization/FIELD/mean` and `std`
-    in the metadata. The output is by default `STEM.normalize.h5`, and `force=True` replaces an existing one.
+    A field and its `next_` partner go together, and both use the field's statistics. These are the source's own, or
+    those of `stats_from`; if that file was normalized, they are the ones that it was normalized with. They are stored
+    as `normalization/FIELD/mean` and `std` in the metadata.
+    The output is by default `STEM.normalize.h5`, and `force=True` replaces an existing one.
     """
     reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
     destination = Destination.of(source, output, ".normalize.h5", writing)
@@ -49,25 +55,21 @@ def normalize(
         buffer = stack.enter_context(open_input(source, reporter))
         require_rows(buffer)
         other = None if stats_from is None else stack.enter_context(open_input(stats_from, reporter))
-        names = with_partners(measurements(buffer, wanted, "normalized", reporter), buffer.fields)
-        if "priorities" in names:
+        leaders = with_partners(measurements(buffer, wanted, "normalized", reporter), buffer.fields)
+        if "priorities" in leaders:
             raise UsageError("priorities can't be normalized, since they must not be negative; use replaycli set")
-        if "costs" in names:
-            reporter.warn("normalizing costs changes which rows have costs > 0, and so count as violations")
-        measured = {
-            name: name.removeprefix("next_") if root_of(name) == "next_observations" else name for name in names
-        }
-        scales = {name: _scale(name, buffer, other, reporter) for name in dict.fromkeys(measured.values())}
-        floats = {name: _as_floats(name, buffer.fields[name], reporter) for name in names}
-        plan = Scaling({**buffer.fields, **floats}, len(buffer), {name: scales[measured[name]] for name in names})
-        reporter.note(f"normalizing {listed(names)}; the statistics are stored under metadata/{STORED_UNDER}")
+        scales = {name: _scale(name, buffer, other, reporter) for name in dict.fromkeys(leaders.values())}
+        floats = {name: _as_floats(name, buffer.fields[name], reporter) for name in leaders}
+        plan = Scaling({**buffer.fields, **floats}, len(buffer), {name: scales[leaders[name]] for name in leaders})
+        reporter.note(f"normalizing {listed(leaders)}; the statistics are stored under metadata/{STORED_UNDER}")
 
         values = dict(buffer.metadata.values)
-        for name, scale in scales.items():
+        for name, scale in plan.scales.items():
             # What is stored always leads from the raw values, which is what an environment gives.
             if (earlier := _stored_scale(buffer, name)) is not None:
                 scale = Scale(earlier.mean + earlier.std * scale.mean, earlier.std * scale.std)
-            values |= {f"{STORED_UNDER}/{name}/{part}": value for part, value in scale._asdict().items()}
+            if name in scales or earlier is not None:
+                values |= {f"{STORED_UNDER}/{name}/{part}": value for part, value in scale._asdict().items()}
         inputs = [buffer] if other is None else [buffer, other]
         options = {"field": wanted or None, "stats_from": None if other is None else input_record(other)[0]}
         step = history_step("normalize", options, map(input_record, inputs))
@@ -78,6 +80,20 @@ def normalize(
             replace(buffer.metadata, history=history, values=values).after(step),
             reporter,
         )
+
+
+def without_scales(metadata: Metadata, names: Collection[str], tell: Callable[[str], None]) -> Metadata:
+    """The metadata for an edit after which these fields no longer follow from the raw values by their statistics."""
+    stored = {name: members(f"{STORED_UNDER}/{name}", metadata.values) for name in names}
+    moved = {key: RETIRED_UNDER + key.removeprefix(STORED_UNDER) for keys in stored.values() for key in keys}
+    if not moved:
+        return metadata
+    tell(
+        f"the statistics that {listed(name for name in names if stored[name])} was normalized with don't hold for "
+        f"the result; they move from metadata/{STORED_UNDER} to metadata/{RETIRED_UNDER}"
+    )
+    kept = {key: value for key, value in metadata.values.items() if key not in moved}
+    return replace(metadata, values=kept | {new: metadata.values[old] for old, new in moved.items()})
 
 
 def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) -> Scale:
@@ -93,11 +109,27 @@ def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) 
         if (stored := _stored_scale(other, name)) is not None:
             reporter.note(f"using the statistics that {name} of {other.path} was normalized with")
             return stored
-    stats = known_stats(buffer if other is None else other, name, reporter)
-    varies = stats.std > 0
+    measured = buffer if other is None else other
+    stats = known_stats(measured, name, reporter)
+    if not np.isfinite(stats.std[stats.count > 0]).all():
+        raise InputError(
+            f"{measured.path}: the spread of {name} overflows float64, with values from {np.nanmin(stats.min):g} to "
+            f"{np.nanmax(stats.max):g}; divide or clip them first with replaycli set"
+        )
+    varies = stats.std > _rounding(stats, measured.fields[name])
     if constant := int(np.count_nonzero(~varies)):
-        reporter.note(f"{name} is constant in {counted(constant, 'dimension')}, where it is shifted but not scaled")
+        nearly = ", but for rounding," if (stats.std[~varies] > 0).any() else ""
+        reporter.note(
+            f"{name} is constant{nearly} in {counted(constant, 'dimension')}, where it is shifted but not scaled"
+        )
     return Scale(np.nan_to_num(stats.mean), np.where(varies, stats.std, 1.0))
+
+
+def _rounding(stats: FieldStats, field: Field) -> Array:
+    """The spread that rounding alone could give each dimension. Integers are exact, but are measured in float64."""
+    limits = np.finfo(field.dtype if field.dtype.kind == "f" else np.float64)
+    step = np.maximum(float(limits.eps) * np.abs(stats.mean), float(limits.smallest_subnormal))
+    return np.asarray(ROUNDING_EPSILONS * step)
 
 
 def _stored_scale(buffer: Buffer, name: str) -> Scale | None:

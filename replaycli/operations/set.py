@@ -15,19 +15,34 @@ from replaycli.expressions import Expression, resolve_name
 from replaycli.operations.arguments import as_list
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save_edit
 from replaycli.operations.files import open_input
+from replaycli.operations.normalize import without_scales
+from replaycli.operations.partition_moves import PARTITION, VIOLATIONS
 from replaycli.operations.surveys import count_placeholders, warn_of_placeholders
 from replaycli.reporting import Reporter, counted, listed
-from replaycli.schema import Array, Field, breaches, members, root_of
+from replaycli.schema import Array, Field, breaches, members, next_partners, root_of
 from replaycli.sharing.running import workers
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import PathLike, Sources
 from replaycli.store.shard_tasks import blocks_in, over_shards
 from replaycli.transforms.assignment import Assignments, Formula
+from replaycli.transforms.companions import with_partners
+from replaycli.transforms.plan import Counts
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 ENDINGS = ("terminals", "timeouts")
+DOUBTS = {
+    "beyond_cast": (
+        "the cast for {name} can't hold {values}, and gives its limit for each, or 0 for NaN; "
+        "cast to a wider type, or use clip(...) or where(...) inside it"
+    ),
+    "non_finite": "{name} is NaN or infinite in {rows} of the result",
+    "early_end": (
+        "{name} is true in {rows} in the middle of an episode, whose ids and steps stay as they were; "
+        "replaycli repair numbers the episodes anew"
+    ),
+}
 
 
 def set(
@@ -44,6 +59,7 @@ def set(
 ) -> Edited:
     """Carry out each `NAME = EXPR` in turn, then drop the fields in `drop`, then store the rule `partition`.
 
+    A dropped field takes its `next_` partner along.
     The output is by default `STEM.set.h5`, and `force=True` replaces an existing one.
     An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
     """
@@ -53,34 +69,54 @@ def set(
     destination = Destination.file_or_shards(source, output, ".set.h5", writing)
     with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
-        plan = _plan(buffer, texts, unwanted)
+        plan = _plan(buffer, texts, unwanted, reporter)
         options = {"assignments": texts or None, "drop": unwanted or None, "partition": partition}
         metadata = recorded(buffer, "set", options)
         if partition is not None:
-            _check_rule(partition, plan.fields)
+            _check_rule(partition, plan.fields, reporter)
             metadata = replace(metadata, partition_rule=partition)
             reporter.note(f"storing the partition rule `{partition}`")
         _describe(buffer, plan, reporter)
-        _warn_of_results(buffer, plan, reporter)
-        return save_edit(destination, buffer, plan, metadata, reporter)
+        changed = _try_out(buffer, plan, reporter)
+        _warn_of_partners(buffer, plan, changed, reporter)
+        metadata = without_scales(metadata, [name for name in buffer.fields if name not in plan.fields], reporter.note)
+        paired = with_partners([name for name in changed if name in buffer.fields], buffer.fields)
+        metadata = without_scales(metadata, sorted({*changed, *paired}), reporter.warn)
+        return save_edit(destination, buffer, plan, metadata, reporter, meant=_defined_anew(buffer, plan, partition))
 
 
-def _plan(buffer: Buffer, texts: list[str], unwanted: list[str]) -> Assignments:
+def _plan(buffer: Buffer, texts: list[str], unwanted: list[str], reporter: Reporter) -> Assignments:
     fields, formulas = dict(buffer.fields), []
     for text in texts:
         formulas.append(formula := Formula.parse(text, fields))
+        formula.expression.reported(reporter)
         fields[formula.name] = formula.field
     dropped = [name for one in unwanted for name in members(resolve_name(one, fields), fields)]
+    used = [name for formula in formulas for name in (formula.name, *formula.expression.inputs)]
+    for now, after in next_partners(fields).items():
+        if now in dropped and after not in dropped:
+            # The user may be renaming the field, and then its partner has no copy yet.
+            if now in used or after in used:
+                reporter.warn(f"{after} stays, though its partner {now} is dropped; rename or drop both together")
+            else:
+                dropped.append(after)
     fields = {name: field for name, field in fields.items() if name not in dropped}
     if found := breaches(fields):
         raise UsageError(f"the result could not be stored: {'; '.join(found)}")
     return Assignments(fields, len(buffer), tuple(formulas))
 
 
-def _check_rule(rule: str, fields: Mapping[str, Field]) -> None:
-    Expression.condition(rule, fields)
+def _check_rule(rule: str, fields: Mapping[str, Field], reporter: Reporter) -> None:
+    Expression.condition(rule, fields).reported(reporter)
     if "partition" in fields:
         raise UsageError("the field partition wins over any rule; add --drop partition to use the rule instead")
+
+
+def _defined_anew(buffer: Buffer, plan: Assignments, rule: str | None) -> list[str]:
+    """Which of the partition and the violations the user moves on purpose. Arithmetic on the old costs may not be."""
+    new_partition = rule is not None or plan.rewrites("partition") or "partition" in buffer.fields.keys() - plan.fields
+    new_costs = plan.rewrites("costs") and not plan.reads("costs")
+    return [PARTITION] * new_partition + [VIOLATIONS] * new_costs
 
 
 def _describe(buffer: Buffer, plan: Assignments, reporter: Reporter) -> None:
@@ -89,8 +125,6 @@ def _describe(buffer: Buffer, plan: Assignments, reporter: Reporter) -> None:
         old = buffer.fields.get(name)
         change = "" if old == field else f" as {field}" + ("" if old is None else f", which was {old}")
         reporter.note(f"{'adding' if old is None else 'rewriting'} {name}{change}")
-        if root_of(name) == "observations" and f"next_{name}" not in assigned:
-            reporter.note(f"next_{name} stays as it was; set it too if the two should still chain")
     if dropped := [name for name in buffer.fields if name not in plan.fields]:
         reporter.note(f"dropping {listed(dropped)}")
     if (
@@ -101,44 +135,58 @@ def _describe(buffer: Buffer, plan: Assignments, reporter: Reporter) -> None:
         reporter.warn(f"without next_known, the placeholders in {counted(rows, 'row')} pass for real next observations")
 
 
-def _warn_of_results(buffer: Buffer, plan: Assignments, reporter: Reporter) -> None:
-    """Try the formulas on the fields that they read, to find what is likely a mistake before anything is written."""
+def _warn_of_partners(buffer: Buffer, plan: Assignments, changed: list[str], reporter: Reporter) -> None:
+    untouched = [name for name in plan.fields if not plan.rewrites(name)]
+    for now, after in next_partners(buffer.fields).items():
+        if now in changed and after in untouched:
+            reporter.warn(f"{now} changes, but {after} stays as it was; set it too if the two should still chain")
+        elif after in changed and now in untouched:
+            # This is also how placeholders are filled in.
+            reporter.note(f"{after} changes, but {now} stays as it was")
+
+
+def _try_out(buffer: Buffer, plan: Assignments, reporter: Reporter) -> list[str]:
+    """Warn of likely mistakes before anything is written, and give the fields that get other values, beyond a cast."""
     for formula in plan.formulas:
         # Placeholders that go back into next observations are still marked as such.
         if root_of(formula.name) != "next_observations":
             warn_of_placeholders(buffer, formula.expression, reporter)
-    non_finite: Counter[str] = Counter()
-    early_ends: Counter[str] = Counter()
-    for own in over_shards(buffer, partial(_trial, plan), reporter, "reading") if plan.formulas else ():
-        non_finite += own[0]
-        early_ends += own[1]
-    for name, rows in sorted(non_finite.items()):
-        reporter.warn(f"{name} is NaN or infinite in {counted(rows, 'row')} of the result")
-    for name, rows in sorted(early_ends.items()):
-        reporter.warn(
-            f"{name} is true in {counted(rows, 'row')} in the middle of an episode, whose ids and steps stay as they "
-            "were; replaycli repair numbers the episodes anew"
-        )
+    parts = over_shards(buffer, partial(_trial, plan), reporter, "reading") if plan.formulas else ()
+    counts: Counts = sum(parts, Counter())
+    for (what, name), count in sorted(counts.items()):
+        if what in DOUBTS:
+            reporter.warn(DOUBTS[what].format(name=name, rows=counted(count, "row"), values=counted(count, "value")))
+    return [name for name in plan.fields if counts["changed", name]]
 
 
-def _trial(plan: Assignments, buffer: Buffer, rows: range, reporter: Reporter) -> tuple[Counter[str], Counter[str]]:
-    """By field, how many of these rows would not be finite, and how many would end an episode early."""
-    read = [name for formula in plan.formulas for name in formula.expression.inputs if name in buffer.fields]
-    non_finite: Counter[str] = Counter()
-    early_ends: Counter[str] = Counter()
+def _trial(plan: Assignments, buffer: Buffer, rows: range, reporter: Reporter) -> Counts:
+    """By field, how often each of the `DOUBTS` comes up in these rows, and whether its values change."""
+    assigned = [name for name in plan.fields if plan.rewrites(name)]
+    used = [*assigned, *(name for formula in plan.formulas for name in formula.expression.inputs)]
+    read = [name for name in used if name in buffer.fields]
+    counts: Counts = Counter()
     start, open_ends = rows.start, dict.fromkeys(ENDINGS, np.empty(0, np.int64))
-    for block in blocks_in(buffer, rows, [*read, "terminals", "episode_ids"], reporter, "reading"):
-        ids = block["episode_ids"]
+    for given in blocks_in(buffer, rows, [*read, "terminals", "episode_ids"], reporter, "reading"):
+        block, ids = dict(given), given["episode_ids"]
         for formula in plan.formulas:
+            counts["beyond_cast", formula.name] += formula.expression.beyond_cast(block)
             block[formula.name] = formula.evaluate(block, start)
-        for name in plan.fields.keys() & {formula.name for formula in plan.formulas}:
-            non_finite[name] += _count_rows(~np.isfinite(block[name]))
+        for name in assigned:
+            counts["non_finite", name] += _count_rows(~np.isfinite(block[name]))
+            if not counts["changed", name]:
+                counts["changed", name] = name not in given or not _only_cast(given[name], block[name])
             if name in ENDINGS:
-                early_ends[name] += _count_rows(block[name][:-1] & (ids[1:] == ids[:-1]))
-                early_ends[name] += _count_rows(open_ends[name] == ids[0])
+                counts["early_end", name] += _count_rows(block[name][:-1] & (ids[1:] == ids[:-1]))
+                counts["early_end", name] += _count_rows(open_ends[name] == ids[0])
                 open_ends[name] = ids[-1:][block[name][-1:]]
         start += len(ids)
-    return non_finite, early_ends
+    return counts
+
+
+def _only_cast(old: Array, new: Array) -> bool:
+    """Whether the values are the same, but for the rounding of a shorter float."""
+    with np.errstate(over="ignore"):
+        return np.array_equal(old.astype(new.dtype, copy=False) if new.dtype.kind == "f" else old, new, equal_nan=True)
 
 
 def _count_rows(flags: Array) -> int:

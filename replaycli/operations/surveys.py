@@ -13,6 +13,7 @@ from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.shard_tasks import blocks_in, over_shards
+from replaycli.transforms.companions import known_flag
 from replaycli.transforms.marks import Marks
 
 
@@ -63,11 +64,10 @@ def episodes_of_rows(buffer: Buffer, rows: Marks, reporter: Reporter) -> Marks:
 
 
 def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
-    """A field's statistics, without the placeholders among next observations."""
-    masked = root_of(name) == "next_observations" and "next_known" in buffer.fields
-    moments = Moments(buffer.fields[name])
-    for block in scan(buffer, [name, *["next_known"] * masked], reporter):
-        moments.add(block[name][block["next_known"]] if masked else block[name])
+    """A field's statistics, without its placeholders and fillers."""
+    flag, moments = known_flag(name, buffer.fields), Moments(buffer.fields[name])
+    for block in scan(buffer, [name] if flag is None else [name, flag], reporter):
+        moments.add(block[name] if flag is None else block[name][block[flag]])
     return moments.result()
 
 

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from replaycli.schema import Array, Block, Field, root_of
+from replaycli.reporting import Reporter, counted, listed
+from replaycli.schema import Array, Block, Field, next_partners
 from replaycli.seeds import random_stream
 from replaycli.transforms.assignment import check_priorities
+from replaycli.transforms.companions import known_flag
 from replaycli.transforms.marks import Marks
-from replaycli.transforms.plan import Plan
+from replaycli.transforms.plan import Counts, Plan
 
 CORRUPTED = "corrupted"
 PAGE_VALUES = 1 << 17
@@ -36,41 +39,71 @@ class Noise(Plan):
     chained: Marks | None
     """For linked noise, the rows whose next observation is the observation of the row after."""
 
+    def rewrites(self, name: str) -> bool:
+        return name in self.scales or name == CORRUPTED
+
     def within(self, start: int, stop: int) -> Noise:
         # Linked noise looks one row ahead.
         hit, chained = (marks and marks.excerpt(start, stop + 1) for marks in (self.hit, self.chained))
         return replace(self, rows=stop - start, hit=hit, chained=chained)
 
     def apply(self, block: Block, first_row: int) -> Block:
+        return self.apply_counting(block, first_row, Counter())
+
+    def apply_counting(self, block: Block, first_row: int, counts: Counts) -> Block:
         start, stop = first_row, first_row + len(block["terminals"])
         hit = np.ones(stop - start, bool) if self.hit is None else self.hit.between(start, stop)
-        result, touched = dict(block), hit.copy()
+        earlier = {after: now for now, after in next_partners(self.fields).items()}
+        result, touched = dict(block), np.zeros_like(hit)
         for name in self.scales:
-            if root_of(name) != "next_observations":
-                noise, where = self._draws(name, start, stop), hit
-            elif self.chained is None:
-                noise, where = self._draws(name, start, stop), hit & block.get("next_known", True)
+            known = np.ones_like(hit) if (flag := known_flag(name, self.fields)) is None else block[flag]
+            if self.chained is None or earlier.get(name) not in self.scales:
+                noise, where = self._draws(name, start, stop), hit & known
             else:
-                noise, where = self._linked(name, block, self.chained, hit, start)
-            result[name] = self._noised(block[name], noise, where)
-            touched |= where
+                noise, where = self._linked(name, earlier[name], known, self.chained, hit, start)
+                # A placeholder follows its row's observation, but a filler stays as it is.
+                where &= known | (flag == "next_known")
+            result[name], stopped = self._noised(block[name], noise, where)
+            changed = _changed_rows(block[name], result[name])
+            counts["stopped", name] += stopped
+            counts["changed", name] += int(np.count_nonzero(changed))
+            touched |= changed
         if "priorities" in self.scales:
             check_priorities(result["priorities"], first_row, "add --clip 0 inf")
         if self.hit is not None:
+            counts["missed", CORRUPTED] += int(np.count_nonzero(hit & ~touched))
             result[CORRUPTED] = touched | block.get(CORRUPTED, False)
         return result
 
-    def _linked(self, name: str, block: Block, chained: Marks, hit: Array, start: int) -> tuple[Array, Array]:
-        """The noise of next observations, and where it applies: both as for the same state as an observation."""
+    def report(self, counts: Counts, reporter: Reporter) -> None:
+        for name in self.scales:
+            if stopped := counts["stopped", name]:
+                dtype = self.fields[name].dtype
+                # A pixel is expected to stop at white, but no float is meant to come near its largest value.
+                (reporter.warn if dtype.kind == "f" else reporter.note)(
+                    f"{counted(stopped, 'value')} of {name} would overflow {dtype}, and stopped at its limits"
+                )
+        # No noise at all is the first setting of many a sweep.
+        asked = (self.spread or self.mean) and (self.hit is None or self.hit.count)
+        if unchanged := [name for name in self.scales if asked and not counts["changed", name]]:
+            reporter.warn(
+                f"the noise changes no value of {listed(f'{name} ({self.fields[name].dtype})' for name in unchanged)}; "
+                "it is lost in rounding, or cut off at a limit"
+            )
+        if missed := counts["missed", CORRUPTED]:
+            reporter.note(f"{CORRUPTED} is not set in {counted(missed, 'row')} where the noise changed nothing")
+
+    def _linked(
+        self, name: str, partner: str, known: Array, chained: Marks, hit: Array, start: int
+    ) -> tuple[Array, Array]:
+        """The noise of a `next_` field, and where it applies: both as for the same value in its partner."""
         stop = start + len(hit)
-        states = self._draws(name.removeprefix("next_"), start, stop + 1)
+        states = self._draws(partner, start, stop + 1)
         noise, where = self._draws(name, start, stop), hit.copy()
-        known = block.get("next_known", np.ones_like(hit))
         links = np.flatnonzero(chained.between(start, stop) & known)
         noise[links] = states[links + 1]
         if self.hit is not None:
             where[links] = self.hit.between(start, min(stop + 1, self.hit.total))[links + 1]
-        # A placeholder stays a copy of its row's own observation.
         noise[~known] = states[:-1][~known]
         return noise, where
 
@@ -101,29 +134,34 @@ class Noise(Plan):
             if scale is not None:
                 draws *= scale.astype(draws.dtype)
 
-    def _noised(self, values: Array, noise: Array, where: Array) -> Array:
+    def _noised(self, values: Array, noise: Array, where: Array) -> tuple[Array, int]:
+        """The new values, and how many of them stopped at the limits of their type."""
         if where.all():
             return self._combined(values, noise)
         result = values.copy()
-        result[where] = self._combined(values[where], noise[where])
-        return result
+        result[where], stopped = self._combined(values[where], noise[where])
+        return result, stopped
 
-    def _combined(self, values: Array, noise: Array) -> Array:
+    def _combined(self, values: Array, noise: Array) -> tuple[Array, int]:
         if values.dtype.kind != "f":
-            moved = _saturating_sum(np.zeros_like(values) if self.replace else values, noise)
+            moved, stopped = _saturating_sum(np.zeros_like(values) if self.replace else values, noise)
             if self.clip is None:
-                return moved
+                return moved, stopped
             low, high = np.array(whole_bounds(self.clip, Field.of(values)), values.dtype)
-            return np.asarray(np.clip(moved, low, high))
+            reaches_limits = self.clip[0] < low - 1.0 or self.clip[1] > high + 1.0
+            return np.asarray(np.clip(moved, low, high)), stopped if reaches_limits else 0
         with np.errstate(over="ignore", invalid="ignore"):
             if not self.replace:
                 noise += values
             if self.clip is not None:
                 np.clip(noise, *np.array(self.clip, noise.dtype), out=noise)
-            if values.dtype == np.float16:
-                most = float(np.finfo(np.float16).max)
-                np.clip(noise, -most, most, out=noise, where=np.isfinite(noise))
-            return noise.astype(values.dtype, copy=False)
+            result = noise.astype(values.dtype, copy=False)
+        if (finite := np.isfinite(result)).all():
+            return result, 0
+        lost = ~finite & (np.isfinite(values) | self.replace)
+        # Noise that overflows can also be NaN, as an infinite draw times a scale of 0 is.
+        result[lost] = np.where(np.isnan(result[lost]), values[lost], np.nan_to_num(result[lost]))
+        return result, int(np.count_nonzero(lost))
 
 
 def whole_bounds(clip: tuple[float, float], field: Field) -> tuple[int, int]:
@@ -138,14 +176,25 @@ def _page_rows(field: Field) -> int:
     return 1 << (max(PAGE_VALUES // field.size, 1).bit_length() - 1)
 
 
-def _saturating_sum(values: Array, noise: Array) -> Array:
+def _changed_rows(before: Array, after: Array) -> Array:
+    differs = before != after
+    if before.dtype.kind == "f" and (missing := np.isnan(after)).any():
+        differs &= ~(missing & np.isnan(before))
+    return np.asarray(differs.reshape(len(differs), -1).any(axis=1))
+
+
+def _saturating_sum(values: Array, noise: Array) -> tuple[Array, int]:
+    """The rounded sum, and how many of its values stopped at the type's limits."""
     limits, steps = np.iinfo(values.dtype), np.rint(noise)
     if values.dtype.itemsize < 8:
-        return np.asarray(np.clip(steps + values, limits.min, limits.max).astype(values.dtype))
+        steps += values
+        beyond = np.count_nonzero(steps < limits.min) + np.count_nonzero(steps > limits.max)
+        return np.asarray(np.clip(steps, limits.min, limits.max, out=steps).astype(values.dtype)), int(beyond)
     # No float holds every 64-bit integer, so each step is cut to the room that is left, which a uint64 always holds.
     size = np.minimum(np.abs(steps), np.nextafter(2.0**64, 0)).astype(np.uint64)
     size[np.abs(steps) >= 2.0**64] = np.iinfo(np.uint64).max
     bits = values.astype(np.uint64)
-    up = np.minimum(size, np.uint64(limits.max) - bits)
-    down = np.minimum(size, bits + np.uint64(-limits.min))
-    return np.asarray(np.where(steps > 0, bits + up, bits - down), values.dtype)
+    taken = np.minimum(size, np.where(steps > 0, np.uint64(limits.max) - bits, bits + np.uint64(-limits.min)))
+    return np.asarray(np.where(steps > 0, bits + taken, bits - taken), values.dtype), int(
+        np.count_nonzero(taken < size)
+    )

@@ -28,11 +28,11 @@ def noise(
         typer.Option("--field", metavar="NAME", help="Noise this, not the observations. Can be repeated."),
     ] = None,
     rate: Annotated[
-        float | None, typer.Option("--rate", metavar="R", help="Hit this share of rows, and mark them as corrupted.")
+        float | None, typer.Option("--rate", metavar="R", help="Hit this share of rows; corrupted marks those changed.")
     ] = None,
     relative: Annotated[bool, typer.Option("--relative", help="Multiply the noise by each dimension's std.")] = False,
     linked: Annotated[
-        bool, typer.Option("--linked", help="Noise next observations too, with one draw for each state.")
+        bool, typer.Option("--linked", help="Noise next_ fields too, with one draw for each state.")
     ] = False,
     mode: Annotated[
         str, typer.Option("--mode", metavar="add|replace", help="Add the noise, or overwrite with it.")

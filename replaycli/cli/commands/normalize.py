@@ -30,7 +30,7 @@ def normalize(
 ) -> None:
     """Give each dimension a mean of 0 and a std of 1.
 
-    Observations and next observations are normalized together. The statistics are stored in the output, under
+    A field and its next_ partner are normalized together. The statistics are stored in the output, under
     metadata/normalization, for use at evaluation.
 
     \b

@@ -1,0 +1,34 @@
+"""The fields that an edit must treat along with another: its `next_` partner, and the flag for where it is known."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+import numpy as np
+
+from replaycli.schema import Field, known_name, next_partners, root_of
+
+FLAG = Field(np.dtype(bool))
+
+
+def leaders(fields: Mapping[str, Field]) -> dict[str, str]:
+    """For each field, the one whose units it shares: `memory` for `next_memory`, and for most their own name."""
+    earlier = {after: now for now, after in next_partners(fields).items()}
+
+    def leader(name: str) -> str:
+        return leader(earlier[name]) if name in earlier else name
+
+    return {name: leader(name) for name in fields}
+
+
+def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[str, str]:
+    """The names and all their partners, before or after the step, each with its leader."""
+    leading = leaders(fields)
+    wanted = {leading[name] for name in names}
+    return {name: leader for name, leader in leading.items() if leader in wanted}
+
+
+def known_flag(name: str, fields: Mapping[str, Field]) -> str | None:
+    """The flag that is false where this field holds a placeholder or a filler, if it has one."""
+    flag = "next_known" if root_of(name) == "next_observations" else known_name(name)
+    return flag if fields.get(flag) == FLAG else None
