@@ -1,120 +1,135 @@
-"""A file's history as shell commands that make it again.
+"""A file's history as shell commands that make it again. A step that no command can take is a comment.
 
-Steps are joined by their checksums, since the names that they record may be those of pipes or may be used twice.
-Another program may have written the history, so no key or type is taken on trust, and every word is quoted.
+Options are spelled as their command declares them. Another program may have written them, so every word is quoted.
 """
 
 import json
 import re
 import shlex
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import PurePath
 from typing import Any
 
+import typer
+
+from replaycli.cli.app import COMMANDS
+from replaycli.cli.running import as_command
 from replaycli.cli.text import printable
+from replaycli.cli.views.lineage import (
+    PIPE_NAME,
+    SHARD_NAME,
+    Command,
+    File,
+    Input,
+    Lineage,
+    Step,
+    inputs_of,
+    options_of,
+)
 
-# Options that are not simply `--name value`, or a repeated flag for a list.
-POSITIONAL = ("assignments",)
 COMMA_SEPARATED = ("ratio",)
-SPACE_SEPARATED = ("clip", "range")
 NAMING_AN_INPUT = ("stats_from",)
-# Pasting a history must never replace a file.
-NEVER_SHOWN = ("force", "output", "rest")
-_PIPE_NAME = re.compile(r"stdin|pipe\d+")
+# Pasting a history must never replace a file, or reach another machine.
+NEVER_SHOWN = ("force", "output", "rest", "scheduler")
+LIVE_STEPS = {"create": "a program recorded a live buffer", "append": "a program appended to it"}
 
 
-@dataclass(eq=False)
-class _File:
-    known_as: list[str] = field(default_factory=list)
-    checksum: str = ""
-    name: str = ""
-
-
-@dataclass
-class _Command:
-    step: dict[str, Any]
-    inputs: list[_File]
-    outputs: dict[str, _File]
-
-
-def history_commands(history: list[dict[str, Any]], file: str) -> list[str]:
-    """A line for each command, the last of which writes `file`. Comments come first, where an input needs one."""
-    commands, originals, last = _linked(history)
-    last.known_as.append(PurePath(file).name)
+def history_commands(history: list[Step], file: str) -> list[str]:
+    """A line for each step, the last of which writes `file`. Comments come first, where an input needs one."""
+    lineage, own_name = Lineage(history, _can_run), PurePath(file).name
+    names: dict[File, str] = {}
     taken: set[str] = set()
     lines = []
-    for original in originals:
+    for original in lineage.originals:
         name = original.known_as[0]
-        original.name = _unused(name, taken)
-        if original.name != name or _PIPE_NAME.fullmatch(name):
-            origin = "what was piped in" if original.name == name else f"another file named {_quoted(name)}"
-            lines.append(f"# {_quoted(original.name)} stands for {origin}, with checksum {_quoted(original.checksum)}")
-    made = [(number, one, output) for number, one in enumerate(commands, 1) for output in one.outputs.values()]
+        names[original] = given = _unused(name, taken)
+        if given != name or PIPE_NAME.fullmatch(name):
+            origin = "what was piped in" if given == name else f"another file named {_quoted(name)}"
+            lines.append(f"# {_quoted(given)} stands for {origin}, with checksum {_quoted(original.checksum)}")
+    if lineage.result is None:
+        taken.add(own_name)
+    else:
+        lineage.result.known_as.append(own_name)
+    made = [(number, output) for number, one in enumerate(lineage.commands, 1) for output in one.outputs.values()]
     # The later of two files with one name is the one that still has it.
-    for number, command, output in reversed(made):
-        ending = ".shards" if "shard_size" in _options(command.step) else ".h5"
-        names = (name for name in output.known_as if name.endswith((ending, ".hdf5")))
-        output.name = _unused(next(names, f"step{number}{ending}"), taken)
-    return lines + [" ".join(map(_quoted, _words(command))) for command in commands]
-
-
-def _linked(history: list[dict[str, Any]]) -> tuple[list[_Command], list[_File], _File]:
-    """The commands, the files that none of them made, and the last step's result."""
-    commands: list[_Command] = []
-    originals: dict[tuple[str, str], _File] = {}
-    made: dict[str, _File] = {}
-    splits: dict[str, _Command] = {}
-    result = _File()
-    for step in history:
-        inputs = []
-        for record in step["inputs"] if isinstance(step.get("inputs"), list) else ():
-            record = record if isinstance(record, dict) else {"name": record}
-            name, checksum = PurePath(str(record.get("name", "?"))).name, str(record.get("checksum"))
-            inputs.append(made.get(checksum) or originals.setdefault((name, checksum), _File(checksum=checksum)))
-            inputs[-1].known_as.append(name)
-        command = _Command(step, inputs, {"-o": _File()})
-        if "part" in step:
-            # Each part of a split records the whole command, which is to be run once.
-            command.outputs["--rest"] = _File()
-            same = repr([step.get(key) for key in ("command", "options", "seed", "inputs")])
-            if splits.setdefault(same, command) is command:
-                commands.append(command)
-            result = splits[same].outputs["--rest" if step["part"] == "rest" else "-o"]
+    for number, output in reversed(made):
+        fallback = f"step{number}{'.shards' if output.is_folder else '.h5'}"
+        names[output] = _unused(next((name for name in output.known_as if _suits(name, output)), fallback), taken)
+    for command in lineage.commands:
+        if command.outputs:
+            lines.append(" ".join(map(_quoted, _words(command, names))))
         else:
-            commands.append(command)
-            result = command.outputs["-o"]
-        if step.get("checksum"):
-            made[str(step["checksum"])] = result
-    return commands, list(originals.values()), result
+            lines.append(_comment(command.step, own_name if command.step is history[-1] else None))
+    return lines
 
 
-def _words(command: _Command) -> Iterator[str]:
-    step, paths = command.step, [_as_argument(file) for file in command.inputs]
-    options = {name: value for name, value in _options(step).items() if name not in NEVER_SHOWN}
-    for name in NAMING_AN_INPUT:
-        if name in options and len(paths) > 1:
-            options[name] = paths.pop()
-    yield from ("replaycli", _text(step.get("command", "?")), *paths)
-    for name, value in {**options, "seed": step.get("seed")}.items():
-        flag, values = "--" + name.replace("_", "-"), list(map(_text, value if isinstance(value, list) else [value]))
-        if value is True:
-            yield flag
-        elif name in POSITIONAL:
-            yield from (f" {text}" if text.startswith("-") else text for text in values)
-        elif name in COMMA_SEPARATED:
-            yield from (flag, ",".join(values))
-        elif name in SPACE_SEPARATED:
-            yield from (flag, *values[:2])
-        elif value is not None and value is not False:
-            yield from (word for text in values for word in (flag, text))
+@cache
+def _parameters(command: str) -> dict[str, Any]:
+    """What the command takes, by the names that a step has for it."""
+    program = typer.Typer(add_completion=False)
+    program.command()(as_command(COMMANDS[command]))
+    parameters = typer.main.get_command(program).params
+    return {word.removeprefix("--").replace("-", "_"): one for one in parameters for word in one.opts}
+
+
+def _shown_options(step: Step) -> dict[str, Any]:
+    options = {**options_of(step), "seed": step.get("seed")}
+    return {name: value for name, value in options.items() if name not in NEVER_SHOWN and value is not None}
+
+
+def _can_run(step: Step) -> bool:
+    """Whether a command that writes buffers has this name and these options."""
+    command = step.get("command")
+    if not isinstance(command, str) or command not in COMMANDS:
+        return False
+    return {"shard_size", *_shown_options(step)} <= _parameters(command).keys()
+
+
+def _words(command: Command, names: Mapping[File, str]) -> Iterator[str]:
+    name, options = command.step["command"], _shown_options(command.step)
+    paths = [_as_argument(one, names) for one in command.inputs]
+    for option in NAMING_AN_INPUT:
+        if option in options and len(paths) > 1:
+            options[option] = paths.pop()
+    if command.layout is not None:
+        options["layout"] = names[command.layout]
+    yield from ("replaycli", name, *paths)
+    for option, value in options.items():
+        yield from _option_words(option, value, _parameters(name)[option])
     for flag, output in command.outputs.items():
-        yield from (flag, _as_argument(output))
+        keeps_shards = output.is_folder and "shard_size" not in options
+        yield from (flag, _as_argument(Input(output, ""), names) + "/" * keeps_shards)
 
 
-def _options(step: dict[str, Any]) -> dict[str, Any]:
-    options = step.get("options")
-    return options if isinstance(options, dict) else {}
+def _option_words(option: str, value: object, parameter: Any) -> list[str]:
+    flag, values = _flag(option), list(map(_text, value if isinstance(value, list) else [value]))
+    if parameter.param_type_name == "argument":
+        return [f" {text}" if text.startswith("-") else text for text in values]
+    if parameter.is_flag or value is False:
+        return [flag] * bool(value)
+    if option in COMMA_SEPARATED:
+        return [flag, ",".join(values)]
+    if parameter.nargs > 1:
+        return [flag, *values[: parameter.nargs]]
+    return [word for text in values for word in (flag, text)]
+
+
+def _comment(step: Step, output: str | None) -> str:
+    command, options = _text(step.get("command", "?")), _shown_options(step)
+    if command in LIVE_STEPS:
+        settings = [_readable(f"{name}={_text(value)}") for name, value in options.items()]
+        return " ".join([f"# {LIVE_STEPS[command]}:", *settings])
+    words = ["replaycli", command, *(name for name, _ in inputs_of(step))]
+    words += [word for name, value in options.items() for word in (_flag(name), _text(value))]
+    return " ".join(["# not a command of this release:", *map(_readable, words + (["-o", output] if output else []))])
+
+
+def _suits(name: str, output: File) -> bool:
+    """Whether a name that was recorded was the output's own, and not that of a pattern, a pipe or a foreign source."""
+    if re.search(r"[*?]|^\.*$", name):
+        return False
+    return not SHARD_NAME.fullmatch(name) if output.is_folder else name.endswith((".h5", ".hdf5"))
 
 
 def _unused(name: str, taken: set[str]) -> str:
@@ -128,8 +143,9 @@ def _unused(name: str, taken: set[str]) -> str:
     return name
 
 
-def _as_argument(file: _File) -> str:
-    return f"./{file.name}" if file.name.startswith("-") else file.name
+def _as_argument(one: Input, names: Mapping[File, str]) -> str:
+    path = f"{names[one.file]}/{one.name}" if one.is_shard else names[one.file]
+    return f"./{path}" if path.startswith("-") else path
 
 
 def _text(value: object) -> str:
@@ -138,8 +154,30 @@ def _text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _flag(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
 def _quoted(word: str) -> str:
-    if printable(word) == word:
-        return shlex.quote(word)
-    # In $'...', bash and zsh turn the escapes back into control characters.
-    return "$'" + printable(word.replace("\\", "\\\\").replace("'", "\\'")) + "'"
+    # Not every sh has $'...'. All have printf, but drop the newlines at the end of its output.
+    if printable(word) == word or word.endswith("\n"):
+        return _readable(word)
+    return "\"$(printf '" + _escaped(word, "\\{:03o}") + "')\""
+
+
+def _readable(word: str) -> str:
+    """Quoted for bash and zsh, which turn the escapes in $'...' back into control characters."""
+    return shlex.quote(word) if printable(word) == word else "$'" + _escaped(word, "\\x{:02x}") + "'"
+
+
+def _escaped(word: str, form: str) -> str:
+    """With each byte in this form, for all that a terminal, a shell or printf could act on."""
+    pieces: list[str] = []
+    for place, character in enumerate(word):
+        if printable(character) != character or character in "\\'%" or (character == "-" and not place):
+            # Python holds each byte of a name that is not UTF-8 as a surrogate.
+            raw = character.encode(errors="surrogateescape" if "\udc80" <= character <= "\udcff" else "replace")
+            pieces += map(form.format, raw)
+        else:
+            pieces.append(character)
+    return "".join(pieces)
