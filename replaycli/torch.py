@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from replaycli.errors import UsageError
+from replaycli.sampling.births import BirthRecord, own_birth
 from replaycli.sampling.checks import checked_count
 from replaycli.sampling.flags import checks_flags
 from replaycli.sampling.sampler import Sampler
@@ -72,8 +73,9 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
             source, batch_size, batches=batches, drop_last=drop_last, seed=self.seed, rank=rank, world_size=world_size
         )
         # Workers have copies of the dataset, and may outlive an epoch. Only shared memory reaches them all.
-        self._claim = torch.zeros((), dtype=torch.int64).share_memory_()
+        self._claim = _shared(torch.zeros((), dtype=torch.int64))
         self._passes = 0
+        self._birth = BirthRecord()
 
     def __len__(self) -> int:
         """The batches that this rank gets in an epoch."""
@@ -88,28 +90,35 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         worker = get_worker_info()
         number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
-        epoch = self._claim_epoch(None if worker is None else worker.seed - worker.id, leading=number == 0)
+        epoch = self._claim_epoch(None if worker is None else worker.seed - worker.id, number)
         for batch in self._schedule.read(epoch, number, workers):
             yield {name: torch.from_numpy(rows) for name, rows in batch.items()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
+        self.__dict__.update({"_birth": BirthRecord()} | state)
         # A worker is sent the shared number itself, but any other copy has only its value.
-        self._claim.share_memory_()
+        _shared(self._claim)
 
-    def _claim_epoch(self, loader_seed: int | None, *, leading: bool) -> int:
+    def _claim_epoch(self, loader_seed: int | None, worker: int) -> int:
         """The epoch of this pass, the same for all its workers in whatever order they come.
 
-        They know their pass by the seed that the DataLoader drew for them, and by how many passes they have made. The
-        first worker writes that down. The others find either this, or the mark of the pass before.
+        They know their pass by the seed that the DataLoader drew for them, by when the first of them was started, and
+        by how many passes they have made. The first worker writes that down. The others find either this, or the mark
+        of the pass before.
         """
         mark = WITHOUT_WORKERS
         if loader_seed is not None:
             self._passes += 1
-            mark = 2 + zlib.crc32(f"{loader_seed} {self._passes}".encode()) % (MARKS - 2)
+            thread, number = own_birth()
+            mark = 2 + zlib.crc32(f"{loader_seed} {thread} {number - worker} {self._passes}".encode()) % (MARKS - 2)
         epoch, claimed_by = divmod(int(self._claim), MARKS)
         if claimed_by != UNCLAIMED and (claimed_by != mark or loader_seed is None):
             epoch += 1
-        if leading:
+        if worker == 0:
             self._claim.fill_(epoch * MARKS + mark)
         return epoch
+
+
+def _shared(number: Any) -> Any:
+    """The tensor, moved to shared memory. Not every release of torch has types for this."""
+    return number.share_memory_()

@@ -1,6 +1,8 @@
 """ReplayDataset under a real DataLoader."""
 
+import multiprocessing
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -57,6 +59,34 @@ def test_spawned_workers(path):
     passes = loader(spawned, 2, "spawn", persistent_workers=True)
     assert [indices(passes), indices(passes)] == [indices(alone), indices(alone)]
     assert indices(spawned) == indices(alone)
+
+
+def start_first_worker_late(number):
+    time.sleep(0.1 * (number == 0))
+
+
+@pytest.mark.parametrize(
+    ("workers", "start", "persistent", "late"),
+    [
+        (1, "fork", False, False),
+        (3, "fork", False, False),
+        (3, "fork", False, True),
+        (2, "fork", True, False),
+        (2, "forkserver", False, False),
+    ],
+)
+def test_the_same_torch_seed_before_each_pass_gives_the_next_epoch(path, workers, start, persistent, late):
+    alone, dataset = (ReplayDataset(path, 16, seed=3) for _ in range(2))
+    # A fork server's workers are sent the dataset as spawned ones are, but need not each import torch.
+    multiprocessing.set_forkserver_preload(["replaycli.torch"])
+    init = start_first_worker_late if late else None
+    passes = loader(dataset, workers, start, persistent_workers=persistent, worker_init_fn=init)
+    for epoch in range(4):
+        torch.manual_seed(0)
+        if epoch == 2:
+            assert indices([next(iter(passes))]) == indices(alone)[:1]
+        else:
+            assert indices(passes) == indices(alone)
 
 
 def test_ranks_and_workers_share_out_an_epoch(path):
