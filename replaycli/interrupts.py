@@ -9,9 +9,13 @@ from __future__ import annotations
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+# Shells report death by a signal as 128 plus its number.
+SIGNAL_EXIT = 128
 
 _received: list[int] = []
 
@@ -29,22 +33,23 @@ def raise_if_interrupted() -> None:
         raise Interrupted(_received[0])
 
 
-def _on_signal(number: int, frame: FrameType | None) -> None:
-    _received.append(number)
-    # A second signal must not cut the clean-up short.
-    if not isinstance(sys.exc_info()[1], Interrupted):
-        raise Interrupted(number)
-
-
 @contextmanager
-def catching_signals() -> Iterator[None]:
+def catching_signals(on_signal: Callable[[], None] = lambda: None) -> Iterator[None]:
     """Handle the stop signals while a command runs. The library itself leaves signal handlers alone."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
-    numbers = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        _received.append(number)
+        if len(_received) == 1:
+            on_signal()
+        # A second signal must not cut the clean-up short.
+        if not isinstance(sys.exc_info()[1], Interrupted):
+            raise Interrupted(number)
+
     # A signal that nohup or the shell has switched off stays off, and a handler from C could not be put back.
-    handlers = {n: signal.signal(n, _on_signal) for n in numbers if signal.getsignal(n) not in (signal.SIG_IGN, None)}
+    handlers = {n: signal.signal(n, handle) for n in STOP_SIGNALS if signal.getsignal(n) not in (signal.SIG_IGN, None)}
     show_unraisable = sys.unraisablehook
     sys.unraisablehook = lambda lost: None if isinstance(lost.exc_value, Interrupted) else show_unraisable(lost)
     try:

@@ -25,6 +25,7 @@ from replaycli.cli.commands.subsample import subsample
 from replaycli.cli.commands.validate import validate
 from replaycli.cli.help import PlainCommand
 from replaycli.cli.running import as_command
+from replaycli.cli.watchdog import watched
 from replaycli.version import __version__
 
 ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
@@ -92,7 +93,8 @@ def main() -> None:
     # glibc returns freed memory to the system, only to fault it in again, until it has seen a larger piece freed.
     bytes(REUSED_BYTES)
     _keep_only_command_in(sys.argv[1:])
-    app(prog_name="replaycli")
+    with watched():
+        app(prog_name="replaycli")
 
 
 def _keep_only_command_in(words: list[str]) -> None:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from replaycli.cli import watchdog
 from replaycli.cli.help import offer_choices
 from replaycli.errors import ReplayError, UsageError
-from replaycli.interrupts import catching_signals
+from replaycli.interrupts import SIGNAL_EXIT, catching_signals
 from replaycli.limiting import limits, parse_limits
 
 if TYPE_CHECKING:
@@ -26,8 +27,6 @@ SHARED_OPTIONS = {
     "debug": typer.Option("--debug", help="Show a traceback on errors."),
 }
 LIMIT_OPTION = typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit that an error names.")
-# Shells report death by a signal as 128 plus its number.
-SIGNAL_EXIT = 128
 SIGPIPE = 13
 
 
@@ -41,7 +40,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         earlier = context.find_root().params
         quiet, strict, debug = (arguments.pop(name) or earlier.get(name, False) for name in SHARED_OPTIONS)
         terminal = Terminal(quiet=quiet, strict=strict)
-        with _errors_as_messages(terminal, debug=debug), catching_signals(), terminal:
+        with _errors_as_messages(terminal, debug=debug), catching_signals(watchdog.answer), terminal:
             with limits(**parse_limits(arguments.pop("limit") or ())):
                 function(terminal, **arguments)
             sys.stdout.flush()
