@@ -64,6 +64,12 @@ def parse_limits(settings: Iterable[str]) -> dict[str, int]:
     return changes
 
 
+def limit_flags() -> list[str]:
+    """The flags that give another command the limits that are in force."""
+    changed = {name: value for name, value in vars(current_limits()).items() if value != getattr(_DEFAULTS, name)}
+    return [word for name, value in changed.items() for word in ("--limit", f"{name}={value}")]
+
+
 def how_to_raise(name: str) -> str:
     """The end of a message about the limit `name`."""
     return f"--limit {name}=VALUE raises the limit from {getattr(current_limits(), name)}"

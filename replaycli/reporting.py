@@ -40,7 +40,9 @@ class Reporter:
 
     def warn(self, message: str) -> None:
         if self.strict:
-            raise StrictError(f"{message} (a warning, which --strict makes a failure)")
+            # Further lines may hold a command to copy.
+            first, *rest = message.split("\n")
+            raise StrictError("\n".join([f"{first} (a warning, which --strict makes a failure)", *rest]))
         self.warnings.append(message)
 
     def mapping(self, layout: str, assignments: Sequence[Assignment]) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
+import os
+import shlex
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -14,7 +17,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replaycli.errors import InputError, OutputError, UsageError
+from replaycli.errors import FormatError, InputError, OutputError, UsageError
 from replaycli.operations.files import input_record, is_ours, kept_compression, open_input, output_path
 from replaycli.reporting import Assignment, Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field
@@ -22,15 +25,16 @@ from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
 from replaycli.sources.layout import Layout
 from replaycli.sources.layout_file import read_layout, read_pin
-from replaycli.sources.reading import open_source
+from replaycli.sources.reading import convert_command, open_source
 from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening
 from replaycli.store.atomic import atomic_output, check_parent
 from replaycli.store.checksums import file_checksum
 from replaycli.store.codecs import NONE, compression_in
 from replaycli.store.hdf5 import open_hdf5, reading
-from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.metadata import Metadata, check_format, history_step
 from replaycli.store.opening import PathLike, Sources, is_replaycli_file
+from replaycli.store.scratch import SUFFIX
 from replaycli.store.shard_paths import name_of, named_paths
 from replaycli.store.writer import Written, check_destination, write_buffer
 
@@ -140,6 +144,7 @@ def _read_options(reading: Mapping[str, Any], others: Mapping[str, Any]) -> Read
         reading["assume_ordered"],
         reading["no_guess"],
         command=tuple(flags),
+        converting=True,
     )
 
 
@@ -195,13 +200,38 @@ def _name_of(path: Path) -> str:
 
 def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:
     """Convert on behalf of another command, which shows the guesses and warnings but not the whole mapping."""
-    with _opened(path, ReadOptions(as_stored=as_stored), {"as_stored": as_stored}, reporter) as (found, metadata, kept):
+    options = ReadOptions(as_stored=as_stored, command=_free_output(path))
+    with _opened(path, options, {"as_stored": as_stored}, reporter) as (found, metadata, kept):
         guesses = [f"{one.origin} as {one.target}" for one in found.mapping if one.guessed]
         guessing = f", guessing {listed(guesses)}" if guesses else ""
-        reporter.note(f"read {path} as {found.description}{guessing}; replaycli convert --dry-run shows how")
+        command = shlex.join(convert_command(path, "--dry-run"))
+        reporter.note(f"read {path} as {found.description}{guessing}; to see how, run: {command}")
         for warning in sentences(found.facts, WARNINGS):
             reporter.warn(warning)
         _write(found, metadata, output, reporter, compression=kept)
+
+
+def _free_output(path: Path) -> tuple[str, ...]:
+    """The -o that an advised command needs, where the default is taken, can't be written, or is temporary."""
+    default = default_output(path)
+    if not default.exists() and os.access(default.parent, os.W_OK) and not default.parent.name.endswith(SUFFIX):
+        return ()
+    names = (f"{default.stem}{f'.{number}' * (number > 1)}.h5" for number in itertools.count(1))
+    return "-o", next(name for name in names if not Path(name).exists())
+
+
+def _breaks_format(path: Path) -> bool:
+    """Whether a file of our own format and version can only be read as another tool's is."""
+    if not path.is_file():
+        return False
+    with open_hdf5(path) as file:
+        check_format(file, path)
+    try:
+        with opening.open(path) as buffer:
+            _ = buffer.metadata
+    except FormatError:
+        return True
+    return False
 
 
 @contextmanager
@@ -214,8 +244,8 @@ def _opened(
 ) -> Iterator[tuple[Source, Metadata, str | None]]:
     """The source, the metadata of the file that it will become, and the compression that that keeps."""
     path, *others = named_paths(source)
-    if others or is_ours(path):
-        steered = options.pins or options.map or options.assume_ordered or options.as_stored or save_layout
+    steered = options.pins or options.map or options.assume_ordered or options.as_stored or save_layout
+    if others or (is_ours(path) and not (steered and _breaks_format(path))):
         if steered and is_ours(path):
             raise UsageError(
                 f"{path} is a replaycli file already, so its fields need no mapping or selecting; replaycli repair "
@@ -237,7 +267,9 @@ def _opened(
         step["mapping"] = {one.origin: one.target for one in found.mapping}
         step["layout"] = asdict(found.layout or Layout())
         step["facts"] = [{"kind": one.kind, **one.data} for one in found.facts]
-        step["notes"] = [*sentences(found.facts, NOTES), *sentences(found.facts, WARNINGS)]
+        # A command would give the source's folder away.
+        facts = [replace(one, command=()) for one in found.facts]
+        step["notes"] = [*sentences(facts, NOTES), *sentences(facts, WARNINGS)]
         if recorded.get("layout"):
             step["layout_checksum"] = file_checksum([Path(recorded["layout"])])
         metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)

@@ -94,7 +94,7 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
     if not key or any(one.kind == "divided" for one in table.facts):
         return table
     if key == ALL and not table.episodic:
-        return replace(table, episodic=True)
+        return replace(table, episodic=True, facts=tuple(one for one in table.facts if one.kind != "stretches"))
     slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
     if key == NONBLANK:
         lengths = steps_in_use(table)

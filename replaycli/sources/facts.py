@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from string import Formatter
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from replaycli.reporting import counted, listed
 
 # In these, {n:row} is "1 row" or "2 rows", {x:list} is a short list, and {x:slot} is a column as messages call it.
+# {flags} is the fact's entry in ADVICE.
 NOTES = {
     "custom_axes": "guess: the axes are {axes:list}, as is the custom; the data would allow others",
     "unfilled": "skipped {count:unfilled slot}",
@@ -35,12 +37,12 @@ NOTES = {
     "time_limit": "at {limit:step}, turned {ends:terminal} into timeouts, and made {cuts:cut} in longer runs",
     "gaps": "found {count:break} with no flag: gaps, not timeouts, since rows were dropped, moved or noised",
     "shuffled": "no row continues the one before it, so the rows are shuffled or noised, and each is a fragment of its "
-    "own; if they are in time order, pass --assume-ordered",
+    "own; if they are in time order, pass {flags}",
     "assumed": "each row is taken to follow the last, up to a flag, though the states don't chain",
     "unseen_limits": "the source has no next observations and no flag for time limits, so a reset that is not flagged "
     "can't be seen; replaycli validate looks for jumps",
     "goes_on": "{column:slot} ends an episode in {count:row} where the states go on, first in row {row}",
-    "maybe_reward": "{column:slot} could be the reward, of which there is none; if it is, pass --map reward={column}",
+    "maybe_reward": "{column:slot} could be the reward, of which there is none; if it is, pass {flags}",
     "renamed": "{column:slot} is stored as {name}, since the name {wanted} is taken",
     "not_stored": "not kept, being neither rows nor plain values, or too large: {paths:list}",
     "cast": "--dtype makes {fields:list} {dtype}",
@@ -51,72 +53,89 @@ NOTES = {
     "success_flags": "dones is set in {count:row} inside a demonstration, which goes on after them",
     "unscaled": "scaled the actions from [-1, 1] back to the action space's {bounds}",
     "scaled": "the actions are kept as stored, within [-1, 1], but the action space is {bounds}; Stable-Baselines3's "
-    "algorithms store them rescaled, which --unscale-actions undoes",
+    "algorithms store them rescaled, which {flags} undoes",
 }
 WARNINGS = {
     "not_kept": "{column:slot} was not kept: {why}",
     "sparse_keys": "{column:slot} keeps gaining keys, and each would fill every row, so {count:key} that few rows have "
     "were left out, such as {keys:list}; --limit sparse_keys=VALUE raises the limit from {limit}",
     "rounded": "{column:slot} holds large integers that were rounded, since no dtype holds all of its values",
-    "other_places": "read {path}, not {others:list}, which may hold steps too; --select picks another",
+    "grown": "{name} grew while it was read, so its newest rows may be missing, and its last one cut short",
+    "other_places": "read {path}, not {others:list}, which may hold steps too; {flags} picks another",
     "returns": "{key} has {count:value} for {rows:row}, so it is kept as metadata, not as rewards",
     "only_newest": "{key} has {count:value} for {rows:row}, so it is kept as metadata; PPO's storage is like that, and "
-    "sets done a row late: if that was not noticed, see offsets in --save-layout",
+    "sets done a row late: if that was not noticed, pass {flags}",
     "no_alpha": "{path} is a sum tree, but the file holds no alpha, so its leaves are kept as they are; make "
     "priorities with: replaycli set FILE 'priorities = sum_tree_leaves ** (1 / ALPHA)'",
     "blank_rows": "left out the last {count:row}: all zeros, taken to be unwritten",
-    "blank_doubted": "the zeros past {key} may be a full ring's oldest data; --pin written=all keeps them",
+    "blank_doubted": "the zeros past {key} may be a full ring's oldest data; {flags} keeps them",
     "blank_steps": "left out {count:step} of zeros that end episodes, taken for padding",
-    "blank_kept": "{count:row} of zeros at the end may be unwritten; --pin written={key} leaves them out",
-    "data_left_out": "the {count:row} past {key} are not blank, but were left out; --pin written=all keeps them",
+    "blank_kept": "{count:row} of zeros at the end may be unwritten; {flags} leaves them out",
+    "data_left_out": "the {count:row} past {key} are not blank, but were left out; {flags} keeps them",
     "size_doubted": "{key} is {value:,}, but the rows past it look like data, so they were kept; if they are stale, "
-    "pass --pin written={key}",
+    "pass {flags}",
     "length_doubted": "{key:slot} could be each episode's length, but what lies past it is not blank, so it was kept",
     "cursor_doubted": "{key} is {value:,}, but nothing shows that it is a ring's cursor, so the rows stay in stored "
-    "order; if it is, pass --pin cursor={key}",
+    "order; if it is, pass {flags}",
     "seam_unknown": "this is a ring that wrapped, but nothing shows which of its breaks is the seam: the rows stay in "
     "stored order, and the seam counts as an episode's end",
     "seam_unseen": "this is a full ring of episodes, whose seam can't be seen in the data, so their order is a guess "
-    "(cursor = {cursor}); --pin cursor=N starts at episode N",
+    "(cursor = {cursor}); {flags} starts at episode 1 as stored, and so on",
     "bad_turn": "with cursor = {cursor}, the last row leads to the first, so the ring's seam is elsewhere; "
-    "--pin cursor=auto finds it",
+    "{flags} finds it",
     "bad_split": "the states don't chain once the rows are split into environments",
     "maybe_turns": "each state is most like the one {lag} rows on, so {lag} environments may take turns; if they do, "
-    "pass --pin environments={lag}",
+    "pass {flags}",
     "n_step": "each next observation lies {lag} rows ahead, so these seem to be n-step transitions",
     "columns_over": "the cut of the array leaves the columns {columns:list} over; if they are goals, or belong to the "
-    "states or the actions, give the ranges with --map",
+    "states or the actions, change the ranges in {flags}",
     "like_action": "{column:slot} could be the reward, or part of the action",
     "unusable": "{column:slot} stands among the usual slots, but {why}",
     "against_name": "in {column:slot}, {value}, not {other}, was taken to end an episode, despite its name",
     "late_flag": "{column:slot} marks the first row of an episode, so each flag was moved back one row",
     "swapped": "{now:slot} holds the {after:slot} of the following row, so either the rows are newest first, or the "
-    "two are swapped, which --map can say",
+    "two are swapped; if they are swapped, pass {flags}",
     "in_place": "each row's next observation equals its observation: one array may have been changed in place",
     "odd_flag": "{column:slot} holds neither 0 nor 1 in row {rows:list}, where no end was set",
     "odd_reward": "{column:slot} holds NaN or infinity in row {rows:list}",
     "vector_reward": "{column:slot} has several values a row, so it is kept under that name, and there are no rewards",
-    "inverted": "{column:slot} ends an episode in nearly every row, so it may be inverted; see done and mask in --map",
-    "maybe_flag": "{column:slot} could be the flag that ends episodes; if it is, pass --map {sense}={column}",
+    "inverted": "{column:slot} ends an episode in nearly every row, so it may be inverted; if it is, pass {flags}",
+    "maybe_flag": "{column:slot} could be the flag that ends episodes; if it is, pass {flags}",
     "flags_unmatched": "{column:slot} holds flags that do not match the rewards, so it is not read as costs",
     "flags_stale": "the violation flags are set in {count:row} with no violation, and may be stale",
     "unrelated": "neighbouring rows are no more alike than any others, so they seem shuffled, and no next observation "
-    "is known; if they are in time order, pass --assume-ordered",
+    "is known; if they are in time order, pass {flags}",
     "unseen_resets": "the source has no next observations and no flags, so a reset that is not flagged can't be seen; "
     "replaycli validate looks for jumps",
     "split": "split {count:episode} that broke off inside, after row {rows:list} of the output; the rows that follow "
     "each break may be stale, and are kept as a fragment",
     "period": "the episodes' lengths are multiples of {period:,}, so some resets may have landed on the state that "
-    "was just left; if that is the time limit, pass --time-limit {period}",
+    "was just left; if that is the time limit, pass {flags}",
     "no_episodes": "the rows are in no order, so --time-limit changed nothing",
     "no_time_limits": "the buffer did not record time limits, so every done is taken for a terminal",
     "stretches": "nothing shows that the items begin where episodes do, so each starts as a fragment; if each is a "
-    "whole episode, pass --pin lengths=all",
+    "whole episode, pass {flags}",
     "hindsight": "with offline sampling, HER stores relabelled copies among the real steps; they are kept, so no "
     "episode is whole",
     "first_end_unknown": "the first episode is partly overwritten, and lacks the infos that tell a time limit from a "
     "terminal, so its end is taken for a terminal",
     "summed": "the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on",
+}
+# The flags of convert that a fact advises. {map} names every role, so that it can take the place of the user's --map.
+ADVICE: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("shuffled", "unrelated"), ("--assume-ordered",)),
+    **dict.fromkeys(("maybe_reward", "maybe_flag", "columns_over", "swapped", "inverted"), ("--map", "{map}")),
+    **dict.fromkeys(("blank_doubted", "data_left_out"), ("--pin", "written=all")),
+    **dict.fromkeys(("blank_kept", "size_doubted"), ("--pin", "written={key}")),
+    "scaled": ("--unscale-actions",),
+    "other_places": ("--select", "{other}"),
+    "only_newest": ("--pin", "offsets={flag} +1"),
+    "cursor_doubted": ("--pin", "cursor={key}"),
+    "seam_unseen": ("--pin", "cursor=1"),
+    "bad_turn": ("--pin", "cursor=auto"),
+    "maybe_turns": ("--pin", "environments={lag}"),
+    "period": ("--time-limit", "{period}"),
+    "stretches": ("--pin", "lengths=all"),
 }
 # What is said in place of more than a few facts of one kind.
 SUMMARIES = {
@@ -136,13 +155,33 @@ class Fact:
     kind: str
     data: Mapping[str, Any]
 
+    command: tuple[str, ...] = ()
+    """The convert command to add the advice to, where the user is running another."""
+
     def __str__(self) -> str:
-        return _Wording().format(NOTES.get(self.kind) or WARNINGS[self.kind], **self.data)
+        if self.kind in ADVICE and not self.advice:
+            return self.statement
+        template = NOTES.get(self.kind) or WARNINGS[self.kind]
+        sentence = _Wording().format(template, **self.data, flags=shlex.join(self.advice))
+        return with_command(sentence, self.command, self.advice)
+
+    @property
+    def advice(self) -> list[str]:
+        """Empty if there is none, or a value that it needs is None."""
+        return [] if None in self.data.values() else [word.format(**self.data) for word in ADVICE.get(self.kind, ())]
 
     @property
     def statement(self) -> str:
         """Without the advice, which follows the template's semicolon."""
         return _Wording().format((NOTES.get(self.kind) or WARNINGS[self.kind]).partition(";")[0], **self.data)
+
+
+def with_command(message: str, command: Sequence[str], advice: Sequence[str]) -> str:
+    """A message that advises flags of convert, with the whole command on a line of its own."""
+    if not (command and advice):
+        return message
+    line = shlex.join([*command, *advice])
+    return f"{message}\nOnly convert takes {advice[0]}, so run this and use its output:\n  {line}"
 
 
 def fact(kind: str, **data: Any) -> Fact:

@@ -60,8 +60,11 @@ class Layout:
 
 
 class UnfitError(LayoutError):
-    """The data does not fit a field of the layout, or its `column LABEL`. `key` says which."""
+    """The data does not fit a field of the layout, or its `column LABEL`. `key` says which.
 
-    def __init__(self, message: str, key: str = "") -> None:
+    `advice` is the flags of convert that the message gives as the way out.
+    """
+
+    def __init__(self, message: str, key: str = "", advice: tuple[str, ...] = ()) -> None:
         super().__init__(message)
-        self.key = key
+        self.key, self.advice = key, advice

@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from replaycli.errors import InputError, LayoutError, ReplayError
+from replaycli.limiting import limit_flags
+from replaycli.schema import Block
 from replaycli.sources.applying import apply_layout
 from replaycli.sources.detection.choosing import choose_reading
 from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.refusals import RefusalError
 from replaycli.sources.facts import fact
 from replaycli.sources.files.formats import load
+from replaycli.sources.files.watching import Watch
 from replaycli.sources.layout import UnfitError
 from replaycli.sources.layout_file import layout_text
 from replaycli.sources.leftovers import collect_leftovers
@@ -29,18 +33,44 @@ def open_source(path: Path, options: ReadOptions, save: Callable[[str], None] | 
 
     `save` is given the layout as text: the one that is applied, or before a refusal the likeliest.
     """
+    options, watch = replace(options, command=convert_command(path, *options.command)), Watch()
     with ExitStack() as open_files:
         # Each collection would walk millions of objects that are all still in use.
-        with _naming(path, options), collector_paused():
-            source = _read(path, options, open_files, save)
-        yield source
+        with _naming(path, options), watch.unchanged(), collector_paused():
+            source = _read(path, options, open_files, watch, save)
+        facts = (*source.facts, *(fact("grown", name=file.name) for file in watch.grown))
+        yield replace(
+            source,
+            facts=facts if options.converting else tuple(replace(one, command=options.command) for one in facts),
+            blocks=partial(_watched_blocks, source, watch),
+        )
 
 
-def _read(path: Path, options: ReadOptions, open_files: ExitStack, save: Callable[[str], None] | None) -> Source:
-    contents = load(path, open_files)
-    command = ("replaycli", "convert", f"./{path}" if str(path).startswith("-") else str(path), *options.command)
+def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
+    """The words of a command that converts `path`, under the limits that are in force."""
+    return ("replaycli", "convert", f"./{path}" if str(path).startswith("-") else str(path), *flags, *limit_flags())
+
+
+def _watched_blocks(source: Source, watch: Watch) -> Iterator[Block]:
+    """The last block comes only if no file has changed, so that no output can be finished from one that has."""
+    blocks, rows = source.blocks(), 0
+    while rows < source.rows:
+        try:
+            block = next(blocks)
+        except Exception:
+            watch.check()
+            raise
+        if (rows := rows + len(block["terminals"])) == source.rows:
+            watch.check()
+        yield block
+
+
+def _read(
+    path: Path, options: ReadOptions, open_files: ExitStack, watch: Watch, save: Callable[[str], None] | None
+) -> Source:
+    contents = load(path, open_files, watch)
     try:
-        reading, steps = choose_reading(contents, replace(options, command=command))
+        reading, steps = choose_reading(contents, options)
     except RefusalError as refusal:
         if save:
             save(_as_text(refusal.reading, f"A guess at how to read {path.name}, which was refused: check each line"))

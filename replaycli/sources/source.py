@@ -27,6 +27,8 @@ class ReadOptions:
     """Believe the stored flags and their names, and infer no ends from the states: for judging the file itself."""
     command: tuple[str, ...] = ()
     """The flags that the commands in a refusal carry on: all of this one's but --map and --select."""
+    converting: bool = False
+    """Whether the caller takes convert's flags. Any other is advised to run `command` with them."""
 
 
 @dataclass(frozen=True)

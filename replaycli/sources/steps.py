@@ -5,6 +5,7 @@ Each measurement takes one pass, block by block, and is kept as row numbers, so 
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +17,7 @@ from replaycli.sources import names
 from replaycli.sources.columns import Column, rows_where, same_rows, slices
 from replaycli.sources.facts import called
 from replaycli.sources.layout import Layout, UnfitError
-from replaycli.sources.tables.table import Slot, Table
+from replaycli.sources.tables.table import NOTHING, Slot, Table
 from replaycli.store.buffer import block_rows
 
 NO_ROWS: Array = np.empty(0, np.int64)
@@ -55,17 +56,14 @@ class Steps:
         for label, role in layout.columns:
             if (slot := table.slot(label)) is None:
                 raise UnfitError(f"there is no column {label}; there are {listed(table.slots, 20)}", f"column {label}")
-            if role != names.DROPPED and (fault := _fault(slot, role, table, layout)):
-                raise UnfitError(f"{called(label)} can't be the {role.replace('_', ' ')}: {fault}", f"column {label}")
+            if role != names.DROPPED:
+                _check_fit(slot, role, table, layout)
             self.slots |= dict.fromkeys(role.split("+"), slot)
         self.now = self.slots["observations"]
         self.after = self.slots.get("next_observations", self.now.after)
         if self.after and self.after.shapes != self.now.shapes:
-            raise UnfitError(
-                f"{called(self.after.label)} can't be the next observations: it is {self.after.describe()}, where the "
-                f"observations are {self.now.describe()}; --map can give it another name",
-                f"column {self.after.label}",
-            )
+            fault = f"it is {self.after.describe()}, where the observations are {self.now.describe()}"
+            raise _renaming(self.after, "next_observations", fault)
 
     @cached_property
     def flags(self) -> Flags:
@@ -136,16 +134,15 @@ def odd_rows(slot: Slot) -> Array:
     return np.union1d(rows, np.flatnonzero(slot.missing))
 
 
-def _fault(slot: Slot, role: str, table: Table, layout: Layout) -> str | None:
-    is_number = role in (*names.NUMBER_ROLES, *names.FLAG_ROLES)
+def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
     if not slot.parts:
-        return slot.unusable
-    if is_number and not slot.is_scalar:
-        return f"it is {slot.describe()}, not one number a row; --map can give it another name"
+        raise _unfit(slot, role, slot.unusable or NOTHING)
+    if role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and not slot.is_scalar:
+        raise _renaming(slot, role, f"it is {slot.describe()}, not one number a row")
     if slot.missing is not None and role in ("observations", "actions", *names.NUMBER_ROLES):
-        return f"row {int(slot.missing.argmax())} holds None"
+        raise _unfit(slot, role, f"row {int(slot.missing.argmax())} holds None")
     if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := odd_rows(slot)) > table.rows:
-        return f"it holds other values than 0 and 1, first in row {odd[0]}"
+        raise _unfit(slot, role, f"it holds other values than 0 and 1, first in row {odd[0]}")
     if slot.after and role in STEP_ROLES:
         spare = [
             label
@@ -153,10 +150,21 @@ def _fault(slot: Slot, role: str, table: Table, layout: Layout) -> str | None:
             if other in STEP_ROLES and getattr(table.slot(label), "after", None)
         ]
         pin = ", ".join(f"{label} {offset:+}" for label, offset in (*layout.offsets, *((label, 0) for label in spare)))
-        return f"there is one more of them than steps; --pin 'offsets={pin}' leaves out the last, and +1 the first"
+        fault = "there is one more of them than steps; --pin {} leaves out the last, and +1 the first"
+        raise _unfit(slot, role, fault.format(shlex.quote(f"offsets={pin}")), "--pin", f"offsets={pin}")
     if slot.label in table.offsets and role not in names.END_ROLES:
-        return "it has no spare value, so an offset would leave a row without one; final_rows = yes makes room"
-    return None
+        fault = "it has no spare value, so an offset would leave a row without one; final_rows = yes makes room"
+        raise _unfit(slot, role, fault)
+
+
+def _renaming(slot: Slot, role: str, fault: str) -> UnfitError:
+    pair = f"extra={slot.label}"
+    return _unfit(slot, role, f"{fault}; --map can give it another name, as in {pair}", "--map", pair)
+
+
+def _unfit(slot: Slot, role: str, fault: str, *advice: str) -> UnfitError:
+    message = f"{called(slot.label)} can't be the {role.replace('_', ' ')}: {fault}"
+    return UnfitError(message, f"column {slot.label}", advice)
 
 
 def _changes(column: Column) -> Array:

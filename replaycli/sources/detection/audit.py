@@ -20,6 +20,7 @@ from replaycli.sources.detection.evidence import on_one_scale, recur, sample
 from replaycli.sources.detection.profiles import Profile
 from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.reasons import USUAL_SLOTS
+from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.steps import Steps, is_set, odd_rows
@@ -89,7 +90,8 @@ def _ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     label, marked = steps.slots[role].label, np.setdiff1d(steps.marked(role), steps.table.bounds - 1)
     going_on = np.setdiff1d(marked, steps.breaks)
     if len(going_on) > (1 - habits.RARE) * steps.table.rows > habits.FEW_ROWS:
-        yield Doubt(fact("inverted", column=label), reading.by_position)
+        opposite = {label: names.DONES if role == names.MASKS else names.MASKS}
+        yield Doubt(fact("inverted", column=label, map=map_text(reading.with_roles(opposite))), reading.by_position)
     elif 2 * len(going_on) > len(marked):
         # Among few states, a reset may land on the one that was left.
         are_rare = not recur(sample(steps.now))
@@ -104,7 +106,7 @@ def _cut(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     if over := [slot for slot in _extras(reading, steps) if range_of(slot.label)]:
         # Goals seldom change. Anything else could be the reward, or part of the action.
         varies = any(same_rows(values[:-1], values[1:]).mean() < habits.MOST for values in map(sample, over))
-        yield Doubt(fact("columns_over", columns=[slot.label for slot in over]), varies)
+        yield Doubt(fact("columns_over", columns=[slot.label for slot in over], map=map_text(reading)), varies)
     action, reward = sample(steps.slots["actions"]), steps.slots.get("rewards")
     if reward and steps.flags.stated and on_one_scale(action[:, -1], sample(reward, len(action))[:, 0]):
         yield Doubt(fact("like_action", column=reward.label), True)
@@ -128,7 +130,7 @@ def _no_reward(reading: Reading, steps: Steps, pinned: Collection[str]) -> Itera
         elif slot.is_scalar and slot.column.dtype.kind == "f" and "columns" not in pinned:
             better = reading.having(columns=(*reading.layout.columns, (slot.label, "rewards")))
             refuses = reading.by_position and "counter" not in Profile(slot).traits
-            yield Doubt(fact("maybe_reward", column=slot.label), refuses, better)
+            yield Doubt(fact("maybe_reward", column=slot.label, map=map_text(better)), refuses, better)
             return
 
 
@@ -146,7 +148,7 @@ def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         if (share := Profile(slot).share_set) is None or (share in (0, 1) and slot.label not in rewards):
             continue
         role, sense = (names.DONES, "done") if share < 0.5 else (names.MASKS, "mask")
-        better = reading.having(columns=tuple((roles | {slot.label: role}).items()))
+        better = reading.with_roles({slot.label: role})
         marked, ends = Steps(table, better.layout).marked(role), np.union1d(steps.breaks, table.bounds - 1)
         on_breaks = np.isin(marked, ends).sum() > habits.MOST * len(marked) and 2 * len(ends) < table.rows
         is_rare = min(share, 1 - share) < habits.RARE
@@ -162,5 +164,5 @@ def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
             better = better.having(
                 columns=(*better.layout.columns, *((one, "rewards") for one in numbers[:1] if slot.label in rewards))
             )
-            yield Doubt(fact("maybe_flag", column=slot.label, sense=sense), guessed, better)
+            yield Doubt(fact("maybe_flag", column=slot.label, sense=sense, map=map_text(better)), guessed, better)
             return

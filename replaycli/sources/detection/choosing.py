@@ -12,9 +12,10 @@ from replaycli.sources.detection import habits
 from replaycli.sources.detection.audit import audit
 from replaycli.sources.detection.ordering import put_in_order
 from replaycli.sources.detection.reading import Reading
-from replaycli.sources.detection.refusals import MOST_COMMANDS, difference, several_buffers, undecided
+from replaycli.sources.detection.refusals import MOST_COMMANDS, RefusalError, difference, several_buffers, undecided
 from replaycli.sources.detection.search import Candidate, candidates_in, readings_of, selected
-from replaycli.sources.facts import called
+from replaycli.sources.facts import called, with_command
+from replaycli.sources.layout import UnfitError
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.outline import describe, outline
 from replaycli.sources.source import ReadOptions
@@ -37,16 +38,21 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
         try:
             read[candidate.place.where] = _winner(readings_of(candidate, options), replace(options, command=command))
         except InputError as error:
+            if isinstance(error, UnfitError) and not options.converting:
+                error.args = (with_command(str(error), command, error.advice),)
             failed.append((candidate, error))
     proper = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
     if len(places := proper if proper or failed else list(read)) > 1:
         raise several_buffers({path_text(where): read[where][0] for where in places}, options)
     if not places:
-        raise _nothing_found(start, failed)
+        raise _nothing_found(start, failed, () if options.converting else options.command)
     reading, steps = read[places[0]]
     others = [one.place.where for one in candidates if one.place.where != places[0] and not one.is_bare_array]
     if others:
-        reading = reading.noting("other_places", path=path_text(places[0]), others=list(map(path_text, others)))
+        undecided_places = [one.place.where for one, error in failed if isinstance(error, RefusalError)]
+        other = next((path_text(where) for where in (*read, *undecided_places) if where in others), None)
+        paths = list(map(path_text, others))
+        reading = reading.noting("other_places", path=path_text(places[0]), others=paths, other=other)
     return reading, steps
 
 
@@ -89,18 +95,20 @@ def _winner(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Ste
     return replace(reading, facts=(*reading.facts, *(doubt.fact for doubt in doubts))), steps
 
 
-def _nothing_found(start: Place, failed: list[tuple[Candidate, InputError]]) -> InputError:
+def _nothing_found(start: Place, failed: list[tuple[Candidate, InputError]], command: tuple[str, ...]) -> InputError:
     node = plain(start.value)
     if failed and (not failed[0][0].is_bare_array or len(children(node)) < 2 or failed[0][0].place is start):
         candidate, error = max(failed, key=lambda failure: length_of(plain(failure[0].place.value)) or 0)
         tree = f"\nIf the buffer is elsewhere, pick it with --select PATH. The file holds:\n{outline(start.value)}"
+        tree = with_command(tree, command, ("--select", "PATH"))
         if candidate.place is not start:
             error.args = (f"{path_text(candidate.place.where)}: {error}{tree if len(failed) > 1 else ''}",)
         return error
     if isinstance(node, SEQUENCES) and all(item is None for item in node):
         return InputError(f"the buffer is empty: it is {describe(start.value)}{', all None' if node else ''}")
-    return LayoutError(
+    message = (
         f"this is not a replay buffer that replaycli recognises: no rows, columns or episodes of states and actions "
         f"were found in\n{outline(start.value)}\nIf they are there, point to them with --select PATH, and name them "
         "with --map, such as --map obs=KEY,action=KEY,reward=KEY"
     )
+    return LayoutError(with_command(message, command, ("--select", "PATH", "--map", "obs=KEY,action=KEY,reward=KEY")))

@@ -54,5 +54,9 @@ class Reading:
             guesses=self.guesses | set(fields if guess else ()),
         )
 
+    def with_roles(self, roles: Mapping[str, str]) -> Reading:
+        """With other roles for some columns, by label."""
+        return self.having(columns=tuple({**dict(self.layout.columns), **roles}.items()))
+
     def noting(self, kind: str, **data: Any) -> Reading:
         return replace(self, facts=(*self.facts, fact(kind, **data)))

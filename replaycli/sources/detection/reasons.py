@@ -8,6 +8,7 @@ from itertools import islice
 from replaycli.errors import InputError, LayoutError
 from replaycli.sources.detection import habits
 from replaycli.sources.detection.reading import Reading, Reason
+from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.roles import LETTERS, Choice, choices_for
 from replaycli.sources.detection.slots import Slots
 from replaycli.sources.facts import called
@@ -55,7 +56,9 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
         value = int(flag.role != MASKS)
         reading = reading.noting("against_name", column=flag.slot.label, value=value, other=1 - value)
     if states.backwards and states.after:
-        reading = reading.noting("swapped", now=states.now.label, after=states.after.label)
+        now, after = states.now.label, states.after.label
+        swapped = reading.with_roles({now: "next_observations", after: "observations"})
+        reading = reading.noting("swapped", now=now, after=after, map=map_text(swapped))
     return replace(
         reading,
         supported=reading.supported and choice.supported,

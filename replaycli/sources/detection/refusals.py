@@ -56,7 +56,7 @@ def undecided(doubt: str, offered: list[Reading], rivals: list[Reading], options
     for reading in offered:
         keys = dict.fromkeys([*disputed, *sorted(reading.guesses if options.no_guess else ())])
         pins = [word for key in keys for word in ("--pin", f"{key}={value_text(reading.layout, key)}")]
-        lines.append(f"  {shlex.join([*options.command, '--map', _map_text(reading), *pins])}")
+        lines.append(f"  {shlex.join([*options.command, '--map', map_text(reading), *pins])}")
     return RefusalError(list(dict.fromkeys(lines)), offered[0])
 
 
@@ -71,7 +71,8 @@ def difference(one: Reading, other: Reading) -> str:
     return f"{' or '.join(map(called, filter(None, labels)))} could be done, a mask or neither"
 
 
-def _map_text(reading: Reading) -> str:
+def map_text(reading: Reading) -> str:
+    """The value of --map that gives a reading's roles."""
     table = reading.arranged()
     roles = {label: role for label, role in reading.layout.columns if table.settled.get(label, ("",))[0] != role}
     labels = mapped_labels(table)

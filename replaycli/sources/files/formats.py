@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,6 +21,7 @@ from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy_file, load_npz
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
+from replaycli.sources.files.watching import Stamp, Watch
 from replaycli.sources.pickles import is_torch_file, load_pickles, load_torch, looks_like_pickle
 from replaycli.store.hdf5 import HDF5_MAGIC, check_readable
 
@@ -78,12 +79,17 @@ FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = 
 )
 
 
-def load(path: Path, open_files: ExitStack) -> Any:
-    """What a file or folder holds. Its large arrays stay on disk, and can be read until `open_files` closes."""
-    spool = Spool(open_files)
+def load(path: Path, open_files: ExitStack, watch: Watch | None = None) -> Any:
+    """What a file or folder holds. Its large arrays stay on disk, and can be read until `open_files` closes.
+
+    `watch` gains the files that those arrays lie in.
+    """
+    spool = Spool(open_files, watch or Watch())
     if path.is_dir():
+        maps = [file for file in path.rglob("*.memmap") if file.is_file()]
+        spool.watch.stamps += map(Stamp, maps)
         contents = load_folder(path, lambda file: _load_file(file, spool))
-        read_bytes = spool.read_bytes + sum(file.stat().st_size for file in path.rglob("*.memmap") if file.is_file())
+        read_bytes = spool.read_bytes + sum(file.stat().st_size for file in maps)
     else:
         check_readable(path)
         contents, read_bytes = _load_file(path, spool), spool.read_bytes
@@ -100,7 +106,9 @@ def _load_file(path: Path, spool: Spool) -> Any:
             if recognises(file):
                 stream.seek(0)
                 spool.read_bytes += (stored := path.stat().st_size)
-                contents = read(file)
+                # HDF5 is watched for as long as it is open, and in SWMR mode it may change.
+                with nullcontext() if recognises is _is_hdf5 and not codec else spool.watch.loading(path):
+                    contents = read(file)
                 if isinstance(stream, io.BufferedReader) and file.compressed:
                     # A reader may have closed the stream, but its raw side still knows how much was unpacked.
                     spool.read_bytes += max(stream.raw.tell() - stored, 0)

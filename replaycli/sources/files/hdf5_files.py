@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import os
 from collections.abc import Callable
 from functools import lru_cache
 from pathlib import Path
@@ -16,6 +17,7 @@ from replaycli.limiting import most_expanded_bytes
 from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Mapped
 from replaycli.sources.files.spool import Spool
+from replaycli.sources.files.watching import Stamp
 from replaycli.sources.pickles import load_pickle, looks_like_pickle, opaque
 from replaycli.store.backing import check_backed
 from replaycli.store.hdf5 import check_nesting, member, open_hdf5, reading
@@ -60,6 +62,8 @@ class StoredPickle:
 def load_hdf5(path: Path, spool: Spool) -> Group:
     file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
     with reading(path):
+        descriptor = file.id.get_vfd_handle() if os.name == "posix" else None
+        spool.watch.stamps.append(Stamp(path, descriptor, rewritten=_is_swmr(file)))
         # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
         cache = file.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
@@ -67,12 +71,16 @@ def load_hdf5(path: Path, spool: Spool) -> Group:
         return _Loader(file, path, spool).group(file)
 
 
+def _is_swmr(file: h5py.File) -> bool:
+    return bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
+
+
 class _Loader:
     def __init__(self, file: h5py.File, path: Path, spool: Spool) -> None:
         self._path, self._spool, self._file_size = path, spool, file.id.get_filesize()
         self._allowance = most_expanded_bytes(self._file_size)
         self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
-        self._is_swmr = bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
+        self._is_swmr = _is_swmr(file)
         self._groups: dict[int, Group | None] = {}
 
     def group(self, group: h5py.Group, depth: int = 0) -> Group:

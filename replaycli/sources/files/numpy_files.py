@@ -18,6 +18,7 @@ from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.files.foreign import UnknownFormatError
 from replaycli.sources.files.spool import RawColumn, Spool
+from replaycli.sources.files.watching import Stamp
 from replaycli.sources.pickles import UnsupportedError, load_pickle, opaque
 from replaycli.sources.values import nested
 
@@ -31,6 +32,8 @@ ENCRYPTED = 1
 
 def load_npy_file(stream: BinaryIO, path: Path | None, spool: Spool) -> Any:
     """The file's array, or a list where `numpy.save` was called on it several times."""
+    if path is not None:
+        spool.watch.stamps.append(Stamp(path))
     arrays = [load_npy(stream, path, spool)]
     while stream.read(1):
         stream.seek(-1, io.SEEK_CUR)

@@ -15,6 +15,7 @@ from replaycli.errors import InputError, OutputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.schema import Array
 from replaycli.sources.columns import Column
+from replaycli.sources.files.watching import Watch
 from replaycli.store.atomic import cause_of
 from replaycli.store.scratch import scratch
 
@@ -46,8 +47,8 @@ class RawColumn:
 class Spool:
     """Keeps the first few megabytes of arrays in memory, and the rest in one temporary file."""
 
-    def __init__(self, open_files: ExitStack) -> None:
-        self.open_files = open_files
+    def __init__(self, open_files: ExitStack, watch: Watch) -> None:
+        self.open_files, self.watch = open_files, watch
         self.read_bytes = 0
         """The size of the input's files so far, which bounds what they may stand for."""
         self._room, self._kept_bytes = MEMORY_BYTES, 0

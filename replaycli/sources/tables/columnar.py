@@ -98,7 +98,9 @@ def table_of_columns(columns: Columns, where: Where, lengths_key: str = "") -> T
         elif roles.get("rewards") == key and 4 * size <= rows:
             facts.append(fact("returns", key=key, count=size, rows=rows))
         elif roles.get("next_observations") == key and 4 * size <= rows:
-            facts.append(fact("only_newest", key=key, count=size, rows=rows))
+            facts.append(
+                fact("only_newest", key=key, count=size, rows=rows, flag=roles.get("terminals", roles.get(DONES)))
+            )
         elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
     description = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"

@@ -1,0 +1,88 @@
+"""Notices a source that changes while it is read. HDF5 gives zeros past a file's end, and others give mixed rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from replaycli.errors import InputError
+
+END_BYTES = 256
+
+
+class Stamp:
+    """The state of a file that is read by its path, or through `descriptor`, which a rename does not disturb.
+
+    With `rewritten`, its writer changes it in a way that is safe to read, as long as it does not shrink.
+    """
+
+    def __init__(self, path: Path, descriptor: int | None = None, *, rewritten: bool = False) -> None:
+        self.path, self._descriptor, self._rewritten = path, descriptor, rewritten
+        self._status = self._now()
+        self._ends = self._read_ends()
+
+    def check(self) -> bool:
+        """Raises InputError if the bytes that were there have changed. Otherwise, whether more were appended."""
+        try:
+            old, new = self._status, self._now()
+            has_grown = new.st_size > old.st_size
+            if self._rewritten:
+                is_intact = new.st_size >= old.st_size
+            elif has_grown:
+                is_intact = self._read_ends() == self._ends
+            else:
+                is_intact = (new.st_size, new.st_mtime_ns) == (old.st_size, old.st_mtime_ns)
+        except FileNotFoundError:
+            # Any read that came too late has failed.
+            return False
+        if not is_intact or not os.path.samestat(old, new):
+            raise InputError(f"{self.path} changed while it was read; try again once its writer has finished")
+        return has_grown and not self._rewritten
+
+    def _now(self) -> os.stat_result:
+        return self.path.stat() if self._descriptor is None else os.fstat(self._descriptor)
+
+    def _read_ends(self) -> tuple[bytes, bytes]:
+        """The first and last of the bytes that it had, which tell an append from a longer file in its place."""
+        size = min(END_BYTES, self._status.st_size)
+        with self.path.open("rb", buffering=0) as file:
+            first = file.read(size)
+            file.seek(self._status.st_size - size)
+            return first, file.read(size)
+
+
+class Watch:
+    """The files whose arrays stay on disk, and so must not change until the last row has been read."""
+
+    def __init__(self) -> None:
+        self.stamps: list[Stamp] = []
+        self.grown: list[Path] = []
+        """Those that were appended to while they were loaded."""
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Check after the body, and also if it fails, since a change is then the likelier cause."""
+        try:
+            yield
+        except Exception:
+            self.check()
+            raise
+        self.check()
+
+    def check(self) -> None:
+        for stamp in self.stamps:
+            stamp.check()
+
+    @contextmanager
+    def loading(self, path: Path) -> Iterator[None]:
+        """Watch a file only while it is loaded."""
+        with path.open("rb") as file:
+            stamp = Stamp(path, file.fileno())
+            try:
+                yield
+            except Exception:
+                stamp.check()
+                raise
+            self.grown += [path] if stamp.check() else []
