@@ -168,7 +168,7 @@ def test_the_command_that_shows_how_a_file_was_read():
 
 
 def test_a_file_of_ours_that_breaks_the_format_takes_the_flags():
-    path = replaycli.convert(saved(SOURCES["maybe_reward"]())).written.path
+    path = replaycli.convert(saved(SOURCES["swapped"]())).written.path
     with h5py.File(path, "r+") as file:
         del file["episode_ids"]
     assert run(*commands_in(run("repair", path, "-o", "mended.h5").stderr)[0]).exit_code == 0
