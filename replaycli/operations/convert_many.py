@@ -19,6 +19,9 @@ from replaycli.sharing.tasks import Task
 from replaycli.store import opening
 from replaycli.store.atomic import cause_of
 from replaycli.store.opening import PathLike
+from replaycli.store.shard_cutting import parse_shard_size
+from replaycli.store.shard_paths import hdf5_files_in
+from replaycli.store.shard_sets import label_at, missing_shards, of_one_set, shard_name
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,9 @@ def convert_many(
         raise UsageError("there is nothing to convert")
     if options.get("save_layout") and len(paths) > 1:
         raise UsageError("--save-layout takes one source; save it from one file, and pass it to the rest with --layout")
-    # A worker has a current folder of its own.
-    options |= {name: Path(options[name]).absolute() for name in ("layout", "save_layout") if options.get(name)}
     outputs = _outputs(paths, None if folder is None else Path(folder))
     tasks: Iterable[Task[Conversion | ReplayError | None]] = (
-        Task(path, partial(convert_one, path.absolute(), output.absolute(), options))
+        Task(path, partial(convert_one, path, output, options, Path.cwd()))
         for path, output in zip(paths, outputs, strict=True)
     )
     outcomes = []
@@ -68,10 +69,16 @@ def convert_many(
     return outcomes
 
 
-def convert_one(source: Path, output: Path, options: dict[str, Any], reporter: Reporter) -> Conversion | None:
-    """None if the output is there already. The paths are absolute, since a worker has a current folder of its own."""
+def convert_one(
+    source: Path, output: Path, options: dict[str, Any], start: Path, reporter: Reporter
+) -> Conversion | None:
+    """None if the output is there already. Relative paths begin at `start`."""
+    if Path.cwd() != start:
+        # A cluster's worker has a current folder of its own.
+        source, output = start / source, start / output
+        options = options | {name: start / options[name] for name in ("layout", "save_layout") if options.get(name)}
     skips = not any(options.get(name) for name in ("force", "dry_run", "save_layout"))
-    if skips and is_converted(source, output, options):
+    if skips and _is_done(source, output, options):
         return None
     try:
         if not options.get("dry_run"):
@@ -82,18 +89,26 @@ def convert_one(source: Path, output: Path, options: dict[str, Any], reporter: R
         return convert(source, output, reporter=Reporter(strict=reporter.strict), **options)
     except OutputError:
         # A worker that was taken for dead may have finished this file meanwhile.
-        if skips and is_converted(source, output, options):
+        if skips and _is_done(source, output, options):
             return None
         raise
+    except StrictError as error:
+        raise StrictError(f"{source}: {error}") from error
+
+
+def _is_done(source: Path, output: Path, options: dict[str, Any]) -> bool:
+    if (size := options.get("shard_size")) is None:
+        return is_converted(source, output, options)
+    labels = list(map(label_at, hdf5_files_in(output))) if output.is_dir() else [None]
+    if not of_one_set(labels) or missing_shards(labels):
+        return False
+    # Each shard has the set's history, which has a number of rows as a number, however it was given.
+    number, of_bytes = parse_shard_size(size)
+    return is_converted(source, output / shard_name(0), options | {"shard_size": size if of_bytes else number})
 
 
 def _outcome(source: Path, output: Path, result: Conversion | ReplayError | None) -> Outcome:
-    """What came of a task, with the paths as they were given."""
     if isinstance(result, ReplayError):
-        message = str(result)
-        for path in (source, output, output.parent):
-            message = message.replace(str(path.absolute()), str(path)) if path.name else message
-        result.args = (f"{source}: {message}" if isinstance(result, StrictError) else message,)
         return Outcome(source, output, error=result)
     if result is not None and result.written is not None:
         result = replace(result, written=replace(result.written, path=output))

@@ -6,48 +6,94 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from replaycli.reporting import Reporter, counted
+from replaycli.errors import InputError
+from replaycli.reporting import Reporter, counted, listed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.codecs import NONE
+from replaycli.store.dataset_files import FolderFiles, converted_already, each_once, folder_files
 from replaycli.store.opening import PathLike, Sources, holds_shards, is_replaycli_file, open_shards
 from replaycli.store.scratch import scratch
-from replaycli.store.shard_paths import is_glob, name_of, named_paths
-from replaycli.store.shard_sets import missing_shards
-
-COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
+from replaycli.store.shard_paths import is_glob, is_hdf5_name, name_of, named_paths, natural_key, uncompressed
+from replaycli.store.shard_sets import being_read, missing_shards
 
 
 @contextmanager
-def open_input(path: Sources, reporter: Reporter, *, as_stored: bool = False) -> Iterator[Buffer]:
+def open_input(
+    path: Sources, reporter: Reporter, *, as_stored: bool = False, rule: str | None = None
+) -> Iterator[Buffer]:
     """Open whatever `convert` reads, or a list, glob or folder as one dataset.
 
-    Another tool's file is converted to a temporary one first.
+    Another tool's file is converted to a temporary one first. `rule` is a partition rule that is about to replace the
+    inputs' own, which then need not agree.
     """
-    paths = named_paths(path)
+    named = named_paths(path)
+    folders = {one: folder_files(one, reporter) for one in named if holds_shards(one)}
+    members = {folder: _members(folder, found, reporter) for folder, found in folders.items()}
+    paths = each_once([file for one in named for file in members.get(one, [one])], reporter)
+    ours = {file for found in folders.values() for file in found.ours}
+    files = {one: one for one in paths if one in ours or is_replaycli_file(one)}
+    foreign = [one for one in paths if one not in files]
+    twins = converted_already([one for one in foreign if one in named], list(files), reporter)
     with ExitStack() as stack:
-        ours = list(paths)
-        if foreign := [place for place, one in enumerate(paths) if not is_ours(one)]:
-            folder = stack.enter_context(scratch(folder=True))
-            for place in foreign:
-                ours[place] = _converted(paths[place], folder, reporter, as_stored)
-        if len(ours) == 1 and not ours[0].is_dir():
-            buffer = stack.enter_context(opening.open(ours[0]))
+        temporary = stack.enter_context(scratch(folder=True)) if foreign else Path()
+        for one in (one for one in foreign if one not in twins):
+            try:
+                files[one] = _converted(one, temporary, reporter, as_stored)
+            except InputError as error:
+                if one in named or is_hdf5_name(one):
+                    raise
+                reason = str(error).splitlines()[0].removeprefix(f"{one}: ").rstrip(":")
+                reporter.warn(f"{one} is left out, since it can't be read as it is: {reason}")
+        shown_as = {files[one]: one for one in paths if one in files}
+        stack.enter_context(being_read(shown_as))
+        if len(shown_as) == 1 and not folders:
+            (file,) = shown_as
+            buffer = stack.enter_context(opening.open(file))
             # Messages and the history should name what the user named.
-            buffer.path = paths[0]
+            buffer.path = shown_as[file]
         else:
-            buffer = stack.enter_context(open_shards(name_of(path), ours, shown_as=dict(zip(ours, paths, strict=True))))
+            sets = {folder: found.ours for folder, found in folders.items()}
+            buffer = stack.enter_context(open_shards(name_of(path), list(shown_as), sets, shown_as=shown_as))
             reporter.note(f"reading {buffer.path} as one dataset of {counted(len(buffer.shards), 'file')}")
             if lack := missing_shards(buffer.labels):
                 reporter.warn(f"{buffer.path} {lack}")
+            buffer.join_metadata(reporter, rule)
         yield buffer
 
 
+def _members(folder: Path, found: FolderFiles, reporter: Reporter) -> list[Path]:
+    """What is read of a folder that has files of ours. The rest is named, with a warning if it holds rows."""
+    others = [file for file in found.others if not is_hdf5_name(file)]
+    # Of checkpoint_1.pt to checkpoint_99.pt, one is tried.
+    alike: dict[str, list[Path]] = {}
+    for file in others:
+        alike.setdefault(re.sub("[0-9]+", "0", str(file)), []).append(file)
+    buffers = [file for files in alike.values() if _holds_rows(files[0]) for file in files]
+    if buffers:
+        reporter.warn(
+            f"{folder} is read without the rows of {listed(buffers, 4)}; convert those to read them too, or name "
+            f"'{folder / '**' / '*.h5'}' to leave them out"
+        )
+    if rest := sorted({*others, *found.outputs} - set(buffers), key=natural_key):
+        reporter.note(f"{folder} is read without {listed((file.relative_to(folder) for file in rest), 4)}")
+    return sorted([*found.ours, *found.unconverted, *filter(is_hdf5_name, found.others)], key=natural_key)
+
+
+def _holds_rows(path: Path) -> bool:
+    from replaycli.sources.reading import open_source
+    from replaycli.sources.source import ReadOptions
+
+    with suppress(InputError), open_source(path, ReadOptions()):
+        return True
+    return False
+
+
 def is_ours(path: Path) -> bool:
-    """Whether this is a replaycli file or a folder of them, and so needs no converting."""
+    """Whether this is a replaycli file or a folder with some, which `open_input` reads as one dataset."""
     return is_replaycli_file(path) or holds_shards(path)
 
 
@@ -78,7 +124,7 @@ def stem_of(path: Path) -> str:
     named = Path(path.resolve().name if path.name in ("", "..") else path.name)
     if path.is_dir():
         return named.name
-    return (named.with_suffix("") if named.suffix in COMPRESSION_SUFFIXES else named).stem
+    return uncompressed(named).stem
 
 
 def output_path(source: Sources, output: PathLike | None, ending: str, *, sharded: bool = False) -> Path:

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,18 +16,18 @@ from replaycli.errors import InputError, UsageError
 from replaycli.operations.arguments import as_typed
 from replaycli.operations.editing import Destination, Edited, Writing, release, save
 from replaycli.operations.files import input_record, open_input
-from replaycli.operations.merge_fields import merged_fields
-from replaycli.operations.merge_metadata import merged_metadata
-from replaycli.operations.surveys import episode_numbers, scan
+from replaycli.operations.merge_fields import filler_priority, fillers_for, merged_fields, stand_ins
+from replaycli.operations.surveys import episode_numbers
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.sampling.checks import checked_count, checked_number
-from replaycli.schema import Array, Block, members
+from replaycli.schema import Array, Block, Field, members
 from replaycli.seeds import settle_seed
 from replaycli.stats.duplicates import DuplicateFinder
 from replaycli.store.buffer import Buffer
+from replaycli.store.joining import SOURCE_IDS, Input, joint_metadata, source_range
 from replaycli.store.metadata import history_step
 from replaycli.store.opening import PathLike
-from replaycli.transforms.joining import SOURCE_IDS, Joining
+from replaycli.transforms.joining import Joining
 from replaycli.transforms.lottery import Lottery, nth_lowest
 from replaycli.transforms.marks import Marks
 from replaycli.transforms.selection import Selection
@@ -44,6 +45,7 @@ def merge(
     ratio: Sequence[float] | None = None,
     size: int | None = None,
     common_fields: bool = False,
+    fill_fields: bool = False,
     seed: int | None = None,
     reporter: Reporter | None = None,
     **writing: Unpack[Writing],
@@ -51,8 +53,8 @@ def merge(
     """Write the sources one after another, with a `source_ids` field that says where each row came from.
 
     With `ratio` and `size`, each source gives its share of `size` rows: whole episodes drawn at random, of which the
-    last is cut to fit. `common_fields` leaves out the fields that the sources don't share. `force=True` replaces an
-    existing output.
+    last is cut to fit. `common_fields` leaves out the fields that the sources don't share, and `fill_fields` keeps
+    the extra fields that only some have. `force=True` replaces an existing output.
     """
     reporter = reporter or Reporter()
     paths = [sources] if isinstance(sources, str | os.PathLike) else list(sources)
@@ -72,9 +74,13 @@ def merge(
         if not any(map(len, buffers)):
             raise InputError("the inputs have no rows, so the result would be empty")
         seed = None if shares is None else settle_seed(seed, reporter)
-        parts = list(_parts(buffers, shares, seed, reporter, common_fields=common_fields))
-        options = {"ratio": weights, "size": size, "common_fields": common_fields}
-        metadata = merged_metadata(buffers, reporter).after(history_step("merge", options, records, seed=seed))
+        fields = merged_fields(buffers, reporter, common_only=common_fields, fill=fill_fields)
+        priority = filler_priority(buffers, reporter)
+        inputs = list(_inputs(buffers, [checksum for _, checksum in records]))
+        parts = list(_parts(buffers, inputs, fields, priority, shares, seed, reporter))
+        options = {"ratio": weights, "size": size, "common_fields": common_fields, "fill_fields": fill_fields}
+        step = history_step("merge", options, records, seed=seed)
+        metadata = joint_metadata(inputs, reporter, priority=priority).after(step)
         return save(destination, parts, metadata, reporter, watch=lambda blocks: _watched(blocks, parts, reporter))
 
 
@@ -90,11 +96,16 @@ def _shares(ratio: list[float], size: int, inputs: int) -> list[int]:
 
 
 def _parts(
-    buffers: list[Buffer], shares: list[int] | None, seed: int | None, reporter: Reporter, *, common_fields: bool
+    buffers: list[Buffer],
+    inputs: list[Input],
+    fields: dict[str, Field],
+    priority: float | None,
+    shares: list[int] | None,
+    seed: int | None,
+    reporter: Reporter,
 ) -> Iterator[tuple[Buffer, Joining]]:
-    fields, fillers = merged_fields(buffers, reporter, common_only=common_fields)
-    free_id, first_source, summary = None, 0, []
-    for number, buffer in enumerate(buffers):
+    free_id, summary = None, []
+    for number, (buffer, own) in enumerate(zip(buffers, inputs, strict=True)):
         share, rows, id_shift = None, len(buffer), 0
         if shares is not None and seed is not None:
             kept = _whole_episodes(buffer, shares[number], Lottery(seed, "merge", number), reporter)
@@ -106,12 +117,11 @@ def _parts(
             id_shift = 0 if free_id is None else free_id - first
             # An id is skipped, since the next input's first episode did not follow this one's last.
             free_id = last + id_shift + 2
-        sources = _count_sources(buffer, first_source, reporter)
         release(buffer)
-        yield buffer, Joining(fields, rows, share, id_shift, first_source, fillers)
-        span = f" to {first_source + sources - 1}" if sources > 1 else ""
-        summary.append(f"{first_source}{span} for {buffer.path} ({counted(rows, 'row')})")
-        first_source += sources
+        fillers = fillers_for(buffer, fields, priority)
+        yield buffer, Joining(fields, rows, share, id_shift, own.shift, fillers, stand_ins(buffer))
+        span = f" to {own.shift + own.ids[-1]}" if len(own.ids) > 1 else ""
+        summary.append(f"{own.shift}{span} for {buffer.path} ({counted(rows, 'row')})")
     reporter.note(f"{SOURCE_IDS} is {listed(summary)}")
 
 
@@ -131,20 +141,22 @@ def _whole_episodes(buffer: Buffer, rows: int, lottery: Lottery, reporter: Repor
     return Marks.of(piece <= last for piece in tickets()).earliest(rows)
 
 
-def _count_sources(buffer: Buffer, first: int, reporter: Reporter) -> int:
+def _inputs(buffers: list[Buffer], checksums: list[str]) -> Iterator[Input]:
     """An input that was itself merged keeps its sources apart, so that merging in steps is as merging at once."""
-    if not members(SOURCE_IDS, buffer.fields):
-        return 1
-    field = buffer.fields.get(SOURCE_IDS)
-    if field is not None and field.dtype.kind in "iu" and not field.shape:
-        blocks = scan(buffer, [SOURCE_IDS], reporter)
-        extremes = [0, *(int(end(block[SOURCE_IDS])) for block in blocks for end in (np.min, np.max))]
-        if min(extremes) == 0 and first + max(extremes) < MOST_SOURCES:
-            return max(extremes) + 1
-    raise InputError(
-        f"{buffer.path}: {SOURCE_IDS} must hold one small whole number from 0 up for each row; give it another name "
-        f"with replaycli set 'NAME = {SOURCE_IDS}' --drop {SOURCE_IDS}"
-    )
+    first = 0
+    for buffer, checksum in zip(buffers, checksums, strict=True):
+        metadata, ids = buffer.metadata, source_range(buffer)
+        release(buffer)
+        if not members(SOURCE_IDS, buffer.fields):
+            # Whatever it was joined from, its rows can't be told apart.
+            metadata, ids = replace(metadata, origins=None), range(1)
+        if ids is None or first + ids.stop > MOST_SOURCES:
+            raise InputError(
+                f"{buffer.path}: {SOURCE_IDS} must hold one small whole number from 0 up for each row; give it another "
+                f"name with replaycli set FILE 'NAME = {SOURCE_IDS}' --drop {SOURCE_IDS}"
+            )
+        yield Input(buffer.path, metadata, checksum, range(ids.stop), first, "priorities" not in buffer.fields)
+        first += ids.stop
 
 
 def _watched(blocks: Iterator[Block], parts: list[tuple[Buffer, Joining]], reporter: Reporter) -> Iterator[Block]:

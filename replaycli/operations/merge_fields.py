@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 
 import numpy as np
@@ -11,44 +11,99 @@ from replaycli.errors import InputError
 from replaycli.operations.editing import release
 from replaycli.operations.surveys import known_stats, scan
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Field, breaches, root_of
+from replaycli.schema import STANDARD_NAMES, Field, absent_value, breaches, known_name, members, root_of
 from replaycli.store.buffer import Buffer
-from replaycli.transforms.joining import SOURCE_IDS
+from replaycli.store.joining import FLAG, SOURCE_IDS, known_flags
+from replaycli.store.origins import listed_origins
 
-FILLED = ("next_known", "priorities")
 EXACT_IN_FLOAT64 = 1 << 53
 
 
-def merged_fields(
-    buffers: Sequence[Buffer], reporter: Reporter, *, common_only: bool
-) -> tuple[dict[str, Field], dict[str, float]]:
-    """The output's fields, and the value to give each of them where an input lacks it."""
+def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only: bool, fill: bool) -> dict[str, Field]:
+    """The output's fields. With `fill`, those that only some inputs have are kept."""
     names = dict.fromkeys(name for buffer in buffers for name in buffer.fields if root_of(name) != SOURCE_IDS)
-    joint = {name: _joint_field(name, buffers, reporter) for name in names}
-    fields = {name: field for name, field in joint.items() if field is not None}
-    if unlike := [name for name in names if name not in fields]:
+    joint = {name: field for name in names if (field := _joint_field(name, buffers, reporter)) is not None}
+    flags = known_flags(joint)
+    rare = [name for name in joint if name not in (*flags, "priorities") and _lacking(name, buffers)]
+    fillable = [name for name in rare if _can_be_filled(name, joint, names)]
+    # A field with a flag is known to be absent from some rows.
+    filled = [name for name in fillable if fill or (name in flags.values() and not common_only)]
+    unlike = [name for name in names if name not in joint or (name in rare and name not in filled)]
+    unlike += [flag for flag, name in flags.items() if name in unlike and flag != "next_known"]
+    fields = {name: field for name, field in joint.items() if name not in unlike}
+    if unlike:
         if breaches(fields):
             way_out = "--common-fields can't leave out observations or actions; replaycli set can make them alike."
             raise InputError(f"the inputs' fields differ:\n{_differences(unlike, buffers)}\n{way_out}")
         if not common_only:
-            way_out = f"Pass --common-fields to leave out {listed(unlike)}, or make them alike with replaycli set."
+            keep = " --fill-fields to keep them," if set(unlike) <= set(fillable) else ""
+            way_out = (
+                f"Pass --common-fields to leave out {listed(unlike)},{keep} or make them alike with replaycli set."
+            )
             raise InputError(f"the inputs' fields differ:\n{_differences(unlike, buffers)}\n{way_out}")
         reporter.note(f"leaving out {listed(unlike)}, which the inputs don't share")
     for name, field in fields.items():
-        if any(buffer.fields.get(name, field) != field for buffer in buffers):
+        if any(buffer.fields.get(name, field).dtype != field.dtype for buffer in buffers):
             reporter.note(f"widening {name} to {field.dtype}")
-    fillers: dict[str, float] = {SOURCE_IDS: 0, "next_known": True}
-    if "priorities" in fields and (lacking := [buffer.path for buffer in buffers if "priorities" not in buffer.fields]):
-        fillers["priorities"] = _largest_priority(buffers, reporter)
-        reporter.note(f"the rows of {listed(lacking)} get the largest priority present, {fillers['priorities']:g}")
-    return {**fields, SOURCE_IDS: Field(np.dtype(np.int32))}, fillers
+        if any(buffer.fields.get(name, field).shape != field.shape for buffer in buffers):
+            reporter.note(f"storing {name} with the row shape {field.shape}, as its first input does")
+    for name in filled:
+        sign = "hold NaN"
+        if fields[name].dtype.kind != "f":
+            fields[known_name(name)], sign = FLAG, f"hold 0, and {known_name(name)} is false there"
+        reporter.note(f"the rows of {listed(_lacking(name, buffers))} have no {name}: they {sign}")
+    return {**fields, SOURCE_IDS: Field(np.dtype(np.int32))}
+
+
+def fillers_for(buffer: Buffer, fields: Mapping[str, Field], priority: float | None) -> dict[str, float]:
+    """The value to give each of the output's fields if this input lacks it."""
+    fillers = {name: absent_value(field.dtype) for name, field in fields.items()}
+    fillers |= {flag: bool(members(name, buffer.fields)) for flag, name in known_flags(fields).items()}
+    return fillers if priority is None else fillers | {"priorities": priority}
+
+
+def filler_priority(buffers: Sequence[Buffer], reporter: Reporter) -> float | None:
+    """The largest priority present, if there are rows that have none, or that an earlier merge gave one."""
+    holders = [buffer for buffer in buffers if "priorities" in buffer.fields]
+    lacking = _lacking("priorities", buffers)
+    if not holders or not (lacking or any(map(stand_ins, holders))):
+        return None
+    found = []
+    for buffer in holders:
+        if (stats := known_stats(buffer, "priorities", reporter)).count:
+            found.append(float(stats.max))
+        release(buffer)
+    largest = max(found, default=1.0)
+    whose = [*lacking, *(f"{buffer.path} that came without one" for buffer in holders if stand_ins(buffer))]
+    reporter.note(f"the rows of {listed(whose)} get the largest priority present, {largest:g}")
+    return largest
+
+
+def stand_ins(buffer: Buffer) -> tuple[tuple[range, float], ...]:
+    """The source ids whose rows an earlier merge gave a priority, with that priority."""
+    origins = listed_origins(buffer.metadata) if {SOURCE_IDS, "priorities"} <= buffer.fields.keys() else []
+    return tuple((run, one.priority) for one in origins if one.priority is not None for run in one.ids)
+
+
+def _lacking(name: str, buffers: Sequence[Buffer]) -> list[object]:
+    return [buffer.path for buffer in buffers if name not in buffer.fields]
+
+
+def _can_be_filled(name: str, joint: Mapping[str, Field], names: Collection[str]) -> bool:
+    """Whether it is an extra field, whose filler can be told from a value."""
+    if root_of(name) in STANDARD_NAMES or any(
+        name.startswith(f"{one}/") or one.startswith(f"{name}/") for one in names
+    ):
+        return False
+    flag = known_name(name)
+    return joint[name].dtype.kind == "f" or joint.get(flag) == FLAG or not members(flag, names)
 
 
 def _joint_field(name: str, buffers: Sequence[Buffer], reporter: Reporter) -> Field | None:
-    """The type that holds the field's values from all inputs exactly, if there is one."""
+    """The type that holds the field's values exactly, from all the inputs that have it, if there is one."""
     holders = [buffer for buffer in buffers if name in buffer.fields]
     found = [buffer.fields[name] for buffer in holders]
-    if (len(holders) < len(buffers) and name not in FILLED) or len({field.shape for field in found}) > 1:
+    if len({field.shape for field in found}) > 1 and any(field.size > 1 for field in found):
         return None
     dtype = reduce(np.promote_types, (field.dtype for field in found))
     if dtype.kind == "f":
@@ -65,15 +120,6 @@ def _fits_float64(buffer: Buffer, name: str, reporter: Reporter) -> bool:
     sizes = [max(int(block[name].max()), -int(block[name].min())) for block in scan(buffer, [name], reporter)]
     release(buffer)
     return max(sizes, default=0) <= EXACT_IN_FLOAT64
-
-
-def _largest_priority(buffers: Sequence[Buffer], reporter: Reporter) -> float:
-    largest = []
-    for buffer in buffers:
-        if "priorities" in buffer.fields and (stats := known_stats(buffer, "priorities", reporter)).count:
-            largest.append(float(stats.max))
-        release(buffer)
-    return max(largest, default=1.0)
 
 
 def _differences(names: list[str], buffers: Sequence[Buffer]) -> str:

@@ -21,14 +21,19 @@ FLUSH_SECONDS = 0.02
 
 def check_output(path: Path, *, force: bool) -> None:
     """Refuse an output that can't be written, so that callers can fail before they do the work."""
+    # Imported here, since shards are themselves written through this module.
+    from replaycli.store.shard_sets import check_outside_sets
+
     try:
         if path.is_dir():
             raise OutputError(f"can't write {path}: it is a folder; name a file with -o")
         if path.exists() and not path.is_file():
             raise OutputError(f"can't write {path}: it is not a regular file; use -o - for standard output")
+        # This comes first, since --force is no way round it.
+        check_outside_sets(path)
         if path.exists() and not force:
             raise _already_exists(path)
-    except OSError as error:
+    except (OSError, RuntimeError) as error:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
     check_parent(path)
     check_no_writer(path)

@@ -12,14 +12,19 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replaycli.errors import FormatError
+from replaycli.errors import FormatError, InputError
 from replaycli.schema import FORMAT_VERSION
 from replaycli.store.backing import check_loadable
-from replaycli.store.hdf5 import datasets_in, member
+from replaycli.store.hdf5 import check_nesting, datasets_in, member
 from replaycli.version import __version__
 
 FORMAT_ATTRIBUTE = "replaycli_format"
 SHARD_ENTRY = "shard"
+ORIGINS_ENTRY = "joined_origins"
+APART = "inputs"
+"""The group in which joined datasets keep the values that they don't share."""
+# Release 0.1 nested that group once more with each merge. This many such steps count as one level of nesting.
+MERGES_PER_LEVEL = 10
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,8 @@ class Metadata:
     """Text, numbers and arrays by their path under `metadata/`, such as `source/alpha`."""
     attributes: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """HDF5 attributes by the name of their field or group, with `/` for the root."""
+    origins: str | None = None
+    """JSON that says which datasets were joined into this one, so that the next join can tell them apart."""
 
     def after(self, step: dict[str, Any]) -> Metadata:
         """The metadata of a file that `step` makes from this one."""
@@ -58,6 +65,12 @@ def history_step(
     }
 
 
+def inputs_of(step: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The name and checksum of each input of a step, which another program may have written."""
+    records = step["inputs"] if isinstance(step.get("inputs"), list) else []
+    return [(str(one.get("name")), str(one.get("checksum"))) for one in records if isinstance(one, dict)]
+
+
 def _plain(value: Any) -> Any:
     """An option as strict JSON holds it: a path becomes its last name, and an infinity or NaN becomes text."""
     if isinstance(value, np.ndarray | np.generic):
@@ -72,8 +85,11 @@ def _plain(value: Any) -> Any:
 
 
 def same_value(one: Any, other: Any) -> bool:
-    """Whether two metadata values or attributes have the same type, shape and contents."""
+    """Whether two metadata values or attributes have the same shape and contents. 30 and 30.0 do."""
     one, other = np.asarray(one), np.asarray(other)
+    if one.dtype != other.dtype and one.shape == other.shape and {one.dtype.kind, other.dtype.kind} <= set("iuf"):
+        # numpy would round a large integer to compare it with a float, and Python does not.
+        return bool(np.all((one.astype(object) == other.astype(object)) | (np.isnan(one) & np.isnan(other))))
     if (one.dtype, one.shape) != (other.dtype, other.shape):
         return False
     # Compared as bytes, NaN equals itself.
@@ -101,6 +117,8 @@ def write_metadata(file: h5py.File, metadata: Metadata) -> None:
     }
     if metadata.partition_rule is not None:
         entries["partition_rule"] = metadata.partition_rule
+    if metadata.origins is not None:
+        entries[ORIGINS_ENTRY] = metadata.origins
     for name, value in entries.items():
         group.create_dataset(name, data=value, track_times=False)
     for owner, attributes in metadata.attributes.items():
@@ -111,7 +129,7 @@ def write_metadata(file: h5py.File, metadata: Metadata) -> None:
 
 def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Metadata:
     group = member(file, "metadata", path) if "metadata" in file else None
-    datasets = datasets_in(group, path) if isinstance(group, h5py.Group) else {}
+    datasets = _datasets_under(group, path) if isinstance(group, h5py.Group) else {}
     check_loadable(datasets, path, file.id.get_filesize())
     # A shard's label is not true of any file that is made from it.
     values = {name: _value_of(dataset) for name, dataset in datasets.items() if name != SHARD_ENTRY}
@@ -120,7 +138,8 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
         raise FormatError(f"{path}: metadata/history is damaged: a step is not a JSON object")
     checksums = _parse_json(values.pop("checksums", "{}"), dict, "checksums", path)
     rule = values.pop("partition_rule", None)
-    owners = _with_groups([*field_names, *(f"metadata/{name}" for name in datasets)])
+    origins = values.pop(ORIGINS_ENTRY, None)
+    owners = with_groups([*field_names, *(f"metadata/{name}" for name in datasets)])
     attributes = {owner: _attributes_of(file[owner]) for owner in ("/", *owners) if owner in file}
     attributes["/"].pop(FORMAT_ATTRIBUTE, None)
     return Metadata(
@@ -129,13 +148,41 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
         partition_rule=None if rule is None else str(rule),
         values=values,
         attributes={owner: found for owner, found in attributes.items() if found},
+        origins=None if origins is None else str(origins),
     )
 
 
-def _with_groups(names: Iterable[str]) -> list[str]:
+def _datasets_under(metadata: h5py.Group, path: Path) -> dict[str, h5py.Dataset]:
+    """As `datasets_in`, where the nesting within each `inputs/K/` is counted afresh."""
+    found: dict[str, h5py.Dataset] = {}
+    seen, pending = {metadata.id}, [("", metadata, 0)]
+    while pending:
+        prefix, group, merges = pending.pop()
+        check_nesting(merges // MERGES_PER_LEVEL, path)
+        apart = member(group, APART, path) if APART in group else None
+        inputs = {key: member(apart, key, path) for key in apart} if isinstance(apart, h5py.Group) else {}
+        if not all(isinstance(one, h5py.Group) for one in inputs.values()):
+            inputs = {}
+        for key, one in inputs.items():
+            if one.id in seen:
+                raise InputError(f"{path}: metadata/{prefix}{APART}/{key} is a second link to a group; store a copy")
+            seen.add(one.id)
+        own = datasets_in(group, path, skip=(APART,) if inputs else ())
+        found |= {prefix + name: dataset for name, dataset in own.items()}
+        pending += [(f"{prefix}{APART}/{key}/", one, merges + 1) for key, one in inputs.items()]
+    return found
+
+
+def with_groups(names: Iterable[str]) -> list[str]:
     """The names, and those of the groups above them."""
-    paths = (name.split("/") for name in names)
-    return list(dict.fromkeys("/".join(parts[: depth + 1]) for parts in paths for depth in range(len(parts))))
+    found: dict[str, None] = {}
+    for name in names:
+        new = []
+        while name and name not in found:
+            new.append(name)
+            name = name.rpartition("/")[0]
+        found |= dict.fromkeys(reversed(new))
+    return list(found)
 
 
 def _attributes_of(owner: h5py.HLObject) -> dict[str, Any]:

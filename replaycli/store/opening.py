@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-import h5py
-
 from replaycli.errors import InputError, UsageError
+from replaycli.reporting import Reporter, listed
 from replaycli.store.buffer import Buffer
-from replaycli.store.hdf5 import check_hdf5, check_readable, open_hdf5, reading
+from replaycli.store.dataset_files import each_once, folder_files
+from replaycli.store.dataset_files import is_replaycli_file as is_replaycli_file
+from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.copying import close_with, finished_copy, open_either, open_snapshot
-from replaycli.store.metadata import FORMAT_ATTRIBUTE
 from replaycli.store.shard_paths import PathLike as PathLike
 from replaycli.store.shard_paths import Sources as Sources
-from replaycli.store.shard_paths import hdf5_files_in, name_of, named_paths
-from replaycli.store.shard_sets import ShardLabel, missing_shards
+from replaycli.store.shard_paths import hdf5_files_in, is_hdf5_name, name_of, named_paths, natural_key
+from replaycli.store.shard_sets import ShardLabel, label_at, missing_shards
 from replaycli.store.shards import ShardedBuffer
 
 if TYPE_CHECKING:
@@ -32,7 +33,8 @@ def open(path: PathLike, mode: Literal["a"], **options: Any) -> LiveBuffer: ...
 def open(path: Sources, mode: str = "r", *, mapped: bool = True, **options: Any) -> Buffer:
     """Open a replaycli file without reading its rows. The buffer can be pickled, and is safe across a fork.
 
-    A list, a glob or a folder of files is opened as one buffer, in natural order: part2 comes before part10.
+    A list, a glob or a folder of files is opened as one buffer, in natural order: part2 comes before part10. A file
+    that is named twice is read once. That, and files that were not normalized alike, give a `UserWarning`.
     `mapped=False` reads everything through h5py: slower, for file systems where memory maps misbehave.
 
     A live file is read as it is at this moment. Mode `"a"` makes any one file a live buffer instead. Its `options` are
@@ -49,28 +51,52 @@ def open(path: Sources, mode: str = "r", *, mapped: bool = True, **options: Any)
         raise UsageError(f"mode must be 'r' or 'a', not {mode!r}; replaycli.create makes a new buffer")
     if options:
         raise UsageError(f"{min(options)} is not an option for reading; a live buffer's options need mode 'a'")
-    paths = named_paths(path)
+    paths, reporter = named_paths(path), _PythonWarnings()
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112
         return _open_file(paths[0], mapped=mapped)
-    return open_shards(name_of(path if isinstance(path, str | os.PathLike) else paths), paths, mapped=mapped)
+    folders = {one: _readable_files(one, reporter) for one in paths if os.path.isdir(one)}  # noqa: PTH112
+    files = each_once([file for one in paths for file in folders.get(one, [one])], reporter)
+    buffer = open_shards(name_of(path if isinstance(path, str | os.PathLike) else paths), files, folders, mapped=mapped)
+    buffer.check_scales(reporter)
+    return buffer
+
+
+class _PythonWarnings(Reporter):
+    """`open` takes no reporter, so it warns as Python does."""
+
+    def warn(self, message: str) -> None:
+        warnings.warn(message, stacklevel=4)
+
+
+def _readable_files(folder: Path, reporter: Reporter) -> list[Path]:
+    found = folder_files(folder, reporter)
+    # Another tool's HDF5 file is kept, so that opening it says what it is.
+    files = [*found.ours, *filter(is_hdf5_name, (*found.unconverted, *found.others))]
+    if not files:
+        raise InputError(f"{folder} is a folder without .h5 files; make one from it with `replaycli convert`")
+    if left_out := [one for one in found.unconverted if not is_hdf5_name(one)]:
+        reporter.warn(
+            f"{folder} is opened without {listed(left_out, 4)}, which are not converted; replaycli.convert makes one "
+            "file of the whole folder"
+        )
+    return sorted(files, key=natural_key)
 
 
 def open_shards(
-    name: Path, paths: Sequence[Path], *, mapped: bool = True, shown_as: Mapping[Path, Path] | None = None
+    name: Path,
+    files: Sequence[Path],
+    folders: Mapping[Path, Sequence[Path]],
+    *,
+    mapped: bool = True,
+    shown_as: Mapping[Path, Path] | None = None,
 ) -> ShardedBuffer:
-    """Files and folders as one buffer. A folder must hold all of any set of shards that it has a part of."""
-    contents = [hdf5_files_in(path) if os.path.isdir(path) else [path] for path in paths]  # noqa: PTH112
-    for path, files in zip(paths, contents, strict=True):
-        if not files:
-            raise InputError(f"{path} is a folder without .h5 files; make one from it with `replaycli convert`")
-    files = [file for files in contents for file in files]
+    """Files as one buffer. Each of the `folders` that they came from must hold all of any set that it has a part of."""
     for file in files:
         check_hdf5(file)
     buffer = _join(name, files, mapped=mapped, shown_as=shown_as or {})
     labels = dict(zip(files, buffer.labels, strict=True))
-    for path, files in zip(paths, contents, strict=True):
-        if files != [path]:
-            _check_folder(path, {file: labels[file] for file in files})
+    for folder, own in folders.items():
+        _check_folder(folder, {file: labels[file] if file in labels else label_at(file) for file in own})
     return buffer
 
 
@@ -110,15 +136,3 @@ def _join(name: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[
             buffer = ShardedBuffer(name, copies, mapped=mapped, shown_as=names)
             close_with(buffer, stack)
         return buffer
-
-
-def is_replaycli_file(path: Path) -> bool:
-    """Whether the file declares itself one of ours, of any version. A damaged HDF5 file raises InputError."""
-    # Unlike `Path.is_file`, this is false for a name that is too long, or inside a folder that is closed to us.
-    if not os.path.isfile(path):  # noqa: PTH113
-        return False
-    check_readable(path)
-    if not h5py.is_hdf5(path):
-        return False
-    with open_hdf5(path) as file, reading(path):
-        return FORMAT_ATTRIBUTE in file.attrs

@@ -77,7 +77,7 @@ class ShardMap:
             if not self._fields:
                 self._joint.place(place, shard.descriptor())
             for name, found in parts.items():
-                # Only `next_known` can be missing. Any bools will do for it, since the caller sets those rows.
+                # Only a flag such as `next_known` can be missing. Any bools will do, since the caller sets those rows.
                 found.append(shard.chunks(name if name in shard.fields else "terminals"))
         for name, field in fields.items():
             whole = [chunks.merged(field.row_bytes) for chunks in parts.pop(name) if chunks is not None]

@@ -17,6 +17,7 @@ Sources: TypeAlias = PathLike | Sequence[PathLike]
 """One dataset: a file, a glob, a folder, or a list of these."""
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
+COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
 
 
 def named_paths(sources: Sources) -> list[Path]:
@@ -42,20 +43,42 @@ def is_glob(path: Path) -> bool:
     return bool(re.search(r"[*?]|\[.+\]", str(path))) and not os.path.lexists(path)
 
 
-def hdf5_files_in(folder: Path) -> list[Path]:
-    """The visible .h5 and .hdf5 files in a folder and its subfolders, in natural order.
+def visible_files(folder: Path) -> list[Path]:
+    """The visible files in a folder and its subfolders, in natural order.
 
-    Links to folders are not followed. Nor are the subfolders of a set of shards, which are no part of it.
+    Links to folders are not followed. A set of shards has only its HDF5 files: nothing else is a part of it.
     """
     try:
         entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
         folders = {path for path in entries if path.is_dir()}
     except OSError as error:
         raise InputError(f"can't read {folder}: {cause_of(error)}") from error
-    found = [path for path in entries if path.suffix.lower() in HDF5_SUFFIXES and path not in folders]
-    if not any(re.fullmatch(r"shard-[0-9]{5,}\.h5", path.name) for path in found):
-        found += [file for inner in folders if not inner.is_symlink() for file in hdf5_files_in(inner)]
+    found = [path for path in entries if path not in folders]
+    if any(map(is_shard_name, found)):
+        return sorted(filter(is_hdf5_name, found), key=natural_key)
+    found += [file for inner in folders if not inner.is_symlink() for file in visible_files(inner)]
     return sorted(found, key=natural_key)
+
+
+def hdf5_files_in(folder: Path) -> list[Path]:
+    return list(filter(is_hdf5_name, visible_files(folder)))
+
+
+def is_hdf5_name(path: Path) -> bool:
+    return path.suffix.lower() in HDF5_SUFFIXES
+
+
+def is_shard_name(path: Path) -> bool:
+    return re.fullmatch(r"shard-[0-9]{5,}\.h5", path.name) is not None
+
+
+def uncompressed(path: Path) -> Path:
+    """`old.pkl` for `old.pkl.gz`."""
+    return path.with_suffix("") if path.suffix in COMPRESSION_SUFFIXES else path
+
+
+def format_suffix(path: Path) -> str:
+    return uncompressed(path).suffix.lower()
 
 
 def natural_key(path: Path) -> tuple[list[list[str | int]], str]:

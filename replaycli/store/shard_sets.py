@@ -4,20 +4,26 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import asdict, dataclass
-from itertools import permutations
+from itertools import permutations, takewhile
 from pathlib import Path
 
 import h5py
 
 from replaycli.errors import FormatError, InputError, OutputError
 from replaycli.interrupts import raise_if_interrupted
+from replaycli.reporting import listed
 from replaycli.store.atomic import cause_of, check_parent
 from replaycli.store.hdf5 import member, open_hdf5, reading
 from replaycli.store.metadata import SHARD_ENTRY
+from replaycli.store.shard_paths import is_hdf5_name, is_shard_name
 from replaycli.store.swapping import drafted_folder
+
+_being_read: ContextVar[tuple[Path, ...]] = ContextVar("being_read", default=())
 
 
 @dataclass(frozen=True)
@@ -73,10 +79,43 @@ def missing_shards(labels: Iterable[ShardLabel | None]) -> str | None:
     return None
 
 
+def of_one_set(labels: Iterable[ShardLabel | None]) -> bool:
+    first = None
+    return all(label is not None and label.set == (first := first or label.set) for label in labels)
+
+
 def are_one_set(paths: Iterable[Path]) -> bool:
     """Whether these files are all shards that were written together."""
-    first, labels = None, map(_label_at, paths)
-    return all(label is not None and label.set == (first := first or label.set) for label in labels)
+    return of_one_set(map(label_at, paths))
+
+
+@contextmanager
+def being_read(paths: Iterable[Path]) -> Iterator[None]:
+    """Within the block, no output replaces a set of which these files are only a part."""
+    token = _being_read.set((*_being_read.get(), *paths))
+    try:
+        yield
+    finally:
+        _being_read.reset(token)
+
+
+def check_outside_sets(path: Path) -> None:
+    """Refuse an HDF5 file in a folder that is a whole set of shards, which could not be opened afterwards."""
+    target, labels = path.resolve(), []
+    if not _counts_as_shard(target):
+        return
+    with suppress(OSError), os.scandir(target.parent) as entries:
+        for file in filter(_counts_as_shard, map(Path, entries)):
+            # The name is asked first, so that writing a file does not open whatever lies beside it.
+            if not is_shard_name(file) or (label := label_at(file)) is None:
+                return
+            labels.append(label)
+    if labels and missing_shards(labels) is None:
+        folder = path.parent if path.parent.name and path.parent.resolve() == target.parent else target.parent
+        raise OutputError(
+            f"can't write {path}: its folder is a set of shards, which that would break; name an output outside "
+            f"{folder} with -o"
+        )
 
 
 def check_folder_output(path: Path, *, force: bool) -> None:
@@ -92,13 +131,21 @@ def check_folder_output(path: Path, *, force: bool) -> None:
         entries = sorted(path.iterdir())
     except OSError as error:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
-    if stranger := next((entry for entry in entries if _label_at(entry) is None), None):
+    labels = list(filter(None, takewhile(bool, map(label_at, entries))))
+    if len(labels) < len(entries):
         raise OutputError(
-            f"can't write shards to {path}: it holds {stranger.name}, which is not a shard that replaycli wrote, "
-            "and even --force won't remove that; name another folder with -o"
+            f"can't write shards to {path}: it holds {entries[len(labels)].name}, which is not a shard that replaycli "
+            "wrote, and even --force won't remove that; name another folder with -o"
         )
     if entries and not force:
         raise OutputError(f"{path} already exists; pass --force to replace it, or name another output with -o")
+    if entries:
+        own = {label for label in map(label_at, _being_read.get()) if label and label.set == labels[0].set}
+        if own and (unread := [entry.name for entry, label in zip(entries, labels, strict=True) if label not in own]):
+            raise OutputError(
+                f"can't replace {path} with an edit of only some of its shards, since {listed(unread, 3)} would be "
+                f"lost; give all of {path} as the input, or name another folder with -o"
+            )
 
 
 def atomic_folder(path: Path, *, force: bool) -> AbstractContextManager[Path]:
@@ -116,7 +163,11 @@ def atomic_folders(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]
         yield [stack.enter_context(atomic_folder(path, force=force)) for path in reversed(paths)][::-1]
 
 
-def _label_at(path: Path) -> ShardLabel | None:
+def _counts_as_shard(path: Path) -> bool:
+    return is_hdf5_name(path) and not path.name.startswith(".")
+
+
+def label_at(path: Path) -> ShardLabel | None:
     """None for anything but a sound shard."""
     try:
         if not path.is_file() or not h5py.is_hdf5(path):

@@ -12,14 +12,16 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, in_standard_order
 from replaycli.store.buffer import Buffer, Gather
 from replaycli.store.codecs import NONE
 from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.joining import NORMALIZATION, SOURCE_IDS, check_normalized_alike, known_flags
 from replaycli.store.metadata import Metadata
 from replaycli.store.shard_gather import ShardMap
-from replaycli.store.shard_metadata import joint_metadata
-from replaycli.store.shard_sets import ShardLabel, missing_shards
+from replaycli.store.shard_metadata import Numbering, agreed_metadata, number_sources, whole_metadata, with_provenance
+from replaycli.store.shard_sets import ShardLabel, missing_shards, of_one_set
 
 # Each takes two descriptors, and a process may be allowed as few as 256.
 MOST_OPEN_SHARDS = 24
@@ -29,8 +31,12 @@ class ShardedBuffer(Buffer):
     """The rows of several files in turn. Few of them are open at any time.
 
     Episode ids are raised where they must be, so that they never decrease and skip between shards that are not known
-    to follow each other. A shard without `next_known` knows all its next observations.
+    to follow each other. So are source ids, where they would collide. A shard without `next_known`, or without a
+    field's `NAME_known`, has that value in every row.
     """
+
+    # The default is for pickles from before source ids were raised.
+    _source_shifts: Array | None = None
 
     def __init__(self, path: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> None:
         self.path, self._mapped = path, mapped
@@ -39,6 +45,7 @@ class ShardedBuffer(Buffer):
         self._open: dict[int, None] = {}
         self._map: ShardMap | None = None
         self._bounds: Array | None = None
+        self._some_normalized = False
         id_ranges = []
         for file in files:
             with FileBuffer(file, mapped=mapped) as shard:
@@ -47,10 +54,14 @@ class ShardedBuffer(Buffer):
                 _check_alike(self._shards[0], shard)
                 self.labels.append(shard.label())
                 id_ranges.append(_id_range(shard))
+                self._some_normalized |= f"metadata/{NORMALIZATION}" in shard._file().handle
         self.fields = in_standard_order({name: field for shard in self._shards for name, field in shard.fields.items()})
         self._starts = np.cumsum([0, *map(len, self._shards)], dtype=np.int64)
         self._id_shifts = _id_shifts(id_ranges, self.labels, path)
-        self._lacks_next_known = np.array(["next_known" not in shard.fields for shard in self._shards])
+        if SOURCE_IDS in self.fields and not of_one_set(self.labels):
+            shifts = [one.shift for one in self._numberings if one.in_rows]
+            self._source_shifts = np.array(shifts, self.fields[SOURCE_IDS].dtype) if any(shifts) else None
+            self.close()
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -65,11 +76,24 @@ class ShardedBuffer(Buffer):
 
     @cached_property
     def metadata(self) -> Metadata:
-        one_set = all(label and label.follows(before) for before, label in pairwise(self.labels))
-        one_set = one_set and missing_shards(self.labels) is None
-        shards = (self._shard(number) for number in range(len(self._shards)))
-        changed = ["episode_ids"] if self._id_shifts.any() else []
-        return joint_metadata(shards, self.fields, changed=changed, one_set=one_set)
+        """What the files agree on."""
+        return self._with_provenance(agreed_metadata(self._with_metadata()))
+
+    def join_metadata(self, reporter: Reporter, rule: str | None = None) -> None:
+        """Keep all the files' metadata, with the checks and in the form of `merge`. `rule` overrides their own."""
+        numberings = self._numberings
+        whole = whole_metadata(self._with_metadata(), numberings, reporter, rule)
+        vars(self)["metadata"] = self._with_provenance(whole)
+        if self._source_shifts is not None:
+            raised = (
+                f"by {one.shift} in {path}" for one, path in zip(numberings, self.shards, strict=True) if one.shift
+            )
+            reporter.note(f"{SOURCE_IDS} would collide, and are raised {listed(raised, 4)}")
+
+    def check_scales(self, reporter: Reporter) -> None:
+        """Warn of files that were not normalized alike. Metadata is read only if some were normalized."""
+        if self._some_normalized and not of_one_set(self.labels):
+            check_normalized_alike({shard.path: shard.metadata for shard in self._with_metadata()}, reporter)
 
     def shard_bounds(self) -> list[int]:
         """Each shard's first row, and then the number of rows."""
@@ -82,8 +106,9 @@ class ShardedBuffer(Buffer):
         part = copy(self)
         part._shards, part.labels, part._bounds = [copy(shard) for shard in self._shards[own]], self.labels[own], None
         part._starts, part._id_shifts = self._starts[first : own.stop + 1], self._id_shifts[own]
-        part._lacks_next_known = self._lacks_next_known[own]
-        vars(part).pop("metadata", None)
+        part._source_shifts = None if self._source_shifts is None else self._source_shifts[own]
+        for whole in ("metadata", "_numberings"):
+            vars(part).pop(whole, None)
         return part
 
     def close(self) -> None:
@@ -108,17 +133,18 @@ class ShardedBuffer(Buffer):
             self._map = ShardMap(self._shards, self._starts, self._shard, self.path, mapped=self._mapped)
         mapped, gather_mapped = self._map.gatherer({name: self.fields[name] for name in names})
         others = [name for name in names if name not in mapped]
-        shifts_ids = "episode_ids" in mapped and self._id_shifts.any()
-        fills_known = "next_known" in mapped and self._lacks_next_known.any()
-        if not (others or shifts_ids or fills_known):
+        shifts = {name: by_shard for name, by_shard in self._shifts().items() if name in mapped}
+        lacks = {name: np.array([name not in shard.fields for shard in self._shards]) for name in mapped}
+        lacks = {name: by_shard for name, by_shard in lacks.items() if by_shard.any()}
+        if not (others or shifts or lacks):
             return gather_mapped
 
         def gather(indices: Array) -> Block:
             block, numbers = gather_mapped(indices), self._shard_of(indices)
-            if shifts_ids:
-                block["episode_ids"] += self._id_shifts.take(numbers)
-            if fills_known:
-                block["next_known"] |= self._lacks_next_known.take(numbers)
+            for name, by_shard in shifts.items():
+                block[name] += by_shard.take(numbers)
+            for name, by_shard in lacks.items():
+                block[name] |= by_shard.take(numbers)
             if not others:
                 return block
             block |= self._gather_shard_by_shard(indices, others)
@@ -145,7 +171,29 @@ class ShardedBuffer(Buffer):
 
     def _place(self, number: int, rows: Block, block: Block, places: Array | slice) -> None:
         for name, target in block.items():
-            target[places] = rows[name] + self._id_shifts[number] if name == "episode_ids" else rows.get(name, True)
+            shifts = self._id_shifts if name == "episode_ids" else self._source_shifts if name == SOURCE_IDS else None
+            target[places] = rows.get(name, True) if shifts is None else rows[name] + shifts[number]
+
+    def _shifts(self) -> dict[str, Array]:
+        """What each shard adds to each field that does not read as it is stored."""
+        shifts = {"episode_ids": self._id_shifts, SOURCE_IDS: self._source_shifts}
+        return {name: by_shard for name, by_shard in shifts.items() if by_shard is not None and by_shard.any()}
+
+    @cached_property
+    def _numberings(self) -> list[Numbering]:
+        return number_sources(map(self._shard, range(len(self._shards))), self.labels)
+
+    def _with_metadata(self) -> list[FileBuffer]:
+        """The shards, once each has read its metadata, which it keeps when it is closed."""
+        for number, shard in enumerate(self._shards):
+            if "metadata" not in vars(shard):
+                _ = self._shard(number).metadata
+        return self._shards
+
+    def _with_provenance(self, metadata: Metadata) -> Metadata:
+        in_order = all(label and label.follows(before) for before, label in pairwise(self.labels))
+        whole_set = in_order and missing_shards(self.labels) is None
+        return with_provenance(metadata, self._shards, self.fields, self._shifts(), whole_set)
 
     def _stored(self, number: int, names: list[str]) -> list[str]:
         return [name for name in names if name in self._shards[number].fields]
@@ -169,10 +217,15 @@ def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
         return f"{shard.fields.get(name, 'missing')} in {shard.path}"
 
     names = [name for name in {**first.fields, **other.fields} if first.fields.get(name) != other.fields.get(name)]
+    both = first.fields.keys() & other.fields.keys()
+    optional = known_flags({**first.fields, **other.fields}).keys() - both if names else ()
     if found := [
-        f"{name} is {describe(first, name)} but {describe(other, name)}" for name in names if name != "next_known"
+        f"{name} is {describe(first, name)} but {describe(other, name)}" for name in names if name not in optional
     ]:
-        raise InputError(f"shards must have the same fields: {'; '.join(found)}; `replaycli merge` joins unlike files")
+        raise InputError(
+            f"shards must have the same fields: {'; '.join(found)}; `replaycli merge` joins unlike files, if each is "
+            "an argument of its own"
+        )
 
 
 def _id_range(shard: FileBuffer) -> tuple[int, int] | None:

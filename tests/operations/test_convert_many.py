@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 import replaycli
+from replaycli.operations.convert_many import convert_one
 from tests.homemade import as_rows, assert_holds, rollout
 from tests.support import run
 
@@ -61,3 +62,25 @@ def test_like_files_read_in_unlike_ways_get_a_warning(runs):
 def test_several_inputs_need_a_folder(runs):
     result = run("convert", *runs, "-o", "all.h5")
     assert result.exit_code == 2 and "merge" in result.stderr
+
+
+@pytest.mark.parametrize("size", [30, "30", "2kB"])
+def test_a_rerun_skips_whole_sets_of_shards(runs, size):
+    first = replaycli.convert_many(runs, "out", shard_size=size)
+    assert all(outcome.conversion.written.shards > 1 for outcome in first)
+    (first[1].output / "shard-00001.h5").unlink()
+    again = replaycli.convert_many(runs, "out", shard_size=size)
+    assert [(one.conversion, one.error is None) for one in again] == [(None, True), (None, False), (None, True)]
+    assert "--force" in str(replaycli.convert_many(runs, "out", shard_size=50)[0].error)
+
+
+def test_an_error_keeps_the_text_that_it_quotes(runs):
+    key = f"{runs[0].absolute()}.key"
+    (outcome,) = replaycli.convert_many(runs[:1], "out", select=f"a{key}")
+    assert str(outcome.error).startswith(f"{runs[0]}: ") and key in str(outcome.error)
+
+
+def test_a_worker_in_another_folder_finds_the_files(runs, tmp_path, monkeypatch):
+    monkeypatch.chdir("runs")
+    assert convert_one(runs[0], Path("out/a.h5"), {}, tmp_path, replaycli.Reporter()).rows == 80
+    assert len(replaycli.open(tmp_path / "out/a.h5")) == 80

@@ -156,7 +156,7 @@ def test_a_missing_shard_is_noticed_but_a_glob_may_choose(folder, number):
 
 
 def test_a_stranger_or_a_copy_among_the_shards(folder):
-    stranger = write_rows(folder / "shard-00001.noise.h5", ROWS, metadata=replaycli.open(folder).metadata)
+    stranger = write_rows(folder.parent / "noise.h5", ROWS).rename(folder / "shard-00001.noise.h5")
     with pytest.raises(replaycli.InputError, match=r"shard-00001\.noise\.h5, which is not one of its shards"):
         replaycli.open(folder)
     shutil.copy(folder / "shard-00001.h5", stranger)
@@ -197,7 +197,7 @@ def test_force_replaces_only_shards_of_ours(tmp_path, folder):
         write_rows(folder, ROWS, shard_size=50)
     write_rows(folder, ROWS, shard_size=50, force=True)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["shard-00000.h5", "shard-00001.h5", "shards"]
-    stranger = write_rows(folder / "shard-00002.h5", ROWS)
+    stranger = write_rows(tmp_path / "plain.h5", ROWS).rename(folder / "shard-00002.h5")
     with pytest.raises(replaycli.OutputError, match=r"holds shard-00002\.h5, which is not a shard"):
         write_rows(folder, ROWS, shard_size=5, force=True)
     with pytest.raises(replaycli.OutputError, match="it is a file"):

@@ -30,6 +30,13 @@ def merge(
     common_fields: Annotated[
         bool, typer.Option("--common-fields", help="Leave out the fields that the inputs don't share.")
     ] = False,
+    fill_fields: Annotated[
+        bool,
+        typer.Option(
+            "--fill-fields",
+            help="Keep extra fields that some inputs lack: as NaN there, or as 0 with NAME_known false.",
+        ),
+    ] = False,
     seed: Seed = None,
     **writing: Any,
 ) -> None:
@@ -55,6 +62,7 @@ def merge(
         ratio=parts,
         size=size,
         common_fields=common_fields,
+        fill_fields=fill_fields,
         seed=seed,
         reporter=terminal,
         **writing,

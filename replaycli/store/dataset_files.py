@@ -1,0 +1,212 @@
+"""Settles which files a dataset is read from, so that no rows are left out in silence and none are read twice."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import h5py
+
+from replaycli.errors import InputError
+from replaycli.reporting import Reporter, listed
+from replaycli.store.checksums import file_checksum
+from replaycli.store.hdf5 import check_readable, open_hdf5, reading
+from replaycli.store.metadata import FORMAT_ATTRIBUTE, inputs_of, read_metadata
+from replaycli.store.shard_paths import format_suffix, is_hdf5_name, is_shard_name, visible_files
+
+# A larger source is not read to see whether it has changed, if it is older than its conversion beside it.
+MOST_HASHED_BYTES = 1 << 26
+
+
+@dataclass
+class FolderFiles:
+    """The files of a folder that has replaycli files, without the sources that those were made from."""
+
+    ours: list[Path]
+    unconverted: list[Path] = field(default_factory=list)
+    """Files and folders of the same kind as the sources of ours."""
+    outputs: list[Path] = field(default_factory=list)
+    """Exports, batches and tables that are named after one of ours."""
+    others: list[Path] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """Another tool's file or folder, as the history of one of ours records it."""
+
+    name: str
+    checksum: str
+    made: Path
+    only_converted: bool
+
+
+def is_replaycli_file(path: Path) -> bool:
+    """Whether the file declares itself one of ours, of any version. A damaged HDF5 file raises InputError."""
+    # Unlike `Path.is_file`, this is false for a name that is too long, or inside a folder that is closed to us.
+    if not os.path.isfile(path):  # noqa: PTH113
+        return False
+    check_readable(path)
+    if not h5py.is_hdf5(path):
+        return False
+    with open_hdf5(path) as file, reading(path):
+        return FORMAT_ATTRIBUTE in file.attrs
+
+
+def folder_files(folder: Path, reporter: Reporter) -> FolderFiles:
+    """Warns of a source that is left out, unless the folder has its conversion."""
+    files = visible_files(folder)
+    found = FolderFiles([file for file in files if is_hdf5_name(file) and not _is_foreign_hdf5(file)])
+    ours = set(found.ours)
+    rest = [file for file in files if file not in ours and os.path.isfile(file)]  # noqa: PTH113
+    if not ours or not rest:
+        return FolderFiles(found.ours, others=rest)
+    sources = _sources_of(found.ours)
+    rest, found.unconverted = _without_source_folders(folder, rest, found.ours, sources, reporter)
+    kinds = {format_suffix(Path(source.name)) for source in sources} - {""}
+    by_checksum = {source.checksum: source for source in sorted(sources, key=lambda one: one.only_converted)}
+    beside = {source.made.parent / source.name: source for source in sources}
+    stems = {file.with_suffix(""): file for file in ours}
+    for file in rest:
+        own, alike = beside.get(file), format_suffix(file) in kinds
+        if own and _is_unchanged(file, own):
+            continue
+        if (own or alike) and (source := by_checksum.get(_checksum([file]))):
+            _leave_out(file, source, reporter)
+        elif own and _is_named_after(own.made, file):
+            reporter.warn(
+                f"{file} is left out, though it has changed since {own.made} was made from it; to read its new rows, "
+                f"run replaycli convert {file} -o {own.made} --force"
+            )
+        elif any(stem in stems and _is_older(stems[stem], file) for stem in _stems(file)):
+            found.outputs.append(file)
+        else:
+            (found.unconverted if alike else found.others).append(file)
+    return found
+
+
+def each_once(paths: Sequence[Path], reporter: Reporter) -> list[Path]:
+    """These files and other tools' folders, without any that is another of them, or lies within another."""
+    if len(paths) < 2:
+        return list(paths)
+    contents = [visible_files(path) if os.path.isdir(path) else [path] for path in paths]  # noqa: PTH112
+    holders: dict[object, int] = {}
+    repeats: dict[int, str] = {}
+    for place in sorted(range(len(paths)), key=lambda place: -len(contents[place])):
+        owners = [holders.setdefault(_identity(file), place) for file in contents[place]]
+        if owners and place not in owners:
+            first = paths[owners[0]]
+            repeats[place] = str(first) if first == paths[place] else f"{paths[place]} (also as {first})"
+    if repeats:
+        reporter.warn(
+            f"named more than once, and read once: {listed(dict.fromkeys(repeats.values()), 4)}; to repeat a file's "
+            "rows, name it twice to replaycli merge"
+        )
+    return [path for place, path in enumerate(paths) if place not in repeats]
+
+
+def converted_already(foreign: Sequence[Path], ours: Sequence[Path], reporter: Reporter) -> list[Path]:
+    """Those of other tools' files whose conversions are among ours, as under a pattern such as `runs/*`."""
+    sources = {source.checksum: source for source in _sources_of(ours) if source.only_converted} if foreign else {}
+    checksums = {path: _checksum(visible_files(path) if path.is_dir() else [path]) for path in foreign if sources}
+    twins = {path: sources[checksum].made for path, checksum in checksums.items() if checksum in sources}
+    if twins:
+        pairs = (f"{path} (as {made})" for path, made in twins.items())
+        reporter.warn(f"named beside its own conversion, and read once: {listed(pairs, 4)}")
+    return list(twins)
+
+
+def _is_foreign_hdf5(file: Path) -> bool:
+    """What is not HDF5 at all passes for ours, so that opening it names the damage."""
+    return not is_shard_name(file) and not is_replaycli_file(file) and file.is_file() and h5py.is_hdf5(file)
+
+
+def _sources_of(ours: Iterable[Path]) -> list[_Source]:
+    sources = []
+    # The shards of a set have one history.
+    for path in {file.parent if is_shard_name(file) else file: file for file in ours}.values():
+        with suppress(InputError), open_hdf5(path) as file, reading(path):
+            history = read_metadata(file, path, ()).history
+            only_converted = all(step.get("command") == "convert" for step in history)
+            sources += [
+                _Source(name, checksum, path.parent if is_shard_name(path) else path, only_converted)
+                for step in history
+                for name, checksum in inputs_of(step)
+                if checksum.startswith("sha256:")
+            ]
+    return sources
+
+
+def _without_source_folders(
+    folder: Path, files: list[Path], ours: list[Path], sources: list[_Source], reporter: Reporter
+) -> tuple[list[Path], list[Path]]:
+    """The files that lie in no folder which is a source, and the unconverted folders beside those that are."""
+    below: dict[Path, list[Path]] = {}
+    for file in files:
+        for parent in file.relative_to(folder).parents:
+            below.setdefault(folder / parent, []).append(file)
+    named: dict[str, list[_Source]] = {}
+    for source in sorted(sources, key=lambda one: not one.only_converted):
+        named.setdefault(source.name, []).append(source)
+    converted = set()
+    for inner, own in below.items():
+        candidates = named.get(inner.resolve().name, [])
+        checksum = _checksum(own) if candidates else None
+        if same := next((one for one in candidates if one.checksum == checksum), None):
+            _leave_out(inner, same, reporter)
+        elif stale := next((one for one in candidates if one.made.parent in (inner, inner.parent)), None):
+            way_out = f"move {stale.made} out of it"
+            if stale.made.parent != inner:
+                way_out = f"run replaycli convert {inner} -o {stale.made} --force"
+            reporter.warn(
+                f"the other files of {inner} are left out, though they have changed since {stale.made} was made from "
+                f"them; to read them, {way_out}"
+            )
+        else:
+            continue
+        converted.add(inner)
+    above, with_ours = {one.parent for one in converted - {folder}}, {one for file in ours for one in file.parents}
+    unconverted = [inner for inner in below if inner.parent in above and inner not in with_ours | converted]
+    taken = {file for inner in (*converted, *unconverted) for file in below[inner]}
+    return [file for file in files if file not in taken], unconverted
+
+
+def _leave_out(path: Path, source: _Source, reporter: Reporter) -> None:
+    if not source.only_converted:
+        reporter.warn(f"{path} is left out, since {source.made} was edited from it; name it to read its own rows")
+
+
+def _is_unchanged(file: Path, source: _Source) -> bool:
+    large = file.stat().st_size > MOST_HASHED_BYTES
+    return large and source.only_converted and _is_named_after(source.made, file) and _is_older(file, source.made)
+
+
+def _is_named_after(output: Path, source: Path) -> bool:
+    return not set(_stems(output)).isdisjoint([source, *_stems(source)])
+
+
+def _stems(file: Path) -> list[Path]:
+    """`a.export` and `a` for `a.export.npz`. In `lr0.5.npz`, the 5 is no ending."""
+    stem = file.with_suffix("")
+    return [stem, stem.with_suffix("")] if stem.suffix[1:].isalpha() else [stem]
+
+
+def _is_older(one: Path, other: Path) -> bool:
+    return one.stat().st_mtime_ns <= other.stat().st_mtime_ns
+
+
+def _checksum(files: Iterable[Path]) -> str:
+    """Empty if they can't be read, which whoever reads them next will explain."""
+    with suppress(OSError):
+        return file_checksum(files)
+    return ""
+
+
+def _identity(file: Path) -> object:
+    with suppress(OSError):
+        # Some network file systems give every file the inode 0.
+        if (status := file.stat()).st_ino:
+            return status.st_dev, status.st_ino
+    return os.path.realpath(file)
