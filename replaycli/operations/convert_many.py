@@ -109,6 +109,9 @@ def _is_done(source: Path, output: Path, options: dict[str, Any]) -> bool:
 
 def _outcome(source: Path, output: Path, result: Conversion | ReplayError | None) -> Outcome:
     if isinstance(result, ReplayError):
+        # A cluster's worker heads its error with the full path. The rest may quote the data, and stays as it is.
+        if (cause := str(result).removeprefix(f"{source.absolute()}: ")) != str(result):
+            result.args = (f"{source}: {cause}",)
         return Outcome(source, output, error=result)
     if result is not None and result.written is not None:
         result = replace(result, written=replace(result.written, path=output))

@@ -39,15 +39,10 @@ def open_input(
     foreign = [one for one in paths if one not in files]
     twins = converted_already([one for one in foreign if one in named], list(files), reporter)
     with ExitStack() as stack:
-        temporary = stack.enter_context(scratch(folder=True)) if foreign else Path()
-        for one in (one for one in foreign if one not in twins):
-            try:
-                files[one] = _converted(one, temporary, reporter, as_stored)
-            except InputError as error:
-                if one in named or is_hdf5_name(one):
-                    raise
-                reason = str(error).splitlines()[0].removeprefix(f"{one}: ").rstrip(":")
-                reporter.warn(f"{one} is left out, since it can't be read as it is: {reason}")
+        if wanted := [one for one in foreign if one not in twins]:
+            temporary = stack.enter_context(scratch(folder=True))
+            files |= {one: _converted(one, temporary, reporter, as_stored) for one in wanted if one in named}
+            files |= _converted_members([one for one in wanted if one not in named], temporary, reporter, as_stored)
         shown_as = {files[one]: one for one in paths if one in files}
         stack.enter_context(being_read(shown_as))
         if len(shown_as) == 1 and not folders:
@@ -81,6 +76,28 @@ def _members(folder: Path, found: FolderFiles, reporter: Reporter) -> list[Path]
     if rest := sorted({*others, *found.outputs} - set(buffers), key=natural_key):
         reporter.note(f"{folder} is read without {listed((file.relative_to(folder) for file in rest), 4)}")
     return sorted([*found.ours, *found.unconverted, *filter(is_hdf5_name, found.others)], key=natural_key)
+
+
+def _converted_members(paths: list[Path], folder: Path, reporter: Reporter, as_stored: bool) -> dict[Path, Path]:
+    """The conversions of a folder's other sources. There may be thousands, so only the first one's notes are shown."""
+    files: dict[Path, Path] = {}
+    for path in paths:
+        own = Reporter()
+        try:
+            files[path] = _converted(path, folder, own, as_stored)
+        except InputError as error:
+            # It may be no buffer at all, but a damaged HDF5 file among ours must stop the command.
+            if is_hdf5_name(path):
+                raise
+            reporter.warn(f"{path} is left out, since it can't be read as it is:\n{error}")
+            continue
+        for note in own.notes if len(files) == 1 else ():
+            reporter.note(note)
+        for warning in own.warnings:
+            reporter.warn(f"{warning} (in {path})")
+    if len(files) > 1:
+        reporter.note(f"converted {listed(list(files)[1:], 3)} for this command too")
+    return files
 
 
 def _holds_rows(path: Path) -> bool:
