@@ -4,6 +4,7 @@ import atexit
 import gc
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Annotated
 
 import typer
@@ -93,7 +94,8 @@ def main() -> None:
     # glibc returns freed memory to the system, only to fault it in again, until it has seen a larger piece freed.
     bytes(REUSED_BYTES)
     _keep_only_command_in(sys.argv[1:])
-    with watched():
+    # A fork costs some milliseconds, and help can't hang.
+    with nullcontext() if sys.argv[-1] in ("--help", "-h", "--version") else watched():
         app(prog_name="replaycli")
 
 
