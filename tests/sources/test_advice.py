@@ -172,3 +172,12 @@ def test_a_file_of_ours_that_breaks_the_format_takes_the_flags():
     with h5py.File(path, "r+") as file:
         del file["episode_ids"]
     assert run(*commands_in(run("repair", path, "-o", "mended.h5").stderr)[0]).exit_code == 0
+
+
+def test_priorities_from_leaves_without_an_alpha():
+    tree = np.concatenate([np.full(2**level, 2.0 ** (9 - level)) for level in range(9)])
+    said = facts_of(saved(Memory(memory=as_rows(rollout("balance", 256)), tree=tree)))[1]
+    advice = said.partition("priorities with: replaycli ")[2].splitlines()[0]
+    assert run(*shlex.split(advice.replace("FILE", "out.h5").replace("ALPHA", "0.5")), "-o", "set.h5").exit_code == 0
+    with replaycli.open("set.h5") as buffer:
+        assert (buffer[:]["priorities"] == 4).all()
