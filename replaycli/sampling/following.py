@@ -18,6 +18,7 @@ from replaycli.store.buffer import Buffer, Gather, block_rows
 from replaycli.store.live.buffer import LiveBuffer, contents_of, save_priorities
 from replaycli.store.live.changes import changes
 from replaycli.store.live.contents import Contents
+from replaycli.store.live.following import Displaced
 from replaycli.store.live.state import State
 
 NO_SLOTS = np.empty(0, np.int64)
@@ -27,6 +28,11 @@ def population_of(buffer: Buffer, criteria: Criteria) -> Population:
     if isinstance(buffer, LiveBuffer):
         return LivePopulation(buffer, criteria).refreshed()
     return FinishedPopulation(buffer, criteria)
+
+
+def _unpickled(buffer: Buffer, criteria: Criteria) -> Population | None:
+    """None leaves the refusal to the sampler's first use."""
+    return None if isinstance(buffer, Displaced) else population_of(buffer, criteria)
 
 
 class HeldRows(Group):
@@ -54,12 +60,14 @@ class LivePopulation(Population):
         rings = contents_of(buffer).rings
         self._criteria, self._rings, self._contents = criteria, rings, Contents(rings, State())
         if criteria.alpha is not None:
-            save_priorities(buffer, rings, NO_SLOTS, np.empty(0))
+            save_priorities(buffer, self._contents, NO_SLOTS, np.empty(0), NO_SLOTS)
+        if criteria.fields is not None and criteria.gains_fields:
+            criteria.fields = [name for name in buffer.fields if name in criteria.fields or name != "priorities"]
         # Until the first row there are no fields to check anything against.
         super().__init__(buffer, criteria if rings.settings.fields_known else Criteria(fields=[]))
         if rings.settings.fields_known and criteria.fields is None:
-            # The batches keep their fields if `priorities` becomes one later.
-            criteria.fields = self._names
+            # The batches gain the fields that rows bring later, but not `priorities` if that becomes one.
+            criteria.fields, criteria.gains_fields = self._names, True
         restricted = self._where or self._check_next or self._window or rings.settings.evicts_episodes
         self._tracks = bool(restricted or criteria.partitioned or criteria.alpha is not None)
         size, side_count = sum(rings.sizes) if self._tracks else 0, 1 + criteria.partitioned
@@ -81,7 +89,7 @@ class LivePopulation(Population):
         if now is self._contents:
             return self
         if now.rings is not self._rings:
-            return self._successor()
+            return self.rebuilt()
         if self._tracks:
             gone, new = changes(self._rings, self._contents.state, now.state)
             if len(gone) <= 1 and len(new) == 1 and not self._needs.episodes:
@@ -94,6 +102,15 @@ class LivePopulation(Population):
             self._uniform = [HeldRows(now)]
         self._contents = now
         return self
+
+    def rebuilt(self) -> LivePopulation:
+        """From the file that the buffer has now, with this population's own priorities."""
+        successor = LivePopulation(self.buffer, self._criteria).refreshed()
+        if self.priorities is not None:
+            used = np.flatnonzero(self._members.serials >= 0)
+            slots, present = successor._contents.find(self._members.serials.take(used))
+            Population.prioritize(successor, slots[present], self.priorities.raw.take(used)[present])
+        return successor
 
     def read(self, drawn: Array) -> Block | None:
         batch, slots = self._gather(drawn)
@@ -126,11 +143,11 @@ class LivePopulation(Population):
 
     def prioritize(self, slots: Array, raw: Array) -> None:
         super().prioritize(slots, raw)
-        save_priorities(self.buffer, self._rings, slots, raw)
+        save_priorities(self.buffer, self._contents, slots, raw, self._members.serials)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The file has all that a copy needs, priorities included.
-        return population_of, (self.buffer, self._criteria)
+        return _unpickled, (self.buffer, self._criteria)
 
     def _reasons(self) -> list[str]:
         needs = [f"pass `{self._where.text}`"] if self._where else []
@@ -140,15 +157,6 @@ class LivePopulation(Population):
 
     def _gatherer(self, names: list[str]) -> Gather:
         return self._rings.gatherer(names)
-
-    def _successor(self) -> LivePopulation:
-        """The population of the larger file that has taken this one's place."""
-        successor = LivePopulation(self.buffer, self._criteria).refreshed()
-        if self.priorities is not None:
-            held = self.all_slots()
-            slots, present = successor.slots_of(self._members.serials.take(held))
-            Population.prioritize(successor, slots, self.priorities.raw.take(held)[present])
-        return successor
 
     def _step_once(self, gone: list[int], new: Array, state: State) -> None:
         """The usual change between two batches: one row came, and perhaps one went."""
@@ -160,9 +168,9 @@ class LivePopulation(Population):
                 members.leave_one(cut_off)
         block, slot = self._fetch(self._inputs, new), new.item()
         if self._rings.overwritten(new, state) is None:
-            side, members.serials[slot] = self._side_of_one(block), block["serial"].item()
             if self.priorities is not None:
                 self.priorities.raw[slot] = block["priorities"].item()
+            side, members.serials[slot] = self._side_of_one(block), block["serial"].item()
             if links is None:
                 members.enter_one(slot, side)
             else:
@@ -191,9 +199,9 @@ class LivePopulation(Population):
             if not len(slots):
                 return
         sides = self._sides(block, len(slots))
-        self._members.serials[slots] = block["serial"]
         if self.priorities is not None:
             self.priorities.raw[slots] = block["priorities"]
+        self._members.serials[slots] = block["serial"]
         if self._window:
             self._row_sides[slots] = sides
             touched = self._succession.add(slots, {name: block[name] for name in self._chain_inputs})

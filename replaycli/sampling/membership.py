@@ -12,12 +12,12 @@ from replaycli.schema import Array
 class Membership:
     """The groups are `queues`, or with an `alpha` the trees of `priorities`.
 
-    A slot's serial number and raw priority are set before it enters. The methods for one slot spare a training loop
-    numpy's overhead, and leave the trees to `settle`.
+    A slot's raw priority and then its serial number are set before it enters. The methods for one slot spare a training
+    loop numpy's overhead, and leave the trees to `settle`.
     """
 
     def __init__(self, size: int, side_count: int, alpha: float | None) -> None:
-        self.serials = np.zeros(size, np.int64)
+        self.serials = np.full(size, -1, np.int64)
         self.sides = np.full(size, -1, np.int8)
         self.queues = [SlotQueue() for _ in range(side_count)]
         self.priorities = None if alpha is None else Priorities(np.zeros(size), self.sides, side_count, alpha)

@@ -86,8 +86,8 @@ class PartitionedSampler(WeightedSampler):
     def fraction(self, value: float | None) -> None:
         self._fraction = None if value is None else checked_number(value, "fraction", most=1)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"fraction": self.fraction}
+    def _saved(self) -> dict[str, Any]:
+        return super()._saved() | {"fraction": self.fraction}
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         fraction = None if state["fraction"] is None else checked_number(state["fraction"], "fraction", most=1)

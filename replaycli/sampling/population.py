@@ -32,6 +32,8 @@ class Criteria:
     """By default, the buffer's own rule."""
     alpha: float | None = None
     """None where priorities play no part."""
+    gains_fields: bool = False
+    """Whether `fields` stands for all that a live buffer had, and so grows with it."""
 
 
 class Population(ABC):
@@ -75,6 +77,12 @@ class Population(ABC):
 
     def refreshed(self) -> Population:
         """This population, or one to take its place, with the rows that the buffer has now."""
+        return self
+
+    def rebuilt(self) -> Population:
+        """This population, or one to take its place, without whatever a call that was cut short has left half done."""
+        if self.priorities is not None:
+            self.priorities.reweigh_all()
         return self
 
     @abstractmethod

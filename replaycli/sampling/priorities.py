@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from replaycli.sampling.sum_tree import SumTree
@@ -22,9 +24,13 @@ class Priorities:
         self._side_count = side_count
         self.reweigh_all(alpha)
 
-    def reweigh_all(self, alpha: float) -> None:
-        self._alpha = alpha
-        masses = masses_of(self.raw, alpha)
+    def __reduce__(self) -> tuple[Any, ...]:
+        # The trees follow from these, and another thread or a signal may have caught them half updated.
+        return Priorities, (self.raw, self.sides, self._side_count, self._alpha)
+
+    def reweigh_all(self, alpha: float | None = None) -> None:
+        self._alpha: float = self._alpha if alpha is None else alpha
+        masses = masses_of(self.raw, self._alpha)
         self.trees = [SumTree(np.where(self.sides == side, masses, 0)) for side in range(self._side_count)]
 
     def assign(self, slots: Array, raw: Array) -> None:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import os
+import threading
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from replaycli.errors import SamplingError, UsageError
+from replaycli.errors import RowIndexError, SamplingError, UsageError
 from replaycli.reporting import counted
 from replaycli.sampling.checks import checked_count, checked_expression
 from replaycli.sampling.following import population_of
@@ -21,6 +25,33 @@ from replaycli.store.buffer import Buffer
 
 MOST_ROWS = 1 << 44
 MOST_ATTEMPTS = 1000
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+_samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
+
+
+def exclusive(method: _Method) -> _Method:
+    """For each way into a sampler: one thread at a time, and never with sums or links that are half updated.
+
+    Ctrl-C can leave them so, and a signal handler can find them so. They are then built anew, which is also the cost
+    if one such method calls another.
+    """
+
+    @functools.wraps(method)
+    def call(self: Sampler, /, *arguments: Any, **options: Any) -> Any:
+        with self._lock:
+            if self._unsettled:
+                self._rebuild()
+            self._unsettled = True
+            try:
+                result = method(self, *arguments, **options)
+            except (SamplingError, UsageError, RowIndexError):
+                self._unsettled = False
+                raise
+            self._unsettled = False
+            return result
+
+    return cast(_Method, call)
 
 
 class Sampler(ABC):
@@ -52,11 +83,14 @@ class Sampler(ABC):
         self._criteria = criteria
         self._population = population_of(buffer, criteria)
         self._stream = BranchingStream(self.seed, "sample")
+        self._unsettled = False
+        self._make_lock()
 
     @property
+    @exclusive
     def ready(self) -> bool:
         """Whether there is something to draw, and at least `min_rows` drawable rows; with a window, rows in all."""
-        count = self.num_windows
+        count = self._refreshed().count
         return count > 0 and self._has_min_rows(count)
 
     @property
@@ -64,21 +98,24 @@ class Sampler(ABC):
         """How many different windows can be drawn; without a window, how many rows."""
         return self._current().count
 
+    @exclusive
     def sample(self, batch_size: int) -> Block:
         """Fresh, writable arrays of `batch_size` rows or windows by field name, and the drawn rows as `indices`."""
         wanted = checked_count(batch_size, "batch_size", least=1)
         for _ in range(MOST_ATTEMPTS):
-            population = self._current()
+            population = self._refreshed()
             slots, extras = self._choose(population, self._stream.generator, self._settle_size(population, wanted))
             if (batch := population.read(slots)) is not None:
                 batch.update(extras)
                 return batch
         raise SamplingError(f"{self.buffer.path} evicts rows faster than a batch can be read; give it more capacity")
 
+    @exclusive
     def state_dict(self) -> dict[str, Any]:
         """What changes as the sampler is used, as plain values and arrays. It holds no rows and no options."""
-        return {"sampler": type(self).__name__, "seed": self.seed, "random": self._stream.state()}
+        return {"sampler": type(self).__name__, "seed": self.seed, "random": self._stream.state()} | self._saved()
 
+    @exclusive
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Carry on exactly where the sampler that gave `state` was. Make this one with the same rows and options."""
         kind = state.get("sampler") if isinstance(state, Mapping) else None
@@ -93,20 +130,44 @@ class Sampler(ABC):
             raise UsageError(f"the sampler's state is damaged: {error!r}") from error
         self.seed, self._stream = state["seed"], stream
 
+    @exclusive
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} with seed {self.seed}: {self._current().describe()}>"
+        return f"<{type(self).__name__} with seed {self.seed}: {self._refreshed().describe()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        with self._lock:
+            return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _unsettled=state.get("_unsettled") or state["_population"] is None)
+        self._make_lock()
 
     @abstractmethod
     def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
         """`size` int64 slots from a population that is large enough, and what the batch says about them."""
 
     @abstractmethod
+    def _saved(self) -> dict[str, Any]:
+        """The selector's own part of a state."""
+
+    @abstractmethod
     def _restore(self, state: Mapping[str, Any]) -> None:
         """Take on the selector's own part of a state, whole or not at all."""
 
-    def _current(self) -> Population:
+    def _refreshed(self) -> Population:
         self._population = self._population.refreshed()
         return self._population
+
+    _current = exclusive(_refreshed)
+
+    def _rebuild(self) -> None:
+        old: Population | None = self._population
+        self._population = population_of(self.buffer, self._criteria) if old is None else old.rebuilt()
+
+    def _make_lock(self) -> None:
+        # A signal handler may save the sampler's state in the middle of a call, on the same thread.
+        self._lock = threading.RLock()
+        _samplers.add(self)
 
     def _has_min_rows(self, count: int) -> bool:
         return count >= self._min_rows or (self._criteria.window is not None and len(self.buffer) >= self._min_rows)
@@ -136,3 +197,13 @@ class Sampler(ABC):
 def describe_drawable(sampler: Sampler) -> str | None:
     """Which rows the sampler leaves out and why, or None if it can draw them all."""
     return sampler._current().describe() if sampler.num_windows < len(sampler.buffer) else None
+
+
+def _unlock_all() -> None:
+    """The thread that held a lock is not in a forked child."""
+    for sampler in list(_samplers):
+        sampler._make_lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_unlock_all)

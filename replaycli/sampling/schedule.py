@@ -67,12 +67,13 @@ class Schedule:
 
     def _drawn(self, epoch: int, numbers: range) -> Iterator[Block]:
         for number in numbers:
-            stream = self._sampler._stream
-            own, stream.generator = stream.generator, random_stream(self._seed, "loader", epoch, self._rank, number)
-            try:
-                batch = self._sampler.sample(self._batch_size)
-            finally:
-                stream.generator = own
+            with self._sampler._lock:
+                stream = self._sampler._stream
+                own, stream.generator = stream.generator, random_stream(self._seed, "loader", epoch, self._rank, number)
+                try:
+                    batch = self._sampler.sample(self._batch_size)
+                finally:
+                    stream.generator = own
             yield batch
 
     def _dealt(self, epoch: int, numbers: range) -> Iterator[Block]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from replaycli.sampling.checks import checked_count
 from replaycli.sampling.population import Criteria, Population
-from replaycli.sampling.sampler import Sampler
+from replaycli.sampling.sampler import Sampler, exclusive
 from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
@@ -55,21 +55,22 @@ class UniformSampler(Sampler):
         self._unvisited = np.empty(0, np.int64)
         self._resuming = False
 
+    @exclusive
     def epoch(self, batch_size: int) -> Iterator[Block]:
         """Every drawable row once, in random order. The last batch may be short.
 
         On a live buffer these are the rows that it has now, less those evicted before their turn. After
         `load_state_dict`, the first call finishes the epoch that was under way.
         """
-        size, population = checked_count(batch_size, "batch_size", least=1), self._current()
+        size, population = checked_count(batch_size, "batch_size", least=1), self._refreshed()
         if not self._resuming:
             slots = population.groups[0].draw(self._stream.generator, self._check_ready(population), replace=False)
             self._unvisited = population.indices_of(slots)
         self._resuming = False
         return self._visit(self._unvisited, size)
 
-    def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"unvisited": self._unvisited.copy()}
+    def _saved(self) -> dict[str, Any]:
+        return {"unvisited": self._unvisited.copy()}
 
     def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
         return population.groups[0].draw(generator, size, replace=self._replace), {}
@@ -86,9 +87,10 @@ class UniformSampler(Sampler):
             if batch is not None:
                 yield batch
 
+    @exclusive
     def _read_remaining(self, indices: Array) -> Block | None:
         while True:
-            population = self._current()
+            population = self._refreshed()
             slots = population.drawable(population.slots_of(indices)[0])
             if not len(slots):
                 return None

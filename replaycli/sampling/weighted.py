@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from replaycli.errors import UsageError
 from replaycli.sampling.checks import checked_number
 from replaycli.sampling.priorities import Priorities
-from replaycli.sampling.sampler import Sampler
+from replaycli.sampling.sampler import Sampler, exclusive
 from replaycli.schema import Array
 
 
@@ -31,11 +31,9 @@ class WeightedSampler(Sampler):
         return self._criteria.alpha
 
     @alpha.setter
+    @exclusive
     def alpha(self, value: float) -> None:
-        alpha, priorities = checked_number(value, "alpha"), self._priorities()
-        if alpha != self._criteria.alpha:
-            priorities.reweigh_all(alpha)
-            self._criteria.alpha = alpha
+        self._set_alpha(checked_number(value, "alpha"))
 
     @property
     def beta(self) -> float:
@@ -47,10 +45,12 @@ class WeightedSampler(Sampler):
         self._beta = checked_number(value, "beta")
 
     @property
+    @exclusive
     def priorities(self) -> Array:
         """A copy of the raw priorities, one for each of the buffer's rows, in their order."""
         return self._priorities().raw.take(self._population.all_slots())
 
+    @exclusive
     def update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Give rows new raw priorities, such as absolute TD errors, to which `eps` is added.
 
@@ -62,8 +62,8 @@ class WeightedSampler(Sampler):
         slots, present = self._population.slots_of(rows)
         self._population.prioritize(slots, raw[present] + self._eps)
 
-    def state_dict(self) -> dict[str, Any]:
-        state = super().state_dict() | {"alpha": self.alpha, "beta": self.beta}
+    def _saved(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"alpha": self.alpha, "beta": self.beta}
         if self.alpha is not None:
             raw, slots = self._priorities().raw, self._population.all_slots()
             state |= {"indices": self._population.indices_of(slots), "priorities": raw.take(slots)}
@@ -74,16 +74,22 @@ class WeightedSampler(Sampler):
             raise UsageError("only one of this sampler and the saved one is prioritized; give both alpha=, or neither")
         beta = checked_number(state["beta"], "beta")
         if self.alpha is not None:
-            alpha, population = checked_number(state["alpha"], "alpha"), self._current()
+            alpha, population = checked_number(state["alpha"], "alpha"), self._refreshed()
             rows, raw = _checked_update(state["indices"], state["priorities"])
             population.check_saved(rows)
             slots, present = population.slots_of(rows)
             population.prioritize(slots, raw[present])
-            self.alpha = alpha
+            self._set_alpha(alpha)
         self.beta = beta
 
+    def _set_alpha(self, alpha: float) -> None:
+        priorities = self._priorities()
+        if alpha != self._criteria.alpha:
+            priorities.reweigh_all(alpha)
+            self._criteria.alpha = alpha
+
     def _priorities(self) -> Priorities:
-        priorities = self._current().priorities
+        priorities = self._refreshed().priorities
         if priorities is None:
             raise UsageError("this sampler has no priorities; make it with alpha=, such as alpha=0.6")
         return priorities

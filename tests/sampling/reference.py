@@ -1,5 +1,7 @@
 """What samplers should give, worked out one row at a time, and buffers of every kind to try them on."""
 
+import warnings
+
 import numpy as np
 
 import replaycli
@@ -47,7 +49,10 @@ def feed(live, rng, *, environments=0):
     """Append a little, in one of the ways that there are."""
     if environments:
         for _ in range(rng.integers(1, 4)):
-            live.add_step(**random_rows(rng, environments))
+            with warnings.catch_warnings():
+                # Random rows don't go on from each other, so those that are left out look real.
+                warnings.filterwarnings("ignore", "with autoreset")
+                live.add_step(**random_rows(rng, environments), autoreset="next_step")
     elif rng.random() < 0.7:
         live.add(**{name: values[0] for name, values in random_rows(rng, 1).items()})
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,42 +11,51 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import UsageError
-from replaycli.schema import Array, Block
-from replaycli.store.atomic import atomic_output
-from replaycli.store.live.declaring import inferred_types
+from replaycli.limiting import current_limits
+from replaycli.reporting import listed
+from replaycli.schema import Array, Block, Field, absent_value, known_name
+from replaycli.store.live.declaring import completed_types, inferred_types
 from replaycli.store.live.eviction import EpisodeEviction
+from replaycli.store.live.extras import FLAG, Extras, flattened, presence
 from replaycli.store.live.lanes import LANE_IDS, Environments, Lane, fresh_ids
-from replaycli.store.live.lock import WriterLock
+from replaycli.store.live.replacing import OwnFile
+from replaycli.store.live.resets import ResetRows
 from replaycli.store.live.rings import OWN_COLUMNS, Rings, build_rings
-from replaycli.store.live.state import MIXED, MOVED, PRIORITIZED, State
-from replaycli.store.live.values import RowForm, as_numbers, checked_priorities, fitted, flattened
+from replaycli.store.live.state import MIXED, PRIORITIZED, State
+from replaycli.store.live.values import RowForm, as_numbers, checked_priorities, fitted, row_axis
 
 
 class Appender:
     """The one writer of a live file. What it is given, it may change."""
 
-    def __init__(self, path: Path, rings: Rings, lock: WriterLock) -> None:
-        self.path, self.lock = path, lock
+    def __init__(self, file: OwnFile, rings: Rings) -> None:
+        self.file = file
         self._fresh_ids = fresh_ids(rings.columns["episode_ids"].take(rings.held(rings.state())))
         self._lane = Lane(self._fresh_ids.get(0, 0))
         self._environments: Environments | None = None
+        self._resets: ResetRows | None = None
+        self._gains = 0
         self._attach(rings)
 
     def add(self, row: dict[str, Any]) -> None:
         if "episode_ids" in row or "episode_steps" in row:
-            self.extend(_as_one_of_many(row))
+            self.extend({name: as_numbers(name, value)[None] for name, value in flattened(row).items()})
             return
-        if not self._fields_known:
-            self._settle_fields(row, many=False)
+        if (given := row.pop("priorities", None)) is not None:
+            given = float(checked_priorities(given))
+        if row.keys() != self._names or not row:
+            row = self._form.defaults | row if self._fields_known else row
+            if row.keys() != self._names and (row := flattened(row, self._names)).keys() != self._names:
+                row = self._completed(row, ())
         state = self.rings.state()
         if state.hi - state.lo == self._size:
             state = self._grow(1)
         columns, slot, flags = self.rings.columns, state.hi % self._size, state.flags
-        if (given := row.pop("priorities", None)) is None:
+        if given is None:
             priority = state.top_priority or 1.0
         else:
-            priority, flags = float(checked_priorities(given)), flags | PRIORITIZED
-        self._form.write(row, slot)
+            priority, flags = given, flags | PRIORITIZED
+        self._form.write(row, columns, slot)
         ended = columns["terminals"][slot] or columns["timeouts"][slot]
         columns["episode_ids"][slot], columns["episode_steps"][slot] = self._lane.take(ended)
         columns["priorities"][slot], columns["serial"][slot] = priority, state.next_serial
@@ -65,24 +75,34 @@ class Appender:
         if numbering:
             # The rows come from another buffer, whose order of arrival this one's replaces.
             given.pop("serial", None)
-        block = self._checked(given)
-        ended = block["terminals"] | block["timeouts"]
         if len(numbering) == 1:
             raise UsageError("give both episode_ids and episode_steps, or neither; nothing was added")
-        numbers = [fitted(name, value, OWN_COLUMNS[name], ended.shape) for name, value in numbering.items()]
+        rows = row_axis(given)
+        numbers = [fitted(name, value, OWN_COLUMNS[name], rows) for name, value in numbering.items()]
+        block = self._checked(given, rows, parallel=False)
+        ended = block["terminals"] | block["timeouts"]
         if len(ended):
             taken = self._lane.take_given(numbers[0], numbers[1], ended) if numbers else self._lane.take_many(ended)
             block["episode_ids"], block["episode_steps"] = taken
             self._append(block, None, 0)
 
-    def add_step(self, given: dict[str, Any], *, resets_next_step: bool) -> None:
-        block = self._checked(given)
+    def add_step(self, given: dict[str, Any], resets_next_step: bool | None) -> None:
+        """For None, the rows themselves show which of them only reset."""
+        rows, lanes = row_axis(given), self._environments
+        if lanes is not None and rows[0] != (count := len(lanes.episodes)):
+            raise UsageError(f"add_step had rows from {count} environments, and now {rows[0]}; nothing was added")
+        block = self._checked(given, rows, parallel=True)
+        if not rows[0]:
+            return
+        if lanes is None or self._resets is None:
+            lanes = Environments(rows[0], self._fresh_ids)
+            self._environments, self._resets = lanes, ResetRows(block)
         ended = block["terminals"] | block["timeouts"]
-        if self._environments is None or not len(self._environments.episodes):
-            self._environments = Environments(len(ended), self._fresh_ids)
-        if len(ended) != (count := len(self._environments.episodes)):
-            raise UsageError(f"add_step had rows from {count} environments, and now {len(ended)}; nothing was added")
-        real, ids, steps = self._environments.take(ended, resets_next_step=resets_next_step)
+        if resets_next_step is False:
+            real = np.ones(rows, bool)
+        else:
+            real = self._resets.real(block, ended, lanes.just_ended, stated=bool(resets_next_step))
+        ids, steps = lanes.take(ended, real)
         self._append(block | {"episode_ids": ids, "episode_steps": steps}, real, MIXED)
 
     def clear(self) -> None:
@@ -99,29 +119,37 @@ class Appender:
                 state._replace(flags=state.flags | PRIORITIZED, top_priority=max(top, state.top_priority))
             )
 
+    def rewrite(self, types: Mapping[str, Field], more: int = 1) -> None:
+        """Move to a new file with these fields, and with room for `more` rows if it grows.
+
+        Changing the file in place would mean writing through HDF5, which a kill can interrupt.
+        """
+        self.file.replace(self.rings, lambda draft: self._write_rings(draft, types, more), self._attach)
+
     def _attach(self, rings: Rings) -> None:
         settings = rings.settings
         self.rings, self._size, self._fields_known = rings, rings.sizes[0], settings.fields_known
         self._capacity = settings.capacity or sys.maxsize
         self._marked_capacity = settings.partition_capacity or 0
-        self._form = RowForm(rings.columns)
+        self._form = RowForm(rings.types)
+        self._extras = Extras(self._form)
+        self._names = self._form.names if settings.fields_known else frozenset()
         rules = settings.rules(rings.types, rings.metadata.partition_rule) if settings.fields_known else (None, None)
         self._admit, self._marks = rules
         self._rule_inputs = {name for rule in rules if rule for name in rule.inputs}
         self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
+        self._evicting = False
 
     def _is_running(self, episode: int) -> bool:
         lane, running = episode // LANE_IDS, () if self._environments is None else self._environments.episodes
         return bool(episode == (running[lane - 1] if 0 < lane <= len(running) else self._lane.episode))
 
-    def _checked(self, given: dict[str, Any]) -> Block:
-        if not self._fields_known:
-            self._settle_fields(given, many=True)
+    def _checked(self, given: dict[str, Any], rows: tuple[int, ...], *, parallel: bool) -> Block:
         priorities = given.pop("priorities", None)
-        block = self._form.block(given)
-        if priorities is not None:
-            block["priorities"] = checked_priorities(priorities, block["terminals"].shape)
-        return block
+        own = {} if priorities is None else {"priorities": checked_priorities(priorities, rows)}
+        if given.keys() != self._names or (parallel and self._extras.any):
+            given = self._completed(flattened(given, self._names), rows, parallel=parallel)
+        return self._form.checked(given, rows) | own
 
     def _append(self, block: Block, kept: Array | None, flags: int) -> None:
         state, rows = self.rings.state(), len(block["terminals"])
@@ -162,6 +190,10 @@ class Appender:
         """Count rows that were stored in each ring's next slots, and evict what no longer fits."""
         lo, hi, marked_lo, marked_hi, serial, holes, holes_end, sweeps, _, top = state
         if self._eviction:
+            if self._evicting:
+                # Ctrl-C has left it with rows that were never counted.
+                self._eviction = EpisodeEviction(self.rings)
+            self._evicting = True
             self._eviction.admit(hi, self.rings.slots(0, hi, hi + rows))
             lo, holes, holes_end, sweeps = self._eviction.evict(state, hi + rows, self._capacity, self._is_running)
         elif hi + rows - lo > self._capacity:
@@ -172,39 +204,46 @@ class Appender:
         top = priority if priority > top else top
         state = State(lo, hi + rows, marked_lo, marked_hi, serial + rows + marked, holes, holes_end, sweeps, flags, top)
         self.rings.commit(state)
+        self._evicting = False
         return state
 
-    def _settle_fields(self, given: dict[str, Any], *, many: bool) -> None:
-        types, settings = inferred_types(given, many=many), replace(self.rings.settings, fields_known=True)
+    def _completed(self, flat: dict[str, Any], rows: tuple[int, ...], *, parallel: bool = False) -> dict[str, Any]:
+        """The rows with just the buffer's fields. It first gains those that they need, unless they are refused."""
+        known, settings = self._fields_known, self.rings.settings
+        present = presence(flat, self._names, rows[0]) if parallel else {}
+        form = self._form if known else RowForm(inferred_types(flat, many=bool(rows)))
+        first = not self.rings.state().next_serial
+        gained = (self._extras if known else Extras(form)).gained(flat, present, many=bool(rows), first=first)
+        if known and not gained:
+            return self._extras.completed(flat, present, rows)
+        if self._gains > (limit := current_limits().sparse_keys):
+            raise UsageError(
+                f"the rows keep bringing new keys, now {listed(gained)}, and each would fill every row; nothing was "
+                f"added; `with replaycli.limits(sparse_keys=VALUE)` raises the limit from {limit}"
+            )
+        types = completed_types(form.types | gained)
         settings.rules(types, self.rings.metadata.partition_rule)
-        if given.get("priorities") is not None:
-            checked_priorities(given["priorities"], np.shape(given["terminals"]))
-        # A first row that is refused must not leave its shapes behind.
-        row = {name: value for name, value in given.items() if name not in OWN_COLUMNS}
-        RowForm({name: field.empty(0) for name, field in types.items()}).block(row if many else _as_one_of_many(row))
-        with self.lock.replacing(), atomic_output(self.path, force=True) as temporary:
-            rings = build_rings(temporary, types, settings.ring_sizes(types), settings, self.rings.metadata)
-            rings.commit(self.rings.state())
-        self._move_to(rings)
+        form = RowForm(types)
+        checked = form.checked(Extras(form).completed(flat, present, rows), rows)
+        self.rewrite(types)
+        self._gains += 1
+        return checked
 
     def _grow(self, more: int) -> State:
-        """Growing in place would mean writing through HDF5, which a kill can interrupt."""
-        old, state = self.rings, self.rings.state()
-        sizes = old.settings.ring_sizes(old.types, state.hi - state.lo + more - 1)
-        with self.lock.replacing(), atomic_output(self.path, force=True) as temporary:
-            rings = build_rings(temporary, old.types, sizes, old.settings, old.metadata)
-            for ring in (0, 1):
-                list(old.copy_to(rings, ring, *state.span(ring)))
-            rings.commit(state)
-            rings.sync()
-        self._move_to(rings)
-        return state
+        self.rewrite(self.rings.types, more)
+        return self.rings.state()
 
-    def _move_to(self, rings: Rings) -> None:
-        old = self.rings
-        self._attach(rings)
-        old.commit(old.state()._replace(flags=old.state().flags | MOVED))
-
-
-def _as_one_of_many(row: dict[str, Any]) -> dict[str, Any]:
-    return {name: as_numbers(name, value)[None] for name, value in flattened(row).items()}
+    def _write_rings(self, draft: Path, types: Mapping[str, Field], more: int) -> Rings:
+        old, state, settings = self.rings, self.rings.state(), replace(self.rings.settings, fields_known=True)
+        sizes = settings.ring_sizes(types, state.hi - state.lo + more - 1)
+        rings = build_rings(draft, types, sizes, settings, old.metadata)
+        flags = {known_name(name) for name in old.types}
+        for ring in (0, 1):
+            for first, last in old.copy_to(rings, ring, *state.span(ring)):
+                for name in types.keys() - old.types.keys():
+                    filler = True if name in flags and types[name] == FLAG else absent_value(types[name].dtype)
+                    rings.columns[name][rings.slots(ring, first, last)] = filler
+        rings.commit(state)
+        rings.run = old.run
+        rings.sync()
+        return rings

@@ -2,27 +2,59 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
+import os
+import secrets
 import threading
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replaycli.errors import OutputError, RowIndexError, UsageError
+from replaycli.errors import OutputError, UsageError
 from replaycli.schema import Array, Block, Field
 from replaycli.store.atomic import cause_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.appender import Appender
-from replaycli.store.live.contents import Contents, RingBuffer
+from replaycli.store.live.contents import Contents, Moment, OvertakenError, RingBuffer
 from replaycli.store.live.copying import open_either
-from replaycli.store.live.lanes import resets_next_step
-from replaycli.store.live.rings import NotLiveError, Rings
-from replaycli.store.live.snapshot import Snapshot
-from replaycli.store.live.state import MOVED
+from replaycli.store.live.following import Displaced, Mark, Trail, has_mark
+from replaycli.store.live.resets import UNSTATED, resets_next_step
+from replaycli.store.live.rings import Rings, live_rings
+from replaycli.store.live.signals import deferred_signals
+from replaycli.store.live.snapshot import Snapshot, write_finished
+from replaycli.store.live.state import CLOSED, MOVED, State
 from replaycli.store.metadata import Metadata
+
+READ_ATTEMPTS = 20
+
+_Arguments = ParamSpec("_Arguments")
+_Read = TypeVar("_Read")
+_Given = TypeVar("_Given")
+_buffers: weakref.WeakSet[LiveBuffer] = weakref.WeakSet()
+
+
+def _at_one_moment(
+    read: Callable[Concatenate[Moment, _Arguments], _Read],
+) -> Callable[Concatenate[LiveBuffer, _Arguments], _Read]:
+    """Make a read of several steps see the same rows in each. If a writer overtakes it, it starts again."""
+
+    @functools.wraps(read)
+    def steady(self: LiveBuffer, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Read:
+        # Names that come from a generator must last for a second try.
+        if isinstance(options.get("fields"), Iterator):
+            options["fields"] = list(options["fields"])  # type: ignore[call-overload]
+        for _ in range(READ_ATTEMPTS - 1):
+            with suppress(OvertakenError):
+                return read(Moment(self.path, self._contents()), *arguments, **options)
+        return read(Moment(self.path, self._contents()), *arguments, **options)
+
+    return steady
 
 
 class LiveBuffer(RingBuffer):
@@ -33,11 +65,30 @@ class LiveBuffer(RingBuffer):
     follows the writer but can't write.
     """
 
-    def __init__(self, path: Path, rings: Rings, appender: Appender | None) -> None:
-        self.path, self._location = path, path.absolute()
-        self._appender, self._closed = appender, False
+    def __init__(self, trail: Trail, rings: Rings, appender: Appender | None) -> None:
+        self.path, self._trail = trail.path, trail
+        self._appender, self._file = appender, None if appender is None else appender.file
         self._last = Contents(rings, rings.state())
-        self._mutex = threading.Lock()
+        # A signal handler can close the buffer in the middle of any call, on the same thread.
+        self._mutex, self._writing = threading.RLock(), False
+        self._state_at_close: State | None = None
+        _buffers.add(self)
+
+    __getitem__ = _at_one_moment(Buffer.__getitem__)
+    read = _at_one_moment(Buffer.read)
+    episode = _at_one_moment(Buffer.episode)
+    to_pandas = _at_one_moment(Buffer.to_pandas)
+    checksum = property(_at_one_moment(lambda moment: moment.checksum))
+
+    def blocks(self, fields: Iterable[str] | None = None, *, rows: int | None = None) -> Iterator[Block]:
+        """The rows that it has now, in order. It is an error if some are evicted before their turn."""
+        names = self._select(fields)
+
+        def begin(moment: Moment) -> Iterator[Block]:
+            blocks = moment.blocks(names, rows=rows)
+            return itertools.chain(list(itertools.islice(blocks, 1)), blocks)
+
+        yield from _at_one_moment(begin)(self)
 
     @property
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
@@ -57,95 +108,140 @@ class LiveBuffer(RingBuffer):
     @property
     def serials(self) -> Array:
         """Each row's serial number: how many rows were stored before it."""
-        contents = self._contents()
-        return self._read_slots(contents, contents.all_slots(), ["serial"])["serial"]
+        return _at_one_moment(Moment.serials)(self)
 
     def by_serial(self, serials: ArrayLike) -> Block:
         """The rows that a batch's `indices` stand for."""
-        wanted, contents = np.asarray(serials), self._contents()
-        if wanted.size and wanted.dtype.kind not in "iu":
-            raise RowIndexError(f"serial numbers must be integers, not {wanted.dtype}")
-        slots, present = contents.find(wanted.astype(np.int64).reshape(-1))
-        if not present.all():
-            raise RowIndexError(f"{self.path} has no row with the serial number {wanted.flat[present.argmin()]} now")
-        return self._read_slots(contents, slots.reshape(wanted.shape), list(self.fields))
+        return _at_one_moment(Moment.by_serial)(self, np.asarray(serials))
 
     def add(self, **row: Any) -> None:
         """Append one row, given by field name. A terminal or a timeout ends its episode.
 
-        `timeouts` is false if left out, and `priorities` the largest so far. A row that does not fit is refused whole.
+        `timeouts` is false if left out, and `priorities` the largest so far. An extra field, such as an info key, may
+        come and go. A row that does not fit is refused whole.
         """
-        appender = self._writer()
-        with self._mutex:
-            appender.add(row)
+        self._write(Appender.add, row)
 
     def extend(self, **rows: Any) -> None:
         """Append consecutive rows, as arrays with a leading row axis. If one is refused, all are.
 
         Rows read from another buffer can bring their `episode_ids` and `episode_steps`, which keeps their gaps.
         """
-        appender = self._writer()
-        with self._mutex:
-            appender.extend(rows)
+        self._write(Appender.extend, rows)
 
-    def add_step(self, *, autoreset: object = "next_step", **rows: Any) -> None:
+    def add_step(self, *, autoreset: object = UNSTATED, **rows: Any) -> None:
         """Append one row from each parallel environment, as arrays with a leading environment axis.
 
         With `next_step`, gymnasium's default, the step after an episode's end only resets, and its row is left out.
         With `same_step` or `disabled` all rows are kept, and an episode's last must bring its true next observation.
+        Without `autoreset`, the row after an end is left out only if it is seen to be a reset.
         """
-        appender, skips = self._writer(), resets_next_step(autoreset)
-        with self._mutex:
-            appender.add_step(rows, resets_next_step=skips)
+        skips = resets_next_step(autoreset)
+        self._write(lambda appender, given: appender.add_step(given, skips), rows)
 
     def flush(self) -> None:
         """Wait until the rows and their priorities are on the disk."""
-        try:
-            self._writer().rings.sync()
-        except OSError as error:
-            raise OutputError(f"can't write {self.path}: {cause_of(error)}") from error
+        with self._mutex:
+            appender = self._writer()
+            try:
+                if appender.rings.find(appender.file.location) is None and not self._writing:
+                    # The rows of a file that was deleted or replaced would go with the process.
+                    self._write(Appender.rewrite, appender.rings.types)
+                appender.rings.sync()
+            except OSError as error:
+                raise OutputError(f"can't write {self.path}: {cause_of(error)}") from error
 
     def clear(self) -> None:
         """Evict every row. Serial numbers, and the episode under way, carry on."""
-        appender = self._writer()
-        with self._mutex:
-            appender.clear()
+        self._write(lambda appender, _: appender.clear(), None)
 
     def close(self) -> None:
-        """Turn the file into an ordinary one. If that fails, it stays live, with all its rows."""
-        if self._appender is None or not self._appender.lock.held:
-            return
-        with self._mutex:
-            rings, lock = self._contents().rings, self._appender.lock
+        """Turn the file into an ordinary one. A signal handler, an exit handler or another thread may call this.
+
+        If it fails, the file stays live, with all its rows, and it can be called again.
+        """
+        with deferred_signals(ctrl_c=False), self._mutex:
+            if (appender := self._appender) is None:
+                return
+            if not appender.file.lock.held and appender.rings.state().flags & CLOSED:
+                # After a close that failed, another writer has finished the file.
+                return
+            file, rings = self._writer().file, appender.rings
+            rows = Snapshot(self.path, rings, file.location)
             try:
-                with lock.replacing(), Snapshot(self.path, rings, self._location) as rows:
-                    rows.write(self._location)
+                file.replace(rings, lambda draft: write_finished(rows, draft), self._closed_with)
             finally:
-                self._appender, self._closed = None, True
-                lock.release()
+                self._state_at_close, self.path = rings.state(), file.path
+                file.lock.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _follow, (self._location,)
+        self._share()
+        return _follow, (self._trail.location, self._trail.mark)
 
-    def _checked(self, key: Any) -> Array:
-        try:
-            return super()._checked(key)
-        except RowIndexError as error:
-            raise RowIndexError(f"{error} (for the indices of a batch, use by_serial)") from None
+    def _write(self, work: Callable[[Appender, _Given], None], given: _Given) -> None:
+        with self._mutex:
+            if (appender := self._appender) is None or not appender.file.lock.held:
+                appender = self._writer()
+            if self._writing:
+                raise UsageError(f"a signal handler can't add to {self.path} in the middle of another write to it")
+            try:
+                self._writing = True
+                work(appender, given)
+            finally:
+                self._writing, self.path = False, appender.file.path
+                if self._appender is None:
+                    self._closed_meanwhile(appender)
 
     def _writer(self) -> Appender:
-        if self._appender is not None and self._appender.lock.held:
-            return self._appender
-        if self._closed:
-            raise UsageError(f"{self.path} is closed; replaycli.open(path, 'a') carries on with it")
-        raise UsageError(f"this copy of {self.path} can only read: the process that opened it is its one writer")
+        if self._file is None:
+            raise UsageError(f"this copy of {self.path} can only read: the process that opened it is its one writer")
+        self._file.check_open()
+        assert self._appender is not None
+        if not self._file.lock.held:
+            # A close has failed, which leaves the file free for whoever comes first.
+            self._file.reclaim(self._appender.rings, self._state_at_close)
+        return self._appender
+
+    def _closed_with(self, checksum: str) -> None:
+        assert self._appender is not None
+        file, rings = self._appender.file, self._appender.rings
+        self._trail = Trail(file.path, self._location(), rings.run or checksum)
+        # A write that a signal handler has interrupted may go on.
+        rings.commit = lambda state: file.check_open()
+        self._last, self._appender, file.closed = Contents(rings, rings.state()), None, True
+        file.lock.release()
+
+    def _closed_meanwhile(self, appender: Appender) -> None:
+        """A signal handler has closed the file, and returned to a write that was about to commit."""
+        assert self._state_at_close is not None
+        appender.rings.set_flags(MOVED | CLOSED, MOVED | CLOSED)
+        if appender.rings.state().next_serial != self._state_at_close.next_serial:
+            appender.file.check_open()
+
+    def _location(self) -> Path:
+        """The path that the user gave, for as long as that leads to the file."""
+        assert self._appender is not None
+        file, given = self._appender.file, self._trail.location
+        place = self._appender.rings.find(file.location) or file.location
+        return given if given.resolve() == place else place
+
+    def _share(self) -> None:
+        """Let copies tell this buffer from others. Until one must, its file has nothing random in it."""
+        with self._mutex:
+            if self._appender is not None:
+                rings = self._appender.rings
+                rings.run = rings.run or secrets.randbits(52) + 1
+                self._trail = Trail(self.path, self._location(), rings.run)
 
     def _rings(self) -> Rings:
-        rings = self._last.rings if self._appender is None else self._appender.rings
-        if rings.state().flags & MOVED and (rings := self._last.rings).state().flags & MOVED:
-            with suppress(NotLiveError, FileNotFoundError):
-                rings = Rings(self._location, shown_as=self.path)
-                self._last = Contents(rings, rings.state())
+        if (appender := self._appender) is not None:
+            return appender.rings
+        rings = self._last.rings
+        if rings.state().flags & MOVED:
+            with self._mutex:
+                rings = self._trail.newest(self._last.rings)
+                if rings is not self._last.rings:
+                    self._last = Contents(rings, rings.state())
         return rings
 
     def _contents(self) -> Contents:
@@ -155,15 +251,31 @@ class LiveBuffer(RingBuffer):
         return last
 
 
-def _follow(path: Path) -> Buffer:
-    """A copy that only reads; or the finished file, if the writer has closed it."""
+def _follow(path: Path, mark: Mark = None) -> Buffer:
+    """A copy that only reads; or the finished file, if the writer has closed it. Old pickles have no `mark`."""
+    file = open_either(path, live_rings)
+    if not has_mark(file, mark, path):
+        return Displaced(path)
+    if isinstance(file, Rings):
+        return LiveBuffer(Trail(path, path.absolute(), mark or file.run or None), file, None)
+    return file
 
-    def follower(path: Path) -> LiveBuffer | None:
-        with suppress(NotLiveError):
-            return LiveBuffer(path, Rings(path), None)
-        return None
 
-    return open_either(path, follower)
+def _before_fork() -> None:
+    for live in list(_buffers):
+        live._share()
+
+
+def _after_fork() -> None:
+    for live in list(_buffers):
+        if live._appender is not None:
+            live._contents()
+            live._appender = live._file = None
+        live._mutex, live._writing = threading.RLock(), False
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
 # Samplers reach a live buffer's insides through these functions, which keeps them off the public class.
@@ -174,10 +286,31 @@ def contents_of(live: LiveBuffer) -> Contents:
     return live._contents()
 
 
-def save_priorities(live: LiveBuffer, rings: Rings, slots: Array, raw: Array) -> None:
-    """Store priorities, which also makes them a field. A copy that can't write stores nothing."""
-    appender = live._appender
-    if appender is not None and appender.lock.held:
-        with live._mutex:
-            if appender.rings is rings:
-                appender.prioritize(slots, raw)
+def save_priorities(live: LiveBuffer, seen: Contents, slots: Array, raw: Array, serials: Array) -> None:
+    """Store priorities, which also makes them a field. A copy that can't write stores nothing.
+
+    `serials` has the serial number that each slot had in `seen`.
+    """
+    with live._mutex:
+        if (appender := live._appender) is None:
+            return
+        if not appender.file.lock.held:
+            try:
+                live._writer()
+            except (OutputError, UsageError):
+                return
+        writing = live._writing
+        try:
+            live._writing = True
+            if appender.rings is not seen.rings or appender.rings.state() is not seen.state:
+                # Another thread has added rows since, which may have taken these slots.
+                slots, present = live._contents().find(serials.take(slots))
+                slots, raw = slots[present], raw[present]
+            appender.prioritize(slots, raw)
+        except UsageError:
+            # A signal handler has closed the file just now.
+            pass
+        finally:
+            live._writing = writing
+            if live._appender is None:
+                live._closed_meanwhile(appender)

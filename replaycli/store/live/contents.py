@@ -4,14 +4,21 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from functools import cached_property
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from replaycli.errors import InputError
+from replaycli.errors import InputError, RowIndexError
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, Gather
 from replaycli.store.live.rings import Rings
 from replaycli.store.live.state import MIXED, State
+from replaycli.store.metadata import Metadata
+
+
+class OvertakenError(InputError):
+    """Rows were evicted between being chosen and being read."""
 
 
 class Contents:
@@ -42,8 +49,9 @@ class Contents:
         (lo, hi), size, base = self.state.span(ring), self.rings.sizes[ring], self.rings.sizes[0] if ring else 0
         column = self.rings.columns["serial"][base : base + size]
         first, rows = lo % size, hi - lo
-        if not rows or column.item((hi - 1) % size) - column.item(first) == rows - 1:
-            ages = serials - column.item(first)
+        oldest = column.item(first)
+        if not rows or column.item((hi - 1) % size) - oldest == rows - 1:
+            ages = serials - oldest
             # Read as unsigned, a negative age is too large as well.
             return (ages + first) % size + base, ages.view(np.uint64) < rows
         older, newer = column[first : first + rows], column[: max(first + rows - size, 0)]
@@ -79,7 +87,10 @@ class RingBuffer(Buffer):
     def _read_slots(self, contents: Contents, slots: Array, names: list[str]) -> Block:
         block = contents.rings.gatherer(names)(slots)
         if contents.rings.overwritten(slots, contents.state) is not None:
-            raise InputError(f"a writer has evicted rows of {self.path} since they were chosen; open it again")
+            raise OvertakenError(
+                f"a writer has evicted rows of {self.path} since they were chosen; open it again with replaycli.open, "
+                "which copies the rows of one moment"
+            )
         return block
 
     def _episode_bounds(self) -> Array:
@@ -87,3 +98,38 @@ class RingBuffer(Buffer):
         if contents.episode_bounds is None:
             contents.episode_bounds = self._scan_episode_bounds()
         return contents.episode_bounds
+
+
+class Moment(RingBuffer):
+    """A live buffer as it was at one moment, so that all the steps of a read number its rows alike."""
+
+    def __init__(self, path: Path, contents: Contents) -> None:
+        self.path, self._fixed = path, contents
+        self.fields = contents.rings.fields(contents.state) if contents.rings.settings.fields_known else {}
+
+    @property
+    def metadata(self) -> Metadata:
+        return self._fixed.rings.metadata
+
+    def serials(self) -> Array:
+        return self._read_slots(self._fixed, self._fixed.all_slots(), ["serial"])["serial"]
+
+    def by_serial(self, wanted: Array) -> Block:
+        if wanted.size and wanted.dtype.kind not in "iu":
+            raise RowIndexError(f"serial numbers must be integers, not {wanted.dtype}")
+        slots, present = self._fixed.find(wanted.astype(np.int64).reshape(-1))
+        if not present.all():
+            raise RowIndexError(f"{self.path} has no row with the serial number {wanted.flat[present.argmin()]} now")
+        return self._read_slots(self._fixed, slots.reshape(wanted.shape), list(self.fields))
+
+    def close(self) -> None:
+        """It has nothing of its own to release."""
+
+    def _contents(self) -> Contents:
+        return self._fixed
+
+    def _checked(self, key: Any) -> Array:
+        try:
+            return super()._checked(key)
+        except RowIndexError as error:
+            raise RowIndexError(f"{error} (for the indices of a batch, use by_serial)") from None

@@ -7,21 +7,22 @@ import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeVar
 
 from replaycli.errors import InputError
 from replaycli.store.atomic import cause_of
-from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.lock import has_writer
-from replaycli.store.live.rings import NotLiveError, Rings, build_rings
+from replaycli.store.live.rings import Rings, build_rings, live_rings
 from replaycli.store.live.snapshot import Snapshot
-from replaycli.store.live.state import State
+from replaycli.store.live.state import State, fence
 from replaycli.store.scratch import scratch
 
 OPEN_ATTEMPTS = 3
 COPY_ATTEMPTS = 100
 COPY_SPARE_ROWS = 1 << 14
 
+_Live = TypeVar("_Live")
 # In a forked child, keeps the garbage collector from removing the parent's temporary files.
 _inherited: list[ExitStack] = []
 
@@ -31,9 +32,7 @@ def open_snapshot(path: Path) -> Snapshot | None:
 
     None if the file is not live.
     """
-    try:
-        rings = Rings(path)
-    except NotLiveError:
+    if (rings := live_rings(path)) is None:
         return None
     if has_writer(path) is False:
         return Snapshot(path, rings, path)
@@ -51,7 +50,7 @@ def open_snapshot(path: Path) -> Snapshot | None:
     return snapshot
 
 
-def open_either(path: Path, open_live: Callable[[Path], Buffer | None], *, mapped: bool = True) -> Buffer:
+def open_either(path: Path, open_live: Callable[[Path], _Live | None], *, mapped: bool = True) -> FileBuffer | _Live:
     """A finished file, or else what `open_live` makes of it. A writer may turn one into the other at any moment."""
     for _ in range(OPEN_ATTEMPTS):
         try:
@@ -92,6 +91,7 @@ def _copy(rings: Rings, location: Path, path: Path) -> Rings:
         # A small ring can turn over while it is copied. Later attempts settle for less of it.
         if copied.rows >= state.rows * (1 - (attempt + 1) / (COPY_ATTEMPTS + 1)):
             copy.commit(copied)
+            copy.run = rings.run
             return copy
     raise InputError(f"{path} evicts its rows faster than they can be copied; try again")
 
@@ -102,6 +102,7 @@ def _copy_rows(rings: Rings, copy: Rings, state: State) -> State:
     for ring in (0, 1):
         lo, hi = state.span(ring)
         for first, _ in rings.copy_to(copy, ring, lo, hi):
+            fence()
             if (now := rings.state().span(ring)[0]) > first:
                 lo = min(now, hi)
         los.append(lo)

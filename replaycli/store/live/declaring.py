@@ -9,10 +9,9 @@ import numpy as np
 
 from replaycli.errors import UsageError
 from replaycli.schema import FIXED_DTYPES, Field, breaches, in_standard_order, members
+from replaycli.store.live.extras import FLAG
 from replaycli.store.live.rings import OWN_COLUMNS
-from replaycli.store.live.values import as_numbers, flattened
-
-FLAG = Field(np.dtype(bool))
+from replaycli.store.live.values import as_numbers
 
 
 def declared_types(fields: object) -> dict[str, Field]:
@@ -22,19 +21,19 @@ def declared_types(fields: object) -> dict[str, Field]:
     types = _declared(fields, "")
     if not members("next_observations", types):
         types |= {f"next_{name}": types[name] for name in members("observations", types)}
-    return _completed(types)
+    return completed_types(types)
 
 
-def inferred_types(given: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
+def inferred_types(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
     """From one row, or with `many` from arrays of rows."""
-    arrays = {name: as_numbers(name, value) for name, value in flattened(given).items()}
+    arrays = {name: as_numbers(name, value) for name, value in flat.items()}
     types = {name: Field.of(array if many else array[None]) for name, array in arrays.items()}
     for name in members("observations", types):
         # A first observation of zeros is often made of integers.
         if (after := types.get(f"next_{name}")) and (after.dtype.kind == "f") > (types[name].dtype.kind == "f"):
             types[name] = Field(after.dtype, types[name].shape)
     fixed = {name: Field(dtype, types[name].shape) for name, dtype in FIXED_DTYPES.items() if name in types}
-    return _completed(types | fixed)
+    return completed_types(types | fixed)
 
 
 def with_own_columns(types: Mapping[str, Field]) -> dict[str, Field]:
@@ -52,7 +51,8 @@ def placeholder_types() -> dict[str, Field]:
     return declared_types({"observations": "float32", "actions": "float32"})
 
 
-def _completed(types: dict[str, Field]) -> dict[str, Field]:
+def completed_types(types: dict[str, Field]) -> dict[str, Field]:
+    """With the fields that every live buffer has. Raises UsageError if they break the format."""
     if members("serial", types):
         raise UsageError("a live buffer numbers its rows itself, as `serial`; leave that field out or rename it")
     columns = with_own_columns({"terminals": FLAG, "timeouts": FLAG} | types)

@@ -19,14 +19,22 @@ class EpisodeEviction:
     """
 
     def __init__(self, rings: Rings) -> None:
-        assert rings.retired is not None
-        self._rings, self._retired = rings, rings.retired
-        self._ids = rings.columns["episode_ids"]
-        state = rings.state()
+        self._rings, state = rings, rings.state()
         slots, counters = rings.slots(0, state.lo, state.hi), np.arange(state.lo, state.hi)
         held = ~rings.is_hole(slots, state)
+        # An eviction that was cut short has left marks.
+        self._retired[slots[held]] = NEVER
         ids, places = np.unique(self._ids[slots[held]][::-1], return_index=True)
         self._last_rows = dict(zip(ids.tolist(), counters[held][::-1][places].tolist(), strict=True))
+
+    @property
+    def _ids(self) -> Array:
+        return self._rings.columns["episode_ids"]
+
+    @property
+    def _retired(self) -> Array:
+        assert self._rings.retired is not None
+        return self._rings.retired
 
     def admit(self, counter: int, slots: Array) -> None:
         """Take note of new rows, which the ring counts from `counter`."""

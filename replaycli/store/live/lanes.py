@@ -65,21 +65,11 @@ class Environments:
     def __init__(self, count: int, fresh: dict[int, int]) -> None:
         self.episodes = np.array([fresh.get(lane, lane * LANE_IDS) for lane in range(1, count + 1)], np.int64)
         self._steps = np.zeros(count, np.int32)
-        self._just_ended = np.zeros(count, bool)
+        self.just_ended = np.zeros(count, bool)
 
-    def take(self, ended: Array, *, resets_next_step: bool) -> tuple[Array, Array, Array]:
-        """Which environments' rows are real, and every row's id and step."""
-        real = ~(self._just_ended & resets_next_step)
-        ids, steps = self.episodes, self._steps
-        self._just_ended = ended & real
-        self.episodes = ids + self._just_ended
-        self._steps = np.where(self._just_ended, 0, steps + real).astype(np.int32)
-        return real, ids, steps
-
-
-def resets_next_step(autoreset: object) -> bool:
-    """From our words, or gymnasium's `AutoresetMode`."""
-    mode = str(getattr(autoreset, "value", autoreset)).lower().replace("_", "")
-    if mode not in ("nextstep", "samestep", "disabled"):
-        raise UsageError(f"autoreset must be 'next_step', 'same_step' or 'disabled', not {autoreset!r}")
-    return mode == "nextstep"
+    def take(self, ended: Array, real: Array) -> tuple[Array, Array]:
+        """Every row's id and step. A row that is not `real` takes none."""
+        ids, steps, ends = self.episodes, self._steps, ended & real
+        # In one statement, which Ctrl-C can't part.
+        self.episodes, self._steps, self.just_ended = ids + ends, np.where(ends, 0, steps + real).astype(np.int32), ends
+        return ids, steps

@@ -10,17 +10,16 @@ import os
 import sys
 import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from replaycli.errors import OutputError
+from replaycli.store.live.locating import identity_at, last_path
 
 # A reader holds the lock for an instant, to see whether there is a writer.
 PATIENCE_SECONDS = 0.2
 
 _locks: weakref.WeakSet[WriterLock] = weakref.WeakSet()
-_replacing: set[Path] = set()
 
 
 class WriterLock:
@@ -37,19 +36,17 @@ class WriterLock:
         self.held = True
         _locks.add(self)
 
-    @contextmanager
-    def replacing(self) -> Iterator[None]:
-        """Let the holder write over its own file."""
-        _replacing.add(self._path)
-        try:
-            yield
-        finally:
-            _replacing.discard(self._path)
+    def covers(self, path: Path) -> bool:
+        """Whether it is the lock of this path. It goes with its folder when that is renamed."""
+        return self.held and self._is_at(_lock_path(path))
 
     def release(self) -> None:
         if self.held:
+            # By now, another writer's lock may have the path.
             with suppress(OSError):
-                self._path.unlink()
+                for place in filter(None, (self._path, last_path(self._descriptor))):
+                    if self._is_at(place):
+                        place.unlink()
         self._let_go()
 
     def __del__(self) -> None:
@@ -60,13 +57,15 @@ class WriterLock:
             self.held = False
             os.close(self._descriptor)
 
+    def _is_at(self, place: Path) -> bool:
+        status = os.fstat(self._descriptor)
+        return identity_at(place) == (status.st_dev, status.st_ino)
+
     def _take(self) -> bool:
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         # The last writer may have removed the file between our opening and locking it.
-        with suppress(FileNotFoundError):
-            locked = _try_lock(self._descriptor, shared=False) is not False
-            if locked and os.path.samestat(os.fstat(self._descriptor), self._path.stat()):
-                return True
+        if _try_lock(self._descriptor, shared=False) is not False and self._is_at(self._path):
+            return True
         os.close(self._descriptor)
         return False
 
@@ -88,7 +87,7 @@ def has_writer(path: Path) -> bool | None:
 
 def check_no_writer(path: Path) -> None:
     """Refuse to replace a file that a training loop is appending to."""
-    if _lock_path(path) not in _replacing and has_writer(path):
+    if has_writer(path):
         raise _in_use(path)
 
 

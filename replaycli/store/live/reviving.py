@@ -25,7 +25,7 @@ def revive(source: Buffer, path: Path, settings: Settings, metadata: Metadata, s
 
     With them, rows get back their serial numbers and their slots, so that a sampler's saved state still fits.
     """
-    rows, next_serial = len(source), _counter(stored.get("next_serial"))
+    rows, next_serial = len(source), next_serial_in(stored)
     ids, continues = _episode_ids(source)
     serials = _serials(source, continues)
     # A field of that name which is not an order of arrival, as after a merge, makes way.
@@ -65,7 +65,17 @@ def revive(source: Buffer, path: Path, settings: Settings, metadata: Metadata, s
     top = _settle_priorities(source, rings, slots, stored.get("top_priority"))
     next_serial = max(next_serial, int(serials.max(initial=-1)) + 1)
     rings.commit(State(spans[0], spans[1], spans[2], spans[3], next_serial, flags=flags, top_priority=top))
+    rings.run = run_in(stored)
     return rings
+
+
+def run_in(stored: Mapping[str, Any]) -> int:
+    """The number that tells a closed buffer from others; 0 if it has none."""
+    return _counter(stored.get("run"))
+
+
+def next_serial_in(stored: Mapping[str, Any]) -> int:
+    return _counter(stored.get("next_serial"))
 
 
 def _counter(value: object) -> int:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import errno
+import math
 import mmap
 import os
+import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -16,8 +19,9 @@ from replaycli.errors import FormatError
 from replaycli.schema import Array, Field, breaches, in_standard_order
 from replaycli.store.buffer import Gather, block_rows
 from replaycli.store.hdf5 import datasets_in, member, reading
+from replaycli.store.live.locating import identity_at, last_path
 from replaycli.store.live.settings import ENTRY, Settings, parse_settings
-from replaycli.store.live.state import PRIORITIZED, RECORD_BYTES, Record, State
+from replaycli.store.live.state import PRIORITIZED, RECORD_BYTES, REORDERS, Record, State, fence
 from replaycli.store.metadata import Metadata, check_format, read_metadata, write_metadata
 from replaycli.store.unbuffered import create_hdf5
 
@@ -42,7 +46,10 @@ class Rings:
     """The main ring's slots come first, and then those of the partition's ring, which is ring 1."""
 
     def __init__(self, path: Path, *, writable: bool = False, shown_as: Path | None = None) -> None:
-        shown_as = shown_as or path
+        shown_as, self._writable = shown_as or path, writable
+        self.columns: dict[str, Array] = {}
+        self.retired: Array | None = None
+        """A row of the main ring is a hole once `lo` has passed this."""
         # HDF5 and the map share one descriptor, in case the file is replaced meanwhile.
         with path.open("r+b" if writable else "rb") as stream, reading(shown_as):
             with h5py.File(stream, "r") as file:
@@ -50,22 +57,63 @@ class Rings:
                 if GROUP not in file:
                     raise NotLiveError(f"{shown_as} is not a live buffer")
                 datasets = datasets_in(member(file, GROUP, shown_as), shown_as)
-                self._memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ)
-                arrays = {name: self._mapped(dataset, shown_as) for name, dataset in datasets.items()}
-                self.columns = {name[5:]: array for name, array in arrays.items() if name.startswith("rows/")}
-                self.metadata = _moved(read_metadata(file, shown_as, [ROWS + name for name in self.columns]), ROWS, "")
-                self._record = Record(self._memory, datasets["state"].id.get_offset())
+                self._layout = {name: _place_of(dataset, shown_as) for name, dataset in datasets.items()}
+                names = [f"{GROUP}/{name}" for name in datasets if name.startswith("rows/")]
+                self.metadata = _moved(read_metadata(file, shown_as, names), ROWS, "")
             self.settings, _ = parse_settings(self.metadata.values[ENTRY], shown_as)
-            self.retired = arrays["retired"] if self.settings.evicts_episodes else None
-            """A row of the main ring is a hole once `lo` has passed this."""
+            arrays = self._map(stream)
             main, marked = map(int, arrays["sizes"])
             status = os.fstat(stream.fileno())
         self.sizes = main, marked
         self.identity = status.st_dev, status.st_ino
         self.types = in_standard_order({name: Field.of(array) for name, array in self.columns.items()})
-        self.state, self.commit = self._record.read, self._record.commit
         if found := self._breaches(arrays["state"]):
             raise FormatError(f"{shown_as} is a damaged live buffer: {'; '.join(found)}")
+
+    @property
+    def run(self) -> int:
+        """See `Record.run`."""
+        return self._record.run[0]
+
+    @run.setter
+    def run(self, number: int) -> None:
+        self._record.run[0] = number
+
+    @property
+    def mapped(self) -> bool:
+        return not self._memory.closed
+
+    def set_flags(self, which: int, values: int) -> None:
+        state = self.state()
+        if state.flags & which != values:
+            self._record.commit(state._replace(flags=state.flags & ~which | values))
+
+    def places(self, expected: Path) -> Iterator[Path]:
+        """Where to look for the file, or for the one that replaced it."""
+        yield expected
+        if self.mapped and (place := last_path(self._descriptor)) and place != expected:
+            yield place
+
+    def find(self, expected: Path) -> Path | None:
+        """The file's path, also after a rename; None if it was deleted or replaced."""
+        return next((place for place in self.places(expected) if identity_at(place) == self.identity), None)
+
+    def map(self, path: Path) -> None:
+        """Undo `unmap`."""
+        with path.open("r+b" if self._writable else "rb") as stream:
+            self._map(stream)
+
+    def unmap(self) -> None:
+        """Let go of the file, and keep only its state. Nobody may hold on to a column."""
+        offset = self._layout["state"][0]
+        self._use_record(Record(bytearray(self._memory[offset : offset + RECORD_BYTES]), 0))
+        self.columns.clear()
+        self.retired = None
+        try:
+            self._memory.close()
+        except BufferError:
+            raise PermissionError("another thread is reading it") from None
+        self._close_descriptor()
 
     def fields(self, state: State) -> dict[str, Field]:
         hidden = ("serial",) if state.flags & PRIORITIZED else ("serial", "priorities")
@@ -92,6 +140,8 @@ class Rings:
 
     def overwritten(self, slots: Array, state: State) -> Array | None:
         """Which slots may no longer hold the row that they did in `state`; None if none. Ask after reading them."""
+        if REORDERS:
+            fence()
         now = self.state()
         if now.lo == state.lo and now.marked_lo == state.marked_lo:
             return None
@@ -104,8 +154,8 @@ class Rings:
         return lost if lost.any() else None
 
     def gatherer(self, names: list[str]) -> Gather:
-        columns = [(name, self.columns[name]) for name in names]
-        return lambda slots: {name: column.take(slots, 0) for name, column in columns}
+        columns = self.columns
+        return lambda slots: {name: columns[name].take(slots, 0) for name in names}
 
     def copy_to(self, target: Rings, ring: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Copy a ring's rows, oldest first, and yield each range that is done."""
@@ -122,11 +172,23 @@ class Rings:
     def sync(self) -> None:
         self._memory.flush()
 
-    def _mapped(self, dataset: h5py.Dataset, path: Path) -> Array:
-        offset, dtype = dataset.id.get_offset(), dataset.dtype
-        if offset is None or not dtype.isnative or dtype.kind not in "biuf" or offset % 8:
-            raise FormatError(f"{path}: another tool has rewritten {dataset.name}, which a live buffer can't survive")
-        return np.frombuffer(self._memory, dtype, dataset.size, offset).reshape(dataset.shape)
+    def _map(self, stream: IO[Any]) -> dict[str, Array]:
+        self._memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_WRITE if self._writable else mmap.ACCESS_READ)
+        self._descriptor = os.dup(stream.fileno())
+        self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
+        # The program's own exit handlers may still close the buffer.
+        self._close_descriptor.atexit = False
+        arrays = {
+            name: np.frombuffer(self._memory, dtype, math.prod(shape), offset).reshape(shape)
+            for name, (offset, dtype, shape) in self._layout.items()
+        }
+        self.columns.update({name[5:]: array for name, array in arrays.items() if name.startswith("rows/")})
+        self.retired = arrays["retired"] if self.settings.evicts_episodes else None
+        self._use_record(Record(self._memory, self._layout["state"][0]))
+        return arrays
+
+    def _use_record(self, record: Record) -> None:
+        self._record, self.state, self.commit = record, record.read, record.commit
 
     def _breaches(self, record: Array) -> list[str]:
         state, found = self.state(), breaches(self.types)
@@ -142,6 +204,14 @@ class Rings:
         if record.nbytes < RECORD_BYTES or not spans or not 0 <= state.holes <= most_holes:
             found.append("its state record is impossible")
         return found
+
+
+def live_rings(path: Path, *, writable: bool = False) -> Rings | None:
+    """None if the file is a finished one."""
+    try:
+        return Rings(path, writable=writable)
+    except NotLiveError:
+        return None
 
 
 def build_rings(
@@ -179,6 +249,13 @@ def reserve_space(path: Path) -> None:
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
                 raise
+
+
+def _place_of(dataset: h5py.Dataset, path: Path) -> tuple[int, np.dtype[Any], tuple[int, ...]]:
+    offset, dtype = dataset.id.get_offset(), dataset.dtype
+    if offset is None or not dtype.isnative or dtype.kind not in "biuf" or offset % 8:
+        raise FormatError(f"{path}: another tool has rewritten {dataset.name}, which a live buffer can't survive")
+    return offset, dtype, dataset.shape
 
 
 def _moved(metadata: Metadata, old: str, new: str) -> Metadata:

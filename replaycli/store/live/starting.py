@@ -11,19 +11,21 @@ from typing import Any
 
 from replaycli.errors import OutputError, UsageError
 from replaycli.schema import Field
-from replaycli.store.atomic import atomic_output, cause_of, check_output
+from replaycli.store.atomic import cause_of, check_output
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.buffer import LiveBuffer
 from replaycli.store.live.declaring import declared_types, placeholder_types
-from replaycli.store.live.lock import WriterLock
-from replaycli.store.live.reviving import revive
-from replaycli.store.live.rings import NotLiveError, Rings, build_rings, reserve_space
+from replaycli.store.live.extras import is_extra
+from replaycli.store.live.following import Trail
+from replaycli.store.live.replacing import OwnFile
+from replaycli.store.live.reviving import revive, run_in
+from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
 from replaycli.store.live.settings import ENTRY, Settings, parse_settings
 from replaycli.store.live.snapshot import Snapshot
-from replaycli.store.live.state import PRIORITIZED, State
+from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, State
 from replaycli.store.live.values import DEFAULTS
 from replaycli.store.metadata import Metadata, history_step
 
@@ -58,16 +60,16 @@ def create(
     types = None if fields is None else declared_types(fields)
     prioritized = fields is not None and "priorities" in fields
 
-    def start(lock: WriterLock) -> Rings:
+    def start(file: OwnFile) -> Rings:
         if resume and path.exists():
-            return _resume(path, lock, options, types)
+            return _resume(file, options, types)
         if path.exists() and not force:
             raise OutputError(
                 f"{path} already exists; pass resume=True to carry on with it, or force=True to replace it"
             )
         settings = Settings(**options)  # type: ignore[arg-type]
         metadata = Metadata(partition_rule=settings.partition).after(_step("create", settings, []))
-        return _begin(path, lock, settings, metadata, types, PRIORITIZED * prioritized)
+        return file.replace(None, lambda draft: _lay_out(draft, settings, metadata, types, PRIORITIZED * prioritized))
 
     return _locked(path, start)
 
@@ -76,68 +78,73 @@ def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:
     if unknown := options.keys() - OPTIONS:
         raise UsageError(f"a live buffer has no option {min(unknown)}; it has {', '.join(OPTIONS)}")
     check_hdf5(path)
-    return _locked(path, lambda lock: _resume(path, lock, options, None))
+    return _locked(path, lambda file: _resume(file, options, None))
 
 
-def _locked(path: Path, start: Callable[[WriterLock], Rings]) -> LiveBuffer:
+def _locked(path: Path, start: Callable[[OwnFile], Rings]) -> LiveBuffer:
     check_output(path, force=True)
     try:
-        lock = WriterLock(path)
+        file = OwnFile(path)
         try:
-            rings = start(lock)
-            return LiveBuffer(path, rings, Appender(path.absolute(), rings, lock))
+            rings = start(file)
+            return LiveBuffer(Trail(path, path.absolute(), None), rings, Appender(file, rings))
         except BaseException:
-            lock.release()
+            file.lock.release()
             raise
     except OSError as error:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
 
 
-def _begin(
-    path: Path, lock: WriterLock, settings: Settings, metadata: Metadata, types: Mapping[str, Field] | None, flags: int
+def _lay_out(
+    draft: Path, settings: Settings, metadata: Metadata, types: Mapping[str, Field] | None, flags: int
 ) -> Rings:
     settings = replace(settings, fields_known=types is not None)
     if types is not None:
         settings.rules(types, metadata.partition_rule)
     sizes = (1, 0) if types is None else settings.ring_sizes(types)
-    with lock.replacing(), atomic_output(path, force=True) as temporary:
-        rings = build_rings(temporary, types or placeholder_types(), sizes, settings, metadata)
-        rings.commit(State(flags=flags))
+    rings = build_rings(draft, types or placeholder_types(), sizes, settings, metadata)
+    rings.commit(State(flags=flags))
     return rings
 
 
-def _resume(path: Path, lock: WriterLock, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
-    check_hdf5(path)
+def _resume(file: OwnFile, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+    check_hdf5(path := file.path)
     # A rename would replace a file that is protected from writing.
     path.open("r+b").close()
-    source: Buffer
-    try:
-        rings = Rings(path, writable=True)
-    except NotLiveError:
-        source = FileBuffer(path)
-    else:
+    rings = live_rings(path, writable=True)
+    if rings is not None:
+        # A kill may have come just before a rename.
+        rings.set_flags(MOVED | CLOSED, 0)
         if rings.settings.fields_known and replace(rings.settings, **options) == rings.settings:
             _check_same_fields(path, rings.types, types)
             reserve_space(path)
             return rings
-        source = Snapshot(path, rings, path)
-    with source:
-        metadata = source.metadata
-        before, stored = parse_settings(metadata.values.get(ENTRY, "{}"), path)
-        settings = replace(before, **options)
-        if isinstance(source, FileBuffer):
-            # `replaycli set --partition` may have changed the rule since the file was live.
-            kept = before.partition and "partition" not in source.fields and before.fields_known
-            rule = options.get("partition", metadata.partition_rule if kept else before.partition)
-            settings = replace(settings, compression=source.compression, partition=rule)
-        metadata = replace(metadata, partition_rule=settings.partition or metadata.partition_rule)
-        if not before.fields_known and not len(source):
-            return _begin(path, lock, settings, metadata, types, 0)
-        metadata = metadata.after(_step("append", settings, [(path.name, source.checksum)]))
-        with lock.replacing(), atomic_output(path, force=True) as temporary:
-            rings = revive(source, temporary, replace(settings, fields_known=True), metadata, stored)
-            _check_same_fields(path, rings.types, types)
-            rings.sync()
+
+    def write(draft: Path) -> Rings:
+        with FileBuffer(path) if rings is None else Snapshot(path, rings, path) as source:
+            return _revived(source, draft, options, types)
+
+    return file.replace(rings, write)
+
+
+def _revived(source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+    metadata, path = source.metadata, source.path
+    before, stored = parse_settings(metadata.values.get(ENTRY, "{}"), path)
+    settings = replace(before, **options)
+    if isinstance(source, FileBuffer):
+        # `replaycli set --partition` may have changed the rule since the file was live.
+        kept = before.partition and "partition" not in source.fields and before.fields_known
+        rule = options.get("partition", metadata.partition_rule if kept else before.partition)
+        settings = replace(settings, compression=source.compression, partition=rule)
+    metadata = replace(metadata, partition_rule=settings.partition or metadata.partition_rule)
+    if not before.fields_known and not len(source):
+        rings = _lay_out(draft, settings, metadata, types, 0)
+        rings.run = run_in(stored)
+        return rings
+    metadata = metadata.after(_step("append", settings, [(path.name, source.checksum)]))
+    rings = revive(source, draft, replace(settings, fields_known=True), metadata, stored)
+    _check_same_fields(path, rings.types, types)
+    rings.sync()
     return rings
 
 
@@ -145,7 +152,7 @@ def _check_same_fields(path: Path, found: Mapping[str, Field], wanted: Mapping[s
     if wanted is None:
         return
     for name in {**found, **wanted}:
-        if found.get(name) != wanted.get(name) and (name in wanted or name not in DEFAULTS):
+        if found.get(name) != wanted.get(name) and (name in wanted or not (name in DEFAULTS or is_extra(name))):
             raise UsageError(
                 f"{name} is {found.get(name, 'missing')} in {path}, but {wanted.get(name, 'missing')} in fields="
             )

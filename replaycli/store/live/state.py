@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import mmap
+import platform
 import struct
+import threading
 from typing import NamedTuple
 
 RECORD_BYTES = 256
@@ -12,10 +14,15 @@ MIXED = 1
 PRIORITIZED = 2
 """`priorities` is a field."""
 MOVED = 4
-"""A larger file has taken this one's place."""
+"""Another file has taken this one's place, or was about to."""
+CLOSED = 8
+"""That file is a finished one."""
 
 _STATE = struct.Struct("<9qd")
 _COPY_OFFSETS = (8, 128)
+_RUN_OFFSET = 208
+# Only x86 lets other cores see a core's stores in the order in which it made them, and keeps its loads in order.
+REORDERS = platform.machine().lower() not in ("x86_64", "amd64", "x86", "i386", "i686")
 
 
 class State(NamedTuple):
@@ -51,17 +58,23 @@ class Record:
     the new, and a reader that sees the same turn before and after has a whole one.
     """
 
-    def __init__(self, memory: mmap.mmap, offset: int) -> None:
+    def __init__(self, memory: mmap.mmap | bytearray, offset: int) -> None:
         self._memory = memory
         self._turn = memoryview(memory)[offset : offset + 8].cast("q")
         self._copies = [offset + start for start in _COPY_OFFSETS]
+        self.run = memoryview(memory)[offset + _RUN_OFFSET : offset + _RUN_OFFSET + 8].cast("q")
+        """One number, which tells this buffer from others; 0 until a copy in another process or a pickle needs it."""
         self._known: tuple[int | None, State] = (None, State())
 
     def read(self) -> State:
         """The very same object for as long as nothing has changed."""
         turn, state = self._known
         while (now := self._turn[0]) != turn:
+            if REORDERS:
+                fence()
             turn, state = now, State._make(_STATE.unpack_from(self._memory, self._copies[now & 1]))
+            if REORDERS:
+                fence()
             if self._turn[0] == turn:
                 self._known = turn, state
         return state
@@ -69,5 +82,20 @@ class Record:
     def commit(self, state: State) -> None:
         turn = self._turn[0] + 1
         _STATE.pack_into(self._memory, self._copies[turn & 1], *state)
+        if REORDERS:
+            fence()
         self._turn[0] = turn
+        if REORDERS:
+            fence()
         self._known = turn, state
+
+
+def fence() -> None:
+    """Finish every load and store before any later one begins.
+
+    Python has no barrier of its own. On 64-bit ARM, a release and then an acquire of one lock make a full one.
+    """
+    lock = threading.Lock()
+    lock.acquire()
+    lock.release()
+    lock.acquire()

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError, UsageError
-from replaycli.reporting import listed
 from replaycli.schema import NUMERIC_KINDS, Array, Block, Field
 from replaycli.store.live.rings import OWN_COLUMNS
 
@@ -17,24 +16,20 @@ DEFAULTS = {"timeouts": False, "next_known": True, "source_serial": -1}
 
 
 class RowForm:
-    """The fields that a row must bring, and the columns that they go to."""
+    """The fields that a row brings, and the columns that they go to."""
 
-    def __init__(self, columns: Mapping[str, Array]) -> None:
-        self._types = {name: Field.of(column) for name, column in columns.items() if name not in OWN_COLUMNS}
-        self._names = frozenset(self._types)
-        self._defaults = {name: value for name, value in DEFAULTS.items() if name in self._types}
+    def __init__(self, types: Mapping[str, Field]) -> None:
+        self.types = {name: field for name, field in types.items() if name not in OWN_COLUMNS}
+        self.names = frozenset(self.types)
+        self.defaults = {name: value for name, value in DEFAULTS.items() if name in self.types}
         self._plan = [
-            (name, columns[name], field.dtype, field.shape, _safe_types(field), _float_limit(field))
-            for name, field in self._types.items()
+            (name, field.dtype, field.shape, _safe_types(field), _float_limit(field))
+            for name, field in self.types.items()
         ]
 
-    def write(self, row: dict[str, Any], slot: int) -> None:
-        """Store one row. If it is refused, the slot holds rubbish."""
-        if row.keys() != self._names:
-            row = self._defaults | row
-            if row.keys() != self._names:
-                row = self._complete(row)
-        for name, column, dtype, shape, safe, limit in self._plan:
+    def write(self, row: dict[str, Any], columns: Mapping[str, Array], slot: int) -> None:
+        """Store one row that has just these fields. If it is refused, the slot holds rubbish."""
+        for name, dtype, shape, safe, limit in self._plan:
             value = row[name]
             kind = type(value)
             # What surely fits skips the checks, which cost more than all the rest.
@@ -43,40 +38,22 @@ class RowForm:
                 or kind in safe
                 or (isinstance(value, float) and -limit < value < limit)
             ):
-                value = fitted(name, value, self._types[name])
-            column[slot] = value
+                value = fitted(name, value, self.types[name])
+            columns[name][slot] = value
 
-    def block(self, given: dict[str, Any]) -> Block:
-        """Some rows, checked."""
-        given = self._complete(given)
-        rows = as_numbers("terminals", given["terminals"]).shape
-        if len(rows) != 1:
-            raise UsageError(f"terminals must have one flag for each row, not the shape {rows}; `add` takes one row")
-        given = {name: np.full(rows, value) for name, value in self._defaults.items()} | given
-        return {name: fitted(name, given[name], field, rows) for name, field in self._types.items()}
-
-    def _complete(self, given: dict[str, Any]) -> dict[str, Any]:
-        flat = flattened(given, self._names)
-        problems = []
-        if missing := [name for name in self._types if name not in flat and name not in self._defaults]:
-            problems.append(f"lacks {listed(missing)}")
-        if unknown := [name for name in flat if name not in self._names]:
-            problems.append(f"has {listed(unknown)}, which this buffer does not")
-        if problems:
-            raise UsageError(f"the row {' and '.join(problems)}; the fields are {listed(self._types, 20)}")
-        return flat
+    def checked(self, given: dict[str, Any], rows: tuple[int, ...]) -> Block:
+        """Rows that have just these fields, as arrays of their types. `rows` is their number, or () for one row."""
+        return {name: fitted(name, given[name], field, rows) for name, field in self.types.items()}
 
 
-def flattened(given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), prefix: str = "") -> dict[str, Any]:
-    """With dicts and tuples as groups, unless their name is among the fields in `whole`."""
-    flat: dict[str, Any] = {}
-    for key, value in given.items():
-        name = f"{prefix}{key}"
-        if name not in whole and isinstance(value, Mapping | tuple):
-            flat |= flattened(dict(enumerate(value)) if isinstance(value, tuple) else value, whole, name + "/")
-        else:
-            flat[name] = value
-    return flat
+def row_axis(given: Mapping[str, Any]) -> tuple[int, ...]:
+    """How many rows were given, as a shape."""
+    if "terminals" not in given:
+        raise UsageError("the rows lack terminals; nothing was added")
+    rows = as_numbers("terminals", given["terminals"]).shape
+    if len(rows) != 1:
+        raise UsageError(f"terminals must have one flag for each row, not the shape {rows}; `add` takes one row")
+    return rows
 
 
 def as_numbers(name: str, value: object) -> Array:

@@ -1,0 +1,138 @@
+"""Fields that only some rows bring, as with an info key that comes at an episode's end."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import UsageError
+from replaycli.expressions.names import SHORT_FORMS
+from replaycli.reporting import listed
+from replaycli.schema import STANDARD_NAMES, Array, Block, Field, absent_value, known_name, members, root_of
+from replaycli.store.live.values import DEFAULTS, RowForm, as_numbers, fitted
+
+FLAG = Field(np.dtype(bool))
+# Taken for extra fields, these would leave `timeouts` or `priorities` at its default in silence.
+SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "priority", *SHORT_FORMS)
+LEAST_LIKENESS = 0.85
+
+
+def is_extra(name: str) -> bool:
+    return root_of(name) not in STANDARD_NAMES and name not in DEFAULTS
+
+
+class Extras:
+    """Completes rows with what they lack: `absent_value`, and for an integer or a flag, false in its `known_name`."""
+
+    def __init__(self, form: RowForm) -> None:
+        self._form = form
+        extras = {name: field for name, field in form.types.items() if is_extra(name)}
+        self._flags = {name: known_name(name) for name in form.types if extras.get(known_name(name)) == FLAG}
+        self._fillers = {
+            name: np.full(field.shape, absent_value(field.dtype), field.dtype)
+            for name, field in extras.items()
+            if name not in self._flags.values()
+        }
+        self._unflagged = frozenset(name for name in self._fillers if _needs_flag(name, extras[name])) - {*self._flags}
+        self.any = bool(extras)
+        self._required = form.names - extras.keys() - form.defaults.keys()
+
+    def gained(
+        self, flat: dict[str, Any], present: Mapping[str, Array], *, many: bool, first: bool
+    ) -> dict[str, Field]:
+        """The fields that the buffer needs for these rows, and does not have. `first` says that it never had a row."""
+        types, new = self._form.types, [name for name in flat if name not in self._form.names]
+        if new or not self._required <= flat.keys():
+            self._check_names(flat, new)
+        gained = {name: Field.of(as_numbers(name, flat[name])[... if many else None]) for name in new}
+        lacked = [name for name in self._unflagged if name not in flat or name in present]
+        lacked += [name for name in new if _needs_flag(name, gained[name]) and (name in present or not first)]
+        # A flag that comes with its field, as in another buffer's rows, needs none of its own.
+        own_flags = {known_name(name) for name in (*types, *gained)}
+        for name in set(lacked) - own_flags:
+            if (types | gained).get(known_name(name), FLAG) != FLAG:
+                raise UsageError(
+                    f"some rows lack {name}, which {known_name(name)} would show, but that is not a flag; rename it"
+                )
+            gained[known_name(name)] = FLAG
+        return gained
+
+    def completed(self, flat: dict[str, Any], present: Mapping[str, Array], rows: tuple[int, ...]) -> dict[str, Any]:
+        """Rows for which nothing is to be `gained`, with every field."""
+        complete = self._form.defaults | self._fillers | {flag: name in flat for name, flag in self._flags.items()}
+        if rows:
+            complete = {name: np.full(rows + np.shape(one), one) for name, one in complete.items() if name not in flat}
+        complete |= flat
+        for name, has in present.items():
+            values = fitted(name, flat[name], self._form.types[name], rows)
+            complete[name] = np.where(has.reshape(-1, *[1] * (values.ndim - 1)), values, self._fillers.get(name, False))
+            if name in self._flags:
+                complete[self._flags[name]] = has
+        return complete
+
+    def _check_names(self, flat: Mapping[str, Any], new: list[str]) -> None:
+        problems, types = [], self._form.types
+        if missing := [name for name in types if name in self._required and name not in flat]:
+            problems.append(f"lacks {listed(missing)}")
+        if unknown := [name for name in new if not is_extra(name) or _looks_standard(name)]:
+            problems.append(f"has {listed(unknown)}, which this buffer does not")
+        if problems:
+            raise UsageError(f"the row {' and '.join(problems)}; the fields are {listed(types, 20)}")
+
+
+def flattened(given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), prefix: str = "") -> dict[str, Any]:
+    """With dicts and tuples as groups, unless their name is among the fields in `whole`. An extra of None is absent."""
+    flat: dict[str, Any] = {}
+    for key, value in given.items():
+        name = f"{prefix}{key}"
+        if name not in whole and isinstance(value, Mapping | tuple):
+            flat |= flattened(dict(enumerate(value)) if isinstance(value, tuple) else value, whole, name + "/")
+        elif value is not None or not is_extra(name):
+            flat[name] = value
+    return flat
+
+
+def presence(flat: dict[str, Any], whole: frozenset[str], environments: int) -> Block:
+    """Which environments have each extra that some of them lack. Arrays of objects in `flat` become numbers.
+
+    gymnasium says so with a mask `_KEY` beside an info key, and leaves zeros or None for the others.
+    """
+    present: Block = {}
+    extras = [name for name in flat if is_extra(name)]
+    for name in extras:
+        if getattr(flat[name], "dtype", None) == np.dtype(object) and flat[name].shape == (environments,):
+            for part, (values, has) in _stacked(name, flat.pop(name), whole).items():
+                flat[part], present[part] = values, has
+    for mask in filter(_is_mask, extras):
+        own, (group, slash, key) = flat.get(mask), mask.rpartition("/")
+        if isinstance(own, np.ndarray) and own.dtype == bool and own.shape == (environments,) and not own.all():
+            present |= {name: present.get(name, own) & own for name in members(group + slash + key[1:], flat)}
+    return {name: has for name, has in present.items() if is_extra(name) and not has.all()}
+
+
+def _stacked(name: str, entries: Array, whole: frozenset[str]) -> dict[str, tuple[Array, Array]]:
+    """From an array of objects, such as `final_obs`: each part's values, and which environments have it."""
+    rows = [flattened({name: entry}, whole) for entry in entries]
+    parts = {}
+    for part in dict.fromkeys(part for row in rows for part in row):
+        has, own = np.array([part in row for row in rows]), as_numbers(part, [row[part] for row in rows if part in row])
+        parts[part] = np.zeros((len(rows), *own.shape[1:]), own.dtype), has
+        parts[part][0][has] = own
+    return parts
+
+
+def _is_mask(name: str) -> bool:
+    return name.rpartition("/")[2].startswith("_")
+
+
+def _needs_flag(name: str, field: Field) -> bool:
+    """A mask that is absent is false, and needs nothing to say so."""
+    return field.dtype.kind != "f" and not (field == FLAG and _is_mask(name))
+
+
+def _looks_standard(name: str) -> bool:
+    close = difflib.get_close_matches(name.lower(), STANDARD_NAMES, 1, LEAST_LIKENESS)
+    return "/" not in name and (name.lower() in SYNONYMS or bool(close))

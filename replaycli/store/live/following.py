@@ -1,0 +1,124 @@
+"""Follows a live buffer from file to file, as its writer grows, closes and resumes it, and never to another buffer."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NoReturn
+
+from replaycli.errors import InputError
+from replaycli.store.atomic import cause_of
+from replaycli.store.buffer import Buffer
+from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.live.copying import close_with, open_either
+from replaycli.store.live.reviving import next_serial_in, revive, run_in
+from replaycli.store.live.rings import Rings, live_rings
+from replaycli.store.live.settings import ENTRY, parse_settings
+from replaycli.store.live.state import CLOSED, MOVED
+from replaycli.store.metadata import Metadata
+from replaycli.store.scratch import scratch
+
+Mark = int | str | None
+"""What a buffer is known by: its run number, or else the checksum that it was closed with. None stands for any."""
+
+
+def has_mark(file: Rings | Buffer, mark: Mark, path: Path) -> bool:
+    """Whether this is the buffer with that mark, or was made from it."""
+    if isinstance(mark, str):
+        return any(step.get("checksum") == mark for step in file.metadata.history)
+    return mark is None or mark == (file.run if isinstance(file, Rings) else run_in(_stored(file.metadata, path)))
+
+
+class Trail:
+    """Leads from rings whose file was replaced to the newest rows of the same buffer."""
+
+    def __init__(self, path: Path, location: Path, mark: Mark) -> None:
+        self.path, self.location, self.mark = path, location, mark
+        # By place: the file that was last seen there, and whether it is this buffer's. It had no newer rows.
+        self._seen: dict[Path, tuple[tuple[int, ...], bool]] = {}
+
+    def newest(self, rings: Rings) -> Rings:
+        """The same rings if there are none newer. That costs one `stat`, until the file changes."""
+        for place in rings.places(self.location):
+            if (found := self._look(place, rings)) is not None:
+                self.location = place
+                return found
+        if rings.state().flags & CLOSED and rings.mapped:
+            return rings
+        raise InputError(f"{self.path} goes on in a file that is no longer there; open that one to follow it")
+
+    def _look(self, place: Path, rings: Rings) -> Rings | None:
+        """None if the buffer is not there."""
+        try:
+            status = place.stat()
+        except OSError:
+            return None
+        if (status.st_dev, status.st_ino) == rings.identity and rings.mapped:
+            return rings
+        stamp, seen = (status.st_ino, status.st_size, status.st_ctime_ns), self._seen.get(place)
+        if seen is not None and seen[0] == stamp:
+            return rings if seen[1] else None
+        found = self._open(place, rings)
+        if found is None or found is rings:
+            self._seen[place] = stamp, found is rings
+        return found
+
+    def _open(self, place: Path, rings: Rings) -> Rings | None:
+        given = rings.state().next_serial
+        try:
+            file = open_either(place, live_rings)
+        except (InputError, FileNotFoundError):
+            return None
+        # Without a mark, all that shows a closed buffer to have been resumed is another step in the history.
+        unproven = self.mark is None and rings.state().flags & CLOSED and rings.mapped
+        ours = has_mark(file, self.mark, place) and not (
+            unproven and len(file.metadata.history) <= len(rings.metadata.history)
+        )
+        if isinstance(file, Rings):
+            return file if ours and file.state().next_serial >= given else None
+        with file:
+            if not ours:
+                return None
+            newer = next_serial_in(_stored(file.metadata, place)) > given
+            return self._private_rings(file) if newer or not rings.mapped else rings
+
+    def _private_rings(self, file: FileBuffer) -> Rings:
+        """For rows that were added and closed since the last look. Only rings give them their serial numbers."""
+        settings, stored = parse_settings(file.metadata.values[ENTRY], file.path)
+        with ExitStack() as stack:
+            try:
+                copy = stack.enter_context(scratch(folder=True)) / "rings.h5"
+                rings = revive(file, copy, settings, file.metadata, stored)
+            except (OSError, RuntimeError) as error:
+                raise InputError(
+                    f"can't copy {self.path} to the temporary folder: {cause_of(error)}; TMPDIR names another"
+                ) from error
+            rings.set_flags(MOVED | CLOSED, MOVED | CLOSED)
+            close_with(rings, stack)
+        return rings
+
+
+class Displaced(Buffer):
+    """A pickled live buffer whose path another has taken. It refuses each use, but the rest of a checkpoint loads."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def close(self) -> None:
+        """It holds nothing."""
+
+    def __repr__(self) -> str:
+        return f"<replaycli buffer {str(self.path)!r}, whose path another has taken>"
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise InputError(
+            f"{self.path} is not the live buffer that was pickled: a pickle holds no rows, only the path, and another "
+            "buffer has taken that; put the first one back and load the pickle again, or use replaycli.open"
+        )
+
+    __len__ = _read = _gatherer = _episode_bounds = _refuse  # type: ignore[assignment]
+    fields = metadata = property(_refuse)
+
+
+def _stored(metadata: Metadata, path: Path) -> dict[str, Any]:
+    return parse_settings(metadata.values.get(ENTRY, "{}"), path)[1]
