@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import zlib
 from collections.abc import Iterator
+from multiprocessing.context import get_spawning_popen
 from typing import Any
 
 from replaycli.errors import UsageError
+from replaycli.flags import checks_flags
 from replaycli.sampling.births import BirthRecord, own_birth
 from replaycli.sampling.checks import checked_count
-from replaycli.sampling.flags import checks_flags
 from replaycli.sampling.sampler import Sampler
 from replaycli.sampling.schedule import Schedule
 from replaycli.sampling.uniform import UniformSampler
+from replaycli.sampling.worker_copies import worker_ids
 from replaycli.seeds import settle_seed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
@@ -44,7 +47,8 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
     - `seed`, by default the sampler's, fixes all batches, whatever the number of workers and however they start.
     - `rank` and `world_size` are by default those of `torch.distributed`. Several ranks must be given the same `seed`.
 
-    Each pass over the dataset is the next epoch; `set_epoch` chooses one.
+    Each pass over the dataset is the next epoch; `set_epoch` chooses one. Workers have copies of the sampler from when
+    they started, so changing it while they live, as by `update`, gets a warning.
     """
 
     def __init__(
@@ -76,6 +80,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         self._claim = _shared(torch.zeros((), dtype=torch.int64))
         self._passes = 0
         self._birth = BirthRecord()
+        self._worker_id = _worker_id_for(source)
 
     def __len__(self) -> int:
         """The batches that this rank gets in an epoch."""
@@ -91,13 +96,20 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         worker = get_worker_info()
         number, workers = (0, 1) if worker is None else (worker.id, worker.num_workers)
         epoch = self._claim_epoch(None if worker is None else worker.seed - worker.id, number)
+        if worker is not None and number == 0:
+            self._worker_id.fill_(os.getpid())
         for batch in self._schedule.read(epoch, number, workers):
             yield {name: torch.from_numpy(rows) for name, rows in batch.items()}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Any copy but a worker's has a sampler of its own.
+        return {name: value for name, value in vars(self).items() if name != "_worker_id" or get_spawning_popen()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update({"_birth": BirthRecord()} | state)
         # A worker is sent the shared number itself, but any other copy has only its value.
         _shared(self._claim)
+        self._worker_id = _worker_id_for(self.sampler, state.get("_worker_id"))
 
     def _claim_epoch(self, loader_seed: int | None, worker: int) -> int:
         """The epoch of this pass, the same for all its workers in whatever order they come.
@@ -117,6 +129,10 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         if worker == 0:
             self._claim.fill_(epoch * MARKS + mark)
         return epoch
+
+
+def _worker_id_for(sampler: Sampler, sent: Any = None) -> Any:
+    return worker_ids.setdefault(sampler, _shared(torch.zeros((), dtype=torch.int64) if sent is None else sent))
 
 
 def _shared(number: Any) -> Any:

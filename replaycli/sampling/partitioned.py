@@ -15,6 +15,7 @@ from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.sum_tree import SumTree
 from replaycli.sampling.weighted import WeightedSampler
 from replaycli.sampling.windows import Window
+from replaycli.sampling.worker_copies import warns_of_copies
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
@@ -83,6 +84,7 @@ class PartitionedSampler(WeightedSampler):
         return self._fraction
 
     @fraction.setter
+    @warns_of_copies
     def fraction(self, value: float | None) -> None:
         self._fraction = None if value is None else checked_number(value, "fraction", most=1)
 

@@ -13,6 +13,7 @@ from replaycli.errors import UsageError
 from replaycli.sampling.checks import checked_number
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.sampler import Sampler, exclusive
+from replaycli.sampling.worker_copies import warns_of_copies
 from replaycli.schema import Array
 
 
@@ -31,6 +32,7 @@ class WeightedSampler(Sampler):
         return self._criteria.alpha
 
     @alpha.setter
+    @warns_of_copies
     @exclusive
     def alpha(self, value: float) -> None:
         self._set_alpha(checked_number(value, "alpha"))
@@ -41,6 +43,7 @@ class WeightedSampler(Sampler):
         return self._beta
 
     @beta.setter
+    @warns_of_copies
     def beta(self, value: float) -> None:
         self._beta = checked_number(value, "beta")
 
@@ -50,6 +53,7 @@ class WeightedSampler(Sampler):
         """A copy of the raw priorities, one for each of the buffer's rows, in their order."""
         return self._priorities().raw.take(self._population.all_slots())
 
+    @warns_of_copies
     @exclusive
     def update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Give rows new raw priorities, such as absolute TD errors, to which `eps` is added.

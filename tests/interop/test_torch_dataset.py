@@ -1,8 +1,11 @@
 """ReplayDataset under a real DataLoader."""
 
+import copy
 import multiprocessing
 import pickle
 import time
+import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -89,6 +92,45 @@ def test_the_same_torch_seed_before_each_pass_gives_the_next_epoch(path, workers
             assert indices(passes) == indices(alone)
 
 
+def favour_row_5(sampler):
+    sampler.update(np.arange(103), 1e30 * (np.arange(103) == 5))
+
+
+@pytest.mark.parametrize(("start", "persistent"), [("fork", False), ("fork", True), ("forkserver", True)])
+def test_a_change_that_workers_miss_gets_a_warning(path, start, persistent):
+    multiprocessing.set_forkserver_preload(["replaycli.torch"])
+    sampler = replaycli.PartitionedSampler(replaycli.open(path), alpha=1, seed=0)
+    dataset = ReplayDataset(sampler, 4, batches=12)
+    passes = loader(dataset, 2, start, persistent_workers=persistent)
+    changes = {"update": favour_row_5}
+    changes |= {
+        name: partial(lambda name, one: setattr(one, name, 0.5), name) for name in ("alpha", "beta", "fraction")
+    }
+    for name, change in changes.items():
+        with pytest.warns(UserWarning, match=f"`{name}` does not reach") as caught:
+            for _ in passes:
+                change(sampler)
+        assert [one.filename for one in caught if "copies" in str(one.message)] == [__file__]
+    next(iter(passes))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        favour_row_5(copy.deepcopy(dataset).sampler)
+    if persistent:
+        with pytest.warns(UserWarning, match="does not reach"):
+            favour_row_5(sampler)
+
+
+@pytest.mark.filterwarnings("error:.*does not reach")
+@pytest.mark.parametrize("workers", [0, 2])
+def test_the_changes_that_the_warning_advises_arrive(path, workers):
+    sampler = replaycli.PrioritizedSampler(replaycli.open(path), alpha=1, seed=0)
+    passes = loader(ReplayDataset(sampler, 4, batches=3), workers)
+    batches = iter(passes)
+    assert indices(batches if workers else [next(batches)])[0] != [5] * 4
+    favour_row_5(sampler)
+    assert indices(passes if workers else batches)[-2:] == [[5] * 4] * 2
+
+
 def test_ranks_and_workers_share_out_an_epoch(path):
     epochs = [indices(loader(ReplayDataset(path, 17, seed=0, rank=rank, world_size=3), 2)) for rank in range(3)]
     assert [len(batches) for batches in epochs] == [3, 3, 3]
@@ -124,8 +166,8 @@ def test_an_epoch_of_windows(path, window):
 def test_a_pickled_copy_carries_on_by_itself(path):
     dataset = ReplayDataset(path, 50, seed=0)
     indices(dataset)
-    copy = pickle.loads(pickle.dumps(dataset))
-    assert [indices(loader(copy, 2)), indices(loader(copy, 2))] == [indices(dataset), indices(dataset)]
+    twin = pickle.loads(pickle.dumps(dataset))
+    assert [indices(loader(twin, 2)), indices(loader(twin, 2))] == [indices(dataset), indices(dataset)]
 
 
 def test_the_rank_comes_from_torch_distributed(path, monkeypatch):
