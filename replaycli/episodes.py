@@ -49,3 +49,17 @@ def common_period(timeout_lengths: Iterable[int], longest: int) -> int | None:
     lengths = list(timeout_lengths)
     period = math.gcd(*lengths)
     return period if lengths.count(period) >= 3 and 5 <= period < longest else None
+
+
+def usual_rewards(inner: Array) -> tuple[float, float]:
+    """Bounds that a reward must pass to be unlike all of `inner`, the rewards of rows that end no episode."""
+    if not len(finite := inner[np.isfinite(inner)]):
+        return -math.inf, math.inf
+    low, high = float(finite.min()), float(finite.max())
+    return 2 * low - high, 2 * high - low
+
+
+def ending_at_rewards(low: float | None = None, high: float | None = None) -> str:
+    """The assignment that makes terminals of the rows with no next observation and a reward beyond these bounds."""
+    beyond = " or ".join(f"rewards {sign} {bound!r}" for sign, bound in (("<", low), (">", high)) if bound is not None)
+    return f"terminals = terminals or (not next_known and ({beyond}))"

@@ -66,7 +66,7 @@ def test_a_timeout_in_mid_episode_is_pointed_out():
     rows = without(make_rows([50] * 10), *NUMBERING)
     rows["timeouts"][[70, 220]] = True
     result = run("validate", plain_hdf5(rows))
-    assert "the states go on after 2 flagged ends" in result.stdout + result.stderr
+    assert "2 timeouts in the middle of an episode" in result.stdout
 
 
 @pytest.mark.parametrize("target", ["d4rl", "minari", "npz"])
@@ -181,8 +181,7 @@ def test_merging_keeps_attributes_and_fields_of_several_axes():
 def test_merging_numbers_with_vectors_of_one_number_does_not_broadcast():
     write_rows("a.h5", {**make_rows(), "actions": np.arange(33)})
     write_rows("b.h5", {**make_rows(seed=1), "actions": np.arange(33)[:, None]})
-    with pytest.raises(replaycli.InputError, match="actions"):
-        replaycli.merge(["a.h5", "b.h5"], "both.h5")
+    assert replaycli.open(replaycli.merge(["a.h5", "b.h5"], "both.h5").path)[:]["actions"].tolist() == [*range(33)] * 2
 
 
 def test_filtered_episodes_stay_out():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial, reduce
@@ -16,8 +16,9 @@ from replaycli.sources.facts import WARNINGS, sentences
 from replaycli.sources.reading import open_source
 from replaycli.sources.source import ReadOptions
 from replaycli.stats.checks.basis import Basis, find_basis
-from replaycli.stats.checks.findings import Finding, findings_of
+from replaycli.stats.checks.findings import Finding
 from replaycli.stats.checks.integrity import integrity_findings
+from replaycli.stats.checks.proof import settle
 from replaycli.stats.checks.scan import Scan, scan_rows
 from replaycli.stats.checks.tally import Tally
 from replaycli.stats.checks.verdicts import MARGIN
@@ -32,12 +33,15 @@ from replaycli.store.shards import ShardedBuffer
 from replaycli.store.writer import write_buffer
 
 
-def examine(buffer: Buffer, reporter: Reporter) -> tuple[Scan, list[Finding]]:
-    """One pass for the checksums, and one for all else."""
-    findings = list(_integrity(buffer, reporter))
-    parts = over_shards(buffer, partial(_scan, find_basis(buffer)), reporter, "checking", margin=MARGIN)
-    scan = reduce(Scan.extend, parts)
-    return scan, findings + findings_of(scan)
+def examine(buffer: Buffer, reporter: Reporter, asked: Collection[str] = ()) -> tuple[Scan, list[Finding]]:
+    """One pass for the checksums, and one for all else unless a finding is in doubt. `asked` checks need no proof."""
+
+    def scan_with(basis: Basis) -> Scan:
+        return reduce(Scan.extend, over_shards(buffer, partial(_scan, basis), reporter, "checking", margin=MARGIN))
+
+    damage = list(_integrity(buffer, reporter))
+    scan, findings = settle(find_basis(buffer), scan_with, asked)
+    return scan, damage + findings
 
 
 def findings_by_file(paths: Sequence[Path], reporter: Reporter, *, despite_damage: bool = False) -> list[Finding]:
@@ -82,6 +86,7 @@ def salvaged(path: Path, reporter: Reporter) -> Iterator[Buffer]:
             for warning in sentences(found.facts, WARNINGS):
                 reporter.warn(warning)
             step = history_step("convert", {"as_stored": True}, [(path.name, file_checksum([path]))])
+            step["facts"] = [{"kind": one.kind, **one.data} for one in found.facts]
             metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
             written = write_buffer(folder / "salvaged.h5", found.fields, found.blocks(), metadata, rows=found.rows)
         with opening.open(written.path) as buffer:

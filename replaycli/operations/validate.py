@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shlex
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -20,10 +19,9 @@ from replaycli.reporting import Reporter
 from replaycli.sharing.running import workers
 from replaycli.stats.checks.findings import ALL_ZEROS, ERROR, Finding, notes_on
 from replaycli.stats.checks.tally import Tally
+from replaycli.store.buffer import Buffer
 from replaycli.store.opening import Sources, holds_shards, is_replaycli_file
 from replaycli.store.shard_paths import hdf5_files_in, name_of, named_paths
-
-UNWRITTEN = re.compile(r"left out the last ([\d,]+) rows: all zeros")
 
 
 def validate(
@@ -55,7 +53,7 @@ def validate(
                 "message": finding.message,
                 "effect": finding.effect,
                 "command": _command(names, [finding]),
-                "remedy": finding.remedy,
+                "remedy": finding.remedy.replace("FILE", shlex.join(_as_arguments(names))),
             }
             for finding in findings
         ],
@@ -74,6 +72,7 @@ def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Findin
                 salvaged(path, reporter) if breach else open_input(source, reporter, as_stored=True)
             )
             scan, found = examine(buffer, reporter)
+            found += _unwritten_rows(buffer)
         except InputError as error:
             if damaged := _damaged_shards(source, reporter):
                 return None, damaged
@@ -82,7 +81,7 @@ def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Findin
             return None, [Finding("format", Tally(1), findings[0].message if findings else str(error), flags=None)]
     for note in notes_on(scan):
         reporter.note(note)
-    return scan.stop, findings + found + _unwritten_rows(reporter.warnings, scan.stop)
+    return scan.stop, findings + found
 
 
 def _damaged_shards(source: Sources, reporter: Reporter) -> list[Finding]:
@@ -93,9 +92,13 @@ def _damaged_shards(source: Sources, reporter: Reporter) -> list[Finding]:
     return findings if any(finding.flags is None for finding in findings) else []
 
 
-def _unwritten_rows(warnings: list[str], rows: int) -> list[Finding]:
-    """The zeros at the end of another tool's file, which its reader leaves out with a warning."""
-    counts = [int(found[1].replace(",", "")) for found in map(UNWRITTEN.match, warnings) if found]
+def _unwritten_rows(buffer: Buffer) -> list[Finding]:
+    """The zeros at the end of another tool's file, which its reader leaves out."""
+    steps = [step for step in buffer.metadata.history if step.get("options", {}).get("as_stored")]
+    if all(map(is_replaycli_file, buffer.shards)):
+        return []
+    counts = [fact["count"] for step in steps for fact in step.get("facts", ()) if fact["kind"] == "blank_rows"]
+    rows = len(buffer)
     return [Finding("padding", Tally.of(np.arange(rows, rows + n)), f"{n:,} rows {ALL_ZEROS}") for n in counts]
 
 
@@ -112,7 +115,10 @@ def _command(names: list[str], findings: Iterable[Finding]) -> str | None:
     mendable = [finding.flags for finding in findings if finding.flags is not None]
     for flags in filter(None, mendable):
         chosen.setdefault(flags[0], flags)
-    # A name that starts with a dash would be read as a flag.
-    files = [f"./{name}" if name.startswith("-") else name for name in names]
-    words = ["replaycli", "repair", *files, *(word for flags in chosen.values() for word in flags)]
+    words = ["replaycli", "repair", *_as_arguments(names), *(word for flags in chosen.values() for word in flags)]
     return shlex.join(words) if mendable else None
+
+
+def _as_arguments(names: list[str]) -> list[str]:
+    # A name that starts with a dash would be read as a flag.
+    return [f"./{name}" if name.startswith("-") else name for name in names]

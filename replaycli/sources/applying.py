@@ -23,6 +23,7 @@ from replaycli.sources.columns import Column, Mapped, marked, marks_of, reshaped
 from replaycli.sources.facts import called, fact
 from replaycli.sources.layout import NUMBERED, Layout
 from replaycli.sources.marks import shown_marks
+from replaycli.sources.odd_ends import odd_ends
 from replaycli.sources.source import Source
 from replaycli.sources.steps import Steps, odd_rows
 from replaycli.sources.tables.stacking import filled_in
@@ -84,6 +85,7 @@ class _Plan:
         targets = {label: self._add_role(table.slot(label) or Slot(label), role) for label, role in roles.items()}
         targets |= {label: self._add_extra(slot) for label, slot in table.slots.items() if label not in roles}
         self.targets = {label: targets[label] for label in (*table.slots, *roles)}
+        self.facts += odd_ends(steps, self._boundaries)
         self._columns |= shown_marks(self._origins, self._columns, self.facts)
 
     def block(self, start: int, stop: int) -> Block:

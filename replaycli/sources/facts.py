@@ -111,6 +111,10 @@ WARNINGS = {
     "each break may be stale, and are kept as a fragment",
     "period": "the episodes' lengths are multiples of {period:,}, so some resets may have landed on the state that "
     "was just left; if that is the time limit, pass {flags}",
+    "false_timeouts": "the states go straight on after {count:timeout}, first in row {row}, in the middle of an "
+    "episode; if no reset took place, replaycli repair FILE --mend false_timeouts joins the pieces",
+    "undrawn_rewards": "no sampler can draw {count:reward} unlike any other, on last rows whose next observation is "
+    "unknown; if the task ends there, replaycli set FILE '{assignment}' lets them be drawn",
     "no_episodes": "the rows are in no order, so --time-limit changed nothing",
     "no_time_limits": "the buffer did not record time limits, so every done is taken for a terminal",
     "stretches": "nothing shows that the items begin where episodes do, so each starts as a fragment; if each is a "

@@ -1,6 +1,7 @@
 """Each fault is found once and where it is, its command mends it, and clean files raise no alarm."""
 
 import json
+import re
 import shlex
 
 import h5py
@@ -40,7 +41,10 @@ def test_a_fault_is_found_and_its_command_mends_it(tmp_path, fault, form):
     (finding,) = report["findings"]
     assert (finding["check"], finding["count"], finding["rows"]) == (check, len(where), where[:10])
     assert report["valid"] == (check != "non_finite")
-    assert checks(mended(finding["command"])) == []
+    # Episodes of an odd length may be real, so the flag for them is only named.
+    assert (finding["command"] is None) == (fault in ("one step", "enormous"))
+    named = re.search(r"--[\w-]+( \d+)?", finding["remedy"])
+    assert checks(mended(finding["command"] or f"replaycli repair {report['file']} {named[0]}")) == []
 
 
 @pytest.mark.parametrize("form", FORMS)

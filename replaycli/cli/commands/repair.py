@@ -20,16 +20,24 @@ def repair(
         int | None,
         typer.Option(metavar="N", min=1, help="Make each episode's Nth step a timeout: not a terminal, but an end."),
     ] = None,
+    keep_terminals: Annotated[
+        bool, typer.Option("--keep-terminals", help="With --time-limit, leave a terminal on that step as it is.")
+    ] = False,
     drop_duplicates: Annotated[
         bool, typer.Option("--drop-duplicates", help="Keep only the first of episodes with the same rows.")
     ] = False,
     drop_one_step: Annotated[bool, typer.Option("--drop-one-step", help="Drop the episodes of a single step.")] = False,
+    mend: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHECK", help="Mend a check's findings without proof, such as jumps. Can be repeated."),
+    ] = None,
     **writing: Any,
 ) -> None:
     """Write a copy with what validate finds mended.
 
-    Jumps in state become ends, shifted and inverted flags are put right, borrowed next observations are marked as
-    unknown, and rows of padding, NaN or infinity are dropped. The default output is STEM.repair.h5.
+    Only what the evidence proves is changed. Jumps in state become ends, shifted and inverted flags are put right,
+    borrowed next observations are marked as unknown, and padding, reset rows and rows with NaN or infinity in a core
+    field are dropped. The default output is STEM.repair.h5.
 
     \b
     Examples:
@@ -43,8 +51,10 @@ def repair(
         path,
         terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
         time_limit=time_limit,
+        keep_terminals=keep_terminals,
         drop_duplicates=drop_duplicates,
         drop_one_step=drop_one_step,
+        mend=mend,
         reporter=terminal,
         **writing,
     )

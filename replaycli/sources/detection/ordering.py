@@ -75,7 +75,7 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
     if table.episodic:
         return reading
     states = sample(steps.now)
-    if reading.layout.environments == 1 and (lag := _nearest_lag(states[:TURN_ROWS])) > 1:
+    if reading.layout.environments == 1 and (lag := nearest_lag(states[:TURN_ROWS])) > 1:
         reading = reading.noting("maybe_turns", lag=lag)
     if flags.complete:
         return reading
@@ -88,7 +88,7 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
     return reading.noting("unseen_limits" if flags.stated else "unseen_resets")
 
 
-def _nearest_lag(states: Array) -> int:
+def nearest_lag(states: Array) -> int:
     """How many rows on each state's closest kin lies, if that is much closer than its unrelated neighbour."""
     if (neighbours := closeness(states[:-1], states[1:])[0]) < 0.5:
         return 1

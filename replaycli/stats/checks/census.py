@@ -55,7 +55,7 @@ class Census:
         self._tail: _Piece | None = None
 
     def add(self, verdicts: Verdicts) -> None:
-        mended, padding = verdicts.mended, verdicts.faults["padding"]
+        mended, padding = verdicts.mended, verdicts.mended["no_step"]
         starts = np.flatnonzero(np.append(True, mended["begins"][1:]))
         lasts = np.append(starts[1:], len(padding)) - 1
         ending = np.where(mended["terminals"], Ending.TERMINAL, Ending.TIMEOUT * mended["timeouts"])

@@ -10,7 +10,7 @@ from replaycli.reporting import Reporter, listed, tracked
 from replaycli.stats.checks.findings import Finding
 from replaycli.stats.checks.tally import Tally
 from replaycli.store.buffer import Buffer
-from replaycli.store.checksums import FieldChecksum
+from replaycli.store.verifying import Verifier
 
 
 def integrity_findings(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
@@ -18,19 +18,22 @@ def integrity_findings(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
     if (reason := unfit_partition_rule(buffer)) is not None:
         yield Finding("format", Tally(1), f"the partition rule does not fit the fields: {reason}")
     stored = buffer.metadata.checksums
-    if lost := [name for name in stored if name not in buffer.fields]:
-        yield Finding("checksum", Tally(len(lost)), f"a checksum is stored for {listed(lost)}, but no such field")
-    computed = {name: FieldChecksum() for name in buffer.fields if name in stored}
+    checked, verifier = [name for name in buffer.fields if name in stored], Verifier()
     if unchecked := [name for name in buffer.fields if name not in stored]:
-        reporter.note(f"no checksum is stored for {listed(unchecked) if computed else 'any field'}")
+        reporter.note(f"no checksum is stored for {listed(unchecked) if checked else 'any field'}")
     try:
-        for block in tracked(buffer.blocks(computed), reporter, "checksums", len(buffer)) if computed else ():
-            for name, checksum in computed.items():
-                checksum.add(block[name])
+        for _ in tracked(verifier.blocks(buffer, checked), reporter, "checksums", len(buffer)) if checked else ():
+            pass
     except InputError as error:
-        raise InputError(f"{error} (in {listed(name for name in computed if not _readable(buffer, name))})") from error
-    if changed := [name for name, checksum in computed.items() if str(checksum) != stored[name]]:
-        yield Finding("checksum", Tally(len(changed)), f"the checksum does not match the rows of {listed(changed, 20)}")
+        raise InputError(f"{error} (in {listed(name for name in checked if not _readable(buffer, name))})") from error
+    lost = [name for name in stored if name not in buffer.fields]
+    changed = [name for names in verifier.mismatches.values() for name in names if name not in lost]
+    for names, message in (
+        (lost, f"a checksum is stored for {listed(lost)}, but no such field"),
+        (changed, f"the checksum does not match the rows of {listed(changed, 20)}"),
+    ):
+        if names:
+            yield Finding("checksum", Tally(len(names)), message, mismatches={buffer.path: names})
 
 
 def unfit_partition_rule(buffer: Buffer) -> str | None:

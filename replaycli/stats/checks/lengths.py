@@ -54,6 +54,31 @@ class Lengths:
         """The time limit, if all timeouts come at multiples of one length: some resets between them went unseen."""
         return common_period(self._timeout.elements(), self.longest)
 
+    def cutting(self, period: int) -> tuple[str, ...]:
+        """The flags for a time limit whose resets are unflagged, where a terminal on the last step is a real one."""
+        keeps = any(length % period == 0 for length in self._terminal)
+        return ("--time-limit", str(period), *["--keep-terminals"] * keeps)
+
+    def is_regular(self) -> bool:
+        """Whether there are several timeouts, and all come at a length that no episode passes."""
+        return 2 <= self._timeout[self.longest] == self._timeout.total()
+
+    def cut_short(self, added: int) -> bool:
+        """Whether most timeouts come at one limit, but more come earlier than the `added` ones explain."""
+        at_limit = self._timeout[self.longest]
+        return 0 < self._timeout.total() - at_limit - added <= at_limit / 2
+
+    def ends_early(self) -> bool:
+        """Whether terminals end episodes of themselves: most come before the length that no episode passes."""
+        return self._telling and 2 * self._terminal[self.longest] < self._terminal.total()
+
+    def timeouts_at(self, length: int) -> int:
+        return self._timeout[length]
+
+    def terminals_at(self, length: int) -> int:
+        """The terminals at this length, if several episodes share it."""
+        return self._terminal[length] if self._all[length] > 1 else 0
+
     def longer_than(self, steps: int) -> Tally:
         """The last rows of the episodes with more steps than that."""
         return sum((tally for (_, length), tally in self._last_rows.items() if length > steps), Tally())

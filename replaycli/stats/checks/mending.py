@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,19 +12,25 @@ from replaycli.stats.checks.basis import Basis
 from replaycli.stats.checks.verdicts import Verdicts
 
 
+@dataclass
 class Mender:
     """Give `mend` the verdicts on all rows, in order. `changes` counts what the options did.
 
-    A dropped row leaves a gap in its episode's steps, and a dropped episode leaves one in the ids. `duplicates` holds
-    the first rows of the episodes to drop, ascending. With `marks_next`, the rows always have `next_known`.
+    A dropped row leaves a gap in its episode's steps, and a dropped episode leaves one in the ids.
     """
 
-    def __init__(
-        self, basis: Basis, *, time_limit: int | None, duplicates: Array, drop_one_step: bool, marks_next: bool
-    ) -> None:
+    basis: Basis
+    time_limit: int | None
+    duplicates: Array
+    """The first rows of the episodes to drop, ascending."""
+    drop_one_step: bool
+    marks_next: bool
+    """Whether the rows always have `next_known`."""
+    keep_terminals: bool
+    """Whether a terminal at the time limit stays one."""
+
+    def __post_init__(self) -> None:
         self.changes: Counter[str] = Counter()
-        self._basis, self._time_limit, self._duplicates = basis, time_limit, duplicates
-        self._drop_one_step, self._marks_next = drop_one_step, marks_next
         self._previous: Block = {}
         self._after_end = True
 
@@ -32,17 +39,17 @@ class Mender:
         rows = {**verdicts.rows, "terminals": mended["terminals"], "timeouts": mended["timeouts"]}
         steps, id_rises = self._renumbered(verdicts)
         dropped = mended["dropped"] | self._in_duplicates(verdicts)
-        if self._drop_one_step:
+        if self.drop_one_step:
             alone = (steps == 0) & (rows["terminals"] | rows["timeouts"]) & ~dropped
             self.changes["one_step"] += int(alone.sum())
             dropped |= alone
         lost = mended["next_lost"]
-        if self._time_limit is not None:
-            laps, steps = np.divmod(steps, self._time_limit)
+        if self.time_limit is not None:
+            laps, steps = np.divmod(steps, self.time_limit)
             id_rises = np.where(mended["begins"], id_rises, laps - self._before("laps", laps))
-            cut = self._apply_time_limit(rows, (steps == self._time_limit - 1) & ~dropped)
+            cut = self._apply_time_limit(rows, (steps == self.time_limit - 1) & ~dropped)
             # Without recorded next observations, this one was copied from across the reset.
-            lost = lost | (cut & (not self._basis.recorded))
+            lost = lost | (cut & (not self.basis.recorded))
         ids = np.cumsum(id_rises) + self._previous.get("ids", verdicts.rows["episode_ids"][:1].clip(0))
         self._previous["ids"] = ids[-1:]
         rows |= {"episode_ids": ids, "episode_steps": steps.astype(np.int32)}
@@ -67,6 +74,8 @@ class Mender:
         step_rises = np.where(id_rises == 0, step_rises, 1) * ~begins
         id_rises = np.where(id_rises > 0, id_rises, np.where(known & (id_rises == 0), 1, 2)) * begins
         id_rises[0] *= verdicts.start > 0
+        # The episodes on either side of a reset row did follow each other.
+        id_rises *= ~(verdicts.mended["no_step"] & verdicts.faults["reset_rows"])
         totals = np.cumsum(step_rises)
         offsets = np.concatenate([self._previous.get("steps", np.zeros(1, np.int64)), (first_steps - totals)[begins]])
         steps = totals + offsets[np.cumsum(begins)]
@@ -74,8 +83,8 @@ class Mender:
         return steps, id_rises
 
     def _follows_padded_end(self, verdicts: Verdicts) -> Array:
-        """The rows that only padding parts from a flagged end, or from the start of the file."""
-        padding = verdicts.faults["padding"]
+        """The rows that only padding or a reset row parts from a flagged end, or from the start of the file."""
+        padding = verdicts.mended["no_step"]
         ended = np.append(self._after_end, (verdicts.mended["terminals"] | verdicts.mended["timeouts"])[~padding])
         self._after_end = bool(ended[-1])
         return np.asarray(self._before("padding", padding) & ~padding & ended[np.cumsum(~padding) - ~padding])
@@ -83,8 +92,8 @@ class Mender:
     def _in_duplicates(self, verdicts: Verdicts) -> Array:
         begins = verdicts.mended["begins"]
         firsts = np.flatnonzero(begins) + verdicts.start
-        nearby = self._duplicates[
-            slice(*np.searchsorted(self._duplicates, [verdicts.start, verdicts.start + len(begins)]))
+        nearby = self.duplicates[
+            slice(*np.searchsorted(self.duplicates, [verdicts.start, verdicts.start + len(begins)]))
         ]
         repeats = np.concatenate([self._previous.get("repeats", np.zeros(1, bool)), np.isin(firsts, nearby)])
         self._previous["repeats"] = repeats[-1:]
@@ -92,6 +101,7 @@ class Mender:
 
     def _apply_time_limit(self, rows: Block, at_limit: Array) -> Array:
         """Make these rows timeouts, and give those that were no end before."""
+        at_limit = at_limit & ~(rows["terminals"] & self.keep_terminals)
         cut = at_limit & ~rows["terminals"] & ~rows["timeouts"]
         self.changes["turned"] += int((at_limit & rows["terminals"]).sum())
         self.changes["cut"] += int(cut.sum())
@@ -99,7 +109,7 @@ class Mender:
         return np.asarray(cut)
 
     def _set_next_observations(self, rows: Block, verdicts: Verdicts, lost: Array) -> None:
-        if not (self._marks_next or "next_known" in rows):
+        if not (self.marks_next or "next_known" in rows):
             return
         found = np.flatnonzero(verdicts.mended["next_found"] & ~lost)
         known = rows["next_known"] = rows.get("next_known", True) & ~lost

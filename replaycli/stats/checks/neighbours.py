@@ -30,6 +30,9 @@ class Neighbours:
     """The observation is all zero."""
     blank: Array
     """The observation, the action and the reward are all zero."""
+    steps: Array
+    rewards: Array
+    """Zero, if the buffer has none."""
     states: Array
     """The observation as (N, D) floats. A wide one gives evenly spaced dimensions."""
 
@@ -53,8 +56,14 @@ class Neighbours:
             chains=known & for_pairs(equal),
             at_zero=at_zero,
             blank=at_zero & all_zero(block, "actions", "rewards") if at_zero.any() else at_zero,
+            steps=steps,
+            rewards=block.get("rewards", np.zeros(len(steps))).astype(np.float64),
             states=_states([block[name] for name in names]),
         )
+
+    @property
+    def unrewarded(self) -> Array:
+        return np.asarray(self.rewards == 0)
 
     @classmethod
     def joined(cls, stretches: list[Neighbours]) -> Neighbours:

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 
 from replaycli.stats.checks.basis import Basis
 from replaycli.stats.checks.census import Census
+from replaycli.stats.checks.lengths import Lengths
 from replaycli.stats.checks.tally import Tally
 from replaycli.stats.checks.verdicts import Verdicts, judge_rows
 from replaycli.store.buffer import Buffer
@@ -19,15 +21,24 @@ class Scan:
         self.basis = basis
         self.start = self.stop = start
         self.faults: defaultdict[str, Tally] = defaultdict(Tally)
+        self.doubts: defaultdict[str, Tally] = defaultdict(Tally)
         self.non_finite_fields: set[str] = set()
         self.loses_next = False
         """Whether mending makes some next observation unknown."""
         self.census = Census(recurring=basis.recurring)
 
+    @cached_property
+    def lengths(self) -> Lengths:
+        """Only for a scan of all rows."""
+        self.census.finish()
+        return Lengths(self.census.last_rows)
+
     def add(self, verdicts: Verdicts) -> None:
         self.stop += len(verdicts.rows["terminals"])
         for check, mask in verdicts.faults.items():
             self.faults[check] += Tally.where(mask, verdicts.start)
+        for check, mask in verdicts.doubts.items():
+            self.doubts[check] += Tally.where(mask, verdicts.start)
         self.non_finite_fields |= {name for name, mask in verdicts.non_finite.items() if mask.any()}
         self.loses_next |= bool((verdicts.mended["next_lost"] & ~verdicts.mended["dropped"]).any())
         self.census.add(verdicts)
@@ -39,6 +50,8 @@ class Scan:
         self.stop = later.stop
         for check, tally in later.faults.items():
             self.faults[check] += tally
+        for check, tally in later.doubts.items():
+            self.doubts[check] += tally
         self.non_finite_fields |= later.non_finite_fields
         self.loses_next |= later.loses_next
         self.census.extend(later.census)

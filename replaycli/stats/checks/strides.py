@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,10 @@ OVER_NEARBY = 2.5
 NEARBY = (-2, -1, 1, 2)
 # Only a bounce explains a step of this many times both.
 BEYOND_DOUBT = 25
+# Too little to call one step a reset, but telling when it comes at most flags.
+SUDDEN = 2.5
+# A leap proves a reset only if it is this many times the longest ordinary step.
+CLEAR_GAP = 2
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Strides:
     least_leap: float
     unrelated: float
     """The usual distance between any two rows."""
+    longest: float = 0
+    """The longest step that is no leap."""
 
     @classmethod
     def fit(cls, states: Array, steps: Array) -> Strides | None:
@@ -53,7 +59,8 @@ class Strides:
         unrelated = _lengths(_changes(states[rows], states[others], angles) * weights)
         usual, short = _usual(distances[distances > 0]), np.quantile(distances[distances > 0], 1 - USUAL)
         least_leap = np.clip(usual + SPREADS * (usual - short), LEAST_MULTIPLE * usual, MOST_MULTIPLE * usual)
-        return cls(weights, angles, usual, float(least_leap), float(np.median(unrelated)))
+        found = cls(weights, angles, usual, float(least_leap), float(np.median(unrelated)))
+        return replace(found, longest=float(distances[~found.leaps(states, steps)[0][rows]].max(initial=usual)))
 
     @property
     def smooth(self) -> bool:
@@ -64,13 +71,13 @@ class Strides:
         """From each row to the following one; 0 in the last row, and where a value is not finite."""
         return _lengths(self._scaled_changes(states))
 
-    def leaps(self, states: Array, pairs: Array) -> Array:
-        """The pairs that are too far apart for one step. `pairs` marks those that came one after the other."""
+    def leaps(self, states: Array, pairs: Array) -> tuple[Array, Array]:
+        """Of the `pairs` that came one after the other, those too far apart for one step; and the certain resets."""
         changes = self._scaled_changes(states)
         distances = _lengths(changes)
         leaps = distances > self.least_leap
         if not leaps.any():
-            return leaps
+            return leaps, leaps
         nearby = np.maximum.reduce([ahead(distances * pairs, offset) for offset in NEARBY])
         leaps &= (distances > OVER_NEARBY * nearby) & (sum(ahead(pairs, offset) for offset in NEARBY) >= 2)
         rows = np.flatnonzero(leaps[:-1])
@@ -82,7 +89,9 @@ class Strides:
         rebounds = (before * after <= 0) & (np.abs(after) <= 1.1 * np.abs(before))
         bounce = (rebounds | (changes[rows] < self.least_leap)).all(axis=1)
         leaps[rows] = widely | (~bounce & (distances[rows] > BEYOND_DOUBT * np.maximum(nearby[rows], self.usual)))
-        return leaps
+        certain = np.zeros_like(leaps)
+        certain[rows] = widely & (distances[rows] > CLEAR_GAP * self.longest)
+        return leaps, certain
 
     def _scaled_changes(self, states: Array) -> Array:
         changes = np.zeros_like(states)
