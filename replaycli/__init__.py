@@ -107,7 +107,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'replaycli' has no attribute {name!r}")
-        from replaycli.sampling.flags import checks_flags
+        from replaycli.flags import checks_flags
 
         defined = getattr(import_module(f"replaycli.{_HOMES[name]}"), name)
         public = checks_flags(defined)

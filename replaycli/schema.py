@@ -94,7 +94,8 @@ def members(name: str, names: Iterable[str]) -> list[str]:
 
 def is_next(name: str) -> bool:
     """Whether a field holds a value from after the step: `next_memory`, `next_infos/x` or `infos/next_x`."""
-    return name != "next_known" and "/next_" in f"/{name}"
+    # A part of the observation or the action never does, whatever its key.
+    return name != "next_known" and root_of(name) not in ("observations", "actions") and "/next_" in f"/{name}"
 
 
 def next_partners(fields: Mapping[str, Field]) -> dict[str, str]:
@@ -114,7 +115,8 @@ def absent_value(dtype: np.dtype[Any]) -> float:
 
 def known_name(name: str) -> str:
     """The flag that is false where a row lacks this integer or flag, since a filler there looks like a value."""
-    return f"{name}_known"
+    # Inside the observations or the actions, it would be taken for a part of them.
+    return f"{name.replace('/', '_') if root_of(name) in STANDARD_NAMES else name}_known"
 
 
 def in_standard_order(fields: Mapping[str, Field]) -> dict[str, Field]:

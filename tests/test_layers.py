@@ -24,6 +24,7 @@ LAYERS = [
         "interrupts",
         "limiting",
         "version",
+        "flags",
     },
     {"episode_table", "sharing"},
     {"store", "sources", "sinks", "transforms"},

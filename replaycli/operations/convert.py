@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from replaycli.errors import FormatError, InputError, OutputError, UsageError
 from replaycli.operations.files import input_record, is_ours, kept_compression, open_input, output_path
 from replaycli.reporting import Assignment, Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field
+from replaycli.sources import odd_ends
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
 from replaycli.sources.layout import Layout
@@ -36,6 +38,7 @@ from replaycli.store.metadata import Metadata, check_format, history_step
 from replaycli.store.opening import PathLike, Sources, is_replaycli_file
 from replaycli.store.scratch import SUFFIX
 from replaycli.store.shard_paths import name_of, named_paths
+from replaycli.store.verifying import Verifier
 from replaycli.store.writer import Written, check_destination, write_buffer
 
 FLOAT_TYPES = ("float16", "float32", "float64")
@@ -108,7 +111,8 @@ def convert(
     writing = {"compression": compression, "shard_size": shard_size, "force": force}
     options = _read_options(reading, {"output": output, "dtype": dtype, "dry_run": dry_run, **writing})
     save = None if save_layout is None else _layout_saver(Path(save_layout), [*named_paths(source), target], force)
-    with _opened(source, options, {**reading, "dtype": dtype}, reporter, save) as (found, metadata, kept):
+    verifier = Verifier()
+    with _opened(source, options, {**reading, "dtype": dtype}, reporter, save, verifier) as (found, metadata, kept):
         reporter.mapping(f"{path}: {found.description}", found.mapping)
         notes, warnings = sentences(found.facts, NOTES), sentences(found.facts, WARNINGS)
         for note in notes:
@@ -116,7 +120,8 @@ def convert(
         for warning in warnings:
             reporter.warn(warning)
         writing["compression"] = compression or kept
-        written = None if dry_run else _write(found, metadata, target, reporter, **writing)
+        conclude = partial(verifier.conclude, reporter=reporter)
+        written = None if dry_run else _write(found, metadata, target, reporter, conclude=conclude, **writing)
     return Conversion(found.description, found.mapping, found.fields, found.rows, notes, warnings, written)
 
 
@@ -206,7 +211,9 @@ def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stor
         guessing = f", guessing {listed(guesses)}" if guesses else ""
         command = shlex.join(convert_command(path, "--dry-run"))
         reporter.note(f"read {path} as {found.description}{guessing}; to see how, run: {command}")
-        for warning in sentences(found.facts, WARNINGS):
+        # A file that is read as stored is about to be judged, ends and all.
+        facts = [one for one in found.facts if not (as_stored and one.kind in odd_ends.KINDS)]
+        for warning in sentences(facts, WARNINGS):
             reporter.warn(warning)
         _write(found, metadata, output, reporter, compression=kept)
 
@@ -241,6 +248,7 @@ def _opened(
     recorded: Mapping[str, Any],
     reporter: Reporter,
     save_layout: Callable[[str], None] | None = None,
+    verifier: Verifier | None = None,
 ) -> Iterator[tuple[Source, Metadata, str | None]]:
     """The source, the metadata of the file that it will become, and the compression that that keeps."""
     path, *others = named_paths(source)
@@ -255,7 +263,9 @@ def _opened(
             raise UsageError("to map or select in several files, convert each first, as with -o FOLDER/")
         with open_input(source, reporter) as buffer:
             description = "one dataset" if len(buffer.shards) > 1 else "a replaycli file"
-            found = Source(description, (), buffer.fields, len(buffer), buffer.blocks)
+            found = Source(
+                description, (), buffer.fields, len(buffer), partial((verifier or Verifier()).blocks, buffer)
+            )
             metadata = buffer.metadata.after(history_step("convert", recorded, [input_record(buffer)]))
             yield _cast(found, recorded.get("dtype")), metadata, kept_compression(buffer)
         return

@@ -176,11 +176,6 @@ def recorded(buffer: Buffer, command: str, options: Mapping[str, Any], *, seed: 
     return buffer.metadata.after(history_step(command, options, [input_record(buffer)], seed=seed))
 
 
-def joint_history(buffers: Iterable[Buffer]) -> tuple[dict[str, Any], ...]:
-    """The histories of several inputs in turn, with the steps that they have in common once."""
-    return tuple({repr(step): step for buffer in buffers for step in buffer.metadata.history}.values())
-
-
 def require_rows(buffer: Buffer) -> None:
     if not len(buffer):
         raise InputError(f"{buffer.path} has no rows, so the result would be empty")

@@ -94,7 +94,7 @@ def _converted_members(paths: list[Path], folder: Path, reporter: Reporter, as_s
         for note in own.notes if len(files) == 1 else ():
             reporter.note(note)
         for warning in own.warnings:
-            reporter.warn(f"{warning} (in {path})")
+            reporter.warn(f"{path}: {warning}")
     if len(files) > 1:
         reporter.note(f"converted {listed(list(files)[1:], 3)} for this command too")
     return files

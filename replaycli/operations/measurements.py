@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 
 from replaycli.errors import UsageError
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Field, root_of
+from replaycli.schema import Field
 from replaycli.store.buffer import Buffer, field_names
 
 _LABEL = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
@@ -28,12 +27,6 @@ def measurements(buffer: Buffer, wanted: list[str], done: str, reporter: Reporte
             reporter.note(f"flags and ids are not {done}: {listed(labels)}")
         names += [name for name in found if name not in labels]
     return list(dict.fromkeys(names))
-
-
-def with_partners(names: list[str], fields: Mapping[str, Field]) -> list[str]:
-    """The names, and for each part of the observations or next observations the same part of the other."""
-    states = {name.removeprefix("next_") for name in names if root_of(name) in ("observations", "next_observations")}
-    return [name for name in fields if name in names or name.removeprefix("next_") in states]
 
 
 def _is_label(name: str, field: Field) -> bool:

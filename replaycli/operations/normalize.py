@@ -12,13 +12,14 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.moments import FieldStats
 from replaycli.operations.arguments import as_list
-from replaycli.operations.editing import Destination, Edited, Writing, joint_history, require_rows, save
+from replaycli.operations.editing import Destination, Edited, Writing, require_rows, save
 from replaycli.operations.files import input_record, open_input
 from replaycli.operations.measurements import measurements
 from replaycli.operations.surveys import known_stats
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.schema import Array, Field, members
 from replaycli.store.buffer import Buffer
+from replaycli.store.joining import NORMALIZATION, joint_history
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.opening import PathLike, Sources
 from replaycli.transforms.companions import with_partners
@@ -27,7 +28,7 @@ from replaycli.transforms.scaling import Scale, Scaling
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-STORED_UNDER = "normalization"
+
 RETIRED_UNDER = "former_scales"
 ROUNDING_EPSILONS = 2
 """A standard deviation of up to this many of the dtype's epsilons, relative to the mean, is rounding."""
@@ -61,7 +62,7 @@ def normalize(
         scales = {name: _scale(name, buffer, other, reporter) for name in dict.fromkeys(leaders.values())}
         floats = {name: _as_floats(name, buffer.fields[name], reporter) for name in leaders}
         plan = Scaling({**buffer.fields, **floats}, len(buffer), {name: scales[leaders[name]] for name in leaders})
-        reporter.note(f"normalizing {listed(leaders)}; the statistics are stored under metadata/{STORED_UNDER}")
+        reporter.note(f"normalizing {listed(leaders)}; the statistics are stored under metadata/{NORMALIZATION}")
 
         values = dict(buffer.metadata.values)
         for name, scale in plan.scales.items():
@@ -69,11 +70,11 @@ def normalize(
             if (earlier := _stored_scale(buffer, name)) is not None:
                 scale = Scale(earlier.mean + earlier.std * scale.mean, earlier.std * scale.std)
             if name in scales or earlier is not None:
-                values |= {f"{STORED_UNDER}/{name}/{part}": value for part, value in scale._asdict().items()}
+                values |= {f"{NORMALIZATION}/{name}/{part}": value for part, value in scale._asdict().items()}
         inputs = [buffer] if other is None else [buffer, other]
         options = {"field": wanted or None, "stats_from": None if other is None else input_record(other)[0]}
         step = history_step("normalize", options, map(input_record, inputs))
-        history = buffer.metadata.history if other is None else joint_history(inputs)
+        history = buffer.metadata.history if other is None else joint_history(one.metadata.history for one in inputs)
         return save(
             destination,
             [(buffer, plan)],
@@ -84,13 +85,13 @@ def normalize(
 
 def without_scales(metadata: Metadata, names: Collection[str], tell: Callable[[str], None]) -> Metadata:
     """The metadata for an edit after which these fields no longer follow from the raw values by their statistics."""
-    stored = {name: members(f"{STORED_UNDER}/{name}", metadata.values) for name in names}
-    moved = {key: RETIRED_UNDER + key.removeprefix(STORED_UNDER) for keys in stored.values() for key in keys}
+    stored = {name: members(f"{NORMALIZATION}/{name}", metadata.values) for name in names}
+    moved = {key: RETIRED_UNDER + key.removeprefix(NORMALIZATION) for keys in stored.values() for key in keys}
     if not moved:
         return metadata
     tell(
         f"the statistics that {listed(name for name in names if stored[name])} was normalized with don't hold for "
-        f"the result; they move from metadata/{STORED_UNDER} to metadata/{RETIRED_UNDER}"
+        f"the result; they move from metadata/{NORMALIZATION} to metadata/{RETIRED_UNDER}"
     )
     kept = {key: value for key, value in metadata.values.items() if key not in moved}
     return replace(metadata, values=kept | {new: metadata.values[old] for old, new in moved.items()})
@@ -133,7 +134,7 @@ def _rounding(stats: FieldStats, field: Field) -> Array:
 
 
 def _stored_scale(buffer: Buffer, name: str) -> Scale | None:
-    parts = [buffer.metadata.values.get(f"{STORED_UNDER}/{name}/{part}") for part in Scale._fields]
+    parts = [buffer.metadata.values.get(f"{NORMALIZATION}/{name}/{part}") for part in Scale._fields]
     if any(part is None or np.shape(part) != buffer.fields[name].shape for part in parts):
         return None
     return Scale(*(np.asarray(part, np.float64) for part in parts))

@@ -40,7 +40,7 @@ DOUBTS = {
     "non_finite": "{name} is NaN or infinite in {rows} of the result",
     "early_end": (
         "{name} is true in {rows} in the middle of an episode, whose ids and steps stay as they were; "
-        "replaycli repair numbers the episodes anew"
+        "replaycli repair --mend inner_flags numbers the episodes anew"
     ),
 }
 
@@ -67,7 +67,7 @@ def set(
     if not texts and not unwanted and partition is None:
         raise UsageError("say what to change: 'NAME = EXPR', --drop NAME or --partition EXPR")
     destination = Destination.file_or_shards(source, output, ".set.h5", writing)
-    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
+    with workers(jobs, scheduler, reporter), open_input(source, reporter, rule=partition) as buffer:
         require_rows(buffer)
         plan = _plan(buffer, texts, unwanted, reporter)
         options = {"assignments": texts or None, "drop": unwanted or None, "partition": partition}

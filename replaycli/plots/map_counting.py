@@ -49,6 +49,8 @@ def count_panels(
     for buffer, own in zip(buffers, axes, strict=True):
         with naming(buffer, buffers):
             placed.append((buffer, _points(buffer, own, options, reporter)))
+    for text in dict.fromkeys(filter(None, (options.x, options.y, options.where, options.value))):
+        Expression(text, buffers[0].fields).reported(reporter)
     edges = _edges(placed, options, reporter)
     panels: list[Panel] = []
     for name, (buffer, points) in zip(short_names([buffer.path for buffer in buffers]), placed, strict=True):

@@ -211,6 +211,7 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
             f"{text} has unlike shapes in these files: {listed(sorted(shapes))}; pick a part with an index"
         )
     (shape,) = shapes
+    Expression(text, buffers[0].fields).reported(reporter)
     size = math.prod(shape)
     if size > MOST_DIMENSIONS and len(shape) > 1:
         yield Column(f"{text}, all values", text, None)

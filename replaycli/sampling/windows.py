@@ -209,9 +209,7 @@ def parse_window(text: str) -> Window:
 
 
 def _is_outcome(name: str) -> bool:
-    """Whether a field tells where a step led. A part of the observation or action never does, whatever its key."""
-    if root_of(name) in ("observations", "actions"):
-        return False
+    """Whether a field tells where a step led."""
     return is_next(name) or name in ("next_known", "terminals", "timeouts")
 
 

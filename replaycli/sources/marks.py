@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from replaycli.schema import STANDARD_NAMES, known_name, members, root_of
+from replaycli.schema import STANDARD_NAMES, known_name, members
 from replaycli.sources.columns import Column, Mapped, Marked, slices
 from replaycli.sources.facts import Fact, fact
 
@@ -35,8 +35,7 @@ def shown_marks(
 
 
 def _flag_name(name: str, taken: Collection[str]) -> str:
-    # Inside the observations or the actions, a flag would be taken for a part of them.
-    flag = known_name(name.replace("/", "_") if root_of(name) in STANDARD_NAMES else name)
+    flag = known_name(name)
     while flag in STANDARD_NAMES or members(flag, taken):
         flag += "_"
     return flag

@@ -93,7 +93,12 @@ class FileBuffer(Buffer):
     def _read(self, start: int, stop: int, names: list[str]) -> Block:
         file = self._file()
         with reading(self.path):
-            return {name: self._read_field(file, name, start, stop) for name in names}
+            block = {name: self._read_field(file, name, start, stop) for name in names}
+            # HDF5 reads zeros past the end of a file that has become shorter.
+            status = os.fstat(self.descriptor()) if os.name == "posix" else None
+        if status and (status.st_size, status.st_mtime_ns) != file.stamp:
+            raise InputError(f"{self.path} changed while it was read; open it again")
+        return block
 
     def _read_field(self, file: _OpenFile, name: str, start: int, stop: int) -> Array:
         field, dataset = self.fields[name], file.datasets[name]

@@ -45,7 +45,7 @@ class Input:
 
 def known_flags(fields: Mapping[str, Field]) -> dict[str, str]:
     """Each flag that says where a field has a value, with that field. A file without the flag has one in every row."""
-    bases = {known_name(spelt): name for name in fields for spelt in (name, name.replace("/", "_"))}
+    bases = {known_name(name): name for name in fields}
     bases["next_known"] = "next_observations"
     return {flag: name for flag, name in bases.items() if fields.get(flag) == FLAG}
 

@@ -209,6 +209,8 @@ def test_a_cast_that_cannot_hold_a_value_warns(rows):
     [
         ["set", "rewards = rewards - mean(rewards)"],
         ["set", "--partition", "rewards > mean(rewards)"],
+        ["heatmap", "--value", "rewards - mean(rewards)"],
+        ["plot", "--kind", "fields", "--field", "rewards - mean(rewards)"],
         ["filter", "--where", "rewards >= max(rewards)"],
         ["filter", "--episodes-where", "length >= mean(length)"],
         ["sample", "--batch-size", 2, "--where", "rewards >= min(rewards)"],

@@ -119,3 +119,13 @@ def test_a_log_that_grows_is_read_with_a_warning(tmp_path, monkeypatch):
     conversion = replaycli.convert(source, dry_run=True)
     assert conversion.rows == 300
     assert any("grew while it was read" in warning for warning in conversion.warnings)
+
+
+@pytest.mark.parametrize("change", [shorten, overwrite])
+@pytest.mark.parametrize("compression", [None, "gzip"])
+def test_one_of_our_own_files(tmp_path, compression, change):
+    path = replaycli.convert(stored(tmp_path, "npz")[0], tmp_path / "ours.h5", compression=compression).written.path
+    os.utime(path, (1e9, 1e9))
+    with pytest.raises(replaycli.InputError, match=r"changed while it was read|damaged"):
+        replaycli.convert(path, tmp_path / "out.h5", reporter=Meddler(lambda: change(path)))
+    assert not (tmp_path / "out.h5").exists()

@@ -37,6 +37,7 @@ def recorded(path):
     ("command", "options"),
     [
         ("merge", {}),
+        ("convert", {"dtype": "float32", "shard_size": 10}),
         ("normalize", {}),
         ("noise", {"std": 1, "shard_size": 10}),
         ("subsample", {"size": 1, "seed": 0}),
@@ -53,7 +54,7 @@ def test_a_mismatch_is_one_warning_and_a_record(command, options):
     assert sorted(path.name for path in Path().iterdir()) == ["a.h5", "sound.h5"]
     made = edit(source, "out", reporter=(reporter := Reporter()), **options)
     assert len(reporter.warnings) == 1
-    for one in made if command == "split" else [made]:
+    for one in made if command == "split" else [made.written if command == "convert" else made]:
         assert recorded(one.path) == RECORD
         assert "checksum" not in [finding["check"] for finding in replaycli.validate(one.path)["findings"]]
 
@@ -88,6 +89,12 @@ def test_a_field_that_has_gone_is_a_mismatch_and_a_new_one_is_not():
     with h5py.File("sound.h5", "r+") as file:
         file.move("costs", "hazards")
     assert recorded(replaycli.normalize("sound.h5").path) == [{"name": "sound.h5", "fields": ["costs"]}]
+
+
+def test_an_export_checks_what_it_holds():
+    with pytest.raises(StrictError, match=r"does not match rewards in a\.h5"):
+        replaycli.export("a.h5", to="d4rl", reporter=Reporter(strict=True))
+    replaycli.export("a.h5", to="npz", map="obs,action,next_obs", reporter=Reporter(strict=True))
 
 
 def test_a_pass_of_its_own_checks_the_fields_named():

@@ -57,6 +57,7 @@ def history_commands(history: list[Step], file: str) -> list[str]:
         fallback = f"step{number}{'.shards' if output.is_folder else '.h5'}"
         names[output] = _unused(next((name for name in output.known_as if _suits(name, output)), fallback), taken)
     for command in lineage.commands:
+        lines += _mismatches(command.step)
         if command.outputs:
             lines.append(" ".join(map(_quoted, _words(command, names))))
         else:
@@ -113,6 +114,14 @@ def _option_words(option: str, value: object, parameter: Any) -> list[str]:
     if parameter.nargs > 1:
         return [flag, *values[: parameter.nargs]]
     return [word for text in values for word in (flag, text)]
+
+
+def _mismatches(step: Step) -> Iterator[str]:
+    records = step.get("mismatches")
+    for one in records if isinstance(records, list) else ():
+        if isinstance(one, dict) and isinstance(one.get("fields"), list):
+            name, fields = _readable(_text(one.get("name"))), " ".join(_readable(_text(x)) for x in one["fields"])
+            yield f"# {name} did not match its checksums for {fields}; the next step took the values as they were"
 
 
 def _comment(step: Step, output: str | None) -> str:

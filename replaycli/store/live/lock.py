@@ -45,7 +45,8 @@ class WriterLock:
             # By now, another writer's lock may have the path.
             with suppress(OSError):
                 for place in filter(None, (self._path, last_path(self._descriptor))):
-                    if self._is_at(place):
+                    # Ours is empty, so a file with contents is the user's.
+                    if self._is_at(place) and not place.stat().st_size:
                         place.unlink()
         self._let_go()
 

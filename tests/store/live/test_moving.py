@@ -254,3 +254,9 @@ def test_a_run_that_shares_its_buffer_with_nobody_gives_the_same_bytes_again():
     for name in ("a.h5", "b.h5"):
         start(name, rows=30).close()
     assert Path("a.h5").read_bytes() == Path("b.h5").read_bytes()
+
+
+def test_a_file_of_the_user_s_with_the_lock_s_name_stays(tmp_path):
+    (notes := tmp_path / ".run.h5.lock").write_text("mine")
+    replaycli.create(tmp_path / "run.h5", 10).close()
+    assert notes.read_text() == "mine"
