@@ -11,11 +11,14 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import OutputError
+from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 from replaycli.sinks.job import Job
 from replaycli.sinks.slots import slot_fields
+from replaycli.sources.export_keys import HISTORY_KEY
 
 CSV_CELLS = 1 << 17
+CSV_DTYPES = ("bool", "int64", "float64")
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -56,7 +59,7 @@ def write_parquet(path: Path, job: Job) -> None:
         return flat if values.ndim == 1 else pyarrow.FixedSizeListArray.from_arrays(flat, values[0].size)
 
     fields = [described(name, field) for name, field in slot_fields(job.slots, job.buffer.fields).items()]
-    schema = pyarrow.schema(fields, {"replaycli_history": json.dumps(job.history)})
+    schema = pyarrow.schema(fields, {HISTORY_KEY: json.dumps(job.history)})
     # Floats seldom repeat, so a dictionary of them only costs time.
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
         for block in job.columns():
@@ -65,11 +68,16 @@ def write_parquet(path: Path, job: Job) -> None:
 
 def write_csv(path: Path, job: Job) -> None:
     """A column for each value. A float has the digits of a float64, so it reads back equal in any type."""
+    fields = slot_fields(job.slots, job.buffer.fields)
     names = [
         name + (f"[{','.join(map(str, index))}]" if index else "")
-        for name, field in slot_fields(job.slots, job.buffer.fields).items()
+        for name, field in fields.items()
         for index in np.ndindex(field.shape)
     ]
+    # A file that has all of format 1's fields is given the type of its steps again.
+    typed = {name: field.dtype for name, field in fields.items() if name != "episode_steps"}
+    if untyped := [f"{name} ({dtype})" for name, dtype in typed.items() if dtype.name not in CSV_DTYPES]:
+        job.reporter.note(f"CSV holds no types, so {listed(untyped)} will be read back 64 bits wide; npz keeps them")
     # A spreadsheet would run such a name as a formula.
     safe = [f"'{name}" if name.startswith(FORMULA_STARTS) else name for name in names]
     if safe != names:

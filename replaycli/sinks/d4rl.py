@@ -1,17 +1,28 @@
-"""D4RL's HDF5: a plain dataset for each field. With costs, it is DSRL's too."""
+"""D4RL's HDF5: a plain dataset for each field. DSRL reads it too if it has costs, and so does d3rlpy's `load_v1`."""
 
 from __future__ import annotations
 
 import json
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.reporting import counted
+from replaycli.schema import FIXED_DTYPES, Field, members
 from replaycli.sinks.job import Job
-from replaycli.sinks.succession import OTHER_TARGETS
+from replaycli.sinks.refusals import USE_NPZ
+from replaycli.sources.export_keys import DERIVED_KEY, HISTORY_KEY
 from replaycli.store.buffer import Buffer
+from replaycli.store.metadata import with_groups
 from replaycli.store.unbuffered import create_hdf5
 
-SOURCE_METADATA = "source/metadata/"
+ENDS = "episode_terminals"
+"""d3rlpy finds the timeouts by this flag, which marks every episode's last row."""
 
 
 def check_arrays(buffer: Buffer) -> None:
@@ -19,26 +30,70 @@ def check_arrays(buffer: Buffer) -> None:
         if name not in buffer.fields:
             raise InputError(
                 f"D4RL needs the {name} in one array, but {buffer.path} has a dict or tuple of them; export to minari, "
-                f"or {OTHER_TARGETS}"
+                f"or {USE_NPZ}"
             )
 
 
 def write_d4rl(path: Path, job: Job) -> None:
-    rows = job.rows
+    derives_ends = not members(ENDS, job.buffer.fields)
+    fields = {**job.buffer.fields, **({ENDS: Field(FIXED_DTYPES["terminals"])} if derives_ends else {})}
+    counts, start = Counter[str](), 0
     # With a chunk cache, HDF5 reports a full disk late, and then crashes.
     with create_hdf5(path) as file:
         datasets = {
-            name: file.create_dataset(name, (rows, *field.shape), field.dtype, track_times=False)
-            for name, field in job.buffer.fields.items()
+            name: file.create_dataset(name, (job.rows, *field.shape), field.dtype, track_times=False)
+            for name, field in fields.items()
         }
-        start = 0
         for block in job.blocks():
+            ends = block["terminals"] | block["timeouts"]
+            stop = start + len(ends)
+            counts.update(timeouts=int(block["timeouts"].sum()), both=int(block["timeouts"][block["terminals"]].sum()))
+            counts["tail"] = int(ends[::-1].argmax()) if ends.any() else counts["tail"] + len(ends)
+            if derives_ends:
+                # d3rlpy would drop an unfinished last episode.
+                block[ENDS] = np.append(ends[:-1], ends[-1] or stop == job.rows)
+            else:
+                counts["unlike"] += not np.array_equal(block.get(ENDS, ()), ends)
             for name, values in block.items():
-                datasets[name][start : start + len(values)] = values
-            start += len(block["terminals"])
-        stored = job.buffer.metadata.values
-        # What came from a D4RL file goes back where its users look for it.
-        places = {name: name.removeprefix(SOURCE_METADATA) for name in stored}
-        kept = {name if place in stored else place: stored[name] for name, place in places.items()}
-        for name, value in {**kept, "replaycli_history": json.dumps(job.history)}.items():
-            file.create_dataset(f"metadata/{name}", data=value, track_times=False)
+                datasets[name][start:stop] = values
+            start = stop
+        own = {HISTORY_KEY: json.dumps(job.history), **({DERIVED_KEY: ENDS} if derives_ends else {})}
+        _write_attributes(file, {**job.buffer.metadata.values, **own})
+    _tell_loaders_losses(counts, job)
+
+
+def _write_attributes(file: h5py.File, values: Mapping[str, Any]) -> None:
+    """D4RL's `sequence_dataset` takes every dataset to have a value for each row, and sees no attributes."""
+    creation = h5py.h5p.create(h5py.h5p.GROUP_CREATE)
+    # Only a group that tracks their order can have attributes of more than 64 kB.
+    creation.set_attr_creation_order(h5py.h5p.CRT_ORDER_TRACKED)
+    creation.set_obj_track_times(False)
+    places = {name: f"metadata/{name}".rpartition("/") for name in values}
+    for group in with_groups(group for group, _, _ in places.values()):
+        h5py.h5g.create(file.id, group.encode(), gcpl=creation)
+    for name, (group, _, key) in places.items():
+        value = values[name]
+        is_text = isinstance(value, np.ndarray) and value.dtype.hasobject and h5py.check_string_dtype(value.dtype)
+        file[group].attrs[key] = value.astype("S") if is_text else value
+
+
+def _tell_loaders_losses(counts: Counter[str], job: Job) -> None:
+    if counts["tail"]:
+        tail = counted(counts["tail"], "row")
+        job.reporter.note(f"D4RL's sequence_dataset will leave out the unfinished episode of {tail} at the end")
+    if counts["both"]:
+        job.reporter.note(
+            f"a terminal is a timeout too in {counted(counts['both'], 'row')}, which D4RL's qlearning_dataset will "
+            "leave out, and d3rlpy's MDPDataset refuse; replaycli set FILE 'timeouts = timeouts and not terminals' "
+            "makes them plain terminals"
+        )
+    if 2 * counts["timeouts"] > job.rows:
+        job.reporter.warn(
+            f"D4RL's qlearning_dataset leaves out every timeout, and that is {counts['timeouts']:,} of "
+            f"{counted(job.rows, 'row')}; get_dataset gives them all, with next_observations"
+        )
+    if counts["unlike"]:
+        job.reporter.warn(
+            f"d3rlpy takes the field {ENDS} for the episodes' ends, which it is not; replaycli set FILE --drop {ENDS} "
+            "makes room for them"
+        )

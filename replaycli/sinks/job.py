@@ -30,6 +30,7 @@ class Job:
     """Whether a pickle's rows are dicts rather than tuples."""
     history: tuple[dict[str, Any], ...]
     reporter: Reporter
+    dataset_id: str | None = None
 
     def blocks(self, label: str = "writing", fields: Iterable[str] | None = None) -> Iterator[Block]:
         """The rows with the buffer's own fields, ended or left out as `needs` asks."""
@@ -38,4 +39,4 @@ class Job:
 
     def columns(self) -> Iterator[Block]:
         """The rows as the slots name them."""
-        return (slot_values(self.slots, block) for block in self.blocks() if len(block["terminals"]))
+        return (slot_values(self.slots, block) for block in self.blocks())

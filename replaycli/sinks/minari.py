@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -13,43 +11,62 @@ from typing import Any
 import h5py
 import numpy as np
 
-from replaycli.errors import OutputError
+from replaycli.errors import InputError, OutputError
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import listed
-from replaycli.schema import Array, Block, members, root_of
+from replaycli.schema import Array, Block, absent_value, members, root_of
 from replaycli.sinks.job import Job
-from replaycli.sinks.spaces import holds_images, is_tuple, space_of
-from replaycli.sinks.succession import differ
+from replaycli.sinks.minari_ids import dataset_id_for, tell_how_to_load
+from replaycli.sinks.minari_infos import Infos, sorted_infos
+from replaycli.sinks.spaces import holds_images, is_tuple, space_of, stored_dtype
+from replaycli.sources.export_keys import HISTORY_KEY, SPARE_KEY
 from replaycli.store.atomic import cause_of, check_parent
+from replaycli.store.buffer import Buffer
 from replaycli.store.swapping import drafted_folder
 from replaycli.store.unbuffered import create_hdf5
 
 RENAMED = {"terminals": "terminations", "timeouts": "truncations"}
-IMPLIED = ("episode_ids", "episode_steps", "next_known", "next_observations")
+IMPLIED = ("episode_ids", "episode_steps", "next_observations")
 LOADED = ("observations", "actions", "rewards", "terminals", "timeouts", "infos")
 CONTENTS = ("data", "data/main_data.hdf5", "data/metadata.json")
-ENVIRONMENT_SPECS = ("source/data/metadata/env_spec", "source/metadata/env_spec")
 # Minari reads only the versions that it knows, so the oldest is best. Before 0.5.4 it took all images for JPEG.
 VERSION, VERSION_WITH_IMAGES = "0.5.0", "0.5.4"
 
 
+def check_names(buffer: Buffer) -> None:
+    for name in RENAMED.values():
+        if members(name, buffer.fields):
+            raise InputError(
+                f"Minari has a flag called {name}, and {buffer.path} has another field of that name; leave it out, "
+                f"with replaycli set FILE --drop {name}"
+            )
+
+
+def source_entry(buffer: Buffer, key: str) -> str | None:
+    """The name under which the metadata has this text of a Minari source."""
+    found = (name for name, value in buffer.metadata.values.items() if isinstance(value, str))
+    return next((name for name in found if name.startswith("source/") and name.endswith(f"/{key}")), None)
+
+
 def write_minari(folder: Path, job: Job) -> None:
-    buffer, data = job.buffer, folder / "data"
-    with_final = [*members("observations", buffer.fields), *_chained_infos(job)]
-    finals = {f"next_{name}" for name in with_final}
-    stored = [name for name in buffer.fields if root_of(name) not in IMPLIED and name not in finals]
-    if unseen := [name for name in stored if root_of(name) not in LOADED]:
-        job.reporter.note(
-            f"Minari has no place for {listed(unseen)}: kept in each episode's group, where h5py and convert find them"
-        )
+    buffer, data, values = job.buffer, folder / "data", job.buffer.metadata.values
+    dataset_id = job.dataset_id or dataset_id_for(job.output, values.get(source_entry(buffer, "dataset_id") or ""))
+    tell_how_to_load(job.output, dataset_id, job.reporter)
+    states, infos = members("observations", buffer.fields), sorted_infos(job)
+    left_out = [*(f"next_{name}" for name in infos.chained), *([] if _has_placeholders(buffer) else ["next_known"])]
+    stored = [name for name in buffer.fields if root_of(name) not in IMPLIED and name not in left_out]
+    dtypes = {name: stored_dtype(name, buffer.fields) for name in (*states, *infos.chained)}
+    _tell_places(job, stored, infos, dtypes)
     data.mkdir()
     with create_hdf5(data / "main_data.hdf5") as file:
-        episodes = _Episodes(file, {name: _place_of(name, buffer.fields) for name in stored}, with_final)
+        places = {name: _place_of(name, buffer.fields) for name in stored}
+        episodes = _Episodes(file, places, list(dtypes), infos)
         for block in job.blocks():
-            episodes.add(block)
+            episodes.add(block | {name: block[name].astype(dtype, copy=False) for name, dtype in dtypes.items()})
+        file.attrs[SPARE_KEY] = json.dumps({"first": infos.of_steps, "last": infos.of_states})
     spaces = {f"{name[:-1]}_space": space_of(name, buffer) for name in ("observations", "actions")}
     metadata = {
-        "dataset_id": _dataset_id(job),
+        "dataset_id": dataset_id,
         "total_episodes": episodes.count,
         "total_steps": episodes.steps,
         "data_format": "hdf5",
@@ -57,36 +74,67 @@ def write_minari(folder: Path, job: Job) -> None:
         "minari_version": VERSION_WITH_IMAGES if any(map(holds_images, spaces.values())) else VERSION,
         "dataset_size": round((data / "main_data.hdf5").stat().st_size / 1e6, 1),
         **{name: json.dumps(space) for name, space in spaces.items()},
-        "replaycli_history": json.dumps(job.history),
+        HISTORY_KEY: json.dumps(job.history),
     }
-    for name, value in buffer.metadata.values.items():
-        if name in ENVIRONMENT_SPECS and isinstance(value, str):
-            metadata["env_spec"] = value
+    if spec := source_entry(buffer, "env_spec"):
+        metadata["env_spec"] = values[spec]
     (data / "metadata.json").write_text(json.dumps(metadata), encoding="utf-8")
+
+
+def _tell_places(job: Job, stored: list[str], infos: Infos, dtypes: Mapping[str, np.dtype[Any]]) -> None:
+    fields, note = job.buffer.fields, job.reporter.note
+    if unseen := [name for name in stored if root_of(name) not in LOADED]:
+        note(
+            f"Minari has no place for {listed(unseen)}: kept in each episode's group, where h5py and convert find them"
+        )
+    filler = "a filler of NaN, 0 or false"
+    if infos.of_steps:
+        note(
+            f"Minari's infos start with the reset's, so in {listed(infos.of_steps)} step t is at t + 1, after {filler}"
+        )
+    if infos.of_states:
+        note(f"Minari's infos end with the final state's, which is {filler} in {listed(infos.of_states)}")
+    if widened := [name for name in dtypes if fields[name].dtype != fields[f"next_{name}"].dtype]:
+        note(f"Minari has one array for {listed(widened)} and the next values, so both take a type that holds both")
+    note("the spaces are inferred from the data, and may be narrower than the environment's")
+
+
+def _has_placeholders(buffer: Buffer) -> bool:
+    blocks = buffer.blocks(["next_known", "terminals"]) if "next_known" in buffer.fields else ()
+    return any((block["terminals"] & ~block["next_known"]).any() for block in blocks)
 
 
 class _Episodes:
     """Writes rows whose every episode ends in a flag. One that goes on past its block gets datasets that can grow."""
 
-    def __init__(self, file: h5py.File, places: Mapping[str, str], with_final: list[str]) -> None:
-        self._file, self._places, self._with_final = file, places, with_final
+    def __init__(self, file: h5py.File, places: Mapping[str, str], with_final: list[str], infos: Infos) -> None:
+        self._file, self._places, self._with_final = file, places, set(with_final)
+        self._filler_first, self._filler_last = set(infos.of_steps), set(infos.of_states)
         self.count = self.steps = 0
 
     def add(self, block: Block) -> None:
         ended = block["terminals"] | block["timeouts"]
-        stops = np.union1d(np.flatnonzero(ended) + 1, [len(ended)]).tolist() if len(ended) else []
+        stops = np.union1d(np.flatnonzero(ended) + 1, [len(ended)]).tolist()
         for start, stop in zip([0, *stops], stops, strict=False):
             raise_if_interrupted()
             group = self._file.require_group(f"episode_{self.count}")
             for name, place in self._places.items():
                 values = block[name][start:stop]
-                if ended[stop - 1] and name in self._with_final:
+                if name in self._filler_first and place not in group:
+                    values = np.concatenate([_filler(values), values])
+                elif ended[stop - 1] and name in self._filler_last:
+                    values = np.concatenate([values, _filler(values)])
+                elif ended[stop - 1] and name in self._with_final:
                     values = np.concatenate([values, block[f"next_{name}"][stop - 1 : stop]])
                 _append(group, place, values, last=bool(ended[stop - 1]))
             self.steps += stop - start
             if ended[stop - 1]:
                 group.attrs.update(id=self.count, total_steps=len(group["rewards"]))
                 self.count += 1
+
+
+def _filler(values: Array) -> Array:
+    return np.full_like(values[:1], absent_value(values.dtype))
 
 
 def _append(group: h5py.Group, name: str, values: Array, *, last: bool) -> None:
@@ -104,34 +152,6 @@ def _place_of(name: str, fields: Mapping[str, Any]) -> str:
         return RENAMED.get(name, name)
     tuples = [is_tuple("/".join([root, *parts[:depth]]), fields) for depth in range(len(parts))]
     return "/".join([root, *(f"_index_{part}" if one else part for part, one in zip(parts, tuples, strict=True))])
-
-
-def _chained_infos(job: Job) -> list[str]:
-    """The infos that had a value for each state, and were stored beside their `next_infos`."""
-    names = [name for name in members("infos", job.buffer.fields) if f"next_{name}" in job.buffer.fields]
-    previous: Block = {}
-    for block in job.blocks("checking infos", [*names, *(f"next_{name}" for name in names)]) if names else ():
-        rows = {name: np.concatenate([previous.get(name, values[:0]), values]) for name, values in block.items()}
-        inner = ~(rows["terminals"] | rows["timeouts"])[:-1]
-        names = [name for name in names if not (differ(rows[f"next_{name}"][:-1], rows[name][1:]) & inner).any()]
-        previous = {name: values[-1:] for name, values in rows.items()}
-    return names
-
-
-def _dataset_id(job: Job) -> str:
-    """Minari finds a dataset by its path below its own folder, and wants that to be the id."""
-    root = Path(os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets").expanduser().resolve()
-    folder = job.output.resolve()
-    name = folder.relative_to(root).as_posix() if root in folder.parents else folder.name
-    dataset_id = re.sub(r"[^-\w/]", "_", name) + ("" if re.search(r".-v\d+$", name) else "-v0")
-    if root / dataset_id == folder:
-        job.reporter.note(f"minari.load_dataset({dataset_id!r}) loads it")
-    else:
-        job.reporter.note(
-            f"minari.MinariDataset({str(job.output / 'data')!r}) loads it; "
-            f"for minari.load_dataset({dataset_id!r}), move it to {root / dataset_id}"
-        )
-    return dataset_id
 
 
 def check_dataset_folder(path: Path, *, force: bool) -> None:

@@ -31,7 +31,7 @@ def check_layout(buffer: Buffer, layout: str | None) -> None:
     if layout in PARTITIONED and buffer.partition_rule is None:
         raise InputError(
             f"--layout {layout} sets violations apart, but {buffer.path} has no costs and no partition; "
-            "replaycli set --partition EXPR gives it one"
+            "replaycli set FILE --partition EXPR gives it one"
         )
 
 

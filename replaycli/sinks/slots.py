@@ -53,7 +53,12 @@ def mapped_slots(text: str, fields: Mapping[str, Field]) -> list[Slot]:
         entries = [entries[parsed.targets.index(str(position))] for position in range(len(words))]
     if odd := [key for key in parsed.keys if not re.fullmatch(r"\w[\w.]*(/\w[\w.]*)*", key)]:
         raise UsageError(f"--map can't call a column {odd[0]!r}: use letters, digits and underscores")
-    return [_slot(word, role, key, fields) for word, role, key in entries]
+    slots = [_slot(word, role, key, fields) for word, role, key in entries]
+    if not any(slot.inputs for slot in slots):
+        raise UsageError(f"--map names nothing to write: {text}")
+    if nested := [(key, other) for key in parsed.keys for other in members(key, parsed.keys) if other != key]:
+        raise UsageError("--map can't have both {} and {}: one would lie inside the other".format(*nested[0]))
+    return slots
 
 
 def has_keys(text: str) -> bool:

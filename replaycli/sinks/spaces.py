@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from replaycli.schema import members
+from replaycli.schema import Field, members
 from replaycli.store.buffer import Buffer
 
 
@@ -19,6 +19,8 @@ def space_of(name: str, buffer: Buffer) -> dict[str, Any]:
             return {"type": "Tuple", "subspaces": [spaces[str(index)] for index in range(len(spaces))]}
         return {"type": "Dict", "subspaces": spaces}
     field = buffer.fields[name]
+    if not name.startswith("actions"):
+        field = Field(stored_dtype(name, buffer.fields), field.shape)
     low: Any
     high: Any
     if field.dtype.kind in "iu" and not field.shape:
@@ -38,6 +40,11 @@ def space_of(name: str, buffer: Buffer) -> dict[str, Any]:
         )
     low, high = (np.full(field.shape, bound, field.dtype).tolist() for bound in (low, high))
     return {"type": "Box", "dtype": field.dtype.name, "shape": list(field.shape), "low": low, "high": high}
+
+
+def stored_dtype(name: str, fields: Mapping[str, Field]) -> np.dtype[Any]:
+    """The type of one array for a field and its next values."""
+    return np.result_type(fields[name].dtype, fields[f"next_{name}"].dtype)
 
 
 def is_tuple(group: str, fields: Iterable[str]) -> bool:

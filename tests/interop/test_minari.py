@@ -72,8 +72,16 @@ def test_minari_loads_an_export(tmp_path, datasets, keys):
     assert_same_rows(rows_of(dataset), rows)
     assert dataset.total_steps == len(rows["rewards"])
     assert all(action in dataset.action_space for action in rows["actions"])
-    np.testing.assert_array_equal(dataset[0].infos["luck"], dataset[0].rewards * 2)
+    np.testing.assert_array_equal(dataset[0].infos["luck"], [np.nan, *dataset[0].rewards * 2])
     assert list(minari.list_local_datasets()) == ["walk-v0"]
+
+
+def test_minari_lists_an_export_that_is_moved_into_its_namespace(tmp_path, datasets):
+    environment = gymnasium.make("CartPole-v1")
+    minari.create_dataset_from_buffers("lab/pole/all-v0", [played(environment, 0)], environment)
+    made = replaycli.export(datasets / "lab/pole/all-v0", tmp_path / "some-v0", to="minari").path
+    made.rename(datasets / "lab/pole/some-v0")
+    assert list(minari.list_local_datasets()) == ["lab/pole/all-v0", "lab/pole/some-v0"]
 
 
 @pytest.mark.parametrize("data_format", ["hdf5", "arrow", "parquet"])

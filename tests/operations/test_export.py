@@ -2,6 +2,7 @@
 
 import csv
 import json
+import pickle
 import sys
 
 import h5py
@@ -9,8 +10,10 @@ import numpy as np
 import pytest
 
 import replaycli
+from replaycli import Reporter
 from replaycli.sinks import minari
 from replaycli.store import buffer as buffers
+from replaycli.store.metadata import Metadata
 from tests.faults import ENDS, changed, clean, taken
 from tests.support import run, write_rows
 
@@ -42,6 +45,10 @@ def true_pairs():
         (GAPPED, ["minari"], "--truncate"),
         (GAPPED, ["pickle", "--layout", "episodes"], "can't hold gaps"),
         (GAPPED, ["csv", "--map", "obs,action,done"], "can't hold gaps"),
+        (GAPPED, ["csv", "--map", "obs,action,is_first"], "can't hold gaps"),
+        (GAPPED, ["csv", "--map", "obs,action,done", "--truncate", "--strict"], "no slot shows that"),
+        (changed(clean(), "terminals", 3, True), ["minari", "--strict"], "splits one that goes on at 1 row"),
+        (SHUFFLED, ["d4rl", "--truncate", "--strict"], "leaves out every timeout"),
         (SHUFFLED, ["d4rl"], "can't hold gaps"),
         (NOISED, ["minari"], "1 row (the first at row 2)"),
         (NOISED, ["d4rl", "--strict"], "ignore next_observations"),
@@ -70,6 +77,11 @@ def test_refusals_name_the_cause_and_write_nothing(tmp_path, rows, flags, words)
         ["pickle", "--layout", "ring"],
         ["d4rl", "--map", "obs"],
         ["minari", "-o", "-"],
+        ["minari", "--dataset-id", "lab/walk"],
+        ["minari", "--dataset-id", "a/walk-v0"],
+        ["npz", "--dataset-id", "walk-v0"],
+        ["csv", "--map", "-"],
+        ["npz", "--map", "obs=a,action=a/b"],
         ["pickle", "--map", "obs=0,action=2"],
     ],
 )
@@ -89,7 +101,9 @@ def test_a_d4rl_loader_pairs_no_row_wrongly(tmp_path, rows, truncate):
     assert replaycli.validate(written.path)["findings"] == []
 
 
-@pytest.mark.parametrize(("rows", "lost"), [(GAPPED, 0), (UNKNOWN, 6)])
+@pytest.mark.parametrize(
+    ("rows", "lost"), [(GAPPED, 0), (UNKNOWN, 6), (changed(clean(), "timeouts", slice(None), False), 0)]
+)
 def test_truncate_leaves_minari_only_true_steps(tmp_path, rows, lost):
     written = replaycli.export(write_rows(tmp_path / "data.h5", rows), to="minari", truncate=True)
     pairs = []
@@ -100,6 +114,45 @@ def test_truncate_leaves_minari_only_true_steps(tmp_path, rows, lost):
             pairs += [(states[step].tobytes(), states[step + 1].tobytes()) for step in range(len(ended))]
     assert len(pairs) == written.rows == len(rows["rewards"]) - lost
     assert set(pairs) <= true_pairs()
+
+
+@pytest.mark.parametrize("layout", ["list", "episodes", "flags"])
+@pytest.mark.parametrize("unknown", [ENDS[1::2], [*ENDS[1::2], *ENDS[1::2] - 1]], ids=["last", "last two"])
+def test_a_timeout_outlives_its_row(tmp_path, layout, unknown):
+    known = ~np.isin(np.arange(ENDS[-1] + 1), unknown)
+    path = write_rows(tmp_path / "data.h5", clean() | {"next_known": known})
+    written = replaycli.export(path, to="pickle", layout=layout, map="next_obs,done,timeout,episode", truncate=True)
+    found = pickle.loads(written.path.read_bytes())
+    found = {"list": found, "flags": found[0], "episodes": [row for episode in found for row in episode]}[layout]
+    _, dones, timeouts, ids = map(np.array, zip(*found, strict=True))
+    assert ids.tolist() == clean()["episode_ids"][known].tolist()
+    assert dones.tolist() == clean()["terminals"][known].tolist()
+    assert timeouts.tolist() == (np.append(np.diff(ids) > 0, True) & ~dones).tolist()
+
+
+def test_a_damaged_input_is_named_and_recorded(tmp_path):
+    path, reporter = write_rows(tmp_path / "data.h5", clean()), Reporter()
+    with h5py.File(path, "a") as file:
+        file["rewards"][3] += 1
+    with h5py.File(replaycli.export(path, to="d4rl", reporter=reporter).path) as file:
+        step = json.loads(file["metadata"].attrs["replaycli_history"])[-1]
+    assert step["mismatches"] == [{"name": "data.h5", "fields": ["rewards"]}]
+    assert "checksum does not match rewards" in reporter.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("to", "lost"), [("npz", "source/alpha, the attribute units"), ("d4rl", "the attribute units")]
+)
+def test_metadata_that_is_left_out_is_named(tmp_path, to, lost):
+    metadata, reporter = Metadata(values={"source/alpha": 0.6}, attributes={"rewards": {"units": "m"}}), Reporter()
+    replaycli.export(write_rows(tmp_path / "data.h5", clean(), metadata=metadata), to=to, reporter=reporter)
+    assert reporter.notes == [f"left out the metadata {lost}"]
+
+
+def test_csv_names_the_types_that_it_loses(tmp_path):
+    rows, reporter = clean() | {"frames": np.ones((ENDS[-1] + 1, 2, 2), np.uint8)}, Reporter()
+    replaycli.export(write_rows(tmp_path / "data.h5", rows), to="csv", map="reward,frames", reporter=reporter)
+    assert "CSV holds no types, so frames (uint8) will be read back 64 bits wide; npz keeps them" in reporter.notes
 
 
 def test_a_minari_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):

@@ -65,10 +65,33 @@ def test_gaps_unknowns_and_odd_floats(tmp_path, to):
     assert_same_rows(in_widest_types(there_and_back(tmp_path, rows, to)), in_widest_types(rows))
 
 
-def test_minari_infos_with_a_value_for_each_state(tmp_path):
+@pytest.mark.parametrize("to", ["d4rl", "minari", "npz"])
+@pytest.mark.parametrize("names", [("t", "unsafe", "x_1", "options"), ("done", "truncated"), ("episode_terminals",)])
+def test_an_extra_field_takes_no_role_by_its_name(tmp_path, to, names):
     rows = clean()
-    rows |= {"infos/x": rows["observations"][:, 0] * 2, "next_infos/x": rows["next_observations"][:, 0] * 2}
+    rows["rewards"] = rows.pop("costs")
+    rows |= dict.fromkeys(names, rows["rewards"] > 0)
+    assert_same_rows(there_and_back(tmp_path, rows, to), rows)
+
+
+@pytest.mark.parametrize(("to", "name"), [("d4rl", "cost"), ("minari", "cost"), ("npz", "costs")])
+def test_a_cost_takes_its_role_only_where_another_program_may_have_written_it(tmp_path, to, name):
+    rows = clean()
+    costs = rows.pop("costs")
+    assert_same_rows(there_and_back(tmp_path, rows | {"cost": costs}, to), rows | {name: costs})
+
+
+def test_minari_keeps_which_next_observations_are_placeholders(tmp_path):
+    rows = clean() | {"next_known": ~clean()["terminals"]}
+    rows["next_observations"][rows["terminals"]] = rows["observations"][rows["terminals"]]
     assert_same_rows(there_and_back(tmp_path, rows, "minari"), rows)
+
+
+def test_minari_does_not_round_a_final_observation(tmp_path):
+    rows = clean()
+    rows["next_observations"] = rows["next_observations"] + 1e-12 * rows["timeouts"][:, None]
+    back = there_and_back(tmp_path, rows, "minari")
+    np.testing.assert_array_equal(back["next_observations"], rows["next_observations"], strict=True)
 
 
 @pytest.mark.parametrize("layout", ["list", "deque", "episodes"])

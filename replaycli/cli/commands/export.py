@@ -38,9 +38,19 @@ def export(
         bool,
         typer.Option(
             "--truncate",
-            help="Where the format can't hold them, end episodes at gaps, and leave out rows with no next observation.",
+            help="Where the format can't hold them, end episodes at gaps and unflagged resets, and leave out rows with "
+            "no next observation.",
         ),
     ] = False,
+    dataset_id: Annotated[
+        str | None,
+        typer.Option(
+            "--dataset-id",
+            metavar="ID",
+            help="Of a Minari dataset, such as lab/walker-v0. By default, its path below Minari's root, or the "
+            "folder's name in the namespace that the data came from.",
+        ),
+    ] = None,
     force: Force = False,
 ) -> None:
     """Write a buffer in another tool's format.
@@ -61,6 +71,14 @@ def export(
     source = terminal.pipes.dataset(files)
     path = Path(output) if to == "minari" and output else terminal.pipes.output(output, source)
     written = replaycli.export(
-        source, path, to=to, layout=layout, map=names, truncate=truncate, force=force, reporter=terminal
+        source,
+        path,
+        to=to,
+        layout=layout,
+        map=names,
+        truncate=truncate,
+        dataset_id=dataset_id,
+        force=force,
+        reporter=terminal,
     )
     terminal.wrote(written)

@@ -8,12 +8,15 @@ import numpy as np
 
 from replaycli.schema import REQUIRED_NAMES
 from replaycli.sources.columns import slices
+from replaycli.sources.export_keys import DERIVED_KEY, HISTORY_KEY
 from replaycli.sources.layout import NUMBERED
-from replaycli.sources.names import role_of
+from replaycli.sources.names import NUMBER_ROLES, RARE_WORDS, role_of, roles_of
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Table
+from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import is_array
 
 NUMBERS = ("episode_ids", "episode_steps")
@@ -35,7 +38,31 @@ def recognises(holder: Holder) -> bool:
 
 
 def read(holder: Holder, options: ReadOptions) -> Table:
-    table = table_of_columns(Columns(holder.members), holder.where)
-    settled = {key: (role_of(key) or key, "its name") for key in FIELDS if key in table.slots}
+    metadata = holder.child("metadata")
+    derived = str(metadata.get(DERIVED_KEY)) if metadata.has(DERIVED_KEY) else None
+    members = {key: value for key, value in holder.members.items() if key != derived}
+    table = table_of_columns(Columns(members), holder.where)
+    for key, value in members.items():
+        # Elsewhere, a name such as `options` stands for settings.
+        if key not in table.slots and key != "metadata" and is_array(value) and value.shape[0] == table.rows:
+            table = table.with_slot(series_slot(key, value, [])).using(*holder.paths(key))
+    table = table.using(*holder.paths(derived), *metadata.paths(DERIVED_KEY)) if derived else table
+    roles = {key: role_of(key) or key for key in FIELDS}
+    if not metadata.has(HISTORY_KEY):
+        # Another program may have written these fields, and a `reward` or a `cost` beside them.
+        suggested = roles_of(key for key, slot in table.slots.items() if slot.is_scalar and len(key) > 1)
+        roles |= {suggested[role][0]: role for role in NUMBER_ROLES if role in suggested and role not in table.slots}
     description = f"{table.description} with format 1's fields"
-    return replace(table, description=description, settled=settled, proposed={"order": NUMBERED})
+    return replace(with_only(roles, table, options), description=description, proposed={"order": NUMBERED})
+
+
+def with_only(roles: dict[str, str], table: Table, options: ReadOptions) -> Table:
+    """The table with these roles and no others, so that an extra field called `t` or `done` stays what it was."""
+    settled = {key: (role, "its name") for key, role in roles.items() if key in table.slots}
+    extras = [key for key in table.slots if key not in settled]
+    # A --map without keys counts off the named columns that have no role.
+    if not roles_of(extras) or (options.map is not None and not UserMap.parse(options.map).keys):
+        return replace(table, settled=settled)
+    # Beside columns that have no names, a flag called `unsafe` would be taken to mark the rewards as costs.
+    flags = [key for key in extras if key.isidentifier() and RARE_WORDS.search(key.lower()) and not role_of(key)]
+    return replace(table, settled=settled | {key: (key, "kept as it is") for key in flags}, named=False)

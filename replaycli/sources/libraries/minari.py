@@ -14,19 +14,22 @@ from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import Column, reshaped, spans_of
+from replaycli.sources.export_keys import HISTORY_KEY, SPARE_KEY
 from replaycli.sources.facts import fact
 from replaycli.sources.files.hdf5_files import Group
+from replaycli.sources.libraries.exported import FIELDS, with_only
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import children, is_array, is_integer
+from replaycli.sources.values import children, is_array, is_integer, nested
 
 PADDED = ("actions", "rewards", "terminations", "truncations")
 # These follow from the rows.
 DERIVED = ("id", "total_steps", "rewards_sum", "rewards_mean", "rewards_std", "rewards_min", "rewards_max")
 JPEG_MAGIC = b"\xff\xd8\xff"
+EXPORTED_ROLES = {**{name: name for name in FIELDS}, "terminations": "terminals", "truncations": "timeouts"}
 
 
 def recognises(holder: Holder) -> bool:
@@ -43,14 +46,22 @@ def read(holder: Holder, options: ReadOptions) -> Table:
     keys = list(parent.numbered("episode_").values())
     if metadata.has("total_episodes") and metadata.get("total_episodes") != len(keys):
         raise InputError(f"metadata.json counts {metadata.get('total_episodes')} episodes, but {len(keys):,} are there")
-    spaces = {name: _space(metadata.get(f"{name[:-1]}_space")) for name in ("observations", "actions")}
+    spaces = {name: _json_object(metadata.get(f"{name[:-1]}_space")) for name in ("observations", "actions")}
+    is_export = parent.has(SPARE_KEY) or metadata.has(HISTORY_KEY)
+    spare = _json_object(parent.get(SPARE_KEY))
     episodes, details, jpeg = [], [], list[bool]()
     for key in keys:
         columns, detail = _episode(parent.child(key), parent.get(key))
-        episodes.append({name: _restored(value, spaces.get(name, {}), jpeg) for name, value in columns.items()})
+        columns = {
+            name: _restored(value, spaces.get(name, {}), jpeg) if name in spaces or not is_export else value
+            for name, value in columns.items()
+        }
+        episodes.append(_with_step_infos(columns, spare) if is_export else columns)
         details.append({name: value for name, value in detail.items() if name not in DERIVED})
     table, facts = table_of_episodes(episodes), [fact("jpeg")] if jpeg else []
-    table = table.with_details(stack_slot("the episodes' metadata", details, facts)).using(*parent.paths(*keys))
+    table = table.with_details(stack_slot("the episodes' metadata", details, facts))
+    table = table.using(*parent.paths(*keys, SPARE_KEY))
+    table = with_only(EXPORTED_ROLES, table, options) if is_export else table
     description = f"a Minari dataset of {counted(len(episodes), 'episode')}"
     return replace(table, description=description, facts=(*table.facts, *facts))
 
@@ -68,18 +79,39 @@ def _episode(episode: Holder, stored: Any) -> tuple[dict[str, Any], dict[str, An
     return columns, children(episode.get("metadata"))
 
 
+def _with_step_infos(columns: dict[str, Any], spare: Mapping[str, Any]) -> dict[str, Any]:
+    """An exported episode whose `infos` and `next_infos` have one value a step, as they had before."""
+    groups = ("infos", "next_infos")
+    infos, steps = _leaves({key: columns[key] for key in groups if key in columns}), columns["rewards"].shape[0]
+    for name, column in list(infos.items()):
+        # Release 0.1 wrote some infos without a spare value.
+        if is_array(column) and column.shape[0] == steps + 1:
+            before, after = spans_of(column, [(0, steps)]), spans_of(column, [(1, steps + 1)])
+            infos[name] = after if name in spare.get("first", ()) else before
+            if not any(name in names for names in spare.values()):
+                infos[f"next_{name}"] = after
+    return {key: value for key, value in columns.items() if key not in groups} | nested(infos)
+
+
+def _leaves(group: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in group.items():
+        found |= _leaves(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {prefix + key: value}
+    return found
+
+
 def _without_last_row(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _without_last_row(member) for key, member in value.items()}
     return spans_of(value, [(0, value.shape[0] - 1)]) if is_array(value) else value
 
 
-def _space(text: Any) -> dict[str, Any]:
+def _json_object(text: Any) -> dict[str, Any]:
     try:
-        space = json.loads(text)
+        parsed = json.loads(text)
     except (TypeError, ValueError):
         return {}
-    return space if isinstance(space, dict) else {}
+    return parsed if isinstance(parsed, dict) else {}
 
 
 def _restored(value: Any, space: dict[str, Any], jpeg: list[bool]) -> Any:
