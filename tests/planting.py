@@ -9,6 +9,7 @@ import shlex
 import sys
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -232,7 +233,9 @@ def _equal(found, wanted, *, exactly):
 
 def _numbered_by_convert(rows, source):
     """Another tool's file does not say which rows follow each other, and they may be in no order."""
-    return rows | {name: _read(source, as_stored=False)[name] for name in NUMBERS}
+    with suppress(replaycli.InputError):
+        return rows | {name: _read(source, as_stored=False)[name] for name in NUMBERS}
+    return rows
 
 
 def _options(flags):
@@ -265,10 +268,14 @@ def outcomes(folder, path, plant, layout, size, seed):
         twice = replaycli.repair(once, folder / "twice.h5", force=True, **_options(flags)).path
         if not _equal(_read(twice), after := _read(once), exactly=True):
             found.append("changed again")
-        elif _equal(after, before, exactly=True) or _equal(after, _numbered_by_convert(before, source), exactly=True):
+        elif _equal(after, before, exactly=True):
             found.append("input")
+        elif plant not in SOUND and _equal(after, truth, exactly=False):
+            found.append("truth")
         else:
-            found.append("truth" if plant not in SOUND and _equal(after, truth, exactly=False) else "third thing")
+            found.append(
+                "input" if _equal(after, _numbered_by_convert(before, source), exactly=True) else "third thing"
+            )
     return found
 
 

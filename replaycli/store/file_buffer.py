@@ -96,7 +96,7 @@ class FileBuffer(Buffer):
             block = {name: self._read_field(file, name, start, stop) for name in names}
             # HDF5 reads zeros past the end of a file that has become shorter.
             status = os.fstat(self.descriptor()) if os.name == "posix" else None
-        if status and (status.st_size, status.st_mtime_ns) != file.stamp:
+        if status and status.st_size < file.stamp[0]:
             raise InputError(f"{self.path} changed while it was read; open it again")
         return block
 

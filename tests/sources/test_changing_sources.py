@@ -126,6 +126,16 @@ def test_a_log_that_grows_is_read_with_a_warning(tmp_path, monkeypatch):
 def test_one_of_our_own_files(tmp_path, compression, change):
     path = replaycli.convert(stored(tmp_path, "npz")[0], tmp_path / "ours.h5", compression=compression).written.path
     os.utime(path, (1e9, 1e9))
-    with pytest.raises(replaycli.InputError, match=r"changed while it was read|damaged"):
-        replaycli.convert(path, tmp_path / "out.h5", reporter=Meddler(lambda: change(path)))
+    reporter = Meddler(lambda: change(path))
+    reporter.strict = True
+    with pytest.raises(replaycli.ReplayError, match=r"changed while it was read|damaged|checksum does not match"):
+        replaycli.convert(path, tmp_path / "out.h5", reporter=reporter)
     assert not (tmp_path / "out.h5").exists()
+
+
+def test_touching_an_open_file_of_ours_changes_nothing(tmp_path):
+    path = replaycli.convert(stored(tmp_path, "npz")[0], tmp_path / "ours.h5").written.path
+    with replaycli.open(path) as buffer:
+        before = buffer.read()["rewards"]
+        os.utime(path, (1e9, 1e9))
+        assert (buffer.read()["rewards"] == before).all()

@@ -87,7 +87,9 @@ def find_basis(buffer: Buffer) -> Basis:
         near, noised = Neighbours.joined(stretches), provenance.noised
         discrete = all(map(_is_discrete, near.states[~near.blank].T))
         recurring = discrete and len(np.unique(near.states[~near.blank], axis=0)) < 0.4 * (~near.blank).sum()
-        zero_is_a_state = (near.at_zero & ~near.blank).sum() >= (1 if recurring else 3)
+        # Padding leads nowhere, but for its last row, whose next observation may be a copy of the following row.
+        moves = discrete & near.blank & ~near.stays & ~(near.chains & ahead(near.blank, -1))
+        zero_is_a_state = ((near.at_zero & ~near.blank) | moves).sum() >= (1 if recurring else 3)
         real = ~near.blank | zero_is_a_state
         pairs = near.adjacent & real & ahead(real)
         upside_down = {name: is_inverted(near, name, pairs, noised=noised, recurring=recurring) for name in FLAGS}

@@ -30,6 +30,8 @@ class Neighbours:
     """The observation is all zero."""
     blank: Array
     """The observation, the action and the reward are all zero."""
+    stays: Array
+    """Blank, and the next observation is all zero too."""
     steps: Array
     rewards: Array
     """Zero, if the buffer has none."""
@@ -46,6 +48,7 @@ class Neighbours:
         names = members("observations", block)
         equal = np.logical_and.reduce([same_rows(block[f"next_{name}"][:-1], block[name][1:]) for name in names])
         at_zero = all_zero(block, "observations")
+        blank = at_zero & all_zero(block, "actions", "rewards") if at_zero.any() else at_zero
         return cls(
             terminals=terminals,
             timeouts=timeouts,
@@ -55,7 +58,8 @@ class Neighbours:
             adjacent=linked | (succeeded & (terminals | timeouts)),
             chains=known & for_pairs(equal),
             at_zero=at_zero,
-            blank=at_zero & all_zero(block, "actions", "rewards") if at_zero.any() else at_zero,
+            blank=blank,
+            stays=blank & all_zero(block, "next_observations") if blank.any() else blank,
             steps=steps,
             rewards=block.get("rewards", np.zeros(len(steps))).astype(np.float64),
             states=_states([block[name] for name in names]),

@@ -10,7 +10,7 @@ import numpy as np
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.schema import Array, Block, members, root_of
 from replaycli.stats.checks.basis import Basis
-from replaycli.stats.checks.neighbours import Neighbours, ahead, all_zero, for_pairs
+from replaycli.stats.checks.neighbours import Neighbours, ahead, for_pairs
 from replaycli.stats.checks.strides import CLEAR_GAP, SUDDEN
 from replaycli.store.buffer import Buffer, block_rows
 
@@ -122,11 +122,8 @@ class _Judge:
         near = self._near
         if self._basis.padding_from is not None:
             padding = np.arange(len(near.blank)) + origin >= self._basis.padding_from
-        elif near.blank.any():
-            stays = all_zero(self._block, "next_observations")
-            padding = near.blank & (stays | (ahead(near.blank, -1) & near.chains & (not self._basis.recorded)))
         else:
-            padding = self._nowhere
+            padding = near.stays | (near.blank & ahead(near.blank, -1) & near.chains & (not self._basis.recorded))
         self.faults["padding"] = padding
         self._pairs = near.adjacent & ~padding & ~ahead(padding)
 
