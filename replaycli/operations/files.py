@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from replaycli.errors import InputError
+from replaycli.operations.originals import Originals
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
@@ -32,7 +33,8 @@ def open_input(
     """
     named = named_paths(path)
     folders = {one: folder_files(one, reporter) for one in named if holds_shards(one)}
-    members = {folder: _members(folder, found, reporter) for folder, found in folders.items()}
+    originals = Originals([file for found in folders.values() for file in found.ours])
+    members = {folder: _members(folder, found, originals, reporter) for folder, found in folders.items()}
     paths = each_once([file for one in named for file in members.get(one, [one])], reporter)
     ours = {file for found in folders.values() for file in found.ours}
     files = {one: one for one in paths if one in ours or is_replaycli_file(one)}
@@ -42,7 +44,8 @@ def open_input(
         if wanted := [one for one in foreign if one not in twins]:
             temporary = stack.enter_context(scratch(folder=True))
             files |= {one: _converted(one, temporary, reporter, as_stored) for one in wanted if one in named}
-            files |= _converted_members([one for one in wanted if one not in named], temporary, reporter, as_stored)
+            within = [one for one in wanted if one not in named]
+            files |= _converted_members(within, temporary, originals, reporter, as_stored)
         shown_as = {files[one]: one for one in paths if one in files}
         stack.enter_context(being_read(shown_as))
         if len(shown_as) == 1 and not folders:
@@ -60,14 +63,14 @@ def open_input(
         yield buffer
 
 
-def _members(folder: Path, found: FolderFiles, reporter: Reporter) -> list[Path]:
+def _members(folder: Path, found: FolderFiles, originals: Originals, reporter: Reporter) -> list[Path]:
     """What is read of a folder that has files of ours. The rest is named, with a warning if it holds rows."""
-    others = [file for file in found.others if not is_hdf5_name(file)]
-    # Of checkpoint_1.pt to checkpoint_99.pt, one is tried.
+    others = [*found.namesakes, *(file for file in found.others if not is_hdf5_name(file))]
+    # Of checkpoint_1.pt to checkpoint_99.pt, one is tried, unless it only repeats one of ours.
     alike: dict[str, list[Path]] = {}
     for file in others:
         alike.setdefault(re.sub("[0-9]+", "0", str(file)), []).append(file)
-    buffers = [file for files in alike.values() if _holds_rows(files[0]) for file in files]
+    buffers = [file for files in alike.values() for file in _with_new_rows(files, originals)]
     if buffers:
         reporter.warn(
             f"{folder} is read without the rows of {listed(buffers, 4)}; convert those to read them too, or name "
@@ -78,19 +81,26 @@ def _members(folder: Path, found: FolderFiles, reporter: Reporter) -> list[Path]
     return sorted([*found.ours, *found.unconverted, *filter(is_hdf5_name, found.others)], key=natural_key)
 
 
-def _converted_members(paths: list[Path], folder: Path, reporter: Reporter, as_stored: bool) -> dict[Path, Path]:
+def _converted_members(
+    paths: list[Path], folder: Path, originals: Originals, reporter: Reporter, as_stored: bool
+) -> dict[Path, Path]:
     """The conversions of a folder's other sources. There may be thousands, so only the first one's notes are shown."""
     files: dict[Path, Path] = {}
     for path in paths:
         own = Reporter()
         try:
-            files[path] = _converted(path, folder, own, as_stored)
+            converted = _converted(path, folder, own, as_stored)
         except InputError as error:
             # It may be no buffer at all, but a damaged HDF5 file among ours must stop the command.
             if is_hdf5_name(path):
                 raise
             reporter.warn(f"{path} is left out, since it can't be read as it is:\n{error}")
             continue
+        with opening.open(converted) as buffer:
+            if original := originals.of(len(buffer), buffer.blocks()):
+                reporter.note(f"{path} is left out, since it has the same rows as {listed(original, 3)}")
+                continue
+        files[path] = converted
         for note in own.notes if len(files) == 1 else ():
             reporter.note(note)
         for warning in own.warnings:
@@ -100,13 +110,16 @@ def _converted_members(paths: list[Path], folder: Path, reporter: Reporter, as_s
     return files
 
 
-def _holds_rows(path: Path) -> bool:
+def _with_new_rows(files: list[Path], originals: Originals) -> list[Path]:
     from replaycli.sources.reading import open_source
     from replaycli.sources.source import ReadOptions
 
-    with suppress(InputError), open_source(path, ReadOptions()):
-        return True
-    return False
+    with suppress(InputError):
+        for place, file in enumerate(files):
+            with open_source(file, ReadOptions()) as source:
+                if not originals.of(source.rows, source.blocks()):
+                    return files[place:]
+    return []
 
 
 def is_ours(path: Path) -> bool:

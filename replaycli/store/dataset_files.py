@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zipfile
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from replaycli.store.shard_paths import format_suffix, is_hdf5_name, is_shard_na
 
 # A larger source is not read to see whether it has changed, if it is older than its conversion beside it.
 MOST_HASHED_BYTES = 1 << 26
+OUTPUT_ENDINGS = (".export", ".sample", ".heatmap")
 
 
 @dataclass
@@ -29,7 +31,9 @@ class FolderFiles:
     unconverted: list[Path] = field(default_factory=list)
     """Files and folders of the same kind as the sources of ours."""
     outputs: list[Path] = field(default_factory=list)
-    """Exports, batches and tables that are named after one of ours."""
+    """Batches, and exports and tables with the names that a command gives them."""
+    namesakes: list[Path] = field(default_factory=list)
+    """Named after one of ours and newer, as an export may be, but so may another run."""
     others: list[Path] = field(default_factory=list)
 
 
@@ -80,8 +84,10 @@ def folder_files(folder: Path, reporter: Reporter) -> FolderFiles:
                 f"{file} is left out, though it has changed since {own.made} was made from it; to read its new rows, "
                 f"run replaycli convert {file} -o {own.made} --force"
             )
-        elif any(stem in stems and _is_older(stems[stem], file) for stem in _stems(file)):
+        elif file.suffix == ".npz" and _is_batch(file):
             found.outputs.append(file)
+        elif any(stem in stems and _is_older(stems[stem], file) for stem in _stems(file)):
+            (found.outputs if Path(file.stem).suffix in OUTPUT_ENDINGS else found.namesakes).append(file)
         else:
             (found.unconverted if alike else found.others).append(file)
     return found
@@ -121,6 +127,13 @@ def converted_already(foreign: Sequence[Path], ours: Sequence[Path], reporter: R
 def _is_foreign_hdf5(file: Path) -> bool:
     """What is not HDF5 at all passes for ours, so that opening it names the damage."""
     return not is_shard_name(file) and not is_replaycli_file(file) and file.is_file() and h5py.is_hdf5(file)
+
+
+def _is_batch(file: Path) -> bool:
+    """Whether `sample` wrote it, which says so in the archive's comment."""
+    with suppress(OSError, ValueError, NotImplementedError, zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+        return b'"command": "sample"' in archive.comment
+    return False
 
 
 def _sources_of(ours: Iterable[Path]) -> list[_Source]:

@@ -106,7 +106,8 @@ def holds_shards(path: Path) -> bool:
 
 
 def _check_folder(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> None:
-    way_out = f"to read its files as they are, name them: '{folder / '*.h5'}'"
+    pattern = "*.h5" if all(file.parent == folder for file in labels) else "**/*.h5"
+    way_out = f"to read its files as they are, name them: '{folder / pattern}'"
     if lack := missing_shards(labels.values()):
         raise InputError(f"{folder} {lack}; copy it again, or {way_out}")
     # Such as shard-00003.noise.h5, whose rows would be read twice.

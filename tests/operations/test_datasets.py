@@ -116,6 +116,52 @@ def test_notes_settings_and_our_own_outputs_are_not_rows():
     assert "a.export.npz, a.sample.npz, config.json, notes.txt" in assert_reads("runs", [0]).notes[0]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        "export runs/a.h5 --to npz -o runs/train.npz",
+        "export runs/a.h5 --to npz --map obs,action,reward,next_obs,done -o runs/train.npz",
+        "export runs/a.h5 --to pickle -o runs/memory.pkl",
+        "export runs/a.h5 --to csv -o runs/a.csv",
+        "export runs/a.h5 --to d4rl -o runs/hopper.hdf5",
+        "export runs/a.h5 --to minari",
+        "sample runs/a.h5 --batch-size 9 -o runs/batch.npz",
+    ],
+)
+def test_an_output_of_any_name_adds_no_rows_to_its_folder(command):
+    replaycli.convert(foreign("runs/a.npz", 0))
+    assert run(*command.split()).exit_code == 0
+    assert_reads("runs", [0])
+
+
+def test_nor_does_an_export_of_the_whole_folder():
+    for seed in (0, 1):
+        replaycli.convert(foreign(f"runs/run{seed}.npz", seed))
+    replaycli.export("runs", "runs/all.npz", to="npz")
+    assert_reads("runs", [0, 1])
+
+
+def test_the_same_states_with_other_rewards_are_other_rows():
+    replaycli.convert(foreign("runs/a.npz", 0))
+    with np.load("runs/a.npz") as arrays:
+        np.savez("runs/dense.npz", **{**arrays, "rewards": arrays["rewards"] + (np.arange(33) == 32)})
+    assert len(joined("runs")[0]) == 66
+
+
+def test_a_namesake_with_rows_of_its_own_is_no_export():
+    replaycli.convert(foreign("runs/a.npz", 0))
+    foreign("runs/a.eval.npz", 1)
+    assert_reads("runs", [0], "without the rows of runs/a.eval.npz")
+    replaycli.convert("runs/a.eval.npz")
+    assert_reads("runs", [1, 0])
+
+
+def test_the_pattern_that_is_advised_reaches_shards_in_a_subfolder():
+    ours("runs/a.h5", 0)
+    write_rows("runs/b", make_rows(seed=1), shard_size=5)
+    assert_reads(run("inspect", "runs").stderr.split("'")[-2], [0, 1])
+
+
 def test_a_buffer_of_another_kind_is_named_and_the_advice_works():
     ours("runs/a.h5", 0)
     foreign("runs/b.npz", 1)
