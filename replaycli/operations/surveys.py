@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
+from replaycli.errors import ExpressionError
 from replaycli.expressions import Expression
 from replaycli.moments import FieldStats, Moments
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.shard_tasks import blocks_in, over_shards
-from replaycli.transforms.companions import known_flag
+from replaycli.transforms.companions import filler_rows, known_flag, known_rows
 from replaycli.transforms.marks import Marks
 
 
@@ -67,7 +69,7 @@ def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
     """A field's statistics, without its placeholders and fillers."""
     flag, moments = known_flag(name, buffer.fields), Moments(buffer.fields[name])
     for block in scan(buffer, [name] if flag is None else [name, flag], reporter):
-        moments.add(block[name] if flag is None else block[name][block[flag]])
+        moments.add(block[name] if flag is None else block[name][known_rows(name, block, buffer.fields)])
     return moments.result()
 
 
@@ -78,10 +80,31 @@ def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
 
 
 def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """Warn if an expression takes placeholders for next observations."""
+    """Warn if an expression takes placeholders for next observations, or an integer's fillers for zeros."""
+    _warn_of_fillers(buffer, expression, reporter)
     roots = {root_of(name) for name in expression.inputs}
     if "next_observations" in roots and "next_known" not in roots and (rows := count_placeholders(buffer, reporter)):
         reporter.warn(
             f"`{expression.text}` reads next observations, which are placeholders in {counted(rows, 'row')} of "
             f"{buffer.path}; use next_known in it to say what holds there"
         )
+
+
+def _warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
+    """An absent flag is commonly meant as false, and a condition that a filler fails is false as it is for NaN."""
+    for name in expression.inputs:
+        flag = known_flag(name, buffer.fields) if name in buffer.fields else None
+        if flag is None or flag in ("next_known", *expression.inputs) or buffer.fields[name].dtype.kind not in "iu":
+            continue
+        rows = 0
+        for block in scan(buffer, [flag, *(one for one in expression.inputs if one in buffer.fields)], reporter):
+            fillers = filler_rows(block[name], block[flag])
+            # An earlier assignment may have made or changed one of its inputs.
+            with suppress(ExpressionError):
+                fillers &= Expression.condition(expression.text, buffer.fields).evaluate(block)
+            rows += int(np.count_nonzero(fillers))
+        if rows:
+            reporter.warn(
+                f"`{expression.text}` reads {name} as 0 in {counted(rows, 'row')} of {buffer.path} where it is absent; "
+                f"use {flag} in it to say what holds there"
+            )

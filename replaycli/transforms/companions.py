@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from replaycli.schema import Field, known_name, next_partners, root_of
+from replaycli.schema import Array, Block, Field, known_name, next_partners, root_of
 
 FLAG = Field(np.dtype(bool))
 
@@ -32,3 +32,17 @@ def known_flag(name: str, fields: Mapping[str, Field]) -> str | None:
     """The flag that is false where this field holds a placeholder or a filler, if it has one."""
     flag = "next_known" if root_of(name) == "next_observations" else known_name(name)
     return flag if fields.get(flag) == FLAG else None
+
+
+def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:
+    """The rows where this field holds no placeholder or filler."""
+    values, flag = block[name], known_flag(name, fields)
+    if flag is None:
+        return np.ones(len(values), bool)
+    return block[flag] if flag == "next_known" else ~filler_rows(values, block[flag])
+
+
+def filler_rows(values: Array, flag: Array) -> Array:
+    """A user's own `goal_known` can be false beside real goals, so a filler must look like one too."""
+    absent = np.isnan(values) if values.dtype.kind == "f" else values == 0
+    return np.asarray(~flag & absent.all(axis=tuple(range(1, values.ndim))))

@@ -11,6 +11,7 @@ import numpy as np
 
 from replaycli.schema import Array, Block, Field
 from replaycli.store.joining import SOURCE_IDS, known_flags
+from replaycli.transforms.companions import filler_rows
 from replaycli.transforms.plan import Plan
 from replaycli.transforms.selection import Selection
 
@@ -43,7 +44,7 @@ class Joining(Plan):
             if flag not in block:
                 result[flag] = ~np.isnan(result[name]).reshape(rows, self.fields[name].size).all(axis=1)
             elif name in block and block[name].dtype.kind != "f":
-                result[name][~block[flag]] = np.nan
+                result[name][filler_rows(block[name], block[flag])] = np.nan
         if self.stand_ins and rows:
             stale = self._has_stand_in(block[SOURCE_IDS].astype(np.int64), block["priorities"])
             result["priorities"] = np.where(stale, self.fillers["priorities"], block["priorities"])

@@ -14,7 +14,7 @@ from replaycli.reporting import Reporter, counted, listed
 from replaycli.schema import Array, Block, Field, next_partners
 from replaycli.seeds import random_stream
 from replaycli.transforms.assignment import check_priorities
-from replaycli.transforms.companions import known_flag
+from replaycli.transforms.companions import known_flag, known_rows
 from replaycli.transforms.marks import Marks
 from replaycli.transforms.plan import Counts, Plan
 
@@ -56,13 +56,13 @@ class Noise(Plan):
         earlier = {after: now for now, after in next_partners(self.fields).items()}
         result, touched = dict(block), np.zeros_like(hit)
         for name in self.scales:
-            known = np.ones_like(hit) if (flag := known_flag(name, self.fields)) is None else block[flag]
+            known = known_rows(name, block, self.fields)
             if self.chained is None or earlier.get(name) not in self.scales:
                 noise, where = self._draws(name, start, stop), hit & known
             else:
                 noise, where = self._linked(name, earlier[name], known, self.chained, hit, start)
                 # A placeholder follows its row's observation, but a filler stays as it is.
-                where &= known | (flag == "next_known")
+                where &= known | (known_flag(name, self.fields) == "next_known")
             result[name], stopped = self._noised(block[name], noise, where)
             changed = _changed_rows(block[name], result[name])
             counts["stopped", name] += stopped

@@ -13,7 +13,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block
-from replaycli.transforms.companions import known_flag
+from replaycli.transforms.companions import known_rows
 from replaycli.transforms.plan import Counts, Plan
 
 FAR = 10_000
@@ -49,8 +49,7 @@ class Scaling(Plan):
                 finite = np.isfinite(block[name])
                 _check_overflow(name, finite & ~np.isfinite(result[name]), values, result[name].dtype, first_row)
                 far = (finite & (np.abs(values) > FAR) & (std != 1)).reshape(len(values), -1).any(axis=1)
-                flag = known_flag(name, self.fields)
-                counts["far", name] += int(np.count_nonzero(far if flag is None else far & block[flag]))
+                counts["far", name] += int(np.count_nonzero(far & known_rows(name, block, self.fields)))
         return result
 
     def report(self, counts: Counts, reporter: Reporter) -> None:

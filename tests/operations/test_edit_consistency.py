@@ -166,6 +166,32 @@ def test_fillers_get_no_noise_and_are_not_measured(rows):
     assert np.array_equal(edit("noise", rows, fields="level", std=0, mean=1)[0]["level"], rows["level"] + known)
 
 
+@pytest.mark.parametrize("dtype", [int, float])
+def test_real_values_beside_a_user_s_own_flag_are_no_fillers(rows, dtype):
+    rows |= {"goal": np.arange(1, 101, dtype=dtype), "goal_known": np.arange(100) < 5}
+    assert edit("normalize", rows, fields="goal")[1]["normalization/goal/mean"] == 50.5
+    assert np.array_equal(edit("noise", rows, fields="goal", std=0, mean=1)[0]["goal"], rows["goal"] + 1)
+    floats = write_rows("floats.h5", rows | {"goal": np.zeros(100)})
+    assert np.array_equal(edit("merge", ["given.h5", floats])[0]["goal"][:100], rows["goal"])
+
+
+@pytest.mark.parametrize(
+    ("command", "options", "warned"),
+    [
+        ("filter", {"where": "lives < 3"}, True),
+        ("filter", {"where": "lives > 1"}, False),
+        ("filter", {"where": "lives < 3 and lives_known"}, False),
+        ("set", {"assignments": ["bonus = 2", "rewards = lives + bonus"]}, True),
+        ("set", {"assignments": "rewards = lives"}, True),
+        ("set", {"assignments": "rewards = where(lives_known, lives, 3)"}, False),
+    ],
+)
+def test_taking_fillers_for_zeros_gets_a_warning(rows, command, options, warned):
+    known = np.arange(100) >= 30
+    warnings = edit(command, rows | {"lives": 2 * known, "lives_known": known}, **options)[2].warnings
+    assert ["lives as 0 in 30 rows" in one for one in warnings] == [True] * warned
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 def test_a_spread_within_rounding_counts_as_none(rows, dtype):
     steps = (np.arange(100) % 2)[:, None] * np.finfo(dtype).eps * np.array([1, 3, 8])
