@@ -21,8 +21,9 @@ import numpy as np
 from replaycli.errors import FormatError, InputError, OutputError, UsageError
 from replaycli.operations.files import input_record, is_ours, kept_compression, open_input, output_path
 from replaycli.reporting import Assignment, Reporter, listed
-from replaycli.schema import FIXED_DTYPES, Block, Field
+from replaycli.schema import FIXED_DTYPES, Block, Field, members
 from replaycli.sources import odd_ends
+from replaycli.sources.export_keys import HISTORY_KEY
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
 from replaycli.sources.layout import Layout
@@ -34,6 +35,7 @@ from replaycli.store.atomic import atomic_output, check_parent
 from replaycli.store.checksums import file_checksum
 from replaycli.store.codecs import NONE, compression_in
 from replaycli.store.hdf5 import open_hdf5, reading
+from replaycli.store.joining import NORMALIZATION
 from replaycli.store.metadata import Metadata, check_format, history_step
 from replaycli.store.opening import PathLike, Sources, is_replaycli_file
 from replaycli.store.scratch import SUFFIX
@@ -282,8 +284,11 @@ def _opened(
         step["notes"] = [*sentences(facts, NOTES), *sentences(facts, WARNINGS)]
         if recorded.get("layout"):
             step["layout_checksum"] = file_checksum([Path(recorded["layout"])])
-        metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
-        yield found, metadata, _compression_of_images(path, found.fields)
+        values = {f"source/{name}": value for name, value in found.values.items()}
+        if HISTORY_KEY in found.values:
+            # The rows of an export are still normalized, and would otherwise pass for raw ones.
+            values |= {name: found.values[name] for name in members(NORMALIZATION, found.values)}
+        yield found, Metadata(values=values).after(step), _compression_of_images(path, found.fields)
 
 
 def _compression_of_images(path: Path, fields: Mapping[str, Field]) -> str | None:

@@ -233,6 +233,16 @@ def test_unlike_normalization_gets_a_warning_whose_advice_works():
     assert "normalization/observations/std" in joined(["scaled.h5", "alike.h5"])[0].metadata.values
 
 
+def test_an_export_of_normalized_rows_is_still_known_as_normalized():
+    replaycli.normalize(ours("a.h5", 0), "scaled.h5")
+    replaycli.export("scaled.h5", "scaled.hdf5", to="d4rl")
+    with pytest.raises(StrictError, match="not normalized alike"):
+        joined(["scaled.hdf5", ours("raw.h5", 1)])
+    replaycli.normalize("raw.h5", "alike.h5", stats_from="scaled.hdf5")
+    mean = joined(["scaled.hdf5", "alike.h5"])[0].metadata.values["normalization/observations/mean"]
+    assert np.allclose(mean, make_rows(seed=0)["observations"].mean(axis=0), atol=1e-6)
+
+
 def test_unlike_partition_rules_can_be_given_one():
     paths = [ours(f"{seed}.h5", seed, partition_rule=f"rewards > {seed}") for seed in (0, 1)]
     assert_reads(paths, [0, 1], "using `rewards > 0`; replaycli set FILE --partition RULE")
