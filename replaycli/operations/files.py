@@ -97,9 +97,15 @@ def _converted_members(
             reporter.warn(f"{path} is left out, since it can't be read as it is:\n{error}")
             continue
         with opening.open(converted) as buffer:
-            if original := originals.of(len(buffer), buffer.blocks()):
-                reporter.note(f"{path} is left out, since it has the same rows as {listed(original, 3)}")
-                continue
+            match = originals.of(len(buffer), buffer.blocks())
+        if match and match.whole:
+            reporter.note(f"{path} is left out, since it has the same rows as {listed(match.paths, 3)}")
+            continue
+        if match:
+            own.warn(
+                f"it starts as {match.paths[0]} does, so some episodes may be read twice; if it is an export or "
+                "another checkpoint, move it out of the folder"
+            )
         files[path] = converted
         for note in own.notes if len(files) == 1 else ():
             reporter.note(note)
@@ -117,7 +123,7 @@ def _with_new_rows(files: list[Path], originals: Originals) -> list[Path]:
     with suppress(InputError):
         for place, file in enumerate(files):
             with open_source(file, ReadOptions()) as source:
-                if not originals.of(source.rows, source.blocks()):
+                if not (match := originals.of(source.rows, source.blocks())) or not match.whole:
                     return files[place:]
     return []
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,19 @@ from replaycli.store import opening
 STARTS = ("observations", "actions")
 # Flags and ids may not survive an export, and neither may placeholders for next observations.
 COMPARED = (*STARTS, "rewards", "costs")
+HEAD_ROWS = 8
+"""Enough that two runs from a fixed start seldom share them by chance."""
+
+
+class Match(NamedTuple):
+    paths: tuple[Path, ...]
+    whole: bool
+
+
+class _Original(NamedTuple):
+    paths: tuple[Path, ...]
+    rows: int
+    head: tuple[object, ...]
 
 
 class Originals:
@@ -28,26 +41,29 @@ class Originals:
         self._paths = paths
         self._digests: dict[tuple[Path, ...], frozenset[object]] = {}
 
-    def of(self, rows: int, blocks: Iterator[Block]) -> tuple[Path, ...]:
-        """The file, or all of them together, with these rows in this order and no others. Empty if there is none."""
-        first = next(blocks, {})
-        if candidates := self._by_start.get((rows, _start(first))):
+    def of(self, rows: int, blocks: Iterator[Block]) -> Match | None:
+        """The file, or all of them together, with these rows in this order; or else one that starts with them."""
+        head = _head(first := next(blocks, {"terminals": np.empty(0)}))
+        alike = [one for one in self._by_first_row.get(head[:1], []) if one.head[: len(head)] == head]
+        if as_long := [one.paths for one in alike if one.rows == rows]:
             digests = _digests(chain([first], blocks), COMPARED)
-            return next((paths for paths in candidates if digests <= self._digests_of(paths)), ())
-        return ()
+            if same := next((paths for paths in as_long if digests <= self._digests_of(paths)), None):
+                return Match(same, whole=True)
+        return Match(alike[0].paths, whole=False) if alike and len(head) == HEAD_ROWS else None
 
     @cached_property
-    def _by_start(self) -> dict[tuple[int, object], list[tuple[Path, ...]]]:
-        starts: dict[tuple[Path, ...], tuple[int, object]] = {}
+    def _by_first_row(self) -> dict[object, list[_Original]]:
+        each = []
         for path in self._paths:
             # Whoever reads the file next explains its damage.
             with suppress(InputError), opening.open(path) as buffer:
-                starts[path,] = len(buffer), _start(buffer.read(0, 1))
-        if len(each := list(starts.values())) > 1:
-            starts[tuple(self._paths)] = sum(rows for rows, _ in each), each[0][1]
-        found: dict[tuple[int, object], list[tuple[Path, ...]]] = {}
-        for paths, start in starts.items():
-            found.setdefault(start, []).append(paths)
+                each.append(_Original((path,), len(buffer), _head(buffer.read(0, HEAD_ROWS))))
+        if len(each) > 1:
+            head = tuple(chain.from_iterable(one.head for one in each))[:HEAD_ROWS]
+            each.append(_Original(tuple(self._paths), sum(one.rows for one in each), head))
+        found: dict[object, list[_Original]] = {}
+        for one in each:
+            found.setdefault(one.head[:1], []).append(one)
         return found
 
     def _digests_of(self, paths: tuple[Path, ...]) -> frozenset[object]:
@@ -62,8 +78,9 @@ def _blocks_of(paths: Iterable[Path]) -> Iterator[Block]:
             yield from buffer.blocks(name for name in buffer.fields if root_of(name) in COMPARED)
 
 
-def _start(block: Block) -> object:
-    return _digests([{name: values[:1] for name, values in block.items()}], STARTS)
+def _head(block: Block) -> tuple[object, ...]:
+    rows = range(min(len(block["terminals"]), HEAD_ROWS))
+    return tuple(_digests([{name: values[row] for name, values in block.items()}], STARTS) for row in rows)
 
 
 def _digests(blocks: Iterable[Block], roots: tuple[str, ...]) -> frozenset[object]:
