@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from replaycli.errors import InputError, UsageError
+from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.operations.arguments import check_choice, checked_share, nearest_count
 from replaycli.operations.editing import Destination, Edited, Writing, recorded, require_rows, save
 from replaycli.operations.files import open_input
@@ -53,10 +53,11 @@ def split(
     reporter = reporter or Reporter()
     fraction = checked_share(fraction, "--fraction", one=False)
     check_choice(by, "--by", "episodes", "rows")
-    destinations = [
-        Destination.of(source, output, ".split.h5", writing),
-        Destination.of(source, rest, ".rest.h5", writing),
-    ]
+    destinations = [Destination.of(source, output, ".split.h5", writing)]
+    try:
+        destinations.append(Destination.of(source, rest, ".rest.h5", writing))
+    except OutputError as error:
+        raise OutputError(str(error).replace(" with -o", " with --rest")) from None
     paths = [destination.path for destination in destinations]
     if paths[0].resolve() == paths[1].resolve():
         raise UsageError(f"-o and --rest both name {paths[0]}; the two parts need a file each")

@@ -145,7 +145,8 @@ def test_the_same_states_with_other_rewards_are_other_rows():
     replaycli.convert(foreign("runs/a.npz", 0))
     with np.load("runs/a.npz") as arrays:
         np.savez("runs/dense.npz", **{**arrays, "rewards": arrays["rewards"] + (np.arange(33) == 32)})
-    assert len(joined("runs")[0]) == 66
+    buffer, reporter = joined("runs", strict=False)
+    assert len(buffer) == 66 and "runs/dense.npz: it starts as runs/a.h5 does" in reporter.warnings[0]
 
 
 def test_a_namesake_with_rows_of_its_own_is_no_export():
@@ -307,6 +308,11 @@ def shards():
 def test_no_output_goes_among_a_set_s_shards(shards, command):
     result = run(*command.split(), "--force")
     assert result.exit_code == 1 and "name an output outside shards" in result.stderr
+
+
+def test_split_names_the_flag_of_the_output_that_is_in_the_way():
+    ours("a.rest.h5", 0)
+    assert "another output with --rest" in run("split", ours("a.h5", 0), "--fraction", 0.5, "-o", "b.h5").stderr
 
 
 def test_no_live_buffer_goes_there_either(shards):
