@@ -60,6 +60,10 @@ def _reset_rows(rows, rng):
     return {name: np.insert(values, ends + 1, false[name], axis=0) for name, values in rows.items()}, rows
 
 
+def _shaped_reset_rows(rows, rng):
+    return tuple(one | {"rewards": one["rewards"] - 0.25} for one in _reset_rows(rows, rng))
+
+
 def _one_flag_lost(rows, rng):
     # Whether the task had ended can't be known, so the truth is a timeout: a reset.
     end = rng.choice(_ends(rows))
@@ -144,6 +148,7 @@ PLANTS = {
     "two late": _shifted(2),
     "one shifted": _one_shifted,
     "reset rows": _reset_rows,
+    "shaped reset rows": _shaped_reset_rows,
     "no timeouts": lambda rows, rng: (changed(rows, "timeouts", slice(None), False), rows),
     "one flag lost": _one_flag_lost,
     "false timeout": lambda rows, rng: (changed(rows, "timeouts", _inside(rows, rng), True), rows),
@@ -209,7 +214,7 @@ def cases(folder, count=None, seed=0):
     pairs = [*itertools.product(PLANTS, LAYOUTS), *itertools.product(SOUND, SOUND_LAYOUTS)]
     rng, found = random.Random(seed), list(itertools.product(sorted(Path(folder).glob("*.npz")), pairs))
     found = rng.sample(found, min(count or len(found), len(found)))
-    return [(path, *pair, rng.choice([None, None, 250]), rng.randrange(1000)) for path, pair in found]
+    return [(path, *pair, rng.choice([None, None, 250, 60]), rng.randrange(1000)) for path, pair in found]
 
 
 def _read(path, *, as_stored=True):

@@ -65,6 +65,42 @@ def test_reset_rows_go_and_every_final_observation_stays(without):
     assert_same_rows(taken(rows, slice(-1)), taken(numbered_by_flags(truth), slice(-1)))
 
 
+@pytest.mark.parametrize("layout", ["ours", "foreign"])
+def test_reset_rows_are_dropped_after_rewards_were_shifted(tmp_path, layout):
+    path = ROLLOUTS / "CartPole_random.npz"
+    assert planting.outcomes(tmp_path, path, "shaped reset rows", layout, None, 0) == ["truth"]
+
+
+def test_zeros_that_a_policy_really_plays_are_no_padding():
+    rows = rollout("FrozenLake")
+    rows["actions"] = rows["actions"] * (rows["observations"] != 0)
+    assert len(repaired(write_foreign("data.hdf5", rows))["actions"]) == len(rows["actions"])
+
+
+def test_leaps_that_the_next_observations_confirm_are_left():
+    rows = clean((73, 120, 55, 140))
+    rows["next_observations"][:-1] = rows["observations"][1:]
+    path = write_foreign("data.hdf5", rows | dict.fromkeys(planting.FLAGS, rows["terminals"] & False))
+    assert not repaired(path)["timeouts"].any()
+    assert np.flatnonzero(repaired(path, mend="jumps")["timeouts"]).tolist() == [72, 192, 247]
+
+
+def test_two_episodes_of_the_longest_length_are_no_time_limit():
+    rows = clean((20, 31, 25, 40, 18, 40))
+    rows |= {"terminals": rows["terminals"] | rows["timeouts"], "timeouts": rows["timeouts"] & False}
+    doubled = rows | {"terminals": rows["terminals"] | np.roll(rows["terminals"], -1)}
+    assert_same_rows(repaired(write_foreign("data.hdf5", doubled)), rows)
+
+
+def test_late_flags_do_not_keep_convert_from_believing_their_name():
+    rows = rollout("CartPole")
+    short = taken(rows, numbered_by_flags(rows)["episode_steps"] < 9)
+    short["terminals"] = np.arange(len(short["terminals"])) % 9 == 0
+    path = replaycli.convert(write_foreign("data.hdf5", short, without=["next_observations"])).written.path
+    with replaycli.open(path) as buffer:
+        assert np.array_equal(buffer[:]["terminals"], short["terminals"])
+
+
 def test_reset_rows_among_sparse_rewards_are_not_taken_for_early_flags():
     faulty, truth = planting.PLANTS["reset rows"](rollout("PointMaze"), planting.random.Random(0))
     path = write_foreign("data.hdf5", faulty, without=[name for name in faulty if name.startswith("next_")])

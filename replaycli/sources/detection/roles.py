@@ -215,7 +215,10 @@ def _flags(
         yield states.flag(slot, named[0]) if slot else None, None
         # Many a `done` is a mask, and many a `mask` a done.
         if slot and not (believe_names or slot.label in slots.given or len(named) > 1):
-            yield states.flag(slot, DONES if named[0] == MASKS else MASKS), None
+            opposite = states.flag(slot, DONES if named[0] == MASKS else MASKS)
+            # Only next states can show, against a flag's name, that most rows are ends.
+            if states.has_next or opposite.marked.mean() <= 0.5:
+                yield opposite, None
         return
     yield None, None
     binary = [slot for slot in slots.free if slots.by_position and slot not in used and slot.share_set is not None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ class Basis:
     provenance: Provenance = Provenance()  # noqa: RUF009
     chained: bool = False
     """A row's next observation is as a rule the following row's observation."""
+    copies: bool = False
+    """The source lacked next observations, so those that are known may be copies of the following row."""
     recorded: bool = False
     """Chained, and breaking off at ends: the next observations are the environment's, and show every reset."""
     gapped: bool = False
@@ -41,6 +43,9 @@ class Basis:
     """The rule also holds for resets that are too small to see."""
     reset_rows: tuple[str, ...] = ()
     """The flags after which, as a rule, comes a row in which the environment only resets."""
+    reset_reward: float = 0
+    rarely_idle: bool = False
+    """Few rows have that reward."""
     plain: bool = False
     """Most flagged ends show as a large step."""
     longest: int = 0
@@ -75,7 +80,9 @@ class Basis:
     @property
     def ordered(self) -> bool:
         """Whether the states bear out that rows are in time order."""
-        return self.chained or (self.strides is not None and self.strides.smooth)
+        return (self.chained and (self.recorded or not self.copies)) or (
+            self.strides is not None and self.strides.smooth
+        )
 
 
 def find_basis(buffer: Buffer) -> Basis:
@@ -99,23 +106,14 @@ def find_basis(buffer: Buffer) -> Basis:
         if not noised:
             resets = Resets(near, pairs, flags, recurring=recurring)
             doubted |= resets.doubted
-            shown = (
-                "chained",
-                "recorded",
-                "gapped",
-                "strides",
-                "shift",
-                "shift_proved",
-                "reset_rows",
-                "plain",
-                "borrowing",
-            )
-            states = {name: getattr(resets, name) for name in shown}
+            # What the two have under one name is the same thing.
+            states = {one.name: getattr(resets, one.name) for one in fields(Basis) if hasattr(resets, one.name)}
             # Next observations that may be copies of the following row say nothing of the order.
             states["turns"] = 1 if resets.recorded else nearest_lag(stretches[0].states)
         starts = np.unique(near.states[near.steps == 0], axis=0, return_counts=True)[1]
         longest = int(near.steps.max()) + 1
         at_limit = flags["timeouts"] & (near.steps + 1 == longest)
+        states["doubted"] = frozenset(doubted)
         exact = states.get("recorded", False) and not recurring
         return Basis(
             inverted=tuple(name for name, (likely, _) in upside_down.items() if likely),
@@ -124,10 +122,11 @@ def find_basis(buffer: Buffer) -> Basis:
             limit=longest if at_limit.sum() > exact else None,
             recurring=recurring,
             brief=discrete and bool(flags["terminals"].mean() > 0.25),
+            rarely_idle=bool((near.rewards == states.get("reset_reward", 0)).mean() < 0.1),
+            copies=not near.known.all(),
             fixed_start=bool(starts.max(initial=0) > max(2, 0.5 * starts.sum())),
             rewards=usual_rewards(near.rewards[real & ~flags["terminals"] & ~flags["timeouts"] & near.known]),
             padding_from=_trailing_zeros(buffer) if zero_is_a_state else None,
-            doubted=frozenset(doubted),
             **states,
         )
 

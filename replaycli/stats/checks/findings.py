@@ -189,7 +189,7 @@ def _of_rows(scan: Scan) -> Iterator[Finding]:
         "non_finite": ("row", _non_finite(scan, core=True)),
         "inverted_flag": ("row", f"with {' and '.join(basis.inverted)} set, as if the flag were inverted: not done"),
         "padding": ("row", ALL_ZEROS),
-        "reset_rows": ("row", "after an end, with no reward, in which the environment seems only to reset"),
+        "reset_rows": ("row", "after an end, in which the environment seems only to reset"),
         "shifted_flags": ("flag", f"{side} the reset"),
         "terminal_runs": ("terminal", "in a run, with another terminal next and no reset between them"),
         "false_timeouts": ("timeout", "in the middle of an episode, where the states go straight on"),

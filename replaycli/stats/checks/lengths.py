@@ -76,8 +76,12 @@ class Lengths:
         return self._timeout[length]
 
     def terminals_at(self, length: int) -> int:
-        """The terminals at this length, if several episodes share it."""
-        return self._terminal[length] if self._all[length] > 1 else 0
+        return self._terminal[length]
+
+    def terminals_at_limit(self) -> int:
+        """Those at the longest length, if timeouts or their own number show that to be a limit."""
+        count = self._terminal[self.longest]
+        return count if self._timeout[self.longest] or 3 <= count == max(self._terminal.values()) else 0
 
     def longer_than(self, steps: int) -> Tally:
         """The last rows of the episodes with more steps than that."""

@@ -65,10 +65,6 @@ class Neighbours:
             states=_states([block[name] for name in names]),
         )
 
-    @property
-    def unrewarded(self) -> Array:
-        return np.asarray(self.rewards == 0)
-
     @classmethod
     def joined(cls, stretches: list[Neighbours]) -> Neighbours:
         return cls(*(np.concatenate([getattr(one, entry.name) for one in stretches]) for entry in fields(cls)))

@@ -40,9 +40,10 @@ def settle(basis: Basis, scan_with: Callable[[Basis], Scan], asked: Collection[s
 
 def _left(finding: Finding, scan: Scan, scan_with: Callable[[Basis], Scan]) -> Finding | None:
     """The finding as it is reported if plain `repair` must leave it, and else None."""
-    if finding.flags and finding.check == "jumps":
-        return finding
-    if _is_proved(finding.check, scan, scan_with):
+    # Jumps in rows that alone have no reward may be reset rows, which end nothing.
+    may_reset = finding.check == "jumps" and 2 * scan.doubts["idle_jumps"].count > finding.found.count
+    has_period = finding.check == "jumps" and finding.flags
+    if not may_reset and (has_period or _is_proved(finding.check, scan, scan_with)):
         return finding if finding.flags else None
     return replace(finding, flags=None, advice=UNPROVED[finding.check])
 
@@ -70,8 +71,8 @@ def _is_proved(check: str, scan: Scan, scan_with: Callable[[Basis], Scan]) -> bo
         return 2 * doubts <= count if basis.recorded else not doubts and not lengths.cut_short(count)
     if check == "terminal_runs" and not doubts:
         # A goal flag that stays on until the time limit: the last terminal of each run is the least real.
-        longest = lengths.longest
-        return lengths.ends_early() and lengths.terminals_at(longest) <= as_stored().terminals_at(longest)
+        at_limit = lengths.terminals_at_limit()
+        return lengths.ends_early() and (not at_limit or at_limit <= as_stored().terminals_at(lengths.longest))
     return not doubts
 
 

@@ -12,6 +12,7 @@ FLAGS = ("terminals", "timeouts")
 # What happens by chance less often than this is taken for proved.
 CHANCE = 1e-4
 FEWEST_MOVES = 20
+NEARLY_ALL, RARELY = 0.8, 0.2
 
 
 class Resets:
@@ -37,7 +38,10 @@ class Resets:
         self._sizes = step_sizes(near, self._inside, self.strides, recurring=recurring)
         self.doubted: set[str] = set()
         """The checks for which the sample shows a likely fault, and no proof."""
+        self.reset_reward = self._reset_reward()
         self.reset_rows = tuple(name for name in FLAGS if self._has_reset_rows(name))
+        # Without its reset rows, such a file breaks off at every end.
+        self.recorded |= bool(self.reset_rows and not self.doubted and self.chained and near.known.all())
         self.shift, self.shift_proved = (0, False) if self.gapped else self._shift()
         self.borrowing = self._is_borrowing()
         self.plain = self._sudden_share(flagged & pairs) >= 0.75
@@ -50,27 +54,41 @@ class Resets:
         return ahead(flag & self._pairs & (self._near.chains | ~self._near.known), -1)
 
     def _are_idle(self, rows: Array) -> bool:
-        return bool(rows.any() and self._near.unrewarded[rows].all() and not self._flagged[rows].any())
+        """Whether nearly all of these rows have the reward of a reset, and end nothing."""
+        idle = (self._near.rewards == self.reset_reward) & ~self._flagged
+        return bool(rows.any() and idle[rows].mean() >= NEARLY_ALL)
+
+    def _reset_reward(self) -> float:
+        """Zero, unless rewards were shifted: then the rows after ends share a value that other rows seldom have."""
+        rewards, rows = self._near.rewards, self._after(self._flagged)
+        values, counts = np.unique(rewards[rows], return_counts=True)
+        usual = values[counts.argmax()] if rows.any() else 0.0
+        return float(usual) if self._is_unusual(usual, rows) and counts.max(initial=0) > 1 else 0.0
+
+    def _is_unusual(self, reward: float, rows: Array) -> bool:
+        has_it = self._near.rewards == reward
+        return bool(((has_it[~rows].sum() + 1) / ((~rows).sum() + 1)) ** int(has_it[rows].sum()) < CHANCE)
 
     def _has_reset_rows(self, name: str) -> bool:
-        """Whether each such end is followed by a row with no reward, in which the environment only resets."""
+        """Whether each such end is followed by a row in which the environment only resets."""
         near, rows = self._near, self._after(self._flags[name])
-        ends = ahead(rows)
         # Were the flag early instead, the states would break off after this row.
-        if not self._are_idle(rows) or (rows & self._pairs & near.known & ~near.chains).any():
+        if not rows.any() or (rows & self._pairs & near.known & ~near.chains).mean() > RARELY * rows.mean():
             return False
+        idle, known = self._are_idle(rows), bool(near.known[ahead(rows)].all())
         # One kind of end may be too rare to tell by itself.
         alike = self._after(self._flagged) if self._are_idle(self._after(self._flagged)) else rows
-        unusual = (near.unrewarded[~alike].sum() + 1) / ((~alike).sum() + 1)
-        unusual = bool(unusual ** int(alike.sum()) < CHANCE)
-        known = bool(near.known[ends].all())
+        unusual = idle and self._is_unusual(self.reset_reward, alike)
         if self._sizes is None:
             # Some tasks never pay for their first step.
-            likely, proved = unusual, known and not near.unrewarded[0]
+            likely, proved = unusual, known and near.rewards[0] != self.reset_reward
         else:
             here, before = (np.minimum(self._sizes[mask], 50).sum() for mask in (alike & self._pairs, ahead(alike)))
             leaps = self._sudden_share(alike & self._pairs) >= 0.5 and here > before
-            likely, proved = leaps or (unusual and here >= before), leaps and (known or unusual)
+            # With stored next observations that lead through the flag, any reward may have been shaped.
+            likely = (leaps and (idle or (known and not self.recorded))) or (unusual and here >= before)
+            # Any reward but zero may be that of a goal or a crash, after an early flag.
+            proved = leaps and idle and (known or (unusual and not self.reset_reward))
         self.doubted |= {"reset_rows"} if likely and not proved else set()
         return likely
 
@@ -109,10 +127,11 @@ class Resets:
         sizes, before = self._sizes[ends], ahead(self._sizes, -1)[ends]
         # By chance, a quarter of the steps are above the usual size.
         larger = (sizes > np.maximum(1, 1.5 * before)).sum()
-        return (
-            bool(larger > max(0.5 * len(sizes), 0.25 * len(sizes) + 2 * np.sqrt(len(sizes))))
-            or self._sudden_share(ends) >= 0.5
-        )
+        if larger > max(0.5 * len(sizes), 0.25 * len(sizes) + 2 * np.sqrt(len(sizes))):
+            return True
+        # Among few states, most resets can pass for a move.
+        sudden = self._sudden_share(ends)
+        return sudden >= 0.5 or bool(sudden * len(sizes) >= 5 and sudden > RARELY + self._sudden_share(self._inside))
 
 
 def step_sizes(near: Neighbours, ordinary: Array, strides: Strides | None, *, recurring: bool) -> Array | None:
@@ -135,20 +154,19 @@ def is_inverted(near: Neighbours, name: str, pairs: Array, *, noised: bool, recu
     if marked.sum() < 4 or not np.ptp(near.states, axis=0).any():
         return False, False
     chained = not noised and bool(near.chains[marked].mean() > (0.9 if recurring else 0.5))
-    breaks = bool(clear.any() and (near.known & ~near.chains)[clear].mean() > 0.5)
-    if chained and breaks:
+    ends = clear if clear.any() else pairs & near.timeouts & (name == "terminals")
+    breaks = near.known & ~near.chains
+    if chained and ends.any() and breaks[ends].mean() > 0.5:
         return True, True
     # An agent that sits at its goal also sets most flags, but leaves long stretches without any.
     if flag[~near.blank].mean() <= 0.5 or (clear & ahead(clear)).sum() > 0.5 * clear.sum():
         return False, False
-    strides = Strides.fit(near.states, marked)
-    if strides is None or not strides.smooth:
+    if (strides := Strides.fit(near.states, marked)) is None:
+        return chained, False
+    sizes = strides.distances(near.states)
+    if ends.any() and sizes[ends].mean() < NEARLY_ALL * sizes[marked].mean():
+        return False, False
+    if not strides.smooth:
         # With no next observations, only the share of flags is left to go by.
-        unseen = not near.known[marked].any() and 0.8 < flag.mean() < 1
-        if unseen and (others := Strides.fit(near.states, clear)) is not None and others.smooth:
-            return False, False
-        return chained or unseen, chained and not (clear & near.chains).any()
-    ends = clear if clear.any() else pairs & near.timeouts & (name == "terminals")
-    if not ends.any():
-        return True, chained
-    return True, bool((strides.distances(near.states)[ends] > strides.usual).mean() > 0.5)
+        return chained or (not near.known[marked].any() and NEARLY_ALL < flag.mean() < 1), False
+    return True, bool((sizes[ends] > strides.usual).mean() > 0.5 if ends.any() else chained and breaks[pairs].any())

@@ -137,7 +137,9 @@ class _Judge:
     def _find_reset_rows(self) -> None:
         near, flags = self._near, {"terminals": self._terminals, "timeouts": self._timeouts}
         ends = self._any(flags[name] for name in self._basis.reset_rows) & self._pairs & (near.chains | ~near.known)
-        resets = self._found("reset_rows", ahead(ends, -1) & near.unrewarded & ~self._flagged)
+        resets = self._found("reset_rows", ahead(ends, -1) & ~self._flagged)
+        self._idle = near.rewards == self._basis.reset_reward
+        self.doubts["reset_rows"] = resets & ~self._idle
         no_step = self.mended["no_step"] = self.faults["padding"] | resets
         self._beside_no_step = no_step | ahead(no_step)
         self._pairs = self._pairs & ~self._beside_no_step
@@ -157,8 +159,11 @@ class _Judge:
         spoilt = self._spoilt("observations", "next_observations")
         breaks = self._pairs & near.known & ~near.chains & ~spoilt & ~ahead(spoilt) & basis.chained
         self._jumps = breaks | (self._leaps & ~self._settled)
-        self._certain = breaks | (certain & ~self._settled)
-        self._slight = (self._jumps & ~self._certain) | (breaks & small & (not basis.recurring))
+        # A leap that the source's own next observation confirms may be the task's doing, as a crash before an end is.
+        copied = basis.borrowing or "next_known" in self._block
+        self._certain = breaks | (certain & ~self._settled & copied)
+        self._slight = self._jumps & (~self._certain | (ahead(self._flagged) & ~self._settled))
+        self._slight |= breaks & small & (basis.plain and not basis.recurring)
 
     def _move_flags(self, origin: int) -> None:
         near, basis, flagged = self._near, self._basis, self._flagged
@@ -186,10 +191,14 @@ class _Judge:
             moved = moved | here
             if not shift:
                 # An early flag and a reset row look alike, unless the states break off.
-                may_reset = near.unrewarded & ~self._settled & (late < 0)
-                unsure = unsure | (there & (~self._certain | may_reset))
+                may_reset = self._idle & ~self._settled & (late < 0)
+                between_two = here & ahead(self._jumps) & ahead(self._jumps, -1)
+                unsure = unsure | (there & (~self._certain | may_reset)) | between_two
             elif not basis.recorded:
                 unsure = (flagged & self._pairs & ~moved) | (there & ~self._certain & (not basis.shift_proved))
+        # Other flags at which no reset is seen may be out of place too.
+        unseen = np.where(self._settled, near.chains & bool(shift), ~self._far & (not shift))
+        unsure = unsure | (flagged & self._pairs & ~moved & unseen)
         self.faults["shifted_flags"], self._terminals, self._timeouts = moved, terminals, timeouts
         self.doubts["shifted_flags"] = unsure
 
@@ -213,7 +222,7 @@ class _Judge:
     def _clear_false_timeouts(self) -> None:
         near, basis = self._near, self._basis
         telling = basis.plain or (basis.limit is not None and not near.known[self._timeouts].any())
-        goes_on = np.where(self._settled, near.chains, self._ordinary & telling)
+        goes_on = np.where(self._settled, near.chains, self._ordinary & telling & (not basis.recurring))
         early = near.steps + 1 != basis.limit
         false = self._found(
             "false_timeouts", near.timeouts & self._timeouts & ~self._terminals & self._pairs & goes_on & early
@@ -225,6 +234,7 @@ class _Judge:
         basis = self._basis
         self._breaks = jumps = self._found("jumps", self._jumps & ~self._flagged)
         self.doubts["jumps"] = jumps & self._slight
+        self.doubts["idle_jumps"] = jumps & self._idle & ~self._settled & basis.rarely_idle
         # A flag with no reset beside a reset with no flag: the flags are out of place, in no way that is understood.
         going_on = self._flagged & self._pairs & np.where(self._settled, self._near.chains, self._ordinary)
         going_on |= self.faults["terminal_runs"]
