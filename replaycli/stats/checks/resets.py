@@ -43,6 +43,9 @@ class Resets:
         # Without its reset rows, such a file breaks off at every end.
         self.recorded |= bool(self.reset_rows and not self.doubted and self.chained and near.known.all())
         self.shift, self.shift_proved = (0, False) if self.gapped else self._shift()
+        # After early flags come rows that lead to a start. If they share one reward, they may be reset rows instead.
+        if self.shift < 0 and not self.recorded and len(np.unique(near.rewards[self._after(flagged)])) == 1:
+            self.doubted.add("shifted_flags")
         self.borrowing = self._is_borrowing()
         self.plain = self._sudden_share(flagged & pairs) >= 0.75
 
