@@ -57,7 +57,7 @@ def split(
     try:
         destinations.append(Destination.of(source, rest, ".rest.h5", writing))
     except OutputError as error:
-        raise OutputError(str(error).replace(" with -o", " with --rest")) from None
+        raise OutputError(f"{error} (for this part, with --rest)") from None
     paths = [destination.path for destination in destinations]
     if paths[0].resolve() == paths[1].resolve():
         raise UsageError(f"-o and --rest both name {paths[0]}; the two parts need a file each")

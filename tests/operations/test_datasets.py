@@ -312,7 +312,7 @@ def test_no_output_goes_among_a_set_s_shards(shards, command):
 
 def test_split_names_the_flag_of_the_output_that_is_in_the_way():
     ours("a.rest.h5", 0)
-    assert "another output with --rest" in run("split", ours("a.h5", 0), "--fraction", 0.5, "-o", "b.h5").stderr
+    assert "for this part, with --rest" in run("split", ours("a.h5", 0), "--fraction", 0.5, "-o", "b.h5").stderr
 
 
 def test_no_live_buffer_goes_there_either(shards):
