@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import deque
 
 import numpy as np
 
@@ -10,11 +11,11 @@ from replaycli.errors import UsageError
 from replaycli.schema import Array, Block, members
 
 MOST_KNOWN_STARTS = 1 << 12
-MOST_COMPARED_STARTS = 16
-# A row with a reward is a reset row only if that leaves this much less movement unexplained than the other reading.
-CLEARLY_LESS = 0.9
+WATCHED_STEPS = 16
+# A jump to a new start is this many times as long as what noise does to a state.
+CLEAR_OF_NOISE = 3
 # One reset row outweighs this many real rows after an end, which a reset by hand gives in any mode.
-RESET_WEIGHT = 8
+RESET_WEIGHT = 4
 
 
 class _Unstated(str):
@@ -35,94 +36,87 @@ def resets_next_step(autoreset: object) -> bool | None:
 
 
 class ResetRows:
-    """Judges the row after each end. A reset row starts in the final state, and has no reward and no end of its own.
+    """Judges the row after each end. It is real if it starts afresh, and in doubt it is taken for a reset row.
 
-    Rewards may have been shaped, and a real episode may start where the last one ended. Then the states that episodes
-    are known to start in decide, and the user is warned of a guess.
+    Rewards decide nothing, since programs shape them.
     """
 
     def __init__(self, first: Block) -> None:
         self._now = members("observations", first)
         self._after = [f"next_{name}" for name in self._now]
         starts = _states(first, self._now)
-        self._dtype, self._first_starts = starts.dtype, starts[:MOST_COMPARED_STARTS].astype(np.float64)
+        self._first, self._several = starts[0], len(starts) > 1
         self._starts = {hash(start.tobytes()) for start in starts}
-        self._before: tuple[Array, Array, Array] | None = None
-        """The last step's states, next states and terminals, if it was one to keep."""
-        self._watching, self._goes_on = 1, True
-        self._real_lead = 0
+        self._before: tuple[Array, Array] | None = None
+        """The last step's next states and which of its episodes go on, if it was one to watch."""
+        self._gaps: deque[float] = deque(maxlen=WATCHED_STEPS)
+        """How far rows inside an episode have started from where the one before ended."""
+        self._cleared = np.zeros(len(self._first), bool)
+        """Where reset rows have differed from the final state."""
+        self._real_lead = 0.0
         """Above 0 while the rows after an end have mostly been real, and below while they have been resets."""
-        self._as_reset, self._as_real = 0.0, 0.0
         self._warned = False
 
     def real(self, block: Block, ended: Array, just_ended: Array, *, stated: bool) -> Array:
         """Which rows of a step are real. With `stated`, the caller has said that none is right after an end."""
-        real, before, after_end = ~just_ended, self._before, np.count_nonzero(just_ended)
-        if before is None and not self._watching and not np.count_nonzero(ended):
+        real, before = ~just_ended, self._before
+        watches = len(self._gaps) < WATCHED_STEPS or any(self._gaps) or np.count_nonzero(ended)
+        if before is None and not watches:
             return real
-        now, after = (_states(block, names).astype(self._dtype, copy=False) for names in (self._now, self._after))
-        doubt = None
-        if before is not None:
-            goes_on = (now.view(np.uint8) == before[1].view(np.uint8)).all(1)
-            # Where states are normalized as they come, no row starts where the one before it ended.
-            self._goes_on = bool(goes_on.any()) or (self._goes_on and bool(after_end))
-            if after_end:
-                idle = ~ended & (block["rewards"] == 0) if "rewards" in block else ~ended
-                if stated:
-                    doubt = _DROPPED if self._goes_on and (just_ended & ~goes_on).any() else None
-                elif not self._judge(real, goes_on, idle, now, after):
-                    doubt = _GUESSED
-        self._before = (now, after, block["terminals"].copy()) if self._watching or after_end or ended.any() else None
-        self._watching = 0
-        if doubt and not self._warned:
-            self._warned = True
-            warnings.warn(doubt, stacklevel=6)
+        now, after = (_states(block, names).astype(self._first.dtype, copy=False) for names in (self._now, self._after))
+        self._before = (after, real & ~ended) if watches else None
+        if before is None:
+            return real
+        last, inside = before
+        # NaN is a state like any other.
+        changed = (now != last) & ((now == now) | (last == last))
+        if inside.any():
+            self._gaps.append(float(_distances(now[inside], last[inside]).max()) if changed[inside].any() else 0.0)
+        # Not the largest gap, which may be a reset by hand in the middle of an episode.
+        noise = sorted(self._gaps)[len(self._gaps) * 3 // 4] if self._gaps else 0.0
+        for row in np.flatnonzero(just_ended).tolist():
+            if noise:
+                kept, sure = self._judge_noisy(last[row], now[row], after[row], noise), False
+            else:
+                kept, sure = self._judge(changed[row], now[row], after[row])
+            # No reset ends the task, though a program may cut its rollout off there.
+            real[row] = (kept or block["terminals"][row]) and not stated
+            idle = not ended[row] and ("rewards" not in block or block["rewards"][row] == 0)
+            if not self._warned and (kept and sure if stated else not (sure and (kept or idle))):
+                self._warned = True
+                warnings.warn(_DROPPED if stated else _GUESSED, stacklevel=6)
         return real
 
-    def _judge(self, real: Array, goes_on: Array, idle: Array, now: Array, after: Array) -> bool:
-        """Mark the real ones among the rows after an end, and say whether that is sure."""
-        if not self._goes_on:
-            real |= ~idle
-            return False
-        sure, usual = True, goes_on & idle & (self._real_lead < 0 and len(self._starts) > 1)
-        self._real_lead -= RESET_WEIGHT * int(np.count_nonzero(usual & ~real))
-        for row in np.flatnonzero(~real & ~usual).tolist():
-            if goes_on[row]:
-                real[row], certain = self._judge_going_on(row, now[row], after[row], idle=idle[row])
-                sure = sure and certain
-            else:
-                real[row], self._real_lead = True, self._real_lead + 1
-            if len(self._starts) < MOST_KNOWN_STARTS:
-                self._starts.add(hash((now if real[row] else after)[row].tobytes()))
-        return sure
+    def _judge(self, changed: Array, now: Array, after: Array) -> tuple[bool, bool]:
+        """Whether a row after an end is real, and whether that is sure. `changed` compares it with the final state."""
+        is_start, others, differs = hash(now.tobytes()) in self._starts, len(self._starts) - 1, bool(changed.any())
+        # A part that is only back at its first value, such as a memory, may have been cleared by the program.
+        telling = ~self._cleared if is_start else (now != self._first) & (now != 0)
+        # Where all episodes start in one state, no reset leads away from it.
+        leaves = is_start and not others and self._several and (after != now).any()
+        if (changed & telling).any() or leaves:
+            self._tally(1)
+            real, sure = True, differs
+        else:
+            # Discrete states meet by chance, the more easily the fewer starts there are.
+            real = self._tally(-min(others / 2, RESET_WEIGHT) if is_start else -RESET_WEIGHT)
+            real = real and (is_start or np.array_equal(now, now.astype(float).round()))
+            sure = not (real or differs) and (not is_start or self._real_lead < -RESET_WEIGHT)
+            self._cleared |= changed & (not real)
+        if len(self._starts) < MOST_KNOWN_STARTS:
+            self._starts.add(hash((now if real else after).tobytes()))
+        return real, sure
 
-    def _judge_going_on(self, row: int, now: Array, after: Array, *, idle: bool) -> tuple[bool, bool]:
-        """Whether a row that starts in the final state is real, and whether that is sure."""
-        lead, is_start = self._real_lead, hash(now.tobytes()) in self._starts
-        # Discrete states can meet by chance. That is assumed where the rows after an end have been real.
-        by_chance = lead > 0 and (is_start or bool((now % 1 == 0).all()))
-        leaves = is_start and self._leaves_the_start(row, now, after)
-        real = by_chance or leaves or not (idle or self._leads_to_a_start(row, now, after))
-        # The more states episodes start in, the less likely is such a chance.
-        weight = min(len(self._starts) - 1, RESET_WEIGHT) if is_start else RESET_WEIGHT
-        self._real_lead = min(lead, 4 * RESET_WEIGHT) - weight + leaves
-        return real, idle and not real and (lead < 0 or not is_start)
+    def _judge_noisy(self, last: Array, now: Array, after: Array, noise: float) -> bool:
+        """For states noised or normalized as they come. The jump to a start is before a real row, and in a reset."""
+        gap, move = _distances(np.stack([last, after]), now)
+        afresh = bool(gap > max(move / 2, CLEAR_OF_NOISE * noise))
+        return self._tally(1 if afresh else -1 if gap > move / 2 else -RESET_WEIGHT) or afresh
 
-    def _leaves_the_start(self, row: int, now: Array, after: Array) -> bool:
-        """Whether all episodes start in this row's state, which a reset would not leave."""
-        assert self._before is not None
-        states, _, terminals = self._before
-        # One first state is all that a single environment has shown, and a move that ends a game may leave it as it is.
-        telling = (states[row] != now).any() if terminals[row] else len(states) > 1
-        return len(self._starts) == 1 and bool(telling and (after != now).any())
-
-    def _leads_to_a_start(self, row: int, now: Array, after: Array) -> bool:
-        """Either this row or the one before it jumps to a start, and the other is a step. All ends so far count."""
-        assert self._before is not None
-        earlier, now, after = (state.astype(np.float64) for state in (self._before[0][row], now, after))
-        self._as_reset += _distance(after, self._first_starts) + _distance(now, earlier[None])
-        self._as_real += _distance(now, self._first_starts) + _distance(after, now[None])
-        return self._as_reset < CLEARLY_LESS * self._as_real
+    def _tally(self, weight: float) -> bool:
+        """Count a row for or against the rows after an end being real, and say whether they mostly were."""
+        self._real_lead = min(self._real_lead + weight, 8 * RESET_WEIGHT)
+        return self._real_lead > 0
 
 
 _GUESSED = (
@@ -140,7 +134,7 @@ def _states(block: Block, names: list[str]) -> Array:
     return np.concatenate([block[name].reshape(len(block[name]), -1) for name in names], 1)
 
 
-def _distance(state: Array, others: Array) -> float:
-    """To the nearest."""
+def _distances(states: Array, others: Array) -> Array:
     with np.errstate(all="ignore"):
-        return float(np.nan_to_num(np.abs(others - state), posinf=0).sum(1).min())
+        distances: Array = np.nan_to_num(np.abs(states.astype(np.float64) - others), posinf=0).sum(1)
+    return distances

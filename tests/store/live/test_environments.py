@@ -16,7 +16,7 @@ TASKS = ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1", "Blackjack-v1"]
 
 def steps_of(task, way, count=3, seed=0, steps=60):
     """Each step's rows and infos, and which of its rows are real."""
-    mode = {"same_step": "SameStep", "raw_same_step": "SameStep", "disabled": "Disabled"}.get(way, "NextStep")
+    mode = {"same_step": "SameStep", "disabled": "Disabled"}.get(way, "NextStep")
     flatten = [gym.wrappers.FlattenObservation] * (task == "Blackjack-v1")
     envs = gym.make_vec(task, count, "sync", {"autoreset_mode": mode}, flatten, max_episode_steps=12)
     envs = gym.wrappers.vector.RecordEpisodeStatistics(envs)
@@ -49,7 +49,7 @@ def stored_and_real(path, steps, **options):
     ("task", "way"),
     [(task, way) for task in TASKS for way in ("next_step", "same_step", "disabled", "by_hand")]
     + [(task, "now_and_then") for task in TASKS[:2]]
-    + [(task, way) for task in TASKS[:3] for way in ("shaped", "raw_same_step")],
+    + [(task, "shaped") for task in TASKS],
 )
 def test_without_autoreset_just_the_real_rows_are_kept(tmp_path, task, way):
     stored, real = stored_and_real(tmp_path / "a.h5", steps_of(task, way))
@@ -76,13 +76,41 @@ def test_only_a_guess_or_a_loss_is_warned_of(tmp_path):
         stored_and_real(tmp_path / "a.h5", steps_of("CartPole-v1", "by_hand"), autoreset="next_step")
 
 
-def test_states_that_are_normalized_as_they_come(tmp_path):
-    steps = [
-        (rows | {name: rows[name] / (step + 1) for name in ("observations", "next_observations")}, infos, real)
-        for step, (rows, infos, real) in enumerate(steps_of("CartPole-v1", "next_step"))
-    ]
-    with pytest.warns(UserWarning, match="has guessed"):
+def disguised(steps, how):
+    rng, memory = np.random.default_rng(0), np.zeros(3)
+    for step, (rows, infos, real) in enumerate(steps):
+        now, after = rows["observations"], rows["next_observations"]
+        if how == "normalized":
+            now, after = (states * (1 + 0.1 / (step + 1)) for states in (now, after))
+        elif how == "noised":
+            now, after = (states + rng.normal(0, 0.001, states.shape) for states in (now, after))
+        elif how == "memory":
+            now, after = {"state": now, "memory": memory}, {"state": after, "memory": memory + 0.3}
+            memory = np.where(rows["terminals"] | rows["timeouts"] | ~real, 0, memory + 0.3)
+        elif how == "one_hot":
+            now, after = np.eye(500)[now], np.eye(500)[after]
+        yield rows | {"observations": now, "next_observations": after, "rewards": np.full(3, -1.0)}, infos, real
+
+
+@pytest.mark.parametrize("way", ["next_step", "same_step", "by_hand"])
+@pytest.mark.parametrize("how", ["normalized", "noised", "memory", "one_hot", "constant"])
+def test_states_and_rewards_that_the_program_has_changed(tmp_path, how, way):
+    steps = list(disguised(steps_of("FrozenLake-v1" if how == "one_hot" else "Pendulum-v1", way), how))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
         stored, real = stored_and_real(tmp_path / "a.h5", steps)
+        assert stored == real
+        if way == "next_step":
+            assert stored_and_real(tmp_path / "a.h5", steps, autoreset=way) == (real, real)
+            assert ["has guessed" in str(warning.message) for warning in caught] == [True]
+
+
+def test_states_in_fortran_order(tmp_path):
+    steps = [
+        (rows | {name: np.asfortranarray(rows[name]) for name in ("observations", "next_observations")}, infos, real)
+        for rows, infos, real in steps_of("CartPole-v1", "next_step")
+    ]
+    stored, real = stored_and_real(tmp_path / "a.h5", steps)
     assert stored == real
 
 
