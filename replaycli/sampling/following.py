@@ -15,7 +15,7 @@ from replaycli.sampling.population import Criteria, Population, usable_next
 from replaycli.sampling.whole_episodes import WholeEpisodes
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, Gather, block_rows
-from replaycli.store.live.buffer import LiveBuffer, contents_of, save_priorities
+from replaycli.store.live.buffer import LiveBuffer, contents_of, queue_priorities, save_priorities
 from replaycli.store.live.changes import changes
 from replaycli.store.live.contents import Contents
 from replaycli.store.live.following import Displaced
@@ -26,6 +26,9 @@ NO_SLOTS = np.empty(0, np.int64)
 
 def population_of(buffer: Buffer, criteria: Criteria) -> Population:
     if isinstance(buffer, LiveBuffer):
+        if criteria.alpha is not None:
+            queue_priorities(buffer, contents_of(buffer), NO_SLOTS, np.empty(0), NO_SLOTS)
+            save_priorities(buffer)
         return LivePopulation(buffer, criteria).refreshed()
     return FinishedPopulation(buffer, criteria)
 
@@ -59,8 +62,6 @@ class LivePopulation(Population):
     def __init__(self, buffer: LiveBuffer, criteria: Criteria) -> None:
         rings = contents_of(buffer).rings
         self._criteria, self._rings, self._contents = criteria, rings, Contents(rings, State())
-        if criteria.alpha is not None:
-            save_priorities(buffer, self._contents, NO_SLOTS, np.empty(0), NO_SLOTS)
         if criteria.fields is not None and criteria.gains_fields:
             criteria.fields = [name for name in buffer.fields if name in criteria.fields or name != "priorities"]
         # Until the first row there are no fields to check anything against.
@@ -90,6 +91,7 @@ class LivePopulation(Population):
             return self
         if now.rings is not self._rings:
             return self.rebuilt()
+        self.overtaken = False
         if self._tracks:
             gone, new = changes(self._rings, self._contents.state, now.state)
             if len(gone) <= 1 and len(new) == 1 and not self._needs.episodes:
@@ -143,7 +145,10 @@ class LivePopulation(Population):
 
     def prioritize(self, slots: Array, raw: Array) -> None:
         super().prioritize(slots, raw)
-        save_priorities(self.buffer, self._contents, slots, raw, self._members.serials)
+        queue_priorities(self.buffer, self._contents, slots, raw, self._members.serials.take(slots))
+
+    def save(self) -> None:
+        save_priorities(self.buffer)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The file has all that a copy needs, priorities included.
@@ -167,7 +172,8 @@ class LivePopulation(Population):
             for cut_off in links.evict_one(slot) if links else ():
                 members.leave_one(cut_off)
         block, slot = self._fetch(self._inputs, new), new.item()
-        if self._rings.overwritten(new, state) is None:
+        self.overtaken = self._rings.overwritten(new, state) is not None
+        if not self.overtaken:
             if self.priorities is not None:
                 self.priorities.raw[slot] = block["priorities"].item()
             side, members.serials[slot] = self._side_of_one(block), block["serial"].item()
@@ -195,6 +201,7 @@ class LivePopulation(Population):
     def _add(self, slots: Array, state: State) -> None:
         block = self._fetch(self._inputs, slots)
         if (lost := self._rings.overwritten(slots, state)) is not None:
+            self.overtaken = True
             slots, block = slots[~lost], {name: values[~lost] for name, values in block.items()}
             if not len(slots):
                 return

@@ -45,6 +45,9 @@ class Population(ABC):
 
     _succession: RowSuccession | EpisodeSuccession
 
+    overtaken = False
+    """Whether a writer evicted rows while they were taken in, so that it lacks those that took their place."""
+
     def __init__(self, buffer: Buffer, criteria: Criteria) -> None:
         self.buffer = buffer
         self.priorities: Priorities | None = None
@@ -112,6 +115,10 @@ class Population(ABC):
     def prioritize(self, slots: Array, raw: Array) -> None:
         assert self.priorities is not None
         self.priorities.assign(slots, raw)
+
+    def save(self) -> None:
+        """Pass new priorities on to a buffer that keeps them. This may wait for its writer."""
+        return
 
     def describe(self) -> str:
         """How many rows can be drawn, and why the others can't."""

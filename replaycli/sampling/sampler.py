@@ -104,7 +104,12 @@ class Sampler(ABC):
         wanted = checked_count(batch_size, "batch_size", least=1)
         for _ in range(MOST_ATTEMPTS):
             population = self._refreshed()
-            slots, extras = self._choose(population, self._stream.generator, self._settle_size(population, wanted))
+            try:
+                slots, extras = self._choose(population, self._stream.generator, self._settle_size(population, wanted))
+            except SamplingError:
+                if population.overtaken:
+                    continue
+                raise
             if (batch := population.read(slots)) is not None:
                 batch.update(extras)
                 return batch

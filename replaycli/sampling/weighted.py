@@ -54,13 +54,22 @@ class WeightedSampler(Sampler):
         return self._priorities().raw.take(self._population.all_slots())
 
     @warns_of_copies
-    @exclusive
     def update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         """Give rows new raw priorities, such as absolute TD errors, to which `eps` is added.
 
         Of a repeated index, the last counts. A row that a live buffer has evicted is ignored. If a priority is
         negative, NaN or infinite, or an index was never a row's, nothing is changed.
         """
+        self._update(indices, priorities)
+        self._population.save()
+
+    @warns_of_copies
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._population.save()
+
+    @exclusive
+    def _update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         self._priorities()
         rows, raw = _checked_update(indices, priorities)
         slots, present = self._population.slots_of(rows)
@@ -84,7 +93,7 @@ class WeightedSampler(Sampler):
             slots, present = population.slots_of(rows)
             population.prioritize(slots, raw[present])
             self._set_alpha(alpha)
-        self.beta = beta
+        self._beta = beta
 
     def _set_alpha(self, alpha: float) -> None:
         priorities = self._priorities()

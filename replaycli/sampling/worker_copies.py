@@ -23,10 +23,13 @@ def warns_of_copies(method: Method) -> Method:
 
     @functools.wraps(method)
     def change(sampler: Any, /, *arguments: Any, **keywords: Any) -> None:
-        method(sampler, *arguments, **keywords)
         shared = worker_ids.get(sampler)
+        before = None if shared is None else getattr(sampler, method.__name__)
+        method(sampler, *arguments, **keywords)
+        if shared is None or (not callable(before) and before == getattr(sampler, method.__name__)):
+            return
         # Workers that have gone are no matter: those of the next pass get fresh copies.
-        if shared is not None and int(shared) in (child.pid for child in multiprocessing.active_children()):
+        if int(shared) in (child.pid for child in multiprocessing.active_children()):
             shared.zero_()
             warnings.warn(
                 f"the DataLoader's workers have their own copies of this sampler, which `{method.__name__}` does not "

@@ -1,11 +1,15 @@
 """The prioritized sampler, on finished and live buffers."""
 
+from unittest.mock import MagicMock
+
 import numpy as np
 import pytest
 
 import replaycli
 from replaycli import PrioritizedSampler
+from replaycli.sampling import worker_copies
 from tests.sampling.reference import assert_frequencies
+from tests.store.live.support import put
 from tests.support import assert_same_rows, make_rows, write_rows
 
 STORED = np.array([1.0, 0, 4, 0.5, 9, 2, 0, 3])
@@ -150,3 +154,14 @@ def test_the_wrong_state_is_refused(buffer, tmp_path):
         with pytest.raises(replaycli.UsageError):
             sampler.load_state_dict(state)
     assert sampler.priorities.tolist() == STORED.tolist()
+
+
+def test_a_setting_that_stays_the_same_gets_no_warning_of_workers(tmp_path, monkeypatch):
+    with put(replaycli.create(tmp_path / "a.h5", 9), [0]) as live:
+        sampler = replaycli.PrioritizedSampler(live, beta=0.4)
+    worker_copies.worker_ids[sampler] = MagicMock(__int__=lambda _: 7)
+    monkeypatch.setattr("multiprocessing.active_children", lambda: [MagicMock(pid=7)])
+    with pytest.warns(UserWarning, match="does not reach") as caught:
+        sampler.beta, sampler.alpha = 0.4, sampler.alpha
+        sampler.beta = 0.5
+    assert len(caught) == 1

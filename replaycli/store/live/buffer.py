@@ -8,6 +8,7 @@ import os
 import secrets
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -72,6 +73,7 @@ class LiveBuffer(RingBuffer):
         # A signal handler can close the buffer in the middle of any call, on the same thread.
         self._mutex, self._writing = threading.RLock(), False
         self._state_at_close: State | None = None
+        self._unsaved: deque[tuple[Contents, Array, Array, Array]] = deque()
         _buffers.add(self)
 
     __getitem__ = _at_one_moment(Buffer.__getitem__)
@@ -206,6 +208,7 @@ class LiveBuffer(RingBuffer):
         assert self._appender is not None
         file, rings = self._appender.file, self._appender.rings
         self._trail = Trail(file.path, self._location(), rings.run or checksum)
+        self._trail.ends_with(rings)
         # A write that a signal handler has interrupted may go on.
         rings.commit = lambda state: file.check_open()
         self._last, self._appender, file.closed = Contents(rings, rings.state()), None, True
@@ -237,11 +240,9 @@ class LiveBuffer(RingBuffer):
         if (appender := self._appender) is not None:
             return appender.rings
         rings = self._last.rings
-        if rings.state().flags & MOVED:
-            with self._mutex:
-                rings = self._trail.newest(self._last.rings)
-                if rings is not self._last.rings:
-                    self._last = Contents(rings, rings.state())
+        # Without the mutex, for which a sampler must not wait.
+        if rings.state().flags & MOVED and (newest := self._trail.newest(rings)) is not rings:
+            self._last, rings = Contents(newest, newest.state()), newest
         return rings
 
     def _contents(self) -> Contents:
@@ -286,31 +287,42 @@ def contents_of(live: LiveBuffer) -> Contents:
     return live._contents()
 
 
-def save_priorities(live: LiveBuffer, seen: Contents, slots: Array, raw: Array, serials: Array) -> None:
-    """Store priorities, which also makes them a field. A copy that can't write stores nothing.
+def queue_priorities(live: LiveBuffer, seen: Contents, slots: Array, raw: Array, serials: Array) -> None:
+    """For `save_priorities`. `serials` are those of the slots in `seen`. A copy that can't write stores nothing."""
+    if live._appender is not None:
+        live._unsaved.append((seen, slots, raw, serials))
 
-    `serials` has the serial number that each slot had in `seen`.
+
+def save_priorities(live: LiveBuffer) -> None:
+    """Store the queued priorities, which also makes them a field.
+
+    Call this without a sampler's lock: a signal handler may ask for that in the middle of a write.
     """
     with live._mutex:
-        if (appender := live._appender) is None:
-            return
-        if not appender.file.lock.held:
-            try:
-                live._writer()
-            except (OutputError, UsageError):
-                return
-        writing = live._writing
+        while live._unsaved:
+            _save(live, *live._unsaved.popleft())
+
+
+def _save(live: LiveBuffer, seen: Contents, slots: Array, raw: Array, serials: Array) -> None:
+    if (appender := live._appender) is None:
+        return
+    if not appender.file.lock.held:
         try:
-            live._writing = True
-            if appender.rings is not seen.rings or appender.rings.state() is not seen.state:
-                # Another thread has added rows since, which may have taken these slots.
-                slots, present = live._contents().find(serials.take(slots))
-                slots, raw = slots[present], raw[present]
-            appender.prioritize(slots, raw)
-        except UsageError:
-            # A signal handler has closed the file just now.
-            pass
-        finally:
-            live._writing = writing
-            if live._appender is None:
-                live._closed_meanwhile(appender)
+            live._writer()
+        except (OutputError, UsageError):
+            return
+    writing = live._writing
+    try:
+        live._writing = True
+        if appender.rings is not seen.rings or appender.rings.state() is not seen.state:
+            # Another thread has added rows since, which may have taken these slots.
+            slots, present = live._contents().find(serials)
+            slots, raw = slots[present], raw[present]
+        appender.prioritize(slots, raw)
+    except UsageError:
+        # A signal handler has closed the file just now.
+        pass
+    finally:
+        live._writing = writing
+        if live._appender is None:
+            live._closed_meanwhile(appender)

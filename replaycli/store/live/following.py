@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import os
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -47,6 +48,12 @@ class Trail:
             return rings
         raise InputError(f"{self.path} goes on in a file that is no longer there; open that one to follow it")
 
+    def ends_with(self, rings: Rings) -> None:
+        """Note that the file has just these rows. A daemon thread that is inside HDF5 at exit would hang or crash."""
+        if rings.mapped:
+            with suppress(OSError):
+                self._seen[self.location] = _stamp(self.location.stat(), rings), True
+
     def _look(self, place: Path, rings: Rings) -> Rings | None:
         """None if the buffer is not there."""
         try:
@@ -55,7 +62,7 @@ class Trail:
             return None
         if (status.st_dev, status.st_ino) == rings.identity and rings.mapped:
             return rings
-        stamp, seen = (status.st_ino, status.st_size, status.st_ctime_ns), self._seen.get(place)
+        stamp, seen = _stamp(status, rings), self._seen.get(place)
         if seen is not None and seen[0] == stamp:
             return rings if seen[1] else None
         found = self._open(place, rings)
@@ -118,6 +125,11 @@ class Displaced(Buffer):
 
     __len__ = _read = _gatherer = _episode_bounds = _refuse  # type: ignore[assignment]
     fields = metadata = property(_refuse)
+
+
+def _stamp(status: os.stat_result, rings: Rings) -> tuple[int, ...]:
+    """A file, and the rows that it was compared with, since threads may ask with different ones."""
+    return status.st_ino, status.st_size, status.st_ctime_ns, rings.state().next_serial
 
 
 def _stored(metadata: Metadata, path: Path) -> dict[str, Any]:

@@ -253,3 +253,39 @@ def test_where_stores_are_reordered_fences_stand_around_the_turn(tmp_path, monke
     assert numbers_in(follower) == [0, 1]
     # Two around the state, and one after the rows.
     assert len(seen) == 5
+
+
+def test_a_closed_buffer_is_sampled_without_opening_its_file(tmp_path, monkeypatch):
+    """A daemon thread that is inside HDF5 at exit hangs the process."""
+    live = put(replaycli.create(tmp_path / "a.h5", 9), [3])
+    sampler = replaycli.PrioritizedSampler(live)
+    live.close()
+    monkeypatch.delattr("replaycli.store.live.following.open_either")
+    assert numbers_in(sampler.sample(2)) == [3, 3]
+
+
+def test_a_handler_saves_a_sampler_whose_update_waits_for_the_add(tmp_path, monkeypatch):
+    live = put(replaycli.create(tmp_path / "a.h5", 9), range(2))
+    sampler, saved, updating = replaycli.PrioritizedSampler(live, eps=0), [], threading.Event()
+    learner = threading.Thread(target=sampler.update, args=([1], [5.0]))
+    meanwhile(monkeypatch, sampler._population, "prioritize", updating.set)
+
+    def handler(*_):
+        learner.start()
+        assert updating.wait(10) and sampler._lock.acquire(timeout=10)
+        sampler._lock.release()
+        saved.extend(sampler.state_dict()["priorities"])
+
+    with signalled(0, handler, str(ROOT / "replaycli" / "store" / "live" / "values.py")):
+        put(live, [2])
+    learner.join()
+    assert (saved, live[:]["priorities"].tolist()) == ([1, 5], [1, 5, 1])
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_a_sampler_that_the_writer_overtakes_looks_again(tmp_path, monkeypatch, rows):
+    live = replaycli.create(tmp_path / "a.h5", 4)
+    sampler = replaycli.PrioritizedSampler(put(live, [0]), replace=False)
+    put(live, range(1, 1 + rows))
+    meanwhile(monkeypatch, sampler._population, "_fetch", lambda: put(live, range(10, 14)))
+    assert sorted(numbers_in(sampler.sample(4))) == [10, 11, 12, 13]
