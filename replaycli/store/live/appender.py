@@ -35,6 +35,8 @@ class Appender:
         self._environments: Environments | None = None
         self._resets: ResetRows | None = None
         self._gains = 0
+        self._sparse: set[str] = set()
+        """The fields that some rows have come without."""
         self._attach(rings)
 
     def add(self, row: dict[str, Any]) -> None:
@@ -210,9 +212,10 @@ class Appender:
     def _completed(self, flat: dict[str, Any], rows: tuple[int, ...], *, parallel: bool = False) -> dict[str, Any]:
         """The rows with just the buffer's fields. It first gains those that they need, unless they are refused."""
         known, settings = self._fields_known, self.rings.settings
-        present = presence(flat, self._names, rows[0]) if parallel else {}
-        form = self._form if known else RowForm(inferred_types(flat, many=bool(rows)))
         first = not self.rings.state().next_serial
+        self._sparse |= self._names - flat.keys() if first else self._names ^ flat.keys()
+        present = presence(flat, self._names, rows[0], self._sparse) if parallel else {}
+        form = self._form if known else RowForm(inferred_types(flat, many=bool(rows)))
         gained = (self._extras if known else Extras(form)).gained(flat, present, many=bool(rows), first=first)
         if known and not gained:
             return self._extras.completed(flat, present, rows)

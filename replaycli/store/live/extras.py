@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -39,14 +39,16 @@ class Extras:
         self._unflagged = frozenset(name for name in self._fillers if _needs_flag(name, extras[name])) - {*self._flags}
         self.any = bool(extras)
         self._required = form.names - extras.keys() - form.defaults.keys()
+        self._twins = {name: twin for name in extras if (twin := _twin_of(name))}
 
     def gained(
         self, flat: dict[str, Any], present: Mapping[str, Array], *, many: bool, first: bool
     ) -> dict[str, Field]:
         """The fields that the buffer needs for these rows, and does not have. `first` says that it never had a row."""
         types, new = self._form.types, [name for name in flat if name not in self._form.names]
-        if new or not self._required <= flat.keys():
-            self._check_names(flat, new)
+        required = self._required | {name for name, twin in self._twins.items() if twin in flat}
+        if new or not required <= flat.keys():
+            self._check_names(flat, required, new, first=first)
         gained = {name: Field.of(as_numbers(name, flat[name])[... if many else None]) for name in new}
         lacked = [name for name in self._unflagged if name not in flat or name in present]
         lacked += [name for name in new if _needs_flag(name, gained[name]) and (name in present or not first)]
@@ -73,11 +75,12 @@ class Extras:
                 complete[self._flags[name]] = has
         return complete
 
-    def _check_names(self, flat: Mapping[str, Any], new: list[str]) -> None:
+    def _check_names(self, flat: Mapping[str, Any], required: Set[str], new: list[str], *, first: bool) -> None:
         problems, types = [], self._form.types
-        if missing := [name for name in types if name in self._required and name not in flat]:
+        if missing := [name for name in types if name in required and name not in flat]:
             problems.append(f"lacks {listed(missing)}")
-        if unknown := [name for name in new if not is_extra(name) or _looks_standard(name)]:
+        late = () if first else [name for name in new if _twin_of(name) in types]
+        if unknown := [name for name in new if not is_extra(name) or _looks_standard(name) or name in late]:
             problems.append(f"has {listed(unknown)}, which this buffer does not")
         if problems:
             raise UsageError(f"the row {' and '.join(problems)}; the fields are {listed(types, 20)}")
@@ -95,10 +98,11 @@ def flattened(given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), pre
     return flat
 
 
-def presence(flat: dict[str, Any], whole: frozenset[str], environments: int) -> Block:
+def presence(flat: dict[str, Any], whole: frozenset[str], environments: int, sparse: Set[str]) -> Block:
     """Which environments have each extra that some of them lack. Arrays of objects in `flat` become numbers.
 
-    gymnasium says so with a mask `_KEY` beside an info key, and leaves zeros or None for the others.
+    gymnasium says so with a mask `_KEY` beside an info key, and leaves zeros or None for the others. That counts
+    only for the `sparse` keys, which some steps lack. One that every step brings is stored as it is, beside its mask.
     """
     present: Block = {}
     extras = [name for name in flat if is_extra(name)]
@@ -109,7 +113,8 @@ def presence(flat: dict[str, Any], whole: frozenset[str], environments: int) -> 
     for mask in filter(_is_mask, extras):
         own, (group, slash, key) = flat.get(mask), mask.rpartition("/")
         if isinstance(own, np.ndarray) and own.dtype == bool and own.shape == (environments,) and not own.all():
-            present |= {name: present.get(name, own) & own for name in members(group + slash + key[1:], flat)}
+            masked = [name for name in members(group + slash + key[1:], flat) if {name, known_name(name)} & sparse]
+            present |= {name: present.get(name, own) & own for name in masked}
     return {name: has for name, has in present.items() if is_extra(name) and not has.all()}
 
 
@@ -125,7 +130,12 @@ def _stacked(name: str, entries: Array, whole: frozenset[str]) -> dict[str, tupl
 
 
 def _is_mask(name: str) -> bool:
-    return name.rpartition("/")[2].startswith("_")
+    return root_of(name) == "infos" and name.rpartition("/")[2].startswith("_")
+
+
+def _twin_of(name: str) -> str | None:
+    """`memory` for `next_memory`, where a filler would pass for a state. Two steps' infos may differ in their keys."""
+    return name.removeprefix("next_") if name.startswith("next_") and root_of(name) != "next_infos" else None
 
 
 def _needs_flag(name: str, field: Field) -> bool:

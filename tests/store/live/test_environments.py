@@ -203,3 +203,24 @@ def test_keys_that_keep_coming_meet_a_limit(tmp_path):
         with replaycli.limits(sparse_keys=3):
             live.add(**row(3), infos={"key3": 0.5})
         assert numbers_in(live) == [0, 1, 2, 3]
+
+
+def test_masked_keys_that_every_step_brings_are_stored_as_given(tmp_path):
+    with replaycli.create(tmp_path / "a.h5", 99) as live:
+        for step, (rows, _, _) in enumerate(steps_of("CartPole-v1", "next_step", steps=2)):
+            mask = np.array([True, False, True])
+            infos = {"gain": mask * 0.5, "_gain": mask, "lives": mask * 3, "_lives": mask}
+            live.add_step(**rows, infos=infos, **({"own": np.full(3, 2.0), "_own": mask} if step else {}))
+        rows = live.by_serial([3, 4, 5])
+    assert [rows[name].tolist() for name in ("infos/gain", "infos/lives", "own")] == [[0.5, 0, 0.5], [3, 0, 3], [2] * 3]
+    assert "infos/lives_known" not in rows
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_next_value_comes_with_its_twin_always_or_never(tmp_path, order):
+    first, second = [{"memory": 1.0, "next_memory": 2.0}, {"memory": 2.0}][::order]
+    with replaycli.create(tmp_path / "a.h5", 9) as live:
+        live.add(**row(0), **first)
+        with pytest.raises(replaycli.UsageError, match=r"(lacks|has) next_memory"):
+            live.add(**row(1), **second)
+        assert numbers_in(put(live, [2])) == [0, 2]
