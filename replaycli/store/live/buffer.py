@@ -24,7 +24,8 @@ from replaycli.store.buffer import Buffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, Moment, OvertakenError, RingBuffer
 from replaycli.store.live.copying import open_either
-from replaycli.store.live.following import Displaced, Mark, Trail, has_mark
+from replaycli.store.live.fingerprints import Fingerprints, fingerprints_of
+from replaycli.store.live.following import Displaced, Mark, Trail, has_mark, is_same_buffer
 from replaycli.store.live.resets import UNSTATED, resets_next_step
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.signals import deferred_signals
@@ -177,8 +178,9 @@ class LiveBuffer(RingBuffer):
                 file.lock.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._share()
-        return _follow, (self._trail.location, self._trail.mark)
+        self._share(numbered=True)
+        rings = self._last.rings if (appender := self._appender) is None else appender.rings
+        return _follow, (self._trail.location, self._trail.mark, fingerprints_of(rings))
 
     def _write(self, work: Callable[[Appender, _Given], None], given: _Given) -> None:
         with self._mutex:
@@ -228,13 +230,14 @@ class LiveBuffer(RingBuffer):
         place = self._appender.rings.find(file.location) or file.location
         return given if given.resolve() == place else place
 
-    def _share(self) -> None:
-        """Let copies tell this buffer from others. Until one must, its file has nothing random in it."""
+    def _share(self, *, numbered: bool) -> None:
+        """Let copies find this buffer. Only a pickle, which can outlive all its rows, needs a random number for it."""
         with self._mutex:
             if self._appender is not None:
                 rings = self._appender.rings
-                rings.run = rings.run or secrets.randbits(52) + 1
-                self._trail = Trail(self.path, self._location(), rings.run)
+                if numbered and not rings.run:
+                    rings.run = secrets.randbits(52) + 1
+                self._trail = Trail(self.path, self._location(), rings.run or None)
 
     def _rings(self) -> Rings:
         if (appender := self._appender) is not None:
@@ -252,19 +255,20 @@ class LiveBuffer(RingBuffer):
         return last
 
 
-def _follow(path: Path, mark: Mark = None) -> Buffer:
-    """A copy that only reads; or the finished file, if the writer has closed it. Old pickles have no `mark`."""
+def _follow(path: Path, mark: Mark = None, rows: Fingerprints | None = None) -> Buffer:
+    """A copy that only reads; or the finished file, if the writer has closed it. Old pickles have only the path."""
     file = open_either(path, live_rings)
-    if not has_mark(file, mark, path):
+    if not is_same_buffer(file, mark, rows or {}, path):
         return Displaced(path)
     if isinstance(file, Rings):
+        mark = mark if has_mark(file, mark, path) else None
         return LiveBuffer(Trail(path, path.absolute(), mark or file.run or None), file, None)
     return file
 
 
 def _before_fork() -> None:
     for live in list(_buffers):
-        live._share()
+        live._share(numbered=False)
 
 
 def _after_fork() -> None:

@@ -12,6 +12,7 @@ from replaycli.store.atomic import cause_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.copying import close_with, open_either
+from replaycli.store.live.fingerprints import Fingerprints, fingerprints_of, same_rows
 from replaycli.store.live.reviving import next_serial_in, revive, run_in
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.settings import ENTRY, parse_settings
@@ -28,6 +29,16 @@ def has_mark(file: Rings | Buffer, mark: Mark, path: Path) -> bool:
     if isinstance(mark, str):
         return any(step.get("checksum") == mark for step in file.metadata.history)
     return mark is None or mark == (file.run if isinstance(file, Rings) else run_in(_stored(file.metadata, path)))
+
+
+def is_same_buffer(file: Rings | Buffer, mark: Mark, rows: Fingerprints, path: Path) -> bool:
+    """Whether this is the buffer that had that mark and those rows, or an earlier copy of it.
+
+    The mark alone won't do: a copy may be older than it, and runs that start from copies of one file share it.
+    """
+    given = file.state().next_serial if isinstance(file, Rings) else next_serial_in(_stored(file.metadata, path))
+    same = same_rows(file, given, rows)
+    return same is not False if has_mark(file, mark, path) else bool(same) and given <= max(rows) + 1
 
 
 class Trail:
@@ -78,7 +89,7 @@ class Trail:
             return None
         # Without a mark, all that shows a closed buffer to have been resumed is another step in the history.
         unproven = self.mark is None and rings.state().flags & CLOSED and rings.mapped
-        ours = has_mark(file, self.mark, place) and not (
+        ours = is_same_buffer(file, self.mark, fingerprints_of(rings), place) and not (
             unproven and len(file.metadata.history) <= len(rings.metadata.history)
         )
         if isinstance(file, Rings):

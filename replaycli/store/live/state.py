@@ -63,7 +63,7 @@ class Record:
         self._turn = memoryview(memory)[offset : offset + 8].cast("q")
         self._copies = [offset + start for start in _COPY_OFFSETS]
         self.run = memoryview(memory)[offset + _RUN_OFFSET : offset + _RUN_OFFSET + 8].cast("q")
-        """One number, which tells this buffer from others; 0 until a copy in another process or a pickle needs it."""
+        """One number, which tells this buffer from others; 0 until a pickle needs it."""
         self._known: tuple[int | None, State] = (None, State())
 
     def read(self) -> State:

@@ -241,6 +241,46 @@ def test_a_pickle_refuses_another_buffer_at_its_path(pickled_after_close, other_
     assert numbers_in(pickle.loads(checkpoint)[1]) == list(range(6))
 
 
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_pickle_accepts_a_copy_of_its_file_from_before(closed):
+    live = start()
+    if closed:
+        live.close()
+    shutil.copy("exp/run.h5", "copy.h5")
+    with replaycli.open("exp/run.h5", "a") if closed else live as live:
+        checkpoint = pickle.dumps(put(live, [5]))
+    shutil.move("copy.h5", "exp/run.h5")
+    assert numbers_in(pickle.loads(checkpoint)) == list(range(5))
+
+
+def test_runs_from_one_warm_up_file_are_told_apart():
+    with start("warm.h5") as live:
+        copy_of(live)
+    for name, numbers in (("a.h5", [5, 6]), ("b.h5", [50, 60, 70])):
+        with put(replaycli.open(shutil.copy("warm.h5", name), "a"), numbers) as live:
+            checkpoint = pickle.dumps(live)
+    shutil.move("a.h5", "b.h5")
+    with pytest.raises(replaycli.InputError, match="not the live buffer that was pickled"):
+        len(pickle.loads(checkpoint))
+
+
+def test_a_forked_follower_never_goes_over_to_another_buffer():
+    context, live = multiprocessing.get_context("fork"), start()
+    ours, theirs = context.Pipe()
+
+    def follow():
+        theirs.recv()
+        with pytest.raises(replaycli.InputError, match="no longer there"):
+            len(live)
+
+    (child := context.Process(target=follow)).start()
+    put(live, range(5, 30)).close()
+    other_run()
+    ours.send(True)
+    child.join()
+    assert child.exitcode == 0
+
+
 def test_a_pickled_snapshot_refuses_other_rows_in_the_same_inode():
     start()
     checkpoint = pickle.dumps(replaycli.open("exp/run.h5"))
@@ -250,9 +290,10 @@ def test_a_pickled_snapshot_refuses_other_rows_in_the_same_inode():
         pickle.loads(checkpoint)[:]
 
 
-def test_a_run_that_shares_its_buffer_with_nobody_gives_the_same_bytes_again():
+def test_a_run_that_forks_but_pickles_nothing_gives_the_same_bytes_again():
     for name in ("a.h5", "b.h5"):
-        start(name, rows=30).close()
+        with start(name, rows=30):
+            buffer._before_fork()
     assert Path("a.h5").read_bytes() == Path("b.h5").read_bytes()
 
 
