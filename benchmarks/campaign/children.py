@@ -64,6 +64,8 @@ def in_child(function):
 def give_up_root():
     """Permissions don't bind root."""
     if os.geteuid() == 0:
+        # The checkout may be in a folder that only root can enter, and a stage returns to where it started.
+        os.chdir("/")
         os.setgroups([])
         os.setgid(NOBODY)
         os.setuid(NOBODY)
