@@ -1,5 +1,8 @@
 """The errors that replaycli raises on purpose. Each message names the cause and, where there is one, the way out."""
 
+import os
+import re
+
 
 class ReplayError(Exception):
     """The base of every error that replaycli raises on purpose."""
@@ -43,3 +46,11 @@ class RowIndexError(ReplayError, IndexError):
 
 class StrictError(ReplayError):
     """A warning, where warnings were asked to be failures."""
+
+
+def cause_of(error: BaseException) -> str:
+    """The operating system's words for a failure, without the rest of HDF5's long message."""
+    quoted = re.search(r"errno = (\d+)", str(error))
+    number = int(quoted[1]) if quoted else getattr(error, "errno", None)
+    words = os.strerror(number) if number else str(error)
+    return words[:1].lower() + words[1:]

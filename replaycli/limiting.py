@@ -6,9 +6,11 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
+from types import EllipsisType
 
 from replaycli.errors import UsageError
+from replaycli.public import checks_arguments, public
 
 # Limits that are ratios to an input's size count a smaller input as this large.
 SMALLEST_INPUT_BYTES = 1 << 20
@@ -16,6 +18,7 @@ SMALLEST_INPUT_BYTES = 1 << 20
 _SETTING = re.compile(r"([\w-]+)=([0-9]{1,20})([KMGT]?)B?", re.IGNORECASE)
 
 
+@public
 @dataclass(frozen=True, kw_only=True)
 class Limits:
     """Each is well above what real data needs. docs/limits.md says what they count."""
@@ -37,13 +40,21 @@ def current_limits() -> Limits:
     return _current.get()
 
 
+@checks_arguments
 @contextmanager
-def limits(**changes: int) -> Iterator[Limits]:
+def limits(
+    *,
+    nesting: int | EllipsisType = ...,
+    expansion: int | EllipsisType = ...,
+    sharing: int | EllipsisType = ...,
+    memory: int | EllipsisType = ...,
+    expression_length: int | EllipsisType = ...,
+    bins: int | EllipsisType = ...,
+    sparse_keys: int | EllipsisType = ...,
+) -> Iterator[Limits]:
     """Change limits inside a `with` block, for this thread or task: `with replaycli.limits(expansion=10_000):`."""
-    names = [field.name for field in fields(Limits)]
+    changes = {name: value for name, value in locals().items() if value is not ...}
     for name, value in changes.items():
-        if name not in names:
-            raise UsageError(f"there is no limit named {name!r}; the limits are {', '.join(names)}")
         if type(value) is not int or value < 1:
             raise UsageError(f"the limit {name} takes a whole number above 0, not {value!r}")
     token = _current.set(replace(_current.get(), **changes))
@@ -60,7 +71,9 @@ def parse_limits(settings: Iterable[str]) -> dict[str, int]:
         if not (match := _SETTING.fullmatch(setting)):
             raise UsageError(f"--limit takes NAME=VALUE, such as expansion=5000 or memory=8G, not {setting!r}")
         name, digits, unit = match.groups()
-        changes[name.replace("-", "_")] = int(digits) * 1000 ** " KMGT".index(unit.upper() or " ")
+        if (name := name.replace("-", "_")) not in vars(_DEFAULTS):
+            raise UsageError(f"there is no limit named {name!r}; the limits are {', '.join(vars(_DEFAULTS))}")
+        changes[name] = int(digits) * 1000 ** " KMGT".index(unit.upper() or " ")
     return changes
 
 

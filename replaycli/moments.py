@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.public import public
 from replaycli.schema import Array, Field
 
 LINE_VALUES = 1 << 11
 
 
+@public
 @dataclass(frozen=True)
 class FieldStats:
     """Statistics of the finite values in each dimension. Every array has the shape of one row.

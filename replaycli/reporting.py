@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
 
 from replaycli.errors import StrictError
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.schema import Block
+from replaycli.public import checks_arguments, public
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Block = TypeVar("_Block", bound=Mapping[str, Sized])
 
 
+@public
 @dataclass(frozen=True)
 class Assignment:
     """Where one slot or column of another tool's file goes, and why."""
@@ -23,6 +29,7 @@ class Assignment:
     """Whether custom or likeness speaks for it, rather than proof."""
 
 
+@public
 class Reporter:
     """Collects notes and warnings. Subclass it to show them as they come, or to draw progress.
 
@@ -48,13 +55,71 @@ class Reporter:
     def mapping(self, layout: str, assignments: Sequence[Assignment]) -> None:
         """How `convert` has read a file, before it writes anything."""
 
-    @contextmanager
-    def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        """A stretch of work of `total` rows. Yields a function to call with each number of rows done."""
-        yield lambda rows: None
+    def progress(self, label: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+        """A context for a stretch of work of `total` rows. It gives a function to call with the rows done."""
+        return nullcontext(lambda rows: None)
 
 
-def tracked(blocks: Iterable[Block], reporter: Reporter, label: str, total: int | None) -> Iterator[Block]:
+class Recorder(Reporter):
+    """Passes everything on to another reporter, and keeps the notes and warnings that went through."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(strict=reporter.strict)
+        self._reporter = reporter
+
+    def note(self, message: str) -> None:
+        self._reporter.note(message)
+        self.notes.append(message)
+
+    def warn(self, message: str) -> None:
+        self._reporter.warn(message)
+        self.warnings.append(message)
+
+    def mapping(self, layout: str, assignments: Sequence[Assignment]) -> None:
+        self._reporter.mapping(layout, assignments)
+
+    def progress(self, label: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:
+        return self._reporter.progress(label, total)
+
+
+@public
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The base of what the commands' functions return. Two results are equal whatever was said of them."""
+
+    notes: tuple[str, ...] = field(default=(), compare=False)
+    """What the call did or inferred."""
+    warnings: tuple[str, ...] = field(default=(), compare=False)
+    """What it lost, or may have got wrong."""
+
+
+def operation(function: _Function) -> _Function:
+    """For a command's function: its result gets the notes and warnings that the call gave to `reporter=`."""
+
+    @functools.wraps(function)
+    def recorded(*arguments: Any, reporter: Reporter | None = None, **keywords: Any) -> Any:
+        recorder = Recorder(reporter or Reporter())
+        return _with_messages(function(*arguments, reporter=recorder, **keywords), recorder)
+
+    return cast(_Function, checks_arguments(recorded))
+
+
+def _with_messages(result: object, recorder: Recorder) -> object:
+    if isinstance(result, tuple):
+        return tuple(_with_messages(part, recorder) for part in result)
+    if isinstance(result, Result):
+        inner: Any = {
+            key: _with_messages(one, recorder) for key, one in vars(result).items() if isinstance(one, Result)
+        }
+        return replace(result, notes=tuple(recorder.notes), warnings=tuple(recorder.warnings), **inner)
+    if isinstance(result, dict):
+        # validate's own `warnings` is a count of findings, and stays that.
+        result.setdefault("notes", recorder.notes)
+        result.setdefault("warnings", recorder.warnings)
+    return result
+
+
+def tracked(blocks: Iterable[_Block], reporter: Reporter, label: str, total: int | None) -> Iterator[_Block]:
     """Pass blocks through, reporting progress and honouring interrupts between them."""
     with reporter.progress(label, total) as advance:
         for block in blocks:

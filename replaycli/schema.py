@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from replaycli.public import public
+
 Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = dict[str, Array]
 """Some rows: arrays with the same leading length, keyed by field name."""
@@ -54,6 +56,7 @@ SCALAR_NAMES = ("rewards", "costs", *FIXED_DTYPES)
 DEFAULT_PARTITION_RULE = "costs > 0"
 
 
+@public
 @dataclass(frozen=True)
 class Field:
     """The type of one field: its dtype, and the shape of one row."""

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
 from typing import Any
 
+from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
-from replaycli.flags import checks_flags
-from replaycli.sampling.births import BirthRecord, own_birth
-from replaycli.sampling.checks import checked_count
+from replaycli.old_pickles import upgrade_schedule
+from replaycli.public import checks_arguments
+from replaycli.sampling.loader_workers import BirthRecord, own_birth, worker_ids
 from replaycli.sampling.sampler import Sampler
 from replaycli.sampling.schedule import Schedule
 from replaycli.sampling.uniform import UniformSampler
-from replaycli.sampling.worker_copies import worker_ids
 from replaycli.seeds import settle_seed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
-from replaycli.store.opening import Sources
+from replaycli.store.paths import Sources
 
 try:
     import torch
@@ -37,7 +37,7 @@ MOST_EPOCHS = 1 << 31
 UNCLAIMED, WITHOUT_WORKERS = 0, 1
 
 
-@checks_flags
+@checks_arguments
 class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ignore]
     """Yields whole batches as dicts of tensors, so give it to `DataLoader(dataset, batch_size=None)`.
 
@@ -73,7 +73,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
             source = UniformSampler(source if isinstance(source, Buffer) else opening.open(source), seed=seed)
         self.sampler = source
         self.seed = source.seed if seed is None else settle_seed(seed)
-        self._schedule = Schedule(
+        self._schedule = Schedule.plan(
             source, batch_size, batches=batches, drop_last=drop_last, seed=self.seed, rank=rank, world_size=world_size
         )
         # Workers have copies of the dataset, and may outlive an epoch. Only shared memory reaches them all.
@@ -103,10 +103,12 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
 
     def __getstate__(self) -> dict[str, Any]:
         # Any copy but a worker's has a sampler of its own.
-        return {name: value for name, value in vars(self).items() if name != "_worker_id" or get_spawning_popen()}
+        for_workers = () if get_spawning_popen() else ("_worker_id", "_birth")
+        state = {name: value for name, value in vars(self).items() if name not in for_workers}
+        return state | {"_schedule": dict(vars(self._schedule))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update({"_birth": BirthRecord()} | state)
+        vars(self).update(state, _birth=BirthRecord(), _schedule=Schedule(**upgrade_schedule(state["_schedule"])))
         # A worker is sent the shared number itself, but any other copy has only its value.
         _shared(self._claim)
         self._worker_id = _worker_id_for(self.sampler, state.get("_worker_id"))

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import replaycli
-from replaycli.operations.files import open_input
+from replaycli.inputs.opening import open_input
 from tests.faults import NUMBERS, changed, joined, numbered_by_flags, taken, write_foreign, zeros
 from tests.homemade import follows
 from tests.support import write_rows

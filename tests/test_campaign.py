@@ -12,7 +12,7 @@ if sys.platform != "linux":
 
 from benchmarks.campaign import commands, live
 from benchmarks.campaign.stage import COMMANDS, Stage, make_inputs
-from replaycli.store import swapping
+from replaycli.store import atomic
 
 
 @pytest.fixture
@@ -71,6 +71,6 @@ def test_harm_is_noticed(inputs, folder):
 
 def test_a_folder_is_replaced_where_names_can_t_be_swapped(inputs, folder, monkeypatch):
     stage = stage_for("-o out.shards", inputs, folder)
-    monkeypatch.setattr(swapping, "_exchange", lambda one, other: False)
+    monkeypatch.setattr(atomic, "_exchange", lambda one, other: False)
     stage.reset(earlier=True)
     stage.check_next_run()

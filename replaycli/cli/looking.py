@@ -42,7 +42,7 @@ Picture: TypeAlias = Annotated[
 
 def default_output(pipes: "Pipes", source: Path | list[Path], ending: str) -> Path:
     """STEM + `ending` beside the source. A pipe has no folder of its own, so its files go to the current one."""
-    from replaycli.operations.files import output_path
-    from replaycli.store.shard_paths import name_of
+    from replaycli.inputs.opening import output_path
+    from replaycli.store.paths import name_of
 
     return output_path(Path(name_of(source).name) if pipes.is_spooled(source) else source, None, ending)

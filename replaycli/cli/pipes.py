@@ -15,8 +15,8 @@ from typing import BinaryIO
 from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.reporting import Reporter, listed
 from replaycli.store.opening import is_replaycli_file
-from replaycli.store.scratch import scratch
-from replaycli.store.shard_sets import are_one_set
+from replaycli.store.sharding.sets import are_one_set
+from replaycli.store.temporary import scratch
 
 PIPE = "-"
 COPY_BYTES = 1 << 20

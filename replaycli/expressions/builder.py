@@ -11,11 +11,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from replaycli.expressions import operators
+from replaycli.expressions import terms
+from replaycli.expressions.errors import Mistake, suggestion
 from replaycli.expressions.functions import FUNCTIONS, call, reduces_one_value
-from replaycli.expressions.mistakes import Mistake, suggestion
 from replaycli.expressions.names import keys_of, look_up
-from replaycli.expressions.source import Source
+from replaycli.expressions.parsing import Source
 from replaycli.expressions.terms import BOOL, INT, Compute, Term, apply, constant
 from replaycli.schema import NUMERIC_KINDS, Field, members
 
@@ -90,19 +90,19 @@ class Builder:
                 case ast.Call():
                     return self._call(node)
                 case ast.List(elts=items) | ast.Tuple(elts=items):
-                    return operators.stack([self.term(item) for item in items])
+                    return terms.stack([self.term(item) for item in items])
                 case ast.UnaryOp(op=ast.Not() | ast.Invert()):
-                    return operators.negation(self._flag(node.operand))
+                    return terms.negation(self._flag(node.operand))
                 case ast.UnaryOp():
-                    return operators.arithmetic(_ARITHMETIC[type(node.op)], self.term(node.operand))
+                    return terms.arithmetic(_ARITHMETIC[type(node.op)], self.term(node.operand))
                 case ast.BinOp():
                     return self._binary(node)
                 case ast.BoolOp():
-                    return operators.logic(_LOGIC[type(node.op)], *[self._flag(value) for value in node.values])
+                    return terms.logic(_LOGIC[type(node.op)], *[self._flag(value) for value in node.values])
                 case ast.Compare():
                     return self._compare(node)
                 case ast.IfExp():
-                    return operators.choice(self._flag(node.test), self.term(node.body), self.term(node.orelse))
+                    return terms.choice(self._flag(node.test), self.term(node.body), self.term(node.orelse))
             raise Mistake("this is not part of the expression language")
 
     def _name(self, name: str) -> Term | Group:
@@ -131,24 +131,24 @@ class Builder:
         kind = type(node.op)
         if kind in _LOGIC:
             hint = "& and | bind tighter than comparisons, so write 'and' and 'or', or add parentheses"
-            return operators.logic(_LOGIC[kind], self._flag(node.left, hint), self._flag(node.right, hint))
+            return terms.logic(_LOGIC[kind], self._flag(node.left, hint), self._flag(node.right, hint))
         if kind in _FLOATING:
-            return operators.floating(_FLOATING[kind], self.term(node.left), self.term(node.right))
+            return terms.floating(_FLOATING[kind], self.term(node.left), self.term(node.right))
         if kind in _ARITHMETIC:
-            return operators.arithmetic(_ARITHMETIC[kind], self.term(node.left), self.term(node.right))
+            return terms.arithmetic(_ARITHMETIC[kind], self.term(node.left), self.term(node.right))
         raise Mistake("for a power, write **" if kind is ast.BitXor else "the operators are + - * / // % ** & |")
 
     def _compare(self, node: ast.Compare) -> Term:
         operands = [self.term(operand) for operand in (node.left, *node.comparators)]
         kinds = [type(op) for op in node.ops]
         if kinds in ([ast.In], [ast.NotIn]):
-            found = operators.membership(*operands)
-            return found if kinds == [ast.In] else operators.negation(found)
+            found = terms.membership(*operands)
+            return found if kinds == [ast.In] else terms.negation(found)
         if ast.Is in kinds or ast.IsNot in kinds:
             raise Mistake("write == or != in place of 'is'")
         if ast.In in kinds or ast.NotIn in kinds:
             raise Mistake("'in' can't be part of a chain of comparisons; join them with 'and'")
-        return operators.comparison([_COMPARISONS[kind] for kind in kinds], operands)
+        return terms.comparison([_COMPARISONS[kind] for kind in kinds], operands)
 
     def _call(self, node: ast.Call) -> Term:
         with self._at(node.func):

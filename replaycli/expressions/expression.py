@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from replaycli.expressions.builder import Builder
-from replaycli.expressions.mistakes import Mistake
-from replaycli.expressions.source import Source
+from replaycli.expressions.errors import Mistake
+from replaycli.expressions.parsing import Source
 from replaycli.expressions.terms import BOOL
 from replaycli.reporting import Reporter
 from replaycli.schema import Array, Field

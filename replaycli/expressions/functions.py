@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replaycli.expressions.mistakes import Mistake
-from replaycli.expressions.operators import arithmetic, choice, floating
+from replaycli.expressions.errors import Mistake
 from replaycli.expressions.terms import (
     BOOL,
     FLOAT,
@@ -20,11 +19,14 @@ from replaycli.expressions.terms import (
     DType,
     Term,
     apply,
+    arithmetic,
     arithmetic_dtype,
+    choice,
     common_dtype,
     computed_in,
     elementwise,
     float_dtype,
+    floating,
     without_overflow,
 )
 from replaycli.schema import Array

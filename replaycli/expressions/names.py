@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from replaycli.expressions.mistakes import Mistake, suggestion
+from replaycli.expressions.errors import Mistake, suggestion
 from replaycli.schema import STANDARD_NAMES, Field, members, root_of
 
 SHORT_FORMS = {"obs": "observations", "next_obs": "next_observations", "act": "actions"}

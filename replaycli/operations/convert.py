@@ -18,11 +18,13 @@ from typing import Any
 import h5py
 import numpy as np
 
+from replaycli.dtypes import cast_checked
 from replaycli.errors import FormatError, InputError, OutputError, UsageError
-from replaycli.operations.files import input_record, is_ours, kept_compression, open_input, output_path
-from replaycli.reporting import Assignment, Reporter, listed
+from replaycli.inputs.opening import input_record, is_ours, kept_compression, open_input, output_path
+from replaycli.public import public
+from replaycli.reporting import Assignment, Reporter, Result, listed, operation
 from replaycli.schema import FIXED_DTYPES, Block, Field, members
-from replaycli.sources import odd_ends
+from replaycli.sources import boundaries
 from replaycli.sources.export_keys import HISTORY_KEY
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
@@ -32,15 +34,16 @@ from replaycli.sources.reading import convert_command, open_source
 from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening
 from replaycli.store.atomic import atomic_output, check_parent
+from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
 from replaycli.store.codecs import NONE, compression_in
 from replaycli.store.hdf5 import open_hdf5, reading
 from replaycli.store.joining import NORMALIZATION
 from replaycli.store.metadata import Metadata, check_format, history_step
-from replaycli.store.opening import PathLike, Sources, is_replaycli_file
-from replaycli.store.scratch import SUFFIX
-from replaycli.store.shard_paths import name_of, named_paths
-from replaycli.store.verifying import Verifier
+from replaycli.store.opening import is_replaycli_file
+from replaycli.store.paths import PathLike, Sources, name_of, named_paths
+from replaycli.store.temporary import SUFFIX
+from replaycli.store.verifier import Verifier
 from replaycli.store.writer import Written, check_destination, write_buffer
 
 FLOAT_TYPES = ("float16", "float32", "float64")
@@ -48,20 +51,20 @@ FLOAT_TYPES = ("float16", "float32", "float64")
 LEAST_IMAGE_BYTES = 1024
 
 
+@public
 @dataclass(frozen=True)
-class Conversion:
+class Conversion(Result):
     """How a file was read, and where it went."""
 
     layout: str
     mapping: tuple[Assignment, ...]
     fields: Mapping[str, Field]
     rows: int
-    notes: tuple[str, ...]
-    warnings: tuple[str, ...]
     written: Written | None
     """None after a dry run."""
 
 
+@operation
 def convert(
     source: Sources,
     output: PathLike | None = None,
@@ -116,15 +119,14 @@ def convert(
     verifier = Verifier()
     with _opened(source, options, {**reading, "dtype": dtype}, reporter, save, verifier) as (found, metadata, kept):
         reporter.mapping(f"{path}: {found.description}", found.mapping)
-        notes, warnings = sentences(found.facts, NOTES), sentences(found.facts, WARNINGS)
-        for note in notes:
+        for note in sentences(found.facts, NOTES):
             reporter.note(note)
-        for warning in warnings:
+        for warning in sentences(found.facts, WARNINGS):
             reporter.warn(warning)
         writing["compression"] = compression or kept
         conclude = partial(verifier.conclude, reporter=reporter)
         written = None if dry_run else _write(found, metadata, target, reporter, conclude=conclude, **writing)
-    return Conversion(found.description, found.mapping, found.fields, found.rows, notes, warnings, written)
+    return Conversion(found.description, found.mapping, found.fields, found.rows, written)
 
 
 def _read_options(reading: Mapping[str, Any], others: Mapping[str, Any]) -> ReadOptions:
@@ -214,7 +216,7 @@ def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stor
         command = shlex.join(convert_command(path, "--dry-run"))
         reporter.note(f"read {path} as {found.description}{guessing}; to see how, run: {command}")
         # A file that is read as stored is about to be judged, ends and all.
-        facts = [one for one in found.facts if not (as_stored and one.kind in odd_ends.KINDS)]
+        facts = [one for one in found.facts if not (as_stored and one.kind in boundaries.KINDS)]
         for warning in sentences(facts, WARNINGS):
             reporter.warn(warning)
         _write(found, metadata, output, reporter, compression=kept)
@@ -255,8 +257,9 @@ def _opened(
     """The source, the metadata of the file that it will become, and the compression that that keeps."""
     path, *others = named_paths(source)
     steered = options.pins or options.map or options.assume_ordered or options.as_stored or save_layout
-    if others or (is_ours(path) and not (steered and _breaks_format(path))):
-        if steered and is_ours(path):
+    ours = isinstance(source, Buffer) or is_ours(path)
+    if others or isinstance(source, Buffer) or (ours and not (steered and _breaks_format(path))):
+        if steered and ours:
             raise UsageError(
                 f"{path} is a replaycli file already, so its fields need no mapping or selecting; replaycli repair "
                 "has --time-limit too"
@@ -320,10 +323,10 @@ def _cast(found: Source, dtype: str | None) -> Source:
 def _cast_blocks(blocks: Iterable[Block], names: list[str], dtype: str) -> Iterator[Block]:
     start = 0
     for block in blocks:
-        with np.errstate(over="ignore"):
-            cast = {name: block[name].astype(dtype) for name in names}
-        for name, rows in cast.items():
-            if len(lost := np.argwhere(np.isinf(rows) & np.isfinite(block[name]))):
+        cast = {}
+        for name in names:
+            cast[name], too_large = cast_checked(block[name], np.dtype(dtype))
+            if len(lost := np.argwhere(too_large)):
                 value = block[name][tuple(lost[0])]
                 raise InputError(f"{name} holds {value:g} in row {start + lost[0][0]}, too large for --dtype {dtype}")
         yield block | cast

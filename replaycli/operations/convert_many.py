@@ -4,28 +4,30 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from replaycli.errors import OutputError, ReplayError, StrictError, UsageError
+from replaycli.errors import OutputError, ReplayError, StrictError, UsageError, cause_of
+from replaycli.inputs.opening import stem_of
 from replaycli.operations.convert import Conversion, convert, default_output, is_converted
-from replaycli.operations.files import stem_of
-from replaycli.reporting import Reporter, counted, listed
-from replaycli.sharing.running import run_tasks, workers
-from replaycli.sharing.tasks import Task
+from replaycli.parallel.tasks import Task
+from replaycli.parallel.workers import run_tasks, workers
+from replaycli.public import public
+from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.store import opening
-from replaycli.store.atomic import cause_of
-from replaycli.store.opening import PathLike
-from replaycli.store.shard_cutting import parse_shard_size
-from replaycli.store.shard_paths import hdf5_files_in
-from replaycli.store.shard_sets import label_at, missing_shards, of_one_set, shard_name
+from replaycli.store.paths import OneSource, PathLike, hdf5_files_in, name_of
+from replaycli.store.sharding.sets import label_at, missing_shards, of_one_set, parse_shard_size, shard_name
+
+# The others are passed on to `convert`.
+OWN_ARGUMENTS = ("sources", "folder", "jobs", "scheduler", "reporter")
 
 
+@public
 @dataclass(frozen=True)
-class Outcome:
+class Outcome(Result):
     """What became of one input. With neither a conversion nor an error, its output was there already."""
 
     source: Path
@@ -34,22 +36,39 @@ class Outcome:
     error: ReplayError | None = None
 
 
+@operation
 def convert_many(
-    sources: Iterable[PathLike],
+    sources: Iterable[OneSource],
     folder: PathLike | None = None,
     *,
+    map: str | None = None,
+    select: str | None = None,
+    assume_ordered: bool = False,
+    unscale_actions: bool = False,
+    layout: PathLike | None = None,
+    save_layout: PathLike | None = None,
+    pin: Sequence[str] = (),
+    no_guess: bool = False,
+    time_limit: int | None = None,
+    ends: str | None = None,
+    dtype: str | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    dry_run: bool = False,
+    force: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
     reporter: Reporter | None = None,
-    **options: Any,
 ) -> list[Outcome]:
     """Convert each source with `convert`'s options, into `folder` by its relative path, or else beside it.
 
     An output that was made from the same bytes with the same options is left alone, so a rerun does only what is left.
     A failure is returned in its outcome, not raised. `jobs` or `scheduler` shares the files among Dask workers.
     """
-    reporter = reporter or Reporter()
-    paths = list({Path(os.path.abspath(source)): Path(source) for source in sources}.values())  # noqa: PTH100
+    options = {name: value for name, value in locals().items() if name not in OWN_ARGUMENTS}
+    reporter, sources = reporter or Reporter(), list(sources)
+    opening.check_unreplaced(sources)
+    paths = list({os.path.abspath(name_of(one)): name_of(one) for one in sources}.values())  # noqa: PTH100
     if not paths:
         raise UsageError("there is nothing to convert")
     if options.get("save_layout") and len(paths) > 1:
@@ -64,9 +83,10 @@ def convert_many(
         results = run_tasks(tasks, len(paths), reporter, "converting files", len(paths), failed=lambda _, error: error)
         for result, path, output in zip(results, paths, outputs, strict=True):
             outcomes.append(_outcome(path, output, result))
-            _relay(outcomes[-1], reporter)
-    _compare(outcomes, reporter)
-    return outcomes
+            for warning in outcomes[-1].warnings:
+                reporter.warn(f"{path}: {warning}")
+    unlike = _compare(outcomes, reporter)
+    return [replace(one, warnings=(*one.warnings, *unlike.get(one.source, ()))) for one in outcomes]
 
 
 def convert_one(
@@ -115,7 +135,9 @@ def _outcome(source: Path, output: Path, result: Conversion | ReplayError | None
         return Outcome(source, output, error=result)
     if result is not None and result.written is not None:
         result = replace(result, written=replace(result.written, path=output))
-    return Outcome(source, output, result)
+    if result is None:
+        return Outcome(source, output)
+    return Outcome(source, output, result, notes=result.notes, warnings=result.warnings)
 
 
 def _outputs(paths: list[Path], folder: Path | None) -> list[Path]:
@@ -136,14 +158,9 @@ def _outputs(paths: list[Path], folder: Path | None) -> list[Path]:
     ]
 
 
-def _relay(outcome: Outcome, reporter: Reporter) -> None:
-    if outcome.conversion is not None:
-        for warning in outcome.conversion.warnings:
-            reporter.warn(f"{outcome.source}: {warning}")
-
-
-def _compare(outcomes: list[Outcome], reporter: Reporter) -> None:
-    """Show each distinct reading once, and warn where files with the same slots were not read the same way."""
+def _compare(outcomes: list[Outcome], reporter: Reporter) -> dict[Path, list[str]]:
+    """Show each distinct reading once. Warn of files that were not read as most with their slots, and give those."""
+    warnings: dict[Path, list[str]] = {}
     shown: set[tuple[Any, ...]] = set()
     readings: dict[tuple[str, ...], dict[tuple[str, ...], list[Path]]] = {}
     for outcome in outcomes:
@@ -162,7 +179,10 @@ def _compare(outcomes: list[Outcome], reporter: Reporter) -> None:
         (usual, most), *others = sorted(ways.items(), key=lambda way: -len(way[1]))
         for targets, sources in others:
             origin, here, there = next(cell for cell in zip(origins, targets, usual, strict=True) if cell[1] != cell[2])
-            reporter.warn(
+            warning = (
                 f"like files were read in unlike ways: {origin} went to {here} in {listed(sources, 3)}, but to {there} "
                 f"in {counted(len(most), 'other')}, such as {most[0]}; --map reads them all one way"
             )
+            reporter.warn(warning)
+            warnings |= {source: [warning] for source in sources}
+    return warnings

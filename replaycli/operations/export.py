@@ -5,30 +5,29 @@ from __future__ import annotations
 from dataclasses import replace
 from shlex import quote
 
+from replaycli.arguments import check_choice
+from replaycli.edits.output import recorded, require_rows
+from replaycli.episodes.succession import equal_rows
 from replaycli.errors import InputError, UsageError
-from replaycli.operations.arguments import check_choice
-from replaycli.operations.editing import recorded, require_rows
-from replaycli.operations.files import open_input, output_path
-from replaycli.reporting import Reporter, listed
+from replaycli.inputs.opening import open_input, output_path
+from replaycli.reporting import Reporter, listed, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, members, root_of
 from replaycli.sinks.columns import require_pyarrow
 from replaycli.sinks.d4rl import check_arrays
-from replaycli.sinks.job import Job
-from replaycli.sinks.minari import check_dataset_folder, check_names, dataset_folder, source_entry
-from replaycli.sinks.minari_ids import check_dataset_id
+from replaycli.sinks.gaps import NUMBERING, Needs, check_succession, survey, tell_changes
+from replaycli.sinks.job import Job, Slot, has_keys, mapped_slots, own_slots, slot_fields
+from replaycli.sinks.minari import check_dataset_folder, check_dataset_id, check_names, dataset_folder, source_entry
 from replaycli.sinks.pickles import LAYOUTS, PARTITIONED, check_layout, default_map
-from replaycli.sinks.refusals import check_succession, tell_changes
-from replaycli.sinks.slots import Slot, has_keys, mapped_slots, own_slots, slot_fields
-from replaycli.sinks.succession import NUMBERING, Needs, differ, survey
 from replaycli.sinks.targets import TARGETS, Target
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
-from replaycli.store.opening import PathLike, Sources
-from replaycli.store.verifying import verified
+from replaycli.store.paths import PathLike, Sources
+from replaycli.store.verifier import verified
 from replaycli.store.writer import Written
 
 
+@operation
 def export(
     source: Sources,
     output: PathLike | None = None,
@@ -164,4 +163,4 @@ def _tell_lost_metadata(buffer: Buffer, to: str, reporter: Reporter, *, whole: b
 
 
 def _rewards_are_costs(buffer: Buffer) -> bool:
-    return not any(differ(block["rewards"], block["costs"]).any() for block in buffer.blocks(["rewards", "costs"]))
+    return all(equal_rows(block["rewards"], block["costs"]).all() for block in buffer.blocks(["rewards", "costs"]))

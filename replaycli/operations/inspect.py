@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from replaycli.errors import ExpressionError, InputError
-from replaycli.operations.comparing import open_all, partition_of
-from replaycli.operations.files import open_input
-from replaycli.reporting import Reporter
-from replaycli.sharing.running import workers
+from replaycli.inputs.comparing import open_all, partition_of
+from replaycli.inputs.opening import open_input
+from replaycli.parallel.workers import workers
+from replaycli.reporting import Reporter, operation
 from replaycli.stats.overview import Overview
 from replaycli.stats.scanning import scan
 from replaycli.store.buffer import Buffer
-from replaycli.store.opening import PathLike, Sources
-from replaycli.store.shard_paths import bytes_on_disk, name_of
+from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, name_of
 
 
+@operation
 def inspect(
-    source: PathLike | Sequence[Sources],
+    source: OneSource | Sequence[Sources],
     *,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -38,11 +37,11 @@ def inspect(
         return _inspect(source, reporter)
 
 
-def _inspect(source: PathLike | Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
-    if isinstance(source, str | os.PathLike):
+def _inspect(source: OneSource | Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
+    if isinstance(source, ONE_SOURCE):
         with open_input(source, reporter) as buffer:
             return _report(source, buffer, reporter)
-    if len(source) == 1 and not isinstance(source[0], str | os.PathLike):
+    if len(source) == 1 and not isinstance(source[0], ONE_SOURCE):
         with open_input(source[0], reporter) as buffer:
             return _report(source[0], buffer, reporter)
     from replaycli.stats.coverage import coverage

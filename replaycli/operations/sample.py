@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.expressions import Expression
-from replaycli.operations.files import input_record, open_input, output_path
-from replaycli.reporting import Reporter, listed
-from replaycli.sampling.checks import checked_count
+from replaycli.inputs.opening import input_record, open_input, output_path
+from replaycli.public import public
+from replaycli.reporting import Reporter, listed, operation
 from replaycli.sampling.partitioned import PartitionedSampler, quota_of
 from replaycli.sampling.prioritized import PrioritizedSampler
 from replaycli.sampling.sampler import Sampler, describe_drawable
@@ -26,7 +27,7 @@ from replaycli.seeds import settle_seed
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import file_checksum
 from replaycli.store.metadata import history_step
-from replaycli.store.opening import PathLike, Sources
+from replaycli.store.paths import PathLike, Sources
 from replaycli.store.writer import Written
 
 PRIORITY_OPTIONS = {"alpha", "beta", "normalize"}
@@ -38,6 +39,7 @@ STRATEGIES: dict[str, tuple[type[Sampler], set[str]]] = {
 FLAG_NAMES = {"fraction": "partition_fraction"}
 
 
+@public
 @dataclass(frozen=True)
 class Sampled(Written):
     """A saved batch, and the seed that draws it again."""
@@ -45,6 +47,7 @@ class Sampled(Written):
     seed: int
 
 
+@operation
 def sample(
     source: Sources,
     output: PathLike | None = None,

@@ -12,20 +12,20 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.episode_table import TOTALS
+from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.operations.comparing import naming, open_all, paths_in, short_names
-from replaycli.operations.files import output_path
+from replaycli.inputs.comparing import naming, open_all, paths_in, short_names
+from replaycli.inputs.opening import output_path
 from replaycli.plots.outputs import check_bins, check_outputs, picture_format, write_picture
-from replaycli.reporting import Reporter, counted, listed
+from replaycli.public import public
+from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.schema import Array, members
 from replaycli.stats.axes import expression_for
-from replaycli.stats.distributions import Column, Histograms, Outcomes, OverValues, Spans
-from replaycli.stats.grid import LARGEST_LIMIT, bin_edges
+from replaycli.stats.histograms import LARGEST_LIMIT, Column, Histograms, Outcomes, OverValues, Spans, bin_edges
 from replaycli.stats.scanning import OverEpisodes, scan
 from replaycli.store.buffer import Buffer, field_names
-from replaycli.store.opening import PathLike, Sources
+from replaycli.store.paths import OneSource, PathLike, Sources
 
 KINDS = ("returns", "cost-return", "fields")
 USUAL_FIELDS = ("observations", "actions", "rewards", "costs")
@@ -36,8 +36,9 @@ MOST_HISTOGRAMS = 72
 MOST_POINTS = 20_000
 
 
+@public
 @dataclass(frozen=True)
-class Plot:
+class Plot(Result):
     """What was drawn, and where it was written. Each list, and each line of counts, is in the order of `files`."""
 
     picture: Path
@@ -48,8 +49,9 @@ class Plot:
     """For `cost-return`: arrays of shape (episodes, 2), with each episode's cost and return."""
 
 
+@operation
 def plot(
-    source: PathLike | Sequence[Sources],
+    source: OneSource | Sequence[Sources],
     output: PathLike | None = None,
     *,
     kind: str = "returns",

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from replaycli.sampling.chains import follows
+from replaycli.episodes.succession import ended, episode_starts
+from replaycli.sampling.finished import follows
 from replaycli.sampling.windows import Needs
 from replaycli.schema import Array, Block
 
@@ -35,11 +37,10 @@ class Links:
         linked = follows(block, self._same, known_next=self._known_next)
         before, after = slots[:-1].compress(linked), slots[1:].compress(linked)
         self._next[before], self._previous[after] = after, before
-        apart = np.ones(len(slots) + 1, bool)
-        apart[1:-1] = block["episode_ids"][1:] != block["episode_ids"][:-1]
+        apart = np.append(episode_starts(block["episode_ids"]), True)
         firsts = (apart[:-1] & ~opens).nonzero()[0].tolist()
         tails = [tail for row in firsts if (tail := self._join(slots.item(row), block, row)) is not None]
-        for row in (apart[1:] & ~block["terminals"] & ~block["timeouts"]).nonzero()[0].tolist():
+        for row in (apart[1:] & ~ended(block)).nonzero()[0].tolist():
             self._push_tail(slots.item(row), block, row)
         return _along(self._previous, tails, self._needs.ahead)
 
@@ -96,7 +97,10 @@ class Links:
         return _along(self._previous if needs.ahead else self._next, neighbours, needs.ahead or needs.behind)
 
     def _join(self, slot: int, block: Block, row: int) -> int | None:
-        """Link a new row to its episode's tail if it continues that chain, and give the tail's slot."""
+        """Link a new row to its episode's tail if it continues that chain, and give the tail's slot.
+
+        This is `follows` for one pair, without numpy's overhead. A tail is never a terminal or a timeout.
+        """
         if (episode := block["episode_ids"].item(row)) not in self._tails:
             return None
         tail, step, values = self._pop_tail(episode)
@@ -139,3 +143,81 @@ def _along(links: Array, starts: Iterable[int], rows: int) -> list[int]:
             if slot == (slot := links.item(slot)):
                 break
     return found
+
+
+# JOINED: The complete episodes of a live buffer, kept up as rows come and go.
+
+
+class _Piece(NamedTuple):
+    """An episode's rows from step 0 so far, and the value of the `same` fields in all of them."""
+
+    parts: list[Array]
+    rows: int
+    value: list[object]
+
+
+class WholeEpisodes:
+    """Finds runs of `count` episodes by their ids, which are one apart exactly when one followed the other."""
+
+    def __init__(self, size: int, count: int, same: list[str]) -> None:
+        self._count, self._same = count, same
+        self._ids = np.full(size, -1, np.int64)
+        self._leads = np.zeros(size, bool)
+        self._running: dict[int, _Piece] = {}
+        self._whole: dict[int, tuple[Array, list[object]]] = {}
+        # Episodes that have rows after their first terminal or timeout, which part them from the next episode.
+        self._overrun: set[int] = set()
+
+    def add(self, slots: Array, block: Block) -> list[int]:
+        """Take in new rows, and give the first slots of the runs that may have become valid or invalid."""
+        order, touched = block["episode_ids"].argsort(kind="stable"), []
+        slots, block = slots[order], {name: values[order] for name, values in block.items()}
+        starts = np.flatnonzero(np.append(True, ~follows(block, self._same, known_next=False))).tolist()
+        ends = ended(block)
+        for start, stop in zip(starts, [*starts[1:], len(slots)], strict=True):
+            episode, value = block["episode_ids"].item(start), [block[name][start].tolist() for name in self._same]
+            piece = self._running.pop(episode, None) or _Piece([], 0, value)
+            if episode in self._whole:
+                self._overrun.add(episode)
+                touched += self._review(episode)
+            elif piece.value == value and piece.rows == block["episode_steps"][start]:
+                self._ids[slots[start:stop]] = episode
+                piece.parts.append(slots[start:stop])
+                if ends[stop - 1]:
+                    self._whole[episode] = np.concatenate(piece.parts), value
+                    touched += self._review(episode)
+                else:
+                    self._running[episode] = piece._replace(rows=piece.rows + stop - start)
+        return touched
+
+    def evict(self, slots: Array) -> list[int]:
+        episodes, touched = set(self._ids.take(slots).tolist()), []
+        self._ids[slots] = -1
+        for episode in episodes:
+            self._running.pop(episode, None)
+            self._overrun.discard(episode)
+            if (whole := self._whole.pop(episode, None)) is not None:
+                self._leads[whole[0][0]] = False
+                touched += [whole[0].item(0), *self._review(episode)]
+        return touched
+
+    def valid(self, slots: Array) -> Array:
+        return self._leads.take(slots)
+
+    def episodes(self, slots: Array, count: int) -> Array:
+        found = [self._whole[first + later][0] for first in self._ids.take(slots).tolist() for later in range(count)]
+        window = np.empty((len(found), max(map(len, found))), np.int64)
+        for row, episode in zip(window, found, strict=True):
+            row[: len(episode)], row[len(episode) :] = episode, episode[-1]
+        return window.reshape(len(slots), count, -1)
+
+    def _review(self, changed: int) -> list[int]:
+        """Work out anew which of the runs that include an episode are there, and give their first slots."""
+        firsts = []
+        for first in range(changed - self._count + 1, changed + 1):
+            if (whole := self._whole.get(first)) is not None:
+                run = (self._whole.get(first + later) for later in range(1, self._count))
+                joined = self._overrun.isdisjoint(range(first, first + self._count - 1))
+                firsts.append(whole[0].item(0))
+                self._leads[firsts[-1]] = joined and all(other is not None and other[1] == whole[1] for other in run)
+        return firsts

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.arguments import checked_expression, checked_number
 from replaycli.errors import SamplingError
+from replaycli.public import public
 from replaycli.reporting import counted
-from replaycli.sampling.checks import checked_expression, checked_number
-from replaycli.sampling.groups import Group
-from replaycli.sampling.population import Criteria, Population
+from replaycli.sampling.loader_workers import warns_of_copies
+from replaycli.sampling.population import Criteria, Group, Population
+from replaycli.sampling.prioritized import WeightedSampler
 from replaycli.sampling.sum_tree import SumTree
-from replaycli.sampling.weighted import WeightedSampler
 from replaycli.sampling.windows import Window
-from replaycli.sampling.worker_copies import warns_of_copies
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
@@ -25,6 +25,37 @@ def quota_of(batch_size: int, fraction: float) -> int:
     return int(batch_size * fraction * (1 + 1e-14))
 
 
+class _Layout:
+    """What batches share for as long as their quota and the sizes of both sides stay the same."""
+
+    def __init__(self, quota: int, rest: int, inside: int, outside: int) -> None:
+        self.counts = quota, rest, inside, outside
+        self._spans, self.weights = np.empty(quota + rest), np.empty(quota + rest)
+        self.in_partition = np.zeros(quota + rest, bool)
+        self.in_partition[:quota] = True
+        self._spans[:quota], self._spans[quota:] = inside, outside
+        if quota and rest:
+            per_row = (quota + rest) / (inside + outside)
+            self.weights[:quota], self.weights[quota:] = per_row * inside / quota, per_row * outside / rest
+        else:
+            self.weights.fill(1)
+
+    def draw(
+        self, generator: np.random.Generator, inside: Group | SumTree, outside: Group | SumTree, *, replace: bool
+    ) -> Array:
+        quota, rest, _, _ = self.counts
+        if isinstance(inside, SumTree) or isinstance(outside, SumTree) or not (replace and quota and rest):
+            sides = (inside, quota), (outside, rest)
+            return np.concatenate([side.draw(generator, count, replace=replace) for side, count in sides if count])
+        # As `uniform_positions` does it, but for both sides at once, which halves the overhead.
+        scaled = generator.random(quota + rest)
+        scaled *= self._spans
+        slots = scaled.astype(np.int64)
+        slots[:quota], slots[quota:] = inside.at(slots[:quota]), outside.at(slots[quota:])
+        return slots
+
+
+@public
 class PartitionedSampler(WeightedSampler):
     """Draws floor(batch_size * fraction) rows from the partition, which come first, and the rest from outside it.
 
@@ -38,6 +69,8 @@ class PartitionedSampler(WeightedSampler):
 
     The other options are those of `UniformSampler`.
     """
+
+    _layout: _Layout | None = None
 
     def __init__(
         self,
@@ -60,7 +93,6 @@ class PartitionedSampler(WeightedSampler):
     ) -> None:
         self._set_weighting(beta, eps, normalize)
         self.fraction, self._strict = fraction, strict
-        self._layout: _Layout | None = None
         criteria = Criteria(
             partitioned=True,
             partition=checked_expression(partition, "partition"),
@@ -133,33 +165,3 @@ class PartitionedSampler(WeightedSampler):
                 "there that can be drawn; without strict, the other side fills the batch"
             )
         return quota
-
-
-class _Layout:
-    """What batches share for as long as their quota and the sizes of both sides stay the same."""
-
-    def __init__(self, quota: int, rest: int, inside: int, outside: int) -> None:
-        self.counts = quota, rest, inside, outside
-        self._spans, self.weights = np.empty(quota + rest), np.empty(quota + rest)
-        self.in_partition = np.zeros(quota + rest, bool)
-        self.in_partition[:quota] = True
-        self._spans[:quota], self._spans[quota:] = inside, outside
-        if quota and rest:
-            per_row = (quota + rest) / (inside + outside)
-            self.weights[:quota], self.weights[quota:] = per_row * inside / quota, per_row * outside / rest
-        else:
-            self.weights.fill(1)
-
-    def draw(
-        self, generator: np.random.Generator, inside: Group | SumTree, outside: Group | SumTree, *, replace: bool
-    ) -> Array:
-        quota, rest, _, _ = self.counts
-        if isinstance(inside, SumTree) or isinstance(outside, SumTree) or not (replace and quota and rest):
-            sides = (inside, quota), (outside, rest)
-            return np.concatenate([side.draw(generator, count, replace=replace) for side, count in sides if count])
-        # As `uniform_positions` does it, but for both sides at once, which halves the overhead.
-        scaled = generator.random(quota + rest)
-        scaled *= self._spans
-        slots = scaled.astype(np.int64)
-        slots[:quota], slots[quota:] = inside.at(slots[:quota]), outside.at(slots[quota:])
-        return slots

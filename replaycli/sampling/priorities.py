@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from replaycli.sampling.sum_tree import SumTree
@@ -23,10 +21,6 @@ class Priorities:
         self.raw, self.sides = raw, sides
         self._side_count = side_count
         self.reweigh_all(alpha)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # The trees follow from these, and another thread or a signal may have caught them half updated.
-        return Priorities, (self.raw, self.sides, self._side_count, self._alpha)
 
     def reweigh_all(self, alpha: float | None = None) -> None:
         self._alpha: float = self._alpha if alpha is None else alpha

@@ -2,18 +2,140 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from replaycli.sampling.checks import checked_number
+from replaycli.arguments import checked_number
+from replaycli.errors import UsageError
+from replaycli.public import public
+from replaycli.sampling.loader_workers import warns_of_copies
 from replaycli.sampling.population import Criteria, Population
-from replaycli.sampling.weighted import WeightedSampler
+from replaycli.sampling.priorities import Priorities
+from replaycli.sampling.sampler import Sampler, exclusive
 from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
+# JOINED: What the samplers that can draw by priority share: alpha and beta, updates, and saved priorities.
 
+
+class WeightedSampler(Sampler):
+    """A sampler whose batches carry `weights`."""
+
+    def _set_weighting(self, beta: float, eps: float, normalize: str) -> None:
+        if normalize not in ("global", "batch"):
+            raise UsageError(f"normalize must be 'global' or 'batch', not {normalize!r}")
+        self.beta = beta
+        self._eps, self._normalize = checked_number(eps, "eps"), normalize
+
+    @property
+    def alpha(self) -> float | None:
+        """How much priorities count: 0 for not at all. Setting it takes a pass over the priorities in memory."""
+        return self._criteria.alpha
+
+    @alpha.setter
+    @warns_of_copies
+    @exclusive
+    def alpha(self, value: float) -> None:
+        self._set_alpha(checked_number(value, "alpha"))
+
+    @property
+    def beta(self) -> float:
+        """How much of the priorities' bias the weights undo: 1 for all of it."""
+        return self._beta
+
+    @beta.setter
+    @warns_of_copies
+    def beta(self, value: float) -> None:
+        self._beta = checked_number(value, "beta")
+
+    @property
+    @exclusive
+    def priorities(self) -> Array:
+        """A copy of the raw priorities, one for each of the buffer's rows, in their order."""
+        return self._priorities().raw.take(self._population.all_slots())
+
+    @warns_of_copies
+    def update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
+        """Give rows new raw priorities, such as absolute TD errors, to which `eps` is added.
+
+        Of a repeated index, the last counts. A row that a live buffer has evicted is ignored. If a priority is
+        negative, NaN or infinite, or an index was never a row's, nothing is changed.
+        """
+        self._update(indices, priorities)
+        self._population.save()
+
+    @warns_of_copies
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        super().load_state_dict(state)
+        self._population.save()
+
+    @exclusive
+    def _update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
+        self._priorities()
+        rows, raw = _checked_update(indices, priorities)
+        slots, present = self._population.slots_of(rows)
+        self._population.prioritize(slots, raw[present] + self._eps)
+
+    def _saved(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"alpha": self.alpha, "beta": self.beta}
+        if self.alpha is not None:
+            raw, slots = self._priorities().raw, self._population.all_slots()
+            state |= {"indices": self._population.indices_of(slots), "priorities": raw.take(slots)}
+        return state
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        if (state["alpha"] is None) != (self.alpha is None):
+            raise UsageError("only one of this sampler and the saved one is prioritized; give both alpha=, or neither")
+        beta = checked_number(state["beta"], "beta")
+        if self.alpha is not None:
+            alpha, population = checked_number(state["alpha"], "alpha"), self._refreshed()
+            rows, raw = _checked_update(state["indices"], state["priorities"])
+            population.check_saved(rows)
+            slots, present = population.slots_of(rows)
+            population.prioritize(slots, raw[present])
+            self._set_alpha(alpha)
+        self._beta = beta
+
+    def _set_alpha(self, alpha: float) -> None:
+        priorities = self._priorities()
+        if alpha != self._criteria.alpha:
+            priorities.reweigh_all(alpha)
+            self._criteria.alpha = alpha
+
+    def _priorities(self) -> Priorities:
+        priorities = self._refreshed().priorities
+        if priorities is None:
+            raise UsageError("this sampler has no priorities; make it with alpha=, such as alpha=0.6")
+        return priorities
+
+
+def _checked_update(indices: ArrayLike, priorities: ArrayLike) -> tuple[Array, Array]:
+    """Flat int64 indices, and as many float64 priorities."""
+    try:
+        rows, raw = np.asarray(indices), np.asarray(priorities)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"indices and priorities must be arrays of numbers: {error}") from error
+    if rows.size and (rows.dtype.kind not in "iu" or raw.dtype.kind not in "iuf"):
+        raise UsageError(f"indices must be integers and priorities numbers, not {rows.dtype} and {raw.dtype}")
+    if raw.ndim and raw.size != rows.size:
+        raise UsageError(f"there are {rows.size:,} indices, but {raw.size:,} priorities")
+    raw = raw.astype(np.float64, copy=False).reshape(-1) if raw.ndim else np.full(rows.size, raw, np.float64)
+    # Both find a NaN, and are quicker than `min` and `max`.
+    for place in (raw.argmin(), raw.argmax()) if rows.size else ():
+        if not 0 <= raw.item(place) < math.inf:
+            raise UsageError(
+                f"a priority must be a finite number from 0 up, but that for index {rows.flat[place]} is {raw[place]}; "
+                "none was changed"
+            )
+    return rows.astype(np.int64, copy=False).reshape(-1), raw
+
+
+@public
 class PrioritizedSampler(WeightedSampler):
     """Draws row i with the chance P(i) = p_i**alpha / sum, and adds `weights` to the batch.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import multiprocessing
 import os
 import threading
 import weakref
@@ -12,19 +13,78 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from replaycli.arguments import checked_count, checked_expression
 from replaycli.errors import RowIndexError, SamplingError, UsageError
+from replaycli.old_pickles import upgrade_sampler
+from replaycli.public import public
 from replaycli.reporting import counted
-from replaycli.sampling.checks import checked_count, checked_expression
-from replaycli.sampling.following import population_of
+from replaycli.sampling.live import population_of
 from replaycli.sampling.population import Criteria, Population
-from replaycli.sampling.randomness import BranchingStream
 from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
-from replaycli.seeds import settle_seed
+from replaycli.seeds import random_stream, settle_seed
 from replaycli.store.buffer import Buffer
+from replaycli.store.live.tracking import Displaced
+
+# JOINED: A sampler's random stream, which branches in worker processes so that they don't repeat each other's batches.
+
+_streams: weakref.WeakSet[BranchingStream] = weakref.WeakSet()
+
+
+class BranchingStream:
+    """`generator` follows from the seed. In a worker, it follows from the seed and how many copies were made before.
+
+    A worker is a forked child, or a `multiprocessing` child that is sent a pickled copy. Any other pickled copy, such
+    as a checkpoint, carries on where the original was.
+    """
+
+    def __init__(self, seed: int, purpose: str) -> None:
+        self._seed, self._purpose = seed, purpose
+        self._lineage: tuple[int, ...] = ()
+        self._copies = 0
+        self.generator = random_stream(seed, purpose)
+        _streams.add(self)
+
+    def state(self) -> dict[str, Any]:
+        return {"generator": self.generator.bit_generator.state, "lineage": list(self._lineage), "copies": self._copies}
+
+    @classmethod
+    def restored(cls, seed: int, purpose: str, state: dict[str, Any]) -> BranchingStream:
+        stream = cls(seed, purpose)
+        stream.generator.bit_generator.state = state["generator"]
+        stream._lineage, stream._copies = tuple(state["lineage"]), int(state["copies"])
+        parent = multiprocessing.parent_process()
+        if parent is not None and parent.pid == state.get("sender"):
+            stream._branch()
+        return stream
+
+    def pickled(self) -> dict[str, Any]:
+        """`state`, for a copy that is about to be made, with the id of the process that makes it."""
+        self._copies += 1
+        return self.state() | {"sender": os.getpid()}
+
+    def _branch(self) -> None:
+        self._lineage, self._copies = (*self._lineage, self._copies), 0
+        self.generator = random_stream(self._seed, self._purpose, *self._lineage)
+
+
+def _count_fork() -> None:
+    for stream in list(_streams):
+        stream._copies += 1
+
+
+def _branch_all() -> None:
+    for stream in list(_streams):
+        stream._branch()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_child=_branch_all)
+
 
 MOST_ROWS = 1 << 44
 MOST_ATTEMPTS = 1000
+NOT_PICKLED = ("_lock", "_unsettled", "_criteria", "_stream", "_population", "_layout")
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
@@ -54,6 +114,7 @@ def exclusive(method: _Method) -> _Method:
     return cast(_Method, call)
 
 
+@public
 class Sampler(ABC):
     """Draws batches. A subclass is a selector: it chooses slots from groups, and knows nothing of fields or files."""
 
@@ -140,11 +201,23 @@ class Sampler(ABC):
         return f"<{type(self).__name__} with seed {self.seed}: {self._refreshed().describe()}>"
 
     def __getstate__(self) -> dict[str, Any]:
+        """Plain values, arrays, the buffer and the window: no private class, so that those stay free to change."""
         with self._lock:
-            return {name: value for name, value in vars(self).items() if name != "_lock"}
+            population: Population | None = self._population
+            return {name: value for name, value in vars(self).items() if name not in NOT_PICKLED} | {
+                "criteria": dict(vars(self._criteria)),
+                "stream": self._stream.pickled(),
+                "index": population and population.index(),
+            }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _unsettled=state.get("_unsettled") or state["_population"] is None)
+        state = upgrade_sampler(dict(state))
+        criteria, stream, index = (state.pop(name) for name in ("criteria", "stream", "index"))
+        vars(self).update(state)
+        self._criteria, self._stream = Criteria(**criteria), BranchingStream.restored(self.seed, "sample", stream)
+        # A buffer that was displaced refuses at the first use, so that the rest of a checkpoint loads.
+        self._unsettled = isinstance(self.buffer, Displaced)
+        vars(self)["_population"] = None if self._unsettled else population_of(self.buffer, self._criteria, index)
         self._make_lock()
 
     @abstractmethod
@@ -197,6 +270,26 @@ class Sampler(ABC):
             f"can't draw {counted(size, 'row')} without replacement: {population.describe()}; "
             "ask for fewer, or allow repeats"
         )
+
+
+def current_population(sampler: Sampler) -> Population:
+    """The rows that the sampler can draw now."""
+    return sampler._current()
+
+
+def ready_count(sampler: Sampler) -> int:
+    """How many rows can be drawn. Raises `SamplingError` unless the sampler is `ready`."""
+    return sampler._check_ready(sampler._current())
+
+
+def sample_with(sampler: Sampler, generator: np.random.Generator, batch_size: int) -> Block:
+    """A batch that is drawn with this generator. The sampler's own stream stays where it is."""
+    with sampler._lock:
+        own, sampler._stream.generator = sampler._stream.generator, generator
+        try:
+            return sampler.sample(batch_size)
+        finally:
+            sampler._stream.generator = own
 
 
 def describe_drawable(sampler: Sampler) -> str | None:

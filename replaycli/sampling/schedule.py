@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
-from replaycli.sampling.checks import checked_count
 from replaycli.sampling.finished import FinishedPopulation
-from replaycli.sampling.groups import Group
-from replaycli.sampling.sampler import Sampler
+from replaycli.sampling.population import Group
+from replaycli.sampling.sampler import Sampler, current_population, ready_count, sample_with
 from replaycli.sampling.uniform import UniformSampler
 from replaycli.schema import Array, Block
 from replaycli.seeds import random_stream
@@ -20,6 +21,7 @@ ROUNDS = 8
 SHUFFLED_AT_ONCE = 1 << 13
 
 
+@dataclass(frozen=True)
 class Schedule:
     """A batch follows from the seed, the epoch, the rank and its number, and so not from the worker that reads it.
 
@@ -27,64 +29,62 @@ class Schedule:
     out, and every rank gets the same number of batches wherever there are rows enough.
     """
 
-    def __init__(
-        self,
-        sampler: Sampler,
-        batch_size: int,
-        *,
-        batches: int | None,
-        drop_last: bool,
-        seed: int,
-        rank: int,
-        world_size: int,
-    ) -> None:
-        self._sampler, self._seed, self._draws = sampler, seed, batches is not None
-        self._batch_size = checked_count(batch_size, "batch_size", least=1)
-        self._rank, world_size = checked_count(rank, "rank", least=0), checked_count(world_size, "world_size", least=1)
+    sampler: Sampler
+    seed: int
+    batch_size: int
+    rank: int
+    batches: int
+    draws: bool = True
+    """Whether batches are drawn. Otherwise this rank is dealt `share` of the `count` shuffled rows, from `first` on."""
+    count: int = 0
+    first: int = 0
+    share: int = 0
+
+    @classmethod
+    def plan(
+        cls, sampler: Sampler, size: int, *, batches: int | None, drop_last: bool, seed: int, rank: int, world_size: int
+    ) -> Schedule:
+        """From the arguments of `ReplayDataset`, which are checked here. `size` is that of a batch."""
+        size = checked_count(size, "batch_size", least=1)
+        rank, world_size = checked_count(rank, "rank", least=0), checked_count(world_size, "world_size", least=1)
         if rank >= world_size:
             raise UsageError(f"rank must be below world_size, which is {world_size}, not {rank}")
         if batches is not None:
-            self.batches = checked_count(batches, "batches", least=1)
-            return
-        if not isinstance(sampler, UniformSampler) or not isinstance(sampler._current(), FinishedPopulation):
+            return cls(sampler, seed, size, rank, checked_count(batches, "batches", least=1))
+        if not isinstance(sampler, UniformSampler) or not isinstance(current_population(sampler), FinishedPopulation):
             raise UsageError(
                 "only a UniformSampler on a finished buffer can visit every row once; pass batches=N to draw N batches "
                 "an epoch"
             )
-        self._count = count = sampler._check_ready(sampler._current())
-        self._first = count * rank // world_size
-        self._share = count * (rank + 1) // world_size - self._first
+        count = ready_count(sampler)
+        first = count * rank // world_size
+        share = count * (rank + 1) // world_size - first
         if drop_last:
-            self.batches = count // world_size // self._batch_size
-            self._share = self.batches * self._batch_size
+            batches = count // world_size // size
+            share = batches * size
         else:
-            self.batches = min(-(-count // (world_size * self._batch_size)), self._share)
+            batches = min(-(-count // (world_size * size)), share)
+        return cls(sampler, seed, size, rank, batches, False, count, first, share)
 
     def read(self, epoch: int, worker: int, workers: int) -> Iterator[Block]:
         """This rank's batches number `worker`, `worker + workers` and so on."""
         numbers = range(worker, self.batches, workers)
-        return self._drawn(epoch, numbers) if self._draws else self._dealt(epoch, numbers)
+        return self._drawn(epoch, numbers) if self.draws else self._dealt(epoch, numbers)
 
     def _drawn(self, epoch: int, numbers: range) -> Iterator[Block]:
         for number in numbers:
-            with self._sampler._lock:
-                stream = self._sampler._stream
-                own, stream.generator = stream.generator, random_stream(self._seed, "loader", epoch, self._rank, number)
-                try:
-                    batch = self._sampler.sample(self._batch_size)
-                finally:
-                    stream.generator = own
-            yield batch
+            generator = random_stream(self.seed, "loader", epoch, self.rank, number)
+            yield sample_with(self.sampler, generator, self.batch_size)
 
     def _dealt(self, epoch: int, numbers: range) -> Iterator[Block]:
-        population = self._sampler._current()
+        population = current_population(self.sampler)
         drawable = population.groups[0]
         assert isinstance(drawable, Group)
-        keys = random_stream(self._seed, "epoch", epoch).integers(2**64, size=ROUNDS, dtype=np.uint64)
-        together = max(SHUFFLED_AT_ONCE // self._batch_size, 1)
+        keys = random_stream(self.seed, "epoch", epoch).integers(2**64, size=ROUNDS, dtype=np.uint64)
+        together = max(SHUFFLED_AT_ONCE // self.batch_size, 1)
         for at in range(0, len(numbers), together):
             places = [np.arange(self._start(n), self._start(n + 1)) for n in numbers[at : at + together]]
-            slots = drawable.at(shuffled(np.concatenate(places), self._count, keys))
+            slots = drawable.at(shuffled(np.concatenate(places), self.count, keys))
             for part in np.split(slots, np.cumsum([len(batch) for batch in places[:-1]], dtype=np.int64)):
                 batch = population.read(part.copy())
                 assert batch is not None
@@ -92,7 +92,7 @@ class Schedule:
 
     def _start(self, number: int) -> int:
         # A rank with one row fewer than another leaves a row for its last batch.
-        return self._first + min(number * self._batch_size, self._share - (self.batches - number))
+        return self.first + min(number * self.batch_size, self.share - (self.batches - number))
 
 
 def shuffled(places: Array, count: int, keys: Array) -> Array:

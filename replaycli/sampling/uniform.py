@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.sampling.checks import checked_count
+from replaycli.arguments import checked_count
+from replaycli.public import public
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.sampler import Sampler, exclusive
 from replaycli.sampling.windows import Window
@@ -15,6 +16,7 @@ from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
 
+@public
 class UniformSampler(Sampler):
     """Draws batches in which every drawable row is equally likely. The other samplers take these options too.
 

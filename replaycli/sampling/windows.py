@@ -9,8 +9,9 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from replaycli.arguments import checked_count, checked_number
 from replaycli.errors import UsageError
-from replaycli.sampling.checks import checked_count, checked_number
+from replaycli.public import public
 from replaycli.schema import Array, Block, is_next, root_of
 
 Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
@@ -50,8 +51,12 @@ class Needs:
     """A chain ends before a row whose next observation is wanted, but unknown."""
 
 
+@public
 class Window(ABC):
     """The base of `Steps`, `NStep`, `FrameStack` and `Episodes`."""
+
+    # How `--window` spells it.
+    _syntax = ""
 
     @property
     @abstractmethod
@@ -65,6 +70,7 @@ class Window(ABC):
     def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block: ...
 
 
+@public
 @dataclass(frozen=True)
 class Steps(Window):
     """The drawn row and those after it: each field is (B, length, ...).
@@ -72,6 +78,8 @@ class Steps(Window):
     Only full windows are drawn. With `pad`, any row starts one, zeros fill it, and `mask` is true for its real rows.
     `same` names a field that must keep one value throughout.
     """
+
+    _syntax = "steps:L[,pad][,same=FIELD]"
 
     length: int
     _: KW_ONLY
@@ -92,6 +100,7 @@ class Steps(Window):
         return _padded(fetch(names, slots), slots) if self.pad else fetch(names, slots)
 
 
+@public
 @dataclass(frozen=True)
 class NStep(Window):
     """The drawn row as one transition over `n` steps, or over the m < n that there are before its chain ends.
@@ -100,6 +109,8 @@ class NStep(Window):
     the other fields the first's. `discounts` is gamma**m, so the target is
     `rewards + discounts * ~terminals * value(next_observations)`.
     """
+
+    _syntax = "nstep:N[,gamma=G]"
 
     n: int
     gamma: float = 0.99
@@ -127,12 +138,15 @@ class NStep(Window):
         return {name: batch[name] for name in names} | {"discounts": discounts}
 
 
+@public
 @dataclass(frozen=True)
 class FrameStack(Window):
     """Observations and next observations as (B, frames, ...), oldest first; the other fields are the drawn row's.
 
     An episode's first frame is repeated to fill the stack. A row whose earlier frames are lost is not drawn.
     """
+
+    _syntax = "frames:K"
 
     frames: int
 
@@ -156,6 +170,7 @@ class FrameStack(Window):
         return {name: stacks[name] if name in stacks else batch[name] for name in names}
 
 
+@public
 @dataclass(frozen=True)
 class Episodes(Window):
     """`count` complete episodes that directly followed each other: each field is (B, count, T, ...).
@@ -163,6 +178,8 @@ class Episodes(Window):
     The drawn row is the first one's first. T is the batch's longest episode; zeros fill the others, and `mask` is true
     for real rows. `same` names a field that must keep one value throughout.
     """
+
+    _syntax = "episodes:K[,same=FIELD]"
 
     count: int = 1
     _: KW_ONLY
@@ -182,14 +199,21 @@ class Episodes(Window):
         return _padded(fetch(names, slots), slots)
 
 
+def needs_of(window: Window | None) -> Needs:
+    return Needs() if window is None else window._needs
+
+
+def read_windows(
+    window: Window, succession: RowSuccession | EpisodeSuccession, fetch: Fetch, names: list[str], drawn: Array
+) -> tuple[Block, Array]:
+    """The batch of these fields around the drawn slots, and all the slots that it was read from."""
+    slots = window._locate(succession, drawn)
+    return window._assemble(fetch, names, slots), slots
+
+
 def parse_window(text: str) -> Window:
     """A window from text such as `steps:32,pad`, `nstep:3,gamma=0.9`, `frames:4` or `episodes:5,same=task_id`."""
-    kinds: dict[str, Callable[..., Window]] = {
-        "steps": Steps,
-        "nstep": NStep,
-        "frames": FrameStack,
-        "episodes": Episodes,
-    }
+    kinds: dict[str, Any] = {kind._syntax.partition(":")[0]: kind for kind in Window.__subclasses__() if kind._syntax}
     readers: dict[str, Callable[[str], object]] = {"pad": {"": True}.__getitem__, "gamma": float, "same": str}
     keyword, _, rest = text.partition(":")
     size, *options = (part.strip() for part in rest.split(","))
@@ -198,14 +222,13 @@ def parse_window(text: str) -> Window:
         for option in options:
             name, _, value = option.partition("=")
             settings[name] = readers[name](value)
-        return kinds[keyword.strip().lower().replace("framestack", "frames")](int(size), **settings)
+        window: Window = kinds[keyword.strip().lower().replace("framestack", "frames")](int(size), **settings)
     except UsageError:
         raise
     except (KeyError, TypeError, ValueError):
-        raise UsageError(
-            f"{text!r} is not a window; write steps:L[,pad][,same=FIELD], nstep:N[,gamma=G], frames:K "
-            "or episodes:K[,same=FIELD]"
-        ) from None
+        *others, last = (kind._syntax for kind in kinds.values())
+        raise UsageError(f"{text!r} is not a window; write {', '.join(others)} or {last}") from None
+    return window
 
 
 def _is_outcome(name: str) -> bool:

@@ -13,8 +13,7 @@ import numpy as np
 from replaycli.errors import OutputError
 from replaycli.reporting import listed
 from replaycli.schema import Array, Field
-from replaycli.sinks.job import Job
-from replaycli.sinks.slots import slot_fields
+from replaycli.sinks.job import Job, slot_fields
 from replaycli.sources.export_keys import HISTORY_KEY
 
 CSV_CELLS = 1 << 17

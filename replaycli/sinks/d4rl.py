@@ -14,12 +14,12 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import FIXED_DTYPES, Field, members
+from replaycli.sinks.gaps import USE_NPZ
 from replaycli.sinks.job import Job
-from replaycli.sinks.refusals import USE_NPZ
 from replaycli.sources.export_keys import DERIVED_KEY, HISTORY_KEY
 from replaycli.store.buffer import Buffer
+from replaycli.store.hdf5 import create_hdf5
 from replaycli.store.metadata import with_groups
-from replaycli.store.unbuffered import create_hdf5
 
 ENDS = "episode_terminals"
 """d3rlpy finds the timeouts by this flag, which marks every episode's last row."""

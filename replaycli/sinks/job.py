@@ -2,16 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from replaycli.reporting import Reporter, tracked
-from replaycli.schema import Block
-from replaycli.sinks.slots import Slot, slot_values
-from replaycli.sinks.succession import Needs, fitted_blocks
+import numpy as np
+
+from replaycli.errors import InputError, UsageError
+from replaycli.reporting import Reporter, listed, tracked
+from replaycli.schema import Array, Block, Field, members
+from replaycli.sinks.gaps import Needs, fitted_blocks
+from replaycli.sources.names import CONSTRAINT, DONES, DROPPED, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS
+from replaycli.sources.user_map import UserMap
 from replaycli.store.buffer import Buffer
+
+# JOINED: What goes into each slot or column of an export, in the words of convert's --map.
+
+SAME_AS = {DONES: "terminals", EPISODE_LABELS: "episode_ids", CONSTRAINT: "costs", "info": "infos"}
+# The fields behind each role that is worked out, and how.
+DERIVED: dict[str, tuple[tuple[str, ...], Callable[..., Array]]] = {
+    MASKS: (("terminals",), lambda terminals: (~terminals).astype(np.float64)),
+    EPISODE_ENDS: (("terminals", "timeouts"), np.logical_or),
+    EPISODE_STARTS: (("episode_steps",), lambda steps: steps == 0),
+}
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A field, a group of fields, a flag that is worked out, or a place that is left empty."""
+
+    key: str
+    role: str
+    inputs: tuple[str, ...]
+
+    def values(self, block: Block) -> Block:
+        """By what follows the key in each name: nothing, or `/position` within a group."""
+        if self.role in DERIVED:
+            return {"": DERIVED[self.role][1](*(block[name] for name in self.inputs))}
+        return {name.removeprefix(self.role): block[name] for name in self.inputs}
+
+
+def own_slots(fields: Iterable[str]) -> list[Slot]:
+    return [Slot(name, name, (name,)) for name in fields]
+
+
+def mapped_slots(text: str, fields: Mapping[str, Field]) -> list[Slot]:
+    """A bare name is its own key. `NAME=KEY` gives another, and `NAME=2` a position."""
+    parsed = UserMap.parse(text)
+    words = [entry.partition("=")[0].strip() for entry in text.split(",")]
+    entries = list(zip(words, parsed.names, parsed.targets if has_keys(text) else words, strict=True))
+    if parsed.targets and not has_keys(text):
+        if sorted(parsed.targets) != sorted(map(str, range(len(words)))):
+            raise UsageError(f"for export, the positions in --map must run from 0 without a gap or a range: {text}")
+        entries = [entries[parsed.targets.index(str(position))] for position in range(len(words))]
+    if odd := [key for key in parsed.keys if not re.fullmatch(r"\w[\w.]*(/\w[\w.]*)*", key)]:
+        raise UsageError(f"--map can't call a column {odd[0]!r}: use letters, digits and underscores")
+    slots = [_slot(word, role, key, fields) for word, role, key in entries]
+    if not any(slot.inputs for slot in slots):
+        raise UsageError(f"--map names nothing to write: {text}")
+    if nested := [(key, other) for key in parsed.keys for other in members(key, parsed.keys) if other != key]:
+        raise UsageError("--map can't have both {} and {}: one would lie inside the other".format(*nested[0]))
+    return slots
+
+
+def has_keys(text: str) -> bool:
+    return bool(UserMap.parse(text).keys)
+
+
+def slot_values(slots: Iterable[Slot], block: Block) -> Block:
+    return {slot.key + suffix: values for slot in slots for suffix, values in slot.values(block).items()}
+
+
+def slot_fields(slots: Iterable[Slot], fields: Mapping[str, Field]) -> dict[str, Field]:
+    no_rows = {name: field.empty(0) for name, field in fields.items()}
+    return {name: Field.of(values) for name, values in slot_values(slots, no_rows).items()}
+
+
+def _slot(word: str, role: str, key: str, fields: Mapping[str, Field]) -> Slot:
+    # A field's own name wins over a synonym: `x` may well be an extra field.
+    role = word if members(word, fields) else SAME_AS.get(role, role)
+    if role in DERIVED:
+        return Slot(key, role, DERIVED[role][0])
+    if role != DROPPED and not members(role, fields):
+        raise InputError(f"there is no {role} for the slot {word}; --map can name any of {listed(fields, 20)}")
+    return Slot(key, role, tuple(members(role, fields)))
 
 
 @dataclass(frozen=True)

@@ -3,27 +3,137 @@
 from __future__ import annotations
 
 import json
+import os
+import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
-from replaycli.errors import InputError, OutputError
+from replaycli.episodes.succession import equal_rows
+from replaycli.errors import InputError, OutputError, UsageError, cause_of
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.reporting import listed
-from replaycli.schema import Array, Block, absent_value, members, root_of
+from replaycli.reporting import Reporter, listed
+from replaycli.schema import Array, Block, absent_value, members, next_partners, root_of
 from replaycli.sinks.job import Job
-from replaycli.sinks.minari_ids import dataset_id_for, tell_how_to_load
-from replaycli.sinks.minari_infos import Infos, sorted_infos
 from replaycli.sinks.spaces import holds_images, is_tuple, space_of, stored_dtype
 from replaycli.sources.export_keys import HISTORY_KEY, SPARE_KEY
-from replaycli.store.atomic import cause_of, check_parent
+from replaycli.store.atomic import check_parent, drafted_folder
 from replaycli.store.buffer import Buffer
-from replaycli.store.swapping import drafted_folder
-from replaycli.store.unbuffered import create_hdf5
+from replaycli.store.hdf5 import create_hdf5
+
+# JOINED: A Minari dataset's id, which is its path below Minari's root: `NAMESPACE/NAME-vN`, or `NAME-vN`.
+
+ID = re.compile(r"((?=[-\w/]{2,}/)([-\w]+/)+)?[-\w]+-v\d+")
+"""Minari wants two characters or more in a namespace."""
+USUAL_ROOT = (".minari", "datasets")
+NAMESPACE_FILE = "namespace_metadata.json"
+
+
+def check_dataset_id(dataset_id: str) -> None:
+    if not isinstance(dataset_id, str) or not ID.fullmatch(dataset_id):
+        raise UsageError(f"--dataset-id takes an id such as walker-v0 or lab/walker-v0, not {dataset_id!r}")
+
+
+def dataset_id_for(output: Path, source_id: str | None) -> str:
+    """The folder's name, in the namespace that the folders above it show, or else in that of the data's source."""
+    folder = output.resolve()
+    marked = list(takewhile(lambda parent: os.path.isfile(parent / NAMESPACE_FILE), folder.parents))  # noqa: PTH113
+    roots = (parent for parent in folder.parents if parent == _root() or parent.parts[-2:] == USUAL_ROOT)
+    if root := next(roots, marked[-1].parent if marked else None):
+        namespace = folder.relative_to(root).as_posix().rpartition("/")[0]
+    else:
+        namespace = (source_id or "").rpartition("/")[0]
+    namespace, name = (re.sub(r"[^-\w/]", "_", part) for part in (namespace, folder.name))
+    name += "" if re.search(r".-v\d+$", name) else "-v0"
+    return f"{namespace}/{name}" if ID.fullmatch(f"{namespace}/{name}") else name
+
+
+def tell_how_to_load(output: Path, dataset_id: str, reporter: Reporter) -> None:
+    folder, place = output.resolve(), _root() / dataset_id
+    if place == folder:
+        reporter.note(f"minari.load_dataset({dataset_id!r}) loads it")
+        return
+    if os.path.exists(place):  # noqa: PTH110
+        way = f"its id {dataset_id} is taken in {_root()}, and --dataset-id gives it another"
+    else:
+        way = f"for minari.load_dataset({dataset_id!r}), move it to {place}"
+        way += "" if os.path.isdir(place.parent) else ", after making the folder above that"  # noqa: PTH112
+    if _root() in folder.parents:
+        reporter.warn(f"Minari can't list a dataset whose path below its root is not its id; {way}")
+    else:
+        reporter.note(f"minari.MinariDataset({str(output / 'data')!r}) loads it; {way}")
+
+
+def _root() -> Path:
+    return Path(os.environ.get("MINARI_DATASETS_PATH") or Path("~", *USUAL_ROOT)).expanduser().resolve()
+
+
+# JOINED: Minari has an info for each state, and format 1 one for each step. This settles what makes up the difference.
+
+SAMPLE_ROWS = 32
+
+
+@dataclass(frozen=True)
+class Infos:
+    chained: list[str]
+    """Their `next_infos` are the following row's values, so the last of those ends each episode."""
+    of_states: list[str]
+    """They describe the row's observation. A filler stands for the final state's."""
+    of_steps: list[str]
+    """They came with the step's result, as Gymnasium's do. A filler stands for the reset's."""
+
+
+def sorted_infos(job: Job) -> Infos:
+    names, partners = members("infos", job.buffer.fields), next_partners(job.buffer.fields)
+    paired = [name for name in names if partners.get(name) == f"next_{name}"]
+    chained = _chained(paired, job)
+    before = {*paired, *_repeating_observations([name for name in names if name not in paired], job.buffer)}
+    of_states = [name for name in names if name in before and name not in chained]
+    return Infos(chained, of_states, [name for name in names if name not in before])
+
+
+def _chained(names: list[str], job: Job) -> list[str]:
+    previous: Block = {}
+    for block in job.blocks("checking infos", [*names, *(f"next_{name}" for name in names)]) if names else ():
+        rows = {name: np.concatenate([previous.get(name, values[:0]), values]) for name, values in block.items()}
+        inner = ~(rows["terminals"] | rows["timeouts"])[:-1]
+        names = [name for name in names if equal_rows(rows[f"next_{name}"][:-1], rows[name][1:])[inner].all()]
+        previous = {name: values[-1:] for name, values in rows.items()}
+    return names
+
+
+def _repeating_observations(names: list[str], buffer: Buffer) -> list[str]:
+    """The infos with a dimension that is also one of the row's observation, as D4RL's `qpos` and `qvel` have.
+
+    Infos are recorded together, so the others go with them, unless one repeats the next observation.
+    """
+
+    def dimensions(fields: list[str]) -> set[bytes]:
+        found = set[bytes]()
+        # Images repeat no info, and float32 is what D4RL rounds its observations to.
+        for name in (name for name in fields if buffer.fields[name].dtype.kind == "f"):
+            with np.errstate(over="ignore"):
+                rows = buffer.read(0, SAMPLE_ROWS, fields=[name])[name].astype(np.float32)
+            series = rows.reshape(len(rows), -1).T
+            # One that seldom changes could match by chance.
+            changes = (series[:, 1:] != series[:, :-1]).sum(axis=1)
+            found.update(one.tobytes() for one in series[2 * changes > len(rows)])
+        return found
+
+    if not names:
+        return []
+    now, after = (dimensions(members(group, buffer.fields)) for group in ("observations", "next_observations"))
+    own = {name: dimensions([name]) for name in names}
+    # Stacked frames hold a value twice, a step apart.
+    before = [name for name in names if own[name] & now and not own[name] & after]
+    return names if before and not any(one & after for one in own.values()) else before
+
 
 RENAMED = {"terminals": "terminations", "timeouts": "truncations"}
 IMPLIED = ("episode_ids", "episode_steps", "next_observations")

@@ -2,18 +2,127 @@
 
 from __future__ import annotations
 
+import math
 import pickle
-from collections.abc import Iterator
+import pickletools
+import struct
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.expressions import Expression
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array
-from replaycli.sinks.job import Job
-from replaycli.sinks.pickled_rows import PickledRows, array_frame
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field
+from replaycli.sinks.job import Job, Slot, slot_fields
+from replaycli.sinks.spaces import is_tuple
 from replaycli.store.buffer import Buffer
+
+# JOINED: Pickle opcodes for rows, a block at a time.
+# JOINED:
+# JOINED: All rows pickle to the same bytes but for their values, so a block is one matrix of bytes. Writing the opcodes
+# JOINED: names numpy's functions as numpy 1 does, which both versions load; a pickle from numpy 2 fails on most of nump
+
+PROTOCOL = 3
+PIECE_ROWS = 4096
+MOST_BYTES = 2**32 - 1
+# The memo holds these first, and then the dtypes in this order.
+GLOBALS = (b"numpy.core.multiarray\n_reconstruct\n", b"numpy\nndarray\n", b"numpy.core.multiarray\nscalar\n")
+DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "g")]
+RECONSTRUCT, NDARRAY, SCALAR = (pickle.BINGET + bytes([index]) for index in range(len(GLOBALS)))
+
+Part: TypeAlias = bytes | Array
+"""Bytes that all rows share, or a uint8 matrix with each row's own."""
+
+
+class PickledRows:
+    def __init__(self, slots: list[Slot], fields: Mapping[str, Field], *, keyed: bool) -> None:
+        self._slots, self._keyed = slots, keyed
+        used = {np.dtype(np.float64), *(field.dtype for field in slot_fields(slots, fields).values())}
+        entries = {index: pickle.GLOBAL + name for index, name in enumerate(GLOBALS)}
+        entries |= {_memo_index(dtype): _constant(dtype) for dtype in used}
+        remembered = (entries[index] + pickle.BINPUT + bytes([index]) + pickle.POP for index in sorted(entries))
+        self.preamble = pickle.PROTO + bytes([PROTOCOL]) + b"".join(remembered)
+
+    def appended(self, block: Block) -> Iterator[Array]:
+        """Matrices in which each line builds a row, and appends it to the list on top of the stack."""
+        for start in range(0, len(block["terminals"]), PIECE_ROWS):
+            piece = {name: values[start : start + PIECE_ROWS] for name, values in block.items()}
+            values = [(slot.key, _value(slot.values(piece))) for slot in self._slots]
+            parts = [*_container(values, keyed=self._keyed), pickle.APPEND]
+            rows = len(piece["terminals"])
+            yield np.hstack([_for_each_row(part, rows) if isinstance(part, bytes) else part for part in parts])
+
+
+def array_frame(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, bytes]:
+    """What comes before and after an array's own bytes."""
+    empty = RECONSTRUCT + NDARRAY + _constant((0,)) + _constant(b"b") + pickle.TUPLE3 + pickle.REDUCE
+    state = pickle.MARK + _constant(1) + _constant(shape) + _dtype(dtype) + pickle.NEWFALSE
+    return empty + state + _bytes_header(math.prod(shape) * dtype.itemsize), pickle.TUPLE + pickle.BUILD
+
+
+def _value(members: Block) -> list[Part]:
+    """A number or an array; a group as a dict or a tuple; or None for an empty slot."""
+    if not members:
+        return [pickle.NONE]
+    if "" in members:
+        return _leaf(members[""])
+    groups: dict[str, Block] = {}
+    for suffix, values in members.items():
+        key = suffix.split("/")[1]
+        groups.setdefault(key, {})[suffix[len(key) + 1 :]] = values
+    return _container([(key, _value(group)) for key, group in groups.items()], keyed=not is_tuple("", members))
+
+
+def _container(values: list[tuple[str, list[Part]]], *, keyed: bool) -> list[Part]:
+    if keyed:
+        items = (part for key, parts in values for part in (_constant(key), *parts))
+        return [pickle.EMPTY_DICT + pickle.MARK, *items, pickle.SETITEMS]
+    return [pickle.MARK, *(part for _, parts in values for part in parts), pickle.TUPLE]
+
+
+def _leaf(values: Array) -> list[Part]:
+    """Python's own numbers where they have the same type, and otherwise numpy's."""
+    if values.ndim > 1:
+        before, after = array_frame(values.dtype, values.shape[1:])
+        return [before, _bytes_of(values), after]
+    if values.dtype == bool:
+        return [np.where(values, pickle.NEWTRUE[0], pickle.NEWFALSE[0]).astype(np.uint8)[:, None]]
+    if values.dtype == np.float64:
+        return [pickle.BINFLOAT, _bytes_of(values.astype(">f8"))]
+    if values.dtype == np.int64:
+        return [pickle.LONG1 + b"\x08", _bytes_of(values.astype("<i8"))]
+    header = SCALAR + _dtype(values.dtype) + _bytes_header(values.dtype.itemsize)
+    return [header, _bytes_of(values), pickle.TUPLE2 + pickle.REDUCE]
+
+
+def _bytes_header(size: int) -> bytes:
+    if size > MOST_BYTES:
+        raise InputError(f"an array of {size:,} bytes is too large for this pickle; export to npz instead")
+    return pickle.BINBYTES + struct.pack("<I", size)
+
+
+def _bytes_of(values: Array) -> Array:
+    return np.ascontiguousarray(values).reshape(len(values), -1).view(np.uint8)
+
+
+def _for_each_row(shared: bytes, rows: int) -> Array:
+    return np.broadcast_to(np.frombuffer(shared, np.uint8), (rows, len(shared)))
+
+
+def _constant(value: object) -> bytes:
+    """The opcodes that push a value, without touching the memo."""
+    return pickletools.optimize(pickle.dumps(value, PROTOCOL))[2:-1]
+
+
+def _memo_index(dtype: np.dtype[Any]) -> int:
+    return len(GLOBALS) + DTYPES.index(dtype)
+
+
+def _dtype(dtype: np.dtype[Any]) -> bytes:
+    return pickle.BINGET + bytes([_memo_index(dtype)])
+
 
 LAYOUTS = ("list", "deque", "flags", "pair", "episodes")
 PARTITIONED = ("flags", "pair")

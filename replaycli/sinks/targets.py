@@ -8,10 +8,10 @@ from pathlib import Path
 
 from replaycli.sinks.columns import write_csv, write_npz, write_parquet
 from replaycli.sinks.d4rl import write_d4rl
+from replaycli.sinks.gaps import Needs
 from replaycli.sinks.job import Job
 from replaycli.sinks.minari import write_minari
 from replaycli.sinks.pickles import write_pickle
-from replaycli.sinks.succession import Needs
 
 
 @dataclass(frozen=True)

@@ -18,12 +18,11 @@ from replaycli.schema import (
     root_of,
 )
 from replaycli.sources import names
-from replaycli.sources.boundaries import find_boundaries
+from replaycli.sources.boundaries import find_boundaries, odd_ends
 from replaycli.sources.columns import Column, Mapped, marked, marks_of, reshaped, rows_where, spans_of
 from replaycli.sources.facts import called, fact
 from replaycli.sources.layout import NUMBERED, Layout
 from replaycli.sources.marks import shown_marks
-from replaycli.sources.odd_ends import odd_ends
 from replaycli.sources.source import Source
 from replaycli.sources.steps import Steps, odd_rows
 from replaycli.sources.tables.stacking import filled_in

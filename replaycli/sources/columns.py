@@ -8,8 +8,8 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from replaycli.dtypes import common_dtype, stack_exactly
 from replaycli.schema import Array, Field
-from replaycli.sources.promotion import common_dtype, stack_exactly
 from replaycli.store.buffer import block_rows
 
 
@@ -223,18 +223,3 @@ def head(column: Column, rows: int) -> Array:
     """The first rows, as (N, values)."""
     values = column[0 : min(rows, column.shape[0])]
     return values.reshape(len(values), Field.of(column).size)
-
-
-def same_rows(left: Array, right: Array) -> Array:
-    """Which rows are equal. Floats are compared as float32, since a buffer may round one copy and not the other."""
-    if not len(left):
-        return np.zeros(0, bool)
-    left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
-    equal: Array = (left == right).all(axis=1)
-    floats = [array.dtype for array in (left, right) if array.dtype.kind == "f"]
-    if floats and not equal.all():
-        coarse = min([np.dtype(np.float32), *floats], key=lambda dtype: dtype.itemsize)
-        with np.errstate(over="ignore"):
-            one, other = left[~equal].astype(coarse), right[~equal].astype(coarse)
-        equal[~equal] = ((one == other) | (np.isnan(one) & np.isnan(other))).all(axis=1)
-    return equal

@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
 from replaycli.schema import Array
-from replaycli.sources.columns import Column, absent_in, dtype_for, head, marked, marks_of, same_rows
+from replaycli.sources.columns import Column, absent_in, dtype_for, head, marked, marks_of
 from replaycli.sources.names import role_of
 from replaycli.sources.values import is_array
 
@@ -63,8 +64,8 @@ def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
 def are_successive(first: Column, second: Column) -> bool:
     """Whether `s1` and `s2` are a state and the next, rather than two dimensions of one."""
     now, after = head(first, SAMPLE_ROWS), head(second, SAMPLE_ROWS)
-    moves = ~same_rows(now[:-1], now[1:])
-    return bool(2 * same_rows(after[:-1], now[1:])[moves].sum() > moves.sum())
+    moves = ~same_states(now[:-1], now[1:])
+    return bool(2 * same_states(after[:-1], now[1:])[moves].sum() > moves.sum())
 
 
 def _split(name: str) -> tuple[str, tuple[int, ...]]:

@@ -12,15 +12,15 @@ from replaycli.errors import InputError, LayoutError, ReplayError
 from replaycli.limiting import limit_flags
 from replaycli.schema import Block
 from replaycli.sources.applying import apply_layout
+from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.choosing import choose_reading
-from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.refusals import RefusalError
 from replaycli.sources.facts import fact
+from replaycli.sources.files.change_detection import Watch
 from replaycli.sources.files.formats import load
-from replaycli.sources.files.watching import Watch
 from replaycli.sources.layout import UnfitError
 from replaycli.sources.layout_file import layout_text
-from replaycli.sources.leftovers import collect_leftovers
+from replaycli.sources.metadata import collect_leftovers
 from replaycli.sources.pickles import collector_paused
 from replaycli.sources.source import ReadOptions, Source
 

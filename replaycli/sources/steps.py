@@ -11,10 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
+from replaycli.episodes.succession import same_states
 from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 from replaycli.sources import names
-from replaycli.sources.columns import Column, rows_where, same_rows, slices
+from replaycli.sources.columns import Column, rows_where, slices
 from replaycli.sources.facts import called
 from replaycli.sources.layout import Layout, UnfitError
 from replaycli.sources.tables.table import NOTHING, Slot, Table
@@ -106,7 +107,7 @@ class Steps:
         assert self.after is not None
         equal = np.ones(rows, bool) if self.after.missing is None else ~self.after.missing[start : start + rows]
         for key, part in self.after.parts.items():
-            equal &= same_rows(part[start : start + rows], self.now.parts[key][following : following + rows])
+            equal &= same_states(part[start : start + rows], self.now.parts[key][following : following + rows])
         return equal
 
     def marked(self, role: str) -> Array:

@@ -12,7 +12,7 @@ from replaycli.errors import InputError
 from replaycli.reporting import Reporter
 from replaycli.stats.axes import Axes, ExpressionAxes, observation_dimensions
 from replaycli.stats.components import observation_shapes, principal_components
-from replaycli.stats.grid import bin_edges
+from replaycli.stats.histograms import bin_edges
 from replaycli.stats.points import Points, Reach, Visits
 from replaycli.stats.scanning import scan
 from replaycli.store.buffer import Buffer

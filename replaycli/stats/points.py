@@ -8,11 +8,110 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replaycli.errors import InputError
 from replaycli.expressions import Expression
+from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block
 from replaycli.stats.axes import Axes
-from replaycli.stats.grid import Extent, Grid, count_by_layer
-from replaycli.stats.periods import Slices
+from replaycli.stats.histograms import Extent, Grid, count_by_layer
+from replaycli.stats.scanning import scan
+from replaycli.store.buffer import Buffer
+
+# JOINED: When rows arrived, by `serial` or else by their place, and cutting that period into slices.
+
+SERIAL = "serial"
+# Spans differ when an end is further off than this share of the whole period,
+TOLERANCE = 0.05
+# and rows spread evenly would leave so wide a gap less often than this.
+CHANCE = 0.001
+
+
+@dataclass(frozen=True)
+class Slices:
+    """`count` equally long parts of the period from `first` to `last`."""
+
+    by_serial: bool
+    first: int
+    last: int
+    count: int
+
+    @property
+    def inputs(self) -> list[str]:
+        return [SERIAL] if self.by_serial else []
+
+    @property
+    def bounds(self) -> list[int]:
+        """Where each slice starts, and then one past the end."""
+        return [self.first + part * (self.last + 1 - self.first) // self.count for part in range(self.count + 1)]
+
+    def of(self, block: Block, first_row: int) -> Array:
+        """Each row's slice, from 0."""
+        return np.searchsorted(self.bounds[1:-1], _times(block, first_row, self.by_serial), side="right")
+
+    def label(self, part: int) -> str:
+        start, stop = self.bounds[part : part + 2]
+        return f"{'serial' if self.by_serial else 'rows'} {start:,} to {stop - 1:,}"
+
+
+class Periods:
+    """An accumulator of the times that the partition's rows span, and those that the rest do."""
+
+    def __init__(self, partition: Expression | None, *, by_serial: bool) -> None:
+        self._partition, self._by_serial = partition, by_serial
+        self.inputs = [*([SERIAL] if by_serial else []), *(partition.inputs if partition else ())]
+        self.marked, self.rest, self.marked_rows = Extent(), Extent(), 0
+
+    def add(self, block: Block, first_row: int) -> None:
+        times = _times(block, first_row, self._by_serial)
+        marked = self._partition.evaluate(block) if self._partition else np.zeros(len(times), bool)
+        self.marked.add(times[marked])
+        self.rest.add(times[~marked])
+        self.marked_rows += int(np.count_nonzero(marked))
+
+    def merge(self, other: Periods) -> None:
+        self.marked.merge(other.marked)
+        self.rest.merge(other.rest)
+        self.marked_rows += other.marked_rows
+
+
+def slices_of(buffer: Buffer, count: int, partition: Expression | None, reporter: Reporter) -> Slices:
+    """Cut a buffer's period into slices, and say so if the partition's rows would make them misleading."""
+    serial = buffer.fields.get(SERIAL)
+    by_serial = serial is not None and serial.dtype.kind in "iu" and not serial.shape
+    if serial is not None and not by_serial:
+        reporter.warn(f"{buffer.path}: {SERIAL} is {serial}, not one whole number a row, so the slices go by row")
+    if len(buffer) < count:
+        raise InputError(f"{buffer.path} has {counted(len(buffer), 'row')}, too few for --slices {count}")
+    periods = scan(buffer, Periods(partition, by_serial=by_serial), reporter, "finding the period")
+    marked, rest = periods.marked, periods.rest
+    slices = Slices(by_serial, int(min(marked.low, rest.low)), int(max(marked.high, rest.high)), count)
+    if not marked.is_empty and not rest.is_empty:
+        _compare_spans(buffer, periods, slices, reporter)
+    return slices
+
+
+def _compare_spans(buffer: Buffer, periods: Periods, slices: Slices, reporter: Reporter) -> None:
+    marked, rest, length = periods.marked, periods.rest, slices.last + 1 - slices.first
+
+    def falls_short(span: Extent, rows: int) -> bool:
+        gap = max(span.low - slices.first, slices.last - span.high) / length
+        return gap > TOLERANCE and (1 - gap) ** rows < CHANCE
+
+    spans = (
+        f"{buffer.path}: the partition's rows span a different period ({'serial' if slices.by_serial else 'rows'} "
+        f"{marked.low:,.0f} to {marked.high:,.0f}) from the rest ({rest.low:,.0f} to {rest.high:,.0f})"
+    )
+    apart = periods.marked_rows > 1 and (marked.low > rest.high or marked.high < rest.low)
+    shorter = falls_short(marked, periods.marked_rows)
+    # A serial is a sign of separate rings. Without one, a policy that stops violating is the likelier cause.
+    if apart or falls_short(rest, len(buffer) - periods.marked_rows) or (shorter and slices.by_serial):
+        reporter.warn(f"{spans}, so the slices may show what was kept, not how the policy moved; see --by-partition")
+    elif shorter:
+        reporter.note(spans)
+
+
+def _times(block: Block, first_row: int, by_serial: bool) -> Array:
+    return block[SERIAL] if by_serial else np.arange(first_row, first_row + len(next(iter(block.values()))))
 
 
 class Placed(NamedTuple):

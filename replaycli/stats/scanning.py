@@ -9,11 +9,11 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from replaycli.episode_table import EpisodeScanner
+from replaycli.episodes.table import EpisodeScanner
 from replaycli.reporting import Reporter
 from replaycli.schema import Block, Field
 from replaycli.store.buffer import Buffer
-from replaycli.store.shard_tasks import blocks_in, over_shards
+from replaycli.store.sharding.tasks import blocks_in, over_shards
 
 
 class Accumulator(Protocol):

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-import re
+import secrets
 import shutil
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from replaycli.errors import OutputError
+from replaycli.errors import OutputError, cause_of
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.store.live.lock import check_no_writer
-from replaycli.store.scratch import scratch
+from replaycli.store.temporary import scratch
 
 FLUSH_SECONDS = 0.02
 
 
-def check_output(path: Path, *, force: bool) -> None:
-    """Refuse an output that can't be written, so that callers can fail before they do the work."""
+def check_output(path: Path, *, force: bool, flag: str = "-o", inputs: Iterable[Path] = ()) -> None:
+    """Refuse an output that can't be written, so that callers can fail before they do the work.
+
+    `flag` is what names it on the command line. Not even `force` lets it replace one of the `inputs`.
+    """
     # Imported here, since shards are themselves written through this module.
-    from replaycli.store.shard_sets import check_outside_sets
+    from replaycli.store.sharding.sets import check_outside_sets
 
     try:
         if path.is_dir():
-            raise OutputError(f"can't write {path}: it is a folder; name a file with -o")
+            raise OutputError(f"can't write {path}: it is a folder; name a file with {flag}")
+        if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+            raise OutputError(f"can't write {path}: it is the input; name another file with {flag}")
         if path.exists() and not path.is_file():
             raise OutputError(f"can't write {path}: it is not a regular file; use -o - for standard output")
         # This comes first, since --force is no way round it.
@@ -144,14 +151,6 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def cause_of(error: BaseException) -> str:
-    """The operating system's words for a failure, without the rest of HDF5's long message."""
-    quoted = re.search(r"errno = (\d+)", str(error))
-    number = int(quoted[1]) if quoted else getattr(error, "errno", None)
-    words = os.strerror(number) if number else str(error)
-    return words[:1].lower() + words[1:]
-
-
 def rename_if_free(temporary: Path, target: Path) -> bool:
     try:
         # Unlike a rename, a link fails if another job has made the target meanwhile.
@@ -165,3 +164,68 @@ def rename_if_free(temporary: Path, target: Path) -> bool:
 
 def _already_exists(path: Path) -> OutputError:
     return OutputError(f"{path} already exists; pass --force to replace it, or name another output with -o")
+
+
+# JOINED: Folders that appear whole or not at all. Unlike a file, a new one can't simply be renamed over the old.
+
+_AT_FDCWD = -100
+_RENAME_EXCHANGE = 2
+
+
+@contextmanager
+def drafted_folder(path: Path, check: Callable[..., None], *, force: bool) -> Iterator[Path]:
+    """Yields an empty folder to fill. It takes the place of `path` only if the body finishes.
+
+    `check(path, force=force)` refuses a `path` that holds what must not be replaced.
+    """
+    check(path, force=force)
+    target = path.resolve()
+    try:
+        with scratch(target.parent, folder=True) as holder:
+            (draft := holder / target.name).mkdir()
+            yield draft
+            for entry in (*draft.rglob("*"), draft):
+                # Not every system can sync a folder.
+                with suppress(*[OSError] * entry.is_dir()):
+                    sync(entry)
+            raise_if_interrupted()
+            # Hours may have passed.
+            check(path, force=force)
+            _put_in_place(draft, target, force=force)
+    # h5py reports some failed writes as RuntimeError.
+    except (OSError, RuntimeError) as error:
+        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+
+
+def _put_in_place(draft: Path, target: Path, *, force: bool) -> None:
+    """`draft` lies in a scratch folder, and the old contents of `target` end up there."""
+    if target.exists():
+        shutil.copymode(target, draft)
+    if not (force and target.exists()):
+        with suppress(FileNotFoundError):
+            target.rmdir()
+        draft.rename(target)
+    elif not _exchange(draft, target):
+        _replace_in_two_steps(draft, target)
+    with suppress(OSError):
+        sync(target.parent)
+
+
+def _exchange(one: Path, other: Path) -> bool:
+    """Swap two names in one step, which only Linux can, and not on every file system."""
+    rename = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return bool(rename and rename(_AT_FDCWD, os.fsencode(one), _AT_FDCWD, os.fsencode(other), _RENAME_EXCHANGE) == 0)
+
+
+def _replace_in_two_steps(draft: Path, target: Path) -> None:
+    # Should we be killed between the renames, the old folder is in plain sight, where no later run sweeps it away.
+    old = target.with_name(f"{target.name[:200]}.replaced-{secrets.token_hex(4)}")
+    try:
+        target.rename(old)
+        draft.rename(target)
+    except BaseException:
+        if old.exists() and not target.exists():
+            old.rename(target)
+        raise
+    with suppress(OSError):
+        old.rename(draft)

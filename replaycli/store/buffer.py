@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import copy
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from replaycli.episodes import episode_bounds
+from replaycli.episodes.numbering import episode_bounds
+from replaycli.episodes.table import EpisodeScanner
 from replaycli.errors import RowIndexError, UsageError
 from replaycli.expressions import Expression, resolve_name
 from replaycli.moments import FieldStats, Moments
+from replaycli.public import public
 from replaycli.reporting import counted, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, members
 from replaycli.store.checksums import FieldChecksum, buffer_checksum
-from replaycli.store.frames import episode_frame, row_frame
+from replaycli.store.data_frames import flat_columns, pd
 from replaycli.store.metadata import Metadata
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 BLOCK_BYTES = 1 << 23
 MOST_BLOCK_ROWS = 1 << 16
+MOST_UNASKED_COLUMNS = 1024
 
 Gather: TypeAlias = Callable[[Array], Block]
 """Takes int64 row numbers of any shape S, which it does not check, and gives fresh arrays of shape (*S, *row shape)."""
@@ -32,6 +33,7 @@ Gather: TypeAlias = Callable[[Array], Block]
 _Self = TypeVar("_Self", bound="Buffer")
 
 
+@public
 class Buffer(ABC):
     """Rows of experience. Whatever is read from it is a fresh, writable array in a dict keyed by field name."""
 
@@ -119,7 +121,10 @@ class Buffer(ABC):
         Its columns are `id`, `first_row`, `length`, `complete`, `terminated`, and where the buffer has rewards and
         costs, `total_reward` and `total_cost`.
         """
-        return episode_frame(self)
+        scanner = EpisodeScanner(self.fields)
+        pieces = list(scanner.pieces(self.blocks(scanner.inputs)))
+        columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in scanner.columns}
+        return pd.DataFrame(columns).rename_axis("episode")
 
     def to_pandas(
         self, start: int = 0, stop: int | None = None, *, fields: Iterable[str] | None = None
@@ -128,7 +133,16 @@ class Buffer(ABC):
 
         A field with more than 1,024 values in a row, such as an image, is refused unless `fields` names it.
         """
-        return row_frame(self, start, stop, self._select(fields), asked=fields is not None)
+        names = self._select(fields)
+        if fields is None and (wide := [name for name in names if self.fields[name].size > MOST_UNASKED_COLUMNS]):
+            sizes = listed(f"{name} ({self.fields[name].size:,} values)" for name in wide)
+            raise UsageError(
+                f"{self.path} has rows too wide for a table: {sizes}; choose what you want, "
+                f"as in to_pandas(fields={[name for name in names if name not in wide][:3]})"
+            )
+        frame = pd.DataFrame(flat_columns(self.read(start, stop, fields=names)))
+        first = slice(start, stop).indices(len(self))[0]
+        return frame.set_axis(pd.RangeIndex(first, first + len(frame), name="row"))
 
     @property
     def violations(self) -> int:
@@ -176,6 +190,9 @@ class Buffer(ABC):
 
     def __repr__(self) -> str:
         return f"<replaycli buffer {str(self.path)!r}: {counted(len(self), 'row')} of {listed(self.fields, 12)}>"
+
+    def _detached(self) -> Buffer:
+        return copy.deepcopy(self)
 
     def _select(self, fields: Iterable[str] | None) -> list[str]:
         """Field names from names, short forms and groups."""
@@ -238,3 +255,8 @@ def field_names(buffer: Buffer, wanted: Iterable[str] | None) -> list[str]:
 def gatherer(buffer: Buffer, names: list[str]) -> Gather:
     """The quickest way to read scattered rows of these fields. Ask once and keep it; it can't be pickled."""
     return buffer._gatherer(names)
+
+
+def detached(buffer: Buffer) -> Buffer:
+    """A buffer of the rows that this one has now. It does not change, and closing it leaves this one open."""
+    return buffer._detached()

@@ -16,7 +16,7 @@ from replaycli.reporting import Reporter, listed
 from replaycli.store.checksums import file_checksum
 from replaycli.store.hdf5 import check_readable, open_hdf5, reading
 from replaycli.store.metadata import FORMAT_ATTRIBUTE, inputs_of, read_metadata
-from replaycli.store.shard_paths import format_suffix, is_hdf5_name, is_shard_name, visible_files
+from replaycli.store.paths import format_suffix, is_hdf5_name, is_shard_name, visible_files
 
 # A larger source is not read to see whether it has changed, if it is older than its conversion beside it.
 MOST_HASHED_BYTES = 1 << 26

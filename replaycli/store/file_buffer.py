@@ -11,17 +11,16 @@ import h5py
 import numpy as np
 
 from replaycli.errors import FormatError, InputError
+from replaycli.public import public
 from replaycli.schema import Array, Block, Field, breaches, in_standard_order
-from replaycli.store.backing import check_backed, check_row_sizes
 from replaycli.store.buffer import Buffer, Gather
-from replaycli.store.chunks import Chunks, find_chunks
+from replaycli.store.chunks import Chunks, DirectRows, find_chunks
 from replaycli.store.codecs import NONE, compression_of, largest_compression
-from replaycli.store.direct import DirectRows
-from replaycli.store.hdf5 import datasets_in, member, open_hdf5, reading
+from replaycli.store.hdf5 import check_backed, check_row_sizes, datasets_in, member, open_hdf5, reading
 from replaycli.store.mapped import MappedRows, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
 from replaycli.store.prefetch import Prefetcher
-from replaycli.store.shard_sets import ShardLabel, read_label
+from replaycli.store.sharding.sets import ShardLabel, read_label
 
 # Through h5py, one slice over this many bytes of unwanted rows costs about as much as a second call.
 SKIP_BYTES = 1 << 14
@@ -30,6 +29,7 @@ MOST_SLICE_BYTES = 1 << 24
 LEAST_DIRECT_BYTES = 1 << 19
 
 
+@public
 class FileBuffer(Buffer):
     """Gathers from a memory map where the layout allows, and otherwise through h5py, with the same results.
 
@@ -88,7 +88,7 @@ class FileBuffer(Buffer):
         self._open = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_open": None}
+        return {name: value for name, value in vars(self).items() if name != "metadata"} | {"_open": None}
 
     def _read(self, start: int, stop: int, names: list[str]) -> Block:
         file = self._file()

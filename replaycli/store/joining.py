@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from itertools import count, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,17 +16,193 @@ from replaycli.reporting import Reporter, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field, known_name, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import APART, Metadata, same_value, with_groups
-from replaycli.store.origins import (
-    Entries,
-    Origin,
-    absorb,
-    joined_runs,
-    last_merge,
-    listed_ids,
-    origins_of,
-    shifted,
-    table_text,
-)
+
+# JOINED: Takes joined metadata apart again, into that of each dataset that went into it.
+# JOINED:
+# JOINED: A join always starts from these origins, and never from its inputs' joined metadata. So joining in steps is as
+# JOINED: at once, and nothing nests.
+
+Entries: TypeAlias = dict[str, Any]
+"""Values or attributes, by name."""
+Place: TypeAlias = tuple[int, ...]
+"""The numbers in a prefix such as `inputs/0/inputs/2/`."""
+
+_PLACED = re.compile(rf"((?:{APART}/(?:0|[1-9][0-9]{{0,9}})/)*)(.+)", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A dataset that was joined with others, however many times."""
+
+    checksum: str
+    ids: tuple[range, ...]
+    """Its `source_ids`, or in a file without that field, its positions among the inputs."""
+    priority: float | None = None
+    """What its rows were given for want of priorities."""
+    values: Entries = field(default_factory=dict)
+    attributes: dict[str, Entries] = field(default_factory=dict)
+
+    @property
+    def number(self) -> int:
+        """The K of its `inputs/K/`."""
+        return self.ids[0].start
+
+
+def table_text(origins: Iterable[Origin]) -> str:
+    """What `Metadata.origins` holds."""
+    return json.dumps(
+        [
+            {"checksum": one.checksum, "ids": [[run.start, run.stop, run.step] for run in one.ids]}
+            | ({} if one.priority is None else {"priority": one.priority})
+            for one in origins
+        ]
+    )
+
+
+def listed_origins(metadata: Metadata) -> list[Origin]:
+    """The stored table, without values or attributes. One that is not well formed counts as none."""
+    try:
+        origins = [
+            Origin(
+                str(one["checksum"]),
+                tuple(range(*run) for run in one["ids"]),
+                float(one["priority"]) if "priority" in one else None,
+            )
+            for one in json.loads(metadata.origins or "[]")
+        ]
+    except (TypeError, ValueError, KeyError, RecursionError, OverflowError):
+        return []
+    sound = all(one.ids and all(0 <= run.start < run.stop < 1 << 32 and run for run in one.ids) for one in origins)
+    return origins if sound else []
+
+
+def listed_ids(metadata: Metadata) -> int:
+    """How many ids the stored table accounts for. Some may have no rows."""
+    return max((run[-1] + 1 for one in listed_origins(metadata) for run in one.ids), default=0)
+
+
+def last_merge(metadata: Metadata) -> dict[str, Any] | None:
+    return next((step for step in reversed(metadata.history) if step.get("command") == "merge"), None)
+
+
+def origins_of(metadata: Metadata, checksum: str, ids: range) -> list[Origin]:
+    """The origins of a dataset whose sources have these `ids`, each with all the values that it brought."""
+    places = _by_place(metadata)
+    if origins := listed_origins(metadata):
+        if (known := listed_ids(metadata)) < ids.stop:
+            origins.append(Origin(checksum, (range(known, ids.stop),)))
+        leaves: list[Place] = [(one.number,) for one in origins]
+    elif leaves := _leaves(metadata, places, len(ids)):
+        origins = [Origin(f"{checksum}/{id_}", (range(id_, id_ + 1),)) for id_ in ids[: len(leaves)]]
+    else:
+        return [_flattened(places, Origin(checksum, (ids,)))]
+    # Each place belongs to the deepest leaf at or above it, or else is shared by all the leaves below it.
+    nodes: dict[Place, Origin] = {leaf[:depth]: Origin("", ()) for leaf in leaves for depth in range(len(leaf) + 1)}
+    for place, found in places.items():
+        depth = next(depth for depth in range(len(place), -1, -1) if place[:depth] in nodes)
+        _move(found, nodes[place[:depth]], _prefix(place[depth:]))
+    _hand_out_attributes(nodes)
+    for origin, leaf in zip(origins, leaves, strict=True):
+        for depth in range(len(leaf) + 1):
+            absorb(origin, nodes[leaf[:depth]])
+    return origins
+
+
+def absorb(origin: Origin, other: Origin) -> None:
+    """Give an origin another's values, and attributes in place of its own. A value that clashes goes to `other/N/`."""
+    groups = set(with_groups(origin.values)) if other.values else set()
+
+    def is_free(name: str) -> bool:
+        if name in origin.values:
+            return name == "partition_rule" or same_value(origin.values[name], other.values[name])
+        return name not in groups and origin.values.keys().isdisjoint(with_groups([name]))
+
+    clashing = {name for name in other.values if not is_free(name)}
+    aside = next(f"other/{number}" for number in count() if f"other/{number}" not in groups)
+    origin.values.update({f"{aside}/{name}" if name in clashing else name: one for name, one in other.values.items()})
+    for owner, found in other.attributes.items():
+        name = owner.removeprefix("metadata/")
+        owner = f"metadata/{aside}/{name}" if name != owner and name in clashing else owner
+        origin.attributes[owner] = {**origin.attributes.get(owner, {}), **found}
+
+
+def _by_place(metadata: Metadata) -> dict[Place, Origin]:
+    """The values and attributes under each prefix, by their names without it."""
+    places: dict[Place, Origin] = {}
+
+    def find(name: str) -> tuple[Origin, str]:
+        match = _PLACED.fullmatch(name)
+        assert match is not None
+        return places.setdefault(tuple(map(int, match[1].split("/")[1::2])), Origin("", ())), match[2]
+
+    for path, value in metadata.values.items():
+        holder, name = find(path)
+        holder.values[name] = value
+    for owner, found in metadata.attributes.items():
+        holder, name = find(owner.removeprefix("metadata/"))
+        holder.attributes[f"metadata/{name}" if owner.startswith("metadata/") else owner] = dict(found)
+    if metadata.partition_rule is not None:
+        find("partition_rule")[0].values["partition_rule"] = metadata.partition_rule
+    return places
+
+
+def _leaves(metadata: Metadata, places: Iterable[Place], sources: int) -> list[Place]:
+    """Each source's place in a merged file that has no table, or none if that can't be told.
+
+    Release 0.1 numbered the inputs of each merge, and nested one merge's prefix in the next one's.
+    """
+    inputs = (last_merge(metadata) or {}).get("inputs")
+    if sources < 2 or not isinstance(inputs, list):
+        return []
+    if len(inputs) == sources:
+        return [(number,) for number in range(sources)]
+    leaves = [place for place, after in pairwise([*sorted(places), ()]) if place != after[: len(place)]]
+    return leaves if len(leaves) == sources else []
+
+
+def _flattened(places: Mapping[Place, Origin], whole: Origin) -> Origin:
+    """One origin with all that a file has, under one level of `inputs/K/` at most."""
+    nested = max(map(len, places), default=0) > 1
+    for number, place in enumerate(sorted(places.keys() - {()})):
+        _move(places[place], whole, _prefix((number,) if nested else place))
+    if () in places:
+        absorb(whole, places[()])
+    return whole
+
+
+def _hand_out_attributes(nodes: Mapping[Place, Origin]) -> None:
+    """An attribute `NAME.K` beside `NAME` is the `NAME` of origin K."""
+    for owner, found in nodes[()].attributes.items():
+        for full in list(found):
+            name, _, number = full.rpartition(".")
+            if name in found and re.fullmatch("[1-9][0-9]{0,9}", number) and (int(number),) in nodes:
+                nodes[int(number),].attributes.setdefault(owner, {})[name] = found.pop(full)
+
+
+def _move(found: Origin, target: Origin, prefix: str) -> None:
+    target.values.update({prefix + name: value for name, value in found.values.items()})
+    for owner, attributes in found.attributes.items():
+        target.attributes[owner.replace("metadata/", f"metadata/{prefix}", 1)] = attributes
+
+
+def _prefix(place: Place) -> str:
+    return "".join(f"{APART}/{number}/" for number in place)
+
+
+def shifted(origin: Origin, shift: int) -> Origin:
+    return replace(origin, ids=tuple(range(run.start + shift, run.stop + shift, run.step) for run in origin.ids))
+
+
+def joined_runs(runs: Iterable[range]) -> tuple[range, ...]:
+    """The same ids in few ranges, so that a dataset which is merged again and again takes no more room."""
+    joined: list[range] = []
+    for run in sorted(set(runs), key=lambda run: run.start):
+        step = run.start - joined[-1][-1] if joined else 0
+        if step > 0 and all(len(one) == 1 or one.step == step for one in (joined[-1], run)):
+            run = range(joined.pop().start, run[-1] + 1, step)
+        joined.append(run)
+    return tuple(joined)
+
 
 SOURCE_IDS = "source_ids"
 NORMALIZATION = "normalization"

@@ -2,16 +2,152 @@
 
 from __future__ import annotations
 
+import math
 import mmap
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from itertools import pairwise
 from typing import TypeAlias
 
 import h5py
 import numpy as np
 
+from replaycli.errors import InputError
 from replaycli.schema import Array, Field
 from replaycli.store.chunks import Chunks, find_chunks
-from replaycli.store.codecs import NONE
-from replaycli.store.decoded import DecodedRows
+from replaycli.store.codecs import NONE, decoder
+
+# JOINED: Gathers rows of a compressed field, decoding their chunks straight from the map of the file.
+
+# Below this, waking a thread takes about as long as its share of the decoding.
+LEAST_BYTES_A_THREAD = 1 << 18
+# The copying between decodings holds the interpreter's lock, so more threads would only queue for it.
+MOST_THREADS = 4
+# Threads take cores from other work, so they have to be clearly quicker.
+THREADED_SHARE = 0.9
+TRIAL_BATCHES = 4
+# Chunks are decoded in groups that stay in the processor's cache.
+GROUP_BYTES = 1 << 19
+SETTLED_BATCHES = 128
+
+
+class DecodedRows:
+    """Decodes each wanted chunk once, and holds a few of them at a time in each thread."""
+
+    def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks, shown_as: str) -> None:
+        self._memory, self._field, self._chunks, self._shown_as = memory, field, chunks, shown_as
+        self._threading = _Trial()
+
+    def gather(self, indices: Array) -> Array:
+        chunks, row_bytes, flat = self._chunks, self._field.row_bytes, indices.reshape(-1)
+        places = flat.argsort()
+        wanted = flat.take(places)
+        numbers = chunks.holding(wanted)
+        starts = (wanted - chunks.first_rows[numbers]) * row_bytes
+        full_sizes = chunks.capacities[numbers] * row_bytes
+        jobs = np.stack(
+            [wanted, chunks.offsets[numbers], chunks.sizes[numbers], full_sizes, starts, places * row_bytes]
+        )
+        rows = self._field.empty(len(flat))
+        target = rows.reshape(-1).view(np.uint8).data
+        threads = min(_cores(), MOST_THREADS, int(full_sizes.sum()) // LEAST_BYTES_A_THREAD)
+        if threads < 2:
+            self._fill(target, jobs)
+        else:
+            threaded, began = self._threading.choose(), time.perf_counter()
+            self._fill_on_threads(target, jobs, threads if threaded else 1)
+            self._threading.record(threaded, (time.perf_counter() - began) / len(flat))
+        return rows.reshape(indices.shape + self._field.shape)
+
+    def spans(self, indices: Array) -> tuple[Array, Array]:
+        numbers = self._chunks.holding(indices)
+        offsets, sizes = self._chunks.offsets[numbers], self._chunks.sizes[numbers]
+        # Of a chunk that was stored as it is, only the row is read.
+        within = (indices - self._chunks.first_rows[numbers]) * self._field.row_bytes
+        return np.where(sizes < 0, offsets + within, offsets), np.where(sizes < 0, self._field.row_bytes, sizes)
+
+    def _fill_on_threads(self, target: memoryview, jobs: Array, threads: int) -> None:
+        edges = [jobs.shape[1] * share // threads for share in range(threads + 1)]
+        own, *others = (jobs[:, start:stop] for start, stop in pairwise(edges))
+        pending = [(_pool(os.getpid()).submit(self._fill, target, share), share) for share in others]
+        self._fill(target, own)
+        for future, share in pending:
+            # On a busy machine, a thread may not even have started.
+            if future.cancel():
+                self._fill(target, share)
+            else:
+                future.result()
+
+    def _fill(self, target: memoryview, jobs: Array) -> None:
+        row_bytes, step = self._field.row_bytes, max(1, GROUP_BYTES // int(jobs[3].max(initial=1)))
+        for first in range(0, jobs.shape[1], step):
+            rows, offsets, sizes, full_sizes, starts, places = jobs[:, first : first + step].tolist()
+            chunks = self._decode(dict(zip(offsets, zip(rows, sizes, full_sizes, strict=True), strict=True)))
+            for offset, start, place in zip(offsets, starts, places, strict=True):
+                target[place : place + row_bytes] = chunks[offset][start : start + row_bytes]
+
+    def _decode(self, wanted: dict[int, tuple[int, int, int]]) -> dict[int, memoryview]:
+        """The chunks at these offsets, each given with one of its rows, its stored size and its full size."""
+        memory, decode = self._memory, decoder(self._chunks.compression)
+        assert decode is not None
+        chunks = {
+            offset: memoryview(memory)[offset : offset - size] for offset, (_, size, _) in wanted.items() if size < 0
+        }
+        packed = [offset for offset in wanted if offset not in chunks]
+        try:
+            stored = [memory[offset : offset + wanted[offset][1]] for offset in packed]
+            decoded = decode(stored, [wanted[offset][2] for offset in packed]) if packed else ()
+            chunks.update((offset, memoryview(chunk)) for offset, chunk in zip(packed, decoded, strict=True))
+        # Each library has an error class of its own.
+        except Exception as error:
+            if len(packed) == 1:
+                raise self._damaged(wanted[packed[0]][0]) from error
+            # One at a time, to name the row.
+            chunks.update((offset, self._decode({offset: wanted[offset]})[offset]) for offset in packed)
+        for offset, (row, _, full_size) in wanted.items():
+            if len(chunks[offset]) != full_size:
+                raise self._damaged(row)
+        return chunks
+
+    def _damaged(self, row: int) -> InputError:
+        return InputError(f"{self._shown_as} is damaged: the chunk with row {row} can't be decompressed")
+
+
+class _Trial:
+    """Times a few batches with threads and without, keeps to the quicker way for a while, and then tries again.
+
+    Whether threads pay depends on the codec, the data, and what else the cores are doing.
+    """
+
+    def __init__(self) -> None:
+        self._seconds = {True: math.inf, False: math.inf}
+        self._turn = -1
+
+    def choose(self) -> bool:
+        self._turn = (self._turn + 1) % (2 * TRIAL_BATCHES + SETTLED_BATCHES)
+        if not self._turn:
+            self._seconds = {True: math.inf, False: math.inf}
+        if self._turn < 2 * TRIAL_BATCHES:
+            return self._turn % 2 == 0
+        return self._seconds[True] < THREADED_SHARE * self._seconds[False]
+
+    def record(self, threaded: bool, seconds: float) -> None:
+        # The quickest of each kind, since the first batches also pay for mapping the file's pages.
+        if self._turn < 2 * TRIAL_BATCHES:
+            self._seconds[threaded] = min(self._seconds[threaded], seconds)
+
+
+@cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(MOST_THREADS - 1, "replaycli-decode")
 
 
 def map_file(file: h5py.File) -> mmap.mmap | None:

@@ -13,9 +13,9 @@ import h5py
 import numpy as np
 
 from replaycli.errors import FormatError, InputError
+from replaycli.public import public
 from replaycli.schema import FORMAT_VERSION
-from replaycli.store.backing import check_loadable
-from replaycli.store.hdf5 import check_nesting, datasets_in, member
+from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member
 from replaycli.version import __version__
 
 FORMAT_ATTRIBUTE = "replaycli_format"
@@ -27,6 +27,7 @@ APART = "inputs"
 MERGES_PER_LEVEL = 10
 
 
+@public
 @dataclass(frozen=True)
 class Metadata:
     """What is stored under `metadata/`, and any HDF5 attributes that users have added."""

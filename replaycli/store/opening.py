@@ -7,20 +7,20 @@ import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from types import EllipsisType
+from typing import TYPE_CHECKING, Literal, overload
 
 from replaycli.errors import InputError, UsageError
+from replaycli.public import checks_arguments
 from replaycli.reporting import Reporter, listed
-from replaycli.store.buffer import Buffer
+from replaycli.store.buffer import Buffer, detached
 from replaycli.store.dataset_files import each_once, folder_files
 from replaycli.store.dataset_files import is_replaycli_file as is_replaycli_file
 from replaycli.store.hdf5 import check_hdf5
-from replaycli.store.live.copying import close_with, finished_copy, open_either, open_snapshot
-from replaycli.store.shard_paths import PathLike as PathLike
-from replaycli.store.shard_paths import Sources as Sources
-from replaycli.store.shard_paths import hdf5_files_in, is_hdf5_name, name_of, named_paths, natural_key
-from replaycli.store.shard_sets import ShardLabel, label_at, missing_shards
-from replaycli.store.shards import ShardedBuffer
+from replaycli.store.live.snapshot import close_with, finished_copy, open_either, open_snapshot
+from replaycli.store.paths import PathLike, Sources, hdf5_files_in, is_hdf5_name, name_of, named_paths, natural_key
+from replaycli.store.sharding.buffer import ShardedBuffer
+from replaycli.store.sharding.sets import ShardLabel, label_at, missing_shards
 
 if TYPE_CHECKING:
     from replaycli.store.live.buffer import LiveBuffer
@@ -29,20 +29,44 @@ if TYPE_CHECKING:
 @overload
 def open(path: Sources, mode: Literal["r"] = "r", *, mapped: bool = True) -> Buffer: ...
 @overload
-def open(path: PathLike, mode: Literal["a"], **options: Any) -> LiveBuffer: ...
-def open(path: Sources, mode: str = "r", *, mapped: bool = True, **options: Any) -> Buffer:
+def open(
+    path: PathLike,
+    mode: Literal["a"],
+    *,
+    capacity: int | EllipsisType | None = ...,
+    evict: str | EllipsisType = ...,
+    partition: str | EllipsisType | None = ...,
+    partition_capacity: int | EllipsisType | None = ...,
+    admit: str | EllipsisType | None = ...,
+) -> LiveBuffer: ...
+@checks_arguments
+def open(
+    path: Sources,
+    mode: str = "r",
+    *,
+    mapped: bool = True,
+    capacity: int | EllipsisType | None = ...,
+    evict: str | EllipsisType = ...,
+    partition: str | EllipsisType | None = ...,
+    partition_capacity: int | EllipsisType | None = ...,
+    admit: str | EllipsisType | None = ...,
+) -> Buffer:
     """Open a replaycli file without reading its rows. The buffer can be pickled, and is safe across a fork.
 
     A list, a glob or a folder of files is opened as one buffer, in natural order: part2 comes before part10. A file
     that is named twice is read once. That, and files that were not normalized alike, give a `UserWarning`.
     `mapped=False` reads everything through h5py: slower, for file systems where memory maps misbehave.
 
-    A live file is read as it is at this moment. Mode `"a"` makes any one file a live buffer instead. Its `options` are
-    `capacity`, `evict`, `partition`, `partition_capacity` and `admit`, as for `create`; the file remembers the others.
+    A live file is read as it is at this moment. Mode `"a"` makes any one file a live buffer instead. It takes the
+    capacities and rules of `create`, and the file remembers those that are left out. An open `Buffer` gives another
+    with the rows that it has now.
     """
+    rules = {"evict": evict, "partition": partition, "admit": admit}
+    capacities = {"capacity": capacity, "partition_capacity": partition_capacity}
+    options = {name: value for name, value in (rules | capacities).items() if value is not ...}
     if mode == "a" and isinstance(path, str | os.PathLike) and not os.path.isdir(path):  # noqa: PTH112
         # Every command opens a file, and none should wait for the code that appends.
-        from replaycli.store.live.starting import open_to_append
+        from replaycli.store.live.create import open_to_append
 
         return open_to_append(Path(path), options)
     if mode == "a":
@@ -51,6 +75,9 @@ def open(path: Sources, mode: str = "r", *, mapped: bool = True, **options: Any)
         raise UsageError(f"mode must be 'r' or 'a', not {mode!r}; replaycli.create makes a new buffer")
     if options:
         raise UsageError(f"{min(options)} is not an option for reading; a live buffer's options need mode 'a'")
+    if isinstance(path, Buffer):
+        return detached(path)
+    check_unreplaced(path)
     paths, reporter = named_paths(path), _PythonWarnings()
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112
         return _open_file(paths[0], mapped=mapped)
@@ -59,6 +86,15 @@ def open(path: Sources, mode: str = "r", *, mapped: bool = True, **options: Any)
     buffer = open_shards(name_of(path if isinstance(path, str | os.PathLike) else paths), files, folders, mapped=mapped)
     buffer.check_scales(reporter)
     return buffer
+
+
+def check_unreplaced(sources: Sources) -> None:
+    """The open buffers in a list are read through their paths, so refuse one whose path leads to other rows by now."""
+    for buffer in sources if isinstance(sources, list | tuple) else ():
+        if isinstance(buffer, Buffer):
+            with detached(buffer) as held, open(buffer.shards) as found:
+                if held.checksum != found.checksum:
+                    raise InputError(f"{buffer.path} has changed since it was opened; open it again")
 
 
 class _PythonWarnings(Reporter):

@@ -16,9 +16,9 @@ import pytest
 from distributed import Client
 
 import replaycli
-from replaycli.sharing import cluster as cluster_module
-from replaycli.sharing.running import run_tasks, workers
-from replaycli.sharing.tasks import Task
+from replaycli.parallel import cluster as cluster_module
+from replaycli.parallel.tasks import Task
+from replaycli.parallel.workers import run_tasks, workers
 from tests.homemade import as_rows, rollout
 from tests.support import make_rows, run, write_rows
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import replaycli
-from replaycli.plots import figures, map_drawing, outputs
+from replaycli.plots import figures, heatmap_drawing, outputs
 from tests.support import make_rows, run, write_rows
 
 EDITS = {
@@ -27,7 +27,7 @@ def folder(tmp_path, monkeypatch):
     write_rows("a.h5", make_rows())
     write_rows("b, too.h5", make_rows(seed=1))
     # What the picture shows plays no part here.
-    monkeypatch.setattr(map_drawing, "draw_maps", lambda figure, **_: figure.text(0, 0, "map"))
+    monkeypatch.setattr(heatmap_drawing, "draw_maps", lambda figure, **_: figure.text(0, 0, "map"))
 
 
 def draw_unmarked(monkeypatch, *arguments, **options):
@@ -129,7 +129,7 @@ def test_a_csv_that_appears_meanwhile_stays(monkeypatch):
         figure.text(0, 0, "map")
         Path("map.csv").write_text("mine\n")
 
-    monkeypatch.setattr(map_drawing, "draw_maps", draw)
+    monkeypatch.setattr(heatmap_drawing, "draw_maps", draw)
     with pytest.raises(replaycli.OutputError, match="--force"):
         replaycli.heatmap("a.h5", "map.png")
     assert Path("map.csv").read_text() == "mine\n"

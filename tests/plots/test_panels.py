@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import replaycli
-from replaycli.plots.map_colours import shadings
+from replaycli.plots.panels import shadings
 from replaycli.stats import components
 from tests.support import make_rows, write_rows
 

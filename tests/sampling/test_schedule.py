@@ -39,7 +39,7 @@ def test_a_shuffle_of_a_billion_rows_needs_no_memory_for_them():
 def test_ranks_get_as_many_batches_and_no_row_twice(tmp_path, batch_size, world_size, drop_last):
     sampler = replaycli.UniformSampler(replaycli.open(write_rows(tmp_path / "a.h5", make_rows())))
     options = {"batches": None, "drop_last": drop_last, "seed": 0, "world_size": world_size}
-    schedules = [Schedule(sampler, batch_size, rank=rank, **options) for rank in range(world_size)]
+    schedules = [Schedule.plan(sampler, batch_size, rank=rank, **options) for rank in range(world_size)]
     ranks = [[batch["indices"] for worker in range(3) for batch in one.read(0, worker, 3)] for one in schedules]
     assert {len(batches) for batches in ranks} == {one.batches for one in schedules} == {schedules[0].batches}
     sizes = {len(batch) for batches in ranks for batch in batches}

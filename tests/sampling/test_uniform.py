@@ -11,7 +11,7 @@ import pytest
 
 import replaycli
 from replaycli import UniformSampler
-from replaycli.sampling.groups import uniform_positions
+from replaycli.sampling.population import uniform_positions
 from tests.support import DATA, assert_same_rows, make_rows, write_rows
 
 ROWS = make_rows((7, 12, 5, 9))

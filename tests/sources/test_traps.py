@@ -282,7 +282,7 @@ def test_final_states_in_an_array_of_their_own(tmp_path):
 
 
 def test_a_late_first_terminal_and_a_late_fault_are_seen(tmp_path, monkeypatch):
-    monkeypatch.setattr("replaycli.sources.detection.habits.SAMPLE_ROWS", 64)
+    monkeypatch.setattr("replaycli.sources.detection.priors.SAMPLE_ROWS", 64)
     steps = [(*step[:4], step[5], False) for step in rollout("swing", 400, limit=150)]
     assert_holds(converted(save(tmp_path, as_rows(steps, "sarnm")))[0], steps)
     # In the sample, this could be the flag. Only the audit sees it set where the states go on.

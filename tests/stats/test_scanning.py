@@ -9,10 +9,9 @@ from replaycli.expressions import Expression
 from replaycli.schema import Field
 from replaycli.stats.axes import ExpressionAxes
 from replaycli.stats.components import Covariance
-from replaycli.stats.distributions import Column, Histograms, Outcomes, OverValues, Spans
+from replaycli.stats.histograms import Column, Histograms, Outcomes, OverValues, Spans
 from replaycli.stats.overview import Overview
-from replaycli.stats.periods import Periods, Slices
-from replaycli.stats.points import Points, Reach, Visits
+from replaycli.stats.points import Periods, Points, Reach, Slices, Visits
 from replaycli.stats.scanning import OverEpisodes
 from tests.support import make_rows
 

@@ -13,7 +13,7 @@ import replaycli
 from replaycli.schema import Field
 from replaycli.store.atomic import atomic_output
 from replaycli.store.metadata import Metadata
-from replaycli.store.scratch import scratch
+from replaycli.store.temporary import scratch
 from replaycli.store.writer import write_buffer
 from tests.support import ROOT, make_rows, write_rows
 

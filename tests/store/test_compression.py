@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store import decoded
+from replaycli.store import mapped as decoded
 from replaycli.store.mapped import map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 

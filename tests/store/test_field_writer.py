@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from replaycli.schema import Field
-from replaycli.store.field_writer import FieldWriter
+from replaycli.store.writer import FieldWriter
 
 
 def test_writing_beside_a_reading_thread(tmp_path):

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store.decoded import DecodedRows
-from replaycli.store.mapped import EndToEndRows, ScatteredRows, SlottedRows, map_field, map_file
+from replaycli.store.mapped import DecodedRows, EndToEndRows, ScatteredRows, SlottedRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
 

@@ -78,7 +78,7 @@ def convert(
       replaycli convert frames.h5 --compression zstd --shard-size 1GB -o frames/
     """
     import replaycli
-    from replaycli.sharing.running import workers
+    from replaycli.parallel.workers import workers
 
     options: dict[str, Any] = {
         "map": names,
@@ -113,8 +113,8 @@ def convert(
 
 def _are_separate(sources: list[str], output: str | None) -> bool:
     """Whether each input gets an output of its own. Our own files are joined if they are given one file to go to."""
-    from replaycli.operations.files import is_ours
-    from replaycli.store.shard_paths import named_paths
+    from replaycli.inputs.opening import is_ours
+    from replaycli.store.paths import named_paths
 
     paths = named_paths(sources)
     if _is_folder(output) or len(paths) == 1:
@@ -124,14 +124,14 @@ def _are_separate(sources: list[str], output: str | None) -> bool:
 
 
 def _is_folder(output: str | None) -> bool:
-    from replaycli.operations.files import names_folder
+    from replaycli.inputs.opening import names_folder
 
     return output is not None and names_folder(output)
 
 
 def _convert_many(terminal: "Terminal", sources: list[str], output: str | None, options: dict[str, Any]) -> None:
     import replaycli
-    from replaycli.store.shard_paths import named_paths
+    from replaycli.store.paths import named_paths
 
     if output is not None and not _is_folder(output) and (output == "-" or Path(output).suffix):
         raise replaycli.UsageError("several inputs need a folder, as in -o converted/; replaycli merge makes one file")

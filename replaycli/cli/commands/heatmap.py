@@ -74,7 +74,7 @@ def heatmap(
     import replaycli
     from replaycli.cli.pipes import PIPE
     from replaycli.reporting import counted
-    from replaycli.store.scratch import scratch
+    from replaycli.store.temporary import scratch
 
     if output == csv == PIPE:
         raise UsageError("only one of -o and --csv can be -")

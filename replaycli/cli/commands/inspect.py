@@ -75,7 +75,7 @@ def _show_report(
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
     elif len(paths) > 1:
-        from replaycli.cli.views.comparison import comparison_lines
+        from replaycli.cli.views.inspection import comparison_lines
 
         print("\n".join(comparison_lines(result)))
     else:

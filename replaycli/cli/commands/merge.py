@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Seed
-from replaycli.cli.writing import with_output_flags
+from replaycli.cli.options import Seed, with_output_flags
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:

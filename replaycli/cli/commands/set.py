@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import File, Jobs, Output, Scheduler
-from replaycli.cli.writing import with_output_flags
+from replaycli.cli.options import File, Jobs, Output, Scheduler, with_output_flags
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from replaycli.cli.options import Files, Output, Seed
-from replaycli.cli.writing import with_output_flags
+from replaycli.cli.options import Files, Output, Seed, with_output_flags
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.cli.formatting import number, printable, screen_width, wrapped_table
 from replaycli.cli.terminal import Terminal
-from replaycli.cli.text import printable
-from replaycli.cli.views.tables import number, screen_width, wrapped_table
-from replaycli.operations.comparing import csv_text, open_all, short_names
+from replaycli.episodes.table import EpisodeScanner
+from replaycli.inputs.comparing import csv_text, open_all, short_names
 from replaycli.reporting import counted
 from replaycli.schema import Array, Block
 from replaycli.stats.axes import expression_for
 from replaycli.store.buffer import Buffer
-from replaycli.store.frames import episode_tables, flat_columns
+from replaycli.store.data_frames import flat_columns
 
 # As Python objects, values take many times their size, so they are printed a page at a time.
 PAGE_VALUES = 1 << 16
@@ -49,7 +49,8 @@ def _pages(buffer: Buffer, most: int | None, *, episodes: bool) -> Iterator[Bloc
     done, left = 0, len(buffer) if most is None else most
     tables: Iterable[Block] = buffer.blocks(rows=size) if len(buffer) else [buffer.read()]
     if episodes:
-        tables = _joined(episode_tables(buffer), min(size, left))
+        scanner = EpisodeScanner(buffer.fields)
+        tables = _joined(scanner.pieces(buffer.blocks(scanner.inputs)), min(size, left))
     for place, table in enumerate(tables):
         lines = min(len(next(iter(table.values()))), left - done)
         # A field of the same name keeps it.

@@ -8,10 +8,8 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from replaycli.cli.text import printable
-from replaycli.cli.views.tables import number
-from replaycli.plots.map_colours import Shading, shadings
-from replaycli.plots.maps import Heatmap
+from replaycli.cli.formatting import number, printable
+from replaycli.plots.panels import Heatmap, Shading, shadings
 from replaycli.schema import Array
 
 # One character shows two cells: the upper in its own colour, the lower in its background's.

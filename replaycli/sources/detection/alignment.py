@@ -12,9 +12,9 @@ from replaycli.sources import layout as layouts
 from replaycli.sources import names
 from replaycli.sources.arranging import leading_runs, shared_axis, steps_in_use
 from replaycli.sources.columns import rows_in_use
-from replaycli.sources.detection import habits
+from replaycli.sources.detection import priors
+from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import rows_of, sample, sample_size
-from replaycli.sources.detection.reading import Reading
 from replaycli.sources.names import squashed
 from replaycli.sources.steps import STEP_ROLES
 from replaycli.sources.tables.table import Slot, Table
@@ -47,11 +47,11 @@ def lengths(reading: Reading) -> list[Reading]:
             _is_blank_past(table, one, stated) for one in series if one.after
         )
         if counts_states and all(_is_blank_past(table, one, stated - 1) for one in series if not one.after):
-            return [reading.having(0, habits.NAME, lengths=f"{label} - 1")]
+            return [reading.having(0, priors.NAME, lengths=f"{label} - 1")]
         if (stated <= steps).all() and (
             is_named or any(_is_blank_past(table, one, stated) for one in series if not one.after)
         ):
-            return [reading.having(0, habits.NAME, lengths=label)]
+            return [reading.having(0, priors.NAME, lengths=label)]
         reading = reading.noting("length_doubted", key=label) if steps.min() == steps.max() else reading
     # Without a vector among them, zeros may well be an action and its reward.
     if steps.min() == steps.max() and any(one.width > 1 and not one.after for one in series):
@@ -71,9 +71,9 @@ def environments(reading: Reading) -> list[Reading]:
         return [reading]
     # No row of environments is one-hot throughout.
     vectors = [sample(slot) for slot in reading.table.slots.values() if slot.parts and len(slot.column.shape) == 2]
-    if any(len(one) > habits.FEW_ROWS and ((one != 0).sum(axis=1) == 1).all() and one.max() == 1 for one in vectors):
+    if any(len(one) > priors.FEW_ROWS and ((one != 0).sum(axis=1) == 1).all() and one.max() == 1 for one in vectors):
         return [reading]
-    return [reading, reading.having(habits.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))]
+    return [reading, reading.having(priors.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))]
 
 
 def offsets(reading: Reading) -> list[Reading]:
@@ -93,7 +93,7 @@ def offsets(reading: Reading) -> list[Reading]:
     for label in [label for label, role in roles.items() if role == names.DONES and not table.episodic]:
         # PPO's storage sets `done` in the first row of the next episode.
         if label not in dict(reading.layout.columns):
-            found.append(reading.having(habits.UNUSUAL, offsets=((label, 1),)).noting("late_flag", column=label))
+            found.append(reading.having(priors.UNUSUAL, offsets=((label, 1),)).noting("late_flag", column=label))
     return found
 
 
@@ -117,7 +117,7 @@ def _with_final_rows(reading: Reading, table: Table, of_steps: list[str]) -> Ite
             late = dict.fromkeys([*of_steps, *table.slots.keys() & {"logprob"}], 1)
             late |= {action: late_action, reward: late_reward} | dict.fromkeys(late.keys() & {marker}, 0)
             # The states' extra value will count as a chain, but only follows from this proposal.
-            yield divided.having(habits.MILD, blank - habits.CHAIN, final_rows=True, offsets=tuple(late.items()))
+            yield divided.having(priors.MILD, blank - priors.CHAIN, final_rows=True, offsets=tuple(late.items()))
 
 
 def _none_in_last_rows(table: Table) -> list[str]:
@@ -141,4 +141,4 @@ def _blankness(places: list[tuple[Slot, Array]]) -> float:
         others = np.delete(blank, rows[rows < len(blank)])
         are_none = slot.missing is not None and slot.missing[rows].all()
         gain += math.inf if are_none else -len(rows) * math.log((others.sum() + 1) / (len(others) + 1))
-    return min(gain, habits.INFLUENCE)
+    return min(gain, priors.INFLUENCE)

@@ -11,17 +11,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from replaycli.episodes.succession import same_states
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
 from replaycli.sources.arranging import arranged, items_in_use, range_of
-from replaycli.sources.columns import rows_where, same_rows
-from replaycli.sources.detection import habits
-from replaycli.sources.detection.evidence import on_one_scale, recur, sample
-from replaycli.sources.detection.profiles import Profile
-from replaycli.sources.detection.reading import Reading
-from replaycli.sources.detection.reasons import USUAL_SLOTS
+from replaycli.sources.columns import rows_where
+from replaycli.sources.detection import priors
+from replaycli.sources.detection.candidates import Reading
+from replaycli.sources.detection.evidence import Profile, on_one_scale, recur, sample
 from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
+from replaycli.sources.detection.roles import USUAL_SLOTS
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.steps import Steps, is_set, odd_rows
 from replaycli.sources.tables.table import NOTHING, Slot
@@ -61,7 +61,7 @@ def _rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[D
         yield Doubt(fact("bad_turn", cursor=layout.cursor))
     if layout.environments > 1 or layouts.ENVIRONMENTS in layout.axes:
         unflagged = steps.table.rows - len(steps.known_ends)
-        if len(np.setdiff1d(steps.breaks, steps.known_ends)) > habits.MOST * unflagged > 0:
+        if len(np.setdiff1d(steps.breaks, steps.known_ends)) > priors.MOST * unflagged > 0:
             refuses = layout.environments > 1 and "environments" not in pinned
             yield Doubt(fact("bad_split"), refuses, reading.having(environments=1, order=layouts.GAPPED))
 
@@ -78,7 +78,7 @@ def _values(steps: Steps) -> Iterator[Doubt]:
             yield Doubt(fact("odd_reward", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
     if "next_observations" in steps.slots:
         now, after = sample(steps.now), sample(steps.slots["next_observations"])
-        if len(now) > 2 and same_rows(now, after).all() and not same_rows(now[:-1], now[1:]).all():
+        if len(now) > 2 and same_states(now, after).all() and not same_states(now[:-1], now[1:]).all():
             yield Doubt(fact("in_place"))
 
 
@@ -89,7 +89,7 @@ def _ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         return
     label, marked = steps.slots[role].label, np.setdiff1d(steps.marked(role), steps.table.bounds - 1)
     going_on = np.setdiff1d(marked, steps.breaks)
-    if len(going_on) > (1 - habits.RARE) * steps.table.rows > habits.FEW_ROWS:
+    if len(going_on) > (1 - priors.RARE) * steps.table.rows > priors.FEW_ROWS:
         opposite = {label: names.DONES if role == names.MASKS else names.MASKS}
         yield Doubt(fact("inverted", column=label, map=map_text(reading.with_roles(opposite))), reading.by_position)
     elif 2 * len(going_on) > len(marked):
@@ -105,7 +105,7 @@ def _cut(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         return
     if over := [slot for slot in _extras(reading, steps) if range_of(slot.label)]:
         # Goals seldom change. Anything else could be the reward, or part of the action.
-        varies = any(same_rows(values[:-1], values[1:]).mean() < habits.MOST for values in map(sample, over))
+        varies = any(same_states(values[:-1], values[1:]).mean() < priors.MOST for values in map(sample, over))
         yield Doubt(fact("columns_over", columns=[slot.label for slot in over], map=map_text(reading)), varies)
     action, reward = sample(steps.slots["actions"]), steps.slots.get("rewards")
     if reward and steps.flags.stated and on_one_scale(action[:, -1], sample(reward, len(action))[:, 0]):
@@ -150,12 +150,12 @@ def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         role, sense = (names.DONES, "done") if share < 0.5 else (names.MASKS, "mask")
         better = reading.with_roles({slot.label: role})
         marked, ends = Steps(table, better.layout).marked(role), np.union1d(steps.breaks, table.bounds - 1)
-        on_breaks = np.isin(marked, ends).sum() > habits.MOST * len(marked) and 2 * len(ends) < table.rows
-        is_rare = min(share, 1 - share) < habits.RARE
+        on_breaks = np.isin(marked, ends).sum() > priors.MOST * len(marked) and 2 * len(ends) < table.rows
+        is_rare = min(share, 1 - share) < priors.RARE
         if slot.label in rewards:
             is_last = steps.after is not None and slot.label == list(table.slots)[-1]
             has_rival = is_rare and set(numbers) & set(list(table.slots)[:USUAL_SLOTS])
-            suspect = bool(has_rival or (is_last and on_breaks and len(marked) > habits.MOST * len(steps.breaks)))
+            suspect = bool(has_rival or (is_last and on_breaks and len(marked) > priors.MOST * len(steps.breaks)))
         elif slot.label in parts and names.role_of(slot.label.partition("[")[0]) in names.TERMINAL_ROLES:
             suspect = True
         else:

@@ -8,20 +8,19 @@ from typing import Any
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
-from replaycli.sources.detection import habits
+from replaycli.sources.detection import priors
 from replaycli.sources.detection.audit import audit
+from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.ordering import put_in_order
-from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.refusals import MOST_COMMANDS, RefusalError, difference, several_buffers, undecided
 from replaycli.sources.detection.search import Candidate, candidates_in, readings_of, selected
 from replaycli.sources.facts import called, with_command
 from replaycli.sources.layout import UnfitError
 from replaycli.sources.layout_file import value_text
-from replaycli.sources.outline import describe, outline
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.building import Place
-from replaycli.sources.values import SEQUENCES, children, length_of, path_text, plain
+from replaycli.sources.values import SEQUENCES, children, describe, length_of, outline, path_text, plain
 
 # Lists that hold the steps of an unfinished episode or n-step return, beside the buffer proper.
 SCRATCH_WORDS = re.compile(r"n_?step|te?mp|cache|current|pending|local|ongoing")
@@ -68,7 +67,7 @@ def _winner(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Ste
         offered = [first] if first else []
         for reading in [best, *others]:
             try:
-                if len(offered) < MOST_COMMANDS and reading.score > best.score - habits.CHAIN:
+                if len(offered) < MOST_COMMANDS and reading.score > best.score - priors.CHAIN:
                     offered.append(completed(reading)[0])
             except InputError:
                 # Each command must run. But if the best can't, that is the thing to say.
@@ -80,9 +79,9 @@ def _winner(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Ste
         has_states = not best.reasons[best.layout.label_of("observations") or ""].guessed
         raise refusal(f"nothing shows which slot holds the {'actions' if has_states else 'observations'}")
     rivals = [one for one in others if one.supported or one.table is best.table]
-    if close := [one for one in rivals if one.score > best.score - habits.LEAD]:
+    if close := [one for one in rivals if one.score > best.score - priors.LEAD]:
         raise refusal(difference(best, close[0]))
-    if any(one.layout.axes != best.layout.axes and one.evidence > best.evidence - habits.LEAD for one in rivals):
+    if any(one.layout.axes != best.layout.axes and one.evidence > best.evidence - priors.LEAD for one in rivals):
         best = best.having(guess=True, axes=best.layout.axes).noting("custom_axes", axes=best.layout.axes)
     reading, steps = completed(best)
     doubts = audit(reading, steps, pinned)

@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 
+from replaycli.episodes.succession import state_precision
 from replaycli.schema import Array
 from replaycli.sources.boundaries import mask_of
-from replaycli.sources.columns import Chosen, head
-from replaycli.sources.detection import habits
-from replaycli.sources.steps import Steps
+from replaycli.sources.columns import Chosen, head, slices
+from replaycli.sources.detection import priors
+from replaycli.sources.steps import Steps, is_set, odd_rows
 from replaycli.sources.tables.table import Slot
 
 MOST_TURNS, CLOSENESS_ROWS = 512, 2000
 
 
 def sample_size(width: int) -> int:
-    return max(64, min(habits.SAMPLE_ROWS, habits.SAMPLE_VALUES // max(width, 1)))
+    return max(64, min(priors.SAMPLE_ROWS, priors.SAMPLE_VALUES // max(width, 1)))
 
 
 def sample(slot: Slot, rows: int | None = None) -> Array:
@@ -32,9 +35,8 @@ def rows_of(slot: Slot, rows: Array | list[int]) -> Array:
 
 
 def fingerprints(one: Array, other: Array) -> tuple[Array, Array]:
-    """One number a row, equal where `same_rows` would say that the rows are."""
-    floats = [array.dtype for array in (one, other) if array.dtype.kind == "f"]
-    dtype = min([np.dtype(np.float32), *floats], key=lambda dtype: dtype.itemsize) if floats else np.dtype(np.int64)
+    """One number a row, equal where `same_states` would say that the rows are."""
+    dtype = np.dtype(np.int64) if (coarse := state_precision(one, other)) is None else coarse
     factors = np.random.default_rng(0).integers(2**63, size=one.shape[1], dtype=np.uint64) | np.uint64(1)
     with np.errstate(all="ignore"):
         first, second = ((array.astype(dtype) + dtype.type(0)).view(f"u{dtype.itemsize}") for array in (one, other))
@@ -51,7 +53,7 @@ def occurrences(wanted: Array, among: Array) -> Array:
 def recur(states: Array) -> bool:
     """Whether there are so few states that one may follow another by chance."""
     keys, _ = fingerprints(states, states)
-    return len(keys) < 3 or (occurrences(keys, keys).mean() - 1) / len(keys) > math.exp(-habits.CHAIN / 2)
+    return len(keys) < 3 or (occurrences(keys, keys).mean() - 1) / len(keys) > math.exp(-priors.CHAIN / 2)
 
 
 def chain_gain(now: Array, after: Array, tried: Array, lag: int = 1) -> float:
@@ -73,7 +75,7 @@ def chains(steps: Steps) -> bool:
     tried = ~mask_of(steps.known_ends, 0, len(now))
     linked, gain = (after[:-1] == now[1:])[tried[:-1]], chain_gain(now, after, tried)
     # A few rows can't gain much, so there half of them must link, and each link count for something.
-    return bool(linked.all() or gain > habits.CHAIN / 2 or 2 * gain > linked.sum() >= len(linked) / 2)
+    return bool(linked.all() or gain > priors.CHAIN / 2 or 2 * gain > linked.sum() >= len(linked) / 2)
 
 
 def likeliest_lag(now: Array, after: Array) -> int:
@@ -105,8 +107,8 @@ def likeness(one: Array, other: Array) -> float:
     """`closeness` in nats, or 0 if it could be chance."""
     ratio, error = closeness(one, other)
     return (
-        -habits.LIKENESS_SLOPE * math.log(max(ratio, 1e-9))
-        if ratio < min(1 - habits.SIGNIFICANT * error, habits.MOST)
+        -priors.LIKENESS_SLOPE * math.log(max(ratio, 1e-9))
+        if ratio < min(1 - priors.SIGNIFICANT * error, priors.MOST)
         else 0.0
     )
 
@@ -118,7 +120,7 @@ def on_one_scale(one: Array, other: Array) -> bool:
     same_kind = bool((one == np.round(one)).all() == (other == np.round(other)).all())
     return (
         same_kind
-        and spreads[1] <= habits.ONE_SCALE * spreads[0]
+        and spreads[1] <= priors.ONE_SCALE * spreads[0]
         and abs(float(one.mean() - other.mean())) <= spreads[1]
     )
 
@@ -128,7 +130,7 @@ def alike(one: Array, other: Array) -> bool:
     one, other = as_floats(one), as_floats(other)
     scale = np.maximum(one.std(axis=0), other.std(axis=0))
     apart = np.abs(one.mean(axis=0) - other.mean(axis=0)) + np.abs(one.std(axis=0) - other.std(axis=0))
-    return len(one) < habits.FEW_ROWS or bool((apart <= scale).mean() > 0.5)
+    return len(one) < priors.FEW_ROWS or bool((apart <= scale).mean() > 0.5)
 
 
 def association(marked: Array, breaks: Array) -> float:
@@ -141,7 +143,7 @@ def association(marked: Array, breaks: Array) -> float:
 
     gain = fit(breaks[marked]) + fit(breaks[~marked]) - fit(breaks) - 1
     excess = breaks[marked].mean() - breaks[~marked].mean()
-    return float(np.clip(gain / habits.ON_BREAKS, 0, 1) * np.clip(2 * excess, -1, 1))
+    return float(np.clip(gain / priors.ON_BREAKS, 0, 1) * np.clip(2 * excess, -1, 1))
 
 
 def influence(cause: Array, now: Array, after: Array) -> float:
@@ -173,3 +175,92 @@ def as_floats(values: Array) -> Array:
 def _shuffle(rows: int) -> Array:
     # A fixed shuffle, so that a file is always read the same way.
     return np.random.default_rng(0).permutation(rows)
+
+
+# JOINED: What the values of one slot look like, in the words that `habits.TRAITS` puts a price on.
+
+
+def traits_if(**conditions: object) -> frozenset[str]:
+    return frozenset(trait for trait, holds in conditions.items() if holds)
+
+
+class Profile:
+    """A slot and its first `rows` rows. A `packed` one was cut from an array, so its type says nothing."""
+
+    def __init__(self, slot: Slot, rows: int | None = None, *, packed: bool = False) -> None:
+        self.slot, self.label, self.packed, self._rows = slot, slot.label, packed, rows
+        self.is_number = slot.is_scalar and not (slot.per_episode or slot.after)
+
+    @cached_property
+    def values(self) -> Array:
+        return sample(self.slot, self._rows)
+
+    @cached_property
+    def present(self) -> Array:
+        return np.ones(len(self.values), bool) if self.slot.missing is None else ~self.slot.missing[: len(self.values)]
+
+    @cached_property
+    def share_set(self) -> float | None:
+        """If it could be a flag, the share of all rows that hold 1, or a discount, rather than 0."""
+        if not self.slot.is_scalar:
+            return None
+        values, rows = self.values[:, 0], self.slot.column.shape[0]
+        most_odd = max(priors.FAULTY * rows, rows >= 2 * priors.FEW_ROWS)
+        if len(np.unique(values[is_set(values)])) > 1 or ((values != 0) & ~is_set(values)).sum() > most_odd:
+            return None
+        if (odd := len(odd_rows(self.slot))) > most_odd:
+            return None
+        return sum(int(is_set(block).sum()) for _, block in slices(self.slot.column)) / (rows - odd)
+
+    def marks(self, *, inverted: bool = False) -> Array:
+        """The sampled rows that it marks as a flag."""
+        return np.asarray((self.values[:, 0] == 0 if inverted else is_set(self.values[:, 0])) & self.present)
+
+    @cached_property
+    def constant(self) -> float | None:
+        """Its one value, if it is one number that never changes."""
+        same = self.slot.is_scalar and (self.values == self.values[0]).all() and self.share_set in (None, 0, 1)
+        return float(self.values[0, 0]) if same else None
+
+    @cached_property
+    def content(self) -> object:
+        """Equal for two slots that hold the same numbers."""
+        return (as_floats(self.values).tobytes(), self.share_set) if self.slot.is_scalar else self.label
+
+    @cached_property
+    def traits(self) -> frozenset[str]:
+        slot, kind = self.slot, self.slot.column.dtype.kind
+        general = traits_if(spare=slot.after, group=list(slot.parts) != [""], steady=slot.per_episode)
+        if not slot.is_scalar:
+            even = [on_one_scale(*pair) for pair in pairwise(self.values.T)] if self.packed else [True]
+            return general | traits_if(
+                matrix=len(slot.shapes.get("", ())) == 2,
+                whole_vector=kind in "iu" and not self.packed,
+                uneven=not all(even[:-1]),
+                uneven_end=not even[-1],
+            )
+        values, share = as_floats(self.values[:, 0]), self.share_set
+        whole, many = bool((values == np.round(values)).all()), len(values) >= priors.FEW_ROWS
+        binary, bare = share is not None and 0 < share < 1, not (self.packed or slot.boxed)
+        rises = (steps := np.diff(values))[steps > 0]
+        counts_steps = len(rises) > (1 - priors.RARE) * len(steps) and np.allclose(rises, rises[:1])
+        counts_episodes = kind in "iu" and len(rises) > 1 and steps.min() >= 0
+        has_favourite = np.unique(values, return_counts=True)[1].max() >= priors.MOST * len(values)
+        return general | traits_if(
+            bool=kind == "b",
+            number=kind != "b" and not self.packed,
+            floated=kind == "f" and whole and bare,
+            real=not whole and bare,
+            signed=whole and values.min() < 0 and not slot.boxed,
+            discrete=(discrete := many and whole and values.min() >= 0 and not has_favourite),
+            choices=discrete and kind in "iu",
+            counter=many and not binary and (counts_steps or counts_episodes),
+            constant=many and self.constant is not None,
+            ones=many and self.constant == 1,
+            setting=many and self.constant not in (None, -1, 0, 1),
+            blank=self.packed and self.constant == 0,
+            binary=binary,
+            rare=many and binary and (share or 0) < priors.RARE,
+            mostly=many and binary and (share or 0) > 1 - priors.RARE,
+            faulty=share is not None and len(odd_rows(slot)),
+        )

@@ -12,12 +12,11 @@ from typing import Any
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
 from replaycli.sources.columns import spans_of
-from replaycli.sources.detection import habits
+from replaycli.sources.detection import priors
 from replaycli.sources.layout import Layout
-from replaycli.sources.tables.building import Place, episodes_in_columns
+from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.building import Place, episodes_in_columns, keys_by_episode, numbered_items
 from replaycli.sources.tables.columnar import Columns
-from replaycli.sources.tables.holder import Holder
-from replaycli.sources.tables.numbered import keys_by_episode, numbered_items
 from replaycli.sources.values import (
     SEQUENCES,
     form_of,
@@ -193,7 +192,7 @@ def _are_named_columns(members: dict[str, Any], wanted: Collection[str]) -> bool
     if not _names_steps([key for key, size in sizes.items() if size is not None], wanted):
         usual = max(lengths.values(), key=list(lengths.values()).count, default=0)
         columns = {key: members[key] for key, size in lengths.items() if size == usual}
-        if len(columns) < 4 or usual < habits.FEW_ROWS - 1 or not _has_twins(columns):
+        if len(columns) < 4 or usual < priors.FEW_ROWS - 1 or not _has_twins(columns):
             return False
     # An agent keeps its last `state` and its list of `actions` beside the memory, and is no table of them.
     others = [value for key, value in members.items() if key not in known]
@@ -237,7 +236,7 @@ def _how_many(item: Any) -> int:
         members = plain_members(node).values() if depth else ()
         return math.prod(node.shape) if is_array(node) else 1 + sum(values_in(one, depth - 1) for one in members)
 
-    return max(4, min(habits.SAMPLE_VALUES // 4 // max(values_in(item, 4), 1), MOST_ITEMS))
+    return max(4, min(priors.SAMPLE_VALUES // 4 // max(values_in(item, 4), 1), MOST_ITEMS))
 
 
 def _first_rows(column: Any, rows: int, depth: int = 8) -> Any:

@@ -10,9 +10,9 @@ import numpy as np
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources.boundaries import mask_of
-from replaycli.sources.detection import habits
+from replaycli.sources.detection import priors
+from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import as_floats, chains, closeness, sample
-from replaycli.sources.detection.reading import Reading
 from replaycli.sources.detection.rings import with_cursor
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
@@ -47,10 +47,10 @@ def _take_turns(steps: Steps, lag: int) -> bool:
     to_neighbour, to_next = np.abs(np.diff(now, axis=0)), np.abs(after - now)[:-1]
     # What the environments share changes once a round.
     by_turn = np.sort([np.median(to_neighbour[turn::lag], axis=0) for turn in range(lag)], axis=0)
-    if (by_turn[-1] > habits.ONE_SCALE * by_turn[-2]).any() and len(np.unique(now)) > len(now) / lag:
+    if (by_turn[-1] > priors.ONE_SCALE * by_turn[-2]).any() and len(np.unique(now)) > len(now) / lag:
         return True
     varies = to_neighbour.any(axis=0)
-    return bool((to_next.mean(axis=0)[varies] / to_neighbour.mean(axis=0)[varies]).mean() < habits.TURNS)
+    return bool((to_next.mean(axis=0)[varies] / to_neighbour.mean(axis=0)[varies]).mean() < priors.TURNS)
 
 
 def _are_environments(reading: Reading, steps: Steps) -> bool:
@@ -61,7 +61,7 @@ def _are_environments(reading: Reading, steps: Steps) -> bool:
     if layout.cursor != layouts.NONE or steps.table.rows < reading.table.rows:
         return False
     inner = np.diff(np.searchsorted(np.union1d(steps.known_ends, steps.breaks), bounds)) - 1
-    is_several = (inner >= 2).mean() > 1 - habits.RARE or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
+    is_several = (inner >= 2).mean() > 1 - priors.RARE or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
     return bool(is_several) and chains(steps) and not any(slot.per_episode for slot in steps.slots.values())
 
 
@@ -81,9 +81,9 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
         return reading
     rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
     ratio, error = closeness(states[rows], states[rows + 1])
-    stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < habits.RARE * table.rows
-    is_unrelated = ratio > habits.MOST and ratio - habits.SIGNIFICANT * error > 0.5
-    if is_unrelated and len(rows) > 5 * habits.FEW_ROWS and not stops_at_an_end:
+    stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < priors.RARE * table.rows
+    is_unrelated = ratio > priors.MOST and ratio - priors.SIGNIFICANT * error > 0.5
+    if is_unrelated and len(rows) > 5 * priors.FEW_ROWS and not stops_at_an_end:
         return reading.having(guess=True, order=layouts.SHUFFLED).noting("unrelated")
     return reading.noting("unseen_limits" if flags.stated else "unseen_resets")
 
@@ -92,8 +92,8 @@ def nearest_lag(states: Array) -> int:
     """How many rows on each state's closest kin lies, if that is much closer than its unrelated neighbour."""
     if (neighbours := closeness(states[:-1], states[1:])[0]) < 0.5:
         return 1
-    lags = range(2, min(MOST_TURNS, len(states) // habits.FEW_ROWS) + 1)
-    return next((lag for lag in lags if habits.ONE_SCALE * closeness(states[:-lag], states[lag:])[0] < neighbours), 1)
+    lags = range(2, min(MOST_TURNS, len(states) // priors.FEW_ROWS) + 1)
+    return next((lag for lag in lags if priors.ONE_SCALE * closeness(states[:-lag], states[lag:])[0] < neighbours), 1)
 
 
 def _are_resets(steps: Steps) -> bool:
@@ -101,7 +101,7 @@ def _are_resets(steps: Steps) -> bool:
     breaks = np.setdiff1d(steps.breaks, steps.known_ends)
     ends = np.union1d(breaks, steps.known_ends)
     lengths = np.diff(ends, prepend=-1)[np.isin(ends, breaks)]
-    if not len(breaks) or (len(lengths) > 2 and (lengths == lengths.max()).mean() > habits.MOST and lengths.max() > 1):
+    if not len(breaks) or (len(lengths) > 2 and (lengths == lengths.max()).mean() > priors.MOST and lengths.max() > 1):
         return True
     mostly_linked = len(breaks) <= (steps.table.rows - len(steps.known_ends)) / 2
-    return mostly_linked and (steps.table.episodic or (lengths == 1).sum() < max(2, habits.LONE_ROWS * len(lengths)))
+    return mostly_linked and (steps.table.episodic or (lengths == 1).sum() < max(2, priors.LONE_ROWS * len(lengths)))

@@ -9,8 +9,8 @@ import numpy as np
 from replaycli.schema import Array
 from replaycli.sources.arranging import packed_column, range_label
 from replaycli.sources.columns import head
-from replaycli.sources.detection import habits
-from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection import priors
+from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.tables.table import PACKED
 
 SAMPLE_ROWS = 2000
@@ -33,7 +33,7 @@ def cuts(reading: Reading) -> list[Reading]:
         linked = (values[:-1, shift : shift + size] == values[1:, :size]).all(axis=1)
         levels = (np.diff(np.sort(values, axis=0), axis=0) != 0).sum(axis=0) + 1
         is_goal = (levels > 2) & ~changes[linked].any(axis=0) & (linked.mean() > 0.5)
-        is_seldom = (levels > habits.FEW_ROWS) & (changes.mean(axis=0) < 1 - habits.MOST)
+        is_seldom = (levels > priors.FEW_ROWS) & (changes.mean(axis=0) < 1 - priors.MOST)
         others = [n for n in range(size, width) if not shift <= n < shift + size and not is_goal[n]]
         # An action may be as sticky, but is then followed by less than an action and a reward that keep changing.
         if sum(changes[:, n].mean() > 0.5 for n in others) > 1:
@@ -53,7 +53,7 @@ def _chained_ranges(values: Array, changes: Array) -> list[tuple[int, int]]:
     """(size, shift): the first `size` columns of each row are those from `shift` on in the row before."""
     width = values.shape[1]
     moving = np.flatnonzero(
-        changes[:, : width // 2].sum(axis=0) >= max(habits.FEW_ROWS / 2, (1 - habits.MOST) * len(changes))
+        changes[:, : width // 2].sum(axis=0) >= max(priors.FEW_ROWS / 2, (1 - priors.MOST) * len(changes))
     )
     if not len(moving):
         return []
@@ -62,7 +62,7 @@ def _chained_ranges(values: Array, changes: Array) -> list[tuple[int, int]]:
     for shift in np.flatnonzero(follows).tolist():
         if (room := min(shift, width - shift)) > first:
             same = values[:-1, shift : shift + room] == values[1:, :room]
-            size = int(np.append(same[same[:, first] & changes[:, first]].mean(axis=0) > habits.MOST, False).argmin())
+            size = int(np.append(same[same[:, first] & changes[:, first]].mean(axis=0) > priors.MOST, False).argmin())
             # An action that never changes seems to chain with a flag that is never set.
             found += [(n, shift) for n in (size, size - 1) if n > first and (n == size or not changes[:, n].any())]
     return found

@@ -11,7 +11,7 @@ import numpy as np
 from replaycli.errors import LayoutError
 from replaycli.sources.applying import extra_name
 from replaycli.sources.columns import head
-from replaycli.sources.detection.reading import Reading
+from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.facts import called
 from replaycli.sources.layout import Layout
 from replaycli.sources.layout_file import value_text

@@ -11,13 +11,14 @@ from itertools import permutations
 
 import numpy as np
 
+from replaycli.episodes.succession import same_states
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
 from replaycli.sources.arranging import items_in_use, items_of
 from replaycli.sources.boundaries import possible_seams
-from replaycli.sources.columns import same_rows
-from replaycli.sources.detection import habits
+from replaycli.sources.detection import priors
+from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import (
     as_floats,
     chains,
@@ -27,7 +28,6 @@ from replaycli.sources.detection.evidence import (
     rows_of,
     sample,
 )
-from replaycli.sources.detection.reading import Reading
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
 
@@ -75,10 +75,10 @@ def _is_spare(table: Table, widest: list[Slot], start: int) -> bool:
     count, is_vector = table.items - start, widest[0].width > 1
     if table.episodic:
         return count > 0 and is_vector
-    if count < (2 if is_vector else habits.FEW_ROWS):
+    if count < (2 if is_vector else priors.FEW_ROWS):
         return False
     blank = ~np.any([sample(slot)[:start].any(axis=1) for slot in widest], axis=0)
-    return bool(blank.mean() ** count < math.exp(-habits.CHAIN))
+    return bool(blank.mean() ** count < math.exp(-priors.CHAIN))
 
 
 def widest_slots(table: Table) -> list[Slot]:
@@ -91,14 +91,14 @@ def holds_data(table: Table, slot: Slot, start: int) -> bool:
     """Whether the items from `start` on hold more than one value throughout, or what was in the memory before."""
     before, past = (sample(items_of(table, [one]).slots[slot.label]) for one in [(0, start or 1), (start, table.items)])
     scales = sorted(float(np.abs(as_floats(values)).mean()) for values in (before, past))
-    return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= habits.GARBAGE * scales[0])
+    return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= priors.GARBAGE * scales[0])
 
 
 def _continues(widest: list[Slot], row: int) -> bool | None:
     """Whether a row follows the one before it: exactly, where one of these slots is seen to hold next states."""
     for now, after in permutations(widest[:MOST_STATE_SLOTS], 2):
-        if now.shapes == after.shapes and same_rows(sample(after)[:-1], sample(now)[1:]).mean() > 0.5:
-            return bool(same_rows(rows_of(after, [row - 1]), rows_of(now, [row]))[0])
+        if now.shapes == after.shapes and same_states(sample(after)[:-1], sample(now)[1:]).mean() > 0.5:
+            return bool(same_states(rows_of(after, [row - 1]), rows_of(now, [row]))[0])
     return goes_on(widest[0], row - 1, row)
 
 
@@ -107,7 +107,7 @@ def goes_on(states: Slot, row: int, following: int) -> bool | None:
     values = sample(states)
     if not likeness(values[:-1], values[1:]):
         return None
-    usual = np.quantile(distances(values[:-1], values[1:], values), 1 - habits.RARE)
+    usual = np.quantile(distances(values[:-1], values[1:], values), 1 - priors.RARE)
     return bool(distances(rows_of(states, [row]), rows_of(states, [following]), values)[0] <= 2 * usual)
 
 
@@ -208,7 +208,7 @@ def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
 
 def _before_odd_starts(steps: Steps, seams: Array) -> Array:
     """Those of the seams that a state follows which is unlike the start of any other episode; or all, if none is."""
-    if not habits.FEW_ROWS / 2 < len(steps.breaks) <= MOST_STARTS:
+    if not priors.FEW_ROWS / 2 < len(steps.breaks) <= MOST_STARTS:
         return seams
     starts = as_floats(rows_of(steps.now, steps.breaks + 1))
     # Without its least and greatest, the range is that of the true starts.

@@ -12,12 +12,12 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.sources.columns import joined
-from replaycli.sources.files.foreign import UnknownFormatError
 from replaycli.sources.files.spool import RawColumn
+from replaycli.sources.files.unsupported import UnknownFormatError
 from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, role_of, squashed
 from replaycli.sources.pickles import Opaque, UnsupportedError
 from replaycli.sources.values import InOrder, is_array, plain
-from replaycli.store.shard_paths import natural_key
+from replaycli.store.paths import natural_key
 
 MOST_DEPTH = 8
 MOST_REASONS = 5

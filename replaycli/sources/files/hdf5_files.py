@@ -16,11 +16,10 @@ from replaycli.errors import InputError
 from replaycli.limiting import most_expanded_bytes
 from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Mapped
+from replaycli.sources.files.change_detection import Stamp
 from replaycli.sources.files.spool import Spool
-from replaycli.sources.files.watching import Stamp
 from replaycli.sources.pickles import load_pickle, looks_like_pickle, opaque
-from replaycli.store.backing import check_backed
-from replaycli.store.hdf5 import check_nesting, member, open_hdf5, reading
+from replaycli.store.hdf5 import check_backed, check_nesting, member, open_hdf5, reading
 
 OPEN_DATASETS = 16
 CHUNK_CACHE_BYTES = 1 << 21

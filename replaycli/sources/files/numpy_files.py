@@ -16,9 +16,9 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.files.foreign import UnknownFormatError
+from replaycli.sources.files.change_detection import Stamp
 from replaycli.sources.files.spool import RawColumn, Spool
-from replaycli.sources.files.watching import Stamp
+from replaycli.sources.files.unsupported import UnknownFormatError
 from replaycli.sources.pickles import UnsupportedError, load_pickle, opaque
 from replaycli.sources.values import nested
 

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.errors import InputError, OutputError
+from replaycli.errors import InputError, OutputError, cause_of
 from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.schema import Array
 from replaycli.sources.columns import Column
-from replaycli.sources.files.watching import Watch
-from replaycli.store.atomic import cause_of
-from replaycli.store.scratch import scratch
+from replaycli.sources.files.change_detection import Watch
+from replaycli.store.temporary import scratch
 
 MEMORY_BYTES = 1 << 23
 

@@ -12,11 +12,11 @@ from typing import Any, BinaryIO, TextIO
 
 import numpy as np
 
+from replaycli.dtypes import is_large
 from replaycli.errors import InputError
 from replaycli.sources.columns import stacked
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.names import role_of
-from replaycli.sources.promotion import is_large
 from replaycli.sources.values import nested
 
 DELIMITERS = ",;\t|"

@@ -18,7 +18,7 @@ from replaycli.sources.libraries import (
     torchrl,
 )
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.table import Table
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Counters, Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.holder import Counters, Holder
 from replaycli.sources.tables.table import Table
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import children, plain

@@ -9,9 +9,9 @@ from typing import Any
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
-from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Table
 
 FLAT = ("observations", "actions", "rewards", "terminals", "discrete_action")

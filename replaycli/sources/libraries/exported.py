@@ -12,8 +12,8 @@ from replaycli.sources.export_keys import DERIVED_KEY, HISTORY_KEY
 from replaycli.sources.layout import NUMBERED
 from replaycli.sources.names import NUMBER_ROLES, RARE_WORDS, role_of, roles_of
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.user_map import UserMap

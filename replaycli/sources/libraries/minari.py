@@ -19,8 +19,8 @@ from replaycli.sources.facts import fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.libraries.exported import FIELDS, with_only
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.episodes import table_of_episodes
-from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, is_integer, nested

@@ -9,8 +9,8 @@ import numpy as np
 from replaycli.reporting import counted
 from replaycli.sources.columns import rows_where
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import is_array
 

@@ -12,8 +12,8 @@ from replaycli.sources.columns import rows_where
 from replaycli.sources.facts import Fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.episodes import table_of_episodes
-from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Slot, Table
 

@@ -13,8 +13,8 @@ from replaycli.sources.columns import Mapped, reshaped, rows_where, spans_of
 from replaycli.sources.layout import GAPPED
 from replaycli.sources.pickles import UnsupportedError
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, length_of, plain, plain_members

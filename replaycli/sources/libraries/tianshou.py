@@ -14,8 +14,8 @@ from replaycli.schema import Array
 from replaycli.sources.columns import Span
 from replaycli.sources.files.hdf5_files import StoredPickle
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.holder import Holder
 from replaycli.sources.tables.side_columns import with_priorities
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, plain

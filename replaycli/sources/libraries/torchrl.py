@@ -8,19 +8,20 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.arranging import items_in_use
-from replaycli.sources.columns import Chosen, rows_in_use, same_rows
+from replaycli.sources.columns import Chosen, rows_in_use
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
 from replaycli.sources.pickles import UnsupportedError
 from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.buffer_object import Counters, Holder
 from replaycli.sources.tables.building import episodes_in_columns
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
-from replaycli.sources.tables.holder import Counters, Holder
 from replaycli.sources.tables.stacking import series_slot, stack_slot
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.values import children, is_array, nested, numbered_members, plain, plain_members
@@ -186,7 +187,7 @@ def _time_comes_first(columns: Mapping[str, Any]) -> bool:
     def share(axis: int) -> float:
         earlier, later = np.moveaxis(after, axis, 0)[:-1], np.moveaxis(now, axis, 0)[1:]
         written = earlier.any(axis=-1) & later.any(axis=-1)
-        return float(same_rows(earlier[written], later[written]).sum() / max(written.sum(), 1))
+        return float(same_states(earlier[written], later[written]).sum() / max(written.sum(), 1))
 
     return share(0) >= share(-2) and batch[0] > 1
 
@@ -237,7 +238,7 @@ def _lanes(table: Table, is_open: Array) -> int:
     for lanes in range(1, len(firsts) // 2 + 1):
         items = unfinished[: np.searchsorted(unfinished, len(firsts) - lanes)]
         # Trying one item first keeps the search linear.
-        if len(items) and all(same_rows(lasts[some], firsts[some + lanes]).all() for some in (items[:1], items)):
+        if len(items) and all(same_states(lasts[some], firsts[some + lanes]).all() for some in (items[:1], items)):
             return lanes
     return 0
 

@@ -2,11 +2,10 @@
 
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.contents import contents_of, stack_arrays
-from replaycli.sources.pickles.instances import Instance
 from replaycli.sources.pickles.loading import collector_paused, load_pickle, load_pickles, load_torch
 from replaycli.sources.pickles.opcodes import looks_like_pickle
+from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque
 from replaycli.sources.pickles.torch_files import is_torch_file
-from replaycli.sources.pickles.unsupported import Opaque, UnsupportedError, opaque
 
 __all__ = [
     "Instance",

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
-from replaycli.sources.pickles.budget import spend
+from replaycli.sources.pickles.budget import require_memory, spend
 from replaycli.sources.pickles.dtypes import (
     BFLOAT16,
     UNKNOWN_DTYPE,
@@ -24,9 +24,7 @@ from replaycli.sources.pickles.dtypes import (
     layout_of,
     make_dtype,
 )
-from replaycli.sources.pickles.instances import Instance
-from replaycli.sources.pickles.memory import require_memory
-from replaycli.sources.pickles.unsupported import UnsupportedError
+from replaycli.sources.pickles.stand_ins import Instance, UnsupportedError
 
 # Columns are joined in pieces that stay in the processor's cache: `bytes.join` also needs 80 bytes for each part.
 _PIECE_ROWS = 1024

@@ -7,7 +7,7 @@ from typing import Any
 
 from replaycli.sources.pickles.budget import spend
 from replaycli.sources.pickles.containers import CONTAINER_CONSTRUCTORS
-from replaycli.sources.pickles.instances import LONGEST_NAME, Instance, name_of, stand_in
+from replaycli.sources.pickles.stand_ins import LONGEST_NAME, Instance, name_of, stand_in
 
 # What a class costs, in the values that the budget counts.
 _CLASS_VALUES = 256

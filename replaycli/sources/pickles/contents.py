@@ -11,16 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from replaycli.dtypes import stack_exactly
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.pickles.arrays import PickledArray, check_size, stack_pickled
-from replaycli.sources.pickles.arrow_arrays import arrow_contents
-from replaycli.sources.pickles.data_frames import pandas_contents
+from replaycli.sources.pickles.data_frames import arrow_contents, pandas_contents
 from replaycli.sources.pickles.dtypes import PickledDtype
-from replaycli.sources.pickles.instances import Instance
 from replaycli.sources.pickles.packed_arrays import sparse_matrix, sparse_tensor, stacked_frames, standard_array
-from replaycli.sources.pickles.tensors import Storage, tensor_in
-from replaycli.sources.pickles.unsupported import Opaque, UnsupportedError, opaque
-from replaycli.sources.promotion import stack_exactly
+from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque
+from replaycli.sources.pickles.torch_files import Storage, tensor_in
 
 # What their functions are called with encodes a value. It is never the values of a row.
 _ENCODING_LIBRARIES = {

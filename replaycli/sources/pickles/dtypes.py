@@ -14,7 +14,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.limiting import current_limits, how_to_raise
 from replaycli.sources.pickles.budget import spend
-from replaycli.sources.pickles.instances import name_of
+from replaycli.sources.pickles.stand_ins import name_of
 
 # A type that another library adds to numpy. It may sit in a part of the file that nobody needs, so only reading fails.
 UNKNOWN_DTYPE: np.dtype[Any] = np.dtype("V0")

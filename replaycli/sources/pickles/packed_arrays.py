@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from replaycli.dtypes import common_dtype
 from replaycli.sources.pickles.arrays import ComputedArray, PickledArray
 from replaycli.sources.pickles.dtypes import checked_shape, layout_of
-from replaycli.sources.pickles.instances import Instance
-from replaycli.sources.pickles.unsupported import Opaque, UnsupportedError, opaque
-from replaycli.sources.promotion import common_dtype
+from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque
 
 # By the number that the array module gives each. The later numbers are encodings of text.
 _MACHINE_FORMATS = dict(

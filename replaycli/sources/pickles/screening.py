@@ -7,11 +7,10 @@ import pickle
 from collections.abc import Iterator
 from typing import IO, Any
 
-from replaycli.sources.pickles.budget import count_bytes
-from replaycli.sources.pickles.memory import require_memory
+from replaycli.sources.pickles.budget import count_bytes, require_memory
 from replaycli.sources.pickles.opcodes import JOBLIB_MODULE, LENGTH_BYTES, OPCODES
 from replaycli.sources.pickles.rewriting import BUILD_AND_SHOW, Rewriter
-from replaycli.sources.pickles.unsupported import UnsupportedError
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 
 _RESAVE = "load it with the program that wrote it, and save it with a plain pickle.dump"
 PERSISTENT_IDS = f"the pickle has persistent ids, which refer to data that is stored outside it; {_RESAVE}"

@@ -15,7 +15,7 @@ from replaycli.schema import Array
 from replaycli.sources.columns import spliced
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, roles_of, squashed, stem
-from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table, bounds_of
 from replaycli.sources.values import Where, children, is_array, length_of, plain

@@ -14,8 +14,7 @@ from replaycli.schema import Array, absent_value
 from replaycli.sources.columns import Column, constant, marked, spliced
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, roles_of
-from replaycli.sources.tables.sparse_keys import kept_keys
-from replaycli.sources.tables.stacking import NO_NUMBERS, series_slot, stack_slot
+from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.values import SEQUENCES, children, length_of, plain
 

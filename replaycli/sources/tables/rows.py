@@ -15,8 +15,7 @@ from replaycli.reporting import counted
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import Marked
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.tables.sparse_keys import kept_keys
-from replaycli.sources.tables.stacking import RowName, stack_slot
+from replaycli.sources.tables.stacking import RowName, kept_keys, stack_slot
 from replaycli.sources.tables.table import Slot, Table, bounds_of
 from replaycli.sources.values import SEQUENCES, children, is_filler, plain
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from replaycli.schema import Array
 from replaycli.sources.names import ALPHA_NAMES, role_of, squashed
-from replaycli.sources.tables.holder import Holder
+from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_number, length_of, path_text, plain

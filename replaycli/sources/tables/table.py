@@ -13,7 +13,7 @@ from replaycli.schema import Array, Field
 from replaycli.sources.columns import Column, Span, part_of, reshaped, spans_of, viewed
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.marks import shown_marks
-from replaycli.sources.tables.holder import Counters
+from replaycli.sources.tables.buffer_object import Counters
 from replaycli.sources.values import Where
 
 NOTHING = "it holds no values"

@@ -17,20 +17,26 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replaycli.errors import OutputError, UsageError
+from replaycli.errors import OutputError, UsageError, cause_of
+from replaycli.public import public
 from replaycli.schema import Array, Block, Field
-from replaycli.store.atomic import cause_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, Moment, OvertakenError, RingBuffer
-from replaycli.store.live.copying import open_either
-from replaycli.store.live.fingerprints import Fingerprints, fingerprints_of
-from replaycli.store.live.following import Displaced, Mark, Trail, has_mark, is_same_buffer
 from replaycli.store.live.resets import UNSTATED, resets_next_step
+from replaycli.store.live.rewriting import deferred_signals
 from replaycli.store.live.rings import Rings, live_rings
-from replaycli.store.live.signals import deferred_signals
-from replaycli.store.live.snapshot import Snapshot, write_finished
+from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_either, write_finished
 from replaycli.store.live.state import CLOSED, MOVED, State
+from replaycli.store.live.tracking import (
+    Displaced,
+    Fingerprints,
+    Mark,
+    Trail,
+    fingerprints_of,
+    has_mark,
+    is_same_buffer,
+)
 from replaycli.store.metadata import Metadata
 
 READ_ATTEMPTS = 20
@@ -59,6 +65,7 @@ def _at_one_moment(
     return steady
 
 
+@public
 class LiveBuffer(RingBuffer):
     """From `replaycli.create`, or `replaycli.open(path, "a")`. A row that was added survives a kill of the process.
 
@@ -180,7 +187,21 @@ class LiveBuffer(RingBuffer):
     def __reduce__(self) -> tuple[Any, ...]:
         self._share(numbered=True)
         rings = self._last.rings if (appender := self._appender) is None else appender.rings
-        return _follow, (self._trail.location, self._trail.mark, fingerprints_of(rings))
+        return LiveBuffer._unpickle, (self._trail.location, self._trail.mark, fingerprints_of(rings))
+
+    @classmethod
+    def _unpickle(cls, path: Path, mark: Mark = None, rows: Fingerprints | None = None) -> Buffer:
+        """A copy that only reads; or the finished file, if it has been closed. Old pickles have only the path."""
+        file = open_either(path, live_rings)
+        if not is_same_buffer(file, mark, rows or {}, path):
+            return Displaced(path, (LiveBuffer._unpickle, (path, mark, rows)))
+        if isinstance(file, Rings):
+            mark = mark if has_mark(file, mark, path) else None
+            return LiveBuffer(Trail(path, path.absolute(), mark or file.run or None), file, None)
+        return file
+
+    def _detached(self) -> Buffer:
+        return copied_snapshot(self._rings(), self.path)
 
     def _write(self, work: Callable[[Appender, _Given], None], given: _Given) -> None:
         with self._mutex:
@@ -255,15 +276,8 @@ class LiveBuffer(RingBuffer):
         return last
 
 
-def _follow(path: Path, mark: Mark = None, rows: Fingerprints | None = None) -> Buffer:
-    """A copy that only reads; or the finished file, if the writer has closed it. Old pickles have only the path."""
-    file = open_either(path, live_rings)
-    if not is_same_buffer(file, mark, rows or {}, path):
-        return Displaced(path)
-    if isinstance(file, Rings):
-        mark = mark if has_mark(file, mark, path) else None
-        return LiveBuffer(Trail(path, path.absolute(), mark or file.run or None), file, None)
-    return file
+# The name that the pickles of release 0.1 call.
+_follow = LiveBuffer._unpickle
 
 
 def _before_fork() -> None:

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from replaycli.episodes.numbering import id_increments
+from replaycli.episodes.succession import next_episode, same_episode
 from replaycli.errors import UsageError
 from replaycli.schema import Array
 
@@ -44,9 +46,11 @@ class Lane:
         previous = self.episode - (self.step == 0)
         # Only rows that came with their numbers can be followed.
         known = self._last_given is not None and self._last_given[1] == previous
-        change = np.diff(ids, prepend=self._last_given[0] if self._last_given and known else ids[0] - 2)
-        continues = (change == 0) & (np.diff(steps, prepend=self.step - 1) > 0) & np.append(self.step > 0, ~ended[:-1])
-        increments = np.where(continues, 0, np.where(change == 1, 1, 2))
+        pairs = {"episode_ids": np.append(self._last_given[0] if self._last_given and known else ids[0] - 2, ids)}
+        # Rows after a flag inside an episode become a fragment of their own, as samplers treat them anyway.
+        unended = np.append(self.step > 0, ~ended[:-1])
+        same = same_episode(pairs) & (np.diff(steps, prepend=self.step - 1) > 0) & unended
+        increments = id_increments(same, next_episode(pairs))
         if previous < self._first:
             increments[0] = 1
         own_ids = previous + increments.cumsum()

@@ -18,12 +18,11 @@ import numpy as np
 from replaycli.errors import FormatError
 from replaycli.schema import Array, Field, breaches, in_standard_order
 from replaycli.store.buffer import Gather, block_rows
-from replaycli.store.hdf5 import datasets_in, member, reading
-from replaycli.store.live.locating import identity_at, last_path
+from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading
+from replaycli.store.live.lock import identity_at, last_path
 from replaycli.store.live.settings import ENTRY, Settings, parse_settings
 from replaycli.store.live.state import PRIORITIZED, RECORD_BYTES, REORDERS, Record, State, fence
 from replaycli.store.metadata import Metadata, check_format, read_metadata, write_metadata
-from replaycli.store.unbuffered import create_hdf5
 
 GROUP = "live"
 ROWS = "live/rows/"

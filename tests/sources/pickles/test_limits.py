@@ -11,7 +11,7 @@ import pytest
 import replaycli
 from replaycli.errors import InputError
 from replaycli.sources.files.compression import open_decompressed
-from replaycli.sources.pickles import load_pickle, memory
+from replaycli.sources.pickles import budget, load_pickle
 from tests.support import ROOT
 
 MB = 1 << 20
@@ -65,8 +65,8 @@ def test_expansion(tmp_path):
 @pytest.fixture
 def system(tmp_path, monkeypatch):
     """Writes the files in which Linux tells of memory."""
-    monkeypatch.setattr(memory, "_PROC", tmp_path / "proc")
-    monkeypatch.setattr(memory, "_CGROUPS", tmp_path / "groups")
+    monkeypatch.setattr(budget, "_PROC", tmp_path / "proc")
+    monkeypatch.setattr(budget, "_CGROUPS", tmp_path / "groups")
 
     def write(files):
         for name, text in {"proc/self/statm": "9 0", "proc/meminfo": "MemAvailable: 9000000 kB", **files}.items():
@@ -92,15 +92,15 @@ def test_memory_runs_out(system, files):
     system(files)
     with pytest.raises(InputError, match=r"does not fit in memory.*--limit memory="):
         load([0.5] * 100_000)
-    with replaycli.limits(memory=500 * MB):
+    with replaycli.limits(budget=500 * MB):
         assert len(load([0.5] * 100_000)) == 100_000
 
 
 def test_cached_files_are_free_memory(system):
     system(VERSION_2 | {"groups/job/memory.current": 490 * MB, "groups/job/memory.stat": f"inactive_file {400 * MB}"})
-    assert 300 * MB < memory.require_memory() < 410 * MB
+    assert 300 * MB < budget.require_memory() < 410 * MB
 
 
 def test_memory_that_cannot_be_known(system):
-    assert memory.require_memory(1 << 60) is None
+    assert budget.require_memory(1 << 60) is None
     assert len(load([0.5] * 100_000)) == 100_000

@@ -1,0 +1,116 @@
+"""`replaycli.filter`: the rows and episodes that pass some rules."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from replaycli.arguments import as_typed, check_choice, checked_share
+from replaycli.edits.bitmask import Marks
+from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
+from replaycli.edits.passes import rows_of_episodes, rows_where, scan, warn_of_placeholders
+from replaycli.edits.plan import Selection
+from replaycli.episodes.table import EpisodeScanner
+from replaycli.errors import InputError, UsageError
+from replaycli.expressions import Expression
+from replaycli.expressions.names import EPISODE_NAMES
+from replaycli.inputs.opening import open_input
+from replaycli.parallel.workers import workers
+from replaycli.reporting import Reporter, counted, operation
+from replaycli.schema import Array
+from replaycli.store.buffer import Buffer
+from replaycli.store.paths import PathLike, Sources
+
+
+@operation
+def filter(
+    source: Sources,
+    output: PathLike | None = None,
+    *,
+    where: str | None = None,
+    episodes_where: str | None = None,
+    top: float | None = None,
+    top_by: str = "episodes",
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Edited:
+    """Keep what passes every rule given, by default as `STEM.filter.h5`. `force=True` replaces an existing output.
+
+    `episodes_where` picks among the complete episodes. `top` then keeps that share of them with the highest returns,
+    counted in episodes or, with `top_by="rows"`, in rows; it rounds down, but keeps at least one. `where` comes last,
+    and picks rows.
+    An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
+    """
+    reporter = reporter or Reporter()
+    check_choice(top_by, "--top-by", "episodes", "rows")
+    if where is None and episodes_where is None and top is None:
+        raise UsageError("say what to keep, with --where, --episodes-where or --top")
+    if top is None and top_by != "episodes":
+        raise UsageError("--top-by says how --top is counted, so it needs --top")
+    top = None if top is None else checked_share(top, "--top")
+    destination = Destination.of(source, output, ".filter.h5", compression, shard_size, force, by_shard=True)
+    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
+        require_rows(buffer)
+        condition = None if where is None else Expression.condition(where, buffer.fields).reported(reporter)
+        kept, among = Marks.all(len(buffer)), f"of {buffer.path}"
+        if episodes_where is not None or top is not None:
+            kept = rows_of_episodes(buffer, _episodes(buffer, episodes_where, top, top_by, reporter), reporter)
+            among = f"in the chosen episodes {among}"
+        if condition is not None:
+            warn_of_placeholders(buffer, condition, reporter)
+            kept &= rows_where(buffer, condition, reporter)
+            if not kept.count:
+                raise InputError(f"--where `{where}` matches no row {among}, so the result would be empty")
+        reporter.note(f"keeping {kept.count:,} of {counted(len(buffer), 'row')}")
+        options = {"where": where, "episodes_where": episodes_where, "top": top, "top_by": top_by == "rows" and top_by}
+        plan = Selection.of(buffer.fields, kept)
+        return save_edit(destination, buffer, plan, recorded(buffer, "filter", options), reporter)
+
+
+def _episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str, reporter: Reporter) -> Marks:
+    scanner = EpisodeScanner(buffer.fields)
+    names = {name: column for name, column in scanner.columns.items() if name in EPISODE_NAMES}
+    condition = Expression.condition("True" if where is None else where, names).reported(reporter)
+    if top is not None and "total_reward" not in names:
+        raise InputError(f"--top ranks episodes by their return, but {buffer.path} has no rewards")
+    passing, returns, lengths, complete = [], [], [], 0
+    for lines in scanner.pieces(scan(buffer, scanner.inputs, reporter)):
+        passing.append(lines["complete"] & condition.evaluate(lines))
+        complete += int(np.count_nonzero(lines["complete"]))
+        if top is not None:
+            returns.append(lines["total_reward"][passing[-1]])
+            lengths.append(lines["length"][passing[-1]].astype(np.uint32))
+    kept = np.concatenate(passing)
+    if not complete:
+        raise InputError(
+            f"{'--top' if where is None else '--episodes-where'} matches nothing: it takes complete episodes, and "
+            f"{buffer.path} has only {counted(len(kept), 'fragment')}; --where picks rows"
+        )
+    if not kept.any():
+        raise InputError(
+            f"--episodes-where `{where}` matches none of the {counted(complete, 'complete episode')} of {buffer.path}, "
+            "so the result would be empty"
+        )
+    if top is not None:
+        kept[kept.copy()] = _best(returns, lengths if top_by == "rows" else None, top)
+    left_out = f", and leaving out {counted(len(kept) - complete, 'fragment')}" if complete < len(kept) else ""
+    reporter.note(f"taking {np.count_nonzero(kept):,} of {counted(complete, 'complete episode')}{left_out}")
+    return Marks.of([kept])
+
+
+def _best(returns: list[Array], lengths: list[Array] | None, share: float) -> Array:
+    """Which episodes make the top. Of equal returns the earlier wins, and NaN comes last."""
+    ranking = np.argsort(-np.concatenate(returns), kind="stable")
+    if lengths is None:
+        count = math.floor(as_typed(share) * len(ranking))
+    else:
+        rows = np.cumsum(np.concatenate(lengths)[ranking], dtype=np.int64)
+        count = int(np.searchsorted(rows, math.floor(as_typed(share) * int(rows[-1])), side="right"))
+    best = np.zeros(len(ranking), bool)
+    best[ranking[: max(count, 1)]] = True
+    return best

@@ -1,0 +1,206 @@
+"""`replaycli.normalize`: fields with a mean of 0 and a standard deviation of 1 in each dimension."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from replaycli.arguments import as_list
+from replaycli.edits.fields import known_rows, measurements, with_partners
+from replaycli.edits.output import Destination, Edited, require_rows, save
+from replaycli.edits.passes import known_stats
+from replaycli.edits.plan import Counts, Plan
+from replaycli.errors import InputError, UsageError
+from replaycli.inputs.opening import input_record, open_input
+from replaycli.moments import FieldStats
+from replaycli.reporting import Reporter, counted, listed, operation
+from replaycli.schema import Array, Block, Field, members
+from replaycli.store.buffer import Buffer
+from replaycli.store.joining import NORMALIZATION, joint_history
+from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.paths import PathLike, Sources
+
+# JOINED: Shifts and scales each dimension of some fields.
+
+FAR = 10_000
+"""In standard deviations. No value is this far from a mean that it is part of, short of 10**8 rows."""
+
+
+class Scale(NamedTuple):
+    """A value becomes (value - mean) / std. Both have the shape of one row."""
+
+    mean: Array
+    std: Array
+
+
+@dataclass(frozen=True)
+class Scaling(Plan):
+    scales: Mapping[str, Scale]
+
+    def rewrites(self, name: str) -> bool:
+        return name in self.scales
+
+    def apply(self, block: Block, first_row: int) -> Block:
+        return self.apply_counting(block, first_row, Counter())
+
+    def apply_counting(self, block: Block, first_row: int, counts: Counts) -> Block:
+        result = dict(block)
+        for name, (mean, std) in self.scales.items():
+            values = block[name].astype(np.float64)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values -= mean
+                values /= std
+                result[name] = values.astype(self.fields[name].dtype, copy=False)
+            if not -FAR <= values.min() <= values.max() <= FAR:
+                finite = np.isfinite(block[name])
+                _check_overflow(name, finite & ~np.isfinite(result[name]), values, result[name].dtype, first_row)
+                far = (finite & (np.abs(values) > FAR) & (std != 1)).reshape(len(values), -1).any(axis=1)
+                counts["far", name] += int(np.count_nonzero(far & known_rows(name, block, self.fields)))
+        return result
+
+    def report(self, counts: Counts, reporter: Reporter) -> None:
+        for name in self.scales:
+            if rows := counts["far", name]:
+                reporter.warn(
+                    f"{name} is more than {FAR:,} standard deviations from the mean in {counted(rows, 'row')}; "
+                    "a dimension barely varies in the values that the statistics come from"
+                )
+
+
+def _check_overflow(name: str, lost: Array, exact: Array, dtype: np.dtype[np.generic], first_row: int) -> None:
+    if not lost.any():
+        return
+    place = tuple(np.argwhere(lost)[0])
+    spelled = name if name.isidentifier() else f"`{name}`"
+    widening = shlex.quote(f"{spelled} = float{16 * dtype.itemsize}({spelled})")
+    raise InputError(
+        f"{name} would be {exact[place]:g} in row {first_row + place[0]}, which its {dtype} can't hold"
+        + (f"; widen it first with replaycli set FILE {widening}" if dtype.itemsize < 8 else "")
+    )
+
+
+RETIRED_UNDER = "former_scales"
+ROUNDING_EPSILONS = 2
+"""A standard deviation of up to this many of the dtype's epsilons, relative to the mean, is rounding."""
+
+
+@operation
+def normalize(
+    source: Sources,
+    output: PathLike | None = None,
+    *,
+    fields: str | Iterable[str] | None = None,
+    stats_from: Sources | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Edited:
+    """Write (value - mean) / std for each dimension of `fields`: by default, observations and next observations.
+
+    A field and its `next_` partner go together, and both use the field's statistics. These are the source's own, or
+    those of `stats_from`; if that file was normalized, they are the ones that it was normalized with. They are stored
+    as `normalization/FIELD/mean` and `std` in the metadata.
+    The output is by default `STEM.normalize.h5`, and `force=True` replaces an existing one.
+    """
+    reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
+    destination = Destination.of(source, output, ".normalize.h5", compression, shard_size, force)
+    with ExitStack() as stack:
+        buffer = stack.enter_context(open_input(source, reporter))
+        require_rows(buffer)
+        other = None if stats_from is None else stack.enter_context(open_input(stats_from, reporter))
+        leaders = with_partners(measurements(buffer, wanted, "normalized", reporter), buffer.fields)
+        if "priorities" in leaders:
+            raise UsageError("priorities can't be normalized, since they must not be negative; use replaycli set")
+        scales = {name: _scale(name, buffer, other, reporter) for name in dict.fromkeys(leaders.values())}
+        floats = {name: _as_floats(name, buffer.fields[name], reporter) for name in leaders}
+        plan = Scaling({**buffer.fields, **floats}, len(buffer), {name: scales[leaders[name]] for name in leaders})
+        reporter.note(f"normalizing {listed(leaders)}; the statistics are stored under metadata/{NORMALIZATION}")
+
+        values = dict(buffer.metadata.values)
+        for name, scale in plan.scales.items():
+            # What is stored always leads from the raw values, which is what an environment gives.
+            if (earlier := _stored_scale(buffer, name)) is not None:
+                scale = Scale(earlier.mean + earlier.std * scale.mean, earlier.std * scale.std)
+            if name in scales or earlier is not None:
+                values |= {f"{NORMALIZATION}/{name}/{part}": value for part, value in scale._asdict().items()}
+        inputs = [buffer] if other is None else [buffer, other]
+        options = {"field": wanted or None, "stats_from": None if other is None else input_record(other)[0]}
+        step = history_step("normalize", options, map(input_record, inputs))
+        history = buffer.metadata.history if other is None else joint_history(one.metadata.history for one in inputs)
+        return save(
+            destination,
+            [(buffer, plan)],
+            replace(buffer.metadata, history=history, values=values).after(step),
+            reporter,
+        )
+
+
+def without_scales(metadata: Metadata, names: Collection[str], tell: Callable[[str], None]) -> Metadata:
+    """The metadata for an edit after which these fields no longer follow from the raw values by their statistics."""
+    stored = {name: members(f"{NORMALIZATION}/{name}", metadata.values) for name in names}
+    moved = {key: RETIRED_UNDER + key.removeprefix(NORMALIZATION) for keys in stored.values() for key in keys}
+    if not moved:
+        return metadata
+    tell(
+        f"the statistics that {listed(name for name in names if stored[name])} was normalized with don't hold for "
+        f"the result; they move from metadata/{NORMALIZATION} to metadata/{RETIRED_UNDER}"
+    )
+    kept = {key: value for key, value in metadata.values.items() if key not in moved}
+    return replace(metadata, values=kept | {new: metadata.values[old] for old, new in moved.items()})
+
+
+def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) -> Scale:
+    if other is not None:
+        require_rows(other)
+        if name not in other.fields or other.fields[name].shape != buffer.fields[name].shape:
+            raise InputError(
+                f"--stats-from needs {name} of the shape {buffer.fields[name].shape}, as in {buffer.path}, "
+                f"but in {other.path} it is {other.fields.get(name, 'missing')}"
+            )
+        if _stored_scale(buffer, name) is not None:
+            raise InputError(f"{buffer.path}: {name} is normalized already; use --stats-from on the file it came from")
+        if (stored := _stored_scale(other, name)) is not None:
+            reporter.note(f"using the statistics that {name} of {other.path} was normalized with")
+            return stored
+    measured = buffer if other is None else other
+    stats = known_stats(measured, name, reporter)
+    if not np.isfinite(stats.std[stats.count > 0]).all():
+        raise InputError(
+            f"{measured.path}: the spread of {name} overflows float64, with values from {np.nanmin(stats.min):g} to "
+            f"{np.nanmax(stats.max):g}; divide or clip them first with replaycli set"
+        )
+    varies = stats.std > _rounding(stats, measured.fields[name])
+    if constant := int(np.count_nonzero(~varies)):
+        nearly = ", but for rounding," if (stats.std[~varies] > 0).any() else ""
+        reporter.note(
+            f"{name} is constant{nearly} in {counted(constant, 'dimension')}, where it is shifted but not scaled"
+        )
+    return Scale(np.nan_to_num(stats.mean), np.where(varies, stats.std, 1.0))
+
+
+def _rounding(stats: FieldStats, field: Field) -> Array:
+    """The spread that rounding alone could give each dimension. Integers are exact, but are measured in float64."""
+    limits = np.finfo(field.dtype if field.dtype.kind == "f" else np.float64)
+    step = np.maximum(float(limits.eps) * np.abs(stats.mean), float(limits.smallest_subnormal))
+    return np.asarray(ROUNDING_EPSILONS * step)
+
+
+def _stored_scale(buffer: Buffer, name: str) -> Scale | None:
+    parts = [buffer.metadata.values.get(f"{NORMALIZATION}/{name}/{part}") for part in Scale._fields]
+    if any(part is None or np.shape(part) != buffer.fields[name].shape for part in parts):
+        return None
+    return Scale(*(np.asarray(part, np.float64) for part in parts))
+
+
+def _as_floats(name: str, field: Field, reporter: Reporter) -> Field:
+    if field.dtype.kind == "f":
+        return field
+    reporter.note(f"{name} goes from {field.dtype} to float32")
+    return replace(field, dtype=np.dtype(np.float32))

@@ -1,0 +1,148 @@
+"""`replaycli.split`: two files that share no row and miss none."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from replaycli.arguments import check_choice, checked_share, nearest_count
+from replaycli.edits.bitmask import Marks
+from replaycli.edits.output import Destination, Edited, recorded, require_rows, save
+from replaycli.edits.passes import count_episodes, rows_of_episodes, scan
+from replaycli.edits.plan import Selection
+from replaycli.edits.random_choice import Lottery
+from replaycli.episodes.succession import episode_starts
+from replaycli.errors import InputError, OutputError, UsageError
+from replaycli.inputs.opening import open_input
+from replaycli.reporting import Reporter, counted, operation
+from replaycli.schema import Array
+from replaycli.seeds import settle_seed
+from replaycli.store.atomic import atomic_outputs
+from replaycli.store.buffer import Buffer, field_names
+from replaycli.store.paths import PathLike, Sources, named_paths
+from replaycli.store.sharding.sets import atomic_folders
+from replaycli.store.verifier import Verifier
+
+
+@operation
+def split(
+    source: Sources,
+    output: PathLike | None = None,
+    rest: PathLike | None = None,
+    *,
+    fraction: float,
+    by: str = "episodes",
+    contiguous: bool = False,
+    group: str | None = None,
+    seed: int | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> tuple[Edited, Edited]:
+    """Write `fraction` of the episodes to `output`, and the others to `rest`. Both appear, or neither.
+
+    `by="rows"` counts rows instead, and `group` counts the values of that field, keeping the rows of each together.
+    They are drawn at random, or with `contiguous` taken from the start. The outputs are by default `STEM.split.h5` and
+    `STEM.rest.h5`, and `force=True` replaces existing ones.
+    """
+    reporter = reporter or Reporter()
+    fraction = checked_share(fraction, "--fraction", one=False)
+    check_choice(by, "--by", "episodes", "rows")
+    destinations = [Destination.of(source, output, ".split.h5", compression, shard_size, force)]
+    try:
+        destinations.append(Destination.of(source, rest, ".rest.h5", compression, shard_size, force))
+    except OutputError as error:
+        raise OutputError(f"{error} (for this part, with --rest)") from None
+    paths = [destination.path for destination in destinations]
+    if paths[0].resolve() == paths[1].resolve():
+        raise UsageError(f"-o and --rest both name {paths[0]}; the two parts need a file each")
+    with open_input(source, reporter) as buffer:
+        require_rows(buffer)
+        seed = None if contiguous else settle_seed(seed, reporter)
+        first = _first_part(buffer, fraction, by, group, seed, reporter)
+        options = {"fraction": fraction, "by": by == "rows" and by, "contiguous": contiguous, "group": group}
+        metadata = recorded(buffer, "split", options, seed=seed)
+        verifier = Verifier()
+
+        def save_part(number: int, temporary: Path, kept: Marks) -> Edited:
+            step = {**metadata.history[-1], "part": ("first", "rest")[number]}
+            saved = save(
+                replace(destinations[number], path=temporary, force=True),
+                [(buffer, Selection.of(buffer.fields, kept))],
+                buffer.metadata.after(step),
+                reporter,
+                verifier=verifier,
+            )
+            return replace(saved, path=paths[number])
+
+        drafting = atomic_outputs if destinations[0].shard_size is None else atomic_folders
+        # A kill may come between the two renames, so the input is replaced only once its other rows are safe.
+        inputs = [path.resolve() for path in named_paths(source)]
+        in_order = sorted(paths, key=lambda path: _holds_input(path.resolve(), inputs))
+        with drafting(in_order, force=destinations[0].force) as temporaries:
+            drafts = dict(zip(in_order, temporaries, strict=True))
+            return save_part(0, drafts[paths[0]], first), save_part(1, drafts[paths[1]], ~first)
+
+
+def _holds_input(output: Path, inputs: list[Path]) -> bool:
+    return any(output.is_relative_to(path) or path.is_relative_to(output) for path in inputs)
+
+
+def _first_part(
+    buffer: Buffer, fraction: float, by: str, group: str | None, seed: int | None, reporter: Reporter
+) -> Marks:
+    def choose(total: int, unit: str) -> Marks:
+        count = nearest_count(fraction, total)
+        if count in (0, total):
+            way_out = "; --by rows splits within episodes" if unit == "episode" else ""
+            raise InputError(
+                f"--fraction {fraction:g} of the {counted(total, unit)} of {buffer.path} is {count:,}, "
+                f"so {'--rest' if count else 'the first part'} would be empty{way_out}"
+            )
+        reporter.note(f"splitting {counted(total, unit)} into {count:,} and {total - count:,}")
+        return Marks.first(count, total) if seed is None else Lottery(seed, "split").draw(count, Marks.all(total))
+
+    if group is None and by == "rows":
+        return choose(len(buffer), "row")
+    if group is None:
+        return rows_of_episodes(buffer, choose(count_episodes(buffer, reporter), "episode"), reporter)
+    groups = _Groups(buffer, group, reporter)
+    if by == "episodes" and groups.changes_within_episode is not None:
+        raise InputError(
+            f"{buffer.path}: {group} changes within an episode in row {groups.changes_within_episode}, so groups and "
+            "episodes can't both stay whole; add --by rows to let episodes be cut"
+        )
+    chosen = choose(groups.count, "group").between(0, groups.count)
+    return Marks.of(chosen[numbers] for numbers, _ in groups.of_rows())
+
+
+class _Groups:
+    """Numbers the values of a field in the order in which they first appear."""
+
+    def __init__(self, buffer: Buffer, field: str, reporter: Reporter) -> None:
+        self._buffer, self._names, self._reporter = buffer, field_names(buffer, [field]), reporter
+        self._numbers: dict[bytes, int] = {}
+        self.changes_within_episode: int | None = None
+        start, last = 0, np.empty((2, 0), np.int64)
+        for block in self.of_rows():
+            numbers, ids = both = np.hstack([last, block])
+            changes = np.flatnonzero((np.diff(numbers) != 0) & ~episode_starts(ids)[1:])
+            if len(changes) and self.changes_within_episode is None:
+                self.changes_within_episode = start + int(changes[0]) + 1
+            start, last = start + len(ids) - 1, both[:, -1:]
+        self.count = len(self._numbers)
+
+    def of_rows(self) -> Iterator[tuple[Array, Array]]:
+        """For each block, its rows' group numbers and episode ids."""
+        for block in scan(self._buffer, [*self._names, "episode_ids"], self._reporter):
+            rows = len(block["episode_ids"])
+            # Adding False keeps the type, and turns -0.0 into 0.0.
+            raw = np.hstack([(block[name] + False).reshape(rows, -1).view(np.uint8) for name in self._names])
+            values = raw.view(f"V{raw.shape[1]}")[:, 0]
+            starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+            numbers = [self._numbers.setdefault(value, len(self._numbers)) for value in values[starts].tolist()]
+            yield np.repeat(numbers, np.diff(starts, append=rows)), block["episode_ids"]

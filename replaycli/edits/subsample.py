@@ -1,0 +1,166 @@
+"""`replaycli.subsample`: a random part of a dataset, in its original order."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from replaycli.arguments import as_typed, check_choice, checked_count, checked_number, checked_share, nearest_count
+from replaycli.edits.bitmask import Marks
+from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
+from replaycli.edits.passes import count_episodes, episodes_of_rows, rows_of_episodes, rows_where, scan
+from replaycli.edits.plan import Selection
+from replaycli.edits.random_choice import Lottery, nth_lowest
+from replaycli.errors import InputError, UsageError
+from replaycli.expressions import Expression
+from replaycli.inputs.opening import open_input
+from replaycli.parallel.workers import workers
+from replaycli.reporting import Reporter, counted, operation
+from replaycli.sampling.priorities import masses_of
+from replaycli.schema import Array
+from replaycli.seeds import settle_seed
+from replaycli.store.buffer import Buffer
+from replaycli.store.paths import PathLike, Sources
+
+DEFAULT_ALPHA = 0.6
+
+
+@operation
+def subsample(
+    source: Sources,
+    output: PathLike | None = None,
+    *,
+    size: int | None = None,
+    fraction: float | None = None,
+    by: str = "rows",
+    per_partition: bool = False,
+    strategy: str = "uniform",
+    partition_fraction: float | None = None,
+    alpha: float | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Edited:
+    """Keep exactly `size` rows, or `fraction` of them, drawn without replacement. `by="episodes"` counts episodes.
+
+    `per_partition` keeps up to that many on each side of the partition. The strategies `"prioritized"` (with `alpha`)
+    and `"partitioned"` (with `partition_fraction`) give each row the chance that it has in one batch of those samplers.
+    The output is by default `STEM.subsample.h5`, and `force=True` replaces an existing one.
+    An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
+    """
+    reporter = reporter or Reporter()
+    if (size is None) == (fraction is None):
+        raise UsageError("give either --size N or --fraction F")
+    size = None if size is None else checked_count(size, "--size", least=1)
+    fraction = None if fraction is None else checked_share(fraction, "--fraction")
+    _check_strategy(by, strategy, per_partition, partition_fraction, alpha)
+    share = None if partition_fraction is None else checked_share(partition_fraction, "--partition-fraction", zero=True)
+    if strategy == "prioritized":
+        alpha = DEFAULT_ALPHA if alpha is None else checked_number(alpha, "--alpha")
+    destination = Destination.of(source, output, ".subsample.h5", compression, shard_size, force, by_shard=True)
+    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
+        require_rows(buffer)
+        unit, total = by.removesuffix("s"), len(buffer) if by == "rows" else count_episodes(buffer, reporter)
+        count = size or nearest_count(fraction or 0, total)
+        if not count:
+            raise InputError(
+                f"--fraction {fraction:g} of the {counted(total, unit)} of {buffer.path} is none, "
+                "so the result would be empty"
+            )
+        if count > total:
+            reporter.warn(f"--size is {count:,}, but {buffer.path} has only {counted(total, unit)}; keeping them all")
+            count = total
+        seed = settle_seed(seed, reporter)
+        lottery = Lottery(seed, "subsample")
+        if per_partition or strategy == "partitioned":
+            inside = _partition(buffer, by, reporter)
+            quotas = (count, count) if per_partition else _quotas(count, share, inside, buffer, reporter)
+            kept = lottery.draw(quotas[0], inside) | lottery.draw(quotas[1], ~inside)
+            reporter.note(f"taking {(kept & inside).count:,} of the {counted(inside.count, unit)} in the partition")
+        elif alpha is not None and count < total and "priorities" in buffer.fields:
+            kept = _by_priority(buffer, count, alpha, lottery, reporter)
+        else:
+            if alpha is not None and "priorities" not in buffer.fields:
+                reporter.warn(
+                    f"{buffer.path} has no priorities, so all rows are equally likely; replaycli set adds them"
+                )
+            kept = lottery.draw(count, Marks.all(total))
+        reporter.note(f"keeping {kept.count:,} of {counted(total, unit)}")
+        plan = Selection.of(buffer.fields, kept if by == "rows" else rows_of_episodes(buffer, kept, reporter))
+        options = {
+            "size": size,
+            "fraction": fraction,
+            "by": by != "rows" and by,
+            "per_partition": per_partition,
+            "strategy": strategy != "uniform" and strategy,
+            "partition_fraction": share,
+            "alpha": alpha,
+        }
+        return save_edit(destination, buffer, plan, recorded(buffer, "subsample", options, seed=seed), reporter)
+
+
+def _check_strategy(by: str, strategy: str, per_partition: bool, share: float | None, alpha: float | None) -> None:
+    check_choice(by, "--by", "rows", "episodes")
+    check_choice(strategy, "--strategy", "uniform", "prioritized", "partitioned")
+    if share is not None and strategy != "partitioned":
+        raise UsageError("--partition-fraction needs --strategy partitioned")
+    if alpha is not None and strategy != "prioritized":
+        raise UsageError("--alpha needs --strategy prioritized")
+    if per_partition and strategy != "uniform":
+        raise UsageError(f"--per-partition draws uniformly on each side, so it can't go with --strategy {strategy}")
+    if by == "episodes" and strategy == "prioritized":
+        raise UsageError("priorities belong to rows, so --strategy prioritized can't go with --by episodes")
+
+
+def _partition(buffer: Buffer, by: str, reporter: Reporter) -> Marks:
+    """The partition's rows, or the episodes that hold one."""
+    if buffer.partition_rule is None:
+        raise InputError(f"{buffer.path} has no costs and no partition; store a rule with replaycli set --partition")
+    rows = rows_where(buffer, Expression.condition(buffer.partition_rule, buffer.fields).reported(reporter), reporter)
+    return rows if by == "rows" else episodes_of_rows(buffer, rows, reporter)
+
+
+def _quotas(count: int, share: float | None, inside: Marks, buffer: Buffer, reporter: Reporter) -> tuple[int, int]:
+    """How many to take in the partition and outside it. Where one side is too small, the other makes up for it."""
+    wanted = round(count * inside.count / inside.total) if share is None else math.floor(as_typed(share) * count)
+    quota = min(max(wanted, count - (inside.total - inside.count)), inside.count)
+    if quota != wanted and count < inside.total:
+        reporter.warn(
+            f"{buffer.path} has too little {'in' if quota < wanted else 'outside'} the partition, "
+            f"so {quota:,} of the {count:,} come from it, not {wanted:,}"
+        )
+    return quota, count - quota
+
+
+def _by_priority(buffer: Buffer, count: int, alpha: float, lottery: Lottery, reporter: Reporter) -> Marks:
+    """The sampler's race, as a stream: each row arrives after an exponential time, at a rate of its mass."""
+
+    def arrivals() -> Iterator[Array]:
+        start = 0
+        for block in scan(buffer, ["priorities"], reporter):
+            raw = block["priorities"]
+            if len(wrong := np.flatnonzero(~(np.isfinite(raw) & (raw >= 0)))):
+                raise InputError(
+                    f"{buffer.path}: priorities is {raw[wrong[0]]:g} in row {start + wrong[0]}, but must be finite "
+                    "and not negative; replaycli set can rewrite it"
+                )
+            chances = ((lottery.tickets(np.arange(start, start + len(raw))) >> np.uint64(12)) + 0.5) / 2.0**52
+            with np.errstate(divide="ignore"):
+                # Floats from 0 up have the same order as their bits.
+                yield (-np.log(chances) / masses_of(raw, alpha)).view(np.uint64)
+            start += len(raw)
+
+    last = nth_lowest(arrivals, count)
+    if np.isinf(last.view(np.float64)):
+        drawable = sum(int(np.count_nonzero(times < last)) for times in arrivals())
+        raise InputError(
+            f"can't draw {counted(count, 'row')} by priority: only {drawable:,} of {buffer.path} have one above 0; "
+            "ask for fewer"
+        )
+    return Marks.of(times <= last for times in arrivals()).earliest(count)

@@ -1,0 +1,68 @@
+"""What `episode_ids` and `episode_steps` mean, and how rows get them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from replaycli.episodes.succession import episode_starts
+from replaycli.schema import Array, Block
+
+
+class Numbering:
+    """The ids and steps of rows that come in unbroken runs, each an episode or a fragment. Memory is per run.
+
+    `starts` holds each run's first row, ascending from 0. `start_known` says whether that row began its episode, and
+    `succeeds` whether the episode directly followed the run before it.
+    """
+
+    def __init__(self, starts: Array, start_known: Array, succeeds: Array) -> None:
+        self._starts = starts
+        self._step_zero = starts - ~start_known
+        increments = id_increments(False, succeeds)
+        self._ids = np.cumsum(increments, dtype=np.int64) - increments[:1]
+
+    def rows(self, start: int, stop: int) -> Block:
+        rows = np.arange(start, stop)
+        run = np.searchsorted(self._starts, rows, side="right") - 1
+        return {"episode_ids": self._ids[run], "episode_steps": (rows - self._step_zero[run]).astype(np.int32)}
+
+
+def id_increments(same: Array | bool, succeeds: Array) -> Array:
+    """What each id adds to the one before: 0 in the `same` episode, 1 if that `succeeds` it directly, and else 2."""
+    return np.where(same, 0, np.where(succeeds, 1, 2))
+
+
+def episode_bounds(id_blocks: Iterable[Array]) -> Array:
+    """Each episode's first row, and then the number of rows: episode k is rows `bounds[k]` to `bounds[k + 1]`."""
+    parts, rows, previous = [], 0, None
+    for ids in filter(len, id_blocks):
+        parts.append(np.flatnonzero(episode_starts(ids, previous)) + rows)
+        rows, previous = rows + len(ids), ids[-1]
+    return np.concatenate([*parts, [rows]]).astype(np.int64)
+
+
+def common_period(timeout_lengths: Iterable[int], longest: int) -> int | None:
+    """The time limit, if the episodes that time out have lengths that are multiples of it, and some run past it.
+
+    A reset that lands on the state that was just left, as in a grid world, leaves no break, so episodes run together.
+    """
+    lengths = list(timeout_lengths)
+    period = math.gcd(*lengths)
+    return period if lengths.count(period) >= 3 and 5 <= period < longest else None
+
+
+def usual_rewards(inner: Array) -> tuple[float, float]:
+    """Bounds that a reward must pass to be unlike all of `inner`, the rewards of rows that end no episode."""
+    if not len(finite := inner[np.isfinite(inner)]):
+        return -math.inf, math.inf
+    low, high = float(finite.min()), float(finite.max())
+    return 2 * low - high, 2 * high - low
+
+
+def ending_at_rewards(low: float | None = None, high: float | None = None) -> str:
+    """The assignment that makes terminals of the rows with no next observation and a reward beyond these bounds."""
+    beyond = " or ".join(f"rewards {sign} {bound!r}" for sign, bound in (("<", low), (">", high)) if bound is not None)
+    return f"terminals = terminals or (not next_known and ({beyond}))"

@@ -1,0 +1,65 @@
+"""What the commands that look at several files side by side share."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from replaycli.errors import ExpressionError, UsageError
+from replaycli.expressions import Expression
+from replaycli.inputs.opening import open_input
+from replaycli.reporting import Reporter
+from replaycli.store.buffer import Buffer
+from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, name_of
+
+
+def paths_in(given: OneSource | Sequence[Sources]) -> list[Sources]:
+    """The datasets to compare. A list within the list is one of them."""
+    paths: list[Sources] = [given] if isinstance(given, ONE_SOURCE) else list(given)
+    if not paths:
+        raise UsageError("name at least one file")
+    return paths
+
+
+@contextmanager
+def open_all(paths: Sequence[Sources], reporter: Reporter) -> Iterator[list[Buffer]]:
+    """Each path as a buffer of its own."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(open_input(path, reporter)) for path in paths_in(paths)]
+
+
+def short_names(paths: Sequence[Sources]) -> list[str]:
+    """The files' names, with as many of their folders as it takes to tell them apart."""
+    parts = [Path(os.path.normpath(name_of(path).absolute())).parts for path in paths]
+    depth = 1
+    while len({own[-depth:] for own in parts}) < len(set(parts)):
+        depth += 1
+    # A pattern such as *.h5 says little without its folder.
+    return [Path(*own[-max(depth, 1 + ("*" in own[-1])) :]).as_posix() for own in parts]
+
+
+@contextmanager
+def naming(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
+    """Say which of several files an expression does not fit."""
+    try:
+        yield
+    except ExpressionError as error:
+        if len(among) == 1:
+            raise
+        raise ExpressionError(f"{buffer.path}: {error}") from None
+
+
+def partition_of(buffer: Buffer) -> Expression | None:
+    rule = buffer.partition_rule
+    return None if rule is None else Expression.condition(rule, buffer.fields)
+
+
+def csv_text(text: str) -> str:
+    """Text as one CSV cell, which a spreadsheet won't take for a formula and a terminal won't obey."""
+    text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    # Where a spreadsheet splits at semicolons, what follows one starts a cell too.
+    text = re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", text)
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,";]', text) else text

@@ -1,0 +1,105 @@
+"""Loads the buffers and samplers that release 0.1 pickled, by the names of its modules and private classes.
+
+Today's pickles name only public classes, so this does not grow. The private classes of modules that are gone load as
+`Record`s, and `upgrade_sampler` picks today's plain state out of them. The names in `KEPT` must stay where they are.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+GONE = {
+    "replaycli.sampling.births",
+    "replaycli.sampling.chains",
+    "replaycli.sampling.extremes",
+    "replaycli.sampling.following",
+    "replaycli.sampling.groups",
+    "replaycli.sampling.randomness",
+    "replaycli.store.live.following",
+    "replaycli.store.shard_metadata",
+    "replaycli.store.shard_sets",
+    "replaycli.store.shards",
+}
+KEPT = {
+    "replaycli.expressions.expression": ["Expression"],
+    "replaycli.sampling.finished": ["FinishedPopulation"],
+    "replaycli.sampling.partitioned": ["PartitionedSampler", "_Layout"],
+    "replaycli.sampling.population": ["Criteria"],
+    "replaycli.sampling.priorities": ["Priorities"],
+    "replaycli.sampling.prioritized": ["PrioritizedSampler"],
+    "replaycli.sampling.schedule": ["Schedule"],
+    "replaycli.sampling.sum_tree": ["SumTree"],
+    "replaycli.sampling.uniform": ["UniformSampler"],
+    "replaycli.sampling.windows": ["Episodes", "FrameStack", "Needs", "NStep", "Steps"],
+    "replaycli.schema": ["Field"],
+    "replaycli.store.file_buffer": ["FileBuffer"],
+    "replaycli.store.live.buffer": ["_follow"],
+    "replaycli.store.live.snapshot": ["Snapshot"],
+    "replaycli.store.live.state": ["State"],
+    "replaycli.store.metadata": ["Metadata"],
+}
+
+
+class Record(dict[str, Any]):
+    """The attributes of an object whose class is gone. A function that is gone gives an empty one."""
+
+    def __init__(self, *arguments: object) -> None:
+        super().__init__()
+
+    def __setstate__(self, state: dict[str, Any] | tuple[int, dict[str, Any]]) -> None:
+        # A random stream came with the id of the process that pickled it.
+        self.update(state if isinstance(state, dict) else {"sender": state[0], **state[1]})
+
+
+def upgrade_sampler(state: dict[str, Any]) -> dict[str, Any]:
+    """A sampler's state as `Sampler.__getstate__` gives it today."""
+    if "_population" not in state:
+        return state
+    criteria, stream, population = (state.pop(name) for name in ("_criteria", "_stream", "_population"))
+    state.pop("_layout", None)
+    state["criteria"] = dict(vars(criteria))
+    state["stream"] = {"sender": stream["sender"], "lineage": stream["_lineage"], "copies": stream["_copies"]}
+    state["stream"]["generator"] = stream["generator"].bit_generator.state
+    state["index"] = None
+    if not isinstance(population, Record | None):
+        old = vars(population)
+        priorities, chains = old["priorities"], old.get("_succession")
+        state["criteria"]["partition"] = old["_rule"] and old["_rule"].text
+        state["index"] = {
+            "rows": old["_rows"],
+            "left_out": old["_left_out"],
+            "groups": [(group["_ends"], group["_shifts"], group["_rows"]) for group in old["_uniform"]],
+            "chains": chains and (chains["_bounds"], chains["_opens"], chains["_leads"]),
+            "priorities": priorities and (priorities.raw, priorities.sides),
+        }
+    return state
+
+
+def upgrade_schedule(schedule: object) -> dict[str, Any]:
+    """The schedule of a `ReplayDataset`, as the keywords that make it today."""
+    return schedule if isinstance(schedule, dict) else {name.lstrip("_"): one for name, one in vars(schedule).items()}
+
+
+class _GoneModules:
+    """The finder and loader of the modules in `GONE`."""
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        return ModuleSpec(name, self) if name in GONE else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = _old_name
+
+
+def _old_name(name: str) -> object:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return getattr(sys.modules["replaycli"], name) if name == "ShardedBuffer" else Record
+
+
+def install() -> None:
+    sys.meta_path.append(_GoneModules())

@@ -1,0 +1,286 @@
+"""The population of a live buffer, which follows it at a cost for each row that came or went."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from replaycli.episodes.succession import usable_next
+from replaycli.errors import RowIndexError, UsageError
+from replaycli.sampling.finished import FinishedPopulation
+from replaycli.sampling.links import Links, WholeEpisodes
+from replaycli.sampling.population import Criteria, Group, Population, SlotQueue
+from replaycli.sampling.priorities import Priorities
+from replaycli.schema import Array, Block
+from replaycli.store.buffer import Buffer, Gather, block_rows
+from replaycli.store.live.buffer import LiveBuffer, contents_of, queue_priorities, save_priorities
+from replaycli.store.live.contents import Contents, changes
+from replaycli.store.live.state import State
+
+# JOINED: Which side each slot of a live buffer is on, and the groups that follow from that.
+
+
+class Membership:
+    """The groups are `queues`, or with an `alpha` the trees of `priorities`.
+
+    A slot's raw priority and then its serial number are set before it enters. The methods for one slot spare a training
+    loop numpy's overhead, and leave the trees to `settle`.
+    """
+
+    def __init__(self, size: int, side_count: int, alpha: float | None) -> None:
+        self.serials = np.full(size, -1, np.int64)
+        self.sides = np.full(size, -1, np.int8)
+        self.queues = [SlotQueue() for _ in range(side_count)]
+        self.priorities = None if alpha is None else Priorities(np.zeros(size), self.sides, side_count, alpha)
+        self._unsettled: list[int] = []
+
+    def enter(self, slots: Array, sides: Array) -> None:
+        """For distinct slots that are on no side."""
+        self.sides[slots] = sides
+        if self.priorities is not None:
+            self.priorities.reweigh(slots)
+            return
+        for side, queue in enumerate(self.queues):
+            if len(own := slots[sides == side]):
+                queue.insert(*self._by_serial(own))
+
+    def leave(self, slots: Array) -> None:
+        sides = self.sides.take(slots)
+        self.sides[slots] = -1
+        if self.priorities is not None:
+            self.priorities.reweigh(slots)
+            return
+        for side, queue in enumerate(self.queues):
+            if len(own := slots[sides == side]):
+                queue.remove(self._by_serial(own)[0])
+
+    def enter_one(self, slot: int, side: int) -> None:
+        if side >= 0:
+            self.sides[slot] = side
+            if self.priorities is None:
+                self.queues[side].insert_one(self.serials.item(slot), slot)
+            else:
+                self._unsettled.append(slot)
+
+    def leave_one(self, slot: int) -> None:
+        if (side := self.sides.item(slot)) >= 0:
+            self.sides[slot] = -1
+            if self.priorities is None:
+                self.queues[side].remove_one(self.serials.item(slot))
+            else:
+                self._unsettled.append(slot)
+
+    def settle(self) -> None:
+        if self._unsettled and self.priorities is not None:
+            self.priorities.reweigh(np.array(self._unsettled))
+            self._unsettled.clear()
+
+    def _by_serial(self, slots: Array) -> tuple[Array, Array]:
+        serials = self.serials.take(slots)
+        order = serials.argsort(kind="stable")
+        return serials[order], slots[order]
+
+
+NO_SLOTS = np.empty(0, np.int64)
+
+
+def population_of(buffer: Buffer, criteria: Criteria, index: dict[str, Any] | None = None) -> Population:
+    """The drawable rows of any buffer. `index` is what `Population.index` gave, and spares a pass over the rows."""
+    if isinstance(buffer, LiveBuffer):
+        if criteria.alpha is not None:
+            queue_priorities(buffer, contents_of(buffer), NO_SLOTS, np.empty(0), NO_SLOTS)
+            save_priorities(buffer)
+        return LivePopulation(buffer, criteria).refreshed()
+    return FinishedPopulation(buffer, criteria, index)
+
+
+class HeldRows(Group):
+    """All the rows in the rings, which takes no memory."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._state, self._sizes, self.count = contents.state, contents.rings.sizes, contents.state.rows
+
+    def at(self, positions: Array) -> Array:
+        state, (main, marked) = self._state, self._sizes
+        slots: Array = (positions + state.lo) % main
+        if state.marked_hi == state.marked_lo:
+            return slots
+        beyond = positions - (state.hi - state.lo)
+        return np.where(beyond < 0, slots, (beyond + state.marked_lo) % marked + main)
+
+
+class LivePopulation(Population):
+    """It learns of changes from the file alone, so it can follow a writer in another thread or process too."""
+
+    buffer: LiveBuffer
+    _succession: Links | WholeEpisodes
+
+    def __init__(self, buffer: LiveBuffer, criteria: Criteria) -> None:
+        rings = contents_of(buffer).rings
+        self._criteria, self._rings, self._contents = criteria, rings, Contents(rings, State())
+        if criteria.fields is not None and criteria.gains_fields:
+            criteria.fields = [name for name in buffer.fields if name in criteria.fields or name != "priorities"]
+        # Until the first row there are no fields to check anything against.
+        super().__init__(buffer, criteria if rings.settings.fields_known else Criteria(fields=[]))
+        if rings.settings.fields_known and criteria.fields is None:
+            # The batches gain the fields that rows bring later, but not `priorities` if that becomes one.
+            criteria.fields, criteria.gains_fields = self._names, True
+        restricted = self._where or self._check_next or self._window or rings.settings.evicts_episodes
+        self._tracks = bool(restricted or criteria.partitioned or criteria.alpha is not None)
+        size, side_count = sum(rings.sizes) if self._tracks else 0, 1 + criteria.partitioned
+        self._members = Membership(size, side_count, criteria.alpha)
+        self._uniform, self.priorities = self._members.queues, self._members.priorities
+        self._row_sides = np.full(size if self._window else 0, -1, np.int8)
+        if self._needs.episodes:
+            self._succession = WholeEpisodes(size, self._needs.episodes, self._same)
+        elif self._window:
+            known_next = self._check_next and self._needs.known_next
+            self._succession = Links(size, self._needs, self._same, known_next=known_next)
+        own_inputs = ["serial"] if self.priorities is None else ["serial", "priorities"]
+        inputs = [*own_inputs, *self._side_inputs, *(self._chain_inputs if self._window else ())]
+        self._inputs = list(dict.fromkeys(inputs))
+        self._block_rows = block_rows(rings.types[name] for name in self._inputs)
+
+    def refreshed(self) -> LivePopulation:
+        now = contents_of(self.buffer)
+        if now is self._contents:
+            return self
+        if now.rings is not self._rings:
+            return self.rebuilt()
+        self.overtaken = False
+        if self._tracks:
+            gone, new = changes(self._rings, self._contents.state, now.state)
+            if len(gone) <= 1 and len(new) == 1 and not self._needs.episodes:
+                self._step_once(gone.tolist(), new, now.state)
+            else:
+                self._evict(gone)
+                for start in range(0, len(new), self._block_rows):
+                    self._add(new[start : start + self._block_rows], now.state)
+        else:
+            self._uniform = [HeldRows(now)]
+        self._contents = now
+        return self
+
+    def rebuilt(self) -> LivePopulation:
+        """From the file that the buffer has now, with this population's own priorities."""
+        successor = LivePopulation(self.buffer, self._criteria).refreshed()
+        if self.priorities is not None:
+            used = np.flatnonzero(self._members.serials >= 0)
+            slots, present = successor._contents.find(self._members.serials.take(used))
+            Population.prioritize(successor, slots[present], self.priorities.raw.take(used)[present])
+        return successor
+
+    def read(self, drawn: Array) -> Block | None:
+        batch, slots = self._gather(drawn)
+        batch["indices"] = self.indices_of(drawn)
+        return batch if self._rings.overwritten(slots, self._contents.state) is None else None
+
+    def indices_of(self, slots: Array) -> Array:
+        return self._rings.columns["serial"].take(slots)
+
+    def slots_of(self, indices: Array) -> tuple[Array, Array | slice]:
+        slots, present = self._contents.find(indices)
+        if np.count_nonzero(present) == len(present):
+            return slots, slice(None)
+        given = self._contents.state.next_serial
+        if len(wrong := indices[(indices < 0) | (indices >= given)]):
+            raise RowIndexError(f"{self.buffer.path} never had a row {wrong[0]}: it has been given {given:,}")
+        return slots[present], present
+
+    def all_slots(self) -> Array:
+        return self._contents.all_slots()
+
+    def check_saved(self, indices: Array) -> None:
+        if len(indices) and indices.max() >= (given := self._contents.state.next_serial):
+            raise UsageError(
+                f"the state has a priority for row {indices.max()}, but {self.buffer.path} has had {given:,} rows"
+            )
+
+    def drawable(self, slots: Array) -> Array:
+        return slots[self._members.sides.take(slots) >= 0] if self._tracks else slots
+
+    def prioritize(self, slots: Array, raw: Array) -> None:
+        super().prioritize(slots, raw)
+        queue_priorities(self.buffer, self._contents, slots, raw, self._members.serials.take(slots))
+
+    def save(self) -> None:
+        save_priorities(self.buffer)
+
+    def _reasons(self) -> list[str]:
+        needs = [f"pass `{self._where.text}`"] if self._where else []
+        needs += ["have a known next observation"] * self._check_next
+        needs += [f"have a window of {self._window}"] if self._window else []
+        return [f"a row must {' and '.join(needs)}"] if needs else []
+
+    def _gatherer(self, names: list[str]) -> Gather:
+        return self._rings.gatherer(names)
+
+    def _step_once(self, gone: list[int], new: Array, state: State) -> None:
+        """The usual change between two batches: one row came, and perhaps one went."""
+        members, links = self._members, self._succession if self._window else None
+        assert not isinstance(links, WholeEpisodes)
+        for slot in gone:
+            members.leave_one(slot)
+            for cut_off in links.evict_one(slot) if links else ():
+                members.leave_one(cut_off)
+        block, slot = self._fetch(self._inputs, new), new.item()
+        self.overtaken = self._rings.overwritten(new, state) is not None
+        if not self.overtaken:
+            if self.priorities is not None:
+                self.priorities.raw[slot] = block["priorities"].item()
+            side, members.serials[slot] = self._side_of_one(block), block["serial"].item()
+            if links is None:
+                members.enter_one(slot, side)
+            else:
+                self._row_sides[slot] = side
+                if (valid := links.add_one(slot, block)) is not None:
+                    members.enter_one(valid, self._row_sides.item(valid))
+        members.settle()
+
+    def _side_of_one(self, block: Block) -> int:
+        if (self._where and not self._where.holds_for_one(block)) or (self._check_next and not usable_next(block)[0]):
+            return -1
+        return int(self._rule is not None and self._rule.holds_for_one(block))
+
+    def _evict(self, slots: Array) -> None:
+        if not len(slots):
+            return
+        self._members.leave(slots)
+        if self._window:
+            self._row_sides[slots] = -1
+            self._review(self._succession.evict(slots))
+
+    def _add(self, slots: Array, state: State) -> None:
+        block = self._fetch(self._inputs, slots)
+        if (lost := self._rings.overwritten(slots, state)) is not None:
+            self.overtaken = True
+            slots, block = slots[~lost], {name: values[~lost] for name, values in block.items()}
+            if not len(slots):
+                return
+        sides = self._sides(block, len(slots))
+        if self.priorities is not None:
+            self.priorities.raw[slots] = block["priorities"]
+        self._members.serials[slots] = block["serial"]
+        if self._window:
+            self._row_sides[slots] = sides
+            touched = self._succession.add(slots, {name: block[name] for name in self._chain_inputs})
+            self._review(np.concatenate([touched, slots]) if touched else slots)
+        else:
+            self._members.enter(slots, sides)
+
+    def _review(self, touched: Array | list[int]) -> None:
+        """Give slots the sides that their windows now allow."""
+        if not len(touched):
+            return
+        slots = np.asarray(touched)
+        sides = np.where(self._succession.valid(slots), self._row_sides.take(slots), np.int8(-1))
+        changed = (sides != self._members.sides.take(slots)).nonzero()[0]
+        if len(changed) > 1:
+            changed = changed[np.unique(slots[changed], return_index=True)[1]]
+        # A row's own side never changes, so each of these either leaves or enters.
+        slots, sides = slots[changed], sides[changed]
+        if len(leaving := slots[sides < 0]):
+            self._members.leave(leaving)
+        if len(leaving) < len(slots):
+            self._members.enter(slots[sides >= 0], sides[sides >= 0])

@@ -1,0 +1,161 @@
+"""`replaycli.create`, and opening a file to append to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from types import EllipsisType
+from typing import Any
+
+from replaycli.errors import OutputError, UsageError, cause_of
+from replaycli.public import checks_arguments
+from replaycli.schema import Field
+from replaycli.store.atomic import check_output
+from replaycli.store.buffer import Buffer
+from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.hdf5 import check_hdf5
+from replaycli.store.live.appender import Appender
+from replaycli.store.live.buffer import LiveBuffer
+from replaycli.store.live.fields import declared_types, is_extra, placeholder_types
+from replaycli.store.live.resuming import revive, run_in
+from replaycli.store.live.rewriting import OwnFile
+from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
+from replaycli.store.live.rows import DEFAULTS
+from replaycli.store.live.settings import ENTRY, Settings, parse_settings
+from replaycli.store.live.snapshot import Snapshot
+from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, State
+from replaycli.store.live.tracking import Trail
+from replaycli.store.metadata import Metadata, history_step
+
+OPTIONS = ("capacity", "evict", "partition", "partition_capacity", "admit")
+
+
+@checks_arguments
+def create(
+    path: str | os.PathLike[str],
+    capacity: int | EllipsisType | None = ...,
+    *,
+    fields: Mapping[str, Any] | None = None,
+    evict: str | EllipsisType = ...,
+    partition: str | EllipsisType | None = ...,
+    partition_capacity: int | EllipsisType | None = ...,
+    admit: str | EllipsisType | None = ...,
+    resume: bool = False,
+    force: bool = False,
+) -> LiveBuffer:
+    """Make a live buffer, which holds the newest `capacity` rows; without a capacity, or with None, it grows.
+
+    - `fields` gives each field a dtype, a (shape, dtype) pair or a gymnasium space. By default the first row does.
+    - `evict="episodes"` evicts the oldest episode whole, where the default, `"rows"`, evicts the oldest row.
+    - `partition` is the expression that marks rare rows: by default, `costs > 0`. With `partition_capacity`, they get a
+      ring of their own, from which other rows never evict them.
+    - `admit` is an expression that a row must pass to be stored.
+    - If the file exists, `resume` carries on with it, and options that are left out stay as they were. `force`
+      replaces it instead.
+    """
+    path = Path(path)
+    given = dict(zip(OPTIONS, (capacity, evict, partition, partition_capacity, admit), strict=True))
+    options = {name: value for name, value in given.items() if value is not ...}
+    types = None if fields is None else declared_types(fields)
+    prioritized = fields is not None and "priorities" in fields
+
+    def start(file: OwnFile) -> Rings:
+        if resume and path.exists():
+            return _resume(file, options, types)
+        if path.exists() and not force:
+            raise OutputError(
+                f"{path} already exists; pass resume=True to carry on with it, or force=True to replace it"
+            )
+        settings = Settings(**options)  # type: ignore[arg-type]
+        metadata = Metadata(partition_rule=settings.partition).after(_step("create", settings, []))
+        return file.replace(None, lambda draft: _lay_out(draft, settings, metadata, types, PRIORITIZED * prioritized))
+
+    return _locked(path, start)
+
+
+def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:
+    check_hdf5(path)
+    return _locked(path, lambda file: _resume(file, options, None))
+
+
+def _locked(path: Path, start: Callable[[OwnFile], Rings]) -> LiveBuffer:
+    check_output(path, force=True)
+    try:
+        file = OwnFile(path)
+        try:
+            rings = start(file)
+            return LiveBuffer(Trail(path, path.absolute(), None), rings, Appender(file, rings))
+        except BaseException:
+            file.lock.release()
+            raise
+    except OSError as error:
+        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+
+
+def _lay_out(
+    draft: Path, settings: Settings, metadata: Metadata, types: Mapping[str, Field] | None, flags: int
+) -> Rings:
+    settings = replace(settings, fields_known=types is not None)
+    if types is not None:
+        settings.rules(types, metadata.partition_rule)
+    sizes = (1, 0) if types is None else settings.ring_sizes(types)
+    rings = build_rings(draft, types or placeholder_types(), sizes, settings, metadata)
+    rings.commit(State(flags=flags))
+    return rings
+
+
+def _resume(file: OwnFile, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+    check_hdf5(path := file.path)
+    # A rename would replace a file that is protected from writing.
+    path.open("r+b").close()
+    rings = live_rings(path, writable=True)
+    if rings is not None:
+        # A kill may have come just before a rename.
+        rings.set_flags(MOVED | CLOSED, 0)
+        if rings.settings.fields_known and replace(rings.settings, **options) == rings.settings:
+            _check_same_fields(path, rings.types, types)
+            reserve_space(path)
+            return rings
+
+    def write(draft: Path) -> Rings:
+        with FileBuffer(path) if rings is None else Snapshot(path, rings, path) as source:
+            return _revived(source, draft, options, types)
+
+    return file.replace(rings, write)
+
+
+def _revived(source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+    metadata, path = source.metadata, source.path
+    before, stored = parse_settings(metadata.values.get(ENTRY, "{}"), path)
+    settings = replace(before, **options)
+    if isinstance(source, FileBuffer):
+        # `replaycli set --partition` may have changed the rule since the file was live.
+        kept = before.partition and "partition" not in source.fields and before.fields_known
+        rule = options.get("partition", metadata.partition_rule if kept else before.partition)
+        settings = replace(settings, compression=source.compression, partition=rule)
+    metadata = replace(metadata, partition_rule=settings.partition or metadata.partition_rule)
+    if not before.fields_known and not len(source):
+        rings = _lay_out(draft, settings, metadata, types, 0)
+        rings.run = run_in(stored)
+        return rings
+    metadata = metadata.after(_step("append", settings, [(path.name, source.checksum)]))
+    rings = revive(source, draft, replace(settings, fields_known=True), metadata, stored)
+    _check_same_fields(path, rings.types, types)
+    rings.sync()
+    return rings
+
+
+def _check_same_fields(path: Path, found: Mapping[str, Field], wanted: Mapping[str, Field] | None) -> None:
+    if wanted is None:
+        return
+    for name in {**found, **wanted}:
+        if found.get(name) != wanted.get(name) and (name in wanted or not (name in DEFAULTS or is_extra(name))):
+            raise UsageError(
+                f"{name} is {found.get(name, 'missing')} in {path}, but {wanted.get(name, 'missing')} in fields="
+            )
+
+
+def _step(command: str, settings: Settings, inputs: list[tuple[str, str]]) -> dict[str, Any]:
+    return history_step(command, {name: getattr(settings, name) for name in OPTIONS}, inputs)

@@ -1,0 +1,108 @@
+"""From what a training loop passes to arrays of a field's dtype and shape, refusing whatever would not be kept."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaycli.dtypes import cast_checked
+from replaycli.errors import InputError, UsageError
+from replaycli.schema import NUMERIC_KINDS, Array, Block, Field
+from replaycli.store.live.rings import OWN_COLUMNS
+
+DEFAULTS = {"timeouts": False, "next_known": True, "source_serial": -1}
+
+
+class RowForm:
+    """The fields that a row brings, and the columns that they go to."""
+
+    def __init__(self, types: Mapping[str, Field]) -> None:
+        self.types = {name: field for name, field in types.items() if name not in OWN_COLUMNS}
+        self.names = frozenset(self.types)
+        self.defaults = {name: value for name, value in DEFAULTS.items() if name in self.types}
+        self._plan = [
+            (name, field.dtype, field.shape, _safe_types(field), _float_limit(field))
+            for name, field in self.types.items()
+        ]
+
+    def write(self, row: dict[str, Any], columns: Mapping[str, Array], slot: int) -> None:
+        """Store one row that has just these fields. If it is refused, the slot holds rubbish."""
+        for name, dtype, shape, safe, limit in self._plan:
+            value = row[name]
+            kind = type(value)
+            # What surely fits skips the checks, which cost more than all the rest.
+            if not (
+                (kind is np.ndarray and value.dtype is dtype and value.shape == shape)
+                or kind in safe
+                or (isinstance(value, float) and -limit < value < limit)
+            ):
+                value = fitted(name, value, self.types[name])
+            columns[name][slot] = value
+
+    def checked(self, given: dict[str, Any], rows: tuple[int, ...]) -> Block:
+        """Rows that have just these fields, as arrays of their types. `rows` is their number, or () for one row."""
+        return {name: fitted(name, given[name], field, rows) for name, field in self.types.items()}
+
+
+def row_axis(given: Mapping[str, Any]) -> tuple[int, ...]:
+    """How many rows were given, as a shape."""
+    if "terminals" not in given:
+        raise UsageError("the rows lack terminals; nothing was added")
+    rows = as_numbers("terminals", given["terminals"]).shape
+    if len(rows) != 1:
+        raise UsageError(f"terminals must have one flag for each row, not the shape {rows}; `add` takes one row")
+    return rows
+
+
+def as_numbers(name: str, value: object) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{name} is not an array of numbers ({error}); nothing was added") from error
+    if array.dtype.kind not in NUMERIC_KINDS:
+        raise UsageError(f"{name} must hold numbers that numpy has a type for, not {value!r:.60}; nothing was added")
+    return array
+
+
+def fitted(name: str, value: object, field: Field, rows: tuple[int, ...] = ()) -> Array:
+    """The value as an array of the field's dtype, with `rows` before its shape. What the cast would lose is refused."""
+    array = as_numbers(name, value)
+    if array.shape != rows + field.shape:
+        raise UsageError(f"{name} must have the shape {rows + field.shape}, not {array.shape}; nothing was added")
+    if array.dtype == field.dtype:
+        return array
+    cast, changed = cast_checked(array, field.dtype)
+    if np.count_nonzero(changed):
+        raise UsageError(
+            f"{name} is {field.dtype}, which can't hold {array[changed].flat[0]}; nothing was added "
+            "(fields= in replaycli.create sets the types)"
+        )
+    return cast
+
+
+def checked_priorities(value: object, rows: tuple[int, ...] = ()) -> Array:
+    priorities = fitted("priorities", value, OWN_COLUMNS["priorities"], rows)
+    if (wrong := ~((priorities >= 0) & (priorities < np.inf))).any():
+        raise UsageError(
+            f"priorities must be finite numbers from 0 up, not {priorities[wrong].flat[0]}; nothing was added"
+        )
+    return priorities
+
+
+def check_stored_priorities(raw: Array, path: Path) -> None:
+    if len(wrong := np.flatnonzero(~np.isfinite(raw) | (raw < 0))):
+        raise InputError(
+            f"{path}: the priority of row {wrong[0]} is {raw[wrong[0]]}, where a finite number from 0 up was expected; "
+            "mend or drop the field with `replaycli set`"
+        )
+
+
+def _safe_types(field: Field) -> frozenset[type]:
+    return frozenset() if field.shape else frozenset((field.dtype.type, bool, np.bool_))
+
+
+def _float_limit(field: Field) -> float:
+    return float(np.finfo(field.dtype).max) if field.dtype.kind == "f" and not field.shape else 0.0

@@ -1,0 +1,117 @@
+"""From a list, a glob or a folder to the files that it stands for."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TypeAlias
+
+from replaycli.errors import InputError, UsageError, cause_of
+from replaycli.store.buffer import Buffer
+
+PathLike: TypeAlias = str | os.PathLike[str]
+OneSource: TypeAlias = PathLike | Buffer
+Sources: TypeAlias = OneSource | Sequence[OneSource]
+"""One dataset: a file, a glob, a folder, an open buffer, or a list of these."""
+ONE_SOURCE = (str, os.PathLike, Buffer)
+
+HDF5_SUFFIXES = (".h5", ".hdf5")
+COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
+
+
+def named_paths(sources: Sources) -> list[Path]:
+    """The files and folders that are named, with each glob expanded in natural order.
+
+    A list keeps its order, unless the names differ only in their numbers: a shell puts part10.h5 before part2.h5.
+    """
+    single = isinstance(sources, ONE_SOURCE) or not isinstance(sources, Iterable)
+    items: list[object] = [sources] if single else list(sources)  # type: ignore[arg-type]
+    if not items:
+        raise UsageError("the list of files is empty")
+    paths: list[Path] = []
+    for item in items:
+        if isinstance(item, Buffer):
+            paths += item.shards
+        elif isinstance(item, str | os.PathLike):
+            paths += _matches(Path(item)) if is_glob(Path(item)) else [Path(item)]
+        else:
+            raise UsageError(f"a dataset is a path, an open buffer or a list of these, not {type(item).__name__}")
+    numbered = len({re.sub("[0-9]+", "0", str(path)) for path in paths}) == 1
+    return sorted(paths, key=natural_key) if numbered else paths
+
+
+def is_glob(path: Path) -> bool:
+    """A file that is really named `run[1].h5` is not a pattern."""
+    return bool(re.search(r"[*?]|\[.+\]", str(path))) and not os.path.lexists(path)
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """The visible files in a folder and its subfolders, in natural order.
+
+    Links to folders are not followed. A set of shards has only its HDF5 files: nothing else is a part of it.
+    """
+    try:
+        entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
+        folders = {path for path in entries if path.is_dir()}
+    except OSError as error:
+        raise InputError(f"can't read {folder}: {cause_of(error)}") from error
+    found = [path for path in entries if path not in folders]
+    if any(map(is_shard_name, found)):
+        return sorted(filter(is_hdf5_name, found), key=natural_key)
+    found += [file for inner in folders if not inner.is_symlink() for file in visible_files(inner)]
+    return sorted(found, key=natural_key)
+
+
+def hdf5_files_in(folder: Path) -> list[Path]:
+    return list(filter(is_hdf5_name, visible_files(folder)))
+
+
+def is_hdf5_name(path: Path) -> bool:
+    return path.suffix.lower() in HDF5_SUFFIXES
+
+
+def is_shard_name(path: Path) -> bool:
+    return re.fullmatch(r"shard-[0-9]{5,}\.h5", path.name) is not None
+
+
+def uncompressed(path: Path) -> Path:
+    """`old.pkl` for `old.pkl.gz`."""
+    return path.with_suffix("") if path.suffix in COMPRESSION_SUFFIXES else path
+
+
+def format_suffix(path: Path) -> str:
+    return uncompressed(path).suffix.lower()
+
+
+def natural_key(path: Path) -> tuple[list[list[str | int]], str]:
+    """Sorts part2 before part10."""
+    split = (re.split(r"([0-9]+)", part) for part in path.parts)
+    return [[int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)] for pieces in split], str(path)
+
+
+def name_of(sources: Sources) -> Path:
+    """What messages call a dataset: the path or glob that was given, or for a list, a pattern that fits its files."""
+    if isinstance(sources, str | os.PathLike):
+        return Path(sources)
+    if isinstance(sources, Buffer):
+        return sources.path
+    names = sorted({str(path) for path in named_paths(sources)})
+    if len(names) == 1:
+        return Path(names[0])
+    start = os.path.commonprefix(names).rstrip("0123456789")  # noqa: RUF071
+    suffixes = {Path(name).suffix for name in names}
+    return Path(f"{start}*{suffixes.pop() if len(suffixes) == 1 else ''}")
+
+
+def bytes_on_disk(sources: Sources) -> int:
+    files = (file for path in named_paths(sources) for file in (path.rglob("*") if path.is_dir() else [path]))
+    return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _matches(pattern: Path) -> list[Path]:
+    if found := glob.glob(str(pattern), recursive=True):  # noqa: PTH207
+        return sorted(map(Path, found), key=natural_key)
+    raise InputError(f"{pattern}: no such file, and no file matches it as a pattern")

@@ -1,0 +1,267 @@
+"""Many format-1 files, read as one buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import asdict
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.public import public
+from replaycli.reporting import Reporter, listed
+from replaycli.schema import Array, Block, in_standard_order
+from replaycli.store.buffer import Buffer, Gather
+from replaycli.store.codecs import NONE
+from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.joining import NORMALIZATION, SOURCE_IDS, check_normalized_alike, known_flags
+from replaycli.store.metadata import Metadata
+from replaycli.store.sharding.gather import ShardMap
+from replaycli.store.sharding.metadata import (
+    Numbering,
+    agreed_metadata,
+    number_sources,
+    whole_metadata,
+    with_provenance,
+)
+from replaycli.store.sharding.sets import ShardLabel, missing_shards, of_one_set
+
+# Each takes two descriptors, and a process may be allowed as few as 256.
+MOST_OPEN_SHARDS = 24
+
+
+@public
+class ShardedBuffer(Buffer):
+    """The rows of several files in turn. Few of them are open at any time.
+
+    Episode ids are raised where they must be, so that they never decrease and skip between shards that are not known
+    to follow each other. So are source ids, where they would collide. A shard without `next_known`, or without a
+    field's `NAME_known`, has that value in every row.
+    """
+
+    # The default is for pickles from before source ids were raised.
+    _source_shifts: Array | None = None
+
+    def __init__(self, path: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> None:
+        self.path, self._mapped = path, mapped
+        self._shards: list[FileBuffer] = []
+        self.labels: list[ShardLabel | None] = []
+        self._open: dict[int, None] = {}
+        self._map: ShardMap | None = None
+        self._bounds: Array | None = None
+        self._some_normalized = False
+        id_ranges = []
+        for file in files:
+            with FileBuffer(file, mapped=mapped) as shard:
+                shard.path = shown_as.get(file, file)
+                self._shards.append(shard)
+                _check_alike(self._shards[0], shard)
+                self.labels.append(shard.label())
+                id_ranges.append(_id_range(shard))
+                self._some_normalized |= f"metadata/{NORMALIZATION}" in shard._file().handle
+        self.fields = in_standard_order({name: field for shard in self._shards for name, field in shard.fields.items()})
+        self._starts = np.cumsum([0, *map(len, self._shards)], dtype=np.int64)
+        self._id_shifts = _id_shifts(id_ranges, self.labels, path)
+        if SOURCE_IDS in self.fields and not of_one_set(self.labels):
+            shifts = [one.shift for one in self._numberings if one.in_rows]
+            self._source_shifts = np.array(shifts, self.fields[SOURCE_IDS].dtype) if any(shifts) else None
+            self.close()
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def shards(self) -> tuple[Path, ...]:
+        return tuple(shard.path for shard in self._shards)
+
+    @property
+    def compression(self) -> str:
+        return next((shard.compression for shard in self._shards if shard.compression != NONE), NONE)
+
+    @cached_property
+    def metadata(self) -> Metadata:
+        """What the files agree on."""
+        return self._with_provenance(agreed_metadata(self._with_metadata()))
+
+    def join_metadata(self, reporter: Reporter, rule: str | None = None) -> None:
+        """Keep all the files' metadata, with the checks and in the form of `merge`. `rule` overrides their own."""
+        numberings = self._numberings
+        whole = whole_metadata(self._with_metadata(), numberings, reporter, rule)
+        vars(self)["metadata"] = self._with_provenance(whole)
+        if self._source_shifts is not None:
+            raised = (
+                f"by {one.shift} in {path}" for one, path in zip(numberings, self.shards, strict=True) if one.shift
+            )
+            reporter.note(f"{SOURCE_IDS} would collide, and are raised {listed(raised, 4)}")
+
+    def check_scales(self, reporter: Reporter) -> None:
+        """Warn of files that were not normalized alike. Metadata is read only if some were normalized."""
+        if self._some_normalized and not of_one_set(self.labels):
+            check_normalized_alike({shard.path: shard.metadata for shard in self._with_metadata()}, reporter)
+
+    def shard_bounds(self) -> list[int]:
+        """Each shard's first row, and then the number of rows."""
+        return [int(start) for start in self._starts]
+
+    def excerpt(self, start: int, stop: int) -> ShardedBuffer:
+        """A copy that can `read` this range of rows and no others, and knows only their shards, so it pickles small."""
+        first = min(int(self._shard_of(np.array(start))), len(self._shards) - 1)
+        own = slice(first, max(int(self._starts.searchsorted(stop)), first + 1))
+        # `copy` would go through the pickled state, at a cost for every shard.
+        part = object.__new__(ShardedBuffer)
+        vars(part).update(vars(self), _open={}, _map=None)
+        part._shards, part.labels, part._bounds = [copy(shard) for shard in self._shards[own]], self.labels[own], None
+        part._starts, part._id_shifts = self._starts[first : own.stop + 1], self._id_shifts[own]
+        part._source_shifts = None if self._source_shifts is None else self._source_shifts[own]
+        for whole in ("metadata", "_numberings"):
+            vars(part).pop(whole, None)
+        return part
+
+    def close(self) -> None:
+        for number in self._open:
+            self._shards[number].close()
+        self._open, self._map = {}, None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name not in ("metadata", "_numberings")}
+        return state | {"labels": [label and asdict(label) for label in self.labels], "_open": {}, "_map": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, labels=[label and ShardLabel(**label) for label in state["labels"]])
+        # Some older pickles hold this cache.
+        vars(self).pop("_numberings", None)
+
+    def _read(self, start: int, stop: int, names: list[str]) -> Block:
+        block = {name: self.fields[name].empty(stop - start) for name in names}
+        for number in range(int(self._shard_of(np.array(start))), int(self._starts.searchsorted(stop))):
+            first = int(self._starts[number])
+            low, high = max(start, first), min(stop, int(self._starts[number + 1]))
+            rows = self._shard(number).read(low - first, high - first, fields=self._stored(number, names))
+            self._place(number, rows, block, slice(low - start, high - start))
+        return block
+
+    def _gatherer(self, names: list[str]) -> Gather:
+        if self._map is None:
+            self._map = ShardMap(self._shards, self._starts, self._shard, self.path, mapped=self._mapped)
+        mapped, gather_mapped = self._map.gatherer({name: self.fields[name] for name in names})
+        others = [name for name in names if name not in mapped]
+        shifts = {name: by_shard for name, by_shard in self._shifts().items() if name in mapped}
+        lacks = {name: np.array([name not in shard.fields for shard in self._shards]) for name in mapped}
+        lacks = {name: by_shard for name, by_shard in lacks.items() if by_shard.any()}
+        if not (others or shifts or lacks):
+            return gather_mapped
+
+        def gather(indices: Array) -> Block:
+            block, numbers = gather_mapped(indices), self._shard_of(indices)
+            for name, by_shard in shifts.items():
+                block[name] += by_shard.take(numbers)
+            for name, by_shard in lacks.items():
+                block[name] |= by_shard.take(numbers)
+            if not others:
+                return block
+            block |= self._gather_shard_by_shard(indices, others)
+            return {name: block[name] for name in names}
+
+        return gather
+
+    def _episode_bounds(self) -> Array:
+        if self._bounds is None:
+            self._bounds = self._scan_episode_bounds()
+        return self._bounds
+
+    def _gather_shard_by_shard(self, indices: Array, names: list[str]) -> Block:
+        """For fields that some shard has in a layout that can't be mapped."""
+        flat = indices.reshape(-1)
+        numbers = self._shard_of(flat)
+        block = {name: self.fields[name].empty(len(flat)) for name in names}
+        # Those that are open go first, before the others push them out.
+        for number in sorted(np.unique(numbers).tolist(), key=lambda number: number not in self._open):
+            places = np.flatnonzero(numbers == number)
+            rows = self._shard(number)._gatherer(self._stored(number, names))(flat[places] - self._starts[number])
+            self._place(number, rows, block, places)
+        return {name: rows.reshape(indices.shape + self.fields[name].shape) for name, rows in block.items()}
+
+    def _place(self, number: int, rows: Block, block: Block, places: Array | slice) -> None:
+        for name, target in block.items():
+            shifts = self._id_shifts if name == "episode_ids" else self._source_shifts if name == SOURCE_IDS else None
+            target[places] = rows.get(name, True) if shifts is None else rows[name] + shifts[number]
+
+    def _shifts(self) -> dict[str, Array]:
+        """What each shard adds to each field that does not read as it is stored."""
+        shifts = {"episode_ids": self._id_shifts, SOURCE_IDS: self._source_shifts}
+        return {name: by_shard for name, by_shard in shifts.items() if by_shard is not None and by_shard.any()}
+
+    @cached_property
+    def _numberings(self) -> list[Numbering]:
+        return number_sources(map(self._shard, range(len(self._shards))), self.labels)
+
+    def _with_metadata(self) -> list[FileBuffer]:
+        """The shards, once each has read its metadata, which it keeps when it is closed."""
+        for number, shard in enumerate(self._shards):
+            if "metadata" not in vars(shard):
+                _ = self._shard(number).metadata
+        return self._shards
+
+    def _with_provenance(self, metadata: Metadata) -> Metadata:
+        in_order = all(label and label.follows(before) for before, label in pairwise(self.labels))
+        whole_set = in_order and missing_shards(self.labels) is None
+        return with_provenance(metadata, self._shards, self.fields, self._shifts(), whole_set)
+
+    def _stored(self, number: int, names: list[str]) -> list[str]:
+        return [name for name in names if name in self._shards[number].fields]
+
+    def _shard_of(self, indices: Array) -> Array:
+        return self._starts[1:].searchsorted(indices, "right")
+
+    def _shard(self, number: int) -> FileBuffer:
+        """A shard to read from. The one that has gone unused for longest is closed to make room."""
+        self._open.pop(number, None)
+        self._open[number] = None
+        if len(self._open) > MOST_OPEN_SHARDS:
+            oldest = next(iter(self._open))
+            del self._open[oldest]
+            self._shards[oldest].close()
+        return self._shards[number]
+
+
+def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
+    def describe(shard: FileBuffer, name: str) -> str:
+        return f"{shard.fields.get(name, 'missing')} in {shard.path}"
+
+    names = [name for name in {**first.fields, **other.fields} if first.fields.get(name) != other.fields.get(name)]
+    both = first.fields.keys() & other.fields.keys()
+    optional = known_flags({**first.fields, **other.fields}).keys() - both if names else ()
+    if found := [
+        f"{name} is {describe(first, name)} but {describe(other, name)}" for name in names if name not in optional
+    ]:
+        raise InputError(
+            f"shards must have the same fields: {'; '.join(found)}; `replaycli merge` joins unlike files, if each is "
+            "an argument of its own"
+        )
+
+
+def _id_range(shard: FileBuffer) -> tuple[int, int] | None:
+    if not len(shard):
+        return None
+    first, last = (shard.read(row, row + 1, fields=["episode_ids"])["episode_ids"][0] for row in (0, len(shard) - 1))
+    return int(first), int(last)
+
+
+def _id_shifts(id_ranges: Sequence[tuple[int, int] | None], labels: Sequence[ShardLabel | None], path: Path) -> Array:
+    """What to add to each shard's ids. Shards that follow each other in a set are shifted alike."""
+    shifts, shift, highest, joined = [], 0, None, False
+    for ids, label, before in zip(id_ranges, labels, [None, *labels], strict=False):
+        joined = joined and label is not None and label.follows(before)
+        if ids is not None:
+            if highest is not None and not (joined and ids[0] + shift > highest):
+                shift = max(highest + 2 - ids[0], 0)
+            highest, joined = ids[1] + shift, True
+            if max(highest, shift) > np.iinfo(np.int64).max:
+                raise InputError(f"{path}: the shards' episode ids are too large to be numbered in turn")
+        shifts.append(shift)
+    return np.array(shifts, np.int64)

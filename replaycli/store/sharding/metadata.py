@@ -1,0 +1,172 @@
+"""The metadata of several files as that of one buffer."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.reporting import Reporter, listed
+from replaycli.schema import DEFAULT_PARTITION_RULE, Field
+from replaycli.store.buffer import Buffer
+from replaycli.store.checksums import buffer_checksum, joined_checksum
+from replaycli.store.joining import (
+    SOURCE_IDS,
+    Input,
+    agreed,
+    joint_history,
+    joint_metadata,
+    last_merge,
+    listed_ids,
+    same_contents,
+    source_range,
+)
+from replaycli.store.metadata import Metadata, history_step, inputs_of
+from replaycli.store.sharding.sets import ShardLabel, of_one_set
+
+
+@dataclass(frozen=True)
+class Numbering:
+    """The ids of a file's sources, and what is added to them."""
+
+    ids: range
+    shift: int
+    in_rows: bool
+    """Whether they are its `source_ids`. If not, they only number its metadata."""
+    set: str | None
+
+
+def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]) -> list[Numbering]:
+    """Ids that would collide are raised, as by `merge`. The parts of one set, or of one merged file, stay together."""
+    found: list[tuple[object, range, bool]] = []
+    spans: dict[object, range] = {}
+    one_set = of_one_set(labels)
+    for number, (shard, label) in enumerate(zip(shards, labels, strict=True)):
+        stored, merge = None if one_set else source_range(shard), last_merge(shard.metadata)
+        family: object = label.set if label else number
+        if stored and merge:
+            family = repr((merge.get("inputs"), merge.get("options"), merge.get("seed"), shard.metadata.origins))
+        ids = stored or range(max(listed_ids(shard.metadata), 1))
+        span = spans.get(family, ids)
+        spans[family] = range(min(span.start, ids.start), max(span.stop, ids.stop))
+        found.append((family, ids, stored is not None))
+    shifts, taken, free = {}, list[range](), 0
+    for family, span in spans.items():
+        collides = span.start < free and any(span.start < one.stop and one.start < span.stop for one in taken)
+        shifts[family] = shift = free if collides else 0
+        taken.append(range(span.start + shift, span.stop + shift))
+        free = max(free, span.stop + shift)
+    in_rows = all(stored for *_, stored in found)
+    if in_rows and free - 1 > np.iinfo(dtype := shard.fields[SOURCE_IDS].dtype).max:
+        raise InputError(
+            f"the {SOURCE_IDS} of {shard.path} and the files before it collide, and {dtype} has no room to number them "
+            "in turn; `replaycli merge` widens them"
+        )
+    return [
+        Numbering(ids, shifts[family], in_rows, label.set if label else None)
+        for (family, ids, _), label in zip(found, labels, strict=True)
+    ]
+
+
+def agreed_metadata(shards: Sequence[Buffer]) -> Metadata:
+    """The rule, values and attributes that all the shards have."""
+    everyone = [shard.metadata for shard in shards]
+    rules = [metadata.partition_rule or DEFAULT_PARTITION_RULE for metadata in everyone]
+    for shard, rule in zip(shards, rules, strict=True):
+        if rule != rules[0]:
+            raise InputError(
+                f"shards must have the same partition rule, but it is `{rules[0]}` in {shards[0].path} and `{rule}` in "
+                f"{shard.path}; give them one with `replaycli set --partition`"
+            )
+    attributes = {owner: agreed(one.attributes.get(owner, {}) for one in everyone) for owner in everyone[0].attributes}
+    return replace(
+        everyone[0],
+        values=agreed(one.values for one in everyone),
+        attributes={owner: found for owner, found in attributes.items() if found},
+        origins=everyone[0].origins if len({one.origins for one in everyone}) == 1 else None,
+    )
+
+
+def whole_metadata(
+    shards: Sequence[Buffer], numberings: Sequence[Numbering], reporter: Reporter, rule: str | None
+) -> Metadata:
+    """All the shards' values and attributes, as `merge` would keep them, under `rule` if one is given."""
+    _warn_of_shared_rows(shards, numberings, reporter)
+    everyone = [shard.metadata if rule is None else replace(shard.metadata, partition_rule=rule) for shard in shards]
+    first = everyone[0]
+    if not any(one.shift for one in numberings) and all(
+        (one.partition_rule, one.origins) == (first.partition_rule, first.origins) and same_contents(one, first)
+        for one in everyone[1:]
+    ):
+        return first
+    inputs = [
+        Input(shard.path, metadata, numbering.set or _stored_checksum(shard), numbering.ids, numbering.shift)
+        for shard, metadata, numbering in zip(shards, everyone, numberings, strict=True)
+    ]
+    return joint_metadata(inputs, reporter)
+
+
+def with_provenance(
+    metadata: Metadata, shards: Sequence[Buffer], fields: Mapping[str, Field], changed: Collection[str], whole_set: bool
+) -> Metadata:
+    """The metadata with the shards' history, and the checksums that one file of all their rows would have.
+
+    The `changed` fields don't read as they are stored, and get none. The history of a `whole_set` is the one that its
+    shards share. Otherwise it has each distinct step of theirs, and then the `convert` step that would join them.
+    """
+    checksums = {name: "crc32:00000000" for name in fields if name not in changed}
+    histories: dict[str, tuple[dict[str, Any], ...]] = {}
+    for shard in shards:
+        own = shard.metadata
+        sums = {
+            name: joined_checksum(so_far, own.checksums.get(name), len(shard) * fields[name].row_bytes)
+            for name, so_far in checksums.items()
+        }
+        checksums = {name: checksum for name, checksum in sums.items() if checksum is not None}
+        histories.setdefault(json.dumps(_ending_in(own.history, None)), own.history)
+    history = shards[0].metadata.history
+    if not whole_set or len(histories) > 1:
+        inputs = [(shard.path.name, _stored_checksum(shard)) for shard in shards]
+        history = (*joint_history(histories.values()), history_step("convert", {}, inputs))
+    checksum = buffer_checksum(fields, sum(map(len, shards)), checksums) if len(checksums) == len(fields) else None
+    return replace(metadata, history=_ending_in(history, checksum), checksums=checksums)
+
+
+def _warn_of_shared_rows(shards: Sequence[Buffer], numberings: Sequence[Numbering], reporter: Reporter) -> None:
+    """Checksums and histories show a copy of a file, or an edit of it, with no rows read."""
+    families = [numbering.set or number for number, numbering in enumerate(numberings)]
+    if len(set(families)) == 1:
+        return
+    holders: dict[str, int] = {}
+    found: dict[object, str] = {}
+    for number, shard in enumerate(shards):
+        if len(shard) and shard.fields.keys() <= shard.metadata.checksums.keys():
+            first = holders.setdefault(_stored_checksum(shard), number)
+            if families[first] != families[number]:
+                found.setdefault(families[number], f"{shard.path} has the same rows as {shards[first].path}")
+    for shard, family in zip(shards, families, strict=True):
+        for step in shard.metadata.history:
+            # The second input of `normalize` gives statistics, and no rows.
+            for _, checksum in inputs_of(step)[: 1 if step.get("command") == "normalize" else None]:
+                if checksum in holders and families[holders[checksum]] != family:
+                    found.setdefault(family, f"{shard.path} was made from {shards[holders[checksum]].path}")
+    if found:
+        reporter.warn(
+            f"some episodes are read twice, so a split may put them on both sides: {listed(found.values(), 4)}"
+        )
+
+
+def _stored_checksum(shard: Buffer) -> str:
+    return buffer_checksum(shard.fields, len(shard), shard.metadata.checksums)
+
+
+def _ending_in(history: tuple[dict[str, Any], ...], checksum: str | None) -> tuple[dict[str, Any], ...]:
+    """The history with another checksum for the result of its last step, or with none."""
+    if not history:
+        return history
+    last = {key: value for key, value in history[-1].items() if key != "checksum"}
+    return (*history[:-1], last if checksum is None else {**last, "checksum": checksum})

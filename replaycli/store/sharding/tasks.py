@@ -1,0 +1,142 @@
+"""A pass over a buffer as a task for each of its shards."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from typing import Generic, TypeAlias, TypeVar
+
+from replaycli.errors import OutputError, cause_of
+from replaycli.parallel.tasks import Result, Task
+from replaycli.parallel.workers import run_tasks
+from replaycli.reporting import Reporter, tracked
+from replaycli.schema import Block, Field
+from replaycli.store.atomic import rename_if_free, sync
+from replaycli.store.buffer import Buffer, block_rows, field_names
+from replaycli.store.codecs import NONE
+from replaycli.store.metadata import Metadata
+from replaycli.store.sharding.buffer import ShardedBuffer
+from replaycli.store.sharding.sets import atomic_folder, shard_name
+from replaycli.store.temporary import scratch
+from replaycli.store.writer import FinishedShard, Writer, Written, recording, seal_shards
+
+RangeWork: TypeAlias = Callable[[Buffer, range, Reporter], Result]
+"""Works on a range of a buffer's rows. The range starts with an episode, as each shard does."""
+
+
+def shard_ranges(buffer: Buffer) -> list[range]:
+    """The rows of each shard, or all the rows of one file."""
+    bounds = buffer.shard_bounds() if isinstance(buffer, ShardedBuffer) else [0, len(buffer)]
+    return [range(start, stop) for start, stop in pairwise(bounds)]
+
+
+def over_shards(
+    buffer: Buffer, work: RangeWork[Result], reporter: Reporter, label: str, *, margin: int = 0
+) -> Iterator[Result]:
+    """What `work` makes of each shard, in order. It may also read `margin` rows on either side of its own."""
+    return over_each_shard(buffer, lambda number, rows: work, reporter, label, margin=margin)
+
+
+def over_each_shard(
+    buffer: Buffer,
+    work_for: Callable[[int, range], RangeWork[Result]],
+    reporter: Reporter,
+    label: str,
+    *,
+    margin: int = 0,
+) -> Iterator[Result]:
+    """As `over_shards`, with work that is made for each shard's number and rows."""
+    ranges = shard_ranges(buffer)
+    tasks = (
+        Task(path, _bound(work_for(number, rows), buffer, rows, margin), len(rows))
+        for number, (path, rows) in enumerate(zip(buffer.shards, ranges, strict=True))
+    )
+    return run_tasks(tasks, len(ranges), reporter, label, len(buffer))
+
+
+def blocks_in(buffer: Buffer, rows: range, names: Iterable[str], reporter: Reporter, label: str) -> Iterator[Block]:
+    """Some fields in a range of rows, with progress. Without names, the blocks still tell the number of rows."""
+    wanted = field_names(buffer, list(names) or ["terminals"])
+    size = block_rows(buffer.fields[name] for name in wanted)
+    blocks = (buffer.read(start, min(start + size, rows.stop), fields=wanted) for start in rows[::size])
+    return tracked(blocks, reporter, label, len(rows))
+
+
+def _bound(work: RangeWork[Result], buffer: Buffer, rows: range, margin: int) -> Callable[[Reporter], Result]:
+    if not isinstance(buffer, ShardedBuffer):
+        return partial(work, buffer, rows)
+    return partial(_on_excerpt, work, buffer.excerpt(max(rows.start - margin, 0), rows.stop + margin), rows)
+
+
+def _on_excerpt(work: RangeWork[Result], excerpt: Buffer, rows: range, reporter: Reporter) -> Result:
+    with excerpt:
+        return work(excerpt, rows, reporter)
+
+
+# JOINED: Writes a folder with a shard for each shard of a buffer. Each is a task of its own, and they appear together.
+
+Seen = TypeVar("Seen")
+MakeBlocks: TypeAlias = Callable[[Buffer, range], tuple[Iterable[Block], Seen]]
+"""Gives the output's blocks for a range of rows, and a record that fills up as they are made."""
+
+
+def write_by_shard(
+    path: Path,
+    buffer: Buffer,
+    making: Callable[[range], tuple[MakeBlocks[Seen], int]],
+    fields: Mapping[str, Field],
+    metadata: Metadata,
+    *,
+    compression: str | None,
+    force: bool,
+    reporter: Reporter,
+    conclude: Callable[[Metadata, Iterable[Seen]], Metadata],
+) -> Written:
+    """`making` gives, for a shard's rows, what makes its output's blocks and how many rows those have.
+
+    A shard with no rows is written too, so that each output has its input's number. `conclude` is as for
+    `write_buffer`, and also gets each shard's record.
+    """
+    metadata = recording(metadata, compression, None)
+    with atomic_folder(path, force=force) as folder:
+
+        def work_for(number: int, rows: range) -> _ShardWork[Seen]:
+            return _ShardWork(folder / shard_name(number), *making(rows), fields, metadata, compression or NONE)
+
+        try:
+            shards, seen = zip(*over_each_shard(buffer, work_for, reporter, "writing"), strict=True)
+        except OutputError as error:
+            raise OutputError(str(error).replace(str(folder), str(path))) from error
+        return replace(seal_shards(folder, shards, fields, metadata, conclude(metadata, seen)), path=path)
+
+
+@dataclass(frozen=True)
+class _ShardWork(Generic[Seen]):
+    path: Path
+    make_blocks: MakeBlocks[Seen]
+    rows: int
+    fields: Mapping[str, Field]
+    metadata: Metadata
+    compression: str
+
+    def __call__(self, buffer: Buffer, rows: range, reporter: Reporter) -> tuple[FinishedShard, Seen]:
+        blocks, seen = self.make_blocks(buffer, rows)
+        # Each attempt writes a file of its own, beside the folder. So a dead worker leaves no half of one in it, and
+        # one that was only taken for dead can't write over a shard that has been labelled since.
+        try:
+            with scratch(self.path.parent.parent, folder=True) as own:
+                draft = own / self.path.name
+                with Writer(draft, self.fields, rows=self.rows, compression=self.compression) as writer:
+                    for block in tracked(blocks, reporter, "writing", self.rows):
+                        writer.append(block)
+                    checksum = writer.finish(self.metadata)
+                # On a network file system, the process that labels the shard must find all of it.
+                sync(draft)
+                rename_if_free(draft, self.path)
+        # h5py reports some failed writes as RuntimeError.
+        except (OSError, RuntimeError) as error:
+            raise OutputError(f"can't write {self.path}: {cause_of(error)}") from error
+        return FinishedShard(checksum, writer.rows, writer.checksums), seen

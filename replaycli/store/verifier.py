@@ -1,0 +1,104 @@
+"""Checks an input against its stored checksums as it is read, so that a copy does not vouch for damaged rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from replaycli.interrupts import raise_if_interrupted
+from replaycli.reporting import Reporter, listed, tracked
+from replaycli.schema import Block
+from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.checksums import FieldChecksum
+from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.metadata import Metadata
+from replaycli.store.sharding.buffer import ShardedBuffer
+from replaycli.store.sharding.tasks import shard_ranges
+
+
+def with_mismatches(metadata: Metadata, mismatches: Mapping[Path, Sequence[str]]) -> Metadata:
+    """The metadata, whose last step records the fields of each input file that did not match their checksums."""
+    record = [{"name": path.name, "fields": list(names)} for path, names in mismatches.items() if names]
+    if not record:
+        return metadata
+    return replace(metadata, history=(*metadata.history[:-1], {**metadata.history[-1], "mismatches": record}))
+
+
+def verified(buffer: Buffer, names: Iterable[str], metadata: Metadata, reporter: Reporter) -> Metadata:
+    """`Verifier.conclude` after a pass of its own over these fields, for a writer that needs its history first."""
+    verifier = Verifier()
+    for _ in tracked(verifier.blocks(buffer, names), reporter, "checksums", len(buffer)):
+        pass
+    return verifier.conclude(metadata, reporter)
+
+
+@dataclass
+class Verifier:
+    """Reads blocks, and remembers what did not match. It checks each file once, and can be pickled."""
+
+    mismatches: dict[Path, list[str]] = field(default_factory=dict)
+    """The fields that did not match, for each file that has been read to its end."""
+    _told: set[Path] = field(default_factory=set)
+
+    def blocks(self, buffer: Buffer, names: Iterable[str] | None = None) -> Iterator[Block]:
+        """All rows of these fields, as `Buffer.blocks` gives them."""
+        wanted = list(buffer.fields if names is None else names)
+        size = block_rows(buffer.fields[name] for name in wanted)
+        return (block for _, block in self.read(buffer, range(len(buffer)), size, wanted, wanted))
+
+    def read(
+        self,
+        buffer: Buffer,
+        rows: range,
+        size: int,
+        names: list[str],
+        checked: list[str],
+        needs: Callable[[int, int], bool] = lambda start, stop: True,
+    ) -> Iterator[tuple[int, Block]]:
+        """Each block of `names` that is needed, with its first row. `rows` covers whole files.
+
+        A checksum spans its file, so the `checked` fields of a file are read in full if any block of it is needed.
+        """
+        for number, own in enumerate(shard_ranges(buffer)):
+            spans = [(start, min(start + size, own.stop)) for start in own[::size]] if own.start in rows else []
+            if not any(needs(*span) for span in spans):
+                continue
+            file = buffer._shard(number) if isinstance(buffer, ShardedBuffer) else buffer
+            stored = file.metadata.checksums if isinstance(file, FileBuffer) else {}
+            unseen = file.path not in self.mismatches
+            sums = {name: FieldChecksum() for name in checked if unseen and name in stored and name in file.fields}
+            for span in spans:
+                raise_if_interrupted()
+                needed = needs(*span)
+                block = buffer.read(*span, fields=names if needed else sums)
+                for name, checksum in sums.items():
+                    checksum.add(block[name])
+                if needed:
+                    yield span[0], block
+            if unseen:
+                # A dataset of several files shifts their ids, so a sum that differs is taken again from the file.
+                differing = [name for name, checksum in sums.items() if str(checksum) != stored[name]]
+                changed = [name for name in differing if _checksum_of(file, name) != stored[name]]
+                self.mismatches[file.path] = changed + [name for name in stored if name not in file.fields]
+
+    def conclude(self, metadata: Metadata, reporter: Reporter) -> Metadata:
+        """Warn of what has not matched since the last call, and give the metadata with all of it on record."""
+        news = [
+            f"{listed(names)} in {path}" for path, names in self.mismatches.items() if names and path not in self._told
+        ]
+        self._told.update(self.mismatches)
+        if news:
+            reporter.warn(
+                f"the stored checksum does not match {listed(news)}: that is damage, or a change by another program; "
+                "an output takes the values as they are, right or wrong"
+            )
+        return with_mismatches(metadata, self.mismatches)
+
+
+def _checksum_of(file: Buffer, name: str) -> str:
+    checksum = FieldChecksum()
+    for block in file.blocks([name]):
+        raise_if_interrupted()
+        checksum.add(block[name])
+    return str(checksum)

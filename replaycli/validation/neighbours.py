@@ -1,0 +1,99 @@
+"""What some consecutive rows show about each other, before anything is judged."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from replaycli.episodes.succession import ended, next_episode, next_step, same_episode, states_chain
+from replaycli.schema import Array, Block, members
+
+MOST_DIMENSIONS = 64
+
+
+@dataclass(frozen=True)
+class Neighbours:
+    """One entry a row. Those about a pair mean this row and the one after it, and are false in the last row."""
+
+    terminals: Array
+    timeouts: Array
+    known: Array
+    same_episode: Array
+    linked: Array
+    """The ids and steps say that the pair are consecutive steps of one episode."""
+    adjacent: Array
+    """Linked, or a flagged end and the start of the episode that directly followed."""
+    chains: Array
+    """The next observation is known, and equals the following row's observation."""
+    at_zero: Array
+    """The observation is all zero."""
+    blank: Array
+    """The observation, the action and the reward are all zero."""
+    stays: Array
+    """Blank, and the next observation is all zero too."""
+    steps: Array
+    rewards: Array
+    """Zero, if the buffer has none."""
+    states: Array
+    """The observation as (N, D) floats. A wide one gives evenly spaced dimensions."""
+
+    @classmethod
+    def of(cls, block: Block) -> Neighbours:
+        terminals, timeouts, steps = block["terminals"], block["timeouts"], block["episode_steps"].astype(np.int64)
+        known = block.get("next_known", np.ones(len(steps), bool))
+        linked = for_pairs(next_step(block))
+        succeeded = for_pairs(next_episode(block) & (steps[1:] == 0))
+        at_zero = all_zero(block, "observations")
+        blank = at_zero & all_zero(block, "actions", "rewards") if at_zero.any() else at_zero
+        return cls(
+            terminals=terminals,
+            timeouts=timeouts,
+            known=known,
+            same_episode=for_pairs(same_episode(block)),
+            linked=linked,
+            adjacent=linked | (succeeded & ended(block)),
+            chains=known & for_pairs(states_chain(block)),
+            at_zero=at_zero,
+            blank=blank,
+            stays=blank & all_zero(block, "next_observations") if blank.any() else blank,
+            steps=steps,
+            rewards=block.get("rewards", np.zeros(len(steps))).astype(np.float64),
+            states=_states([block[name] for name in members("observations", block)]),
+        )
+
+    @classmethod
+    def joined(cls, stretches: list[Neighbours]) -> Neighbours:
+        return cls(*(np.concatenate([getattr(one, entry.name) for one in stretches]) for entry in fields(cls)))
+
+
+def for_pairs(values: Array) -> Array:
+    return np.append(values, False)
+
+
+def ahead(values: Array, rows: int = 1) -> Array:
+    """For each row, the entry of the row that is `rows` further on, or back if negative. Past the ends, zero."""
+    moved, kept = np.zeros_like(values), max(len(values) - abs(rows), 0)
+    if rows >= 0:
+        moved[:kept] = values[rows:]
+    else:
+        moved[-rows:] = values[:kept]
+    return moved
+
+
+def all_zero(block: Block, *groups: str) -> Array:
+    zero = np.ones(len(block["terminals"]), bool)
+    for name in (name for group in groups for name in members(group, block)):
+        values = block[name].reshape(len(zero), -1)
+        # Most rows fail on their first value, which saves reading the rest.
+        zero &= values[:, 0] == 0
+        zero[zero] = ~values[zero].any(axis=1)
+    return zero
+
+
+def _states(parts: list[Array]) -> Array:
+    flat = [part.reshape(len(part), -1) for part in parts]
+    most = MOST_DIMENSIONS if sum(part.shape[1] for part in flat) <= MOST_DIMENSIONS else MOST_DIMENSIONS // len(flat)
+    # An odd stride doesn't stay in one column of an image.
+    chosen = [part[:, :: -(-part.shape[1] // max(most, 1)) | 1] for part in flat]
+    return np.concatenate(chosen, axis=1, dtype=np.float64)

@@ -1,0 +1,126 @@
+"""`replaycli.validate`: what is wrong with a buffer, and the commands that mend it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.inputs.opening import open_input
+from replaycli.parallel.workers import workers
+from replaycli.reporting import Reporter, operation
+from replaycli.store.buffer import Buffer
+from replaycli.store.opening import holds_shards, is_replaycli_file
+from replaycli.store.paths import ONE_SOURCE, Sources, hdf5_files_in, name_of, named_paths
+from replaycli.validation.checks import Lenient, examine, findings_by_file, format_breach, salvaged
+from replaycli.validation.findings import ALL_ZEROS, ERROR, Finding, notes_on
+from replaycli.validation.verdicts import Tally
+
+
+@operation
+def validate(
+    source: Sources, *, jobs: int | None = None, scheduler: str | None = None, reporter: Reporter | None = None
+) -> dict[str, Any]:
+    """Check a buffer, or anything that `convert` reads. Another tool's file is judged by the values stored in it.
+
+    The result is what `replaycli validate --json` prints. Its `valid` is false if there are errors, or with a strict
+    reporter any findings at all. A damaged HDF5 file is a finding; a file that is missing, or is no buffer, raises.
+    `jobs` or `scheduler` shares the shards among Dask workers.
+    """
+    reporter = reporter or Reporter()
+    with workers(jobs, scheduler, reporter):
+        rows, findings = _check(source, Lenient(reporter))
+    given = [source] if isinstance(source, ONE_SOURCE) else source
+    names = [os.fspath(one.path if isinstance(one, Buffer) else one) for one in given]
+    errors = sum(finding.severity == ERROR for finding in findings)
+    return {
+        "file": names[0] if len(names) == 1 else str(name_of(source)),
+        "rows": rows,
+        "valid": not (findings if reporter.strict else errors),
+        "errors": errors,
+        "warnings": len(findings) - errors,
+        "findings": [
+            {
+                "check": finding.check,
+                "severity": finding.severity,
+                "count": finding.found.count,
+                "rows": list(finding.found.rows),
+                "message": finding.message,
+                "effect": finding.effect,
+                "command": _command(names, [finding]),
+                "remedy": finding.remedy.replace("FILE", shlex.join(_as_arguments(names))),
+            }
+            for finding in findings
+        ],
+        "command": _command(names, findings),
+    }
+
+
+def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Finding]]:
+    path = name_of(source)
+    findings: list[Finding] = []
+    with ExitStack() as stack:
+        try:
+            if (breach := format_breach(source)) is not None:
+                findings.append(Finding("format", Tally(1), str(breach)))
+            buffer = stack.enter_context(
+                salvaged(path, reporter) if breach else open_input(source, reporter, as_stored=True)
+            )
+            scan, found = examine(buffer, reporter)
+            found += _unwritten_rows(buffer)
+        except InputError as error:
+            if damaged := _damaged_shards(source, reporter):
+                return None, damaged
+            if not _is_ours_or_damaged(path):
+                raise
+            return None, [Finding("format", Tally(1), findings[0].message if findings else str(error), flags=None)]
+    for note in notes_on(scan):
+        reporter.note(note)
+    return scan.stop, findings + found
+
+
+def _damaged_shards(source: Sources, reporter: Reporter) -> list[Finding]:
+    """If some of a dataset's files can't be read, what is wrong with each file alone. One must not hide the others."""
+    named = [path for path in named_paths(source) if _is_ours_or_damaged(path)]
+    files = [file for path in named for file in (hdf5_files_in(path) if path.is_dir() else [path])]
+    findings = findings_by_file(files, reporter, despite_damage=True) if len(files) > 1 else []
+    return findings if any(finding.flags is None for finding in findings) else []
+
+
+def _unwritten_rows(buffer: Buffer) -> list[Finding]:
+    """The zeros at the end of another tool's file, which its reader leaves out."""
+    steps = [step for step in buffer.metadata.history if step.get("options", {}).get("as_stored")]
+    if all(map(is_replaycli_file, buffer.shards)):
+        return []
+    counts = [fact["count"] for step in steps for fact in step.get("facts", ()) if fact["kind"] == "blank_rows"]
+    rows = len(buffer)
+    return [Finding("padding", Tally.of(np.arange(rows, rows + n)), f"{n:,} rows {ALL_ZEROS}") for n in counts]
+
+
+def _is_ours_or_damaged(path: Path) -> bool:
+    try:
+        return is_replaycli_file(path) or holds_shards(path)
+    except InputError:
+        return path.is_dir() or bool(h5py.is_hdf5(path))
+
+
+def _command(names: list[str], findings: Iterable[Finding]) -> str | None:
+    """The one command that mends them all."""
+    chosen: dict[str, tuple[str, ...]] = {}
+    mendable = [finding.flags for finding in findings if finding.flags is not None]
+    for flags in filter(None, mendable):
+        chosen.setdefault(flags[0], flags)
+    words = ["replaycli", "repair", *_as_arguments(names), *(word for flags in chosen.values() for word in flags)]
+    return shlex.join(words) if mendable else None
+
+
+def _as_arguments(names: list[str]) -> list[str]:
+    # A name that starts with a dash would be read as a flag.
+    return [f"./{name}" if name.startswith("-") else name for name in names]
