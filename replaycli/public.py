@@ -7,6 +7,8 @@ from typing import Any, TypeVar, cast
 
 from replaycli.errors import UsageError
 
+FLAG_TYPES = {"bool", "bool | None", str(bool)}
+
 _Class = TypeVar("_Class", bound=type)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -29,8 +31,9 @@ def checks_arguments(target: _Function) -> _Function:
     To Python "false" is true, so `force="false"` would replace a file. A class is changed in place.
     """
     if isinstance(target, type):
-        if "__init__" in vars(target):
-            target.__init__ = checks_arguments(vars(target)["__init__"])  # type: ignore[misc]
+        # Those without a flag are left alone, since some are made for every block.
+        if (make := vars(target).get("__init__")) and FLAG_TYPES & set(map(str, make.__annotations__.values())):
+            target.__init__ = checks_arguments(make)  # type: ignore[misc]
         return cast(_Function, target)
     function = target
 
@@ -38,7 +41,7 @@ def checks_arguments(target: _Function) -> _Function:
     def parameters() -> dict[str, bool]:
         # On first use, since most commands call few of these.
         found = inspect.signature(function).parameters.values()
-        return {one.name: one.annotation in (bool, bool | None, "bool", "bool | None") for one in found}
+        return {one.name: str(one.annotation) in FLAG_TYPES for one in found}
 
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:

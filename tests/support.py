@@ -1,8 +1,10 @@
 """Small buffers and a command runner for the tests."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
+import typer.testing
 from typer.testing import CliRunner
 
 from replaycli.cli.app import app
@@ -46,6 +48,10 @@ def assert_same_rows(found, expected):
     for name, values in expected.items():
         assert found[name].dtype == values.dtype, name
         np.testing.assert_array_equal(found[name], values, err_msg=name)
+
+
+# typer would build all the commands anew for each call, which takes longer than most of them.
+typer.testing._get_command = functools.cache(typer.testing._get_command)
 
 
 def run(*arguments, stdin=None):

@@ -32,6 +32,7 @@ def stage_for(words, inputs, folder):
     return Stage(next(command for command in COMMANDS if words in command), inputs, folder)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("phase", live.PHASES[1:])
 def test_a_live_writer_is_killed(tmp_path, phase):
     rng, hits = np.random.default_rng(0), 0
@@ -43,17 +44,20 @@ def test_a_live_writer_is_killed(tmp_path, phase):
     pytest.fail(f"only {hits} kills landed while the writer was {phase}")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("fault", ["size limit", "read-only folder"])
 @pytest.mark.parametrize(("options", "call"), [(live.RINGS[0], "closing"), (live.GROWING, "growing")])
 def test_a_live_writer_is_hindered(folder, fault, options, call):
     assert live.hinder_writer(folder, options, fault, np.random.default_rng(0)) == call
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("words", ["-o in.h5 --rest rest.h5", "-o out.shards --rest in.shards"])
 def test_a_split_in_place_is_killed_at_each_step(inputs, folder, words):
     assert commands.kill_at_each_step(stage_for(words, inputs, folder), run_again=False) >= 6
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("words", ["noise in.h5", "--to minari", "--to d4rl"])
 def test_a_command_meets_each_fault(inputs, folder, words):
     stage, rng = stage_for(words, inputs, folder), np.random.default_rng(0)

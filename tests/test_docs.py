@@ -51,6 +51,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples(page):
     run_examples(page)
@@ -66,6 +67,7 @@ def test_a_broken_example_fails_unless_it_is_marked(tmp_path, example):
     assert run_examples(page)["ran"]
 
 
+@pytest.mark.campaign
 def test_the_spec_s_verifier_accepts_the_frozen_file_and_catches_a_change():
     verify = run_examples(ROOT / "docs" / "format.md")["verify"]
     path = shutil.copy(DATA / "format1" / "buffer.h5", "frozen.h5")

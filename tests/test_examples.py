@@ -11,6 +11,7 @@ from tests.support import ROOT
 gymnasium = pytest.importorskip("gymnasium")
 
 
+@pytest.mark.campaign
 def test_the_agent_learns(tmp_path, capsys):
     runpy.run_path(str(ROOT / "examples" / "cartpole.py"))["main"](tmp_path / "run.h5")
     before, after = (float(line.split()[-1]) for line in capsys.readouterr().out.splitlines())

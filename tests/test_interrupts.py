@@ -47,6 +47,7 @@ def stopped(folder, number, *, seconds=(0.05, 0.05), wait=0, clean_up="pass"):
             process.kill()
 
 
+@pytest.mark.sweep(1)
 @linux_only
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
 def test_a_command_that_is_stuck_in_c_is_stopped(tmp_path, name):
@@ -61,6 +62,7 @@ def test_a_command_that_is_stuck_in_c_is_stopped(tmp_path, name):
     assert [path.name for path in tmp_path.iterdir()] == ["next"]
 
 
+@pytest.mark.campaign
 @linux_only
 def test_a_clean_up_gets_time_but_not_for_ever(tmp_path):
     assert stopped(tmp_path, signal.SIGTERM, seconds=(60, 0.05), wait=60)[1] == 143

@@ -13,23 +13,13 @@ from tests.support import ROOT
 
 # From the bottom up. A part may import from the layers below it, and from its own.
 LAYERS = [
-    {
-        "errors",
-        "schema",
-        "expressions",
-        "episodes",
-        "moments",
-        "seeds",
-        "reporting",
-        "interrupts",
-        "limiting",
-        "version",
-        "flags",
-    },
-    {"episode_table", "sharing"},
-    {"store", "sources", "sinks", "transforms"},
-    {"sampling", "stats"},
-    {"operations", "plots", "torch"},
+    {"errors", "version", "public", "old_pickles", "interrupts", "reporting", "limiting"},
+    {"schema", "dtypes", "arguments", "seeds", "moments", "episodes", "expressions", "parallel"},
+    {"store"},
+    {"sources", "sampling", "stats"},
+    {"sinks", "inputs", "torch"},
+    {"edits", "plots"},
+    {"validation", "operations"},
     {"__init__"},
     {"cli", "__main__"},
 ]
@@ -40,7 +30,7 @@ PACKAGE = ROOT / "replaycli"
 def imports_of(path):
     """The dotted name of all that a file imports, inside functions too."""
     package = path.relative_to(ROOT).parent.parts
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in ast.walk(TREES[path]):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -59,7 +49,30 @@ def part_of(path):
     return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
 
 
-IMPORTS = [(path, name) for path in sorted(PACKAGE.rglob("*.py")) for name in imports_of(path)]
+def dotted(path):
+    return ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+
+
+def module_named(name):
+    """`replaycli.store.buffer` for `replaycli.store.buffer.Buffer`, and None outside the package."""
+    return name if name in MODULES else module_named(name.rpartition(".")[0]) if name else None
+
+
+def foreign_private_names(tree):
+    """Each `other._name` that no class of this module defines. A subclass may use what it inherits, through `self`."""
+    nodes, own = list(ast.walk(tree)), ("self", "cls", "super()")
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute) and re.fullmatch(r"_[a-z]\w*", node.attr)]
+    defined = {node.attr for node in attributes if isinstance(node.ctx, ast.Store) and ast.unparse(node.value) in own}
+    for member in (member for node in nodes if isinstance(node, ast.ClassDef) for member in node.body):
+        targets = getattr(member, "targets", [getattr(member, "target", member)])
+        defined |= {getattr(target, "id", getattr(target, "name", None)) for target in targets}
+    defined |= {"_replace", "_asdict", "_make", "_fields", "_exit"}  # Public, in namedtuples and `os`.
+    return [ast.unparse(node) for node in attributes if node.attr not in defined and ast.unparse(node.value) not in own]
+
+
+TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in sorted(PACKAGE.rglob("*.py"))}
+MODULES = set(map(dotted, TREES))
+IMPORTS = [(path, name) for path in TREES for name in imports_of(path)]
 
 
 def offenders(rule):
@@ -74,12 +87,15 @@ def test_nothing_imports_from_above():
     assert offenders(lambda part, name: LEVELS.get(part_named(name), 0) > LEVELS[part]) == []
 
 
-def test_no_parts_import_each_other_in_a_circle():
+@pytest.mark.parametrize("unit", [part_named, module_named], ids=["parts", "modules"])
+def test_no_import_goes_in_a_circle(unit):
+    """Imports inside functions, and those for type checkers, count too."""
     needs = {}
     for path, name in IMPORTS:
-        needs.setdefault(part_of(path), set()).update({part_named(name)} - {part_of(path), None})
+        own = unit(dotted(path))
+        needs.setdefault(own, set()).update({unit(name)} - {own, None})
     order = list(graphlib.TopologicalSorter(needs).static_order())
-    assert order.index("store") < order.index("cli")
+    assert order.index(unit("replaycli.store.buffer")) < order.index(unit("replaycli.cli.app"))
 
 
 def test_only_the_command_line_uses_typer_and_rich():
@@ -88,6 +104,11 @@ def test_only_the_command_line_uses_typer_and_rich():
 
 def test_no_module_imports_a_private_name_of_another():
     assert offenders(lambda part, name: part_named(name) and re.search(r"\._[a-zA-Z]", name)) == []
+
+
+def test_no_module_reaches_into_another_s_objects():
+    assert foreign_private_names(ast.parse("class A:\n def f(self, b): self._x = b._x + b._y")) == ["b._y"]
+    assert [f"{dotted(path)}: {name}" for path, tree in TREES.items() for name in foreign_private_names(tree)] == []
 
 
 def test_only_the_store_writes_format_1():

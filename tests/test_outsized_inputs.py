@@ -96,6 +96,7 @@ OUTSIZED = {
 }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is capped in Linux's way")
 @pytest.mark.parametrize("case", OUTSIZED)
 def test_the_refusal_is_quick_and_names_the_limit(tmp_path, case):

@@ -130,6 +130,7 @@ def test_windows_after_a_ring_has_wrapped():
     assert set(map(tuple, batch["actions"].tolist())) == {tuple(range(row, row + 4)) for row in range(9, 15)}
 
 
+@pytest.mark.campaign
 def test_converting_a_pickle_takes_a_small_multiple_of_its_size(tmp_path):
     rows = without(make_rows([500] * 8, width=1000), *NUMBERING)
     (tmp_path / "old.pkl").write_bytes(data := pickle.dumps(rows, 4))

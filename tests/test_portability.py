@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import ROOT
 
 PROGRAM = """
@@ -44,6 +46,7 @@ for name in ("shards", "noisy.h5"):
 """
 
 
+@pytest.mark.campaign
 def test_nothing_needs_unix(tmp_path):
     command = [sys.executable, "-c", PROGRAM, ROOT / "sample_data" / "old.pkl", tmp_path]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)

@@ -44,6 +44,7 @@ def test_a_dry_run_writes_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == [source]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
 def test_any_name_and_a_pipe(tmp_path, compress):
     (tmp_path / "sac buffer é").write_bytes(compress(PICKLE))
@@ -139,6 +140,7 @@ def test_the_sample_buffer_is_the_sample_pickle(tmp_path):
         assert_same_rows(fresh[:], shipped[:])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", ["inspect", "heatmap", "sample --batch-size 4"])
 def test_every_command_reads_a_pickle(tmp_path, command):
     result = run(*command.split(), save(tmp_path, as_rows(STEPS)))

@@ -48,6 +48,7 @@ def test_no_command_is_left_out():
     assert USES.keys() == COMMANDS.keys()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", USES)
 def test_names_with_a_leading_dash_spaces_and_accents(command):
     write_rows(f"{ODD}.h5", make_rows())
@@ -97,6 +98,7 @@ def virtual_dataset(file, name, values):
     file.create_virtual_dataset(name, layout)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("kind", "reach"),
     [

@@ -22,6 +22,7 @@ def do(line, stdin=None):
     return result
 
 
+@pytest.mark.campaign
 def test_a_chain_with_pipes_merge_and_split_is_made_again(tmp_path, monkeypatch):
     for folder in ("first", "again"):
         (tmp_path / folder).mkdir()
@@ -97,6 +98,7 @@ def made_again(tmp_path, monkeypatch):
     return check
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("words", [words for words in RECORDED_RUNS if not words.startswith(("sample", "export"))])
 def test_every_option_of_every_edit(made_again, words):
     command, _, options = words.partition(" ")
@@ -125,6 +127,7 @@ def test_a_file_that_was_appended_to_is_not_made_without_those_rows(made_again):
     assert history_of("run.h5")[0] == made_again("out.h5", "run.h5")[0] == "replaycli convert a.npz -o run-2.h5"
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "commands",
     [
@@ -168,6 +171,7 @@ def test_flags_that_were_given_as_numbers(made_again):
     made_again("out.h5")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "name", ["-", "-a b", "a'; false; '\t\\n%s", "$x`y`!~#", "x=1", "r[1]", "a\nb", "é\x85\u200b", "\udcff", "-\t"]
 )

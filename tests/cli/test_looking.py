@@ -102,6 +102,7 @@ def test_numbers_and_shares():
     assert [share(part, 10**6) for part in (1, 125_000, 10**6 - 1, 10**6)] == ["<0.1%", "12.5%", ">99.9%", "100%"]
 
 
+@pytest.mark.campaign
 def test_the_preview_shows_every_panel_within_80_columns():
     drawn = replaycli.heatmap("a.h5", slices=5)
     console = Console(file=io.StringIO(), width=80, color_system="256", no_color=False, record=True)
@@ -111,6 +112,7 @@ def test_the_preview_shows_every_panel_within_80_columns():
     assert all(len(line) <= 80 and line[9] == " " for line in shown.splitlines())
 
 
+@pytest.mark.campaign
 def test_several_files_make_one_table_that_wraps_at_80_columns():
     names = [write_rows(f"[b]\x1b run {seed}.h5", make_rows(seed=seed)) for seed in range(6)]
     shown = run("inspect", *names).stdout

@@ -70,6 +70,7 @@ def test_an_existing_output_needs_force():
     assert len(load("b.npz")["indices"]) == 1
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("arguments", "code", "words"),
     [
@@ -92,6 +93,7 @@ def test_a_failure_leaves_nothing(arguments, code, words):
     assert {path.name: path.read_bytes() for path in Path().iterdir()} == {"a.h5": before}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("flags", "kind", "options"),
     [
@@ -118,6 +120,7 @@ def test_every_strategy_and_window(tmp_path, flags, kind, options):
         assert_same_rows(dict(batch), expected)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("flags", "code", "words"),
     [

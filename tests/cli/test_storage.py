@@ -41,6 +41,7 @@ def made_by(command, sources, output, *flags):
     return replaycli.open(output)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", WRITERS)
 def test_an_output_keeps_its_input_s_compression_unless_told(command):
     plain = made_by(command, ["one.h5"], "plain.h5")
@@ -58,6 +59,7 @@ def test_an_output_keeps_its_input_s_compression_unless_told(command):
             assert file["observations"].compression == (None if expected == "none" else expected)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", WRITERS)
 def test_shards_out_hold_what_one_file_would(command):
     plain = made_by(command, ["one.h5"], "plain.h5")
@@ -68,6 +70,7 @@ def test_shards_out_hold_what_one_file_would(command):
     assert buffer.metadata.history[-1]["options"]["shard_size"] == 25
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", [name for name in WRITERS if name != "merge"])
 def test_a_list_or_a_glob_in(command):
     plain = made_by(command, ["one.h5"], "plain.h5")
@@ -75,6 +78,7 @@ def test_a_list_or_a_glob_in(command):
     assert_same_rows(made_by(command, ["shards/*.h5"], "glob.h5")[:], plain[:])
 
 
+@pytest.mark.campaign
 def test_the_commands_that_look():
     def seen(*sources):
         # Sums are taken shard by shard, and so may differ from one file's in the last digits.
@@ -127,6 +131,7 @@ def test_leaving_out_a_shard_is_a_warning():
     assert "lacks shard-00000.h5 of a set of 4 shards" in result.stderr
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("flags", "code", "words"),
     [

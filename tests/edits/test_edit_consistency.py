@@ -43,6 +43,7 @@ def moves(was, now):
     return f"goes from {was.sum()} rows to {now.sum()}: {(now & ~was).sum()} in and {(was & ~now).sum()} out"
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("command", "options", "storage", "output"),
     [
@@ -82,6 +83,7 @@ def test_a_merge_that_leaves_out_the_partition_field_moves_it(rows):
     assert moves(np.append(rows["costs"] > 0, np.ones(33, bool)), made["costs"] > 0) in said.warnings[-1]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("command", "options"),
     [
@@ -128,6 +130,7 @@ def test_set_keeps_partners_together_or_warns(rows):
     ].warnings
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("command", "options", "lost"),
     [
@@ -230,6 +233,7 @@ def test_a_cast_that_cannot_hold_a_value_warns(rows):
     assert not edit("set", rows, assignments=["m = uint8(clip(n, 0, 255))", "k = uint8(n / 297 * 255.9)"])[2].warnings
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "words",
     [

@@ -39,6 +39,7 @@ def taken(rows, places):
     return {name: values[places] for name, values in rows.items()}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("command", "options"),
     [
@@ -119,6 +120,7 @@ def test_corruption_replaces_and_clips(rows):
     assert 10 < noised["rewards"].max() <= 30
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.int64, np.uint64])
 @pytest.mark.parametrize("shift", [2.6, -2.6, 1e30])
 def test_integers_round_and_saturate(rows, dtype, shift):
@@ -139,6 +141,7 @@ def test_filter_by_episode_leaves_out_fragments(rows):
     assert set(edit("filter", rows, episodes_where="length < 8")["episode_ids"]) == {2, 5}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("options", "unit", "count"),
     [({}, "episode_ids", 7), ({"by": "rows"}, "row", 70), ({"group": "task"}, "task", 3)],

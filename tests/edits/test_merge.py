@@ -94,6 +94,7 @@ def contents(path):
         return buffer[:], replace(buffer.metadata, history=())
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("seed", range(6))
 def test_any_grouping_gives_the_same_rows_and_metadata(seed):
     rng = np.random.default_rng(seed)
@@ -167,6 +168,7 @@ def nested_as_by_release_1(merges, values):
     return write_rows("old.h5", rows, metadata=Metadata(history, values=values))
 
 
+@pytest.mark.campaign
 def test_a_file_that_release_1_nested_deeply_opens_and_merges_flat():
     values = {"inputs/0/" * (60 - seed) + "inputs/1/seed": seed for seed in range(1, 61)}
     old = nested_as_by_release_1(60, values | {"inputs/0/" * 60 + "seed": 0})

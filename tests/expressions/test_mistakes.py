@@ -136,6 +136,7 @@ FORMULAS = st.recursive(st.sampled_from(ATOMS), combine, max_leaves=5)
 SCRAPS = st.lists(st.sampled_from([*ATOMS, *OPERATORS, *"()[],.:'\"`\\=\n é"]), max_size=8).map("".join)
 
 
+@pytest.mark.campaign
 @settings(max_examples=600, derandomize=True, deadline=None, database=None)
 @given(text=FORMULAS)
 def test_a_block_gives_what_each_of_its_rows_gives_alone(text, block, fields):
@@ -148,6 +149,7 @@ def test_a_block_gives_what_each_of_its_rows_gives_alone(text, block, fields):
             np.testing.assert_array_equal(alone, result[rows], strict=True)
 
 
+@pytest.mark.campaign
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)
 @given(text=st.text(max_size=20) | SCRAPS)
 def test_any_text_gives_a_result_or_an_expression_error(text, block, fields):

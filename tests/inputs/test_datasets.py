@@ -44,6 +44,7 @@ def assert_reads(source, seeds, warning=None):
     return reporter
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("names", [("run0", "run1", "run2"), ("a/buffer", "b/buffer", "c/buffer"), ("e", "m", "r")])
 def test_a_folder_has_the_same_rows_however_much_of_it_is_converted(names):
     paths = [foreign(f"runs/{name}.npz", seed) for seed, name in enumerate(names)]
@@ -116,6 +117,7 @@ def test_notes_settings_and_our_own_outputs_are_not_rows():
     assert "a.export.npz, a.sample.npz, config.json, notes.txt" in assert_reads("runs", [0]).notes[0]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "command",
     [
@@ -179,6 +181,7 @@ def test_open_warns_of_what_it_can_t_convert():
         assert len(replaycli.open("runs")) == 33
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("again", ["runs/a.h5", "./runs/../runs/a.h5", "soft.h5", "hard.h5", "runs/*.h5", "runs"])
 def test_a_file_that_is_named_twice_is_read_once(again):
     Path("soft.h5").symlink_to(ours("runs/a.h5", 0))
@@ -253,6 +256,7 @@ def test_unlike_partition_rules_can_be_given_one():
     assert_reads([paths[0], "alike.h5"], [0, 1])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("mapped", [True, False])
 def test_source_ids_are_numbered_as_by_merge(mapped):
     paths = [ours(f"{seed}.h5", seed, values={"seed": seed}) for seed in range(4)]
@@ -322,6 +326,7 @@ def test_no_live_buffer_goes_there_either(shards):
         replaycli.create("shards/live.h5", 10)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "command",
     [

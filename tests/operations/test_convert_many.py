@@ -64,6 +64,7 @@ def test_several_inputs_need_a_folder(runs):
     assert result.exit_code == 2 and "merge" in result.stderr
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("size", [30, "30", "2kB"])
 def test_a_rerun_skips_whole_sets_of_shards(runs, size):
     first = replaycli.convert_many(runs, "out", shard_size=size)

@@ -38,6 +38,7 @@ def true_pairs():
     }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("rows", "flags", "words"),
     [
@@ -89,6 +90,7 @@ def test_bad_command_lines(tmp_path, flags):
     assert run("export", write_rows(tmp_path / "data.h5", clean()), "--to", *flags).exit_code == 2
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("rows", "truncate"), [(GAPPED, True), (taken(clean(), np.r_[0:10, 17:200]), False)])
 def test_a_d4rl_loader_pairs_no_row_wrongly(tmp_path, rows, truncate):
     written = replaycli.export(write_rows(tmp_path / "data.h5", rows), to="d4rl", truncate=truncate)
@@ -101,6 +103,7 @@ def test_a_d4rl_loader_pairs_no_row_wrongly(tmp_path, rows, truncate):
     assert replaycli.validate(written.path)["findings"] == []
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("rows", "lost"), [(GAPPED, 0), (UNKNOWN, 6), (changed(clean(), "timeouts", slice(None), False), 0)]
 )
@@ -116,6 +119,7 @@ def test_truncate_leaves_minari_only_true_steps(tmp_path, rows, lost):
     assert set(pairs) <= true_pairs()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["list", "episodes", "flags"])
 @pytest.mark.parametrize("unknown", [ENDS[1::2], [*ENDS[1::2], *ENDS[1::2] - 1]], ids=["last", "last two"])
 def test_a_timeout_outlives_its_row(tmp_path, layout, unknown):
@@ -140,6 +144,7 @@ def test_a_damaged_input_is_named_and_recorded(tmp_path):
     assert "checksum does not match rewards" in reporter.warnings[0]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("to", "lost"), [("npz", "source/alpha, the attribute units"), ("d4rl", "the attribute units")]
 )
@@ -155,6 +160,7 @@ def test_csv_names_the_types_that_it_loses(tmp_path):
     assert "CSV holds no types, so frames (uint8) will be read back 64 bits wide; npz keeps them" in reporter.notes
 
 
+@pytest.mark.campaign
 def test_a_minari_folder_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
     path, folder = write_rows(tmp_path / "data.h5", clean()), tmp_path / "data-v0"
     assert run("export", path, "--to", "minari").exit_code == 0

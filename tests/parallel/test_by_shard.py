@@ -38,6 +38,7 @@ def rows_in(path):
         return buffer[:]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("command", "options"), EDITS)
 def test_kept_shards_hold_what_one_file_would(command, options):
     edit, reporters = getattr(replaycli, command), [replaycli.Reporter(), replaycli.Reporter()]
@@ -50,6 +51,7 @@ def test_kept_shards_hold_what_one_file_would(command, options):
         assert (buffer.compression, buffer.metadata.history[-1]["command"]) == ("gzip", command)
 
 
+@pytest.mark.campaign
 def test_empty_shards_keep_their_places_and_every_command_reads_them():
     assert run("filter", "shards", "--episodes-where", "length == 9", "-o", "few/").exit_code == 0
     assert [len(rows_in(path)["rewards"]) for path in sorted(Path("few").iterdir())] == [0, 0, 0, 0, 9, 0, 0]
@@ -134,6 +136,7 @@ def test_another_machine_s_temporary_folder_is_not_swept():
         assert (ours.exists(), theirs.exists()) == (False, True)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("flag", [("--jobs", 2), ("--scheduler", "tcp://127.0.0.1:1")])
 def test_without_dask_the_error_says_how_to_install_it(flag, monkeypatch):
     monkeypatch.setattr(workers, "find_spec", lambda name: None)

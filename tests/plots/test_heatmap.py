@@ -72,6 +72,7 @@ def test_an_empty_range_warns(source):
     assert "the map is empty" in reporter.warnings[0]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("states", "x", "y", "shape"),
     [

@@ -52,6 +52,7 @@ def assert_refused(*arguments, **options):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("text", ["pulse,pressure\n61,120\n", "x,y,count\n0,0,5\n", "x,y,count\n"])
 def test_a_stranger_s_csv_stays_and_the_advice_works(text):
     Path("vitals.csv").write_text(text)
@@ -65,6 +66,7 @@ def test_a_stranger_s_csv_stays_and_the_advice_works(text):
     assert Path("vitals.csv").read_text() == Path("counts.csv").read_text()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("ending", outputs.PICTURE_FORMATS)
 def test_a_copied_pair_is_known_by_its_picture(ending):
     replaycli.heatmap("a.h5", f"first.{ending}", bins=4)
@@ -98,6 +100,7 @@ def test_a_csv_is_known_without_its_picture():
     assert_refused()
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "options",
     [
@@ -115,6 +118,7 @@ def test_an_unmarked_pair_is_replaced(monkeypatch, options):
     assert replaycli.heatmap("a.h5", bins=2).csv.read_text().count("\n") == 5
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("change", EDITS)
 def test_an_unmarked_csv_that_was_edited_stays(monkeypatch, change):
     table = draw_unmarked(monkeypatch, "a.h5", "map.png", bins=4).csv
@@ -135,6 +139,7 @@ def test_a_csv_that_appears_meanwhile_stays(monkeypatch):
     assert Path("map.csv").read_text() == "mine\n"
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", ["heatmap", "plot"])
 def test_a_stranger_under_the_default_name_stays(command):
     picture = Path(f"a.{command}.png")

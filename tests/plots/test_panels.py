@@ -58,6 +58,7 @@ def test_a_file_that_an_expression_does_not_fit_is_named():
         replaycli.heatmap(["a.h5", write_rows("c.h5", make_rows(width=2))], x="obs[2]")
 
 
+@pytest.mark.campaign
 def test_parts_and_slices_by_row():
     drawn = replaycli.heatmap("a.h5", by_partition=True, slices=3, bins=5, where="rewards > -1")
     thirds = np.searchsorted([33, 66], np.arange(100), side="right") + 1
@@ -83,6 +84,7 @@ def test_slices_go_by_serial():
     assert not reporter.warnings
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "more",
     [

@@ -38,6 +38,7 @@ def test_returns_are_of_complete_episodes_on_shared_bins():
     assert Path("a.plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.campaign
 def test_cost_against_return_and_a_bounded_number_of_points(monkeypatch):
     expected = np.column_stack([totals(WHOLE, "costs"), totals(WHOLE, "rewards")])
     np.testing.assert_allclose(replaycli.plot("a.h5", "a.pdf", kind="cost-return", cost_limit=2).points[0], expected)
@@ -47,6 +48,7 @@ def test_cost_against_return_and_a_bounded_number_of_points(monkeypatch):
     assert "3 of 4 episodes" in reporter.notes[0]
 
 
+@pytest.mark.campaign
 def test_each_dimension_has_a_histogram():
     drawn = replaycli.plot(["a.h5", "b.h5"], kind="fields", bins=5, log=True)
     assert list(drawn.histograms) == ["obs[0]", "obs[1]", "obs[2]", "act[0]", "act[1]", "rewards", "costs"]

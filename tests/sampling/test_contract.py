@@ -39,6 +39,7 @@ def buffer(request, tmp_path_factory):
     return replaycli.open(folder / "a.h5", mapped=kind != "unmapped")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("selector", SELECTORS)
 def test_contract(buffer, selector):
     rows = buffer[:]

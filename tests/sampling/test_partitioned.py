@@ -49,6 +49,7 @@ def test_each_side_by_priority(buffer, normalize):
         np.testing.assert_allclose(batch["weights"], (chances if normalize == "global" else drawn).min() / drawn)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("alpha", [None, 1])
 @pytest.mark.parametrize(
     ("options", "inside"),

@@ -52,6 +52,7 @@ def test_update_adds_eps_and_the_last_duplicate_wins(buffer):
     assert_frequencies(sampler.sample(20_000)["indices"], expected)
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize(
     ("indices", "priorities"),
     [([0, 1], [5, bad]) for bad in (-1, np.nan, np.inf, "x", None)]
@@ -120,6 +121,7 @@ def test_a_capacity_of_one(tmp_path):
         sampler.update(batch["indices"], [0, 3])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("options", [{"capacity": 20}, {"capacity": 20, "partition_capacity": 3}, {"capacity": None}])
 def test_a_run_resumes_exactly_after_closing(tmp_path, monkeypatch, options):
     monkeypatch.setattr("replaycli.store.live.settings.FIRST_GROWING_BYTES", 500)

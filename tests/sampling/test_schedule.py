@@ -20,6 +20,7 @@ def test_a_shuffle_is_a_permutation(count):
     np.testing.assert_array_equal(np.sort(shuffled(np.arange(count), count, keys(0))), np.arange(count))
 
 
+@pytest.mark.campaign
 def test_every_row_is_equally_likely_in_every_place():
     count, trials = 20, 2000
     seen = np.zeros((count, count))

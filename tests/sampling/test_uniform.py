@@ -46,6 +46,7 @@ def test_a_batch_is_the_rows_at_its_indices_and_is_the_caller_s_own(buffer):
             values[...] = 0
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("replace", [True, False])
 @pytest.mark.parametrize(
     ("options", "drawable"),
@@ -207,6 +208,7 @@ big.close()
 """
 
 
+@pytest.mark.campaign
 def test_memory_does_not_grow_with_the_rows(tmp_path):
     rows = make_rows([1000] * 200)
     path = write_rows(tmp_path / "a.h5", rows | {"next_known": ~rows["timeouts"]})

@@ -37,6 +37,7 @@ def battered_rows(rng):
     return {name: values[kept] for name, values in rows.items()}
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("block_rows", [1, 16, 1 << 16])
 def test_finished_buffers(tmp_path, monkeypatch, block_rows):
     monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", block_rows)
@@ -46,6 +47,7 @@ def test_finished_buffers(tmp_path, monkeypatch, block_rows):
             assert assert_draws_every_window(replaycli.UniformSampler(buffer, window=window, **ALL), window)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("environments", [0, 3])
 @pytest.mark.parametrize("kind", LIVE)
 def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
@@ -67,6 +69,7 @@ def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
     assert found > 20
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("window", [Steps(3), FrameStack(3), Episodes(2)], ids=repr)
 def test_a_draw_is_uniform_over_windows_not_episodes(tmp_path, window):
     rows = battered_rows(np.random.default_rng(1))
@@ -94,6 +97,7 @@ def test_n_steps_stop_at_an_end_and_at_the_newest_row(tmp_path):
     assert batch["terminals"] == [True, True, False, False, False]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("is_live", [False, True])
 @pytest.mark.parametrize("window", WINDOWS[1:], ids=repr)
 def test_next_fields_go_with_their_partners(tmp_path, window, is_live):

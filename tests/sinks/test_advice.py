@@ -34,6 +34,7 @@ def succeeds(line):
     return run(*shlex.split(line)).exit_code == 0
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("rows", "flags", "truncates"),
     [
@@ -67,6 +68,7 @@ def test_minari_takes_the_parts_that_d4rl_refuses():
     assert exported("a.h5", "minari")[0] == 0
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("command", "flags", "flag"),
     [
@@ -93,6 +95,7 @@ def test_noise_is_not_blamed_for_resets(options):
         np.testing.assert_array_equal(found[:]["next_observations"], noised[:]["next_observations"])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("rows", "flags"),
     [

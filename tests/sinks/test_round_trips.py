@@ -43,11 +43,13 @@ def in_widest_types(rows):
     return {name: values.astype(np.float64) if values.dtype != bool else values for name, values in rows.items()}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("to", ["d4rl", "minari", "npz", PARQUET])
 def test_plain_rows(tmp_path, to):
     assert_same_rows(there_and_back(tmp_path, clean(), to), clean())
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("keys", [("pos", "pixels", "room"), ("0", "1", "2")], ids=["dict", "tuple"])
 @pytest.mark.parametrize("to", ["minari", "npz", PARQUET, "csv"])
 def test_observations_of_several_parts(tmp_path, to, keys):
@@ -65,6 +67,7 @@ def test_gaps_unknowns_and_odd_floats(tmp_path, to):
     assert_same_rows(in_widest_types(there_and_back(tmp_path, rows, to)), in_widest_types(rows))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("to", ["d4rl", "minari", "npz"])
 @pytest.mark.parametrize("names", [("t", "unsafe", "x_1", "options"), ("done", "truncated"), ("episode_terminals",)])
 def test_an_extra_field_takes_no_role_by_its_name(tmp_path, to, names):
@@ -94,6 +97,7 @@ def test_minari_does_not_round_a_final_observation(tmp_path):
     np.testing.assert_array_equal(back["next_observations"], rows["next_observations"], strict=True)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("layout", ["list", "deque", "episodes"])
 @pytest.mark.parametrize("names", [ALL_SLOTS, "next_obs,mask,cost,timeout,reward,obs,action"])
 def test_pickles_with_a_map(tmp_path, layout, names):

@@ -145,6 +145,7 @@ def changing_keys(form):
     return as_dicts(infos) if form == "dict rows" else with_infos(infos)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("form", ["infos", "dict rows", "nested", "episodes"])
 def test_keys_that_keep_changing_are_bounded(tmp_path, form):
     conversion = replaycli.convert(path := save(tmp_path, changing_keys(form)), dry_run=True)

@@ -95,6 +95,7 @@ def test_every_flag_in_a_sentence_is_tried():
     assert not [text for text in templates.values() if any(flag in text for flag in ("--map", "--pin", "--select"))]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("kind", SOURCES)
 def test_advice_in_a_note_or_warning(kind):
     make, *flags = SOURCES[kind] if isinstance(SOURCES[kind], tuple) else [SOURCES[kind]]
@@ -126,6 +127,7 @@ REFUSED = {
 }
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("command", [["inspect"], ["validate"], ["noise", "--std", "0.1", "-o", "noised.h5"]])
 @pytest.mark.parametrize("kind", REFUSED)
 def test_advice_in_a_refusal(kind, command):

@@ -32,6 +32,7 @@ def test_pickles_follow_one_another(tmp_path, codec):
             stream.seek(0)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("codec", CODECS)
 @pytest.mark.parametrize("end", [30, 150_000, -2])
 def test_truncation(tmp_path, codec, end):
@@ -42,6 +43,7 @@ def test_truncation(tmp_path, codec, end):
         stream.read()
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("codec", [codec for codec in CODECS if codec != "lzma"])  # it has no checksum
 @pytest.mark.parametrize("position", [100_000, -3])
 @pytest.mark.parametrize("members_before", [0, 1])

@@ -127,6 +127,7 @@ def converts_or_refuses(path):
         assert (np.diff(rows["episode_ids"]) >= 0).all()
 
 
+@pytest.mark.campaign
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("seed", SEEDS)
 def test_odd_structures(tmp_path, seed):
@@ -137,6 +138,7 @@ def test_odd_structures(tmp_path, seed):
         converts_or_refuses(save(tmp_path, value))
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_damaged_containers(tmp_path, seed):
     rng, columns = np.random.default_rng(seed), columns_of(rollout("walk", 12))
@@ -156,6 +158,7 @@ def test_damaged_containers(tmp_path, seed):
         converts_or_refuses(tmp_path / "old")
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("seed", SEEDS)
 def test_random_homemade_buffers(tmp_path, seed):
     rng, read = np.random.default_rng(seed), 0

@@ -59,6 +59,7 @@ def in_csv(folder, first, rest):
     return as_csv(folder, {"key": list(map(str, [first] * FIRST + rest))})
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("store", [in_infos, in_vectors, in_episodes, in_files, in_json, in_csv])
 @pytest.mark.parametrize(
     ("first", "kind", "base", "dtype"),

@@ -47,6 +47,7 @@ def ring_object(added):
     return Memory(buffer=stored, position=position, capacity=100)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "path", [one for one in FILES if not re.search("truth|refused", one.name)], ids=lambda one: one.name
 )
@@ -137,6 +138,7 @@ def test_an_offset_for_a_reward_that_is_stored_a_row_late(tmp_path):
     assert rows["actions"].tolist() == [step[1] for one in episodes for step in one]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("line", "cause"),
     [

@@ -26,6 +26,7 @@ def truth_of(name):
     return dict(np.load(FOLDER / f"{name.split('.')[0]}.truth.npz"))
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", FILES)
 def test_the_rows_are_those_that_went_in(tmp_path, name):
     if "arrow" in name:
@@ -51,6 +52,7 @@ def test_the_rows_are_those_that_went_in(tmp_path, name):
         np.testing.assert_allclose(found, values[kept], rtol=1e-6, atol=7 if lossy else 1e-9, err_msg=field)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", [name for name in FILES if name.startswith(("torchrl", "sb3", "tianshou", "d3rlpy"))])
 def test_a_saved_layout_gives_the_same_rows(tmp_path, name):
     path, layout = copy_of(name, tmp_path), tmp_path / "saved.layout"

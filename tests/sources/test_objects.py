@@ -25,6 +25,7 @@ Trajectory = namedtuple("Trajectory", "states actions times length")
 FILES = [path for path in sorted((DATA / "homemade").iterdir()) if not path.name.endswith(".truth.npz")]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_files_from_homemade_buffers(tmp_path, path):
     rows, _ = converted(tmp_path / shutil.copy(path, tmp_path))
@@ -38,6 +39,7 @@ def test_files_from_homemade_buffers(tmp_path, path):
             np.testing.assert_allclose(rows[name], values, rtol=1e-9, err_msg=name)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("added", [150, 151, 163, 299, 300, 420])
 @pytest.mark.parametrize("cursor", ["position", "_next_idx", "mem_cntr"])
 def test_a_ring_is_unrolled_at_its_cursor(tmp_path, added, cursor):
@@ -108,6 +110,7 @@ def test_two_episodes_are_not_a_pair_of_partitions(tmp_path):
     assert "costs" not in rows and rows["timeouts"].sum() == 2
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("length", [2, 5, 10])
 def test_each_interaction_is_an_episode_though_the_states_chain(tmp_path, length):
     stored = as_rows(rollout("swing", 100, limit=100))

@@ -23,6 +23,7 @@ from tests.homemade import (
 Transition = namedtuple("Transition", "state action next_state reward")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("order", ["sarnd", "sarnm", "sardn", "sanrd", "snard", "sarndt", "sadnr"])
 def test_usual_orders(tmp_path, task, order):
@@ -30,6 +31,7 @@ def test_usual_orders(tmp_path, task, order):
     assert_holds(converted(save(tmp_path, as_rows(steps, order)))[0], steps)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("protocol", range(6))
 @pytest.mark.parametrize("container", [list, deque])
 def test_protocols_and_containers(tmp_path, protocol, container):
@@ -39,6 +41,7 @@ def test_protocols_and_containers(tmp_path, protocol, container):
     assert (rows["observations"].dtype, rows["actions"].dtype) == (np.float32, np.int64)
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("flag", "dm")
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -59,6 +62,7 @@ def test_any_order_is_read_exactly_or_refused(tmp_path, task, flag, shuffled):
             assert_holds(rows, steps, ordered=not shuffled)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 8])
 @pytest.mark.parametrize("task", ["balance", "swing"])
 def test_very_few_rows(tmp_path, task, count):
@@ -89,6 +93,7 @@ def test_a_sixth_number_is_not_always_a_cost(tmp_path, extra):
     np.testing.assert_array_equal(rows["slot_5"], [extra(n) for n in range(200)])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("task", ["balance", "swing", "walk"])
 @pytest.mark.parametrize("noised", [False, True])
 def test_shuffled_rows_follow_nothing(tmp_path, task, noised):

@@ -46,6 +46,7 @@ def padded(values, length, fill=0):
     return np.concatenate([values, np.full((length - len(values), *values.shape[1:]), fill, values.dtype)])
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("names", SPELLINGS, ids=lambda names: names[0])
 @pytest.mark.parametrize("kind", [np.array, list, deque])
 def test_named_columns(tmp_path, names, kind):
@@ -53,6 +54,7 @@ def test_named_columns(tmp_path, names, kind):
     assert_holds(converted(save(tmp_path, five(steps, names, kind)))[0], steps)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("task", ["balance", "swing", "walk", "grid"])
 @pytest.mark.parametrize("kind", [np.array, list, tuple])
 @pytest.mark.parametrize("outer", [tuple, list])
@@ -61,6 +63,7 @@ def test_unnamed_columns(tmp_path, task, kind, outer):
     assert_holds(converted(save(tmp_path, outer(five(steps, kind=kind).values())))[0], steps)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing", "walk", "grid"])
 @pytest.mark.parametrize("kind", [np.array, list])
 @pytest.mark.parametrize(
@@ -104,6 +107,7 @@ def test_episodes(tmp_path, task, kind, arrange):
     assert_holds(converted(save(tmp_path, arrange(episodes, kind)))[0], steps)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("task", ["balance", "swing"])
 @pytest.mark.parametrize("order", ["sar", "asr", "sa"])
 @pytest.mark.parametrize("named", [False, True])
@@ -153,6 +157,7 @@ def test_parallel_environments_along_an_axis(tmp_path, task, as_list):
     assert "4 parallel environments" in said
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("added", [90, 150, 200])
 @pytest.mark.parametrize("counters", ["ptr size", "idx full", "mem_cntr", ""])
 def test_preallocated_columns(tmp_path, added, counters):
@@ -202,6 +207,7 @@ def test_ways_to_mark_episodes(tmp_path, ends):
     np.testing.assert_array_equal(rows["next_known"], ~truth["timeouts"])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("order", ["sarn", "sarnd", "sardn", "snard", "sanrd"])
 @pytest.mark.parametrize("task", ["balance", "swing", "walk"])
 def test_packed_rows(tmp_path, order, task):
@@ -239,6 +245,7 @@ def test_the_following_action_is_an_extra(tmp_path, task):
     np.testing.assert_array_equal(rows["next_actions"][:-1], rows["actions"][1:])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing", "walk"])
 def test_n_step_columns_stay_extras(tmp_path, task):
     steps = rollout(task)
@@ -302,6 +309,7 @@ def flat_frame(columns):
     return pd.concat(parts, axis=1)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "write",
     [

@@ -32,6 +32,7 @@ def finished(task, rows=200):
     return episodes, [step for episode in episodes for step in episode]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("seed", range(3))
 def test_an_agent_that_favours_one_action_keeps_its_terminals(tmp_path, task, seed):
@@ -41,6 +42,7 @@ def test_an_agent_that_favours_one_action_keeps_its_terminals(tmp_path, task, se
     assert "next_actions" not in rows
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("dropped", [(), ("next_observations",)])
 @pytest.mark.parametrize("counters", [{"index": 3}, {"pos": 5}, {"count": 30}, {"size": 8, "buffer_size": 200}])
@@ -302,6 +304,7 @@ def test_a_constant_setting_is_not_taken_for_the_reward(tmp_path, task):
         np.testing.assert_array_equal(rewards, columns_of(steps)["rewards"])
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("key", ["{name}_{number}", "ep{number}_{name}", "{name}{number}"])
 @pytest.mark.parametrize("dropped", [(), ("next_observations",)])

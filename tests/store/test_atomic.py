@@ -44,6 +44,7 @@ def test_a_failure_midway_leaves_the_old_file(tmp_path, failure):
     assert contents(tmp_path) == {"a.h5": b"old"}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("promised", [20_000, None])
 @pytest.mark.parametrize("share", [0, 0.001, 0.5, 0.9999])
 def test_a_file_size_limit_is_a_clear_error(tmp_path, share, promised):

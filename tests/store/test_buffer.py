@@ -25,6 +25,7 @@ def buffer(tmp_path, request):
         yield opened
 
 
+@pytest.mark.sweep(7)
 @pytest.mark.parametrize(
     "key",
     [

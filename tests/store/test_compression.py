@@ -25,6 +25,7 @@ def frame_rows(lengths=(150, 120)):
     return rows | {"observations": frames[:-1], "next_observations": frames[1:]}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("count_known", [True, False])
 @pytest.mark.parametrize("compression", CODECS)
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ def bytes_read():
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a way to empty the page cache")
 @pytest.mark.parametrize("options", [{}, {"rows": None}, {"shard_size": 1000}, {"compression": "zstd"}], ids=str)
 def test_a_cold_file_is_read_only_where_the_batch_is(tmp_path, options):

@@ -122,6 +122,7 @@ def assert_reads_back(path, rows):
                 assert all(values.shape == rows[name][key].shape for name, values in found.items())
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_layout_made_by_h5py(tmp_path, layout):
     store, file_options, expected_way = LAYOUTS[layout]
@@ -156,6 +157,7 @@ def test_an_integer_with_unused_bits_is_not_mapped(tmp_path):
     assert_reads_back(path, rows)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("count", [1, 63, 64, 65, 1003, 20_000])
 def test_a_known_row_count_lays_every_field_end_to_end(tmp_path, count):
     rows = varied_rows([count])

@@ -81,6 +81,7 @@ def test_a_breach_of_the_format(path, name, values, words):
     assert_refused(path, words)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", ["extra", "infos/extra", "metadata/extra"])
 @pytest.mark.parametrize("kind", ["external link", "soft link", "external storage", "virtual"])
 def test_nothing_is_read_from_another_file(path, name, kind):

@@ -33,6 +33,7 @@ def recorded(path):
         return buffer.metadata.history[-1].get("mismatches")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("command", "options"),
     [
@@ -64,6 +65,7 @@ def test_a_field_that_plays_no_part_is_not_checked(options):
     assert recorded(replaycli.set("a.h5", reporter=Reporter(strict=True), **options).path) is None
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("output", ["out.h5", "out/"])
 def test_the_shard_at_fault_is_named_in_every_output(output):
     write_rows("shards", make_rows(), shard_size=1)

@@ -19,6 +19,7 @@ def block_size(request, monkeypatch):
     monkeypatch.setattr(buffers, "MOST_BLOCK_ROWS", request.param)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("fault", ["unflagged", "late", "early", "runs", "inverted", "padded", "padded between"])
 def test_the_true_rows_come_back(tmp_path, fault):
     rows, truth = repaired(write_rows(tmp_path / "data.h5", FAULTS[fault][2])), clean()
@@ -27,6 +28,7 @@ def test_the_true_rows_come_back(tmp_path, fault):
     assert_same_rows(rows, truth)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("fault", ["unflagged", "late", "early", "runs", "borrowed"])
 def test_no_next_observation_is_left_from_another_episode(tmp_path, fault):
     without = [] if fault == "borrowed" else ["next_observations"]
@@ -49,6 +51,7 @@ def test_a_clean_file_keeps_its_checksum_and_gains_a_step(tmp_path):
     assert reporter.notes == ["found nothing to mend"]
 
 
+@pytest.mark.sweep(1)
 def test_the_history_names_another_tool_s_file(tmp_path):
     written = replaycli.repair(write_foreign(tmp_path / "data.hdf5", FAULTS["late"][2]))
     with replaycli.open(written.path) as buffer:
@@ -67,6 +70,7 @@ def test_a_terminal_is_kept_when_only_its_next_observation_is_bad(tmp_path):
     assert np.array_equal(rows["terminals"], clean()["terminals"])
 
 
+@pytest.mark.sweep(1)
 def test_terminals_become_timeouts_only_when_asked(tmp_path):
     faulty = FAULTS["some at the limit"][2]
     path = write_rows(tmp_path / "data.h5", faulty)
@@ -84,6 +88,7 @@ def test_a_time_limit_cuts_longer_episodes_and_warns(tmp_path):
     assert "in 3 places" in reporter.warnings[0]
 
 
+@pytest.mark.sweep(1)
 def test_episodes_are_dropped_only_when_asked(tmp_path):
     faulty = FAULTS["repeated"][2]
     path = write_rows(tmp_path / "data.h5", faulty)
@@ -91,6 +96,7 @@ def test_episodes_are_dropped_only_when_asked(tmp_path):
     assert_same_rows(repaired(path, drop_duplicates=True), clean())
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("flags", [["--strict", "--time-limit", 5], []], ids=["a warning", "no rows left"])
 def test_a_failure_leaves_no_output(tmp_path, flags):
     path = write_rows(tmp_path / "data.h5", clean() if flags else changed(clean(), "rewards", slice(None), np.nan))

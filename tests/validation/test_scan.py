@@ -15,6 +15,7 @@ from tests.faults import FAULTS
 from tests.support import write_rows
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_ranges_combine_exactly_wherever_they_are_cut(tmp_path, fault):
     with replaycli.open(write_rows(tmp_path / "data.h5", FAULTS[fault][2])) as buffer:

@@ -30,6 +30,7 @@ def mended(command):
     return result.stderr.splitlines()[-1].removeprefix("wrote ").rpartition(": ")[0]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("fault", "form"), [(fault, form) for fault in FAULTS for form in FORMS if (fault, form) != ("borrowed", "no next")]
 )
@@ -47,6 +48,7 @@ def test_a_fault_is_found_and_its_command_mends_it(tmp_path, fault, form):
     assert checks(mended(finding["command"] or f"replaycli repair {report['file']} {named[0]}")) == []
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("task", homemade.TASKS)
 def test_clean_rollouts_raise_no_alarm(tmp_path, task, form):
@@ -54,6 +56,7 @@ def test_clean_rollouts_raise_no_alarm(tmp_path, task, form):
     assert checks(FORMS[form](tmp_path, rows)) == []
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "edit",
     [
@@ -133,6 +136,7 @@ def test_nan_that_stands_for_an_absent_info_is_no_error(tmp_path):
     assert checks(path) == []
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", clean())
 def test_one_flipped_byte_is_found(tmp_path, name):
     path = write_rows(tmp_path / "data.h5", clean())
@@ -147,6 +151,7 @@ def test_one_flipped_byte_is_found(tmp_path, name):
     assert first["message"].endswith(name)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("damage", ["no timeouts", "float flags", "rule", "ids", "steps"])
 def test_a_breach_of_the_format_is_an_error_that_repair_mends(tmp_path, damage):
     rows = clean()

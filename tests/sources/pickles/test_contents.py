@@ -95,6 +95,7 @@ def test_jax_and_tensorflow():
     assert listed(fixture("tensorflow.pkl")) == {"grid": GRID, "scalar": 3, "variable": GRID}
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("protocol", [3, 4])
 @pytest.mark.parametrize("function", ["jax._src.array._reconstruct_array", "dill._dill._create_array"])
 def test_long_runs_of_wrapped_arrays(function, protocol):

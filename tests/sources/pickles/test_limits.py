@@ -21,6 +21,7 @@ def load(value):
     return load_pickle(io.BytesIO(pickle.dumps(value, 4)))
 
 
+@pytest.mark.campaign
 @pytest.mark.skipif(sys.platform != "linux", reason="memory is capped in Linux's way")
 @pytest.mark.parametrize("arguments", [[], ["0", "1000"]], ids=["hostile", "mutated"])
 def test_no_crash_hang_or_stray_output(arguments):
@@ -92,7 +93,7 @@ def test_memory_runs_out(system, files):
     system(files)
     with pytest.raises(InputError, match=r"does not fit in memory.*--limit memory="):
         load([0.5] * 100_000)
-    with replaycli.limits(budget=500 * MB):
+    with replaycli.limits(memory=500 * MB):
         assert len(load([0.5] * 100_000)) == 100_000
 
 

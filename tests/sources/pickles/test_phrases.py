@@ -33,6 +33,7 @@ def assert_same(loaded, rows):
                 assert value == wanted
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("protocol", [1, 2, 3, 4, 5])
 @pytest.mark.parametrize("shared", [False, True])
 def test_transitions(protocol, shared):
@@ -42,6 +43,7 @@ def test_transitions(protocol, shared):
     assert last is loaded[-2] and (loaded[-1][0] is last[3]) == shared
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
 def test_throwaway_objects_are_not_kept(protocol):
     data = pickle.dumps(list(np.zeros((30_000, 17), "f4")), protocol)
@@ -52,6 +54,7 @@ def test_throwaway_objects_are_not_kept(protocol):
     assert peak < 30_000 * 380  # with them, it is over 400 bytes an array
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("protocol", [3, 4, 5])
 def test_lookalikes_and_odd_rows(protocol):
     """Bytes that hold the very opcodes of the arrays around them stay bytes."""
@@ -76,6 +79,7 @@ def test_a_fetch_of_an_inner_part_is_refused():
         load_pickle(io.BytesIO(data[:-1] + b"j" + (puts - 6 * 50 - 1).to_bytes(4, "little") + b"a."))
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("protocol", [3, 4, 5])
 def test_rows_of_named_values(protocol):
     names = ["obs", "action", "reward", "next_obs", "done", "cost"]
@@ -85,6 +89,7 @@ def test_rows_of_named_values(protocol):
     assert_same([row.values() for row in loaded], rows)
 
 
+@pytest.mark.campaign
 def test_a_wild_index_among_like_rows_is_refused():
     data = bytearray(pickle.dumps(transitions(False), 3))
     puts = [at for opcode, _, at in pickletools.genops(bytes(data)) if opcode.name == "LONG_BINPUT"]

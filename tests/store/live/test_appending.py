@@ -48,6 +48,7 @@ class Model:
             assert (found[name] == [row[4][name] for row in rows]).all(), name
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("way", ["add", "extend", "next_step", "same_step"])
 @pytest.mark.parametrize(
     "options",
@@ -138,6 +139,7 @@ def test_fields_from_the_first_row(tmp_path):
 FIELDS = {"observations": ((2,), "float32"), "actions": "int8", "rewards": np.float32}
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     "change",
     [

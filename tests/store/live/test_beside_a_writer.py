@@ -13,6 +13,7 @@ from benchmarks.campaign.rows import assert_whole, rows_of
 from tests.support import ROOT
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("options", [{"capacity": 300}, {"capacity": 300, "partition_capacity": 50}], ids=str)
 def test_reading_beside_a_busy_writer(tmp_path, options):
     path = tmp_path / "run.h5"

@@ -44,6 +44,7 @@ def stored_and_real(path, steps, **options):
         return sorted(live[:]["tag"].tolist()), expected
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.filterwarnings("ignore:add_step can't be sure")
 @pytest.mark.parametrize(
     ("task", "way"),
@@ -92,6 +93,7 @@ def disguised(steps, how):
         yield rows | {"observations": now, "next_observations": after, "rewards": np.full(3, -1.0)}, infos, real
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("way", ["next_step", "same_step", "by_hand"])
 @pytest.mark.parametrize("how", ["normalized", "noised", "memory", "one_hot", "constant"])
 def test_states_and_rewards_that_the_program_has_changed(tmp_path, how, way):
@@ -131,6 +133,7 @@ def test_episode_statistics_of_a_vector_environment(tmp_path, way):
         np.testing.assert_array_equal(rows["infos/final_obs"], final)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "options", [{}, {"capacity": 30, "evict": "episodes"}, {"capacity": 9, "partition_capacity": 9}]
 )

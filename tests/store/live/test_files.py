@@ -43,6 +43,7 @@ def test_closing_gives_an_ordinary_file_that_remembers_its_rules(path):
     assert [step["command"] for step in replaycli.open(path).metadata.history] == ["create", "append"]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("closed", [True, False])
 @pytest.mark.parametrize("capacity", [10, 20])
 def test_resuming_leaves_the_interrupted_episode_a_fragment(path, closed, capacity):
@@ -121,6 +122,7 @@ def test_a_snapshot_outlasts_the_writer_s_changes_or_says_so(path):
         in_place[:]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "command",
     [

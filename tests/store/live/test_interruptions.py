@@ -58,6 +58,7 @@ CALLS = {
 }
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("exits", [True, False])
 @pytest.mark.parametrize("name", CALLS)
 def test_a_handler_closes_the_file_wherever_it_lands(tmp_path, name, exits):
@@ -87,6 +88,7 @@ def test_a_handler_closes_the_file_wherever_it_lands(tmp_path, name, exits):
     assert point > 2 * step
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("name", ["add", "grow", "close"])
 def test_after_ctrl_c_a_buffer_carries_on(tmp_path, name):
     rows, call, step = CALLS[name]
@@ -109,7 +111,7 @@ def test_ctrl_c_in_an_eviction_of_episodes(tmp_path):
     live = replaycli.create(tmp_path / "a.h5", 12, evict="episodes")
     for point in itertools.count():
         put(live, range(12))
-        within = str(ROOT / "replaycli" / "store" / "live" / "eviction.py")
+        within = str(ROOT / "replaycli" / "store" / "live" / "appender.py")
         with signalled(point, signal.default_int_handler, within) as sent, suppress(KeyboardInterrupt):
             live.extend(**many)
         for number in range(100, 120):
@@ -118,8 +120,10 @@ def test_ctrl_c_in_an_eviction_of_episodes(tmp_path):
             assert number < 111 or numbers_in(live)[-7:] == list(range(number - 6, number + 1))
         if not sent:
             break
+    assert point > 20
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("window", [replaycli.Steps(3), replaycli.Episodes(1)], ids=str)
 @pytest.mark.parametrize("kind", [replaycli.UniformSampler, replaycli.PrioritizedSampler])
 def test_after_ctrl_c_a_sampler_has_all_its_windows(tmp_path, kind, window):
@@ -135,6 +139,7 @@ def test_after_ctrl_c_a_sampler_has_all_its_windows(tmp_path, kind, window):
         assert sorted(numbers_in(sampler.sample(99))) == sorted(numbers_in(kind(live, **options).sample(99)))
 
 
+@pytest.mark.campaign
 def test_after_ctrl_c_the_sums_of_a_finished_buffer_are_right(tmp_path):
     put(replaycli.create(tmp_path / "a.h5", 100), range(100)).close()
     file = replaycli.open(tmp_path / "a.h5")
@@ -155,7 +160,7 @@ def test_after_ctrl_c_the_sums_of_a_finished_buffer_are_right(tmp_path):
 def test_a_handler_cannot_add_in_the_middle_of_an_add(tmp_path):
     with replaycli.create(tmp_path / "a.h5", 9) as live:
         put(live, [0])
-        within = str(ROOT / "replaycli" / "store" / "live" / "values.py")
+        within = str(ROOT / "replaycli" / "store" / "live" / "rows.py")
         with signalled(0, lambda *_: put(live, [7]), within), pytest.raises(replaycli.UsageError, match="handler"):
             put(live, [1])
         assert numbers_in(put(live, [2])) == [0, 2]
@@ -276,7 +281,7 @@ def test_a_handler_saves_a_sampler_whose_update_waits_for_the_add(tmp_path, monk
         sampler._lock.release()
         saved.extend(sampler.state_dict()["priorities"])
 
-    with signalled(0, handler, str(ROOT / "replaycli" / "store" / "live" / "values.py")):
+    with signalled(0, handler, str(ROOT / "replaycli" / "store" / "live" / "rows.py")):
         put(live, [2])
     learner.join()
     assert (saved, live[:]["priorities"].tolist()) == ([1, 5], [1, 5, 1])

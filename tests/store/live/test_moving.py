@@ -173,6 +173,7 @@ def test_where_open_files_cannot_be_renamed(monkeypatch):
     assert finished_numbers("exp/run.h5") == list(range(33))
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("closes_again", [False, True])
 @pytest.mark.parametrize("who", ["pickled", "closed", "killed"])
 def test_samplers_follow_a_writer_that_resumes(who, closes_again):
@@ -217,6 +218,7 @@ def test_a_follower_never_goes_over_to_another_buffer():
         len(late)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("pickled_after_close", [False, True])
 @pytest.mark.parametrize("other_is_live", [False, True])
 def test_a_pickle_refuses_another_buffer_at_its_path(pickled_after_close, other_is_live):

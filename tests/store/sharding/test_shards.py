@@ -46,6 +46,7 @@ def folder(tmp_path):
     return write_rows(tmp_path / "shards", ROWS, shard_size=10)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("mapped", [True, False])
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_a_written_folder_reads_as_the_single_file(tmp_path, compression, mapped):
@@ -63,6 +64,7 @@ def test_a_written_folder_reads_as_the_single_file(tmp_path, compression, mapped
     assert_same_rows(*batches)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("held_bytes", [0, 1 << 20])
 @pytest.mark.parametrize("block", [1, 7, 19, 94])
 @pytest.mark.parametrize(
@@ -146,6 +148,7 @@ def test_unlike_partition_rules_are_named(tmp_path):
         _ = replaycli.open(tmp_path).partition_rows
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("number", [0, 2, 4])
 def test_a_missing_shard_is_noticed_but_a_glob_may_choose(folder, number):
     (folder / f"shard-0000{number}.h5").unlink()
@@ -233,6 +236,7 @@ def read_under_a_limit(folder, rows):
     np.testing.assert_array_equal(buffer.read(fields=["rewards"])["rewards"], rows["rewards"])
 
 
+@pytest.mark.campaign
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_thousand_shards_under_a_limit_of_256_open_files(tmp_path):
     rows = make_rows((3,))
