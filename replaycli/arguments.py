@@ -1,4 +1,4 @@
-"""Checks of the arguments that edits share. Messages use the flags' names, which are also the keywords."""
+"""Checks of the public functions' arguments. Each takes the flag or keyword to name in its `UsageError`."""
 
 from __future__ import annotations
 
@@ -45,9 +45,6 @@ def as_list(texts: str | Iterable[str] | None, flag: str) -> list[str]:
     if not all(isinstance(text, str) for text in found):
         raise UsageError(f"{flag} takes text, or a list of texts, not {texts!r}")
     return found
-
-
-# JOINED: Checks of the numbers that samplers and windows are given.
 
 
 def checked_count(value: object, name: str, *, least: int) -> int:

@@ -1,53 +1,24 @@
-"""The `replaycli` program: its table of commands."""
+"""The `replaycli` program."""
 
 import atexit
 import gc
 import sys
-from collections.abc import Callable
 from contextlib import nullcontext
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from replaycli.cli.commands.convert import convert
-from replaycli.cli.commands.export import export
-from replaycli.cli.commands.filter import filter
-from replaycli.cli.commands.heatmap import heatmap
-from replaycli.cli.commands.inspect import inspect
-from replaycli.cli.commands.merge import merge
-from replaycli.cli.commands.noise import noise
-from replaycli.cli.commands.normalize import normalize
-from replaycli.cli.commands.plot import plot
-from replaycli.cli.commands.repair import repair
-from replaycli.cli.commands.sample import sample
-from replaycli.cli.commands.set import set
-from replaycli.cli.commands.split import split
-from replaycli.cli.commands.subsample import subsample
-from replaycli.cli.commands.validate import validate
-from replaycli.cli.help import PlainCommand
-from replaycli.cli.running import as_command
+from replaycli.cli.command import COMMANDS, PlainCommand, as_command
 from replaycli.cli.watchdog import watched
 from replaycli.version import __version__
 
 ALLOCATIONS_BETWEEN_COLLECTIONS = 100_000
 REUSED_BYTES = 1 << 23
-COMMANDS: dict[str, Callable[..., None]] = {
-    "convert": convert,
-    "inspect": inspect,
-    "validate": validate,
-    "repair": repair,
-    "merge": merge,
-    "subsample": subsample,
-    "noise": noise,
-    "filter": filter,
-    "split": split,
-    "normalize": normalize,
-    "set": set,
-    "heatmap": heatmap,
-    "plot": plot,
-    "sample": sample,
-    "export": export,
-}
+
+# In the order of the help. Importing a group registers its commands.
+for group in ("convert", "checks", "edits", "plots", "exports"):
+    import_module(f"replaycli.cli.commands.{group}")
 
 app = typer.Typer(
     name="replaycli",
@@ -59,7 +30,7 @@ app = typer.Typer(
 )
 for name, function in COMMANDS.items():
     app.command(name, cls=PlainCommand)(as_command(function))
-app.command("zip", cls=PlainCommand, short_help="Another name for subsample.")(as_command(subsample))
+app.command("zip", cls=PlainCommand, short_help="Another name for subsample.")(as_command(COMMANDS["subsample"]))
 
 
 def _show_version(wanted: bool) -> None:

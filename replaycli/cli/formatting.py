@@ -1,4 +1,4 @@
-"""Numbers and tables as plain text. rich is not used here, as importing it takes longer than a small file's report."""
+"""Numbers, names and tables as plain text. rich is not used, as importing it takes longer than a small report."""
 
 import shutil
 import unicodedata
@@ -65,9 +65,6 @@ def wrapped_table(lines: Sequence[Sequence[str]], *, width: int) -> list[str]:
         table([[line[column] for column in part] for line in lines], text_columns=1, width=width) for part in parts
     )
     return [line for own in tables for line in ("", *own)][1:]
-
-
-# JOINED: Makes names and text from a file safe to show.
 
 
 def printable(text: object) -> str:

@@ -54,10 +54,7 @@ Seed: TypeAlias = Annotated[
 ]
 
 
-# JOINED: The output flags of the commands that edit a dataset, in one place.
-
-
-# Each flag's annotation and default, under its keyword in `operations.editing.Writing`.
+# The annotation and default of each flag that says how an edit writes its output.
 OUTPUT_FLAGS: dict[str, tuple[Any, Any]] = {
     "compression": (Compression, None),
     "shard_size": (ShardSize, None),
@@ -74,3 +71,35 @@ def with_output_flags(command: Callable[..., None]) -> Callable[..., None]:
     ]
     command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
     return command
+
+
+DatasetToLookAt: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="A buffer, anything that convert reads, or - for standard input. Several files, a pattern or a folder are "
+        "one dataset. By default, what is piped in, or else the only buffer in this folder.",
+        show_default=False,
+    ),
+]
+FilesToLookAt: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[FILE]...",
+        help="Buffers to compare, anything that convert reads, or - for standard input. A folder or a quoted pattern "
+        "is one dataset. By default, what is piped in, or else the only buffer in this folder.",
+        show_default=False,
+    ),
+]
+AsOne: TypeAlias = Annotated[
+    bool, typer.Option("--as-one", help="Read the files as one dataset, and do not compare them.")
+]
+Picture: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        "--output",
+        "-o",
+        metavar="PNG",
+        help="The picture: .png, .svg or .pdf, or - for standard output. By default, STEM.COMMAND.png.",
+    ),
+]

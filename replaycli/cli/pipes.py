@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from replaycli.errors import InputError, OutputError, UsageError
+from replaycli.inputs.opening import output_path
 from replaycli.reporting import Reporter, listed
 from replaycli.store.opening import is_replaycli_file
+from replaycli.store.paths import name_of
 from replaycli.store.sharding.sets import are_one_set
 from replaycli.store.temporary import scratch
 
@@ -95,6 +97,10 @@ class Pipes(ExitStack):
     def output_or_folder(self, name: str | None, source: Path | list[Path], *, sharded: bool) -> Path | str | None:
         """As `output`, where `FOLDER/` keeps shards. It stays text then, since a `Path` drops the slash."""
         return name if name and name.endswith(("/", os.sep)) else self.output(name, source, sharded=sharded)
+
+    def default_output(self, source: Path | list[Path], ending: str) -> Path:
+        """STEM + `ending` next to the source. A pipe has no folder of its own, so its files go to the current one."""
+        return output_path(Path(name_of(source).name) if self.is_spooled(source) else source, None, ending)
 
     def is_spooled(self, path: Path | list[Path]) -> bool:
         return any(one in self._spooled for one in (path if isinstance(path, list) else [path]))

@@ -10,10 +10,6 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.text import Text
-
 from replaycli.cli.formatting import byte_size, printable
 from replaycli.cli.pipes import Pipes
 from replaycli.reporting import Assignment, Reporter, counted
@@ -25,49 +21,7 @@ if TYPE_CHECKING:
     from replaycli.store.writer import Written
 
 
-# JOINED: The progress bar.
-
-
-class _RateColumn(ProgressColumn):
-    def render(self, task: Task) -> Text:
-        return Text(f"{task.speed:,.0f} rows/s" if task.speed else "", style="progress.data.speed")
-
-
-@contextmanager
-def progress_bar(console: Console, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-    """A bar with the rate and the time left, which leaves nothing behind."""
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        TaskProgressColumn(),
-        _RateColumn(),
-        TimeRemainingColumn(),
-    )
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task(label, total=total)
-        yield lambda rows: progress.advance(task, rows)
-
-
-# JOINED: The table that shows how a file was read.
-
 NARROWEST_REASON = 24
-
-
-def mapping_text(layout: str, assignments: Sequence[Assignment]) -> str:
-    """One line for each slot: what it holds, where it goes, and why."""
-    cells = [[printable(text) for text in (one.origin, _shortened(one.holds), one.target)] for one in assignments]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = [printable(layout)]
-    for one, (origin, holds, target) in zip(assignments, cells, strict=True):
-        start = f"  {origin:{widths[0]}}  {holds:{widths[1]}} -> {target:{widths[2]}}  "
-        room = max(shutil.get_terminal_size((120, 24)).columns - len(start), NARROWEST_REASON)
-        reason = textwrap.wrap(printable(f"guess: {one.reason}" if one.guessed else one.reason), room)
-        lines.append(start + f"\n{' ' * len(start)}".join(reason))
-    return "\n".join(lines)
-
-
-def _shortened(text: str) -> str:
-    return text if len(text) <= 24 else text[:20] + "...}"
 
 
 class Terminal(Reporter):
@@ -105,7 +59,7 @@ class Terminal(Reporter):
             self._say("", "", message)
 
     def mapping(self, layout: str, assignments: Sequence[Assignment]) -> None:
-        text = self.pipes.renamed(mapping_text(layout, assignments))
+        text = self.pipes.renamed(_mapping_table(layout, assignments))
         if self.mapping_is_result:
             print(text, flush=True)
         else:
@@ -121,6 +75,8 @@ class Terminal(Reporter):
         if self.quiet or not sys.stderr.isatty():
             yield lambda rows: None
             return
+
+        from replaycli.cli.progress import progress_bar
 
         with progress_bar(self.stderr, label, total) as advance:
             yield advance
@@ -149,3 +105,20 @@ def _console(*, stderr: bool) -> Console:
 
     # Names from a file are text, never markup.
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def _mapping_table(layout: str, assignments: Sequence[Assignment]) -> str:
+    """One line for each slot: what it holds, where it goes, and why."""
+    cells = [[printable(text) for text in (one.origin, _shortened(one.holds), one.target)] for one in assignments]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = [printable(layout)]
+    for one, (origin, holds, target) in zip(assignments, cells, strict=True):
+        start = f"  {origin:{widths[0]}}  {holds:{widths[1]}} -> {target:{widths[2]}}  "
+        room = max(shutil.get_terminal_size((120, 24)).columns - len(start), NARROWEST_REASON)
+        reason = textwrap.wrap(printable(f"guess: {one.reason}" if one.guessed else one.reason), room)
+        lines.append(start + f"\n{' ' * len(start)}".join(reason))
+    return "\n".join(lines)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 24 else text[:20] + "...}"

@@ -12,7 +12,7 @@ from rich.console import Console
 
 import replaycli
 from replaycli.cli.formatting import number, share
-from replaycli.cli.views.map_preview import show_preview
+from replaycli.cli.views.heatmap import show_preview
 from replaycli.plots.panels import Heatmap, Panel
 from replaycli.store.metadata import Metadata, history_step
 from tests.support import make_rows, run, write_rows

@@ -11,7 +11,7 @@ import typer
 from typer.testing import CliRunner
 
 import replaycli
-from replaycli.cli.running import as_command
+from replaycli.cli.command import as_command
 from tests.support import make_rows, run, write_rows
 
 

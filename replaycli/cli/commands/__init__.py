@@ -1,1 +1,1 @@
-"""One module for each command. They import numpy and the library only when run, so that --help is quick."""
+"""The commands' flags and help. The library is imported only when a command runs, so that --help is quick."""

@@ -1,16 +1,19 @@
-"""`replaycli convert`."""
+"""`convert`, for one source or many."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+import replaycli
+from replaycli.cli.command import command
 from replaycli.cli.options import Compression, Force, Jobs, Output, Scheduler, ShardSize
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
 
 
+@command
 def convert(
     terminal: "Terminal",
     sources: Annotated[
@@ -77,7 +80,6 @@ def convert(
       replaycli convert runs/*/buffer.pkl -o converted/ --jobs 4
       replaycli convert frames.h5 --compression zstd --shard-size 1GB -o frames/
     """
-    import replaycli
     from replaycli.parallel.workers import workers
 
     options: dict[str, Any] = {
@@ -130,7 +132,6 @@ def _is_folder(output: str | None) -> bool:
 
 
 def _convert_many(terminal: "Terminal", sources: list[str], output: str | None, options: dict[str, Any]) -> None:
-    import replaycli
     from replaycli.store.paths import named_paths
 
     if output is not None and not _is_folder(output) and (output == "-" or Path(output).suffix):

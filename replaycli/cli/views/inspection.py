@@ -1,4 +1,4 @@
-"""The screen that `replaycli inspect` shows."""
+"""What `replaycli inspect` shows: a screen for one dataset, or a table with a column for each of several."""
 
 import textwrap
 from collections.abc import Iterator
@@ -26,8 +26,7 @@ def inspection_lines(report: dict[str, Any]) -> list[str]:
 def _fields(report: dict[str, Any], width: int) -> list[str]:
     lines = [["field", "type", *STATISTICS]]
     for name, field in report["fields"].items():
-        kind = f"{field['dtype']} {'x'.join(map(str, field['shape']))}".rstrip()
-        lines.append([printable(name), kind, *(number(field[statistic]) for statistic in STATISTICS)])
+        lines.append([printable(name), _kind([field]), *(number(field[statistic]) for statistic in STATISTICS)])
     return table(lines, text_columns=2, width=width)
 
 
@@ -94,9 +93,6 @@ def _labelled(label: str, text: str, width: int) -> list[str]:
         subsequent_indent=" " * LABEL_WIDTH,
         break_on_hyphens=False,
     )
-
-
-# JOINED: The table that `replaycli inspect` shows for several files: a column for each.
 
 
 def comparison_lines(result: dict[str, Any]) -> list[str]:

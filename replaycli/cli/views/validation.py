@@ -40,7 +40,8 @@ def as_piped(report: dict[str, Any], renamed: Callable[[str], str]) -> dict[str,
         return {**entry, "command": command}
 
     findings = [{**mended(finding), "message": renamed(finding["message"])} for finding in report["findings"]]
-    return {**mended(report), "file": renamed(report["file"]), "findings": findings}
+    notes = list(map(renamed, report["notes"]))
+    return {**mended(report), "file": renamed(report["file"]), "findings": findings, "notes": notes}
 
 
 def _wrapped(label: str, text: str) -> list[str]:

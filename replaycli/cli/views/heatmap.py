@@ -44,7 +44,7 @@ def _show_side_by_side(
     console: Console, heatmap: Heatmap, maps: list[tuple[list[str], Array, Shading]], columns: int, *, titled: bool
 ) -> None:
     height = 4 if heatmap.y is None else min(2 * MOST_LINES, columns)
-    pictures = [group.colours_of(_fitted(_fitted(cells, columns).T, height)[::-1]) for _, cells, group in maps]
+    pictures = [group.colours_of(_resized(_resized(cells, columns).T, height)[::-1]) for _, cells, group in maps]
     width = pictures[0].shape[1]
     for place in range(max(len(title) for title, _, _ in maps) if titled else 0):
         words = (printable("".join(title[place : place + 1])) for title, _, _ in maps)
@@ -78,7 +78,7 @@ def _colour_bar(shading: Shading) -> Text:
     return Text(f"{low} ".rjust(LABEL_WIDTH)) + bar + f" {high}  {printable(shading.label)}"
 
 
-def _fitted(cells: Array, most: int) -> Array:
+def _resized(cells: Array, most: int) -> Array:
     """Repeat the lines of `cells`, or merge them, to come near `most`. A merged cell is its part furthest from 0."""
     if len(cells) <= most:
         return np.repeat(cells, most // len(cells), axis=0)

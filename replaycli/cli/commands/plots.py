@@ -1,4 +1,4 @@
-"""`replaycli heatmap`."""
+"""`heatmap` and `plot`."""
 
 import sys
 from pathlib import Path
@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from replaycli.cli.looking import AsOne, FilesToLookAt, Picture, default_output
-from replaycli.cli.options import Jobs, Scheduler
+import replaycli
+from replaycli.cli.command import command
+from replaycli.cli.options import AsOne, FilesToLookAt, Jobs, Picture, Scheduler
 from replaycli.errors import UsageError
+from replaycli.reporting import counted
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
 
+
 Limits: TypeAlias = tuple[float, float] | None
 
 
+@command
 def heatmap(
     terminal: "Terminal",
     files: FilesToLookAt = None,
@@ -71,22 +75,20 @@ def heatmap(
       replaycli heatmap buffer.h5 --value 'costs > 0'
       replaycli heatmap random.h5 expert.h5 --diff
     """
-    import replaycli
     from replaycli.cli.pipes import PIPE
-    from replaycli.reporting import counted
     from replaycli.store.temporary import scratch
 
     if output == csv == PIPE:
         raise UsageError("only one of -o and --csv can be -")
     pipes = terminal.pipes
     paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
-    picture = pipes.output(output) or default_output(pipes, paths[0], ".heatmap.png")
+    picture = pipes.output(output) or pipes.default_output(paths[0], ".heatmap.png")
     table: Path | str | None = csv
     if csv == PIPE:
         # Unlike a picture, the CSV may go to a terminal.
         table = pipes.enter_context(scratch(folder=True)) / "counts.csv"
     elif csv is None and output == PIPE:
-        table = default_output(pipes, paths[0], ".heatmap.csv")
+        table = pipes.default_output(paths[0], ".heatmap.csv")
     drawn = replaycli.heatmap(
         paths,
         picture,
@@ -112,10 +114,66 @@ def heatmap(
     if csv == PIPE:
         print(drawn.csv.read_text("utf-8"), end="")
     elif sys.stdout.isatty() and not terminal.quiet:
-        from replaycli.cli.views.map_preview import show_preview
+        from replaycli.cli.views.heatmap import show_preview
 
         show_preview(terminal.stdout, drawn, log=log)
     rows, cells = int(drawn.counts.sum()), " x ".join(map(str, drawn.counts.shape))
     visited = int((drawn.counts > 0).sum())
     written = drawn.picture if csv == PIPE else f"{drawn.picture} and {drawn.csv}"
     terminal.status(f"wrote {written}: {counted(rows, 'row')} in {visited:,} of {cells} cells")
+
+
+@command
+def plot(
+    terminal: "Terminal",
+    files: FilesToLookAt = None,
+    kind: Annotated[
+        str, typer.Option("--kind", metavar="returns|cost-return|fields", help="What to draw.")
+    ] = "returns",
+    fields: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--field",
+            metavar="NAME",
+            help="For fields: a field or an expression to draw. Can be repeated. "
+            "By default, observations, actions, rewards and costs.",
+        ),
+    ] = None,
+    bins: Annotated[int | None, typer.Option(metavar="N", help="Bins in each histogram.")] = None,
+    cost_limit: Annotated[
+        float | None, typer.Option(metavar="C", help="For cost-return: mark this episode cost with a line.")
+    ] = None,
+    log: Annotated[bool, typer.Option("--log", help="Put the histograms' heights on a log scale.")] = False,
+    output: Picture = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a STEM.plot.png that plot did not draw.")] = False,
+    as_one: AsOne = False,
+) -> None:
+    """Draw distributions of episodes or fields.
+
+    \b
+    Kinds:
+      returns      histograms of the episodes' returns, costs and lengths
+      cost-return  a point for each episode, with cost across and return up
+      fields       a histogram for each dimension
+
+    \b
+    Examples:
+      replaycli plot random.h5 expert.h5 -o returns.pdf
+      replaycli plot buffer.h5 --kind cost-return --cost-limit 10
+      replaycli plot buffer.h5 --kind fields --field actions
+    """
+    pipes = terminal.pipes
+    paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
+    picture = pipes.output(output) or pipes.default_output(paths[0], ".plot.png")
+    replaycli.plot(
+        paths,
+        picture,
+        kind=kind,
+        fields=fields,
+        bins=bins,
+        cost_limit=cost_limit,
+        log=log,
+        force=force,
+        reporter=terminal,
+    )
+    terminal.status(f"wrote {picture}")

@@ -1,4 +1,4 @@
-"""Runs a command: the options that all of them take, and the one place where errors become messages."""
+"""What makes a function a command: the options that all take, their help, and where errors become messages."""
 
 import functools
 import inspect
@@ -8,18 +8,20 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_args
 
 import typer
+from typer.core import TyperCommand
+from typer.models import OptionInfo
 
 from replaycli.cli import watchdog
-from replaycli.cli.help import offer_choices
 from replaycli.errors import ReplayError, UsageError
 from replaycli.interrupts import SIGNAL_EXIT, catching_signals
 from replaycli.limiting import limits, parse_limits
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
+
 
 SHARED_OPTIONS = {
     "quiet": typer.Option("--quiet", "-q", help="Show only results, warnings and errors."),
@@ -30,11 +32,20 @@ LIMIT_OPTION = typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit
 SIGPIPE = 13
 
 
+COMMANDS: dict[str, Callable[..., None]] = {}
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Register `function(terminal, ...)` under its own name. Its annotations are its flags."""
+    COMMANDS[function.__name__] = function
+    return function
+
+
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
     """Turn `function(terminal, ...)` into a typer command, with --quiet, --strict, --debug and --limit added."""
 
     @functools.wraps(function)
-    def command(context: typer.Context, **arguments: Any) -> None:
+    def run(context: typer.Context, **arguments: Any) -> None:
         from replaycli.cli.terminal import Terminal
 
         earlier = context.find_root().params
@@ -48,7 +59,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
     keyword = inspect.Parameter.KEYWORD_ONLY
     _, *own = inspect.signature(function).parameters.values()
     for parameter in own:
-        offer_choices(parameter)
+        _offer_choices(parameter)
     parameters = [
         inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context),
         *own,
@@ -58,9 +69,9 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         ),
         inspect.Parameter("limit", keyword, default=None, annotation=Annotated[list[str] | None, LIMIT_OPTION]),
     ]
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return command
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
 
 
 @contextmanager
@@ -101,3 +112,38 @@ def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return f"{type(error).__name__}: {error}\nThis is a fault in replaycli. --debug shows where it happened."
+
+
+class PlainCommand(TyperCommand):
+    """Shows an argument as its metavar. Newer releases of typer would make `{FILE...}...` and `<list[str]>` of it."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", *(str(one.metavar) for one in self.params if one.param_type_name == "argument")]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((str(parameter.metavar), self.help_for(parameter)))
+            elif record := parameter.get_help_record(ctx):
+                sections["Options"].append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
+
+    def help_for(self, parameter: Any) -> str:
+        """A parameter's help as it was declared. typer 0.16 loses an argument's under click 8.5."""
+        assert self.callback is not None
+        _, declared = get_args(inspect.signature(self.callback).parameters[parameter.name].annotation)
+        return str(declared.help)
+
+
+def _offer_choices(parameter: inspect.Parameter) -> None:
+    """Have the shell complete an option whose metavar is like `rows|episodes`. The library checks the value."""
+    for option in get_args(parameter.annotation):
+        if isinstance(option, OptionInfo) and option.metavar and "|" in option.metavar:
+            _offer(option, option.metavar.split("|"))
+
+
+def _offer(option: OptionInfo, choices: list[str]) -> None:
+    option.autocompletion = lambda: choices

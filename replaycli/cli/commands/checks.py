@@ -1,0 +1,172 @@
+"""`inspect`, `validate` and `repair`: what a dataset holds, and what is wrong with it."""
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import replaycli
+from replaycli.cli.command import command
+from replaycli.cli.options import (
+    AsOne,
+    DatasetToLookAt,
+    Files,
+    FilesToLookAt,
+    Jobs,
+    Output,
+    Scheduler,
+    with_output_flags,
+)
+from replaycli.errors import UsageError
+
+if TYPE_CHECKING:
+    from replaycli.cli.terminal import Terminal
+
+
+@command
+def inspect(
+    terminal: "Terminal",
+    files: FilesToLookAt = None,
+    episodes: Annotated[bool, typer.Option("--episodes", help="List each episode and fragment.")] = False,
+    head: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Show the first N rows, or with --episodes, episodes.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each dimension's statistics too.")] = False,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print the list of --episodes or --head as CSV.")] = False,
+    as_one: AsOne = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Show fields, episodes and history, or compare buffers.
+
+    Statistics are of the finite values. Returns, costs and lengths are of the complete episodes only.
+
+    \b
+    Examples:
+      replaycli inspect buffer.h5
+      replaycli inspect random.h5 expert.h5
+      replaycli inspect buffer.h5 --episodes --csv > episodes.csv
+      replaycli inspect old.pkl --head 5
+    """
+    if as_csv:
+        _check_csv(files or [], is_list=episodes or head is not None, as_json=as_json)
+    paths = terminal.pipes.datasets_to_look_at(files, terminal, as_one=as_one)
+    if episodes or head is not None:
+        from replaycli.cli.views.listing import show_list
+
+        if jobs is not None or scheduler is not None:
+            terminal.note("a list is printed as it is read, so it uses no workers")
+        form = "csv" if as_csv else "json" if as_json else "text"
+        show_list(paths, terminal, episodes=episodes, head=head, form=form)
+    else:
+        _show_report(paths, terminal, jobs, scheduler, as_json=as_json)
+
+
+def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
+    if as_json:
+        raise UsageError("give --csv or --json, not both")
+    if not is_list:
+        raise UsageError("--csv prints a list: add --episodes, or --head N for rows")
+    for name in files:
+        if name.endswith(".csv") and not Path(name).exists():
+            raise UsageError(f"{name}: no such file; --csv prints to standard output, so to write one, add > {name}")
+
+
+def _show_report(
+    paths: list[Path | list[Path]], terminal: "Terminal", jobs: int | None, scheduler: str | None, *, as_json: bool
+) -> None:
+    source = paths[0] if len(paths) == 1 and isinstance(paths[0], Path) else paths
+    result = replaycli.inspect(source, jobs=jobs, scheduler=scheduler, reporter=terminal)
+    for report in result.get("files", [result]):
+        report["file"] = terminal.pipes.renamed(report["file"])
+    for key in ("notes", "warnings"):
+        result[key] = list(map(terminal.pipes.renamed, result[key]))
+    if as_json:
+        print(json.dumps(result, indent=2, allow_nan=False))
+    elif len(paths) > 1:
+        from replaycli.cli.views.inspection import comparison_lines
+
+        print("\n".join(comparison_lines(result)))
+    else:
+        from replaycli.cli.views.inspection import inspection_lines
+
+        print("\n".join(inspection_lines(result)))
+
+
+@command
+def validate(
+    terminal: "Terminal",
+    files: DatasetToLookAt = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the findings as JSON.")] = False,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Find damage, bad values and broken episode boundaries.
+
+    Each finding says what it would do to training, and gives the command that mends it. The exit code is 1 if there
+    are errors, and with --strict if there are warnings. Another tool's file is judged by the values stored in it.
+
+    \b
+    Examples:
+      replaycli validate buffer.h5
+      replaycli validate old.pkl --json
+    """
+    from replaycli.cli.views.validation import as_piped, validation_lines
+
+    (path,) = terminal.pipes.datasets_to_look_at(files, terminal, as_one=True)
+    report = replaycli.validate(path, jobs=jobs, scheduler=scheduler, reporter=terminal)
+    if terminal.pipes.is_spooled(path):
+        report = as_piped(report, terminal.pipes.renamed)
+    print(json.dumps(report, indent=2) if as_json else "\n".join(validation_lines(report)), flush=True)
+    if not report["valid"]:
+        raise typer.Exit(1)
+
+
+@command
+@with_output_flags
+def repair(
+    terminal: "Terminal",
+    files: Files,
+    output: Output = None,
+    time_limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Make each episode's Nth step a timeout: not a terminal, but an end."),
+    ] = None,
+    keep_terminals: Annotated[
+        bool, typer.Option("--keep-terminals", help="With --time-limit, leave a terminal on that step as it is.")
+    ] = False,
+    drop_duplicates: Annotated[
+        bool, typer.Option("--drop-duplicates", help="Keep only the first of episodes with the same rows.")
+    ] = False,
+    drop_one_step: Annotated[bool, typer.Option("--drop-one-step", help="Drop the episodes of a single step.")] = False,
+    mend: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CHECK", help="Mend a check's findings without proof, such as jumps. Can be repeated."),
+    ] = None,
+    **writing: Any,
+) -> None:
+    """Write a copy with what validate finds mended.
+
+    Only what the evidence proves is changed. Jumps in state become ends, shifted and inverted flags are put right,
+    borrowed next observations are marked as unknown, and padding, reset rows and rows with NaN or infinity in a core
+    field are dropped. The default output is STEM.repair.h5.
+
+    \b
+    Examples:
+      replaycli repair buffer.h5 -o mended.h5
+      replaycli repair hopper.hdf5 --time-limit 1000
+    """
+    path = terminal.pipes.dataset(files)
+    written = replaycli.repair(
+        path,
+        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
+        time_limit=time_limit,
+        keep_terminals=keep_terminals,
+        drop_duplicates=drop_duplicates,
+        drop_one_step=drop_one_step,
+        mend=mend,
+        reporter=terminal,
+        **writing,
+    )
+    terminal.wrote(written)
