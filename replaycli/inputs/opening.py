@@ -1,32 +1,26 @@
-"""What all operations share about their inputs and outputs."""
+"""Opens whatever a command is given as one buffer: our own files as they are, and others through a conversion."""
 
 from __future__ import annotations
 
-import os
 import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from replaycli.errors import InputError
+from replaycli.errors import FormatError, InputError
 from replaycli.inputs.originals import Originals
+from replaycli.inputs.outputs import input_record as input_record
+from replaycli.inputs.outputs import kept_compression as kept_compression
+from replaycli.inputs.outputs import names_folder as names_folder
+from replaycli.inputs.outputs import output_path as output_path
+from replaycli.inputs.outputs import stem_of
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer, detached
-from replaycli.store.codecs import NONE
-from replaycli.store.dataset_files import FolderFiles, converted_already, each_once, folder_files
-from replaycli.store.opening import holds_shards, is_replaycli_file, open_shards
-from replaycli.store.paths import (
-    PathLike,
-    Sources,
-    is_glob,
-    is_hdf5_name,
-    name_of,
-    named_paths,
-    natural_key,
-    uncompressed,
-)
+from replaycli.store.dataset_files import FolderFiles, converted_already, each_once, folder_files, is_replaycli_file
+from replaycli.store.opening import holds_shards, open_shards
+from replaycli.store.paths import Sources, is_hdf5_name, name_of, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.sets import being_read, missing_shards
 from replaycli.store.temporary import scratch
@@ -78,6 +72,22 @@ def open_input(
                 reporter.warn(f"{buffer.path} {lack}")
             buffer.join_metadata(reporter, rule)
         yield buffer
+
+
+def is_ours(path: Path) -> bool:
+    """Whether this is a replaycli file or a folder with some, which `open_input` reads as one dataset."""
+    return is_replaycli_file(path) or holds_shards(path)
+
+
+def format_breach(source: Sources) -> FormatError | None:
+    """Why a file that declares itself ours can't be opened as it is. Damage to the file itself is raised."""
+    try:
+        if not isinstance(source, Buffer) and is_replaycli_file(path := name_of(source)):
+            with opening.open(path) as buffer:
+                _ = buffer.metadata
+    except FormatError as breach:
+        return breach
+    return None
 
 
 def _members(folder: Path, found: FolderFiles, originals: Originals, reporter: Reporter) -> list[Path]:
@@ -145,66 +155,10 @@ def _with_new_rows(files: list[Path], originals: Originals) -> list[Path]:
     return []
 
 
-def is_ours(path: Path) -> bool:
-    """Whether this is a replaycli file or a folder with some, which `open_input` reads as one dataset."""
-    return is_replaycli_file(path) or holds_shards(path)
-
-
 def _converted(path: Path, folder: Path, reporter: Reporter, as_stored: bool) -> Path:
     # Imported here, so that commands on our own files don't wait for every reader to load.
-    from replaycli.operations.convert import convert_for_reading
+    from replaycli.inputs.conversion import convert_for_reading
 
     converted = Path(tempfile.mkdtemp(dir=folder)) / f"{stem_of(path)}.h5"
     convert_for_reading(path, converted, reporter, as_stored=as_stored)
     return converted
-
-
-def kept_compression(*buffers: Buffer) -> str | None:
-    """What an output is compressed with unless it is told otherwise: the same as its first compressed input."""
-    return next((buffer.compression for buffer in buffers if buffer.compression != NONE), None)
-
-
-def input_record(buffer: Buffer) -> tuple[str, str]:
-    """An input's name and checksum, for the history."""
-    return buffer.path.absolute().name, buffer.checksum
-
-
-def stem_of(path: Path) -> str:
-    """`old` for `runs/old.pkl.gz`."""
-    if is_glob(path):
-        # `part` for `part-*.h5`; where nothing comes before the wildcard, the folder's name.
-        return _before_wildcard(path.name).rstrip("-_. ") or _plain_folder(path).resolve().name
-    named = Path(path.resolve().name if path.name in ("", "..") else path.name)
-    if path.is_dir():
-        return named.name
-    return uncompressed(named).stem
-
-
-def output_path(source: Sources, output: PathLike | None, ending: str, *, sharded: bool = False) -> Path:
-    """The output that was named, or else STEM + `ending` (such as `.noise.h5`) beside the source.
-
-    If it is `sharded`, that ends in `.shards` instead.
-    """
-    if output is not None:
-        return Path(output)
-    path = name_of(source)
-    if is_glob(path):
-        # Among the files, it would be taken for one of them the next time. The current folder is never left, though.
-        folder = _plain_folder(path)
-        path = folder if folder.name else folder / path.name
-    ending = ending.removesuffix(".h5") + ".shards" if sharded else ending
-    return (path.resolve() if path.name in ("", "..") else path).parent / (stem_of(path) + ending)
-
-
-def names_folder(output: PathLike) -> bool:
-    """Whether an output ends in a slash, or is a folder already."""
-    return os.fspath(output).endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112
-
-
-def _before_wildcard(name: str) -> str:
-    return re.split(r"[*?\[]", name)[0]
-
-
-def _plain_folder(pattern: Path) -> Path:
-    """The deepest folder above a glob that is not a pattern itself."""
-    return next(folder for folder in pattern.parents if not is_glob(folder))

@@ -4,20 +4,25 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from replaycli.errors import OutputError, ReplayError, StrictError, UsageError, cause_of
-from replaycli.inputs.opening import stem_of
-from replaycli.operations.convert import Conversion, convert, default_output, is_converted
+from replaycli.inputs.conversion import foreign_record
+from replaycli.inputs.opening import is_ours
+from replaycli.inputs.outputs import converted_path, input_record, stem_of
+from replaycli.operations.convert import Conversion, convert
 from replaycli.parallel.tasks import Task
 from replaycli.parallel.workers import run_tasks, workers
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.store import opening
+from replaycli.store.checksums import file_checksum
+from replaycli.store.dataset_files import is_replaycli_file
+from replaycli.store.metadata import history_step
 from replaycli.store.paths import OneSource, PathLike, hdf5_files_in, name_of
 from replaycli.store.sharding.sets import label_at, missing_shards, of_one_set, parse_shard_size, shard_name
 
@@ -117,14 +122,39 @@ def convert_one(
 
 
 def _is_done(source: Path, output: Path, options: dict[str, Any]) -> bool:
+    """As `_is_converted`, where `output` may be a set of shards, which must then be whole."""
     if (size := options.get("shard_size")) is None:
-        return is_converted(source, output, options)
+        return _is_converted(source, output, options)
     labels = list(map(label_at, hdf5_files_in(output))) if output.is_dir() else [None]
     if not of_one_set(labels) or missing_shards(labels):
         return False
     # Each shard has the set's history, which has a number of rows as a number, however it was given.
     number, of_bytes = parse_shard_size(size)
-    return is_converted(source, output / shard_name(0), options | {"shard_size": size if of_bytes else number})
+    return _is_converted(source, output / shard_name(0), options | {"shard_size": size if of_bytes else number})
+
+
+def _is_converted(path: Path, output: Path, options: Mapping[str, Any]) -> bool:
+    """Whether `output` is what converting these very bytes with these options made."""
+    if not path.exists() or not is_replaycli_file(output):
+        return False
+    with opening.open(output) as buffer:
+        step = buffer.metadata.history[-1] if buffer.metadata.history else {}
+        if options.get("compression") not in (None, buffer.compression):
+            return False
+    # Unless a compression is asked for, the one that was kept from the input will do.
+    options = {**options, "compression": step.get("options", {}).get("compression")}
+    if is_ours(path):
+        with opening.open(path) as buffer:
+            record = input_record(buffer)
+    else:
+        record = foreign_record(path)
+    recorded = {name: value for name, value in options.items() if name not in ("force", "save_layout") and value}
+    recorded |= {"layout": Path(options["layout"])} if options.get("layout") else {}
+    wanted = history_step("convert", recorded, [record])
+    # A layout file may have been edited since.
+    if options.get("layout") and step.get("layout_checksum") != file_checksum([Path(options["layout"])]):
+        return False
+    return all(step.get(key) == wanted[key] for key in ("command", "options", "inputs"))
 
 
 def _outcome(source: Path, output: Path, result: Conversion | ReplayError | None) -> Outcome:
@@ -133,16 +163,17 @@ def _outcome(source: Path, output: Path, result: Conversion | ReplayError | None
         if (cause := str(result).removeprefix(f"{source.absolute()}: ")) != str(result):
             result.args = (f"{source}: {cause}",)
         return Outcome(source, output, error=result)
-    if result is not None and result.written is not None:
-        result = replace(result, written=replace(result.written, path=output))
     if result is None:
         return Outcome(source, output)
+    if result.written is not None:
+        result = replace(result, written=replace(result.written, path=output))
     return Outcome(source, output, result, notes=result.notes, warnings=result.warnings)
 
 
 def _outputs(paths: list[Path], folder: Path | None) -> list[Path]:
+    """An output for each path, no two alike."""
     if folder is None:
-        outputs = [default_output(path) for path in paths]
+        outputs = [converted_path(path) for path in paths]
     else:
         parents = [Path(os.path.abspath(path)).parent for path in paths]  # noqa: PTH100
         common = os.path.commonpath(parents)
@@ -159,7 +190,7 @@ def _outputs(paths: list[Path], folder: Path | None) -> list[Path]:
 
 
 def _compare(outcomes: list[Outcome], reporter: Reporter) -> dict[Path, list[str]]:
-    """Show each distinct reading once. Warn of files that were not read as most with their slots, and give those."""
+    """Show each distinct mapping once, and warn of files mapped unlike most with their slots. Gives those warnings."""
     warnings: dict[Path, list[str]] = {}
     shown: set[tuple[Any, ...]] = set()
     readings: dict[tuple[str, ...], dict[tuple[str, ...], list[Path]]] = {}

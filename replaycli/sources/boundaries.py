@@ -119,7 +119,7 @@ def mask_of(rows: Array, start: int, stop: int) -> Array:
 
 # JOINED: Ends that are read as the source has them, but that would spoil training unnoticed.
 
-KINDS = ("false_timeouts", "undrawn_rewards")
+SUSPECT_END_FACTS = ("false_timeouts", "undrawn_rewards")
 
 
 def odd_ends(steps: Steps, boundaries: Boundaries) -> Iterator[Fact]:
