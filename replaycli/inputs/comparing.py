@@ -1,4 +1,4 @@
-"""What the commands that look at several files side by side share."""
+"""Opens and labels several datasets, for the commands that show them side by side."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def short_names(paths: Sequence[Sources]) -> list[str]:
 
 @contextmanager
 def naming(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
-    """Say which of several files an expression does not fit."""
+    """Put the buffer's path before an ExpressionError, if it is one of several."""
     try:
         yield
     except ExpressionError as error:
@@ -53,6 +53,7 @@ def naming(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
 
 
 def partition_of(buffer: Buffer) -> Expression | None:
+    """The buffer's partition rule as a condition, if it has one."""
     rule = buffer.partition_rule
     return None if rule is None else Expression.condition(rule, buffer.fields)
 

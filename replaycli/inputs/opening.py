@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from replaycli.errors import FormatError, InputError
-from replaycli.inputs.originals import Originals
+from replaycli.inputs.fingerprints import Fingerprints
 from replaycli.inputs.outputs import input_record as input_record
 from replaycli.inputs.outputs import kept_compression as kept_compression
 from replaycli.inputs.outputs import names_folder as names_folder
@@ -44,19 +44,19 @@ def open_input(
     opening.check_unreplaced(path)
     named = named_paths(path)
     folders = {one: folder_files(one, reporter) for one in named if holds_shards(one)}
-    originals = Originals([file for found in folders.values() for file in found.ours])
-    members = {folder: _members(folder, found, originals, reporter) for folder, found in folders.items()}
+    known = Fingerprints([file for found in folders.values() for file in found.ours])
+    members = {folder: _folder_members(folder, found, known, reporter) for folder, found in folders.items()}
     paths = each_once([file for one in named for file in members.get(one, [one])], reporter)
     ours = {file for found in folders.values() for file in found.ours}
     files = {one: one for one in paths if one in ours or is_replaycli_file(one)}
     foreign = [one for one in paths if one not in files]
-    twins = converted_already([one for one in foreign if one in named], list(files), reporter)
+    superseded = converted_already([one for one in foreign if one in named], list(files), reporter)
     with ExitStack() as stack:
-        if wanted := [one for one in foreign if one not in twins]:
+        if wanted := [one for one in foreign if one not in superseded]:
             temporary = stack.enter_context(scratch(folder=True))
-            files |= {one: _converted(one, temporary, reporter, as_stored) for one in wanted if one in named}
+            files |= {one: _convert(one, temporary, reporter, as_stored) for one in wanted if one in named}
             within = [one for one in wanted if one not in named]
-            files |= _converted_members(within, temporary, originals, reporter, as_stored)
+            files |= _convert_members(within, temporary, known, reporter, as_stored)
         shown_as = {files[one]: one for one in paths if one in files}
         stack.enter_context(being_read(shown_as))
         if len(shown_as) == 1 and not folders:
@@ -90,14 +90,14 @@ def format_breach(source: Sources) -> FormatError | None:
     return None
 
 
-def _members(folder: Path, found: FolderFiles, originals: Originals, reporter: Reporter) -> list[Path]:
-    """What is read of a folder that has files of ours. The rest is named, with a warning if it holds rows."""
+def _folder_members(folder: Path, found: FolderFiles, known: Fingerprints, reporter: Reporter) -> list[Path]:
+    """The files to read in a folder that has some of ours. The rest are named, with a warning if they hold rows."""
     others = [*found.namesakes, *(file for file in found.others if not is_hdf5_name(file))]
     # Of checkpoint_1.pt to checkpoint_99.pt, one is tried, unless it only repeats one of ours.
     alike: dict[str, list[Path]] = {}
     for file in others:
         alike.setdefault(re.sub("[0-9]+", "0", str(file)), []).append(file)
-    buffers = [file for files in alike.values() for file in _with_new_rows(files, originals)]
+    buffers = [file for files in alike.values() for file in _with_new_rows(files, known)]
     if buffers:
         reporter.warn(
             f"{folder} is read without the rows of {listed(buffers, 4)}; convert those to read them too, or name "
@@ -108,15 +108,15 @@ def _members(folder: Path, found: FolderFiles, originals: Originals, reporter: R
     return sorted([*found.ours, *found.unconverted, *filter(is_hdf5_name, found.others)], key=natural_key)
 
 
-def _converted_members(
-    paths: list[Path], folder: Path, originals: Originals, reporter: Reporter, as_stored: bool
+def _convert_members(
+    paths: list[Path], folder: Path, known: Fingerprints, reporter: Reporter, as_stored: bool
 ) -> dict[Path, Path]:
     """The conversions of a folder's other sources. There may be thousands, so only the first one's notes are shown."""
     files: dict[Path, Path] = {}
     for path in paths:
         own = Reporter()
         try:
-            converted = _converted(path, folder, own, as_stored)
+            converted = _convert(path, folder, own, as_stored)
         except InputError as error:
             # It may be no buffer at all, but a damaged HDF5 file among ours must stop the command.
             if is_hdf5_name(path):
@@ -124,7 +124,7 @@ def _converted_members(
             reporter.warn(f"{path} is left out, since it can't be read as it is:\n{error}")
             continue
         with opening.open(converted) as buffer:
-            match = originals.of(len(buffer), buffer.blocks())
+            match = known.match(len(buffer), buffer.blocks())
         if match and match.whole:
             reporter.note(f"{path} is left out, since it has the same rows as {listed(match.paths, 3)}")
             continue
@@ -143,19 +143,22 @@ def _converted_members(
     return files
 
 
-def _with_new_rows(files: list[Path], originals: Originals) -> list[Path]:
+def _with_new_rows(files: list[Path], known: Fingerprints) -> list[Path]:
+    """The files from the first whose rows are not those of ours. Empty if one up to there can't be read."""
+    # Imported here, as in `_convert`.
     from replaycli.sources.reading import open_source
     from replaycli.sources.source import ReadOptions
 
     with suppress(InputError):
         for place, file in enumerate(files):
             with open_source(file, ReadOptions()) as source:
-                if not (match := originals.of(source.rows, source.blocks())) or not match.whole:
+                if not (match := known.match(source.rows, source.blocks())) or not match.whole:
                     return files[place:]
     return []
 
 
-def _converted(path: Path, folder: Path, reporter: Reporter, as_stored: bool) -> Path:
+def _convert(path: Path, folder: Path, reporter: Reporter, as_stored: bool) -> Path:
+    """Convert another tool's file into the temporary `folder`, and give the new file."""
     # Imported here, so that commands on our own files don't wait for every reader to load.
     from replaycli.inputs.conversion import convert_for_reading
 

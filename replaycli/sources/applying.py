@@ -18,14 +18,22 @@ from replaycli.schema import (
     root_of,
 )
 from replaycli.sources import names
-from replaycli.sources.boundaries import find_boundaries, odd_ends
-from replaycli.sources.columns import Column, Mapped, marked, marks_of, reshaped, rows_where, spans_of
+from replaycli.sources.boundaries import find_boundaries, suspect_ends
+from replaycli.sources.columns import (
+    Column,
+    Mapped,
+    annotations_of,
+    known_flags,
+    marked,
+    reshaped,
+    rows_where,
+    spans_of,
+)
 from replaycli.sources.facts import called, fact
 from replaycli.sources.layout import NUMBERED, Layout
-from replaycli.sources.marks import shown_marks
 from replaycli.sources.source import Source
 from replaycli.sources.steps import Steps, odd_rows
-from replaycli.sources.tables.stacking import filled_in
+from replaycli.sources.tables.stacking import fill_missing
 from replaycli.sources.tables.table import NOTHING, Slot
 from replaycli.store.buffer import block_rows
 
@@ -42,8 +50,11 @@ FLAG_TARGETS = {
 
 
 def apply_layout(steps: Steps, layout: Layout, reasons: Mapping[str, tuple[str, bool]]) -> Source:
-    """`reasons` has, for each column with a role, why, and whether that is a guess. They only go into the mapping."""
-    plan, table = _Plan(steps, layout), steps.table
+    """The source's fields and blocks. Episodes are found here, and rows are read only when the blocks are.
+
+    `reasons` has, for each column with a role, why, and whether that is a guess. They only go into the mapping.
+    """
+    plan, table = _FieldPlan(steps, layout), steps.table
     mapping = []
     for label, target in plan.targets.items():
         slot = table.slot(label) or Slot(label)
@@ -69,8 +80,8 @@ def extra_name(slot: Slot) -> str:
     return "infos" if is_dict else "slot_" + slot.label.replace(":", "_")
 
 
-class _Plan:
-    """The column behind each field, and what became of each slot."""
+class _FieldPlan:
+    """The column behind each output field. `targets` says what became of each slot, for the mapping."""
 
     def __init__(self, steps: Steps, layout: Layout) -> None:
         table, roles = steps.table, dict(layout.columns)
@@ -84,8 +95,8 @@ class _Plan:
         targets = {label: self._add_role(table.slot(label) or Slot(label), role) for label, role in roles.items()}
         targets |= {label: self._add_extra(slot) for label, slot in table.slots.items() if label not in roles}
         self.targets = {label: targets[label] for label in (*table.slots, *roles)}
-        self.facts += odd_ends(steps, self._boundaries)
-        self._columns |= shown_marks(self._origins, self._columns, self.facts)
+        self.facts += suspect_ends(steps, self._boundaries)
+        self._columns |= known_flags(self._origins, self._columns, self.facts)
 
     def block(self, start: int, stop: int) -> Block:
         block = {name: np.asarray(column[start:stop]) for name, column in self._columns.items()}
@@ -116,6 +127,7 @@ class _Plan:
                 self._add(name + suffix, slot.label + suffix, reshaped(slot.parts[suffix], part.shape[1 + batched :]))
 
     def _add_role(self, slot: Slot, role: str) -> str:
+        """Add the fields that a slot with this role gives, and return its target in the mapping."""
         role = "episode_ids" if role == names.EPISODE_LABELS and self._numbered else role
         if role == names.DROPPED:
             return "(left out)"
@@ -123,21 +135,22 @@ class _Plan:
             either = role == names.DONES and {"terminals", names.MASKS} & self._steps.slots.keys()
             target = FLAG_TARGETS[names.EPISODE_ENDS if either else role]
             if role == names.MASKS and len(rows_where(slot.column, lambda rows: (rows > 0) & (rows < 1))):
-                return f"{target}, {self._keep('source_discounts', slot)}"
+                return f"{target}, {self._store_as_extra('source_discounts', slot)}"
             # A value that is neither 0 nor 1 would be lost otherwise.
             is_odd = slot.missing is None and slot.label in self._steps.table.slots and len(odd_rows(slot))
-            return f"{target}, {self._keep(f'source_{role}', slot)}" if is_odd else target
+            return f"{target}, {self._store_as_extra(f'source_{role}', slot)}" if is_odd else target
         if role in ("rewards", "costs", names.CONSTRAINT):
             # An absent reward or cost is a fault, and no filler.
-            column = marked(marks_of(slot.column).values, rounded=marks_of(slot.column).rounded)
+            stored = annotations_of(slot.column)
+            column = marked(stored.values, rounded=stored.rounded)
             for name in role.split("+"):
                 self._add(name, slot.label, reshaped(column, ()))
         elif role in FIXED_DTYPES and (self._numbered or not role.startswith("episode_")):
             self._columns[role] = Mapped(slot.column, lambda rows: rows.reshape(-1).astype(FIXED_DTYPES[role]))
         elif role == "actions":
-            self._put(role, slot)
+            self._add_parts(role, slot)
         elif role not in ("observations", "next_observations"):
-            return self._keep(extra_name(slot) if role == names.EPISODE_LABELS else role, slot)
+            return self._store_as_extra(extra_name(slot) if role == names.EPISODE_LABELS else role, slot)
         elif role == "observations" and slot.after and "next_observations" not in self._steps.slots:
             return "observations, next_observations"
         return role.replace("+", ", ")
@@ -145,28 +158,28 @@ class _Plan:
     def _add_extra(self, slot: Slot) -> str:
         if not slot.parts and slot.unusable != NOTHING:
             self.facts.append(fact("not_kept", column=slot.label, why=slot.unusable))
-        return self._keep(extra_name(slot), slot) if slot.parts else "(left out)"
+        return self._store_as_extra(extra_name(slot), slot) if slot.parts else "(left out)"
 
-    def _keep(self, name: str, slot: Slot) -> str:
+    def _store_as_extra(self, name: str, slot: Slot) -> str:
         """Store a slot that format 1 gives no meaning, under a name that has none either."""
         wanted = name
         while root_of(name) in (*RESERVED_NAMES, *STANDARD_NAMES) or self._is_taken(name):
             name = f"source_{name}"
         if name != wanted:
             self.facts.append(fact("renamed", column=slot.label, name=name, wanted=wanted))
-        self._put(name, filled_in(slot))
+        self._add_parts(name, fill_missing(slot))
         if not slot.after:
             return name
         following = f"next_{name}"
         while self._is_taken(following) or following in self._steps.table.slots:
             following += "_"
-        self._put(following, filled_in(slot.after))
+        self._add_parts(following, fill_missing(slot.after))
         return f"{name}, {following}"
 
     def _is_taken(self, name: str) -> bool:
         return bool(members(name, self._columns)) or any(name.startswith(other + "/") for other in self._columns)
 
-    def _put(self, name: str, slot: Slot) -> None:
+    def _add_parts(self, name: str, slot: Slot) -> None:
         for suffix, part in slot.parts.items():
             self._add(name + suffix, slot.label + suffix, part)
 

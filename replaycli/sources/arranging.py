@@ -15,8 +15,8 @@ from replaycli.sources.columns import (
     Chosen,
     Column,
     Mapped,
+    annotations_of,
     joined,
-    marks_of,
     part_of,
     reshaped,
     rows_in_use,
@@ -29,15 +29,16 @@ from replaycli.sources.tables.table import PACKED, Slot, Table
 
 
 def arranged(table: Table, layout: Layout) -> Table:
+    """The table with the layout's fields from `written` to `columns` applied. Raises UnfitError if one can't be."""
     if ENVIRONMENTS in layout.axes[:-1]:
         table = replace(table, episodic=False)
-    for step in (_written, _cut_to_lengths, _turned, _by_environment, _without_final_rows, _with_offsets, _unpacked):
+    for step in (_without_unwritten, _cut_to_lengths, _unrolled, _by_environment, _without_final_rows, _with_offsets):
         table = step(table, layout)
-    return table
+    return _unpacked(table, layout)
 
 
-def counter_value(table: Table, text: str, key: str) -> int:
-    """A number, a counter's name, or a name followed by `+ 1`."""
+def _counter_value(table: Table, text: str, key: str) -> int:
+    """The value of the layout's `key`, whose `text` is a number, a counter's name, or a name followed by `+ 1`."""
     numbers = table.counters.numbers if table.counters else {}
     name = text if text in numbers else re.sub(r"\s*\+\s*1$", "", text)
     if name not in numbers and not (text.isdecimal() and len(text) < 19):
@@ -52,30 +53,30 @@ def items_in_use(table: Table) -> int:
     columns = [part for slot in table.slots.values() if not slot.per_episode for part in slot.parts.values()]
     # Flags and masks are often preallocated with ones, so beside a vector they are blank while they don't change.
     if any(Field.of(column).size > 1 for column in columns):
-        columns = [column if Field.of(column).size > 1 else _unlike_its_last(column) for column in columns]
+        columns = [column if Field.of(column).size > 1 else _differs_from_last(column) for column in columns]
     spans = [(0, table.rows)] if table.episodic else table.spans
     in_use = max((rows_in_use(column, start, stop) for column in columns for start, stop in spans), default=0)
     return int(np.searchsorted(table.bounds, in_use)) if table.episodic else in_use
 
 
-def _unlike_its_last(column: Column) -> Column:
+def _differs_from_last(column: Column) -> Column:
     last = np.nan_to_num(column[column.shape[0] - 1 : column.shape[0]])
     return Mapped(column, lambda rows: np.nan_to_num(rows) != last)
 
 
 def items_of(table: Table, ranges: Iterable[tuple[int, int]]) -> Table:
-    """Ranges of a table's episodes, or of each environment's rows."""
+    """The table with only these ranges of its episodes, or of each environment's rows, in this order."""
     ranges, spans = list(ranges), table.spans
     if table.episodic:
         return table.rearranged([[span] for start, stop in ranges for span in spans[start:stop]])
     return table.rearranged([[(first + start, first + stop) for start, stop in ranges] for first, _ in spans])
 
 
-def _written(table: Table, layout: Layout) -> Table:
+def _without_unwritten(table: Table, layout: Layout) -> Table:
     text = layout.written
     if text == ALL or (table.counters and table.counters.full and text in table.counters.numbers):
         return table
-    count = items_in_use(table) if text == NONBLANK else counter_value(table, text, "written")
+    count = items_in_use(table) if text == NONBLANK else _counter_value(table, text, "written")
     if not count:
         raise InputError("the buffer is empty: " + ("it is all zeros" if text == NONBLANK else f"its {text} is 0"))
     if count >= table.items:
@@ -83,9 +84,8 @@ def _written(table: Table, layout: Layout) -> Table:
     kept = items_of(table, [(0, count)])
     if text == NONBLANK:
         return kept.noting("blank_rows", count=table.rows - kept.rows)
-    return kept.noting(
-        "unwritten", key="written" if text.isdecimal() else text, value=count, count=table.rows - kept.rows
-    )
+    key = "written" if text.isdecimal() else text
+    return kept.noting("unwritten", key=key, value=count, count=table.rows - kept.rows)
 
 
 def _cut_to_lengths(table: Table, layout: Layout) -> Table:
@@ -95,17 +95,16 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
         return table
     if key == ALL and not table.episodic:
         return replace(table, episodic=True, facts=tuple(one for one in table.facts if one.kind != "stretches"))
-    slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
     if key == NONBLANK:
-        lengths = steps_in_use(table)
-        kept = table.rearranged([[(start, start + length)] for start, length in zip(starts, lengths, strict=True)])
+        kept = _first_steps(table, steps_in_use(table))
         return kept.noting("blank_steps", count=table.rows - kept.rows) if kept.rows < table.rows else table
+    slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
     if slot is None or not slot.is_scalar:
         raise UnfitError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
-    marks_start = role_of(key) == EPISODE_STARTS or squashed(key) == "steptype"
-    if marks_start or not table.episodic:
-        marks = rows_where(slot.column, lambda rows: (rows == 0) == (squashed(key) == "steptype"))
-        bounds = np.union1d(table.bounds[[0, -1]] if table.episodic else table.bounds, marks + (not marks_start))
+    is_start_flag = role_of(key) == EPISODE_STARTS or squashed(key) == "steptype"
+    if is_start_flag or not table.episodic:
+        flagged = rows_where(slot.column, lambda rows: (rows == 0) == (squashed(key) == "steptype"))
+        bounds = np.union1d(table.bounds[[0, -1]] if table.episodic else table.bounds, flagged + (not is_start_flag))
         return replace(table, bounds=bounds, episodic=True).noting("divided", key=key, count=len(bounds) - 1)
     if slot.per_episode:
         lengths = np.maximum(slot.column[:].reshape(-1)[starts].astype(np.int64) - (key != layout.lengths), 0)
@@ -116,10 +115,14 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
         raise UnfitError(f"lengths is {layout.lengths}, but the episodes do not have those lengths", "lengths")
     if (lengths == steps).all():
         return table
-    kept = table.rearranged([[(start, start + length)] for start, length in zip(starts, lengths, strict=True)])
+    kept = _first_steps(table, lengths)
     last, padded = kept.bounds[1:] - 1, (lengths < steps)[lengths > 0]
     slots = {label: _without_blank_finals(one, last, padded) for label, one in kept.slots.items()}
     return replace(kept, slots=slots).noting("padding", key=key, count=table.rows - kept.rows)
+
+
+def _first_steps(table: Table, lengths: Array) -> Table:
+    return table.rearranged([[(start, start + n)] for start, n in zip(table.bounds[:-1], lengths, strict=True)])
 
 
 def leading_runs(table: Table, flag: Slot) -> Array:
@@ -154,11 +157,11 @@ def _without_blank_finals(slot: Slot, last: Array, padded: Array) -> Slot:
     return replace(slot, after=replace(slot.after, missing=missing)) if blank[padded].all() else slot
 
 
-def _turned(table: Table, layout: Layout) -> Table:
+def _unrolled(table: Table, layout: Layout) -> Table:
     """Unroll a ring, oldest first. A counter that equals the number of items has not wrapped."""
     if layout.cursor in (NONE, UNKNOWN):
         return replace(table, starts_lost=not table.episodic) if layout.cursor == UNKNOWN else table
-    value, items = counter_value(table, layout.cursor, "cursor"), table.items
+    value, items = _counter_value(table, layout.cursor, "cursor"), table.items
     if value == items:
         return table
     if oldest := value % items:
@@ -168,7 +171,7 @@ def _turned(table: Table, layout: Layout) -> Table:
 
 
 def shared_axis(table: Table) -> int | None:
-    """The length of a second axis that the columns have in common."""
+    """The length of the second axis, if the columns all have one of the same length."""
     slots = [slot for slot in table.slots.values() if not slot.per_episode and slot.parts]
     known = [slot for slot in slots if role_of(slot.label)]
     columns = [part for slot in (known if len(known) > 2 else slots) for part in slot.parts.values()]
@@ -193,20 +196,19 @@ def _by_environment(table: Table, layout: Layout) -> Table:
         range(start + lane, stop, turns) for start, stop in table.spans for lane in range(min(turns, stop - start))
     ]
     table = table.view(lambda column: joined([Chosen(column, lane) for lane in lanes]), [len(lane) for lane in lanes])
-    return replace(table, episodic=False, starts_lost=bool(np.any(table.starts_lost))).noting(
-        "environments", count=turns
-    )
+    table = replace(table, episodic=False, starts_lost=bool(np.any(table.starts_lost)))
+    return table.noting("environments", count=turns)
 
 
 def separated(table: Table, count: int) -> Table:
     """The environments along the second axis, one after another."""
 
-    def by_lane(column: Column) -> Column:
+    def by_environment(column: Column) -> Column:
         if column.shape[1:2] != (count,):
             return joined([column] * count)
         return reshaped(column, column.shape[2:]) if count == 1 else joined([part_of(column, n) for n in range(count)])
 
-    table = table.view(by_lane, np.tile(np.diff(table.bounds), count))
+    table = table.view(by_environment, np.tile(np.diff(table.bounds), count))
     slots = {
         key: replace(one, boxed=len(one.column.shape) > 1) if one.parts else one for key, one in table.slots.items()
     }
@@ -221,9 +223,8 @@ def _without_final_rows(table: Table, layout: Layout) -> Table:
     if table.rows == len(spans):
         raise UnfitError("with final_rows, no steps are left: every episode has one row", "final_rows")
     slots = {label: slot.with_following(spans) for label, slot in table.slots.items()}
-    return replace(table, slots=slots, bounds=np.unique(table.bounds - np.arange(len(table.bounds)))).noting(
-        "final_rows"
-    )
+    bounds = np.unique(table.bounds - np.arange(len(table.bounds)))
+    return replace(table, slots=slots, bounds=bounds).noting("final_rows")
 
 
 def _with_offsets(table: Table, layout: Layout) -> Table:
@@ -268,7 +269,7 @@ def _unpacked(table: Table, layout: Layout) -> Table:
     for start, stop in sorted({*ranges, *rest}):
         label = range_label(start, stop)
         part = part_of(column, start if stop == start + 1 else slice(start, stop))
-        if PACKED not in table.slots and marks_of(column).rounded:
+        if PACKED not in table.slots and annotations_of(column).rounded:
             # Numbers that have no dtype in common with all the others may have one with their neighbours.
             part = reshaped(_packed([table.slots[str(place)] for place in range(start, stop)]), part.shape[1:])
         slots[label] = Slot(label, {"": part})
@@ -277,6 +278,7 @@ def _unpacked(table: Table, layout: Layout) -> Table:
 
 
 def range_of(label: str) -> tuple[int, int] | None:
+    """The start and stop that a label such as `4` or `0:4` stands for, or None for any other label."""
     match = re.fullmatch(r"(\d{1,9})(?::(\d{1,9}))?", label)
     return (int(match[1]), int(match[2] or int(match[1]) + 1)) if match else None
 

@@ -1,4 +1,4 @@
-"""Makes episodes from the flags, the file's structure and the breaks in the states, as a layout says."""
+"""Makes episodes from the flags, the file's structure and the breaks in the states, and notices suspect ends."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ import numpy as np
 
 from replaycli.episodes.numbering import Numbering, common_period, ending_at_rewards, usual_rewards
 from replaycli.schema import Array, Block
-from replaycli.sources.columns import Column, slices
+from replaycli.sources.columns import NO_ROWS, Column, slices
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ASSUMED, CHAINED, GAPPED, MOVED, NUMBERED, SHUFFLED, UNKNOWN, Layout
-from replaycli.sources.steps import NO_ROWS, Steps
+from replaycli.sources.steps import Steps
+
+# The kinds of fact that `suspect_ends` gives.
+SUSPECT_END_FACTS = ("false_timeouts", "undrawn_rewards")
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Boundaries:
 
 
 def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundaries:
+    """The episodes, as the layout's `order`, `ends` and `time_limit` say. `facts` gains what was inferred."""
     table, flags = steps.table, steps.flags
     if flags.from_none:
         facts.append(fact("none_ends", count=len(flags.terminals)))
@@ -96,7 +100,10 @@ def _known_starts(steps: Steps, layout: Layout, starts: Array, flagged: Array) -
 
 
 def possible_seams(steps: Steps) -> Array:
-    """The breaks around each episode that was cut short. A ring saved between episodes has its seam at a true end."""
+    """The rows that could be a ring's newest: the breaks around each episode that was cut short.
+
+    A ring that was saved between episodes has its seam at a true end, so with no such episode, all ends could be.
+    """
     ends = np.union1d(steps.breaks, steps.flags.ends)
     unflagged = ~np.isin(ends, steps.flags.ends)
     lengths = np.diff(ends, prepend=ends[-1:] - steps.table.rows)
@@ -117,12 +124,8 @@ def mask_of(rows: Array, start: int, stop: int) -> Array:
     return mask
 
 
-# JOINED: Ends that are read as the source has them, but that would spoil training unnoticed.
-
-SUSPECT_END_FACTS = ("false_timeouts", "undrawn_rewards")
-
-
-def odd_ends(steps: Steps, boundaries: Boundaries) -> Iterator[Fact]:
+def suspect_ends(steps: Steps, boundaries: Boundaries) -> Iterator[Fact]:
+    """Facts about ends that are read as the source has them, but that would spoil training unnoticed."""
     if boundaries.numbering is None:
         return
     if steps.after is not None and len(rows := _false_timeouts(steps, boundaries)):
@@ -134,7 +137,7 @@ def odd_ends(steps: Steps, boundaries: Boundaries) -> Iterator[Fact]:
 
 
 def _false_timeouts(steps: Steps, boundaries: Boundaries) -> Array:
-    """Those where the states go on, short of the time limit, in a source that does show its resets."""
+    """The timeouts after which the states go on, short of the time limit, in a source that does show its resets."""
     ends = boundaries.ends
     lengths = np.diff(ends, prepend=-1)
     suspects = np.setdiff1d(steps.flags.timeouts, np.union1d(boundaries.terminals, steps.table.bounds - 1))

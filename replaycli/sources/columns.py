@@ -1,16 +1,27 @@
-"""Columns that are read a slice at a time, and views that reorder them without copying."""
+"""Columns that are read a slice at a time, and views that reorder them without copying.
+
+The functions here keep a column's annotations of absent and rounded values. The view classes need `apply_view`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from replaycli.dtypes import common_dtype, stack_exactly
-from replaycli.schema import Array, Field
+from replaycli.schema import STANDARD_NAMES, Array, Field, known_name, members
+from replaycli.sources.facts import Fact, fact
 from replaycli.store.buffer import block_rows
+
+Span: TypeAlias = tuple[int, int]
+"""Rows from a start up to, but without, a stop."""
+
+NO_ROWS: Array = np.empty(0, np.int64)
+# What messages call the value in an absent row, by the dtype's kind. Otherwise it is 0.
+FILLERS = {"f": "NaN", "b": "false"}
 
 
 class Column(Protocol):
@@ -25,12 +36,9 @@ class Column(Protocol):
     def __getitem__(self, rows: slice, /) -> Array: ...
 
 
-Span: TypeAlias = tuple[int, int]
-
-
 @dataclass(frozen=True, eq=False)
-class Marked:
-    """A column, with what its values can't show. The functions here keep the marks; the classes need `viewed`."""
+class AnnotatedColumn:
+    """A column, with what its values can't show: which rows are absent, and whether integers were rounded."""
 
     values: Column
     absent: Column | None = None
@@ -50,26 +58,27 @@ class Marked:
         return self.values[rows]
 
 
-def marks_of(column: Column) -> Marked:
-    return column if isinstance(column, Marked) else Marked(column)
+def annotations_of(column: Column) -> AnnotatedColumn:
+    """Any column as an annotated one."""
+    return column if isinstance(column, AnnotatedColumn) else AnnotatedColumn(column)
 
 
 def marked(column: Column, absent: Column | None = None, *, rounded: bool = False) -> Column:
-    """A column with further marks. One that has none stays as it is."""
+    """The column with these annotations added to its own. With none to add, it stays as it is."""
     if absent is None and not rounded:
         return column
-    old = marks_of(column)
+    old = annotations_of(column)
     if absent is not None and old.absent is not None:
         absent = absent[:] | old.absent[:]
-    return Marked(old.values, old.absent if absent is None else absent, old.rounded or rounded)
+    return AnnotatedColumn(old.values, old.absent if absent is None else absent, old.rounded or rounded)
 
 
-def viewed(column: Column, view: Callable[[Column], Column]) -> Column:
-    """A view that picks or moves rows, applied to the marks too."""
-    if not isinstance(column, Marked):
+def apply_view(column: Column, view: Callable[[Column], Column]) -> Column:
+    """Apply a view that picks or moves rows to a column and to its mask of absent rows."""
+    if not isinstance(column, AnnotatedColumn):
         return view(column)
     absent = None if column.absent is None else view(column.absent)
-    return Marked(view(column.values), absent, column.rounded)
+    return AnnotatedColumn(view(column.values), absent, column.rounded)
 
 
 def constant(value: float, dtype: Any, shape: tuple[int, ...]) -> Array:
@@ -77,18 +86,19 @@ def constant(value: float, dtype: Any, shape: tuple[int, ...]) -> Array:
     return np.broadcast_to(np.array(value, dtype), shape)
 
 
-def absent_in(column: Column) -> Column:
-    absent = marks_of(column).absent
+def absent_mask(column: Column) -> Column:
+    """(N,) flags for the rows that the source lacks."""
+    absent = annotations_of(column).absent
     return constant(False, bool, column.shape[:1]) if absent is None else absent
 
 
-def dtype_for(columns: Sequence[Column]) -> tuple[np.dtype[Any], bool]:
+def joint_dtype(columns: Sequence[Column]) -> tuple[np.dtype[Any], bool]:
     """The dtype in which to join columns, and whether integers are rounded in it, or already were."""
     dtype, rounds = common_dtype(
         {column.dtype for column in columns},
         lambda dtype: (rows for column in columns if column.dtype == dtype for _, rows in slices(column)),
     )
-    return dtype, rounds or any(isinstance(column, Marked) and column.rounded for column in columns)
+    return dtype, rounds or any(isinstance(column, AnnotatedColumn) and column.rounded for column in columns)
 
 
 class Spliced:
@@ -151,11 +161,11 @@ class Chosen:
 
 
 def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
-    """Stretches `(column, start, stop)` as one column, with their marks, in a dtype that holds them all."""
+    """Stretches `(column, start, stop)` as one column, in a dtype that holds them all."""
     columns = [column for column, start, stop in stretches if stop > start] or [stretches[0][0]]
-    (dtype, rounded), absent = dtype_for(columns), None
-    if any(isinstance(column, Marked) and column.absent is not None for column in columns):
-        absent = Spliced([(absent_in(column), start, stop) for column, start, stop in stretches], np.dtype(bool))
+    (dtype, rounded), absent = joint_dtype(columns), None
+    if any(isinstance(column, AnnotatedColumn) and column.absent is not None for column in columns):
+        absent = Spliced([(absent_mask(column), start, stop) for column, start, stop in stretches], np.dtype(bool))
     return marked(Spliced(stretches, dtype), absent, rounded=rounded)
 
 
@@ -166,13 +176,15 @@ def stacked(values: Sequence[Any]) -> Column:
 
 
 def joined(columns: Sequence[Column]) -> Column:
+    """Whole columns, one after another."""
     return columns[0] if len(columns) == 1 else spliced([(column, 0, column.shape[0]) for column in columns])
 
 
 def spans_of(column: Column, spans: Sequence[Span]) -> Column:
+    """The rows in `spans`, in that order."""
     if len(spans) == 1 and isinstance(column, np.ndarray):
         return column[spans[0][0] : spans[0][1]]
-    return viewed(column, lambda one: Spliced([(one, start, stop) for start, stop in spans], np.result_type(one.dtype)))
+    return apply_view(column, lambda one: Spliced([(one, *span) for span in spans], np.result_type(one.dtype)))
 
 
 def part_of(column: Column, key: int | slice) -> Column:
@@ -183,6 +195,7 @@ def part_of(column: Column, key: int | slice) -> Column:
 
 
 def reshaped(column: Column, row_shape: tuple[int, ...]) -> Column:
+    """The column with each row in another shape of the same size."""
     if column.shape[1:] == row_shape:
         return column
     if isinstance(column, np.ndarray):
@@ -191,8 +204,8 @@ def reshaped(column: Column, row_shape: tuple[int, ...]) -> Column:
 
 
 def _within_rows(column: Column, function: Callable[[Array], Array]) -> Column:
-    marks = marks_of(column)
-    return marked(Mapped(marks.values, function), marks.absent, rounded=marks.rounded)
+    old = annotations_of(column)
+    return marked(Mapped(old.values, function), old.absent, rounded=old.rounded)
 
 
 def slices(column: Column) -> Iterator[tuple[int, Array]]:
@@ -205,7 +218,7 @@ def slices(column: Column) -> Iterator[tuple[int, Array]]:
 def rows_where(column: Column, test: Callable[[Array], Array]) -> Array:
     """The numbers of the rows that pass a test, which gives one bool a row."""
     found = [np.flatnonzero(test(rows)) + start for start, rows in slices(column)]
-    return np.concatenate([np.empty(0, np.int64), *found])
+    return np.concatenate([NO_ROWS, *found])
 
 
 def rows_in_use(column: Column, start: int, stop: int) -> int:
@@ -223,3 +236,34 @@ def head(column: Column, rows: int) -> Array:
     """The first rows, as (N, values)."""
     values = column[0 : min(rows, column.shape[0])]
     return values.reshape(len(values), Field.of(column).size)
+
+
+def known_flags(
+    columns: Mapping[str, tuple[str, Column]], taken: Collection[str], facts: list[Fact], *, are_fields: bool = True
+) -> dict[str, Column]:
+    """The `_known` flags to store, by name, for columns whose absent rows hold a filler that looks like a value.
+
+    `columns` has the source's label and the column under each output name. `facts` gains one for each annotation.
+    """
+    flags: dict[str, Column] = {}
+    for name, (label, column) in columns.items():
+        if not isinstance(column, AnnotatedColumn):
+            continue
+        fields = [name] if are_fields else []
+        if column.rounded:
+            facts.append(fact("rounded", column=label, fields=fields))
+        if column.absent is None or not (count := sum(int(rows.sum()) for _, rows in slices(column.absent))):
+            continue
+        flag = None if column.dtype.kind == "f" else _flag_name(name, [*taken, *flags])
+        if flag:
+            flags[flag] = Mapped(column.absent, np.logical_not)
+        filler = FILLERS.get(column.dtype.kind, "0")
+        facts.append(fact("absent", column=label, count=count, filler=filler, fields=fields, known=flag))
+    return flags
+
+
+def _flag_name(name: str, taken: Collection[str]) -> str:
+    flag = known_name(name)
+    while flag in STANDARD_NAMES or members(flag, taken):
+        flag += "_"
+    return flag

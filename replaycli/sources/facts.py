@@ -158,26 +158,28 @@ class Fact:
 
     kind: str
     data: Mapping[str, Any]
-
     command: tuple[str, ...] = ()
     """The convert command to add the advice to, where the user is running another."""
 
     def __str__(self) -> str:
         if self.kind in ADVICE and not self.advice:
             return self.statement
-        template = NOTES.get(self.kind) or WARNINGS[self.kind]
-        sentence = _Wording().format(template, **self.data, flags=shlex.join(self.advice))
+        sentence = _Wording().format(self._template, **self.data, flags=shlex.join(self.advice))
         return with_command(sentence, self.command, self.advice)
 
     @property
     def advice(self) -> list[str]:
-        """Empty if there is none, or a value that it needs is None."""
+        """The flags of convert that it advises. Empty if there are none, or a value that they need is None."""
         return [] if None in self.data.values() else [word.format(**self.data) for word in ADVICE.get(self.kind, ())]
 
     @property
     def statement(self) -> str:
-        """Without the advice, which follows the template's semicolon."""
-        return _Wording().format((NOTES.get(self.kind) or WARNINGS[self.kind]).partition(";")[0], **self.data)
+        """The sentence without its advice, which follows the template's semicolon."""
+        return _Wording().format(self._template.partition(";")[0], **self.data)
+
+    @property
+    def _template(self) -> str:
+        return NOTES.get(self.kind) or WARNINGS[self.kind]
 
 
 def with_command(message: str, command: Sequence[str], advice: Sequence[str]) -> str:
@@ -204,7 +206,7 @@ def sentences(facts: Iterable[Fact], kinds: Mapping[str, str]) -> tuple[str, ...
 
 
 def called(label: str) -> str:
-    """How messages call a column."""
+    """A column's name in messages: `slot 3` for a position, and otherwise its label."""
     return f"slot {label}" if label[:1].isdigit() else label
 
 

@@ -1,4 +1,4 @@
-"""Puts the columns of a table that has one for each value back together as arrays."""
+"""Joins columns of single numbers, such as a CSV's `obs_0` and `obs_1`, back into arrays."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
 from replaycli.schema import Array
-from replaycli.sources.columns import Column, absent_in, dtype_for, head, marked, marks_of
+from replaycli.sources.columns import Column, absent_mask, annotations_of, head, joint_dtype, marked
 from replaycli.sources.names import role_of
 from replaycli.sources.values import is_array
 
@@ -32,17 +32,17 @@ class _SideBySide:
 
 
 def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...]) -> Column:
-    """Columns of single numbers as one column of arrays. A row is marked absent where any of its numbers is."""
-    dtype, rounded = dtype_for(columns)
-    holes = [absent_in(column)[:] for column in columns if marks_of(column).absent is not None]
+    """Columns of single numbers as one column of arrays. A row is absent where any of its numbers is."""
+    dtype, rounded = joint_dtype(columns)
+    holes = [absent_mask(column)[:] for column in columns if annotations_of(column).absent is not None]
     return marked(_SideBySide(columns, row_shape, dtype), np.any(holes, axis=0) if holes else None, rounded=rounded)
 
 
 def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
-    """`obs[0]`, `obs[1]` or `obs_0`, `obs_1` as `obs`."""
+    """The columns, with `obs[0]`, `obs[1]` or `obs_0`, `obs_1` joined as `obs`. A gap in the numbers is an error."""
     arrays: dict[str, dict[tuple[int, ...], str]] = {}
     for name, column in columns.items():
-        base, index = _split(name) if is_array(column) and len(column.shape) == 1 else (name, ())
+        base, index = _base_and_index(name) if is_array(column) and len(column.shape) == 1 else (name, ())
         arrays.setdefault(name if base in columns else base, {})[() if base in columns else index] = name
     joined = {}
     for base, names in arrays.items():
@@ -68,7 +68,7 @@ def are_successive(first: Column, second: Column) -> bool:
     return bool(2 * same_states(after[:-1], now[1:])[moves].sum() > moves.sum())
 
 
-def _split(name: str) -> tuple[str, tuple[int, ...]]:
+def _base_and_index(name: str) -> tuple[str, tuple[int, ...]]:
     if indexed := _INDEXED.fullmatch(name):
         return indexed[1], tuple(map(int, indexed[2].split(",")))
     numbered = _NUMBERED.fullmatch(name)

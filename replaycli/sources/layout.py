@@ -21,8 +21,10 @@ COLUMNS_OF_EPISODES = (FIELDS, EPISODES, TIME)
 PACKED_ROWS = (TIME, COLUMNS)
 PACKED_EPISODES = (EPISODES, TIME, COLUMNS)
 
+# The words that `written`, `lengths` and `cursor` take, besides numbers and names.
 ALL, NONE, NONBLANK, UNKNOWN = "all", "none", "nonblank", "unknown"
 
+# The values of `order`.
 CHAINED, GAPPED, MOVED, SHUFFLED, ASSUMED, NUMBERED = "chained gapped moved shuffled assumed numbered".split()  # noqa: SIM905
 
 
@@ -55,7 +57,7 @@ class Layout:
         return axes if axes == ROWS_BY_STEP else tuple(EPISODES if axis == ENVIRONMENTS else axis for axis in axes)
 
     def label_of(self, role: str) -> str | None:
-        """The column that has a role."""
+        """The label of the column that has a role, if any has."""
         return next((label for label, roles in self.columns if role in roles.split("+")), None)
 
 

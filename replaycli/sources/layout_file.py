@@ -73,7 +73,7 @@ def _offsets(text: str) -> tuple[tuple[str, int], ...]:
     return tuple((_name(label), int(offset)) for label, offset in re.findall(entry, text))
 
 
-# How each line is read, and the comment that explains it. Lines that hold their default are written only if marked.
+# For each key: its parser, whether it is written even at its default, and the comment that explains it.
 KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
     "select": (_name, True, "the path to the steps in the file, or none for all of it"),
     "library": (lambda text: _name(_one_of(layouts.NONE, *LIBRARIES)(text)), False, "whose format this is"),
@@ -102,6 +102,7 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
 
 
 def value_text(layout: Layout, key: str) -> str:
+    """One field of a layout as a layout file or --pin spells it."""
     value = getattr(layout, key)
     if key == "offsets":
         return ", ".join(f"{_quoted(label)} {offset:+}" for label, offset in value) or layouts.NONE
@@ -117,7 +118,10 @@ def _quoted(text: str) -> str:
 
 
 def layout_text(layout: Layout, title: str, columns: Mapping[str, str], guesses: Iterable[str] = ()) -> str:
-    """`columns` has a comment for each label. Those without a role in the layout are kept under their own names."""
+    """A layout file's text. `columns` has a comment for each label, and `guesses` the keys to mark as guessed.
+
+    Columns without a role in the layout are kept under their own names.
+    """
     default, roles = Layout(), dict(layout.columns)
     keys = [key for key, (_, shown, _) in KEYS.items() if shown or getattr(layout, key) != getattr(default, key)]
     lines = [

@@ -12,7 +12,7 @@ from replaycli.dtypes import stack_exactly
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.names import safe_name
 from replaycli.sources.pickles import Instance
-from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_number, path_text, plain
+from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_number, path_text, plain
 
 MOST_BYTES = 1 << 25
 MOST_VALUES = 2000
@@ -22,7 +22,7 @@ MOST_MEMBERS = 64
 GENERATORS = ("numpy.random", "random.", "_random.", "torch._C.Generator")
 
 
-def collect_leftovers(root: Any, used: frozenset[Where]) -> tuple[dict[str, Any], list[str]]:
+def collect_metadata(root: Any, used: frozenset[KeyPath]) -> tuple[dict[str, Any], list[str]]:
     """Text, numbers and small arrays outside the `used` paths, by their own paths; and the paths of the rest."""
     collector = _Collector(used)
     collector.visit(root, ())
@@ -30,7 +30,7 @@ def collect_leftovers(root: Any, used: frozenset[Where]) -> tuple[dict[str, Any]
 
 
 class _Collector:
-    def __init__(self, used: frozenset[Where]) -> None:
+    def __init__(self, used: frozenset[KeyPath]) -> None:
         self.values: dict[str, Any] = {}
         self.left_out: list[str] = []
         self._used = used
@@ -38,31 +38,27 @@ class _Collector:
         self._bytes = 0
         self._seen: dict[int, Any] = {}
 
-    def visit(self, value: Any, where: Where) -> None:
+    def visit(self, value: Any, where: KeyPath) -> None:
         if where in self._used:
             return
-        node = plain(value)
-        if (
-            node is None
-            or isinstance(node, type)
-            or (isinstance(value, Instance) and value.kind.startswith(GENERATORS))
-        ):
+        node, is_generator = plain(value), isinstance(value, Instance) and value.kind.startswith(GENERATORS)
+        if node is None or isinstance(node, type) or is_generator:
             return
-        on_the_way = where in self._leads_to_used
-        if not on_the_way and (storable := _storable(node, MOST_BYTES - self._bytes)) is not None:
+        holds_used = where in self._leads_to_used
+        if not holds_used and (storable := _storable(node, MOST_BYTES - self._bytes)) is not None:
             self._store(where, storable)
-        elif isinstance(node, (Mapping, *SEQUENCES)) and (on_the_way or self._may_enter(value, node, where)):
+        elif isinstance(node, (Mapping, *SEQUENCES)) and (holds_used or self._may_enter(value, node, where)):
             self._seen[id(value)] = value
             for key, member in children(node).items():
                 self.visit(member, (*where, key))
         elif not isinstance(node, Instance) and id(value) not in self._seen:
             self.left_out.append(path_text(where))
 
-    def _may_enter(self, value: Any, node: Any, where: Where) -> bool:
+    def _may_enter(self, value: Any, node: Any, where: KeyPath) -> bool:
         small = len(node) <= (MOST_VALUES if isinstance(node, Mapping) else MOST_MEMBERS)
         return small and len(where) < MOST_DEPTH and id(value) not in self._seen and len(self.values) < MOST_VALUES
 
-    def _store(self, where: Where, value: Any) -> None:
+    def _store(self, where: KeyPath, value: Any) -> None:
         # D4RL keeps its own under metadata/, which would otherwise come twice in the path.
         parts = where[1:] if len(where) > 1 and where[0] == "metadata" else where
         name = "/".join(map(safe_name, parts)) or "value"
@@ -89,13 +85,13 @@ def _storable(node: Any, room: int) -> Any:
         return node if node.dtype.kind == "S" else np.char.encode(node, errors="replace")
     if isinstance(node, SEQUENCES) and node and 8 * len(node) <= room and is_number(plain(node[0])):
         numbers = [plain(member) for member in node]
-        node = _exactly(numbers) if all(map(is_number, numbers)) else None
+        node = _exact_array(numbers) if all(map(is_number, numbers)) else None
     elif is_number(node):
         node = np.asarray(node)
     return node if isinstance(node, np.ndarray) and node.dtype.kind in NUMERIC_KINDS else None
 
 
-def _exactly(numbers: list[Any]) -> Any:
+def _exact_array(numbers: list[Any]) -> Any:
     with suppress(OverflowError):
         array, rounds = stack_exactly(numbers)
         return None if rounds else array

@@ -20,7 +20,7 @@ from replaycli.sources.files.change_detection import Watch
 from replaycli.sources.files.formats import load
 from replaycli.sources.layout import UnfitError
 from replaycli.sources.layout_file import layout_text
-from replaycli.sources.metadata import collect_leftovers
+from replaycli.sources.metadata import collect_metadata
 from replaycli.sources.pickles import collector_paused
 from replaycli.sources.source import ReadOptions, Source
 
@@ -29,14 +29,14 @@ UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
 
 @contextmanager
 def open_source(path: Path, options: ReadOptions, save: Callable[[str], None] | None = None) -> Iterator[Source]:
-    """Understand another tool's file. Its blocks can be read until the context ends.
+    """Load another tool's file or folder, and find how to read it. Its blocks can be read until the context ends.
 
     `save` is given the layout as text: the one that is applied, or before a refusal the likeliest.
     """
     options, watch = replace(options, command=convert_command(path, *options.command)), Watch()
     with ExitStack() as open_files:
         # Each collection would walk millions of objects that are all still in use.
-        with _naming(path, options), watch.unchanged(), collector_paused():
+        with _errors_named(path, options), watch.unchanged(), collector_paused():
             source = _read(path, options, open_files, watch, save)
         facts = (*source.facts, *(fact("grown", name=file.name) for file in watch.grown))
         yield replace(
@@ -49,6 +49,31 @@ def open_source(path: Path, options: ReadOptions, save: Callable[[str], None] | 
 def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
     """The words of a command that converts `path`, under the limits that are in force."""
     return ("replaycli", "convert", f"./{path}" if str(path).startswith("-") else str(path), *flags, *limit_flags())
+
+
+def _read(
+    path: Path, options: ReadOptions, open_files: ExitStack, watch: Watch, save: Callable[[str], None] | None
+) -> Source:
+    contents = load(path, open_files, watch)
+    try:
+        reading, steps = choose_reading(contents, options)
+    except RefusalError as refusal:
+        if save:
+            title = f"A guess at how to read {path.name}, which was refused: check each line"
+            save(_layout_file_text(refusal.reading, title))
+        raise
+    if reading.layout.unscale_actions and reading.layout.library != "stable-baselines3":
+        raise UnfitError("--unscale-actions is for Stable-Baselines3's buffers, and this is not one", "unscale_actions")
+    if save:
+        save(_layout_file_text(reading, f"How to read {path.name}"))
+    values, left_out = collect_metadata(contents, reading.table.used)
+    # The pickle's own objects take far more room than the columns made from them.
+    del contents
+    source = apply_layout(steps, reading.layout, reading.reasons)
+    place = "" if reading.layout.partition else reading.layout.select
+    facts = (*source.facts, *reading.facts, *([fact("not_stored", paths=left_out[:100])] if left_out else ()))
+    description = source.description + (f", in {place}" if place else "")
+    return replace(source, description=description, values={**values, **source.values}, facts=facts)
 
 
 def _watched_blocks(source: Source, watch: Watch) -> Iterator[Block]:
@@ -65,31 +90,7 @@ def _watched_blocks(source: Source, watch: Watch) -> Iterator[Block]:
         yield block
 
 
-def _read(
-    path: Path, options: ReadOptions, open_files: ExitStack, watch: Watch, save: Callable[[str], None] | None
-) -> Source:
-    contents = load(path, open_files, watch)
-    try:
-        reading, steps = choose_reading(contents, options)
-    except RefusalError as refusal:
-        if save:
-            save(_as_text(refusal.reading, f"A guess at how to read {path.name}, which was refused: check each line"))
-        raise
-    if reading.layout.unscale_actions and reading.layout.library != "stable-baselines3":
-        raise UnfitError("--unscale-actions is for Stable-Baselines3's buffers, and this is not one", "unscale_actions")
-    if save:
-        save(_as_text(reading, f"How to read {path.name}"))
-    values, left_out = collect_leftovers(contents, reading.table.used)
-    # The pickle's own objects take far more room than the columns made from them.
-    del contents
-    source = apply_layout(steps, reading.layout, reading.reasons)
-    place = "" if reading.layout.partition else reading.layout.select
-    facts = (*source.facts, *reading.facts, *([fact("not_stored", paths=left_out[:100])] if left_out else ()))
-    description = source.description + (f", in {place}" if place else "")
-    return replace(source, description=description, values={**values, **source.values}, facts=facts)
-
-
-def _as_text(reading: Reading, title: str) -> str:
+def _layout_file_text(reading: Reading, title: str) -> str:
     table, comments = reading.arranged(), {}
     for label in dict.fromkeys([*table.slots, *reading.reasons]):
         reason, guessed = reading.reasons.get(label, ("", False))
@@ -99,7 +100,8 @@ def _as_text(reading: Reading, title: str) -> str:
 
 
 @contextmanager
-def _naming(path: Path, options: ReadOptions) -> Iterator[None]:
+def _errors_named(path: Path, options: ReadOptions) -> Iterator[None]:
+    """Turn any failure into an InputError that names the file, and the line of a layout file that is at fault."""
     try:
         yield
     except RecursionError:

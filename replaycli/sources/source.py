@@ -14,7 +14,7 @@ from replaycli.sources.layout import Layout
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """What the user has settled, so that it is not detected."""
+    """What the user has specified, so that it is not detected."""
 
     pins: Mapping[str, Any] = field(default_factory=dict)
     """Values for fields of the `Layout`."""
@@ -33,7 +33,7 @@ class ReadOptions:
 
 @dataclass(frozen=True)
 class Source:
-    """A foreign buffer, understood and ready to stream as format-1 fields."""
+    """A buffer that is ready to stream as format-1 fields. Each call of `blocks` starts at the first row."""
 
     description: str
     mapping: tuple[Assignment, ...]

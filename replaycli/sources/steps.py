@@ -1,4 +1,4 @@
-"""An arranged table with its roles: which columns are the states, and which rows its flags and its states mark.
+"""A table whose columns have their roles, and the rows at which its flags and its states end episodes.
 
 Each measurement takes one pass, block by block, and is kept as row numbers, so memory is per episode.
 """
@@ -11,17 +11,17 @@ from functools import cached_property
 
 import numpy as np
 
+from replaycli.episodes.numbering import episode_bounds
 from replaycli.episodes.succession import same_states
 from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 from replaycli.sources import names
-from replaycli.sources.columns import Column, rows_where, slices
+from replaycli.sources.columns import NO_ROWS, Column, rows_where, slices
 from replaycli.sources.facts import called
 from replaycli.sources.layout import Layout, UnfitError
 from replaycli.sources.tables.table import NOTHING, Slot, Table
 from replaycli.store.buffer import block_rows
 
-NO_ROWS: Array = np.empty(0, np.int64)
 # A mask may hold the discount in place of 1.
 LOWEST_DISCOUNT = 0.8
 STEP_ROLES = ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES)
@@ -33,7 +33,7 @@ class Flags:
 
     terminals: Array
     timeouts: Array
-    relabelled: Array
+    id_changes: Array
     """Rows after which the source's own episode number changes."""
     stated: bool
     """Whether the source has any flag at all."""
@@ -48,7 +48,10 @@ class Flags:
 
 
 class Steps:
-    """Raises UnfitError, naming any row at fault, if a column can't have the role that the layout gives it."""
+    """An arranged table's slots by role. `now` is the observations, and `after` the next ones if the source has them.
+
+    Raises UnfitError, naming any row at fault, if a column can't have the role that the layout gives it.
+    """
 
     def __init__(self, table: Table, layout: Layout) -> None:
         self.table = table
@@ -64,16 +67,16 @@ class Steps:
         self.after = self.slots.get("next_observations", self.now.after)
         if self.after and self.after.shapes != self.now.shapes:
             fault = f"it is {self.after.describe()}, where the observations are {self.now.describe()}"
-            raise _renaming(self.after, "next_observations", fault)
+            raise _unfit_but_renamable(self.after, "next_observations", fault)
 
     @cached_property
     def flags(self) -> Flags:
-        marks = {role: self.marked(role) for role in names.END_ROLES if role in self.slots}
-        terminals, dones = marks.get("terminals", marks.get(names.MASKS)), marks.get(names.DONES)
-        timeouts, labels = marks.get("timeouts", NO_ROWS), self.slots.get(names.EPISODE_LABELS)
-        ends = [marks[role] for role in (names.EPISODE_ENDS, names.CONTINUES) if role in marks]
-        if names.EPISODE_STARTS in marks:
-            ends.append(np.setdiff1d(marks[names.EPISODE_STARTS], self.table.bounds) - 1)
+        flagged = {role: self.marked(role) for role in names.END_ROLES if role in self.slots}
+        terminals, dones = flagged.get("terminals", flagged.get(names.MASKS)), flagged.get(names.DONES)
+        timeouts, labels = flagged.get("timeouts", NO_ROWS), self.slots.get(names.EPISODE_LABELS)
+        ends = [flagged[role] for role in (names.EPISODE_ENDS, names.CONTINUES) if role in flagged]
+        if names.EPISODE_STARTS in flagged:
+            ends.append(np.setdiff1d(flagged[names.EPISODE_STARTS], self.table.bounds) - 1)
         nones = self.slots["next_observations"].missing if "next_observations" in self.slots else None
         from_none = terminals is None and dones is None and nones is not None
         if terminals is not None:
@@ -85,14 +88,14 @@ class Steps:
         else:
             terminals = NO_ROWS if nones is None else np.flatnonzero(nones)
         timeouts = np.union1d(timeouts, np.setdiff1d(np.concatenate([NO_ROWS, *ends]), terminals))
-        complete = "timeouts" in marks or bool(ends) or labels is not None
-        relabelled = NO_ROWS if labels is None else _changes(labels.column)
-        return Flags(terminals, timeouts, relabelled, complete or bool(marks) or from_none, complete, from_none)
+        complete = "timeouts" in flagged or bool(ends) or labels is not None
+        id_changes = NO_ROWS if labels is None else _last_rows_of_ids(labels.column)
+        return Flags(terminals, timeouts, id_changes, complete or bool(flagged) or from_none, complete, from_none)
 
     @cached_property
     def known_ends(self) -> Array:
         """The rows after which the flags or the file's structure end an episode."""
-        return np.union1d(np.union1d(self.flags.ends, self.flags.relabelled), self.table.bounds[1:] - 1)
+        return np.union1d(np.union1d(self.flags.ends, self.flags.id_changes), self.table.bounds[1:] - 1)
 
     @cached_property
     def breaks(self) -> Array:
@@ -103,7 +106,7 @@ class Steps:
         return np.concatenate([NO_ROWS, *found])
 
     def lead_to(self, start: int, following: int, rows: int = 1) -> Array:
-        """Whether the next states of some rows are the states of others."""
+        """(rows,) flags for whether the next state of row `start + i` is the state of row `following + i`."""
         assert self.after is not None
         equal = np.ones(rows, bool) if self.after.missing is None else ~self.after.missing[start : start + rows]
         for key, part in self.after.parts.items():
@@ -111,7 +114,7 @@ class Steps:
         return equal
 
     def marked(self, role: str) -> Array:
-        """The rows that a flag marks. One that holds an odd value is not among them."""
+        """The rows in which the flag with this role is raised, moved back by its offset. Odd values don't count."""
         slot, bounds = self.slots[role], self.table.bounds
         rows = rows_where(slot.column, lambda values: values == 0 if role in names.INVERTED_ROLES else is_set(values))
         if slot.missing is not None:
@@ -123,6 +126,7 @@ class Steps:
 
 
 def is_set(values: Array) -> Array:
+    """Where a flag's values count as 1."""
     return values if values.dtype.kind == "b" else (values >= LOWEST_DISCOUNT) & (values <= 1)
 
 
@@ -139,7 +143,7 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
     if not slot.parts:
         raise _unfit(slot, role, slot.unusable or NOTHING)
     if role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and not slot.is_scalar:
-        raise _renaming(slot, role, f"it is {slot.describe()}, not one number a row")
+        raise _unfit_but_renamable(slot, role, f"it is {slot.describe()}, not one number a row")
     if slot.missing is not None and role in ("observations", "actions", *names.NUMBER_ROLES):
         raise _unfit(slot, role, f"row {int(slot.missing.argmax())} holds None")
     if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := odd_rows(slot)) > table.rows:
@@ -158,7 +162,7 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
         raise _unfit(slot, role, fault)
 
 
-def _renaming(slot: Slot, role: str, fault: str) -> UnfitError:
+def _unfit_but_renamable(slot: Slot, role: str, fault: str) -> UnfitError:
     pair = f"extra={slot.label}"
     return _unfit(slot, role, f"{fault}; --map can give it another name, as in {pair}", "--map", pair)
 
@@ -168,12 +172,6 @@ def _unfit(slot: Slot, role: str, fault: str, *advice: str) -> UnfitError:
     return UnfitError(message, f"column {slot.label}", advice)
 
 
-def _changes(column: Column) -> Array:
-    found, previous = [NO_ROWS], None
-    for start, rows in slices(column):
-        values = rows.reshape(-1)
-        if previous is not None and values[0] != previous:
-            found.append(np.array([start - 1]))
-        found.append(np.flatnonzero(values[1:] != values[:-1]) + start)
-        previous = values[-1]
-    return np.concatenate(found)
+def _last_rows_of_ids(ids: Column) -> Array:
+    """The rows after which the id changes."""
+    return episode_bounds(rows.reshape(-1) for _, rows in slices(ids))[1:-1] - 1

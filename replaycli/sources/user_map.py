@@ -72,6 +72,7 @@ def mapped_labels(table: Table) -> list[str]:
 
 
 def role_named(word: str) -> str:
+    """The role that a user's word stands for, or else the word itself as a field's name."""
     if word in (DROPPED, "_"):
         return DROPPED
     if {role_of(part) for part in word.split("+")} == {"rewards", "costs"}:

@@ -1,4 +1,4 @@
-"""One view of whatever a file holds: numbers, arrays, sequences and mappings, unwrapped a level at a time."""
+"""Unwraps and describes whatever a file holds, a level at a time: numbers, arrays, sequences and mappings."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.pickles import Instance, PickledArray, contents_of
 
-Where: TypeAlias = tuple[str, ...]
+KeyPath: TypeAlias = tuple[str, ...]
 """The keys and positions that lead from the top of a file to a value."""
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
 SEQUENCES = (list, tuple)
 NUMBERED_KEY = re.compile(r"(\D*)(\d{1,18})(\D*)")
+# How much of a file an outline shows.
+MOST_LINES = 30
+MOST_DEPTH = 4
+MOST_MEMBERS = 12
 
 
 class InOrder(dict[str, Any]):
@@ -39,13 +43,9 @@ def plain(value: Any) -> Any:
     if isinstance(value, deque):
         return list(value)
     if isinstance(value, Instance):
-        return _contents_of(value)
+        contents = contents_of(value)
+        return plain(contents) if isinstance(contents, (PickledArray, np.ndarray)) else contents
     return value
-
-
-def _contents_of(instance: Instance) -> Any:
-    contents = contents_of(instance)
-    return plain(contents) if isinstance(contents, (PickledArray, np.ndarray)) else contents
 
 
 def is_number(value: Any) -> bool:
@@ -75,7 +75,7 @@ def children(node: Any) -> dict[str, Any]:
     if isinstance(node, Mapping):
         members: dict[str, Any] = {}
         for key, value in node.items():
-            text = key if type(key) is str else key_text(key)
+            text = key if type(key) is str else _key_text(key)
             # 1 and "1" are two keys, and the text keeps its name.
             while text in members or (type(key) is not str and text != key and text in node):
                 text += "_"
@@ -85,6 +85,7 @@ def children(node: Any) -> dict[str, Any]:
 
 
 def plain_members(node: Any) -> dict[str, Any]:
+    """`children`, each made `plain`."""
     return {key: plain(value) for key, value in children(node).items()}
 
 
@@ -102,7 +103,7 @@ def nested(members: dict[str, Any]) -> dict[str, Any]:
     return tree
 
 
-def key_text(key: Any) -> str:
+def _key_text(key: Any) -> str:
     key = plain(key)
     if isinstance(key, bytes):
         return key.decode("latin1")
@@ -112,7 +113,7 @@ def key_text(key: Any) -> str:
 
 
 def length_of(node: Any, seen: set[int] | None = None) -> int | None:
-    """How many steps a plain value could hold: its length, or the one length of all members of a mapping."""
+    """How many steps a plain value could hold: its length, or the commonest one among a mapping's members."""
     if is_array(node):
         return int(node.shape[0])
     if isinstance(node, SEQUENCES):
@@ -129,7 +130,10 @@ def length_of(node: Any, seen: set[int] | None = None) -> int | None:
 
 
 def form_of(value: Any, depth: int = 2) -> Any:
-    """A hashable sketch of a value, equal for values that could stand in one column."""
+    """A hashable summary of a value's shape, equal for values that could stand in one column.
+
+    For numbers at any nesting it is a tuple, without axes of length 1. For anything else it is a word.
+    """
     value = plain(value)
     if is_number(value):
         return ()
@@ -146,7 +150,7 @@ def form_of(value: Any, depth: int = 2) -> Any:
 
 
 def spread(items: Any, most: int = 16) -> list[Any]:
-    """A few items from all along a sequence, to judge it by."""
+    """At most `most` items, evenly spaced along a sequence."""
     return [items[position] for position in np.unique(np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int))]
 
 
@@ -170,20 +174,8 @@ def numbered_members(node: Mapping[Any, Any]) -> dict[str, Any] | None:
     return {match[0]: members[match[0]] for match in sorted(numbered, key=lambda match: int(match[2]))}
 
 
-def path_text(where: Where) -> str:
+def path_text(where: KeyPath) -> str:
     return "/".join(where)
-
-
-# JOINED: A short tree of what a file holds, for a refusal.
-
-MOST_LINES = 30
-MOST_DEPTH = 4
-MOST_MEMBERS = 12
-
-
-def outline(value: Any) -> str:
-    lines = list(islice(_lines("", value, 0), MOST_LINES + 1))
-    return "\n".join(lines[:MOST_LINES] + ["  ..."] * (len(lines) > MOST_LINES))
 
 
 def describe(value: Any) -> str:
@@ -202,7 +194,13 @@ def describe(value: Any) -> str:
     return repr(node[:40]) if isinstance(node, str | bytes) else "None" if node is None else type(node).__name__
 
 
-def _lines(key: str, value: Any, depth: int) -> Iterator[str]:
+def outline(value: Any) -> str:
+    """A short, indented tree of what a value holds, for an error message."""
+    lines = list(islice(_outline_lines("", value, 0), MOST_LINES + 1))
+    return "\n".join(lines[:MOST_LINES] + ["  ..."] * (len(lines) > MOST_LINES))
+
+
+def _outline_lines(key: str, value: Any, depth: int) -> Iterator[str]:
     yield "  " * (depth + 1) + (f"{key}: " if depth else "") + describe(value)
     node = plain(value)
     if depth == MOST_DEPTH or not isinstance(node, (Mapping, *SEQUENCES)):
@@ -212,6 +210,6 @@ def _lines(key: str, value: Any, depth: int) -> Iterator[str]:
         node = node[:1] if alike and len(node) > 2 else node
     members = children(node)
     for name, member in islice(members.items(), MOST_MEMBERS):
-        yield from _lines(name, member, depth + 1)
+        yield from _outline_lines(name, member, depth + 1)
     if len(members) > MOST_MEMBERS:
         yield "  " * (depth + 2) + f"and {len(members) - MOST_MEMBERS:,} more"

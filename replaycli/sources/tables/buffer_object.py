@@ -11,7 +11,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.sources.names import CAPACITY_NAMES, FULL_NAMES, squashed
-from replaycli.sources.values import Where, children, is_array, is_integer, is_number, plain
+from replaycli.sources.values import KeyPath, children, is_array, is_integer, is_number, plain
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Counters:
 class Holder:
     """The members of a mapping or object, and where it is in the file."""
 
-    where: Where
+    where: KeyPath
     members: dict[str, Any]
 
     def has(self, *keys: str) -> bool:
@@ -50,6 +50,7 @@ class Holder:
         return is_number(value) and bool(value)
 
     def child(self, key: str) -> Holder:
+        """A member that is a mapping or object itself. It is empty if there is no such member."""
         member = self.get(key)
         return Holder((*self.where, key), children(member) if isinstance(member, Mapping) else {})
 
@@ -58,10 +59,11 @@ class Holder:
         found = {int(digits): key for key in self.members if (digits := key.removeprefix(prefix)).isdecimal()}
         return dict(sorted(found.items()))
 
-    def paths(self, *keys: str) -> list[Where]:
+    def paths(self, *keys: str) -> list[KeyPath]:
         return [(*self.where, key) for key in keys]
 
     def integer(self, key: str, low: int, high: float = math.inf) -> int:
+        """A member that must be a whole number from `low` to `high`, both included. Raises InputError otherwise."""
         value = self.get(key)
         if not is_integer(value) or not low <= value <= high:
             raise InputError(f"the buffer's {key} is not a whole number from {low} to {high}")

@@ -13,7 +13,7 @@ import numpy as np
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
 from replaycli.sources import layout as layouts
-from replaycli.sources.columns import Column, joined, marked, marks_of, stacked
+from replaycli.sources.columns import Column, annotations_of, joined, marked, stacked
 from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import are_successive, regrouped
 from replaycli.sources.layout import Layout, UnfitError
@@ -28,7 +28,7 @@ from replaycli.sources.tables.table import PACKED, Slot, Table, bounds_of
 from replaycli.sources.values import (
     NUMBERED_KEY,
     SEQUENCES,
-    Where,
+    KeyPath,
     children,
     describe,
     is_array,
@@ -38,57 +38,7 @@ from replaycli.sources.values import (
     plain,
 )
 
-# JOINED: Finds the sequence that a mapping holds under numbered keys.
-
-
-class Numbered(NamedTuple):
-    """The items in order, and the keys that they came from. Both are empty if the keys number nothing."""
-
-    items: list[Any]
-    keys: list[str]
-
-
-def numbered_items(node: Mapping[Any, Any]) -> Numbered:
-    if members := numbered_members(node):
-        return Numbered(list(members.values()), list(members))
-    members, episodes = children(node), keys_by_episode(node)
-    items = [{name: members[key] for name, key in keys.items()} for keys in episodes]
-    return Numbered(items, [key for keys in episodes for key in keys.values()])
-
-
-def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> list[dict[str, str]]:
-    """Each episode's keys by name, if the numbers in `states_0`, `actions_0`, `states_1` and so on count episodes."""
-    members = children(node)
-    numbers = {key: match for key in members if (match := NUMBERED_KEY.fullmatch(key))}
-    if not numbers or any(key in numbers for key in wanted):
-        return []
-    words = {key: re.findall(r"[^\W_]+", f"{match[1]} {match[3]}") for key, match in numbers.items()}
-    # A word that all have, such as `episode`, is no part of a name.
-    shared = set.intersection(*map(set, words.values()))
-    numbered: dict[int, dict[str, str]] = {}
-    for key, match in numbers.items():
-        keys = numbered.setdefault(int(match[2]), {})
-        if keys.setdefault("_".join(word for word in words[key] if word not in shared), key) != key:
-            return []
-    episodes = [numbered[number] for number in sorted(numbered)]
-    named = [(keys, roles_of(keys)) for keys in episodes]
-    whole = [(keys, roles) for keys, roles in named if "observations" in roles and "actions" in roles]
-    columns = [plain(members[keys[roles["observations"][0]]]) for keys, roles in whole]
-    if len(states := [column for column in columns if length_of(column)]) < 2:
-        return []
-    if len(sizes := set(map(length_of, columns))) > 1:
-        return episodes
-    # Columns of one length may make a single table, in which the numbers count agents, dimensions or times.
-    common = {key: key for key in members if key not in numbers and length_of(plain(members[key])) in sizes}
-    if any(map(role_of, common)) or len({frozenset(roles) for _, roles in whole}) > 1:
-        return []
-    one, other = (series_slot("states", column, []) for column in states[:2])
-    if one.is_scalar and not all({"rewards", *END_ROLES} & set(roles) for _, roles in named):
-        return []
-    are_times = one.parts and one.shapes == other.shapes and are_successive(one.column, other.column)
-    return [] if are_times else [common | keys for keys in episodes]
-
-
+# The label of the column that says which of two lists a row came from.
 THE_LIST = "the list"
 
 
@@ -97,7 +47,7 @@ class Place:
     """A value in a file, and the objects around it, nearest first."""
 
     value: Any
-    where: Where = ()
+    where: KeyPath = ()
     holders: tuple[Holder, ...] = ()
 
     def members(self) -> dict[str, Place]:
@@ -105,8 +55,18 @@ class Place:
         return {key: Place(one, (*self.where, key), (holder, *self.holders)) for key, one in holder.members.items()}
 
 
+class NumberedItems(NamedTuple):
+    """The items in order, and the keys that they came from. Both are empty if the keys number nothing."""
+
+    items: list[Any]
+    keys: list[str]
+
+
 def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> Table:
-    """`wanted` are keys that the user has named as columns."""
+    """The table at `place`, by the layout's `axes`, `inside` and `partition`. Arrays on disk stay there.
+
+    `wanted` are keys that the user has named as columns.
+    """
     node = plain(place.value)
     if layout.inside and layout.nesting[0] != layouts.EPISODES:
         raise UnfitError("inside needs axes that start with episodes or environments", "inside")
@@ -126,6 +86,7 @@ def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> T
 
 
 def _from_items(place: Place, items: Any, layout: Layout) -> Table:
+    """A table whose outermost axis is time, episodes or environments."""
     used = [place.where]
     if isinstance(items, Mapping) and (numbered := numbered_items(items)).keys:
         items, used = numbered.items, [(*place.where, key) for key in numbered.keys]
@@ -155,6 +116,7 @@ def _is_full_deque(value: Any) -> bool:
 
 
 def _from_nested(items: list[Any], layout: Layout) -> Table:
+    """A table from items that each hold several steps: episodes, windows, or one step of each environment."""
     facts: list[Fact] = []
     details = []
     if layout.inside:
@@ -188,17 +150,16 @@ def _from_two_lists(place: Place, key: str) -> Table:
     one, other = ({"0": "the first list", "1": "the second"}.get(name, name) for name in (place.where[-1], key))
     description = f"{table.description}: {first:,} in {one}, then {table.rows - first:,} in {other}"
     table = replace(table, description=description, starts_lost=_is_full_deque(place.value))
-    marks = Slot(THE_LIST, {"": np.arange(table.rows) >= first})
-    return table.with_slot(marks, "partition", f"true for the rows of {other}").using(
-        place.where, (*place.where[:-1], key)
-    )
+    in_second = Slot(THE_LIST, {"": np.arange(table.rows) >= first})
+    table = table.with_slot(in_second, "partition", f"true for the rows of {other}")
+    return table.using(place.where, (*place.where[:-1], key))
 
 
 def _from_packed(items: Any, layout: Layout) -> Table:
     """A table of one slot, from arrays whose last axis holds all of a row's values side by side."""
     episodic = layout.nesting == layouts.PACKED_EPISODES
     if is_array(items):
-        arrays = [_Member(items, number) for number in range(items.shape[0])] if episodic else [items]
+        arrays = [_RowAsColumn(items, number) for number in range(items.shape[0])] if episodic else [items]
     else:
         arrays = [plain(item) for item in items if not is_filler(item)]
         if odd := [n for n, one in enumerate(arrays) if not is_array(one) or one.shape[-1] != arrays[0].shape[-1]]:
@@ -214,6 +175,7 @@ def _from_packed(items: Any, layout: Layout) -> Table:
 
 
 def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[str]) -> Table:
+    """A table whose outermost axis is the fields."""
     own = Holder(place.where, children(node))
     if isinstance(node, Mapping) and not wanted and not any(map(role_of, own.members)) and numbered_members(node):
         # Arrays that were saved without names, as `arr_0` and so on.
@@ -258,11 +220,11 @@ def _item_of(column: Any, number: int, depth: int = 8) -> Any:
     if is_array(column):
         if len(column.shape) == 1:
             return column[number : number + 1][0]
-        return marked(_Member(column, number), rounded=marks_of(column).rounded)
+        return marked(_RowAsColumn(column, number), rounded=annotations_of(column).rounded)
     return None
 
 
-class _Member:
+class _RowAsColumn:
     """`column[number]`, read only when its rows are wanted."""
 
     def __init__(self, column: Column, number: int) -> None:
@@ -271,3 +233,45 @@ class _Member:
 
     def __getitem__(self, rows: slice, /) -> Any:
         return self._column[self._number : self._number + 1][0][rows]
+
+
+def numbered_items(node: Mapping[Any, Any]) -> NumberedItems:
+    """The sequence that a mapping holds under numbered keys: `demo_0`, `demo_1`, or `states_0`, `actions_0`."""
+    if members := numbered_members(node):
+        return NumberedItems(list(members.values()), list(members))
+    members, episodes = children(node), keys_by_episode(node)
+    items = [{name: members[key] for name, key in keys.items()} for keys in episodes]
+    return NumberedItems(items, [key for keys in episodes for key in keys.values()])
+
+
+def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> list[dict[str, str]]:
+    """Each episode's keys by name, if the numbers in `states_0`, `actions_0`, `states_1` and so on count episodes."""
+    members = children(node)
+    numbers = {key: match for key in members if (match := NUMBERED_KEY.fullmatch(key))}
+    if not numbers or any(key in numbers for key in wanted):
+        return []
+    words = {key: re.findall(r"[^\W_]+", f"{match[1]} {match[3]}") for key, match in numbers.items()}
+    # A word that all have, such as `episode`, is no part of a name.
+    shared = set.intersection(*map(set, words.values()))
+    numbered: dict[int, dict[str, str]] = {}
+    for key, match in numbers.items():
+        keys = numbered.setdefault(int(match[2]), {})
+        if keys.setdefault("_".join(word for word in words[key] if word not in shared), key) != key:
+            return []
+    episodes = [numbered[number] for number in sorted(numbered)]
+    named = [(keys, roles_of(keys)) for keys in episodes]
+    whole = [(keys, roles) for keys, roles in named if "observations" in roles and "actions" in roles]
+    columns = [plain(members[keys[roles["observations"][0]]]) for keys, roles in whole]
+    if len(states := [column for column in columns if length_of(column)]) < 2:
+        return []
+    if len(sizes := set(map(length_of, columns))) > 1:
+        return episodes
+    # Columns of one length may make a single table, in which the numbers count agents, dimensions or times.
+    common = {key: key for key in members if key not in numbers and length_of(plain(members[key])) in sizes}
+    if any(map(role_of, common)) or len({frozenset(roles) for _, roles in whole}) > 1:
+        return []
+    one, other = (series_slot("states", column, []) for column in states[:2])
+    if one.is_scalar and not all({"rewards", *END_ROLES} & set(roles) for _, roles in named):
+        return []
+    are_times = one.parts and one.shapes == other.shapes and are_successive(one.column, other.column)
+    return [] if are_times else [common | keys for keys in episodes]

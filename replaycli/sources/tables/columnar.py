@@ -18,14 +18,17 @@ from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, roles
 from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table, bounds_of
-from replaycli.sources.values import Where, children, is_array, length_of, plain
+from replaycli.sources.values import KeyPath, children, is_array, length_of, plain
 
 PER_ROW_ROLES = ("observations", "next_observations", "actions", "rewards", "costs", "terminals", DONES, "timeouts")
 NOT_COLUMNS = ("metadata", "observationspace", "actionspace", "obsshape", "config", "args", "options")
 
 
 class Columns:
-    """The members of a value that have a length. `wanted` are keys that the user has named as columns."""
+    """The members of a value that have a length, with the roles that their names suggest and the number of `rows`.
+
+    `wanted` are keys that the user has named as columns.
+    """
 
     def __init__(self, node: Any, wanted: Collection[str] = ()) -> None:
         self.named = isinstance(node, Mapping)
@@ -76,8 +79,8 @@ class Columns:
         return np.diff(np.unique([0, *cuts, rows])) if cuts[0] >= 0 and cuts[-1] <= rows else None
 
 
-def table_of_columns(columns: Columns, where: Where, lengths_key: str = "") -> Table:
-    """`lengths_key` is the member that divides the rows into episodes."""
+def table_of_columns(columns: Columns, where: KeyPath, lengths_key: str = "") -> Table:
+    """A table of the members with one value a row. `lengths_key` is the one that divides the rows into episodes."""
     facts: list[Fact] = []
     rows, roles, lengths = columns.rows, columns.roles, columns.lengths_in(lengths_key)
     if not rows:

@@ -30,7 +30,7 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
         key: np.array([-1 if (length := length_of(value)) is None else length for value in values])
         for key, values in members.items()
     }
-    steps = _steps(sizes, named)
+    steps = _step_counts(sizes, named)
     if not steps.any():
         raise InputError("every episode is empty")
     slots = {}
@@ -39,7 +39,7 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
         lacking = np.array([not role_of(key) and _is_nothing(value) for value in values])
         fits = np.isin(sizes[key] - steps, (0, 1))[~lacking]
         if 2 * fits.sum() > len(fits) or (role_of(key) and (sizes[key] > 1).any()):
-            slots[key] = _joined(key, values, sizes[key], steps, lacking, facts)
+            slots[key] = _joined_member(key, values, sizes[key], steps, lacking, facts)
         else:
             slot = stack_slot(key, values, facts, "episode {}".format)
             slots[key] = replace(slot.through(lambda column: np.repeat(column[:], steps, axis=0)), per_episode=True)
@@ -49,7 +49,7 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
     return Table(slots, bounds_of(steps), description, named, episodic=True, facts=tuple(facts))
 
 
-def _steps(sizes: dict[str, Array], named: bool) -> Array:
+def _step_counts(sizes: dict[str, Array], named: bool) -> Array:
     """Each episode's number of actions."""
     for key in roles_of(sizes).get("actions", []) if named else []:
         if (sizes[key] < 0).any():
@@ -66,11 +66,11 @@ def _is_nothing(value: Any) -> bool:
     return value is None or (isinstance(value, (Mapping, *SEQUENCES)) and not value)
 
 
-def _joined(key: str, values: list[Any], sizes: Array, steps: Array, lacking: Array, facts: list[Fact]) -> Slot:
+def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lacking: Array, facts: list[Fact]) -> Slot:
     """One member of all episodes. `lacking` marks those that do without it."""
     own: list[Fact] = []
     slots = {n: series_slot(key, values[n], own, f"step {{}} of episode {n}".format) for n in np.flatnonzero(steps)}
-    facts += _summed(own)
+    facts += _merged_facts(own)
     number, first = next(((n, slot) for n, slot in slots.items() if slot.parts), next(iter(slots.items())))
     spare = int(sizes[number] - steps[number])
     # Episodes may differ in the keys of a dict such as infos, but not in the parts of an observation or a tuple.
@@ -89,7 +89,9 @@ def _joined(key: str, values: list[Any], sizes: Array, steps: Array, lacking: Ar
             slots[n] = Slot(key, dict(blank), missing=np.ones(sizes[n], bool))
         elif is_open and slot.unusable in (None, NO_NUMBERS) and "" not in slot.parts and sizes[n] > 0:
             parts = {suffix: slot.parts.get(suffix) for suffix in models}
-            filled = {one: _absent(models[one], sizes[n]) if part is None else part for one, part in parts.items()}
+            filled = {
+                one: _absent_column(models[one], sizes[n]) if part is None else part for one, part in parts.items()
+            }
             slots[n] = replace(slot, parts=filled, unusable=None)
     for other, slot in slots.items():
         fault = None
@@ -109,20 +111,20 @@ def _joined(key: str, values: list[Any], sizes: Array, steps: Array, lacking: Ar
         }
         if all(slot.missing is None for slot in slots.values()):
             return Slot(key, parts, boxed=first.boxed)
-        holes = [np.zeros(sizes[n], bool) if slot.missing is None else slot.missing for n, slot in slots.items()]
-        missing = np.concatenate([one[by : len(one) - spare + by] for one in holes])
+        masks = [np.zeros(sizes[n], bool) if slot.missing is None else slot.missing for n, slot in slots.items()]
+        missing = np.concatenate([one[by : len(one) - spare + by] for one in masks])
         return Slot(key, parts, missing=missing if missing.any() else None, boxed=first.boxed)
 
     return replace(shifted(0), after=shifted(1) if spare else None)
 
 
-def _absent(model: Column, rows: int) -> Column:
+def _absent_column(model: Column, rows: int) -> Column:
     fillers = constant(absent_value(model.dtype), model.dtype, (rows, *model.shape[1:]))
     return marked(fillers, constant(True, bool, (rows,)))
 
 
-def _summed(facts: list[Fact]) -> list[Fact]:
-    """What was noticed in many episodes, once for each column."""
+def _merged_facts(facts: list[Fact]) -> list[Fact]:
+    """The facts of many episodes, as one of each kind for each column, with their counts added up."""
     found: dict[tuple[str, str], Fact] = {}
     for one in facts:
         first = found.setdefault(key := (one.kind, one.data["column"]), one)

@@ -13,7 +13,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Marked
+from replaycli.sources.columns import AnnotatedColumn
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.tables.stacking import RowName, kept_keys, stack_slot
 from replaycli.sources.tables.table import Slot, Table, bounds_of
@@ -28,7 +28,7 @@ def filled_positions(items: Sequence[Any]) -> Array:
 
 
 def table_of_rows(lists: Sequence[Sequence[Any]]) -> Table:
-    """One piece from each list of rows."""
+    """A table with one piece from each list of rows. Fillers are skipped, and all rows are copied into arrays."""
     facts: list[Fact] = []
     if len(lists) == 1 and (slots := _regular_slots(lists[0])):
         description = f"{counted(len(lists[0]), 'row')} of {counted(len(slots), 'slot')}"
@@ -74,7 +74,7 @@ def _regular_slots(rows: Sequence[Any]) -> dict[str, Slot] | None:
         columns = columns or [Field.of(slot.column).empty(len(rows)) for slot in slots]
         boxed = boxed or [slot.boxed for slot in slots]
         for column, slot in zip(columns, slots, strict=True):
-            if Field.of(column) != Field.of(slot.column) or isinstance(slot.column, Marked):
+            if Field.of(column) != Field.of(slot.column) or isinstance(slot.column, AnnotatedColumn):
                 return None
             column[start : start + BATCH_ROWS] = slot.column[:]
     return {str(place): Slot(str(place), {"": column}, boxed=boxed[place]) for place, column in enumerate(columns)}

@@ -12,14 +12,17 @@ from replaycli.sources.names import ALPHA_NAMES, role_of, squashed
 from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table
-from replaycli.sources.values import SEQUENCES, Where, children, is_array, is_number, length_of, path_text, plain
+from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_number, length_of, path_text, plain
 
 # Trees that are updated by differences drift, most of all in float32.
 DRIFT = 1e-3
 
 
 def with_side_columns(table: Table, holders: Sequence[Holder], positions: Array, places: int) -> Table:
-    """Add what lies beside a list of `places` items, of which `positions` hold the rows. `holders` go outwards."""
+    """Add the per-row values found beside a list of `places` items, of which those at `positions` hold the rows.
+
+    `holders` are the objects around the list, nearest first.
+    """
     table = with_priorities(table, holders, positions, places)
     for key, member in holders[0].members.items() if holders else ():
         where = (*holders[0].where, key)
@@ -60,7 +63,7 @@ def _has_priorities(table: Table) -> bool:
     return any(role == "priorities" for role, _ in table.settled.values())
 
 
-def _trees(table: Table, holders: Sequence[Holder], places: int) -> Iterator[tuple[Where, Array, list[Holder]]]:
+def _trees(table: Table, holders: Sequence[Holder], places: int) -> Iterator[tuple[KeyPath, Array, list[Holder]]]:
     """Flat lists of numbers long enough to be a tree, in the two nearest objects and in those that they hold."""
     near = list(holders[:2])
     searched = [(holder, near) for holder in near]
@@ -79,6 +82,7 @@ def _trees(table: Table, holders: Sequence[Holder], places: int) -> Iterator[tup
 
 
 def _numbers_in(member: Any, shortest: int) -> Array | None:
+    """A member as one array, if it is a sequence of at least `shortest` numbers or arrays."""
     series = plain(member)
     if not (is_array(series) or isinstance(series, SEQUENCES)) or (length_of(series) or 0) < shortest:
         return None

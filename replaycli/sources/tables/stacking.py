@@ -13,55 +13,18 @@ from replaycli.dtypes import stack_exactly
 from replaycli.limiting import current_limits
 from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS, Array, absent_value
-from replaycli.sources.columns import Column, absent_in, marked, marks_of, stacked
+from replaycli.sources.columns import Column, absent_mask, annotations_of, marked, stacked
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
 from replaycli.sources.pickles import stack_arrays
 from replaycli.sources.tables.table import NOTHING, Slot
 from replaycli.sources.values import SEQUENCES, children, form_of, is_array, is_number, length_of, plain
 
-# JOINED: Bounds the keys of dicts whose keys keep changing. Each key fills every row, so they would cost rows times key
-
-MOST_NAMED_KEYS = 3
-
-
-def kept_keys(label: str, records: Sequence[Iterable[str]], facts: list[Fact]) -> list[str]:
-    """The keys of some rows in order of appearance, without those that are over the limit `sparse_keys`."""
-    keys = list(dict.fromkeys(key for record in records for key in record))
-    if len(keys) <= current_limits().sparse_keys:
-        return keys
-    rows: dict[str, list[int]] = {key: [] for key in keys}
-    for row, record in enumerate(records):
-        for key in record:
-            rows[key].append(row)
-    return within_limit(label, rows, facts)
-
-
-def within_limit(label: str, rows: Mapping[str, Any], facts: list[Fact]) -> list[str]:
-    """`kept_keys`, from the ascending numbers of the rows that have each key.
-
-    Keys with a role stay, as do the fullest row's, and then those that recur over the longest stretch of rows.
-    """
-    limit, present = current_limits().sparse_keys, {key: own for key, own in rows.items() if len(own)}
-    if len(present) <= limit:
-        return list(rows)
-    fullest = np.bincount(np.concatenate(list(present.values()))).argmax()
-    others = {key: own for key, own in present.items() if fullest not in own and not role_of(key.lstrip("/"))}
-    stretches = {key: own[-1] - own[0] for key, own in others.items()}
-    if len(stretches) <= limit:
-        return list(rows)
-    # Keys that tie share one fate, since a few of them would be of no use.
-    too_short = sorted(stretches.values(), reverse=True)[limit]
-    left_out = {key: None for key, stretch in stretches.items() if stretch <= too_short}
-    examples = [key.lstrip("/") for key in list(left_out)[:MOST_NAMED_KEYS]]
-    facts.append(fact("sparse_keys", column=label or "the buffer", count=len(left_out), keys=examples, limit=limit))
-    return [key for key in rows if key not in left_out]
-
-
 RowName: TypeAlias = Callable[[int], str]
 """Says where a row is in the file, for messages."""
 
 MOST_DEPTH = 16
+MOST_NAMED_KEYS = 3
 NO_NUMBERS = "it holds no numbers"
 
 
@@ -71,11 +34,11 @@ class _UnusableError(Exception):
         self.ragged = ragged
 
 
-def row_number(row: int) -> str:
+def _row_number(row: int) -> str:
     return f"row {row}"
 
 
-def stack_slot(label: str, values: Sequence[Any], facts: list[Fact], row_name: RowName = row_number) -> Slot:
+def stack_slot(label: str, values: Sequence[Any], facts: list[Fact], row_name: RowName = _row_number) -> Slot:
     """A slot from one value a row. Values that don't stack give a slot that says why."""
     try:
         return _Stacker(facts, row_name).stack(label, values, ())
@@ -84,7 +47,7 @@ def stack_slot(label: str, values: Sequence[Any], facts: list[Fact], row_name: R
 
 
 def series_slot(
-    label: str, value: Any, facts: list[Fact], row_name: RowName = row_number, parents: tuple[int, ...] = ()
+    label: str, value: Any, facts: list[Fact], row_name: RowName = _row_number, parents: tuple[int, ...] = ()
 ) -> Slot:
     """A slot from a whole column: an array, a list of values, or a mapping of those."""
     series = plain(value)
@@ -105,15 +68,29 @@ def series_slot(
             inner = Slot(label, unusable=f"it has {counted(inner.column.shape[0], 'row')}, not {rows}", ragged=True)
         if inner.unusable not in (None, NOTHING):
             facts.append(fact("not_kept", column=f"{label}/{key}", why=inner.unusable))
-        parts |= _below(names[key], filled_in(inner))
+        parts |= _prefixed_parts(names[key], fill_missing(inner))
     return Slot(label, parts) if parts else Slot(label, unusable=NO_NUMBERS)
 
 
-def _below(name: str, slot: Slot) -> dict[str, Column]:
+def fill_missing(slot: Slot) -> Slot:
+    """An optional value with fillers in the rows that hold None, and those rows marked as absent."""
+    if slot.missing is None:
+        return slot
+    parts = {}
+    for key, part in slot.parts.items():
+        values, old = np.array(part[:]), annotations_of(part)
+        values[slot.missing] = absent_value(values.dtype)
+        parts[key] = marked(replace(old, values=values), slot.missing)
+    return replace(slot, parts=parts, missing=None)
+
+
+def _prefixed_parts(name: str, slot: Slot) -> dict[str, Column]:
     return {f"/{name}{suffix}": part for suffix, part in slot.parts.items()}
 
 
 class _Stacker:
+    """Stacks values recursively, a dict or tuple member by member. Raises _UnusableError for what does not stack."""
+
     def __init__(self, facts: list[Fact], row_name: RowName) -> None:
         self._facts, self._row_name = facts, row_name
 
@@ -133,7 +110,7 @@ class _Stacker:
         if not present:
             raise _UnusableError(NOTHING, ragged=False)
         if len(present) < len(values):
-            return self._with_holes(label, values, present, parents)
+            return self._with_missing(label, values, present, parents)
         values = self._without_reset_infos(label, values)
         if all(isinstance(value, Mapping) for value in values):
             return self._group(label, [children(value) for value in values], inside)
@@ -150,18 +127,18 @@ class _Stacker:
             row = max((row for row, value in enumerate(values) if type(value) is int), key=lambda row: abs(values[row]))
             raise _UnusableError(f"{self._row_name(row)} holds an integer too large to keep", ragged=True) from None
 
-    def _with_holes(self, label: str, values: Sequence[Any], present: list[int], parents: tuple[Any, ...]) -> Slot:
+    def _with_missing(self, label: str, values: Sequence[Any], present: list[int], parents: tuple[Any, ...]) -> Slot:
         inner = _Stacker(self._facts, lambda row: self._row_name(present[row]))
         slot = inner.stack(label, [values[row] for row in present], parents)
         rows, missing = np.array(present), np.ones(len(values), bool)
         missing[rows] = False
 
-        def spread(column: Column) -> Array:
+        def scatter(column: Column) -> Array:
             filled = np.zeros((len(values), *column.shape[1:]), column.dtype)
             filled[rows] = column[:]
             return filled
 
-        return replace(slot.through(spread), missing=missing)
+        return replace(slot.through(scatter), missing=missing)
 
     def _without_reset_infos(self, label: str, values: Sequence[Any]) -> Sequence[Any]:
         """gymnasium's reset gives (observation, info), and many loops store the pair as the first state."""
@@ -201,14 +178,14 @@ class _Stacker:
                 if str(error) != NOTHING:
                     self._facts.append(fact("not_kept", column=f"{label}/{key}", why=str(error)))
                 continue
-            parts |= _below(names[key], filled_in(member))
+            parts |= _prefixed_parts(names[key], fill_missing(member))
         if not parts:
             raise _UnusableError(NOTHING if not any(records) else NO_NUMBERS, ragged=False)
         if len(parts) > len(keys):
             # Nested dicts may each be within the limit, and over it together.
-            sparse = {key: part for key, part in parts.items() if marks_of(part).absent is not None}
-            rows = {key: np.flatnonzero(~absent_in(part)[:]) for key, part in sparse.items()}
-            left_out = rows.keys() - within_limit(label, rows, self._facts)
+            sparse = {key: part for key, part in parts.items() if annotations_of(part).absent is not None}
+            rows = {key: np.flatnonzero(~absent_mask(part)[:]) for key, part in sparse.items()}
+            left_out = rows.keys() - _within_limit(label, rows, self._facts)
             parts = {key: part for key, part in parts.items() if key not in left_out}
         return Slot(label, parts)
 
@@ -237,18 +214,6 @@ class _Stacker:
                 raise _UnusableError(f"{self._row_name(row)} has {noun} {trait}, where most have {usual}", ragged=True)
 
 
-def filled_in(slot: Slot) -> Slot:
-    """An optional value with fillers in the rows that hold None, and those rows marked as absent."""
-    if slot.missing is None:
-        return slot
-    parts = {}
-    for key, part in slot.parts.items():
-        values, marks = np.array(part[:]), marks_of(part)
-        values[slot.missing] = absent_value(values.dtype)
-        parts[key] = marked(replace(marks, values=values), slot.missing)
-    return replace(slot, parts=parts, missing=None)
-
-
 def _as_array(value: Any, rounded: list[bool]) -> Array | None:
     """One row's value, if it is numbers. `rounded` gains whether integers were rounded in it."""
     if isinstance(value, SEQUENCES):
@@ -261,3 +226,39 @@ def _as_array(value: Any, rounded: list[bool]) -> Array | None:
         return whole
     array = np.asarray(value) if is_number(value) else value[:] if is_array(value) else None
     return array if array is not None and array.dtype.kind in NUMERIC_KINDS else None
+
+
+def kept_keys(label: str, records: Sequence[Iterable[str]], facts: list[Fact]) -> list[str]:
+    """The keys of some rows in order of appearance, without those that are over the limit `sparse_keys`.
+
+    Each key fills every row, so dicts whose keys keep changing would otherwise cost rows times keys.
+    """
+    keys = list(dict.fromkeys(key for record in records for key in record))
+    if len(keys) <= current_limits().sparse_keys:
+        return keys
+    rows: dict[str, list[int]] = {key: [] for key in keys}
+    for row, record in enumerate(records):
+        for key in record:
+            rows[key].append(row)
+    return _within_limit(label, rows, facts)
+
+
+def _within_limit(label: str, rows: Mapping[str, Any], facts: list[Fact]) -> list[str]:
+    """`kept_keys`, from the ascending numbers of the rows that have each key.
+
+    Keys with a role stay, as do the fullest row's, and then those that recur over the longest stretch of rows.
+    """
+    limit, present = current_limits().sparse_keys, {key: own for key, own in rows.items() if len(own)}
+    if len(present) <= limit:
+        return list(rows)
+    fullest = np.bincount(np.concatenate(list(present.values()))).argmax()
+    others = {key: own for key, own in present.items() if fullest not in own and not role_of(key.lstrip("/"))}
+    stretches = {key: own[-1] - own[0] for key, own in others.items()}
+    if len(stretches) <= limit:
+        return list(rows)
+    # Keys that tie share one fate, since a few of them would be of no use.
+    too_short = sorted(stretches.values(), reverse=True)[limit]
+    left_out = {key: None for key, stretch in stretches.items() if stretch <= too_short}
+    examples = [key.lstrip("/") for key in list(left_out)[:MOST_NAMED_KEYS]]
+    facts.append(fact("sparse_keys", column=label or "the buffer", count=len(left_out), keys=examples, limit=limit))
+    return [key for key in rows if key not in left_out]

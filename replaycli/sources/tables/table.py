@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, Span, part_of, reshaped, spans_of, viewed
+from replaycli.sources.columns import Column, Span, apply_view, known_flags, part_of, reshaped, spans_of
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.marks import shown_marks
 from replaycli.sources.tables.buffer_object import Counters
-from replaycli.sources.values import Where
+from replaycli.sources.values import KeyPath
 
 NOTHING = "it holds no values"
 PACKED = "packed"
@@ -56,14 +55,15 @@ class Slot:
 
     @property
     def width(self) -> int:
+        """How many numbers a row holds."""
         return sum(Field.of(part).size for part in self.parts.values())
 
     def through(self, view: Callable[[Column], Column]) -> Slot:
-        """The slot with the same view of each of its arrays."""
+        """The slot with `view`, which picks or moves rows, applied to each of its arrays."""
         missing = None if self.missing is None else view(self.missing)[:]
         return replace(
             self,
-            parts={key: viewed(part, view) for key, part in self.parts.items()},
+            parts={key: apply_view(part, view) for key, part in self.parts.items()},
             after=self.after and self.after.through(view),
             missing=missing if missing is not None and missing.any() else None,
         )
@@ -89,6 +89,7 @@ class Table:
     """Piece k is rows `bounds[k]` to `bounds[k + 1]`."""
     description: str
     named: bool
+    """Whether the labels are the source's own keys, rather than positions."""
     episodic: bool = False
     """Whether each piece is one episode, rather than one environment's rows over any number of episodes."""
     starts_lost: bool | Array = False
@@ -103,7 +104,7 @@ class Table:
     """How many rows late each of some flags is set."""
     values: Mapping[str, Array] = field(default_factory=dict)
     """What the structure holds that is not per row, for the metadata."""
-    used: frozenset[Where] = frozenset()
+    used: frozenset[KeyPath] = frozenset()
     """The paths in the file that the table accounts for."""
     facts: tuple[Fact, ...] = ()
 
@@ -134,35 +135,37 @@ class Table:
         return None
 
     def view(self, view: Callable[[Column], Column], lengths: Sequence[int] | Array) -> Table:
-        """The same view of every column, whose pieces have these lengths."""
+        """The table with `view` applied to every column, and cut into pieces of these lengths."""
         slots = {label: slot.through(view) for label, slot in self.slots.items()}
         return replace(self, slots=slots, bounds=bounds_of(lengths))
 
     def rearranged(self, pieces: Sequence[Sequence[Span]]) -> Table:
-        """Each piece made from the stretches of present rows that are listed for it."""
+        """A table whose piece k is made of the present rows in the spans `pieces[k]`."""
         spans = [span for piece in pieces for span in piece]
         lengths = [sum(stop - start for start, stop in piece) for piece in pieces]
         return self.view(lambda column: spans_of(column, spans), lengths)
 
     def with_slot(self, slot: Slot, role: str | None = None, reason: str = "") -> Table:
-        """With a column that was found outside the rows."""
+        """The table with a further column, found outside the rows. A label that is taken gains underscores."""
         while slot.label in self.slots:
             slot = replace(slot, label=slot.label + "_")
         settled = {**self.settled, slot.label: (role, reason)} if role else self.settled
         return replace(self, slots={**self.slots, slot.label: slot}, settled=settled)
 
     def with_details(self, details: Slot) -> Table:
-        """With values of which there is one for each episode, such as seeds."""
+        """The table with values of which there is one for each episode, such as seeds, for the metadata."""
         parts = {f"episodes{suffix}": part for suffix, part in details.parts.items()}
         facts = list(self.facts)
-        parts |= shown_marks({name: (name, part) for name, part in parts.items()}, parts, facts, are_fields=False)
+        parts |= known_flags({name: (name, part) for name, part in parts.items()}, parts, facts, are_fields=False)
         values = {name: part[:] for name, part in parts.items()}
         return replace(self, values={**self.values, **values}, facts=tuple(facts))
 
-    def using(self, *paths: Where) -> Table:
+    def using(self, *paths: KeyPath) -> Table:
+        """The table with these paths of the file accounted for, so that they are not kept as metadata too."""
         return replace(self, used=self.used | set(paths))
 
     def noting(self, kind: str, **data: Any) -> Table:
+        """The table with one more fact."""
         return replace(self, facts=(*self.facts, fact(kind, **data)))
 
 

@@ -1,4 +1,4 @@
-"""Knows an export by its rows, since a pickle or a CSV does not say where it came from."""
+"""Recognises an export by hashes of its rows, since a pickle or a CSV does not say where it came from."""
 
 from __future__ import annotations
 
@@ -16,71 +16,74 @@ from replaycli.errors import InputError
 from replaycli.schema import Block, root_of
 from replaycli.store import opening
 
-STARTS = ("observations", "actions")
+HEAD_FIELDS = ("observations", "actions")
 # Flags and ids may not survive an export, and neither may placeholders for next observations.
-COMPARED = (*STARTS, "rewards", "costs")
+COMPARED_FIELDS = (*HEAD_FIELDS, "rewards", "costs")
 HEAD_ROWS = 8
 """Enough that two runs from a fixed start seldom share them by chance."""
 
 
 class Match(NamedTuple):
+    """The files that some rows repeat: `whole`, or only in their first `HEAD_ROWS` rows."""
+
     paths: tuple[Path, ...]
     whole: bool
 
 
-class _Original(NamedTuple):
+class _Dataset(NamedTuple):
     paths: tuple[Path, ...]
     rows: int
     head: tuple[object, ...]
 
 
-class Originals:
-    """Replaycli files, which are opened only if something is compared with them."""
+class Fingerprints:
+    """Hashes of the rows of replaycli files, which are read only when something is compared with them."""
 
     def __init__(self, paths: list[Path]) -> None:
         self._paths = paths
         self._digests: dict[tuple[Path, ...], frozenset[object]] = {}
 
-    def of(self, rows: int, blocks: Iterator[Block]) -> Match | None:
+    def match(self, rows: int, blocks: Iterator[Block]) -> Match | None:
         """The file, or all of them together, with these rows in this order; or else one that starts with them."""
         head = _head(first := next(blocks, {"terminals": np.empty(0)}))
         alike = [one for one in self._by_first_row.get(head[:1], []) if one.head[: len(head)] == head]
         if as_long := [one.paths for one in alike if one.rows == rows]:
-            digests = _digests(chain([first], blocks), COMPARED)
+            digests = _digests(chain([first], blocks), COMPARED_FIELDS)
             if same := next((paths for paths in as_long if digests <= self._digests_of(paths)), None):
                 return Match(same, whole=True)
         return Match(alike[0].paths, whole=False) if alike and len(head) == HEAD_ROWS else None
 
     @cached_property
-    def _by_first_row(self) -> dict[object, list[_Original]]:
+    def _by_first_row(self) -> dict[object, list[_Dataset]]:
         each = []
         for path in self._paths:
             # Whoever reads the file next explains its damage.
             with suppress(InputError), opening.open(path) as buffer:
-                each.append(_Original((path,), len(buffer), _head(buffer.read(0, HEAD_ROWS))))
+                each.append(_Dataset((path,), len(buffer), _head(buffer.read(0, HEAD_ROWS))))
         if len(each) > 1:
             head = tuple(chain.from_iterable(one.head for one in each))[:HEAD_ROWS]
-            each.append(_Original(tuple(self._paths), sum(one.rows for one in each), head))
-        found: dict[object, list[_Original]] = {}
+            each.append(_Dataset(tuple(self._paths), sum(one.rows for one in each), head))
+        found: dict[object, list[_Dataset]] = {}
         for one in each:
             found.setdefault(one.head[:1], []).append(one)
         return found
 
     def _digests_of(self, paths: tuple[Path, ...]) -> frozenset[object]:
         if paths not in self._digests:
-            self._digests[paths] = _digests(_blocks_of(paths), COMPARED)
+            self._digests[paths] = _digests(_blocks_of(paths), COMPARED_FIELDS)
         return self._digests[paths]
 
 
 def _blocks_of(paths: Iterable[Path]) -> Iterator[Block]:
     for path in paths:
         with opening.open(path) as buffer:
-            yield from buffer.blocks(name for name in buffer.fields if root_of(name) in COMPARED)
+            yield from buffer.blocks(name for name in buffer.fields if root_of(name) in COMPARED_FIELDS)
 
 
 def _head(block: Block) -> tuple[object, ...]:
+    """A digest for each of a block's first rows."""
     rows = range(min(len(block["terminals"]), HEAD_ROWS))
-    return tuple(_digests([{name: values[row] for name, values in block.items()}], STARTS) for row in rows)
+    return tuple(_digests([{name: values[row] for name, values in block.items()}], HEAD_FIELDS) for row in rows)
 
 
 def _digests(blocks: Iterable[Block], roots: tuple[str, ...]) -> frozenset[object]:
