@@ -12,7 +12,7 @@ import pytest
 
 from replaycli.errors import InputError
 from replaycli.sources.files.compression import open_decompressed
-from replaycli.sources.pickles import load_pickle
+from replaycli.sources.pickles.loader import load_pickle
 
 CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zlib": zlib.compress}
 CODECS["lzma"] = lambda data: lzma.compress(data, lzma.FORMAT_ALONE)

@@ -14,7 +14,7 @@ import pytest
 
 from replaycli.errors import InputError
 from replaycli.sources.files.formats import load
-from replaycli.sources.pickles import UnsupportedError
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.values import InOrder
 
 NAMES = ["episode_2", "episode_9", "episode_10"]

@@ -1,4 +1,4 @@
-"""Arrow and Parquet files, through the optional pyarrow, a batch at a time."""
+"""Loads Arrow and Parquet files, through the optional pyarrow, a batch at a time."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from replaycli.errors import InputError
 from replaycli.sources.columns import joined, marked
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import regrouped
-from replaycli.sources.pickles import UnsupportedError
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.values import nested
 
 ARROW_MAGIC = b"ARROW1"
@@ -35,6 +35,7 @@ class Blobs:
 
 
 def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
+    """The table's columns by name, with structs as nested mappings. Numeric ones are copied into the spool."""
     try:
         import pyarrow
     except ImportError:
@@ -43,7 +44,7 @@ def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
     try:
         for batch in _batches(path):
             for field, values in zip(batch.schema, batch.columns, strict=True):
-                for name, piece in _leaves(field.name, field, values, spool):
+                for name, piece in _leaf_columns(field.name, field, values, spool):
                     pieces.setdefault(name, []).append(piece)
         pyarrow.default_memory_pool().release_unused()
     except pyarrow.ArrowNotImplementedError as error:
@@ -52,7 +53,7 @@ def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
         raise InputError("one of its batches does not fit in memory") from error
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is truncated or damaged: {error}") from error
-    return nested(regrouped({name: _whole(name, parts) for name, parts in pieces.items()}))
+    return nested(regrouped({name: _join_batches(name, parts) for name, parts in pieces.items()}))
 
 
 def _batches(path: Path) -> Iterator[Any]:
@@ -73,19 +74,20 @@ def _batches(path: Path) -> Iterator[Any]:
             yield from map(reader.get_batch, range(reader.num_record_batches))
 
 
-def _leaves(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[str, Any]]:
+def _leaf_columns(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[str, Any]]:
+    """The (name, piece) of each column within one field of a batch. A piece is a column, a list, or `TEXT`."""
     from pyarrow import types
 
     if types.is_struct(field.type):
         for child, members in zip(field.type, values.flatten(), strict=True):
-            yield from _leaves(f"{name}/{child.name}", child, members, spool)
+            yield from _leaf_columns(f"{name}/{child.name}", child, members, spool)
         return
     if types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if _is_list(values) and values.null_count:
         # Lists, in which None marks the absent rows, are stacked as a pickle's are.
         present = values.drop_null()
-        piece = next(_leaves(name, field, present, spool))[1] if len(present) else []
+        piece = next(_leaf_columns(name, field, present, spool))[1] if len(present) else []
         found = iter(piece if piece is TEXT or isinstance(piece, list) else piece[:])
         yield (
             name,
@@ -121,14 +123,14 @@ def _is_list(values: Any) -> bool:
 
 
 def _stated_shape(field: Any, shape: list[int]) -> list[int]:
-    """Lists are flat, so writers note the shape beside them: as `[2, 3]` or `2,3`, or Minari 0.5.0 as a byte a size."""
+    """Lists are flat, so writers put the shape in metadata: `[2, 3]`, `2,3`, or in Minari 0.5.0 a byte a size."""
     note = (field.metadata or {}).get(b"shape", b"")
     as_text = re.findall(rb"\d+", note) if re.fullmatch(rb"[\[(]?(\d{1,18}(, *|(?=\D|$)))+[\])]?", note) else []
     readings = [int(size) for size in as_text], list(note[:32])
     return next((stated for stated in readings if stated and math.prod(stated) == math.prod(shape)), shape)
 
 
-def _whole(name: str, parts: list[Any]) -> Any:
+def _join_batches(name: str, parts: list[Any]) -> Any:
     if any(part is TEXT for part in parts):
         return np.array([b"text"])
     if isinstance(parts[0], Blobs):

@@ -12,23 +12,23 @@ from replaycli.errors import InputError
 END_BYTES = 256
 
 
-class Stamp:
-    """The state of a file that is read by its path, or through `descriptor`, which a rename does not disturb.
+class FileStamp:
+    """A file's size, time and end bytes, taken by its path or through `descriptor`, which a rename does not disturb.
 
-    With `rewritten`, its writer changes it in a way that is safe to read, as long as it does not shrink.
+    With `swmr`, its writer changes it in a way that is safe to read, as long as it does not shrink.
     """
 
-    def __init__(self, path: Path, descriptor: int | None = None, *, rewritten: bool = False) -> None:
-        self.path, self._descriptor, self._rewritten = path, descriptor, rewritten
-        self._status = self._now()
+    def __init__(self, path: Path, descriptor: int | None = None, *, swmr: bool = False) -> None:
+        self.path, self._descriptor, self._swmr = path, descriptor, swmr
+        self._status = self._stat()
         self._ends = self._read_ends()
 
     def check(self) -> bool:
         """Raises InputError if the bytes that were there have changed. Otherwise, whether more were appended."""
         try:
-            old, new = self._status, self._now()
+            old, new = self._status, self._stat()
             has_grown = new.st_size > old.st_size
-            if self._rewritten:
+            if self._swmr:
                 is_intact = new.st_size >= old.st_size
             elif has_grown:
                 is_intact = self._read_ends() == self._ends
@@ -39,9 +39,9 @@ class Stamp:
             return False
         if not is_intact or not os.path.samestat(old, new):
             raise InputError(f"{self.path} changed while it was read; try again once its writer has finished")
-        return has_grown and not self._rewritten
+        return has_grown and not self._swmr
 
-    def _now(self) -> os.stat_result:
+    def _stat(self) -> os.stat_result:
         return self.path.stat() if self._descriptor is None else os.fstat(self._descriptor)
 
     def _read_ends(self) -> tuple[bytes, bytes]:
@@ -57,13 +57,13 @@ class Watch:
     """The files whose arrays stay on disk, and so must not change until the last row has been read."""
 
     def __init__(self) -> None:
-        self.stamps: list[Stamp] = []
+        self.stamps: list[FileStamp] = []
         self.grown: list[Path] = []
         """Those that were appended to while they were loaded."""
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Check after the body, and also if it fails, since a change is then the likelier cause."""
+        """Check the files after the body, and also if it fails, since a change is then the likelier cause."""
         try:
             yield
         except Exception:
@@ -72,6 +72,7 @@ class Watch:
         self.check()
 
     def check(self) -> None:
+        """Raise `InputError` if any of the files has changed, other than by an append."""
         for stamp in self.stamps:
             stamp.check()
 
@@ -79,7 +80,7 @@ class Watch:
     def loading(self, path: Path) -> Iterator[None]:
         """Watch a file only while it is loaded."""
         with path.open("rb") as file:
-            stamp = Stamp(path, file.fileno())
+            stamp = FileStamp(path, file.fileno())
             try:
                 yield
             except Exception:

@@ -15,18 +15,18 @@ from typing import Any, BinaryIO
 
 from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
-from replaycli.sources.pickles import UnsupportedError
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 
 _BUFFER_BYTES = 1 << 17
 _HEAD_BYTES = 512
-# zlib's mark may be the `x^` of a text.
+# zlib's magic number may be the `x^` of a text.
 _TEXT = re.compile(rb"x[\s -~]*")
 _MAGIC = {
     "gzip": rb"\x1f\x8b\x08",
     "zlib": rb"\x78[\x01\x5e\x9c\xda]",
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "xz": rb"\xfd7zXZ\x00",
-    # It has no mark. These are the usual settings, and the unknown size that Python writes.
+    # It has no magic number. These are the usual settings, and the unknown size that Python writes.
     "lzma": rb"\x5d\0\0..\xff{8}",
     "lz4": rb"\x04\x22\x4d\x18",
 }

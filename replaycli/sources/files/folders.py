@@ -1,4 +1,4 @@
-"""Folders of files: one for each episode, one for each column, or TorchRL's memory maps."""
+"""Loads a folder of files: one for each episode, one for each column, or TorchRL's memory maps."""
 
 from __future__ import annotations
 
@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.columns import joined
 from replaycli.sources.files.spool import RawColumn
 from replaycli.sources.files.unsupported import UnknownFormatError
 from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, role_of, squashed
-from replaycli.sources.pickles import Opaque, UnsupportedError
+from replaycli.sources.pickles.stand_ins import Opaque, UnsupportedError
 from replaycli.sources.values import InOrder, is_array, plain
 from replaycli.store.paths import natural_key
 
@@ -26,25 +27,25 @@ SERIALS = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")
 
 
 class Unread(Opaque):
-    """A file in a folder that is of no format that is read."""
+    """Takes the place of a file in a folder that can't be read, and says why."""
 
     def __init__(self, reason: str = "it has no values, or nothing gives its shape and dtype") -> None:
         self.reason = reason
 
 
 class _Folder(dict[str, Any]):
-    """A folder's members, of which `side_keys` hold no steps."""
+    """A folder's members. Those in `side_keys` hold no steps. With `has_manifest`, a library chose the layout."""
 
     side_keys: set[str]
-    is_library_own: bool
+    has_manifest: bool
 
 
 class _MemberError(InputError):
-    """Its message names the file already."""
+    """An error in a file of a folder, whose message names that file already."""
 
 
 class _UnsupportedMemberError(_MemberError, UnsupportedError):
-    pass
+    """One whose cause was an `UnsupportedError`."""
 
 
 def files_in(path: Path, depth: int = 0) -> list[Path]:
@@ -55,6 +56,7 @@ def files_in(path: Path, depth: int = 0) -> list[Path]:
 
 
 def load_folder(folder: Path, load_file: Callable[[Path], Any]) -> dict[str, Any]:
+    """The folder's members by their names without suffixes, grouped into episodes or column sets where they fit."""
     members = _load_folder(folder, load_file, 0)
     if members and all(isinstance(value, Unread) for value in members.values()):
         examples = {value.reason: key for key, value in reversed(members.items())}
@@ -90,7 +92,7 @@ def _load_folder(folder: Path, load_file: Callable[[Path], Any], depth: int) -> 
         taken.add(key)
     members = _Folder(_with_memory_maps({keys[entry]: value for entry, value in loaded.items()}))
     members.side_keys = {keys[entry] for entry in side_files} & members.keys()
-    members.is_library_own = any(map(_is_library_mark, loaded.values()))
+    members.has_manifest = any(map(_is_manifest, loaded.values()))
     return _as_episodes(members) or _as_column_sets(members) or members
 
 
@@ -112,8 +114,8 @@ def _holds_steps(value: Any, is_field: bool) -> bool:
     return isinstance(value, list) and (is_field or any(isinstance(item, dict | list) for item in value[:1]))
 
 
-def _is_library_mark(value: Any) -> bool:
-    """Whether this is the file with which Minari or tensordict describes a folder, whose layout is then theirs."""
+def _is_manifest(value: Any) -> bool:
+    """Whether this is the file with which Minari or tensordict describes a folder."""
     return type(value) is dict and ("data_format" in value or "_type" in value)
 
 
@@ -125,7 +127,7 @@ def _entries(folder: Path, depth: int) -> list[Path]:
 
 
 def _with_memory_maps(members: dict[str, Any]) -> dict[str, Any]:
-    """tensordict keeps each array's shape and dtype in the meta.json beside it."""
+    """Replace each .memmap path by a column. tensordict keeps the shapes and dtypes in the folder's meta.json."""
     meta = members.get("meta")
     maps = {key: path for key, path in members.items() if isinstance(path, Path)}
     if not isinstance(meta, dict) or not (maps or "_type" in meta):
@@ -136,12 +138,11 @@ def _with_memory_maps(members: dict[str, Any]) -> dict[str, Any]:
     for key, path in maps.items():
         try:
             shape = tuple(int(size) for size in meta[key]["shape"])
-            dtype = np.dtype({"bool": "?"}.get(name := meta[key]["dtype"].removeprefix("torch."), name))
+            dtype = np.dtype(meta[key]["dtype"].removeprefix("torch."))
         except (LookupError, TypeError, ValueError, AttributeError):
             raise UnsupportedError(f"meta.json does not give {path.name} a shape and a dtype that numpy has") from None
-        opened[key] = (
-            RawColumn(path, 0, dtype, shape) if shape and min(shape) > 0 and dtype.kind in "biuf" else Unread()
-        )
+        has_numbers = shape and min(shape) > 0 and dtype.kind in NUMERIC_KINDS
+        opened[key] = RawColumn(path, 0, dtype, shape) if has_numbers else Unread()
     for key, entry in meta.items():
         if isinstance(entry, dict) and "dtype" in entry and key not in maps and 0 not in entry.get("shape", ()):
             raise InputError(f"meta.json lists {key}, but {key}.memmap is missing")
@@ -149,7 +150,7 @@ def _with_memory_maps(members: dict[str, Any]) -> dict[str, Any]:
 
 
 def _as_episodes(members: _Folder) -> dict[str, Any] | None:
-    """Files or folders whose names differ only in their numbers and UUIDs, and whatever else lies beside them."""
+    """Group the members whose names differ only in numbers and UUIDs as episodes, or give None if too few do."""
     patterns = {key: SERIALS.sub("#", key) for key in members}
     counted = [key for key in members if key not in members.side_keys]
     if len({patterns[key] for key in counted}) == len(counted):  # then the steps may be in files that look like notes
@@ -160,7 +161,7 @@ def _as_episodes(members: _Folder) -> dict[str, Any] | None:
     episodes = InOrder((key, members[key]) for key, pattern in patterns.items() if pattern == counts[0][0])
     are_folders = all(isinstance(value, _Folder) for value in episodes.values())
     # Files that are only numbered may as well be columns.
-    if counts[0][0] == "#" and (not are_folders or members.is_library_own):
+    if counts[0][0] == "#" and (not are_folders or members.has_manifest):
         return None
     if len(episodes) < 2 or 2 * counts[0][1] < len(counted):
         return None
@@ -168,7 +169,7 @@ def _as_episodes(members: _Folder) -> dict[str, Any] | None:
         if isinstance(value, Unread):
             raise InputError(f"{key} is not of the format of the files beside it: {value.reason}")
     others = {key: value for key, value in members.items() if key not in episodes}
-    if are_folders and not any(folder.is_library_own for folder in episodes.values()):
+    if are_folders and not any(folder.has_manifest for folder in episodes.values()):
         others |= _take_side_files(episodes, "side_files" + "_" * ("side_files" in others))
     return {"episodes" + "_" * ("episodes" in others): episodes, **others} if others else episodes
 
@@ -188,20 +189,20 @@ def _take_side_files(episodes: InOrder, name: str) -> dict[str, Any]:
             raise InputError(f"{episode} has no file of steps, as the folders beside it have; remove it")
         if len(steps) < len(folder):
             side_files[episode] = {key: value for key, value in folder.items() if key not in parts}
-        episodes[episode] = _merged(steps)
+        episodes[episode] = _merge_episode_files(steps)
     return {name: side_files} if side_files else {}
 
 
-def _merged(files: dict[str, Any]) -> Any:
-    """The one file that holds an episode, with any further columns that lie beside it."""
-    wholes = [key for key in files if role_of(key) is None]
-    if len(files) == len(wholes) == 1:
-        return files[wholes[0]]
-    for key in wholes:
-        whole, rest = files[key], {other: value for other, value in files.items() if other != key}
-        names = [name for name in whole if isinstance(name, str)] if isinstance(whole, dict) else []
+def _merge_episode_files(files: dict[str, Any]) -> Any:
+    """The one file that holds an episode, with any further columns from the other files of its folder."""
+    tables = [key for key in files if role_of(key) is None]
+    if len(files) == len(tables) == 1:
+        return files[tables[0]]
+    for key in tables:
+        table, rest = files[key], {other: value for other, value in files.items() if other != key}
+        names = [name for name in table if isinstance(name, str)] if isinstance(table, dict) else []
         if "actions" in map(role_of, names) and rest.keys().isdisjoint(names):
-            return whole | rest
+            return table | rest
     return files
 
 
@@ -216,18 +217,18 @@ def _as_column_sets(members: dict[str, Any]) -> dict[str, Any] | None:
         else:
             sets.setdefault(prefix[:-1], {})[key.removeprefix(prefix)] = value
     for prefix in prefixes:
-        if not isinstance(columns := sets[prefix[:-1]], Mapping) or not any(_is_known(key) for key in columns):
+        if not isinstance(columns := sets[prefix[:-1]], Mapping) or not any(_is_known_name(key) for key in columns):
             return None
         sets[prefix[:-1]] = _with_pieces_joined(columns)
     return sets if prefixes else None
 
 
-def _is_known(key: str) -> bool:
+def _is_known_name(key: str) -> bool:
     return role_of(key) is not None or squashed(key) in (*CURSOR_NAMES, *SIZE_NAMES)
 
 
 def _with_pieces_joined(columns: Mapping[str, Any]) -> dict[str, Any]:
-    """A large column may be saved as state_100000, state_200000, and so on, each named for its end."""
+    """Join a large column that was saved as state_100000, state_200000, and so on, each piece named for its end."""
     pieces: dict[str, list[str]] = {}
     for key, value in columns.items():
         if (match := re.fullmatch(r"(\D+)_(\d+)", key)) and match[1] not in columns and is_array(plain(value)):

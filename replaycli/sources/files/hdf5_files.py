@@ -1,4 +1,4 @@
-"""Other tools' HDF5 files, as nested mappings whose arrays stay on disk."""
+"""Loads other tools' HDF5 files, as nested mappings whose arrays stay on disk."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import io
 import os
 from collections.abc import Callable
 from functools import lru_cache
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,11 @@ from replaycli.errors import InputError
 from replaycli.limiting import most_expanded_bytes
 from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Mapped
-from replaycli.sources.files.change_detection import Stamp
+from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.spool import Spool
-from replaycli.sources.pickles import load_pickle, looks_like_pickle, opaque
+from replaycli.sources.pickles.loader import load_pickle
+from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
+from replaycli.sources.pickles.stand_ins import opaque
 from replaycli.store.hdf5 import check_backed, check_nesting, member, open_hdf5, reading
 
 OPEN_DATASETS = 16
@@ -30,13 +33,13 @@ NO_DTYPE = "value of an HDF5 type that numpy lacks"
 
 
 class Group(dict[str, Any]):
-    """A group's members, and its attributes as if they were members too."""
+    """A group's members, and its attributes as if they were members too. `attributes` names the latter."""
 
     attributes: tuple[str, ...] = ()
 
 
 class Hdf5Column:
-    """A dataset by its name. A file may have a million, and each one that is open costs kilobytes."""
+    """A dataset that is opened by name when read. A file may have a million, and each open one costs kilobytes."""
 
     def __init__(self, dataset: h5py.Dataset, reopen: Callable[[str], h5py.Dataset], path: Path) -> None:
         self._name, self._reopen, self._path = dataset.name, reopen, path
@@ -59,10 +62,11 @@ class StoredPickle:
 
 
 def load_hdf5(path: Path, spool: Spool) -> Group:
+    """The root group. The file stays open, and watched for changes, until `spool.open_files` closes."""
     file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
     with reading(path):
         descriptor = file.id.get_vfd_handle() if os.name == "posix" else None
-        spool.watch.stamps.append(Stamp(path, descriptor, rewritten=_is_swmr(file)))
+        spool.watch.stamps.append(FileStamp(path, descriptor, swmr=_is_swmr(file)))
         # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
         cache = file.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
@@ -103,7 +107,7 @@ class _Loader:
 
     def _dataset(self, dataset: h5py.Dataset) -> Any:
         if self._is_swmr:
-            self._check_present(dataset)
+            self._check_complete(dataset)
         try:
             _ = dataset.dtype
         except TypeError:
@@ -111,19 +115,19 @@ class _Loader:
         named = {dataset.name.lstrip("/"): dataset}
         self._allowance -= check_backed(named, self._path, self._file_size, allowance=self._allowance)
         if not dataset.shape:
-            return _single(dataset[()])
+            return _scalar(dataset[()])
         column = Hdf5Column(dataset, self._reopen, self._path)
         if dataset.dtype == np.int8 and dataset.attrs.get("__data_type__", "ndarray") not in ("ndarray", "Tensor"):
             return StoredPickle(column)
         if dataset.dtype.names:
-            return {name: Mapped(column, _field_getter(name)) for name in dataset.dtype.names}
+            return {name: Mapped(column, itemgetter(name)) for name in dataset.dtype.names}
         if h5py.check_string_dtype(dataset.dtype) and dataset.size <= MOST_TEXT_VALUES:
             return np.array(dataset[()], "S")
         # Opening a dataset costs more than reading a small one, and an episode's flags are read several times.
         is_small = dataset.dtype.kind in NUMERIC_KINDS and 0 < dataset.nbytes <= SMALL_BYTES
         return self._spool.keep(dataset[()]) if is_small else column
 
-    def _check_present(self, dataset: h5py.Dataset) -> None:
+    def _check_complete(self, dataset: h5py.Dataset) -> None:
         """HDF5 does not check the length of a file that may still grow, and reads zeros past its end."""
         ends = [(dataset.id.get_offset() or 0) + dataset.id.get_storage_size()] if not dataset.chunks else []
         if dataset.chunks:
@@ -134,20 +138,16 @@ class _Loader:
 
 def _attribute(group: h5py.Group, key: str) -> Any:
     try:
-        return _single(group.attrs[key])
+        return _scalar(group.attrs[key])
     except TypeError:
         return opaque(NO_DTYPE)
 
 
-def _field_getter(name: str) -> Callable[[Array], Array]:
-    return lambda rows: rows[name]
-
-
-def _single(value: Any) -> Any:
-    """An attribute, or a dataset of one value."""
+def _scalar(value: Any) -> Any:
+    """An attribute, or a dataset of one value. Opaque bytes that hold a pickle are loaded."""
     if isinstance(value, np.void) and not value.dtype.names:
         data = value.tobytes()
-        return load_pickle(io.BytesIO(data)) if looks_like_pickle(data[:512]) else data
+        return load_pickle(io.BytesIO(data)) if looks_like_pickle(data[:HEAD_BYTES]) else data
     if isinstance(value, h5py.Empty):
         return None
     # Seeds come as int64 and as uint64, which numpy would join as floats.

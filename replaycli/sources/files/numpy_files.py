@@ -1,4 +1,4 @@
-"""npy and npz files. Their object arrays are pickles, and go through the safe loader."""
+"""Loads npy and npz files. Their object arrays are pickles, and go through the safe loader."""
 
 from __future__ import annotations
 
@@ -10,16 +10,17 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.files.change_detection import Stamp
-from replaycli.sources.files.spool import RawColumn, Spool
+from replaycli.sources.files.change_detection import FileStamp
+from replaycli.sources.files.spool import RawColumn, Spool, join_exactly
 from replaycli.sources.files.unsupported import UnknownFormatError
-from replaycli.sources.pickles import UnsupportedError, load_pickle, opaque
+from replaycli.sources.pickles.loader import load_pickle
+from replaycli.sources.pickles.stand_ins import UnsupportedError, opaque
 from replaycli.sources.values import nested
 
 NPY_MAGIC = b"\x93NUMPY"
@@ -30,42 +31,23 @@ MOST_HEADER_BYTES = 1 << 18
 ENCRYPTED = 1
 
 
-def load_npy_file(stream: BinaryIO, path: Path | None, spool: Spool) -> Any:
+def load_npy(stream: BinaryIO, path: Path | None, spool: Spool) -> Any:
     """The file's array, or a list where `numpy.save` was called on it several times."""
     if path is not None:
-        spool.watch.stamps.append(Stamp(path))
-    arrays = [load_npy(stream, path, spool)]
+        spool.watch.stamps.append(FileStamp(path))
+    arrays = [_load_array(stream, path, spool)]
     while stream.read(1):
         stream.seek(-1, io.SEEK_CUR)
-        arrays.append(load_npy(stream, path, spool))
+        arrays.append(_load_array(stream, path, spool))
     return arrays[0] if len(arrays) == 1 else arrays
 
 
-def load_npy(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
-    """`path` is the file that holds these very bytes, if there is one."""
-    shape, fortran, dtype = _header(stream)
-    if dtype.hasobject:
-        return load_pickle(cast(BinaryIO, stream))
-    size = math.prod(shape) * dtype.itemsize
-    if shape and size and not fortran and dtype.kind in NUMERIC_KINDS:
-        if path is None:
-            return spool.keep_bytes(_pieces(stream, size), dtype, shape)
-        column = RawColumn(path, stream.tell(), dtype, shape)
-        stream.seek(size, io.SEEK_CUR)
-        return column
-    data = b"".join(_pieces(stream, size))
-    if len(data) < size:
-        raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
-    if not size:
-        return np.empty(shape, dtype) if 0 in shape else opaque("column of empty values")
-    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
-
-
 def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
+    """The archive's arrays by name, nested at each slash. Numeric ones are unpacked into the spool."""
     members = {}
     try:
         with zipfile.ZipFile(stream) as archive:
-            spool.check_room(sum(entry.file_size for entry in archive.infolist()))
+            spool.check_size(sum(entry.file_size for entry in archive.infolist()))
             for entry in archive.infolist():
                 if entry.is_dir():
                     continue
@@ -76,7 +58,7 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
                 if entry.flag_bits & ENCRYPTED:
                     raise UnsupportedError("the zip archive is encrypted; unpack it first")
                 with archive.open(entry) as member:
-                    members[entry.filename.removesuffix(".npy")] = load_npy(member, None, spool)
+                    members[entry.filename.removesuffix(".npy")] = _load_array(member, None, spool)
                     # The checksum is verified at the end.
                     member.read(1)
     except NotImplementedError as error:
@@ -86,7 +68,25 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
     return nested(members)
 
 
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def _load_array(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
+    """The array at the stream's position. `path` is the file that holds these very bytes, if there is one."""
+    shape, fortran, dtype = _read_header(stream)
+    if dtype.hasobject:
+        return load_pickle(stream)
+    size = math.prod(shape) * dtype.itemsize
+    if shape and size and not fortran and dtype.kind in NUMERIC_KINDS:
+        if path is None:
+            return spool.keep_bytes(_read_pieces(stream, size), dtype, shape)
+        column = RawColumn(path, stream.tell(), dtype, shape)
+        stream.seek(size, io.SEEK_CUR)
+        return column
+    data = join_exactly(_read_pieces(stream, size), size)
+    if not size:
+        return np.empty(shape, dtype) if 0 in shape else opaque("column of empty values")
+    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+
+
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     try:
         with warnings.catch_warnings():
             # numpy remarks on headers that Python 2 wrote.
@@ -101,7 +101,7 @@ def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     return shape, fortran, dtype
 
 
-def _pieces(stream: IO[bytes], size: int) -> Iterator[bytes]:
+def _read_pieces(stream: IO[bytes], size: int) -> Iterator[bytes]:
     while size and (piece := stream.read(min(size, PIECE_BYTES))):
         size -= len(piece)
         yield piece

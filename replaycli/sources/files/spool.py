@@ -1,4 +1,4 @@
-"""Arrays that stay on disk, and a temporary home for those that can only be read from front to back."""
+"""Columns that stay on disk, and a temporary file for arrays that can only be read from front to back."""
 
 from __future__ import annotations
 
@@ -50,9 +50,9 @@ class Spool:
         self.open_files, self.watch = open_files, watch
         self.read_bytes = 0
         """The size of the input's files so far, which bounds what they may stand for."""
-        self._room, self._kept_bytes = MEMORY_BYTES, 0
+        self._memory_left, self._kept_bytes = MEMORY_BYTES, 0
 
-    def check_room(self, size: int) -> None:
+    def check_size(self, size: int) -> None:
         """Refuse to unpack `size` bytes more, if that is out of proportion to the input."""
         if self._kept_bytes + size > most_expanded_bytes(self.read_bytes):
             raise InputError(
@@ -61,20 +61,18 @@ class Spool:
             )
 
     def keep(self, array: Array) -> Column:
+        """A copy of `array` as a column, in memory or on disk."""
         return self.keep_bytes([np.ascontiguousarray(array).tobytes()], array.dtype, array.shape)
 
     def keep_bytes(self, pieces: Iterable[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
-        """An array from its bytes in C order."""
+        """A column from an array's bytes in C order."""
         size = math.prod(shape) * dtype.itemsize
-        self.check_room(size)
+        self.check_size(size)
         self._kept_bytes += size
-        if size <= self._room:
-            self._room -= size
-            data = b"".join(pieces)
-            if len(data) < size:
-                raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
-            return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape)
-        path = self._values
+        if size <= self._memory_left:
+            self._memory_left -= size
+            return np.frombuffer(join_exactly(pieces, size), dtype, math.prod(shape)).reshape(shape)
+        path = self._arrays_file
         try:
             with path.open("ab") as file:
                 offset = file.tell()
@@ -88,9 +86,18 @@ class Spool:
         return self._folder / str(len(list(self._folder.iterdir())))
 
     @cached_property
-    def _values(self) -> Path:
+    def _arrays_file(self) -> Path:
+        """One object for all columns, of which there may be a million."""
         return self._folder / "values"
 
     @cached_property
     def _folder(self) -> Path:
         return self.open_files.enter_context(scratch(folder=True))
+
+
+def join_exactly(pieces: Iterable[bytes], size: int) -> bytes:
+    """An array's bytes, which are refused as truncated if there are fewer than `size`."""
+    data = b"".join(pieces)
+    if len(data) < size:
+        raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
+    return data

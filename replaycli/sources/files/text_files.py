@@ -1,4 +1,4 @@
-"""CSV and JSON files."""
+"""Recognises and loads CSV and JSON files, which are read whole."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from replaycli.dtypes import is_large
 from replaycli.errors import InputError
+from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.columns import stacked
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.names import role_of
@@ -27,7 +28,7 @@ NOT_SPACE = re.compile(r"\S")
 
 
 def looks_like_json(head: bytes) -> bool:
-    """Logs and Python's own notation start like JSON too, but soon have a word that it lacks."""
+    """Whether `head` starts a JSON file. Logs and Python's notation start alike, but soon have a word it lacks."""
     if re.match(rb"(\xef\xbb\xbf)?\s*(\{\s*[\"}]|\[\s*[\[{\d\"tfnNI\]-])", head) is None:
         return False
     bare = re.sub(rb'"(?:[^"\\]|\\.)*(?:"|\\?$)', b"0", head, flags=re.DOTALL)
@@ -65,14 +66,15 @@ def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
 
 
 def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) -> dict[str, Any]:
+    """The columns by name, with numbered ones such as obs_0 and obs_1 joined. Takes what `csv_header` gives."""
     text = io.TextIOWrapper(stream, encoding, errors="replace")
     table = _read_table(text, header_line, delimiter, [])
-    # Beside one float, pandas rounds a column's integers.
+    # If a column has one float, pandas rounds its integers.
     if large := [name for name in table if table[name].dtype.kind == "f" and is_large(table[name].to_numpy())]:
         text.seek(0)
         table = _read_table(text, header_line, delimiter, large)
     lines = table.index.to_numpy() + header_line + 2
-    return nested(regrouped({name: _numbers(name, table[name].to_numpy(), lines, delimiter) for name in table}))
+    return nested(regrouped({name: _parse_column(name, table[name].to_numpy(), lines, delimiter) for name in table}))
 
 
 def _read_table(text: TextIO, header_line: int, delimiter: str, as_text: list[str]) -> Any:
@@ -111,9 +113,9 @@ def _read_table(text: TextIO, header_line: int, delimiter: str, as_text: list[st
     return table[~(table.isna() | table.eq("")).all(axis=1)]
 
 
-def _numbers(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
+def _parse_column(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
     """A column as numbers, or as text if no cell is a number."""
-    if cells.dtype.kind in "biuf":
+    if cells.dtype.kind in NUMERIC_KINDS:
         return cells
     words = [str(cell).strip().lower() for cell in cells]
     if not any(words):
@@ -122,7 +124,7 @@ def _numbers(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
         return np.array(words) == "true"
     # Where commas are decimal, a point can only group thousands, which is refused below.
     commas = delimiter != "," and any("," in word for word in words)
-    numbers = [_number(word.translate(str.maketrans(",.", ".?")) if commas else word) for word in words]
+    numbers = [_parse_number(word.translate(str.maketrans(",.", ".?")) if commas else word) for word in words]
     if all(number is None for number in numbers):
         return [str(cell) for cell in cells]
     if None in numbers:
@@ -131,7 +133,7 @@ def _numbers(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
     return stacked(numbers)
 
 
-def _number(word: str) -> float | None:
+def _parse_number(word: str) -> float | None:
     try:
         return int(word) if re.fullmatch(r"[-+]?\d{1,300}", word) else float(word.replace("_", "?"))
     except ValueError:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from typing import NoReturn
 
-from replaycli.sources.pickles import UnsupportedError
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 
 _AS_NPZ = "load it in Python, and save its arrays with numpy.savez"
 _UNPACK = "unpack it first"
 # By the file's first bytes: what it is, and the way out.
-_FORMATS = {
+_UNSUPPORTED = {
     rb"version https://git-lfs": ("a Git LFS pointer", "fetch the data with: git lfs pull"),
     rb"\x28\xb5\x2f\xfd": ("compressed with zstd", "unpack it first, with: zstd -d"),
     rb"\x02\x21\x4c\x18": ("compressed in lz4's legacy format", "unpack it first, with: lz4 -d"),
@@ -33,17 +33,18 @@ _FORMATS = {
 
 
 class UnknownFormatError(UnsupportedError):
-    """A file is of no format that replaycli reads. In a folder, it may lie beside those that are."""
+    """A file is of no format that replaycli reads. In a folder, that alone does not stop the load."""
 
 
-def refuse_foreign(head: bytes) -> None:
-    """Raise if a file's first bytes have the mark of a format that is not read."""
-    for mark, (name, way_out) in _FORMATS.items():
-        if re.match(mark, head, re.DOTALL):
-            raise UnknownFormatError(f"it is {name}, which replaycli does not read; {way_out}")
+def refuse_unsupported(head: bytes) -> None:
+    """Raise `UnknownFormatError` if a file starts with the magic number of a format that is not read."""
+    for magic, (name, advice) in _UNSUPPORTED.items():
+        if re.match(magic, head, re.DOTALL):
+            raise UnknownFormatError(f"it is {name}, which replaycli does not read; {advice}")
 
 
 def refuse_unknown(head: bytes) -> NoReturn:
+    """Raise `UnknownFormatError` for a file that no format recognised."""
     raise UnknownFormatError(
         "it is not a pickle, torch, npy, npz, HDF5, Arrow, Parquet or JSON file, nor a CSV with columns such as obs "
         f"and action; it begins with {head[:16]!r}"

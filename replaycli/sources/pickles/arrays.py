@@ -1,4 +1,4 @@
-"""Light stand-ins for pickled numpy arrays, and the quick way to turn a column of them into one array."""
+"""Lightweight stand-ins for pickled numpy arrays, and the quick way to stack a column of them into one array."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from replaycli.sources.pickles.budget import require_memory, spend
 from replaycli.sources.pickles.dtypes import (
     BFLOAT16,
     UNKNOWN_DTYPE,
-    Layout,
+    ArrayLayout,
     PickledDtype,
     checked_shape,
     layout_of,
@@ -28,7 +28,7 @@ from replaycli.sources.pickles.stand_ins import Instance, UnsupportedError
 
 # Columns are joined in pieces that stay in the processor's cache: `bytes.join` also needs 80 bytes for each part.
 _PIECE_ROWS = 1024
-_UNWATCHED_BYTES = 1 << 26
+_UNCHECKED_BYTES = 1 << 26
 _PIECE_BYTES = 1 << 20
 _KINDS_WITH_NAN = "fcmM"
 
@@ -40,7 +40,7 @@ class PickledArray:
 
     __slots__ = ("_data", "_layout")
 
-    def __init__(self, layout: Layout, data: Any) -> None:
+    def __init__(self, layout: ArrayLayout, data: Any) -> None:
         """`data` is bytes or the like, a latin1 str from Python 2, or a list of objects."""
         if len(data) != layout.length:
             _refuse_length(layout)
@@ -48,7 +48,7 @@ class PickledArray:
         self._data = data
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> ArrayLayout:
         try:
             return self._layout
         except AttributeError:
@@ -83,7 +83,7 @@ class PickledArray:
         flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, layout.dtype)
         _check_text(flat)
         if layout.dtype.names and layout.dtype == BFLOAT16:
-            flat = widened(flat.view("<u2"))
+            flat = widen_bfloat16(flat.view("<u2"))
         return flat.reshape(layout.shape, order="F" if layout.fortran else "C")
 
     def __repr__(self) -> str:
@@ -103,7 +103,7 @@ class PickledArray:
 
 
 class _MaskedArray(PickledArray):
-    """The values under its mask are not data, and come out as missing."""
+    """A `numpy.ma` array. The values under its mask are not data, and come out as missing."""
 
     __slots__ = ()
 
@@ -127,7 +127,7 @@ class _MaskedArray(PickledArray):
 
 
 class ComputedArray(PickledArray):
-    """An array that is made only when it is read, from `held_bytes` of the file."""
+    """An array that `make` builds each time it is read. Its size is limited by the `held_bytes` behind it."""
 
     __slots__ = ()
 
@@ -136,7 +136,7 @@ class ComputedArray(PickledArray):
         self._data = held_bytes, make
 
     def _read(self) -> NDArray[Any]:
-        check_size(self.shape, self.dtype, self._data[0])
+        check_array_size(self.shape, self.dtype, self._data[0])
         array: NDArray[Any] = self._data[1]()
         return array
 
@@ -161,8 +161,8 @@ class _TransposedArray(PickledArray):
         return stored._read().transpose(self._axes)
 
 
-def arrays_of(layout: Layout, data: list[Any]) -> list[PickledArray]:
-    """An array for each of `data`, whose lengths are known to fit. It is quicker than calling the class."""
+def make_arrays(layout: ArrayLayout, data: list[Any]) -> list[PickledArray]:
+    """An array for each item of `data`, whose lengths must fit `layout`. It is quicker than calling the class."""
     arrays: list[PickledArray] = list(starmap(object.__new__, repeat((PickledArray,), len(data))))
     for array, own in zip(arrays, data, strict=True):
         array._layout = layout
@@ -170,41 +170,48 @@ def arrays_of(layout: Layout, data: list[Any]) -> list[PickledArray]:
     return arrays
 
 
-def check_size(shape: tuple[int, ...], dtype: np.dtype[Any], held_bytes: int) -> None:
+def check_array_size(shape: tuple[int, ...], dtype: np.dtype[Any], held_bytes: int) -> None:
     """Refuse to make an array that is out of proportion to the bytes behind it, or that does not fit in memory."""
     size = math.prod(checked_shape(shape)) * dtype.itemsize
     if size > most_expanded_bytes(held_bytes):
         raise InputError(
             f"an array declares the shape {shape}, but holds only {held_bytes:,} bytes; {how_to_raise('expansion')}"
         )
-    if size > _UNWATCHED_BYTES:
+    if size > _UNCHECKED_BYTES:
         require_memory(size)
 
 
-def objects(values: Sequence[Any]) -> NDArray[Any]:
+def range_array(numbers: range) -> NDArray[Any]:
+    """`numbers` as an array, within the limits on size: a few bytes can declare any range."""
+    check_array_size((len(numbers),), np.dtype(np.int64), 0)
+    return np.arange(numbers.start, numbers.stop, numbers.step)
+
+
+def object_array(values: Sequence[Any]) -> NDArray[Any]:
+    """An (N,) array of N objects, even if they are sequences."""
     return np.fromiter(values, object, len(values))
 
 
 def with_missing(values: NDArray[Any], missing: NDArray[Any]) -> NDArray[Any]:
-    """`values` with NaN or NaT where they are missing, or as objects with None if their dtype has no such mark."""
+    """`values` with NaN or NaT where they are missing, or as objects with None if their dtype has neither."""
     if missing.dtype != bool:
         raise ValueError("its mask is not of flags")
     if not missing.any():
         return values
-    marked = values.astype(values.dtype if values.dtype.kind in _KINDS_WITH_NAN else object)
-    marked[missing] = None  # which numpy turns into the dtype's own mark
-    return marked
+    filled = values.astype(values.dtype if values.dtype.kind in _KINDS_WITH_NAN else object)
+    filled[missing] = None  # which numpy turns into NaN or NaT
+    return filled
 
 
-def decoded(codes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+def decode_categories(codes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
     """The label of each code. A negative code is a missing value."""
-    labels = labels if len(labels) else objects([None])
-    check_size((len(codes), *labels.shape[1:]), labels.dtype, labels.nbytes + codes.nbytes)
+    labels = labels if len(labels) else object_array([None])
+    check_array_size((len(codes), *labels.shape[1:]), labels.dtype, labels.nbytes + codes.nbytes)
     return with_missing(labels[np.maximum(codes, 0)], codes < 0)
 
 
-def widened(bfloat16: NDArray[Any]) -> NDArray[Any]:
-    """float32 from its upper halves, given as uint16."""
+def widen_bfloat16(bfloat16: NDArray[Any]) -> NDArray[Any]:
+    """bfloat16 values, given as uint16, as float32: they are its upper halves."""
     array = bfloat16.astype(np.uint32)
     array <<= np.uint32(16)
     return array.view(np.float32)
@@ -220,7 +227,7 @@ def stack_pickled(values: Sequence[object]) -> NDArray[Any] | None:
     except (MemoryError, ValueError):
         return None  # the rest may be far smaller than the first
     # Rows that share their arrays take far more room once stacked. The system only counts pages as they are filled.
-    if stacked.nbytes > _UNWATCHED_BYTES and getattr(values[-1], "shape", None) == first.shape:
+    if stacked.nbytes > _UNCHECKED_BYTES and getattr(values[-1], "shape", None) == first.shape:
         require_memory(stacked.nbytes)
     rows = max(1, min(_PIECE_ROWS, _PIECE_BYTES // max(1, first._layout.length)))
     remaining = iter(values)
@@ -236,7 +243,7 @@ def stack_pickled(values: Sequence[object]) -> NDArray[Any] | None:
     return stacked
 
 
-def _join_into(target: NDArray[Any], piece: list[Any], layout: Layout) -> bool:
+def _join_into(target: NDArray[Any], piece: list[Any], layout: ArrayLayout) -> bool:
     """Fill `target` with one join, if every value is plain bytes in C order with this very layout."""
     try:
         parts = [value._data for value in piece if value._layout is layout]
@@ -249,12 +256,12 @@ def _join_into(target: NDArray[Any], piece: list[Any], layout: Layout) -> bool:
     return True
 
 
-def _refuse_length(layout: Layout) -> None:
+def _refuse_length(layout: ArrayLayout) -> None:
     if layout.dtype != UNKNOWN_DTYPE:
         raise ValueError(f"the data of an array does not fit its shape {layout.shape}")
 
 
-def _checked_state(state: Any) -> tuple[Layout, Any]:
+def _checked_state(state: Any) -> tuple[ArrayLayout, Any]:
     # Subclasses of ndarray add their own values after numpy's five, or pair the five with them.
     _, shape, dtype, fortran, data = state[0] if isinstance(state[0], tuple) else state[:5]
     if isinstance(dtype, Instance):  # as numpy 2's StringDType, whose values are listed
@@ -280,7 +287,7 @@ def _from_objects(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     if not isinstance(values, list):
         raise ValueError("its objects are given as raw bytes")
     if dtype.names is None:
-        return objects(values)
+        return object_array(values)
     if len(values) * dtype.itemsize > most_expanded_bytes(len(values)):
         raise InputError(f"an array's records declare far more bytes than they hold; {how_to_raise('expansion')}")
     records = np.zeros(len(values), dtype)

@@ -1,31 +1,42 @@
-"""What each stand-in really is: an array, a dict, a sequence or a single value."""
+"""Unpacks a stand-in object into what it holds: an array, a dict, a sequence or a single value.
+
+Each known class has a reader in `_READERS`. Any other is unpacked by what the file gives it.
+"""
 
 from __future__ import annotations
 
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from replaycli.dtypes import stack_exactly
+from replaycli.dtypes import common_dtype, stack_exactly
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.pickles.arrays import PickledArray, check_size, stack_pickled
+from replaycli.sources.pickles.arrays import ComputedArray, PickledArray, check_array_size, range_array, stack_pickled
 from replaycli.sources.pickles.data_frames import arrow_contents, pandas_contents
-from replaycli.sources.pickles.dtypes import PickledDtype
-from replaycli.sources.pickles.packed_arrays import sparse_matrix, sparse_tensor, stacked_frames, standard_array
+from replaycli.sources.pickles.dtypes import PickledDtype, checked_shape, layout_of
 from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque
-from replaycli.sources.pickles.torch_files import Storage, tensor_in
+from replaycli.sources.pickles.torch_files import Storage, tensor_from_buffer
 
 # What their functions are called with encodes a value. It is never the values of a row.
 _ENCODING_LIBRARIES = {
     *("numpy", "torch", "jax", "jaxlib", "tensorflow", "cupy", "mlx", "mxnet", "paddle", "polars", "tensordict"),
     *("builtins", "datetime", "decimal", "fractions", "dill", "cloudpickle", "joblib", "ctypes", "_ctypes"),
 }
-_UNKNOWN_FORM = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_FORM_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# The dtypes of `array.array`, by the number that its module gives each. The later numbers are encodings of text.
+_MACHINE_FORMATS = dict(
+    enumerate(
+        ["u1", "i1", *(order + code for code in ("u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8") for order in "<>")]
+    )
+)
+_TYPE_CODES = {code: code for code in "bBhHiIqQfd"} | {"l": "q", "L": "Q"}
+# These libraries' LazyFrames join their frames along an axis that only their code gives.
+_FRAME_AXES = {"baselines": -1, "stable_baselines": -1, "ptan": 0}
 
 
 def contents_of(instance: Instance) -> Any:
@@ -37,10 +48,10 @@ def contents_of(instance: Instance) -> Any:
         return instance.args
     read = _reader_of(instance)
     if read is None:
-        return _as_written(instance)
+        return _generic_contents(instance)
     try:
         return read(instance)
-    except _UNKNOWN_FORM as error:
+    except _FORM_ERRORS as error:
         raise UnsupportedError(
             f"a {instance.kind} is kept in a form that replaycli does not read; save its values as numpy arrays"
         ) from error
@@ -56,7 +67,7 @@ def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
 
 def _reader_of(instance: Instance) -> Callable[[Instance], Any] | None:
     read = _reader_by_name(instance.kind)
-    if read is None and type(instance.state) is dict and not _MARKS.isdisjoint(instance.state):
+    if read is None and type(instance.state) is dict and not _KNOWN_MEMBERS.isdisjoint(instance.state):
         # A buffer may have these two attributes as well, and mean something else by them.
         if "Subset" in instance.name and {"dataset", "indices"} <= instance.state.keys():
             return _subset
@@ -71,8 +82,8 @@ def _reader_by_name(kind: str) -> Callable[[Instance], Any] | None:
     return next(filter(None, map(_READERS.get, keys)), None)
 
 
-def _as_written(instance: Instance) -> Any:
-    """An object of a class that is not known, by what the file gives it."""
+def _generic_contents(instance: Instance) -> Any:
+    """The contents of an object of an unknown class, from its fields, items, attributes, state or arguments."""
     attributes = instance.attributes
     if instance.fields and len(instance.fields) == len(instance.args):
         return {**attributes, **dict(zip(instance.fields, instance.args, strict=True))}
@@ -93,6 +104,7 @@ def _as_written(instance: Instance) -> Any:
 
 
 def _is_encoded(instance: Instance, parts: Sequence[Any]) -> bool:
+    """Whether `parts` encode one value, such as an array's shape and bytes, and so are not values themselves."""
     return instance.library in _ENCODING_LIBRARIES or any(
         isinstance(part, bytes | PickledDtype | Storage | type) for part in parts
     )
@@ -104,9 +116,7 @@ def _unwrapped(value: Any) -> Any:
 
 
 def _range(instance: Instance) -> NDArray[Any]:
-    numbers = range(*instance.args)
-    check_size((len(numbers),), np.dtype(np.int64), 0)
-    return np.arange(numbers.start, numbers.stop, numbers.step)
+    return range_array(range(*instance.args))
 
 
 def _dill_repr(instance: Instance) -> Any:
@@ -115,28 +125,138 @@ def _dill_repr(instance: Instance) -> Any:
     return _range(Instance(*map(int, numbers.split(",")))) if name in ("range", "xrange") else instance
 
 
+def _standard_array(array: Instance) -> PickledArray | Opaque:
+    code, data = array.args[-2:]
+    if isinstance(code, int) and code in _MACHINE_FORMATS:
+        dtype = np.dtype(_MACHINE_FORMATS[code])
+    elif isinstance(code, str) and code in _TYPE_CODES and isinstance(data, list):  # before protocol 3
+        dtype = np.dtype(_TYPE_CODES[code])
+        data = np.fromiter(data, dtype).tobytes()
+    else:
+        return opaque("text array.array")
+    return PickledArray(layout_of(dtype, (len(data) // dtype.itemsize,), False), data)
+
+
+def _lazy_frames(stack: Instance) -> Any:
+    """What `numpy.asarray` gives of a LazyFrames, as far as the file shows it."""
+    members = {name.lstrip("_"): value for name, value in stack.attributes.items()}
+    if members.get("out") is not None:
+        return members["out"]
+    frames = list(members["frames"])
+    if members.get("lz4_compress"):
+        # gym's older releases have the shape of one frame as `shape`.
+        layout = members["dtype"].layout(members.get("frame_shape", members["shape"]))
+        frames = [
+            ComputedArray(layout.dtype, layout.shape, len(frame), partial(_decompress_frame, frame, layout))
+            for frame in frames
+        ]
+    shape = list(frames[0].shape)
+    if len({frame.shape for frame in frames}) > 1:
+        raise ValueError("its frames differ in shape")
+    axis = None if "lz4_compress" in members else members.get("stack_axis", _frame_axis(stack, shape))
+    if axis is None:
+        shape.insert(0, len(frames))
+    else:
+        shape[axis] *= len(frames)
+    dtype, rounds = common_dtype(
+        {frame.dtype for frame in frames}, lambda dtype: (one.to_array() for one in frames if one.dtype == dtype)
+    )
+    if rounds:
+        raise ValueError("no dtype holds the values of all its frames")
+    return ComputedArray(dtype, tuple(shape), frames[0].layout.length, partial(_join_frames, frames, axis, dtype))
+
+
+def _frame_axis(stack: Instance, shape: list[int]) -> int | None:
+    """Copies of the class join along their frames' one channel. Where that is unclear, a new axis loses nothing."""
+    channels = [axis for axis in (0, -1) if len(shape) > 1 and shape[axis] == 1]
+    return _FRAME_AXES.get(stack.library, channels[0] if len(channels) == 1 else None)
+
+
+def _join_frames(frames: list[PickledArray], axis: int | None, dtype: np.dtype[Any]) -> NDArray[Any]:
+    arrays = [frame.to_array().astype(dtype, copy=False) for frame in frames]
+    return np.array(arrays) if axis is None else np.concatenate(arrays, axis)
+
+
+def _decompress_frame(frame: bytes, layout: Any) -> NDArray[Any]:
+    try:
+        import lz4.block
+    except ImportError:
+        raise UnsupportedError("its LazyFrames are compressed with lz4; install that with: pip install lz4") from None
+    try:
+        # The first four bytes declare a size, which is not trusted.
+        data = lz4.block.decompress(frame[4:], uncompressed_size=layout.length)
+    except lz4.block.LZ4BlockError as error:
+        raise ValueError("a compressed frame is corrupt") from error
+    return PickledArray(layout, data).to_array()
+
+
+def _sparse_tensor(tensor: Instance) -> PickledArray | Opaque:
+    """A torch tensor in COO, CSR or CSC form, as a dense array that is made when it is read."""
+    layout, parts = tensor.args
+    form = layout.args[0].removeprefix("torch.sparse_")
+    if form == "coo":
+        indices, values, size = parts[:3]
+        return _dense(tuple(indices.to_array()), values, size.args[0])
+    starts, indices, values, size = parts
+    if form not in ("csr", "csc") or len(starts.shape) > 1:
+        return opaque(f"sparse tensor in {form} blocks or batches")
+    return _dense(_coordinates(form, starts, indices), values, size.args[0])
+
+
+def _sparse_matrix(matrix: Instance) -> PickledArray | Opaque:
+    """A scipy matrix in COO, CSR or CSC form, as a dense array that is made when it is read."""
+    members, form = matrix.attributes, matrix.name[:3]
+    if form == "coo":
+        places = tuple(part.to_array() for part in members.get("coords") or (members["row"], members["col"]))
+    elif form in ("csr", "csc"):
+        places = _coordinates(form, members["indptr"], members["indices"])[-len(members["_shape"]) :]
+    else:
+        return opaque(matrix.kind)
+    return _dense(places, members["data"], members["_shape"])
+
+
+def _coordinates(form: str, starts: PickledArray, indices: PickledArray) -> tuple[NDArray[Any], ...]:
+    counts = np.diff(starts.to_array())
+    if counts.sum(dtype=float) != math.prod(indices.shape):
+        raise ValueError("its rows do not fit its values")
+    lines = np.repeat(np.arange(len(counts)), counts)
+    return (lines, indices.to_array()) if form == "csr" else (indices.to_array(), lines)
+
+
+def _dense(places: tuple[NDArray[Any], ...], values: PickledArray, shape: object) -> PickledArray:
+    def make() -> NDArray[Any]:
+        dense = np.zeros(checked_shape(shape), values.dtype)
+        if any((axis < 0).any() for axis in places):
+            raise ValueError("it has a negative index")
+        np.add.at(dense, places, values.to_array())  # values with one place add up
+        return dense
+
+    return ComputedArray(values.dtype, shape, values.layout.length, make)
+
+
 def _subset(subset: Instance, rows: NDArray[Any] | slice = slice(None)) -> Any:
+    """The rows that a torch `Subset` picks from its dataset, or some `rows` of those."""
     indices = np.fromiter(map(_unwrapped, _unwrapped(subset.attributes["indices"])), np.int64)
-    return _chosen(subset.attributes["dataset"], indices[rows])
+    return _take_rows(subset.attributes["dataset"], indices[rows])
 
 
-def _chosen(dataset: Any, rows: NDArray[Any], *, in_tensordict: bool = False) -> Any:
+def _take_rows(dataset: Any, rows: NDArray[Any], *, in_tensordict: bool = False) -> Any:
     """Some rows of a dataset, in the form that the whole would have."""
     read = _reader_of(dataset) if isinstance(dataset, Instance) else None
     if read is _subset:
         return _subset(dataset, rows)
     whole = _unwrapped(dataset)
     if read is _tensor_dataset:
-        return tuple(_chosen(column, rows) for column in whole)
+        return tuple(_take_rows(column, rows) for column in whole)
     if isinstance(whole, np.ndarray):
-        check_size((len(rows), *whole.shape[1:]), whole.dtype, whole.nbytes)
+        check_array_size((len(rows), *whole.shape[1:]), whole.dtype, whole.nbytes)
         return whole[rows]
     if isinstance(whole, list | tuple | deque):
         return list(map(list(whole).__getitem__, rows.tolist()))
     if read is _non_tensor or isinstance(whole, Opaque):
         return whole
     if read in (_tensordict, _consolidated, _lazy_stack, _tensorclass) or (in_tensordict and isinstance(whole, dict)):
-        return {key: _chosen(member, rows, in_tensordict=True) for key, member in whole.items()}
+        return {key: _take_rows(member, rows, in_tensordict=True) for key, member in whole.items()}
     raise UnsupportedError(
         "it holds a Subset of a dataset whose rows only its own code can pick; save list(subset) instead"
     )
@@ -161,17 +281,17 @@ def _non_tensor(value: Instance) -> Any:
 
 
 def _lazy_stack(stack: Instance) -> Any:
-    return _stacked(stack.attributes["tensordicts"], stack.attributes["stack_dim"])
+    return _stack(stack.attributes["tensordicts"], stack.attributes["stack_dim"])
 
 
-def _stacked(parts: list[Any], axis: int) -> Any:
+def _stack(parts: list[Any], axis: int) -> Any:
     """Like values as one, along a new axis. Unlike ones stay a list, with None for a part that lacks a key."""
     if (array := stack_arrays(parts)) is not None:
         return np.moveaxis(array, 0, axis)
     parts = [_unwrapped(part) for part in parts]
     if all(isinstance(part, dict) for part in parts):
         keys = dict.fromkeys(key for part in parts for key in part)
-        return {key: _stacked([part.get(key) for part in parts], axis) for key in keys}
+        return {key: _stack([part.get(key) for part in parts], axis) for key in keys}
     if all(isinstance(part, np.ndarray) and part.shape == parts[0].shape for part in parts):
         if any(part.dtype.kind not in NUMERIC_KINDS for part in parts):
             return np.stack(parts, axis)
@@ -190,20 +310,20 @@ def _consolidated(tensordict: Instance) -> Any:
         nonlocal taken
         members = {key: entry[0] for key, entry in node["non_tensors"].items()}
         for key, (dtype, shape, start, *_) in node["leaves"].items():
-            members[key] = tensor_in(data[start:], dtype.removeprefix("torch."), tuple(shape))
-            check_size((taken := taken + math.prod(shape),), np.dtype(np.uint8), len(data))
+            members[key] = tensor_from_buffer(data[start:], dtype.removeprefix("torch."), tuple(shape))
+            check_array_size((taken := taken + math.prod(shape),), np.dtype(np.uint8), len(data))
         if any(key.startswith("<NJT") for key in members):
             raise ValueError("it holds nested tensors")
         for key, child in node.items():
             if isinstance(child, dict) and "leaves" in child:
                 members[key] = group(child)
         axis = node["cls_metadata"].get("stack_dim")
-        return members if axis is None else _stacked([members[str(place)] for place in range(len(members))], axis)
+        return members if axis is None else _stack([members[str(place)] for place in range(len(members))], axis)
 
     return group(metadata)
 
 
-def _in_other_files(instance: Instance) -> None:
+def _refuse_other_files(instance: Instance) -> None:
     raise UnsupportedError(
         "its TensorDict keeps its values in other files, which are not followed; convert the folder or the HDF5 file "
         "that holds them, or save it again after .to_tensordict()"
@@ -212,9 +332,9 @@ def _in_other_files(instance: Instance) -> None:
 
 # By `library.name`, whatever module lies between. `*` is any library or any name.
 _READERS: dict[str, Callable[[Instance], Any]] = {
-    "*.LazyFrames": stacked_frames,
-    "array._array_reconstructor": standard_array,
-    "array.array": standard_array,
+    "*.LazyFrames": _lazy_frames,
+    "array._array_reconstructor": _standard_array,
+    "array.array": _standard_array,
     "builtins.range": _range,
     "builtins.xrange": _range,
     "dill._eval_repr": _dill_repr,
@@ -223,28 +343,28 @@ _READERS: dict[str, Callable[[Instance], Any]] = {
     "pandas.__nat_unpickle": lambda _: None,
     "pandas._nat_unpickle": lambda _: None,
     "pyarrow.*": arrow_contents,
-    "scipy.sparse.*": sparse_matrix,
+    "scipy.sparse.*": _sparse_matrix,
     "tensordict.MetaData": _non_tensor,
     "tensordict.NonTensorData": _non_tensor,
-    "tensordict.PersistentTensorDict": _in_other_files,
+    "tensordict.PersistentTensorDict": _refuse_other_files,
     "tensordict.SubTensorDict": lambda _: opaque("view of a TensorDict"),
     "tensordict.TensorDict": _tensordict,
     "tensordict.TensorDictParams": lambda params: _unwrapped(params.attributes["_param_td"]),
     "tensordict._SubTensorDict": lambda _: opaque("view of a TensorDict"),
     "tensordict._rebuild_tensordict_files_consolidated": _consolidated,
-    "tensordict.from_filename": _in_other_files,
+    "tensordict.from_filename": _refuse_other_files,
     "tensorflow.ResourceVariable": lambda variable: variable.attributes["initial_value"],
     "torch.Size": lambda size: tuple(size.args[0]),
     "torch.TensorDataset": _tensor_dataset,
-    "torch._rebuild_sparse_tensor": sparse_tensor,
+    "torch._rebuild_sparse_tensor": _sparse_tensor,
     "torch.device": lambda device: device.args,
     "torchrl.TensorDict": _tensordict,
 }
-# Classes that are subclassed or generated, by the attributes that mark them.
+# Classes that are subclassed or generated, by the attributes that identify them.
 _READERS_BY_MEMBERS: list[tuple[set[str], Callable[[Instance], Any]]] = [
     ({"_tensordict", "_td_dim_names"}, _tensordict),
     ({"tensordicts", "stack_dim"}, _lazy_stack),
     ({"tensordict", "non_tensordict"}, _tensorclass),
     ({"_typ", "_mgr"}, pandas_contents),
 ]
-_MARKS = {"dataset"}.union(*(names for names, _ in _READERS_BY_MEMBERS))
+_KNOWN_MEMBERS = {"dataset"}.union(*(names for names, _ in _READERS_BY_MEMBERS))

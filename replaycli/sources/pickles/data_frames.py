@@ -1,4 +1,4 @@
-"""pandas' frames, series and extension arrays, read from their inert stand-ins."""
+"""Decodes pickled pandas objects, and the Arrow arrays and tables that pandas keeps text in, without either library."""
 
 from __future__ import annotations
 
@@ -9,97 +9,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaycli.sources.names import role_of
-from replaycli.sources.pickles.arrays import PickledArray, check_size, decoded, objects, with_missing
-from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, name_of, opaque
+from replaycli.sources.pickles.arrays import (
+    PickledArray,
+    check_array_size,
+    decode_categories,
+    object_array,
+    range_array,
+    with_missing,
+)
+from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque, stand_in_name
 
-# JOINED: Pickled Arrow arrays and tables, which pandas keeps text in too, decoded from their buffers without pyarrow.
-
-_NUMBERS = {f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-_NUMBERS |= {"halffloat": "f2", "float": "f4", "double": "f8", "date32[day]": "i4"}
-_NUMBERS |= {f"duration[{unit}]": f"m8[{unit}]" for unit in ("s", "ms", "us", "ns")}
-
-
-class _UnknownTypeError(Exception):
-    pass
-
-
-def arrow_contents(instance: Instance) -> NDArray[Any] | dict[str, Any] | Opaque:
-    """An array, of objects where its rows are not alike numbers, or a table as a dict of those."""
-    if instance.name in ("_reconstruct_table", "_reconstruct_record_batch"):
-        columns, schema = instance.args
-        return dict(zip(_names(schema), map(arrow_contents, columns), strict=True))
-    if instance.name not in ("chunked_array", "_restore_array"):
-        return opaque(instance.kind)
-    try:
-        chunks = instance.args[0] if instance.name == "chunked_array" else [instance]
-        parts = [_array(*chunk.args[0]) for chunk in chunks]
-    except _UnknownTypeError as error:
-        return opaque(f"pyarrow array of {error}")
-    if len({(part.dtype, part.shape[1:]) for part in parts}) == 1:
-        return np.concatenate(parts)
-    return objects([row for part in parts for row in part])
-
-
-def _array(
-    kind: Instance, count: int, _nulls: int, first: int, buffers: list[Any], children: list[Any], labels: Any = None
-) -> NDArray[Any]:
-    if min(first, count) < 0:
-        raise ValueError("an Arrow array has a negative length")
-    validity, *data = [buffer and buffer.args[0] for buffer in buffers]
-    end = first + count
-    missing = ~_bits(validity, end)[first:] if validity else None
-    if kind.name == "dictionary":
-        codes = _values(kind.args[0], first, end, data, children)
-        return decoded(codes if missing is None else np.where(missing, -1, codes.astype(np.int64)), _array(*labels))
-    values: NDArray[Any] = _values(kind, first, end, data, children)
-    if len(values) != count:
-        raise ValueError("an Arrow array is shorter than it declares")
-    return values if missing is None else with_missing(values, missing)
-
-
-def _values(kind: Instance, first: int, end: int, data: list[Any], children: list[Any]) -> Any:
-    name = kind.args[0] if kind.name == "type_for_alias" else kind.name
-    if not isinstance(name, str):
-        raise ValueError("an Arrow type has no name")
-    if name in _NUMBERS or name == "timestamp":
-        values = np.frombuffer(data[0] or b"", _NUMBERS.get(name) or "M8[" + kind.args[0] + "]", end)[first:]
-        return values.astype("M8[D]") if name.startswith("date") else values
-    items: Any
-    if name == "bool":
-        return _bits(data[0] or b"", end)[first:]
-    if name == "struct":
-        keys = _names(kind)
-        columns = [_array(*child)[first:end] for child in children]
-        return objects([dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)])
-    if name == "list_" and not data:  # of a fixed size
-        items, size = _array(*children[0]), int(kind.args[1])
-        return items[first * size : end * size].reshape(end - first, size, *items.shape[1:])
-    if name.removeprefix("large_") not in ("list", "list_", "string", "binary"):
-        raise _UnknownTypeError(name)
-    bounds = np.frombuffer(data[0], "i8" if name.startswith("large_") else "i4", end + 1)[first:]
-    items = _array(*children[0]) if "list" in name else data[1] or b""
-    lengths = np.unique(np.diff(bounds))
-    if bounds[0] < 0 or bounds[-1] > len(items) or (lengths < 0).any():
-        raise ValueError("an Arrow array has impossible offsets")
-    if "list" in name and len(lengths) == 1:
-        return items[bounds[0] : bounds[-1]].reshape(end - first, lengths[0], *items.shape[1:])
-    rows: list[Any] = [items[start:stop] for start, stop in pairwise(bounds.tolist())]
-    return objects([row.decode() for row in rows] if "string" in name else rows)
-
-
-def _names(group: Instance) -> list[str]:
-    names = [field.args[0] for field in group.args[0]]
-    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
-        raise ValueError("its fields do not each have a name of their own")
-    return names
-
-
-def _bits(data: bytes, count: int) -> NDArray[np.bool_]:
-    return np.unpackbits(np.frombuffer(data, np.uint8, (count + 7) // 8), bitorder="little")[:count].view(bool)
+_ARROW_NUMBERS = {f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
+_ARROW_NUMBERS |= {"halffloat": "f2", "float": "f4", "double": "f8", "date32[day]": "i4"}
+_ARROW_NUMBERS |= {f"duration[{unit}]": f"m8[{unit}]" for unit in ("s", "ms", "us", "ns")}
 
 
 def pandas_contents(value: Any) -> Any:
-    """A frame as its columns, and a series, an index or an extension array as one array."""
+    """A frame as a dict of its columns, and a series, an index or an extension array as one array."""
     if isinstance(value, PickledArray):
         return value.to_array()
     members = value.attributes
@@ -115,11 +41,96 @@ def pandas_contents(value: Any) -> Any:
         return _sparse(members)
     if value.name.startswith("Arrow") and value.name.endswith("Array"):
         return arrow_contents(members.get("_pa_array") or members["_data"])
-    return _numpy_backed(value)
+    return _extension_array(value)
 
 
-def _numpy_backed(array: Instance) -> Any:
-    kind = name_of(array.args[0]) if array.name == "__pyx_unpickle_NDArrayBacked" else array.kind
+def _frame(members: dict[str, Any]) -> dict[str, Any] | tuple[Any, ...]:
+    """A frame's columns by name, with the named levels of its index, or in order where they are only numbered."""
+    blocks, (column_axis, row_axis) = _blocks(members)
+    by_place: dict[int, Any] = {}
+    for block, places in blocks:
+        values = pandas_contents(block)
+        # Only numpy's own blocks, and those of times, have a line for each column.
+        is_lines = isinstance(block, PickledArray) or (getattr(values, "ndim", 1) == 2 and block.args)
+        lines = values if is_lines else [values]
+        by_place.update(zip(_places(places, len(lines)), lines, strict=True))
+    ordered = tuple(by_place[place] for place in range(len(by_place)))
+    if "stop" in column_axis:
+        return ordered
+    columns: dict[str, Any] = {}
+    for label, column in zip(_index(column_axis), ordered, strict=True):
+        *groups, name = [part for part in map(_label_text, label if isinstance(label, tuple) else [label]) if part] or [
+            ""
+        ]
+        node = columns
+        for group in groups:
+            node = node.setdefault(group, {}) if isinstance(node, dict) else node
+        if not isinstance(node, dict) or name in node:
+            raise UnsupportedError(f"a pandas DataFrame has two columns called {name}; rename one")
+        node[name] = column
+    names = row_axis.get("names") or [row_axis.get("name")]
+    if any(isinstance(name, str) for name in names):
+        levels = zip(names, _levels(row_axis), strict=True)
+        columns |= {name: labels for name, labels in levels if isinstance(name, str) and name not in columns}
+    return columns
+
+
+def _series(members: dict[str, Any]) -> Any:
+    """A series' values as an array, or as a dict by label where it is one step, as `iterrows` gives."""
+    [(block, _)], [axis] = _blocks(members)
+    values, labels = pandas_contents(block), _index(axis) if "data" in axis else None
+    if isinstance(labels, np.ndarray) and labels.dtype.hasobject and isinstance(values, np.ndarray):
+        names = [label for label in labels if isinstance(label, str)]
+        if len(set(names)) == len(labels) and any(map(role_of, names)):
+            return dict(zip(names, values, strict=True))
+    return values
+
+
+def _blocks(members: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The (values, places) of each block, and the parts of each axis."""
+    manager = members.get("_mgr") or members["_data"]
+    if manager.args:
+        blocks, axes = [block.args[:2] for block in manager.args[0]], manager.args[1]
+    else:  # a series, or a frame from before pandas 1.3
+        state = manager.state[3]["0.14.1"]
+        blocks, axes = [(block["values"], block["mgr_locs"]) for block in state["blocks"]], state["axes"]
+    return blocks, [axis.args[1] for axis in axes]
+
+
+def _places(places: Any, count: int) -> list[int]:
+    if isinstance(places, PickledArray):
+        return [int(place) for place in places.to_array()]
+    start, _, step = places.args
+    return [int(start) + number * int(step or 1) for number in range(count)]
+
+
+def _label_text(label: Any) -> str:
+    return str(label.to_array()[()] if isinstance(label, PickledArray) else label)
+
+
+def _index(parts: dict[str, Any]) -> Any:
+    """An index's labels, which are tuples where it has levels."""
+    if "levels" in parts:
+        return object_array(list(zip(*_levels(parts), strict=True)))
+    if "data" in parts:
+        return pandas_contents(parts["data"])
+    if "stop" not in parts:
+        return opaque("pandas.IntervalIndex")
+    return range_array(range(parts["start"], parts["stop"], parts["step"]))
+
+
+def _levels(parts: dict[str, Any]) -> list[Any]:
+    if "levels" not in parts:
+        return [_index(parts)]
+    levels = zip(map(pandas_contents, parts["levels"]), parts.get("codes") or parts["labels"], strict=True)
+    return [
+        labels if isinstance(labels, Opaque) else decode_categories(codes.to_array(), labels)
+        for labels, codes in levels
+    ]
+
+
+def _extension_array(array: Instance) -> Any:
+    kind = stand_in_name(array.args[0]) if array.name == "__pyx_unpickle_NDArrayBacked" else array.kind
     name = str(kind).rpartition(".")[2].removesuffix("Array")
     if name not in ("Categorical", "Datetime", "Timedelta", "String", "NumpyExtension", "Pandas"):
         return opaque(str(kind))
@@ -130,13 +141,13 @@ def _numpy_backed(array: Instance) -> Any:
     if name != "Categorical":
         return values
     labels = pandas_contents(dtype.attributes["categories"])
-    return labels if isinstance(labels, Opaque) else decoded(values, labels)
+    return labels if isinstance(labels, Opaque) else decode_categories(values, labels)
 
 
 def _sparse(members: dict[str, Any]) -> NDArray[Any]:
     values, fill = members["_sparse_values"].to_array(), members["_dtype"].attributes["_fill_value"]
     count, *where = members["_sparse_index"].args
-    check_size((count,), values.dtype, values.nbytes)
+    check_array_size((count,), values.dtype, values.nbytes)
     places, *sizes = (part.to_array() for part in where)
     if sizes:  # runs, each by its first place
         if sizes[0].sum() != len(values):
@@ -151,83 +162,82 @@ def _sparse(members: dict[str, Any]) -> NDArray[Any]:
     return dense
 
 
-def _index(parts: dict[str, Any]) -> Any:
-    """Labels, which are tuples where the index has levels."""
-    if "levels" in parts:
-        return objects(list(zip(*_levels(parts), strict=True)))
-    if "data" in parts:
-        return pandas_contents(parts["data"])
-    if "stop" not in parts:
-        return opaque("pandas.IntervalIndex")
-    labels = range(parts["start"], parts["stop"], parts["step"])
-    check_size((len(labels),), np.dtype(np.int64), 0)
-    return np.arange(labels.start, labels.stop, labels.step)
+def arrow_contents(instance: Instance) -> NDArray[Any] | dict[str, Any] | Opaque:
+    """An Arrow array as numpy's, of objects unless its rows are numbers of one shape; or a table as a dict of those."""
+    if instance.name in ("_reconstruct_table", "_reconstruct_record_batch"):
+        columns, schema = instance.args
+        return dict(zip(_arrow_names(schema), map(arrow_contents, columns), strict=True))
+    if instance.name not in ("chunked_array", "_restore_array"):
+        return opaque(instance.kind)
+    try:
+        chunks = instance.args[0] if instance.name == "chunked_array" else [instance]
+        parts = [_arrow_array(*chunk.args[0]) for chunk in chunks]
+    except _UnknownTypeError as error:
+        return opaque(f"pyarrow array of {error}")
+    if len({(part.dtype, part.shape[1:]) for part in parts}) == 1:
+        return np.concatenate(parts)
+    return object_array([row for part in parts for row in part])
 
 
-def _levels(parts: dict[str, Any]) -> list[Any]:
-    if "levels" not in parts:
-        return [_index(parts)]
-    levels = zip(map(pandas_contents, parts["levels"]), parts.get("codes") or parts["labels"], strict=True)
-    return [labels if isinstance(labels, Opaque) else decoded(codes.to_array(), labels) for labels, codes in levels]
+class _UnknownTypeError(Exception):
+    """An Arrow type that is not read. The argument is its name."""
 
 
-def _blocks(members: dict[str, Any]) -> tuple[list[Any], list[Any]]:
-    """The (values, places) of each block, and the parts of each axis."""
-    manager = members.get("_mgr") or members["_data"]
-    if manager.args:
-        blocks, axes = [block.args[:2] for block in manager.args[0]], manager.args[1]
-    else:  # a series, or a frame from before pandas 1.3
-        state = manager.state[3]["0.14.1"]
-        blocks, axes = [(block["values"], block["mgr_locs"]) for block in state["blocks"]], state["axes"]
-    return blocks, [axis.args[1] for axis in axes]
+def _arrow_array(
+    kind: Instance, count: int, _nulls: int, first: int, buffers: list[Any], children: list[Any], labels: Any = None
+) -> NDArray[Any]:
+    if min(first, count) < 0:
+        raise ValueError("an Arrow array has a negative length")
+    validity, *data = [buffer and buffer.args[0] for buffer in buffers]
+    end = first + count
+    missing = ~_bits(validity, end)[first:] if validity else None
+    if kind.name == "dictionary":
+        codes = _arrow_values(kind.args[0], first, end, data, children)
+        return decode_categories(
+            codes if missing is None else np.where(missing, -1, codes.astype(np.int64)), _arrow_array(*labels)
+        )
+    values: NDArray[Any] = _arrow_values(kind, first, end, data, children)
+    if len(values) != count:
+        raise ValueError("an Arrow array is shorter than it declares")
+    return values if missing is None else with_missing(values, missing)
 
 
-def _series(members: dict[str, Any]) -> Any:
-    """Its values, by label where it is one step, as `iterrows` gives."""
-    [(block, _)], [axis] = _blocks(members)
-    values, labels = pandas_contents(block), _index(axis) if "data" in axis else None
-    if isinstance(labels, np.ndarray) and labels.dtype.hasobject and isinstance(values, np.ndarray):
-        names = [label for label in labels if isinstance(label, str)]
-        if len(set(names)) == len(labels) and any(map(role_of, names)):
-            return dict(zip(names, values, strict=True))
-    return values
+def _arrow_values(kind: Instance, first: int, end: int, data: list[Any], children: list[Any]) -> Any:
+    name = kind.args[0] if kind.name == "type_for_alias" else kind.name
+    if not isinstance(name, str):
+        raise ValueError("an Arrow type has no name")
+    if name in _ARROW_NUMBERS or name == "timestamp":
+        values = np.frombuffer(data[0] or b"", _ARROW_NUMBERS.get(name) or "M8[" + kind.args[0] + "]", end)[first:]
+        return values.astype("M8[D]") if name.startswith("date") else values
+    items: Any
+    if name == "bool":
+        return _bits(data[0] or b"", end)[first:]
+    if name == "struct":
+        keys = _arrow_names(kind)
+        columns = [_arrow_array(*child)[first:end] for child in children]
+        return object_array([dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)])
+    if name == "list_" and not data:  # of a fixed size
+        items, size = _arrow_array(*children[0]), int(kind.args[1])
+        return items[first * size : end * size].reshape(end - first, size, *items.shape[1:])
+    if name.removeprefix("large_") not in ("list", "list_", "string", "binary"):
+        raise _UnknownTypeError(name)
+    bounds = np.frombuffer(data[0], "i8" if name.startswith("large_") else "i4", end + 1)[first:]
+    items = _arrow_array(*children[0]) if "list" in name else data[1] or b""
+    lengths = np.unique(np.diff(bounds))
+    if bounds[0] < 0 or bounds[-1] > len(items) or (lengths < 0).any():
+        raise ValueError("an Arrow array has impossible offsets")
+    if "list" in name and len(lengths) == 1:
+        return items[bounds[0] : bounds[-1]].reshape(end - first, lengths[0], *items.shape[1:])
+    rows: list[Any] = [items[start:stop] for start, stop in pairwise(bounds.tolist())]
+    return object_array([row.decode() for row in rows] if "string" in name else rows)
 
 
-def _frame(members: dict[str, Any]) -> dict[str, Any] | tuple[Any, ...]:
-    """Its columns by name, with the named levels of its index, or in order where they are only numbered."""
-    blocks, (column_axis, row_axis) = _blocks(members)
-    by_place: dict[int, Any] = {}
-    for block, places in blocks:
-        values = pandas_contents(block)
-        # Only numpy's own blocks, and those of times, have a line for each column.
-        is_lines = isinstance(block, PickledArray) or (getattr(values, "ndim", 1) == 2 and block.args)
-        lines = values if is_lines else [values]
-        by_place.update(zip(_places(places, len(lines)), lines, strict=True))
-    ordered = tuple(by_place[place] for place in range(len(by_place)))
-    if "stop" in column_axis:
-        return ordered
-    columns: dict[str, Any] = {}
-    for label, column in zip(_index(column_axis), ordered, strict=True):
-        *groups, name = [part for part in map(_text, label if isinstance(label, tuple) else [label]) if part] or [""]
-        node = columns
-        for group in groups:
-            node = node.setdefault(group, {}) if isinstance(node, dict) else node
-        if not isinstance(node, dict) or name in node:
-            raise UnsupportedError(f"a pandas DataFrame has two columns called {name}; rename one")
-        node[name] = column
-    names = row_axis.get("names") or [row_axis.get("name")]
-    if any(isinstance(name, str) for name in names):
-        levels = zip(names, _levels(row_axis), strict=True)
-        columns |= {name: labels for name, labels in levels if isinstance(name, str) and name not in columns}
-    return columns
+def _arrow_names(group: Instance) -> list[str]:
+    names = [field.args[0] for field in group.args[0]]
+    if not all(isinstance(name, str) for name in names) or len(set(names)) < len(names):
+        raise ValueError("its fields do not each have a name of their own")
+    return names
 
 
-def _text(label: Any) -> str:
-    return str(label.to_array()[()] if isinstance(label, PickledArray) else label)
-
-
-def _places(places: Any, count: int) -> list[int]:
-    if isinstance(places, PickledArray):
-        return [int(place) for place in places.to_array()]
-    start, _, step = places.args
-    return [int(start) + number * int(step or 1) for number in range(count)]
+def _bits(data: bytes, count: int) -> NDArray[np.bool_]:
+    return np.unpackbits(np.frombuffer(data, np.uint8, (count + 7) // 8), bitorder="little")[:count].view(bool)

@@ -14,7 +14,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.limiting import current_limits, how_to_raise
 from replaycli.sources.pickles.budget import spend
-from replaycli.sources.pickles.stand_ins import name_of
+from replaycli.sources.pickles.stand_ins import stand_in_name
 
 # A type that another library adds to numpy. It may sit in a part of the file that nobody needs, so only reading fails.
 UNKNOWN_DTYPE: np.dtype[Any] = np.dtype("V0")
@@ -28,7 +28,7 @@ _TIME_UNIT = re.compile(r"[A-Za-z]{1,7}")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Layout:
+class ArrayLayout:
     """How to read an array's data. Like arrays share one, so that a row costs only two pointers."""
 
     dtype: np.dtype[Any]
@@ -37,25 +37,26 @@ class Layout:
     length: int  # of the data: in bytes, or in elements where it is a list of objects
 
 
-def layout_of(dtype: np.dtype[Any], shape: object, fortran: object) -> Layout:
+def layout_of(dtype: np.dtype[Any], shape: object, fortran: object) -> ArrayLayout:
+    """The shared layout for a dtype, and a shape and order that come unchecked from the file."""
     return _cached_layout(dtype, checked_shape(shape), bool(fortran))
 
 
 @lru_cache(maxsize=_CACHED_LAYOUTS)
-def _cached_layout(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool) -> Layout:
+def _cached_layout(dtype: np.dtype[Any], shape: tuple[int, ...], fortran: bool) -> ArrayLayout:
     if dtype.subdtype is not None:
         raise ValueError("an array has an impossible dtype")
     size = math.prod(shape)
-    return Layout(dtype, shape, fortran and len(shape) > 1, size if dtype.hasobject else size * dtype.itemsize)
+    return ArrayLayout(dtype, shape, fortran and len(shape) > 1, size if dtype.hasobject else size * dtype.itemsize)
 
 
-class _LayoutsByShape(dict[tuple[int, ...], Layout]):
+class _LayoutsByShape(dict[tuple[int, ...], ArrayLayout]):
     """One dtype's layouts in C order. A lookup here is several times quicker than a call of `layout_of`."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self._dtype = dtype
 
-    def __missing__(self, shape: tuple[int, ...]) -> Layout:
+    def __missing__(self, shape: tuple[int, ...]) -> ArrayLayout:
         layout = layout_of(self._dtype, shape, False)
         if len(self) >= _CACHED_LAYOUTS:
             self.clear()
@@ -73,14 +74,14 @@ class PickledDtype:
     __slots__ = ("_code", "_depth", "_layouts", "_size", "resolved")
 
     def __init__(self, code: object) -> None:
-        if name_of(code) == "numpy.record":
+        if stand_in_name(code) == "numpy.record":
             code = "V0"
         self._code = code if isinstance(code, str) and _TYPE_CODE.fullmatch(code) else None
-        self.resolved = BFLOAT16 if (name_of(code) or "").endswith(".bfloat16") else UNKNOWN_DTYPE
+        self.resolved = BFLOAT16 if (stand_in_name(code) or "").endswith(".bfloat16") else UNKNOWN_DTYPE
         self._layouts = _shared_layouts(self.resolved)
         self._depth = self._size = 1
 
-    def layout(self, shape: tuple[int, ...]) -> Layout:
+    def layout(self, shape: tuple[int, ...]) -> ArrayLayout:
         """The layout of an array of this dtype in C order."""
         sum(shape)  # the quickest way to refuse nested tuples, which are not safe to hash
         return self._layouts[shape]
@@ -112,6 +113,7 @@ class PickledDtype:
 
 
 def make_dtype(code: object, _align: object = False, _copy: object = True) -> PickledDtype:
+    """What a pickle calls for `numpy.dtype`. BUILD then gives the result its details."""
     return PickledDtype(code)
 
 

@@ -1,19 +1,30 @@
-"""Walks a pickle's opcodes without running them, and tells a pickle from other files by its first few."""
+"""Parses a pickle's opcodes without running them: one at a time, or in harmless runs by a regular expression.
+
+A put stores a value in the unpickler's memo under an index, and a fetch (GET) refers to it again.
+"""
 
 from __future__ import annotations
 
+import pickle
 import pickletools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
+HEAD_BYTES = 512
 JOBLIB_MODULE = "joblib.numpy_pickle"
 OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
-LENGTH_BYTES = {
+_WIDTHS = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
     pickletools.TAKEN_FROM_ARGUMENT4: 4,
     pickletools.TAKEN_FROM_ARGUMENT4U: 4,
     pickletools.TAKEN_FROM_ARGUMENT8U: 8,
 }
+# For each opcode whose argument starts with its own length, the bytes that the length takes.
+LENGTH_BYTES = {code: _WIDTHS[info.arg.n] for code, info in OPCODES.items() if info.arg and info.arg.n in _WIDTHS}
+# The opcodes that hash values or ask for outside data. Checked code does their work, in the unpickler's place.
+INTERCEPTED = pickle.SETITEM + pickle.SETITEMS + pickle.DICT + pickle.ADDITEMS + pickle.FROZENSET + pickle.BINPERSID
+
 _LINE_FORMS = {
     "decimalnl_short": re.compile(rb"-?\d+\r?\n"),
     "decimalnl_long": re.compile(rb"-?\d+L?\r?\n"),
@@ -23,9 +34,16 @@ _LINE_FORMS = {
 }
 _OPENERS = {"MARK", "GLOBAL", "EMPTY_LIST", "EMPTY_DICT"}
 
+# Expressions for harmless opcodes, by the form of their argument.
+_NO_ARGUMENT = rb"[\x94(t)\x85-\x89Rb\]ael}N\x81\x8f\x92\x93o012]"
+_FIXED_ARGUMENT = [rb"[Kq].", rb"G.{8}", rb"M..", rb"J...."]
+# A run ends where joblib is named, since raw bytes may then follow any BUILD. scikit-learn had a copy of it.
+_JOBLIB = rb"(?:sklearn\.externals\.)?" + re.escape(JOBLIB_MODULE.encode())
+_LINE_ARGUMENT = [rb"[FILSV][^\n]*\n", rb"[ci](?!%s)[^\n]*\n[^\n]*\n" % _JOBLIB]
+
 
 def looks_like_pickle(head: bytes) -> bool:
-    """Whether a file that starts with `head`, a few hundred bytes, is likely to be a pickle."""
+    """Whether a file whose first `HEAD_BYTES` are `head` is likely to be a pickle."""
     # Protocols 2 and later start with their number. The older ones have to show a run of opcodes that make sense.
     if head[:1] == b"\x80":
         return head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05") and (len(head) == 2 or head[2] in OPCODES)
@@ -34,7 +52,7 @@ def looks_like_pickle(head: bytes) -> bool:
     try:
         for opcode, argument in walk(head):
             form = _LINE_FORMS.get(opcode.arg.name) if opcode.arg else None
-            if opcode.proto > 1 or (form and not form.fullmatch(argument)) or not _apply(opcode, depths):
+            if opcode.proto > 1 or (form and not form.fullmatch(argument)) or not _track_stack(opcode, depths):
                 return False
             if opcode.name == "GLOBAL" and JOBLIB_MODULE.encode() in argument:
                 return True  # raw bytes follow
@@ -44,6 +62,21 @@ def looks_like_pickle(head: bytes) -> bool:
     if names[-1:] == ["STOP"]:
         return depths == [0]
     return len(names) >= 2 and names[0] in _OPENERS and set(names) != {"MARK"}
+
+
+def _track_stack(opcode: pickletools.OpcodeInfo, depths: list[int]) -> bool:
+    """Count what `opcode` takes from the stack and leaves on it. False if the values are not there."""
+    if opcode.name == "MARK":
+        depths.append(0)
+        return True
+    taken = len(opcode.stack_before)
+    if pickletools.markobject in opcode.stack_before:
+        taken = opcode.stack_before.index(pickletools.markobject)
+        depths.pop()
+    if not depths or depths[-1] < taken:
+        return False
+    depths[-1] += len(opcode.stack_after) - taken
+    return True
 
 
 def walk(head: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
@@ -65,7 +98,7 @@ def walk(head: bytes) -> Iterator[tuple[pickletools.OpcodeInfo, bytes]]:
 def _argument_end(argument: pickletools.ArgumentDescriptor, head: bytes, start: int) -> int:
     if argument.n >= 0:
         return start + argument.n
-    if width := LENGTH_BYTES.get(argument.n):
+    if width := _WIDTHS.get(argument.n):
         return start + width + int.from_bytes(head[start : start + width], "little")
     end = start
     for _line in range(2 if argument.name == "stringnl_noescape_pair" else 1):
@@ -75,16 +108,50 @@ def _argument_end(argument: pickletools.ArgumentDescriptor, head: bytes, start: 
     return end
 
 
-def _apply(opcode: pickletools.OpcodeInfo, depths: list[int]) -> bool:
-    """Count what `opcode` takes from the stack and leaves on it. False if the values are not there."""
-    if opcode.name == "MARK":
-        depths.append(0)
-        return True
-    taken = len(opcode.stack_before)
-    if pickletools.markobject in opcode.stack_before:
-        taken = opcode.stack_before.index(pickletools.markobject)
-        depths.pop()
-    if not depths or depths[-1] < taken:
-        return False
-    depths[-1] += len(opcode.stack_after) - taken
-    return True
+@lru_cache(maxsize=64)
+def run_pattern(
+    memo_limit: int,
+    fetches: bool,
+    openings: tuple[bytes, ...] = (),
+    templates: tuple[bytes, ...] = (),
+    builds: bool = True,
+) -> re.Pattern[bytes]:
+    """An expression that passes over harmless opcodes, many times faster than a loop in Python can.
+
+    Group 1 is the run. Then comes one of `templates`, an intercepted opcode, or all the rest; the last two are groups
+    too. Memo indices stay near or below `memo_limit`. The run ends before any of `openings`, with which the templates
+    start, before any fetch from the memo unless `fetches`, and before BUILD unless `builds`.
+    """
+    bare = _NO_ARGUMENT if builds else _NO_ARGUMENT.replace(pickle.BUILD, b"")
+    opening = b"|".join(openings) or b"(?!)"
+    fetching = [rb"h(?<=(?!%s)h)." % opening, rb"j(?<=(?!%s)j)...." % opening, rb"g\d+\n"]
+    with_arguments = [
+        *(fetching if fetches else []),
+        *_FIXED_ARGUMENT,
+        long_put(memo_limit),
+        rb"[CU\x8a\x8c](?!.%s)" % _JOBLIB + counted_bytes(range(256), 1),
+        rb"[BTX]" + counted_bytes(range(256), 4),
+        _text_put(memo_limit),
+        *_LINE_ARGUMENT,
+    ]
+    # What usually lies between two arrays is matched without the loop, which is slow to enter.
+    usual = rb"%s*(?:G.{8}%s*|)" % (bare, bare)
+    loop = b"(?:(?:%s)%s*)*" % (b"|".join(with_arguments), bare)
+    endings = b"|".join([*templates, b"([%s])" % INTERCEPTED, b"(.*)"])
+    return re.compile(b"(%s(?:(?=%s)|%s))(?:%s)" % (usual, opening, loop, endings), re.DOTALL)
+
+
+def counted_bytes(lengths: Iterable[int], width: int) -> bytes:
+    """An expression for a length of `width` bytes, then that many bytes. It can't count, so it lists each length."""
+    return b"(?:%s)" % b"|".join(re.escape(n.to_bytes(width, "little")) + b".{%d}" % n for n in lengths)
+
+
+def long_put(memo_limit: int) -> bytes:
+    """An expression for LONG_BINPUT with an index below `memo_limit`, which is a power of two."""
+    tops = min(memo_limit - 1, 0xFFFFFFFF).to_bytes(4, "little")
+    return b"r" + b"".join(b"." if top == 0xFF else rb"[\x00-\x%02x]" % top for top in tops)
+
+
+def _text_put(memo_limit: int) -> bytes:
+    digits = b"%d" % memo_limit
+    return rb"p(?:\d{1,%d}|[1-%c]\d{%d})\n" % (len(digits) - 1, digits[0], len(digits) - 1)

@@ -1,4 +1,4 @@
-"""Inert stand-ins for the classes and functions that a pickle names, and for what calling them would give."""
+"""Inert stand-ins for the classes and functions that a pickle names, for their results, and for unreadable values."""
 
 from __future__ import annotations
 
@@ -11,6 +11,10 @@ from replaycli.errors import InputError
 from replaycli.sources.pickles.budget import FEW_VALUES, spend
 
 LONGEST_NAME = 500
+
+
+class UnsupportedError(InputError):
+    """An input may well be sound, but is of a kind that replaycli does not read."""
 
 
 @dataclass(slots=True)
@@ -120,16 +124,9 @@ def stand_in(kind: str) -> type[Instance]:
     return type("StandIn", (Instance,), {"__slots__": (), "kind": kind[-LONGEST_NAME:]})
 
 
-def name_of(value: object) -> str | None:
+def stand_in_name(value: object) -> str | None:
     """The name that a stand-in class replaces, or None for any other value."""
     return value.kind if isinstance(value, type) and issubclass(value, Instance) else None
-
-
-# JOINED: The two ways to say that sound data can't be read: an error, and a value that only names what it stands for.
-
-
-class UnsupportedError(InputError):
-    """An input may well be sound, but is of a kind that replaycli does not read."""
 
 
 class Opaque:
@@ -138,6 +135,6 @@ class Opaque:
 
 @lru_cache(maxsize=256)
 def opaque(noun: str) -> Opaque:
-    """Messages name a value that holds no numbers by its class, so each noun gets a class."""
+    """An `Opaque` of a class called `noun`, since messages name a value that holds no numbers by its class."""
     value: Opaque = type(ascii(noun)[1:-1], (Opaque,), {})()
     return value

@@ -1,4 +1,7 @@
-"""The two containers that `torch.save` writes: a zip archive, and before torch 1.6 a run of pickles and raw bytes."""
+"""Reads what `torch.save` writes, and rebuilds its storages and tensors as numpy data, without torch.
+
+The file is a zip archive, or before torch 1.6 a run of pickles and raw bytes: the legacy format.
+"""
 
 from __future__ import annotations
 
@@ -15,14 +18,27 @@ from numpy.typing import NDArray
 
 from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
-from replaycli.sources.pickles.arrays import PickledArray, check_size, widened
-from replaycli.sources.pickles.budget import count_bytes, rereading, spend
-from replaycli.sources.pickles.dtypes import Layout, checked_shape, layout_of
-from replaycli.sources.pickles.stand_ins import UnsupportedError, name_of, stand_in
-from replaycli.sources.pickles.unpickler import Vocabulary, unpickle
+from replaycli.sources.pickles.arrays import PickledArray, check_array_size, widen_bfloat16
+from replaycli.sources.pickles.budget import count_bytes, nested_read, spend
+from replaycli.sources.pickles.dtypes import ArrayLayout, checked_shape, layout_of
+from replaycli.sources.pickles.stand_ins import UnsupportedError, stand_in, stand_in_name
+from replaycli.sources.pickles.unpickler import Allowlist, unpickle
 
-# JOINED: Torch's storages and tensors, rebuilt as numpy data without torch.
-
+_ZIP_MAGIC = b"PK\x03\x04"
+_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+_LEGACY_START = re.compile(
+    rb"(?:\x80[\x02-\x05](?:\x95.{8})?\x8a\x0a%s|L%dL\n)\."
+    % (re.escape(_LEGACY_MAGIC.to_bytes(10, "little")), _LEGACY_MAGIC),
+    re.DOTALL,
+)
+# Each tensor in a plain pickle nests a whole legacy file. Matching its usual form saves five unpicklers a tensor.
+_LONE_STORAGE = re.compile(
+    _LEGACY_START.pattern + rb"\x80\x02M\xe9\x03\.\x80\x02\}.{100,130}?uu\."
+    rb"\x80\x02\(X\x07\0\0\0storageq.ctorch\n(?P<type>\w+)\nq.(?P<key>X.\0\0\0\d+)q.X.\0\0\0[a-z0-9:]+q."
+    rb"(?:K.|M..|J....)Ntq.Q\.\x80\x02\]q.(?P=key)q.a\.(?P<count>.{8})",
+    re.DOTALL,
+)
+_READ_BYTES = 1 << 22
 # A memoryview of a storage costs more than a copy of this many bytes.
 _COPIED_BYTES = 256
 
@@ -34,8 +50,7 @@ _ELEMENTS: dict[str, np.dtype[Any]] = {
         *("float16", "float32", "float64", "complex64", "complex128"),
     )
 } | {"bfloat16": np.dtype("uint16")}
-
-STORAGE_ELEMENTS = {
+_STORAGE_ELEMENTS = {
     "BFloat16Storage": "bfloat16",
     "BoolStorage": "bool",
     "ByteStorage": "uint8",
@@ -55,6 +70,146 @@ STORAGE_ELEMENTS = {
     "ShortStorage": "int16",
     "UntypedStorage": "uint8",
 }
+
+
+def is_torch_file(stream: IO[bytes]) -> bool:
+    """Whether `torch.save` wrote what follows, even if it is cut short. The stream is left where it was."""
+    start = stream.tell()
+    head = stream.read(1024)
+    try:
+        if not head.startswith(_ZIP_MAGIC):
+            return _LEGACY_START.match(head) is not None
+        if head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b"/data.pkl"):
+            return True
+        with zipfile.ZipFile(stream) as archive:
+            return _folder_of(archive) is not None
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
+        return False
+    finally:
+        stream.seek(start)
+
+
+def read_torch(stream: IO[bytes], allowlist: Allowlist) -> object:
+    """The saved object, from either format. Bad input may raise any exception."""
+    start = stream.tell()
+    is_zip = stream.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
+    stream.seek(start)
+    return _read_zip(stream, allowlist) if is_zip else _read_legacy(stream, allowlist)
+
+
+def read_nested_storage(blob: bytes | str, allowlist: Allowlist) -> object:
+    """The storage of a tensor in a plain pickle, where `blob` is a whole legacy file."""
+    if isinstance(blob, str):
+        spend(len(blob))
+        blob = blob.encode("latin1")
+    match = _LONE_STORAGE.match(blob)
+    if match and (element := _STORAGE_ELEMENTS.get(match["type"].decode())):
+        # The unpickler keeps the blob until it ends, so a copy of a large one would double the memory.
+        data = blob[match.end() :] if len(blob) < 1024 else memoryview(blob)[match.end() :]
+        storage = Storage(element, data)
+        if int.from_bytes(match["count"], "little") * storage.itemsize == len(data):
+            return storage
+    try:
+        with nested_read():
+            return _read_legacy(io.BytesIO(blob), allowlist)
+    except EOFError as error:
+        raise ValueError("a tensor's storage ends early") from error
+
+
+def _read_legacy(stream: IO[bytes], allowlist: Allowlist) -> object:
+    if unpickle(stream, allowlist) != _LEGACY_MAGIC:
+        raise ValueError("torch's magic number is missing")
+    unpickle(stream, allowlist)  # the format's version, which has never changed
+    unpickle(stream, allowlist)  # the writer's platform; the data is little-endian on all of them
+    storages: dict[str | int, Storage] = {}
+
+    def load_stored(reference: tuple[Any, ...]) -> object:
+        if reference[0] == "module":
+            return reference[1]  # the class of a network, saved with its source
+        _, storage_type, key, _device, _count, *view = reference
+        if any(view):
+            raise UnsupportedError("it holds views of storages, from torch 0.4 or older; save it with a newer torch")
+        return storages.setdefault(_storage_key(key), Storage(_element_of(storage_type), None))
+
+    value = unpickle(stream, allowlist, load_stored=load_stored)
+    for key in map(_storage_key, unpickle(stream, allowlist)):
+        count = int.from_bytes(_read_exactly(stream, 8), "little")
+        storages[key].data = _read_exactly(stream, count * storages[key].itemsize)
+    if any(storage.data is None for storage in storages.values()):
+        raise ValueError("a tensor's storage is missing")
+    return value
+
+
+def _read_zip(stream: IO[bytes], allowlist: Allowlist) -> object:
+    try:
+        archive = zipfile.ZipFile(stream)
+    except zipfile.BadZipFile as error:
+        raise EOFError from error  # a zip archive's directory is at its end
+    folder = _folder_of(archive)
+    if folder is None:
+        raise InputError("not a torch file: the zip archive has no data.pkl")
+    if f"{folder}/constants.pkl" in archive.namelist():
+        raise UnsupportedError("it is a TorchScript model, which is not read; save the buffer with torch.save")
+    if sum(entry.file_size for entry in archive.infolist()) > most_expanded_bytes(stream.seek(0, io.SEEK_END)):
+        raise InputError(f"the zip archive expands to far more than its size; {how_to_raise('expansion')}")
+    byte_order = f"{folder}/byteorder"
+    is_big_endian = byte_order in archive.namelist() and _read_member(archive, byte_order) == b"big"
+    contents: dict[str, bytearray] = {}
+
+    def load_stored(reference: tuple[Any, ...]) -> Storage:
+        _, storage_type, key, _device, _count = reference
+        if _storage_key(key) not in contents:
+            contents[key] = _read_member(archive, f"{folder}/data/" + key)
+        return Storage(_element_of(storage_type), contents[key], ">" if is_big_endian else "<")
+
+    with archive:
+        # Read whole, so that its checksum is verified first.
+        pickled = io.BytesIO(_read_member(archive, f"{folder}/data.pkl"))
+        return unpickle(pickled, allowlist, load_stored=load_stored)
+
+
+def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
+    try:
+        entry = archive.getinfo(name)
+    except KeyError:
+        raise ValueError("a tensor's storage is missing") from None
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks the others unbounded
+        raise UnsupportedError("it was zipped again, in a way that torch can't read either; zip it with deflate")
+    with archive.open(entry) as member:
+        return _read_exactly(member, entry.file_size)
+
+
+def _storage_key(key: object) -> str | int:
+    if not isinstance(key, str | int):
+        raise ValueError("a tensor's storage has no name")
+    return key
+
+
+def _folder_of(archive: zipfile.ZipFile) -> str | None:
+    for name in archive.namelist():
+        folder, _, rest = name.partition("/")
+        if rest == "data.pkl":
+            return folder
+    return None
+
+
+def _element_of(storage_type: object) -> str:
+    name = (stand_in_name(storage_type) or "").rpartition(".")[2]
+    if name not in _STORAGE_ELEMENTS:
+        raise UnsupportedError(f"a tensor's storage has the type {name!r}, which is not read")
+    return _STORAGE_ELEMENTS[name]
+
+
+def _read_exactly(stream: IO[bytes], size: int) -> bytearray:
+    """Read `size` bytes. The buffer grows with the data that is there, so that a false `size` allocates nothing."""
+    data = bytearray()
+    while len(data) < size:
+        part = stream.read(min(size - len(data), _READ_BYTES))
+        if not part:
+            raise EOFError
+        count_bytes(len(part))
+        data += part
+    return data
 
 
 class Storage:
@@ -106,11 +261,11 @@ class _TensorView(PickledArray):
             raise ValueError("it reaches past the end of its storage")
         # `expand` gives a tensor more elements than its storage has, so a few bytes can declare any size.
         if size * stored.itemsize > len(storage.data):
-            check_size(self.shape, stored, len(storage.data))
+            check_array_size(self.shape, stored, len(storage.data))
         strides = [stride * stored.itemsize for stride in self._strides]
         array: NDArray[Any] = np.ndarray(self.shape, stored, storage.data, self._offset * stored.itemsize, strides)
         if self._element == "bfloat16":
-            array = widened(array)
+            array = widen_bfloat16(array)
         if self._conjugated:
             array = np.conjugate(array)
         if self._negated:
@@ -118,18 +273,14 @@ class _TensorView(PickledArray):
         return np.asarray(array, self.dtype)
 
 
-@lru_cache(maxsize=1024)
-def _contiguous_layout(element: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout | None:
-    """The layout of a tensor that is one run of bytes in C order, else None."""
-    expected = 1
-    for size, stride in zip(checked_shape(shape)[::-1], checked_shape(strides)[::-1], strict=True):
-        if size != 1 and stride != expected:
-            return None
-        expected *= size
-    return None if element == "bfloat16" else layout_of(_ELEMENTS[element].newbyteorder("<"), shape, False)
+def tensor_from_buffer(data: memoryview, element: str, shape: tuple[int, ...]) -> PickledArray:
+    """The tensor that lies in C order at the start of `data`."""
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(checked_shape(shape))))
+    return _view(Storage(element, data), element, 0, shape, strides, None)
 
 
 def _view(storage: Storage, element: str, offset: int, shape: Any, strides: Any, flags: Any) -> PickledArray:
+    """The tensor at `offset` elements into a storage: a plain `PickledArray` where it can be, which stacks quickly."""
     if type(offset) is not int or offset < 0:
         raise ValueError("a tensor starts before its storage")
     sum(shape + strides)  # the quickest way to refuse nested tuples, which are not safe to hash
@@ -143,10 +294,15 @@ def _view(storage: Storage, element: str, offset: int, shape: Any, strides: Any,
     return PickledArray(layout, data)
 
 
-def tensor_in(data: memoryview, element: str, shape: tuple[int, ...]) -> PickledArray:
-    """The tensor that lies in C order at the start of `data`."""
-    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(checked_shape(shape))))
-    return _view(Storage(element, data), element, 0, shape, strides, None)
+@lru_cache(maxsize=1024)
+def _contiguous_layout(element: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> ArrayLayout | None:
+    """The layout of a tensor that is one run of bytes in C order, else None."""
+    expected = 1
+    for size, stride in zip(checked_shape(shape)[::-1], checked_shape(strides)[::-1], strict=True):
+        if size != 1 and stride != expected:
+            return None
+        expected *= size
+    return None if element == "bfloat16" else layout_of(_ELEMENTS[element].newbyteorder("<"), shape, False)
 
 
 def _tensor(
@@ -173,13 +329,13 @@ def _tensor_with_dtype(
     dtype: object,
     flags: object = None,
 ) -> object:
-    element = (name_of(dtype) or "").removeprefix("torch.")
+    element = (stand_in_name(dtype) or "").removeprefix("torch.")
     if not isinstance(storage, Storage) or element not in _ELEMENTS:
         return stand_in(f"torch.Tensor of {element}")(storage, offset, shape, strides, dtype)
     return _view(storage, element, offset, shape, strides, flags)
 
 
-def _wrapped(data: object, *_details: object) -> object:
+def _first_argument(data: object, *_details: object) -> object:
     return data
 
 
@@ -188,171 +344,14 @@ def _tensor_subclass(rebuild: Any, _subclass: object, args: tuple[Any, ...], _st
 
 
 TENSOR_CONSTRUCTORS: dict[str, Callable[..., object]] = {
-    "tensorflow.convert_to_tensor": _wrapped,
+    "tensorflow.convert_to_tensor": _first_argument,
     "torch._rebuild_from_type": _tensor_subclass,
     "torch._rebuild_from_type_v2": _tensor_subclass,
-    "torch._rebuild_device_tensor_from_cpu_tensor": _wrapped,
-    "torch._rebuild_device_tensor_from_numpy": _wrapped,
-    "torch._rebuild_parameter": _wrapped,
-    "torch._rebuild_parameter_with_state": _wrapped,
+    "torch._rebuild_device_tensor_from_cpu_tensor": _first_argument,
+    "torch._rebuild_device_tensor_from_numpy": _first_argument,
+    "torch._rebuild_parameter": _first_argument,
+    "torch._rebuild_parameter_with_state": _first_argument,
     "torch._rebuild_tensor": _tensor,
     "torch._rebuild_tensor_v2": _tensor,
     "torch._rebuild_tensor_v3": _tensor_with_dtype,
 }
-
-
-_ZIP_MAGIC = b"PK\x03\x04"
-_LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_LEGACY_START = re.compile(
-    rb"(?:\x80[\x02-\x05](?:\x95.{8})?\x8a\x0a%s|L%dL\n)\."
-    % (re.escape(_LEGACY_MAGIC.to_bytes(10, "little")), _LEGACY_MAGIC),
-    re.DOTALL,
-)
-_READ_BYTES = 1 << 22
-
-# Each tensor in a plain pickle nests a whole legacy file. Matching its usual form saves five unpicklers a tensor.
-_LONE_STORAGE = re.compile(
-    _LEGACY_START.pattern + rb"\x80\x02M\xe9\x03\.\x80\x02\}.{100,130}?uu\."
-    rb"\x80\x02\(X\x07\0\0\0storageq.ctorch\n(?P<type>\w+)\nq.(?P<key>X.\0\0\0\d+)q.X.\0\0\0[a-z0-9:]+q."
-    rb"(?:K.|M..|J....)Ntq.Q\.\x80\x02\]q.(?P=key)q.a\.(?P<count>.{8})",
-    re.DOTALL,
-)
-
-
-def is_torch_file(stream: IO[bytes]) -> bool:
-    """Whether `torch.save` wrote what follows, even if it is cut short. The stream is left where it was."""
-    start = stream.tell()
-    head = stream.read(1024)
-    try:
-        if not head.startswith(_ZIP_MAGIC):
-            return _LEGACY_START.match(head) is not None
-        if head[30 : 30 + int.from_bytes(head[26:28], "little")].endswith(b"/data.pkl"):
-            return True
-        with zipfile.ZipFile(stream) as archive:
-            return _folder_of(archive) is not None
-    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
-        return False
-    finally:
-        stream.seek(start)
-
-
-def read_torch(stream: IO[bytes], vocabulary: Vocabulary) -> object:
-    start = stream.tell()
-    is_zip = stream.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
-    stream.seek(start)
-    return _read_zip(stream, vocabulary) if is_zip else _read_legacy(stream, vocabulary)
-
-
-def read_nested_storage(blob: bytes | str, vocabulary: Vocabulary) -> object:
-    """The storage of a tensor in a plain pickle."""
-    if isinstance(blob, str):
-        spend(len(blob))
-        blob = blob.encode("latin1")
-    match = _LONE_STORAGE.match(blob)
-    if match and (element := STORAGE_ELEMENTS.get(match["type"].decode())):
-        # The unpickler keeps the blob until it ends, so a copy of a large one would double the memory.
-        data = blob[match.end() :] if len(blob) < 1024 else memoryview(blob)[match.end() :]
-        storage = Storage(element, data)
-        if int.from_bytes(match["count"], "little") * storage.itemsize == len(data):
-            return storage
-    try:
-        with rereading():
-            return _read_legacy(io.BytesIO(blob), vocabulary)
-    except EOFError as error:
-        raise ValueError("a tensor's storage ends early") from error
-
-
-def _read_legacy(stream: IO[bytes], vocabulary: Vocabulary) -> object:
-    if unpickle(stream, vocabulary) != _LEGACY_MAGIC:
-        raise ValueError("torch's magic number is missing")
-    unpickle(stream, vocabulary)  # the format's version, which has never changed
-    unpickle(stream, vocabulary)  # the writer's platform; the data is little-endian on all of them
-    storages: dict[str | int, Storage] = {}
-
-    def find_stored(reference: tuple[Any, ...]) -> object:
-        if reference[0] == "module":
-            return reference[1]  # the class of a network, saved with its source
-        _, storage_type, key, _device, _count, *view = reference
-        if any(view):
-            raise UnsupportedError("it holds views of storages, from torch 0.4 or older; save it with a newer torch")
-        return storages.setdefault(_storage_key(key), Storage(_element_of(storage_type), None))
-
-    value = unpickle(stream, vocabulary, find_stored=find_stored)
-    for key in map(_storage_key, unpickle(stream, vocabulary)):
-        count = int.from_bytes(_read_exactly(stream, 8), "little")
-        storages[key].data = _read_exactly(stream, count * storages[key].itemsize)
-    if any(storage.data is None for storage in storages.values()):
-        raise ValueError("a tensor's storage is missing")
-    return value
-
-
-def _read_zip(stream: IO[bytes], vocabulary: Vocabulary) -> object:
-    try:
-        archive = zipfile.ZipFile(stream)
-    except zipfile.BadZipFile as error:
-        raise EOFError from error  # a zip archive's directory is at its end
-    folder = _folder_of(archive)
-    if folder is None:
-        raise InputError("not a torch file: the zip archive has no data.pkl")
-    if f"{folder}/constants.pkl" in archive.namelist():
-        raise UnsupportedError("it is a TorchScript model, which is not read; save the buffer with torch.save")
-    if sum(entry.file_size for entry in archive.infolist()) > most_expanded_bytes(stream.seek(0, io.SEEK_END)):
-        raise InputError(f"the zip archive expands to far more than its size; {how_to_raise('expansion')}")
-    byte_order = f"{folder}/byteorder"
-    is_big_endian = byte_order in archive.namelist() and _read_member(archive, byte_order) == b"big"
-    contents: dict[str, bytearray] = {}
-
-    def find_stored(reference: tuple[Any, ...]) -> Storage:
-        _, storage_type, key, _device, _count = reference
-        if _storage_key(key) not in contents:
-            contents[key] = _read_member(archive, f"{folder}/data/" + key)
-        return Storage(_element_of(storage_type), contents[key], ">" if is_big_endian else "<")
-
-    with archive:
-        # Read whole, so that its checksum is verified first.
-        pickled = io.BytesIO(_read_member(archive, f"{folder}/data.pkl"))
-        return unpickle(pickled, vocabulary, find_stored=find_stored)
-
-
-def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
-    try:
-        entry = archive.getinfo(name)
-    except KeyError:
-        raise ValueError("a tensor's storage is missing") from None
-    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile unpacks the others unbounded
-        raise UnsupportedError("it was zipped again, in a way that torch can't read either; zip it with deflate")
-    with archive.open(entry) as member:
-        return _read_exactly(member, entry.file_size)
-
-
-def _storage_key(key: object) -> str | int:
-    if not isinstance(key, str | int):
-        raise ValueError("a tensor's storage has no name")
-    return key
-
-
-def _folder_of(archive: zipfile.ZipFile) -> str | None:
-    for name in archive.namelist():
-        folder, _, rest = name.partition("/")
-        if rest == "data.pkl":
-            return folder
-    return None
-
-
-def _element_of(storage_type: object) -> str:
-    name = (name_of(storage_type) or "").rpartition(".")[2]
-    if name not in STORAGE_ELEMENTS:
-        raise UnsupportedError(f"a tensor's storage has the type {name!r}, which is not read")
-    return STORAGE_ELEMENTS[name]
-
-
-def _read_exactly(stream: IO[bytes], size: int) -> bytearray:
-    """Grows with the data that is there, so that a false `size` allocates nothing."""
-    data = bytearray()
-    while len(data) < size:
-        part = stream.read(min(size - len(data), _READ_BYTES))
-        if not part:
-            raise EOFError
-        count_bytes(len(part))
-        data += part
-    return data

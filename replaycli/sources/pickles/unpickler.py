@@ -1,4 +1,4 @@
-"""The one unpickler: Python's own C implementation, with every name resolved to a constructor of ours or a stand-in."""
+"""Python's own C unpickler, with every name resolved to a checked constructor of ours or to an inert stand-in."""
 
 from __future__ import annotations
 
@@ -9,43 +9,31 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 from replaycli.sources.pickles.arrays import PickledArray
-from replaycli.sources.pickles.budget import spend
-from replaycli.sources.pickles.containers import MEMBER, checked_keys
+from replaycli.sources.pickles.budget import checked_keys, spend
+from replaycli.sources.pickles.constructors import PROTOCOL_4_GETATTR
 from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, PickledDtype, layout_of
 from replaycli.sources.pickles.opcodes import JOBLIB_MODULE
-from replaycli.sources.pickles.rewriting import SAMPLE
-from replaycli.sources.pickles.screening import PERSISTENT_IDS, Screen
+from replaycli.sources.pickles.rewriter import PROBE
+from replaycli.sources.pickles.screen import PERSISTENT_IDS, Screen
 from replaycli.sources.pickles.stand_ins import LONGEST_NAME, Instance, UnsupportedError, stand_in
 
-# JOINED: joblib's arrays. The pickle holds only a description of each, and its data follows between two opcodes.
-
-
-def with_array_read(built: object, screen: Screen, read_pickle: Callable[[], object]) -> object:
-    """The array that an object describes, taken from the screen's position, or any other object as it is."""
-    if not isinstance(built, Instance) or JOBLIB_MODULE not in built.kind:
-        return built
-    if not built.kind.endswith(".NumpyArrayWrapper"):
-        raise UnsupportedError("joblib 0.9 or older wrote it, with its arrays in other files; save it with a newer one")
-    description = built.attributes
-    dtype = description["dtype"]
-    if not isinstance(dtype, PickledDtype) or dtype.resolved.hasobject:
-        return read_pickle()
-    if dtype.resolved == UNKNOWN_DTYPE:
-        raise UnsupportedError("joblib wrote an array whose dtype is not one of numpy's own; save it as float32")
-    layout = layout_of(dtype.resolved, description["shape"], description["order"] == "F")
-    if description.get("numpy_array_alignment_bytes") is not None:
-        screen.take_raw(screen.take_raw(1)[0])
-    return PickledArray(layout, screen.take_raw(layout.length))
-
-
-FindStored = Callable[[Any], object]
-"""Resolves a reference to data outside the pickle."""
+PersistentLoad = Callable[[Any], object]
+"""Resolves a persistent id: a reference to data outside the pickle."""
 
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
-_MISSING = {"pandas.NA", "pandas.NaT"}
+_MISSING_VALUES = {"pandas.NA", "pandas.NaT"}
 
 
-class Vocabulary:
+def unpickle(stream: IO[bytes], allowlist: Allowlist, *, load_stored: PersistentLoad | None = None) -> Any:
+    """Load one pickle, and leave the stream just after it. Bad input may raise any exception."""
+    reader = PickleReader(Screen(stream), allowlist, load_stored)
+    value, _ = reader.load()
+    reader.clear_memo()
+    reader.screen.restore_position()
+    return value
+
+
+class Allowlist:
     """The functions that a pickle may call, by their full names or as `library.name`.
 
     Libraries move their functions between modules, and others carry copies of cloudpickle.
@@ -58,21 +46,22 @@ class Vocabulary:
             vars(constructor)["__setstate__"] = _refuse_state
 
     def find(self, module: str, name: str, protocol: int) -> object:
+        """The constructor for a name that a pickle imports, None for pandas' missing values, or else a stand-in."""
         module, name = module[-LONGEST_NAME:], name[-LONGEST_NAME:]
         kind = f"{_PYTHON2_MODULES.get(module, module)}.{name}"
         short = f"{'cloudpickle' if 'cloudpickle' in module else kind.partition('.')[0]}.{name}"
-        if short in _MISSING:
+        if short in _MISSING_VALUES:
             return None
-        key = MEMBER if kind == "builtins.getattr" and protocol >= 4 else kind
+        key = PROTOCOL_4_GETATTR if kind == "builtins.getattr" and protocol >= 4 else kind
         return self._constructors.get(key) or self._constructors.get(short) or stand_in(kind)
 
 
-class Reader:
-    """Reads a stream's pickles in turn. They share one memo until `forget`. Bad input may raise any exception."""
+class PickleReader:
+    """Loads a stream's pickles in turn. They share a memo until `clear_memo`. Bad input may raise any exception."""
 
-    def __init__(self, screen: Screen, vocabulary: Vocabulary, find_stored: FindStored | None = None) -> None:
+    def __init__(self, screen: Screen, allowlist: Allowlist, load_stored: PersistentLoad | None = None) -> None:
         self.screen = screen
-        self._arguments = screen.open(), screen, vocabulary, find_stored
+        self._arguments = screen.open(), screen, allowlist, load_stored
         self._unpickler: _Unpickler | None = None
 
     def load(self) -> tuple[Any, set[tuple[str, str]]]:
@@ -81,36 +70,36 @@ class Reader:
         names = self._unpickler.names = set()
         return self._unpickler.load(), names
 
-    def forget(self) -> None:
+    def clear_memo(self) -> None:
         """Drop the memo. What was loaded can be trusted only after this."""
         spend(sys.getsizeof(self._unpickler) // 64)  # or each of many small pickles could fill a large memo
-        filler, self._unpickler = self._unpickler and self._unpickler.filler, None
-        if filler and filler() is not None:  # it outlives the memo only if the pickle fetched it
+        placeholder, self._unpickler = self._unpickler and self._unpickler.placeholder, None
+        if placeholder and placeholder() is not None:  # it outlives the memo only if the pickle fetched it
             raise ValueError("it refers to the inner parts of an array")
 
 
-class _Filler:
+class _Placeholder:
     """Takes the place in the memo of an array's inner parts, which no pickler refers to again."""
 
 
 class _Unpickler(pickle.Unpickler):
     def __init__(
-        self, opcodes: IO[bytes], screen: Screen, vocabulary: Vocabulary, find_stored: FindStored | None
+        self, opcodes: IO[bytes], screen: Screen, allowlist: Allowlist, load_stored: PersistentLoad | None
     ) -> None:
-        filler = _Filler()
-        super().__init__(opcodes, encoding="latin1", buffers=screen.rewriter.supply(filler))
-        self.filler = weakref.ref(filler)
+        placeholder = _Placeholder()
+        super().__init__(opcodes, encoding="latin1", buffers=screen.rewriter.buffers(placeholder))
+        self.placeholder = weakref.ref(placeholder)
         self.names: set[tuple[str, str]] = set()
         self._screen = screen
-        self._vocabulary = vocabulary
-        self._find_stored = find_stored
+        self._allowlist = allowlist
+        self._load_stored = load_stored
 
     def find_class(self, module: str, name: str) -> object:
         self.names.add((module, name))
-        return self._vocabulary.find(module, name, self._screen.protocol)
+        return self._allowlist.find(module, name, self._screen.protocol)
 
     def persistent_load(self, call: tuple[Any, bytes]) -> object:
-        """Do the work of an opcode that the rewriter diverted here. A file's own BINPERSID is one of them."""
+        """Do the work of an opcode that the rewriter intercepted. A file's own BINPERSID is one of them."""
         operands, code = call
         if code in (pickle.SETITEMS, pickle.SETITEM):
             return _with_entries(*operands)
@@ -121,32 +110,23 @@ class _Unpickler(pickle.Unpickler):
             return operands[0]
         if code == pickle.FROZENSET:
             return frozenset(checked_keys(operands))
-        if code == SAMPLE:
-            self._screen.rewriter.learn(*operands)
+        if code == PROBE:
+            self._screen.rewriter.confirm_template(*operands)
             return None
         if code == pickle.BUILD:
-            return with_array_read(operands, self._screen, self._inner_pickle)
-        if self._find_stored is None:
+            return _read_joblib_array(operands, self._screen, self._inner_pickle)
+        if self._load_stored is None:
             raise UnsupportedError(PERSISTENT_IDS)
-        return self._find_stored(operands)
+        return self._load_stored(operands)
 
     def _inner_pickle(self) -> object:
         """A whole pickle, with a memo of its own, that lies between two opcodes of this one."""
         screen = self._screen
-        outer, reader = (screen.protocol, screen.first_fetch), Reader(screen, self._vocabulary)
+        outer, reader = (screen.protocol, screen.first_fetch), PickleReader(screen, self._allowlist)
         value, _ = reader.load()
-        reader.forget()
+        reader.clear_memo()
         screen.protocol, screen.first_fetch = outer
         return value
-
-
-def unpickle(stream: IO[bytes], vocabulary: Vocabulary, *, find_stored: FindStored | None = None) -> Any:
-    """One pickle, with the stream left just after it. Bad input may raise any exception."""
-    reader = Reader(Screen(stream), vocabulary, find_stored)
-    value, _ = reader.load()
-    reader.forget()
-    reader.screen.give_back()
-    return value
 
 
 def _with_entries(target: Any, keys_and_values: tuple[Any, ...]) -> object:
@@ -156,6 +136,27 @@ def _with_entries(target: Any, keys_and_values: tuple[Any, ...]) -> object:
         raise ValueError("something other than a dict is given keys")
     target.update(zip(checked_keys(keys_and_values[::2]), keys_and_values[1::2]))  # noqa: B905 (a keyword is slow)
     return target
+
+
+def _read_joblib_array(built: object, screen: Screen, read_pickle: Callable[[], object]) -> object:
+    """Replace joblib's description of an array by the array. Any other object is returned as it is.
+
+    joblib pickles only the description, and the data follows between two opcodes, at the screen's position.
+    """
+    if not isinstance(built, Instance) or JOBLIB_MODULE not in built.kind:
+        return built
+    if not built.kind.endswith(".NumpyArrayWrapper"):
+        raise UnsupportedError("joblib 0.9 or older wrote it, with its arrays in other files; save it with a newer one")
+    description = built.attributes
+    dtype = description["dtype"]
+    if not isinstance(dtype, PickledDtype) or dtype.resolved.hasobject:
+        return read_pickle()
+    if dtype.resolved == UNKNOWN_DTYPE:
+        raise UnsupportedError("joblib wrote an array whose dtype is not one of numpy's own; save it as float32")
+    layout = layout_of(dtype.resolved, description["shape"], description["order"] == "F")
+    if description.get("numpy_array_alignment_bytes") is not None:
+        screen.read_raw(screen.read_raw(1)[0])
+    return PickledArray(layout, screen.read_raw(layout.length))
 
 
 def _refuse_state(state: object) -> None:

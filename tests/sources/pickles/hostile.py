@@ -18,7 +18,11 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import Instance, PickledArray, contents_of, is_torch_file, load_pickles, load_torch
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.contents import contents_of
+from replaycli.sources.pickles.loader import load_pickles, load_torch
+from replaycli.sources.pickles.stand_ins import Instance
+from replaycli.sources.pickles.torch_files import is_torch_file
 
 DATA = Path(__file__).parents[2] / "data" / "pickles"
 CONTAINERS = DATA.parent / "containers"

@@ -9,7 +9,9 @@ import numpy as np
 import pytest
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import PickledArray, load_pickle, stack_arrays
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.contents import stack_arrays
+from replaycli.sources.pickles.loader import load_pickle
 
 DATA = Path(__file__).parents[2] / "data" / "pickles"
 PROTOCOLS = range(6)

@@ -17,7 +17,10 @@ import pytest
 import replaycli
 from replaycli.errors import InputError
 from replaycli.sources.files.formats import load
-from replaycli.sources.pickles import Opaque, PickledArray, UnsupportedError, load_pickle, stack_arrays
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.contents import stack_arrays
+from replaycli.sources.pickles.loader import load_pickle
+from replaycli.sources.pickles.stand_ins import Opaque, UnsupportedError
 from replaycli.sources.values import plain
 from tests.support import DATA
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import PickledArray, load_pickles
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.loader import load_pickles
 
 
 def real(value):

@@ -11,7 +11,8 @@ import pytest
 import replaycli
 from replaycli.errors import InputError
 from replaycli.sources.files.compression import open_decompressed
-from replaycli.sources.pickles import budget, load_pickle
+from replaycli.sources.pickles import budget
+from replaycli.sources.pickles.loader import load_pickle
 from tests.support import ROOT
 
 MB = 1 << 20

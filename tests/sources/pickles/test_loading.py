@@ -15,7 +15,9 @@ import numpy as np
 import pytest
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import Instance, PickledArray, collector_paused, load_pickle, load_torch
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.loader import collector_paused, load_pickle, load_torch
+from replaycli.sources.pickles.stand_ins import Instance
 
 DATA = Path(__file__).parents[2] / "data" / "pickles"
 PROTOCOLS = range(6)

@@ -7,7 +7,7 @@ import pickle
 import numpy as np
 import pytest
 
-from replaycli.sources.pickles import looks_like_pickle
+from replaycli.sources.pickles.opcodes import looks_like_pickle
 
 VALUES = [None, 1.5, [], {"a": 1}, ["x" * 999], [(np.ones(99), 1)], collections.deque(range(999)), argparse.Namespace()]
 

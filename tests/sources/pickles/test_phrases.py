@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import PickledArray, load_pickle, load_pickles
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.loader import load_pickle, load_pickles
 
 ROWS = 5000
 

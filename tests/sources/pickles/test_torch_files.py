@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles import is_torch_file, load_pickle, load_torch, stack_arrays
+from replaycli.sources.pickles.contents import stack_arrays
+from replaycli.sources.pickles.loader import load_pickle, load_torch
+from replaycli.sources.pickles.torch_files import is_torch_file
 
 DATA = Path(__file__).parents[2] / "data" / "pickles"
 FILES = {"tensors_zip.pt": load_torch, "tensors_legacy.pt": load_torch, "tensors_nested.pkl": load_pickle}

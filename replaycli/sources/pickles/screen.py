@@ -1,4 +1,4 @@
-"""Stands between a file and the unpickler, which gets no opcode that has not been looked at first."""
+"""Stands between a file and the unpickler, which gets no opcode that has not been checked first."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from replaycli.sources.pickles.budget import count_bytes, require_memory
 from replaycli.sources.pickles.opcodes import JOBLIB_MODULE, LENGTH_BYTES, OPCODES
-from replaycli.sources.pickles.rewriting import BUILD_AND_SHOW, Rewriter
+from replaycli.sources.pickles.rewriter import INTERCEPTED_BUILD, Rewriter
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 
 _RESAVE = "load it with the program that wrote it, and save it with a plain pickle.dump"
@@ -17,7 +17,7 @@ PERSISTENT_IDS = f"the pickle has persistent ids, which refer to data that is st
 
 _FIRST_BLOCK_BYTES = 1 << 10
 _BLOCK_BYTES = 1 << 17
-_SURVEY_BYTES = 1 << 14
+_SEARCH_BYTES = 1 << 14
 _LARGE_VALUE_BYTES = 1 << 24
 # More than any opcode takes, apart from the text or data that it carries, and more than one that names joblib.
 _OPCODE_BYTES = 64
@@ -33,7 +33,7 @@ _UNSUPPORTED = {
 
 
 class Screen:
-    """`open` gives the pickles in `stream`, made safe to unpickle. Each is screened only once it is asked for."""
+    """Checks and rewrites the pickles in `stream`, each only once the unpickler asks for it."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         self.rewriter = Rewriter()
@@ -46,19 +46,20 @@ class Screen:
         self._joblib = False
 
     def open(self) -> IO[bytes]:
-        return io.BufferedReader(_Pieces(self._pieces()), _BLOCK_BYTES)
+        """The screened opcodes, as a stream for the unpickler."""
+        return io.BufferedReader(_IteratorStream(self._pieces()), _BLOCK_BYTES)
 
     def at_end(self) -> bool:
         return self._at == len(self._data) and not self._read_more()
 
-    def give_back(self) -> None:
-        """Leave the stream just after the latest pickle."""
+    def restore_position(self) -> None:
+        """Seek back over what was read ahead, to leave the stream just after the latest pickle."""
         self._stream.seek(self._at - len(self._data), io.SEEK_CUR)
 
-    def take_raw(self, length: int) -> bytearray:
+    def read_raw(self, length: int) -> bytearray:
         """The bytes after the latest BUILD in a file of joblib's. The unpickler never sees them."""
         data = bytearray()
-        for part in self._counted(length):
+        for part in self._read_counted(length):
             data += part
         return data
 
@@ -66,13 +67,14 @@ class Screen:
         while True:
             self.protocol, self.first_fetch = 0, None
             self.rewriter.start_pickle()
-            yield from self._pickle()
+            yield from self._screen_pickle()
 
-    def _pickle(self) -> Iterator[bytes]:
+    def _screen_pickle(self) -> Iterator[bytes]:
+        """The screened opcodes of one pickle, in pieces, up to its STOP."""
         output: list[bytes] = []
-        # Surveys are slow, so they come at growing distances, which still finds what a later part repeats.
-        start, next_survey = self._position(), _BLOCK_BYTES
-        trials, trials_due = b"", 0
+        # Searches for templates are slow, so they come at growing distances, which still finds those of a later part.
+        start, next_search = self._position(), _BLOCK_BYTES
+        probes, probes_due = b"", 0
         while True:
             rewrite = self.rewriter.rewrite_to_build if self._joblib else self.rewriter.rewrite
             self._at = rewrite(self._data, self._at, output, fetches=self.first_fetch is not None)
@@ -83,30 +85,30 @@ class Screen:
             if self._data.startswith(pickle.BUILD, self._at):
                 # Only the unpickler knows whether raw bytes come next, so nothing more is screened until it asks.
                 self._at += 1
-                yield b"".join(output) + BUILD_AND_SHOW
+                yield b"".join(output) + INTERCEPTED_BUILD
                 output = []
             elif len(self._data) - self._at < _OPCODE_BYTES and self._read_more():
                 yield b"".join(output)
                 output = []
             else:
-                for part in self._opcode():
+                for part in self._screen_opcode():
                     output.append(part)
                     if self._at == len(self._data):  # a value may be far longer than a block
                         yield b"".join(output)
                         output = []
             if self._joblib:
                 continue
-            if trials and self._position() >= trials_due:
-                output.append(trials)
-                trials = b""
-            elif not trials and self._position() - start >= next_survey and len(self._data) - self._at > _SURVEY_BYTES:
-                next_survey, trials_due = 4 * (self._position() - start), self._position() + _SURVEY_BYTES
-                trials = self.rewriter.survey(self._data[self._at : self._at + _SURVEY_BYTES])
+            if probes and self._position() >= probes_due:
+                output.append(probes)
+                probes = b""
+            elif not probes and self._position() - start >= next_search and len(self._data) - self._at > _SEARCH_BYTES:
+                next_search, probes_due = 4 * (self._position() - start), self._position() + _SEARCH_BYTES
+                probes = self.rewriter.make_probes(self._data[self._at : self._at + _SEARCH_BYTES])
 
     def _position(self) -> int:
         return self._bytes_read - len(self._data) + self._at
 
-    def _opcode(self) -> Iterator[bytes]:
+    def _screen_opcode(self) -> Iterator[bytes]:
         """The next opcode, in parts: one that is rare, long, cut by the end of a block, or not to be passed on."""
         # A false alarm only slows the reading.
         self._joblib |= JOBLIB_MODULE.encode() in self._data[self._at : self._at + _OPCODE_BYTES]
@@ -116,11 +118,11 @@ class Screen:
             raise UnsupportedError(_UNSUPPORTED[opcode.name])
         if opcode is None or opcode.arg is None:  # the rewriter takes all others that have no argument
             raise ValueError(f"{code[0]:#04x} is not an opcode")
-        if width := LENGTH_BYTES.get(opcode.arg.n):
+        if width := LENGTH_BYTES.get(code[0]):
             length = self._take(width)
             # The unpickler prints a stray error when it fails to make a bytearray.
             yield (pickle.BINBYTES8 if code == pickle.BYTEARRAY8 else code) + length
-            yield from self._counted(int.from_bytes(length, "little"))
+            yield from self._read_counted(int.from_bytes(length, "little"))
         elif opcode.name.endswith(("PUT", "GET")):
             yield code + self._memo_index(opcode.name, opcode.arg.n)
         elif opcode.name == "FRAME":
@@ -131,40 +133,40 @@ class Screen:
             yield code + argument
         else:
             yield code
-            for _line in range(2 if code in (pickle.GLOBAL, pickle.INST) else 1):
-                yield from self._line()
+            for _read_line in range(2 if code in (pickle.GLOBAL, pickle.INST) else 1):
+                yield from self._read_line()
 
     def _memo_index(self, name: str, width: int) -> bytes:
         if width > 0:
             argument = self._take(width)
             index = int.from_bytes(argument, "little")
         else:
-            argument = next(self._line())
+            argument = next(self._read_line())
             if not argument.endswith(b"\n"):
                 raise EOFError if self.at_end() else ValueError("a value's number is too long")
             index = int(argument)
         if name.endswith("GET"):
             self.first_fetch = index if self.first_fetch is None else self.first_fetch
-        elif index > self.rewriter.ceiling:  # the unpickler would fill 16 bytes for each index below it
+        elif index > self.rewriter.memo_limit:  # the unpickler would fill 16 bytes for each index below it
             raise ValueError(f"a value in its first {self._bytes_read:,} bytes is numbered {index:,}")
         return argument
 
-    def _counted(self, length: int) -> Iterator[bytes]:
+    def _read_counted(self, length: int) -> Iterator[bytes]:
         if length > _LARGE_VALUE_BYTES:
             require_memory(length)
         while length:
-            part = self._take(min(length, self._waiting()))
+            part = self._take(min(length, self._available()))
             length -= len(part)
             yield part
 
-    def _line(self) -> Iterator[bytes]:
+    def _read_line(self) -> Iterator[bytes]:
         part = b""
         while not part.endswith(b"\n"):
-            waiting, end = self._waiting(), self._data.find(b"\n", self._at)
-            part = self._take(waiting if end < 0 else end + 1 - self._at)
+            available, end = self._available(), self._data.find(b"\n", self._at)
+            part = self._take(available if end < 0 else end + 1 - self._at)
             yield part
 
-    def _waiting(self) -> int:
+    def _available(self) -> int:
         if self.at_end():
             raise EOFError
         return len(self._data) - self._at
@@ -184,7 +186,7 @@ class Screen:
         return bool(block)
 
 
-class _Pieces(io.RawIOBase):
+class _IteratorStream(io.RawIOBase):
     def __init__(self, pieces: Iterator[bytes]) -> None:
         self._pieces = filter(None, pieces)
         self._pending = memoryview(b"")
