@@ -3,7 +3,6 @@
 import io
 import pickle
 from collections import deque
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,8 +11,9 @@ from replaycli.errors import InputError
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.pickles.loader import load_pickle
+from tests.support import DATA
 
-DATA = Path(__file__).parents[2] / "data" / "pickles"
+FOLDER = DATA / "pickles"
 PROTOCOLS = range(6)
 GRID = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 RECORD = np.dtype([("flag", "?"), ("state", ">f8", (2,)), ("inner", [("name", "U3")])], align=True)
@@ -86,9 +86,9 @@ def test_both_generations_of_module_names(module):
 
 
 def test_python2_arrays():
-    with (DATA / "py27_protocol0.pkl").open("rb") as stream:
+    with (FOLDER / "py27_protocol0.pkl").open("rb") as stream:
         rows = load_pickle(stream)
-    with np.load(DATA / "py27_protocol0.truth.npz") as truth:
+    with np.load(FOLDER / "py27_protocol0.truth.npz") as truth:
         assert np.array_equal(stack_arrays([row[0] for row in rows]), truth["observations"])
         assert np.array_equal(rows[0][0].to_array(), truth["observations"][0])
 

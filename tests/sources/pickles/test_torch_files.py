@@ -2,7 +2,6 @@
 
 import io
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,14 +10,15 @@ from replaycli.errors import InputError
 from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.pickles.loader import load_pickle, load_torch
 from replaycli.sources.pickles.torch_files import is_torch_file
+from tests.support import DATA
 
-DATA = Path(__file__).parents[2] / "data" / "pickles"
+FOLDER = DATA / "pickles"
 FILES = {"tensors_zip.pt": load_torch, "tensors_legacy.pt": load_torch, "tensors_nested.pkl": load_pickle}
 
 
 def edited_zip(edit):
     output = io.BytesIO()
-    with zipfile.ZipFile(DATA / "tensors_zip.pt") as source, zipfile.ZipFile(output, "w") as target:
+    with zipfile.ZipFile(FOLDER / "tensors_zip.pt") as source, zipfile.ZipFile(output, "w") as target:
         for name in reversed(source.namelist()):
             target.writestr(name, edit(name.partition("/")[2], source.read(name)))
     return io.BytesIO(output.getvalue())
@@ -26,7 +26,7 @@ def edited_zip(edit):
 
 @pytest.mark.parametrize("name", FILES)
 def test_values_match_torch(name):
-    with (DATA / name).open("rb") as stream, np.load(DATA / "tensors.npz") as expected:
+    with (FOLDER / name).open("rb") as stream, np.load(FOLDER / "tensors.npz") as expected:
         tensors = FILES[name](stream)
         assert list(tensors) == list(expected)
         for key, tensor in tensors.items():
@@ -76,12 +76,12 @@ def test_views_stay_inside_their_storage(view, message):
 @pytest.mark.parametrize("end", [200, -3])
 def test_truncation(name, end):
     with pytest.raises(InputError, match="truncated"):
-        FILES[name](io.BytesIO((DATA / name).read_bytes()[:end]))
+        FILES[name](io.BytesIO((FOLDER / name).read_bytes()[:end]))
 
 
 @pytest.mark.parametrize("name", [*FILES, "tensors.npz"])
 def test_recognition_leaves_the_stream_alone(name):
-    with (DATA / name).open("rb") as stream:
+    with (FOLDER / name).open("rb") as stream:
         assert is_torch_file(stream) == name.endswith(".pt")
         assert stream.tell() == 0
 

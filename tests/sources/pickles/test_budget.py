@@ -1,6 +1,5 @@
 """Any bytes give a value or an InputError, and each limit can be raised."""
 
-import bz2
 import io
 import pickle
 import subprocess
@@ -10,7 +9,6 @@ import pytest
 
 import replaycli
 from replaycli.errors import InputError
-from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.pickles import budget
 from replaycli.sources.pickles.loader import load_pickle
 from tests.support import ROOT
@@ -52,16 +50,6 @@ def test_sharing():
     assert load(tables) == tables
     with replaycli.limits(sharing=1), pytest.raises(InputError, match="--limit sharing="):
         load(tables)
-
-
-def test_expansion(tmp_path):
-    path = tmp_path / "zeros"
-    path.write_bytes(bz2.compress(bytes(3 * MB)))
-    refusal = pytest.raises(InputError, match="--limit expansion=")
-    with replaycli.limits(expansion=2), open_decompressed(path) as (stream, _), refusal:
-        stream.read()
-    with replaycli.limits(expansion=3), open_decompressed(path) as (stream, _):
-        assert len(stream.read()) == 3 * MB
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ import zlib
 
 import pytest
 
+import replaycli
 from replaycli.errors import InputError
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.pickles.loader import load_pickle
@@ -17,6 +18,7 @@ from replaycli.sources.pickles.loader import load_pickle
 CODECS = {"gzip": gzip.compress, "bz2": bz2.compress, "xz": lzma.compress, "zlib": zlib.compress}
 CODECS["lzma"] = lambda data: lzma.compress(data, lzma.FORMAT_ALONE)
 CONTENT = random.Random(0).randbytes(200_000)
+MB = 1 << 20
 
 
 @pytest.mark.parametrize("codec", [*CODECS, None])
@@ -86,3 +88,13 @@ def test_text_that_starts_like_bz2(tmp_path):
 def test_missing_file(tmp_path):
     with pytest.raises(InputError, match="can't be opened"), open_decompressed(tmp_path / "missing"):
         pass
+
+
+def test_the_expansion_limit_can_be_raised(tmp_path):
+    path = tmp_path / "zeros"
+    path.write_bytes(bz2.compress(bytes(3 * MB)))
+    refusal = pytest.raises(InputError, match="--limit expansion=")
+    with replaycli.limits(expansion=2), open_decompressed(path) as (stream, _), refusal:
+        stream.read()
+    with replaycli.limits(expansion=3), open_decompressed(path) as (stream, _):
+        assert len(stream.read()) == 3 * MB

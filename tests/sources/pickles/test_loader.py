@@ -9,7 +9,6 @@ import pickle
 import random
 import sys
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,8 +17,9 @@ from replaycli.errors import InputError
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.loader import collector_paused, load_pickle, load_torch
 from replaycli.sources.pickles.stand_ins import Instance
+from tests.support import DATA
 
-DATA = Path(__file__).parents[2] / "data" / "pickles"
+FOLDER = DATA / "pickles"
 PROTOCOLS = range(6)
 Step = collections.namedtuple("Step", "state action")
 
@@ -91,7 +91,7 @@ def test_instances_can_be_called():
 
 
 def test_python2_objects_one_pickle_after_another():
-    with (DATA / "python2_objects.pkl").open("rb") as stream:
+    with (FOLDER / "python2_objects.pkl").open("rb") as stream:
         for _protocol in range(3):
             old, new, rows, step, queue, *plain = load_pickle(stream)
             assert (old.kind, old.attributes, new.attributes) == ("__main__.Old", {"size": 3}, {"size": 4})
@@ -186,7 +186,7 @@ def test_collector_is_restored():
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", ["tensors_nested.pkl", "tensors_legacy.pt", "tensors_zip.pt", 0, 2, 5])
 def test_random_damage_gives_a_value_or_an_input_error(name):
-    data = (DATA / name).read_bytes() if isinstance(name, str) else None
+    data = (FOLDER / name).read_bytes() if isinstance(name, str) else None
     data = data or pickle.dumps({"a": np.zeros(2, [("x", "f4", (2,)), ("y", "O")]), "b": np.ones((2, 2))}, name)
     loader = load_torch if str(name).endswith(".pt") else load_pickle
     generator = random.Random(0)

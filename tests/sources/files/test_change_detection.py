@@ -16,7 +16,7 @@ from tests.homemade import NAMES, columns_of, rollout
 COLUMNS = columns_of(rollout("walk", 300) * 20)
 
 
-class Meddler(replaycli.Reporter):
+class BeforeCopy(replaycli.Reporter):
     """Acts once the source is understood, before its rows are copied."""
 
     def __init__(self, act):
@@ -80,21 +80,21 @@ def swap(path):
 def test_arrays_on_disk_must_not_change(tmp_path, kind, change):
     source, path = stored(tmp_path, kind)
     with pytest.raises(replaycli.InputError, match="changed while it was read"):
-        replaycli.convert(source, tmp_path / "out.h5", reporter=Meddler(lambda: change(path)))
+        replaycli.convert(source, tmp_path / "out.h5", reporter=BeforeCopy(lambda: change(path)))
     assert list(tmp_path.iterdir()) == [source]
 
 
 def test_an_npy_file_that_is_replaced(tmp_path):
     source, path = stored(tmp_path, "npy")
     with pytest.raises(replaycli.InputError, match="changed while it was read"):
-        replaycli.convert(source, tmp_path / "out", shard_size=2000, reporter=Meddler(lambda: swap(path)))
+        replaycli.convert(source, tmp_path / "out", shard_size=2000, reporter=BeforeCopy(lambda: swap(path)))
     assert list(tmp_path.iterdir()) == [source]
 
 
 @pytest.mark.parametrize(("kind", "change"), [("hdf5", swap), ("pickle", shorten), ("npz", overwrite)])
 def test_a_change_that_can_no_longer_reach_the_rows_is_harmless(tmp_path, kind, change):
     source, path = stored(tmp_path, kind)
-    replaycli.convert(source, tmp_path / "out.h5", reporter=Meddler(lambda: change(path)))
+    replaycli.convert(source, tmp_path / "out.h5", reporter=BeforeCopy(lambda: change(path)))
     with replaycli.open(tmp_path / "out.h5") as buffer:
         np.testing.assert_array_equal(buffer[:]["observations"], COLUMNS["observations"])
 
@@ -126,7 +126,7 @@ def test_a_log_that_grows_is_read_with_a_warning(tmp_path, monkeypatch):
 def test_one_of_our_own_files(tmp_path, compression, change):
     path = replaycli.convert(stored(tmp_path, "npz")[0], tmp_path / "ours.h5", compression=compression).written.path
     os.utime(path, (1e9, 1e9))
-    reporter = Meddler(lambda: change(path))
+    reporter = BeforeCopy(lambda: change(path))
     reporter.strict = True
     with pytest.raises(replaycli.ReplayError, match=r"changed while it was read|damaged|checksum does not match"):
         replaycli.convert(path, tmp_path / "out.h5", reporter=reporter)

@@ -67,7 +67,7 @@ def test_lookalikes_and_odd_rows(protocol):
     assert_same(load_pickle(io.BytesIO(pickle.dumps(rows, protocol))), rows)
 
 
-def test_each_pickle_has_its_own_phrases():
+def test_each_pickle_has_its_own_templates():
     parts = [transitions(False, dtype="f4"), transitions(False, dtype="i4")]
     loaded = load_pickles(io.BytesIO(b"".join(pickle.dumps(rows, 4) for rows in parts)))
     assert_same(loaded[0] + loaded[1], parts[0] + parts[1])
