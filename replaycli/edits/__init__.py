@@ -1,1 +1,1 @@
-"""Edits as plans: settled once for a whole dataset, then applied to one block of rows at a time."""
+"""The commands that write an edited copy. Each makes a plan from the whole dataset, and applies it block by block."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from replaycli.edits.random_choice import scrambled
+from replaycli.edits.random_choice import splitmix64
 from replaycli.episodes.succession import episode_starts
 from replaycli.schema import Array, Block, Field, root_of
 
@@ -22,16 +22,17 @@ class DuplicateFinder:
     """
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
+        # For each field, the unsigned type that its bytes are read as, and an odd factor for each such word.
         self._words: dict[str, tuple[str, Array]] = {}
         taken = 1
         for name in (name for name in fields if root_of(name) in COMPARED):
             width = next(width for width in (4, 2, 1) if fields[name].row_bytes % width == 0)
             count = fields[name].row_bytes // width
-            self._words[name] = f"u{width}", scrambled(np.arange(taken, taken + count, dtype=np.uint64)) | np.uint64(1)
+            self._words[name] = f"u{width}", splitmix64(np.arange(taken, taken + count, dtype=np.uint64)) | np.uint64(1)
             taken += count
-        self._prints: dict[int, list[Array]] = {}
+        self._fingerprints: dict[int, list[Array]] = {}
         # The last episode seen, which may go on: its input, its id, and its fingerprint and weight so far.
-        self._open: tuple[int, int, Array] | None = None
+        self._current: tuple[int, int, Array] | None = None
 
     def add(self, block: Block, source: int) -> None:
         ids, steps = block["episode_ids"], block["episode_steps"]
@@ -39,26 +40,27 @@ class DuplicateFinder:
         for name, (word, factors) in self._words.items():
             rows += np.einsum("ij,j->i", np.ascontiguousarray(block[name]).reshape(len(ids), -1).view(word), factors)
         starts = np.flatnonzero(episode_starts(ids))
+        # A weight of 1 is a lone row that does not start its episode.
         weights = np.diff(starts, append=len(ids)) + (steps[starts] == 0)
-        episodes = np.stack([np.add.reduceat(scrambled(rows), starts), weights.astype(np.uint64)])
-        if self._open is not None and self._open[1] == ids[0]:
-            episodes[:, :1] += self._open[2]
+        episodes = np.stack([np.add.reduceat(splitmix64(rows), starts), weights.astype(np.uint64)])
+        if self._current is not None and self._current[1] == ids[0]:
+            episodes[:, :1] += self._current[2]
         else:
-            self._close()
+            self._end_episode()
         self._keep(source, episodes[:, :-1])
-        self._open = source, int(ids[-1]), episodes[:, -1:]
+        self._current = source, int(ids[-1]), episodes[:, -1:]
 
     def finish(self) -> dict[tuple[int, int], int]:
         """For (later input, earlier input), how many episodes of the later one were first seen in the earlier."""
-        self._close()
-        sources = list(self._prints)
-        ends = np.cumsum([sum(map(len, self._prints[source])) for source in sources])
-        prints = np.concatenate([piece for source in sources for piece in self._prints.pop(source)])
-        ordered = np.sort(prints)
+        self._end_episode()
+        sources = list(self._fingerprints)
+        ends = np.cumsum([sum(map(len, self._fingerprints[source])) for source in sources])
+        fingerprints = np.concatenate([piece for source in sources for piece in self._fingerprints.pop(source)])
+        ordered = np.sort(fingerprints)
         repeated = np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
         del ordered
         first_seen, found = np.full(len(repeated), -1), Counter[tuple[int, int]]()
-        for source, own in zip(sources, np.split(prints, ends[:-1]), strict=True) if len(repeated) else ():
+        for source, own in zip(sources, np.split(fingerprints, ends[:-1]), strict=True) if len(repeated) else ():
             places = np.searchsorted(repeated, own).clip(max=len(repeated) - 1)
             places = places[repeated[places] == own]
             earlier = first_seen[places]
@@ -67,10 +69,10 @@ class DuplicateFinder:
             first_seen[places[earlier < 0]] = source
         return dict(found)
 
-    def _close(self) -> None:
-        if self._open is not None:
-            self._keep(self._open[0], self._open[2])
-        self._open = None
+    def _end_episode(self) -> None:
+        if self._current is not None:
+            self._keep(self._current[0], self._current[2])
+        self._current = None
 
     def _keep(self, source: int, episodes: Array) -> None:
-        self._prints.setdefault(source, []).append(episodes[0][episodes[1] > 1])
+        self._fingerprints.setdefault(source, []).append(episodes[0][episodes[1] > 1])

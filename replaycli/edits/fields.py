@@ -1,4 +1,4 @@
-"""Which fields `--field` means, for edits that do arithmetic on them."""
+"""What edits need to know of fields: which take arithmetic, which go together, and where their values are known."""
 
 from __future__ import annotations
 
@@ -7,55 +7,54 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from replaycli.errors import UsageError
+from replaycli.errors import InputError, UsageError
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, Field, known_name, next_partners, root_of
 from replaycli.store.buffer import Buffer, field_names
+from replaycli.store.joining import FLAG
 
-_LABEL = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
+_ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
 
 
-def measurements(buffer: Buffer, wanted: list[str], done: str, reporter: Reporter) -> list[str]:
-    """The wanted fields, or else the observations. Flags and ids are refused, or passed over within a group."""
+def chosen_fields(buffer: Buffer, wanted: list[str], verb: str, reporter: Reporter) -> list[str]:
+    """The fields that `--field` names, or else the observations. `verb` is for messages, as in "noised".
+
+    Flags and ids are refused, or passed over within a group.
+    """
     names: list[str] = []
     for one in wanted or ["observations"]:
         found = field_names(buffer, [one])
-        labels = [name for name in found if _is_label(name, buffer.fields[name])]
+        labels = [name for name in found if _is_flag_or_id(name, buffer.fields[name])]
         if labels == found:
             raise UsageError(
-                f"{listed(labels)} can't be {done}, since it holds flags or ids; pick other fields with --field, "
+                f"{listed(labels)} can't be {verb}, since it holds flags or ids; pick other fields with --field, "
                 "or rewrite it with replaycli set"
             )
         if labels:
-            reporter.note(f"flags and ids are not {done}: {listed(labels)}")
+            reporter.note(f"flags and ids are not {verb}: {listed(labels)}")
         names += [name for name in found if name not in labels]
     return list(dict.fromkeys(names))
 
 
-def _is_label(name: str, field: Field) -> bool:
-    return field.dtype.kind == "b" or (field.dtype.kind in "iu" and _LABEL.fullmatch(name) is not None)
+def _is_flag_or_id(name: str, field: Field) -> bool:
+    return field.dtype.kind == "b" or (field.dtype.kind in "iu" and _ID_NAME.fullmatch(name) is not None)
 
 
-# JOINED: The fields that an edit must treat along with another: its `next_` partner, and the flag for where it is known
-
-FLAG = Field(np.dtype(bool))
-
-
-def leaders(fields: Mapping[str, Field]) -> dict[str, str]:
+def base_names(fields: Mapping[str, Field]) -> dict[str, str]:
     """For each field, the one whose units it shares: `memory` for `next_memory`, and for most their own name."""
     earlier = {after: now for now, after in next_partners(fields).items()}
 
-    def leader(name: str) -> str:
-        return leader(earlier[name]) if name in earlier else name
+    def base(name: str) -> str:
+        return base(earlier[name]) if name in earlier else name
 
-    return {name: leader(name) for name in fields}
+    return {name: base(name) for name in fields}
 
 
 def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[str, str]:
-    """The names and all their partners, before or after the step, each with its leader."""
-    leading = leaders(fields)
-    wanted = {leading[name] for name in names}
-    return {name: leader for name, leader in leading.items() if leader in wanted}
+    """The names and all their partners, before or after the step, each with its entry in `base_names`."""
+    bases = base_names(fields)
+    wanted = {bases[name] for name in names}
+    return {name: base for name, base in bases.items() if base in wanted}
 
 
 def known_flag(name: str, fields: Mapping[str, Field]) -> str | None:
@@ -65,7 +64,7 @@ def known_flag(name: str, fields: Mapping[str, Field]) -> str | None:
 
 
 def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:
-    """The rows where this field holds no placeholder or filler."""
+    """(N,) flags for the rows where this field holds no placeholder or filler."""
     values, flag = block[name], known_flag(name, fields)
     if flag is None:
         return np.ones(len(values), bool)
@@ -73,6 +72,23 @@ def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:
 
 
 def filler_rows(values: Array, flag: Array) -> Array:
-    """A user's own `goal_known` can be false beside real goals, so a filler must look like one too."""
+    """(N,) flags for the rows where `flag` is false and all values are NaN or 0.
+
+    A user's own `goal_known` can be false beside real goals, so the flag alone does not make a filler.
+    """
     absent = np.isnan(values) if values.dtype.kind == "f" else values == 0
     return np.asarray(~flag & absent.all(axis=tuple(range(1, values.ndim))))
+
+
+def invalid_priorities(priorities: Array) -> Array:
+    """The row numbers of the priorities that are negative, infinite or NaN."""
+    return np.flatnonzero(~(np.isfinite(priorities) & (priorities >= 0)))
+
+
+def check_priorities(priorities: Array, first_row: int, way_out: str) -> None:
+    """Refuse a block of an output's priorities if one is invalid."""
+    if len(wrong := invalid_priorities(priorities)):
+        raise InputError(
+            f"priorities would be {priorities[wrong[0]]:g} in row {first_row + wrong[0]}, "
+            f"but must be finite and not negative; {way_out}"
+        )

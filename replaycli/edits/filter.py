@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from replaycli.arguments import as_typed, check_choice, checked_share
-from replaycli.edits.bitmask import Marks
+from replaycli.edits.bitmask import Bitmask
 from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
 from replaycli.edits.passes import rows_of_episodes, rows_where, scan, warn_of_placeholders
 from replaycli.edits.plan import Selection
@@ -57,9 +57,9 @@ def filter(
     with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
         condition = None if where is None else Expression.condition(where, buffer.fields).reported(reporter)
-        kept, among = Marks.all(len(buffer)), f"of {buffer.path}"
+        kept, among = Bitmask.all(len(buffer)), f"of {buffer.path}"
         if episodes_where is not None or top is not None:
-            kept = rows_of_episodes(buffer, _episodes(buffer, episodes_where, top, top_by, reporter), reporter)
+            kept = rows_of_episodes(buffer, _chosen_episodes(buffer, episodes_where, top, top_by, reporter), reporter)
             among = f"in the chosen episodes {among}"
         if condition is not None:
             warn_of_placeholders(buffer, condition, reporter)
@@ -72,7 +72,7 @@ def filter(
         return save_edit(destination, buffer, plan, recorded(buffer, "filter", options), reporter)
 
 
-def _episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str, reporter: Reporter) -> Marks:
+def _chosen_episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str, reporter: Reporter) -> Bitmask:
     scanner = EpisodeScanner(buffer.fields)
     names = {name: column for name, column in scanner.columns.items() if name in EPISODE_NAMES}
     condition = Expression.condition("True" if where is None else where, names).reported(reporter)
@@ -97,14 +97,14 @@ def _episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str,
             "so the result would be empty"
         )
     if top is not None:
-        kept[kept.copy()] = _best(returns, lengths if top_by == "rows" else None, top)
+        kept[kept.copy()] = _top_episodes(returns, lengths if top_by == "rows" else None, top)
     left_out = f", and leaving out {counted(len(kept) - complete, 'fragment')}" if complete < len(kept) else ""
     reporter.note(f"taking {np.count_nonzero(kept):,} of {counted(complete, 'complete episode')}{left_out}")
-    return Marks.of([kept])
+    return Bitmask.of([kept])
 
 
-def _best(returns: list[Array], lengths: list[Array] | None, share: float) -> Array:
-    """Which episodes make the top. Of equal returns the earlier wins, and NaN comes last."""
+def _top_episodes(returns: list[Array], lengths: list[Array] | None, share: float) -> Array:
+    """A flag for each episode. With `lengths`, the share is of rows. Of equal returns the earlier wins; NaN is last."""
     ranking = np.argsort(-np.concatenate(returns), kind="stable")
     if lengths is None:
         count = math.floor(as_typed(share) * len(ranking))

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 import zlib
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -13,14 +12,13 @@ from itertools import chain
 import numpy as np
 
 from replaycli.arguments import as_list, check_choice, checked_number, checked_share, nearest_count
-from replaycli.edits.bitmask import Marks
-from replaycli.edits.fields import FLAG, known_flag, known_rows, leaders, measurements, with_partners
+from replaycli.edits.bitmask import Bitmask
+from replaycli.edits.fields import base_names, check_priorities, chosen_fields, known_flag, known_rows, with_partners
 from replaycli.edits.normalize import without_scales
 from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
-from replaycli.edits.passes import joined_marks, known_stats
+from replaycli.edits.passes import known_stats
 from replaycli.edits.plan import Counts, Plan
-from replaycli.edits.random_choice import Lottery
-from replaycli.edits.set import check_priorities
+from replaycli.edits.random_choice import RandomKeys
 from replaycli.episodes.succession import next_episode, next_step, states_chain, with_previous_row
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import open_input
@@ -29,191 +27,13 @@ from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, members, next_partners
 from replaycli.seeds import random_stream, settle_seed
 from replaycli.store.buffer import Buffer
+from replaycli.store.joining import FLAG
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.tasks import blocks_in, over_shards
-
-# JOINED: Adds noise to fields. Each draw follows from the seed, the field's name and the row's number alone.
 
 CORRUPTED = "corrupted"
 PAGE_VALUES = 1 << 17
 """Rows are cut into pages of at most this many values, each with a random stream of its own."""
-
-
-@dataclass(frozen=True)
-class Noise(Plan):
-    seed: int
-    scales: Mapping[str, Array | None]
-    """The fields to noise, each with what to multiply its noise by, if anything."""
-    mean: float
-    spread: float
-    """The standard deviation, or half the width if `uniform`."""
-    uniform: bool
-    replace: bool
-    clip: tuple[float, float] | None
-    hit: Marks | None
-    """The rows to noise, if not all."""
-    chained: Marks | None
-    """For linked noise, the rows whose next observation is the observation of the row after."""
-
-    def rewrites(self, name: str) -> bool:
-        return name in self.scales or name == CORRUPTED
-
-    def within(self, start: int, stop: int) -> Noise:
-        # Linked noise looks one row ahead.
-        hit, chained = (marks and marks.excerpt(start, stop + 1) for marks in (self.hit, self.chained))
-        return replace(self, rows=stop - start, hit=hit, chained=chained)
-
-    def apply(self, block: Block, first_row: int) -> Block:
-        return self.apply_counting(block, first_row, Counter())
-
-    def apply_counting(self, block: Block, first_row: int, counts: Counts) -> Block:
-        start, stop = first_row, first_row + len(block["terminals"])
-        hit = np.ones(stop - start, bool) if self.hit is None else self.hit.between(start, stop)
-        earlier = {after: now for now, after in next_partners(self.fields).items()}
-        result, touched = dict(block), np.zeros_like(hit)
-        for name in self.scales:
-            known = known_rows(name, block, self.fields)
-            if self.chained is None or earlier.get(name) not in self.scales:
-                noise, where = self._draws(name, start, stop), hit & known
-            else:
-                noise, where = self._linked(name, earlier[name], known, self.chained, hit, start)
-                # A placeholder follows its row's observation, but a filler stays as it is.
-                where &= known | (known_flag(name, self.fields) == "next_known")
-            result[name], stopped = self._noised(block[name], noise, where)
-            changed = _changed_rows(block[name], result[name])
-            counts["stopped", name] += stopped
-            counts["changed", name] += int(np.count_nonzero(changed))
-            touched |= changed
-        if "priorities" in self.scales:
-            check_priorities(result["priorities"], first_row, "add --clip 0 inf")
-        if self.hit is not None:
-            counts["missed", CORRUPTED] += int(np.count_nonzero(hit & ~touched))
-            result[CORRUPTED] = touched | block.get(CORRUPTED, False)
-        return result
-
-    def report(self, counts: Counts, reporter: Reporter) -> None:
-        for name in self.scales:
-            if stopped := counts["stopped", name]:
-                dtype = self.fields[name].dtype
-                # A pixel is expected to stop at white, but no float is meant to come near its largest value.
-                (reporter.warn if dtype.kind == "f" else reporter.note)(
-                    f"{counted(stopped, 'value')} of {name} would overflow {dtype}, and stopped at its limits"
-                )
-        # No noise at all is the first setting of many a sweep.
-        asked = (self.spread or self.mean) and (self.hit is None or self.hit.count)
-        if unchanged := [name for name in self.scales if asked and not counts["changed", name]]:
-            reporter.warn(
-                f"the noise changes no value of {listed(f'{name} ({self.fields[name].dtype})' for name in unchanged)}; "
-                "it is lost in rounding, or cut off at a limit"
-            )
-        if missed := counts["missed", CORRUPTED]:
-            reporter.note(f"{CORRUPTED} is not set in {counted(missed, 'row')} where the noise changed nothing")
-
-    def _linked(
-        self, name: str, partner: str, known: Array, chained: Marks, hit: Array, start: int
-    ) -> tuple[Array, Array]:
-        """The noise of a `next_` field, and where it applies: both as for the same value in its partner."""
-        stop = start + len(hit)
-        states = self._draws(partner, start, stop + 1)
-        noise, where = self._draws(name, start, stop), hit.copy()
-        links = np.flatnonzero(chained.between(start, stop) & known)
-        noise[links] = states[links + 1]
-        if self.hit is not None:
-            where[links] = self.hit.between(start, min(stop + 1, self.hit.total))[links + 1]
-        noise[~known] = states[:-1][~known]
-        return noise, where
-
-    def _draws(self, name: str, start: int, stop: int) -> Array:
-        field = self.fields[name]
-        dtype = np.float32 if np.can_cast(field.dtype, np.float32) else np.float64
-        noise = np.empty((stop - start, *field.shape), dtype)
-        page_rows = _page_rows(field)
-        for page in range(start // page_rows, -(-stop // page_rows)):
-            stream = random_stream(self.seed, "noise", zlib.crc32(name.encode()), page)
-            draw = stream.random if self.uniform else stream.standard_normal
-            first = max(start, page * page_rows)
-            # The draws of the page's earlier rows are thrown away.
-            draw((first - page * page_rows) * field.size, dtype)
-            part = noise[first - start : (page + 1) * page_rows - start]
-            draw(dtype=dtype, out=part)
-            self._shape(part, self.scales[name])
-        return noise
-
-    def _shape(self, draws: Array, scale: Array | None) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            if self.uniform:
-                draws *= 2
-                draws -= 1
-            draws *= self.spread
-            if self.mean:
-                draws += self.mean
-            if scale is not None:
-                draws *= scale.astype(draws.dtype)
-
-    def _noised(self, values: Array, noise: Array, where: Array) -> tuple[Array, int]:
-        """The new values, and how many of them stopped at the limits of their type."""
-        if where.all():
-            return self._combined(values, noise)
-        result = values.copy()
-        result[where], stopped = self._combined(values[where], noise[where])
-        return result, stopped
-
-    def _combined(self, values: Array, noise: Array) -> tuple[Array, int]:
-        if values.dtype.kind != "f":
-            moved, stopped = _saturating_sum(np.zeros_like(values) if self.replace else values, noise)
-            if self.clip is None:
-                return moved, stopped
-            low, high = np.array(whole_bounds(self.clip, Field.of(values)), values.dtype)
-            reaches_limits = self.clip[0] < low - 1.0 or self.clip[1] > high + 1.0
-            return np.asarray(np.clip(moved, low, high)), stopped if reaches_limits else 0
-        with np.errstate(over="ignore", invalid="ignore"):
-            if not self.replace:
-                noise += values
-            if self.clip is not None:
-                np.clip(noise, *np.array(self.clip, noise.dtype), out=noise)
-            result = noise.astype(values.dtype, copy=False)
-        if (finite := np.isfinite(result)).all():
-            return result, 0
-        lost = ~finite & (np.isfinite(values) | self.replace)
-        # Noise that overflows can also be NaN, as an infinite draw times a scale of 0 is.
-        result[lost] = np.where(np.isnan(result[lost]), values[lost], np.nan_to_num(result[lost]))
-        return result, int(np.count_nonzero(lost))
-
-
-def whole_bounds(clip: tuple[float, float], field: Field) -> tuple[int, int]:
-    """The least and greatest value of an integer field within `clip`. If it has none, the first exceeds the second."""
-    limits = np.iinfo(field.dtype)
-    low, high = (min(max(bound, limits.min - 1), limits.max + 1) for bound in clip)
-    return max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
-
-
-def _page_rows(field: Field) -> int:
-    """A power of two, so that blocks line up with pages."""
-    return 1 << (max(PAGE_VALUES // field.size, 1).bit_length() - 1)
-
-
-def _changed_rows(before: Array, after: Array) -> Array:
-    differs = before != after
-    if before.dtype.kind == "f" and (missing := np.isnan(after)).any():
-        differs &= ~(missing & np.isnan(before))
-    return np.asarray(differs.reshape(len(differs), -1).any(axis=1))
-
-
-def _saturating_sum(values: Array, noise: Array) -> tuple[Array, int]:
-    """The rounded sum, and how many of its values stopped at the type's limits."""
-    limits, steps = np.iinfo(values.dtype), np.rint(noise)
-    if values.dtype.itemsize < 8:
-        steps += values
-        beyond = np.count_nonzero(steps < limits.min) + np.count_nonzero(steps > limits.max)
-        return np.asarray(np.clip(steps, limits.min, limits.max, out=steps).astype(values.dtype)), int(beyond)
-    # No float holds every 64-bit integer, so each step is cut to the room that is left, which a uint64 always holds.
-    size = np.minimum(np.abs(steps), np.nextafter(2.0**64, 0)).astype(np.uint64)
-    size[np.abs(steps) >= 2.0**64] = np.iinfo(np.uint64).max
-    bits = values.astype(np.uint64)
-    taken = np.minimum(size, np.where(steps > 0, np.uint64(limits.max) - bits, bits + np.uint64(-limits.min)))
-    return np.asarray(np.where(steps > 0, bits + taken, bits - taken), values.dtype), int(
-        np.count_nonzero(taken < size)
-    )
 
 
 @operation
@@ -259,10 +79,10 @@ def noise(
     destination = Destination.of(source, output, ".noise.h5", compression, shard_size, force, by_shard=True)
     with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
-        names = _targets(buffer, wanted, bounds, reporter, linked=linked)
+        names = _noised_fields(buffer, wanted, bounds, reporter, linked=linked)
         seed = settle_seed(seed, reporter)
         hit = None if rate is None else _hit_rows(buffer, rate, seed, reporter)
-        plan = Noise(
+        plan = NoisePlan(
             fields={**buffer.fields, **({} if hit is None else {CORRUPTED: FLAG})},
             rows=len(buffer),
             seed=seed,
@@ -273,7 +93,7 @@ def noise(
             replace=mode == "replace",
             clip=bounds,
             hit=hit,
-            chained=joined_marks(over_shards(buffer, _chained, reporter, "reading", margin=1)) if linked else None,
+            chained=_chained_rows(buffer, reporter) if linked else None,
         )
         reporter.note(_description(plan))
         options = {
@@ -293,6 +113,147 @@ def noise(
         return save_edit(destination, buffer, plan, metadata, reporter)
 
 
+@dataclass(frozen=True)
+class NoisePlan(Plan):
+    """Adds noise to fields. Each draw follows from the seed, the field's name and the row's number alone."""
+
+    seed: int
+    scales: Mapping[str, Array | None]
+    """The fields to noise, each with what to multiply its noise by, if anything."""
+    mean: float
+    spread: float
+    """The standard deviation, or half the width if `uniform`."""
+    uniform: bool
+    replace: bool
+    clip: tuple[float, float] | None
+    hit: Bitmask | None
+    """The rows to noise, if not all."""
+    chained: Bitmask | None
+    """For linked noise, the rows whose next observation is the observation of the row after."""
+
+    def rewrites(self, name: str) -> bool:
+        return name in self.scales or name == CORRUPTED
+
+    def within(self, start: int, stop: int) -> NoisePlan:
+        # Linked noise looks one row ahead.
+        hit, chained = (mask and mask.excerpt(start, stop + 1) for mask in (self.hit, self.chained))
+        return replace(self, rows=stop - start, hit=hit, chained=chained)
+
+    def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
+        start, stop = first_row, first_row + len(block["terminals"])
+        hit = np.ones(stop - start, bool) if self.hit is None else self.hit.unpack(start, stop)
+        earlier = {after: now for now, after in next_partners(self.fields).items()}
+        result, touched = dict(block), np.zeros_like(hit)
+        for name in self.scales:
+            known = known_rows(name, block, self.fields)
+            if self.chained is None or earlier.get(name) not in self.scales:
+                noise, where = self._draws(name, start, stop), hit & known
+            else:
+                noise, where = self._linked_draws(name, earlier[name], known, self.chained, hit, start)
+                # A placeholder follows its row's observation, but a filler stays as it is.
+                where &= known | (known_flag(name, self.fields) == "next_known")
+            result[name], stopped = self._add_where(block[name], noise, where)
+            changed = _changed_rows(block[name], result[name])
+            counts["stopped", name] += stopped
+            counts["changed", name] += int(np.count_nonzero(changed))
+            touched |= changed
+        if "priorities" in self.scales:
+            check_priorities(result["priorities"], first_row, "add --clip 0 inf")
+        if self.hit is not None:
+            counts["missed", CORRUPTED] += int(np.count_nonzero(hit & ~touched))
+            result[CORRUPTED] = touched | block.get(CORRUPTED, False)
+        return result
+
+    def report(self, counts: Counts, reporter: Reporter) -> None:
+        for name in self.scales:
+            if stopped := counts["stopped", name]:
+                dtype = self.fields[name].dtype
+                # A pixel is expected to stop at white, but no float is meant to come near its largest value.
+                (reporter.warn if dtype.kind == "f" else reporter.note)(
+                    f"{counted(stopped, 'value')} of {name} would overflow {dtype}, and stopped at its limits"
+                )
+        # No noise at all is the first setting of many a sweep.
+        asked = (self.spread or self.mean) and (self.hit is None or self.hit.count)
+        if unchanged := [name for name in self.scales if asked and not counts["changed", name]]:
+            reporter.warn(
+                f"the noise changes no value of {listed(f'{name} ({self.fields[name].dtype})' for name in unchanged)}; "
+                "it is lost in rounding, or cut off at a limit"
+            )
+        if missed := counts["missed", CORRUPTED]:
+            reporter.note(f"{CORRUPTED} is not set in {counted(missed, 'row')} where the noise changed nothing")
+
+    def _linked_draws(
+        self, name: str, partner: str, known: Array, chained: Bitmask, hit: Array, start: int
+    ) -> tuple[Array, Array]:
+        """The noise of a `next_` field, and where it applies: both as for the same value in its partner."""
+        stop = start + len(hit)
+        states = self._draws(partner, start, stop + 1)
+        noise, where = self._draws(name, start, stop), hit.copy()
+        links = np.flatnonzero(chained.unpack(start, stop) & known)
+        noise[links] = states[links + 1]
+        if self.hit is not None:
+            where[links] = self.hit.unpack(start, min(stop + 1, self.hit.total))[links + 1]
+        noise[~known] = states[:-1][~known]
+        return noise, where
+
+    def _draws(self, name: str, start: int, stop: int) -> Array:
+        """The noise of a field for these rows, of shape (stop - start, *field.shape)."""
+        field = self.fields[name]
+        dtype = np.float32 if np.can_cast(field.dtype, np.float32) else np.float64
+        noise = np.empty((stop - start, *field.shape), dtype)
+        page_rows = _page_rows(field)
+        for page in range(start // page_rows, -(-stop // page_rows)):
+            stream = random_stream(self.seed, "noise", zlib.crc32(name.encode()), page)
+            draw = stream.random if self.uniform else stream.standard_normal
+            first = max(start, page * page_rows)
+            # The draws of the page's earlier rows are thrown away.
+            draw((first - page * page_rows) * field.size, dtype)
+            part = noise[first - start : (page + 1) * page_rows - start]
+            draw(dtype=dtype, out=part)
+            self._scale_draws(part, self.scales[name])
+        return noise
+
+    def _scale_draws(self, draws: Array, scale: Array | None) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.uniform:
+                draws *= 2
+                draws -= 1
+            draws *= self.spread
+            if self.mean:
+                draws += self.mean
+            if scale is not None:
+                draws *= scale.astype(draws.dtype)
+
+    def _add_where(self, values: Array, noise: Array, where: Array) -> tuple[Array, int]:
+        """The new values, and how many of them stopped at the limits of their type."""
+        if where.all():
+            return self._add(values, noise)
+        result = values.copy()
+        result[where], stopped = self._add(values[where], noise[where])
+        return result, stopped
+
+    def _add(self, values: Array, noise: Array) -> tuple[Array, int]:
+        if values.dtype.kind != "f":
+            moved, stopped = _saturating_sum(np.zeros_like(values) if self.replace else values, noise)
+            if self.clip is None:
+                return moved, stopped
+            low, high = np.array(_integer_bounds(self.clip, Field.of(values)), values.dtype)
+            reaches_limits = self.clip[0] < low - 1.0 or self.clip[1] > high + 1.0
+            return np.asarray(np.clip(moved, low, high)), stopped if reaches_limits else 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            if not self.replace:
+                noise += values
+            if self.clip is not None:
+                np.clip(noise, *np.array(self.clip, noise.dtype), out=noise)
+            result = noise.astype(values.dtype, copy=False)
+        if (finite := np.isfinite(result)).all():
+            return result, 0
+        lost = ~finite & (np.isfinite(values) | self.replace)
+        # Noise that overflows can also be NaN, as an infinite draw times a scale of 0 is.
+        result[lost] = np.where(np.isnan(result[lost]), values[lost], np.nan_to_num(result[lost]))
+        return result, int(np.count_nonzero(lost))
+
+
 def _checked_clip(clip: Sequence[float]) -> tuple[float, float]:
     bounds = list(clip) if isinstance(clip, Iterable) else []
     if len(bounds) != 2 or not all(isinstance(bound, numbers.Real) for bound in bounds) or not bounds[0] <= bounds[1]:
@@ -300,10 +261,10 @@ def _checked_clip(clip: Sequence[float]) -> tuple[float, float]:
     return float(bounds[0]), float(bounds[1])
 
 
-def _targets(
+def _noised_fields(
     buffer: Buffer, wanted: list[str], clip: tuple[float, float] | None, reporter: Reporter, *, linked: bool
 ) -> list[str]:
-    names = measurements(buffer, wanted, "noised", reporter)
+    names = chosen_fields(buffer, wanted, "noised", reporter)
     paired = with_partners(names, buffer.fields)
     if linked:
         if not next_partners(buffer.fields).keys() & paired.keys():
@@ -316,13 +277,13 @@ def _targets(
         reporter.note(f"leaving {listed(left)} without noise; --linked keeps a field and its next_ partner in step")
     for name in names:
         if clip is not None and buffer.fields[name].dtype.kind != "f":
-            low, high = whole_bounds(clip, buffer.fields[name])
+            low, high = _integer_bounds(clip, buffer.fields[name])
             if low > high:
                 raise UsageError(f"{name} is {buffer.fields[name].dtype}, which has no value within --clip {clip}")
     return names
 
 
-def _hit_rows(buffer: Buffer, rate: float, seed: int, reporter: Reporter) -> Marks:
+def _hit_rows(buffer: Buffer, rate: float, seed: int, reporter: Reporter) -> Bitmask:
     if members(CORRUPTED, buffer.fields) and buffer.fields.get(CORRUPTED) != FLAG:
         raise InputError(
             f"--rate marks rows in {CORRUPTED}, but in {buffer.path} that is not one flag a row; "
@@ -331,26 +292,30 @@ def _hit_rows(buffer: Buffer, rate: float, seed: int, reporter: Reporter) -> Mar
     count = nearest_count(rate, len(buffer))
     if rate and not count:
         reporter.warn(f"--rate {rate:g} of the {counted(len(buffer), 'row')} of {buffer.path} hits none")
-    return Lottery(seed, "noise rate").draw(count, Marks.all(len(buffer)))
+    return RandomKeys(seed, "noise rate").draw(count, Bitmask.all(len(buffer)))
 
 
 def _spreads(buffer: Buffer, names: list[str], reporter: Reporter, *, linked: bool) -> dict[str, Array]:
     """Each dimension's standard deviation. A linked `next_` field has that of its partner."""
-    measured = leaders(buffer.fields) if linked else {name: name for name in names}
+    measured = base_names(buffer.fields) if linked else {name: name for name in names}
     spreads = {one: np.nan_to_num(known_stats(buffer, one, reporter).std) for one in {measured[name] for name in names}}
     return {name: spreads[measured[name]] for name in names}
 
 
-def _chained(buffer: Buffer, rows: range, reporter: Reporter) -> Marks:
+def _chained_rows(buffer: Buffer, reporter: Reporter) -> Bitmask:
     """For each row, whether the row after starts from the state that it ends in."""
+    return Bitmask.concatenate(over_shards(buffer, _chained_in_shard, reporter, "reading", margin=1))
+
+
+def _chained_in_shard(buffer: Buffer, rows: range, reporter: Reporter) -> Bitmask:
     with_next = range(rows.start, min(rows.stop + 1, len(buffer)))
     names = ["observations", "next_observations", "episode_ids", "episode_steps"]
-    links = map(_links, with_previous_row(blocks_in(buffer, with_next, names, reporter, "reading")))
+    links = map(_chained_pairs, with_previous_row(blocks_in(buffer, with_next, names, reporter, "reading")))
     # The very last row has none after it.
-    return Marks.of(chain(links, [np.zeros(int(bool(rows) and with_next == rows), bool)]))
+    return Bitmask.of(chain(links, [np.zeros(int(bool(rows) and with_next == rows), bool)]))
 
 
-def _links(block: Block) -> Array:
+def _chained_pairs(block: Block) -> Array:
     """The pairs of rows in which the first one's next state is the second one's state."""
     chained = next_step(block)
     # Where a timeout marks a goal and not a reset, the state carries over into the next episode.
@@ -359,10 +324,46 @@ def _links(block: Block) -> Array:
     return chained
 
 
-def _description(plan: Noise) -> str:
+def _description(plan: NoisePlan) -> str:
     action = f"replacing {listed(plan.scales)} with noise" if plan.replace else f"adding noise to {listed(plan.scales)}"
     if plan.hit is None:
         return action
     neighbours = "" if plan.chained is None else ", and in the rows that lead to their states"
     rows = f"{plan.hit.count:,} of {counted(plan.rows, 'row')}"
     return f"{action} in {rows}{neighbours}; {CORRUPTED} marks those that change"
+
+
+def _integer_bounds(clip: tuple[float, float], field: Field) -> tuple[int, int]:
+    """The least and greatest value of an integer field within `clip`. If it has none, the first exceeds the second."""
+    limits = np.iinfo(field.dtype)
+    low, high = (min(max(bound, limits.min - 1), limits.max + 1) for bound in clip)
+    return max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
+
+
+def _page_rows(field: Field) -> int:
+    """A power of two, so that blocks line up with pages."""
+    return 1 << (max(PAGE_VALUES // field.size, 1).bit_length() - 1)
+
+
+def _changed_rows(before: Array, after: Array) -> Array:
+    """`~equal_rows`, but quicker: most of its passes are for NaN, and are made only where there is one."""
+    differs = before != after
+    if before.dtype.kind == "f" and (missing := np.isnan(after)).any():
+        differs &= ~(missing & np.isnan(before))
+    return np.asarray(differs.reshape(len(differs), -1).any(axis=1))
+
+
+def _saturating_sum(values: Array, noise: Array) -> tuple[Array, int]:
+    """The rounded sum, and how many of its values stopped at the type's limits."""
+    limits, steps = np.iinfo(values.dtype), np.rint(noise)
+    if values.dtype.itemsize < 8:
+        steps += values
+        beyond = np.count_nonzero(steps < limits.min) + np.count_nonzero(steps > limits.max)
+        return np.asarray(np.clip(steps, limits.min, limits.max, out=steps).astype(values.dtype)), int(beyond)
+    # No float holds every 64-bit integer, so each step is cut to the room that is left, which a uint64 always holds.
+    size = np.minimum(np.abs(steps), np.nextafter(2.0**64, 0)).astype(np.uint64)
+    size[np.abs(steps) >= 2.0**64] = np.iinfo(np.uint64).max
+    bits = values.astype(np.uint64)
+    taken = np.minimum(size, np.where(steps > 0, np.uint64(limits.max) - bits, bits + np.uint64(-limits.min)))
+    moved = np.where(steps > 0, bits + taken, bits - taken)
+    return np.asarray(moved, values.dtype), int(np.count_nonzero(taken < size))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -12,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from replaycli.arguments import as_list
-from replaycli.edits.fields import known_rows, measurements, with_partners
-from replaycli.edits.output import Destination, Edited, require_rows, save
+from replaycli.edits.fields import chosen_fields, known_rows, with_partners
+from replaycli.edits.output import Destination, Edited, require_rows, save_parts
 from replaycli.edits.passes import known_stats
 from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError, UsageError
@@ -26,66 +25,10 @@ from replaycli.store.joining import NORMALIZATION, joint_history
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.paths import PathLike, Sources
 
-# JOINED: Shifts and scales each dimension of some fields.
-
-FAR = 10_000
-"""In standard deviations. No value is this far from a mean that it is part of, short of 10**8 rows."""
-
-
-class Scale(NamedTuple):
-    """A value becomes (value - mean) / std. Both have the shape of one row."""
-
-    mean: Array
-    std: Array
-
-
-@dataclass(frozen=True)
-class Scaling(Plan):
-    scales: Mapping[str, Scale]
-
-    def rewrites(self, name: str) -> bool:
-        return name in self.scales
-
-    def apply(self, block: Block, first_row: int) -> Block:
-        return self.apply_counting(block, first_row, Counter())
-
-    def apply_counting(self, block: Block, first_row: int, counts: Counts) -> Block:
-        result = dict(block)
-        for name, (mean, std) in self.scales.items():
-            values = block[name].astype(np.float64)
-            with np.errstate(over="ignore", invalid="ignore"):
-                values -= mean
-                values /= std
-                result[name] = values.astype(self.fields[name].dtype, copy=False)
-            if not -FAR <= values.min() <= values.max() <= FAR:
-                finite = np.isfinite(block[name])
-                _check_overflow(name, finite & ~np.isfinite(result[name]), values, result[name].dtype, first_row)
-                far = (finite & (np.abs(values) > FAR) & (std != 1)).reshape(len(values), -1).any(axis=1)
-                counts["far", name] += int(np.count_nonzero(far & known_rows(name, block, self.fields)))
-        return result
-
-    def report(self, counts: Counts, reporter: Reporter) -> None:
-        for name in self.scales:
-            if rows := counts["far", name]:
-                reporter.warn(
-                    f"{name} is more than {FAR:,} standard deviations from the mean in {counted(rows, 'row')}; "
-                    "a dimension barely varies in the values that the statistics come from"
-                )
-
-
-def _check_overflow(name: str, lost: Array, exact: Array, dtype: np.dtype[np.generic], first_row: int) -> None:
-    if not lost.any():
-        return
-    place = tuple(np.argwhere(lost)[0])
-    spelled = name if name.isidentifier() else f"`{name}`"
-    widening = shlex.quote(f"{spelled} = float{16 * dtype.itemsize}({spelled})")
-    raise InputError(
-        f"{name} would be {exact[place]:g} in row {first_row + place[0]}, which its {dtype} can't hold"
-        + (f"; widen it first with replaycli set FILE {widening}" if dtype.itemsize < 8 else "")
-    )
-
-
-RETIRED_UNDER = "former_scales"
+OUTLIER_STDS = 10_000
+"""No value is this many standard deviations from a mean that it is part of, short of 10**8 rows."""
+FORMER_SCALES = "former_scales"
+"""The metadata group for statistics that a later edit has made untrue."""
 ROUNDING_EPSILONS = 2
 """A standard deviation of up to this many of the dtype's epsilons, relative to the mean, is rounding."""
 
@@ -115,13 +58,13 @@ def normalize(
         buffer = stack.enter_context(open_input(source, reporter))
         require_rows(buffer)
         other = None if stats_from is None else stack.enter_context(open_input(stats_from, reporter))
-        leaders = with_partners(measurements(buffer, wanted, "normalized", reporter), buffer.fields)
-        if "priorities" in leaders:
+        bases = with_partners(chosen_fields(buffer, wanted, "normalized", reporter), buffer.fields)
+        if "priorities" in bases:
             raise UsageError("priorities can't be normalized, since they must not be negative; use replaycli set")
-        scales = {name: _scale(name, buffer, other, reporter) for name in dict.fromkeys(leaders.values())}
-        floats = {name: _as_floats(name, buffer.fields[name], reporter) for name in leaders}
-        plan = Scaling({**buffer.fields, **floats}, len(buffer), {name: scales[leaders[name]] for name in leaders})
-        reporter.note(f"normalizing {listed(leaders)}; the statistics are stored under metadata/{NORMALIZATION}")
+        scales = {name: _scale(name, buffer, other, reporter) for name in dict.fromkeys(bases.values())}
+        floats = {name: _as_floats(name, buffer.fields[name], reporter) for name in bases}
+        plan = NormalizePlan({**buffer.fields, **floats}, len(buffer), {name: scales[bases[name]] for name in bases})
+        reporter.note(f"normalizing {listed(bases)}; the statistics are stored under metadata/{NORMALIZATION}")
 
         values = dict(buffer.metadata.values)
         for name, scale in plan.scales.items():
@@ -134,29 +77,66 @@ def normalize(
         options = {"field": wanted or None, "stats_from": None if other is None else input_record(other)[0]}
         step = history_step("normalize", options, map(input_record, inputs))
         history = buffer.metadata.history if other is None else joint_history(one.metadata.history for one in inputs)
-        return save(
-            destination,
-            [(buffer, plan)],
-            replace(buffer.metadata, history=history, values=values).after(step),
-            reporter,
-        )
+        metadata = replace(buffer.metadata, history=history, values=values).after(step)
+        return save_parts(destination, [(buffer, plan)], metadata, reporter)
 
 
-def without_scales(metadata: Metadata, names: Collection[str], tell: Callable[[str], None]) -> Metadata:
+class Scale(NamedTuple):
+    """A value becomes (value - mean) / std. Both have the shape of one row."""
+
+    mean: Array
+    std: Array
+
+
+@dataclass(frozen=True)
+class NormalizePlan(Plan):
+    """Shifts and scales each dimension of some fields, in float64."""
+
+    scales: Mapping[str, Scale]
+
+    def rewrites(self, name: str) -> bool:
+        return name in self.scales
+
+    def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
+        result = dict(block)
+        for name, (mean, std) in self.scales.items():
+            values = block[name].astype(np.float64)
+            with np.errstate(over="ignore", invalid="ignore"):
+                values -= mean
+                values /= std
+                result[name] = values.astype(self.fields[name].dtype, copy=False)
+            if not -OUTLIER_STDS <= values.min() <= values.max() <= OUTLIER_STDS:
+                finite = np.isfinite(block[name])
+                _check_overflow(name, finite & ~np.isfinite(result[name]), values, result[name].dtype, first_row)
+                far = (finite & (np.abs(values) > OUTLIER_STDS) & (std != 1)).reshape(len(values), -1).any(axis=1)
+                counts["far", name] += int(np.count_nonzero(far & known_rows(name, block, self.fields)))
+        return result
+
+    def report(self, counts: Counts, reporter: Reporter) -> None:
+        for name in self.scales:
+            if rows := counts["far", name]:
+                reporter.warn(
+                    f"{name} is more than {OUTLIER_STDS:,} standard deviations from the mean in "
+                    f"{counted(rows, 'row')}; a dimension barely varies in the values that the statistics come from"
+                )
+
+
+def without_scales(metadata: Metadata, names: Collection[str], report: Callable[[str], None]) -> Metadata:
     """The metadata for an edit after which these fields no longer follow from the raw values by their statistics."""
     stored = {name: members(f"{NORMALIZATION}/{name}", metadata.values) for name in names}
-    moved = {key: RETIRED_UNDER + key.removeprefix(NORMALIZATION) for keys in stored.values() for key in keys}
+    moved = {key: FORMER_SCALES + key.removeprefix(NORMALIZATION) for keys in stored.values() for key in keys}
     if not moved:
         return metadata
-    tell(
+    report(
         f"the statistics that {listed(name for name in names if stored[name])} was normalized with don't hold for "
-        f"the result; they move from metadata/{NORMALIZATION} to metadata/{RETIRED_UNDER}"
+        f"the result; they move from metadata/{NORMALIZATION} to metadata/{FORMER_SCALES}"
     )
     kept = {key: value for key, value in metadata.values.items() if key not in moved}
     return replace(metadata, values=kept | {new: metadata.values[old] for old, new in moved.items()})
 
 
 def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) -> Scale:
+    """A field's statistics, measured in one pass over `other` or else `buffer`, unless `other` has stored some."""
     if other is not None:
         require_rows(other)
         if name not in other.fields or other.fields[name].shape != buffer.fields[name].shape:
@@ -204,3 +184,15 @@ def _as_floats(name: str, field: Field, reporter: Reporter) -> Field:
         return field
     reporter.note(f"{name} goes from {field.dtype} to float32")
     return replace(field, dtype=np.dtype(np.float32))
+
+
+def _check_overflow(name: str, lost: Array, exact: Array, dtype: np.dtype[np.generic], first_row: int) -> None:
+    if not lost.any():
+        return
+    place = tuple(np.argwhere(lost)[0])
+    spelled = name if name.isidentifier() else f"`{name}`"
+    widening = shlex.quote(f"{spelled} = float{16 * dtype.itemsize}({spelled})")
+    raise InputError(
+        f"{name} would be {exact[place]:g} in row {first_row + place[0]}, which its {dtype} can't hold"
+        + (f"; widen it first with replaycli set FILE {widening}" if dtype.itemsize < 8 else "")
+    )

@@ -1,4 +1,4 @@
-"""The passes over a dataset that settle an edit's plan. Each reads only the fields that it needs."""
+"""The passes over a dataset that an edit makes to build its plan. Each reads only the fields that it needs."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from replaycli.edits.bitmask import Marks
+from replaycli.edits.bitmask import Bitmask
 from replaycli.edits.fields import filler_rows, known_flag, known_rows
 from replaycli.episodes.succession import episode_starts
 from replaycli.errors import ExpressionError
@@ -21,23 +21,21 @@ from replaycli.store.sharding.tasks import blocks_in, over_shards
 
 
 def scan(buffer: Buffer, names: Iterable[str], reporter: Reporter) -> Iterator[Block]:
+    """These fields in blocks, with progress."""
     return blocks_in(buffer, range(len(buffer)), names, reporter, "reading")
 
 
-def rows_where(buffer: Buffer, condition: Expression, reporter: Reporter) -> Marks:
-    return joined_marks(over_shards(buffer, partial(_rows_where, condition), reporter, "reading"))
+def rows_where(buffer: Buffer, condition: Expression, reporter: Reporter) -> Bitmask:
+    """The rows that meet a condition. Workers may share the shards."""
+    return Bitmask.concatenate(over_shards(buffer, partial(_rows_where, condition), reporter, "reading"))
 
 
-def _rows_where(condition: Expression, buffer: Buffer, rows: range, reporter: Reporter) -> Marks:
-    return Marks.of(map(condition.evaluate, blocks_in(buffer, rows, condition.inputs, reporter, "reading")))
-
-
-def joined_marks(parts: Iterable[Marks]) -> Marks:
-    return Marks.of(flags for part in parts for flags in part.pieces(0, part.total))
+def _rows_where(condition: Expression, buffer: Buffer, rows: range, reporter: Reporter) -> Bitmask:
+    return Bitmask.of(map(condition.evaluate, blocks_in(buffer, rows, condition.inputs, reporter, "reading")))
 
 
 def episode_numbers(buffer: Buffer, reporter: Reporter) -> Iterator[Array]:
-    """For each block, which episode or fragment each row is in, counting from 0."""
+    """For each block, the (N,) number of the episode or fragment that each row is in, counting from 0."""
     number, last_id = -1, None
     for block in scan(buffer, ["episode_ids"], reporter):
         ids = block["episode_ids"]
@@ -47,23 +45,25 @@ def episode_numbers(buffer: Buffer, reporter: Reporter) -> Iterator[Array]:
 
 
 def count_episodes(buffer: Buffer, reporter: Reporter) -> int:
+    """How many episodes and fragments there are."""
     return max((int(numbers[-1]) + 1 for numbers in episode_numbers(buffer, reporter)), default=0)
 
 
-def rows_of_episodes(buffer: Buffer, episodes: Marks, reporter: Reporter) -> Marks:
-    return Marks.of(
-        episodes.between(numbers[0], numbers[-1] + 1)[numbers - numbers[0]]
+def rows_of_episodes(buffer: Buffer, episodes: Bitmask, reporter: Reporter) -> Bitmask:
+    """A mask of rows from a mask of episodes."""
+    return Bitmask.of(
+        episodes.unpack(numbers[0], numbers[-1] + 1)[numbers - numbers[0]]
         for numbers in episode_numbers(buffer, reporter)
     )
 
 
-def episodes_of_rows(buffer: Buffer, rows: Marks, reporter: Reporter) -> Marks:
-    """The episodes that hold a marked row."""
+def episodes_of_rows(buffer: Buffer, rows: Bitmask, reporter: Reporter) -> Bitmask:
+    """A mask of the episodes that hold any of these rows."""
     found, start = np.zeros(count_episodes(buffer, reporter), bool), 0
     for numbers in episode_numbers(buffer, reporter):
-        found[numbers[rows.between(start, start + len(numbers))]] = True
+        found[numbers[rows.unpack(start, start + len(numbers))]] = True
         start += len(numbers)
-    return Marks.of([found])
+    return Bitmask.of([found])
 
 
 def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
@@ -75,6 +75,7 @@ def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
 
 
 def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
+    """How many rows have an unknown next observation."""
     if "next_known" not in buffer.fields:
         return 0
     return sum(int(np.count_nonzero(~block["next_known"])) for block in scan(buffer, ["next_known"], reporter))

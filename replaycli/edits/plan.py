@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from replaycli.edits.bitmask import Marks
+from replaycli.edits.bitmask import Bitmask
 from replaycli.reporting import Reporter
 from replaycli.schema import Block, Field
 
@@ -46,30 +46,25 @@ class Plan(ABC):
         return replace(self, rows=stop - start)
 
     @abstractmethod
-    def apply(self, block: Block, first_row: int) -> Block:
-        """The output for the input's rows from `first_row` on. The block is left as it was."""
-
-    def apply_counting(self, block: Block, first_row: int, counts: Counts) -> Block:
-        """`apply`, which also adds to `counts` whatever `report` needs."""
-        return self.apply(block, first_row)
+    def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
+        """The output for the input's rows from `first_row` on. It adds to `counts`, and leaves `block` as it was."""
 
     def report(self, counts: Counts, reporter: Reporter) -> None:  # noqa: B027
-        """Say what was counted over all the rows. The output has not appeared yet."""
-
-
-# JOINED: Keeps some rows as they are. Ids and steps stay too, so that the gaps can be seen.
+        """Report what `apply` counted over all the rows. The output has not appeared yet."""
 
 
 @dataclass(frozen=True)
 class Selection(Plan):
-    kept: Marks
+    """Keeps some rows as they are. Ids and steps stay too, so that the gaps can be seen."""
+
+    kept: Bitmask
 
     @classmethod
-    def of(cls, fields: Mapping[str, Field], kept: Marks) -> Selection:
+    def of(cls, fields: Mapping[str, Field], kept: Bitmask) -> Selection:
         return cls(dict(fields), kept.count, kept)
 
     def needs(self, start: int, stop: int) -> bool:
-        return bool(self.kept.between(start, stop).any())
+        return bool(self.kept.unpack(start, stop).any())
 
     def rewrites(self, name: str) -> bool:
         return False
@@ -78,8 +73,8 @@ class Selection(Plan):
         rows = sum(int(np.count_nonzero(flags)) for flags in self.kept.pieces(start, stop))
         return Selection(self.fields, rows, self.kept.excerpt(start, stop))
 
-    def apply(self, block: Block, first_row: int) -> Block:
-        flags = self.kept.between(first_row, first_row + len(block["terminals"]))
+    def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
+        flags = self.kept.unpack(first_row, first_row + len(block["terminals"]))
         if flags.all():
             return block
         places = np.flatnonzero(flags)

@@ -12,17 +12,10 @@ import numpy as np
 
 from replaycli.arguments import as_list
 from replaycli.dtypes import cast_checked
-from replaycli.edits.fields import with_partners
+from replaycli.edits.fields import check_priorities, with_partners
 from replaycli.edits.normalize import without_scales
-from replaycli.edits.output import (
-    PARTITION,
-    VIOLATIONS,
-    Destination,
-    Edited,
-    recorded,
-    require_rows,
-    save_edit,
-)
+from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
+from replaycli.edits.partition_changes import PARTITION, VIOLATIONS
 from replaycli.edits.passes import count_placeholders, warn_of_placeholders
 from replaycli.edits.plan import Counts, Plan
 from replaycli.episodes.succession import episode_starts
@@ -36,95 +29,10 @@ from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.tasks import blocks_in, over_shards
 
-# JOINED: Computes fields from expressions, each assignment seeing those before it.
-
 _LEADING_CAST = re.compile(r"(bool|int|float|u?int(?:8|16|32|64)|float(?:16|32|64))\s*\(")
-
-
-@dataclass(frozen=True)
-class Formula:
-    """One `NAME = EXPR`, and the type that its result is stored in."""
-
-    name: str
-    expression: Expression
-    field: Field
-
-    @classmethod
-    def parse(cls, text: str, fields: Mapping[str, Field]) -> Formula:
-        name, formula = parse_assignment(text, fields=fields)
-        if name in ("episode_ids", "episode_steps"):
-            raise UsageError(f"{name} can't be set; set terminals or timeouts, and then run replaycli repair")
-        if name in FIXED_DTYPES and FIXED_DTYPES[name].kind == "b":
-            expression = Expression.condition(formula, fields)
-        else:
-            expression = Expression.number(formula, fields) if name in SCALAR_NAMES else Expression(formula, fields)
-        old, shape = fields.get(name), expression.field.shape
-        if old is not None and not shape and not expression.inputs:
-            shape = old.shape
-        return cls(name, expression, Field(_stored_dtype(name, expression, old), shape))
-
-    def evaluate(self, block: Block, first_row: int) -> Array:
-        stored = exact = self.expression.evaluate(block, len(block["terminals"]))
-        if exact.dtype != self.field.dtype:
-            stored, lost = cast_checked(exact, self.field.dtype)
-            if lost.any():
-                place = tuple(np.argwhere(lost)[0])
-                raise InputError(
-                    f"{self.name} would be {exact[place]} in row {first_row + place[0]}, which its {stored.dtype} "
-                    f"can't hold; use clip(...), or change its type with {exact.dtype}(...)"
-                )
-        if self.name == "priorities":
-            check_priorities(stored, first_row, "use abs(...) or clip(...)")
-        if stored.shape[1:] == self.field.shape:
-            return stored
-        return np.repeat(stored, self.field.size).reshape(len(stored), *self.field.shape)
-
-
-@dataclass(frozen=True)
-class Assignments(Plan):
-    """Fields that are not among the plan's are dropped at the end."""
-
-    formulas: tuple[Formula, ...]
-
-    def reads(self, name: str) -> bool:
-        kept = name in self.fields and not self.rewrites(name)
-        return kept or any(name in formula.expression.inputs for formula in self.formulas)
-
-    def rewrites(self, name: str) -> bool:
-        return any(formula.name == name for formula in self.formulas)
-
-    def apply(self, block: Block, first_row: int) -> Block:
-        block = dict(block)
-        for formula in self.formulas:
-            block[formula.name] = formula.evaluate(block, first_row)
-        return {name: block[name] for name in self.fields}
-
-
-def check_priorities(priorities: Array, first_row: int, way_out: str) -> None:
-    if len(wrong := np.flatnonzero(~(np.isfinite(priorities) & (priorities >= 0)))):
-        raise InputError(
-            f"priorities would be {priorities[wrong[0]]:g} in row {first_row + wrong[0]}, "
-            f"but must be finite and not negative; {way_out}"
-        )
-
-
-def _stored_dtype(name: str, expression: Expression, old: Field | None) -> np.dtype[np.generic]:
-    """A field keeps its type, unless the expression starts with a cast or gives a wider kind of number."""
-    new = expression.field.dtype
-    if name in FIXED_DTYPES:
-        return FIXED_DTYPES[name]
-    cast = _LEADING_CAST.match(expression.text)
-    if cast and new.name in (cast[1], cast[1] + "64"):
-        return new
-    if old is not None and (old.dtype.kind == "f" or (old.dtype.kind in "iu" and new.kind != "f")):
-        return old.dtype
-    # Learners do arithmetic on rewards and costs.
-    return np.promote_types(new, np.float32) if name in ("rewards", "costs") else new
-
-
-ENDINGS = ("terminals", "timeouts")
-DOUBTS = {
-    "beyond_cast": (
+END_FLAGS = ("terminals", "timeouts")
+DRY_RUN_WARNINGS = {
+    "cast_overflow": (
         "the cast for {name} can't hold {values}, and gives its limit for each, or 0 for NaN; "
         "cast to a wider type, or use clip(...) or where(...) inside it"
     ),
@@ -171,15 +79,90 @@ def set(
             metadata = replace(metadata, partition_rule=partition)
             reporter.note(f"storing the partition rule `{partition}`")
         _describe(buffer, plan, reporter)
-        changed = _try_out(buffer, plan, reporter)
+        changed = _dry_run(buffer, plan, reporter)
         _warn_of_partners(buffer, plan, changed, reporter)
         metadata = without_scales(metadata, [name for name in buffer.fields if name not in plan.fields], reporter.note)
         paired = with_partners([name for name in changed if name in buffer.fields], buffer.fields)
         metadata = without_scales(metadata, sorted({*changed, *paired}), reporter.warn)
-        return save_edit(destination, buffer, plan, metadata, reporter, meant=_defined_anew(buffer, plan, partition))
+        intended = _intended_changes(buffer, plan, partition)
+        return save_edit(destination, buffer, plan, metadata, reporter, intended=intended)
 
 
-def _plan(buffer: Buffer, texts: list[str], unwanted: list[str], reporter: Reporter) -> Assignments:
+@dataclass(frozen=True)
+class SetPlan(Plan):
+    """Computes the formulas in turn, each seeing those before it, and then drops what is not among its `fields`."""
+
+    formulas: tuple[Formula, ...]
+
+    def reads(self, name: str) -> bool:
+        kept = name in self.fields and not self.rewrites(name)
+        return kept or any(name in formula.expression.inputs for formula in self.formulas)
+
+    def rewrites(self, name: str) -> bool:
+        return any(formula.name == name for formula in self.formulas)
+
+    def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
+        block = dict(block)
+        for formula in self.formulas:
+            block[formula.name] = formula.evaluate(block, first_row)
+        return {name: block[name] for name in self.fields}
+
+
+@dataclass(frozen=True)
+class Formula:
+    """One `NAME = EXPR`, and the type that its result is stored in."""
+
+    name: str
+    expression: Expression
+    field: Field
+
+    @classmethod
+    def parse(cls, text: str, fields: Mapping[str, Field]) -> Formula:
+        name, formula = parse_assignment(text, fields=fields)
+        if name in ("episode_ids", "episode_steps"):
+            raise UsageError(f"{name} can't be set; set terminals or timeouts, and then run replaycli repair")
+        if name in FIXED_DTYPES and FIXED_DTYPES[name].kind == "b":
+            expression = Expression.condition(formula, fields)
+        else:
+            expression = Expression.number(formula, fields) if name in SCALAR_NAMES else Expression(formula, fields)
+        old, shape = fields.get(name), expression.field.shape
+        if old is not None and not shape and not expression.inputs:
+            shape = old.shape
+        return cls(name, expression, Field(_stored_dtype(name, expression, old), shape))
+
+    def evaluate(self, block: Block, first_row: int) -> Array:
+        """The field's new rows. A value that its dtype can't hold is refused, naming the row."""
+        stored = exact = self.expression.evaluate(block, len(block["terminals"]))
+        if exact.dtype != self.field.dtype:
+            stored, lost = cast_checked(exact, self.field.dtype)
+            if lost.any():
+                place = tuple(np.argwhere(lost)[0])
+                raise InputError(
+                    f"{self.name} would be {exact[place]} in row {first_row + place[0]}, which its {stored.dtype} "
+                    f"can't hold; use clip(...), or change its type with {exact.dtype}(...)"
+                )
+        if self.name == "priorities":
+            check_priorities(stored, first_row, "use abs(...) or clip(...)")
+        if stored.shape[1:] == self.field.shape:
+            return stored
+        return np.repeat(stored, self.field.size).reshape(len(stored), *self.field.shape)
+
+
+def _stored_dtype(name: str, expression: Expression, old: Field | None) -> np.dtype[np.generic]:
+    """A field keeps its type, unless the expression starts with a cast or gives a wider kind of number."""
+    new = expression.field.dtype
+    if name in FIXED_DTYPES:
+        return FIXED_DTYPES[name]
+    cast = _LEADING_CAST.match(expression.text)
+    if cast and new.name in (cast[1], cast[1] + "64"):
+        return new
+    if old is not None and (old.dtype.kind == "f" or (old.dtype.kind in "iu" and new.kind != "f")):
+        return old.dtype
+    # Learners do arithmetic on rewards and costs.
+    return np.promote_types(new, np.float32) if name in ("rewards", "costs") else new
+
+
+def _plan(buffer: Buffer, texts: list[str], unwanted: list[str], reporter: Reporter) -> SetPlan:
     fields, formulas = dict(buffer.fields), []
     for text in texts:
         formulas.append(formula := Formula.parse(text, fields))
@@ -197,7 +180,7 @@ def _plan(buffer: Buffer, texts: list[str], unwanted: list[str], reporter: Repor
     fields = {name: field for name, field in fields.items() if name not in dropped}
     if found := breaches(fields):
         raise UsageError(f"the result could not be stored: {'; '.join(found)}")
-    return Assignments(fields, len(buffer), tuple(formulas))
+    return SetPlan(fields, len(buffer), tuple(formulas))
 
 
 def _check_rule(rule: str, fields: Mapping[str, Field], reporter: Reporter) -> None:
@@ -206,14 +189,14 @@ def _check_rule(rule: str, fields: Mapping[str, Field], reporter: Reporter) -> N
         raise UsageError("the field partition wins over any rule; add --drop partition to use the rule instead")
 
 
-def _defined_anew(buffer: Buffer, plan: Assignments, rule: str | None) -> list[str]:
+def _intended_changes(buffer: Buffer, plan: SetPlan, rule: str | None) -> list[str]:
     """Which of the partition and the violations the user moves on purpose. Arithmetic on the old costs may not be."""
     new_partition = rule is not None or plan.rewrites("partition") or "partition" in buffer.fields.keys() - plan.fields
     new_costs = plan.rewrites("costs") and not plan.reads("costs")
     return [PARTITION] * new_partition + [VIOLATIONS] * new_costs
 
 
-def _describe(buffer: Buffer, plan: Assignments, reporter: Reporter) -> None:
+def _describe(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> None:
     assigned = {formula.name: formula.field for formula in plan.formulas if formula.name in plan.fields}
     for name, field in assigned.items():
         old = buffer.fields.get(name)
@@ -229,7 +212,7 @@ def _describe(buffer: Buffer, plan: Assignments, reporter: Reporter) -> None:
         reporter.warn(f"without next_known, the placeholders in {counted(rows, 'row')} pass for real next observations")
 
 
-def _warn_of_partners(buffer: Buffer, plan: Assignments, changed: list[str], reporter: Reporter) -> None:
+def _warn_of_partners(buffer: Buffer, plan: SetPlan, changed: list[str], reporter: Reporter) -> None:
     untouched = [name for name in plan.fields if not plan.rewrites(name)]
     for now, after in next_partners(buffer.fields).items():
         if now in changed and after in untouched:
@@ -239,39 +222,39 @@ def _warn_of_partners(buffer: Buffer, plan: Assignments, changed: list[str], rep
             reporter.note(f"{after} changes, but {now} stays as it was")
 
 
-def _try_out(buffer: Buffer, plan: Assignments, reporter: Reporter) -> list[str]:
+def _dry_run(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> list[str]:
     """Warn of likely mistakes before anything is written, and give the fields that get other values, beyond a cast."""
     for formula in plan.formulas:
         # Placeholders that go back into next observations are still marked as such.
         if root_of(formula.name) != "next_observations":
             warn_of_placeholders(buffer, formula.expression, reporter)
-    parts = over_shards(buffer, partial(_trial, plan), reporter, "reading") if plan.formulas else ()
+    parts = over_shards(buffer, partial(_dry_run_counts, plan), reporter, "reading") if plan.formulas else ()
     counts: Counts = sum(parts, Counter())
     for (what, name), count in sorted(counts.items()):
-        if what in DOUBTS:
-            reporter.warn(DOUBTS[what].format(name=name, rows=counted(count, "row"), values=counted(count, "value")))
+        if template := DRY_RUN_WARNINGS.get(what):
+            reporter.warn(template.format(name=name, rows=counted(count, "row"), values=counted(count, "value")))
     return [name for name in plan.fields if counts["changed", name]]
 
 
-def _trial(plan: Assignments, buffer: Buffer, rows: range, reporter: Reporter) -> Counts:
-    """By field, how often each of the `DOUBTS` comes up in these rows, and whether its values change."""
+def _dry_run_counts(plan: SetPlan, buffer: Buffer, rows: range, reporter: Reporter) -> Counts:
+    """By field, how often each of the `DRY_RUN_WARNINGS` comes up in these rows, and whether its values change."""
     assigned = [name for name in plan.fields if plan.rewrites(name)]
     used = [*assigned, *(name for formula in plan.formulas for name in formula.expression.inputs)]
     read = [name for name in used if name in buffer.fields]
     counts: Counts = Counter()
-    start, open_ends = rows.start, dict.fromkeys(ENDINGS, np.empty(0, np.int64))
+    start, open_ends = rows.start, dict.fromkeys(END_FLAGS, np.empty(0, np.int64))
     for given in blocks_in(buffer, rows, [*read, "terminals", "episode_ids"], reporter, "reading"):
         block, ids = dict(given), given["episode_ids"]
         for formula in plan.formulas:
-            counts["beyond_cast", formula.name] += formula.expression.beyond_cast(block)
+            counts["cast_overflow", formula.name] += formula.expression.count_cast_overflows(block)
             block[formula.name] = formula.evaluate(block, start)
         for name in assigned:
-            counts["non_finite", name] += _count_rows(~np.isfinite(block[name]))
+            counts["non_finite", name] += _rows_with_any(~np.isfinite(block[name]))
             if not counts["changed", name]:
                 counts["changed", name] = name not in given or not _only_cast(given[name], block[name])
-            if name in ENDINGS:
-                counts["early_end", name] += _count_rows(block[name][:-1] & ~episode_starts(ids)[1:])
-                counts["early_end", name] += _count_rows(open_ends[name] == ids[0])
+            if name in END_FLAGS:
+                counts["early_end", name] += _rows_with_any(block[name][:-1] & ~episode_starts(ids)[1:])
+                counts["early_end", name] += _rows_with_any(open_ends[name] == ids[0])
                 open_ends[name] = ids[-1:][block[name][-1:]]
         start += len(ids)
     return counts
@@ -283,5 +266,5 @@ def _only_cast(old: Array, new: Array) -> bool:
         return np.array_equal(old.astype(new.dtype, copy=False) if new.dtype.kind == "f" else old, new, equal_nan=True)
 
 
-def _count_rows(flags: Array) -> int:
+def _rows_with_any(flags: Array) -> int:
     return int(np.count_nonzero(flags.any(axis=tuple(range(1, flags.ndim)))))

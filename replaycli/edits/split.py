@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.arguments import check_choice, checked_share, nearest_count
-from replaycli.edits.bitmask import Marks
-from replaycli.edits.output import Destination, Edited, recorded, require_rows, save
+from replaycli.edits.bitmask import Bitmask
+from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_parts
 from replaycli.edits.passes import count_episodes, rows_of_episodes, scan
 from replaycli.edits.plan import Selection
-from replaycli.edits.random_choice import Lottery
+from replaycli.edits.random_choice import RandomKeys
 from replaycli.episodes.succession import episode_starts
 from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.inputs.opening import open_input
@@ -68,9 +68,9 @@ def split(
         metadata = recorded(buffer, "split", options, seed=seed)
         verifier = Verifier()
 
-        def save_part(number: int, temporary: Path, kept: Marks) -> Edited:
+        def save_part(number: int, temporary: Path, kept: Bitmask) -> Edited:
             step = {**metadata.history[-1], "part": ("first", "rest")[number]}
-            saved = save(
+            saved = save_parts(
                 replace(destinations[number], path=temporary, force=True),
                 [(buffer, Selection.of(buffer.fields, kept))],
                 buffer.metadata.after(step),
@@ -79,11 +79,11 @@ def split(
             )
             return replace(saved, path=paths[number])
 
-        drafting = atomic_outputs if destinations[0].shard_size is None else atomic_folders
+        atomic = atomic_outputs if destinations[0].shard_size is None else atomic_folders
         # A kill may come between the two renames, so the input is replaced only once its other rows are safe.
         inputs = [path.resolve() for path in named_paths(source)]
         in_order = sorted(paths, key=lambda path: _holds_input(path.resolve(), inputs))
-        with drafting(in_order, force=destinations[0].force) as temporaries:
+        with atomic(in_order, force=destinations[0].force) as temporaries:
             drafts = dict(zip(in_order, temporaries, strict=True))
             return save_part(0, drafts[paths[0]], first), save_part(1, drafts[paths[1]], ~first)
 
@@ -94,8 +94,10 @@ def _holds_input(output: Path, inputs: list[Path]) -> bool:
 
 def _first_part(
     buffer: Buffer, fraction: float, by: str, group: str | None, seed: int | None, reporter: Reporter
-) -> Marks:
-    def choose(total: int, unit: str) -> Marks:
+) -> Bitmask:
+    """The rows of the first output. Without a seed, they are taken from the start."""
+
+    def choose(total: int, unit: str) -> Bitmask:
         count = nearest_count(fraction, total)
         if count in (0, total):
             way_out = "; --by rows splits within episodes" if unit == "episode" else ""
@@ -104,7 +106,9 @@ def _first_part(
                 f"so {'--rest' if count else 'the first part'} would be empty{way_out}"
             )
         reporter.note(f"splitting {counted(total, unit)} into {count:,} and {total - count:,}")
-        return Marks.first(count, total) if seed is None else Lottery(seed, "split").draw(count, Marks.all(total))
+        if seed is None:
+            return Bitmask.first(count, total)
+        return RandomKeys(seed, "split").draw(count, Bitmask.all(total))
 
     if group is None and by == "rows":
         return choose(len(buffer), "row")
@@ -116,8 +120,8 @@ def _first_part(
             f"{buffer.path}: {group} changes within an episode in row {groups.changes_within_episode}, so groups and "
             "episodes can't both stay whole; add --by rows to let episodes be cut"
         )
-    chosen = choose(groups.count, "group").between(0, groups.count)
-    return Marks.of(chosen[numbers] for numbers, _ in groups.of_rows())
+    chosen = choose(groups.count, "group").unpack(0, groups.count)
+    return Bitmask.of(chosen[numbers] for numbers, _ in groups.of_rows())
 
 
 class _Groups:

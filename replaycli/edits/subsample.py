@@ -8,11 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from replaycli.arguments import as_typed, check_choice, checked_count, checked_number, checked_share, nearest_count
-from replaycli.edits.bitmask import Marks
+from replaycli.edits.bitmask import Bitmask
+from replaycli.edits.fields import invalid_priorities
 from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
 from replaycli.edits.passes import count_episodes, episodes_of_rows, rows_of_episodes, rows_where, scan
 from replaycli.edits.plan import Selection
-from replaycli.edits.random_choice import Lottery, nth_lowest
+from replaycli.edits.random_choice import RandomKeys, nth_smallest
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.inputs.opening import open_input
@@ -77,20 +78,20 @@ def subsample(
             reporter.warn(f"--size is {count:,}, but {buffer.path} has only {counted(total, unit)}; keeping them all")
             count = total
         seed = settle_seed(seed, reporter)
-        lottery = Lottery(seed, "subsample")
+        keys = RandomKeys(seed, "subsample")
         if per_partition or strategy == "partitioned":
             inside = _partition(buffer, by, reporter)
             quotas = (count, count) if per_partition else _quotas(count, share, inside, buffer, reporter)
-            kept = lottery.draw(quotas[0], inside) | lottery.draw(quotas[1], ~inside)
+            kept = keys.draw(quotas[0], inside) | keys.draw(quotas[1], ~inside)
             reporter.note(f"taking {(kept & inside).count:,} of the {counted(inside.count, unit)} in the partition")
         elif alpha is not None and count < total and "priorities" in buffer.fields:
-            kept = _by_priority(buffer, count, alpha, lottery, reporter)
+            kept = _by_priority(buffer, count, alpha, keys, reporter)
         else:
             if alpha is not None and "priorities" not in buffer.fields:
                 reporter.warn(
                     f"{buffer.path} has no priorities, so all rows are equally likely; replaycli set adds them"
                 )
-            kept = lottery.draw(count, Marks.all(total))
+            kept = keys.draw(count, Bitmask.all(total))
         reporter.note(f"keeping {kept.count:,} of {counted(total, unit)}")
         plan = Selection.of(buffer.fields, kept if by == "rows" else rows_of_episodes(buffer, kept, reporter))
         options = {
@@ -118,7 +119,7 @@ def _check_strategy(by: str, strategy: str, per_partition: bool, share: float | 
         raise UsageError("priorities belong to rows, so --strategy prioritized can't go with --by episodes")
 
 
-def _partition(buffer: Buffer, by: str, reporter: Reporter) -> Marks:
+def _partition(buffer: Buffer, by: str, reporter: Reporter) -> Bitmask:
     """The partition's rows, or the episodes that hold one."""
     if buffer.partition_rule is None:
         raise InputError(f"{buffer.path} has no costs and no partition; store a rule with replaycli set --partition")
@@ -126,7 +127,7 @@ def _partition(buffer: Buffer, by: str, reporter: Reporter) -> Marks:
     return rows if by == "rows" else episodes_of_rows(buffer, rows, reporter)
 
 
-def _quotas(count: int, share: float | None, inside: Marks, buffer: Buffer, reporter: Reporter) -> tuple[int, int]:
+def _quotas(count: int, share: float | None, inside: Bitmask, buffer: Buffer, reporter: Reporter) -> tuple[int, int]:
     """How many to take in the partition and outside it. Where one side is too small, the other makes up for it."""
     wanted = round(count * inside.count / inside.total) if share is None else math.floor(as_typed(share) * count)
     quota = min(max(wanted, count - (inside.total - inside.count)), inside.count)
@@ -138,29 +139,30 @@ def _quotas(count: int, share: float | None, inside: Marks, buffer: Buffer, repo
     return quota, count - quota
 
 
-def _by_priority(buffer: Buffer, count: int, alpha: float, lottery: Lottery, reporter: Reporter) -> Marks:
-    """The sampler's race, as a stream: each row arrives after an exponential time, at a rate of its mass."""
+def _by_priority(buffer: Buffer, count: int, alpha: float, keys: RandomKeys, reporter: Reporter) -> Bitmask:
+    """The sampler's draw without replacement, streamed: rows arrive at exponential times, and the first are kept."""
 
     def arrivals() -> Iterator[Array]:
+        """Each row's time, whose rate is its mass, as the bits of a float64."""
         start = 0
         for block in scan(buffer, ["priorities"], reporter):
             raw = block["priorities"]
-            if len(wrong := np.flatnonzero(~(np.isfinite(raw) & (raw >= 0)))):
+            if len(wrong := invalid_priorities(raw)):
                 raise InputError(
                     f"{buffer.path}: priorities is {raw[wrong[0]]:g} in row {start + wrong[0]}, but must be finite "
                     "and not negative; replaycli set can rewrite it"
                 )
-            chances = ((lottery.tickets(np.arange(start, start + len(raw))) >> np.uint64(12)) + 0.5) / 2.0**52
+            chances = ((keys.of(np.arange(start, start + len(raw))) >> np.uint64(12)) + 0.5) / 2.0**52
             with np.errstate(divide="ignore"):
                 # Floats from 0 up have the same order as their bits.
                 yield (-np.log(chances) / masses_of(raw, alpha)).view(np.uint64)
             start += len(raw)
 
-    last = nth_lowest(arrivals, count)
+    last = nth_smallest(arrivals, count)
     if np.isinf(last.view(np.float64)):
         drawable = sum(int(np.count_nonzero(times < last)) for times in arrivals())
         raise InputError(
             f"can't draw {counted(count, 'row')} by priority: only {drawable:,} of {buffer.path} have one above 0; "
             "ask for fewer"
         )
-    return Marks.of(times <= last for times in arrivals()).earliest(count)
+    return Bitmask.of(times <= last for times in arrivals()).keep_first(count)

@@ -12,10 +12,10 @@ from typing import TypeAlias
 import numpy as np
 
 from replaycli.expressions import terms
-from replaycli.expressions.errors import Mistake, suggestion
+from replaycli.expressions.errors import SpanError, suggestion
 from replaycli.expressions.functions import FUNCTIONS, call, reduces_one_value
-from replaycli.expressions.names import keys_of, look_up
-from replaycli.expressions.parsing import Source
+from replaycli.expressions.names import is_tuple, keys_of, look_up
+from replaycli.expressions.parsing import SyntaxTree
 from replaycli.expressions.terms import BOOL, INT, Compute, Term, apply, constant
 from replaycli.schema import NUMERIC_KINDS, Field, members
 
@@ -53,25 +53,26 @@ _COMPARISONS: dict[type, Compute] = {
 class Builder:
     """Checks a syntax tree against some fields, and builds its term."""
 
-    def __init__(self, source: Source, fields: Mapping[str, Field]) -> None:
-        self._source = source
+    def __init__(self, tree: SyntaxTree, fields: Mapping[str, Field]) -> None:
+        self._tree = tree
         self._fields = fields
         self.warnings: list[str] = []
 
     def term(self, node: ast.expr) -> Term:
+        """The node's term. A name for a whole group of fields is refused."""
         found = self._term_or_group(node)
         if isinstance(found, Term):
             return found
         example = members(found, self._fields)[0]
-        raise Mistake(f"{found} is a group of fields; pick one, such as {example}", self._source.span(node))
+        raise SpanError(f"{found} is a group of fields; pick one, such as {example}", self._tree.span(node))
 
     @contextmanager
     def _at(self, node: ast.expr) -> Iterator[None]:
-        """Place at `node` any mistake that has no place yet."""
+        """Place at `node` any error that has no place yet."""
         try:
             yield
-        except Mistake as mistake:
-            mistake.span = mistake.span or self._source.span(node)
+        except SpanError as error:
+            error.span = error.span or self._tree.span(node)
             raise
 
     def _term_or_group(self, node: ast.expr) -> Term | Group:
@@ -80,9 +81,9 @@ class Builder:
                 case ast.Constant(value=bool() | int() | float() as number):
                     return constant(number)
                 case ast.Constant(value=str()):
-                    raise Mistake("text in quotes can only be a key, as in obs['pos']")
+                    raise SpanError("text in quotes can only be a key, as in obs['pos']")
                 case ast.Name():
-                    return self._name(self._source.text_of(node).strip("`"))
+                    return self._name(self._tree.text_of(node).strip("`"))
                 case ast.Attribute():
                     return self._attribute(node)
                 case ast.Subscript():
@@ -103,28 +104,28 @@ class Builder:
                     return self._compare(node)
                 case ast.IfExp():
                     return terms.choice(self._flag(node.test), self.term(node.body), self.term(node.orelse))
-            raise Mistake("this is not part of the expression language")
+            raise SpanError("this is not part of the expression language")
 
     def _name(self, name: str) -> Term | Group:
         if not members(name, self._fields):
             if name in CONSTANTS:
                 return constant(CONSTANTS[name])
             if name in FUNCTIONS:
-                raise Mistake(f"{name} is a function; write {name}({FUNCTIONS[name].parameters})")
+                raise SpanError(f"{name} is a function; write {name}({FUNCTIONS[name].parameters})")
         path = look_up(name, self._fields)
         if path not in self._fields:
             return path
         field = self._fields[path]
         if field.dtype.kind not in NUMERIC_KINDS or field.size == 0:
-            raise Mistake(f"{path} is {field}, which holds no numbers")
+            raise SpanError(f"{path} is {field}, which holds no numbers")
         return Term(field, name=path)
 
     def _flag(self, node: ast.expr, hint: str = "") -> Term:
         term = self.term(node)
         if term.field.dtype != BOOL:
-            text = self._source.text_of(node)
+            text = self._tree.text_of(node)
             problem = f"expected true or false, but {text} is {term.field}; {hint or f'compare it, as in {text} != 0'}"
-            raise Mistake(problem, self._source.span(node))
+            raise SpanError(problem, self._tree.span(node))
         return term
 
     def _binary(self, node: ast.BinOp) -> Term:
@@ -136,7 +137,7 @@ class Builder:
             return terms.floating(_FLOATING[kind], self.term(node.left), self.term(node.right))
         if kind in _ARITHMETIC:
             return terms.arithmetic(_ARITHMETIC[kind], self.term(node.left), self.term(node.right))
-        raise Mistake("for a power, write **" if kind is ast.BitXor else "the operators are + - * / // % ** & |")
+        raise SpanError("for a power, write **" if kind is ast.BitXor else "the operators are + - * / // % ** & |")
 
     def _compare(self, node: ast.Compare) -> Term:
         operands = [self.term(operand) for operand in (node.left, *node.comparators)]
@@ -145,36 +146,36 @@ class Builder:
             found = terms.membership(*operands)
             return found if kinds == [ast.In] else terms.negation(found)
         if ast.Is in kinds or ast.IsNot in kinds:
-            raise Mistake("write == or != in place of 'is'")
+            raise SpanError("write == or != in place of 'is'")
         if ast.In in kinds or ast.NotIn in kinds:
-            raise Mistake("'in' can't be part of a chain of comparisons; join them with 'and'")
+            raise SpanError("'in' can't be part of a chain of comparisons; join them with 'and'")
         return terms.comparison([_COMPARISONS[kind] for kind in kinds], operands)
 
     def _call(self, node: ast.Call) -> Term:
         with self._at(node.func):
             if isinstance(node.func, ast.Attribute) and node.func.attr in FUNCTIONS:
-                raise Mistake(f"write the function on its own, as in {node.func.attr}(x)")
-            name = self._source.text_of(node.func)
+                raise SpanError(f"write the function on its own, as in {node.func.attr}(x)")
+            name = self._tree.text_of(node.func)
             if name not in FUNCTIONS:
                 hint = suggestion(name, FUNCTIONS) or f"; the functions are {', '.join(FUNCTIONS)}"
-                raise Mistake(f"unknown function {name!r}{hint}")
+                raise SpanError(f"unknown function {name!r}{hint}")
         if node.keywords:
-            raise Mistake(f"arguments have no names here; write {name}({FUNCTIONS[name].parameters})")
+            raise SpanError(f"arguments have no names here; write {name}({FUNCTIONS[name].parameters})")
         arguments = [self.term(argument) for argument in node.args]
         term = call(name, arguments)
         if reduces_one_value(name, arguments):
             self.warnings.append(
-                f"`{self._source.text_of(node)}` reduces a single value, since {name} never looks beyond one row or "
+                f"`{self._tree.text_of(node)}` reduces a single value, since {name} never looks beyond one row or "
                 "episode; for a figure over the dataset, write in the number that replaycli inspect --json gives"
             )
         return term
 
     def _attribute(self, node: ast.Attribute) -> Term | Group:
         if isinstance(node.value, ast.Name) and node.value.id in ("np", "math") and node.attr in CONSTANTS:
-            raise Mistake(f"write {node.attr} on its own")
+            raise SpanError(f"write {node.attr} on its own")
         base = self._term_or_group(node.value)
         if isinstance(base, Term):
-            raise Mistake(f"{self._source.text_of(node.value)} is {base.field}, not a group with keys")
+            raise SpanError(f"{self._tree.text_of(node.value)} is {base.field}, not a group with keys")
         return self._name(f"{base}/{node.attr}")
 
     def _subscript(self, node: ast.Subscript) -> Term | Group:
@@ -189,28 +190,27 @@ class Builder:
             return node.value
         keys = keys_of(group, self._fields)
         if isinstance(node, ast.Slice | ast.Tuple | ast.Name):
-            raise Mistake(f"{group} is a group of fields; pick one key first, as in {group}[{keys[0]!r}]")
+            raise SpanError(f"{group} is a group of fields; pick one key first, as in {group}[{keys[0]!r}]")
         position = self._integer(node)
-        is_tuple = set(keys) == set(map(str, range(len(keys))))
-        return str(position + len(keys) if is_tuple and -len(keys) <= position < 0 else position)
+        return str(position + len(keys) if is_tuple(group, self._fields) and -len(keys) <= position < 0 else position)
 
     def _part_of_row(self, base: Term, node: ast.Subscript) -> Term:
-        label, shape = self._source.text_of(node.value), base.field.shape
+        label, shape = self._tree.text_of(node.value), base.field.shape
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
         if any(isinstance(part, ast.Constant) and isinstance(part.value, str) for part in parts):
-            raise Mistake(f"{label} is {base.field}, not a group with keys")
+            raise SpanError(f"{label} is {base.field}, not a group with keys")
         if len(parts) > 1 and any(isinstance(part, ast.List) for part in parts):
-            raise Mistake("a list of indices must stand alone, as in obs[[0, 2]]")
+            raise SpanError("a list of indices must stand alone, as in obs[[0, 2]]")
         index = (slice(None), *[self._index(part) for part in parts])
         try:
             # numpy checks the index and finds the shape, on a stand-in that takes no memory.
             result = np.broadcast_to(False, (1, *shape))[index].shape[1:]
         except (IndexError, ValueError):
             if not shape:
-                raise Mistake(f"{label} is one number a row, so it takes no index") from None
-            raise Mistake(f"this index does not fit {label}, whose rows have the shape {shape}") from None
+                raise SpanError(f"{label} is one number a row, so it takes no index") from None
+            raise SpanError(f"this index does not fit {label}, whose rows have the shape {shape}") from None
         if 0 in result:
-            raise Mistake(f"this selects nothing from {label}, whose rows have the shape {shape}")
+            raise SpanError(f"this selects nothing from {label}, whose rows have the shape {shape}")
         return apply(lambda array: array[index], [base], base.field.dtype, result)
 
     def _index(self, node: ast.expr) -> Index:
@@ -226,5 +226,5 @@ class Builder:
     def _integer(self, node: ast.expr) -> int:
         term = self.term(node)
         if term.value is None or term.field != Field(INT):
-            raise Mistake("an index must be a constant integer", self._source.span(node))
+            raise SpanError("an index must be a constant integer", self._tree.span(node))
         return int(term.value[0])

@@ -11,11 +11,14 @@ from replaycli.errors import ExpressionError
 from replaycli.schema import Field
 
 CONTEXT = 60
-"""Characters shown on each side of the start of a mistake."""
+"""Characters shown on each side of the start of an error's span."""
 
 
-class Mistake(Exception):
-    """A fault found where the text is not at hand. The first caller that knows the place fills in `span`."""
+class SpanError(Exception):
+    """An error at some characters of an expression, raised where its text is not at hand.
+
+    The first caller that knows the place fills in `span`, and `explain` makes it a public error.
+    """
 
     def __init__(self, problem: str, span: tuple[int, int] | None = None) -> None:
         super().__init__(problem)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from replaycli.expressions.builder import Builder
-from replaycli.expressions.errors import Mistake
-from replaycli.expressions.parsing import Source
+from replaycli.expressions.errors import SpanError
+from replaycli.expressions.parsing import SyntaxTree
 from replaycli.expressions.terms import BOOL
 from replaycli.reporting import Reporter
 from replaycli.schema import Array, Field
@@ -29,12 +29,12 @@ class Expression:
         self.text = text
         self._fields = dict(fields)
         try:
-            source = Source(text, self._fields)
-            builder = Builder(source, self._fields)
+            tree = SyntaxTree(text, self._fields)
+            builder = Builder(tree, self._fields)
             with np.errstate(all="ignore"):
-                self._root = builder.term(source.root)
-        except Mistake as mistake:
-            raise mistake.explain(text, fields) from None
+                self._root = builder.term(tree.root)
+        except SpanError as error:
+            raise error.explain(text, fields) from None
         terms = list(self._root.walk())
         self.inputs: tuple[str, ...] = tuple(dict.fromkeys(term.name for term in terms if term.name is not None))
         self.field: Field = self._root.field
@@ -48,7 +48,7 @@ class Expression:
         is_flag = expression.field.dtype == BOOL
         if not is_flag and expression.field.size == 1:
             problem = f"expected true or false, but this is {expression.field}; use a comparison, such as > 0"
-            raise Mistake(problem).explain(text, fields)
+            raise SpanError(problem).explain(text, fields)
         hint = "wrap it in any(...) or all(...)" if is_flag else "use a comparison inside any(...) or all(...)"
         return expression._one_a_row("true or false", hint)
 
@@ -75,8 +75,8 @@ class Expression:
                 for start in range(0, len(result), self._run_rows):
                     run = slice(start, start + self._run_rows)
                     result[run] = self._root.evaluate({name: array[run] for name, array in arrays.items()})
-        except Mistake as mistake:
-            raise mistake.explain(self.text, self._fields) from None
+        except SpanError as error:
+            raise error.explain(self.text, self._fields) from None
         return result.reshape(len(result), *self.field.shape)
 
     def holds_for_one(self, block: Mapping[str, Array]) -> bool:
@@ -84,10 +84,10 @@ class Expression:
         try:
             with np.errstate(all="ignore"):
                 return bool(self._root.evaluate(block))
-        except Mistake as mistake:
-            raise mistake.explain(self.text, self._fields) from None
+        except SpanError as error:
+            raise error.explain(self.text, self._fields) from None
 
-    def beyond_cast(self, block: Mapping[str, Array]) -> int:
+    def count_cast_overflows(self, block: Mapping[str, Array]) -> int:
         """If the whole expression is a cast to integers, how many values of the block don't fit, or are NaN."""
         if not self._root.casts or self.field.dtype.kind not in "iu" or not self._root.operands:
             return 0
@@ -106,16 +106,16 @@ class Expression:
     def _one_a_row(self, what: str, hint: str) -> Expression:
         if self.field.size != 1:
             problem = f"expected one {what} a row, but this is {self.field}; {hint}"
-            raise Mistake(problem).explain(self.text, self._fields)
+            raise SpanError(problem).explain(self.text, self._fields)
         self.field = Field(self.field.dtype)
         return self
 
     def _input(self, name: str, block: Mapping[str, Array]) -> Array:
         if name not in block:
-            raise Mistake(f"the rows to evaluate lack {name}")
+            raise SpanError(f"the rows to evaluate lack {name}")
         array, field = np.asarray(block[name]), self._fields[name]
         if array.ndim == 0 or array.shape[1:] != field.shape or not np.can_cast(array.dtype, field.dtype, "same_kind"):
-            raise Mistake(f"expected rows of {field} for {name}, but got {array.dtype} of shape {array.shape}")
+            raise SpanError(f"expected rows of {field} for {name}, but got {array.dtype} of shape {array.shape}")
         return array.astype(field.dtype, copy=False)
 
 
@@ -123,7 +123,7 @@ def _count_rows(inputs: Mapping[str, Array], block: Mapping[str, Array], rows: i
     counts = {len(array) for array in inputs.values()} | ({rows} if rows is not None else set())
     counts = counts or {len(array) for array in block.values()}
     if not counts:
-        raise Mistake("a constant expression on a block without fields needs rows=")
+        raise SpanError("a constant expression on a block without fields needs rows=")
     if len(counts) > 1:
-        raise Mistake(f"the numbers of rows differ: {sorted(counts)}")
+        raise SpanError(f"the numbers of rows differ: {sorted(counts)}")
     return counts.pop()

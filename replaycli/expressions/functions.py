@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replaycli.expressions.errors import Mistake
+from replaycli.expressions.errors import SpanError
 from replaycli.expressions.terms import (
     BOOL,
     FLOAT,
@@ -22,18 +22,19 @@ from replaycli.expressions.terms import (
     arithmetic,
     arithmetic_dtype,
     choice,
-    common_dtype,
     computed_in,
     elementwise,
     float_dtype,
     floating,
+    promoted_dtype,
     without_overflow,
 )
 from replaycli.schema import Array
 
 MAX_DIGITS = 15
-_COMPARING = ("min", "max", "mean", "argmin", "argmax")
-_GATHERING = ("sum", "norm", "any", "all")
+# The reductions that make sense only of several values, and those for which any vector will do.
+_NEED_SEVERAL = ("min", "max", "mean", "argmin", "argmax")
+_NEED_A_VECTOR = ("sum", "norm", "any", "all")
 
 
 class Function(NamedTuple):
@@ -46,9 +47,10 @@ class Function(NamedTuple):
 
 
 def call(name: str, arguments: Sequence[Term]) -> Term:
+    """The term for a call of one of `FUNCTIONS`."""
     function = FUNCTIONS[name]
     if not function.fewest <= len(arguments) <= (function.most or len(arguments)):
-        raise Mistake(f"expected {name}({function.parameters}), but got {len(arguments)} argument(s)")
+        raise SpanError(f"expected {name}({function.parameters}), but got {len(arguments)} argument(s)")
     return function.build(*arguments)
 
 
@@ -58,7 +60,8 @@ def reduces_one_value(name: str, arguments: Sequence[Term]) -> bool:
     `norm(act)` or `any(obs > 0)` is how one writes it for a vector of any length, so a length of 1 is fine for those.
     """
     field = arguments[0].field
-    return len(arguments) == 1 and (field.size == 1 if name in _COMPARING else name in _GATHERING and not field.shape)
+    is_single = field.size == 1 if name in _NEED_SEVERAL else name in _NEED_A_VECTOR and not field.shape
+    return len(arguments) == 1 and is_single
 
 
 def _reduction(compute: Compute, term: Term, dtype: DType) -> Term:
@@ -92,7 +95,7 @@ def _along_row(compute: Compute, dtype: DType, term: Term) -> Term:
 def _extreme(pick: np.ufunc, *terms: Term) -> Term:
     if len(terms) == 1:
         return _along_row(pick.reduce, terms[0].field.dtype, terms[0])
-    dtype = common_dtype(terms)
+    dtype = promoted_dtype(terms)
     return elementwise(computed_in(dtype, lambda *arrays: functools.reduce(pick, arrays)), terms, dtype)
 
 
@@ -100,7 +103,7 @@ def _clip(term: Term, low: Term, high: Term) -> Term:
     if low.value is not None and high.value is not None:
         crossed = elementwise(computed_in(FLOAT, np.greater), [low, high], BOOL)
         if crossed.evaluate({}).any():
-            raise Mistake("the low bound is above the high one, in clip(x, low, high)")
+            raise SpanError("the low bound is above the high one, in clip(x, low, high)")
     return _extreme(np.minimum, _extreme(np.maximum, term, low), high)
 
 
@@ -112,7 +115,9 @@ def _round(term: Term, digits: Term | None = None) -> Term:
     if digits is None:
         return _to_whole(np.rint, term)
     if digits.value is None or digits.field.dtype != INT or digits.field.shape or abs(digits.value[0]) > MAX_DIGITS:
-        raise Mistake(f"the digits of round(x, digits) must be a constant integer, from -{MAX_DIGITS} to {MAX_DIGITS}")
+        raise SpanError(
+            f"the digits of round(x, digits) must be a constant integer, from -{MAX_DIGITS} to {MAX_DIGITS}"
+        )
     dtype, places = float_dtype([term]), int(digits.value[0])
     return elementwise(lambda array: array.astype(FLOAT).round(places).astype(dtype), [term], dtype)
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from replaycli.expressions.errors import Mistake, suggestion
+from replaycli.expressions.errors import SpanError, suggestion
 from replaycli.schema import STANDARD_NAMES, Field, members, root_of
 
 SHORT_FORMS = {"obs": "observations", "next_obs": "next_observations", "act": "actions"}
@@ -20,8 +20,8 @@ def resolve_name(name: str, fields: Mapping[str, Field]) -> str:
     """The field or group that `name` stands for: `obs`, `obs.pos`, `obs['pos']` and `obs/pos` are all understood."""
     try:
         return look_up(name if members(name, fields) else _as_path(name.strip()), fields)
-    except Mistake as mistake:
-        raise mistake.explain(name, fields) from None
+    except SpanError as error:
+        raise error.explain(name, fields) from None
 
 
 def parse_assignment(text: str, *, fields: Mapping[str, Field] | None = None) -> tuple[str, str]:
@@ -32,16 +32,15 @@ def parse_assignment(text: str, *, fields: Mapping[str, Field] | None = None) ->
     fields = fields or {}
     match = _ASSIGNMENT.fullmatch(text)
     if not match or not match[2].strip() or not _TARGET.fullmatch(target := match[1].rstrip()):
-        raise Mistake("expected NAME = EXPR, as in 'rewards = rewards - 1'").explain(text, fields)
+        raise SpanError("expected NAME = EXPR, as in 'rewards = rewards - 1'").explain(text, fields)
     name = expand(_as_path(target), fields)
     span = (match.start(1), match.start(1) + len(target))
     if is_group(name, fields):
-        raise Mistake(f"{name} is a group; set one member, such as {members(name, fields)[0]}", span).explain(
-            text, fields
-        )
+        problem = f"{name} is a group; set one member, such as {members(name, fields)[0]}"
+        raise SpanError(problem, span).explain(text, fields)
     for field in fields:
         if name.startswith(field + "/"):
-            raise Mistake(f"{field} can only be set whole, not a part of its row", span).explain(text, fields)
+            raise SpanError(f"{field} can only be set whole, not a part of its row", span).explain(text, fields)
     return name, match[2].strip()
 
 
@@ -57,8 +56,15 @@ def is_group(path: str, fields: Mapping[str, Field]) -> bool:
     return path not in fields and bool(members(path, fields))
 
 
-def keys_of(group: str, fields: Mapping[str, Field]) -> list[str]:
-    return list(dict.fromkeys(root_of(name[len(group) + 1 :]) for name in members(group, fields)))
+def keys_of(group: str, names: Collection[str]) -> list[str]:
+    """The keys directly under a group: `pos` for `observations/pos/x`."""
+    return list(dict.fromkeys(root_of(name[len(group) + 1 :]) for name in members(group, names)))
+
+
+def is_tuple(group: str, names: Collection[str]) -> bool:
+    """Whether a group's keys are the numbers from 0."""
+    keys = keys_of(group, names)
+    return set(keys) == set(map(str, range(len(keys))))
 
 
 def look_up(typed: str, fields: Mapping[str, Field]) -> str:
@@ -68,11 +74,11 @@ def look_up(typed: str, fields: Mapping[str, Field]) -> str:
         return path
     parent, _, key = path.rpartition("/")
     if parent in fields:
-        raise Mistake(f"{parent} is one field, not a group with the key {key!r}")
+        raise SpanError(f"{parent} is one field, not a group with the key {key!r}")
     if is_group(parent, fields):
         keys = keys_of(parent, fields)
-        raise Mistake(f"{parent} has no key {key!r}, only {', '.join(keys)}{suggestion(key, keys)}")
-    raise Mistake(_why_unknown(path, fields))
+        raise SpanError(f"{parent} has no key {key!r}, only {', '.join(keys)}{suggestion(key, keys)}")
+    raise SpanError(_why_unknown(path, fields))
 
 
 def _why_unknown(path: str, fields: Mapping[str, Field]) -> str:

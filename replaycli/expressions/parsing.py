@@ -7,7 +7,7 @@ import re
 import warnings
 from collections.abc import Mapping
 
-from replaycli.expressions.errors import Mistake
+from replaycli.expressions.errors import SpanError
 from replaycli.expressions.names import expand, is_group, keys_of
 from replaycli.limiting import current_limits, how_to_raise
 from replaycli.schema import Field
@@ -26,17 +26,17 @@ _SYNTAX_HINTS = {
 }
 
 
-class Source:
+class SyntaxTree:
     """One parsed expression. `root` is its syntax tree, in which `infos/qpos` is a single name."""
 
     def __init__(self, text: str, fields: Mapping[str, Field]) -> None:
         if len(text) > current_limits().expression_length:
-            raise Mistake(f"the expression has {len(text):,} characters; {how_to_raise('expression_length')}")
+            raise SpanError(f"the expression has {len(text):,} characters; {how_to_raise('expression_length')}")
         if not text.strip():
-            raise Mistake("the expression is empty")
+            raise SpanError("the expression is empty")
         for place, char in enumerate(text):
             if not char.isprintable() and not char.isspace():
-                raise Mistake(f"the character {char!r} can't be part of an expression", (place, place + 1))
+                raise SpanError(f"the character {char!r} can't be part of an expression", (place, place + 1))
         self._text = text
         self._indent = len(text) - len(text.lstrip())
         code = re.sub(r"\s", " ", _mask_paths(text, fields)).strip()
@@ -46,7 +46,7 @@ class Source:
         for _ in range(MAX_DEPTH + 1):
             level = [child for node in level for child in ast.iter_child_nodes(node)]
         if level:
-            raise Mistake(_TOO_DEEP)
+            raise SpanError(_TOO_DEEP)
 
     def span(self, node: ast.expr) -> tuple[int, int]:
         """Where a node lies in the text, in characters; the tree itself counts UTF-8 bytes."""
@@ -63,12 +63,12 @@ class Source:
                 warnings.simplefilter("ignore")
                 return ast.parse(code, mode="eval").body
         except (RecursionError, MemoryError):
-            raise Mistake(_TOO_DEEP) from None
+            raise SpanError(_TOO_DEEP) from None
         except (SyntaxError, ValueError) as error:
             place = self._indent + min((getattr(error, "offset", 0) or len(code) + 1) - 1, len(code))
             hints = [hint for pattern, hint in _SYNTAX_HINTS.items() if re.search(pattern, code)]
             problem = f"invalid syntax; {hints[0]}" if hints else error.args[0]
-            raise Mistake(problem, (max(place, 0), place + 1)) from None
+            raise SpanError(problem, (max(place, 0), place + 1)) from None
 
 
 def _mask_paths(text: str, fields: Mapping[str, Field]) -> str:
@@ -80,7 +80,7 @@ def _mask_paths(text: str, fields: Mapping[str, Field]) -> str:
     while match := _TOKEN.search(text, position):
         start, position = match.span()
         if match[0] == "#":
-            raise Mistake("an expression can't hold a comment", match.span())
+            raise SpanError("an expression can't hold a comment", match.span())
         if match[0][0] != "`":
             position = _end_of_path(text, expand(match[0], fields), position, fields)
         if match[0][0] == "`" or position > match.end():

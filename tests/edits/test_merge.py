@@ -1,3 +1,5 @@
+"""merge: ids, ratios, fields that differ, duplicates, and the joint metadata."""
+
 from dataclasses import replace
 from pathlib import Path
 
@@ -57,6 +59,15 @@ def test_unlike_fields_give_a_table(other):
     with pytest.raises(InputError, match=r"(?s)n +int64 +0.h5.*1.h5.*Pass --common-fields"):
         merged(*inputs)
     assert "n" not in merged(*inputs, common_fields=True)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_wide_integers_join_floats_only_if_each_is_exact(dtype):
+    floats = make_rows(seed=1) | {"n": np.full(33, 0.5, np.float32)}
+    both = merged(make_rows() | {"n": np.full(33, 2**60, dtype)}, floats)["n"]
+    assert both.dtype == np.float64 and both.tolist() == [2**60] * 33 + [0.5] * 33
+    with pytest.raises(InputError, match="fields differ"):
+        merged(make_rows() | {"n": np.array([0] * 32 + [2**53 + 1], dtype)}, floats)
 
 
 def test_overlapping_checkpoints_get_a_warning():
