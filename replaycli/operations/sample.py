@@ -31,6 +31,7 @@ from replaycli.store.paths import PathLike, Sources
 from replaycli.store.writer import Written
 
 PRIORITY_OPTIONS = {"alpha", "beta", "normalize"}
+# Each strategy's sampler, and the options that it takes.
 STRATEGIES: dict[str, tuple[type[Sampler], set[str]]] = {
     "uniform": (UniformSampler, set()),
     "prioritized": (PrioritizedSampler, PRIORITY_OPTIONS),
@@ -79,10 +80,11 @@ def sample(
     window = parse_window(window) if isinstance(window, str) else window
     selection = {"fraction": partition_fraction, "partition": partition, "alpha": alpha, "beta": beta}
     given = {name: value for name, value in {**selection, "normalize": normalize}.items() if value is not None}
-    strategy = _settle_strategy(strategy, given)
+    strategy = _checked_strategy(strategy, given)
     path = output_path(source, output, ".sample.npz")
     check_output(path, force=force)
     with open_input(source, reporter) as buffer:
+        # Not `check_output(inputs=...)`: that exits with 1, and this is a usage error, which exits with 2.
         if path.exists() and any(file.exists() and path.samefile(file) for file in buffer.shards):
             raise UsageError(f"the batch would replace {path}, which it is drawn from; name another output with -o")
         seed = settle_seed(seed, reporter)
@@ -128,7 +130,7 @@ def sample(
     return Sampled(path, rows, {name: Field.of(values) for name, values in batch.items()}, checksum, seed)
 
 
-def _settle_strategy(strategy: str | None, given: Mapping[str, object]) -> str:
+def _checked_strategy(strategy: str | None, given: Mapping[str, object]) -> str:
     if strategy is None:
         strategy = next(name for name, (_, options) in STRATEGIES.items() if given.keys() <= options)
     if strategy not in STRATEGIES:

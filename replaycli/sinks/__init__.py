@@ -1,1 +1,1 @@
-"""Writes other tools' formats. A new target is one new file and one line in `targets`."""
+"""Writes other tools' formats. A new target is one new file and one entry in `targets.TARGETS`."""

@@ -11,55 +11,59 @@ from typing import Any
 import h5py
 import numpy as np
 
+from replaycli.episodes.succession import ended
 from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.schema import FIXED_DTYPES, Field, members
+from replaycli.schema import members
 from replaycli.sinks.gaps import USE_NPZ
-from replaycli.sinks.job import Job
+from replaycli.sinks.plan import ExportPlan
 from replaycli.sources.export_keys import DERIVED_KEY, HISTORY_KEY
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5
+from replaycli.store.joining import FLAG
 from replaycli.store.metadata import with_groups
 
 ENDS = "episode_terminals"
 """d3rlpy finds the timeouts by this flag, which marks every episode's last row."""
 
 
+def write_d4rl(path: Path, plan: ExportPlan) -> None:
+    """One pass. The metadata and the history go into attributes."""
+    derives_ends = not members(ENDS, plan.buffer.fields)
+    fields = {**plan.buffer.fields, **({ENDS: FLAG} if derives_ends else {})}
+    counts, start = Counter[str](), 0
+    # With a chunk cache, HDF5 reports a full disk late, and then crashes.
+    with create_hdf5(path) as file:
+        datasets = {
+            name: file.create_dataset(name, (plan.rows, *field.shape), field.dtype, track_times=False)
+            for name, field in fields.items()
+        }
+        for block in plan.blocks():
+            ends = ended(block)
+            stop = start + len(ends)
+            counts.update(timeouts=int(block["timeouts"].sum()), both=int(block["timeouts"][block["terminals"]].sum()))
+            counts["tail"] = int(ends[::-1].argmax()) if ends.any() else counts["tail"] + len(ends)
+            if derives_ends:
+                # d3rlpy would drop an unfinished last episode.
+                block[ENDS] = np.append(ends[:-1], ends[-1] or stop == plan.rows)
+            else:
+                counts["unlike"] += not np.array_equal(block.get(ENDS, ()), ends)
+            for name, values in block.items():
+                datasets[name][start:stop] = values
+            start = stop
+        own = {HISTORY_KEY: json.dumps(plan.history), **({DERIVED_KEY: ENDS} if derives_ends else {})}
+        _write_attributes(file, {**plan.buffer.metadata.values, **own})
+    _report_loader_losses(counts, plan)
+
+
 def check_arrays(buffer: Buffer) -> None:
+    """Refuse observations or actions that are a group of fields."""
     for name in ("observations", "actions"):
         if name not in buffer.fields:
             raise InputError(
                 f"D4RL needs the {name} in one array, but {buffer.path} has a dict or tuple of them; export to minari, "
                 f"or {USE_NPZ}"
             )
-
-
-def write_d4rl(path: Path, job: Job) -> None:
-    derives_ends = not members(ENDS, job.buffer.fields)
-    fields = {**job.buffer.fields, **({ENDS: Field(FIXED_DTYPES["terminals"])} if derives_ends else {})}
-    counts, start = Counter[str](), 0
-    # With a chunk cache, HDF5 reports a full disk late, and then crashes.
-    with create_hdf5(path) as file:
-        datasets = {
-            name: file.create_dataset(name, (job.rows, *field.shape), field.dtype, track_times=False)
-            for name, field in fields.items()
-        }
-        for block in job.blocks():
-            ends = block["terminals"] | block["timeouts"]
-            stop = start + len(ends)
-            counts.update(timeouts=int(block["timeouts"].sum()), both=int(block["timeouts"][block["terminals"]].sum()))
-            counts["tail"] = int(ends[::-1].argmax()) if ends.any() else counts["tail"] + len(ends)
-            if derives_ends:
-                # d3rlpy would drop an unfinished last episode.
-                block[ENDS] = np.append(ends[:-1], ends[-1] or stop == job.rows)
-            else:
-                counts["unlike"] += not np.array_equal(block.get(ENDS, ()), ends)
-            for name, values in block.items():
-                datasets[name][start:stop] = values
-            start = stop
-        own = {HISTORY_KEY: json.dumps(job.history), **({DERIVED_KEY: ENDS} if derives_ends else {})}
-        _write_attributes(file, {**job.buffer.metadata.values, **own})
-    _tell_loaders_losses(counts, job)
 
 
 def _write_attributes(file: h5py.File, values: Mapping[str, Any]) -> None:
@@ -77,23 +81,23 @@ def _write_attributes(file: h5py.File, values: Mapping[str, Any]) -> None:
         file[group].attrs[key] = value.astype("S") if is_text else value
 
 
-def _tell_loaders_losses(counts: Counter[str], job: Job) -> None:
+def _report_loader_losses(counts: Counter[str], plan: ExportPlan) -> None:
     if counts["tail"]:
         tail = counted(counts["tail"], "row")
-        job.reporter.note(f"D4RL's sequence_dataset will leave out the unfinished episode of {tail} at the end")
+        plan.reporter.note(f"D4RL's sequence_dataset will leave out the unfinished episode of {tail} at the end")
     if counts["both"]:
-        job.reporter.note(
+        plan.reporter.note(
             f"a terminal is a timeout too in {counted(counts['both'], 'row')}, which D4RL's qlearning_dataset will "
             "leave out, and d3rlpy's MDPDataset refuse; replaycli set FILE 'timeouts = timeouts and not terminals' "
             "makes them plain terminals"
         )
-    if 2 * counts["timeouts"] > job.rows:
-        job.reporter.warn(
+    if 2 * counts["timeouts"] > plan.rows:
+        plan.reporter.warn(
             f"D4RL's qlearning_dataset leaves out every timeout, and that is {counts['timeouts']:,} of "
-            f"{counted(job.rows, 'row')}; get_dataset gives them all, with next_observations"
+            f"{counted(plan.rows, 'row')}; get_dataset gives them all, with next_observations"
         )
     if counts["unlike"]:
-        job.reporter.warn(
+        plan.reporter.warn(
             f"d3rlpy takes the field {ENDS} for the episodes' ends, which it is not; replaycli set FILE --drop {ENDS} "
             "makes room for them"
         )

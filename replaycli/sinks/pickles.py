@@ -1,4 +1,9 @@
-"""The pickles that homemade buffers load: rows in a list or a deque, alone or with their violations set apart."""
+"""The pickles that homemade buffers load: rows in a list or a deque, alone or with their violations set apart.
+
+They are written as opcodes. All rows pickle to the same bytes but for their values, so a block is one matrix of bytes.
+This also names numpy's functions as numpy 1 does, which both versions load; a pickle from numpy 2 fails on most of
+numpy 1.
+"""
 
 from __future__ import annotations
 
@@ -12,18 +17,16 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from replaycli.episodes.succession import ended
 from replaycli.errors import InputError
 from replaycli.expressions import Expression
+from replaycli.expressions.names import is_tuple
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field
-from replaycli.sinks.job import Job, Slot, slot_fields
-from replaycli.sinks.spaces import is_tuple
+from replaycli.sinks.plan import ExportPlan, Slot, slot_fields
 from replaycli.store.buffer import Buffer
 
-# JOINED: Pickle opcodes for rows, a block at a time.
-# JOINED:
-# JOINED: All rows pickle to the same bytes but for their values, so a block is one matrix of bytes. Writing the opcodes
-# JOINED: names numpy's functions as numpy 1 does, which both versions load; a pickle from numpy 2 fails on most of nump
-
+LAYOUTS = ("list", "deque", "flags", "pair", "episodes")
+PARTITIONED = ("flags", "pair")
 PROTOCOL = 3
 PIECE_ROWS = 4096
 MOST_BYTES = 2**32 - 1
@@ -31,12 +34,84 @@ MOST_BYTES = 2**32 - 1
 GLOBALS = (b"numpy.core.multiarray\n_reconstruct\n", b"numpy\nndarray\n", b"numpy.core.multiarray\nscalar\n")
 DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "g")]
 RECONSTRUCT, NDARRAY, SCALAR = (pickle.BINGET + bytes([index]) for index in range(len(GLOBALS)))
+NEW_DEQUE = pickle.GLOBAL + b"collections\ndeque\n" + pickle.EMPTY_TUPLE + pickle.REDUCE
 
 Part: TypeAlias = bytes | Array
 """Bytes that all rows share, or a uint8 matrix with each row's own."""
 
 
-class PickledRows:
+def write_pickle(path: Path, plan: ExportPlan) -> None:
+    """Streams, so the rows are never all in memory."""
+    rows = _RowEncoder(plan.slots, plan.buffer.fields, keyed=plan.keyed)
+    writers = {"flags": _with_flags, "pair": _pair, "episodes": _episodes}
+    with path.open("wb") as file:
+        file.write(rows.preamble)
+        file.writelines(writers.get(plan.layout or "list", _sequence)(plan, rows))
+        file.write(pickle.STOP)
+
+
+def default_map(buffer: Buffer, layout: str | None) -> str:
+    """The usual five slots. Buffers of violations keep the constraint signal where the reward would be."""
+    if layout in PARTITIONED and buffer.partition_rule == DEFAULT_PARTITION_RULE:
+        return "obs,action,reward+cost,next_obs,done"
+    return "obs,action,reward,next_obs,done" if "rewards" in buffer.fields else "obs,action,next_obs,done"
+
+
+def check_layout(buffer: Buffer, layout: str | None) -> None:
+    """Refuse a layout that needs a partition, where there is none."""
+    if layout in PARTITIONED and buffer.partition_rule is None:
+        raise InputError(
+            f"--layout {layout} sets violations apart, but {buffer.path} has no costs and no partition; "
+            "replaycli set FILE --partition EXPR gives it one"
+        )
+
+
+def _sequence(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
+    yield NEW_DEQUE if plan.layout == "deque" else pickle.EMPTY_LIST
+    for block in plan.blocks():
+        yield from (piece.tobytes() for piece in rows.appended(block))
+
+
+def _with_flags(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
+    rule, flags = _partition_rule(plan), list[Array]()
+    yield pickle.EMPTY_LIST
+    for block in plan.blocks():
+        flags.append(rule.evaluate(block))
+        yield from (piece.tobytes() for piece in rows.appended(block))
+    before, after = _array_frame(np.dtype(np.float64), (sum(map(len, flags)),))
+    yield before
+    yield from (piece.astype(np.float64).tobytes() for piece in flags)
+    yield after + pickle.TUPLE2
+
+
+def _pair(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
+    rule = _partition_rule(plan)
+    for wanted in (False, True):
+        yield pickle.EMPTY_LIST
+        for block in plan.blocks():
+            chosen = rule.evaluate(block) == wanted
+            yield from (piece.tobytes() for piece in rows.appended({name: block[name][chosen] for name in block}))
+    yield pickle.TUPLE2
+
+
+def _episodes(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
+    yield pickle.EMPTY_LIST
+    between = True
+    for block in plan.blocks():
+        lines = (line for piece in rows.appended(block) for line in piece)
+        for line, is_last in zip(lines, ended(block).tolist(), strict=True):
+            yield pickle.EMPTY_LIST * between + line.tobytes() + pickle.APPEND * is_last
+            between = is_last
+
+
+def _partition_rule(plan: ExportPlan) -> Expression:
+    assert plan.buffer.partition_rule is not None
+    return Expression.condition(plan.buffer.partition_rule, plan.buffer.fields)
+
+
+class _RowEncoder:
+    """Turns blocks into opcodes. `preamble` starts the pickle, and puts what all rows share into its memo."""
+
     def __init__(self, slots: list[Slot], fields: Mapping[str, Field], *, keyed: bool) -> None:
         self._slots, self._keyed = slots, keyed
         used = {np.dtype(np.float64), *(field.dtype for field in slot_fields(slots, fields).values())}
@@ -55,7 +130,7 @@ class PickledRows:
             yield np.hstack([_for_each_row(part, rows) if isinstance(part, bytes) else part for part in parts])
 
 
-def array_frame(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, bytes]:
+def _array_frame(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, bytes]:
     """What comes before and after an array's own bytes."""
     empty = RECONSTRUCT + NDARRAY + _constant((0,)) + _constant(b"b") + pickle.TUPLE3 + pickle.REDUCE
     state = pickle.MARK + _constant(1) + _constant(shape) + _dtype(dtype) + pickle.NEWFALSE
@@ -85,7 +160,7 @@ def _container(values: list[tuple[str, list[Part]]], *, keyed: bool) -> list[Par
 def _leaf(values: Array) -> list[Part]:
     """Python's own numbers where they have the same type, and otherwise numpy's."""
     if values.ndim > 1:
-        before, after = array_frame(values.dtype, values.shape[1:])
+        before, after = _array_frame(values.dtype, values.shape[1:])
         return [before, _bytes_of(values), after]
     if values.dtype == bool:
         return [np.where(values, pickle.NEWTRUE[0], pickle.NEWFALSE[0]).astype(np.uint8)[:, None]]
@@ -122,76 +197,3 @@ def _memo_index(dtype: np.dtype[Any]) -> int:
 
 def _dtype(dtype: np.dtype[Any]) -> bytes:
     return pickle.BINGET + bytes([_memo_index(dtype)])
-
-
-LAYOUTS = ("list", "deque", "flags", "pair", "episodes")
-PARTITIONED = ("flags", "pair")
-NEW_DEQUE = pickle.GLOBAL + b"collections\ndeque\n" + pickle.EMPTY_TUPLE + pickle.REDUCE
-
-
-def default_map(buffer: Buffer, layout: str | None) -> str:
-    """The usual five slots. Buffers of violations keep the constraint signal where the reward would be."""
-    if layout in PARTITIONED and buffer.partition_rule == DEFAULT_PARTITION_RULE:
-        return "obs,action,reward+cost,next_obs,done"
-    return "obs,action,reward,next_obs,done" if "rewards" in buffer.fields else "obs,action,next_obs,done"
-
-
-def check_layout(buffer: Buffer, layout: str | None) -> None:
-    if layout in PARTITIONED and buffer.partition_rule is None:
-        raise InputError(
-            f"--layout {layout} sets violations apart, but {buffer.path} has no costs and no partition; "
-            "replaycli set FILE --partition EXPR gives it one"
-        )
-
-
-def write_pickle(path: Path, job: Job) -> None:
-    """Streams, so the rows are never all in memory."""
-    rows = PickledRows(job.slots, job.buffer.fields, keyed=job.keyed)
-    writers = {"flags": _with_flags, "pair": _pair, "episodes": _episodes}
-    with path.open("wb") as file:
-        file.write(rows.preamble)
-        file.writelines(writers.get(job.layout or "list", _sequence)(job, rows))
-        file.write(pickle.STOP)
-
-
-def _sequence(job: Job, rows: PickledRows) -> Iterator[bytes]:
-    yield NEW_DEQUE if job.layout == "deque" else pickle.EMPTY_LIST
-    for block in job.blocks():
-        yield from (piece.tobytes() for piece in rows.appended(block))
-
-
-def _with_flags(job: Job, rows: PickledRows) -> Iterator[bytes]:
-    rule, marks = _partition_rule(job), list[Array]()
-    yield pickle.EMPTY_LIST
-    for block in job.blocks():
-        marks.append(rule.evaluate(block))
-        yield from (piece.tobytes() for piece in rows.appended(block))
-    before, after = array_frame(np.dtype(np.float64), (sum(map(len, marks)),))
-    yield before
-    yield from (marked.astype(np.float64).tobytes() for marked in marks)
-    yield after + pickle.TUPLE2
-
-
-def _pair(job: Job, rows: PickledRows) -> Iterator[bytes]:
-    rule = _partition_rule(job)
-    for wanted in (False, True):
-        yield pickle.EMPTY_LIST
-        for block in job.blocks():
-            chosen = rule.evaluate(block) == wanted
-            yield from (piece.tobytes() for piece in rows.appended({name: block[name][chosen] for name in block}))
-    yield pickle.TUPLE2
-
-
-def _episodes(job: Job, rows: PickledRows) -> Iterator[bytes]:
-    yield pickle.EMPTY_LIST
-    between = True
-    for block in job.blocks():
-        ends = (block["terminals"] | block["timeouts"]).tolist()
-        for row, ended in zip((row for piece in rows.appended(block) for row in piece), ends, strict=True):
-            yield pickle.EMPTY_LIST * between + row.tobytes() + pickle.APPEND * ended
-            between = ended
-
-
-def _partition_rule(job: Job) -> Expression:
-    assert job.buffer.partition_rule is not None
-    return Expression.condition(job.buffer.partition_rule, job.buffer.fields)

@@ -1,37 +1,61 @@
-"""The table of what `export` writes."""
+"""The table of the formats that `export` writes, with all that sets each apart."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 
-from replaycli.sinks.columns import write_csv, write_npz, write_parquet
-from replaycli.sinks.d4rl import write_d4rl
-from replaycli.sinks.gaps import Needs
-from replaycli.sinks.job import Job
-from replaycli.sinks.minari import write_minari
-from replaycli.sinks.pickles import write_pickle
+from replaycli.sinks import columns, d4rl, minari, pickles
+from replaycli.sinks.gaps import Requirements
+from replaycli.sinks.plan import ExportPlan
+from replaycli.store.buffer import Buffer
 
 
 @dataclass(frozen=True)
 class Target:
+    """One format. A single file with named columns needs only the first three attributes."""
+
     title: str
     ending: str
     """Follows the input's stem in the default output."""
-    write: Callable[[Path, Job], None]
-    needs: Needs = field(default_factory=Needs)
-    fixed: bool = False
-    """Its fields have names of their own, with rewards among them, so --map does not apply."""
+    write: Callable[[Path, ExportPlan], None]
+    flags: tuple[str, ...] = ()
+    """The flags of `export` that apply to it alone."""
+    fixed: Requirements | None = None
+    """What it assumes, if it has its own names for the fields. It then needs rewards, and takes no --map."""
+    default_map: Callable[[Buffer, str | None], str] | None = None
+    """The slots for a buffer and a layout, unless it takes every field."""
+    kept_metadata: Callable[[Buffer], Collection[str]] = lambda buffer: ()
+    check_installed: Callable[[], None] = lambda: None
+    check_input: Callable[[Buffer], None] = lambda buffer: None
+    check_folder: Callable[..., None] | None = None
+    """If the output is a folder, this takes the place of `check_output`."""
 
 
 TARGETS = {
-    "d4rl": Target("D4RL", ".export.hdf5", write_d4rl, Needs(consecutive=True), fixed=True),
-    "minari": Target(
-        "Minari", "-v0", write_minari, Needs(consecutive=True, closed=True, known_next=True, chained=True), fixed=True
+    "d4rl": Target(
+        "D4RL",
+        ".export.hdf5",
+        d4rl.write_d4rl,
+        fixed=Requirements(consecutive=True),
+        kept_metadata=lambda buffer: buffer.metadata.values,
+        check_input=d4rl.check_arrays,
     ),
-    "npz": Target("npz", ".export.npz", write_npz),
-    "pickle": Target("a pickle of rows", ".export.pkl", write_pickle),
-    "parquet": Target("Parquet", ".export.parquet", write_parquet),
-    "csv": Target("CSV", ".export.csv", write_csv),
+    "minari": Target(
+        "Minari",
+        "-v0",
+        minari.write_minari,
+        flags=("--dataset-id",),
+        fixed=Requirements(consecutive=True, closed=True, known_next=True, chained=True),
+        kept_metadata=minari.kept_metadata,
+        check_input=minari.check_names,
+        check_folder=minari.check_dataset_folder,
+    ),
+    "npz": Target("npz", ".export.npz", columns.write_npz),
+    "pickle": Target(
+        "a pickle of rows", ".export.pkl", pickles.write_pickle, flags=("--layout",), default_map=pickles.default_map
+    ),
+    "parquet": Target("Parquet", ".export.parquet", columns.write_parquet, check_installed=columns.require_pyarrow),
+    "csv": Target("CSV", ".export.csv", columns.write_csv),
 }

@@ -12,6 +12,7 @@ import pytest
 import replaycli
 from replaycli import Reporter
 from replaycli.sinks import minari
+from replaycli.sinks.targets import TARGETS, Target
 from replaycli.store import buffer as buffers
 from replaycli.store.metadata import Metadata
 from tests.faults import ENDS, changed, clean, taken
@@ -88,6 +89,17 @@ def test_refusals_name_the_cause_and_write_nothing(tmp_path, rows, flags, words)
 )
 def test_bad_command_lines(tmp_path, flags):
     assert run("export", write_rows(tmp_path / "data.h5", clean()), "--to", *flags).exit_code == 2
+
+
+def test_a_new_target_needs_only_a_writer_and_an_entry(tmp_path, monkeypatch):
+    def write_rewards(path, plan):
+        path.write_bytes(b"".join(block["rewards"].tobytes() for block in plan.columns()))
+
+    monkeypatch.setitem(TARGETS, "raw", Target("Raw", ".raw", write_rewards))
+    source = write_rows(tmp_path / "data.h5", clean())
+    assert replaycli.export(source, to="raw").path.read_bytes() == clean()["rewards"].tobytes()
+    with pytest.raises(replaycli.UsageError, match="--layout is for --to pickle"):
+        replaycli.export(source, to="raw", layout="list")
 
 
 @pytest.mark.sweep(1)

@@ -85,6 +85,14 @@ def test_the_edit_at_fault_is_run_again(command, flags, flag):
     assert exported("b.h5", "minari", "--strict")[0] == 0
 
 
+@pytest.mark.parametrize("field", ["obs.x", "obs['x']", "next_obs"])
+def test_noise_on_states_is_blamed_however_the_field_was_spelled(field):
+    replaycli.noise(write_rows("a.h5", IN_PARTS), "b.h5", fields=field, std=0.1, seed=0)
+    assert "noise a.h5 again with --linked" in exported("b.h5", "minari")[1]
+    replaycli.noise("a.h5", "c.h5", fields=field, std=0.1, seed=0, linked=True)
+    assert exported("c.h5", "minari", "--strict")[0] == 0
+
+
 @pytest.mark.parametrize("options", [{"linked": True}, {"fields": "rewards"}])
 def test_noise_is_not_blamed_for_resets(options):
     replaycli.noise(write_rows("a.h5", UNFLAGGED), "b.h5", std=0.01, seed=0, **options)

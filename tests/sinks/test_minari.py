@@ -1,4 +1,4 @@
-"""A Minari export's infos and its id."""
+"""A Minari export's states, its infos and its id."""
 
 import json
 import re
@@ -39,6 +39,46 @@ def converted(path):
 
 def id_of(folder):
     return json.loads(Path(folder, "data/metadata.json").read_text())["dataset_id"]
+
+
+def rounded_through_float32():
+    """float64 states, of which the copy in the next observations has been stored as float32."""
+    rows = clean()
+    rows["observations"] = rows["observations"].astype(np.float64) / 3
+    rows["next_observations"] = (rows["next_observations"].astype(np.float64) / 3).astype(np.float32).astype(np.float64)
+    return rows
+
+
+def test_rounded_next_observations_pass_validate_and_export_with_a_warning():
+    rows = rounded_through_float32()
+    source, inner = write_rows("data.h5", rows), np.setdiff1d(np.arange(ENDS[-1]), ENDS)
+    differing = inner[(rows["next_observations"][inner] != rows["observations"][inner + 1]).any(axis=1)]
+    assert replaycli.validate(source)["findings"] == []
+    assert not replaycli.export(source, to="d4rl").warnings
+    with pytest.raises(replaycli.StrictError, match="by rounding"):
+        replaycli.export(source, to="minari", reporter=replaycli.Reporter(strict=True))
+    written = replaycli.export(source, to="minari")
+    (warning,) = written.warnings
+    assert (
+        warning.startswith(f"in {len(differing)} rows (the first at row {differing[0]})") and "by rounding" in warning
+    )
+    rows["next_observations"][inner] = rows["observations"][inner + 1]
+    assert_same_rows(converted(written.path)[0], rows)
+
+
+def test_a_difference_beyond_rounding_is_still_refused():
+    rows = rounded_through_float32()
+    rows["next_observations"][2] *= 1 + 1e-6
+    with pytest.raises(replaycli.InputError, match=r"in 1 row \(the first at row 2\)"):
+        replaycli.export(write_rows("data.h5", rows), to="minari")
+
+
+def test_no_rounding_is_reported_for_a_row_that_keeps_its_next_observation():
+    rows = taken(rounded_through_float32(), slice(2)) | {"next_known": np.array([True, False])}
+    written = replaycli.export(write_rows("data.h5", rows), to="minari", truncate=True)
+    assert not written.warnings
+    with h5py.File(written.path / "data/main_data.hdf5") as file:
+        np.testing.assert_array_equal(file["episode_0/observations"][1], rows["next_observations"][0])
 
 
 def test_each_info_lies_beside_its_state():

@@ -1,4 +1,4 @@
-"""What a target's writer is given."""
+"""What a target's writer is given: the rows, and the slots or columns that they go into, in the words of --map."""
 
 from __future__ import annotations
 
@@ -10,46 +10,78 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
 from replaycli.reporting import Reporter, listed, tracked
 from replaycli.schema import Array, Block, Field, members
-from replaycli.sinks.gaps import Needs, fitted_blocks
+from replaycli.sinks.gaps import Requirements, RowCounts, exportable_blocks
 from replaycli.sources.names import CONSTRAINT, DONES, DROPPED, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS
 from replaycli.sources.user_map import UserMap
 from replaycli.store.buffer import Buffer
 
-# JOINED: What goes into each slot or column of an export, in the words of convert's --map.
-
 SAME_AS = {DONES: "terminals", EPISODE_LABELS: "episode_ids", CONSTRAINT: "costs", "info": "infos"}
 # The fields behind each role that is worked out, and how.
-DERIVED: dict[str, tuple[tuple[str, ...], Callable[..., Array]]] = {
-    MASKS: (("terminals",), lambda terminals: (~terminals).astype(np.float64)),
-    EPISODE_ENDS: (("terminals", "timeouts"), np.logical_or),
-    EPISODE_STARTS: (("episode_steps",), lambda steps: steps == 0),
+DERIVED: dict[str, tuple[tuple[str, ...], Callable[[Block], Array]]] = {
+    MASKS: (("terminals",), lambda block: (~block["terminals"]).astype(np.float64)),
+    EPISODE_ENDS: (("terminals", "timeouts"), ended),
+    EPISODE_STARTS: (("episode_steps",), lambda block: block["episode_steps"] == 0),
 }
 
 
 @dataclass(frozen=True)
+class ExportPlan:
+    """A buffer that has passed the target's checks, and all that is needed to write it."""
+
+    buffer: Buffer
+    output: Path
+    """Where the result will be, rather than the temporary place that it is written to."""
+    needs: Requirements
+    counts: RowCounts
+    slots: list[Slot]
+    layout: str | None
+    keyed: bool
+    """Whether a pickle's rows are dicts rather than tuples."""
+    history: tuple[dict[str, Any], ...]
+    reporter: Reporter
+    dataset_id: str | None
+
+    @property
+    def rows(self) -> int:
+        """How many will be written."""
+        return len(self.buffer) - self.counts["dropped"]
+
+    def blocks(self, label: str = "writing", fields: Iterable[str] | None = None) -> Iterator[Block]:
+        """The rows with the buffer's own fields, ended or left out as `needs` asks."""
+        names = list(self.buffer.fields if fields is None else fields)
+        return tracked(exportable_blocks(self.buffer, names, self.needs), self.reporter, label, self.rows)
+
+    def columns(self) -> Iterator[Block]:
+        """The rows as the slots name them."""
+        return (slot_values(self.slots, block) for block in self.blocks())
+
+
+@dataclass(frozen=True)
 class Slot:
-    """A field, a group of fields, a flag that is worked out, or a place that is left empty."""
+    """One column, or one place in a row: a field, a group of fields, a derived flag, or nothing."""
 
     key: str
     role: str
     inputs: tuple[str, ...]
 
     def values(self, block: Block) -> Block:
-        """By what follows the key in each name: nothing, or `/position` within a group."""
+        """The slot's arrays, by what follows its key in their names: "", or `/position` within a group."""
         if self.role in DERIVED:
-            return {"": DERIVED[self.role][1](*(block[name] for name in self.inputs))}
+            return {"": DERIVED[self.role][1](block)}
         return {name.removeprefix(self.role): block[name] for name in self.inputs}
 
 
 def own_slots(fields: Iterable[str]) -> list[Slot]:
+    """A slot for each field, under its own name."""
     return [Slot(name, name, (name,)) for name in fields]
 
 
 def mapped_slots(text: str, fields: Mapping[str, Field]) -> list[Slot]:
-    """A bare name is its own key. `NAME=KEY` gives another, and `NAME=2` a position."""
+    """The slots of a --map. A bare name is its own key; `NAME=KEY` gives another, and `NAME=2` a position."""
     parsed = UserMap.parse(text)
     words = [entry.partition("=")[0].strip() for entry in text.split(",")]
     entries = list(zip(words, parsed.names, parsed.targets if has_keys(text) else words, strict=True))
@@ -68,6 +100,7 @@ def mapped_slots(text: str, fields: Mapping[str, Field]) -> list[Slot]:
 
 
 def has_keys(text: str) -> bool:
+    """Whether a --map gives keys, rather than an order or positions."""
     return bool(UserMap.parse(text).keys)
 
 
@@ -76,6 +109,7 @@ def slot_values(slots: Iterable[Slot], block: Block) -> Block:
 
 
 def slot_fields(slots: Iterable[Slot], fields: Mapping[str, Field]) -> dict[str, Field]:
+    """The name and type of each column that these slots give."""
     no_rows = {name: field.empty(0) for name, field in fields.items()}
     return {name: Field.of(values) for name, values in slot_values(slots, no_rows).items()}
 
@@ -88,31 +122,3 @@ def _slot(word: str, role: str, key: str, fields: Mapping[str, Field]) -> Slot:
     if role != DROPPED and not members(role, fields):
         raise InputError(f"there is no {role} for the slot {word}; --map can name any of {listed(fields, 20)}")
     return Slot(key, role, tuple(members(role, fields)))
-
-
-@dataclass(frozen=True)
-class Job:
-    """A buffer that the target has been found able to hold."""
-
-    buffer: Buffer
-    output: Path
-    """Where the result will be, rather than the temporary place that it is written to."""
-    needs: Needs
-    rows: int
-    """How many will be written."""
-    slots: list[Slot]
-    layout: str | None
-    keyed: bool
-    """Whether a pickle's rows are dicts rather than tuples."""
-    history: tuple[dict[str, Any], ...]
-    reporter: Reporter
-    dataset_id: str | None = None
-
-    def blocks(self, label: str = "writing", fields: Iterable[str] | None = None) -> Iterator[Block]:
-        """The rows with the buffer's own fields, ended or left out as `needs` asks."""
-        names = list(self.buffer.fields if fields is None else fields)
-        return tracked(fitted_blocks(self.buffer, names, self.needs), self.reporter, label, self.rows)
-
-    def columns(self) -> Iterator[Block]:
-        """The rows as the slots name them."""
-        return (slot_values(self.slots, block) for block in self.blocks())
