@@ -28,8 +28,8 @@ NEEDS = {
     "UNUSUAL": (0, Buffer("walk", "sarf", size=60), REFUSED),
     "ODD": (0, Buffer("swing", "sarny", size=60), REFUSED),
     "CHAIN": (1, Buffer("swing", "sagrnd", size=60), RIGHT),
-    "LIKENESS": (0, Buffer("balance", "sarf", habit=0.9), RIGHT),
-    "LIKENESS_SLOPE": (0, Buffer("balance", "sarf", habit=0.9), RIGHT),
+    "SIMILARITY": (0, Buffer("balance", "sarf", habit=0.9), RIGHT),
+    "SIMILARITY_SLOPE": (0, Buffer("balance", "sarf", habit=0.9), RIGHT),
     "ON_BREAKS": (0.5, Buffer("walk", "sarfn", size=60), RIGHT),
     "INFLUENCE": (0, Buffer("cards", "sakrnd", size=60), RIGHT),
     "NAME": (-6, Buffer("grid", "sarm", "vector columns", 60), RIGHT),
@@ -42,7 +42,7 @@ NEEDS = {
     "FAULTY": (0.9, Buffer("cards", "sanr", size=60), RIGHT),
     "SIGNIFICANT": (30, Buffer("balance", "sarf", habit=0.9), RIGHT),
     "ONE_SCALE": (100, Buffer("grid", "samnr", "packed"), RIGHT),
-    "TURNS": (0.05, Buffer("walk", "safnr", "turns", 60), RIGHT),
+    "INTERLEAVED": (0.05, Buffer("walk", "safnr", "turns", 60), RIGHT),
 }
 
 

@@ -1,1 +1,5 @@
-"""Finds a layout: detectors propose, whole readings are scored, and an audit passes or refuses the winner."""
+"""Finds a file's layout, starting from `choose_reading`.
+
+`nesting`, `rings` and `alignment` propose layouts, and `scoring` ranks the ways to assign the roles in each, on a
+sample. `ordering` completes the best one, and `audit` checks it against every row. All weights are in `priors`.
+"""

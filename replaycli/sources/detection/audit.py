@@ -18,7 +18,8 @@ from replaycli.sources.arranging import arranged, items_in_use, range_of
 from replaycli.sources.columns import rows_where
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.candidates import Reading
-from replaycli.sources.detection.evidence import Profile, on_one_scale, recur, sample
+from replaycli.sources.detection.evidence import same_scale, sample, states_recur
+from replaycli.sources.detection.profiles import Profile
 from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
 from replaycli.sources.detection.roles import USUAL_SLOTS
@@ -33,19 +34,26 @@ WIDEST_FLAG = 3
 
 @dataclass(frozen=True)
 class Doubt:
+    """A finding of the audit: a note or a warning, or if it `refuses` the reason for a refusal."""
+
     fact: Fact
     refuses: bool = False
     better: Reading | None = None
     """A reading that would not raise it."""
 
 
-def audit(reading: Reading, steps: Steps, pinned: Collection[str]) -> list[Doubt]:
-    doubts = [*_rows(reading, steps, pinned), *_values(steps), *_ends(reading, steps), *_cut(reading, steps)]
-    return [*doubts, *_no_reward(reading, steps, pinned), *_no_flag(reading, steps)]
+def audit(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
+    """Every doubt about a reading. `pinned` names the fields of its layout that the user gave."""
+    yield from _check_rows(reading, steps, pinned)
+    yield from _check_values(steps)
+    yield from _check_ends(reading, steps)
+    yield from _check_cuts(reading, steps)
+    yield from _check_missing_reward(reading, steps, pinned)
+    yield from _check_missing_flag(reading, steps)
 
 
-def _rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
-    """Rows left out are blank and those kept are not; a turn leaves no rows apart; each environment's rows chain."""
+def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
+    """Rows left out are blank and those kept are not; the cursor is at the seam; each environment's rows chain."""
     table, layout = reading.table, reading.layout
     kept = arranged(table, layouts.Layout(written=layout.written)).items
     for widest in widest_slots(table)[:1]:
@@ -55,24 +63,23 @@ def _rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[D
             yield Doubt(fact("blank_kept", count=kept - in_use, key=layouts.NONBLANK))
     if steps.after is None or layout.order == layouts.ASSUMED:
         return
-    # After the right turn, the last row is the newest, which leads to no other.
-    is_turned_by_hand = "cursor" in pinned and layout.cursor != layouts.UNKNOWN and layout.environments == 1
-    if is_turned_by_hand and Ring(reading, steps).is_surely_linked(0) and len(steps.breaks):
+    # With the right cursor, the last row is the newest, which leads to no other.
+    is_pinned = "cursor" in pinned and layout.cursor != layouts.UNKNOWN and layout.environments == 1
+    if is_pinned and Ring(reading, steps).is_surely_linked(0) and len(steps.breaks):
         yield Doubt(fact("bad_turn", cursor=layout.cursor))
     if layout.environments > 1 or layouts.ENVIRONMENTS in layout.axes:
         unflagged = steps.table.rows - len(steps.known_ends)
         if len(np.setdiff1d(steps.breaks, steps.known_ends)) > priors.MOST * unflagged > 0:
             refuses = layout.environments > 1 and "environments" not in pinned
-            yield Doubt(fact("bad_split"), refuses, reading.having(environments=1, order=layouts.GAPPED))
+            yield Doubt(fact("bad_split"), refuses, reading.with_layout(environments=1, order=layouts.GAPPED))
 
 
-def _values(steps: Steps) -> Iterator[Doubt]:
+def _check_values(steps: Steps) -> Iterator[Doubt]:
+    """Flags are 0 or 1, rewards are finite, and next states are not mere copies of the states."""
     for role, slot in steps.slots.items():
         if role in names.END_ROLES and len(rows := odd_rows(slot)):
             # A dict of infos may have its flag for time limits only where that is set.
-            if role != "timeouts" or len(
-                rows_where(slot.column, lambda values: np.nan_to_num(values) != is_set(values))
-            ):
+            if role != "timeouts" or len(rows_where(slot.column, lambda x: np.nan_to_num(x) != is_set(x))):
                 yield Doubt(fact("odd_flag", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
         elif role == "rewards" and len(rows := rows_where(slot.column, lambda values: ~np.isfinite(values))):
             yield Doubt(fact("odd_reward", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
@@ -82,7 +89,7 @@ def _values(steps: Steps) -> Iterator[Doubt]:
             yield Doubt(fact("in_place"))
 
 
-def _ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+def _check_ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     """No end is set where the states go on. Lost lives and autoresets do that too, but leave no other breaks."""
     role = next((role for role in names.TERMINAL_ROLES if role in steps.slots), None)
     if role is None or steps.after is None or reading.layout.order in (layouts.NUMBERED, layouts.ASSUMED):
@@ -94,21 +101,21 @@ def _ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         yield Doubt(fact("inverted", column=label, map=map_text(reading.with_roles(opposite))), reading.by_position)
     elif 2 * len(going_on) > len(marked):
         # Among few states, a reset may land on the one that was left.
-        are_rare = not recur(sample(steps.now))
+        are_rare = not states_recur(sample(steps.now))
         refuses = reading.by_position and are_rare and len(np.setdiff1d(steps.breaks, steps.known_ends)) > 2
         yield Doubt(fact("goes_on", column=label, count=len(going_on), row=int(going_on[0])), refuses)
 
 
-def _cut(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+def _check_cuts(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     """A guessed cut of a packed array takes in all of its columns, and no part of the action for the reward."""
     if not (reading.by_position and any(":" in label for label in steps.table.slots)):
         return
-    if over := [slot for slot in _extras(reading, steps) if range_of(slot.label)]:
+    if unused := [slot for slot in _extras(reading, steps) if range_of(slot.label)]:
         # Goals seldom change. Anything else could be the reward, or part of the action.
-        varies = any(same_states(values[:-1], values[1:]).mean() < priors.MOST for values in map(sample, over))
-        yield Doubt(fact("columns_over", columns=[slot.label for slot in over], map=map_text(reading)), varies)
+        varies = any(same_states(values[:-1], values[1:]).mean() < priors.MOST for values in map(sample, unused))
+        yield Doubt(fact("columns_over", columns=[slot.label for slot in unused], map=map_text(reading)), varies)
     action, reward = sample(steps.slots["actions"]), steps.slots.get("rewards")
-    if reward and steps.flags.stated and on_one_scale(action[:, -1], sample(reward, len(action))[:, 0]):
+    if reward and steps.flags.stated and same_scale(action[:, -1], sample(reward, len(action))[:, 0]):
         yield Doubt(fact("like_action", column=reward.label), True)
 
 
@@ -116,7 +123,7 @@ def _extras(reading: Reading, steps: Steps) -> list[Slot]:
     return [slot for label, slot in steps.table.slots.items() if label not in dict(reading.layout.columns)]
 
 
-def _no_reward(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
+def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
     """No column that could be the action or the reward is passed over while that role stays empty."""
     extras, labels, has_reward = _extras(reading, steps), list(steps.table.slots), "rewards" in steps.slots
     for slot in extras if reading.by_position else ():
@@ -128,13 +135,13 @@ def _no_reward(reading: Reading, steps: Steps, pinned: Collection[str]) -> Itera
         if names.role_of(slot.label) == "rewards" and not slot.is_scalar:
             yield Doubt(fact("vector_reward", column=slot.label))
         elif slot.is_scalar and slot.column.dtype.kind == "f" and "columns" not in pinned:
-            better = reading.having(columns=(*reading.layout.columns, (slot.label, "rewards")))
+            better = reading.with_roles({slot.label: "rewards"})
             refuses = reading.by_position and "counter" not in Profile(slot).traits
             yield Doubt(fact("maybe_reward", column=slot.label, map=map_text(better)), refuses, better)
             return
 
 
-def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+def _check_missing_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     """No column that could be the flag is passed over while that role stays empty."""
     if steps.slots.keys() & set(names.TERMINAL_ROLES) or steps.flags.from_none:
         return
@@ -161,8 +168,7 @@ def _no_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         else:
             suspect = (on_breaks and "timeouts" not in steps.slots) or (guessed and is_rare and slot.label in numbers)
         if suspect:
-            better = better.having(
-                columns=(*better.layout.columns, *((one, "rewards") for one in numbers[:1] if slot.label in rewards))
-            )
+            if slot.label in rewards and numbers:
+                better = better.with_roles({numbers[0]: "rewards"})
             yield Doubt(fact("maybe_flag", column=slot.label, sense=sense, map=map_text(better)), guessed, better)
             return

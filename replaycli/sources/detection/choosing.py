@@ -1,48 +1,84 @@
-"""Picks the one buffer in a file and the one reading of it, or refuses."""
+"""Searches a file for its one buffer and the best reading of it, or refuses."""
 
 from __future__ import annotations
 
 import re
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
-from replaycli.sources.detection import priors
+from replaycli.sources import layout as layouts
+from replaycli.sources.detection import alignment, priors, rings
 from replaycli.sources.detection.audit import audit
 from replaycli.sources.detection.candidates import Reading
+from replaycli.sources.detection.nesting import MOST_SLOTS, nestings_of, partition_lists, sample_place
 from replaycli.sources.detection.ordering import put_in_order
-from replaycli.sources.detection.refusals import MOST_COMMANDS, RefusalError, difference, several_buffers, undecided
-from replaycli.sources.detection.search import Candidate, candidates_in, readings_of, selected
+from replaycli.sources.detection.refusals import (
+    MOST_COMMANDS,
+    RefusalError,
+    ambiguity_error,
+    describe_difference,
+    several_buffers_error,
+)
+from replaycli.sources.detection.roles import assign_roles, with_rare_rows
 from replaycli.sources.facts import called, with_command
-from replaycli.sources.layout import UnfitError
+from replaycli.sources.layout import Layout, UnfitError
 from replaycli.sources.layout_file import value_text
+from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
-from replaycli.sources.tables.building import Place
-from replaycli.sources.values import SEQUENCES, children, describe, length_of, outline, path_text, plain
+from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.building import Place, build_table
+from replaycli.sources.user_map import UserMap
+from replaycli.sources.values import SEQUENCES, children, describe, is_array, length_of, outline, path_text, plain
 
-# Lists that hold the steps of an unfinished episode or n-step return, beside the buffer proper.
+MOST_DEPTH, MOST_VISITS = 8, 20_000
+# With all of these given, there is nothing to search for.
+PLACE_KEYS = {"select", "library", "axes", "inside", "partition"}
+# These run in order before roles are assigned. Each gives a reading for each likely value of one field of the layout.
+PROPOSERS = {
+    "written": rings.propose_written,
+    "lengths": alignment.propose_lengths,
+    "axes": alignment.propose_environments,
+    "offsets": alignment.propose_offsets,
+    "columns": alignment.propose_cuts,
+}
+# Lists that hold the steps of an unfinished episode or n-step return, beside the real buffer.
 SCRATCH_WORDS = re.compile(r"n_?step|te?mp|cache|current|pending|local|ongoing")
 
 
+@dataclass(frozen=True)
+class Candidate:
+    """A value that could hold steps. `nestings` has a layout for each way that it could, with the place to read."""
+
+    place: Place
+    nestings: Mapping[Layout, Place]
+
+    @property
+    def is_bare_array(self) -> bool:
+        return layouts.COLUMNS in next(iter(self.nestings)).axes
+
+
 def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
-    start = selected(root, options.pins.get("select", ""))
-    candidates = candidates_in(start, options)
+    """The reading of a loaded file, and its steps. Raises `RefusalError` if no buffer or reading is clearly best."""
+    start = _selected_place(root, options.pins.get("select", ""))
+    candidates = _candidates_in(start, options)
     read, failed = {}, []
     for candidate in candidates:
-        path = path_text(candidate.place.where)
+        path = path_text(where := candidate.place.where)
         needs_select = start.where or len(candidates) > 1
         command = (*options.command, *(("--select", path) if needs_select and path else ()))
         try:
-            read[candidate.place.where] = _winner(readings_of(candidate, options), replace(options, command=command))
+            read[where] = _best_reading(_readings_of(candidate, options), replace(options, command=command))
         except InputError as error:
             if isinstance(error, UnfitError) and not options.converting:
                 error.args = (with_command(str(error), command, error.advice),)
             failed.append((candidate, error))
-    proper = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
-    if len(places := proper if proper or failed else list(read)) > 1:
-        raise several_buffers({path_text(where): read[where][0] for where in places}, options)
+    real = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
+    if len(places := real if real or failed else list(read)) > 1:
+        raise several_buffers_error({path_text(where): read[where][0] for where in places}, options)
     if not places:
         raise _nothing_found(start, failed, () if options.converting else options.command)
     reading, steps = read[places[0]]
@@ -55,8 +91,140 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
     return reading, steps
 
 
-def _winner(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Steps]:
-    """The best reading, if it leads clearly and passes the audit."""
+def _selected_place(root: Any, path: str) -> Place:
+    """The place that the path of --select leads to."""
+    place, rest = Place(root), path.strip("/")
+    while rest:
+        members = place.members()
+        # A key may hold a dot or a slash itself, so take the longest that fits.
+        fitting = [key for key in members if re.match(rf"{re.escape(key)}($|[./])", rest)]
+        if not fitting:
+            parent = path_text(place.where) or "the file"
+            raise UnfitError(f"--select finds no {rest!r}; {parent} holds\n{outline(place.value)}", "select")
+        key = max(fitting, key=len)
+        place, rest = members[key], rest[len(key) + 1 :]
+    return place
+
+
+def _candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
+    """Walks down from `start`, and stops at each value that could be a buffer."""
+    seen: dict[int, Any] = {}
+    found, waiting = [], [] if options.pins.keys() >= PLACE_KEYS else [start]
+    while waiting and len(seen) <= MOST_VISITS:
+        node = plain((place := waiting.pop()).value)
+        is_container = isinstance(node, (Mapping, *SEQUENCES))
+        if id(place.value) in seen or not (is_container or is_array(node)):
+            continue
+        seen[id(place.value)] = place.value
+        is_small = isinstance(node, Mapping) or (is_container and len(node) <= MOST_SLOTS)
+        if nestings := _nestings(place, node, options):
+            found.append(Candidate(place, nestings))
+        elif is_small and len(place.where) < len(start.where) + MOST_DEPTH:
+            waiting += reversed(place.members().values())
+    if not found and "axes" in options.pins:
+        return [Candidate(start, {Layout(): start})]
+    # Any matrix could be packed rows, so those are tried only when there is nothing else.
+    return [candidate for candidate in found if not candidate.is_bare_array] or found
+
+
+def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
+    # A list of TorchRL's steps or rollouts has their `next`.
+    first = plain(node[0]) if isinstance(node, list) and node else None
+    if isinstance(node, Mapping) or (isinstance(first, Mapping) and "next" in first):
+        for name, library in LIBRARIES.items():
+            if options.pins.get("library", name) == name and library.recognises(Holder(place.where, children(node))):
+                return {Layout(library=name, axes=layouts.WHOLE_COLUMNS): place}
+    found = {Layout(partition=keys[1]): place.members()[keys[0]]} if (keys := partition_lists(node)) else {}
+    if found and isinstance(node, Mapping):
+        return found
+    # Two lists with no names may as well be two episodes.
+    return found | dict.fromkeys(nestings_of(node, _mapped_keys(options)), place)
+
+
+def _mapped_keys(options: ReadOptions) -> list[str]:
+    """The keys that the user has named as columns."""
+    labels = [label for label, _ in options.pins.get("columns", ()) if not re.fullmatch(r"[\d:\[\]]+", label)]
+    return UserMap.parse(options.map).keys or labels
+
+
+def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
+    """A candidate's distinct readings, best first. If none is supported, raises the likeliest nesting's error."""
+    pins = {key: value for key, value in options.pins.items() if key != "select"}
+    places = {replace(one, select=path_text(place.where), **pins): place for one, place in candidate.nestings.items()}
+    errors: dict[Layout, InputError] = {}
+
+    def attempt(layout: Layout, *, on_a_sample: bool) -> list[Reading]:
+        prior = priors.SECOND_AXIS * (layout.axes in (layouts.ROWS_BY_STEP, layouts.COLUMNS_OF_EPISODES))
+        source = places[layout], layout
+        try:
+            source = sample_place(*source, _mapped_keys(options)) if on_a_sample else source
+            return sorted((one.with_layout(prior) for one in _read(*source, options)), key=_rank)
+        except InputError as error:
+            errors[layout] = error
+            return []
+
+    if (first := next(iter(places))).partition and len(places) > 1:
+        if found := attempt(first, on_a_sample=False):
+            return found
+        del places[first]
+    on_samples = {layout: attempt(layout, on_a_sample=True) if len(places) > 1 else [] for layout in places}
+    ranks = {layout: _rank(found[0]) if found else (True, float("inf")) for layout, found in on_samples.items()}
+    found, best = [], None
+    for layout in sorted(places, key=ranks.__getitem__):
+        # Only the nestings that come close to the best on a sample are worth building whole.
+        if best is None or ranks[layout] < (best[0], best[1] + priors.NAME):
+            found += attempt(layout, on_a_sample=False)
+            best = best or (ranks[layout] if found else None)
+    if not found or (not any(one.supported for one in found) and next(iter(places)) in errors):
+        error = next((errors[layout] for layout in places if layout in errors), None)
+        raise error or LayoutError("no two of its slots could be states and actions")
+    distinct: dict[Layout, Reading] = {}
+    return [one for one in sorted(found, key=_rank) if distinct.setdefault(one.layout, one) is one]
+
+
+def _rank(reading: Reading) -> tuple[bool, float]:
+    return not reading.supported, -reading.score
+
+
+def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
+    """Builds the table of one nesting, and scores each way to fill in the rest of its layout."""
+    user_map, pinned = UserMap.parse(options.map), set(options.pins)
+    if layout.library:
+        if not LIBRARIES[layout.library].recognises(saved := Holder(place.where, children(plain(place.value)))):
+            raise UnfitError(f"it is not in the format of {layout.library}", "library")
+        table = LIBRARIES[layout.library].read(saved, options)
+        layout = replace(layout, **{key: value for key, value in table.proposed.items() if key not in pinned})
+        # Its format says all but how much of a preallocated storage was written.
+        pinned |= {*table.proposed, *(key for key in PROPOSERS if key != "written")}
+    else:
+        try:
+            table = build_table(place, layout, _mapped_keys(options))
+        except InputError as error:
+            if "axes" in pinned and not isinstance(error, UnfitError):
+                raise UnfitError(str(error), "axes") from None
+            raise error from None
+    readings, pinned = [Reading(layout, table)], pinned | ({"columns"} if user_map.names else set())
+    for key, propose in PROPOSERS.items():
+        if key == "offsets" and user_map.names:
+            readings = [one.with_layout(columns=user_map.columns(one.arranged())) for one in readings]
+        if key not in pinned:
+            readings = [proposed for reading in readings for proposed in propose(reading)]
+    # Moving a flag would hide the very fault that is being looked for.
+    readings = [one for one in readings if not (options.as_stored and one.arranged().offsets)]
+    complete, found, errors = "columns" in options.pins, list[Reading](), []
+    for reading in readings:
+        try:
+            scored = assign_roles(reading, complete=complete, believe_names=options.as_stored)
+            found += scored if complete else filter(None, map(with_rare_rows, scored))
+        except InputError as error:
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    return found
+
+
+def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Steps]:
+    """The first of the ranked readings, put in order, if it leads clearly and passes the audit."""
     best, *others = readings
     pinned = {*options.pins, *(["columns"] if options.map else [])}
 
@@ -73,18 +241,18 @@ def _winner(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Ste
                 # Each command must run. But if the best can't, that is the thing to say.
                 if reading is best:
                     raise
-        return undecided(doubt, offered, readings, options)
+        return ambiguity_error(doubt, offered, readings, options)
 
     if not best.supported:
         has_states = not best.reasons[best.layout.label_of("observations") or ""].guessed
         raise refusal(f"nothing shows which slot holds the {'actions' if has_states else 'observations'}")
     rivals = [one for one in others if one.supported or one.table is best.table]
     if close := [one for one in rivals if one.score > best.score - priors.LEAD]:
-        raise refusal(difference(best, close[0]))
+        raise refusal(describe_difference(best, close[0]))
     if any(one.layout.axes != best.layout.axes and one.evidence > best.evidence - priors.LEAD for one in rivals):
-        best = best.having(guess=True, axes=best.layout.axes).noting("custom_axes", axes=best.layout.axes)
+        best = best.with_layout(guess=True, axes=best.layout.axes).noting("custom_axes", axes=best.layout.axes)
     reading, steps = completed(best)
-    doubts = audit(reading, steps, pinned)
+    doubts = list(audit(reading, steps, pinned))
     if refused := next((doubt for doubt in doubts if doubt.refuses), None):
         raise refusal(refused.fact.statement, refused.better)
     guesses = [f"{called(label)} as {role}" for label, role in reading.layout.columns if reading.reasons[label].guessed]
@@ -95,6 +263,7 @@ def _winner(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Ste
 
 
 def _nothing_found(start: Place, failed: list[tuple[Candidate, InputError]], command: tuple[str, ...]) -> InputError:
+    """The error of the longest candidate that failed, or else an outline of what the file holds."""
     node = plain(start.value)
     if failed and (not failed[0][0].is_bare_array or len(children(node)) < 2 or failed[0][0].place is start):
         candidate, error = max(failed, key=lambda failure: length_of(plain(failure[0].place.value)) or 0)

@@ -1,4 +1,4 @@
-"""Proposes, from a few of its members, the ways in which a value could nest steps. The scores choose among them."""
+"""Proposes, from a few of its members, how a value could nest steps: as rows, columns or episodes of either."""
 
 from __future__ import annotations
 
@@ -17,22 +17,13 @@ from replaycli.sources.layout import Layout
 from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.building import Place, episodes_in_columns, keys_by_episode, numbered_items
 from replaycli.sources.tables.columnar import Columns
-from replaycli.sources.values import (
-    SEQUENCES,
-    form_of,
-    is_array,
-    length_of,
-    plain,
-    plain_members,
-    sample_of,
-    spread,
-)
+from replaycli.sources.values import SEQUENCES, form_of, is_array, length_of, plain, plain_members, sample_of, spread
 
 MOST_SLOTS, MOST_ITEMS = 32, 256
 
 
 def nestings_of(node: Any, wanted: Collection[str] = ()) -> list[Layout]:
-    """What the types allow, likeliest first. `wanted` are keys that the user has named as columns."""
+    """A layout for each nesting that the types allow, likeliest first. `wanted` are keys that --map names."""
     if is_array(node):
         axes = {2: layouts.PACKED_ROWS, 3: layouts.PACKED_EPISODES}.get(len(node.shape))
         return [Layout(axes=axes)] if axes and node.shape[-1] > 1 and node.shape[0] else []
@@ -56,6 +47,7 @@ def nestings_of(node: Any, wanted: Collection[str] = ()) -> list[Layout]:
 
 
 def _of_items(items: Any, some: list[Any], wanted: Collection[str]) -> list[layouts.Axes]:
+    """The axes that a sequence of rows, windows or episodes could have, judged by `some` of its items."""
     found: list[layouts.Axes] = []
     if all(_is_list_of_rows(item, wanted) for item in some):
         if _are_windows(items[:MOST_ITEMS]):
@@ -72,6 +64,7 @@ def _of_items(items: Any, some: list[Any], wanted: Collection[str]) -> list[layo
 
 
 def _of_columns(node: Any, wanted: Collection[str]) -> list[Layout]:
+    """The layouts of a value whose members are columns, each either whole or divided into episodes."""
     columns = Columns(node, wanted)
     whole = Layout(axes=layouts.WHOLE_COLUMNS, lengths=next(filter(columns.divides_rows, columns.sizes), ""))
     # The items of an array are all of one length, so a few show as much as many.
@@ -81,7 +74,7 @@ def _of_columns(node: Any, wanted: Collection[str]) -> list[Layout]:
     return [Layout(axes=layouts.COLUMNS_OF_EPISODES), whole] if is_nested and _are_episodes(episodes) else [whole]
 
 
-def two_lists(node: Any) -> tuple[str, str] | None:
+def partition_lists(node: Any) -> tuple[str, str] | None:
     """The keys of the ordinary and the rare rows, if a plain value holds two lists that could be those."""
     if not isinstance(node, Mapping) and not (isinstance(node, SEQUENCES) and len(node) == 2):
         return None
@@ -119,9 +112,10 @@ def _are_episodes(records: list[Any]) -> bool:
 
 
 def _is_record(item: Any, wanted: Collection[str]) -> bool:
+    """Whether a plain value could hold the fields of one step or episode."""
     if isinstance(item, Mapping):
         keys = plain_members(item)
-        return _names_steps(keys, wanted) or (3 <= len(keys) <= MOST_SLOTS and _has_twins(keys))
+        return _names_steps(keys, wanted) or (3 <= len(keys) <= MOST_SLOTS and _has_equal_shapes(keys))
     return isinstance(item, SEQUENCES) and 2 <= len(item) <= MOST_SLOTS
 
 
@@ -150,41 +144,41 @@ def _are_windows(lists: Any) -> bool:
     """Whether each list starts with the very row that came second in the last, as PFRL keeps its n-step returns."""
     if len(lists) < 3 or not all(isinstance(item, list) and item for item in lists):
         return False
-    return all(one[1] is other[0] for one, other in pairwise(lists) if len(one) > 1) and isinstance(
-        lists[0][0], Mapping | tuple
-    )
+    overlap = all(one[1] is other[0] for one, other in pairwise(lists) if len(one) > 1)
+    return overlap and isinstance(lists[0][0], Mapping | tuple)
 
 
 def _steps_inside(episode: Any, wanted: Collection[str]) -> str | None:
-    """Where an episode keeps its steps beside other things, unless it is a whole buffer with a cursor of its own."""
-    members = (
-        plain_members(episode) if isinstance(episode, (Mapping, *SEQUENCES)) and len(episode) <= MOST_SLOTS else {}
-    )
-    columns = [
-        key for key, one in members.items() if isinstance(one, Mapping) and _names_steps(plain_members(one), wanted)
-    ]
+    """The key under which an episode keeps its steps. None if it has no such key, or is a buffer with a cursor."""
+    if not isinstance(episode, (Mapping, *SEQUENCES)) or len(episode) > MOST_SLOTS:
+        return None
+    members = plain_members(episode)
+    mappings = {key: plain_members(one) for key, one in members.items() if isinstance(one, Mapping)}
+    columns = [key for key, inner in mappings.items() if _names_steps(inner, wanted)]
     keys = [key for key, one in members.items() if _holds_steps(one)] + columns
     if len(keys) != 1 or _names_steps(members, wanted) or not (size := length_of(members[keys[0]])):
         return None
-    holders = [Holder((), members), *(Holder((), plain_members(members[key])) for key in columns)]
-    is_buffer = any(one.counters().named((*names.CURSOR_NAMES, *names.CAPACITY_NAMES)) for one in holders)
+    counters = (Holder((), owner).counters() for owner in (members, *(mappings[key] for key in columns)))
+    is_buffer = any(one.named((*names.CURSOR_NAMES, *names.CAPACITY_NAMES)) for one in counters)
     return None if is_buffer or list(map(length_of, members.values())).count(size) > 1 else keys[0]
 
 
 def _names_steps(keys: Collection[str], wanted: Collection[str]) -> bool:
+    """Whether keys name enough of a step's fields, or include all that are `wanted`."""
     roles = names.roles_of(keys)
     core = sum(role in roles for role in ("observations", "actions", "next_observations"))
     has_wanted = all(key in keys or re.split(r"[/\[]", key)[0] in keys for key in wanted)
     return (bool(wanted) and has_wanted) or core >= 2 or (core == 1 and "rewards" in roles)
 
 
-def _has_twins(members: dict[str, Any]) -> bool:
+def _has_equal_shapes(members: dict[str, Any]) -> bool:
     """Whether two members have the same shape, as a state and its successor do."""
     forms = [form for value in members.values() if isinstance(form := form_of(value), tuple) and form]
     return len(set(forms)) < len(forms)
 
 
 def _are_named_columns(members: dict[str, Any], wanted: Collection[str]) -> bool:
+    """Whether a mapping's members are a table's columns, by their names or else by their lengths and shapes."""
     known = [key for key in members if names.role_of(key) or key in wanted]
     # Only look into what could be a column: a member may be a whole agent.
     sizes = {key: length_of(one) for key, one in members.items() if key in known or not isinstance(one, Mapping)}
@@ -192,7 +186,7 @@ def _are_named_columns(members: dict[str, Any], wanted: Collection[str]) -> bool
     if not _names_steps([key for key, size in sizes.items() if size is not None], wanted):
         usual = max(lengths.values(), key=list(lengths.values()).count, default=0)
         columns = {key: members[key] for key, size in lengths.items() if size == usual}
-        if len(columns) < 4 or usual < priors.FEW_ROWS - 1 or not _has_twins(columns):
+        if len(columns) < 4 or usual < priors.FEW_ROWS - 1 or not _has_equal_shapes(columns):
             return False
     # An agent keeps its last `state` and its list of `actions` beside the memory, and is no table of them.
     others = [value for key, value in members.items() if key not in known]
@@ -202,6 +196,7 @@ def _are_named_columns(members: dict[str, Any], wanted: Collection[str]) -> bool
 
 
 def _are_columns(members: Any) -> bool:
+    """Whether a sequence's members are columns, rather than rows or episodes."""
     series = [member for member in map(plain, members) if is_array(member) or isinstance(member, SEQUENCES)]
     lengths = [length_of(member) or 0 for member in series]
     if len(series) < 2 or max(lengths) - min(lengths) > 1 or min(lengths) < 2 or all(map(_holds_steps, series)):
@@ -214,22 +209,24 @@ def _are_columns(members: Any) -> bool:
     return any(one != forms[0] for one in forms) or min(lengths) > len(series) or len(forms[0]) > 1
 
 
-def first_items(place: Place, layout: Layout, wanted: Collection[str]) -> tuple[Place, Layout]:
-    """A small sample that nests as `layout` says, so that trying a wrong nesting costs little."""
+def sample_place(place: Place, layout: Layout, wanted: Collection[str]) -> tuple[Place, Layout]:
+    """The first few items of a place, and the layout that reads them, so that trying a wrong nesting costs little."""
     node = plain(place.value)
     if layout.nesting == layouts.COLUMNS_OF_EPISODES:
-        count = _how_many(episodes_in_columns(node, wanted, 1)[0])
+        count = _sample_count(episodes_in_columns(node, wanted, 1)[0])
         return Place(episodes_in_columns(node, wanted, count)), replace(layout, axes=layouts.EPISODES_OF_COLUMNS)
     if layout.nesting == layouts.WHOLE_COLUMNS:
         columns = Columns(node, wanted)
         members = {key: one for key, one in columns.members.items() if columns.sizes.get(key) == columns.rows}
-        members = _first_rows(members, _how_many(_first_rows(members, 1)))
+        members = _first_rows(members, _sample_count(_first_rows(members, 1)))
         return Place(members if columns.named else list(members.values())), replace(layout, lengths="")
     items = numbered_items(node).items if isinstance(node, Mapping) else node
-    return Place(items[: _how_many(sample_of(items)[0])]), layout
+    return Place(items[: _sample_count(sample_of(items)[0])]), layout
 
 
-def _how_many(item: Any) -> int:
+def _sample_count(item: Any) -> int:
+    """How many items like this one make a sample."""
+
     def values_in(node: Any, depth: int) -> int:
         if isinstance(node, SEQUENCES) and len(node) > MOST_SLOTS and depth:
             return len(node) * values_in(plain(node[0]), depth - 1)

@@ -1,4 +1,4 @@
-"""Once the states are known: where a ring starts, whether environments take turns, and whether rows are in order."""
+"""Finds the order of the rows, given the states: a ring's start, interleaved environments, gaps or a shuffle."""
 
 from __future__ import annotations
 
@@ -12,37 +12,41 @@ from replaycli.sources import layout as layouts
 from replaycli.sources.boundaries import mask_of
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.candidates import Reading
-from replaycli.sources.detection.evidence import as_floats, chains, closeness, sample
+from replaycli.sources.detection.evidence import as_floats, distance_ratio, sample, states_are_linked
 from replaycli.sources.detection.rings import with_cursor
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
 
-MOST_TURNS, TURN_ROWS = 64, 1000
+MOST_LAG, LAG_ROWS = 64, 1000
 
 
 def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]) -> tuple[Reading, Steps]:
-    """The reading with the rest of its layout, and its steps."""
+    """Fills in the layout's `cursor`, `environments` and `order`, unless `pinned`. Gives the reading and its steps."""
     steps, before = Steps(reading.arranged(), reading.layout), reading.layout
     reading = reading if "cursor" in pinned else with_cursor(reading, steps)
-    if reading.lag > 1 and "environments" not in pinned:
-        is_turns = not steps.table.episodic and _take_turns(steps, reading.lag)
-        reading = reading.having(environments=reading.lag) if is_turns else reading.noting("n_step", lag=reading.lag)
+    if (lag := reading.lag) > 1 and "environments" not in pinned:
+        interleaved = not steps.table.episodic and _are_interleaved(steps, lag)
+        reading = reading.with_layout(environments=lag) if interleaved else reading.noting("n_step", lag=lag)
     elif "axes" not in pinned and _are_environments(reading, steps):
-        reading = reading.having(axes=tuple(one.replace(layouts.EPISODES, layouts.ENVIRONMENTS) for one in before.axes))
+        axes = tuple(one.replace(layouts.EPISODES, layouts.ENVIRONMENTS) for one in before.axes)
+        reading = reading.with_layout(axes=axes)
     if reading.layout != before:
         steps = Steps(reading.arranged(), reading.layout)
     if "order" in pinned and not options.assume_ordered:
         return reading, steps
     if options.as_stored and reading.layout.order != layouts.MOVED:
-        return reading.having(order=layouts.ASSUMED), steps
+        return reading.with_layout(order=layouts.ASSUMED), steps
     ordered = reading if "order" in pinned else _with_order(reading, steps)
     if options.assume_ordered and ordered.layout.order in (layouts.SHUFFLED, layouts.GAPPED):
-        ordered = replace(reading.having(order=layouts.ASSUMED), guesses=reading.guesses).noting("assumed")
+        ordered = replace(reading.with_layout(order=layouts.ASSUMED), guesses=reading.guesses).noting("assumed")
     return ordered, steps
 
 
-def _take_turns(steps: Steps, lag: int) -> bool:
-    """An environment's next state is nearer than its neighbour's state, where the rows of an n-step buffer overlap."""
+def _are_interleaved(steps: Steps, lag: int) -> bool:
+    """Whether a lag above 1 comes from interleaved environments, rather than from n-step transitions.
+
+    An environment's next state is nearer than its neighbour's state, whereas the rows of an n-step buffer overlap.
+    """
     now, after = as_floats(sample(steps.now)), as_floats(sample(steps.after or steps.now))
     to_neighbour, to_next = np.abs(np.diff(now, axis=0)), np.abs(after - now)[:-1]
     # What the environments share changes once a round.
@@ -50,7 +54,7 @@ def _take_turns(steps: Steps, lag: int) -> bool:
     if (by_turn[-1] > priors.ONE_SCALE * by_turn[-2]).any() and len(np.unique(now)) > len(now) / lag:
         return True
     varies = to_neighbour.any(axis=0)
-    return bool((to_next.mean(axis=0)[varies] / to_neighbour.mean(axis=0)[varies]).mean() < priors.TURNS)
+    return bool((to_next.mean(axis=0)[varies] / to_neighbour.mean(axis=0)[varies]).mean() < priors.INTERLEAVED)
 
 
 def _are_environments(reading: Reading, steps: Steps) -> bool:
@@ -62,38 +66,44 @@ def _are_environments(reading: Reading, steps: Steps) -> bool:
         return False
     inner = np.diff(np.searchsorted(np.union1d(steps.known_ends, steps.breaks), bounds)) - 1
     is_several = (inner >= 2).mean() > 1 - priors.RARE or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
-    return bool(is_several) and chains(steps) and not any(slot.per_episode for slot in steps.slots.values())
+    return bool(is_several) and states_are_linked(steps) and not any(slot.per_episode for slot in steps.slots.values())
 
 
 def _with_order(reading: Reading, steps: Steps) -> Reading:
+    """Sets `order` if the rows are shuffled or have gaps, and notes what can't be seen without next states."""
     table, flags = steps.table, steps.flags
     if steps.after is not None:
-        if not chains(steps):
-            return reading.having(order=layouts.SHUFFLED).noting("shuffled")
+        if not states_are_linked(steps):
+            return reading.with_layout(order=layouts.SHUFFLED).noting("shuffled")
         is_gapped = reading.layout.order != layouts.MOVED and not _are_resets(steps)
-        return reading.having(order=layouts.GAPPED) if is_gapped else reading
+        return reading.with_layout(order=layouts.GAPPED) if is_gapped else reading
     if table.episodic:
         return reading
     states = sample(steps.now)
-    if reading.layout.environments == 1 and (lag := nearest_lag(states[:TURN_ROWS])) > 1:
+    if reading.layout.environments == 1 and (lag := nearest_lag(states[:LAG_ROWS])) > 1:
         reading = reading.noting("maybe_turns", lag=lag)
     if flags.complete:
         return reading
     rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
-    ratio, error = closeness(states[rows], states[rows + 1])
+    ratio, error = distance_ratio(states[rows], states[rows + 1])
     stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < priors.RARE * table.rows
     is_unrelated = ratio > priors.MOST and ratio - priors.SIGNIFICANT * error > 0.5
     if is_unrelated and len(rows) > 5 * priors.FEW_ROWS and not stops_at_an_end:
-        return reading.having(guess=True, order=layouts.SHUFFLED).noting("unrelated")
+        return reading.with_layout(guess=True, order=layouts.SHUFFLED).noting("unrelated")
     return reading.noting("unseen_limits" if flags.stated else "unseen_resets")
 
 
 def nearest_lag(states: Array) -> int:
-    """How many rows on each state's closest kin lies, if that is much closer than its unrelated neighbour."""
-    if (neighbours := closeness(states[:-1], states[1:])[0]) < 0.5:
+    """The number of interleaved environments that (rows, values) states suggest, or 1.
+
+    That is the least lag at which states are much closer together than those in neighbouring rows.
+    """
+    if (neighbours := distance_ratio(states[:-1], states[1:])[0]) < 0.5:
         return 1
-    lags = range(2, min(MOST_TURNS, len(states) // priors.FEW_ROWS) + 1)
-    return next((lag for lag in lags if priors.ONE_SCALE * closeness(states[:-lag], states[lag:])[0] < neighbours), 1)
+    lags = range(2, min(MOST_LAG, len(states) // priors.FEW_ROWS) + 1)
+    return next(
+        (lag for lag in lags if priors.ONE_SCALE * distance_ratio(states[:-lag], states[lag:])[0] < neighbours), 1
+    )
 
 
 def _are_resets(steps: Steps) -> bool:

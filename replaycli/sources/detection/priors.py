@@ -1,7 +1,7 @@
-"""The one table of how people store their steps, and of what each piece of evidence is worth.
+"""The weights and thresholds of detection: how common each layout is, and what each piece of evidence is worth.
 
-Scores are in nats: the log of how common a habit is, beside the commonest. docs/detection.md says how the habits
-were counted.
+Scores are in nats. A prior is the log of how common a layout is, relative to the commonest. docs/detection.md says how
+they were counted.
 """
 
 from __future__ import annotations
@@ -48,13 +48,13 @@ TRAITS = {
     "extra": {"unusual": "bool constant mostly"},
 }
 
-# The most that each test can add, so that many rows of weak evidence can't outvote a habit.
-CHAIN, LIKENESS, ON_BREAKS, INFLUENCE = 12.0, 10.0, 6.0, 4.0
+# The most that each test can add, so that many rows of weak evidence can't outvote a prior.
+CHAIN, SIMILARITY, ON_BREAKS, INFLUENCE = 12.0, 10.0, 6.0, 4.0
 NAME = 6.0
 """What a usual name adds, and what going against it costs."""
 LEAD = 1.5
 """How far ahead the best reading must be."""
-LIKENESS_SLOPE = 4.0
+SIMILARITY_SLOPE = 4.0
 """What it adds that two columns are e times closer row by row than by chance."""
 
 SAMPLE_ROWS, SAMPLE_VALUES = 10_000, 1 << 20
@@ -68,20 +68,21 @@ SIGNIFICANT = 3.0
 """In standard errors, how much closer than by chance two columns must be."""
 ONE_SCALE, GARBAGE = 3.0, 1000.0
 """How many times larger one column's values may be than another's: as parts of one thing, and as data at all."""
-TURNS = 0.85
-"""Environments that take turns are this much closer to their own next state than to their neighbour's state."""
+INTERLEAVED = 0.85
+"""Interleaved environments are this much closer to their own next state than to their neighbour's state."""
 LONE_ROWS = 0.03
 """The share of runs that are a single row, from which on breaks are gaps rather than resets."""
 
 
 def order_score(letters: str) -> float:
-    """How common an order of slots is, such as `sarnd`."""
+    """The prior of an order of slots, such as `sarnd`."""
     unseen = UNSEEN if letters[0] != "s" or "r" not in letters else UNSEEN_SA if letters[1] == "a" else UNSEEN_S
     as_done = ORDERS.get(letters.replace("m", "d"), 0) if "m" in letters else 0
     return math.log(max(ORDERS.get(letters, 0), MASKS_PER_DONE * as_done, unseen) / max(ORDERS.values()))
 
 
 def trait_score(role: str, traits: Collection[str]) -> float:
+    """What `role` costs in a slot with these traits: 0 or less."""
     weights = {"mild": MILD, "unusual": UNUSUAL, "odd": ODD}
     return sum(weights[tier] for tier, words in TRAITS[role].items() for word in words.split() if word in traits)
 

@@ -1,4 +1,4 @@
-"""A refusal: what is in doubt, what the slots hold, and a full command for each likely reading."""
+"""Words a refusal: what is in doubt, what the slots hold, and a full command for each likely reading."""
 
 from __future__ import annotations
 
@@ -26,30 +26,31 @@ SCORED_KEYS = ("axes", "written", "lengths", "final_rows", "offsets")
 
 
 class RefusalError(LayoutError):
-    """`reading` is the likeliest, so that its layout can be saved and edited."""
+    """Detection could not decide. `reading` is the likeliest, so that its layout can be saved and edited."""
 
     def __init__(self, lines: list[str], reading: Reading) -> None:
         super().__init__("\n".join(lines))
         self.reading = reading
 
 
-def several_buffers(readings: Mapping[str, Reading], options: ReadOptions) -> RefusalError:
+def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions) -> RefusalError:
+    """Offers a --select for each of the buffers, which are given by path, longest first."""
     paths = sorted(readings, key=lambda path: -readings[path].table.rows)
-    lines = [
-        f"  {shlex.join([*options.command, '--select', path])}  # {readings[path].table.description}" for path in paths
-    ]
-    return RefusalError(
-        [f"it holds {len(paths)} buffers; choose one:", *lines[: 2 * MOST_COMMANDS]], readings[paths[0]]
-    )
+    lines = [f"it holds {len(paths)} buffers; choose one:"]
+    for path in paths[: 2 * MOST_COMMANDS]:
+        lines.append(f"  {shlex.join([*options.command, '--select', path])}  # {readings[path].table.description}")
+    return RefusalError(lines, readings[paths[0]])
 
 
-def undecided(doubt: str, offered: list[Reading], rivals: list[Reading], options: ReadOptions) -> RefusalError:
-    """Each command gives the roles, and pins whatever else the `rivals` disagree on."""
+def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], options: ReadOptions) -> RefusalError:
+    """Gives a command for each `offered` reading: its roles, and a pin for whatever else the `rivals` disagree on."""
     table = offered[0].arranged()
     slots = list(table.slots.values())[:MOST_SHOWN_SLOTS]
     width = max(len(called(slot.label)) for slot in slots)
     lines = [f"can't tell what is what in {table.description}: {doubt}."]
-    lines += [f"  {called(slot.label):{width}}  {slot.describe():20}  {_glimpse(slot)}".rstrip() for slot in slots]
+    lines += [
+        f"  {called(slot.label):{width}}  {slot.describe():20}  {_value_summary(slot)}".rstrip() for slot in slots
+    ]
     lines.append("Run the one that fits; the likeliest is first. done is 1 where an episode ends, and mask is 0 there:")
     disputed = [key for key in SCORED_KEYS if len({getattr(one.layout, key) for one in rivals}) > 1]
     disputed += ["environments"] * (len({one.layout.environments for one in offered}) > 1)
@@ -60,7 +61,8 @@ def undecided(doubt: str, offered: list[Reading], rivals: list[Reading], options
     return RefusalError(list(dict.fromkeys(lines)), offered[0])
 
 
-def difference(one: Reading, other: Reading) -> str:
+def describe_difference(one: Reading, other: Reading) -> str:
+    """The first thing that two readings disagree on, in words."""
     for key in (field.name for field in fields(Layout) if field.name != "columns"):
         if getattr(one.layout, key) != getattr(other.layout, key):
             return f"{key} could be '{value_text(one.layout, key)}' or '{value_text(other.layout, key)}'"
@@ -76,18 +78,15 @@ def map_text(reading: Reading) -> str:
     table = reading.arranged()
     roles = {label: role for label, role in reading.layout.columns if table.settled.get(label, ("",))[0] != role}
     labels = mapped_labels(table)
-    if (
-        table.named
-        or not all(label.isdigit() for label in labels)
-        or not roles.keys() - table.settled.keys() <= {*labels}
-    ):
+    is_positional = not table.named and all(label.isdigit() for label in labels)
+    if not (is_positional and roles.keys() - table.settled.keys() <= {*labels}):
         return ",".join(f"{WORDS.get(role, role)}={label}" for label, role in roles.items() if role != DROPPED)
     extras = {label: extra_name(table.slots[label]) if table.slots[label].parts else DROPPED for label in labels}
     words = [WORDS.get(roles[label], roles[label]) if label in roles else extras[label] for label in labels]
     return ",".join(word if word == DROPPED or words.count(word) == 1 else f"slot_{n}" for n, word in enumerate(words))
 
 
-def _glimpse(slot: Slot) -> str:
+def _value_summary(slot: Slot) -> str:
     if not slot.parts:
         return slot.unusable or ""
     levels = np.unique(head(slot.column, 1000).astype(np.float64))

@@ -21,12 +21,12 @@ from replaycli.sources.detection import priors
 from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import (
     as_floats,
-    chains,
     distances,
-    likeness,
-    recur,
     rows_of,
     sample,
+    similarity,
+    states_are_linked,
+    states_recur,
 )
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
@@ -34,44 +34,48 @@ from replaycli.sources.tables.table import Slot, Table
 MOST_STARTS, MOST_STATE_SLOTS = 100_000, 4
 
 
-def written(reading: Reading) -> list[Reading]:
+def propose_written(reading: Reading) -> list[Reading]:
+    """Finds how many items were written: by a counter that the data agrees with, or by a blank tail."""
     table, widest = reading.table, widest_slots(reading.table)
     if not (widest and table.counters):
         return [reading]
     counters, items = table.counters, table.items
     sizes, cursors = counters.named(names.SIZE_NAMES), counters.named(names.CURSOR_NAMES)
     if counters.full:
-        return [reading.having(written=next(iter(cursors), layouts.ALL))]
+        return [reading.with_layout(written=next(iter(cursors), layouts.ALL))]
     *others, in_use = sorted(items_in_use(replace(table, slots={"": slot})) for slot in widest)
     short = sorted(((key, value) for key, value in (sizes | cursors).items() if value < items), key=lambda one: one[1])
     for key, value in short:
         # The observation after the last step may have been written already.
         if in_use <= value or (in_use == value + 1 < items and max(others, default=0) <= value):
-            if not value or value in sizes.values() or counters.full is False or _is_spare(table, widest, value):
-                return [reading.having(written=key)]
+            if not value or value in sizes.values() or counters.full is False or _is_unwritten(table, widest, value):
+                return [reading.with_layout(written=key)]
             # Past a mere cursor, these may be the oldest rows. A list is seldom preallocated with whole rows.
             if reading.layout.nesting == layouts.ROWS:
-                kept = reading.having(guess=True, written=layouts.ALL)
+                kept = reading.with_layout(guess=True, written=layouts.ALL)
                 return [kept.noting("blank_kept", count=items - value, key=key)]
-            return [reading.having(guess=True, written=key).noting("blank_doubted", key=key)]
+            return [reading.with_layout(guess=True, written=key).noting("blank_doubted", key=key)]
     for key, value in short:
-        is_seconded = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
-        is_seconded |= counters.full is False and key in cursors
-        if not (is_seconded or (key in sizes and "size" in key.lower() and counters.capacity == items)):
+        is_confirmed = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
+        is_confirmed |= counters.full is False and key in cursors
+        if not (is_confirmed or (key in sizes and "size" in key.lower() and counters.capacity == items)):
             continue
         if not holds_data(table, widest[0], value):
-            return [reading.having(written=key)]
-        is_telling = not (table.episodic or (is_seconded and recur(sample(widest[0]))))
+            return [reading.with_layout(written=key)]
+        is_telling = not (table.episodic or (is_confirmed and states_recur(sample(widest[0]))))
         if not value or (is_telling and _continues(widest, value)):
-            return [reading.having(guess=True, written=layouts.ALL).noting("size_doubted", key=key, value=value)]
-        return [reading.having(written=key)] + [reading] * (not is_seconded)
-    if (in_use := items_in_use(table)) and _is_spare(table, widest, in_use):
-        return [reading.having(guess=True, written=layouts.NONBLANK)]
-    return [reading.having(written=next((key for key, size in sizes.items() if size >= items), layouts.ALL))]
+            return [reading.with_layout(guess=True, written=layouts.ALL).noting("size_doubted", key=key, value=value)]
+        return [reading.with_layout(written=key)] + [reading] * (not is_confirmed)
+    if (in_use := items_in_use(table)) and _is_unwritten(table, widest, in_use):
+        return [reading.with_layout(guess=True, written=layouts.NONBLANK)]
+    return [reading.with_layout(written=next((key for key, size in sizes.items() if size >= items), layouts.ALL))]
 
 
-def _is_spare(table: Table, widest: list[Slot], start: int) -> bool:
-    """Whether a blank tail is too long to be data. One row may be, and more among single numbers or other blanks."""
+def _is_unwritten(table: Table, widest: list[Slot], start: int) -> bool:
+    """Whether the blank items from `start` on are too many to be data.
+
+    One row may be data, and so may more where the slots are single numbers, or other rows are blank too.
+    """
     count, is_vector = table.items - start, widest[0].width > 1
     if table.episodic:
         return count > 0 and is_vector
@@ -82,13 +86,13 @@ def _is_spare(table: Table, widest: list[Slot], start: int) -> bool:
 
 
 def widest_slots(table: Table) -> list[Slot]:
-    """Flags and priorities are often preallocated with ones, so these show best which rows are in use."""
+    """The slots that show best which rows are in use, since flags and priorities are often preallocated with ones."""
     slots = [slot for slot in table.slots.values() if slot.parts and not slot.per_episode]
     return [slot for slot in slots if slot.width == max(one.width for one in slots)]
 
 
 def holds_data(table: Table, slot: Slot, start: int) -> bool:
-    """Whether the items from `start` on hold more than one value throughout, or what was in the memory before."""
+    """Whether the items from `start` on look like data: not constant, mostly zero or uninitialised memory."""
     before, past = (sample(items_of(table, [one]).slots[slot.label]) for one in [(0, start or 1), (start, table.items)])
     scales = sorted(float(np.abs(as_floats(values)).mean()) for values in (before, past))
     return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= priors.GARBAGE * scales[0])
@@ -99,55 +103,61 @@ def _continues(widest: list[Slot], row: int) -> bool | None:
     for now, after in permutations(widest[:MOST_STATE_SLOTS], 2):
         if now.shapes == after.shapes and same_states(sample(after)[:-1], sample(now)[1:]).mean() > 0.5:
             return bool(same_states(rows_of(after, [row - 1]), rows_of(now, [row]))[0])
-    return goes_on(widest[0], row - 1, row)
+    return _is_usual_step(widest[0], row - 1, row)
 
 
-def goes_on(states: Slot, row: int, following: int) -> bool | None:
+def _is_usual_step(states: Slot, row: int, following: int) -> bool | None:
     """Whether one state is only a usual step away from another. None if the states don't change smoothly."""
     values = sample(states)
-    if not likeness(values[:-1], values[1:]):
+    if not similarity(values[:-1], values[1:]):
         return None
     usual = np.quantile(distances(values[:-1], values[1:], values), 1 - priors.RARE)
     return bool(distances(rows_of(states, [row]), rows_of(states, [following]), values)[0] <= 2 * usual)
 
 
 class Ring:
-    """What the states show of the place before each item of a ring. Before item 0 comes the last."""
+    """Tests whether each item of a ring follows the one before it. Before item 0 comes the last."""
 
     def __init__(self, reading: Reading, steps: Steps) -> None:
         self._steps, self._lag = steps, reading.lag
-        lanes = reading.layout.axes[-1] == layouts.ENVIRONMENTS and steps.table.episodic
-        self.items = reading.having(axes=reading.layout.nesting).arranged().items if lanes else steps.table.items
+        self.items = steps.table.items
+        if reading.layout.axes[-1] == layouts.ENVIRONMENTS and steps.table.episodic:
+            self.items = reading.with_layout(axes=reading.layout.nesting).arranged().items
 
     def _rows_around(self, item: int) -> list[tuple[int, int]]:
+        """The rows just before and at the start of an item, for each environment."""
         table, before = self._steps.table, item or self.items
         if table.episodic:
             return [(int(table.bounds[before]) - 1, int(table.bounds[item]))]
         return [(start + (before - self._lag) % self.items, start + item) for start, _ in table.spans]
 
     def is_flagged(self, item: int) -> bool:
+        """Whether an episode ends just before an item."""
         rows = [row for row, _ in self._rows_around(item)]
         return self._steps.table.episodic or bool(np.isin(rows, self._steps.flags.ends).any())
 
     def is_linked(self, item: int) -> bool | None:
-        """In every environment. None where the states can't show it."""
+        """Whether the states go on into an item, in every environment. None where they can't show it."""
         steps, rows = self._steps, self._rows_around(item)
         if steps.after is not None:
             return all(steps.lead_to(*pair)[0] for pair in rows)
-        return not self.is_flagged(item) and goes_on(steps.now, *rows[0])
+        return not self.is_flagged(item) and _is_usual_step(steps.now, *rows[0])
 
     def is_surely_linked(self, item: int) -> bool:
-        return bool(self.is_linked(item)) and not recur(sample(self._steps.now))
+        return bool(self.is_linked(item)) and not states_recur(sample(self._steps.now))
 
 
 def with_cursor(reading: Reading, steps: Steps) -> Reading:
+    """Sets the layout's `cursor` to where a ring's oldest item is: by a counter, or else by a break in the states."""
     counters, episodic = reading.table.counters, steps.table.episodic
     if counters is None or reading.layout.final_rows or reading.layout.lengths == layouts.NONBLANK:
         return reading
     ring = Ring(reading, steps)
     items, cursors = ring.items, counters.named(names.CURSOR_NAMES)
     # A counter that has not wrapped here still serves the layout in a file where it has.
-    unwrapped = reading.having(cursor=next((key for key, value in cursors.items() if value == items), layouts.NONE))
+    unwrapped = reading.with_layout(
+        cursor=next((key for key, value in cursors.items() if value == items), layouts.NONE)
+    )
     if not 1 < items >= reading.table.items or ((counters.capacity or 0) > items and not counters.full):
         return unwrapped
     sizes = {} if episodic else counters.named(names.SIZE_NAMES)
@@ -158,24 +168,23 @@ def with_cursor(reading: Reading, steps: Steps) -> Reading:
         if value == items or (not oldest and (closes or not (is_full or is_named))):
             continue
         if _is_seam(ring, oldest, is_full=is_full, is_named=is_named, is_exact=steps.after is not None):
-            turned = reading.having(guess=episodic and not closes, cursor=key)
-            return turned.noting("seam_unseen", cursor=key) if episodic and not closes else turned
+            unrolled = reading.with_layout(guess=episodic and not closes, cursor=key)
+            return unrolled.noting("seam_unseen", cursor=key) if episodic and not closes else unrolled
         # Some cursors name the newest row, rather than the next to be written.
         if closes and oldest + 1 < items and ring.is_linked(oldest + 1) is False:
-            return reading.having(cursor=f"{key} + 1")
+            return reading.with_layout(cursor=f"{key} + 1")
         if ring.is_linked(oldest) is not True and ring.is_linked(0) is not False:
             doubted.append({"key": key, "value": value})
     if closes and steps.after is not None and reading.lag == 1 and (episodic or len(steps.table.bounds) == 2):
         return _seam_by_evidence(reading, steps, items)
+    as_stored = reading.with_layout(guess=True, cursor=layouts.NONE)
     if episodic and is_full and unwrapped.layout.cursor == layouts.NONE:
-        return reading.having(guess=True, cursor=layouts.NONE).noting("seam_unseen", cursor=layouts.NONE)
-    return (
-        reading.having(guess=True, cursor=layouts.NONE).noting("cursor_doubted", **doubted[0]) if doubted else unwrapped
-    )
+        return as_stored.noting("seam_unseen", cursor=layouts.NONE)
+    return as_stored.noting("cursor_doubted", **doubted[0]) if doubted else unwrapped
 
 
 def _is_seam(ring: Ring, oldest: int, *, is_full: bool, is_named: bool, is_exact: bool) -> bool:
-    """Whether a turn there heals no fewer breaks than it makes, or the object says that it is a full ring."""
+    """Whether starting at `oldest` mends no fewer breaks than it makes, or the object says that it is a full ring."""
     if not oldest:
         return True
     wraps, linked = ring.is_linked(0), ring.is_linked(oldest)
@@ -190,24 +199,24 @@ def _is_seam(ring: Ring, oldest: int, *, is_full: bool, is_named: bool, is_exact
 
 
 def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
-    """The last row leads to the first, so this is a ring that was saved without its cursor."""
+    """Finds the seam of a ring that was saved without its cursor, and whose last row leads to its first."""
     if steps.table.episodic:
         seams = np.flatnonzero(np.isin(steps.table.bounds[1:items] - 1, steps.breaks))
         if len(seams) > 1:
-            return reading.having(guess=True, cursor=layouts.NONE).noting("seam_unseen", cursor=layouts.NONE)
-    elif not len(steps.breaks) or not chains(steps):
+            return reading.with_layout(guess=True, cursor=layouts.NONE).noting("seam_unseen", cursor=layouts.NONE)
+    elif not len(steps.breaks) or not states_are_linked(steps):
         return reading
     else:
         numbers = reading.table.counters.numbers if reading.table.counters else {}
         if len(pointers := {value: key for key, value in numbers.items() if value - 1 in steps.breaks}) == 1:
-            return reading.having(cursor=next(iter(pointers.values())))
+            return reading.with_layout(cursor=next(iter(pointers.values())))
         if len(seams := possible_seams(steps)) > 1 and len(seams := _before_odd_starts(steps, seams)) > 1:
-            return reading.having(guess=True, cursor=layouts.UNKNOWN).noting("seam_unknown")
-    return reading.having(cursor=str(seams[0] + 1)) if len(seams) else reading
+            return reading.with_layout(guess=True, cursor=layouts.UNKNOWN).noting("seam_unknown")
+    return reading.with_layout(cursor=str(seams[0] + 1)) if len(seams) else reading
 
 
 def _before_odd_starts(steps: Steps, seams: Array) -> Array:
-    """Those of the seams that a state follows which is unlike the start of any other episode; or all, if none is."""
+    """The seams after which the state is unlike the start of any other episode; or all of them, if there are none."""
     if not priors.FEW_ROWS / 2 < len(steps.breaks) <= MOST_STARTS:
         return seams
     starts = as_floats(rows_of(steps.now, steps.breaks + 1))

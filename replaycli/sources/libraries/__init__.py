@@ -1,8 +1,4 @@
-"""What is special to each library's format. Anything else goes to the general reader.
-
-Each module has `recognises(holder)`, and `read(holder, options)`, which gives the table. What the format says of the
-layout goes into the table's `proposed` and `settled`, where the user can still overrule it.
-"""
+"""Readers for other libraries' formats. To add one, write a module that is a `Library`, and list it in `LIBRARIES`."""
 
 from typing import Protocol
 
@@ -23,9 +19,13 @@ from replaycli.sources.tables.table import Table
 
 
 class Library(Protocol):
-    def recognises(self, holder: Holder) -> bool: ...
+    """What each module here provides. A value that none of them recognises goes to the general reader."""
 
-    def read(self, holder: Holder, options: ReadOptions) -> Table: ...
+    def recognises(self, saved: Holder) -> bool:
+        """Whether an object or a group is in this format. This is asked of each one that the search visits."""
+
+    def read(self, saved: Holder, options: ReadOptions) -> Table:
+        """Its table. The format's layout goes into `proposed` and `settled`, where the user can overrule it."""
 
 
 LIBRARIES: dict[str, Library] = {

@@ -18,29 +18,29 @@ from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import children, plain
 
 
-def recognises(holder: Holder) -> bool:
-    return holder.has("safe", "data", "Nstep", "cache", "next_of") and isinstance(holder.get("data"), Mapping)
+def recognises(saved: Holder) -> bool:
+    return saved.has("safe", "data", "Nstep", "cache", "next_of") and isinstance(saved.get("data"), Mapping)
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    columns = {key: plain(value) for key, value in children(holder.get("data")).items()}
-    if not holder.is_set("safe"):
-        columns = _expanded(columns, holder)
-    table = table_of_columns(Columns(columns, UserMap.parse(options.map).keys), (*holder.where, "data"))
+def read(saved: Holder, options: ReadOptions) -> Table:
+    columns = {key: plain(value) for key, value in children(saved.get("data")).items()}
+    if not saved.is_set("safe"):
+        columns = _expanded(columns, saved)
+    table = table_of_columns(Columns(columns, UserMap.parse(options.map).keys), (*saved.where, "data"))
     table = replace(table, description=f"a cpprb buffer of {counted(table.rows, 'row')}", counters=Counters())
-    return (table.noting("summed") if holder.is_set("Nstep") else table).using(*holder.paths("cache", "next_of"))
+    return (table.noting("summed") if saved.is_set("Nstep") else table).using(*saved.paths("cache", "next_of"))
 
 
-def _expanded(columns: dict[str, Any], holder: Holder) -> dict[str, Any]:
-    """With `next_of`, a row's next value is the following row's, but for the true ones in `cache`."""
-    shared = holder.get("next_of")
+def _expanded(columns: dict[str, Any], saved: Holder) -> dict[str, Any]:
+    """Adds the columns that `next_of` left out: each is the following row's value, except for the rows in `cache`."""
+    shared = saved.get("next_of")
     names = [str(name) for name in np.ravel(shared)] if isinstance(shared, np.ndarray | str | list) else []
     if not all(isinstance(columns.get(name), np.ndarray) for name in names):
         raise InputError("next_of names a column that the data does not have")
     columns = {key: np.array(value) if isinstance(value, np.ndarray) else value for key, value in columns.items()}
     columns |= {f"next_{name}": np.roll(columns[name], -1, axis=0) for name in names}
     try:
-        for row, values in children(holder.get("cache")).items():
+        for row, values in children(saved.get("cache")).items():
             for key, value in children(plain(values)).items():
                 columns[key][int(row)] = plain(value)
     except (LookupError, ValueError, TypeError, OverflowError) as error:

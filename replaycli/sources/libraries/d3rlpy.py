@@ -20,32 +20,32 @@ FLAT_OPTIONAL = ("episode_terminals", "create_mask", "mask_size")
 NAME = re.compile(r"(\w+?)_(\d{1,12})(?:_(\d{1,6}))?")
 
 
-def recognises(holder: Holder) -> bool:
-    is_early = set(FLAT) <= holder.members.keys() <= {*FLAT, *FLAT_OPTIONAL}
-    return is_early or holder.has("num_episodes", "columns", "actions_0", "terminated_0")
+def recognises(saved: Holder) -> bool:
+    is_early = set(FLAT) <= saved.members.keys() <= {*FLAT, *FLAT_OPTIONAL}
+    return is_early or saved.has("num_episodes", "columns", "actions_0", "terminated_0")
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    if not holder.has("num_episodes"):
-        return _read_flat(holder)
+def read(saved: Holder, options: ReadOptions) -> Table:
+    if not saved.has("num_episodes"):
+        return _read_flat(saved)
     episodes: dict[int, dict[str, Any]] = {}
-    matches = [match for key in holder.members if (match := NAME.fullmatch(key))]
+    matches = [match for key in saved.members if (match := NAME.fullmatch(key))]
     for match in matches:
-        episode, value = episodes.setdefault(int(match[2]), {}), holder.members[match[0]]
+        episode, value = episodes.setdefault(int(match[2]), {}), saved.members[match[0]]
         if match[3] is None:
             episode[match[1]] = value
         else:
             episode.setdefault(match[1], {})[match[3]] = value
-    if sorted(episodes) != list(range(len(episodes))) or len(episodes) != holder.integer("num_episodes", 0):
-        raise InputError(f"num_episodes is {holder.get('num_episodes')}, but the file holds {len(episodes):,}")
+    if sorted(episodes) != list(range(len(episodes))) or len(episodes) != saved.integer("num_episodes", 0):
+        raise InputError(f"num_episodes is {saved.get('num_episodes')}, but the file holds {len(episodes):,}")
     table = table_of_episodes([episodes[number] for number in sorted(episodes)])
     table = replace(table, description=f"a d3rlpy dump of {counted(len(episodes), 'episode')}")
-    return table.using(*holder.paths(*(match[0] for match in matches)))
+    return table.using(*saved.paths(*(match[0] for match in matches)))
 
 
-def _read_flat(holder: Holder) -> Table:
+def _read_flat(saved: Holder) -> Table:
     """A row holds the reward for arriving at its state, and an episode's last row holds its final state."""
-    table = table_of_columns(Columns(holder.members), holder.where)
+    table = table_of_columns(Columns(saved.members), saved.where)
     flags = [key for key in ("terminals", "episode_terminals") if key in table.slots]
     offsets = (("actions", 0), *((key, 1) for key in ("rewards", *flags)))
     proposed = {"lengths": flags[-1], "final_rows": True, "offsets": offsets}

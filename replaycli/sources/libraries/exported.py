@@ -23,10 +23,11 @@ NUMBERS = ("episode_ids", "episode_steps")
 FIELDS = (*REQUIRED_NAMES, "rewards", "costs", "next_known", "priorities", "partition")
 
 
-def recognises(holder: Holder) -> bool:
-    if not holder.has(*REQUIRED_NAMES):
+def recognises(saved: Holder) -> bool:
+    """Reads all ids and steps, which must be valid in format 1."""
+    if not saved.has(*REQUIRED_NAMES):
         return False
-    ids, steps = (holder.get(name) for name in NUMBERS)
+    ids, steps = (saved.get(name) for name in NUMBERS)
     if not all(is_array(column) and len(column.shape) == 1 and column.dtype.kind in "iu" for column in (ids, steps)):
         return False
     previous = 0
@@ -37,26 +38,26 @@ def recognises(holder: Holder) -> bool:
     return all(rows.min() >= 0 and rows.max() < 2**31 for _, rows in slices(steps))
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    metadata = holder.child("metadata")
+def read(saved: Holder, options: ReadOptions) -> Table:
+    metadata = saved.child("metadata")
     derived = str(metadata.get(DERIVED_KEY)) if metadata.has(DERIVED_KEY) else None
-    members = {key: value for key, value in holder.members.items() if key != derived}
-    table = table_of_columns(Columns(members), holder.where)
+    members = {key: value for key, value in saved.members.items() if key != derived}
+    table = table_of_columns(Columns(members), saved.where)
     for key, value in members.items():
         # Elsewhere, a name such as `options` stands for settings.
         if key not in table.slots and key != "metadata" and is_array(value) and value.shape[0] == table.rows:
-            table = table.with_slot(series_slot(key, value, [])).using(*holder.paths(key))
-    table = table.using(*holder.paths(derived), *metadata.paths(DERIVED_KEY)) if derived else table
+            table = table.with_slot(series_slot(key, value, [])).using(*saved.paths(key))
+    table = table.using(*saved.paths(derived), *metadata.paths(DERIVED_KEY)) if derived else table
     roles = {key: role_of(key) or key for key in FIELDS}
     if not metadata.has(HISTORY_KEY):
         # Another program may have written these fields, and a `reward` or a `cost` beside them.
         suggested = roles_of(key for key, slot in table.slots.items() if slot.is_scalar and len(key) > 1)
         roles |= {suggested[role][0]: role for role in NUMBER_ROLES if role in suggested and role not in table.slots}
     description = f"{table.description} with format 1's fields"
-    return replace(with_only(roles, table, options), description=description, proposed={"order": NUMBERED})
+    return replace(with_exact_roles(roles, table, options), description=description, proposed={"order": NUMBERED})
 
 
-def with_only(roles: dict[str, str], table: Table, options: ReadOptions) -> Table:
+def with_exact_roles(roles: dict[str, str], table: Table, options: ReadOptions) -> Table:
     """The table with these roles and no others, so that an extra field called `t` or `done` stays what it was."""
     settled = {key: (role, "its name") for key, role in roles.items() if key in table.slots}
     extras = [key for key in table.slots if key not in settled]

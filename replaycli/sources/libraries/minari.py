@@ -17,7 +17,7 @@ from replaycli.sources.columns import Column, reshaped, spans_of
 from replaycli.sources.export_keys import HISTORY_KEY, SPARE_KEY
 from replaycli.sources.facts import fact
 from replaycli.sources.files.hdf5_files import Group
-from replaycli.sources.libraries.exported import FIELDS, with_only
+from replaycli.sources.libraries.exported import FIELDS, with_exact_roles
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.episodes import table_of_episodes
@@ -25,6 +25,7 @@ from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, is_integer, nested
 
+# These have a value for each step. In Arrow they are padded to the length of the observations.
 PADDED = ("actions", "rewards", "terminations", "truncations")
 # These follow from the rows.
 DERIVED = ("id", "total_steps", "rewards_sum", "rewards_mean", "rewards_std", "rewards_min", "rewards_max")
@@ -32,17 +33,17 @@ JPEG_MAGIC = b"\xff\xd8\xff"
 EXPORTED_ROLES = {**{name: name for name in FIELDS}, "terminations": "terminals", "truncations": "timeouts"}
 
 
-def recognises(holder: Holder) -> bool:
-    first = holder.child("main_data") if holder.has("main_data") else holder
-    in_arrow = holder.child("metadata").has("observation_space") and holder.has("0")
+def recognises(saved: Holder) -> bool:
+    first = saved.child("main_data") if saved.has("main_data") else saved
+    in_arrow = saved.child("metadata").has("observation_space") and saved.has("0")
     return in_arrow or (
         isinstance(first.get("episode_0"), Group) and first.child("episode_0").has("observations", *PADDED)
     )
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    metadata = holder.child("metadata")
-    parent = holder.child("main_data") if holder.has("main_data") else holder
+def read(saved: Holder, options: ReadOptions) -> Table:
+    metadata = saved.child("metadata")
+    parent = saved.child("main_data") if saved.has("main_data") else saved
     keys = list(parent.numbered("episode_").values())
     if metadata.has("total_episodes") and metadata.get("total_episodes") != len(keys):
         raise InputError(f"metadata.json counts {metadata.get('total_episodes')} episodes, but {len(keys):,} are there")
@@ -61,20 +62,19 @@ def read(holder: Holder, options: ReadOptions) -> Table:
     table, facts = table_of_episodes(episodes), [fact("jpeg")] if jpeg else []
     table = table.with_details(stack_slot("the episodes' metadata", details, facts))
     table = table.using(*parent.paths(*keys, SPARE_KEY))
-    table = with_only(EXPORTED_ROLES, table, options) if is_export else table
+    table = with_exact_roles(EXPORTED_ROLES, table, options) if is_export else table
     description = f"a Minari dataset of {counted(len(episodes), 'episode')}"
     return replace(table, description=description, facts=(*table.facts, *facts))
 
 
 def _episode(episode: Holder, stored: Any) -> tuple[dict[str, Any], dict[str, Any]]:
-    """An episode's columns, and its other values."""
+    """An episode's columns and its metadata, from a group in HDF5 or a folder in Arrow."""
     if isinstance(stored, Group):
         columns = {key: value for key, value in stored.items() if key not in stored.attributes}
         return columns, {key: stored[key] for key in stored.attributes}
     parts = [children(value) for key, value in episode.members.items() if key != "metadata"]
     if len(parts) != 1 or not all(name in parts[0] for name in PADDED):
         raise InputError(f"episode {episode.where[-1]} does not hold exactly one data file")
-    # In Arrow, every column has T + 1 rows.
     columns = {key: _without_last_row(value) if key in PADDED else value for key, value in parts[0].items()}
     return columns, children(episode.get("metadata"))
 
@@ -82,7 +82,7 @@ def _episode(episode: Holder, stored: Any) -> tuple[dict[str, Any], dict[str, An
 def _with_step_infos(columns: dict[str, Any], spare: Mapping[str, Any]) -> dict[str, Any]:
     """An exported episode whose `infos` and `next_infos` have one value a step, as they had before."""
     groups = ("infos", "next_infos")
-    infos, steps = _leaves({key: columns[key] for key in groups if key in columns}), columns["rewards"].shape[0]
+    infos, steps = _flattened({key: columns[key] for key in groups if key in columns}), columns["rewards"].shape[0]
     for name, column in list(infos.items()):
         # Release 0.1 wrote some infos without a spare value.
         if is_array(column) and column.shape[0] == steps + 1:
@@ -93,10 +93,10 @@ def _with_step_infos(columns: dict[str, Any], spare: Mapping[str, Any]) -> dict[
     return {key: value for key, value in columns.items() if key not in groups} | nested(infos)
 
 
-def _leaves(group: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _flattened(group: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     found: dict[str, Any] = {}
     for key, value in group.items():
-        found |= _leaves(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {prefix + key: value}
+        found |= _flattened(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {prefix + key: value}
     return found
 
 

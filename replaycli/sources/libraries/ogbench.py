@@ -15,23 +15,21 @@ from replaycli.sources.tables.table import Table
 from replaycli.sources.values import is_array
 
 REQUIRED = ("observations", "actions", "terminals")
-SHORTEST = 20
 OPTIONAL = ("qpos", "qvel", "button_states")
+SHORTEST_EPISODE = 20
 
 
-def recognises(holder: Holder) -> bool:
-    flags = holder.get("terminals")
-    if not holder.has(*REQUIRED) or not set(holder.members) <= {*REQUIRED, *OPTIONAL} or not is_array(flags):
-        return False
-    if len(flags.shape) != 1:
+def recognises(saved: Holder) -> bool:
+    flags, has_keys = saved.get("terminals"), set(REQUIRED) <= saved.members.keys() <= {*REQUIRED, *OPTIONAL}
+    if not (has_keys and is_array(flags) and len(flags.shape) == 1):
         return False
     ends = rows_where(flags, lambda rows: rows != 0) + 1
     lengths = np.diff(ends, prepend=0)
     # These keys are common, and a few short episodes may have one length by chance.
-    return len(ends) > 1 and ends[-1] == flags.shape[0] and lengths.min() == lengths.max() >= SHORTEST
+    return len(ends) > 1 and ends[-1] == flags.shape[0] and lengths.min() == lengths.max() >= SHORTEST_EPISODE
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    table = table_of_columns(Columns(holder.members), holder.where)
+def read(saved: Holder, options: ReadOptions) -> Table:
+    table = table_of_columns(Columns(saved.members), saved.where)
     settled = {"terminals": ("timeouts", "ends trajectories that all have one length")}
     return replace(table, description=f"an OGBench dataset of {counted(table.rows, 'row')}", settled=settled)

@@ -18,16 +18,14 @@ from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Slot, Table
 
 
-def recognises(holder: Holder) -> bool:
-    demos = [key for key in holder.members if key.startswith("demo_")]
-    return (
-        bool(demos) and isinstance(holder.get(demos[0]), Group) and holder.child(demos[0]).has("actions", "num_samples")
-    )
+def recognises(saved: Holder) -> bool:
+    key = next((key for key in saved.members if key.startswith("demo_")), None)
+    return key is not None and isinstance(saved.get(key), Group) and saved.child(key).has("actions", "num_samples")
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    numbered = holder.numbered("demo_")
-    demos = [holder.get(key) for key in numbered.values()]
+def read(saved: Holder, options: ReadOptions) -> Table:
+    numbered = saved.numbered("demo_")
+    demos = [saved.get(key) for key in numbered.values()]
     if not all(isinstance(demo, Group) for demo in demos):
         raise InputError("a demonstration is not a group")
     table = table_of_episodes([{key: demo[key] for key in demo if key not in demo.attributes} for demo in demos])
@@ -40,12 +38,13 @@ def read(holder: Holder, options: ReadOptions) -> Table:
     table = table.with_details(stack_slot("the demonstrations' attributes", details, facts))
     description = f"a robomimic dataset of {counted(len(demos), 'demonstration')}"
     table = replace(table, description=description, facts=(*table.facts, *facts))
-    table = table.using(*holder.paths(*numbered.values()))
+    table = table.using(*saved.paths(*numbered.values()))
     dones = table.slots.get("dones")
-    return _ending_at_groups(table, dones) if dones and dones.is_scalar and not options.as_stored else table
+    return _with_final_dones(table, dones) if dones and dones.is_scalar and not options.as_stored else table
 
 
-def _ending_at_groups(table: Table, dones: Slot) -> Table:
+def _with_final_dones(table: Table, dones: Slot) -> Table:
+    """If `dones` is set inside a demonstration, keeps it as an extra, and takes terminals from last rows only."""
     flagged = rows_where(dones.column, lambda rows: rows != 0)
     if not (early := len(np.setdiff1d(flagged, table.bounds - 1))):
         return table

@@ -19,7 +19,8 @@ from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, length_of, plain, plain_members
 
-MARKS = ("observations", "actions", "rewards", "pos", "full", "buffer_size")
+REQUIRED = ("observations", "actions", "rewards", "pos", "full", "buffer_size")
+# A buffer also has one of these sets: with next observations, without them, or as a RolloutBuffer.
 KINDS = (("dones", "next_observations"), ("dones", "optimize_memory_usage"), ("generator_ready",))
 COLUMNS = ("observations", "next_observations", "actions", "rewards", "dones", "timeouts")
 # HER's own index of the episodes, which the flags repeat.
@@ -27,80 +28,81 @@ BOOKKEEPING = ("ep_start", "ep_length")
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
-def recognises(holder: Holder) -> bool:
+def recognises(saved: Holder) -> bool:
     # Homemade buffers share these names, but seldom the axis for environments.
     return (
-        holder.has(*MARKS)
-        and getattr(holder.get("rewards"), "shape", ())[1:] == (holder.numbers().get("n_envs", 1),)
-        and any(holder.has(*keys) for keys in KINDS)
+        saved.has(*REQUIRED)
+        and getattr(saved.get("rewards"), "shape", ())[1:] == (saved.numbers().get("n_envs", 1),)
+        and any(saved.has(*keys) for keys in KINDS)
     )
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    if holder.has("generator_ready"):
+def read(saved: Holder, options: ReadOptions) -> Table:
+    if saved.has("generator_ready"):
         raise UnsupportedError(
             "it is a Stable-Baselines3 RolloutBuffer, which can't tell terminals from time limits, and whose rewards "
             "have value estimates added at time limits; record the steps in a ReplayBuffer instead"
         )
-    if (inner := holder.child("replay_buffer")).has(*MARKS):
+    if (inner := saved.child("replay_buffer")).has(*REQUIRED):
         # HER with offline sampling: its own arrays only repeat the running episode.
-        table = read(inner, options).noting("hindsight").using(*holder.paths(*COLUMNS, "_buffer"))
+        table = read(inner, options).noting("hindsight").using(*saved.paths(*COLUMNS, "_buffer"))
         return replace(table, proposed={"order": GAPPED})
-    table = _read_old_her(holder) if holder.has("episode_lengths", "info_buffer") else _read_ring(holder)
-    if not holder.is_set("handle_timeout_termination") and not table.slot("infos/TimeLimit.truncated"):
+    table = _read_old_her(saved) if saved.has("episode_lengths", "info_buffer") else _read_ring(saved)
+    if not saved.is_set("handle_timeout_termination") and not table.slot("infos/TimeLimit.truncated"):
         table = table.noting("no_time_limits")
     table = replace(table, description=f"a Stable-Baselines3 buffer of {counted(table.rows, 'row')}")
-    table = _with_actions_restored(table, holder, unscale=options.pins.get("unscale_actions", False))
-    return table.using(*holder.paths(*COLUMNS, *BOOKKEEPING, "infos"))
+    table = _with_actions_restored(table, saved, unscale=options.pins.get("unscale_actions", False))
+    return table.using(*saved.paths(*COLUMNS, *BOOKKEEPING, "infos"))
 
 
-def _read_ring(holder: Holder) -> Table:
-    size, lanes = holder.get("rewards").shape
+def _read_ring(saved: Holder) -> Table:
+    """The written rows, oldest first, one environment after another."""
+    size, n_envs = saved.get("rewards").shape
     # A subclass may have further columns, such as costs.
     columns = {
         key: value
-        for key, value in plain_members(holder.members).items()
-        if key in COLUMNS or (is_array(value) and value.shape[:2] == (size, lanes) and key not in BOOKKEEPING)
+        for key, value in plain_members(saved.members).items()
+        if key in COLUMNS or (is_array(value) and value.shape[:2] == (size, n_envs) and key not in BOOKKEEPING)
     }
-    if lanes == 1 and is_array(actions := columns["actions"]) and len(actions.shape) == 2:
+    if n_envs == 1 and is_array(actions := columns["actions"]) and len(actions.shape) == 2:
         # The first DictReplayBuffers had no axis for environments here.
         columns["actions"] = reshaped(actions, (1, actions.shape[1]))
-    table, position = table_of_columns(Columns(columns), holder.where), holder.integer("pos", 0, size)
-    if absent := [key for key in (*MARKS[:3], "dones") if key not in table.slots or not table.slots[key].parts]:
+    table, position = table_of_columns(Columns(columns), saved.where), saved.integer("pos", 0, size)
+    if absent := [key for key in (*REQUIRED[:3], "dones") if key not in table.slots or not table.slots[key].parts]:
         raise InputError(f"the buffer's {absent[0]} are not an array of numbers")
-    if any(part.shape[1:2] != (lanes,) for slot in table.slots.values() for part in slot.parts.values()):
-        raise InputError(f"the buffer's arrays do not all have an axis for its {counted(lanes, 'environment')}")
-    full, saves_memory = holder.is_set("full"), "next_observations" not in table.slots
+    if any(part.shape[1:2] != (n_envs,) for slot in table.slots.values() for part in slot.parts.values()):
+        raise InputError(f"the buffer's arrays do not all have an axis for its {counted(n_envs, 'environment')}")
+    full, saves_memory = saved.is_set("full"), "next_observations" not in table.slots
     if saves_memory:
         # With optimize_memory_usage, the next slot holds the next observation, until a reset overwrites it.
         following = table.slots["observations"].through(lambda column: spans_of(column, [(1, size), (0, 1)]))
         lost = table.slots["dones"].column[:] != 0
         lost[position - 1] = False
         table = table.with_slot(replace(following, label="next_observations", missing=lost))
-    infos, facts = holder.get("infos"), list(table.facts)
-    if isinstance(infos, list) and len(infos) == size and all(length_of(step) == lanes for step in infos):
+    infos, facts = saved.get("infos"), list(table.facts)
+    if isinstance(infos, list) and len(infos) == size and all(length_of(step) == n_envs for step in infos):
         slot = stack_slot("infos", [info for step in infos for info in step], facts)
-        slot = slot.through(lambda column: column[:].reshape(-1, lanes, *column.shape[1:]))
+        slot = slot.through(lambda column: column[:].reshape(-1, n_envs, *column.shape[1:]))
         table = replace(table.with_slot(slot) if slot.parts else table, facts=tuple(facts))
     # With one array for both, the slot at the cursor holds the newest next observation, and no row.
     spans = [(min(position + saves_memory, size), size), (0, position)] if full else [(0, position)]
     table = replace(table.rearranged([spans]), starts_lost=full)
     if not table.rows:
         raise InputError("the buffer is empty")
-    return separated(table.noting("unrolled", key="pos", value=position) if full and position else table, lanes)
+    return separated(table.noting("unrolled", key="pos", value=position) if full and position else table, n_envs)
 
 
-def _read_old_her(holder: Holder) -> Table:
+def _read_old_her(saved: Holder) -> Table:
     """Up to 1.7, HER keeps padded episodes, `pos` counts those, and an episode may end without `done`."""
-    name = "_buffer" if holder.has("_buffer") else "buffer"
-    stored, lengths = plain_members(holder.get(name)), holder.integers("episode_lengths")
-    position, running = holder.integer("pos", 0, len(lengths) - 1), holder.integer("current_idx", 0)
-    finished = [*range(position, len(lengths) if holder.is_set("full") else 0), *range(position)]
+    name = "_buffer" if saved.has("_buffer") else "buffer"
+    stored, lengths = plain_members(saved.get(name)), saved.integers("episode_lengths")
+    position, running = saved.integer("pos", 0, len(lengths) - 1), saved.integer("current_idx", 0)
+    finished = [*range(position, len(lengths) if saved.is_set("full") else 0), *range(position)]
     # The running episode has overwritten the first steps of the oldest.
     steps = [(number, step) for number in finished for step in range(running * (number == position), lengths[number])]
     ends = [step == lengths[number] - 1 for number, step in steps] + [False] * running
     # The oldest episode's infos are cleared as soon as it is overwritten.
-    kept_infos = [plain(infos) for infos in holder.get("info_buffer")]
+    kept_infos = [plain(infos) for infos in saved.get("info_buffer")]
     infos = [None if running and n == position else kept_infos[n][step : step + 1] for n, step in steps]
     infos += [[info] for info in kept_infos[position][:running]]
     steps += [(position, step) for step in range(running)]
@@ -117,21 +119,21 @@ def _read_old_her(holder: Holder) -> Table:
         # Each step has a list, with the info of its one environment.
         "infos": [info[0][0] if info and info[0] else {} for info in infos],
     }
-    table = table_of_columns(Columns(columns), holder.where).using(*holder.paths(name, "info_buffer"))
+    table = table_of_columns(Columns(columns), saved.where).using(*saved.paths(name, "info_buffer"))
     is_cut = steps[0][1] > 0
-    if is_cut and not holder.is_set("handle_timeout_termination"):
+    if is_cut and not saved.is_set("handle_timeout_termination"):
         table = table.noting("first_end_unknown")
     return replace(table, starts_lost=is_cut)
 
 
-def _with_actions_restored(table: Table, holder: Holder, *, unscale: bool) -> Table:
-    actions, space = table.slots["actions"], children(holder.get("action_space"))
+def _with_actions_restored(table: Table, saved: Holder, *, unscale: bool) -> Table:
+    """Makes discrete actions scalars. Box actions are stored in [-1, 1], and `unscale` maps them back."""
+    actions, space = table.slots["actions"], children(saved.get("action_space"))
     if "n" in space and actions.is_scalar:
         table = replace(table, slots={**table.slots, "actions": actions.through(lambda column: reshaped(column, ()))})
     low, high = (plain(space.get(bound)) for bound in ("low", "high"))
-    if not (
-        is_array(low) and is_array(high) and low.size == high.size == actions.width and np.isfinite([low, high]).all()
-    ):
+    has_bounds = is_array(low) and is_array(high) and low.size == high.size == actions.width
+    if not (has_bounds and np.isfinite([low, high]).all()):
         if unscale:
             raise LayoutError("--unscale-actions needs a bounded Box action space, which this buffer does not have")
         return table

@@ -24,48 +24,47 @@ from replaycli.sources.values import children, is_array, plain
 REPEATS = ("_meta", "buffers", "_indices", "_random_state", "weight", "_original_meta", "_altered_indices")
 
 
-def recognises(holder: Holder) -> bool:
-    return holder.has("_meta", "maxsize", "last_index", "stack_num")
+def recognises(saved: Holder) -> bool:
+    return saved.has("_meta", "maxsize", "last_index", "stack_num")
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    columns = _unpickled(holder.get("_meta"))
+def read(saved: Holder, options: ReadOptions) -> Table:
+    columns = _unpickled(saved.get("_meta"))
     if not isinstance(columns, Mapping) or not columns:
         raise InputError("the buffer is empty")
     relabelled = 0
-    for start, members in _parts(holder):
+    for start, members in _sub_buffers(saved):
         if is_array(altered := plain(members.get("_altered_indices", ()))) and altered.dtype.kind in "iu":
-            columns = _restored(columns, _unpickled(members.get("_original_meta")), start + altered[:])
+            columns = _without_relabelling(columns, _unpickled(members.get("_original_meta")), start + altered[:])
             relabelled += len(np.unique(altered[:]))
-    table = table_of_columns(Columns(columns), (*holder.where, "_meta"))
+    table = table_of_columns(Columns(columns), (*saved.where, "_meta"))
     size, table = table.rows, table.noting("relabelled", count=relabelled) if relabelled else table
-    if "weight" in holder.members:
-        owner = Holder(holder.where, {**holder.members, "weight": _unpickled(holder.get("weight")), "_meta": None})
+    if "weight" in saved.members:
+        owner = Holder(saved.where, {**saved.members, "weight": _unpickled(saved.get("weight")), "_meta": None})
         table = with_priorities(table, [owner], np.arange(size), size)
-    rings = [(spans, full) for spans, full in _rings(holder, size) if any(stop > start for start, stop in spans)]
+    rings = [(spans, full) for spans, full in _rings(saved, size) if any(stop > start for start, stop in spans)]
     if not rings:
         raise InputError("the buffer is empty")
     table = replace(table.rearranged([spans for spans, _ in rings]), starts_lost=np.array([full for _, full in rings]))
     table = table.noting("environments", count=len(rings)) if len(rings) > 1 else table
     if any(full for _, full in rings):
-        table = table.noting("unrolled", key="last_index", value=holder.integers("last_index")[0])
-    table = table.noting("last_frames") if holder.is_set("_save_only_last_obs") else table
-    return replace(table, description=f"a Tianshou buffer of {counted(table.rows, 'row')}").using(
-        *holder.paths(*REPEATS)
-    )
+        table = table.noting("unrolled", key="last_index", value=saved.integers("last_index")[0])
+    table = table.noting("last_frames") if saved.is_set("_save_only_last_obs") else table
+    description = f"a Tianshou buffer of {counted(table.rows, 'row')}"
+    return replace(table, description=description).using(*saved.paths(*REPEATS))
 
 
-def _parts(holder: Holder) -> list[tuple[int, dict[str, Any]]]:
+def _sub_buffers(saved: Holder) -> list[tuple[int, dict[str, Any]]]:
     """Each ring's first row and members. In HDF5 they are not needed, since saving undoes HER's relabelling."""
-    if not isinstance(rings := holder.get("buffers"), list):
-        return [(0, holder.members)]
-    return [(start, children(plain(ring))) for start, ring in zip(holder.integers("_offset"), rings, strict=True)]
+    if not isinstance(rings := saved.get("buffers"), list):
+        return [(0, saved.members)]
+    return [(start, children(plain(ring))) for start, ring in zip(saved.integers("_offset"), rings, strict=True)]
 
 
-def _restored(column: Any, original: Any, rows: Array) -> Any:
+def _without_relabelling(column: Any, original: Any, rows: Array) -> Any:
     """HER's `sample()` relabels rows in place, and keeps the true ones until its next call."""
     if isinstance(column, Mapping):
-        return {key: _restored(one, children(original).get(key), rows) for key, one in column.items()}
+        return {key: _without_relabelling(one, children(original).get(key), rows) for key, one in column.items()}
     if not (is_array(column) and is_array(original)):
         return column
     column = np.array(column[:])
@@ -78,21 +77,21 @@ def _unpickled(value: Any) -> Any:
     return {key: _unpickled(member) for key, member in value.items()} if isinstance(value, Mapping) else value
 
 
-def _rings(holder: Holder, size: int) -> list[tuple[list[Span], bool]]:
+def _rings(saved: Holder, size: int) -> list[tuple[list[Span], bool]]:
     """Each ring's rows in time order, and whether it is full."""
-    if holder.has("_offset", "_lengths"):
-        starts, lengths = holder.integers("_offset"), holder.integers("_lengths")
+    if saved.has("_offset", "_lengths"):
+        starts, lengths = saved.integers("_offset"), saved.integers("_lengths")
     else:
-        starts, lengths = [0], [holder.integer("_size", 0, size)]
-    newest, rings = holder.integers("last_index"), []
-    cursor = holder.get("_insertion_idx" if holder.has("_insertion_idx") else "_index")
+        starts, lengths = [0], [saved.integer("_size", 0, size)]
+    newest, rings = saved.integers("last_index"), []
+    cursor = saved.get("_insertion_idx" if saved.has("_insertion_idx") else "_index")
     if not len(starts) == len(lengths) == len(newest):
         raise InputError("the buffer's _offset, _lengths and last_index disagree about the number of environments")
     for start, stop, length, last in zip(starts, [*starts[1:], size], lengths, newest, strict=True):
         if not 0 <= start <= start + length <= stop <= size or (length and not start <= last < stop):
             raise InputError("the buffer's _offset, _lengths and last_index point outside its rows")
         # `from_data` fills a buffer without moving its indices.
-        is_untouched = last == cursor == 0 and not holder.has("_offset")
+        is_untouched = last == cursor == 0 and not saved.has("_offset")
         if length == stop - start > 0 and not is_untouched:
             rings.append(([(last + 1, stop), (start, last + 1)], True))
         else:

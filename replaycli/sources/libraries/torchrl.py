@@ -31,51 +31,52 @@ FLAGS = ("done", "terminated", "truncated")
 STATES = ("observations", "next_observations")
 NOT_OBSERVATIONS = (*FLAGS, "reward", "action", "step_count", "is_init", "episode_reward", "collector", "index")
 NOT_STEPS = ("storage_metadata", "__batch_size", "__device")
-PACKED_MARKS = ("is_full", "shift", "_storage_shape")
+PACKED_KEYS = ("is_full", "shift", "_storage_shape")
 
 
-def recognises(holder: Holder) -> bool:
-    storage, stored = _storage_of(holder)
-    now, after = _sides(stored[0] if isinstance(stored, list) and stored else stored)
+def recognises(saved: Holder) -> bool:
+    storage, stored = _storage_of(saved)
+    now, after = _before_and_after(stored[0] if isinstance(stored, list) and stored else stored)
     has_action = "action" in now or ("done" in after and _has_agents(now))
-    return _is_packed(storage) or (has_action and bool(_observed(now, after) or {"reward", "done"} <= set(after)))
+    has_outcome = bool(_observation_keys(now, after)) or {"reward", "done"} <= after.keys()
+    return _is_packed(storage) or (has_action and has_outcome)
 
 
-def read(holder: Holder, options: ReadOptions) -> Table:
-    storage, stored = _storage_of(holder)
+def read(saved: Holder, options: ReadOptions) -> Table:
+    storage, stored = _storage_of(saved)
     if _is_packed(storage):
         raise UnsupportedError(
             "it was saved by TorchRL's Flat, Nested or H5 checkpointer, whose packing replaycli does not read; load it "
             "in TorchRL, set buffer.storage.checkpointer = TensorStorageCheckpointer(), and call buffer.dumps() again"
         )
     # These are where a folder, a pickle and a state_dict() keep them. A pickle has `len__context` for `_len`.
-    owners = storage.child("storage_metadata"), storage, holder.child("writer").child("metadata")
+    owners = storage.child("storage_metadata"), storage, saved.child("writer").child("metadata")
     numbers = {
         name: value
-        for owner in (*owners, holder.child("_writer"))
+        for owner in (*owners, saved.child("_writer"))
         for key, value in owner.counters().numbers.items()
         if (name := key.strip("_").partition("__")[0]) in COUNTERS
     }
     items, facts = list(map(_columns, stored if isinstance(stored, list) else [stored])), list[Fact]()
     columns, is_stored = items[0], bool(numbers) or "index" in items[0]
     if len({_batch_shape(item) for item in items}) > 1:
-        table = _of_stretches(items, _ring(numbers, len(items)), is_stored=is_stored)
+        table = _of_stretches(items, _ring_counters(numbers, len(items)), is_stored=is_stored)
     else:
         if isinstance(stored, list):
             columns = nested({key[1:]: part for key, part in stack_slot("", items, facts).parts.items()})
         table = _of_batch(columns, numbers, options, is_stored=is_stored)
     facts += [fact("not_kept", column=key, why="it is not per step") for key in columns if key not in table.slots]
     # TensorDictReplayBuffer writes each slot's own number there.
-    if is_array(index := columns.get("index", ())) and _numbers_slots(index[0:2]):
+    if is_array(index := columns.get("index", ())) and _holds_slot_numbers(index[0:2]):
         table = replace(table, slots={key: slot for key, slot in table.slots.items() if key != "index"})
     used = storage.paths(*(["_storage"] if storage.has("_storage") else set(storage.members) - {"storage_metadata"}))
     description = f"a TorchRL buffer of {counted(table.rows, 'row')}"
     return replace(table, description=description, facts=(*table.facts, *facts)).using(*used)
 
 
-def _storage_of(holder: Holder) -> tuple[Holder, Any]:
+def _storage_of(saved: Holder) -> tuple[Holder, Any]:
     """The storage and its steps: in a folder from `dumps`, a pickle or `state_dict()`, or bare TensorDicts."""
-    storage = next((holder.child(key) for key in ("storage", "_storage") if holder.child(key).members), holder)
+    storage = next((saved.child(key) for key in ("storage", "_storage") if saved.child(key).members), saved)
     if storage.has("_storage"):
         return storage, storage.get("_storage")
     is_list = storage.child(next(iter(storage.members), "")).has("next", "action")
@@ -84,18 +85,18 @@ def _storage_of(holder: Holder) -> tuple[Holder, Any]:
 
 
 def _is_packed(storage: Holder) -> bool:
-    return storage.has(*PACKED_MARKS) or storage.child("checkpoint").has(*PACKED_MARKS)
+    return storage.has(*PACKED_KEYS) or storage.child("checkpoint").has(*PACKED_KEYS)
 
 
 def _has_agents(now: Mapping[str, Any]) -> bool:
     return any("action" in _members(group) for group in now.values())
 
 
-def _numbers_slots(index: Array) -> bool:
+def _holds_slot_numbers(index: Array) -> bool:
     return all((values == slot).all() or not values.any() for slot, values in enumerate(index))
 
 
-def _sides(steps: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _before_and_after(steps: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values from before the step, and those under `next`."""
     now = _members(steps)
     if any(f"next.{key}" in now for key in now):
@@ -112,15 +113,16 @@ def _members(steps: Any) -> dict[str, Any]:
     return {key: value for key, value in members.items() if key not in NOT_STEPS}
 
 
-def _observed(now: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+def _observation_keys(now: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
     return [key for key in now if key in after and key not in NOT_OBSERVATIONS]
 
 
 def _columns(steps: Any) -> dict[str, Any]:
-    now, after = map(plain_members, _sides(steps))
+    """A TensorDict's values as columns. The keys that are both at the top and under `next` are the observations."""
+    now, after = map(plain_members, _before_and_after(steps))
     if "action" not in now and _has_agents(now):
         raise UnsupportedError("it is a TorchRL buffer with groups of agents; save one agent's keys at the top instead")
-    observed, columns = _observed(now, after), {}
+    observed, columns = _observation_keys(now, after), {}
     for name, side in zip(STATES, (now, after), strict=True) if observed else ():
         columns[name] = side[observed[0]] if len(observed) == 1 else {key: side[key] for key in observed}
     columns |= {key: value for key, value in after.items() if key in (*FLAGS, "reward")}
@@ -131,11 +133,12 @@ def _columns(steps: Any) -> dict[str, Any]:
 
 
 def _batch_shape(columns: Mapping[str, Any]) -> tuple[int, ...]:
+    """The batch axes, as the shape of the flag or the reward shows them."""
     shape: tuple[int, ...] = getattr(columns.get("done", columns.get("reward")), "shape", ())
     return shape[:-1] if shape[-1:] == (1,) else shape
 
 
-def _ring(numbers: Mapping[str, int], size: int) -> dict[str, int]:
+def _ring_counters(numbers: Mapping[str, int], size: int) -> dict[str, int]:
     """`len`, and a `cursor` that equals it unless the ring has wrapped."""
     length = min(numbers.get("len", size), size)
     has_wrapped = length == size and numbers.get("write_count") != size
@@ -155,13 +158,13 @@ def _of_batch(columns: dict[str, Any], numbers: dict[str, int], options: ReadOpt
     if length > size or (is_unwrapped and 0 < length == width * numbers.get("cursor", by_step * length // width)):
         numbers = {**numbers, "len": length // width}
     if not by_step:
-        ring = _ring({"len": items_in_use(table), **numbers}, size)
+        ring = _ring_counters({"len": items_in_use(table), **numbers}, size)
         return _of_stretches(episodes_in_columns(columns, (), ring["len"]), ring, is_stored=is_stored)
     if len(batch) > 2:
         raise UnsupportedError("its environments lie along several axes; flatten them into one, and save it again")
     proposed: dict[str, Any] = {"axes": (*WHOLE_COLUMNS, ENVIRONMENTS)} if len(batch) == 2 else {}
     proposed |= {key: name for key, name in (("written", "len"), ("cursor", "cursor")) if name in numbers}
-    ring = _ring(numbers, size)
+    ring = _ring_counters(numbers, size)
     if len(batch) < 2 and (ids := table.slot("collector/traj_ids")):
         # A collector's batches, flattened, leave each trajectory and come back to it, which is no reset.
         order = np.roll(ids.column[0 : ring["len"]].reshape(-1), -ring["cursor"])
@@ -193,7 +196,7 @@ def _time_comes_first(columns: Mapping[str, Any]) -> bool:
 
 
 def _of_stretches(items: list[Any], ring: Mapping[str, int], *, is_stored: bool) -> Table:
-    """Items that each hold consecutive steps, which may begin and end anywhere in an episode."""
+    """Reads items that each hold consecutive steps, which may begin and end anywhere in an episode."""
     if not items:
         raise InputError("the buffer is empty")
     items = items[ring["cursor"] :] + items[: ring["cursor"]]
@@ -201,18 +204,19 @@ def _of_stretches(items: list[Any], ring: Mapping[str, int], *, is_stored: bool)
         items = [stretch for item in items for stretch in episodes_in_columns(item, ())]
     table = _without_padding(replace(table_of_episodes(items), episodic=False))
     flags = [table.slots[key] for key in FLAGS if key in table.slots]
-    is_open = ~np.any([_at(flag, table.bounds[1:] - 1).any(axis=1) for flag in flags], axis=0)
-    if lanes := _lanes(table, is_open):
-        table = table.rearranged([table.spans[lane::lanes] for lane in range(lanes)]).noting("joined", count=lanes)
+    is_open = ~np.any([_rows_of(flag, table.bounds[1:] - 1).any(axis=1) for flag in flags], axis=0)
+    if environments := _environment_count(table, is_open):
+        pieces = [table.spans[first::environments] for first in range(environments)]
+        table = table.rearranged(pieces).noting("joined", count=environments)
         lost = ring["cursor"] != ring["len"]
     else:
         # Stored slices look just like rollouts that were stopped.
         lost = bool(is_open.any()) and (is_stored or "collector" in table.slots)
     if counts := table.slots.get("step_count"):
-        return replace(table, starts_lost=_at(counts, table.bounds[:-1])[:, 0] != 0)
+        return replace(table, starts_lost=_rows_of(counts, table.bounds[:-1])[:, 0] != 0)
     if firsts := table.slots.get("is_init"):
-        return replace(table, starts_lost=_at(firsts, table.bounds[:-1])[:, 0] == 0)
-    return replace(table.noting("stretches") if lost and not lanes else table, starts_lost=lost)
+        return replace(table, starts_lost=_rows_of(firsts, table.bounds[:-1])[:, 0] == 0)
+    return replace(table.noting("stretches") if lost and not environments else table, starts_lost=lost)
 
 
 def _without_padding(table: Table) -> Table:
@@ -229,20 +233,21 @@ def _without_padding(table: Table) -> Table:
     return kept.noting("padding", key=mask.label, count=table.rows - kept.rows)
 
 
-def _lanes(table: Table, is_open: Array) -> int:
-    """How many items later every unfinished one goes on, as with a collector's environments. 0 if they don't."""
+def _environment_count(table: Table, is_open: Array) -> int:
+    """The lag in items at which every unfinished item goes on, as with a collector's environments; or else 0."""
     if not all(name in table.slots for name in STATES):
         return 0
-    firsts, lasts = _at(table.slots[STATES[0]], table.bounds[:-1]), _at(table.slots[STATES[1]], table.bounds[1:] - 1)
+    firsts = _rows_of(table.slots["observations"], table.bounds[:-1])
+    lasts = _rows_of(table.slots["next_observations"], table.bounds[1:] - 1)
     unfinished = np.flatnonzero(is_open)
-    for lanes in range(1, len(firsts) // 2 + 1):
-        items = unfinished[: np.searchsorted(unfinished, len(firsts) - lanes)]
+    for lag in range(1, len(firsts) // 2 + 1):
+        items = unfinished[: np.searchsorted(unfinished, len(firsts) - lag)]
         # Trying one item first keeps the search linear.
-        if len(items) and all(same_states(lasts[some], firsts[some + lanes]).all() for some in (items[:1], items)):
-            return lanes
+        if len(items) and all(same_states(lasts[some], firsts[some + lag]).all() for some in (items[:1], items)):
+            return lag
     return 0
 
 
-def _at(slot: Slot, rows: Array) -> Array:
+def _rows_of(slot: Slot, rows: Array) -> Array:
     """Some rows of all of a slot's parts, side by side."""
     return np.concatenate([Chosen(part, rows)[:].reshape(len(rows), -1) for part in slot.parts.values()], axis=1)
