@@ -10,9 +10,7 @@ import pytest
 import replaycli
 from replaycli.sources.facts import ADVICE, NOTES, WARNINGS, Fact
 from tests.homemade import Memory, as_rows, columns_of, commands_in, episodes_of, ring, rollout, save
-from tests.sources.test_layouts import cliff
-from tests.sources.test_libraries import copy_of
-from tests.sources.test_traps import in_turn, without
+from tests.sources.example_buffers import blank_oldest, cliff, copy_of, in_turn, packed_with_goals, padded, without
 from tests.support import run
 
 STEPS = rollout("balance")
@@ -20,20 +18,6 @@ COLUMNS = columns_of(STEPS)
 EPISODES = episodes_of(rollout("swing"))
 NO_NEXT = without(COLUMNS, "next_observations", "timeouts")
 ORDER = np.random.default_rng(0).permutation(len(STEPS))
-
-
-def padded(columns):
-    return {name: np.concatenate([values, np.zeros_like(values[:1])]) for name, values in columns.items()}
-
-
-def blank_oldest():
-    rows = [(0, 0, 0.0, 0, False)] + [(s, s % 3 + 1, float(s == 5), s + 1, s == 5) for _ in range(12) for s in range(6)]
-    return Memory(capacity=len(rows), buffer=rows[1:] + rows[:1], position=len(rows) - 1)
-
-
-def with_goals():
-    goals = np.random.default_rng(0).normal(size=(len(EPISODES), 2))
-    return np.array([np.hstack((s[0], goal, *s[1:5])) for one, goal in zip(EPISODES, goals, strict=True) for s in one])
 
 
 def slices():
@@ -51,14 +35,14 @@ SOURCES = {
     "unrelated": lambda: {name: values[ORDER] for name, values in NO_NEXT.items()},
     "maybe_reward": lambda: without(COLUMNS, "rewards") | {"net gain": np.random.default_rng(0).normal(size=200)},
     "maybe_flag": lambda: without(COLUMNS, "terminals", "timeouts") | {"it fell": COLUMNS["terminals"]},
-    "columns_over": with_goals,
+    "columns_over": packed_with_goals,
     "swapped": lambda: (
         COLUMNS | {"observations": COLUMNS["next_observations"], "next_observations": COLUMNS["observations"]}
     ),
     "inverted": (lambda: as_rows(STEPS, "sarnm"), "--map", "obs,action,reward,next_obs,done"),
     "blank_doubted": lambda: padded(columns_of(rollout("grid"))) | {"ptr": 200},
     "data_left_out": lambda: Memory(**columns_of(STEPS[:60] + rollout("balance", 140, seed=1)), ptr=60, size=60),
-    "blank_kept": blank_oldest,
+    "blank_kept": lambda: blank_oldest()[0],
     "size_doubted": lambda: Memory(**COLUMNS, size=61, capacity=200),
     "scaled": lambda: copy_of("sb3_her.pkl", Path()),
     "other_places": lambda: {"memory": as_rows(STEPS), "nstep_buffer": as_rows(STEPS[:30])},

@@ -20,6 +20,7 @@ from tests.homemade import (
     rollout,
     save,
 )
+from tests.sources.example_buffers import cliff
 from tests.support import DATA, run
 
 STEPS = rollout("balance", 120)
@@ -238,18 +239,6 @@ def test_no_guess_refuses_custom_and_passes_proof(tmp_path):
         assert "--no-guess" in command and run(*command).exit_code == 0
         with replaycli.open(tmp_path / "converted.h5") as buffer:
             assert len(buffer) == 120
-
-
-def cliff(episodes=30, limit=12):
-    """A short corridor, in which many episodes end where the next begins."""
-    rng, rows = np.random.default_rng(0), []
-    for _ in range(episodes):
-        state = 0
-        for _ in range(limit):
-            after = int(np.clip(state + 2 * (action := int(rng.random() < 0.4)) - 1, 0, 6))
-            rows.append((state, action, -1.0, after, False))
-            state = after
-    return rows
 
 
 def test_resets_that_leave_no_break_are_pointed_out_and_cut(tmp_path):

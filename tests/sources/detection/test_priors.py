@@ -6,7 +6,7 @@ import pytest
 import replaycli
 from replaycli.sources.detection import priors
 from tests.homemade import Memory, as_rows, columns_of, converted, rollout, save
-from tests.sources.population import Buffer
+from tests.sources.detection.population import Buffer
 
 RIGHT, REFUSED = "right", "refused"
 # A far value, a buffer, and what should become of it.

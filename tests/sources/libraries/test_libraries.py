@@ -1,7 +1,6 @@
 """Files that other libraries wrote, against the rows that went into them."""
 
 import pickle
-import shutil
 import sys
 
 import h5py
@@ -11,23 +10,18 @@ import pytest
 import replaycli
 from replaycli.sources.pickles import load_pickle
 from tests.homemade import converted, follows
-from tests.support import DATA
+from tests.sources.example_buffers import LIBRARY_FILES, copy_of
 
-FOLDER = DATA / "libraries"
-FILES = [path.name for path in sorted(FOLDER.iterdir()) if path.suffixes[:1] != [".truth"] and path.name != "refused"]
-
-
-def copy_of(name, folder):
-    (shutil.copytree if (FOLDER / name).is_dir() else shutil.copy)(FOLDER / name, folder / name)
-    return folder / name
+NAMES = [path.name for path in sorted(LIBRARY_FILES.iterdir()) if path.suffixes[:1] != [".truth"]]
+NAMES.remove("refused")
 
 
 def truth_of(name):
-    return dict(np.load(FOLDER / f"{name.split('.')[0]}.truth.npz"))
+    return dict(np.load(LIBRARY_FILES / f"{name.split('.')[0]}.truth.npz"))
 
 
 @pytest.mark.sweep(3)
-@pytest.mark.parametrize("name", FILES)
+@pytest.mark.parametrize("name", NAMES)
 def test_the_rows_are_those_that_went_in(tmp_path, name):
     if "arrow" in name:
         pytest.importorskip("pyarrow")
@@ -53,7 +47,7 @@ def test_the_rows_are_those_that_went_in(tmp_path, name):
 
 
 @pytest.mark.sweep(2)
-@pytest.mark.parametrize("name", [name for name in FILES if name.startswith(("torchrl", "sb3", "tianshou", "d3rlpy"))])
+@pytest.mark.parametrize("name", [name for name in NAMES if name.startswith(("torchrl", "sb3", "tianshou", "d3rlpy"))])
 def test_a_saved_layout_gives_the_same_rows(tmp_path, name):
     path, layout = copy_of(name, tmp_path), tmp_path / "saved.layout"
     np.testing.assert_equal(converted(path, save_layout=layout)[0], converted(path, layout=layout)[0])
@@ -71,7 +65,7 @@ def test_a_saved_layout_gives_the_same_rows(tmp_path, name):
 )
 def test_what_is_not_read_is_refused_with_its_cause(tmp_path, name, cause):
     with pytest.raises(replaycli.InputError, match=cause):
-        replaycli.convert(FOLDER / "refused" / name, tmp_path / "converted.h5")
+        replaycli.convert(LIBRARY_FILES / "refused" / name, tmp_path / "converted.h5")
 
 
 def homemade(tmp_path, **others):

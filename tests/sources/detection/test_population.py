@@ -4,7 +4,7 @@ import pytest
 
 import replaycli
 from tests.homemade import commands_in, converted, save
-from tests.sources.population import Buffer
+from tests.sources.detection.population import Buffer
 from tests.support import run
 
 BUFFERS = 200

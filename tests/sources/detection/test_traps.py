@@ -17,14 +17,11 @@ from tests.homemade import (
     rollout,
     save,
 )
+from tests.sources.example_buffers import blank_oldest, in_turn, packed_with_goals, padded, without
 from tests.support import run
 
 STEPS = rollout("balance")
 TASKS = ["balance", "swing", "walk", "grid"]
-
-
-def without(columns, *names):
-    return {name: values for name, values in columns.items() if name not in names}
 
 
 def finished(task, rows=200):
@@ -127,19 +124,6 @@ def test_episodes_of_one_length_are_not_environments(tmp_path, length):
     episodes = episodes_of(rollout("swing", 220, limit=length))
     saved = [tuple(columns_of(one)[name] for name in ("observations", "actions", "rewards")) for one in episodes]
     assert_holds(converted(save(tmp_path, saved))[0], [step for one in episodes for step in one])
-
-
-def in_turn(shared):
-    lanes = [rollout("swing", 60, seed=seed) for seed in range(4)]
-    market = np.random.default_rng(0).normal(size=(61, shared)).cumsum(axis=0)
-    lanes = [
-        [
-            (np.append(market[n], s), a, r, np.append(market[n + 1], after), *flags)
-            for n, (s, a, r, after, *flags) in enumerate(lane)
-        ]
-        for lane in lanes
-    ]
-    return lanes, [step for turn in zip(*lanes, strict=True) for step in turn]
 
 
 @pytest.mark.parametrize("shared", [0, 30])
@@ -246,11 +230,8 @@ def test_settings_that_point_back_at_their_parent(tmp_path):
 
 
 def test_goal_columns_of_a_packed_row_are_no_action(tmp_path):
-    episodes, steps = finished("swing")
-    goals = np.random.default_rng(0).normal(size=(len(episodes), 2))
-    saved = [np.hstack((s[0], goal, *s[1:5])) for one, goal in zip(episodes, goals, strict=True) for s in one]
-    rows, said = converted(save(tmp_path, np.array(saved)))
-    assert_holds(rows, steps)
+    rows, said = converted(save(tmp_path, packed_with_goals()))
+    assert_holds(rows, finished("swing")[1])
     assert "leaves the columns 3:5 over" in said
 
 
@@ -343,10 +324,7 @@ def test_a_third_camera_is_not_the_next_state(tmp_path):
 
 @pytest.mark.parametrize("stays", [1, 2, 3])
 def test_the_oldest_rows_of_a_ring_may_be_all_zeros(tmp_path, stays):
-    rows = [(0, 0, 0.0, 0, False)] * stays + [
-        (state, state % 3 + 1, float(state == 5), state + 1, state == 5) for _ in range(12) for state in range(6)
-    ]
-    saved = Memory(capacity=len(rows), buffer=rows[stays:] + rows[:stays], position=len(rows) - stays)
+    saved, rows = blank_oldest(stays)
     found, said = converted(save(tmp_path, saved))
     assert found["observations"].tolist() == [row[0] for row in rows]
     assert "may be unwritten" in said
@@ -396,7 +374,6 @@ def test_a_column_that_numbered_episodes_share_stays_in_the_rows(tmp_path):
 
 def test_a_short_blank_tail_past_a_cursor_is_left_out_with_a_warning(tmp_path):
     columns = columns_of(steps := rollout("grid"))
-    saved = {name: np.concatenate([values, np.zeros_like(values[:1])]) for name, values in columns.items()}
-    rows, said = converted(save(tmp_path, saved | {"ptr": len(steps)}))
+    rows, said = converted(save(tmp_path, padded(columns) | {"ptr": len(steps)}))
     assert_holds(rows, steps, ordered=False)
     assert "--pin written=all keeps them" in said
