@@ -101,9 +101,8 @@ def nearest_lag(states: Array) -> int:
     if (neighbours := distance_ratio(states[:-1], states[1:])[0]) < 0.5:
         return 1
     lags = range(2, min(MOST_LAG, len(states) // priors.FEW_ROWS) + 1)
-    return next(
-        (lag for lag in lags if priors.ONE_SCALE * distance_ratio(states[:-lag], states[lag:])[0] < neighbours), 1
-    )
+    near = (lag for lag in lags if priors.ONE_SCALE * distance_ratio(states[:-lag], states[lag:])[0] < neighbours)
+    return next(near, 1)
 
 
 def _are_resets(steps: Steps) -> bool:

@@ -205,8 +205,8 @@ class States:
     def supported(self) -> bool:
         """Whether anything but their positions shows that these are states at all."""
         is_vector = not self.now.slot.is_scalar
-        twins = self.after is not None and (is_vector or self.gain > 0 or self.backwards)
-        return self.chained or (bool(self.similarity or twins) and not priors.is_odd("observations", self.traits))
+        is_pair = self.after is not None and (is_vector or self.gain > 0 or self.backwards)
+        return self.chained or (bool(self.similarity or is_pair) and not priors.is_odd("observations", self.traits))
 
     def reasons(self) -> tuple[str, str]:
         """Why `now` is the observations, and why `after` is the next ones."""

@@ -48,9 +48,8 @@ def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], o
     slots = list(table.slots.values())[:MOST_SHOWN_SLOTS]
     width = max(len(called(slot.label)) for slot in slots)
     lines = [f"can't tell what is what in {table.description}: {doubt}."]
-    lines += [
-        f"  {called(slot.label):{width}}  {slot.describe():20}  {_value_summary(slot)}".rstrip() for slot in slots
-    ]
+    for slot in slots:
+        lines.append(f"  {called(slot.label):{width}}  {slot.describe():20}  {_value_summary(slot)}".rstrip())
     lines.append("Run the one that fits; the likeliest is first. done is 1 where an episode ends, and mask is 0 there:")
     disputed = [key for key in SCORED_KEYS if len({getattr(one.layout, key) for one in rivals}) > 1]
     disputed += ["environments"] * (len({one.layout.environments for one in offered}) > 1)

@@ -155,9 +155,8 @@ def with_cursor(reading: Reading, steps: Steps) -> Reading:
     ring = Ring(reading, steps)
     items, cursors = ring.items, counters.named(names.CURSOR_NAMES)
     # A counter that has not wrapped here still serves the layout in a file where it has.
-    unwrapped = reading.with_layout(
-        cursor=next((key for key, value in cursors.items() if value == items), layouts.NONE)
-    )
+    at_the_end = next((key for key, value in cursors.items() if value == items), layouts.NONE)
+    unwrapped = reading.with_layout(cursor=at_the_end)
     if not 1 < items >= reading.table.items or ((counters.capacity or 0) > items and not counters.full):
         return unwrapped
     sizes = {} if episodic else counters.named(names.SIZE_NAMES)

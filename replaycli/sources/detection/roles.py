@@ -1,4 +1,4 @@
-"""Turns the best choices of roles into readings: adds a reason for each role, and the roles that are not scored."""
+"""Turns the best choices of roles into readings, with a reason for each role, and the roles that are not scored."""
 
 from __future__ import annotations
 
