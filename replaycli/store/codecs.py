@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from array import array
 from collections.abc import Callable, Iterable
@@ -83,10 +82,10 @@ def load_filters(dataset: h5py.Dataset, shown_as: str) -> None:
 
 
 def decoder(compression: str) -> Decode | None:
-    """A new decoder, or None where only HDF5 can do the job. All of them release the interpreter's lock."""
+    """A new decoder that releases the interpreter's lock, or None where only HDF5 can decode, as for LZF."""
     if compression == "gzip":
         return partial(map, deflate.zlib_decompress)
-    return _lzf_decoder() if compression == "lzf" else _zstd_decoder()
+    return _zstd_decoder() if compression == "zstd" else None
 
 
 def _zstd_decoder() -> Decode | None:
@@ -98,24 +97,6 @@ def _zstd_decoder() -> Decode | None:
         return lambda stored, sizes: context.multi_decompress_to_buffer(stored, array("Q", sizes).tobytes())
     # The library would allocate whatever size a frame declares.
     return partial(map, lambda one, size: context.decompress(one, size) if declared_size(one) <= size else b"")
-
-
-@cache
-def _lzf_decoder() -> Decode | None:
-    """h5py's own routine, which it exports on most systems."""
-    try:
-        decompress = ctypes.CDLL(h5py.h5z.__file__).lzf_decompress
-    except (OSError, AttributeError):
-        return None
-    decompress.argtypes = (ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_uint)
-    decompress.restype = ctypes.c_uint
-
-    def decode(stored: bytes, size: int) -> bytes | bytearray:
-        chunk = bytearray(size)
-        made = decompress(stored, len(stored), ctypes.byref(ctypes.c_char.from_buffer(chunk)), size)
-        return chunk if made == size else b""
-
-    return partial(map, decode)
 
 
 @cache

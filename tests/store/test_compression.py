@@ -1,4 +1,4 @@
-"""Compressed files hold the same rows, and are decoded from the map."""
+"""Compressed files hold the same rows, and all but LZF are decoded from the map."""
 
 import multiprocessing
 import subprocess
@@ -54,10 +54,28 @@ def test_frames_get_a_chunk_each_and_small_fields_are_left_alone(tmp_path, compr
     with h5py.File(path) as file:
         assert file["observations"].chunks == (1, 84, 84)
         assert file["rewards"].id.get_create_plist().get_nfilters() == 0
-        if compression != "lzf" or sys.platform == "linux":
-            assert isinstance(map_field(file["observations"], map_file(file)), decoded.DecodedRows)
+        reader = map_field(file["observations"], map_file(file))
+        assert reader is None if compression == "lzf" else isinstance(reader, decoded.DecodedRows)
     again = write_rows(tmp_path / "b.h5", rows, compression=compression)
     assert again.read_bytes() == path.read_bytes()
+
+
+def test_a_chunk_whose_filter_was_skipped_is_read_as_it_is(tmp_path):
+    rows = frame_rows()
+    path = write_rows(tmp_path / "a.h5", rows, compression="gzip")
+    with h5py.File(path, "r+") as file:
+        file["observations"].id.write_direct_chunk((5, 0, 0), rows["observations"][5].tobytes(), filter_mask=1)
+    with h5py.File(path) as file:
+        assert isinstance(map_field(file["observations"], map_file(file)), decoded.DecodedRows)
+    np.testing.assert_array_equal(replaycli.open(path)[[4, 5, 6]]["observations"], rows["observations"][4:7])
+
+
+def test_lzf_shards_are_scanned_and_gathered(tmp_path):
+    rows, indices = frame_rows((30, 20, 41)), np.random.default_rng(0).integers(91, size=(9, 4))
+    with replaycli.open(write_rows(tmp_path / "shards", rows, compression="lzf", shard_size=1)) as buffer:
+        assert (buffer.compression, len(buffer.shards)) == ("lzf", 3)
+        for key in (indices, slice(None)):
+            assert_same_rows(buffer[key], {name: values[key] for name, values in rows.items()})
 
 
 def test_no_rows(tmp_path):

@@ -91,7 +91,7 @@ LAYOUTS = {
     "fletcher32": (chunked(fletcher32=True), {}, THROUGH_H5PY),
     "gzip": (chunked(compression="gzip"), {}, DecodedRows),
     "gzip, user block": (chunked(compression="gzip"), {"userblock_size": 512}, DecodedRows),
-    "lzf": (chunked(compression="lzf"), {}, ANY),
+    "lzf": (chunked(compression="lzf"), {}, THROUGH_H5PY),
     "gzip and shuffle": (chunked(compression="gzip", shuffle=True), {}, THROUGH_H5PY),
     "split rows": (split_rows, {}, THROUGH_H5PY),
     "big-endian": (big_endian, {}, THROUGH_H5PY),
