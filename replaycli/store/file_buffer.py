@@ -20,7 +20,7 @@ from replaycli.store.hdf5 import check_backed, check_row_sizes, datasets_in, mem
 from replaycli.store.mapped import MappedRows, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
 from replaycli.store.prefetch import Prefetcher
-from replaycli.store.sharding.sets import ShardLabel, read_label
+from replaycli.store.sharding.labels import ShardLabel, read_label
 
 # Through h5py, one slice over this many bytes of unwanted rows costs about as much as a second call.
 SKIP_BYTES = 1 << 14

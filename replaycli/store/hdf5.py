@@ -104,6 +104,12 @@ def datasets_in(group: h5py.Group, path: Path, *, skip: tuple[str, ...] = ()) ->
     return found
 
 
+def subgroup(group: h5py.Group, key: str, path: Path) -> h5py.Group | None:
+    """As `member`, but None unless there is a group of that name."""
+    item = member(group, key, path) if key in group else None
+    return item if isinstance(item, h5py.Group) else None
+
+
 def check_nesting(depth: int, path: Path) -> None:
     if depth > current_limits().nesting:
         raise InputError(f"{path}: its groups are nested {depth} deep or more; {how_to_raise('nesting')}")

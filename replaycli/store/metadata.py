@@ -15,7 +15,7 @@ import numpy as np
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
 from replaycli.schema import FORMAT_VERSION
-from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member
+from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member, subgroup
 from replaycli.version import __version__
 
 FORMAT_ATTRIBUTE = "replaycli_format"
@@ -129,8 +129,8 @@ def write_metadata(file: h5py.File, metadata: Metadata) -> None:
 
 
 def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Metadata:
-    group = member(file, "metadata", path) if "metadata" in file else None
-    datasets = _datasets_under(group, path) if isinstance(group, h5py.Group) else {}
+    group = subgroup(file, "metadata", path)
+    datasets = {} if group is None else _datasets_under(group, path)
     check_loadable(datasets, path, file.id.get_filesize())
     # A shard's label is not true of any file that is made from it.
     values = {name: _value_of(dataset) for name, dataset in datasets.items() if name != SHARD_ENTRY}
@@ -160,8 +160,8 @@ def _datasets_under(metadata: h5py.Group, path: Path) -> dict[str, h5py.Dataset]
     while pending:
         prefix, group, merges = pending.pop()
         check_nesting(merges // MERGES_PER_LEVEL, path)
-        apart = member(group, APART, path) if APART in group else None
-        inputs = {key: member(apart, key, path) for key in apart} if isinstance(apart, h5py.Group) else {}
+        parent = subgroup(group, APART, path)
+        inputs = {} if parent is None else {key: member(parent, key, path) for key in parent}
         if not all(isinstance(one, h5py.Group) for one in inputs.values()):
             inputs = {}
         for key, one in inputs.items():

@@ -20,7 +20,7 @@ from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.snapshot import close_with, finished_copy, open_either, open_snapshot
 from replaycli.store.paths import PathLike, Sources, hdf5_files_in, is_hdf5_name, name_of, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer
-from replaycli.store.sharding.sets import ShardLabel, label_at, missing_shards
+from replaycli.store.sharding.labels import ShardLabel, label_at, missing_shards
 
 if TYPE_CHECKING:
     from replaycli.store.live.buffer import LiveBuffer

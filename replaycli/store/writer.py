@@ -20,13 +20,12 @@ from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_che
 from replaycli.store.codecs import NONE, check_compression, creation_options
 from replaycli.store.hdf5 import create_hdf5
 from replaycli.store.metadata import Metadata, write_metadata
+from replaycli.store.sharding.labels import label_shards, shard_name
 from replaycli.store.sharding.sets import (
-    atomic_folder,
+    atomic_shard_folder,
     check_folder_output,
     cut_into_shards,
-    label_shards,
     parse_shard_size,
-    shard_name,
     shard_rows,
 )
 
@@ -183,7 +182,7 @@ def write_buffer(
     compression = compression or NONE
     blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
     if shard_size is not None:
-        with atomic_folder(path, force=force) as folder:
+        with atomic_shard_folder(path, force=force) as folder:
             shards = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
             written = seal_shards(folder, shards, fields, metadata, conclude(metadata))
             _check_count(rows, written.rows)

@@ -1,7 +1,9 @@
 """An output appears whole or not at all, and what killed jobs leave behind is swept."""
 
+import errno
 import multiprocessing
 import os
+import pickle
 import resource
 import signal
 import subprocess
@@ -11,6 +13,7 @@ import pytest
 
 import replaycli
 from replaycli.schema import Field
+from replaycli.store import writer
 from replaycli.store.atomic import atomic_output
 from replaycli.store.metadata import Metadata
 from replaycli.store.temporary import scratch
@@ -59,6 +62,29 @@ def test_a_file_size_limit_is_a_clear_error(tmp_path, share, promised):
 
     assert exit_code_of(write) == 0
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("command", "output", "options", "blamed"),
+    [
+        ("split", "out.h5", {"fraction": 0.5}, "out.h5"),
+        ("split", "out", {"fraction": 0.5, "shard_size": 5}, "out"),
+        ("noise", "out/", {"std": 1}, "out/shard-00000.h5"),
+    ],
+)
+def test_a_failed_draft_is_blamed_on_its_output(tmp_path, monkeypatch, command, output, options, blamed):
+    def full_disk(*arguments):
+        raise OSError(errno.ENOSPC, "")
+
+    monkeypatch.chdir(tmp_path)
+    write_rows("shards", make_rows(), shard_size=1)
+    monkeypatch.setattr(writer.Writer, "append", full_disk)
+    with pytest.raises(replaycli.OutputError) as caught:
+        getattr(replaycli, command)("shards", output, seed=0, **options)
+    # A worker sends its errors pickled.
+    for error in (caught.value, pickle.loads(pickle.dumps(caught.value))):
+        assert str(error) == f"can't write {blamed}: no space left on device"
+    assert list(contents(tmp_path)) == ["shards"]
 
 
 def test_an_existing_output_needs_force_and_keeps_its_mode(tmp_path):

@@ -22,6 +22,7 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.joining import NORMALIZATION, SOURCE_IDS, check_normalized_alike, known_flags
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.gather import ShardMap
+from replaycli.store.sharding.labels import ShardLabel, missing_shards, of_one_set
 from replaycli.store.sharding.metadata import (
     Numbering,
     agreed_metadata,
@@ -29,7 +30,6 @@ from replaycli.store.sharding.metadata import (
     whole_metadata,
     with_provenance,
 )
-from replaycli.store.sharding.sets import ShardLabel, missing_shards, of_one_set
 
 # Each takes two descriptors, and a process may be allowed as few as 256.
 MOST_OPEN_SHARDS = 24

@@ -26,7 +26,7 @@ from replaycli.store.joining import (
     source_range,
 )
 from replaycli.store.metadata import Metadata, history_step, inputs_of
-from replaycli.store.sharding.sets import ShardLabel, of_one_set
+from replaycli.store.sharding.labels import ShardLabel, of_one_set
 
 
 @dataclass(frozen=True)

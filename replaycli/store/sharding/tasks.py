@@ -9,17 +9,17 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
-from replaycli.errors import OutputError, cause_of
 from replaycli.parallel.tasks import Result, Task
 from replaycli.parallel.workers import run_tasks
 from replaycli.reporting import Reporter, tracked
 from replaycli.schema import Block, Field
-from replaycli.store.atomic import rename_if_free, sync
+from replaycli.store.atomic import rename_if_free, sync, writing
 from replaycli.store.buffer import Buffer, block_rows, field_names
 from replaycli.store.codecs import NONE
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.buffer import ShardedBuffer
-from replaycli.store.sharding.sets import atomic_folder, shard_name
+from replaycli.store.sharding.labels import shard_name
+from replaycli.store.sharding.sets import atomic_shard_folder
 from replaycli.store.temporary import scratch
 from replaycli.store.writer import FinishedShard, Writer, Written, recording, seal_shards
 
@@ -101,15 +101,12 @@ def write_by_shard(
     `write_buffer`, and also gets each shard's record.
     """
     metadata = recording(metadata, compression, None)
-    with atomic_folder(path, force=force) as folder:
+    with atomic_shard_folder(path, force=force) as folder:
 
         def work_for(number: int, rows: range) -> _ShardWork[Seen]:
             return _ShardWork(folder / shard_name(number), *making(rows), fields, metadata, compression or NONE)
 
-        try:
-            shards, seen = zip(*over_each_shard(buffer, work_for, reporter, "writing"), strict=True)
-        except OutputError as error:
-            raise OutputError(str(error).replace(str(folder), str(path))) from error
+        shards, seen = zip(*over_each_shard(buffer, work_for, reporter, "writing"), strict=True)
         return replace(seal_shards(folder, shards, fields, metadata, conclude(metadata, seen)), path=path)
 
 
@@ -126,17 +123,13 @@ class _ShardWork(Generic[Seen]):
         blocks, seen = self.make_blocks(buffer, rows)
         # Each attempt writes a file of its own, beside the folder. So a dead worker leaves no half of one in it, and
         # one that was only taken for dead can't write over a shard that has been labelled since.
-        try:
-            with scratch(self.path.parent.parent, folder=True) as own:
-                draft = own / self.path.name
-                with Writer(draft, self.fields, rows=self.rows, compression=self.compression) as writer:
-                    for block in tracked(blocks, reporter, "writing", self.rows):
-                        writer.append(block)
-                    checksum = writer.finish(self.metadata)
-                # On a network file system, the process that labels the shard must find all of it.
-                sync(draft)
-                rename_if_free(draft, self.path)
-        # h5py reports some failed writes as RuntimeError.
-        except (OSError, RuntimeError) as error:
-            raise OutputError(f"can't write {self.path}: {cause_of(error)}") from error
+        with writing(self.path), scratch(self.path.parent.parent, folder=True) as own:
+            draft = own / self.path.name
+            with Writer(draft, self.fields, rows=self.rows, compression=self.compression) as writer:
+                for block in tracked(blocks, reporter, "writing", self.rows):
+                    writer.append(block)
+                checksum = writer.finish(self.metadata)
+            # On a network file system, the process that labels the shard must find all of it.
+            sync(draft)
+            rename_if_free(draft, self.path)
         return FinishedShard(checksum, writer.rows, writer.checksums), seen
