@@ -1,4 +1,7 @@
-"""Starts or joins a Dask cluster, and gives it tasks. Dask places them, and repeats those of a worker that dies."""
+"""Starts or joins a Dask cluster, and gives it tasks. No other module imports Dask.
+
+Dask places the tasks, and repeats those of a worker that dies.
+"""
 
 from __future__ import annotations
 
@@ -22,7 +25,7 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 from replaycli.errors import ClusterError
 from replaycli.limiting import current_limits, limits
-from replaycli.parallel.tasks import Done, Spread, Task, perform
+from replaycli.parallel.tasks import Completed, Executor, Task, run_task
 from replaycli.reporting import Reporter, counted
 from replaycli.version import __version__
 
@@ -40,12 +43,12 @@ LOCAL_SETTINGS = {
 
 
 @contextmanager
-def connect(jobs: int, scheduler: str | None, reporter: Reporter) -> Iterator[Spread]:
+def connect(jobs: int, scheduler: str | None, reporter: Reporter) -> Iterator[Executor]:
     """Join the cluster at `scheduler`, or else start one of `jobs` workers that lasts as long as the block."""
     with ExitStack() as stack:
-        stack.enter_context(_hushed())
+        stack.enter_context(_dask_silenced())
         if scheduler is None:
-            with _ctrl_c_held():
+            with _ctrl_c_blocked():
                 client = _start(jobs, stack)
         else:
             client = _join(scheduler, stack)
@@ -54,13 +57,13 @@ def connect(jobs: int, scheduler: str | None, reporter: Reporter) -> Iterator[Sp
             reporter.note(f"sharing the work among {counted(len(threads), 'worker')}")
         else:
             reporter.note(f"{scheduler} has no workers yet; waiting for one")
-        yield partial(_spread, client, max(LEAST_TASKS_AHEAD, TASKS_AHEAD_PER_THREAD * sum(threads.values())))
+        yield partial(_execute, client, max(LEAST_TASKS_AHEAD, TASKS_AHEAD_PER_THREAD * sum(threads.values())))
 
 
 def _start(jobs: int, stack: ExitStack) -> Any:
     stack.enter_context(dask.config.set(LOCAL_SETTINGS))
     # Dask passes settings to its workers through our environment, and leaves them there.
-    stack.callback(_forget_variables, set(os.environ))
+    stack.callback(_restore_environment, set(os.environ))
     try:
         cluster = LocalCluster(
             n_workers=jobs,
@@ -88,52 +91,54 @@ def _join(scheduler: str, stack: ExitStack) -> Any:
         raise ClusterError(f"can't reach a Dask scheduler at {scheduler}: {error}") from error
 
 
-def _spread(client: Any, ahead: int, tasks: Iterable[Task[Any]], strict: bool) -> Generator[Done[Any], None, None]:
-    """Results are fetched as they come, so that a worker's death takes few of them along."""
+def _execute(
+    client: Any, ahead: int, tasks: Iterable[Task[Any]], strict: bool
+) -> Generator[Completed[Any], None, None]:
+    """An `Executor` with at most `ahead` tasks out. Results are fetched as they come, so a dead worker loses few."""
 
     # Dask sends a nested function by value. A worker without replaycli then fails this task, and does not crash.
     def replaycli_task(call: bytes) -> Any:
         return pickle.loads(call)()
 
     waiting, arrivals = enumerate(tasks), as_completed(loop=client.loop)
-    out: dict[Any, tuple[int, Path]] = {}
-    early: dict[int, Done[Any]] = {}
+    running: dict[Any, tuple[int, Path]] = {}
+    early: dict[int, Completed[Any]] = {}
     changed_limits = {name: value for name, value in vars(current_limits()).items() if value is not None}
     try:
         for wanted in count():
-            for number, task in islice(waiting, ahead - len(out) - len(early)):
+            for number, task in islice(waiting, ahead - len(running) - len(early)):
                 call = partial(_on_worker, __version__, pickle.dumps(task), changed_limits, strict)
                 future = client.submit(replaycli_task, pickle.dumps(call), pure=False)
-                out[future] = number, task.path
+                running[future] = number, task.path
                 arrivals.add(future)
-            if not out and not early:
+            if not running and not early:
                 return
             while wanted not in early:
                 future = next(arrivals)
-                number, path = out.pop(future)
+                number, path = running.pop(future)
                 early[number] = _fetch(future, path)
                 future.release()
             yield early.pop(wanted)
     except (CancelledError, OSError) as error:
         raise ClusterError("lost the Dask scheduler, or it cancelled the work; run the command again") from error
     finally:
-        for future in out:
+        for future in running:
             future.release()
 
 
-def _on_worker(version: str, task: bytes, changed_limits: dict[str, int], strict: bool) -> Done[Any]:
-    """The task is unpickled here, since the limits hold for the expressions in it."""
+def _on_worker(version: str, task: bytes, changed_limits: dict[str, int], strict: bool) -> Completed[Any]:
+    """Run a pickled task. It is unpickled only here, since the limits hold for the expressions in it."""
     if version != __version__:
         raise ClusterError(f"a worker has replaycli {__version__}, but this is {version}; install the same on all")
     with limits(**changed_limits):
-        return perform(pickle.loads(task), strict)
+        return run_task(pickle.loads(task), strict)
 
 
-def _fetch(future: Any, path: Path) -> Done[Any]:
+def _fetch(future: Any, path: Path) -> Completed[Any]:
     try:
-        done: Done[Any] = future.result()
+        done: Completed[Any] = future.result()
     except KilledWorker:
-        return Done(ClusterError(f"{path}: every worker that took it died, perhaps for lack of memory"))
+        return Completed(ClusterError(f"{path}: every worker that took it died, perhaps for lack of memory"))
     except ImportError as error:
         raise ClusterError(
             f"a worker can't load the work on {path}: {error}; install replaycli {__version__} for all workers"
@@ -142,8 +147,8 @@ def _fetch(future: Any, path: Path) -> Done[Any]:
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
-    """Dask logs and warns of what is either mended or raised."""
+def _dask_silenced() -> Iterator[None]:
+    """Dask logs and warns of what is either retried or raised, so none of that is shown."""
     loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
     loggers += [logging.getLogger(name) for name in logging.root.manager.loggerDict if name.startswith("distributed.")]
     levels = [logger.level for logger in loggers]
@@ -159,7 +164,7 @@ def _hushed() -> Iterator[None]:
 
 
 @contextmanager
-def _ctrl_c_held() -> Iterator[None]:
+def _ctrl_c_blocked() -> Iterator[None]:
     """Workers that start meanwhile never get Ctrl-C. It is for us to stop them, and they would print tracebacks."""
     if sys.platform == "win32":
         yield
@@ -173,7 +178,7 @@ def _ctrl_c_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _forget_variables(known: set[str]) -> None:
+def _restore_environment(known: set[str]) -> None:
     for name in os.environ.keys() - known:
         if name.startswith("DASK_") or name == "PYTHONHASHSEED":
             del os.environ[name]

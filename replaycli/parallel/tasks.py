@@ -1,4 +1,4 @@
-"""The work on one file, and how it is performed, wherever that is."""
+"""The work on one file, and how it is run, in this process or on a worker."""
 
 from __future__ import annotations
 
@@ -10,37 +10,37 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from replaycli.errors import ReplayError
 from replaycli.reporting import Reporter
 
-Result = TypeVar("Result")
+TaskResult = TypeVar("TaskResult")
 
 
 @dataclass(frozen=True)
-class Task(Generic[Result]):
+class Task(Generic[TaskResult]):
     """The work on one file. It can be pickled, and does no harm if it runs twice, as it may when a worker dies."""
 
     path: Path
-    work: Callable[[Reporter], Result]
+    work: Callable[[Reporter], TaskResult]
     size: int = 1
     """Its share of the progress."""
 
 
 @dataclass(frozen=True)
-class Done(Generic[Result]):
-    """A task's result or error, and what it had to say."""
+class Completed(Generic[TaskResult]):
+    """A task's result or error, and its notes and warnings."""
 
-    outcome: Result | ReplayError
-    said: Reporter = field(default_factory=Reporter)
-
-
-Spread: TypeAlias = Callable[[Iterable[Task[Any]], bool], Generator[Done[Any], None, None]]
-"""Has workers perform tasks, strictly or not, and yields what came of them in the tasks' order."""
+    outcome: TaskResult | ReplayError
+    messages: Reporter = field(default_factory=Reporter)
 
 
-def perform(task: Task[Result], strict: bool) -> Done[Result]:
-    """What a worker does with a task, and what this process does without workers."""
+Executor: TypeAlias = Callable[[Iterable[Task[Any]], bool], Generator[Completed[Any], None, None]]
+"""Runs tasks, with strict reporters or not, and yields their outcomes in the tasks' order."""
+
+
+def run_task(task: Task[TaskResult], strict: bool) -> Completed[TaskResult]:
+    """Run a task with a reporter of its own. Our errors are returned, not raised."""
     reporter = Reporter(strict=strict)
     try:
-        return Done(task.work(reporter), reporter)
+        return Completed(task.work(reporter), reporter)
     except ReplayError as error:
-        return Done(error, reporter)
+        return Completed(error, reporter)
     except MemoryError:
-        return Done(ReplayError(f"{task.path}: there is not enough memory for this"), reporter)
+        return Completed(ReplayError(f"{task.path}: there is not enough memory for this"), reporter)

@@ -11,19 +11,19 @@ from importlib.util import find_spec
 
 from replaycli.errors import ClusterError, ReplayError, UsageError
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.parallel.tasks import Result, Spread, Task, perform
+from replaycli.parallel.tasks import Executor, Task, TaskResult, run_task
 from replaycli.reporting import Reporter
 
 
 @dataclass
-class _Workers:
-    """They are started when there is first something to share out."""
+class _LazyPool:
+    """Workers that start only when there are several tasks. `start` takes the number of those."""
 
-    start: Callable[[int], Spread]
-    spread: Spread | None = None
+    start: Callable[[int], Executor]
+    executor: Executor | None = None
 
 
-_current: ContextVar[_Workers | None] = ContextVar("workers", default=None)
+_current: ContextVar[_LazyPool | None] = ContextVar("workers", default=None)
 
 
 @contextmanager
@@ -31,32 +31,33 @@ def workers(jobs: int | None, scheduler: str | None, reporter: Reporter) -> Iter
     """Within the block, tasks go to `jobs` new processes, or to the Dask cluster at the address `scheduler`."""
     flag = _flag_given(jobs, scheduler)
 
-    def start(tasks: int) -> Spread:
+    def start(tasks: int) -> Executor:
         from replaycli.parallel.cluster import connect
 
         return stack.enter_context(connect(min(jobs or 1, tasks), scheduler, reporter))
 
     with ExitStack() as stack:
-        wanted = None if flag is None else _Workers(start)
-        stack.callback(_current.reset, _current.set(wanted))
+        pool = None if flag is None else _LazyPool(start)
+        stack.callback(_current.reset, _current.set(pool))
         yield
-    if wanted is not None and wanted.spread is None:
+    if pool is not None and pool.executor is None:
         reporter.note(f"{flag} had nothing to share out: workers take a file or a shard each (see docs/clusters.md)")
 
 
 def has_workers() -> bool:
+    """Whether this runs inside a `workers` block that asked for some."""
     return _current.get() is not None
 
 
 def run_tasks(
-    tasks: Iterable[Task[Result]],
+    tasks: Iterable[Task[TaskResult]],
     count: int,
     reporter: Reporter,
     label: str,
     total: int,
     *,
-    failed: Callable[[int, ReplayError], Result] | None = None,
-) -> Iterator[Result]:
+    failed: Callable[[int, ReplayError], TaskResult] | None = None,
+) -> Iterator[TaskResult]:
     """The results of `count` tasks, in order. The first error is raised, unless `failed` makes a result of it.
 
     `failed` is given the task's number. A mistake in the arguments is raised in any case, since all tasks share it.
@@ -67,17 +68,18 @@ def run_tasks(
         return
     sizes: list[int] = []
 
-    def measured() -> Iterator[Task[Result]]:
+    def noting_sizes() -> Iterator[Task[TaskResult]]:
         for task in tasks:
             sizes.append(task.size)
             yield task
 
-    with closing(_spread(count)(measured(), reporter.strict)) as finished, reporter.progress(label, total) as advance:
-        for number, done in enumerate(finished):
+    completed = _executor_for(count)(noting_sizes(), reporter.strict)
+    with closing(completed), reporter.progress(label, total) as advance:
+        for number, done in enumerate(completed):
             raise_if_interrupted()
-            for note in done.said.notes:
+            for note in done.messages.notes:
                 reporter.note(note)
-            for warning in done.said.warnings:
+            for warning in done.messages.warnings:
                 reporter.warn(warning)
             advance(sizes[number])
             if not isinstance(done.outcome, ReplayError):
@@ -88,12 +90,12 @@ def run_tasks(
                 yield failed(number, done.outcome)
 
 
-def _spread(count: int) -> Spread:
-    wanted = _current.get()
-    if wanted is None or count < 2:
-        return lambda tasks, strict: (perform(task, strict) for task in tasks)
-    wanted.spread = wanted.spread or wanted.start(count)
-    return wanted.spread
+def _executor_for(count: int) -> Executor:
+    pool = _current.get()
+    if pool is None or count < 2:
+        return lambda tasks, strict: (run_task(task, strict) for task in tasks)
+    pool.executor = pool.executor or pool.start(count)
+    return pool.executor
 
 
 def _flag_given(jobs: object, scheduler: object) -> str | None:

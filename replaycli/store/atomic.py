@@ -237,7 +237,7 @@ def _exchange(one: Path, other: Path) -> bool:
 
 
 def _replace_in_two_steps(draft: Path, target: Path) -> None:
-    # Should we be killed between the renames, the old folder is in plain sight, where no later run sweeps it away.
+    # Should we be killed between the renames, the old folder is in plain sight, where no later run removes it.
     old = target.with_name(f"{target.name[:200]}.replaced-{secrets.token_hex(4)}")
     try:
         target.rename(old)

@@ -1,4 +1,4 @@
-"""What every buffer offers, wherever its rows are kept."""
+"""The base class of every buffer: indexing, scans, episodes and statistics, wherever the rows are kept."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from replaycli.episodes.numbering import episode_bounds
 from replaycli.episodes.table import EpisodeScanner
 from replaycli.errors import RowIndexError, UsageError
 from replaycli.expressions import Expression, resolve_name
+from replaycli.interrupts import raise_if_interrupted
 from replaycli.moments import FieldStats, Moments
 from replaycli.public import public
 from replaycli.reporting import counted, listed
@@ -25,7 +26,7 @@ from replaycli.store.metadata import Metadata
 
 BLOCK_BYTES = 1 << 23
 MOST_BLOCK_ROWS = 1 << 16
-MOST_UNASKED_COLUMNS = 1024
+MOST_DEFAULT_COLUMNS = 1024
 
 Gather: TypeAlias = Callable[[Array], Block]
 """Takes int64 row numbers of any shape S, which it does not check, and gives fresh arrays of shape (*S, *row shape)."""
@@ -40,6 +41,7 @@ class Buffer(ABC):
     path: Path
     fields: Mapping[str, Field]
     """Each field's dtype and row shape. The parts of dict or tuple observations are named `observations/KEY`."""
+    _bounds: Array | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -59,10 +61,6 @@ class Buffer(ABC):
     @abstractmethod
     def _gatherer(self, names: list[str]) -> Gather:
         """A function for scattered rows. Samplers ask once, so that nothing is looked up per batch."""
-
-    @abstractmethod
-    def _episode_bounds(self) -> Array:
-        """What `_scan_episode_bounds` gives, remembered for as long as it holds."""
 
     def __getitem__(self, key: Any) -> Block:
         """Rows by number, slice, boolean mask, or an array of numbers in any order and shape, repeats included."""
@@ -134,7 +132,7 @@ class Buffer(ABC):
         A field with more than 1,024 values in a row, such as an image, is refused unless `fields` names it.
         """
         names = self._select(fields)
-        if fields is None and (wide := [name for name in names if self.fields[name].size > MOST_UNASKED_COLUMNS]):
+        if fields is None and (wide := [name for name in names if self.fields[name].size > MOST_DEFAULT_COLUMNS]):
             sizes = listed(f"{name} ({self.fields[name].size:,} values)" for name in wide)
             raise UsageError(
                 f"{self.path} has rows too wide for a table: {sizes}; choose what you want, "
@@ -164,12 +162,8 @@ class Buffer(ABC):
     @property
     def checksum(self) -> str:
         """One checksum for all the rows, from those that were stored for each field. A field without one is read."""
-        checksums = dict(self.metadata.checksums)
-        for name in self.fields.keys() - checksums.keys():
-            computed = FieldChecksum()
-            for block in self.blocks([name]):
-                computed.add(block[name])
-            checksums[name] = str(computed)
+        stored = self.metadata.checksums
+        checksums = {name: stored[name] if name in stored else compute_checksum(self, name) for name in self.fields}
         return buffer_checksum(self.fields, len(self), checksums)
 
     def stats(self, field: str) -> FieldStats:
@@ -205,6 +199,12 @@ class Buffer(ABC):
             names += members(wanted, self.fields) or members(resolve_name(wanted, self.fields), self.fields)
         return list(dict.fromkeys(names))
 
+    def _episode_bounds(self) -> Array:
+        """Each episode's first row, and then the number of rows. A buffer whose rows change must override this."""
+        if self._bounds is None:
+            self._bounds = self._scan_episode_bounds()
+        return self._bounds
+
     def _scan_episode_bounds(self) -> Array:
         return episode_bounds(block["episode_ids"] for block in self.blocks(["episode_ids"]))
 
@@ -219,6 +219,7 @@ class Buffer(ABC):
             raise RowIndexError(f"a range of rows needs whole numbers and a step other than 0, not {rows}") from None
 
     def _checked(self, key: Any) -> Array:
+        """A mask or some row numbers as int64 numbers from 0, all of which are in range."""
         try:
             indices, rows = np.asarray(key), len(self)
         except ValueError:
@@ -242,6 +243,15 @@ def block_rows(fields: Iterable[Field]) -> int:
     """How many rows of these fields to stream at a time: a power of two, so that blocks line up with chunks."""
     fitting = BLOCK_BYTES // max(sum(field.row_bytes for field in fields), 1)
     return min(MOST_BLOCK_ROWS, 1 << (max(fitting, 1).bit_length() - 1))
+
+
+def compute_checksum(buffer: Buffer, name: str) -> str:
+    """A field's checksum from one pass over its rows, whatever is stored."""
+    checksum = FieldChecksum()
+    for block in buffer.blocks([name]):
+        raise_if_interrupted()
+        checksum.add(block[name])
+    return str(checksum)
 
 
 # The rest of the package reaches a buffer's hooks through these functions, which keeps them off the public class.

@@ -28,34 +28,7 @@ class FieldChecksum:
         self._value = deflate.crc32(little_endian.reshape(-1).view(np.uint8).data, self._value)
 
     def __str__(self) -> str:
-        return f"crc32:{self._value:08x}"
-
-
-def joined_checksum(first: str, second: object, second_bytes: int) -> str | None:
-    """A field's checksum over two runs of rows, from that of each. None unless the second is a CRC-32 too."""
-    if not isinstance(second, str) or not re.fullmatch("crc32:[0-9a-f]{8}", second):
-        return None
-    one, other = (int(checksum.removeprefix("crc32:"), 16) for checksum in (first, second))
-    # A CRC is a remainder of polynomials, and each bit that follows the first run multiplies its own by x.
-    return f"crc32:{_times(one, _power_of_x(8 * second_bytes)) ^ other:08x}"
-
-
-@lru_cache(1024)
-def _power_of_x(exponent: int) -> int:
-    if exponent < 32:
-        return 1 << (31 - exponent)
-    half = _power_of_x(exponent // 2)
-    return _times(_times(half, half), _power_of_x(exponent % 2))
-
-
-def _times(one: int, other: int) -> int:
-    """The product of two polynomials modulo CRC-32's. The highest bit is the constant term."""
-    product = 0
-    for bit in range(31, -1, -1):
-        if one >> bit & 1:
-            product ^= other
-        other = (other >> 1) ^ (CRC_POLYNOMIAL if other & 1 else 0)
-    return product
+        return _format_crc(self._value)
 
 
 def buffer_checksum(fields: Mapping[str, Field], rows: int, checksums: Mapping[str, str]) -> str:
@@ -75,3 +48,46 @@ def file_checksum(paths: Iterable[Path]) -> str:
             while piece := file.read(1 << 22):
                 digest.update(piece)
     return f"sha256:{digest.hexdigest()}"
+
+
+def joined_checksums(fields: Mapping[str, Field], parts: Iterable[tuple[int, Mapping[str, str]]]) -> dict[str, str]:
+    """Each field's checksum over several runs of rows, from each run's length and checksums. No rows are read.
+
+    A field is left out unless every run has a CRC-32 for it.
+    """
+    sums = dict.fromkeys(fields, 0)
+    for rows, checksums in parts:
+        # A CRC is a remainder of polynomials, and each bit that follows a run multiplies the run's own by x.
+        sums = {
+            name: _times(so_far, _power_of_x(8 * rows * fields[name].row_bytes)) ^ crc
+            for name, so_far in sums.items()
+            if (crc := _parse_crc(checksums.get(name))) is not None
+        }
+    return {name: _format_crc(crc) for name, crc in sums.items()}
+
+
+def _format_crc(crc: int) -> str:
+    return f"crc32:{crc:08x}"
+
+
+def _parse_crc(text: object) -> int | None:
+    match = re.fullmatch("crc32:([0-9a-f]{8})", text) if isinstance(text, str) else None
+    return int(match[1], 16) if match else None
+
+
+@lru_cache(1024)
+def _power_of_x(exponent: int) -> int:
+    if exponent < 32:
+        return 1 << (31 - exponent)
+    half = _power_of_x(exponent // 2)
+    return _times(_times(half, half), _power_of_x(exponent % 2))
+
+
+def _times(one: int, other: int) -> int:
+    """The product of two polynomials modulo CRC-32's. The highest bit is the constant term."""
+    product = 0
+    for bit in range(31, -1, -1):
+        if one >> bit & 1:
+            product ^= other
+        other = (other >> 1) ^ (CRC_POLYNOMIAL if other & 1 else 0)
+    return product

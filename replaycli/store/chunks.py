@@ -1,4 +1,4 @@
-"""Where a field's chunks lie in its file: all that is needed to read its rows without HDF5."""
+"""Where a field's chunks lie in its file, and plain reads that use this to bypass HDF5."""
 
 from __future__ import annotations
 
@@ -25,10 +25,10 @@ class Chunks:
     capacities: Array
     """The rows that each chunk has room for."""
     sizes: Array
-    """The bytes that each chunk takes in the file; negative where it would not shrink, and was stored as it is."""
+    """The bytes that each chunk takes in the file; negative for a plain chunk among compressed ones."""
 
-    def holding(self, indices: Array) -> Array:
-        """The chunk of each row."""
+    def chunk_of(self, indices: Array) -> Array:
+        """The number of the chunk that holds each row."""
         return self.first_rows[1:].searchsorted(indices, "right")
 
     def merged(self, row_bytes: int) -> Chunks:
@@ -39,20 +39,8 @@ class Chunks:
         return Chunks(NONE, self.first_rows[:1].copy(), self.offsets[:1].copy(), capacity, capacity * row_bytes)
 
 
-def joined(parts: Sequence[Chunks], first_rows: Sequence[int], addresses: Sequence[int]) -> Chunks:
-    """The chunks of several files, which start at these rows of a dataset and at these addresses of one map."""
-    compression = next((part.compression for part in parts if part.compression != NONE), NONE)
-    return Chunks(
-        compression,
-        np.concatenate([part.first_rows + row for part, row in zip(parts, first_rows, strict=True)]),
-        np.concatenate([part.offsets + address for part, address in zip(parts, addresses, strict=True)]),
-        np.concatenate([part.capacities for part in parts]),
-        np.concatenate([part.sizes if part.compression == compression else -part.sizes for part in parts]),
-    )
-
-
 def find_chunks(dataset: h5py.Dataset, file_size: int) -> Chunks | None:
-    """None unless each chunk is whole rows, either as they are or under one compression that we can decode."""
+    """Read a dataset's index. None unless each chunk is whole rows, plain or in a compression that we can decode."""
     field, rows, compression = Field.of(dataset), len(dataset), compression_of(dataset)
     if not rows or len(filters_of(dataset)) > (compression != NONE):
         return None
@@ -65,15 +53,15 @@ def find_chunks(dataset: h5py.Dataset, file_size: int) -> Chunks | None:
             return None
         per_chunk, entries = rows, np.array([[0, offset, dataset.id.get_storage_size(), 0]])
     elif dataset.chunks[1:] == field.shape and hasattr(dataset.id, "chunk_iter"):
-        per_chunk, entries = dataset.chunks[0], _index_of(dataset)
+        per_chunk, entries = dataset.chunks[0], _read_index(dataset)
     else:
         return None
     # Chunks that were never written are not listed, and some index types list wrong corners.
     if len(entries) != -(-rows // per_chunk):
         return None
     first_rows, offsets, sizes, skipped = (column.copy() for column in entries.T)
-    unchanged = (skipped != 0) | (compression == NONE)
-    if (first_rows != np.arange(0, rows, per_chunk)).any() or (sizes[unchanged] != per_chunk * field.row_bytes).any():
+    plain = (skipped != 0) | (compression == NONE)
+    if (first_rows != np.arange(0, rows, per_chunk)).any() or (sizes[plain] != per_chunk * field.row_bytes).any():
         return None
     if (offsets < 0).any() or (sizes <= 0).any() or (sizes > file_size - offsets).any():
         return None
@@ -81,7 +69,7 @@ def find_chunks(dataset: h5py.Dataset, file_size: int) -> Chunks | None:
     return Chunks(compression, first_rows, offsets, capacities, np.where(skipped != 0, -sizes, sizes))
 
 
-def _index_of(dataset: h5py.Dataset) -> Array:
+def _read_index(dataset: h5py.Dataset) -> Array:
     """For each chunk: its first row, its offset, its size, and whether its filter was skipped."""
     # A list of h5py's records would take ten times the memory, and images have a chunk for each row.
     entries = array("Q")
@@ -97,12 +85,24 @@ def _index_of(dataset: h5py.Dataset) -> Array:
     return np.frombuffer(entries, np.int64).reshape(-1, 4)
 
 
-# JOINED: Reads runs of rows straight from the file, in half of HDF5's time and without holding its lock or Python's.
+def concatenate_chunks(parts: Sequence[Chunks], first_rows: Sequence[int], addresses: Sequence[int]) -> Chunks:
+    """The chunks of several files, which start at these rows of a dataset and at these addresses of one map."""
+    compression = next((part.compression for part in parts if part.compression != NONE), NONE)
+    return Chunks(
+        compression,
+        np.concatenate([part.first_rows + row for part, row in zip(parts, first_rows, strict=True)]),
+        np.concatenate([part.offsets + address for part, address in zip(parts, addresses, strict=True)]),
+        np.concatenate([part.capacities for part in parts]),
+        np.concatenate([part.sizes if part.compression == compression else -part.sizes for part in parts]),
+    )
 
 
 @dataclass(frozen=True)
 class DirectRows:
-    """A field that lies in the file as one uncompressed array."""
+    """Reads runs of rows of a field that lies in the file as one uncompressed array.
+
+    It takes half of HDF5's time, and holds neither HDF5's lock nor Python's.
+    """
 
     descriptor: int
     field: Field

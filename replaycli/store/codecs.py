@@ -21,7 +21,7 @@ FILTERS = {"gzip": 1, "lzf": 32000, "zstd": 32015}
 COMPRESSIONS = (*FILTERS, NONE)
 # Frames come out a tenth smaller than at the default level, and decode a sixth faster.
 ZSTD_LEVEL = 6
-MOST_LOOKED_AT = 1000
+MOST_OBJECTS_VISITED = 1000
 INSTALL_ZSTD = 'pip install "replaycli[zstd]"'
 
 Decode: TypeAlias = Callable[[list[bytes], list[int]], Iterable[Any]]
@@ -32,7 +32,7 @@ def check_compression(compression: str | None) -> None:
     """Refuse a compression that can't be written, so that callers can fail before they do the work."""
     if compression is not None and compression not in COMPRESSIONS:
         raise UsageError(f"--compression takes {listed(COMPRESSIONS)}, not {compression!r}")
-    if compression == "zstd" and not _optional("hdf5plugin"):
+    if compression == "zstd" and not _import_optional("hdf5plugin"):
         raise OutputError(f"zstd needs hdf5plugin; install it with {INSTALL_ZSTD}, or pass --compression gzip")
 
 
@@ -42,6 +42,7 @@ def creation_options(compression: str) -> dict[str, Any]:
 
 
 def filters_of(dataset: h5py.Dataset) -> list[int]:
+    """The numbers of the dataset's HDF5 filters."""
     creation = dataset.id.get_create_plist()
     return [creation.get_filter(position)[0] for position in range(creation.get_nfilters())]
 
@@ -63,20 +64,20 @@ def largest_compression(datasets: Iterable[h5py.Dataset]) -> str:
 
 
 def compression_in(file: h5py.File) -> str:
-    """That of the first compressed dataset in another tool's file. Only so many are looked at."""
-    remaining = iter(range(MOST_LOOKED_AT))
+    """The compression of the first compressed dataset among the first objects of another tool's file."""
+    remaining = iter(range(MOST_OBJECTS_VISITED))
 
-    def look(name: str, item: object) -> str | None:
+    def visit(name: str, item: object) -> str | None:
         found = compression_of(item) if isinstance(item, h5py.Dataset) else NONE
         return found if found != NONE or next(remaining, None) is None else None
 
-    return str(file.visititems(look) or NONE)
+    return str(file.visititems(visit) or NONE)
 
 
 def load_filters(dataset: h5py.Dataset, shown_as: str) -> None:
     """Make sure that h5py can read the dataset, or say what to install."""
     for number in filters_of(dataset):
-        if not h5py.h5z.filter_avail(number) and not _optional("hdf5plugin"):
+        if not h5py.h5z.filter_avail(number) and not _import_optional("hdf5plugin"):
             kind = "zstd" if number == FILTERS["zstd"] else f"HDF5's filter {number}"
             raise InputError(f"{shown_as} is compressed with {kind}, which needs hdf5plugin; run {INSTALL_ZSTD}")
 
@@ -89,7 +90,7 @@ def decoder(compression: str) -> Decode | None:
 
 
 def _zstd_decoder() -> Decode | None:
-    if (zstandard := _optional("zstandard")) is None:
+    if (zstandard := _import_optional("zstandard")) is None:
         return None
     context, declared_size = zstandard.ZstdDecompressor(), zstandard.frame_content_size
     if "multi_decompress_to_buffer" in zstandard.backend_features:
@@ -100,7 +101,7 @@ def _zstd_decoder() -> Decode | None:
 
 
 @cache
-def _optional(module: str) -> Any:
+def _import_optional(module: str) -> Any:
     """The module, or None if it is not installed. Importing hdf5plugin registers its filters with HDF5."""
     try:
         return import_module(module)

@@ -1,4 +1,4 @@
-"""Settles which files a dataset is read from, so that no rows are left out in silence and none are read twice."""
+"""Decides which files a dataset is read from, so that no rows are left out in silence and none are read twice."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ OUTPUT_ENDINGS = (".export", ".sample", ".heatmap")
 
 @dataclass
 class FolderFiles:
-    """The files of a folder that has replaycli files, without the sources that those were made from."""
+    """A folder's files by kind. The sources that our files were made from are in none of the lists."""
 
     ours: list[Path]
     unconverted: list[Path] = field(default_factory=list)
@@ -43,8 +43,44 @@ class _Source:
 
     name: str
     checksum: str
-    made: Path
+    output: Path
+    """Our file, or set of shards, that was made from it."""
     only_converted: bool
+    """Whether that has no edits in its history."""
+
+
+def folder_files(folder: Path, reporter: Reporter) -> FolderFiles:
+    """Sort the files in and below a folder. Warns of a source that is left out, unless its conversion is there."""
+    files = visible_files(folder)
+    found = FolderFiles([file for file in files if is_hdf5_name(file) and not _is_foreign_hdf5(file)])
+    ours = set(found.ours)
+    rest = [file for file in files if file not in ours and os.path.isfile(file)]  # noqa: PTH113
+    if not ours or not rest:
+        return FolderFiles(found.ours, others=rest)
+    sources = _sources_of(found.ours)
+    rest, found.unconverted = _without_source_folders(folder, rest, found.ours, sources, reporter)
+    kinds = {format_suffix(Path(source.name)) for source in sources} - {""}
+    by_checksum = {source.checksum: source for source in sorted(sources, key=lambda one: one.only_converted)}
+    by_path = {source.output.parent / source.name: source for source in sources}
+    stems = {file.with_suffix(""): file for file in ours}
+    for file in rest:
+        own, alike = by_path.get(file), format_suffix(file) in kinds
+        if own and _is_unchanged(file, own):
+            continue
+        if (own or alike) and (source := by_checksum.get(_checksum([file]))):
+            _warn_if_edited(file, source, reporter)
+        elif own and _is_named_after(own.output, file):
+            reporter.warn(
+                f"{file} is left out, though it has changed since {own.output} was made from it; to read its new rows, "
+                f"run replaycli convert {file} -o {own.output} --force"
+            )
+        elif file.suffix == ".npz" and _is_batch(file):
+            found.outputs.append(file)
+        elif any(stem in stems and _is_older(stems[stem], file) for stem in _stems(file)):
+            (found.outputs if Path(file.stem).suffix in OUTPUT_ENDINGS else found.namesakes).append(file)
+        else:
+            (found.unconverted if alike else found.others).append(file)
+    return found
 
 
 def is_replaycli_file(path: Path) -> bool:
@@ -59,73 +95,39 @@ def is_replaycli_file(path: Path) -> bool:
         return FORMAT_ATTRIBUTE in file.attrs
 
 
-def folder_files(folder: Path, reporter: Reporter) -> FolderFiles:
-    """Warns of a source that is left out, unless the folder has its conversion."""
-    files = visible_files(folder)
-    found = FolderFiles([file for file in files if is_hdf5_name(file) and not _is_foreign_hdf5(file)])
-    ours = set(found.ours)
-    rest = [file for file in files if file not in ours and os.path.isfile(file)]  # noqa: PTH113
-    if not ours or not rest:
-        return FolderFiles(found.ours, others=rest)
-    sources = _sources_of(found.ours)
-    rest, found.unconverted = _without_source_folders(folder, rest, found.ours, sources, reporter)
-    kinds = {format_suffix(Path(source.name)) for source in sources} - {""}
-    by_checksum = {source.checksum: source for source in sorted(sources, key=lambda one: one.only_converted)}
-    beside = {source.made.parent / source.name: source for source in sources}
-    stems = {file.with_suffix(""): file for file in ours}
-    for file in rest:
-        own, alike = beside.get(file), format_suffix(file) in kinds
-        if own and _is_unchanged(file, own):
-            continue
-        if (own or alike) and (source := by_checksum.get(_checksum([file]))):
-            _leave_out(file, source, reporter)
-        elif own and _is_named_after(own.made, file):
-            reporter.warn(
-                f"{file} is left out, though it has changed since {own.made} was made from it; to read its new rows, "
-                f"run replaycli convert {file} -o {own.made} --force"
-            )
-        elif file.suffix == ".npz" and _is_batch(file):
-            found.outputs.append(file)
-        elif any(stem in stems and _is_older(stems[stem], file) for stem in _stems(file)):
-            (found.outputs if Path(file.stem).suffix in OUTPUT_ENDINGS else found.namesakes).append(file)
-        else:
-            (found.unconverted if alike else found.others).append(file)
-    return found
-
-
 def each_once(paths: Sequence[Path], reporter: Reporter) -> list[Path]:
-    """These files and other tools' folders, without any that is another of them, or lies within another."""
+    """The paths without any that repeats another, by any name, or lies within another. Warns of those."""
     if len(paths) < 2:
         return list(paths)
     contents = [visible_files(path) if os.path.isdir(path) else [path] for path in paths]  # noqa: PTH112
-    holders: dict[object, int] = {}
+    owner_of: dict[object, int] = {}
     repeats: dict[int, str] = {}
-    for place in sorted(range(len(paths)), key=lambda place: -len(contents[place])):
-        owners = [holders.setdefault(_identity(file), place) for file in contents[place]]
-        if owners and place not in owners:
+    for number in sorted(range(len(paths)), key=lambda number: -len(contents[number])):
+        owners = [owner_of.setdefault(_identity(file), number) for file in contents[number]]
+        if owners and number not in owners:
             first = paths[owners[0]]
-            repeats[place] = str(first) if first == paths[place] else f"{paths[place]} (also as {first})"
+            repeats[number] = str(first) if first == paths[number] else f"{paths[number]} (also as {first})"
     if repeats:
         reporter.warn(
             f"named more than once, and read once: {listed(dict.fromkeys(repeats.values()), 4)}; to repeat a file's "
             "rows, name it twice to replaycli merge"
         )
-    return [path for place, path in enumerate(paths) if place not in repeats]
+    return [path for number, path in enumerate(paths) if number not in repeats]
 
 
 def converted_already(foreign: Sequence[Path], ours: Sequence[Path], reporter: Reporter) -> list[Path]:
     """Those of other tools' files whose conversions are among ours, as under a pattern such as `runs/*`."""
     sources = {source.checksum: source for source in _sources_of(ours) if source.only_converted} if foreign else {}
     checksums = {path: _checksum(visible_files(path) if path.is_dir() else [path]) for path in foreign if sources}
-    twins = {path: sources[checksum].made for path, checksum in checksums.items() if checksum in sources}
-    if twins:
-        pairs = (f"{path} (as {made})" for path, made in twins.items())
+    conversions = {path: sources[checksum].output for path, checksum in checksums.items() if checksum in sources}
+    if conversions:
+        pairs = (f"{path} (as {output})" for path, output in conversions.items())
         reporter.warn(f"named beside its own conversion, and read once: {listed(pairs, 4)}")
-    return list(twins)
+    return list(conversions)
 
 
 def _is_foreign_hdf5(file: Path) -> bool:
-    """What is not HDF5 at all passes for ours, so that opening it names the damage."""
+    """Whether it is another tool's. What is not HDF5 at all passes for ours, so that opening it names the damage."""
     return not is_shard_name(file) and not is_replaycli_file(file) and file.is_file() and h5py.is_hdf5(file)
 
 
@@ -168,13 +170,13 @@ def _without_source_folders(
         candidates = named.get(inner.resolve().name, [])
         checksum = _checksum(own) if candidates else None
         if same := next((one for one in candidates if one.checksum == checksum), None):
-            _leave_out(inner, same, reporter)
-        elif stale := next((one for one in candidates if one.made.parent in (inner, inner.parent)), None):
-            way_out = f"move {stale.made} out of it"
-            if stale.made.parent != inner:
-                way_out = f"run replaycli convert {inner} -o {stale.made} --force"
+            _warn_if_edited(inner, same, reporter)
+        elif stale := next((one for one in candidates if one.output.parent in (inner, inner.parent)), None):
+            way_out = f"move {stale.output} out of it"
+            if stale.output.parent != inner:
+                way_out = f"run replaycli convert {inner} -o {stale.output} --force"
             reporter.warn(
-                f"the other files of {inner} are left out, though they have changed since {stale.made} was made from "
+                f"the other files of {inner} are left out, though they have changed since {stale.output} was made from "
                 f"them; to read them, {way_out}"
             )
         else:
@@ -186,14 +188,15 @@ def _without_source_folders(
     return [file for file in files if file not in taken], unconverted
 
 
-def _leave_out(path: Path, source: _Source, reporter: Reporter) -> None:
+def _warn_if_edited(path: Path, source: _Source, reporter: Reporter) -> None:
     if not source.only_converted:
-        reporter.warn(f"{path} is left out, since {source.made} was edited from it; name it to read its own rows")
+        reporter.warn(f"{path} is left out, since {source.output} was edited from it; name it to read its own rows")
 
 
 def _is_unchanged(file: Path, source: _Source) -> bool:
+    """Whether a large source can be taken as unchanged without hashing it."""
     large = file.stat().st_size > MOST_HASHED_BYTES
-    return large and source.only_converted and _is_named_after(source.made, file) and _is_older(file, source.made)
+    return large and source.only_converted and _is_named_after(source.output, file) and _is_older(file, source.output)
 
 
 def _is_named_after(output: Path, source: Path) -> bool:
@@ -211,7 +214,7 @@ def _is_older(one: Path, other: Path) -> bool:
 
 
 def _checksum(files: Iterable[Path]) -> str:
-    """Empty if they can't be read, which whoever reads them next will explain."""
+    """The files' checksum; empty if they can't be read, which whoever reads them next will explain."""
     with suppress(OSError):
         return file_checksum(files)
     return ""

@@ -17,9 +17,8 @@ from replaycli.store.buffer import Buffer, Gather
 from replaycli.store.chunks import Chunks, DirectRows, find_chunks
 from replaycli.store.codecs import NONE, compression_of, largest_compression
 from replaycli.store.hdf5 import check_backed, check_row_sizes, datasets_in, member, open_hdf5, reading
-from replaycli.store.mapped import MappedRows, map_field, map_file
+from replaycli.store.mapped import MappedRows, Prefetcher, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
-from replaycli.store.prefetch import Prefetcher
 from replaycli.store.sharding.labels import ShardLabel, read_label
 
 # Through h5py, one slice over this many bytes of unwanted rows costs about as much as a second call.
@@ -48,13 +47,12 @@ class FileBuffer(Buffer):
             with reading(path):
                 check_format(self._open.handle, path)
                 self._open.datasets.update(datasets_in(self._open.handle, path, skip=("metadata",)))
-            self.fields, self._rows = _describe(self._open.datasets, path, self.file_size)
+            self.fields, self._rows = _fields_and_rows(self._open.datasets, path, self.file_size)
             # Found now, so that asking does not reopen a file that was closed to spare descriptors.
             self._compression = largest_compression(self._open.datasets.values())
         except BaseException:
             self.close()
             raise
-        self._bounds: Array | None = None
 
     def __len__(self) -> int:
         return self._rows
@@ -72,8 +70,12 @@ class FileBuffer(Buffer):
         """The file's place in a set of shards, if it has one."""
         return read_label(self._file().handle, self.path)
 
+    def has_metadata(self, name: str) -> bool:
+        """Whether `metadata/NAME` exists, without reading the metadata."""
+        return f"metadata/{name}" in self._file().handle
+
     def descriptor(self) -> int:
-        """The one that HDF5 reads, which `chunks` is true of."""
+        """The file descriptor that HDF5 reads. The offsets from `chunks` hold for it, even if the path was replaced."""
         return int(self._file().handle.id.get_vfd_handle())
 
     def chunks(self, name: str) -> Chunks | None:
@@ -118,12 +120,7 @@ class FileBuffer(Buffer):
             return {name: gather_field(indices) for name, gather_field in gatherers}
 
         spans = [rows.spans for rows in mapped.values() if rows]
-        return gather if prefetcher is None else prefetcher.around(gather, spans)
-
-    def _episode_bounds(self) -> Array:
-        if self._bounds is None:
-            self._bounds = self._scan_episode_bounds()
-        return self._bounds
+        return gather if prefetcher is None else prefetcher.wrap(gather, spans)
 
     def _mapped_rows(self, name: str) -> MappedRows | None:
         file = self._file()
@@ -191,7 +188,8 @@ class _Datasets(dict[str, h5py.Dataset]):
         return self[name]
 
 
-def _describe(datasets: dict[str, h5py.Dataset], path: Path, file_size: int) -> tuple[dict[str, Field], int]:
+def _fields_and_rows(datasets: dict[str, h5py.Dataset], path: Path, file_size: int) -> tuple[dict[str, Field], int]:
+    """The fields in standard order, and the number of rows. Raises InputError unless they are sound format 1."""
     with reading(path):
         check_backed(datasets, path, file_size)
         check_row_sizes(datasets, path)

@@ -1,4 +1,8 @@
-"""Opens anyone's HDF5 file with care: clear errors, and nothing read from outside the file."""
+"""Opens and creates HDF5 files with care, since an input may be anyone's.
+
+Errors are clear, and nothing is read from outside the file. A dataset that declares far more than its file holds is
+refused before any memory or time goes into it.
+"""
 
 from __future__ import annotations
 
@@ -20,28 +24,17 @@ from replaycli.store.codecs import filters_of, load_filters
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 # Flags in a superblock of version 3, which a writer clears when it closes the file.
 _WRITING, _WRITING_SWMR = 1, 4
-
-
-def check_readable(path: Path) -> None:
-    """Name the cause when a file is missing, empty or closed to us."""
-    try:
-        with path.open("rb") as file:
-            empty = not file.read(1)
-    except FileNotFoundError:
-        raise InputError(f"{path}: no such file") from None
-    except OSError as error:
-        raise InputError(f"can't read {path}: {cause_of(error)}") from error
-    if empty:
-        raise InputError(f"{path} is empty")
-
-
-def check_hdf5(path: Path) -> None:
-    check_readable(path)
-    if not h5py.is_hdf5(path):
-        raise FormatError(f"{path} is not a replaycli file; make one from it with `replaycli convert`")
+# HDF5 makes up whatever was never written from a fill value. A little of that is harmless.
+MOST_UNWRITTEN_BYTES = 1 << 26
+# To read one value, HDF5 decodes its whole chunk.
+MOST_CHUNK_BYTES = 1 << 29
+MOST_ROW_BYTES = MOST_CHUNK_BYTES
+# Counting what is stored walks the whole index, which is spared a file whose size could well account for its fields.
+PLAUSIBLE_RATIO = 64
 
 
 def open_hdf5(path: Path, *, chunk_cache_bytes: int = 0) -> h5py.File:
+    """Open a file to read, or raise InputError with the cause. It works on file systems without locks too."""
     check_readable(path)
     with reading(path):
         with path.open("rb") as file:
@@ -66,6 +59,26 @@ def open_hdf5(path: Path, *, chunk_cache_bytes: int = 0) -> h5py.File:
             return h5py.File(path, "r", rdcc_nbytes=chunk_cache_bytes, locking=False)
 
 
+def create_hdf5(path: Path, *, alignment: int = 1, meta_block_size: int | None = None) -> h5py.File:
+    """A new file without write buffers, so that a write fails where it is made.
+
+    What HDF5 holds back, it writes as a dataset is dropped. A full disk is then only printed, or crashes the process.
+    `path` is a temporary file. It is not locked: nobody else knows of it, and not every file system has locks.
+    """
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
+    access.set_file_locking(False, False)
+    access.set_alignment(1, alignment)
+    access.set_sieve_buf_size(0)
+    elements, slots, _, preemption = access.get_cache()
+    access.set_cache(elements, slots, 0, preemption)
+    if meta_block_size is not None:
+        access.set_meta_block_size(meta_block_size)
+    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
+    creation.set_obj_track_times(False)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access, fcpl=creation))
+
+
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
     """Turn whatever h5py raises on a damaged file into an InputError that names the file."""
@@ -78,6 +91,30 @@ def reading(path: Path) -> Iterator[None]:
             found, wanted = map(int, sizes.groups())
             raise InputError(f"{path} is truncated: it has {found:,} of {wanted:,} bytes; copy it again") from error
         raise InputError(f"{path} is damaged and can't be read: {cause_of(error)}") from error
+
+
+def check_readable(path: Path) -> None:
+    """Name the cause when a file is missing, empty or closed to us."""
+    try:
+        with path.open("rb") as file:
+            empty = not file.read(1)
+    except FileNotFoundError:
+        raise InputError(f"{path}: no such file") from None
+    except OSError as error:
+        raise InputError(f"can't read {path}: {cause_of(error)}") from error
+    if empty:
+        raise InputError(f"{path} is empty")
+
+
+def check_hdf5(path: Path) -> None:
+    """As `check_readable`, for a file that has to be ours and so has to be HDF5."""
+    check_readable(path)
+    if not h5py.is_hdf5(path):
+        raise not_replaycli_file(path)
+
+
+def not_replaycli_file(path: Path) -> FormatError:
+    return FormatError(f"{path} is not a replaycli file; make one from it with `replaycli convert`")
 
 
 def datasets_in(group: h5py.Group, path: Path, *, skip: tuple[str, ...] = ()) -> dict[str, h5py.Dataset]:
@@ -104,17 +141,6 @@ def datasets_in(group: h5py.Group, path: Path, *, skip: tuple[str, ...] = ()) ->
     return found
 
 
-def subgroup(group: h5py.Group, key: str, path: Path) -> h5py.Group | None:
-    """As `member`, but None unless there is a group of that name."""
-    item = member(group, key, path) if key in group else None
-    return item if isinstance(item, h5py.Group) else None
-
-
-def check_nesting(depth: int, path: Path) -> None:
-    if depth > current_limits().nesting:
-        raise InputError(f"{path}: its groups are nested {depth} deep or more; {how_to_raise('nesting')}")
-
-
 def member(group: h5py.Group, key: str, path: Path) -> Any:
     """`group[key]`, refusing whatever could lead outside the file."""
     name = f"{group.name}/{key}".lstrip("/")
@@ -132,15 +158,16 @@ def member(group: h5py.Group, key: str, path: Path) -> Any:
     return item
 
 
-# JOINED: Refuses datasets that declare far more than their file holds, before any memory or time goes into them.
+def subgroup(group: h5py.Group, key: str, path: Path) -> h5py.Group | None:
+    """As `member`, but None unless there is a group of that name."""
+    item = member(group, key, path) if key in group else None
+    return item if isinstance(item, h5py.Group) else None
 
-# HDF5 makes up whatever was never written from a fill value. A little of that is harmless.
-MOST_UNWRITTEN_BYTES = 1 << 26
-# To read one value, HDF5 decodes its whole chunk.
-MOST_CHUNK_BYTES = 1 << 29
-MOST_ROW_BYTES = MOST_CHUNK_BYTES
-# Counting what is stored walks the whole index, which is spared a file whose size could well account for its fields.
-PLAUSIBLE_RATIO = 64
+
+def check_nesting(depth: int, path: Path) -> None:
+    """Refuse groups that are nested deeper than the limit."""
+    if depth > current_limits().nesting:
+        raise InputError(f"{path}: its groups are nested {depth} deep or more; {how_to_raise('nesting')}")
 
 
 def check_backed(
@@ -176,14 +203,13 @@ def check_backed(
 def check_loadable(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: int) -> None:
     """`check_backed` for datasets that are read whole, which must not expand without bound either."""
     check_backed(datasets, path, file_size)
-    if (size := sum(_bytes_in(dataset.shape, dataset) for dataset in datasets.values())) > most_expanded_bytes(
-        file_size
-    ):
+    size = sum(_bytes_in(dataset.shape, dataset) for dataset in datasets.values())
+    if size > most_expanded_bytes(file_size):
         raise InputError(f"{path}: its metadata expands to {size:,} bytes; {how_to_raise('expansion')}")
 
 
 def check_row_sizes(datasets: Mapping[str, h5py.Dataset], path: Path) -> None:
-    """Even a field without rows has room made for one."""
+    """Refuse rows too large to allocate. Even a field without rows has room made for one."""
     for name, dataset in datasets.items():
         if (size := _bytes_in((dataset.shape or ())[1:], dataset)) > MOST_ROW_BYTES:
             raise InputError(
@@ -200,24 +226,3 @@ def _held_bytes(dataset: h5py.Dataset, file_size: int, *, filtered: bool) -> int
 
 def _bytes_in(shape: tuple[int, ...] | None, dataset: h5py.Dataset) -> int:
     return 0 if shape is None else math.prod(shape) * int(dataset.id.get_type().get_size())
-
-
-# JOINED: Creates HDF5 files whose writes fail where they are made.
-# JOINED:
-# JOINED: What HDF5 holds back, it writes as a dataset is dropped. A full disk is then only printed, or crashes the proc
-
-
-def create_hdf5(path: Path, *, alignment: int = 1, meta_block_size: int | None = None) -> h5py.File:
-    """`path` is a temporary file. It is not locked: nobody else knows of it, and not every file system has locks."""
-    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-    access.set_libver_bounds(h5py.h5f.LIBVER_EARLIEST, h5py.h5f.LIBVER_LATEST)
-    access.set_file_locking(False, False)
-    access.set_alignment(1, alignment)
-    access.set_sieve_buf_size(0)
-    elements, slots, _, preemption = access.get_cache()
-    access.set_cache(elements, slots, 0, preemption)
-    if meta_block_size is not None:
-        access.set_meta_block_size(meta_block_size)
-    creation = h5py.h5p.create(h5py.h5p.FILE_CREATE)
-    creation.set_obj_track_times(False)
-    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, fapl=access, fcpl=creation))

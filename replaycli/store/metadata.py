@@ -15,13 +15,13 @@ import numpy as np
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
 from replaycli.schema import FORMAT_VERSION
-from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member, subgroup
+from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member, not_replaycli_file, subgroup
 from replaycli.version import __version__
 
 FORMAT_ATTRIBUTE = "replaycli_format"
 SHARD_ENTRY = "shard"
 ORIGINS_ENTRY = "joined_origins"
-APART = "inputs"
+INPUTS_GROUP = "inputs"
 """The group in which joined datasets keep the values that they don't share."""
 # Release 0.1 nested that group once more with each merge. This many such steps count as one level of nesting.
 MERGES_PER_LEVEL = 10
@@ -49,86 +49,8 @@ class Metadata:
         return replace(self, history=(*self.history, step), checksums={})
 
 
-def history_step(
-    command: str, options: Mapping[str, Any], inputs: Iterable[tuple[str, str]], *, seed: int | None = None
-) -> dict[str, Any]:
-    """One entry of the history. `inputs` are (name, checksum); options that are None or False are left out.
-
-    There is no time and no folder in it, so a file gives nothing away and can be made again byte for byte.
-    """
-    return {
-        "command": command,
-        "options": {name: value for name, value in _plain(options).items() if value is not None and value is not False},
-        "seed": seed,
-        "version": __version__,
-        "numpy": np.__version__,
-        "inputs": [{"name": name, "checksum": checksum} for name, checksum in inputs],
-    }
-
-
-def inputs_of(step: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """The name and checksum of each input of a step, which another program may have written."""
-    records = step["inputs"] if isinstance(step.get("inputs"), list) else []
-    return [(str(one.get("name")), str(one.get("checksum"))) for one in records if isinstance(one, dict)]
-
-
-def _plain(value: Any) -> Any:
-    """An option as strict JSON holds it: a path becomes its last name, and an infinity or NaN becomes text."""
-    if isinstance(value, np.ndarray | np.generic):
-        value = value.tolist()
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, PurePath):
-        return value.name
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def same_value(one: Any, other: Any) -> bool:
-    """Whether two metadata values or attributes have the same shape and contents. 30 and 30.0 do."""
-    one, other = np.asarray(one), np.asarray(other)
-    if one.dtype != other.dtype and one.shape == other.shape and {one.dtype.kind, other.dtype.kind} <= set("iuf"):
-        # numpy would round a large integer to compare it with a float, and Python does not.
-        return bool(np.all((one.astype(object) == other.astype(object)) | (np.isnan(one) & np.isnan(other))))
-    if (one.dtype, one.shape) != (other.dtype, other.shape):
-        return False
-    # Compared as bytes, NaN equals itself.
-    return repr(one.tolist()) == repr(other.tolist()) if one.dtype.hasobject else one.tobytes() == other.tobytes()
-
-
-def check_format(file: h5py.File, path: Path) -> None:
-    version = file.attrs.get(FORMAT_ATTRIBUTE)
-    if version is None:
-        raise FormatError(f"{path} is not a replaycli file; make one from it with `replaycli convert`")
-    if not isinstance(version, int | np.integer) or version < 1:
-        raise FormatError(f"{path}: {FORMAT_ATTRIBUTE} is {version!r}, where a whole number from 1 up was expected")
-    if version > FORMAT_VERSION:
-        raise FormatError(
-            f"{path} has format {version}, and this release reads up to format {FORMAT_VERSION}: upgrade replaycli"
-        )
-
-
-def write_metadata(file: h5py.File, metadata: Metadata) -> None:
-    group = file.create_group("metadata")
-    entries = {
-        **metadata.values,
-        "history": json.dumps(metadata.history, allow_nan=False),
-        "checksums": json.dumps(dict(metadata.checksums)),
-    }
-    if metadata.partition_rule is not None:
-        entries["partition_rule"] = metadata.partition_rule
-    if metadata.origins is not None:
-        entries[ORIGINS_ENTRY] = metadata.origins
-    for name, value in entries.items():
-        group.create_dataset(name, data=value, track_times=False)
-    for owner, attributes in metadata.attributes.items():
-        if owner in file:
-            file[owner].attrs.update(attributes)
-    file.attrs[FORMAT_ATTRIBUTE] = FORMAT_VERSION
-
-
 def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Metadata:
+    """All of `metadata/`, and the attributes of the root, of these fields and of their groups."""
     group = subgroup(file, "metadata", path)
     datasets = {} if group is None else _datasets_under(group, path)
     check_loadable(datasets, path, file.id.get_filesize())
@@ -153,25 +75,74 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
     )
 
 
-def _datasets_under(metadata: h5py.Group, path: Path) -> dict[str, h5py.Dataset]:
-    """As `datasets_in`, where the nesting within each `inputs/K/` is counted afresh."""
-    found: dict[str, h5py.Dataset] = {}
-    seen, pending = {metadata.id}, [("", metadata, 0)]
-    while pending:
-        prefix, group, merges = pending.pop()
-        check_nesting(merges // MERGES_PER_LEVEL, path)
-        parent = subgroup(group, APART, path)
-        inputs = {} if parent is None else {key: member(parent, key, path) for key in parent}
-        if not all(isinstance(one, h5py.Group) for one in inputs.values()):
-            inputs = {}
-        for key, one in inputs.items():
-            if one.id in seen:
-                raise InputError(f"{path}: metadata/{prefix}{APART}/{key} is a second link to a group; store a copy")
-            seen.add(one.id)
-        own = datasets_in(group, path, skip=(APART,) if inputs else ())
-        found |= {prefix + name: dataset for name, dataset in own.items()}
-        pending += [(f"{prefix}{APART}/{key}/", one, merges + 1) for key, one in inputs.items()]
-    return found
+def write_metadata(file: h5py.File, metadata: Metadata) -> None:
+    """Create `metadata/` and set the attributes, the format's version among them. The fields must exist by now."""
+    group = file.create_group("metadata")
+    entries = {
+        **metadata.values,
+        "history": json.dumps(metadata.history, allow_nan=False),
+        "checksums": json.dumps(dict(metadata.checksums)),
+    }
+    if metadata.partition_rule is not None:
+        entries["partition_rule"] = metadata.partition_rule
+    if metadata.origins is not None:
+        entries[ORIGINS_ENTRY] = metadata.origins
+    for name, value in entries.items():
+        group.create_dataset(name, data=value, track_times=False)
+    for owner, attributes in metadata.attributes.items():
+        if owner in file:
+            file[owner].attrs.update(attributes)
+    file.attrs[FORMAT_ATTRIBUTE] = FORMAT_VERSION
+
+
+def check_format(file: h5py.File, path: Path) -> None:
+    """Refuse a file that is not ours, or whose format is newer than this release."""
+    version = file.attrs.get(FORMAT_ATTRIBUTE)
+    if version is None:
+        raise not_replaycli_file(path)
+    if not isinstance(version, int | np.integer) or version < 1:
+        raise FormatError(f"{path}: {FORMAT_ATTRIBUTE} is {version!r}, where a whole number from 1 up was expected")
+    if version > FORMAT_VERSION:
+        raise FormatError(
+            f"{path} has format {version}, and this release reads up to format {FORMAT_VERSION}: upgrade replaycli"
+        )
+
+
+def history_step(
+    command: str, options: Mapping[str, Any], inputs: Iterable[tuple[str, str]], *, seed: int | None = None
+) -> dict[str, Any]:
+    """One entry of the history. `inputs` are (name, checksum); options that are None or False are left out.
+
+    There is no time and no folder in it, so a file gives nothing away and can be made again byte for byte.
+    """
+    return {
+        "command": command,
+        "options": {
+            name: value for name, value in _as_json(options).items() if value is not None and value is not False
+        },
+        "seed": seed,
+        "version": __version__,
+        "numpy": np.__version__,
+        "inputs": [{"name": name, "checksum": checksum} for name, checksum in inputs],
+    }
+
+
+def inputs_of(step: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The name and checksum of each input of a step, which another program may have written."""
+    records = step["inputs"] if isinstance(step.get("inputs"), list) else []
+    return [(str(one.get("name")), str(one.get("checksum"))) for one in records if isinstance(one, dict)]
+
+
+def same_value(one: Any, other: Any) -> bool:
+    """Whether two metadata values or attributes have the same shape and contents. 30 and 30.0 do."""
+    one, other = np.asarray(one), np.asarray(other)
+    if one.dtype != other.dtype and one.shape == other.shape and {one.dtype.kind, other.dtype.kind} <= set("iuf"):
+        # numpy would round a large integer to compare it with a float, and Python does not.
+        return bool(np.all((one.astype(object) == other.astype(object)) | (np.isnan(one) & np.isnan(other))))
+    if (one.dtype, one.shape) != (other.dtype, other.shape):
+        return False
+    # Compared as bytes, NaN equals itself.
+    return repr(one.tolist()) == repr(other.tolist()) if one.dtype.hasobject else one.tobytes() == other.tobytes()
 
 
 def with_groups(names: Iterable[str]) -> list[str]:
@@ -184,6 +155,42 @@ def with_groups(names: Iterable[str]) -> list[str]:
             name = name.rpartition("/")[0]
         found |= dict.fromkeys(reversed(new))
     return list(found)
+
+
+def _as_json(value: Any) -> Any:
+    """An option as strict JSON holds it: a path becomes its last name, and an infinity or NaN becomes text."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return {key: _as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_json(item) for item in value]
+    if isinstance(value, PurePath):
+        return value.name
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _datasets_under(metadata: h5py.Group, path: Path) -> dict[str, h5py.Dataset]:
+    """As `datasets_in`, where the nesting within each `inputs/K/` is counted afresh."""
+    found: dict[str, h5py.Dataset] = {}
+    seen, pending = {metadata.id}, [("", metadata, 0)]
+    while pending:
+        prefix, group, merges = pending.pop()
+        check_nesting(merges // MERGES_PER_LEVEL, path)
+        parent = subgroup(group, INPUTS_GROUP, path)
+        inputs = {} if parent is None else {key: member(parent, key, path) for key in parent}
+        if not all(isinstance(one, h5py.Group) for one in inputs.values()):
+            inputs = {}
+        for key, one in inputs.items():
+            if one.id in seen:
+                raise InputError(
+                    f"{path}: metadata/{prefix}{INPUTS_GROUP}/{key} is a second link to a group; store a copy"
+                )
+            seen.add(one.id)
+        own = datasets_in(group, path, skip=(INPUTS_GROUP,) if inputs else ())
+        found |= {prefix + name: dataset for name, dataset in own.items()}
+        pending += [(f"{prefix}{INPUTS_GROUP}/{key}/", one, merges + 1) for key, one in inputs.items()]
+    return found
 
 
 def _attributes_of(owner: h5py.HLObject) -> dict[str, Any]:

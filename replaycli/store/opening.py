@@ -80,7 +80,8 @@ def open(
     check_unreplaced(path)
     paths, reporter = named_paths(path), _PythonWarnings()
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112
-        return _open_file(paths[0], mapped=mapped)
+        check_hdf5(paths[0])
+        return open_either(paths[0], open_snapshot, mapped=mapped)
     folders = {one: _readable_files(one, reporter) for one in paths if os.path.isdir(one)}  # noqa: PTH112
     files = each_once([file for one in paths for file in folders.get(one, [one])], reporter)
     buffer = open_shards(name_of(path if isinstance(path, str | os.PathLike) else paths), files, folders, mapped=mapped)
@@ -97,6 +98,29 @@ def check_unreplaced(sources: Sources) -> None:
                     raise InputError(f"{buffer.path} has changed since it was opened; open it again")
 
 
+def open_shards(
+    name: Path,
+    files: Sequence[Path],
+    folders: Mapping[Path, Sequence[Path]],
+    *,
+    mapped: bool = True,
+    shown_as: Mapping[Path, Path] | None = None,
+) -> ShardedBuffer:
+    """Files as one buffer. Each of the `folders` that they came from must hold all of any set that it has a part of."""
+    for file in files:
+        check_hdf5(file)
+    buffer = _open_with_live_copies(name, files, mapped=mapped, shown_as=shown_as or {})
+    labels = dict(zip(files, buffer.labels, strict=True))
+    for folder, own in folders.items():
+        _check_whole_sets(folder, {file: labels[file] if file in labels else label_at(file) for file in own})
+    return buffer
+
+
+def holds_shards(path: Path) -> bool:
+    """Whether this is a folder with a replaycli file in it. Any other folder is another tool's."""
+    return os.path.isdir(path) and any(map(is_replaycli_file, hdf5_files_in(path)))  # noqa: PTH112
+
+
 class _PythonWarnings(Reporter):
     """`open` takes no reporter, so it warns as Python does."""
 
@@ -105,6 +129,7 @@ class _PythonWarnings(Reporter):
 
 
 def _readable_files(folder: Path, reporter: Reporter) -> list[Path]:
+    """The files that `open` reads of a folder. It converts nothing, and warns of sources that it leaves out."""
     found = folder_files(folder, reporter)
     # Another tool's HDF5 file is kept, so that opening it says what it is.
     files = [*found.ours, *filter(is_hdf5_name, (*found.unconverted, *found.others))]
@@ -118,37 +143,15 @@ def _readable_files(folder: Path, reporter: Reporter) -> list[Path]:
     return sorted(files, key=natural_key)
 
 
-def open_shards(
-    name: Path,
-    files: Sequence[Path],
-    folders: Mapping[Path, Sequence[Path]],
-    *,
-    mapped: bool = True,
-    shown_as: Mapping[Path, Path] | None = None,
-) -> ShardedBuffer:
-    """Files as one buffer. Each of the `folders` that they came from must hold all of any set that it has a part of."""
-    for file in files:
-        check_hdf5(file)
-    buffer = _join(name, files, mapped=mapped, shown_as=shown_as or {})
-    labels = dict(zip(files, buffer.labels, strict=True))
-    for folder, own in folders.items():
-        _check_folder(folder, {file: labels[file] if file in labels else label_at(file) for file in own})
-    return buffer
-
-
-def holds_shards(path: Path) -> bool:
-    """Whether this is a folder with a replaycli file in it. Any other folder is another tool's."""
-    return os.path.isdir(path) and any(map(is_replaycli_file, hdf5_files_in(path)))  # noqa: PTH112
-
-
-def _check_folder(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> None:
+def _check_whole_sets(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> None:
+    """Refuse a folder that lacks a shard, has one twice, or has another file among its shards."""
     pattern = "*.h5" if all(file.parent == folder for file in labels) else "**/*.h5"
     way_out = f"to read its files as they are, name them: '{folder / pattern}'"
     if lack := missing_shards(labels.values()):
         raise InputError(f"{folder} {lack}; copy it again, or {way_out}")
     # Such as shard-00003.noise.h5, whose rows would be read twice.
-    if any(labels.values()) and (stranger := next((file for file, label in labels.items() if not label), None)):
-        name = stranger.relative_to(folder)
+    if any(labels.values()) and (extra := next((file for file, label in labels.items() if not label), None)):
+        name = extra.relative_to(folder)
         raise InputError(f"{folder} holds {name}, which is not one of its shards; move that out, or {way_out}")
     seen: dict[ShardLabel | None, Path] = {}
     for file, label in labels.items():
@@ -157,12 +160,9 @@ def _check_folder(folder: Path, labels: Mapping[Path, ShardLabel | None]) -> Non
             raise InputError(f"{folder} holds one shard twice, as {first} and {second}; remove one")
 
 
-def _open_file(path: Path, *, mapped: bool) -> Buffer:
-    check_hdf5(path)
-    return open_either(path, open_snapshot, mapped=mapped)
-
-
-def _join(name: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> ShardedBuffer:
+def _open_with_live_copies(
+    name: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]
+) -> ShardedBuffer:
     """Finished copies stand in for any live files, for as long as the buffer is in use."""
     try:
         return ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as)

@@ -44,7 +44,7 @@ def named_paths(sources: Sources) -> list[Path]:
 
 
 def is_glob(path: Path) -> bool:
-    """A file that is really named `run[1].h5` is not a pattern."""
+    """Whether the path is a pattern. A file that is really named `run[1].h5` is not one."""
     return bool(re.search(r"[*?]|\[.+\]", str(path))) and not os.path.lexists(path)
 
 
@@ -66,6 +66,7 @@ def visible_files(folder: Path) -> list[Path]:
 
 
 def hdf5_files_in(folder: Path) -> list[Path]:
+    """The `visible_files` that are named as HDF5 files."""
     return list(filter(is_hdf5_name, visible_files(folder)))
 
 
@@ -83,6 +84,7 @@ def uncompressed(path: Path) -> Path:
 
 
 def format_suffix(path: Path) -> str:
+    """`.pkl` for `old.PKL.gz`."""
     return uncompressed(path).suffix.lower()
 
 
@@ -107,6 +109,7 @@ def name_of(sources: Sources) -> Path:
 
 
 def bytes_on_disk(sources: Sources) -> int:
+    """The size of all the files that are named, or that lie below a folder that is."""
     files = (file for path in named_paths(sources) for file in (path.rglob("*") if path.is_dir() else [path]))
     return sum(file.stat().st_size for file in files if file.is_file())
 

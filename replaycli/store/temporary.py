@@ -1,8 +1,8 @@
 """Temporary files and folders that a later run can tell from those of a job that is still running.
 
 The owner holds a lock on each. The kernel drops it when the owner dies, however it dies, so whatever can be locked is
-litter. Where there are no locks (Windows, some network file systems), nothing is swept. A lock may hold on one
-machine only, so a name says which machine made it, and no other sweeps it.
+stale. Where there are no locks (Windows, some network file systems), nothing is removed as stale. A lock may hold on
+one machine only, so a name says which machine made it, and no other removes it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def scratch(parent: Path | None = None, *, folder: bool = False) -> Iterator[Pat
     """A new hidden file or folder in `parent` (by default the system's place for them), removed on exit."""
     private = parent is None
     parent = Path(tempfile.gettempdir()) if parent is None else parent
-    _sweep(parent)
+    _remove_stale(parent)
     while True:
         path = parent / f".{secrets.token_hex(8)}{MACHINE}{SUFFIX}"
         lock = None
@@ -36,7 +36,7 @@ def scratch(parent: Path | None = None, *, folder: bool = False) -> Iterator[Pat
                 path.mkdir(mode=0o700 if private else 0o777)
             else:
                 path.touch(mode=0o600 if private else 0o666, exist_ok=False)
-            # Another run's sweep may take the path before we lock it.
+            # Another run may take the path for stale before we lock it.
             try:
                 lock = _lock(path)
             except (BlockingIOError, FileNotFoundError):
@@ -67,7 +67,7 @@ def _lock(path: Path) -> int | None:
     return descriptor
 
 
-def _sweep(parent: Path) -> None:
+def _remove_stale(parent: Path) -> None:
     for path in parent.glob(f".*{MACHINE}{SUFFIX}"):
         with suppress(OSError):
             if (lock := _lock(path)) is not None:

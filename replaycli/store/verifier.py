@@ -9,28 +9,12 @@ from pathlib import Path
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter, listed, tracked
 from replaycli.schema import Block
-from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.buffer import Buffer, block_rows, compute_checksum
 from replaycli.store.checksums import FieldChecksum
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.tasks import shard_ranges
-
-
-def with_mismatches(metadata: Metadata, mismatches: Mapping[Path, Sequence[str]]) -> Metadata:
-    """The metadata, whose last step records the fields of each input file that did not match their checksums."""
-    record = [{"name": path.name, "fields": list(names)} for path, names in mismatches.items() if names]
-    if not record:
-        return metadata
-    return replace(metadata, history=(*metadata.history[:-1], {**metadata.history[-1], "mismatches": record}))
-
-
-def verified(buffer: Buffer, names: Iterable[str], metadata: Metadata, reporter: Reporter) -> Metadata:
-    """`Verifier.conclude` after a pass of its own over these fields, for a writer that needs its history first."""
-    verifier = Verifier()
-    for _ in tracked(verifier.blocks(buffer, names), reporter, "checksums", len(buffer)):
-        pass
-    return verifier.conclude(metadata, reporter)
 
 
 @dataclass
@@ -39,7 +23,7 @@ class Verifier:
 
     mismatches: dict[Path, list[str]] = field(default_factory=dict)
     """The fields that did not match, for each file that has been read to its end."""
-    _told: set[Path] = field(default_factory=set)
+    _warned: set[Path] = field(default_factory=set)
 
     def blocks(self, buffer: Buffer, names: Iterable[str] | None = None) -> Iterator[Block]:
         """All rows of these fields, as `Buffer.blocks` gives them."""
@@ -64,7 +48,7 @@ class Verifier:
             spans = [(start, min(start + size, own.stop)) for start in own[::size]] if own.start in rows else []
             if not any(needs(*span) for span in spans):
                 continue
-            file = buffer._shard(number) if isinstance(buffer, ShardedBuffer) else buffer
+            file = buffer.open_shard(number) if isinstance(buffer, ShardedBuffer) else buffer
             stored = file.metadata.checksums if isinstance(file, FileBuffer) else {}
             unseen = file.path not in self.mismatches
             sums = {name: FieldChecksum() for name in checked if unseen and name in stored and name in file.fields}
@@ -79,26 +63,36 @@ class Verifier:
             if unseen:
                 # A dataset of several files shifts their ids, so a sum that differs is taken again from the file.
                 differing = [name for name, checksum in sums.items() if str(checksum) != stored[name]]
-                changed = [name for name in differing if _checksum_of(file, name) != stored[name]]
+                changed = [name for name in differing if compute_checksum(file, name) != stored[name]]
                 self.mismatches[file.path] = changed + [name for name in stored if name not in file.fields]
 
     def conclude(self, metadata: Metadata, reporter: Reporter) -> Metadata:
         """Warn of what has not matched since the last call, and give the metadata with all of it on record."""
-        news = [
-            f"{listed(names)} in {path}" for path, names in self.mismatches.items() if names and path not in self._told
+        fresh = [
+            f"{listed(names)} in {path}"
+            for path, names in self.mismatches.items()
+            if names and path not in self._warned
         ]
-        self._told.update(self.mismatches)
-        if news:
+        self._warned.update(self.mismatches)
+        if fresh:
             reporter.warn(
-                f"the stored checksum does not match {listed(news)}: that is damage, or a change by another program; "
+                f"the stored checksum does not match {listed(fresh)}: that is damage, or a change by another program; "
                 "an output takes the values as they are, right or wrong"
             )
         return with_mismatches(metadata, self.mismatches)
 
 
-def _checksum_of(file: Buffer, name: str) -> str:
-    checksum = FieldChecksum()
-    for block in file.blocks([name]):
-        raise_if_interrupted()
-        checksum.add(block[name])
-    return str(checksum)
+def verified(buffer: Buffer, names: Iterable[str], metadata: Metadata, reporter: Reporter) -> Metadata:
+    """Check these fields in a pass of their own, and `conclude`. It is for a writer that needs its history first."""
+    verifier = Verifier()
+    for _ in tracked(verifier.blocks(buffer, names), reporter, "checksums", len(buffer)):
+        pass
+    return verifier.conclude(metadata, reporter)
+
+
+def with_mismatches(metadata: Metadata, mismatches: Mapping[Path, Sequence[str]]) -> Metadata:
+    """The metadata, whose last step records the fields of each input file that did not match their checksums."""
+    record = [{"name": path.name, "fields": list(names)} for path, names in mismatches.items() if names]
+    if not record:
+        return metadata
+    return replace(metadata, history=(*metadata.history[:-1], {**metadata.history[-1], "mismatches": record}))

@@ -16,7 +16,7 @@ from replaycli.public import public
 from replaycli.reporting import Reporter, Result, tracked
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, breaches, in_standard_order
 from replaycli.store.atomic import atomic_output, check_output
-from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_checksum
+from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_checksums
 from replaycli.store.codecs import NONE, check_compression, creation_options
 from replaycli.store.hdf5 import create_hdf5
 from replaycli.store.metadata import Metadata, write_metadata
@@ -29,36 +29,201 @@ from replaycli.store.sharding.sets import (
     shard_rows,
 )
 
-# JOINED: Writes one field of a format-1 file, in chunks that are sized for random access.
-
 CHUNK_BYTES = 1 << 20
 MOST_CHUNK_ROWS = 1 << 13
 # Reading one row decodes its whole chunk. This makes a chunk of each 84x84 frame.
 COMPRESSED_CHUNK_BYTES = 1 << 13
 LEAST_COMPRESSED_SHARE = 0.01
+# An upper bound on what a chunk adds to HDF5's index, per axis of its dataset.
+INDEX_BYTES_PER_AXIS = 48
+MOST_COMPRESSED_INDEX_BLOCK = 1 << 18
 
 
-def chunk_rows(field: Field, rows: int | None, compression: str = NONE) -> int:
-    """A power of two, for about a megabyte, and small enough that the last chunk's unused end wastes little."""
-    most = min(MOST_CHUNK_ROWS, (CHUNK_BYTES if compression == NONE else COMPRESSED_CHUNK_BYTES) // field.row_bytes)
-    if rows is not None:
-        most = min(most, rows, max(rows // 16, 64) if compression == NONE else rows)
-    return 1 << (max(most, 1).bit_length() - 1)
+@public
+@dataclass(frozen=True)
+class Written(Result):
+    """A file, or a folder of shards, that an operation made."""
+
+    path: Path
+    rows: int
+    fields: Mapping[str, Field]
+    checksum: str
+    _: KW_ONLY
+    shards: int | None = None
+    """How many the folder has; None for a file."""
 
 
-def field_compressions(fields: Mapping[str, Field], compression: str) -> dict[str, str]:
-    """Each field's own. Beside images, compressing the rewards would save nothing, and double a batch's time."""
-    least = max(field.row_bytes for field in fields.values()) * LEAST_COMPRESSED_SHARE
-    return {name: compression if field.row_bytes >= least else NONE for name, field in fields.items()}
+@dataclass(frozen=True)
+class FinishedShard:
+    """What `finish_shards` needs to know of a shard that has been written."""
+
+    checksum: str
+    rows: int
+    checksums: Mapping[str, str]
+    """By field."""
+
+
+def write_buffer(
+    path: Path,
+    fields: Mapping[str, Field],
+    blocks: Iterable[Block],
+    metadata: Metadata,
+    *,
+    rows: int | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    force: bool = False,
+    reporter: Reporter | None = None,
+    conclude: Callable[[Metadata], Metadata] = lambda metadata: metadata,
+) -> Written:
+    """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `Writer`.
+
+    With `shard_size`, a number of rows or a size such as `500MB`, `path` is a folder. That and the compression are
+    added to the options of the history's last step. `conclude` is called after the last block and before the output
+    appears, and gives the metadata with whatever the blocks have shown.
+    """
+    check_destination(path, force=force, compression=compression, shard_size=shard_size)
+    metadata = recording(metadata, compression, shard_size)
+    compression = compression or NONE
+    blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
+    if shard_size is not None:
+        with atomic_shard_folder(path, force=force) as folder:
+            shards = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
+            written = finish_shards(folder, shards, fields, metadata, conclude(metadata))
+            _check_count(rows, written.rows)
+        return replace(written, path=path)
+    with (
+        atomic_output(path, force=force) as temporary,
+        Writer(temporary, fields, rows=rows, compression=compression) as writer,
+    ):
+        for block in blocks:
+            writer.append(block)
+        checksum = writer.finish(conclude(metadata))
+    return Written(path, writer.rows, writer.fields, checksum)
+
+
+def check_destination(
+    path: Path, *, force: bool, compression: str | None = None, shard_size: int | str | None = None
+) -> None:
+    """Refuse what `write_buffer` would, so that callers can fail before they do the work."""
+    check_compression(compression)
+    if shard_size is None:
+        check_output(path, force=force)
+    else:
+        parse_shard_size(shard_size)
+        check_folder_output(path, force=force)
+
+
+def recording(metadata: Metadata, compression: str | None, shard_size: int | str | None) -> Metadata:
+    """The metadata, with how the rows are stored among the options of its last step."""
+    storage: dict[str, int | str] = {} if compression is None else {"compression": compression}
+    if shard_size is not None:
+        number, of_bytes = parse_shard_size(shard_size)
+        storage["shard_size"] = shard_size if of_bytes else number
+    if not storage or not metadata.history:
+        return metadata
+    *earlier, last = metadata.history
+    return replace(metadata, history=(*earlier, {**last, "options": {**last.get("options", {}), **storage}}))
+
+
+def finish_shards(
+    folder: Path, shards: Sequence[FinishedShard], fields: Mapping[str, Field], written: Metadata, final: Metadata
+) -> Written:
+    """Label the shards in a folder as one set, and give the checksum that one file of their rows would have.
+
+    They hold the metadata `written`, which is replaced unless it is the `final` one.
+    """
+    paths = [folder / shard_name(number) for number in range(len(shards))]
+    for path, shard in zip(paths, shards, strict=True) if final is not written else ():
+        with h5py.File(path, "r+", locking=False) as file:
+            del file["metadata"]
+            write_metadata(file, _as_stored(final, fields, shard.checksum, shard.checksums))
+    label_shards(paths, (shard.checksum for shard in shards))
+    rows = sum(shard.rows for shard in shards)
+    checksum = buffer_checksum(fields, rows, joined_checksums(fields, ((one.rows, one.checksums) for one in shards)))
+    return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))
+
+
+def _write_shards(
+    folder: Path, fields: Mapping[str, Field], blocks: Iterable[Block], metadata: Metadata, compression: str, size: int
+) -> list[FinishedShard]:
+    shards: list[FinishedShard] = []
+    for pieces, count in cut_into_shards(blocks, size):
+        with Writer(folder / shard_name(len(shards)), fields, rows=count, compression=compression) as writer:
+            for piece in pieces:
+                writer.append(piece)
+            shards.append(FinishedShard(writer.finish(metadata), writer.rows, writer.checksums))
+    return shards
+
+
+class Writer:
+    """Fills an empty file with format 1: `append` each block, then `finish`.
+
+    When `rows` is given, each field's chunks are laid end to end, which lets a reader treat the field as one array
+    and gather from it nearly twice as fast.
+    """
+
+    def __init__(
+        self, path: Path, fields: Mapping[str, Field], *, rows: int | None = None, compression: str = NONE
+    ) -> None:
+        if found := breaches(fields):
+            raise FormatError(f"these fields can't be stored: {'; '.join(found)}")
+        self.fields = in_standard_order(fields)
+        self.rows = 0
+        self._expected_rows = rows
+        self.checksums: dict[str, str] = {}
+        compressions = _field_compressions(fields, compression)
+        index_bytes = sum(_index_bytes(field, rows, compressions[name]) for name, field in fields.items())
+        self._file = create_hdf5(path, alignment=8, meta_block_size=index_bytes)
+        try:
+            self._writers = {
+                name: FieldWriter(self._file, name, field, rows, compressions[name])
+                for name, field in self.fields.items()
+            }
+        except BaseException:
+            self.__exit__()
+            raise
+
+    def append(self, block: Block) -> None:
+        """Add rows. The block must have exactly this file's fields, dtypes and shapes: nothing is cast."""
+        found = {name: Field.of(rows) for name, rows in block.items()}
+        if found != self.fields:
+            name = next(name for name in (*self.fields, *found) if found.get(name) != self.fields.get(name))
+            raise FormatError(f"{name} is {found.get(name)} from row {self.rows}, but was {self.fields.get(name)}")
+        lengths = {len(rows) for rows in block.values()}
+        if len(lengths) > 1:
+            raise FormatError(f"the fields have unlike numbers of rows from row {self.rows}: {sorted(lengths)}")
+        self.rows += lengths.pop()
+        if self._expected_rows is not None and self.rows > self._expected_rows:
+            raise FormatError(f"{self._expected_rows:,} rows were expected, but more came")
+        for name, writer in self._writers.items():
+            writer.append(block[name])
+
+    def finish(self, metadata: Metadata) -> str:
+        """Complete and close the file, and give the checksum of its rows, which the last history step records."""
+        _check_count(self._expected_rows, self.rows)
+        self.checksums = checksums = {name: writer.finish() for name, writer in self._writers.items()}
+        checksum = buffer_checksum(self.fields, self.rows, checksums)
+        write_metadata(self._file, _as_stored(metadata, self.fields, checksum, checksums))
+        self._file.close()
+        return checksum
+
+    def __enter__(self) -> Writer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        # An unfinished file is about to be deleted, and a second failure would hide the first.
+        with suppress(OSError, RuntimeError):
+            self._file.close()
 
 
 class FieldWriter:
-    """Cuts one field's rows into runs of whole chunks, holding at most a megabyte or one row."""
+    """Writes one field in runs of whole chunks, sized for random access. It holds at most a megabyte or one row."""
 
     def __init__(self, file: h5py.File, name: str, field: Field, rows: int | None, compression: str) -> None:
         self._file, self._name, self._field, self._compression = file, name, field, compression
         self._checksum = FieldChecksum()
-        self._pending = field.empty(chunk_rows(field, rows if compression == NONE else None))
+        self._pending = field.empty(_chunk_rows(field, rows if compression == NONE else None))
         self._held = self._written = 0
         # Without a row count, wait for the first run: a short file then gets short chunks.
         self._dataset = self._create(rows) if rows else None
@@ -79,6 +244,7 @@ class FieldWriter:
             rows = rows[taken:]
 
     def finish(self) -> str:
+        """Write the rows that are left, and give the field's checksum."""
         if self._dataset is None:
             self._dataset = self._create(self._held, growing=not self._held)
             self._dataset[...] = self._pending[: self._held]
@@ -112,148 +278,25 @@ class FieldWriter:
             shape=(rows, *shape),
             maxshape=(None if growing else rows, *shape),
             dtype=self._field.dtype,
-            chunks=(chunk_rows(self._field, None if growing else rows, self._compression), *shape),
+            chunks=(_chunk_rows(self._field, None if growing else rows, self._compression), *shape),
             dcpl=creation,
             track_times=False,
             **({"fill_time": "never"} if self._compression == NONE else creation_options(self._compression)),
         )
 
 
-# An upper bound on what a chunk adds to HDF5's index, per axis of its dataset.
-INDEX_BYTES_PER_AXIS = 48
-MOST_COMPRESSED_INDEX_BLOCK = 1 << 18
+def _chunk_rows(field: Field, rows: int | None, compression: str = NONE) -> int:
+    """Rows in a chunk: a power of two, for about a megabyte, and few enough that the last chunk wastes little."""
+    most = min(MOST_CHUNK_ROWS, (CHUNK_BYTES if compression == NONE else COMPRESSED_CHUNK_BYTES) // field.row_bytes)
+    if rows is not None:
+        most = min(most, rows, max(rows // 16, 64) if compression == NONE else rows)
+    return 1 << (max(most, 1).bit_length() - 1)
 
 
-@public
-@dataclass(frozen=True)
-class Written(Result):
-    """A file, or a folder of shards, that an operation made."""
-
-    path: Path
-    rows: int
-    fields: Mapping[str, Field]
-    checksum: str
-    _: KW_ONLY
-    shards: int | None = None
-    """How many the folder has; None for a file."""
-
-
-@dataclass(frozen=True)
-class FinishedShard:
-    checksum: str
-    rows: int
-    checksums: Mapping[str, str]
-    """By field."""
-
-
-def check_destination(
-    path: Path, *, force: bool, compression: str | None = None, shard_size: int | str | None = None
-) -> None:
-    """Refuse what `write_buffer` would, so that callers can fail before they do the work."""
-    check_compression(compression)
-    if shard_size is None:
-        check_output(path, force=force)
-    else:
-        parse_shard_size(shard_size)
-        check_folder_output(path, force=force)
-
-
-def write_buffer(
-    path: Path,
-    fields: Mapping[str, Field],
-    blocks: Iterable[Block],
-    metadata: Metadata,
-    *,
-    rows: int | None = None,
-    compression: str | None = None,
-    shard_size: int | str | None = None,
-    force: bool = False,
-    reporter: Reporter | None = None,
-    conclude: Callable[[Metadata], Metadata] = lambda metadata: metadata,
-) -> Written:
-    """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `Writer`.
-
-    With `shard_size`, a number of rows or a size such as `500MB`, `path` is a folder. That and the compression are
-    added to the options of the history's last step. `conclude` is called after the last block and before the output
-    appears, and gives the metadata with whatever the blocks have shown.
-    """
-    check_destination(path, force=force, compression=compression, shard_size=shard_size)
-    metadata = recording(metadata, compression, shard_size)
-    compression = compression or NONE
-    blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
-    if shard_size is not None:
-        with atomic_shard_folder(path, force=force) as folder:
-            shards = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
-            written = seal_shards(folder, shards, fields, metadata, conclude(metadata))
-            _check_count(rows, written.rows)
-        return replace(written, path=path)
-    with (
-        atomic_output(path, force=force) as temporary,
-        Writer(temporary, fields, rows=rows, compression=compression) as writer,
-    ):
-        for block in blocks:
-            writer.append(block)
-        checksum = writer.finish(conclude(metadata))
-    return Written(path, writer.rows, writer.fields, checksum)
-
-
-def _write_shards(
-    folder: Path, fields: Mapping[str, Field], blocks: Iterable[Block], metadata: Metadata, compression: str, size: int
-) -> list[FinishedShard]:
-    shards: list[FinishedShard] = []
-    for pieces, count in cut_into_shards(blocks, size):
-        with Writer(folder / shard_name(len(shards)), fields, rows=count, compression=compression) as writer:
-            for piece in pieces:
-                writer.append(piece)
-            shards.append(FinishedShard(writer.finish(metadata), writer.rows, writer.checksums))
-    return shards
-
-
-def seal_shards(
-    folder: Path, shards: Sequence[FinishedShard], fields: Mapping[str, Field], written: Metadata, final: Metadata
-) -> Written:
-    """Label the shards in a folder as one set, and give the checksum that one file of their rows would have.
-
-    They hold the metadata `written`, which is replaced unless it is the `final` one.
-    """
-    paths = [folder / shard_name(number) for number in range(len(shards))]
-    for path, shard in zip(paths, shards, strict=True) if final is not written else ():
-        with h5py.File(path, "r+", locking=False) as file:
-            del file["metadata"]
-            write_metadata(file, _stamped(final, fields, shard.checksum, shard.checksums))
-    rows, checksums = 0, dict.fromkeys(fields, str(FieldChecksum()))
-    for shard in shards:
-        rows += shard.rows
-        for name, checksum in shard.checksums.items():
-            checksums[name] = str(joined_checksum(checksums[name], checksum, shard.rows * fields[name].row_bytes))
-    label_shards(paths, (shard.checksum for shard in shards))
-    checksum = buffer_checksum(fields, rows, checksums)
-    return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))
-
-
-def recording(metadata: Metadata, compression: str | None, shard_size: int | str | None) -> Metadata:
-    """The metadata, with how the rows are stored among the options of its last step."""
-    storage: dict[str, int | str] = {} if compression is None else {"compression": compression}
-    if shard_size is not None:
-        number, of_bytes = parse_shard_size(shard_size)
-        storage["shard_size"] = shard_size if of_bytes else number
-    if not storage or not metadata.history:
-        return metadata
-    *earlier, last = metadata.history
-    return replace(metadata, history=(*earlier, {**last, "options": {**last.get("options", {}), **storage}}))
-
-
-def _stamped(metadata: Metadata, fields: Mapping[str, Field], checksum: str, checksums: Mapping[str, str]) -> Metadata:
-    """The metadata as a file with these fields and checksums stores it."""
-    history = (*metadata.history[:-1], *({**step, "checksum": checksum} for step in metadata.history[-1:]))
-    rule = metadata.partition_rule or DEFAULT_PARTITION_RULE
-    kept_rule = None if rule == DEFAULT_PARTITION_RULE and "costs" not in fields else rule
-    return replace(metadata, history=history, checksums=checksums, partition_rule=kept_rule)
-
-
-def _check_count(promised: int | None, rows: int) -> None:
-    if promised not in (None, rows):
-        raise FormatError(f"{promised:,} rows were expected, but {rows:,} came")
+def _field_compressions(fields: Mapping[str, Field], compression: str) -> dict[str, str]:
+    """Each field's compression. Beside images, compressing rewards would save nothing, and double a batch's time."""
+    least = max(field.row_bytes for field in fields.values()) * LEAST_COMPRESSED_SHARE
+    return {name: compression if field.row_bytes >= least else NONE for name, field in fields.items()}
 
 
 def _index_bytes(field: Field, rows: int | None, compression: str) -> int:
@@ -261,66 +304,20 @@ def _index_bytes(field: Field, rows: int | None, compression: str) -> int:
 
     A compressed field's index can be large, and only needs to lie in pieces that are quick to read.
     """
-    whole = -(-(rows or 0) // chunk_rows(field, rows, compression)) * (len(field.shape) + 2) * INDEX_BYTES_PER_AXIS
+    whole = -(-(rows or 0) // _chunk_rows(field, rows, compression)) * (len(field.shape) + 2) * INDEX_BYTES_PER_AXIS
     return whole + 4096 if compression == NONE else min(whole // 16, MOST_COMPRESSED_INDEX_BLOCK) + 512
 
 
-class Writer:
-    """Fills an empty file with format 1: `append` each block, then `finish`.
+def _as_stored(
+    metadata: Metadata, fields: Mapping[str, Field], checksum: str, checksums: Mapping[str, str]
+) -> Metadata:
+    """The metadata as a file with these fields and checksums stores it."""
+    history = (*metadata.history[:-1], *({**step, "checksum": checksum} for step in metadata.history[-1:]))
+    rule = metadata.partition_rule or DEFAULT_PARTITION_RULE
+    kept_rule = None if rule == DEFAULT_PARTITION_RULE and "costs" not in fields else rule
+    return replace(metadata, history=history, checksums=checksums, partition_rule=kept_rule)
 
-    When `rows` is given, each field's chunks are laid end to end, which lets a reader treat the field as one array
-    and gather from it nearly twice as fast.
-    """
 
-    def __init__(
-        self, path: Path, fields: Mapping[str, Field], *, rows: int | None = None, compression: str = NONE
-    ) -> None:
-        if found := breaches(fields):
-            raise FormatError(f"these fields can't be stored: {'; '.join(found)}")
-        self.fields = in_standard_order(fields)
-        self.rows = 0
-        self._promised_rows = rows
-        self.checksums: dict[str, str] = {}
-        compressions = field_compressions(fields, compression)
-        index_bytes = sum(_index_bytes(field, rows, compressions[name]) for name, field in fields.items())
-        self._file = create_hdf5(path, alignment=8, meta_block_size=index_bytes)
-        try:
-            self._writers = {
-                name: FieldWriter(self._file, name, field, rows, compressions[name])
-                for name, field in self.fields.items()
-            }
-        except BaseException:
-            self.__exit__()
-            raise
-
-    def append(self, block: Block) -> None:
-        """Add rows. The block must have exactly this file's fields, dtypes and shapes: nothing is cast."""
-        found = {name: Field.of(rows) for name, rows in block.items()}
-        if found != self.fields:
-            name = next(name for name in (*self.fields, *found) if found.get(name) != self.fields.get(name))
-            raise FormatError(f"{name} is {found.get(name)} from row {self.rows}, but was {self.fields.get(name)}")
-        lengths = {len(rows) for rows in block.values()}
-        if len(lengths) > 1:
-            raise FormatError(f"the fields have unlike numbers of rows from row {self.rows}: {sorted(lengths)}")
-        self.rows += lengths.pop()
-        if self._promised_rows is not None and self.rows > self._promised_rows:
-            raise FormatError(f"{self._promised_rows:,} rows were expected, but more came")
-        for name, writer in self._writers.items():
-            writer.append(block[name])
-
-    def finish(self, metadata: Metadata) -> str:
-        """Complete and close the file, and give the checksum of its rows, which the last history step records."""
-        _check_count(self._promised_rows, self.rows)
-        self.checksums = checksums = {name: writer.finish() for name, writer in self._writers.items()}
-        checksum = buffer_checksum(self.fields, self.rows, checksums)
-        write_metadata(self._file, _stamped(metadata, self.fields, checksum, checksums))
-        self._file.close()
-        return checksum
-
-    def __enter__(self) -> Writer:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        # An unfinished file is about to be deleted, and a second failure would hide the first.
-        with suppress(OSError, RuntimeError):
-            self._file.close()
+def _check_count(expected: int | None, rows: int) -> None:
+    if expected not in (None, rows):
+        raise FormatError(f"{expected:,} rows were expected, but {rows:,} came")

@@ -62,9 +62,9 @@ def test_empty_shards_keep_their_places_and_every_command_reads_them():
 
 
 def test_a_task_that_runs_twice_does_no_harm(monkeypatch):
-    perform = workers.perform
+    run_task = workers.run_task
     expected = replaycli.noise("shards", "once/", std=1, seed=0)
-    monkeypatch.setattr(workers, "perform", lambda task, strict: perform(task, strict) and perform(task, strict))
+    monkeypatch.setattr(workers, "run_task", lambda task, strict: run_task(task, strict) and run_task(task, strict))
     assert replaycli.noise("shards", "twice/", std=1, seed=0).checksum == expected.checksum
     assert [path.read_bytes() for path in sorted(Path("twice").iterdir())] == [
         path.read_bytes() for path in sorted(Path("once").iterdir())

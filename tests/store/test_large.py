@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store import prefetch
+from replaycli.store import mapped
 from tests.support import make_rows, write_rows
 
 
@@ -46,9 +46,9 @@ def test_a_cold_file_is_read_only_where_the_batch_is(tmp_path, options):
 
 def test_pages_are_asked_for_only_while_they_are_missing(tmp_path, monkeypatch):
     asked, pages = [], [0]
-    monkeypatch.setattr(prefetch, "SLOW_SECONDS", 0)
-    monkeypatch.setattr(prefetch, "_pages_read", lambda: pages[0])
-    monkeypatch.setattr(prefetch, "_ask_for", lambda *arguments: asked.append(True))
+    monkeypatch.setattr(mapped, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(mapped, "_pages_read", lambda: pages[0])
+    monkeypatch.setattr(mapped, "_request_pages", lambda *arguments: asked.append(True))
     sampler = replaycli.UniformSampler(replaycli.open(write_rows(tmp_path / "a.h5", make_rows())), seed=0)
 
     def askings(batches, pages_a_batch):
@@ -58,7 +58,7 @@ def test_pages_are_asked_for_only_while_they_are_missing(tmp_path, monkeypatch):
             sampler.sample(32)
         return len(asked)
 
-    assert [askings(20, 0), askings(20, 50), askings(20, 0)] == [1, 19, prefetch.QUIET_BATCHES]
+    assert [askings(20, 0), askings(20, 50), askings(20, 0)] == [1, 19, mapped.QUIET_BATCHES]
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": True}, {"compression": "gzip"}], ids=str)

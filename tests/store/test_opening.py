@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store.opening import is_replaycli_file
+from replaycli.store.dataset_files import is_replaycli_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
 ROWS = make_rows()

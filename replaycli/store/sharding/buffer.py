@@ -16,7 +16,7 @@ from replaycli.errors import InputError
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, in_standard_order
-from replaycli.store.buffer import Buffer, Gather
+from replaycli.store.buffer import Buffer, Gather, gatherer
 from replaycli.store.codecs import NONE
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.joining import NORMALIZATION, SOURCE_IDS, check_normalized_alike, known_flags
@@ -24,10 +24,10 @@ from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.gather import ShardMap
 from replaycli.store.sharding.labels import ShardLabel, missing_shards, of_one_set
 from replaycli.store.sharding.metadata import (
-    Numbering,
-    agreed_metadata,
+    SourceNumbering,
+    common_metadata,
+    merged_metadata,
     number_sources,
-    whole_metadata,
     with_provenance,
 )
 
@@ -53,7 +53,6 @@ class ShardedBuffer(Buffer):
         self.labels: list[ShardLabel | None] = []
         self._open: dict[int, None] = {}
         self._map: ShardMap | None = None
-        self._bounds: Array | None = None
         self._some_normalized = False
         id_ranges = []
         for file in files:
@@ -63,7 +62,7 @@ class ShardedBuffer(Buffer):
                 _check_alike(self._shards[0], shard)
                 self.labels.append(shard.label())
                 id_ranges.append(_id_range(shard))
-                self._some_normalized |= f"metadata/{NORMALIZATION}" in shard._file().handle
+                self._some_normalized |= shard.has_metadata(NORMALIZATION)
         self.fields = in_standard_order({name: field for shard in self._shards for name, field in shard.fields.items()})
         self._starts = np.cumsum([0, *map(len, self._shards)], dtype=np.int64)
         self._id_shifts = _id_shifts(id_ranges, self.labels, path)
@@ -86,13 +85,13 @@ class ShardedBuffer(Buffer):
     @cached_property
     def metadata(self) -> Metadata:
         """What the files agree on."""
-        return self._with_provenance(agreed_metadata(self._with_metadata()))
+        return self._with_provenance(common_metadata(self._with_metadata()))
 
     def join_metadata(self, reporter: Reporter, rule: str | None = None) -> None:
         """Keep all the files' metadata, with the checks and in the form of `merge`. `rule` overrides their own."""
         numberings = self._numberings
-        whole = whole_metadata(self._with_metadata(), numberings, reporter, rule)
-        vars(self)["metadata"] = self._with_provenance(whole)
+        merged = merged_metadata(self._with_metadata(), numberings, reporter, rule)
+        vars(self)["metadata"] = self._with_provenance(merged)
         if self._source_shifts is not None:
             raised = (
                 f"by {one.shift} in {path}" for one, path in zip(numberings, self.shards, strict=True) if one.shift
@@ -104,9 +103,19 @@ class ShardedBuffer(Buffer):
         if self._some_normalized and not of_one_set(self.labels):
             check_normalized_alike({shard.path: shard.metadata for shard in self._with_metadata()}, reporter)
 
-    def shard_bounds(self) -> list[int]:
-        """Each shard's first row, and then the number of rows."""
-        return [int(start) for start in self._starts]
+    def shard_ranges(self) -> list[range]:
+        """The rows of each shard."""
+        return [range(start, stop) for start, stop in pairwise(self._starts.tolist())]
+
+    def open_shard(self, number: int) -> FileBuffer:
+        """A shard to read from, with its ids as stored. The least recently used one is closed to make room."""
+        self._open.pop(number, None)
+        self._open[number] = None
+        if len(self._open) > MOST_OPEN_SHARDS:
+            oldest = next(iter(self._open))
+            del self._open[oldest]
+            self._shards[oldest].close()
+        return self._shards[number]
 
     def excerpt(self, start: int, stop: int) -> ShardedBuffer:
         """A copy that can `read` this range of rows and no others, and knows only their shards, so it pickles small."""
@@ -114,8 +123,8 @@ class ShardedBuffer(Buffer):
         own = slice(first, max(int(self._starts.searchsorted(stop)), first + 1))
         # `copy` would go through the pickled state, at a cost for every shard.
         part = object.__new__(ShardedBuffer)
-        vars(part).update(vars(self), _open={}, _map=None)
-        part._shards, part.labels, part._bounds = [copy(shard) for shard in self._shards[own]], self.labels[own], None
+        vars(part).update(vars(self), _open={}, _map=None, _bounds=None)
+        part._shards, part.labels = [copy(shard) for shard in self._shards[own]], self.labels[own]
         part._starts, part._id_shifts = self._starts[first : own.stop + 1], self._id_shifts[own]
         part._source_shifts = None if self._source_shifts is None else self._source_shifts[own]
         for whole in ("metadata", "_numberings"):
@@ -141,13 +150,13 @@ class ShardedBuffer(Buffer):
         for number in range(int(self._shard_of(np.array(start))), int(self._starts.searchsorted(stop))):
             first = int(self._starts[number])
             low, high = max(start, first), min(stop, int(self._starts[number + 1]))
-            rows = self._shard(number).read(low - first, high - first, fields=self._stored(number, names))
-            self._place(number, rows, block, slice(low - start, high - start))
+            rows = self.open_shard(number).read(low - first, high - first, fields=self._stored(number, names))
+            self._copy_rows(number, rows, block, slice(low - start, high - start))
         return block
 
     def _gatherer(self, names: list[str]) -> Gather:
         if self._map is None:
-            self._map = ShardMap(self._shards, self._starts, self._shard, self.path, mapped=self._mapped)
+            self._map = ShardMap(self._shards, self._starts, self.open_shard, self.path, mapped=self._mapped)
         mapped, gather_mapped = self._map.gatherer({name: self.fields[name] for name in names})
         others = [name for name in names if name not in mapped]
         shifts = {name: by_shard for name, by_shard in self._shifts().items() if name in mapped}
@@ -169,11 +178,6 @@ class ShardedBuffer(Buffer):
 
         return gather
 
-    def _episode_bounds(self) -> Array:
-        if self._bounds is None:
-            self._bounds = self._scan_episode_bounds()
-        return self._bounds
-
     def _gather_shard_by_shard(self, indices: Array, names: list[str]) -> Block:
         """For fields that some shard has in a layout that can't be mapped."""
         flat = indices.reshape(-1)
@@ -182,11 +186,12 @@ class ShardedBuffer(Buffer):
         # Those that are open go first, before the others push them out.
         for number in sorted(np.unique(numbers).tolist(), key=lambda number: number not in self._open):
             places = np.flatnonzero(numbers == number)
-            rows = self._shard(number)._gatherer(self._stored(number, names))(flat[places] - self._starts[number])
-            self._place(number, rows, block, places)
+            gather = gatherer(self.open_shard(number), self._stored(number, names))
+            self._copy_rows(number, gather(flat[places] - self._starts[number]), block, places)
         return {name: rows.reshape(indices.shape + self.fields[name].shape) for name, rows in block.items()}
 
-    def _place(self, number: int, rows: Block, block: Block, places: Array | slice) -> None:
+    def _copy_rows(self, number: int, rows: Block, block: Block, places: Array | slice) -> None:
+        """Put a shard's rows at these places of `block`, with ids shifted, and flags that it lacks set."""
         for name, target in block.items():
             shifts = self._id_shifts if name == "episode_ids" else self._source_shifts if name == SOURCE_IDS else None
             target[places] = rows.get(name, True) if shifts is None else rows[name] + shifts[number]
@@ -197,14 +202,14 @@ class ShardedBuffer(Buffer):
         return {name: by_shard for name, by_shard in shifts.items() if by_shard is not None and by_shard.any()}
 
     @cached_property
-    def _numberings(self) -> list[Numbering]:
-        return number_sources(map(self._shard, range(len(self._shards))), self.labels)
+    def _numberings(self) -> list[SourceNumbering]:
+        return number_sources(map(self.open_shard, range(len(self._shards))), self.labels)
 
     def _with_metadata(self) -> list[FileBuffer]:
         """The shards, once each has read its metadata, which it keeps when it is closed."""
         for number, shard in enumerate(self._shards):
             if "metadata" not in vars(shard):
-                _ = self._shard(number).metadata
+                _ = self.open_shard(number).metadata
         return self._shards
 
     def _with_provenance(self, metadata: Metadata) -> Metadata:
@@ -218,18 +223,10 @@ class ShardedBuffer(Buffer):
     def _shard_of(self, indices: Array) -> Array:
         return self._starts[1:].searchsorted(indices, "right")
 
-    def _shard(self, number: int) -> FileBuffer:
-        """A shard to read from. The one that has gone unused for longest is closed to make room."""
-        self._open.pop(number, None)
-        self._open[number] = None
-        if len(self._open) > MOST_OPEN_SHARDS:
-            oldest = next(iter(self._open))
-            del self._open[oldest]
-            self._shards[oldest].close()
-        return self._shards[number]
-
 
 def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
+    """Refuse shards with unlike fields. Only the flags from `known_flags` may be missing from some."""
+
     def describe(shard: FileBuffer, name: str) -> str:
         return f"{shard.fields.get(name, 'missing')} in {shard.path}"
 

@@ -1,4 +1,8 @@
-"""Gathers rows from many shards at once, through one map of them all."""
+"""Gathers rows from many shards at once, through one memory map that holds no file open.
+
+Python's own maps each keep a descriptor, and each would need a gather of its own. Here one range of addresses is
+reserved, and the files are mapped over its parts, so that one numpy call reaches rows in all of them.
+"""
 
 from __future__ import annotations
 
@@ -16,16 +20,10 @@ import numpy as np
 
 from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Gather
-from replaycli.store.chunks import Chunks, joined
+from replaycli.store.chunks import Chunks, concatenate_chunks
 from replaycli.store.codecs import NONE
 from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.mapped import DecodedRows, IrregularRows
-from replaycli.store.prefetch import Prefetcher
-
-# JOINED: One memory map over many files, which holds no file open.
-# JOINED:
-# JOINED: Python's own maps each keep a descriptor, and each would need a gather of its own. Here one range of addresses
-# JOINED: reserved, and the files are mapped over its parts, so that one numpy call reaches rows in all of them.
+from replaycli.store.mapped import DecodedRows, IrregularRows, Prefetcher
 
 # The same on Linux, macOS and the BSDs. Python does not export it.
 MAP_FIXED = 0x10
@@ -35,48 +33,19 @@ ALIGNMENT = 1 << 21
 MOST_FILES = 24_000
 
 
-class JointMap:
-    """`memory[addresses[k]:]` is file k once it has been placed. Dropping `memory` unmaps them all."""
-
-    def __init__(self, sizes: Sequence[int]) -> None:
-        if sys.platform == "win32" or len(sizes) > MOST_FILES:
-            raise OSError("these files can't be mapped together")
-        self._sizes = sizes
-        *addresses, end = accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes), initial=0)
-        # Nothing can be written to it, so it takes no memory, however large it is.
-        self.memory = mmap.mmap(-1, end + ALIGNMENT, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
-        self._base = np.frombuffer(self.memory, np.uint8).ctypes.data
-        self.addresses = [address + -self._base % ALIGNMENT for address in addresses]
-
-    def place(self, number: int, descriptor: int) -> None:
-        """Map a file into its part. The descriptor may then be closed."""
-        wanted = self._base + self.addresses[number]
-        placed = _system_mmap()(wanted, self._sizes[number], mmap.PROT_READ, mmap.MAP_SHARED | MAP_FIXED, descriptor, 0)
-        if placed != wanted:
-            raise OSError(ctypes.get_errno(), "a file can't be mapped")
-
-
-@cache
-def _system_mmap() -> Any:
-    function = ctypes.CDLL(None, use_errno=True).mmap
-    function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
-    function.restype = ctypes.c_void_p
-    return function
-
-
 class ShardMap:
-    """Each shard is opened once for the fields that are wanted, to find their chunks, and never again."""
+    """Gathers from a `JointMap` of shards. Each is opened once for the wanted fields, to find their chunks."""
 
     def __init__(
         self,
         shards: Sequence[FileBuffer],
         starts: Array,
-        opened: Callable[[int], FileBuffer],
+        open_shard: Callable[[int], FileBuffer],
         path: Path,
         *,
         mapped: bool,
     ) -> None:
-        self._opened, self._path = opened, path
+        self._open_shard, self._path = open_shard, path
         self._numbers = [number for number, shard in enumerate(shards) if len(shard)]
         self._first_rows = starts[self._numbers].tolist()
         self._fields: dict[str, IrregularRows | DecodedRows | None] = {}
@@ -107,20 +76,21 @@ class ShardMap:
         searchers = {search: rows.chunks for _, rows, search in steps if isinstance(rows, IrregularRows)}
 
         def gather(indices: Array) -> Block:
-            numbers = {search: chunks.holding(indices) for search, chunks in searchers.items()}
+            numbers = {search: chunks.chunk_of(indices) for search, chunks in searchers.items()}
             return {
                 name: rows.gather(indices, numbers[search]) if isinstance(rows, IrregularRows) else rows.gather(indices)
                 for name, rows, search in steps
             }
 
-        return list(found), self._prefetcher.around(gather, [rows.spans for rows in found.values()])
+        return list(found), self._prefetcher.wrap(gather, [rows.spans for rows in found.values()])
 
     def _locate(self, fields: Mapping[str, Field]) -> None:
+        """Make a reader for each field, or None where a shard's chunks can't be read from the map."""
         if self._joint is None:
             return
         parts: dict[str, list[Chunks | None]] = {name: [] for name in fields}
         for place, number in enumerate(self._numbers):
-            shard = self._opened(number)
+            shard = self._open_shard(number)
             if not self._fields:
                 self._joint.place(place, shard.descriptor())
             for name, found in parts.items():
@@ -131,9 +101,38 @@ class ShardMap:
             if len(whole) < len(self._numbers) or len({chunks.compression for chunks in whole} - {NONE}) > 1:
                 self._fields[name] = None
                 continue
-            chunks, memory = joined(whole, self._first_rows, self._joint.addresses), self._joint.memory
+            chunks, memory = concatenate_chunks(whole, self._first_rows, self._joint.addresses), self._joint.memory
             self._fields[name] = (
                 IrregularRows(memory, field, chunks)
                 if chunks.compression == NONE
                 else DecodedRows(memory, field, chunks, f"{self._path}: {name}")
             )
+
+
+class JointMap:
+    """`memory[addresses[k]:]` is file k once it has been placed. Dropping `memory` unmaps them all."""
+
+    def __init__(self, sizes: Sequence[int]) -> None:
+        if sys.platform == "win32" or len(sizes) > MOST_FILES:
+            raise OSError("these files can't be mapped together")
+        self._sizes = sizes
+        *addresses, end = accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes), initial=0)
+        # Nothing can be written to it, so it takes no memory, however large it is.
+        self.memory = mmap.mmap(-1, end + ALIGNMENT, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
+        self._base = np.frombuffer(self.memory, np.uint8).ctypes.data
+        self.addresses = [address + -self._base % ALIGNMENT for address in addresses]
+
+    def place(self, number: int, descriptor: int) -> None:
+        """Map a file into its part. The descriptor may then be closed."""
+        wanted = self._base + self.addresses[number]
+        placed = _system_mmap()(wanted, self._sizes[number], mmap.PROT_READ, mmap.MAP_SHARED | MAP_FIXED, descriptor, 0)
+        if placed != wanted:
+            raise OSError(ctypes.get_errno(), "a file can't be mapped")
+
+
+@cache
+def _system_mmap() -> Any:
+    function = ctypes.CDLL(None, use_errno=True).mmap
+    function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
+    function.restype = ctypes.c_void_p
+    return function

@@ -13,24 +13,24 @@ from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field
 from replaycli.store.buffer import Buffer
-from replaycli.store.checksums import buffer_checksum, joined_checksum
+from replaycli.store.checksums import buffer_checksum, joined_checksums
 from replaycli.store.joining import (
     SOURCE_IDS,
     Input,
-    agreed,
+    common_entries,
     joint_history,
     joint_metadata,
     last_merge,
-    listed_ids,
     same_contents,
     source_range,
+    stored_id_count,
 )
 from replaycli.store.metadata import Metadata, history_step, inputs_of
 from replaycli.store.sharding.labels import ShardLabel, of_one_set
 
 
 @dataclass(frozen=True)
-class Numbering:
+class SourceNumbering:
     """The ids of a file's sources, and what is added to them."""
 
     ids: range
@@ -38,10 +38,14 @@ class Numbering:
     in_rows: bool
     """Whether they are its `source_ids`. If not, they only number its metadata."""
     set: str | None
+    """The set of shards that the file belongs to."""
 
 
-def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]) -> list[Numbering]:
-    """Ids that would collide are raised, as by `merge`. The parts of one set, or of one merged file, stay together."""
+def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]) -> list[SourceNumbering]:
+    """Each file's source ids. Those that would collide are raised, as by `merge`.
+
+    The parts of one set, or of one merged file, are raised together.
+    """
     found: list[tuple[object, range, bool]] = []
     spans: dict[object, range] = {}
     one_set = of_one_set(labels)
@@ -50,7 +54,7 @@ def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]
         family: object = label.set if label else number
         if stored and merge:
             family = repr((merge.get("inputs"), merge.get("options"), merge.get("seed"), shard.metadata.origins))
-        ids = stored or range(max(listed_ids(shard.metadata), 1))
+        ids = stored or range(max(stored_id_count(shard.metadata), 1))
         span = spans.get(family, ids)
         spans[family] = range(min(span.start, ids.start), max(span.stop, ids.stop))
         found.append((family, ids, stored is not None))
@@ -67,45 +71,47 @@ def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]
             "in turn; `replaycli merge` widens them"
         )
     return [
-        Numbering(ids, shifts[family], in_rows, label.set if label else None)
+        SourceNumbering(ids, shifts[family], in_rows, label.set if label else None)
         for (family, ids, _), label in zip(found, labels, strict=True)
     ]
 
 
-def agreed_metadata(shards: Sequence[Buffer]) -> Metadata:
+def common_metadata(shards: Sequence[Buffer]) -> Metadata:
     """The rule, values and attributes that all the shards have."""
-    everyone = [shard.metadata for shard in shards]
-    rules = [metadata.partition_rule or DEFAULT_PARTITION_RULE for metadata in everyone]
+    metadatas = [shard.metadata for shard in shards]
+    rules = [metadata.partition_rule or DEFAULT_PARTITION_RULE for metadata in metadatas]
     for shard, rule in zip(shards, rules, strict=True):
         if rule != rules[0]:
             raise InputError(
                 f"shards must have the same partition rule, but it is `{rules[0]}` in {shards[0].path} and `{rule}` in "
                 f"{shard.path}; give them one with `replaycli set --partition`"
             )
-    attributes = {owner: agreed(one.attributes.get(owner, {}) for one in everyone) for owner in everyone[0].attributes}
+    attributes = {
+        owner: common_entries(one.attributes.get(owner, {}) for one in metadatas) for owner in metadatas[0].attributes
+    }
     return replace(
-        everyone[0],
-        values=agreed(one.values for one in everyone),
+        metadatas[0],
+        values=common_entries(one.values for one in metadatas),
         attributes={owner: found for owner, found in attributes.items() if found},
-        origins=everyone[0].origins if len({one.origins for one in everyone}) == 1 else None,
+        origins=metadatas[0].origins if len({one.origins for one in metadatas}) == 1 else None,
     )
 
 
-def whole_metadata(
-    shards: Sequence[Buffer], numberings: Sequence[Numbering], reporter: Reporter, rule: str | None
+def merged_metadata(
+    shards: Sequence[Buffer], numberings: Sequence[SourceNumbering], reporter: Reporter, rule: str | None
 ) -> Metadata:
     """All the shards' values and attributes, as `merge` would keep them, under `rule` if one is given."""
     _warn_of_shared_rows(shards, numberings, reporter)
-    everyone = [shard.metadata if rule is None else replace(shard.metadata, partition_rule=rule) for shard in shards]
-    first = everyone[0]
+    metadatas = [shard.metadata if rule is None else replace(shard.metadata, partition_rule=rule) for shard in shards]
+    first = metadatas[0]
     if not any(one.shift for one in numberings) and all(
         (one.partition_rule, one.origins) == (first.partition_rule, first.origins) and same_contents(one, first)
-        for one in everyone[1:]
+        for one in metadatas[1:]
     ):
         return first
     inputs = [
         Input(shard.path, metadata, numbering.set or _stored_checksum(shard), numbering.ids, numbering.shift)
-        for shard, metadata, numbering in zip(shards, everyone, numberings, strict=True)
+        for shard, metadata, numbering in zip(shards, metadatas, numberings, strict=True)
     ]
     return joint_metadata(inputs, reporter)
 
@@ -118,16 +124,11 @@ def with_provenance(
     The `changed` fields don't read as they are stored, and get none. The history of a `whole_set` is the one that its
     shards share. Otherwise it has each distinct step of theirs, and then the `convert` step that would join them.
     """
-    checksums = {name: "crc32:00000000" for name in fields if name not in changed}
+    unchanged = {name: field for name, field in fields.items() if name not in changed}
+    checksums = joined_checksums(unchanged, ((len(shard), shard.metadata.checksums) for shard in shards))
     histories: dict[str, tuple[dict[str, Any], ...]] = {}
     for shard in shards:
-        own = shard.metadata
-        sums = {
-            name: joined_checksum(so_far, own.checksums.get(name), len(shard) * fields[name].row_bytes)
-            for name, so_far in checksums.items()
-        }
-        checksums = {name: checksum for name, checksum in sums.items() if checksum is not None}
-        histories.setdefault(json.dumps(_ending_in(own.history, None)), own.history)
+        histories.setdefault(json.dumps(_ending_in(shard.metadata.history, None)), shard.metadata.history)
     history = shards[0].metadata.history
     if not whole_set or len(histories) > 1:
         inputs = [(shard.path.name, _stored_checksum(shard)) for shard in shards]
@@ -136,24 +137,24 @@ def with_provenance(
     return replace(metadata, history=_ending_in(history, checksum), checksums=checksums)
 
 
-def _warn_of_shared_rows(shards: Sequence[Buffer], numberings: Sequence[Numbering], reporter: Reporter) -> None:
-    """Checksums and histories show a copy of a file, or an edit of it, with no rows read."""
+def _warn_of_shared_rows(shards: Sequence[Buffer], numberings: Sequence[SourceNumbering], reporter: Reporter) -> None:
+    """Warn if one file is a copy or an edit of another. Checksums and histories show that, with no rows read."""
     families = [numbering.set or number for number, numbering in enumerate(numberings)]
     if len(set(families)) == 1:
         return
-    holders: dict[str, int] = {}
+    first_with: dict[str, int] = {}
     found: dict[object, str] = {}
     for number, shard in enumerate(shards):
         if len(shard) and shard.fields.keys() <= shard.metadata.checksums.keys():
-            first = holders.setdefault(_stored_checksum(shard), number)
+            first = first_with.setdefault(_stored_checksum(shard), number)
             if families[first] != families[number]:
                 found.setdefault(families[number], f"{shard.path} has the same rows as {shards[first].path}")
     for shard, family in zip(shards, families, strict=True):
         for step in shard.metadata.history:
             # The second input of `normalize` gives statistics, and no rows.
             for _, checksum in inputs_of(step)[: 1 if step.get("command") == "normalize" else None]:
-                if checksum in holders and families[holders[checksum]] != family:
-                    found.setdefault(family, f"{shard.path} was made from {shards[holders[checksum]].path}")
+                if checksum in first_with and families[first_with[checksum]] != family:
+                    found.setdefault(family, f"{shard.path} was made from {shards[first_with[checksum]].path}")
     if found:
         reporter.warn(
             f"some episodes are read twice, so a split may put them on both sides: {listed(found.values(), 4)}"

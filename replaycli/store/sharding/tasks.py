@@ -1,15 +1,14 @@
-"""A pass over a buffer as a task for each of its shards."""
+"""Passes over a buffer that run as a task for each of its shards, to compute something or to write new shards."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
-from replaycli.parallel.tasks import Result, Task
+from replaycli.parallel.tasks import Task, TaskResult
 from replaycli.parallel.workers import run_tasks
 from replaycli.reporting import Reporter, tracked
 from replaycli.schema import Block, Field
@@ -21,40 +20,53 @@ from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import shard_name
 from replaycli.store.sharding.sets import atomic_shard_folder
 from replaycli.store.temporary import scratch
-from replaycli.store.writer import FinishedShard, Writer, Written, recording, seal_shards
+from replaycli.store.writer import FinishedShard, Writer, Written, finish_shards, recording
 
-RangeWork: TypeAlias = Callable[[Buffer, range, Reporter], Result]
+RangeWork: TypeAlias = Callable[[Buffer, range, Reporter], TaskResult]
 """Works on a range of a buffer's rows. The range starts with an episode, as each shard does."""
+Record = TypeVar("Record")
+MakeBlocks: TypeAlias = Callable[[Buffer, range], tuple[Iterable[Block], Record]]
+"""Gives the output's blocks for a range of rows, and a record that fills up as they are made."""
+
+
+def over_shards(
+    buffer: Buffer, work: RangeWork[TaskResult], reporter: Reporter, label: str, *, margin: int = 0
+) -> Iterator[TaskResult]:
+    """The result of `work` for each shard, in order. It may also read `margin` rows on either side of its own."""
+    return _run_by_shard(buffer, lambda number, rows: work, reporter, label, margin=margin)
+
+
+def write_by_shard(
+    path: Path,
+    buffer: Buffer,
+    plan_shard: Callable[[range], tuple[MakeBlocks[Record], int]],
+    fields: Mapping[str, Field],
+    metadata: Metadata,
+    *,
+    compression: str | None,
+    force: bool,
+    reporter: Reporter,
+    conclude: Callable[[Metadata, Iterable[Record]], Metadata],
+) -> Written:
+    """Write a folder with a shard for each shard of `buffer`. Each is a task, and they appear together.
+
+    `plan_shard` gives, for a shard's rows, what makes its output's blocks and how many rows those have. A shard with no
+    rows is written too, so that each output has its input's number. `conclude` is as for `write_buffer`, and also gets
+    each shard's record.
+    """
+    metadata = recording(metadata, compression, None)
+    with atomic_shard_folder(path, force=force) as folder:
+
+        def work_for(number: int, rows: range) -> _ShardWork[Record]:
+            return _ShardWork(folder / shard_name(number), *plan_shard(rows), fields, metadata, compression or NONE)
+
+        shards, records = zip(*_run_by_shard(buffer, work_for, reporter, "writing"), strict=True)
+        return replace(finish_shards(folder, shards, fields, metadata, conclude(metadata, records)), path=path)
 
 
 def shard_ranges(buffer: Buffer) -> list[range]:
     """The rows of each shard, or all the rows of one file."""
-    bounds = buffer.shard_bounds() if isinstance(buffer, ShardedBuffer) else [0, len(buffer)]
-    return [range(start, stop) for start, stop in pairwise(bounds)]
-
-
-def over_shards(
-    buffer: Buffer, work: RangeWork[Result], reporter: Reporter, label: str, *, margin: int = 0
-) -> Iterator[Result]:
-    """What `work` makes of each shard, in order. It may also read `margin` rows on either side of its own."""
-    return over_each_shard(buffer, lambda number, rows: work, reporter, label, margin=margin)
-
-
-def over_each_shard(
-    buffer: Buffer,
-    work_for: Callable[[int, range], RangeWork[Result]],
-    reporter: Reporter,
-    label: str,
-    *,
-    margin: int = 0,
-) -> Iterator[Result]:
-    """As `over_shards`, with work that is made for each shard's number and rows."""
-    ranges = shard_ranges(buffer)
-    tasks = (
-        Task(path, _bound(work_for(number, rows), buffer, rows, margin), len(rows))
-        for number, (path, rows) in enumerate(zip(buffer.shards, ranges, strict=True))
-    )
-    return run_tasks(tasks, len(ranges), reporter, label, len(buffer))
+    return buffer.shard_ranges() if isinstance(buffer, ShardedBuffer) else [range(len(buffer))]
 
 
 def blocks_in(buffer: Buffer, rows: range, names: Iterable[str], reporter: Reporter, label: str) -> Iterator[Block]:
@@ -65,62 +77,48 @@ def blocks_in(buffer: Buffer, rows: range, names: Iterable[str], reporter: Repor
     return tracked(blocks, reporter, label, len(rows))
 
 
-def _bound(work: RangeWork[Result], buffer: Buffer, rows: range, margin: int) -> Callable[[Reporter], Result]:
+def _run_by_shard(
+    buffer: Buffer,
+    work_for: Callable[[int, range], RangeWork[TaskResult]],
+    reporter: Reporter,
+    label: str,
+    *,
+    margin: int = 0,
+) -> Iterator[TaskResult]:
+    """As `over_shards`, with work that is made for each shard's number and rows."""
+    ranges = shard_ranges(buffer)
+    tasks = (
+        Task(path, _bind(work_for(number, rows), buffer, rows, margin), len(rows))
+        for number, (path, rows) in enumerate(zip(buffer.shards, ranges, strict=True))
+    )
+    return run_tasks(tasks, len(ranges), reporter, label, len(buffer))
+
+
+def _bind(work: RangeWork[TaskResult], buffer: Buffer, rows: range, margin: int) -> Callable[[Reporter], TaskResult]:
+    """The work as a task runs it. It gets only an excerpt of a sharded buffer, so that it pickles small."""
     if not isinstance(buffer, ShardedBuffer):
         return partial(work, buffer, rows)
     return partial(_on_excerpt, work, buffer.excerpt(max(rows.start - margin, 0), rows.stop + margin), rows)
 
 
-def _on_excerpt(work: RangeWork[Result], excerpt: Buffer, rows: range, reporter: Reporter) -> Result:
+def _on_excerpt(work: RangeWork[TaskResult], excerpt: Buffer, rows: range, reporter: Reporter) -> TaskResult:
     with excerpt:
         return work(excerpt, rows, reporter)
 
 
-# JOINED: Writes a folder with a shard for each shard of a buffer. Each is a task of its own, and they appear together.
-
-Seen = TypeVar("Seen")
-MakeBlocks: TypeAlias = Callable[[Buffer, range], tuple[Iterable[Block], Seen]]
-"""Gives the output's blocks for a range of rows, and a record that fills up as they are made."""
-
-
-def write_by_shard(
-    path: Path,
-    buffer: Buffer,
-    making: Callable[[range], tuple[MakeBlocks[Seen], int]],
-    fields: Mapping[str, Field],
-    metadata: Metadata,
-    *,
-    compression: str | None,
-    force: bool,
-    reporter: Reporter,
-    conclude: Callable[[Metadata, Iterable[Seen]], Metadata],
-) -> Written:
-    """`making` gives, for a shard's rows, what makes its output's blocks and how many rows those have.
-
-    A shard with no rows is written too, so that each output has its input's number. `conclude` is as for
-    `write_buffer`, and also gets each shard's record.
-    """
-    metadata = recording(metadata, compression, None)
-    with atomic_shard_folder(path, force=force) as folder:
-
-        def work_for(number: int, rows: range) -> _ShardWork[Seen]:
-            return _ShardWork(folder / shard_name(number), *making(rows), fields, metadata, compression or NONE)
-
-        shards, seen = zip(*over_each_shard(buffer, work_for, reporter, "writing"), strict=True)
-        return replace(seal_shards(folder, shards, fields, metadata, conclude(metadata, seen)), path=path)
-
-
 @dataclass(frozen=True)
-class _ShardWork(Generic[Seen]):
+class _ShardWork(Generic[Record]):
+    """The task that writes one shard. It may run twice."""
+
     path: Path
-    make_blocks: MakeBlocks[Seen]
+    make_blocks: MakeBlocks[Record]
     rows: int
     fields: Mapping[str, Field]
     metadata: Metadata
     compression: str
 
-    def __call__(self, buffer: Buffer, rows: range, reporter: Reporter) -> tuple[FinishedShard, Seen]:
-        blocks, seen = self.make_blocks(buffer, rows)
+    def __call__(self, buffer: Buffer, rows: range, reporter: Reporter) -> tuple[FinishedShard, Record]:
+        blocks, record = self.make_blocks(buffer, rows)
         # Each attempt writes a file of its own, beside the folder. So a dead worker leaves no half of one in it, and
         # one that was only taken for dead can't write over a shard that has been labelled since.
         with writing(self.path), scratch(self.path.parent.parent, folder=True) as own:
@@ -132,4 +130,4 @@ class _ShardWork(Generic[Seen]):
             # On a network file system, the process that labels the shard must find all of it.
             sync(draft)
             rename_if_free(draft, self.path)
-        return FinishedShard(checksum, writer.rows, writer.checksums), seen
+        return FinishedShard(checksum, writer.rows, writer.checksums), record
