@@ -16,7 +16,7 @@ from replaycli.schema import Field
 from replaycli.store import writer
 from replaycli.store.atomic import atomic_output
 from replaycli.store.metadata import Metadata
-from replaycli.store.temporary import scratch
+from replaycli.store.temporary import MACHINE, SUFFIX, scratch
 from replaycli.store.writer import write_buffer
 from tests.support import ROOT, make_rows, write_rows
 
@@ -146,6 +146,14 @@ def test_a_killed_job_s_litter_is_swept_but_a_running_job_is_spared(tmp_path):
         assert len(contents(tmp_path)) == 3
     assert sorted(contents(tmp_path)) == [".mine", "next.h5", "running"]
     assert (tmp_path / "running").read_bytes() == b"whole"
+
+
+def test_another_machine_s_temporary_folder_is_not_swept(tmp_path):
+    ours, theirs = (tmp_path / f".0{machine}{SUFFIX}" for machine in (MACHINE, "-elsewhere"))
+    ours.mkdir()
+    theirs.mkdir()
+    with scratch(tmp_path):
+        assert (ours.exists(), theirs.exists()) == (False, True)
 
 
 def test_writing_works_where_the_environment_forces_hdf5_s_locks(tmp_path):

@@ -1,6 +1,8 @@
 """What the writer stores besides the rows, and what it refuses."""
 
+import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -10,7 +12,7 @@ import pytest
 import replaycli
 from replaycli.schema import Field
 from replaycli.store.metadata import Metadata, history_step
-from replaycli.store.writer import write_buffer
+from replaycli.store.writer import FieldWriter, write_buffer
 from tests.support import assert_same_rows, make_rows, write_rows
 
 ROWS = make_rows([9000, 9000, 77])
@@ -108,3 +110,25 @@ def test_references_into_the_old_file_are_not_copied(tmp_path):
         file["actions"].dims[0].attach_scale(file["episode_steps"])
     attributes = replaycli.open(path).metadata.attributes
     assert {name for found in attributes.values() for name in found} <= {"CLASS", "NAME"}
+
+
+def test_writing_beside_a_reading_thread(tmp_path):
+    """Every edit has a thread that reads through HDF5 meanwhile."""
+    rows, done = np.arange(2_000_000), threading.Event()
+    with h5py.File(tmp_path / "in.h5", "w") as source, h5py.File(tmp_path / "out.h5", "w") as file:
+        stored = source.create_dataset("x", data=rows[:4096], chunks=(16,))
+
+        def read():
+            while not done.is_set():
+                np.testing.assert_array_equal(stored[:], rows[:4096])
+
+        with ThreadPoolExecutor(1) as thread:
+            reading = thread.submit(read)
+            try:
+                writer = FieldWriter(file, "x", Field.of(rows), len(rows), "none")
+                writer.append(rows)
+                writer.finish()
+            finally:
+                done.set()
+        reading.result()
+        np.testing.assert_array_equal(file["x"][:], rows)

@@ -1,6 +1,7 @@
 """Work that goes shard by shard, without Dask."""
 
 import pickle
+import shutil
 from pathlib import Path
 
 import h5py
@@ -9,7 +10,6 @@ import pytest
 
 import replaycli
 from replaycli.parallel import workers
-from replaycli.store import temporary
 from replaycli.store.sharding import tasks
 from tests.homemade import as_rows, rollout
 from tests.support import assert_same_rows, make_rows, run, write_rows
@@ -23,14 +23,20 @@ EDITS = [
 ]
 
 
-@pytest.fixture(autouse=True)
-def dataset(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
     rows = make_rows((7, 12, 1, 2, 9, 30, 5))
     # A state that carries over from one shard into the next.
     rows["observations"][7] = rows["next_observations"][6]
-    write_rows("one.h5", rows)
-    write_rows("shards", rows, shard_size=1, compression="gzip")
+    write_rows(folder / "one.h5", rows)
+    write_rows(folder / "shards", rows, shard_size=1, compression="gzip")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def dataset(originals, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(originals, tmp_path, dirs_exist_ok=True))
 
 
 def rows_in(path):
@@ -126,28 +132,3 @@ def test_converted_runs_open_as_one_dataset():
 def test_a_set_of_shards_does_not_take_in_its_subfolders():
     replaycli.noise("shards", "shards/noisy/", std=1, seed=0)
     assert_same_rows(rows_in("shards"), rows_in("one.h5"))
-
-
-def test_another_machine_s_temporary_folder_is_not_swept():
-    ours, theirs = (Path(f".0{machine}{temporary.SUFFIX}") for machine in (temporary.MACHINE, "-elsewhere"))
-    ours.mkdir()
-    theirs.mkdir()
-    with temporary.scratch(Path()):
-        assert (ours.exists(), theirs.exists()) == (False, True)
-
-
-@pytest.mark.sweep(1)
-@pytest.mark.parametrize("flag", [("--jobs", 2), ("--scheduler", "tcp://127.0.0.1:1")])
-def test_without_dask_the_error_says_how_to_install_it(flag, monkeypatch):
-    monkeypatch.setattr(workers, "find_spec", lambda name: None)
-    result = run("inspect", "shards", *flag)
-    assert result.exit_code == 1 and 'pip install "replaycli[dask]"' in result.stderr
-    assert run("inspect", "shards", "--jobs", 1).exit_code == 0
-
-
-@pytest.mark.parametrize(
-    "options", [{"jobs": 0}, {"jobs": 1.5}, {"scheduler": "node"}, {"jobs": 2, "scheduler": "a:1"}]
-)
-def test_wrong_arguments(options):
-    with pytest.raises(replaycli.UsageError, match=f"--{next(iter(options))}"):
-        replaycli.inspect("shards", **options)

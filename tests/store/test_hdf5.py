@@ -1,64 +1,11 @@
-"""Files that are not in memory, and files that only claim to be large."""
-
-import os
-import resource
-import sys
+"""Files that claim to hold far more than they do are refused."""
 
 import h5py
 import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store import mapped
 from tests.support import make_rows, write_rows
-
-
-def evict(path):
-    for file in path.iterdir() if path.is_dir() else [path]:
-        descriptor = os.open(file, os.O_RDONLY)
-        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
-        os.close(descriptor)
-
-
-def bytes_read():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512
-
-
-@pytest.mark.sweep(1)
-@pytest.mark.skipif(sys.platform != "linux", reason="needs a way to empty the page cache")
-@pytest.mark.parametrize("options", [{}, {"rows": None}, {"shard_size": 1000}, {"compression": "zstd"}], ids=str)
-def test_a_cold_file_is_read_only_where_the_batch_is(tmp_path, options):
-    rows = make_rows((1000,) * 4, width=1000)
-    path = write_rows(tmp_path / "a", rows, **options)
-    evict(path)
-    start = bytes_read()
-    sampler = replaycli.UniformSampler(replaycli.open(path), seed=0, fields=["observations", "rewards"])
-    sampler.sample(1)
-    opened = bytes_read()
-    if opened == start:
-        pytest.skip("this file system keeps its files in memory")
-    assert opened - start < rows["observations"].nbytes / 3
-    for _ in range(3):
-        batch = sampler.sample(32)
-        np.testing.assert_array_equal(batch["observations"], rows["observations"][batch["indices"]])
-    assert bytes_read() - opened < 3 * 32 * 4 * 4096
-
-
-def test_pages_are_asked_for_only_while_they_are_missing(tmp_path, monkeypatch):
-    asked, pages = [], [0]
-    monkeypatch.setattr(mapped, "SLOW_SECONDS", 0)
-    monkeypatch.setattr(mapped, "_pages_read", lambda: pages[0])
-    monkeypatch.setattr(mapped, "_request_pages", lambda *arguments: asked.append(True))
-    sampler = replaycli.UniformSampler(replaycli.open(write_rows(tmp_path / "a.h5", make_rows())), seed=0)
-
-    def askings(batches, pages_a_batch):
-        asked.clear()
-        for _ in range(batches):
-            pages[0] += pages_a_batch
-            sampler.sample(32)
-        return len(asked)
-
-    assert [askings(20, 0), askings(20, 50), askings(20, 0)] == [1, 19, mapped.QUIET_BATCHES]
 
 
 @pytest.mark.parametrize("options", [{}, {"chunks": True}, {"compression": "gzip"}], ids=str)

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store import mapped as decoded
-from replaycli.store.mapped import map_field, map_file
+from replaycli.store import mapped as mapped_module
+from replaycli.store.mapped import DecodedRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
 CODECS = ["gzip", "lzf", "zstd"]
@@ -55,7 +55,7 @@ def test_frames_get_a_chunk_each_and_small_fields_are_left_alone(tmp_path, compr
         assert file["observations"].chunks == (1, 84, 84)
         assert file["rewards"].id.get_create_plist().get_nfilters() == 0
         reader = map_field(file["observations"], map_file(file))
-        assert reader is None if compression == "lzf" else isinstance(reader, decoded.DecodedRows)
+        assert reader is None if compression == "lzf" else isinstance(reader, DecodedRows)
     again = write_rows(tmp_path / "b.h5", rows, compression=compression)
     assert again.read_bytes() == path.read_bytes()
 
@@ -66,7 +66,7 @@ def test_a_chunk_whose_filter_was_skipped_is_read_as_it_is(tmp_path):
     with h5py.File(path, "r+") as file:
         file["observations"].id.write_direct_chunk((5, 0, 0), rows["observations"][5].tobytes(), filter_mask=1)
     with h5py.File(path) as file:
-        assert isinstance(map_field(file["observations"], map_file(file)), decoded.DecodedRows)
+        assert isinstance(map_field(file["observations"], map_file(file)), DecodedRows)
     np.testing.assert_array_equal(replaycli.open(path)[[4, 5, 6]]["observations"], rows["observations"][4:7])
 
 
@@ -85,7 +85,7 @@ def test_no_rows(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_threads_give_the_same_rows_also_in_a_forked_child(tmp_path, monkeypatch):
-    monkeypatch.setattr(decoded, "_cores", lambda: 4)
+    monkeypatch.setattr(mapped_module, "_cores", lambda: 4)
     rows = frame_rows()
     buffer = replaycli.open(write_rows(tmp_path / "a.h5", rows, compression="zstd"))
 
