@@ -1,7 +1,4 @@
-"""Starts or joins a Dask cluster, and gives it tasks. No other module imports Dask.
-
-Dask places the tasks, and repeats those of a worker that dies.
-"""
+"""Starts or joins a Dask cluster, and gives it tasks. Dask places them, and repeats those of a worker that dies."""
 
 from __future__ import annotations
 
@@ -63,7 +60,7 @@ def connect(jobs: int, scheduler: str | None, reporter: Reporter) -> Iterator[Ex
 def _start(jobs: int, stack: ExitStack) -> Any:
     stack.enter_context(dask.config.set(LOCAL_SETTINGS))
     # Dask passes settings to its workers through our environment, and leaves them there.
-    stack.callback(_restore_environment, set(os.environ))
+    stack.callback(_unset_dask_variables, set(os.environ))
     try:
         cluster = LocalCluster(
             n_workers=jobs,
@@ -178,7 +175,7 @@ def _ctrl_c_blocked() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _restore_environment(known: set[str]) -> None:
+def _unset_dask_variables(known: set[str]) -> None:
     for name in os.environ.keys() - known:
         if name.startswith("DASK_") or name == "PYTHONHASHSEED":
             del os.environ[name]

@@ -85,7 +85,10 @@ def drafted_folder(path: Path, check: Callable[..., None], *, force: bool) -> It
         draft.mkdir()
         yield draft
         for entry in (*draft.rglob("*"), draft):
-            (_sync_folder if entry.is_dir() else sync)(entry)
+            if entry.is_dir():
+                _sync_folder(entry)
+            else:
+                sync(entry)
         raise_if_interrupted()
         # Hours may have passed.
         check(path, force=force)

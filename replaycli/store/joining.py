@@ -322,13 +322,11 @@ def _absorb(origin: Origin, other: Origin) -> None:
         return name not in groups and origin.values.keys().isdisjoint(with_groups([name]))
 
     clashing = {name for name in other.values if not is_free(name)}
-    spare_group = next(f"other/{number}" for number in count() if f"other/{number}" not in groups)
-    origin.values.update(
-        {f"{spare_group}/{name}" if name in clashing else name: one for name, one in other.values.items()}
-    )
+    spare = next(f"other/{number}" for number in count() if f"other/{number}" not in groups)
+    origin.values.update({f"{spare}/{name}" if name in clashing else name: one for name, one in other.values.items()})
     for owner, found in other.attributes.items():
         name = owner.removeprefix("metadata/")
-        owner = f"metadata/{spare_group}/{name}" if name != owner and name in clashing else owner
+        owner = f"metadata/{spare}/{name}" if name != owner and name in clashing else owner
         origin.attributes[owner] = {**origin.attributes.get(owner, {}), **found}
 
 

@@ -78,8 +78,8 @@ def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]
 
 def common_metadata(shards: Sequence[Buffer]) -> Metadata:
     """The rule, values and attributes that all the shards have."""
-    metadatas = [shard.metadata for shard in shards]
-    rules = [metadata.partition_rule or DEFAULT_PARTITION_RULE for metadata in metadatas]
+    parts = [shard.metadata for shard in shards]
+    rules = [metadata.partition_rule or DEFAULT_PARTITION_RULE for metadata in parts]
     for shard, rule in zip(shards, rules, strict=True):
         if rule != rules[0]:
             raise InputError(
@@ -87,13 +87,13 @@ def common_metadata(shards: Sequence[Buffer]) -> Metadata:
                 f"{shard.path}; give them one with `replaycli set --partition`"
             )
     attributes = {
-        owner: common_entries(one.attributes.get(owner, {}) for one in metadatas) for owner in metadatas[0].attributes
+        owner: common_entries(one.attributes.get(owner, {}) for one in parts) for owner in parts[0].attributes
     }
     return replace(
-        metadatas[0],
-        values=common_entries(one.values for one in metadatas),
+        parts[0],
+        values=common_entries(one.values for one in parts),
         attributes={owner: found for owner, found in attributes.items() if found},
-        origins=metadatas[0].origins if len({one.origins for one in metadatas}) == 1 else None,
+        origins=parts[0].origins if len({one.origins for one in parts}) == 1 else None,
     )
 
 
@@ -102,16 +102,16 @@ def merged_metadata(
 ) -> Metadata:
     """All the shards' values and attributes, as `merge` would keep them, under `rule` if one is given."""
     _warn_of_shared_rows(shards, numberings, reporter)
-    metadatas = [shard.metadata if rule is None else replace(shard.metadata, partition_rule=rule) for shard in shards]
-    first = metadatas[0]
+    parts = [shard.metadata if rule is None else replace(shard.metadata, partition_rule=rule) for shard in shards]
+    first = parts[0]
     if not any(one.shift for one in numberings) and all(
         (one.partition_rule, one.origins) == (first.partition_rule, first.origins) and same_contents(one, first)
-        for one in metadatas[1:]
+        for one in parts[1:]
     ):
         return first
     inputs = [
         Input(shard.path, metadata, numbering.set or _stored_checksum(shard), numbering.ids, numbering.shift)
-        for shard, metadata, numbering in zip(shards, metadatas, numberings, strict=True)
+        for shard, metadata, numbering in zip(shards, parts, numberings, strict=True)
     ]
     return joint_metadata(inputs, reporter)
 

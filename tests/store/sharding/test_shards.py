@@ -1,5 +1,6 @@
 """Many files read as one buffer, and one buffer written as many files."""
 
+import gc
 import multiprocessing
 import pickle
 import resource
@@ -244,6 +245,8 @@ def test_a_thousand_shards_under_a_limit_of_256_open_files(tmp_path):
     for number in range(1, 1000):
         shutil.copy(first, tmp_path / f"{number}.h5")
     expected = joined(*[rows] * 1000) | {"episode_ids": np.arange(0, 2000, 2).repeat(3)}
+    # The child would inherit the descriptors of buffers that earlier tests dropped without closing.
+    gc.collect()
     child = multiprocessing.get_context("fork").Process(target=read_under_a_limit, args=(tmp_path, expected))
     child.start()
     child.join()
