@@ -103,9 +103,9 @@ class ShardedBuffer(Buffer):
         if self._some_normalized and not of_one_set(self.labels):
             check_normalized_alike({shard.path: shard.metadata for shard in self._with_metadata()}, reporter)
 
-    def shard_ranges(self) -> list[range]:
-        """The rows of each shard."""
-        return [range(start, stop) for start, stop in pairwise(self._starts.tolist())]
+    def shard_bounds(self) -> list[int]:
+        """Each shard's first row, and then the number of rows."""
+        return [int(start) for start in self._starts]
 
     def open_shard(self, number: int) -> FileBuffer:
         """A shard to read from, with its ids as stored. The least recently used one is closed to make room."""

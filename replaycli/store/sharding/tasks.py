@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
@@ -66,7 +67,8 @@ def write_by_shard(
 
 def shard_ranges(buffer: Buffer) -> list[range]:
     """The rows of each shard, or all the rows of one file."""
-    return buffer.shard_ranges() if isinstance(buffer, ShardedBuffer) else [range(len(buffer))]
+    bounds = buffer.shard_bounds() if isinstance(buffer, ShardedBuffer) else [0, len(buffer)]
+    return [range(start, stop) for start, stop in pairwise(bounds)]
 
 
 def blocks_in(buffer: Buffer, rows: range, names: Iterable[str], reporter: Reporter, label: str) -> Iterator[Block]:
