@@ -1,7 +1,8 @@
 """Loads the buffers and samplers that release 0.1 pickled, by the names of its modules and private classes.
 
 Today's pickles name only public classes, so this does not grow. The private classes of modules that are gone load as
-`Record`s, and `upgrade_sampler` picks today's plain state out of them. The names in `KEPT` must stay where they are.
+`Record`s, and `upgrade_sampler` picks today's plain state out of them. The names in `KEPT` must stay where they are,
+and no new module may take a name in `GONE`.
 """
 
 import sys
@@ -42,6 +43,11 @@ KEPT = {
 }
 
 
+def install() -> None:
+    """Make the modules in `GONE` importable."""
+    sys.meta_path.append(_GoneModules())
+
+
 class Record(dict[str, Any]):
     """The attributes of an object whose class is gone. A function that is gone gives an empty one."""
 
@@ -57,29 +63,37 @@ def upgrade_sampler(state: dict[str, Any]) -> dict[str, Any]:
     """A sampler's state as `Sampler.__getstate__` gives it today."""
     if "_population" not in state:
         return state
-    criteria, stream, population = (state.pop(name) for name in ("_criteria", "_stream", "_population"))
-    state.pop("_layout", None)
-    state["criteria"] = dict(vars(criteria))
-    state["stream"] = {"sender": stream["sender"], "lineage": stream["_lineage"], "copies": stream["_copies"]}
-    state["stream"]["generator"] = stream["generator"].bit_generator.state
-    state["index"] = None
-    if not isinstance(population, Record | None):
-        old = vars(population)
-        priorities, chains = old["priorities"], old.get("_succession")
-        state["criteria"]["partition"] = old["_rule"] and old["_rule"].text
-        state["index"] = {
-            "rows": old["_rows"],
-            "left_out": old["_left_out"],
-            "groups": [(group["_ends"], group["_shifts"], group["_rows"]) for group in old["_uniform"]],
-            "chains": chains and (chains["_bounds"], chains["_opens"], chains["_leads"]),
-            "priorities": priorities and (priorities.raw, priorities.sides),
-        }
-    return state
+    stream, population = state["_stream"], state["_population"]
+    replaced = ("_criteria", "_stream", "_population", "_layout", "_unsettled")
+    return {name: value for name, value in state.items() if name not in replaced} | {
+        "criteria": vars(state["_criteria"]),
+        "stream": {
+            "generator": stream["generator"].bit_generator.state,
+            "lineage": stream["_lineage"],
+            "copies": stream["_copies"],
+            "sender": stream["sender"],
+        },
+        # The population of a live buffer was pickled as a call of a function that is gone.
+        "index": None if isinstance(population, Record | None) else _index_of(vars(population)),
+    }
 
 
 def upgrade_schedule(schedule: object) -> dict[str, Any]:
     """The schedule of a `ReplayDataset`, as the keywords that make it today."""
     return schedule if isinstance(schedule, dict) else {name.lstrip("_"): one for name, one in vars(schedule).items()}
+
+
+def _index_of(population: dict[str, Any]) -> dict[str, Any]:
+    """From the attributes of a `FinishedPopulation`, what its `index` gives today."""
+    rule, priorities, chains = population["_rule"], population["priorities"], population.get("_succession")
+    return {
+        "rows": population["_rows"],
+        "partition": rule and rule.text,
+        "left_out": population["_left_out"],
+        "groups": [(group["_ends"], group["_shifts"], group["_rows"]) for group in population["_uniform"]],
+        "chains": chains and (chains["_bounds"], chains["_opens"], chains["_leads"]),
+        "priorities": priorities and (priorities.raw, priorities.sides),
+    }
 
 
 class _GoneModules:
@@ -99,7 +113,3 @@ def _old_name(name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(name)
     return getattr(sys.modules["replaycli"], name) if name == "ShardedBuffer" else Record
-
-
-def install() -> None:
-    sys.meta_path.append(_GoneModules())

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import os
+import threading
 import zlib
+from collections import Counter
 from collections.abc import Iterator
 from multiprocessing.context import get_spawning_popen
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.old_pickles import upgrade_schedule
 from replaycli.public import checks_arguments
-from replaycli.sampling.loader_workers import BirthRecord, own_birth, worker_ids
 from replaycli.sampling.sampler import Sampler
 from replaycli.sampling.schedule import Schedule
 from replaycli.sampling.uniform import UniformSampler
+from replaycli.sampling.workers import worker_ids
 from replaycli.seeds import settle_seed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
@@ -31,10 +34,17 @@ except ModuleNotFoundError as error:
 
 __all__ = ["ReplayDataset"]
 
-# The epoch and a mark of the pass that has it share one number, so that workers never see half an update.
-MARKS = 1 << 31
+# The epoch and the id of the pass that has claimed it share one number, so that workers never see half an update.
+PASS_IDS = 1 << 31
 MOST_EPOCHS = 1 << 31
 UNCLAIMED, WITHOUT_WORKERS = 0, 1
+
+# A start order is the thread that started a process, and how many it had started by then. A DataLoader starts the
+# workers of a pass in turn, from one thread. Nothing else tells them from those of the pass before, if torch was given
+# the same seed for both.
+_start_order = (0, 0)
+_started: Counter[int] = Counter()
+_spawned: WeakKeyDictionary[Any, tuple[int, int]] = WeakKeyDictionary()
 
 
 @checks_arguments
@@ -79,7 +89,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         # Workers have copies of the dataset, and may outlive an epoch. Only shared memory reaches them all.
         self._claim = _shared(torch.zeros((), dtype=torch.int64))
         self._passes = 0
-        self._birth = BirthRecord()
+        self._birth = _StartOrderCarrier()
         self._worker_id = _worker_id_for(source)
 
     def __len__(self) -> int:
@@ -90,7 +100,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         """Make the next pass this epoch, as when resuming. Epochs count from 0."""
         if checked_count(epoch, "epoch", least=0) >= MOST_EPOCHS:
             raise UsageError(f"epoch must be below {MOST_EPOCHS:,}, not {epoch}")
-        self._claim.fill_(int(epoch) * MARKS + UNCLAIMED)
+        self._claim.fill_(int(epoch) * PASS_IDS + UNCLAIMED)
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
         worker = get_worker_info()
@@ -108,7 +118,9 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         return state | {"_schedule": dict(vars(self._schedule))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _birth=BirthRecord(), _schedule=Schedule(**upgrade_schedule(state["_schedule"])))
+        vars(self).update(
+            state, _birth=_StartOrderCarrier(), _schedule=Schedule(**upgrade_schedule(state["_schedule"]))
+        )
         # A worker is sent the shared number itself, but any other copy has only its value.
         _shared(self._claim)
         self._worker_id = _worker_id_for(self.sampler, state.get("_worker_id"))
@@ -117,26 +129,59 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         """The epoch of this pass, the same for all its workers in whatever order they come.
 
         They know their pass by the seed that the DataLoader drew for them, by when the first of them was started, and
-        by how many passes they have made. The first worker writes that down. The others find either this, or the mark
+        by how many passes they have made. The first worker writes that down. The others find either this, or the id
         of the pass before.
         """
-        mark = WITHOUT_WORKERS
+        pass_id = WITHOUT_WORKERS
         if loader_seed is not None:
             self._passes += 1
-            thread, number = own_birth()
-            mark = 2 + zlib.crc32(f"{loader_seed} {thread} {number - worker} {self._passes}".encode()) % (MARKS - 2)
-        epoch, claimed_by = divmod(int(self._claim), MARKS)
-        if claimed_by != UNCLAIMED and (claimed_by != mark or loader_seed is None):
+            thread, number = _start_order
+            key = f"{loader_seed} {thread} {number - worker} {self._passes}"
+            pass_id = 2 + zlib.crc32(key.encode()) % (PASS_IDS - 2)
+        epoch, claimed_by = divmod(int(self._claim), PASS_IDS)
+        if claimed_by != UNCLAIMED and (claimed_by != pass_id or loader_seed is None):
             epoch += 1
         if worker == 0:
-            self._claim.fill_(epoch * MARKS + mark)
+            self._claim.fill_(epoch * PASS_IDS + pass_id)
         return epoch
 
 
 def _worker_id_for(sampler: Sampler, sent: Any = None) -> Any:
+    """The sampler's entry in `worker_ids`, which is made on first use, or else was `sent` to this worker."""
     return worker_ids.setdefault(sampler, _shared(torch.zeros((), dtype=torch.int64) if sent is None else sent))
 
 
 def _shared(number: Any) -> Any:
     """The tensor, moved to shared memory. Not every release of torch has types for this."""
     return number.share_memory_()
+
+
+class _StartOrderCarrier:
+    """A forked child inherits its start order. A spawned one learns it from any of these among its arguments."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if (child := get_spawning_popen()) is None:
+            return _StartOrderCarrier, ()
+        if child not in _spawned:
+            _count_start()
+            _spawned[child] = _latest_start()
+        return _set_start_order, (_spawned[child],)
+
+
+def _count_start() -> None:
+    _started[threading.get_ident()] += 1
+
+
+def _latest_start() -> tuple[int, int]:
+    thread = threading.get_ident()
+    return thread, _started[thread]
+
+
+def _set_start_order(order: tuple[int, int]) -> _StartOrderCarrier:
+    global _start_order
+    _start_order = order
+    return _StartOrderCarrier()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_start, after_in_child=lambda: _set_start_order(_latest_start()))

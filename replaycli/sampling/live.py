@@ -9,105 +9,26 @@ import numpy as np
 from replaycli.episodes.succession import usable_next
 from replaycli.errors import RowIndexError, UsageError
 from replaycli.sampling.finished import FinishedPopulation
-from replaycli.sampling.links import Links, WholeEpisodes
-from replaycli.sampling.population import Criteria, Group, Population, SlotQueue
+from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.priorities import Priorities
+from replaycli.sampling.succession import Links, WholeEpisodes
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, Gather, block_rows
 from replaycli.store.live.buffer import LiveBuffer, contents_of, queue_priorities, save_priorities
 from replaycli.store.live.contents import Contents, changes
 from replaycli.store.live.state import State
 
-# JOINED: Which side each slot of a live buffer is on, and the groups that follow from that.
-
-
-class Membership:
-    """The groups are `queues`, or with an `alpha` the trees of `priorities`.
-
-    A slot's raw priority and then its serial number are set before it enters. The methods for one slot spare a training
-    loop numpy's overhead, and leave the trees to `settle`.
-    """
-
-    def __init__(self, size: int, side_count: int, alpha: float | None) -> None:
-        self.serials = np.full(size, -1, np.int64)
-        self.sides = np.full(size, -1, np.int8)
-        self.queues = [SlotQueue() for _ in range(side_count)]
-        self.priorities = None if alpha is None else Priorities(np.zeros(size), self.sides, side_count, alpha)
-        self._unsettled: list[int] = []
-
-    def enter(self, slots: Array, sides: Array) -> None:
-        """For distinct slots that are on no side."""
-        self.sides[slots] = sides
-        if self.priorities is not None:
-            self.priorities.reweigh(slots)
-            return
-        for side, queue in enumerate(self.queues):
-            if len(own := slots[sides == side]):
-                queue.insert(*self._by_serial(own))
-
-    def leave(self, slots: Array) -> None:
-        sides = self.sides.take(slots)
-        self.sides[slots] = -1
-        if self.priorities is not None:
-            self.priorities.reweigh(slots)
-            return
-        for side, queue in enumerate(self.queues):
-            if len(own := slots[sides == side]):
-                queue.remove(self._by_serial(own)[0])
-
-    def enter_one(self, slot: int, side: int) -> None:
-        if side >= 0:
-            self.sides[slot] = side
-            if self.priorities is None:
-                self.queues[side].insert_one(self.serials.item(slot), slot)
-            else:
-                self._unsettled.append(slot)
-
-    def leave_one(self, slot: int) -> None:
-        if (side := self.sides.item(slot)) >= 0:
-            self.sides[slot] = -1
-            if self.priorities is None:
-                self.queues[side].remove_one(self.serials.item(slot))
-            else:
-                self._unsettled.append(slot)
-
-    def settle(self) -> None:
-        if self._unsettled and self.priorities is not None:
-            self.priorities.reweigh(np.array(self._unsettled))
-            self._unsettled.clear()
-
-    def _by_serial(self, slots: Array) -> tuple[Array, Array]:
-        serials = self.serials.take(slots)
-        order = serials.argsort(kind="stable")
-        return serials[order], slots[order]
-
-
-NO_SLOTS = np.empty(0, np.int64)
-
 
 def population_of(buffer: Buffer, criteria: Criteria, index: dict[str, Any] | None = None) -> Population:
     """The drawable rows of any buffer. `index` is what `Population.index` gave, and spares a pass over the rows."""
-    if isinstance(buffer, LiveBuffer):
-        if criteria.alpha is not None:
-            queue_priorities(buffer, contents_of(buffer), NO_SLOTS, np.empty(0), NO_SLOTS)
-            save_priorities(buffer)
-        return LivePopulation(buffer, criteria).refreshed()
-    return FinishedPopulation(buffer, criteria, index)
-
-
-class HeldRows(Group):
-    """All the rows in the rings, which takes no memory."""
-
-    def __init__(self, contents: Contents) -> None:
-        self._state, self._sizes, self.count = contents.state, contents.rings.sizes, contents.state.rows
-
-    def at(self, positions: Array) -> Array:
-        state, (main, marked) = self._state, self._sizes
-        slots: Array = (positions + state.lo) % main
-        if state.marked_hi == state.marked_lo:
-            return slots
-        beyond = positions - (state.hi - state.lo)
-        return np.where(beyond < 0, slots, (beyond + state.marked_lo) % marked + main)
+    if not isinstance(buffer, LiveBuffer):
+        return FinishedPopulation(buffer, criteria, index)
+    if criteria.alpha is not None:
+        # An update of no rows makes `priorities` a field.
+        no_slots = np.empty(0, np.int64)
+        queue_priorities(buffer, contents_of(buffer), no_slots, np.empty(0), no_slots)
+        save_priorities(buffer)
+    return LivePopulation(buffer, criteria).refreshed()
 
 
 class LivePopulation(Population):
@@ -127,16 +48,15 @@ class LivePopulation(Population):
             # The batches gain the fields that rows bring later, but not `priorities` if that becomes one.
             criteria.fields, criteria.gains_fields = self._names, True
         restricted = self._where or self._check_next or self._window or rings.settings.evicts_episodes
-        self._tracks = bool(restricted or criteria.partitioned or criteria.alpha is not None)
-        size, side_count = sum(rings.sizes) if self._tracks else 0, 1 + criteria.partitioned
+        self._tracks_slots = bool(restricted or criteria.partitioned or criteria.alpha is not None)
+        size, side_count = sum(rings.sizes) if self._tracks_slots else 0, 1 + criteria.partitioned
         self._members = Membership(size, side_count, criteria.alpha)
         self._uniform, self.priorities = self._members.queues, self._members.priorities
         self._row_sides = np.full(size if self._window else 0, -1, np.int8)
         if self._needs.episodes:
             self._succession = WholeEpisodes(size, self._needs.episodes, self._same)
         elif self._window:
-            known_next = self._check_next and self._needs.known_next
-            self._succession = Links(size, self._needs, self._same, known_next=known_next)
+            self._succession = Links(size, self._needs, self._same, known_next=self._chains_need_next)
         own_inputs = ["serial"] if self.priorities is None else ["serial", "priorities"]
         inputs = [*own_inputs, *self._side_inputs, *(self._chain_inputs if self._window else ())]
         self._inputs = list(dict.fromkeys(inputs))
@@ -149,7 +69,7 @@ class LivePopulation(Population):
         if now.rings is not self._rings:
             return self.rebuilt()
         self.overtaken = False
-        if self._tracks:
+        if self._tracks_slots:
             gone, new = changes(self._rings, self._contents.state, now.state)
             if len(gone) <= 1 and len(new) == 1 and not self._needs.episodes:
                 self._step_once(gone.tolist(), new, now.state)
@@ -158,7 +78,7 @@ class LivePopulation(Population):
                 for start in range(0, len(new), self._block_rows):
                     self._add(new[start : start + self._block_rows], now.state)
         else:
-            self._uniform = [HeldRows(now)]
+            self._uniform = [AllRows(now)]
         self._contents = now
         return self
 
@@ -198,7 +118,7 @@ class LivePopulation(Population):
             )
 
     def drawable(self, slots: Array) -> Array:
-        return slots[self._members.sides.take(slots) >= 0] if self._tracks else slots
+        return slots[self._members.sides.take(slots) >= 0] if self._tracks_slots else slots
 
     def prioritize(self, slots: Array, raw: Array) -> None:
         super().prioritize(slots, raw)
@@ -236,9 +156,10 @@ class LivePopulation(Population):
                 self._row_sides[slot] = side
                 if (valid := links.add_one(slot, block)) is not None:
                     members.enter_one(valid, self._row_sides.item(valid))
-        members.settle()
+        members.flush()
 
     def _side_of_one(self, block: Block) -> int:
+        """`_sides` for one row, without numpy's overhead."""
         if (self._where and not self._where.holds_for_one(block)) or (self._check_next and not usable_next(block)[0]):
             return -1
         return int(self._rule is not None and self._rule.holds_for_one(block))
@@ -249,7 +170,7 @@ class LivePopulation(Population):
         self._members.leave(slots)
         if self._window:
             self._row_sides[slots] = -1
-            self._review(self._succession.evict(slots))
+            self._recheck(self._succession.evict(slots))
 
     def _add(self, slots: Array, state: State) -> None:
         block = self._fetch(self._inputs, slots)
@@ -265,11 +186,11 @@ class LivePopulation(Population):
         if self._window:
             self._row_sides[slots] = sides
             touched = self._succession.add(slots, {name: block[name] for name in self._chain_inputs})
-            self._review(np.concatenate([touched, slots]) if touched else slots)
+            self._recheck(np.concatenate([touched, slots]) if touched else slots)
         else:
             self._members.enter(slots, sides)
 
-    def _review(self, touched: Array | list[int]) -> None:
+    def _recheck(self, touched: Array | list[int]) -> None:
         """Give slots the sides that their windows now allow."""
         if not len(touched):
             return
@@ -284,3 +205,138 @@ class LivePopulation(Population):
             self._members.leave(leaving)
         if len(leaving) < len(slots):
             self._members.enter(slots[sides >= 0], sides[sides >= 0])
+
+
+class Membership:
+    """The side of each slot, and the groups that follow from that: `queues`, or with an `alpha` the sum trees.
+
+    A slot's raw priority and then its serial number are set before it enters. The methods for one slot spare a training
+    loop numpy's overhead, and leave the trees to `flush`.
+    """
+
+    def __init__(self, size: int, side_count: int, alpha: float | None) -> None:
+        self.serials = np.full(size, -1, np.int64)
+        self.sides = np.full(size, -1, np.int8)
+        self.queues = [SlotQueue() for _ in range(side_count)]
+        self.priorities = None if alpha is None else Priorities(np.zeros(size), self.sides, side_count, alpha)
+        self._pending: list[int] = []
+
+    def enter(self, slots: Array, sides: Array) -> None:
+        """For distinct slots that are on no side."""
+        self.sides[slots] = sides
+        if self.priorities is not None:
+            self.priorities.reweigh(slots)
+            return
+        for side, queue in enumerate(self.queues):
+            if len(own := slots[sides == side]):
+                queue.insert(*self._by_serial(own))
+
+    def leave(self, slots: Array) -> None:
+        sides = self.sides.take(slots)
+        self.sides[slots] = -1
+        if self.priorities is not None:
+            self.priorities.reweigh(slots)
+            return
+        for side, queue in enumerate(self.queues):
+            if len(own := slots[sides == side]):
+                queue.remove(self._by_serial(own)[0])
+
+    def enter_one(self, slot: int, side: int) -> None:
+        if side >= 0:
+            self.sides[slot] = side
+            if self.priorities is None:
+                self.queues[side].insert_one(self.serials.item(slot), slot)
+            else:
+                self._pending.append(slot)
+
+    def leave_one(self, slot: int) -> None:
+        if (side := self.sides.item(slot)) >= 0:
+            self.sides[slot] = -1
+            if self.priorities is None:
+                self.queues[side].remove_one(self.serials.item(slot))
+            else:
+                self._pending.append(slot)
+
+    def flush(self) -> None:
+        if self._pending and self.priorities is not None:
+            self.priorities.reweigh(np.array(self._pending))
+            self._pending.clear()
+
+    def _by_serial(self, slots: Array) -> tuple[Array, Array]:
+        serials = self.serials.take(slots)
+        order = serials.argsort(kind="stable")
+        return serials[order], slots[order]
+
+
+class SlotQueue(Group):
+    """Slots of a live buffer in order of their serial numbers. Changes near either end cost little."""
+
+    def __init__(self) -> None:
+        self._serials, self._slots = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._head = self.count = 0
+
+    def at(self, positions: Array) -> Array:
+        return self._slots[self._head :].take(positions)
+
+    def insert(self, serials: Array, slots: Array) -> None:
+        """Add rows that are not members, in ascending order."""
+        if self._head + self.count + len(slots) > len(self._slots):
+            self._make_room(len(slots))
+        start = tail = self._head + self.count
+        self.count += len(slots)
+        if tail > self._head and serials[0] < self._serials[tail - 1]:
+            start = self._head + int(self._serials[self._head : tail].searchsorted(serials[0]))
+            serials = np.concatenate([self._serials[start:tail], serials])
+            order = serials.argsort(kind="stable")
+            serials, slots = serials[order], np.concatenate([self._slots[start:tail], slots])[order]
+        self._serials[start : start + len(slots)] = serials
+        self._slots[start : start + len(slots)] = slots
+
+    def remove(self, serials: Array) -> None:
+        """Take members out, in ascending order. The older ones close the holes."""
+        head, gone = self._head, len(serials)
+        if self._serials[head + gone - 1] != serials[-1]:
+            places = self._serials[head : head + self.count].searchsorted(serials)
+            first, stop = int(places[0]), int(places[-1]) + 1
+            for values in (self._serials[head:], self._slots[head:]):
+                if stop - first > gone:
+                    values[first + gone : stop] = np.delete(values[first:stop], places - first)
+                values[gone : gone + first] = values[:first]
+        self._head += gone
+        self.count -= gone
+
+    def insert_one(self, serial: int, slot: int) -> None:
+        tail = self._head + self.count
+        if self.count and tail < len(self._slots) and serial > self._serials.item(tail - 1):
+            self._serials[tail], self._slots[tail] = serial, slot
+            self.count += 1
+        else:
+            self.insert(np.array([serial]), np.array([slot]))
+
+    def remove_one(self, serial: int) -> None:
+        if self._serials.item(self._head) == serial:
+            self._head += 1
+            self.count -= 1
+        else:
+            self.remove(np.array([serial]))
+
+    def _make_room(self, more: int) -> None:
+        members, spare = slice(self._head, self._head + self.count), np.empty(more + self.count // 4 + 64, np.int64)
+        self._serials = np.concatenate([self._serials[members], spare])
+        self._slots = np.concatenate([self._slots[members], spare])
+        self._head = 0
+
+
+class AllRows(Group):
+    """Every row in the rings, for a sampler without restrictions. It takes no memory."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._state, self._sizes, self.count = contents.state, contents.rings.sizes, contents.state.rows
+
+    def at(self, positions: Array) -> Array:
+        state, (main, marked) = self._state, self._sizes
+        slots: Array = (positions + state.lo) % main
+        if state.marked_hi == state.marked_lo:
+            return slots
+        beyond = positions - (state.hi - state.lo)
+        return np.where(beyond < 0, slots, (beyond + state.marked_lo) % marked + main)

@@ -11,22 +11,23 @@ from replaycli.arguments import checked_expression, checked_number
 from replaycli.errors import SamplingError
 from replaycli.public import public
 from replaycli.reporting import counted
-from replaycli.sampling.loader_workers import warns_of_copies
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.prioritized import WeightedSampler
 from replaycli.sampling.sum_tree import SumTree
 from replaycli.sampling.windows import Window
+from replaycli.sampling.workers import warns_of_copies
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
 
 def quota_of(batch_size: int, fraction: float) -> int:
+    """floor(batch_size * fraction): how many rows of a batch come from the partition."""
     # 100 * 0.29 is 28.999999999999996.
     return int(batch_size * fraction * (1 + 1e-14))
 
 
 class _Layout:
-    """What batches share for as long as their quota and the sizes of both sides stay the same."""
+    """The weights and `in_partition` of a batch, kept while its quota and the sizes of both sides stay the same."""
 
     def __init__(self, quota: int, rest: int, inside: int, outside: int) -> None:
         self.counts = quota, rest, inside, outside
@@ -93,22 +94,10 @@ class PartitionedSampler(WeightedSampler):
     ) -> None:
         self._set_weighting(beta, eps, normalize)
         self.fraction, self._strict = fraction, strict
-        criteria = Criteria(
-            partitioned=True,
-            partition=checked_expression(partition, "partition"),
-            alpha=None if alpha is None else checked_number(alpha, "alpha"),
-        )
-        super().__init__(
-            buffer,
-            criteria,
-            seed=seed,
-            replace=replace,
-            fields=fields,
-            where=where,
-            window=window,
-            min_rows=min_rows,
-            allow_short=allow_short,
-        )
+        partition = checked_expression(partition, "partition")
+        alpha = None if alpha is None else checked_number(alpha, "alpha")
+        criteria = Criteria(fields, where, window, partitioned=True, partition=partition, alpha=alpha)
+        super().__init__(buffer, criteria, seed=seed, replace=replace, min_rows=min_rows, allow_short=allow_short)
 
     @property
     def fraction(self) -> float | None:

@@ -36,6 +36,7 @@ class Priorities:
             self._set(slots, masses)
 
     def reweigh(self, slots: Array) -> None:
+        """Bring the trees up to date with these slots' `raw` and `sides`."""
         self._set(slots, masses_of(self.raw.take(slots), self._alpha))
 
     def _set(self, slots: Array, masses: Array) -> None:
@@ -45,7 +46,7 @@ class Priorities:
 
 
 def masses_of(raw: Array, alpha: float) -> Array:
-    """What each row's chance is in proportion to. A mass that could make a sum overflow is infinite."""
+    """raw**alpha, to which each row's chance is in proportion. A mass that could make a sum overflow is infinite."""
     masses: Array
     # With everyday numbers, the guards below would cost more than the powers.
     if len(raw) and alpha < 5 and raw.item(raw.argmin()) > 1e-50 and raw.item(raw.argmax()) < 1e50:

@@ -12,19 +12,17 @@ from numpy.typing import ArrayLike
 from replaycli.arguments import checked_number
 from replaycli.errors import UsageError
 from replaycli.public import public
-from replaycli.sampling.loader_workers import warns_of_copies
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.sampler import Sampler, exclusive
 from replaycli.sampling.windows import Window
+from replaycli.sampling.workers import warns_of_copies
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
-# JOINED: What the samplers that can draw by priority share: alpha and beta, updates, and saved priorities.
-
 
 class WeightedSampler(Sampler):
-    """A sampler whose batches carry `weights`."""
+    """What the samplers that can draw by priority share: alpha and beta, updates, and saved priorities."""
 
     def _set_weighting(self, beta: float, eps: float, normalize: str) -> None:
         if normalize not in ("global", "batch"):
@@ -114,27 +112,6 @@ class WeightedSampler(Sampler):
         return priorities
 
 
-def _checked_update(indices: ArrayLike, priorities: ArrayLike) -> tuple[Array, Array]:
-    """Flat int64 indices, and as many float64 priorities."""
-    try:
-        rows, raw = np.asarray(indices), np.asarray(priorities)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(f"indices and priorities must be arrays of numbers: {error}") from error
-    if rows.size and (rows.dtype.kind not in "iu" or raw.dtype.kind not in "iuf"):
-        raise UsageError(f"indices must be integers and priorities numbers, not {rows.dtype} and {raw.dtype}")
-    if raw.ndim and raw.size != rows.size:
-        raise UsageError(f"there are {rows.size:,} indices, but {raw.size:,} priorities")
-    raw = raw.astype(np.float64, copy=False).reshape(-1) if raw.ndim else np.full(rows.size, raw, np.float64)
-    # Both find a NaN, and are quicker than `min` and `max`.
-    for place in (raw.argmin(), raw.argmax()) if rows.size else ():
-        if not 0 <= raw.item(place) < math.inf:
-            raise UsageError(
-                f"a priority must be a finite number from 0 up, but that for index {rows.flat[place]} is {raw[place]}; "
-                "none was changed"
-            )
-    return rows.astype(np.int64, copy=False).reshape(-1), raw
-
-
 @public
 class PrioritizedSampler(WeightedSampler):
     """Draws row i with the chance P(i) = p_i**alpha / sum, and adds `weights` to the batch.
@@ -161,17 +138,8 @@ class PrioritizedSampler(WeightedSampler):
         allow_short: bool = False,
     ) -> None:
         self._set_weighting(beta, eps, normalize)
-        super().__init__(
-            buffer,
-            Criteria(alpha=checked_number(alpha, "alpha")),
-            seed=seed,
-            replace=replace,
-            fields=fields,
-            where=where,
-            window=window,
-            min_rows=min_rows,
-            allow_short=allow_short,
-        )
+        criteria = Criteria(fields, where, window, alpha=checked_number(alpha, "alpha"))
+        super().__init__(buffer, criteria, seed=seed, replace=replace, min_rows=min_rows, allow_short=allow_short)
 
     def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
         assert population.priorities is not None
@@ -181,3 +149,24 @@ class PrioritizedSampler(WeightedSampler):
         # N and the sum cancel out, and the smallest mass has the largest weight.
         smallest = tree.smallest if self._normalize == "global" else masses.min()
         return slots, {"weights": (smallest / masses) ** self._beta}
+
+
+def _checked_update(indices: ArrayLike, priorities: ArrayLike) -> tuple[Array, Array]:
+    """Flat int64 indices, and as many float64 priorities."""
+    try:
+        rows, raw = np.asarray(indices), np.asarray(priorities)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"indices and priorities must be arrays of numbers: {error}") from error
+    if rows.size and (rows.dtype.kind not in "iu" or raw.dtype.kind not in "iuf"):
+        raise UsageError(f"indices must be integers and priorities numbers, not {rows.dtype} and {raw.dtype}")
+    if raw.ndim and raw.size != rows.size:
+        raise UsageError(f"there are {rows.size:,} indices, but {raw.size:,} priorities")
+    raw = raw.astype(np.float64, copy=False).reshape(-1) if raw.ndim else np.full(rows.size, raw, np.float64)
+    # Quicker than `invalid_priorities`, and than `min` and `max`. Both find a NaN.
+    for place in (raw.argmin(), raw.argmax()) if rows.size else ():
+        if not 0 <= raw.item(place) < math.inf:
+            raise UsageError(
+                f"a priority must be a finite number from 0 up, but that for index {rows.flat[place]} is {raw[place]}; "
+                "none was changed"
+            )
+    return rows.astype(np.int64, copy=False).reshape(-1), raw

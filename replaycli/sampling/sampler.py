@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import multiprocessing
 import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -21,77 +20,22 @@ from replaycli.reporting import counted
 from replaycli.sampling.live import population_of
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.windows import Window
+from replaycli.sampling.workers import BranchingStream
 from replaycli.schema import Array, Block
-from replaycli.seeds import random_stream, settle_seed
+from replaycli.seeds import settle_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.tracking import Displaced
 
-# JOINED: A sampler's random stream, which branches in worker processes so that they don't repeat each other's batches.
-
-_streams: weakref.WeakSet[BranchingStream] = weakref.WeakSet()
-
-
-class BranchingStream:
-    """`generator` follows from the seed. In a worker, it follows from the seed and how many copies were made before.
-
-    A worker is a forked child, or a `multiprocessing` child that is sent a pickled copy. Any other pickled copy, such
-    as a checkpoint, carries on where the original was.
-    """
-
-    def __init__(self, seed: int, purpose: str) -> None:
-        self._seed, self._purpose = seed, purpose
-        self._lineage: tuple[int, ...] = ()
-        self._copies = 0
-        self.generator = random_stream(seed, purpose)
-        _streams.add(self)
-
-    def state(self) -> dict[str, Any]:
-        return {"generator": self.generator.bit_generator.state, "lineage": list(self._lineage), "copies": self._copies}
-
-    @classmethod
-    def restored(cls, seed: int, purpose: str, state: dict[str, Any]) -> BranchingStream:
-        stream = cls(seed, purpose)
-        stream.generator.bit_generator.state = state["generator"]
-        stream._lineage, stream._copies = tuple(state["lineage"]), int(state["copies"])
-        parent = multiprocessing.parent_process()
-        if parent is not None and parent.pid == state.get("sender"):
-            stream._branch()
-        return stream
-
-    def pickled(self) -> dict[str, Any]:
-        """`state`, for a copy that is about to be made, with the id of the process that makes it."""
-        self._copies += 1
-        return self.state() | {"sender": os.getpid()}
-
-    def _branch(self) -> None:
-        self._lineage, self._copies = (*self._lineage, self._copies), 0
-        self.generator = random_stream(self._seed, self._purpose, *self._lineage)
-
-
-def _count_fork() -> None:
-    for stream in list(_streams):
-        stream._copies += 1
-
-
-def _branch_all() -> None:
-    for stream in list(_streams):
-        stream._branch()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_count_fork, after_in_child=_branch_all)
-
-
 MOST_ROWS = 1 << 44
 MOST_ATTEMPTS = 1000
-NOT_PICKLED = ("_lock", "_unsettled", "_criteria", "_stream", "_population", "_layout")
+NOT_PICKLED = ("_lock", "_dirty", "_criteria", "_stream", "_population", "_layout")
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
 
 
 def exclusive(method: _Method) -> _Method:
-    """For each way into a sampler: one thread at a time, and never with sums or links that are half updated.
+    """For each entry point of a sampler: one thread at a time, and never with sums or links that are half updated.
 
     Ctrl-C can leave them so, and a signal handler can find them so. They are then built anew, which is also the cost
     if one such method calls another.
@@ -100,15 +44,15 @@ def exclusive(method: _Method) -> _Method:
     @functools.wraps(method)
     def call(self: Sampler, /, *arguments: Any, **options: Any) -> Any:
         with self._lock:
-            if self._unsettled:
+            if self._dirty:
                 self._rebuild()
-            self._unsettled = True
+            self._dirty = True
             try:
                 result = method(self, *arguments, **options)
             except (SamplingError, UsageError, RowIndexError):
-                self._unsettled = False
+                self._dirty = False
                 raise
-            self._unsettled = False
+            self._dirty = False
             return result
 
     return cast(_Method, call)
@@ -119,32 +63,23 @@ class Sampler(ABC):
     """Draws batches. A subclass is a selector: it chooses slots from groups, and knows nothing of fields or files."""
 
     def __init__(
-        self,
-        buffer: Buffer,
-        criteria: Criteria,
-        *,
-        seed: int | None,
-        replace: bool,
-        fields: Iterable[str] | None,
-        where: str | None,
-        window: Window | None,
-        min_rows: int,
-        allow_short: bool,
+        self, buffer: Buffer, criteria: Criteria, *, seed: int | None, replace: bool, min_rows: int, allow_short: bool
     ) -> None:
         if not isinstance(buffer, Buffer):
             raise UsageError(f"a sampler needs a buffer, as from replaycli.open(path), not {type(buffer).__name__}")
-        if not isinstance(window, Window | None):
-            raise UsageError(f"window must be a window, such as replaycli.Steps(32), not {window!r}")
+        if not isinstance(criteria.window, Window | None):
+            raise UsageError(f"window must be a window, such as replaycli.Steps(32), not {criteria.window!r}")
         self.buffer = buffer
         self.seed = settle_seed(seed)
         self._replace, self._allow_short = replace, allow_short
         self._min_rows = checked_count(min_rows, "min_rows", least=0)
-        criteria.fields = None if fields is None else [fields] if isinstance(fields, str) else list(fields)
-        criteria.where, criteria.window = checked_expression(where, "where"), window
+        if criteria.fields is not None:
+            criteria.fields = [criteria.fields] if isinstance(criteria.fields, str) else list(criteria.fields)
+        checked_expression(criteria.where, "where")
         self._criteria = criteria
         self._population = population_of(buffer, criteria)
-        self._stream = BranchingStream(self.seed, "sample")
-        self._unsettled = False
+        self._stream = BranchingStream(self.seed)
+        self._dirty = False
         self._make_lock()
 
     @property
@@ -166,7 +101,7 @@ class Sampler(ABC):
         for _ in range(MOST_ATTEMPTS):
             population = self._refreshed()
             try:
-                slots, extras = self._choose(population, self._stream.generator, self._settle_size(population, wanted))
+                slots, extras = self._choose(population, self._stream.generator, self._checked_size(population, wanted))
             except SamplingError:
                 if population.overtaken:
                     continue
@@ -188,7 +123,7 @@ class Sampler(ABC):
         if kind != type(self).__name__:
             raise UsageError(f"this is not the state of a {type(self).__name__}" + (f", but of a {kind}" * bool(kind)))
         try:
-            stream = BranchingStream.restored(state["seed"], "sample", state["random"])
+            stream = BranchingStream.restored(state["seed"], state["random"])
             self._restore(state)
         except UsageError:
             raise
@@ -211,13 +146,13 @@ class Sampler(ABC):
             }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = upgrade_sampler(dict(state))
+        state = dict(upgrade_sampler(state))
         criteria, stream, index = (state.pop(name) for name in ("criteria", "stream", "index"))
         vars(self).update(state)
-        self._criteria, self._stream = Criteria(**criteria), BranchingStream.restored(self.seed, "sample", stream)
+        self._criteria, self._stream = Criteria(**criteria), BranchingStream.restored(self.seed, stream)
         # A buffer that was displaced refuses at the first use, so that the rest of a checkpoint loads.
-        self._unsettled = isinstance(self.buffer, Displaced)
-        vars(self)["_population"] = None if self._unsettled else population_of(self.buffer, self._criteria, index)
+        self._dirty = isinstance(self.buffer, Displaced)
+        vars(self)["_population"] = None if self._dirty else population_of(self.buffer, self._criteria, index)
         self._make_lock()
 
     @abstractmethod
@@ -258,7 +193,8 @@ class Sampler(ABC):
             raise SamplingError(f"not ready to sample: min_rows is {self._min_rows:,}, and {population.describe()}")
         return count
 
-    def _settle_size(self, population: Population, size: int) -> int:
+    def _checked_size(self, population: Population, size: int) -> int:
+        """How many rows to draw for a batch of `size`. Raises `SamplingError` if they can't be drawn."""
         count = self._check_ready(population)
         if self._replace and size > MOST_ROWS:
             raise SamplingError(f"a batch of {size:,} rows would not fit in any memory; ask for fewer")
@@ -270,6 +206,9 @@ class Sampler(ABC):
             f"can't draw {counted(size, 'row')} without replacement: {population.describe()}; "
             "ask for fewer, or allow repeats"
         )
+
+
+# The rest of the package reaches a sampler's insides through these functions, which keeps them off the public class.
 
 
 def current_population(sampler: Sampler) -> Population:

@@ -91,12 +91,13 @@ class Schedule:
                 yield batch
 
     def _start(self, number: int) -> int:
+        """The place of a batch's first row in the shuffled order."""
         # A rank with one row fewer than another leaves a row for its last batch.
         return self.first + min(number * self.batch_size, self.share - (self.batches - number))
 
 
 def shuffled(places: Array, count: int, keys: Array) -> Array:
-    """What stands at these places of a random order of 0 to `count` - 1, which is never held in memory.
+    """The values at these places of a random permutation of 0 to `count` - 1, which is never held in memory.
 
     A Feistel network permutes the numbers of an even count of bits. One that lands beyond `count` goes through again.
     """

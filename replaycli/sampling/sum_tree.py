@@ -9,75 +9,8 @@ import numpy as np
 from replaycli.errors import SamplingError
 from replaycli.schema import Array
 
-# JOINED: The smallest and the largest value of an array that changes in a few places at a time.
-
 REGION_BITS = 10
-MOST_UNMARKED = 64
-
-
-class Least:
-    """The smallest value above 0. Only when its place changes are the regions that changed since looked through.
-
-    The array's length is a multiple of 2**REGION_BITS.
-    """
-
-    def __init__(self, values: Array) -> None:
-        self._values = values
-        self._by_region = np.full(len(values) >> REGION_BITS, np.inf)
-        self._changed = np.ones(len(self._by_region), bool)
-        self._unmarked: list[Array] = []
-        self._place, self._value = 0, -1.0
-
-    def notice(self, places: Array, values: Array) -> None:
-        """Take note of new values. The places are kept, and must not change."""
-        self._unmarked.append(places)
-        if len(self._unmarked) > MOST_UNMARKED or len(places) > len(self._changed):
-            self._mark()
-        if not values.item(lowest := values.argmin()):
-            values = np.where(values == 0, np.inf, values)
-            lowest = values.argmin()
-        if values.item(lowest) <= self._value:
-            self._place, self._value = places.item(lowest), values.item(lowest)
-
-    def value(self) -> float:
-        if self._values.item(self._place) != self._value:
-            self._mark()
-            regions = self._values.reshape(len(self._by_region), -1)
-            changed = np.flatnonzero(self._changed)
-            for start in range(0, len(changed), 256):
-                some = changed[start : start + 256]
-                values = regions.take(some, 0)
-                self._by_region[some] = values.min(1, initial=np.inf, where=values > 0)
-            self._changed[:] = False
-            region = int(self._by_region.argmin())
-            self._value = float(self._by_region[region])
-            self._place = (region << REGION_BITS) + int((regions[region] == self._value).argmax())
-        return self._value
-
-    def _mark(self) -> None:
-        if self._unmarked:
-            self._changed[np.concatenate(self._unmarked) >> REGION_BITS] = True
-            self._unmarked = []
-
-
-class Greatest:
-    """The largest value of an array that is short enough to look through whenever that place changes."""
-
-    def __init__(self, values: Array) -> None:
-        self._values = values
-        self._place, self._value = 0, np.nan
-
-    def notice(self, places: Array, values: Array) -> None:
-        if values.item(highest := values.argmax()) >= self._value:
-            self._place, self._value = places.item(highest), values.item(highest)
-
-    def value(self) -> float:
-        if self._values.item(self._place) != self._value:
-            self._place = int(self._values.argmax())
-            self._value = self._values.item(self._place)
-        return self._value
-
-
+MOST_PENDING = 64
 FAN_BITS = 4
 FAN = 1 << FAN_BITS
 MOST_TOP_NODES = 1 << 12
@@ -107,14 +40,14 @@ class SumTree:
             self._levels.append(_padded(_sums(self._levels[-1].reshape(-1, FAN)[:nodes]), FAN))
         self._total: float | None = None
         self._stale: list[Array] = []
-        self._least = Least(self.masses)
+        self._least = TrackedMin(self.masses)
         # A draw can start at the top level or the one below, whose sums are few enough to keep their largest.
-        self._starts = {height: Greatest(level) for height, level in list(enumerate(self._levels))[-2:] if height}
+        self._starts = {height: TrackedMax(level) for height, level in list(enumerate(self._levels))[-2:] if height}
 
     @property
     def total(self) -> float:
         if self._total is None:
-            self._add_up()
+            self._update_sums()
             self._total = float(np.add.reduce(self._levels[-1]))
         return self._total
 
@@ -141,12 +74,16 @@ class SumTree:
         return True
 
     def draw(self, generator: np.random.Generator, size: int, *, replace: bool) -> Array:
-        """Without replacement, each slot is drawn in proportion to its mass among those not drawn before it."""
+        """`size` slots. Without replacement, each is drawn by its mass among those not drawn before it."""
         if not math.isfinite(self.total):
             raise SamplingError("the priorities, raised to alpha, are too large to add up; scale them down")
         if replace:
             return self._descend(generator, size)
-        return self._race(generator, size) if size * FAN > self.count else self._descend_distinct(generator, size)
+        return (
+            self._draw_by_gumbel(generator, size)
+            if size * FAN > self.count
+            else self._descend_distinct(generator, size)
+        )
 
     def _store(self, slots: Array, masses: Array) -> None:
         if not len(slots):
@@ -154,9 +91,9 @@ class SumTree:
         self.masses[slots] = masses
         self._total = None
         self._stale.append(slots.copy())
-        self._least.notice(self._stale[-1], masses)
+        self._least.update(self._stale[-1], masses)
         if len(self._stale) > MOST_STALE_SETS or len(slots) > MOST_STALE_SLOTS:
-            self._add_up()
+            self._update_sums()
 
     def _descend(self, generator: np.random.Generator, size: int) -> Array:
         height, nodes = self._start(generator, size)
@@ -185,7 +122,7 @@ class SumTree:
         return len(self._levels) - 1, running.searchsorted(generator.random(size) * running[-1], "right")
 
     def _descend_distinct(self, generator: np.random.Generator, size: int) -> Array:
-        chosen = _firsts(self._descend(generator, size))
+        chosen = _distinct(self._descend(generator, size))
         if len(chosen) == size:
             return chosen
         found, masses = [chosen], []
@@ -193,19 +130,19 @@ class SumTree:
             while missing := size - sum(map(len, found)):
                 masses.append(self.masses.take(found[-1]))
                 self.set(found[-1], np.zeros(len(found[-1])))
-                found.append(_firsts(self._descend(generator, missing)))
+                found.append(_distinct(self._descend(generator, missing)))
         finally:
             for slots, kept in zip(found, masses, strict=False):
                 self.set(slots, kept)
         return np.concatenate(found)
 
-    def _race(self, generator: np.random.Generator, size: int) -> Array:
+    def _draw_by_gumbel(self, generator: np.random.Generator, size: int) -> Array:
         """For a large share of the slots: each arrives after an exponential time, at a rate of its mass."""
         slots = np.flatnonzero(self.masses)
         times = -generator.gumbel(size=len(slots)) - np.log(self.masses.take(slots))
         return slots.take(np.argsort(times)[:size])
 
-    def _add_up(self) -> None:
+    def _update_sums(self) -> None:
         if not self._stale:
             return
         nodes = np.concatenate(self._stale) if len(self._stale) > 1 else self._stale[0]
@@ -216,8 +153,72 @@ class SumTree:
             nodes = nodes >> _FAN_SHIFT
             self._levels[height][nodes] = sums = _sums(self._levels[height - 1].reshape(-1, FAN).take(nodes, 0))
             if height in self._starts:
-                self._starts[height].notice(nodes, sums)
+                self._starts[height].update(nodes, sums)
         self._stale = []
+
+
+class TrackedMin:
+    """The smallest value above 0 of an array that changes in a few places at a time.
+
+    Only when that value changes are the regions that changed since searched. The length is a multiple of
+    2**REGION_BITS.
+    """
+
+    def __init__(self, values: Array) -> None:
+        self._values = values
+        self._by_region = np.full(len(values) >> REGION_BITS, np.inf)
+        self._changed = np.ones(len(self._by_region), bool)
+        self._pending: list[Array] = []
+        self._place, self._value = 0, -1.0
+
+    def update(self, places: Array, values: Array) -> None:
+        """Take note of new values. The places are kept, and must not change."""
+        self._pending.append(places)
+        if len(self._pending) > MOST_PENDING or len(places) > len(self._changed):
+            self._flag_regions()
+        if not values.item(lowest := values.argmin()):
+            values = np.where(values == 0, np.inf, values)
+            lowest = values.argmin()
+        if values.item(lowest) <= self._value:
+            self._place, self._value = places.item(lowest), values.item(lowest)
+
+    def value(self) -> float:
+        if self._values.item(self._place) != self._value:
+            self._flag_regions()
+            regions = self._values.reshape(len(self._by_region), -1)
+            changed = np.flatnonzero(self._changed)
+            for start in range(0, len(changed), 256):
+                some = changed[start : start + 256]
+                values = regions.take(some, 0)
+                self._by_region[some] = values.min(1, initial=np.inf, where=values > 0)
+            self._changed[:] = False
+            region = int(self._by_region.argmin())
+            self._value = float(self._by_region[region])
+            self._place = (region << REGION_BITS) + int((regions[region] == self._value).argmax())
+        return self._value
+
+    def _flag_regions(self) -> None:
+        if self._pending:
+            self._changed[np.concatenate(self._pending) >> REGION_BITS] = True
+            self._pending = []
+
+
+class TrackedMax:
+    """The largest value of an array that is short enough to search whenever that value changes."""
+
+    def __init__(self, values: Array) -> None:
+        self._values = values
+        self._place, self._value = 0, np.nan
+
+    def update(self, places: Array, values: Array) -> None:
+        if values.item(highest := values.argmax()) >= self._value:
+            self._place, self._value = places.item(highest), values.item(highest)
+
+    def value(self) -> float:
+        if self._values.item(self._place) != self._value:
+            self._place = int(self._values.argmax())
+            self._value = self._values.item(self._place)
+        return self._value
 
 
 def _sums(rows: Array) -> Array:
@@ -235,7 +236,7 @@ def _padded(values: Array, multiple: int) -> Array:
     return padded
 
 
-def _firsts(slots: Array) -> Array:
+def _distinct(slots: Array) -> Array:
     """Without the repeats, in order."""
     distinct = dict.fromkeys(slots.tolist())
     return slots if len(distinct) == len(slots) else np.array(list(distinct), np.int64)

@@ -43,17 +43,8 @@ class UniformSampler(Sampler):
         min_rows: int = 0,
         allow_short: bool = False,
     ) -> None:
-        super().__init__(
-            buffer,
-            Criteria(),
-            seed=seed,
-            replace=replace,
-            fields=fields,
-            where=where,
-            window=window,
-            min_rows=min_rows,
-            allow_short=allow_short,
-        )
+        criteria = Criteria(fields, where, window)
+        super().__init__(buffer, criteria, seed=seed, replace=replace, min_rows=min_rows, allow_short=allow_short)
         self._unvisited = np.empty(0, np.int64)
         self._resuming = False
 

@@ -67,7 +67,8 @@ class Window(ABC):
         """The slots of each drawn row's window, from the kind of succession that its needs call for."""
 
     @abstractmethod
-    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block: ...
+    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
+        """The batch of these fields, from the slots that `_locate` gave."""
 
 
 @public
@@ -200,6 +201,7 @@ class Episodes(Window):
 
 
 def needs_of(window: Window | None) -> Needs:
+    """What a drawn row needs around it: nothing, without a window."""
     return Needs() if window is None else window._needs
 
 

@@ -1,4 +1,7 @@
-"""Which row follows which in a live buffer, kept up as rows come and go."""
+"""Which rows a window may join. A chain is a run of rows in which each `follows` the one before.
+
+`Chains` indexes a finished buffer in one pass. `Links` and `WholeEpisodes` keep up with a live one as rows come and go.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +10,95 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replaycli.episodes.succession import ended, episode_starts
-from replaycli.sampling.finished import follows
+from replaycli.episodes.succession import continues, ended, episode_starts, next_episode, usable_next, with_previous_row
 from replaycli.sampling.windows import Needs
 from replaycli.schema import Array, Block
 
 
+def follows(block: Block, same: list[str], *, known_next: bool) -> Array:
+    """(N - 1,) flags for the pairs of consecutive rows that a window may hold both of.
+
+    The `same` fields must not change. With `known_next`, the second row needs a usable next observation.
+    """
+    linked = continues(block)
+    if same:
+        linked &= _unchanged(block, same)
+    if known_next:
+        linked &= usable_next(block)[1:]
+    return linked
+
+
+def _unchanged(block: Block, names: list[str]) -> Array:
+    """(N - 1,) flags for the pairs of consecutive rows in which these fields are equal."""
+    equal = np.ones(len(block["terminals"]) - 1, bool)
+    for name in names:
+        equal &= (block[name][1:] == block[name][:-1]).all(tuple(range(1, block[name].ndim)))
+    return equal
+
+
+class Chains:
+    """The chains of rows that are in episode order, where each is a range. It takes 10 bytes a chain.
+
+    By chain, `bounds` has the first row, and then the row count; `opens` whether that row is step 0; and `leads`
+    whether it starts as many whole episodes as the window needs.
+    """
+
+    def __init__(self, needs: Needs, bounds: Array, opens: Array, leads: Array) -> None:
+        self._needs = needs
+        self._bounds, self._opens, self._leads = self.arrays = bounds, opens, leads
+
+    @classmethod
+    def scan(cls, blocks: Iterable[Block], needs: Needs, same: list[str], *, known_next: bool) -> Chains:
+        """From one pass over all rows."""
+        starts, opens, ends, succeeds, rows = [], [np.empty(0, bool)], [], [np.zeros(1, bool)], 0
+        for block in with_previous_row(blocks):
+            lasts = np.flatnonzero(~follows(block, same, known_next=known_next))
+            firsts, offset = (lasts + 1, rows - 1) if rows else (np.append(0, lasts + 1), 0)
+            starts.append(firsts + offset)
+            opens.append(block["episode_steps"][firsts] == 0)
+            ends.append(ended(block)[lasts])
+            succeeds.append((next_episode(block) & _unchanged(block, same))[lasts])
+            rows = offset + len(block["terminals"])
+        bounds, from_step_0 = np.concatenate([*starts, [rows]]).astype(np.int64), np.concatenate(opens)
+        leads = np.zeros(len(from_step_0), bool)
+        if needs.episodes and (candidates := len(leads) - needs.episodes + 1) > 0:
+            whole = from_step_0 & np.concatenate([*ends, ended(block)[-1:]])
+            breaks = np.cumsum(~(whole & np.concatenate(succeeds)))
+            leads[:candidates] = whole[:candidates] & (breaks[-candidates:] == breaks[:candidates])
+        return cls(needs, bounds, from_step_0, leads)
+
+    def valid(self, rows: Array) -> Array:
+        """Whether each row has what its window needs."""
+        chain, needs = self._chain_of(rows), self._needs
+        before = rows - self._bounds[chain]
+        if needs.episodes:
+            leading: Array = (before == 0) & self._leads[chain]
+            return leading
+        valid: Array = (rows + needs.ahead < self._bounds[chain + 1]) & ((before >= needs.behind) | self._opens[chain])
+        return valid
+
+    def ahead(self, slots: Array, rows: int) -> Array:
+        window: Array = slots[:, None] + np.arange(rows)
+        if rows > self._needs.ahead + 1:
+            np.minimum(window, self._bounds[self._chain_of(slots) + 1, None] - 1, out=window)
+        return window
+
+    def behind(self, slots: Array, rows: int) -> Array:
+        window: Array = np.maximum(slots[:, None] + np.arange(1 - rows, 1), self._bounds[self._chain_of(slots), None])
+        return window
+
+    def episodes(self, slots: Array, count: int) -> Array:
+        chains = self._chain_of(slots)[:, None] + np.arange(count)
+        starts, stops = self._bounds[chains, None], self._bounds[chains + 1, None]
+        window: Array = np.minimum(starts + np.arange((stops - starts).max()), stops - 1)
+        return window
+
+    def _chain_of(self, rows: Array) -> Array:
+        return self._bounds.searchsorted(rows, "right") - 1
+
+
 class Links:
-    """Each slot points to the next and the previous row of its chain, or else to itself.
+    """The chains of a live buffer: each slot points to the next and the previous row of its chain, or else to itself.
 
     So it does not matter where a ring wraps, which ring a row went to, or how environments take turns. `add` and
     `evict` give the other slots whose windows may have become valid or invalid.
@@ -126,7 +210,85 @@ class Links:
         return [block[name][row].tolist() for name in self._same]
 
 
+class WholeEpisodes:
+    """The runs of `count` complete episodes in a live buffer. Ids are one apart exactly when episodes were adjacent.
+
+    `add` and `evict` give the first slots of the runs that may have become valid or invalid.
+    """
+
+    def __init__(self, size: int, count: int, same: list[str]) -> None:
+        self._count, self._same = count, same
+        self._ids = np.full(size, -1, np.int64)
+        self._leads = np.zeros(size, bool)
+        self._running: dict[int, _Piece] = {}
+        self._whole: dict[int, tuple[Array, list[object]]] = {}
+        # Episodes that have rows after their first terminal or timeout, which part them from the next episode.
+        self._overrun: set[int] = set()
+
+    def add(self, slots: Array, block: Block) -> list[int]:
+        order, touched = block["episode_ids"].argsort(kind="stable"), []
+        slots, block = slots[order], {name: values[order] for name, values in block.items()}
+        starts = np.flatnonzero(np.append(True, ~follows(block, self._same, known_next=False))).tolist()
+        ends = ended(block)
+        for start, stop in zip(starts, [*starts[1:], len(slots)], strict=True):
+            episode, value = block["episode_ids"].item(start), [block[name][start].tolist() for name in self._same]
+            piece = self._running.pop(episode, None) or _Piece([], 0, value)
+            if episode in self._whole:
+                self._overrun.add(episode)
+                touched += self._recheck(episode)
+            elif piece.value == value and piece.rows == block["episode_steps"][start]:
+                self._ids[slots[start:stop]] = episode
+                piece.parts.append(slots[start:stop])
+                if ends[stop - 1]:
+                    self._whole[episode] = np.concatenate(piece.parts), value
+                    touched += self._recheck(episode)
+                else:
+                    self._running[episode] = piece._replace(rows=piece.rows + stop - start)
+        return touched
+
+    def evict(self, slots: Array) -> list[int]:
+        episodes, touched = set(self._ids.take(slots).tolist()), []
+        self._ids[slots] = -1
+        for episode in episodes:
+            self._running.pop(episode, None)
+            self._overrun.discard(episode)
+            if (whole := self._whole.pop(episode, None)) is not None:
+                self._leads[whole[0][0]] = False
+                touched += [whole[0].item(0), *self._recheck(episode)]
+        return touched
+
+    def valid(self, slots: Array) -> Array:
+        return self._leads.take(slots)
+
+    def episodes(self, slots: Array, count: int) -> Array:
+        found = [self._whole[first + later][0] for first in self._ids.take(slots).tolist() for later in range(count)]
+        window = np.empty((len(found), max(map(len, found))), np.int64)
+        for row, episode in zip(window, found, strict=True):
+            row[: len(episode)], row[len(episode) :] = episode, episode[-1]
+        return window.reshape(len(slots), count, -1)
+
+    def _recheck(self, changed: int) -> list[int]:
+        """Work out anew which of the runs that include an episode are valid, and give their first slots."""
+        firsts = []
+        for first in range(changed - self._count + 1, changed + 1):
+            if (whole := self._whole.get(first)) is not None:
+                run = (self._whole.get(first + later) for later in range(1, self._count))
+                joined = self._overrun.isdisjoint(range(first, first + self._count - 1))
+                firsts.append(whole[0].item(0))
+                self._leads[firsts[-1]] = joined and all(other is not None and other[1] == whole[1] for other in run)
+        return firsts
+
+
+class _Piece(NamedTuple):
+    """An episode's rows from step 0 so far, and the value of the `same` fields in all of them."""
+
+    parts: list[Array]
+    rows: int
+    value: list[object]
+
+
 def _walk(links: Array, slots: Array, rows: int) -> Array:
+    """(rows, B): each slot, and those that the links lead on to."""
     walked = np.empty((rows, len(slots)), links.dtype)
     walked[0] = slots
     for row in range(1, rows):
@@ -143,81 +305,3 @@ def _along(links: Array, starts: Iterable[int], rows: int) -> list[int]:
             if slot == (slot := links.item(slot)):
                 break
     return found
-
-
-# JOINED: The complete episodes of a live buffer, kept up as rows come and go.
-
-
-class _Piece(NamedTuple):
-    """An episode's rows from step 0 so far, and the value of the `same` fields in all of them."""
-
-    parts: list[Array]
-    rows: int
-    value: list[object]
-
-
-class WholeEpisodes:
-    """Finds runs of `count` episodes by their ids, which are one apart exactly when one followed the other."""
-
-    def __init__(self, size: int, count: int, same: list[str]) -> None:
-        self._count, self._same = count, same
-        self._ids = np.full(size, -1, np.int64)
-        self._leads = np.zeros(size, bool)
-        self._running: dict[int, _Piece] = {}
-        self._whole: dict[int, tuple[Array, list[object]]] = {}
-        # Episodes that have rows after their first terminal or timeout, which part them from the next episode.
-        self._overrun: set[int] = set()
-
-    def add(self, slots: Array, block: Block) -> list[int]:
-        """Take in new rows, and give the first slots of the runs that may have become valid or invalid."""
-        order, touched = block["episode_ids"].argsort(kind="stable"), []
-        slots, block = slots[order], {name: values[order] for name, values in block.items()}
-        starts = np.flatnonzero(np.append(True, ~follows(block, self._same, known_next=False))).tolist()
-        ends = ended(block)
-        for start, stop in zip(starts, [*starts[1:], len(slots)], strict=True):
-            episode, value = block["episode_ids"].item(start), [block[name][start].tolist() for name in self._same]
-            piece = self._running.pop(episode, None) or _Piece([], 0, value)
-            if episode in self._whole:
-                self._overrun.add(episode)
-                touched += self._review(episode)
-            elif piece.value == value and piece.rows == block["episode_steps"][start]:
-                self._ids[slots[start:stop]] = episode
-                piece.parts.append(slots[start:stop])
-                if ends[stop - 1]:
-                    self._whole[episode] = np.concatenate(piece.parts), value
-                    touched += self._review(episode)
-                else:
-                    self._running[episode] = piece._replace(rows=piece.rows + stop - start)
-        return touched
-
-    def evict(self, slots: Array) -> list[int]:
-        episodes, touched = set(self._ids.take(slots).tolist()), []
-        self._ids[slots] = -1
-        for episode in episodes:
-            self._running.pop(episode, None)
-            self._overrun.discard(episode)
-            if (whole := self._whole.pop(episode, None)) is not None:
-                self._leads[whole[0][0]] = False
-                touched += [whole[0].item(0), *self._review(episode)]
-        return touched
-
-    def valid(self, slots: Array) -> Array:
-        return self._leads.take(slots)
-
-    def episodes(self, slots: Array, count: int) -> Array:
-        found = [self._whole[first + later][0] for first in self._ids.take(slots).tolist() for later in range(count)]
-        window = np.empty((len(found), max(map(len, found))), np.int64)
-        for row, episode in zip(window, found, strict=True):
-            row[: len(episode)], row[len(episode) :] = episode, episode[-1]
-        return window.reshape(len(slots), count, -1)
-
-    def _review(self, changed: int) -> list[int]:
-        """Work out anew which of the runs that include an episode are there, and give their first slots."""
-        firsts = []
-        for first in range(changed - self._count + 1, changed + 1):
-            if (whole := self._whole.get(first)) is not None:
-                run = (self._whole.get(first + later) for later in range(1, self._count))
-                joined = self._overrun.isdisjoint(range(first, first + self._count - 1))
-                firsts.append(whole[0].item(0))
-                self._leads[firsts[-1]] = joined and all(other is not None and other[1] == whole[1] for other in run)
-        return firsts
