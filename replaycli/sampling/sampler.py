@@ -24,7 +24,7 @@ from replaycli.sampling.workers import BranchingStream
 from replaycli.schema import Array, Block
 from replaycli.seeds import settle_seed
 from replaycli.store.buffer import Buffer
-from replaycli.store.live.tracking import Displaced
+from replaycli.store.live.tracker import ReplacedBuffer
 
 MOST_ROWS = 1 << 44
 MOST_ATTEMPTS = 1000
@@ -151,7 +151,7 @@ class Sampler(ABC):
         vars(self).update(state)
         self._criteria, self._stream = Criteria(**criteria), BranchingStream.restored(self.seed, stream)
         # A buffer that was displaced refuses at the first use, so that the rest of a checkpoint loads.
-        self._dirty = isinstance(self.buffer, Displaced)
+        self._dirty = isinstance(self.buffer, ReplacedBuffer)
         vars(self)["_population"] = None if self._dirty else population_of(self.buffer, self._criteria, index)
         self._make_lock()
 

@@ -1,4 +1,4 @@
-"""Puts rows into the rings. They are written to spare slots, and then one commit both counts them and evicts."""
+"""Appends rows to the rings. They are written to spare slots, and then one commit both counts them and evicts."""
 
 from __future__ import annotations
 
@@ -14,19 +14,250 @@ from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
 from replaycli.reporting import listed
 from replaycli.schema import Array, Block, Field, absent_value, known_name
-from replaycli.store.live.fields import FLAG, Extras, completed_types, flattened, inferred_types, presence
-from replaycli.store.live.lanes import LANE_IDS, Environments, Lane, fresh_ids
-from replaycli.store.live.resets import ResetRows
-from replaycli.store.live.rewriting import OwnFile
+from replaycli.store.live.fields import FLAG, ExtraFields, completed_types, flattened, inferred_types, presence_masks
+from replaycli.store.live.numbering import IDS_PER_STREAM, ParallelNumbering, StreamNumbering, fresh_ids
+from replaycli.store.live.resets import ResetDetector
 from replaycli.store.live.rings import NEVER, OWN_COLUMNS, Rings, build_rings
-from replaycli.store.live.rows import RowForm, as_numbers, checked_priorities, fitted, row_axis
+from replaycli.store.live.rows import RowFormat, as_numbers, checked_array, checked_priorities, leading_shape
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
+from replaycli.store.live.writer_file import WriterFile
 
-# JOINED: Evicts whole episodes from the main ring.
+
+class Appender:
+    """The one writer of a live file, behind `LiveBuffer`'s methods. It may change the dicts that it is given."""
+
+    def __init__(self, file: WriterFile, rings: Rings) -> None:
+        self.file = file
+        self._fresh_ids = fresh_ids(rings.columns["episode_ids"].take(rings.held(rings.state())))
+        self._stream = StreamNumbering(self._fresh_ids.get(0, 0))
+        self._environments: ParallelNumbering | None = None
+        self._resets: ResetDetector | None = None
+        self._field_rewrites = 0
+        self._sparse: set[str] = set()
+        """The fields that some rows have come without."""
+        self._attach(rings)
+
+    def add(self, row: dict[str, Any]) -> None:
+        if "episode_ids" in row or "episode_steps" in row:
+            self.extend({name: as_numbers(name, value)[None] for name, value in flattened(row).items()})
+            return
+        if (given := row.pop("priorities", None)) is not None:
+            given = float(checked_priorities(given))
+        if row.keys() != self._names or not row:
+            row = self._format.defaults | row if self._fields_known else row
+            if row.keys() != self._names and (row := flattened(row, self._names)).keys() != self._names:
+                row = self._completed(row, ())
+        state = self.rings.state()
+        if state.hi - state.lo == self._size:
+            state = self._grow(1)
+        columns, slot, flags = self.rings.columns, state.hi % self._size, state.flags
+        if given is None:
+            priority = state.top_priority or 1.0
+        else:
+            priority, flags = given, flags | PRIORITIZED
+        self._format.write(row, columns, slot)
+        ended = columns["terminals"][slot] or columns["timeouts"][slot]
+        columns["episode_ids"][slot], columns["episode_steps"][slot] = self._stream.take(ended)
+        columns["priorities"][slot], columns["serial"][slot] = priority, state.next_serial
+        marked = 0
+        if self._admit or self._partition_rule:
+            staged = {name: columns[name][slot : slot + 1] for name in self._rule_inputs}
+            if self._admit and not self._admit.holds_for_one(staged):
+                return
+            if self._partition_rule and self._partition_rule.holds_for_one(staged):
+                marked, target = 1, self._size + state.marked_hi % self.rings.sizes[1]
+                for column in columns.values():
+                    column[target] = column[slot]
+        self._commit(state, 1 - marked, marked, flags, priority)
+
+    def extend(self, given: dict[str, Any]) -> None:
+        numbering = {name: given.pop(name) for name in ("episode_ids", "episode_steps") if name in given}
+        if numbering:
+            # The rows come from another buffer, whose order of arrival this one's replaces.
+            given.pop("serial", None)
+        if len(numbering) == 1:
+            raise UsageError("give both episode_ids and episode_steps, or neither; nothing was added")
+        rows = leading_shape(given)
+        numbers = [checked_array(name, value, OWN_COLUMNS[name], rows) for name, value in numbering.items()]
+        block = self._checked(given, rows, parallel=False)
+        ended = block["terminals"] | block["timeouts"]
+        if len(ended):
+            taken = self._stream.take_given(numbers[0], numbers[1], ended) if numbers else self._stream.take_many(ended)
+            block["episode_ids"], block["episode_steps"] = taken
+            self._append(block, None, 0)
+
+    def add_step(self, given: dict[str, Any], resets_next_step: bool | None) -> None:
+        """With None for `resets_next_step`, the rows themselves show which of them only reset."""
+        rows, environments = leading_shape(given), self._environments
+        if environments is not None and rows[0] != (count := len(environments.episodes)):
+            raise UsageError(f"add_step had rows from {count} environments, and now {rows[0]}; nothing was added")
+        block = self._checked(given, rows, parallel=True)
+        if not rows[0]:
+            return
+        if environments is None or self._resets is None:
+            environments = ParallelNumbering(rows[0], self._fresh_ids)
+            self._environments, self._resets = environments, ResetDetector(block)
+        ended = block["terminals"] | block["timeouts"]
+        if resets_next_step is False:
+            real = np.ones(rows, bool)
+        else:
+            real = self._resets.real(block, ended, environments.just_ended, stated=bool(resets_next_step))
+        ids, steps = environments.take(ended, real)
+        self._append(block | {"episode_ids": ids, "episode_steps": steps}, real, MIXED)
+
+    def clear(self) -> None:
+        state = self.rings.state()
+        self.rings.commit(state._replace(lo=state.hi, marked_lo=state.marked_hi, holes=0))
+        if self._eviction:
+            self._eviction.forget_all()
+
+    def prioritize(self, slots: Array, raw: Array) -> None:
+        """Store the raw priorities of these slots, which also makes `priorities` a field."""
+        self.rings.columns["priorities"][slots] = raw
+        state, top = self.rings.state(), float(raw[raw.argmax()]) if len(raw) else 0.0
+        if top > state.top_priority or not state.flags & PRIORITIZED:
+            self.rings.commit(
+                state._replace(flags=state.flags | PRIORITIZED, top_priority=max(top, state.top_priority))
+            )
+
+    def rewrite(self, types: Mapping[str, Field], more: int = 1) -> None:
+        """Move to a new file with these fields, and with room for `more` rows if it grows.
+
+        Changing the file in place would mean writing through HDF5, which a kill can interrupt.
+        """
+        self.file.replace(self.rings, lambda draft: self._write_rings(draft, types, more), self._attach)
+
+    def _attach(self, rings: Rings) -> None:
+        settings = rings.settings
+        self.rings, self._size, self._fields_known = rings, rings.sizes[0], settings.fields_known
+        self._capacity = settings.capacity or sys.maxsize
+        self._marked_capacity = settings.partition_capacity or 0
+        self._format = RowFormat(rings.types)
+        self._extras = ExtraFields(self._format)
+        self._names = self._format.names if settings.fields_known else frozenset()
+        rules = settings.rules(rings.types, rings.metadata.partition_rule) if settings.fields_known else (None, None)
+        self._admit, self._partition_rule = rules
+        self._rule_inputs = {name for rule in rules if rule for name in rule.inputs}
+        self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
+        self._evicting = False
+
+    def _is_running(self, episode: int) -> bool:
+        stream = episode // IDS_PER_STREAM
+        running = () if self._environments is None else self._environments.episodes
+        return bool(episode == (running[stream - 1] if 0 < stream <= len(running) else self._stream.episode))
+
+    def _checked(self, given: dict[str, Any], rows: tuple[int, ...], *, parallel: bool) -> Block:
+        priorities = given.pop("priorities", None)
+        own = {} if priorities is None else {"priorities": checked_priorities(priorities, rows)}
+        if given.keys() != self._names or (parallel and self._extras.any):
+            given = self._completed(flattened(given, self._names), rows, parallel=parallel)
+        return self._format.checked(given, rows) | own
+
+    def _append(self, block: Block, kept: Array | None, flags: int) -> None:
+        """Store the `kept` and admitted rows of a numbered block, with one commit each time the spare slots fill."""
+        state, rows = self.rings.state(), len(block["terminals"])
+        flags |= state.flags | (PRIORITIZED if "priorities" in block else 0)
+        block.setdefault("priorities", np.full(rows, state.top_priority or 1.0))
+        block["serial"] = state.next_serial + np.arange(rows)
+        if self._admit:
+            kept = self._admit.evaluate(block, rows) & (True if kept is None else kept)
+        if kept is not None and not kept.all():
+            rows = int(np.count_nonzero(kept))
+            block = {name: values[kept] for name, values in block.items()} | {"serial": block["serial"][:rows]}
+        in_partition = self._partition_rule.evaluate(block, rows) if self._partition_rule else None
+        if self.rings.settings.capacity is None and state.hi - state.lo + rows > self._size:
+            state = self._grow(rows)
+        room = self._size if self.rings.settings.capacity is None else self._size - self._capacity
+        if in_partition is not None and in_partition.any():
+            room = min(room, self.rings.sizes[1] - self._marked_capacity)
+        for start in range(0, rows, room):
+            piece = {name: values[start : start + room] for name, values in block.items()}
+            if in_partition is None or not (marked := in_partition[start : start + room]).any():
+                counts = self._store(0, state.hi, piece), 0
+            else:
+                counts = (
+                    self._store(0, state.hi, {name: values[~marked] for name, values in piece.items()}),
+                    self._store(1, state.marked_hi, {name: values[marked] for name, values in piece.items()}),
+                )
+            state = self._commit(state, *counts, flags, float(piece["priorities"].max()))
+
+    def _store(self, ring: int, counter: int, block: Block) -> int:
+        rows = len(block["terminals"])
+        slots = self.rings.slots(ring, counter, counter + rows)
+        places = slice(slots[0], slots[-1] + 1) if rows and slots[0] <= slots[-1] else slots
+        for name, column in self.rings.columns.items():
+            column[places] = block[name]
+        return rows
+
+    def _commit(self, state: State, rows: int, marked: int, flags: int, priority: float) -> State:
+        """Count rows that were stored in each ring's next slots, and evict what no longer fits."""
+        lo, hi, marked_lo, marked_hi, serial, holes, holes_end, sweeps, _, top = state
+        if self._eviction:
+            if self._evicting:
+                # Ctrl-C has left it with rows that were never counted.
+                self._eviction = EpisodeEviction(self.rings)
+            self._evicting = True
+            self._eviction.admit(hi, self.rings.slots(0, hi, hi + rows))
+            lo, holes, holes_end, sweeps = self._eviction.evict(state, hi + rows, self._capacity, self._is_running)
+        elif hi + rows - lo > self._capacity:
+            lo = hi + rows - self._capacity
+        if marked:
+            marked_hi += marked
+            marked_lo = max(marked_lo, marked_hi - self._marked_capacity)
+        top = priority if priority > top else top
+        state = State(lo, hi + rows, marked_lo, marked_hi, serial + rows + marked, holes, holes_end, sweeps, flags, top)
+        self.rings.commit(state)
+        self._evicting = False
+        return state
+
+    def _completed(self, flat: dict[str, Any], rows: tuple[int, ...], *, parallel: bool = False) -> dict[str, Any]:
+        """The rows with exactly the buffer's fields. Unless they are refused, it first gains those that they need."""
+        known, settings = self._fields_known, self.rings.settings
+        first = not self.rings.state().next_serial
+        self._sparse |= self._names - flat.keys() if first else self._names ^ flat.keys()
+        present = presence_masks(flat, self._names, rows[0], self._sparse) if parallel else {}
+        row_format = self._format if known else RowFormat(inferred_types(flat, many=bool(rows)))
+        gained = (self._extras if known else ExtraFields(row_format)).gained(
+            flat, present, many=bool(rows), first=first
+        )
+        if known and not gained:
+            return self._extras.completed(flat, present, rows)
+        if self._field_rewrites > (limit := current_limits().sparse_keys):
+            raise UsageError(
+                f"the rows keep bringing new keys, now {listed(gained)}, and each would fill every row; nothing was "
+                f"added; `with replaycli.limits(sparse_keys=VALUE)` raises the limit from {limit}"
+            )
+        types = completed_types(row_format.types | gained)
+        settings.rules(types, self.rings.metadata.partition_rule)
+        row_format = RowFormat(types)
+        checked = row_format.checked(ExtraFields(row_format).completed(flat, present, rows), rows)
+        self.rewrite(types)
+        self._field_rewrites += 1
+        return checked
+
+    def _grow(self, more: int) -> State:
+        self.rewrite(self.rings.types, more)
+        return self.rings.state()
+
+    def _write_rings(self, draft: Path, types: Mapping[str, Field], more: int) -> Rings:
+        """A copy of the rings with these fields, of which the new ones are filled as absent."""
+        old, state, settings = self.rings, self.rings.state(), replace(self.rings.settings, fields_known=True)
+        sizes = settings.ring_sizes(types, state.hi - state.lo + more - 1)
+        rings = build_rings(draft, types, sizes, settings, old.metadata)
+        flags = {known_name(name) for name in old.types}
+        for ring in (0, 1):
+            for first, last in old.copy_to(rings, ring, *state.span(ring)):
+                for name in types.keys() - old.types.keys():
+                    filler = True if name in flags and types[name] == FLAG else absent_value(types[name].dtype)
+                    rings.columns[name][rings.slots(ring, first, last)] = filler
+        rings.commit(state)
+        rings.run = old.run
+        rings.sync()
+        return rings
 
 
 class EpisodeEviction:
-    """When the oldest row has to go, the rest of its episode goes too.
+    """Evicts whole episodes from the main ring: when the oldest row has to go, the rest of its episode goes too.
 
     Rows that lie between those of other environments become holes, until `lo` passes them. An episode that is still
     running when its first row has to go loses rows one by one, so that the buffer is not emptied.
@@ -36,7 +267,7 @@ class EpisodeEviction:
         self._rings, state = rings, rings.state()
         slots, counters = rings.slots(0, state.lo, state.hi), np.arange(state.lo, state.hi)
         held = ~rings.is_hole(slots, state)
-        # An eviction that was cut short has left marks.
+        # An eviction that was cut short has left entries in `retired`.
         self._retired[slots[held]] = NEVER
         ids, places = np.unique(self._ids[slots[held]][::-1], return_index=True)
         self._last_rows = dict(zip(ids.tolist(), counters[held][::-1][places].tolist(), strict=True))
@@ -80,233 +311,6 @@ class EpisodeEviction:
             if len(own) == len(slots):
                 lo = last + 1
             else:
-                # The marks mean nothing until a state is committed whose `lo` has passed them.
+                # These entries mean nothing until a state is committed whose `lo` has passed them.
                 self._retired[own] = lo
                 lo, holes, holes_end, sweeps = lo + 1, holes + len(own) - 1, max(holes_end, last + 1), sweeps + 1
-
-
-class Appender:
-    """The one writer of a live file. What it is given, it may change."""
-
-    def __init__(self, file: OwnFile, rings: Rings) -> None:
-        self.file = file
-        self._fresh_ids = fresh_ids(rings.columns["episode_ids"].take(rings.held(rings.state())))
-        self._lane = Lane(self._fresh_ids.get(0, 0))
-        self._environments: Environments | None = None
-        self._resets: ResetRows | None = None
-        self._gains = 0
-        self._sparse: set[str] = set()
-        """The fields that some rows have come without."""
-        self._attach(rings)
-
-    def add(self, row: dict[str, Any]) -> None:
-        if "episode_ids" in row or "episode_steps" in row:
-            self.extend({name: as_numbers(name, value)[None] for name, value in flattened(row).items()})
-            return
-        if (given := row.pop("priorities", None)) is not None:
-            given = float(checked_priorities(given))
-        if row.keys() != self._names or not row:
-            row = self._form.defaults | row if self._fields_known else row
-            if row.keys() != self._names and (row := flattened(row, self._names)).keys() != self._names:
-                row = self._completed(row, ())
-        state = self.rings.state()
-        if state.hi - state.lo == self._size:
-            state = self._grow(1)
-        columns, slot, flags = self.rings.columns, state.hi % self._size, state.flags
-        if given is None:
-            priority = state.top_priority or 1.0
-        else:
-            priority, flags = given, flags | PRIORITIZED
-        self._form.write(row, columns, slot)
-        ended = columns["terminals"][slot] or columns["timeouts"][slot]
-        columns["episode_ids"][slot], columns["episode_steps"][slot] = self._lane.take(ended)
-        columns["priorities"][slot], columns["serial"][slot] = priority, state.next_serial
-        marked = 0
-        if self._admit or self._marks:
-            staged = {name: columns[name][slot : slot + 1] for name in self._rule_inputs}
-            if self._admit and not self._admit.holds_for_one(staged):
-                return
-            if self._marks and self._marks.holds_for_one(staged):
-                marked, target = 1, self._size + state.marked_hi % self.rings.sizes[1]
-                for column in columns.values():
-                    column[target] = column[slot]
-        self._commit(state, 1 - marked, marked, flags, priority)
-
-    def extend(self, given: dict[str, Any]) -> None:
-        numbering = {name: given.pop(name) for name in ("episode_ids", "episode_steps") if name in given}
-        if numbering:
-            # The rows come from another buffer, whose order of arrival this one's replaces.
-            given.pop("serial", None)
-        if len(numbering) == 1:
-            raise UsageError("give both episode_ids and episode_steps, or neither; nothing was added")
-        rows = row_axis(given)
-        numbers = [fitted(name, value, OWN_COLUMNS[name], rows) for name, value in numbering.items()]
-        block = self._checked(given, rows, parallel=False)
-        ended = block["terminals"] | block["timeouts"]
-        if len(ended):
-            taken = self._lane.take_given(numbers[0], numbers[1], ended) if numbers else self._lane.take_many(ended)
-            block["episode_ids"], block["episode_steps"] = taken
-            self._append(block, None, 0)
-
-    def add_step(self, given: dict[str, Any], resets_next_step: bool | None) -> None:
-        """For None, the rows themselves show which of them only reset."""
-        rows, lanes = row_axis(given), self._environments
-        if lanes is not None and rows[0] != (count := len(lanes.episodes)):
-            raise UsageError(f"add_step had rows from {count} environments, and now {rows[0]}; nothing was added")
-        block = self._checked(given, rows, parallel=True)
-        if not rows[0]:
-            return
-        if lanes is None or self._resets is None:
-            lanes = Environments(rows[0], self._fresh_ids)
-            self._environments, self._resets = lanes, ResetRows(block)
-        ended = block["terminals"] | block["timeouts"]
-        if resets_next_step is False:
-            real = np.ones(rows, bool)
-        else:
-            real = self._resets.real(block, ended, lanes.just_ended, stated=bool(resets_next_step))
-        ids, steps = lanes.take(ended, real)
-        self._append(block | {"episode_ids": ids, "episode_steps": steps}, real, MIXED)
-
-    def clear(self) -> None:
-        state = self.rings.state()
-        self.rings.commit(state._replace(lo=state.hi, marked_lo=state.marked_hi, holes=0))
-        if self._eviction:
-            self._eviction.forget_all()
-
-    def prioritize(self, slots: Array, raw: Array) -> None:
-        self.rings.columns["priorities"][slots] = raw
-        state, top = self.rings.state(), float(raw[raw.argmax()]) if len(raw) else 0.0
-        if top > state.top_priority or not state.flags & PRIORITIZED:
-            self.rings.commit(
-                state._replace(flags=state.flags | PRIORITIZED, top_priority=max(top, state.top_priority))
-            )
-
-    def rewrite(self, types: Mapping[str, Field], more: int = 1) -> None:
-        """Move to a new file with these fields, and with room for `more` rows if it grows.
-
-        Changing the file in place would mean writing through HDF5, which a kill can interrupt.
-        """
-        self.file.replace(self.rings, lambda draft: self._write_rings(draft, types, more), self._attach)
-
-    def _attach(self, rings: Rings) -> None:
-        settings = rings.settings
-        self.rings, self._size, self._fields_known = rings, rings.sizes[0], settings.fields_known
-        self._capacity = settings.capacity or sys.maxsize
-        self._marked_capacity = settings.partition_capacity or 0
-        self._form = RowForm(rings.types)
-        self._extras = Extras(self._form)
-        self._names = self._form.names if settings.fields_known else frozenset()
-        rules = settings.rules(rings.types, rings.metadata.partition_rule) if settings.fields_known else (None, None)
-        self._admit, self._marks = rules
-        self._rule_inputs = {name for rule in rules if rule for name in rule.inputs}
-        self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
-        self._evicting = False
-
-    def _is_running(self, episode: int) -> bool:
-        lane, running = episode // LANE_IDS, () if self._environments is None else self._environments.episodes
-        return bool(episode == (running[lane - 1] if 0 < lane <= len(running) else self._lane.episode))
-
-    def _checked(self, given: dict[str, Any], rows: tuple[int, ...], *, parallel: bool) -> Block:
-        priorities = given.pop("priorities", None)
-        own = {} if priorities is None else {"priorities": checked_priorities(priorities, rows)}
-        if given.keys() != self._names or (parallel and self._extras.any):
-            given = self._completed(flattened(given, self._names), rows, parallel=parallel)
-        return self._form.checked(given, rows) | own
-
-    def _append(self, block: Block, kept: Array | None, flags: int) -> None:
-        state, rows = self.rings.state(), len(block["terminals"])
-        flags |= state.flags | (PRIORITIZED if "priorities" in block else 0)
-        block.setdefault("priorities", np.full(rows, state.top_priority or 1.0))
-        block["serial"] = state.next_serial + np.arange(rows)
-        if self._admit:
-            kept = self._admit.evaluate(block, rows) & (True if kept is None else kept)
-        if kept is not None and not kept.all():
-            rows = int(np.count_nonzero(kept))
-            block = {name: values[kept] for name, values in block.items()} | {"serial": block["serial"][:rows]}
-        marks = self._marks.evaluate(block, rows) if self._marks else None
-        if self.rings.settings.capacity is None and state.hi - state.lo + rows > self._size:
-            state = self._grow(rows)
-        room = self._size if self.rings.settings.capacity is None else self._size - self._capacity
-        if marks is not None and marks.any():
-            room = min(room, self.rings.sizes[1] - self._marked_capacity)
-        for start in range(0, rows, room):
-            piece = {name: values[start : start + room] for name, values in block.items()}
-            if marks is None or not (marked := marks[start : start + room]).any():
-                counts = self._store(0, state.hi, piece), 0
-            else:
-                counts = (
-                    self._store(0, state.hi, {name: values[~marked] for name, values in piece.items()}),
-                    self._store(1, state.marked_hi, {name: values[marked] for name, values in piece.items()}),
-                )
-            state = self._commit(state, *counts, flags, float(piece["priorities"].max()))
-
-    def _store(self, ring: int, counter: int, block: Block) -> int:
-        rows = len(block["terminals"])
-        slots = self.rings.slots(ring, counter, counter + rows)
-        places = slice(slots[0], slots[-1] + 1) if rows and slots[0] <= slots[-1] else slots
-        for name, column in self.rings.columns.items():
-            column[places] = block[name]
-        return rows
-
-    def _commit(self, state: State, rows: int, marked: int, flags: int, priority: float) -> State:
-        """Count rows that were stored in each ring's next slots, and evict what no longer fits."""
-        lo, hi, marked_lo, marked_hi, serial, holes, holes_end, sweeps, _, top = state
-        if self._eviction:
-            if self._evicting:
-                # Ctrl-C has left it with rows that were never counted.
-                self._eviction = EpisodeEviction(self.rings)
-            self._evicting = True
-            self._eviction.admit(hi, self.rings.slots(0, hi, hi + rows))
-            lo, holes, holes_end, sweeps = self._eviction.evict(state, hi + rows, self._capacity, self._is_running)
-        elif hi + rows - lo > self._capacity:
-            lo = hi + rows - self._capacity
-        if marked:
-            marked_hi += marked
-            marked_lo = max(marked_lo, marked_hi - self._marked_capacity)
-        top = priority if priority > top else top
-        state = State(lo, hi + rows, marked_lo, marked_hi, serial + rows + marked, holes, holes_end, sweeps, flags, top)
-        self.rings.commit(state)
-        self._evicting = False
-        return state
-
-    def _completed(self, flat: dict[str, Any], rows: tuple[int, ...], *, parallel: bool = False) -> dict[str, Any]:
-        """The rows with just the buffer's fields. It first gains those that they need, unless they are refused."""
-        known, settings = self._fields_known, self.rings.settings
-        first = not self.rings.state().next_serial
-        self._sparse |= self._names - flat.keys() if first else self._names ^ flat.keys()
-        present = presence(flat, self._names, rows[0], self._sparse) if parallel else {}
-        form = self._form if known else RowForm(inferred_types(flat, many=bool(rows)))
-        gained = (self._extras if known else Extras(form)).gained(flat, present, many=bool(rows), first=first)
-        if known and not gained:
-            return self._extras.completed(flat, present, rows)
-        if self._gains > (limit := current_limits().sparse_keys):
-            raise UsageError(
-                f"the rows keep bringing new keys, now {listed(gained)}, and each would fill every row; nothing was "
-                f"added; `with replaycli.limits(sparse_keys=VALUE)` raises the limit from {limit}"
-            )
-        types = completed_types(form.types | gained)
-        settings.rules(types, self.rings.metadata.partition_rule)
-        form = RowForm(types)
-        checked = form.checked(Extras(form).completed(flat, present, rows), rows)
-        self.rewrite(types)
-        self._gains += 1
-        return checked
-
-    def _grow(self, more: int) -> State:
-        self.rewrite(self.rings.types, more)
-        return self.rings.state()
-
-    def _write_rings(self, draft: Path, types: Mapping[str, Field], more: int) -> Rings:
-        old, state, settings = self.rings, self.rings.state(), replace(self.rings.settings, fields_known=True)
-        sizes = settings.ring_sizes(types, state.hi - state.lo + more - 1)
-        rings = build_rings(draft, types, sizes, settings, old.metadata)
-        flags = {known_name(name) for name in old.types}
-        for ring in (0, 1):
-            for first, last in old.copy_to(rings, ring, *state.span(ring)):
-                for name in types.keys() - old.types.keys():
-                    filler = True if name in flags and types[name] == FLAG else absent_value(types[name].dtype)
-                    rings.columns[name][rings.slots(ring, first, last)] = filler
-        rings.commit(state)
-        rings.run = old.run
-        rings.sync()
-        return rings

@@ -22,21 +22,21 @@ from replaycli.public import public
 from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.appender import Appender
-from replaycli.store.live.contents import Contents, Moment, OvertakenError, RingBuffer
+from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
 from replaycli.store.live.resets import UNSTATED, resets_next_step
-from replaycli.store.live.rewriting import deferred_signals
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_either, write_finished
 from replaycli.store.live.state import CLOSED, MOVED, State
-from replaycli.store.live.tracking import (
-    Displaced,
+from replaycli.store.live.tracker import (
+    BufferId,
+    FileTracker,
     Fingerprints,
-    Mark,
-    Trail,
+    ReplacedBuffer,
     fingerprints_of,
-    has_mark,
+    has_id,
     is_same_buffer,
 )
+from replaycli.store.live.writer_file import deferred_signals
 from replaycli.store.metadata import Metadata
 
 READ_ATTEMPTS = 20
@@ -47,22 +47,22 @@ _Given = TypeVar("_Given")
 _buffers: weakref.WeakSet[LiveBuffer] = weakref.WeakSet()
 
 
-def _at_one_moment(
-    read: Callable[Concatenate[Moment, _Arguments], _Read],
+def _on_frozen_view(
+    read: Callable[Concatenate[FrozenView, _Arguments], _Read],
 ) -> Callable[Concatenate[LiveBuffer, _Arguments], _Read]:
     """Make a read of several steps see the same rows in each. If a writer overtakes it, it starts again."""
 
     @functools.wraps(read)
-    def steady(self: LiveBuffer, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Read:
+    def retried(self: LiveBuffer, /, *arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Read:
         # Names that come from a generator must last for a second try.
         if isinstance(options.get("fields"), Iterator):
             options["fields"] = list(options["fields"])  # type: ignore[call-overload]
         for _ in range(READ_ATTEMPTS - 1):
             with suppress(OvertakenError):
-                return read(Moment(self.path, self._contents()), *arguments, **options)
-        return read(Moment(self.path, self._contents()), *arguments, **options)
+                return read(FrozenView(self.path, self._contents()), *arguments, **options)
+        return read(FrozenView(self.path, self._contents()), *arguments, **options)
 
-    return steady
+    return retried
 
 
 @public
@@ -74,8 +74,8 @@ class LiveBuffer(RingBuffer):
     follows the writer but can't write.
     """
 
-    def __init__(self, trail: Trail, rings: Rings, appender: Appender | None) -> None:
-        self.path, self._trail = trail.path, trail
+    def __init__(self, tracker: FileTracker, rings: Rings, appender: Appender | None) -> None:
+        self.path, self._tracker = tracker.path, tracker
         self._appender, self._file = appender, None if appender is None else appender.file
         self._last = Contents(rings, rings.state())
         # A signal handler can close the buffer in the middle of any call, on the same thread.
@@ -84,21 +84,21 @@ class LiveBuffer(RingBuffer):
         self._unsaved: deque[tuple[Contents, Array, Array, Array]] = deque()
         _buffers.add(self)
 
-    __getitem__ = _at_one_moment(Buffer.__getitem__)
-    read = _at_one_moment(Buffer.read)
-    episode = _at_one_moment(Buffer.episode)
-    to_pandas = _at_one_moment(Buffer.to_pandas)
-    checksum = property(_at_one_moment(lambda moment: moment.checksum))
+    __getitem__ = _on_frozen_view(Buffer.__getitem__)
+    read = _on_frozen_view(Buffer.read)
+    episode = _on_frozen_view(Buffer.episode)
+    to_pandas = _on_frozen_view(Buffer.to_pandas)
+    checksum = property(_on_frozen_view(lambda view: view.checksum))
 
     def blocks(self, fields: Iterable[str] | None = None, *, rows: int | None = None) -> Iterator[Block]:
         """The rows that it has now, in order. It is an error if some are evicted before their turn."""
         names = self._select(fields)
 
-        def begin(moment: Moment) -> Iterator[Block]:
-            blocks = moment.blocks(names, rows=rows)
+        def begin(view: FrozenView) -> Iterator[Block]:
+            blocks = view.blocks(names, rows=rows)
             return itertools.chain(list(itertools.islice(blocks, 1)), blocks)
 
-        yield from _at_one_moment(begin)(self)
+        yield from _on_frozen_view(begin)(self)
 
     @property
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
@@ -118,11 +118,11 @@ class LiveBuffer(RingBuffer):
     @property
     def serials(self) -> Array:
         """Each row's serial number: how many rows were stored before it."""
-        return _at_one_moment(Moment.serials)(self)
+        return _on_frozen_view(FrozenView.serials)(self)
 
     def by_serial(self, serials: ArrayLike) -> Block:
         """The rows that a batch's `indices` stand for."""
-        return _at_one_moment(Moment.by_serial)(self, np.asarray(serials))
+        return _on_frozen_view(FrozenView.by_serial)(self, np.asarray(serials))
 
     def add(self, **row: Any) -> None:
         """Append one row, given by field name. A terminal or a timeout ends its episode.
@@ -179,7 +179,7 @@ class LiveBuffer(RingBuffer):
             file, rings = self._writer().file, appender.rings
             rows = Snapshot(self.path, rings, file.location)
             try:
-                file.replace(rings, lambda draft: write_finished(rows, draft), self._closed_with)
+                file.replace(rings, lambda draft: write_finished(rows, draft), self._finish_close)
             finally:
                 self._state_at_close, self.path = rings.state(), file.path
                 file.lock.release()
@@ -187,23 +187,24 @@ class LiveBuffer(RingBuffer):
     def __reduce__(self) -> tuple[Any, ...]:
         self._share(numbered=True)
         rings = self._last.rings if (appender := self._appender) is None else appender.rings
-        return LiveBuffer._unpickle, (self._trail.location, self._trail.mark, fingerprints_of(rings))
+        return LiveBuffer._unpickle, (self._tracker.location, self._tracker.buffer_id, fingerprints_of(rings))
 
     @classmethod
-    def _unpickle(cls, path: Path, mark: Mark = None, rows: Fingerprints | None = None) -> Buffer:
+    def _unpickle(cls, path: Path, buffer_id: BufferId = None, rows: Fingerprints | None = None) -> Buffer:
         """A copy that only reads; or the finished file, if it has been closed. Old pickles have only the path."""
         file = open_either(path, live_rings)
-        if not is_same_buffer(file, mark, rows or {}, path):
-            return Displaced(path, (LiveBuffer._unpickle, (path, mark, rows)))
+        if not is_same_buffer(file, buffer_id, rows or {}, path):
+            return ReplacedBuffer(path, (LiveBuffer._unpickle, (path, buffer_id, rows)))
         if isinstance(file, Rings):
-            mark = mark if has_mark(file, mark, path) else None
-            return LiveBuffer(Trail(path, path.absolute(), mark or file.run or None), file, None)
+            buffer_id = buffer_id if has_id(file, buffer_id, path) else None
+            return LiveBuffer(FileTracker(path, path.absolute(), buffer_id or file.run or None), file, None)
         return file
 
     def _detached(self) -> Buffer:
         return copied_snapshot(self._rings(), self.path)
 
     def _write(self, work: Callable[[Appender, _Given], None], given: _Given) -> None:
+        """Call `work` under the mutex, unless this thread is in the middle of another write."""
         with self._mutex:
             if (appender := self._appender) is None or not appender.file.lock.held:
                 appender = self._writer()
@@ -215,9 +216,10 @@ class LiveBuffer(RingBuffer):
             finally:
                 self._writing, self.path = False, appender.file.path
                 if self._appender is None:
-                    self._closed_meanwhile(appender)
+                    self._check_write_after_close(appender)
 
     def _writer(self) -> Appender:
+        """The appender, with its lock held. Raises UsageError if this buffer is closed, or is a copy."""
         if self._file is None:
             raise UsageError(f"this copy of {self.path} can only read: the process that opened it is its one writer")
         self._file.check_open()
@@ -227,27 +229,28 @@ class LiveBuffer(RingBuffer):
             self._file.reclaim(self._appender.rings, self._state_at_close)
         return self._appender
 
-    def _closed_with(self, checksum: str) -> None:
+    def _finish_close(self, checksum: str) -> None:
+        """Become a reader of the finished file, which has just taken the live one's place."""
         assert self._appender is not None
         file, rings = self._appender.file, self._appender.rings
-        self._trail = Trail(file.path, self._location(), rings.run or checksum)
-        self._trail.ends_with(rings)
+        self._tracker = FileTracker(file.path, self._location(), rings.run or checksum)
+        self._tracker.ends_with(rings)
         # A write that a signal handler has interrupted may go on.
         rings.commit = lambda state: file.check_open()
         self._last, self._appender, file.closed = Contents(rings, rings.state()), None, True
         file.lock.release()
 
-    def _closed_meanwhile(self, appender: Appender) -> None:
+    def _check_write_after_close(self, appender: Appender) -> None:
         """A signal handler has closed the file, and returned to a write that was about to commit."""
         assert self._state_at_close is not None
-        appender.rings.set_flags(MOVED | CLOSED, MOVED | CLOSED)
+        appender.rings.flag_replaced(MOVED | CLOSED)
         if appender.rings.state().next_serial != self._state_at_close.next_serial:
             appender.file.check_open()
 
     def _location(self) -> Path:
         """The path that the user gave, for as long as that leads to the file."""
         assert self._appender is not None
-        file, given = self._appender.file, self._trail.location
+        file, given = self._appender.file, self._tracker.location
         place = self._appender.rings.find(file.location) or file.location
         return given if given.resolve() == place else place
 
@@ -258,14 +261,14 @@ class LiveBuffer(RingBuffer):
                 rings = self._appender.rings
                 if numbered and not rings.run:
                     rings.run = secrets.randbits(52) + 1
-                self._trail = Trail(self.path, self._location(), rings.run or None)
+                self._tracker = FileTracker(self.path, self._location(), rings.run or None)
 
     def _rings(self) -> Rings:
         if (appender := self._appender) is not None:
             return appender.rings
         rings = self._last.rings
         # Without the mutex, for which a sampler must not wait.
-        if rings.state().flags & MOVED and (newest := self._trail.newest(rings)) is not rings:
+        if rings.state().flags & MOVED and (newest := self._tracker.newest(rings)) is not rings:
             self._last, rings = Contents(newest, newest.state()), newest
         return rings
 
@@ -301,7 +304,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def contents_of(live: LiveBuffer) -> Contents:
-    """The very same object for as long as nothing has changed."""
+    """The rows that it has now: the very same object for as long as nothing has changed."""
     return live._contents()
 
 
@@ -343,4 +346,4 @@ def _save(live: LiveBuffer, seen: Contents, slots: Array, raw: Array, serials: A
     finally:
         live._writing = writing
         if live._appender is None:
-            live._closed_meanwhile(appender)
+            live._check_write_after_close(appender)

@@ -1,4 +1,4 @@
-"""The rows of a live file at one moment: in episode order, by serial number, and as a buffer."""
+"""The rows that a live file holds in one state, in episode order or by serial number, and what changes between two."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class OvertakenError(InputError):
 
 
 class Contents:
-    """Costs nothing while rows arrive in episode order; otherwise their order is sorted out when it is first needed."""
+    """Maps row and serial numbers to slots in one state. Rows that arrived out of order are sorted on first use."""
 
     def __init__(self, rings: Rings, state: State) -> None:
         self.rings, self.state = rings, state
@@ -100,8 +100,8 @@ class RingBuffer(Buffer):
         return contents.episode_bounds
 
 
-class Moment(RingBuffer):
-    """A live buffer as it was at one moment, so that all the steps of a read number its rows alike."""
+class FrozenView(RingBuffer):
+    """A live buffer in one state, so that all the steps of a read number its rows alike. No rows are copied."""
 
     def __init__(self, path: Path, contents: Contents) -> None:
         self.path, self._fixed = path, contents
@@ -135,11 +135,8 @@ class Moment(RingBuffer):
             raise RowIndexError(f"{error} (for the indices of a batch, use by_serial)") from None
 
 
-# JOINED: Which slots lost and gained rows between two states of a live file.
-
-
 def changes(rings: Rings, before: State, now: State) -> tuple[Array, Array]:
-    """The slots that were emptied, some perhaps earlier already, and those that were filled, in order of arrival.
+    """The slots that were emptied between two states, some perhaps earlier already, and those filled, oldest first.
 
     A slot can be in both. If a writer is running, check the new ones with `Rings.overwritten` after reading them.
     """

@@ -19,14 +19,14 @@ from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.buffer import LiveBuffer
 from replaycli.store.live.fields import declared_types, is_extra, placeholder_types
-from replaycli.store.live.resuming import revive, run_in
-from replaycli.store.live.rewriting import OwnFile
+from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
 from replaycli.store.live.rows import DEFAULTS
-from replaycli.store.live.settings import ENTRY, Settings, parse_settings
+from replaycli.store.live.settings import Settings, stored_settings
 from replaycli.store.live.snapshot import Snapshot
-from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, State
-from replaycli.store.live.tracking import Trail
+from replaycli.store.live.state import PRIORITIZED, State
+from replaycli.store.live.tracker import FileTracker
+from replaycli.store.live.writer_file import WriterFile
 from replaycli.store.metadata import Metadata, history_step
 
 OPTIONS = ("capacity", "evict", "partition", "partition_capacity", "admit")
@@ -61,7 +61,7 @@ def create(
     types = None if fields is None else declared_types(fields)
     prioritized = fields is not None and "priorities" in fields
 
-    def start(file: OwnFile) -> Rings:
+    def start(file: WriterFile) -> Rings:
         if resume and path.exists():
             return _resume(file, options, types)
         if path.exists() and not force:
@@ -70,23 +70,27 @@ def create(
             )
         settings = Settings(**options)  # type: ignore[arg-type]
         metadata = Metadata(partition_rule=settings.partition).after(_step("create", settings, []))
-        return file.replace(None, lambda draft: _lay_out(draft, settings, metadata, types, PRIORITIZED * prioritized))
+        return file.replace(
+            None, lambda draft: _empty_rings(draft, settings, metadata, types, PRIORITIZED * prioritized)
+        )
 
     return _locked(path, start)
 
 
 def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:
+    """`replaycli.open(path, "a")`. `options` are those of `OPTIONS` that the caller gave."""
     check_hdf5(path)
     return _locked(path, lambda file: _resume(file, options, None))
 
 
-def _locked(path: Path, start: Callable[[OwnFile], Rings]) -> LiveBuffer:
+def _locked(path: Path, start: Callable[[WriterFile], Rings]) -> LiveBuffer:
+    """The buffer of the rings that `start` gives, once the writer's lock is held."""
     check_output(path, force=True)
     try:
-        file = OwnFile(path)
+        file = WriterFile(path)
         try:
             rings = start(file)
-            return LiveBuffer(Trail(path, path.absolute(), None), rings, Appender(file, rings))
+            return LiveBuffer(FileTracker(path, path.absolute(), None), rings, Appender(file, rings))
         except BaseException:
             file.lock.release()
             raise
@@ -94,7 +98,7 @@ def _locked(path: Path, start: Callable[[OwnFile], Rings]) -> LiveBuffer:
         raise OutputError(f"can't write {path}: {cause_of(error)}") from error
 
 
-def _lay_out(
+def _empty_rings(
     draft: Path, settings: Settings, metadata: Metadata, types: Mapping[str, Field] | None, flags: int
 ) -> Rings:
     settings = replace(settings, fields_known=types is not None)
@@ -106,14 +110,15 @@ def _lay_out(
     return rings
 
 
-def _resume(file: OwnFile, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+def _resume(file: WriterFile, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+    """The rings of an existing file. It is rewritten, unless it is live with these very options."""
     check_hdf5(path := file.path)
     # A rename would replace a file that is protected from writing.
     path.open("r+b").close()
     rings = live_rings(path, writable=True)
     if rings is not None:
         # A kill may have come just before a rename.
-        rings.set_flags(MOVED | CLOSED, 0)
+        rings.flag_replaced(0)
         if rings.settings.fields_known and replace(rings.settings, **options) == rings.settings:
             _check_same_fields(path, rings.types, types)
             reserve_space(path)
@@ -121,14 +126,15 @@ def _resume(file: OwnFile, options: Mapping[str, Any], types: Mapping[str, Field
 
     def write(draft: Path) -> Rings:
         with FileBuffer(path) if rings is None else Snapshot(path, rings, path) as source:
-            return _revived(source, draft, options, types)
+            return _reload(source, draft, options, types)
 
     return file.replace(rings, write)
 
 
-def _revived(source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+def _reload(source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+    """Write `draft` as a live file with the source's rows, and with its settings as changed by `options`."""
     metadata, path = source.metadata, source.path
-    before, stored = parse_settings(metadata.values.get(ENTRY, "{}"), path)
+    before, counters = stored_settings(metadata, path)
     settings = replace(before, **options)
     if isinstance(source, FileBuffer):
         # `replaycli set --partition` may have changed the rule since the file was live.
@@ -137,11 +143,11 @@ def _revived(source: Buffer, draft: Path, options: Mapping[str, Any], types: Map
         settings = replace(settings, compression=source.compression, partition=rule)
     metadata = replace(metadata, partition_rule=settings.partition or metadata.partition_rule)
     if not before.fields_known and not len(source):
-        rings = _lay_out(draft, settings, metadata, types, 0)
-        rings.run = run_in(stored)
+        rings = _empty_rings(draft, settings, metadata, types, 0)
+        rings.run = counters.run
         return rings
     metadata = metadata.after(_step("append", settings, [(path.name, source.checksum)]))
-    rings = revive(source, draft, replace(settings, fields_known=True), metadata, stored)
+    rings = load_rings(source, draft, replace(settings, fields_known=True), metadata, counters)
     _check_same_fields(path, rings.types, types)
     rings.sync()
     return rings

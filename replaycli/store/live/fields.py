@@ -1,4 +1,7 @@
-"""A live buffer's fields, from `fields=` or from its first row."""
+"""A live buffer's fields: declared by `fields=`, inferred from its first row, or gained when later rows bring extras.
+
+An extra is a field outside the standard ones. Only some rows may bring it, as with an info key at an episode's end.
+"""
 
 from __future__ import annotations
 
@@ -25,146 +28,16 @@ from replaycli.schema import (
     root_of,
 )
 from replaycli.store.live.rings import OWN_COLUMNS
-from replaycli.store.live.rows import DEFAULTS, RowForm, as_numbers, fitted
-
-# JOINED: Fields that only some rows bring, as with an info key that comes at an episode's end.
+from replaycli.store.live.rows import DEFAULTS, RowFormat, as_numbers, checked_array
 
 FLAG = Field(np.dtype(bool))
 # Taken for extra fields, these would leave `timeouts` or `priorities` at its default in silence.
 SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "priority", *SHORT_FORMS)
-LEAST_LIKENESS = 0.85
-
-
-def is_extra(name: str) -> bool:
-    return root_of(name) not in STANDARD_NAMES and name not in DEFAULTS
-
-
-class Extras:
-    """Completes rows with what they lack: `absent_value`, and for an integer or a flag, false in its `known_name`."""
-
-    def __init__(self, form: RowForm) -> None:
-        self._form = form
-        extras = {name: field for name, field in form.types.items() if is_extra(name)}
-        self._flags = {name: known_name(name) for name in form.types if extras.get(known_name(name)) == FLAG}
-        self._fillers = {
-            name: np.full(field.shape, absent_value(field.dtype), field.dtype)
-            for name, field in extras.items()
-            if name not in self._flags.values()
-        }
-        self._unflagged = frozenset(name for name in self._fillers if _needs_flag(name, extras[name])) - {*self._flags}
-        self.any = bool(extras)
-        self._required = form.names - extras.keys() - form.defaults.keys()
-        self._twins = {name: twin for name in extras if (twin := _twin_of(name))}
-
-    def gained(
-        self, flat: dict[str, Any], present: Mapping[str, Array], *, many: bool, first: bool
-    ) -> dict[str, Field]:
-        """The fields that the buffer needs for these rows, and does not have. `first` says that it never had a row."""
-        types, new = self._form.types, [name for name in flat if name not in self._form.names]
-        required = self._required | {name for name, twin in self._twins.items() if twin in flat}
-        if new or not required <= flat.keys():
-            self._check_names(flat, required, new, first=first)
-        gained = {name: Field.of(as_numbers(name, flat[name])[... if many else None]) for name in new}
-        lacked = [name for name in self._unflagged if name not in flat or name in present]
-        lacked += [name for name in new if _needs_flag(name, gained[name]) and (name in present or not first)]
-        # A flag that comes with its field, as in another buffer's rows, needs none of its own.
-        own_flags = {known_name(name) for name in (*types, *gained)}
-        for name in set(lacked) - own_flags:
-            if (types | gained).get(known_name(name), FLAG) != FLAG:
-                raise UsageError(
-                    f"some rows lack {name}, which {known_name(name)} would show, but that is not a flag; rename it"
-                )
-            gained[known_name(name)] = FLAG
-        return gained
-
-    def completed(self, flat: dict[str, Any], present: Mapping[str, Array], rows: tuple[int, ...]) -> dict[str, Any]:
-        """Rows for which nothing is to be `gained`, with every field."""
-        complete = self._form.defaults | self._fillers | {flag: name in flat for name, flag in self._flags.items()}
-        if rows:
-            complete = {name: np.full(rows + np.shape(one), one) for name, one in complete.items() if name not in flat}
-        complete |= flat
-        for name, has in present.items():
-            values = fitted(name, flat[name], self._form.types[name], rows)
-            complete[name] = np.where(has.reshape(-1, *[1] * (values.ndim - 1)), values, self._fillers.get(name, False))
-            if name in self._flags:
-                complete[self._flags[name]] = has
-        return complete
-
-    def _check_names(self, flat: Mapping[str, Any], required: Set[str], new: list[str], *, first: bool) -> None:
-        problems, types = [], self._form.types
-        if missing := [name for name in types if name in required and name not in flat]:
-            problems.append(f"lacks {listed(missing)}")
-        late = () if first else [name for name in new if _twin_of(name) in types]
-        if unknown := [name for name in new if not is_extra(name) or _looks_standard(name) or name in late]:
-            problems.append(f"has {listed(unknown)}, which this buffer does not")
-        if problems:
-            raise UsageError(f"the row {' and '.join(problems)}; the fields are {listed(types, 20)}")
-
-
-def flattened(given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), prefix: str = "") -> dict[str, Any]:
-    """With dicts and tuples as groups, unless their name is among the fields in `whole`. An extra of None is absent."""
-    flat: dict[str, Any] = {}
-    for key, value in given.items():
-        name = f"{prefix}{key}"
-        if name not in whole and isinstance(value, Mapping | tuple):
-            flat |= flattened(dict(enumerate(value)) if isinstance(value, tuple) else value, whole, name + "/")
-        elif value is not None or not is_extra(name):
-            flat[name] = value
-    return flat
-
-
-def presence(flat: dict[str, Any], whole: frozenset[str], environments: int, sparse: Set[str]) -> Block:
-    """Which environments have each extra that some of them lack. Arrays of objects in `flat` become numbers.
-
-    gymnasium says so with a mask `_KEY` beside an info key, and leaves zeros or None for the others. That counts
-    only for the `sparse` keys, which some steps lack. One that every step brings is stored as it is, beside its mask.
-    """
-    present: Block = {}
-    extras = [name for name in flat if is_extra(name)]
-    for name in extras:
-        if getattr(flat[name], "dtype", None) == np.dtype(object) and flat[name].shape == (environments,):
-            for part, (values, has) in _stacked(name, flat.pop(name), whole).items():
-                flat[part], present[part] = values, has
-    for mask in filter(_is_mask, extras):
-        own, (group, slash, key) = flat.get(mask), mask.rpartition("/")
-        if isinstance(own, np.ndarray) and own.dtype == bool and own.shape == (environments,) and not own.all():
-            masked = [name for name in members(group + slash + key[1:], flat) if {name, known_name(name)} & sparse]
-            present |= {name: present.get(name, own) & own for name in masked}
-    return {name: has for name, has in present.items() if is_extra(name) and not has.all()}
-
-
-def _stacked(name: str, entries: Array, whole: frozenset[str]) -> dict[str, tuple[Array, Array]]:
-    """From an array of objects, such as `final_obs`: each part's values, and which environments have it."""
-    rows = [flattened({name: entry}, whole) for entry in entries]
-    parts = {}
-    for part in dict.fromkeys(part for row in rows for part in row):
-        has, own = np.array([part in row for row in rows]), as_numbers(part, [row[part] for row in rows if part in row])
-        parts[part] = np.zeros((len(rows), *own.shape[1:]), own.dtype), has
-        parts[part][0][has] = own
-    return parts
-
-
-def _is_mask(name: str) -> bool:
-    return root_of(name) == "infos" and name.rpartition("/")[2].startswith("_")
-
-
-def _twin_of(name: str) -> str | None:
-    """`memory` for `next_memory`, where a filler would pass for a state. Two steps' infos may differ in their keys."""
-    return name.removeprefix("next_") if name.startswith("next_") and root_of(name) != "next_infos" else None
-
-
-def _needs_flag(name: str, field: Field) -> bool:
-    """A mask that is absent is false, and needs nothing to say so."""
-    return field.dtype.kind != "f" and not (field == FLAG and _is_mask(name))
-
-
-def _looks_standard(name: str) -> bool:
-    close = difflib.get_close_matches(name.lower(), STANDARD_NAMES, 1, LEAST_LIKENESS)
-    return "/" not in name and (name.lower() in SYNONYMS or bool(close))
+LEAST_SIMILARITY = 0.85
 
 
 def declared_types(fields: object) -> dict[str, Field]:
-    """Each value is a dtype, a (shape, dtype) pair, anything with `shape` and `dtype`, or a dict of these."""
+    """From `fields=`, whose values are dtypes, (shape, dtype) pairs, objects with both, or dicts of these."""
     if not isinstance(fields, Mapping):
         raise UsageError("fields must be a dict, such as {'observations': ((4,), 'float32'), 'actions': 'int64'}")
     types = _declared(fields, "")
@@ -185,16 +58,6 @@ def inferred_types(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
     return completed_types(types | fixed)
 
 
-def with_own_columns(types: Mapping[str, Field]) -> dict[str, Field]:
-    """Rewards and costs become floats, since a first reward of 0 says nothing about the next."""
-    floats = {
-        name: Field(np.dtype(np.float64), field.shape)
-        for name, field in types.items()
-        if name in ("rewards", "costs") and field.dtype.kind in "biu"
-    }
-    return in_standard_order({**types, **floats, **OWN_COLUMNS})
-
-
 def placeholder_types() -> dict[str, Field]:
     """What a file holds until its first row, so that it is well formed."""
     return declared_types({"observations": "float32", "actions": "float32"})
@@ -208,6 +71,114 @@ def completed_types(types: dict[str, Field]) -> dict[str, Field]:
     if found := breaches(columns):
         raise UsageError(f"these fields can't be stored: {'; '.join(found)}")
     return columns
+
+
+def with_own_columns(types: Mapping[str, Field]) -> dict[str, Field]:
+    """With `OWN_COLUMNS`. Rewards and costs become floats, since a first reward of 0 says nothing of the next."""
+    floats = {
+        name: Field(np.dtype(np.float64), field.shape)
+        for name, field in types.items()
+        if name in ("rewards", "costs") and field.dtype.kind in "biu"
+    }
+    return in_standard_order({**types, **floats, **OWN_COLUMNS})
+
+
+def is_extra(name: str) -> bool:
+    return root_of(name) not in STANDARD_NAMES and name not in DEFAULTS
+
+
+class ExtraFields:
+    """Completes rows that lack extras: with `absent_value`, and for an integer or flag, false in its `known_name`."""
+
+    def __init__(self, row_format: RowFormat) -> None:
+        self._format = row_format
+        extras = {name: field for name, field in row_format.types.items() if is_extra(name)}
+        self._flags = {name: known_name(name) for name in row_format.types if extras.get(known_name(name)) == FLAG}
+        self._fillers = {
+            name: np.full(field.shape, absent_value(field.dtype), field.dtype)
+            for name, field in extras.items()
+            if name not in self._flags.values()
+        }
+        self._unflagged = frozenset(name for name in self._fillers if _needs_flag(name, extras[name])) - {*self._flags}
+        self.any = bool(extras)
+        self._required = row_format.names - extras.keys() - row_format.defaults.keys()
+        self._partners = {name: partner for name in extras if (partner := _partner_of(name))}
+
+    def gained(
+        self, flat: dict[str, Any], present: Mapping[str, Array], *, many: bool, first: bool
+    ) -> dict[str, Field]:
+        """The fields that the buffer needs for these rows, and does not have. `first` says that it never had a row."""
+        types, new = self._format.types, [name for name in flat if name not in self._format.names]
+        required = self._required | {name for name, partner in self._partners.items() if partner in flat}
+        if new or not required <= flat.keys():
+            self._check_names(flat, required, new, first=first)
+        gained = {name: Field.of(as_numbers(name, flat[name])[... if many else None]) for name in new}
+        lacked = [name for name in self._unflagged if name not in flat or name in present]
+        lacked += [name for name in new if _needs_flag(name, gained[name]) and (name in present or not first)]
+        # A flag that comes with its field, as in another buffer's rows, needs none of its own.
+        own_flags = {known_name(name) for name in (*types, *gained)}
+        for name in set(lacked) - own_flags:
+            if (types | gained).get(known_name(name), FLAG) != FLAG:
+                raise UsageError(
+                    f"some rows lack {name}, which {known_name(name)} would show, but that is not a flag; rename it"
+                )
+            gained[known_name(name)] = FLAG
+        return gained
+
+    def completed(self, flat: dict[str, Any], present: Mapping[str, Array], rows: tuple[int, ...]) -> dict[str, Any]:
+        """The rows with every field of the buffer, which must already have all that they need: see `gained`."""
+        complete = self._format.defaults | self._fillers | {flag: name in flat for name, flag in self._flags.items()}
+        if rows:
+            complete = {name: np.full(rows + np.shape(one), one) for name, one in complete.items() if name not in flat}
+        complete |= flat
+        for name, has in present.items():
+            values = checked_array(name, flat[name], self._format.types[name], rows)
+            complete[name] = np.where(has.reshape(-1, *[1] * (values.ndim - 1)), values, self._fillers.get(name, False))
+            if name in self._flags:
+                complete[self._flags[name]] = has
+        return complete
+
+    def _check_names(self, flat: Mapping[str, Any], required: Set[str], new: list[str], *, first: bool) -> None:
+        problems, types = [], self._format.types
+        if missing := [name for name in types if name in required and name not in flat]:
+            problems.append(f"lacks {listed(missing)}")
+        late = () if first else [name for name in new if _partner_of(name) in types]
+        if unknown := [name for name in new if not is_extra(name) or _looks_standard(name) or name in late]:
+            problems.append(f"has {listed(unknown)}, which this buffer does not")
+        if problems:
+            raise UsageError(f"the row {' and '.join(problems)}; the fields are {listed(types, 20)}")
+
+
+def flattened(given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), prefix: str = "") -> dict[str, Any]:
+    """Nested dicts and tuples as `group/key` fields, but for names in `whole`. An extra that is None is dropped."""
+    flat: dict[str, Any] = {}
+    for key, value in given.items():
+        name = f"{prefix}{key}"
+        if name not in whole and isinstance(value, Mapping | tuple):
+            flat |= flattened(dict(enumerate(value)) if isinstance(value, tuple) else value, whole, name + "/")
+        elif value is not None or not is_extra(name):
+            flat[name] = value
+    return flat
+
+
+def presence_masks(flat: dict[str, Any], whole: frozenset[str], environments: int, sparse: Set[str]) -> Block:
+    """Which environments have each extra that some of them lack. Arrays of objects in `flat` become numbers.
+
+    gymnasium says so with a mask `_KEY` beside an info key, and leaves zeros or None for the others. That counts
+    only for the `sparse` keys, which some steps lack. One that every step brings is stored as it is, beside its mask.
+    """
+    present: Block = {}
+    extras = [name for name in flat if is_extra(name)]
+    for name in extras:
+        if getattr(flat[name], "dtype", None) == np.dtype(object) and flat[name].shape == (environments,):
+            for part, (values, has) in _stacked(name, flat.pop(name), whole).items():
+                flat[part], present[part] = values, has
+    for mask in filter(_is_mask, extras):
+        own, (group, slash, key) = flat.get(mask), mask.rpartition("/")
+        if isinstance(own, np.ndarray) and own.dtype == bool and own.shape == (environments,) and not own.all():
+            masked = [name for name in members(group + slash + key[1:], flat) if {name, known_name(name)} & sparse]
+            present |= {name: present.get(name, own) & own for name in masked}
+    return {name: has for name, has in present.items() if is_extra(name) and not has.all()}
 
 
 def _declared(fields: Mapping[Any, Any], prefix: str) -> dict[str, Field]:
@@ -235,3 +206,33 @@ def _type_of(name: str, value: Any) -> Field:
         raise UsageError(
             f"the type of {name} must be a dtype, a pair such as ((4,), 'float32'), or a gymnasium space, not {value!r}"
         ) from None
+
+
+def _stacked(name: str, entries: Array, whole: frozenset[str]) -> dict[str, tuple[Array, Array]]:
+    """From an array of objects, such as `final_obs`: each part's values, and which environments have it."""
+    rows = [flattened({name: entry}, whole) for entry in entries]
+    parts = {}
+    for part in dict.fromkeys(part for row in rows for part in row):
+        has, own = np.array([part in row for row in rows]), as_numbers(part, [row[part] for row in rows if part in row])
+        parts[part] = np.zeros((len(rows), *own.shape[1:]), own.dtype), has
+        parts[part][0][has] = own
+    return parts
+
+
+def _is_mask(name: str) -> bool:
+    return root_of(name) == "infos" and name.rpartition("/")[2].startswith("_")
+
+
+def _partner_of(name: str) -> str | None:
+    """`memory` for `next_memory`, where a filler would pass for a state. Two steps' infos may differ in their keys."""
+    return name.removeprefix("next_") if name.startswith("next_") and root_of(name) != "next_infos" else None
+
+
+def _needs_flag(name: str, field: Field) -> bool:
+    """Whether absence needs a flag of its own. A float shows it by NaN, and a mask by being false."""
+    return field.dtype.kind != "f" and not (field == FLAG and _is_mask(name))
+
+
+def _looks_standard(name: str) -> bool:
+    close = difflib.get_close_matches(name.lower(), STANDARD_NAMES, 1, LEAST_SIMILARITY)
+    return "/" not in name and (name.lower() in SYNONYMS or bool(close))

@@ -1,6 +1,6 @@
-"""Keeps a live file to one writer.
+"""Keeps a live file to one writer, and finds an open file again after it or its folder was renamed.
 
-The lock is on a hidden file beside it. On the file itself it would turn HDF5's readers away, and be lost whenever the
+The lock is on a hidden file next to it. On the file itself it would turn HDF5's readers away, and be lost whenever the
 file is replaced. The kernel drops it when the writer dies.
 """
 
@@ -15,45 +15,19 @@ from pathlib import Path
 
 from replaycli.errors import OutputError
 
-# JOINED: Tells files apart whatever their names, and finds an open file after it or its folder was renamed.
-
-
-def identity_at(path: Path) -> tuple[int, int] | None:
-    """The device and inode; None if nothing is there."""
-    try:
-        status = path.stat()
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return status.st_dev, status.st_ino
-
-
-def last_path(descriptor: int) -> Path | None:
-    """Where an open file is, or was when it was deleted or replaced; None if the system does not say."""
-    found = None
-    with suppress(OSError):
-        if sys.platform == "darwin":
-            import fcntl
-
-            found = Path(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")))
-        else:
-            found = Path(str(Path(f"/proc/self/fd/{descriptor}").readlink()).removesuffix(" (deleted)"))
-    # These file systems give a deleted file such a name for as long as it is open.
-    return None if found is None or found.name.startswith((".nfs", ".fuse_hidden")) else found
-
-
 # A reader holds the lock for an instant, to see whether there is a writer.
-PATIENCE_SECONDS = 0.2
+LOCK_WAIT_SECONDS = 0.2
 
 _locks: weakref.WeakSet[WriterLock] = weakref.WeakSet()
 
 
 class WriterLock:
-    """Held until it is released or dropped. A forked child does not hold it."""
+    """The lock of a path, held until it is released or dropped. A forked child does not hold it."""
 
     def __init__(self, path: Path) -> None:
         self.held = False
         self._path = _lock_path(path)
-        deadline = time.monotonic() + PATIENCE_SECONDS
+        deadline = time.monotonic() + LOCK_WAIT_SECONDS
         while not self._take():
             if time.monotonic() > deadline:
                 raise _in_use(path)
@@ -73,12 +47,12 @@ class WriterLock:
                     # Ours is empty, so a file with contents is the user's.
                     if self._is_at(place) and not place.stat().st_size:
                         place.unlink()
-        self._let_go()
+        self._close()
 
     def __del__(self) -> None:
         self.release()
 
-    def _let_go(self) -> None:
+    def _close(self) -> None:
         if self.held:
             self.held = False
             os.close(self._descriptor)
@@ -97,7 +71,7 @@ class WriterLock:
 
 
 def has_writer(path: Path) -> bool | None:
-    """None where the file system has no locks to tell by."""
+    """Whether a writer holds the file's lock; None where the file system has no locks to tell by."""
     try:
         descriptor = os.open(_lock_path(path), os.O_RDONLY)
     except FileNotFoundError:
@@ -115,6 +89,29 @@ def check_no_writer(path: Path) -> None:
     """Refuse to replace a file that a training loop is appending to."""
     if has_writer(path):
         raise _in_use(path)
+
+
+def identity_at(path: Path) -> tuple[int, int] | None:
+    """The device and inode, which tell files apart whatever their names; None if nothing is there."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_dev, status.st_ino
+
+
+def last_path(descriptor: int) -> Path | None:
+    """Where an open file is, or was when it was deleted or replaced; None if the system does not say."""
+    found = None
+    with suppress(OSError):
+        if sys.platform == "darwin":
+            import fcntl
+
+            found = Path(os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")))
+        else:
+            found = Path(str(Path(f"/proc/self/fd/{descriptor}").readlink()).removesuffix(" (deleted)"))
+    # These file systems give a deleted file such a name for as long as it is open.
+    return None if found is None or found.name.startswith((".nfs", ".fuse_hidden")) else found
 
 
 def _lock_path(path: Path) -> Path:
@@ -144,10 +141,10 @@ def _try_lock(descriptor: int, *, shared: bool) -> bool | None:
     return True
 
 
-def _let_go_of_all() -> None:
+def _close_all() -> None:
     for lock in list(_locks):
-        lock._let_go()
+        lock._close()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go_of_all)
+    os.register_at_fork(after_in_child=_close_all)

@@ -26,7 +26,7 @@ UNSTATED = _Unstated("next_step")
 
 
 def resets_next_step(autoreset: object) -> bool | None:
-    """From our words, or gymnasium's `AutoresetMode`; None if the caller has not said."""
+    """Whether the step after an end only resets, by our words or gymnasium's `AutoresetMode`; None if unstated."""
     if autoreset is UNSTATED:
         return None
     mode = str(getattr(autoreset, "value", autoreset)).lower().replace("_", "")
@@ -35,8 +35,8 @@ def resets_next_step(autoreset: object) -> bool | None:
     return mode == "nextstep"
 
 
-class ResetRows:
-    """Judges the row after each end. It is real if it starts afresh, and in doubt it is taken for a reset row.
+class ResetDetector:
+    """Classifies the row after each end. It is real if it starts afresh, and in doubt it is taken for a reset row.
 
     Rewards decide nothing, since programs shape them.
     """
@@ -53,7 +53,7 @@ class ResetRows:
         """How far rows inside an episode have started from where the one before ended."""
         self._cleared = np.zeros(len(self._first), bool)
         """Where reset rows have differed from the final state."""
-        self._real_lead = 0.0
+        self._real_votes = 0.0
         """Above 0 while the rows after an end have mostly been real, and below while they have been resets."""
         self._warned = False
 
@@ -76,9 +76,9 @@ class ResetRows:
         noise = sorted(self._gaps)[len(self._gaps) * 3 // 4] if self._gaps else 0.0
         for row in np.flatnonzero(just_ended).tolist():
             if noise:
-                kept, sure = self._judge_noisy(last[row], now[row], after[row], noise), False
+                kept, sure = self._classify_noisy(last[row], now[row], after[row], noise), False
             else:
-                kept, sure = self._judge(changed[row], now[row], after[row])
+                kept, sure = self._classify(changed[row], now[row], after[row])
             # No reset ends the task, though a program may cut its rollout off there.
             real[row] = (kept or block["terminals"][row]) and not stated
             idle = not ended[row] and ("rewards" not in block or block["rewards"][row] == 0)
@@ -87,7 +87,7 @@ class ResetRows:
                 warnings.warn(_DROPPED if stated else _GUESSED, stacklevel=6)
         return real
 
-    def _judge(self, changed: Array, now: Array, after: Array) -> tuple[bool, bool]:
+    def _classify(self, changed: Array, now: Array, after: Array) -> tuple[bool, bool]:
         """Whether a row after an end is real, and whether that is sure. `changed` compares it with the final state."""
         is_start, others, differs = hash(now.tobytes()) in self._starts, len(self._starts) - 1, bool(changed.any())
         # A part that is only back at its first value, such as a memory, may have been cleared by the program.
@@ -95,28 +95,28 @@ class ResetRows:
         # Where all episodes start in one state, no reset leads away from it.
         leaves = is_start and not others and self._several and (after != now).any()
         if (changed & telling).any() or leaves:
-            self._tally(1)
+            self._vote(1)
             real, sure = True, differs
         else:
             # Discrete states meet by chance, the more easily the fewer starts there are.
-            real = self._tally(-min(others / 2, RESET_WEIGHT) if is_start else -RESET_WEIGHT)
+            real = self._vote(-min(others / 2, RESET_WEIGHT) if is_start else -RESET_WEIGHT)
             real = real and (is_start or np.array_equal(now, now.astype(float).round()))
-            sure = not (real or differs) and (not is_start or self._real_lead < -RESET_WEIGHT)
+            sure = not (real or differs) and (not is_start or self._real_votes < -RESET_WEIGHT)
             self._cleared |= changed & (not real)
         if len(self._starts) < MOST_KNOWN_STARTS:
             self._starts.add(hash((now if real else after).tobytes()))
         return real, sure
 
-    def _judge_noisy(self, last: Array, now: Array, after: Array, noise: float) -> bool:
+    def _classify_noisy(self, last: Array, now: Array, after: Array, noise: float) -> bool:
         """For states noised or normalized as they come. The jump to a start is before a real row, and in a reset."""
         gap, move = _distances(np.stack([last, after]), now)
         afresh = bool(gap > max(move / 2, CLEAR_OF_NOISE * noise))
-        return self._tally(1 if afresh else -1 if gap > move / 2 else -RESET_WEIGHT) or afresh
+        return self._vote(1 if afresh else -1 if gap > move / 2 else -RESET_WEIGHT) or afresh
 
-    def _tally(self, weight: float) -> bool:
+    def _vote(self, weight: float) -> bool:
         """Count a row for or against the rows after an end being real, and say whether they mostly were."""
-        self._real_lead = min(self._real_lead + weight, 8 * RESET_WEIGHT)
-        return self._real_lead > 0
+        self._real_votes = min(self._real_votes + weight, 8 * RESET_WEIGHT)
+        return self._real_votes > 0
 
 
 _GUESSED = (
@@ -130,7 +130,7 @@ _DROPPED = (
 
 
 def _states(block: Block, names: list[str]) -> Array:
-    """A copy, with one line for each environment."""
+    """(environments, values): a flat copy of these fields."""
     return np.concatenate([block[name].reshape(len(block[name]), -1) for name in names], 1)
 
 

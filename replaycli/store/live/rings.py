@@ -21,7 +21,7 @@ from replaycli.store.buffer import Gather, block_rows
 from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading
 from replaycli.store.live.lock import identity_at, last_path
 from replaycli.store.live.settings import ENTRY, Settings, parse_settings
-from replaycli.store.live.state import PRIORITIZED, RECORD_BYTES, REORDERS, Record, State, fence
+from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, RECORD_BYTES, REORDERS, State, StateRecord, fence
 from replaycli.store.metadata import Metadata, check_format, read_metadata, write_metadata
 
 GROUP = "live"
@@ -42,7 +42,7 @@ class NotLiveError(FormatError):
 
 
 class Rings:
-    """The main ring's slots come first, and then those of the partition's ring, which is ring 1."""
+    """The columns and state of a live file. Ring 0, the main one, has the first slots, and the partition's the rest."""
 
     def __init__(self, path: Path, *, writable: bool = False, shown_as: Path | None = None) -> None:
         shown_as, self._writable = shown_as or path, writable
@@ -56,9 +56,9 @@ class Rings:
                 if GROUP not in file:
                     raise NotLiveError(f"{shown_as} is not a live buffer")
                 datasets = datasets_in(member(file, GROUP, shown_as), shown_as)
-                self._layout = {name: _place_of(dataset, shown_as) for name, dataset in datasets.items()}
+                self._layout = {name: _layout_of(dataset, shown_as) for name, dataset in datasets.items()}
                 names = [f"{GROUP}/{name}" for name in datasets if name.startswith("rows/")]
-                self.metadata = _moved(read_metadata(file, shown_as, names), ROWS, "")
+                self.metadata = _with_prefix(read_metadata(file, shown_as, names), ROWS, "")
             self.settings, _ = parse_settings(self.metadata.values[ENTRY], shown_as)
             arrays = self._map(stream)
             main, marked = map(int, arrays["sizes"])
@@ -66,12 +66,12 @@ class Rings:
         self.sizes = main, marked
         self.identity = status.st_dev, status.st_ino
         self.types = in_standard_order({name: Field.of(array) for name, array in self.columns.items()})
-        if found := self._breaches(arrays["state"]):
+        if found := self._find_damage(arrays["state"]):
             raise FormatError(f"{shown_as} is a damaged live buffer: {'; '.join(found)}")
 
     @property
     def run(self) -> int:
-        """See `Record.run`."""
+        """See `StateRecord.run`."""
         return self._record.run[0]
 
     @run.setter
@@ -82,10 +82,11 @@ class Rings:
     def mapped(self) -> bool:
         return not self._memory.closed
 
-    def set_flags(self, which: int, values: int) -> None:
-        state = self.state()
-        if state.flags & which != values:
-            self._record.commit(state._replace(flags=state.flags & ~which | values))
+    def flag_replaced(self, flags: int) -> None:
+        """Set `MOVED` and `CLOSED` as they are in `flags`."""
+        state, both = self.state(), MOVED | CLOSED
+        if state.flags & both != flags:
+            self._record.commit(state._replace(flags=state.flags & ~both | flags))
 
     def places(self, expected: Path) -> Iterator[Path]:
         """Where to look for the file, or for the one that replaced it."""
@@ -105,7 +106,7 @@ class Rings:
     def unmap(self) -> None:
         """Let go of the file, and keep only its state. Nobody may hold on to a column."""
         offset = self._layout["state"][0]
-        self._use_record(Record(bytearray(self._memory[offset : offset + RECORD_BYTES]), 0))
+        self._use_record(StateRecord(bytearray(self._memory[offset : offset + RECORD_BYTES]), 0))
         self.columns.clear()
         self.retired = None
         try:
@@ -115,6 +116,7 @@ class Rings:
         self._close_descriptor()
 
     def fields(self, state: State) -> dict[str, Field]:
+        """The columns that users see."""
         hidden = ("serial",) if state.flags & PRIORITIZED else ("serial", "priorities")
         return {name: field for name, field in self.types.items() if name not in hidden}
 
@@ -183,13 +185,13 @@ class Rings:
         }
         self.columns.update({name[5:]: array for name, array in arrays.items() if name.startswith("rows/")})
         self.retired = arrays["retired"] if self.settings.evicts_episodes else None
-        self._use_record(Record(self._memory, self._layout["state"][0]))
+        self._use_record(StateRecord(self._memory, self._layout["state"][0]))
         return arrays
 
-    def _use_record(self, record: Record) -> None:
+    def _use_record(self, record: StateRecord) -> None:
         self._record, self.state, self.commit = record, record.read, record.commit
 
-    def _breaches(self, record: Array) -> list[str]:
+    def _find_damage(self, record: Array) -> list[str]:
         state, found = self.state(), breaches(self.types)
         found += [f"{name} is not {field}" for name, field in OWN_COLUMNS.items() if self.types.get(name) != field]
         lengths = {len(column) for column in self.columns.values()}
@@ -206,7 +208,7 @@ class Rings:
 
 
 def live_rings(path: Path, *, writable: bool = False) -> Rings | None:
-    """None if the file is a finished one."""
+    """The rings of a live file; None if the file is a finished one."""
     try:
         return Rings(path, writable=writable)
     except NotLiveError:
@@ -229,13 +231,13 @@ def build_rings(
             creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never", track_times=False)
-        write_metadata(file, _moved(replace(metadata, values=values, checksums={}), "", ROWS))
+        write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS))
     reserve_space(path)
     return Rings(path, writable=True)
 
 
 def reserve_space(path: Path) -> None:
-    """On a full disk, a store into a part of the map that has no blocks yet would kill the process."""
+    """Allocate the file's blocks. On a full disk, a store into a mapped page without one would kill the process."""
     if not hasattr(os, "posix_fallocate"):
         return
     with path.open("r+b") as stream:
@@ -250,15 +252,16 @@ def reserve_space(path: Path) -> None:
                 raise
 
 
-def _place_of(dataset: h5py.Dataset, path: Path) -> tuple[int, np.dtype[Any], tuple[int, ...]]:
+def _layout_of(dataset: h5py.Dataset, path: Path) -> tuple[int, np.dtype[Any], tuple[int, ...]]:
+    """The byte offset, dtype and shape of a dataset that can be mapped."""
     offset, dtype = dataset.id.get_offset(), dataset.dtype
     if offset is None or not dtype.isnative or dtype.kind not in "biuf" or offset % 8:
         raise FormatError(f"{path}: another tool has rewritten {dataset.name}, which a live buffer can't survive")
     return offset, dtype, dataset.shape
 
 
-def _moved(metadata: Metadata, old: str, new: str) -> Metadata:
-    """With the attributes of fields under another prefix."""
+def _with_prefix(metadata: Metadata, old: str, new: str) -> Metadata:
+    """The metadata with its fields' attributes under the prefix `new` instead of `old`."""
     attributes = {
         owner if owner.partition("/")[0] in ("", "metadata") else new + owner.removeprefix(old): found
         for owner, found in metadata.attributes.items()

@@ -1,4 +1,4 @@
-"""From what a training loop passes to arrays of a field's dtype and shape, refusing whatever would not be kept."""
+"""Converts what a training loop passes to arrays of a field's dtype and shape, and refuses what would be lost."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from replaycli.store.live.rings import OWN_COLUMNS
 DEFAULTS = {"timeouts": False, "next_known": True, "source_serial": -1}
 
 
-class RowForm:
-    """The fields that a row brings, and the columns that they go to."""
+class RowFormat:
+    """Checks and stores rows against the fields that a caller gives, which are all but `OWN_COLUMNS`."""
 
     def __init__(self, types: Mapping[str, Field]) -> None:
         self.types = {name: field for name, field in types.items() if name not in OWN_COLUMNS}
@@ -39,16 +39,16 @@ class RowForm:
                 or kind in safe
                 or (isinstance(value, float) and -limit < value < limit)
             ):
-                value = fitted(name, value, self.types[name])
+                value = checked_array(name, value, self.types[name])
             columns[name][slot] = value
 
     def checked(self, given: dict[str, Any], rows: tuple[int, ...]) -> Block:
         """Rows that have just these fields, as arrays of their types. `rows` is their number, or () for one row."""
-        return {name: fitted(name, given[name], field, rows) for name, field in self.types.items()}
+        return {name: checked_array(name, given[name], field, rows) for name, field in self.types.items()}
 
 
-def row_axis(given: Mapping[str, Any]) -> tuple[int, ...]:
-    """How many rows were given, as a shape."""
+def leading_shape(given: Mapping[str, Any]) -> tuple[int, ...]:
+    """(N,) for N given rows, by their `terminals`."""
     if "terminals" not in given:
         raise UsageError("the rows lack terminals; nothing was added")
     rows = as_numbers("terminals", given["terminals"]).shape
@@ -58,6 +58,7 @@ def row_axis(given: Mapping[str, Any]) -> tuple[int, ...]:
 
 
 def as_numbers(name: str, value: object) -> Array:
+    """A field's value as a numeric array of any dtype and shape."""
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -67,8 +68,8 @@ def as_numbers(name: str, value: object) -> Array:
     return array
 
 
-def fitted(name: str, value: object, field: Field, rows: tuple[int, ...] = ()) -> Array:
-    """The value as an array of the field's dtype, with `rows` before its shape. What the cast would lose is refused."""
+def checked_array(name: str, value: object, field: Field, rows: tuple[int, ...] = ()) -> Array:
+    """The value as an array of the field's dtype, with `rows` before its shape. A cast that loses is refused."""
     array = as_numbers(name, value)
     if array.shape != rows + field.shape:
         raise UsageError(f"{name} must have the shape {rows + field.shape}, not {array.shape}; nothing was added")
@@ -83,9 +84,15 @@ def fitted(name: str, value: object, field: Field, rows: tuple[int, ...] = ()) -
     return cast
 
 
+def invalid_priorities(raw: Array) -> Array:
+    """Flags for the priorities that are negative, infinite or NaN."""
+    return ~((raw >= 0) & (raw < np.inf))
+
+
 def checked_priorities(value: object, rows: tuple[int, ...] = ()) -> Array:
-    priorities = fitted("priorities", value, OWN_COLUMNS["priorities"], rows)
-    if (wrong := ~((priorities >= 0) & (priorities < np.inf))).any():
+    """The priorities that come with new rows, as float64."""
+    priorities = checked_array("priorities", value, OWN_COLUMNS["priorities"], rows)
+    if np.count_nonzero(wrong := invalid_priorities(priorities)):
         raise UsageError(
             f"priorities must be finite numbers from 0 up, not {priorities[wrong].flat[0]}; nothing was added"
         )
@@ -93,7 +100,8 @@ def checked_priorities(value: object, rows: tuple[int, ...] = ()) -> Array:
 
 
 def check_stored_priorities(raw: Array, path: Path) -> None:
-    if len(wrong := np.flatnonzero(~np.isfinite(raw) | (raw < 0))):
+    """Refuse a file whose `priorities` field can't be sampled from."""
+    if len(wrong := np.flatnonzero(invalid_priorities(raw))):
         raise InputError(
             f"{path}: the priority of row {wrong[0]} is {raw[wrong[0]]}, where a finite number from 0 up was expected; "
             "mend or drop the field with `replaycli set`"

@@ -1,4 +1,4 @@
-"""A live buffer's capacities and rules, which its file remembers, also once it is closed."""
+"""The JSON in `metadata/live`: a live buffer's capacities and rules, and once it is closed, its counters."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from replaycli.errors import FormatError, UsageError
 from replaycli.expressions import Expression
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field
+from replaycli.store.metadata import Metadata
 
 ENTRY = "live"
 """The name, under `metadata/`, of the JSON that holds the settings."""
@@ -20,10 +21,13 @@ FIRST_GROWING_BYTES = 1 << 22
 MOST_SPARE_BYTES = 1 << 22
 MOST_SPARE_ROWS = 1 << 10
 MOST_CAPACITY = 1 << 40
+MOST_SERIALS = 1 << 62
 
 
 @dataclass(frozen=True)
 class Settings:
+    """The options of `replaycli.create`, checked."""
+
     capacity: int | None = None
     evict: str = "rows"
     partition: str | None = None
@@ -80,14 +84,42 @@ class Settings:
         rule = Expression.condition(text, columns)
         return admit, rule if self.partition_capacity else None
 
-    def to_json(self, **more: object) -> str:
-        return json.dumps(asdict(self) | more)
+    def to_json(self, counters: Counters | None = None) -> str:
+        stored = asdict(self) | (counters._asdict() if counters else {})
+        if stored.get("run") == 0:
+            del stored["run"]
+        return json.dumps(stored)
 
 
-def parse_settings(text: object, path: Path) -> tuple[Settings, dict[str, Any]]:
-    """The settings, and all that was stored with them."""
+class Counters(NamedTuple):
+    """What a closed file keeps of its state, so that it can carry on as it was. Any other file has zeros."""
+
+    next_serial: int
+    ends: tuple[int, int]
+    """Each ring's `hi`."""
+    top_priority: float
+    run: int
+    """See `StateRecord.run`."""
+
+
+def parse_settings(text: object, path: Path) -> tuple[Settings, Counters]:
+    """Raises FormatError for a bad setting. A bad counter is taken as 0."""
     try:
         stored = json.loads(str(text))
-        return Settings(**{one.name: stored[one.name] for one in fields(Settings) if one.name in stored}), dict(stored)
+        settings = Settings(**{one.name: stored[one.name] for one in fields(Settings) if one.name in stored})
+        stored = dict(stored)
     except (TypeError, ValueError, RecursionError) as error:
         raise FormatError(f"{path}: metadata/{ENTRY} is damaged: {error}") from error
+    ends, top = stored.get("ends"), stored.get("top_priority")
+    ends = (_count(ends[0]), _count(ends[1])) if isinstance(ends, list) and len(ends) == 2 else (0, 0)
+    top = top if isinstance(top, float) and 0 <= top < np.inf else 0.0
+    return settings, Counters(_count(stored.get("next_serial")), ends, top, _count(stored.get("run")))
+
+
+def stored_settings(metadata: Metadata, path: Path) -> tuple[Settings, Counters]:
+    """Those of any file. One that was never live has the defaults."""
+    return parse_settings(metadata.values.get(ENTRY, "{}"), path)
+
+
+def _count(value: object) -> int:
+    return value if isinstance(value, int) and 0 <= value < MOST_SERIALS else 0

@@ -1,4 +1,4 @@
-"""A live file as the finished file that closing it now would give."""
+"""Reads a live file as the finished file that closing it now would give, even while a writer appends to it."""
 
 from __future__ import annotations
 
@@ -19,14 +19,22 @@ from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, in_standard_o
 from replaycli.store.atomic import atomic_output
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.contents import Contents, RingBuffer
-from replaycli.store.live.lanes import LANE_IDS
 from replaycli.store.live.lock import has_writer
+from replaycli.store.live.numbering import ID_GAP, IDS_PER_STREAM
 from replaycli.store.live.rings import INT64, Rings, build_rings, live_rings
-from replaycli.store.live.settings import ENTRY
+from replaycli.store.live.settings import ENTRY, Counters
 from replaycli.store.live.state import State, fence
 from replaycli.store.metadata import Metadata
 from replaycli.store.temporary import scratch
 from replaycli.store.writer import Writer, recording
+
+OPEN_ATTEMPTS = 3
+COPY_ATTEMPTS = 100
+COPY_SPARE_ROWS = 1 << 14
+
+_Live = TypeVar("_Live")
+# In a forked child, keeps the garbage collector from removing the parent's temporary files.
+_inherited: list[ExitStack] = []
 
 
 @public
@@ -43,18 +51,14 @@ class Snapshot(RingBuffer):
         self.on_close: Callable[[], object] | None = None
         self._fingerprint = _fingerprint_of(self._open)
         fields = rings.fields(state)
-        self._id_shifts, counts_up = self._survey(self._open)
+        self._id_shifts, counts_up = self._scan_numbering(self._open)
         self.fields = fields if counts_up else in_standard_order(fields | {"serial": INT64})
 
     @property
     def metadata(self) -> Metadata:
         rings, state = self._contents().rings, self._state
-        counters = {
-            "next_serial": state.next_serial,
-            "ends": [state.hi, state.marked_hi],
-            "top_priority": state.top_priority,
-        } | ({"run": rings.run} if rings.run else {})
-        metadata = replace(rings.metadata, values={**rings.metadata.values, ENTRY: rings.settings.to_json(**counters)})
+        counters = Counters(state.next_serial, (state.hi, state.marked_hi), state.top_priority, rings.run)
+        metadata = replace(rings.metadata, values={**rings.metadata.values, ENTRY: rings.settings.to_json(counters)})
         default = DEFAULT_PARTITION_RULE if "costs" in self.fields else None
         rule = metadata.partition_rule if rings.settings.fields_known else None
         return replace(metadata, partition_rule=rule or default)
@@ -78,10 +82,9 @@ class Snapshot(RingBuffer):
     def _contents(self) -> Contents:
         if self._open is None:
             rings = Rings(self._location, shown_as=self.path) if self._location.exists() else None
-            same = rings is not None and rings.identity == self._identity and rings.state() == self._state
             if (
                 rings is None
-                or not same
+                or (rings.identity, rings.state()) != (self._identity, self._state)
                 or self._fingerprint not in (None, _fingerprint_of(Contents(rings, self._state)))
             ):
                 raise InputError(f"{self.path} has changed since it was opened; open it again")
@@ -91,11 +94,11 @@ class Snapshot(RingBuffer):
     def _read_slots(self, contents: Contents, slots: Array, names: list[str]) -> Block:
         block = super()._read_slots(contents, slots, names)
         if "episode_ids" in block and self._id_shifts is not None:
-            block["episode_ids"] += self._id_shifts.take(block["episode_ids"] // LANE_IDS)
+            block["episode_ids"] += self._id_shifts.take(block["episode_ids"] // IDS_PER_STREAM)
         return block
 
-    def _survey(self, contents: Contents) -> tuple[Array | None, bool]:
-        """What to add to each lane's ids, and whether the serial numbers count up to the last one that was given."""
+    def _scan_numbering(self, contents: Contents) -> tuple[Array | None, bool]:
+        """What to add to each stream's ids, and whether the serial numbers count up to the last that was given."""
         state, rows = contents.state, contents.state.rows
         if not rows:
             return None, True
@@ -103,47 +106,20 @@ class Snapshot(RingBuffer):
         block = RingBuffer._read_slots(self, contents, contents.slots_at(places), ["episode_ids", "serial"])
         counts_up = np.array_equal(block["serial"], places + (state.next_serial - rows))
         ids = block["episode_ids"]
-        if ids[-1] < LANE_IDS:
+        if ids[-1] < IDS_PER_STREAM:
             return None, counts_up
-        lanes, firsts = np.unique(ids // LANE_IDS, return_index=True)
+        streams, firsts = np.unique(ids // IDS_PER_STREAM, return_index=True)
         lows, highs = ids[firsts], ids[np.append(firsts[1:], len(ids)) - 1]
-        spans = highs - lows + 2
-        shifts = np.zeros(lanes[-1] + 1, np.int64)
-        shifts[lanes] = lows[0] % LANE_IDS + spans.cumsum() - spans - lows
+        spans = highs - lows + ID_GAP
+        shifts = np.zeros(streams[-1] + 1, np.int64)
+        shifts[streams] = lows[0] % IDS_PER_STREAM + spans.cumsum() - spans - lows
         return shifts, counts_up
 
 
-def write_finished(snapshot: Snapshot, draft: Path) -> str:
-    """Fill a temporary file, and give its checksum. This starts no thread, so an exit handler can use it."""
-    compression = snapshot._contents().rings.settings.compression
-    with Writer(draft, snapshot.fields, rows=len(snapshot), compression=compression) as writer:
-        for block in snapshot.blocks():
-            writer.append(block)
-        return writer.finish(recording(snapshot.metadata, compression, None))
-
-
-def _fingerprint_of(contents: Contents) -> int:
-    """Of the newest rows, since another run's file can get the inode of one that was deleted, and as many rows."""
-    rings, (lo, hi) = contents.rings, contents.state.span(0)
-    block = rings.gatherer([name for name in rings.types if name != "priorities"])(rings.slots(0, max(lo, hi - 4), hi))
-    return zlib.crc32(b"".join(rows.tobytes() for rows in block.values()))
-
-
-# JOINED: Takes a snapshot of a live file, which a writer may be appending to at the same time.
-
-OPEN_ATTEMPTS = 3
-COPY_ATTEMPTS = 100
-COPY_SPARE_ROWS = 1 << 14
-
-_Live = TypeVar("_Live")
-# In a forked child, keeps the garbage collector from removing the parent's temporary files.
-_inherited: list[ExitStack] = []
-
-
 def open_snapshot(path: Path) -> Snapshot | None:
-    """Without a writer, the rows are read where they are. With one, they are copied to a temporary file first.
+    """A snapshot of a live file; None if the file is not live.
 
-    None if the file is not live.
+    Without a writer, the rows are read where they are. With one, they are copied to a temporary file first.
     """
     if (rings := live_rings(path)) is None:
         return None
@@ -195,6 +171,22 @@ def close_with(owner: object, stack: ExitStack) -> Callable[[], object]:
     return weakref.finalize(owner, lambda: kept.close() if os.getpid() == process else _inherited.append(kept))
 
 
+def write_finished(snapshot: Snapshot, draft: Path) -> str:
+    """Write `draft` as a finished file, and give its checksum. It starts no thread, so an exit handler can use it."""
+    compression = snapshot._contents().rings.settings.compression
+    with Writer(draft, snapshot.fields, rows=len(snapshot), compression=compression) as writer:
+        for block in snapshot.blocks():
+            writer.append(block)
+        return writer.finish(recording(snapshot.metadata, compression, None))
+
+
+def _fingerprint_of(contents: Contents) -> int:
+    """A checksum of the newest rows: another run's file can have the inode of a deleted one, and as many rows."""
+    rings, (lo, hi) = contents.rings, contents.state.span(0)
+    block = rings.gatherer([name for name in rings.types if name != "priorities"])(rings.slots(0, max(lo, hi - 4), hi))
+    return zlib.crc32(b"".join(rows.tobytes() for rows in block.values()))
+
+
 def _copy(rings: Rings, location: Path, path: Path) -> Rings:
     copy = None
     for attempt in range(COPY_ATTEMPTS):
@@ -206,7 +198,7 @@ def _copy(rings: Rings, location: Path, path: Path) -> Rings:
             copy = build_rings(location, rings.types, (main, marked), rings.settings, rings.metadata)
             continue
         copied = _copy_rows(rings, copy, state)
-        # A small ring can turn over while it is copied. Later attempts settle for less of it.
+        # A small ring can turn over while it is copied. Later attempts accept less of it.
         if copied.rows >= state.rows * (1 - (attempt + 1) / (COPY_ATTEMPTS + 1)):
             copy.commit(copied)
             copy.run = rings.run

@@ -1,4 +1,4 @@
-"""The record that says which of a live file's slots hold rows, and changes in one step."""
+"""The record that says which of a live file's slots hold rows. It changes atomically."""
 
 from __future__ import annotations
 
@@ -32,6 +32,7 @@ class State(NamedTuple):
     hi: int = 0
     marked_lo: int = 0
     marked_hi: int = 0
+    """The same for the partition's ring."""
     next_serial: int = 0
     holes: int = 0
     """How many rows between `lo` and `hi` have been evicted early, with their episode."""
@@ -48,10 +49,11 @@ class State(NamedTuple):
         return self.hi - self.lo - self.holes + self.marked_hi - self.marked_lo
 
     def span(self, ring: int) -> tuple[int, int]:
+        """`lo` and `hi` of the main ring for 0, and of the partition's ring for 1."""
         return (self.marked_lo, self.marked_hi) if ring else (self.lo, self.hi)
 
 
-class Record:
+class StateRecord:
     """Two copies of the state, and a turn whose last bit says which counts.
 
     The writer fills the other copy and then stores the next turn, one aligned word. So a kill leaves the old state or
@@ -67,7 +69,7 @@ class Record:
         self._known: tuple[int | None, State] = (None, State())
 
     def read(self) -> State:
-        """The very same object for as long as nothing has changed."""
+        """The current state: the very same object for as long as nothing has changed."""
         turn, state = self._known
         while (now := self._turn[0]) != turn:
             if REORDERS:

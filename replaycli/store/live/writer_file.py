@@ -1,4 +1,4 @@
-"""Puts a rewritten file in the place of a writer's own, wherever that is by now, and never in another file's place."""
+"""Replaces a writer's file with a rewritten one, wherever that file is by now, and never replaces another file."""
 
 from __future__ import annotations
 
@@ -22,47 +22,11 @@ from replaycli.store.live.rings import Rings
 from replaycli.store.live.state import CLOSED, MOVED, State
 from replaycli.store.temporary import scratch
 
-# JOINED: Makes a program's signal handlers wait while a live file is rewritten.
-# JOINED:
-# JOINED: A handler often closes the buffer. In the middle of a rewrite it would begin another, which needs room and tim
-# JOINED: own, and a signal that is sent again and again would let none finish.
-
-
-@contextmanager
-def deferred_signals(*, ctrl_c: bool) -> Iterator[None]:
-    """Handlers written in Python run when the block ends. Python's own, for Ctrl-C, waits only with `ctrl_c`."""
-    handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
-    received: dict[int, FrameType | None] = {}
-    deferring: int | None = os.getpid()
-    number: int
-
-    def defer(number: int, frame: FrameType | None) -> None:
-        # A fork, or an exception while the handlers are put back, can leave this in place. It then passes signals on.
-        if deferring == os.getpid():
-            received[number] = frame
-        else:
-            handlers[number](number, frame)
-
-    try:
-        for number in signal.valid_signals() if threading.current_thread() is threading.main_thread() else ():
-            if callable(handler := signal.getsignal(number)) and (ctrl_c or handler is not signal.default_int_handler):
-                handlers[number] = handler
-                signal.signal(number, defer)
-        yield
-    finally:
-        deferring = None
-        with ExitStack() as calls:
-            for number, frame in reversed(received.items()):
-                calls.callback(handlers[number], number, frame)
-            for number, handler in handlers.items():
-                signal.signal(number, handler)
-
-
 _Written = TypeVar("_Written")
 
 
-class OwnFile:
-    """A writer's claim to a path. `path` is what the user calls the file, and `location` is where it was last seen."""
+class WriterFile:
+    """A writer's file and its lock. `path` is what the user calls it, and `location` is where it was last seen."""
 
     def __init__(self, path: Path) -> None:
         self.path, self.location = path, path.resolve()
@@ -74,7 +38,7 @@ class OwnFile:
             raise UsageError(f"{self.path} is closed; replaycli.open(path, 'a') carries on with it")
 
     def reclaim(self, rings: Rings, left: State | None) -> None:
-        """Take the lock again, unless another writer has carried on with the file since it was `left` so."""
+        """Take the lock again, unless another writer has changed the file's state from what it was `left` in."""
         try:
             if (place := rings.find(self.location)) is not None:
                 self.lock = WriterLock(place)
@@ -84,26 +48,6 @@ class OwnFile:
             self._claim(rings)
         except OSError as error:
             raise self._failure(error) from error
-
-    def _claim(self, rings: Rings | None) -> None:
-        """Hold the lock of the place that a rewrite goes to, and make that `location`.
-
-        That is where the file is now. If it is gone, that is its old path, or else a free name beside it.
-        """
-        self.check_open()
-        if rings is None:
-            return
-        place = rings.find(self.location) or self.location
-        numbers = itertools.chain([""], map("-{}".format, itertools.count(2)))
-        beside = (place.with_name(f"{place.stem}.recovered{number}{place.suffix}") for number in numbers)
-        target = next(path for path in itertools.chain([place], beside) if self._may_take(path, rings))
-        if not self.lock.covers(target):
-            self.lock, before = WriterLock(target), self.lock
-            before.release()
-        if target != self.location:
-            self.path = self.location = target
-        if target != place:
-            warnings.warn(f"another file or writer has taken {place}, so this buffer goes to {target}", stacklevel=2)
 
     def replace(
         self, old: Rings | None, write: Callable[[Path], _Written], adopt: Callable[[_Written], object] | None = None
@@ -127,6 +71,26 @@ class OwnFile:
                             raise
             except (OSError, RuntimeError) as error:
                 raise self._failure(error) from error
+
+    def _claim(self, rings: Rings | None) -> None:
+        """Hold the lock of the place that a rewrite goes to, and make that `location`.
+
+        That is where the file is now. If it is gone, that is its old path, or else a free name beside it.
+        """
+        self.check_open()
+        if rings is None:
+            return
+        place = rings.find(self.location) or self.location
+        numbers = itertools.chain([""], map("-{}".format, itertools.count(2)))
+        fallbacks = (place.with_name(f"{place.stem}.recovered{number}{place.suffix}") for number in numbers)
+        target = next(path for path in itertools.chain([place], fallbacks) if self._may_take(path, rings))
+        if not self.lock.covers(target):
+            self.lock, before = WriterLock(target), self.lock
+            before.release()
+        if target != self.location:
+            self.path = self.location = target
+        if target != place:
+            warnings.warn(f"another file or writer has taken {place}, so this buffer goes to {target}", stacklevel=2)
 
     def _failure(self, error: Exception) -> OutputError:
         gone = isinstance(error, FileNotFoundError) and not self.location.parent.exists()
@@ -163,15 +127,49 @@ class OwnFile:
         return written
 
 
+@contextmanager
+def deferred_signals(*, ctrl_c: bool) -> Iterator[None]:
+    """Make signal handlers written in Python wait until the block ends. Python's own, for Ctrl-C, waits with `ctrl_c`.
+
+    A handler often closes the buffer. In the middle of a rewrite it would begin another, which needs room and time of
+    its own, and a signal that is sent again and again would let none finish.
+    """
+    handlers: dict[int, Callable[[int, FrameType | None], object]] = {}
+    received: dict[int, FrameType | None] = {}
+    deferring: int | None = os.getpid()
+    number: int
+
+    def defer(number: int, frame: FrameType | None) -> None:
+        # A fork, or an exception while the handlers are put back, can leave this in place. It then passes signals on.
+        if deferring == os.getpid():
+            received[number] = frame
+        else:
+            handlers[number](number, frame)
+
+    try:
+        for number in signal.valid_signals() if threading.current_thread() is threading.main_thread() else ():
+            if callable(handler := signal.getsignal(number)) and (ctrl_c or handler is not signal.default_int_handler):
+                handlers[number] = handler
+                signal.signal(number, defer)
+        yield
+    finally:
+        deferring = None
+        with ExitStack() as calls:
+            for number, frame in reversed(received.items()):
+                calls.callback(handlers[number], number, frame)
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
+
+
 def _swap(draft: Path, target: Path, old: Rings | None, new: Rings | None) -> None:
     # Followers are told first, or a kill could leave them with a file that nobody writes to again.
     if old is not None:
-        old.set_flags(MOVED | CLOSED, MOVED if new else MOVED | CLOSED)
+        old.flag_replaced(MOVED if new else MOVED | CLOSED)
     try:
         _rename(draft, target, old, new)
     except OSError:
         if old is not None:
-            old.set_flags(MOVED | CLOSED, 0)
+            old.flag_replaced(0)
         raise
 
 

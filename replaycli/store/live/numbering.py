@@ -1,7 +1,7 @@
 """Gives arriving rows their episode ids and steps.
 
-A lane is one source of consecutive rows: lane 0 is `add` and `extend`, and lane k + 1 is parallel environment k. A
-lane's ids start at its number times 10**12, so sorting by id and step puts each environment's rows together, in order.
+A stream is one source of consecutive rows: stream 0 is `add` and `extend`, and stream k + 1 is parallel environment k.
+Its ids start at its number times 10**12, so sorting by id and step puts each environment's rows together, in order.
 """
 
 from __future__ import annotations
@@ -13,28 +13,28 @@ from replaycli.episodes.succession import next_episode, same_episode
 from replaycli.errors import UsageError
 from replaycli.schema import Array
 
-LANE_IDS = 10**12
+IDS_PER_STREAM = 10**12
+ID_GAP = 2
+"""Between the ids of two episodes of which the second did not directly follow the first: see `id_increments`."""
 
 
-def fresh_ids(held_ids: Array) -> dict[int, int]:
-    """By lane, an id that does not claim to follow any episode that is there."""
-    return {episode // LANE_IDS: episode + 2 for episode in np.unique(held_ids).tolist()}
-
-
-class Lane:
-    """`episode` and `step` are those of the next row."""
+class StreamNumbering:
+    """Numbers the rows of stream 0. `episode` and `step` are those of the next row."""
 
     def __init__(self, episode: int) -> None:
         self.episode, self.step = episode, 0
         self._last_given: tuple[int, int] | None = None
+        """The id that the last numbered row came with, and the id that it got."""
         self._first = episode
 
     def take(self, ended: bool) -> tuple[int, int]:
+        """One row's id and step."""
         taken = episode, step = self.episode, self.step
         self.episode, self.step = (episode + 1, 0) if ended else (episode, step + 1)
         return taken
 
     def take_many(self, ended: Array) -> tuple[Array, Array]:
+        """`take` for consecutive rows."""
         starts, rows = np.append(False, ended[:-1]), np.arange(len(ended))
         step_zero = np.maximum.accumulate(np.where(starts, rows, -self.step))
         return self._taken(self.episode + starts.cumsum(), rows - step_zero, ended)
@@ -45,8 +45,8 @@ class Lane:
             raise UsageError(f"episode_steps can't be negative, but one is {steps.min()}; nothing was added")
         previous = self.episode - (self.step == 0)
         # Only rows that came with their numbers can be followed.
-        known = self._last_given is not None and self._last_given[1] == previous
-        pairs = {"episode_ids": np.append(self._last_given[0] if self._last_given and known else ids[0] - 2, ids)}
+        last = self._last_given
+        pairs = {"episode_ids": np.append(last[0] if last and last[1] == previous else ids[0] - ID_GAP, ids)}
         # Rows after a flag inside an episode become a fragment of their own, as samplers treat them anyway.
         unended = np.append(self.step > 0, ~ended[:-1])
         same = same_episode(pairs) & (np.diff(steps, prepend=self.step - 1) > 0) & unended
@@ -63,11 +63,13 @@ class Lane:
         return ids, steps.astype(np.int32)
 
 
-class Environments:
-    """The lanes of parallel environments."""
+class ParallelNumbering:
+    """Numbers one row from each parallel environment at a time."""
 
     def __init__(self, count: int, fresh: dict[int, int]) -> None:
-        self.episodes = np.array([fresh.get(lane, lane * LANE_IDS) for lane in range(1, count + 1)], np.int64)
+        self.episodes = np.array(
+            [fresh.get(stream, stream * IDS_PER_STREAM) for stream in range(1, count + 1)], np.int64
+        )
         self._steps = np.zeros(count, np.int32)
         self.just_ended = np.zeros(count, bool)
 
@@ -77,3 +79,8 @@ class Environments:
         # In one statement, which Ctrl-C can't part.
         self.episodes, self._steps, self.just_ended = ids + ends, np.where(ends, 0, steps + real).astype(np.int32), ends
         return ids, steps
+
+
+def fresh_ids(held_ids: Array) -> dict[int, int]:
+    """By stream, an episode id that does not claim to follow any of those that the buffer holds."""
+    return {episode // IDS_PER_STREAM: episode + ID_GAP for episode in np.unique(held_ids).tolist()}
