@@ -35,14 +35,15 @@ class FinishedPopulation(Population):
             self._restore(criteria, index)
 
     def index(self) -> dict[str, Any]:
-        # The trees are left out: they follow from these, and a signal may have caught them half updated.
+        # The trees are left out: they follow from these, and a signal may have caught them half updated. `raw` is
+        # copied, or an update would reach a shallow copy's priorities but not its trees.
         return {
             "rows": self._rows,
             "partition": self._rule and self._rule.text,
             "left_out": self._left_out,
             "groups": [group.arrays for group in self._uniform],
             "chains": None if self._window is None else self._succession.arrays,
-            "priorities": None if self.priorities is None else (self.priorities.raw, self.priorities.sides),
+            "priorities": None if self.priorities is None else (self.priorities.raw.copy(), self.priorities.sides),
         }
 
     def read(self, drawn: Array) -> Block:
