@@ -222,8 +222,8 @@ class WholeEpisodes:
         self._leads = np.zeros(size, bool)
         self._running: dict[int, _Piece] = {}
         self._whole: dict[int, tuple[Array, list[object]]] = {}
-        # Episodes that have rows after their first terminal or timeout, which part them from the next episode.
-        self._overrun: set[int] = set()
+        # By whole episode, the slots of any rows after its first end, which part it from the next episode.
+        self._overrun: dict[int, set[int]] = {}
 
     def add(self, slots: Array, block: Block) -> list[int]:
         order, touched = block["episode_ids"].argsort(kind="stable"), []
@@ -234,7 +234,8 @@ class WholeEpisodes:
             episode, value = block["episode_ids"].item(start), [block[name][start].tolist() for name in self._same]
             piece = self._running.pop(episode, None) or _Piece([], 0, value)
             if episode in self._whole:
-                self._overrun.add(episode)
+                self._ids[slots[start:stop]] = episode
+                self._overrun.setdefault(episode, set()).update(slots[start:stop].tolist())
                 touched += self._recheck(episode)
             elif piece.value == value and piece.rows == block["episode_steps"][start]:
                 self._ids[slots[start:stop]] = episode
@@ -251,8 +252,12 @@ class WholeEpisodes:
         self._ids[slots] = -1
         for episode in episodes:
             self._running.pop(episode, None)
-            self._overrun.discard(episode)
-            if (whole := self._whole.pop(episode, None)) is not None:
+            if episode in self._overrun and (self._ids.take(self._whole[episode][0]) == episode).all():
+                # Only rows after its end have gone, from the other ring.
+                self._overrun[episode].difference_update(slots.tolist())
+                touched += self._recheck(episode)
+            elif (whole := self._whole.pop(episode, None)) is not None:
+                self._overrun.pop(episode, None)
                 self._leads[whole[0][0]] = False
                 touched += [whole[0].item(0), *self._recheck(episode)]
         return touched
@@ -273,7 +278,7 @@ class WholeEpisodes:
         for first in range(changed - self._count + 1, changed + 1):
             if (whole := self._whole.get(first)) is not None:
                 run = (self._whole.get(first + later) for later in range(1, self._count))
-                joined = self._overrun.isdisjoint(range(first, first + self._count - 1))
+                joined = not any(map(self._overrun.get, range(first, first + self._count - 1)))
                 firsts.append(whole[0].item(0))
                 self._leads[firsts[-1]] = joined and all(other is not None and other[1] == whole[1] for other in run)
         return firsts

@@ -66,7 +66,7 @@ def expected_windows(rows, window):
     usable = rows["next_known"] | rows["terminals"]
 
     def follows(row):
-        return 0 < row < count and ids[row] == ids[row - 1] and steps[row] == steps[row - 1] + 1
+        return 0 < row < count and ids[row] == ids[row - 1] and steps[row] == steps[row - 1] + 1 and not ended[row - 1]
 
     def around(row):
         found = [row]
@@ -87,7 +87,10 @@ def expected_windows(rows, window):
         found = []
         for episode in range(ids[row], ids[row] + window.count):
             own = np.flatnonzero(ids == episode).tolist()
-            if not own or not ended[own[-1]] or steps[own].tolist() != list(range(len(own))):
+            # An episode is complete at its first end. Rows after that part it from the next episode.
+            while episode == ids[row] + window.count - 1 and ended[own[:-1]].any():
+                own.pop()
+            if ended[own].tolist() != [False] * (len(own) - 1) + [True] or steps[own].tolist() != list(range(len(own))):
                 return None
             if same and (rows[same][own] != rows[same][row]).any():
                 return None

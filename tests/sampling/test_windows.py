@@ -14,7 +14,7 @@ from tests.sampling.reference import (
     feed,
     random_rows,
 )
-from tests.support import make_rows, write_rows
+from tests.support import assert_same_rows, make_rows, write_rows
 
 ALL = {"seed": 0, "replace": False, "allow_short": True}
 LIVE = {
@@ -27,7 +27,7 @@ LIVE = {
 }
 
 
-def battered_rows(rng):
+def rows_with_gaps(rng):
     """With gaps, seams and lost starts."""
     rows = random_rows(rng, 150)
     starts = np.append(True, (rows["terminals"] | rows["timeouts"])[:-1] | (rng.random(149) < 0.03))
@@ -42,7 +42,7 @@ def battered_rows(rng):
 def test_finished_buffers(tmp_path, monkeypatch, block_rows):
     monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", block_rows)
     for seed in range(1 if block_rows == 1 else 4):
-        buffer = replaycli.open(write_rows(tmp_path / f"{seed}.h5", battered_rows(np.random.default_rng(seed))))
+        buffer = replaycli.open(write_rows(tmp_path / f"{seed}.h5", rows_with_gaps(np.random.default_rng(seed))))
         for window in WINDOWS:
             assert assert_draws_every_window(replaycli.UniformSampler(buffer, window=window, **ALL), window)
 
@@ -69,10 +69,43 @@ def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
     assert found > 20
 
 
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("block_rows", [1, 7, 1 << 16])
+@pytest.mark.parametrize("options", [{}, {"evict": "episodes"}, {"partition_capacity": 50}], ids=str)
+def test_terminals_inside_episodes_end_windows_alike_finished_and_live(tmp_path, monkeypatch, options, block_rows):
+    monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", block_rows)
+    rng = np.random.default_rng(4)
+    rows = rows_with_gaps(rng)
+    rows["terminals"] |= rng.random(len(rows["task"])) < 0.12
+    with replaycli.open(path := write_rows(tmp_path / "a.h5", rows)) as finished:
+        counts = [assert_draws_every_window(replaycli.UniformSampler(finished, window=w, **ALL), w) for w in WINDOWS]
+    with replaycli.open(path, "a", capacity=len(rows["task"]), **options) as live:
+        assert_same_rows(live[:], rows)
+        samplers = [(replaycli.UniformSampler(live, window=window, **ALL), window) for window in WINDOWS]
+        assert [assert_draws_every_window(*pair) for pair in samplers] == counts
+        # Until most of the file's rows are evicted, one at a time and several at once.
+        while live.serials.min() < 100:
+            feed(live, rng)
+            for sampler, window in samplers:
+                assert sampler.num_windows == len(expected_windows(live[:], window))
+        assert all(assert_draws_every_window(*pair) for pair in samplers)
+
+
+def test_episodes_are_adjacent_once_the_rows_after_an_end_are_evicted(tmp_path):
+    rows = make_rows((5, 3))
+    rows["terminals"][2], rows["costs"] = True, np.isin(np.arange(8), [3, 4]).astype(float)
+    rare = {name: values[3] for name, values in rows.items() if not name.startswith("episode_")}
+    with replaycli.open(write_rows(tmp_path / "a.h5", rows), "a", capacity=9, partition_capacity=2) as live:
+        sampler = replaycli.UniformSampler(live, window=Episodes(2))
+        for expected in (0, 1):
+            live.add(**rare)
+            assert sampler.num_windows == replaycli.UniformSampler(live, window=Episodes(2)).num_windows == expected
+
+
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize("window", [Steps(3), FrameStack(3), Episodes(2)], ids=repr)
 def test_a_draw_is_uniform_over_windows_not_episodes(tmp_path, window):
-    rows = battered_rows(np.random.default_rng(1))
+    rows = rows_with_gaps(np.random.default_rng(1))
     sampler = replaycli.UniformSampler(replaycli.open(write_rows(tmp_path / "a.h5", rows)), seed=0, window=window)
     valid = np.isin(np.arange(len(rows["task"])), list(expected_windows(rows, window)))
     assert_frequencies(sampler.sample(30_000)["indices"], valid)
