@@ -175,7 +175,24 @@ def test_a_bad_row_is_refused_whole(tmp_path, change):
         assert (live.serials.tolist(), live[0]["episode_steps"]) == ([1], 1)
 
 
-def test_a_refused_first_row_settles_nothing(tmp_path):
+@pytest.mark.parametrize("kind", [int, np.int64, np.uint64])
+@pytest.mark.parametrize("declared", [False, True])
+def test_an_integer_that_float64_would_round_is_refused(tmp_path, declared, kind):
+    with replaycli.create(tmp_path / "a.h5", 9, fields=FIELDS | {"rewards": "float64"} if declared else None) as live:
+        # Undeclared, the first time round is before the fields are known.
+        for rows in range(2):
+            bad = ROW | {"rewards": kind(2**53 + 1)}
+            with pytest.raises(replaycli.UsageError, match="float64, which can't hold 9007199254740993"):
+                live.add(**bad)
+            for append in (live.extend, live.add_step):
+                with pytest.raises(replaycli.UsageError, match="float64, which can't hold 9007199254740993"):
+                    append(**{name: [value] for name, value in bad.items()})
+            assert len(live) == rows
+            live.add(**ROW | {"rewards": kind(2**53 + 2)})
+        assert live[:]["rewards"].tolist() == [2**53 + 2] * 2
+
+
+def test_a_refused_first_row_fixes_no_field(tmp_path):
     with replaycli.create(tmp_path / "a.h5", 3) as live:
         for bad in ({"terminals": 0.5}, {"rewards": [1.0]}, {"weights": 1}, {"serial": 1}, {"priorities": -1}):
             with pytest.raises(replaycli.UsageError):

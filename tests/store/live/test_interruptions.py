@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store.live import buffer, rings, state
+from replaycli.store.live import appender, buffer, rings, state
+from replaycli.store.live import rows as row_checks
 from tests.store.live.support import finished_numbers, names_in, numbers_in, put, row
 from tests.support import ROOT
 
@@ -26,9 +27,12 @@ def small_files(monkeypatch):
 
 
 @contextmanager
-def signalled(point, handler, within=PACKAGE):
-    """Send SIGINT at the `point`th place where Python would look for signals. Yields a list that says if it came."""
-    sent, points = [], itertools.count()
+def signalled(point, handler, module=None):
+    """Send SIGINT at the `point`th place where Python would look for signals, in a module or else in the package.
+
+    Yields a list that says if it came. It may fail to come only because the block had fewer such places, but some.
+    """
+    sent, points, within = [], itertools.count(), PACKAGE if module is None else module.__file__
 
     def profile(frame, event, _):
         if event in ("call", "c_return") and frame.f_code.co_filename.startswith(within) and next(points) == point:
@@ -42,6 +46,12 @@ def signalled(point, handler, within=PACKAGE):
     finally:
         sys.setprofile(None)
         signal.signal(signal.SIGINT, before)
+    assert sent or next(points), f"no signal was sent, since nothing ran in {within}"
+
+
+def test_a_signal_for_a_module_that_never_runs_fails_its_test():
+    with pytest.raises(AssertionError, match="no signal was sent"), signalled(0, signal.default_int_handler, appender):
+        row(0)
 
 
 def update(live, sampler):
@@ -103,6 +113,7 @@ def test_after_ctrl_c_a_buffer_carries_on(tmp_path, name):
         assert (50 in finished_numbers(live.path)) == (name != "close")
         if not sent:
             break
+    assert point > 2 * step
     assert not list(tmp_path.glob("*recovered*"))
 
 
@@ -111,8 +122,7 @@ def test_ctrl_c_in_an_eviction_of_episodes(tmp_path):
     live = replaycli.create(tmp_path / "a.h5", 12, evict="episodes")
     for point in itertools.count():
         put(live, range(12))
-        within = str(ROOT / "replaycli" / "store" / "live" / "appender.py")
-        with signalled(point, signal.default_int_handler, within) as sent, suppress(KeyboardInterrupt):
+        with signalled(point, signal.default_int_handler, appender) as sent, suppress(KeyboardInterrupt):
             live.extend(**many)
         for number in range(100, 120):
             put(live, [number])
@@ -133,8 +143,9 @@ def test_after_ctrl_c_a_sampler_has_all_its_windows(tmp_path, kind, window):
     for point in range(120):
         sampler.sample(1)
         put(live, itertools.islice(numbers, 1 + point % 3))
-        with signalled(point // 2, signal.default_int_handler), suppress(KeyboardInterrupt):
+        with signalled(point // 2, signal.default_int_handler) as sent, suppress(KeyboardInterrupt):
             sampler.sample(2)
+        assert sent
         put(live, [next(numbers)])
         assert sorted(numbers_in(sampler.sample(99))) == sorted(numbers_in(kind(live, **options).sample(99)))
 
@@ -160,8 +171,7 @@ def test_after_ctrl_c_the_sums_of_a_finished_buffer_are_right(tmp_path):
 def test_a_handler_cannot_add_in_the_middle_of_an_add(tmp_path):
     with replaycli.create(tmp_path / "a.h5", 9) as live:
         put(live, [0])
-        within = str(ROOT / "replaycli" / "store" / "live" / "rows.py")
-        with signalled(0, lambda *_: put(live, [7]), within), pytest.raises(replaycli.UsageError, match="handler"):
+        with signalled(0, lambda *_: put(live, [7]), row_checks), pytest.raises(replaycli.UsageError, match="handler"):
             put(live, [1])
         assert numbers_in(put(live, [2])) == [0, 2]
 
@@ -281,7 +291,7 @@ def test_a_handler_saves_a_sampler_whose_update_waits_for_the_add(tmp_path, monk
         sampler._lock.release()
         saved.extend(sampler.state_dict()["priorities"])
 
-    with signalled(0, handler, str(ROOT / "replaycli" / "store" / "live" / "rows.py")):
+    with signalled(0, handler, row_checks):
         put(live, [2])
     learner.join()
     assert (saved, live[:]["priorities"].tolist()) == ([1, 5], [1, 5, 1])
