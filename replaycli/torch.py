@@ -118,9 +118,8 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         return state | {"_schedule": dict(vars(self._schedule))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(
-            state, _birth=_StartOrderCarrier(), _schedule=Schedule(**upgrade_schedule(state["_schedule"]))
-        )
+        vars(self).update(state)
+        self._birth, self._schedule = _StartOrderCarrier(), Schedule(**upgrade_schedule(state["_schedule"]))
         # A worker is sent the shared number itself, but any other copy has only its value.
         _shared(self._claim)
         self._worker_id = _worker_id_for(self.sampler, state.get("_worker_id"))

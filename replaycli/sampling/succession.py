@@ -49,7 +49,7 @@ class Chains:
 
     @classmethod
     def scan(cls, blocks: Iterable[Block], needs: Needs, same: list[str], *, known_next: bool) -> Chains:
-        """From one pass over all rows."""
+        """From one pass over all rows. `same` and `known_next` are as in `follows`."""
         starts, opens, ends, succeeds, rows = [], [np.empty(0, bool)], [], [np.zeros(1, bool)], 0
         for block in with_previous_row(blocks):
             lasts = np.flatnonzero(~follows(block, same, known_next=known_next))

@@ -217,11 +217,10 @@ class Appender:
         self._sparse |= self._names - flat.keys() if first else self._names ^ flat.keys()
         present = presence_masks(flat, self._names, rows[0], self._sparse) if parallel else {}
         row_format = self._format if known else RowFormat(inferred_types(flat, many=bool(rows)))
-        gained = (self._extras if known else ExtraFields(row_format)).gained(
-            flat, present, many=bool(rows), first=first
-        )
+        extras = self._extras if known else ExtraFields(row_format)
+        gained = extras.gained(flat, present, many=bool(rows), first=first)
         if known and not gained:
-            return self._extras.completed(flat, present, rows)
+            return extras.completed(flat, present, rows)
         if self._field_rewrites > (limit := current_limits().sparse_keys):
             raise UsageError(
                 f"the rows keep bringing new keys, now {listed(gained)}, and each would fill every row; nothing was "

@@ -59,7 +59,7 @@ def create(
     given = dict(zip(OPTIONS, (capacity, evict, partition, partition_capacity, admit), strict=True))
     options = {name: value for name, value in given.items() if value is not ...}
     types = None if fields is None else declared_types(fields)
-    prioritized = fields is not None and "priorities" in fields
+    flags = PRIORITIZED if fields is not None and "priorities" in fields else 0
 
     def start(file: WriterFile) -> Rings:
         if resume and path.exists():
@@ -70,9 +70,7 @@ def create(
             )
         settings = Settings(**options)  # type: ignore[arg-type]
         metadata = Metadata(partition_rule=settings.partition).after(_step("create", settings, []))
-        return file.replace(
-            None, lambda draft: _empty_rings(draft, settings, metadata, types, PRIORITIZED * prioritized)
-        )
+        return file.replace(None, lambda draft: _empty_rings(draft, settings, metadata, types, flags))
 
     return _locked(path, start)
 

@@ -84,6 +84,7 @@ def with_own_columns(types: Mapping[str, Field]) -> dict[str, Field]:
 
 
 def is_extra(name: str) -> bool:
+    """Whether a field is the user's own, which rows may come with or without."""
     return root_of(name) not in STANDARD_NAMES and name not in DEFAULTS
 
 

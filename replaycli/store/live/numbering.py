@@ -67,9 +67,8 @@ class ParallelNumbering:
     """Numbers one row from each parallel environment at a time."""
 
     def __init__(self, count: int, fresh: dict[int, int]) -> None:
-        self.episodes = np.array(
-            [fresh.get(stream, stream * IDS_PER_STREAM) for stream in range(1, count + 1)], np.int64
-        )
+        streams = range(1, count + 1)
+        self.episodes = np.array([fresh.get(stream, stream * IDS_PER_STREAM) for stream in streams], np.int64)
         self._steps = np.zeros(count, np.int32)
         self.just_ended = np.zeros(count, bool)
 
