@@ -1,158 +1,188 @@
-"""What `validate` and `repair` share: opening a file as it is stored, and running every check on it."""
+"""Every check by name, with what is said of it, and the record of a fault that was found."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial, reduce
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from replaycli.errors import ExpressionError, FormatError, InputError, ReplayError
-from replaycli.expressions import Expression
-from replaycli.parallel.tasks import Task
-from replaycli.parallel.workers import run_tasks
-from replaycli.reporting import Recorder, Reporter, listed, tracked
-from replaycli.sources.facts import WARNINGS, sentences
-from replaycli.sources.reading import open_source
-from replaycli.sources.source import ReadOptions
-from replaycli.store import opening
-from replaycli.store.buffer import Buffer
-from replaycli.store.checksums import file_checksum
-from replaycli.store.hdf5 import open_hdf5
-from replaycli.store.metadata import Metadata, check_format, history_step
-from replaycli.store.paths import Sources, name_of
-from replaycli.store.sharding.buffer import ShardedBuffer
-from replaycli.store.sharding.tasks import over_shards
-from replaycli.store.temporary import scratch
-from replaycli.store.verifier import Verifier
-from replaycli.store.writer import write_buffer
-from replaycli.validation.baseline import Basis, find_basis
-from replaycli.validation.findings import Finding
-from replaycli.validation.proof import settle
-from replaycli.validation.scan import Scan, scan_rows
-from replaycli.validation.verdicts import MARGIN, Tally
+from replaycli.schema import Array
 
-# JOINED: Checks a format-1 file against what it says of itself: its checksums and its partition rule.
+ERROR, WARNING = "error", "warning"
+FIRST_ROWS = 10
+ALL_ZEROS = "of all zeros, like the unused slots of a buffer"
+_UNJUDGED = "; other ends are not judged meanwhile"
+_RUN_ON = "Returns, windows and n-step targets run on from one episode into the next."
 
 
-def integrity_findings(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
-    """Reads every row. Raises InputError if some can't be read."""
-    if (reason := unfit_partition_rule(buffer)) is not None:
-        yield Finding("format", Tally(1), f"the partition rule does not fit the fields: {reason}")
-    stored = buffer.metadata.checksums
-    checked, verifier = [name for name in buffer.fields if name in stored], Verifier()
-    if unchecked := [name for name in buffer.fields if name not in stored]:
-        reporter.note(f"no checksum is stored for {listed(unchecked) if checked else 'any field'}")
-    try:
-        for _ in tracked(verifier.blocks(buffer, checked), reporter, "checksums", len(buffer)) if checked else ():
-            pass
-    except InputError as error:
-        raise InputError(f"{error} (in {listed(name for name in checked if not _readable(buffer, name))})") from error
-    lost = [name for name in stored if name not in buffer.fields]
-    changed = [name for names in verifier.mismatches.values() for name in names if name not in lost]
-    for names, message in (
-        (lost, f"a checksum is stored for {listed(lost)}, but no such field"),
-        (changed, f"the checksum does not match the rows of {listed(changed, 20)}"),
-    ):
-        if names:
-            yield Finding("checksum", Tally(len(names)), message, mismatches={buffer.path: names})
+class Check(NamedTuple):
+    severity: str
+    effect: str
+    """What the fault does to training."""
+    remedy: str = ""
+    """What `repair` does about it."""
+    symptom: tuple[str, str] | None = None
+    """For a check of rows: the noun that is counted, and a template for the rest of the message."""
+    done: str = ""
+    """A template for `repair`'s note, where the mend needs no option of its own."""
+    unproved: str = ""
+    """The advice where the evidence does not prove the finding. `--mend` takes the checks that have one."""
 
 
-def unfit_partition_rule(buffer: Buffer) -> str | None:
-    """Why the stored rule can't be worked out, if it can't."""
-    try:
-        if buffer.partition_rule is not None:
-            Expression.condition(buffer.partition_rule, buffer.fields)
-    except ExpressionError as error:
-        return str(error).splitlines()[0]
-    return None
+# Findings are reported in this order.
+CHECKS = {
+    "format": Check(
+        ERROR,
+        "Loaders fail on the file, or pair values that don't belong together.",
+        "rewrites it as format 1",
+        done="dropped the partition rule, which does not fit the fields",
+    ),
+    "checksum": Check(
+        ERROR,
+        "Training would use values other than those that were written.",
+        "accepts the values as they are now; unless you changed them, copy the file again instead",
+    ),
+    "numbering": Check(
+        ERROR,
+        "Windows, n-step returns and episode totals join the wrong rows.",
+        "numbers the rows anew",
+        symptom=("row", "with an episode id or step that goes backwards"),
+        done="numbered the rows anew, since ids or steps went backwards in {rows}",
+    ),
+    "non_finite": Check(
+        ERROR,
+        "One such row in a batch makes the loss, and then every weight, NaN.",
+        "drops the rows",
+        symptom=("row", "with NaN or infinity, in {fields}"),
+        done="dealt with {rows} holding NaN or infinity: dropped, unless only a needless next observation was hit",
+    ),
+    "non_finite_extras": Check(
+        WARNING,
+        "A loss that reads the field becomes NaN.",
+        unproved="if the rows are of no use, repair drops them with --mend non_finite_extras",
+    ),
+    "interleaved": Check(WARNING, "Windows and copied next observations mix environments, and ends can't be judged."),
+    "inverted_flag": Check(
+        WARNING,
+        "Values bootstrap only at the true ends, so the agent learns one-step rewards alone.",
+        "inverts the flag",
+        symptom=("row", "with {inverted} set, as if the flag were inverted: not done"),
+        done="inverted {inverted}",
+        unproved=f"if the flag means 'not done', repair inverts it with --mend inverted_flag{_UNJUDGED}",
+    ),
+    "padding": Check(
+        WARNING,
+        "Batches fill with a transition that never happened, and statistics shrink.",
+        "drops the rows",
+        symptom=("row", ALL_ZEROS),
+        done="dropped {rows} of all zeros",
+    ),
+    "reset_rows": Check(
+        WARNING,
+        "Each is a transition that never happened, from one episode's final state to the next one's first.",
+        "drops the rows",
+        symptom=("row", "after an end, in which the environment seems only to reset"),
+        done="dropped {rows} in which the environment only reset",
+        unproved="if a vector environment only reset there, repair drops them with --mend reset_rows; if the flags "
+        f"are a row early, --mend shifted_flags moves them{_UNJUDGED}",
+    ),
+    "shifted_flags": Check(
+        WARNING,
+        "The wrong step is taken for the end, and the true end bootstraps, perhaps from another episode.",
+        "moves the flags onto the resets",
+        symptom=("flag", "{side} the reset"),
+        done="moved the flags of {rows} onto the resets",
+        unproved=f"if the flags are out of place, repair moves them with --mend shifted_flags{_UNJUDGED}",
+    ),
+    "terminal_runs": Check(
+        WARNING,
+        "Each counts as an episode of one step, which skews returns and lengths.",
+        "keeps only the last terminal of each run",
+        symptom=("terminal", "in a run, with another terminal next and no reset between them"),
+        done="cleared the terminal of {rows}, keeping the last of each run",
+        unproved="nothing, if the flag marks each step at a goal; repair ends each episode at its first terminal "
+        "with --drop-one-step, or keeps only the last with --mend terminal_runs",
+    ),
+    "false_timeouts": Check(
+        WARNING,
+        "One episode counts as two, which skews returns and cuts windows short.",
+        "clears them, and joins the pieces",
+        symptom=("timeout", "in the middle of an episode, where the states go straight on"),
+        done="cleared the timeout of {rows} where the states go on",
+        unproved="if no reset took place, repair joins the pieces with --mend false_timeouts",
+    ),
+    "jumps": Check(
+        WARNING,
+        _RUN_ON,
+        "ends the episodes there",
+        symptom=("jump", "in state with no flag{cause}"),
+        done="ended the episode in {rows} where the state jumps",
+        unproved="if they are resets, repair ends the episodes there with --mend jumps",
+    ),
+    "borrowed_next": Check(
+        WARNING,
+        "Timeouts bootstrap from an unrelated state, and a model of the dynamics learns to teleport.",
+        "marks those next observations as unknown",
+        symptom=("end", "whose next observation is the following episode's first"),
+        done="marked the next observation of {rows} as unknown, since it was the following episode's",
+        unproved="if they are resets, repair marks them as unknown with --mend borrowed_next",
+    ),
+    "inner_flags": Check(
+        WARNING,
+        "Returns and windows run on past the end.",
+        "starts a new episode after each",
+        symptom=("flagged end", "after which the episode id stays the same"),
+        done="started a new episode after {rows} with a flag",
+        unproved="if they are true ends, repair starts new episodes with --mend inner_flags",
+    ),
+    "time_limit": Check(
+        WARNING,
+        "Values are cut to zero at states that are not final, and so come out too low.",
+        "turns them into timeouts",
+    ),
+    "hidden_resets": Check(WARNING, _RUN_ON, "cuts them at that length"),
+    "duplicate_episodes": Check(
+        WARNING, "They are drawn more often than the rest, and can leak across a split.", "keeps the first of each"
+    ),
+    "one_step_episodes": Check(WARNING, "They drag the mean return and length down, and hold no window."),
+    "enormous_episodes": Check(WARNING, "Their returns dwarf the rest, which spoils reward scaling and returns-to-go."),
+    "undrawn_rewards": Check(WARNING, "No sampler draws these rows, so the agent never sees these rewards."),
+}
 
 
-def _readable(buffer: Buffer, name: str) -> bool:
-    try:
-        for _ in buffer.blocks([name]):
-            pass
-    except InputError:
-        return False
-    return True
+@dataclass(frozen=True)
+class RowCount:
+    """A count of rows, with the numbers of only the first few."""
+
+    count: int = 0
+    rows: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, rows: Array) -> RowCount:
+        """From ascending row numbers."""
+        return cls(len(rows), tuple(rows[:FIRST_ROWS].tolist()))
+
+    def __add__(self, other: RowCount) -> RowCount:
+        return RowCount(self.count + other.count, tuple(sorted(self.rows + other.rows)[:FIRST_ROWS]))
+
+    def __bool__(self) -> bool:
+        return self.count > 0
 
 
-def examine(buffer: Buffer, reporter: Reporter, asked: Collection[str] = ()) -> tuple[Scan, list[Finding]]:
-    """One pass for the checksums, and one for all else unless a finding is in doubt. `asked` checks need no proof."""
+@dataclass(frozen=True)
+class Finding:
+    """What one check found. `flags` are those that `repair` needs to mend it, and None if it can't."""
 
-    def scan_with(basis: Basis) -> Scan:
-        return reduce(Scan.extend, over_shards(buffer, partial(_scan, basis), reporter, "checking", margin=MARGIN))
+    check: str
+    found: RowCount
+    message: str
+    flags: tuple[str, ...] | None = ()
+    advice: str = "no command can mend this; copy or make the file again"
+    """What is said in place of a command. `FILE` stands for the input."""
+    mismatches: Mapping[Path, list[str]] = field(default_factory=dict)
+    """The fields of each file that fail their checksums."""
 
-    damage = list(_integrity(buffer, reporter))
-    scan, findings = settle(find_basis(buffer), scan_with, asked)
-    return scan, damage + findings
-
-
-def findings_by_file(paths: Sequence[Path], reporter: Reporter, *, despite_damage: bool = False) -> list[Finding]:
-    """Check each file against itself, so that a bad one is named. `despite_damage` makes findings of errors too."""
-
-    def unreadable(number: int, error: ReplayError) -> list[Finding]:
-        if not despite_damage or not isinstance(error, InputError):
-            raise error
-        message = str(error).replace(str(paths[number].absolute()), str(paths[number]))
-        return [Finding("format", Tally(1), message, flags=None)]
-
-    tasks = (Task(path, partial(_findings_in, path.absolute(), path)) for path in paths)
-    results = run_tasks(tasks, len(paths), reporter, "checksums", len(paths), failed=unreadable)
-    return [finding for findings in results for finding in findings]
-
-
-def _scan(basis: Basis, buffer: Buffer, rows: range, reporter: Reporter) -> Scan:
-    with reporter.progress("checking", len(rows)) as advance:
-        return scan_rows(buffer, basis, rows.start, rows.stop, advance)
-
-
-def _integrity(buffer: Buffer, reporter: Reporter) -> Iterable[Finding]:
-    if not isinstance(buffer, ShardedBuffer):
-        return integrity_findings(buffer, reporter)
-    return findings_by_file(list(filter(opening.is_replaycli_file, buffer.shards)), reporter)
-
-
-def _findings_in(path: Path, shown_as: Path, reporter: Reporter) -> list[Finding]:
-    with opening.open(path) as shard:
-        shard.path = shown_as
-        return [replace(one, message=f"{shown_as}: {one.message}") for one in integrity_findings(shard, reporter)]
-
-
-@contextmanager
-def salvaged(path: Path, reporter: Reporter) -> Iterator[Buffer]:
-    """A file that breaks format 1, read as another tool's HDF5 file would be. Raises InputError if even that fails."""
-    with open_hdf5(path) as file:
-        # A later format may mean something else by the same names.
-        check_format(file, path)
-    with scratch(folder=True) as folder:
-        with open_source(path, ReadOptions(as_stored=True)) as found:
-            for warning in sentences(found.facts, WARNINGS):
-                reporter.warn(warning)
-            step = history_step("convert", {"as_stored": True}, [(path.name, file_checksum([path]))])
-            step["facts"] = [{"kind": one.kind, **one.data} for one in found.facts]
-            metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
-            written = write_buffer(folder / "salvaged.h5", found.fields, found.blocks(), metadata, rows=found.rows)
-        with opening.open(written.path) as buffer:
-            buffer.path = path
-            yield buffer
-
-
-def format_breach(source: Sources) -> FormatError | None:
-    """Why a file that declares itself ours can't be opened as it is. Damage to the file itself is raised."""
-    try:
-        if not isinstance(source, Buffer) and opening.is_replaycli_file(path := name_of(source)):
-            with opening.open(path) as buffer:
-                _ = buffer.metadata
-    except FormatError as breach:
-        return breach
-    return None
-
-
-class Lenient(Recorder):
-    """Passes a reader's warnings on as notes, since the findings are the warnings here."""
-
-    def warn(self, message: str) -> None:
-        self._reporter.note(message)
-        self.warnings.append(message)
+    @property
+    def remedy(self) -> str:
+        return self.advice if self.flags is None else CHECKS[self.check].remedy

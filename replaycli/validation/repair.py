@@ -23,28 +23,103 @@ from replaycli.store.opening import is_replaycli_file
 from replaycli.store.paths import PathLike, Sources, name_of
 from replaycli.store.verifier import with_mismatches
 from replaycli.store.writer import Written, write_buffer
-from replaycli.validation.baseline import Basis
-from replaycli.validation.checks import examine, format_breach, salvaged, unfit_partition_rule
-from replaycli.validation.findings import UNPROVED, Finding
+from replaycli.validation.baseline import Baseline
+from replaycli.validation.checks import CHECKS, Finding
+from replaycli.validation.file_checks import format_error, open_as_foreign, unfit_partition_rule
+from replaycli.validation.findings import run_checks
+from replaycli.validation.row_checks import Verdicts, check_rows
 from replaycli.validation.scan import Scan
-from replaycli.validation.verdicts import Verdicts, judge_rows
 
-# JOINED: Turns verdicts into mended rows: flags put right, episodes numbered anew, and bad rows left out.
+NUMBERING = ("episode_ids", "episode_steps")
+
+
+@operation
+def repair(
+    source: Sources,
+    output: PathLike | None = None,
+    *,
+    time_limit: int | None = None,
+    keep_terminals: bool = False,
+    drop_duplicates: bool = False,
+    drop_one_step: bool = False,
+    mend: str | Iterable[str] | None = None,
+    compression: str | None = None,
+    shard_size: int | str | None = None,
+    force: bool = False,
+    reporter: Reporter | None = None,
+) -> Written:
+    """Write a mended copy of `source`, by default as `STEM.repair.h5`. The notes say what changed.
+
+    Only what the evidence proves is changed: flags are put right, jumps become timeouts, and rows that are no steps or
+    are not finite are dropped. The rest is left unless asked for: `time_limit` makes every episode's step of that
+    number a timeout, or with `keep_terminals` only those that are no terminal; the next two drop whole episodes; and
+    `mend` names checks to mend without proof. `compression`, `shard_size` and `force` are as for every edit.
+    """
+    reporter = reporter or Reporter()
+    if time_limit is not None and (not isinstance(time_limit, numbers.Integral) or time_limit < 1):
+        raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {time_limit!r}")
+    if keep_terminals and time_limit is None:
+        raise UsageError("--keep-terminals goes with --time-limit N")
+    asked = as_list(mend, "--mend")
+    for check in asked:
+        check_choice(check, "--mend", *(name for name, one in CHECKS.items() if one.unproved))
+    destination = Destination.of(source, output, ".repair.h5", compression, shard_size, force)
+    options = {"time_limit": time_limit, "drop_duplicates": drop_duplicates, "drop_one_step": drop_one_step}
+    options["keep_terminals"] = keep_terminals
+    with ExitStack() as stack:
+        buffer, scan, findings = _open_and_check(source, stack, reporter, asked, needs_order=time_limit is not None)
+        duplicates = scan.episodes.duplicates() if drop_duplicates else np.empty(0, np.int64)
+        cuts = time_limit is not None and scan.lengths.longest > time_limit
+        adds_next_known = scan.loses_next or (cuts and not scan.baseline.recorded)
+        mender = _Mender(scan.baseline, time_limit, duplicates, drop_one_step, adds_next_known, keep_terminals)
+
+        def blocks() -> Iterator[Block]:
+            kept = 0
+            for verdicts in check_rows(buffer, scan.baseline, 0, len(buffer)):
+                yield (block := mender.mend(verdicts))
+                kept += len(block["terminals"])
+            if len(buffer) and not kept:
+                advice = "replaycli validate shows what is wrong with them"
+                raise InputError(f"{buffer.path}: no row would be left; {advice}")
+            _report_changes(scan, findings, mender, options, reporter)
+
+        fields = {**buffer.fields, **({"next_known": Field(FIXED_DTYPES["next_known"])} if adds_next_known else {})}
+        metadata = _as_one_step(recorded(buffer, "repair", {**options, "mend": asked or None}))
+        mismatches: defaultdict[Path, list[str]] = defaultdict(list)
+        for path, names in (item for finding in findings for item in finding.mismatches.items()):
+            mismatches[path] += names
+        metadata = with_mismatches(metadata, mismatches)
+        if unfit_partition_rule(buffer) is not None:
+            metadata = replace(metadata, partition_rule=None)
+        dropping = ["padding", "reset_rows", "non_finite", *["masked"] * scan.baseline.drops_extras]
+        drops = drop_one_step or len(duplicates) or any(scan.faults[check] for check in dropping)
+        return write_buffer(
+            destination.path,
+            fields,
+            blocks(),
+            metadata,
+            rows=None if drops else len(buffer),
+            compression=destination.compression or kept_compression(buffer),
+            shard_size=destination.shard_size,
+            force=destination.force,
+            reporter=reporter,
+        )
 
 
 @dataclass
-class Mender:
-    """Give `mend` the verdicts on all rows, in order. `changes` counts what the options did.
+class _Mender:
+    """Turns the verdicts on all rows, given in order, into blocks with mended flags, new numbers and no bad rows.
 
-    A dropped row leaves a gap in its episode's steps, and a dropped episode leaves one in the ids.
+    A dropped row leaves a gap in its episode's steps, and a dropped episode leaves one in the ids. `changes` counts
+    what the options did.
     """
 
-    basis: Basis
+    baseline: Baseline
     time_limit: int | None
     duplicates: Array
     """The first rows of the episodes to drop, ascending."""
     drop_one_step: bool
-    marks_next: bool
+    adds_next_known: bool
     """Whether the rows always have `next_known`."""
     keep_terminals: bool
     """Whether a terminal at the time limit stays one."""
@@ -65,11 +140,11 @@ class Mender:
             dropped |= alone
         lost = mended["next_lost"]
         if self.time_limit is not None:
-            laps, steps = np.divmod(steps, self.time_limit)
-            id_rises = np.where(mended["begins"], id_rises, laps - self._before("laps", laps))
+            pieces, steps = np.divmod(steps, self.time_limit)
+            id_rises = np.where(mended["begins"], id_rises, pieces - self._before("pieces", pieces))
             cut = self._apply_time_limit(rows, (steps == self.time_limit - 1) & ~dropped)
             # Without recorded next observations, this one was copied from across the reset.
-            lost = lost | (cut & (not self.basis.recorded))
+            lost = lost | (cut & (not self.baseline.recorded))
         ids = np.cumsum(id_rises) + self._previous.get("ids", verdicts.rows["episode_ids"][:1].clip(0))
         self._previous["ids"] = ids[-1:]
         rows |= {"episode_ids": ids, "episode_steps": steps.astype(np.int32)}
@@ -112,9 +187,8 @@ class Mender:
     def _in_duplicates(self, verdicts: Verdicts) -> Array:
         begins = verdicts.mended["begins"]
         firsts = np.flatnonzero(begins) + verdicts.start
-        nearby = self.duplicates[
-            slice(*np.searchsorted(self.duplicates, [verdicts.start, verdicts.start + len(begins)]))
-        ]
+        low, high = np.searchsorted(self.duplicates, [verdicts.start, verdicts.start + len(begins)])
+        nearby = self.duplicates[low:high]
         repeats = np.concatenate([self._previous.get("repeats", np.zeros(1, bool)), np.isin(firsts, nearby)])
         self._previous["repeats"] = repeats[-1:]
         return np.asarray(repeats[np.cumsum(begins)])
@@ -129,7 +203,7 @@ class Mender:
         return np.asarray(cut)
 
     def _set_next_observations(self, rows: Block, verdicts: Verdicts, lost: Array) -> None:
-        if not (self.marks_next or "next_known" in rows):
+        if not (self.adds_next_known or "next_known" in rows):
             return
         found = np.flatnonzero(verdicts.mended["next_found"] & ~lost)
         known = rows["next_known"] = rows.get("next_known", True) & ~lost
@@ -141,99 +215,6 @@ class Mender:
             after[lost] = rows[name][lost]
 
 
-NUMBERING = ("episode_ids", "episode_steps")
-DONE = {
-    "format": "dropped the partition rule, which does not fit the fields",
-    "numbering": "numbered the rows anew, since ids or steps went backwards in {rows}",
-    "non_finite": "dealt with {rows} holding NaN or infinity: dropped, unless only a needless next observation was hit",
-    "inverted_flag": "inverted {inverted}",
-    "padding": "dropped {rows} of all zeros",
-    "reset_rows": "dropped {rows} in which the environment only reset",
-    "shifted_flags": "moved the flags of {rows} onto the resets",
-    "jumps": "ended the episode in {rows} where the state jumps",
-    "borrowed_next": "marked the next observation of {rows} as unknown, since it was the following episode's",
-    "terminal_runs": "cleared the terminal of {rows}, keeping the last of each run",
-    "false_timeouts": "cleared the timeout of {rows} where the states go on",
-    "inner_flags": "started a new episode after {rows} with a flag",
-}
-"""What is said of the findings that need no flag of their own."""
-
-
-@operation
-def repair(
-    source: Sources,
-    output: PathLike | None = None,
-    *,
-    time_limit: int | None = None,
-    keep_terminals: bool = False,
-    drop_duplicates: bool = False,
-    drop_one_step: bool = False,
-    mend: str | Iterable[str] | None = None,
-    compression: str | None = None,
-    shard_size: int | str | None = None,
-    force: bool = False,
-    reporter: Reporter | None = None,
-) -> Written:
-    """Write a mended copy of `source`, by default as `STEM.repair.h5`. The notes say what changed.
-
-    Only what the evidence proves is changed: flags are put right, jumps become timeouts, and rows that are no steps or
-    are not finite are dropped. The rest is left unless asked for: `time_limit` makes every episode's step of that
-    number a timeout, or with `keep_terminals` only those that are no terminal; the next two drop whole episodes; and
-    `mend` names checks to mend without proof. `compression`, `shard_size` and `force` are as for every edit.
-    """
-    reporter = reporter or Reporter()
-    if time_limit is not None and (not isinstance(time_limit, numbers.Integral) or time_limit < 1):
-        raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {time_limit!r}")
-    if keep_terminals and time_limit is None:
-        raise UsageError("--keep-terminals goes with --time-limit N")
-    asked = as_list(mend, "--mend")
-    for check in asked:
-        check_choice(check, "--mend", *UNPROVED)
-    destination = Destination.of(source, output, ".repair.h5", compression, shard_size, force)
-    options = {"time_limit": time_limit, "drop_duplicates": drop_duplicates, "drop_one_step": drop_one_step}
-    options["keep_terminals"] = keep_terminals
-    with ExitStack() as stack:
-        buffer, scan, findings = _examined(source, stack, reporter, asked, needs_order=time_limit is not None)
-        duplicates = scan.census.duplicates() if drop_duplicates else np.empty(0, np.int64)
-        cuts = time_limit is not None and scan.lengths.longest > time_limit
-        marks_next = scan.loses_next or (cuts and not scan.basis.recorded)
-        mender = Mender(scan.basis, time_limit, duplicates, drop_one_step, marks_next, keep_terminals)
-
-        def blocks() -> Iterator[Block]:
-            kept = 0
-            for verdicts in judge_rows(buffer, scan.basis, 0, len(buffer)):
-                yield (block := mender.mend(verdicts))
-                kept += len(block["terminals"])
-            if len(buffer) and not kept:
-                raise InputError(
-                    f"{buffer.path}: no row would be left; replaycli validate shows what is wrong with them"
-                )
-            _tell_changes(scan, findings, mender, options, reporter)
-
-        fields = {**buffer.fields, **({"next_known": Field(FIXED_DTYPES["next_known"])} if marks_next else {})}
-        metadata = _as_one_step(recorded(buffer, "repair", {**options, "mend": asked or None}))
-        mismatches: defaultdict[Path, list[str]] = defaultdict(list)
-        for path, names in (item for finding in findings for item in finding.mismatches.items()):
-            mismatches[path] += names
-        metadata = with_mismatches(metadata, mismatches)
-        if unfit_partition_rule(buffer) is not None:
-            metadata = replace(metadata, partition_rule=None)
-        dropping = ["padding", "reset_rows", "non_finite", *["masked"] * scan.basis.drops_extras]
-        drops = drop_one_step or len(duplicates) or any(scan.faults[check] for check in dropping)
-        rows = None if drops else len(buffer)
-        return write_buffer(
-            destination.path,
-            fields,
-            blocks(),
-            metadata,
-            rows=rows,
-            compression=destination.compression or kept_compression(buffer),
-            shard_size=destination.shard_size,
-            force=destination.force,
-            reporter=reporter,
-        )
-
-
 def _as_one_step(metadata: Metadata) -> Metadata:
     """Reading a file as stored is part of `repair`, and no command of its own that could be run again."""
     *earlier, step = metadata.history
@@ -242,33 +223,34 @@ def _as_one_step(metadata: Metadata) -> Metadata:
     return replace(metadata, history=({**earlier[0], **step, "inputs": earlier[0]["inputs"]},))
 
 
-def _examined(
+def _open_and_check(
     source: Sources, stack: ExitStack, reporter: Reporter, asked: list[str], *, needs_order: bool
 ) -> tuple[Buffer, Scan, list[Finding]]:
-    if (breach := format_breach(source)) is not None:
+    """The buffer to mend, which `stack` closes, and what `run_checks` makes of it."""
+    if (breach := format_error(source)) is not None:
         try:
-            buffer = stack.enter_context(salvaged(name_of(source), reporter))
+            buffer = stack.enter_context(open_as_foreign(name_of(source), reporter))
         except InputError as error:
             raise breach from error
         reporter.note(f"{breach}; it was read as another tool's file would be")
-        return buffer, *examine(buffer, reporter, asked)
+        return buffer, *run_checks(buffer, reporter, asked)
     buffer = stack.enter_context(open_input(source, reporter, as_stored=True))
-    scan, findings = examine(buffer, reporter, asked)
-    basis = scan.basis
-    unchained = not basis.chained and "next_known" not in buffer.fields
-    if unchained and not (needs_order or basis.inverted or is_replaycli_file(buffer.shards[0])):
+    scan, findings = run_checks(buffer, reporter, asked)
+    baseline = scan.baseline
+    unchained = not baseline.chained and "next_known" not in buffer.fields
+    if unchained and not (needs_order or baseline.inverted or is_replaycli_file(buffer.shards[0])):
         # As stored, each row follows the last. That is no claim to write down for rows that may be shuffled.
         converted = stack.enter_context(open_input(source, Reporter()))
         if converted.metadata.checksums.items() >= {
             (name, checksum) for name, checksum in buffer.metadata.checksums.items() if name not in NUMBERING
         }:
             reporter.note("the states don't chain, so the episodes are those that convert finds")
-            return converted, *examine(converted, reporter, asked)
+            return converted, *run_checks(converted, reporter, asked)
     return buffer, scan, findings
 
 
-def _tell_changes(
-    scan: Scan, findings: list[Finding], mender: Mender, options: Mapping[str, int | None], reporter: Reporter
+def _report_changes(
+    scan: Scan, findings: list[Finding], mender: _Mender, options: Mapping[str, int | None], reporter: Reporter
 ) -> None:
     told = len(reporter.notes) + len(reporter.warnings)
     wanted = {"duplicate_episodes": "drop_duplicates", "one_step_episodes": "drop_one_step"}
@@ -278,15 +260,15 @@ def _tell_changes(
         option = "time_limit" if check == "jumps" and finding.flags else wanted.get(check)
         if check == "checksum":
             reporter.warn(f"{finding.message}; the copy takes the values as they are now, right or wrong")
-        elif check in DONE and check not in scan.basis.left:
-            reporter.note(DONE[check].format(rows=rows, inverted=" and ".join(scan.basis.inverted)))
+        elif CHECKS[check].done and check not in scan.baseline.skipped:
+            reporter.note(CHECKS[check].done.format(rows=rows, inverted=" and ".join(scan.baseline.inverted)))
         elif option and options[option]:
             if check == "duplicate_episodes":
                 reporter.note(f"dropped {finding.message}")
-        elif check != "non_finite_extras" or not scan.basis.drops_extras:
+        elif check != "non_finite_extras" or not scan.baseline.drops_extras:
             how = " ".join([*(finding.flags or ()), finding.remedy])
             reporter.note(f"left as it is: {finding.message}; {how}")
-    if scan.basis.drops_extras and (found := scan.faults["masked"]):
+    if scan.baseline.drops_extras and (found := scan.faults["masked"]):
         reporter.note(f"dropped {counted(found.count, 'row')} with NaN or infinity in an extra field")
     changes, limit = mender.changes, options["time_limit"]
     if changes["one_step"]:

@@ -15,13 +15,13 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
-from replaycli.reporting import Reporter, operation
+from replaycli.reporting import Recorder, Reporter, operation
 from replaycli.store.buffer import Buffer
 from replaycli.store.opening import holds_shards, is_replaycli_file
 from replaycli.store.paths import ONE_SOURCE, Sources, hdf5_files_in, name_of, named_paths
-from replaycli.validation.checks import Lenient, examine, findings_by_file, format_breach, salvaged
-from replaycli.validation.findings import ALL_ZEROS, ERROR, Finding, notes_on
-from replaycli.validation.verdicts import Tally
+from replaycli.validation.checks import ALL_ZEROS, CHECKS, ERROR, Finding, RowCount
+from replaycli.validation.file_checks import findings_by_file, format_error, open_as_foreign
+from replaycli.validation.findings import notes_on, run_checks
 
 
 @operation
@@ -36,10 +36,10 @@ def validate(
     """
     reporter = reporter or Reporter()
     with workers(jobs, scheduler, reporter):
-        rows, findings = _check(source, Lenient(reporter))
+        rows, findings = _check(source, _WarningsAsNotes(reporter))
     given = [source] if isinstance(source, ONE_SOURCE) else source
     names = [os.fspath(one.path if isinstance(one, Buffer) else one) for one in given]
-    errors = sum(finding.severity == ERROR for finding in findings)
+    errors = sum(CHECKS[finding.check].severity == ERROR for finding in findings)
     return {
         "file": names[0] if len(names) == 1 else str(name_of(source)),
         "rows": rows,
@@ -49,11 +49,11 @@ def validate(
         "findings": [
             {
                 "check": finding.check,
-                "severity": finding.severity,
+                "severity": CHECKS[finding.check].severity,
                 "count": finding.found.count,
                 "rows": list(finding.found.rows),
                 "message": finding.message,
-                "effect": finding.effect,
+                "effect": CHECKS[finding.check].effect,
                 "command": _command(names, [finding]),
                 "remedy": finding.remedy.replace("FILE", shlex.join(_as_arguments(names))),
             }
@@ -63,24 +63,33 @@ def validate(
     }
 
 
+class _WarningsAsNotes(Recorder):
+    """Passes a reader's warnings on as notes, since the findings are the warnings here."""
+
+    def warn(self, message: str) -> None:
+        self._reporter.note(message)
+        self.warnings.append(message)
+
+
 def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Finding]]:
+    """The number of rows, or None if they can't be read, and the findings."""
     path = name_of(source)
     findings: list[Finding] = []
     with ExitStack() as stack:
         try:
-            if (breach := format_breach(source)) is not None:
-                findings.append(Finding("format", Tally(1), str(breach)))
+            if (breach := format_error(source)) is not None:
+                findings.append(Finding("format", RowCount(1), str(breach)))
             buffer = stack.enter_context(
-                salvaged(path, reporter) if breach else open_input(source, reporter, as_stored=True)
+                open_as_foreign(path, reporter) if breach else open_input(source, reporter, as_stored=True)
             )
-            scan, found = examine(buffer, reporter)
+            scan, found = run_checks(buffer, reporter)
             found += _unwritten_rows(buffer)
         except InputError as error:
             if damaged := _damaged_shards(source, reporter):
                 return None, damaged
             if not _is_ours_or_damaged(path):
                 raise
-            return None, [Finding("format", Tally(1), findings[0].message if findings else str(error), flags=None)]
+            return None, [Finding("format", RowCount(1), findings[0].message if findings else str(error), flags=None)]
     for note in notes_on(scan):
         reporter.note(note)
     return scan.stop, findings + found
@@ -101,7 +110,7 @@ def _unwritten_rows(buffer: Buffer) -> list[Finding]:
         return []
     counts = [fact["count"] for step in steps for fact in step.get("facts", ()) if fact["kind"] == "blank_rows"]
     rows = len(buffer)
-    return [Finding("padding", Tally.of(np.arange(rows, rows + n)), f"{n:,} rows {ALL_ZEROS}") for n in counts]
+    return [Finding("padding", RowCount.of(np.arange(rows, rows + n)), f"{n:,} rows {ALL_ZEROS}") for n in counts]
 
 
 def _is_ours_or_damaged(path: Path) -> bool:
@@ -112,7 +121,7 @@ def _is_ours_or_damaged(path: Path) -> bool:
 
 
 def _command(names: list[str], findings: Iterable[Finding]) -> str | None:
-    """The one command that mends them all."""
+    """The one `repair` command that mends all of these that can be mended."""
     chosen: dict[str, tuple[str, ...]] = {}
     mendable = [finding.flags for finding in findings if finding.flags is not None]
     for flags in filter(None, mendable):

@@ -8,28 +8,31 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.validation.baseline import find_basis
+from replaycli.validation.baseline import estimate_baseline
 from replaycli.validation.findings import findings_of
 from replaycli.validation.scan import Scan, scan_rows
 from tests.faults import FAULTS
 from tests.support import write_rows
 
 
+def scanned(buffer, start, stop):
+    return scan_rows(estimate_baseline(buffer), buffer, range(start, stop), replaycli.Reporter())
+
+
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_ranges_combine_exactly_wherever_they_are_cut(tmp_path, fault):
     with replaycli.open(write_rows(tmp_path / "data.h5", FAULTS[fault][2])) as buffer:
-        basis = find_basis(buffer)
-        whole = scan_rows(buffer, basis, 0, len(buffer))
+        whole = scanned(buffer, 0, len(buffer))
         cuts = sorted([0, 16, 17, 17, 18, *np.random.default_rng(0).integers(len(buffer), size=25), len(buffer)])
-        parts = [pickle.loads(pickle.dumps(scan_rows(buffer, basis, *span))) for span in itertools.pairwise(cuts)]
+        parts = [pickle.loads(pickle.dumps(scanned(buffer, *span))) for span in itertools.pairwise(cuts)]
     first, second = (functools.reduce(Scan.extend, half) for half in (parts[:11], parts[11:]))
     assert findings_of(first.extend(second)) == findings_of(whole) != []
-    assert first.census.last_rows == whole.census.last_rows
+    assert first.episodes.last_rows == whole.episodes.last_rows
 
 
 def test_ranges_must_meet(tmp_path):
     with replaycli.open(write_rows(tmp_path / "data.h5", FAULTS["nan"][2])) as buffer:
-        first, second = (scan_rows(buffer, find_basis(buffer), *span) for span in ((0, 5), (6, 9)))
+        first, second = (scanned(buffer, *span) for span in ((0, 5), (6, 9)))
     with pytest.raises(ValueError, match="stops at row 5"):
         first.extend(second)

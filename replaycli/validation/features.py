@@ -1,4 +1,4 @@
-"""What some consecutive rows show about each other, before anything is judged."""
+"""What the checks read from a block of rows: its flags, its states, and how each row relates to the next."""
 
 from __future__ import annotations
 
@@ -13,12 +13,13 @@ MOST_DIMENSIONS = 64
 
 
 @dataclass(frozen=True)
-class Neighbours:
-    """One entry a row. Those about a pair mean this row and the one after it, and are false in the last row."""
+class RowFeatures:
+    """(N,) arrays over N consecutive rows. One about a pair means this row and the next, and is false in the last."""
 
     terminals: Array
     timeouts: Array
     known: Array
+    """The next observation is known."""
     same_episode: Array
     linked: Array
     """The ids and steps say that the pair are consecutive steps of one episode."""
@@ -39,21 +40,21 @@ class Neighbours:
     """The observation as (N, D) floats. A wide one gives evenly spaced dimensions."""
 
     @classmethod
-    def of(cls, block: Block) -> Neighbours:
+    def of(cls, block: Block) -> RowFeatures:
         terminals, timeouts, steps = block["terminals"], block["timeouts"], block["episode_steps"].astype(np.int64)
         known = block.get("next_known", np.ones(len(steps), bool))
-        linked = for_pairs(next_step(block))
-        succeeded = for_pairs(next_episode(block) & (steps[1:] == 0))
+        linked = pad_pairs(next_step(block))
+        succeeded = pad_pairs(next_episode(block) & (steps[1:] == 0))
         at_zero = all_zero(block, "observations")
         blank = at_zero & all_zero(block, "actions", "rewards") if at_zero.any() else at_zero
         return cls(
             terminals=terminals,
             timeouts=timeouts,
             known=known,
-            same_episode=for_pairs(same_episode(block)),
+            same_episode=pad_pairs(same_episode(block)),
             linked=linked,
             adjacent=linked | (succeeded & ended(block)),
-            chains=known & for_pairs(states_chain(block)),
+            chains=known & pad_pairs(states_chain(block)),
             at_zero=at_zero,
             blank=blank,
             stays=blank & all_zero(block, "next_observations") if blank.any() else blank,
@@ -63,11 +64,12 @@ class Neighbours:
         )
 
     @classmethod
-    def joined(cls, stretches: list[Neighbours]) -> Neighbours:
-        return cls(*(np.concatenate([getattr(one, entry.name) for one in stretches]) for entry in fields(cls)))
+    def concatenated(cls, parts: list[RowFeatures]) -> RowFeatures:
+        return cls(*(np.concatenate([getattr(one, entry.name) for one in parts]) for entry in fields(cls)))
 
 
-def for_pairs(values: Array) -> Array:
+def pad_pairs(values: Array) -> Array:
+    """From N - 1 flags of pairs to N of rows."""
     return np.append(values, False)
 
 
@@ -82,6 +84,7 @@ def ahead(values: Array, rows: int = 1) -> Array:
 
 
 def all_zero(block: Block, *groups: str) -> Array:
+    """(N,) flags for the rows in which every field of these groups is zero."""
     zero = np.ones(len(block["terminals"]), bool)
     for name in (name for group in groups for name in members(group, block)):
         values = block[name].reshape(len(zero), -1)

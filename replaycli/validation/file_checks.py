@@ -1,0 +1,133 @@
+"""The checks of a format-1 file against what it says of itself: its format, checksums and partition rule."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from replaycli.errors import ExpressionError, FormatError, InputError, ReplayError
+from replaycli.expressions import Expression
+from replaycli.parallel.tasks import Task
+from replaycli.parallel.workers import run_tasks
+from replaycli.reporting import Reporter, listed, tracked
+from replaycli.sources.facts import WARNINGS, sentences
+from replaycli.sources.reading import open_source
+from replaycli.sources.source import ReadOptions
+from replaycli.store import opening
+from replaycli.store.buffer import Buffer
+from replaycli.store.checksums import file_checksum
+from replaycli.store.hdf5 import open_hdf5
+from replaycli.store.metadata import Metadata, check_format, history_step
+from replaycli.store.paths import Sources, name_of
+from replaycli.store.sharding.buffer import ShardedBuffer
+from replaycli.store.temporary import scratch
+from replaycli.store.verifier import Verifier
+from replaycli.store.writer import write_buffer
+from replaycli.validation.checks import Finding, RowCount
+
+
+def file_findings(buffer: Buffer, reporter: Reporter) -> list[Finding]:
+    """Reads every row that has a checksum. Raises InputError if some can't be read."""
+    if isinstance(buffer, ShardedBuffer):
+        return findings_by_file(list(filter(opening.is_replaycli_file, buffer.shards)), reporter)
+    return list(_check_file(buffer, reporter))
+
+
+def findings_by_file(paths: Sequence[Path], reporter: Reporter, *, despite_damage: bool = False) -> list[Finding]:
+    """Check each file in a task of its own, so that a bad one is named. `despite_damage` makes findings of errors."""
+
+    def unreadable(number: int, error: ReplayError) -> list[Finding]:
+        if not despite_damage or not isinstance(error, InputError):
+            raise error
+        # A task opens the absolute path, so a failure to open names that. Here, it names the path as it was given.
+        try:
+            opening.open(paths[number]).close()
+        except InputError as failure:
+            error = failure
+        return [Finding("format", RowCount(1), str(error), flags=None)]
+
+    tasks = (Task(path, partial(_check_path, path.absolute(), path)) for path in paths)
+    results = run_tasks(tasks, len(paths), reporter, "checksums", len(paths), failed=unreadable)
+    return [finding for findings in results for finding in findings]
+
+
+def unfit_partition_rule(buffer: Buffer) -> str | None:
+    """Why the stored rule can't be worked out, if it can't."""
+    try:
+        if buffer.partition_rule is not None:
+            Expression.condition(buffer.partition_rule, buffer.fields)
+    except ExpressionError as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def _check_path(path: Path, shown_as: Path, reporter: Reporter) -> list[Finding]:
+    with opening.open(path) as shard:
+        shard.path = shown_as
+        return [replace(one, message=f"{shown_as}: {one.message}") for one in _check_file(shard, reporter)]
+
+
+def _check_file(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
+    """The `format` and `checksum` checks of one file."""
+    if (reason := unfit_partition_rule(buffer)) is not None:
+        yield Finding("format", RowCount(1), f"the partition rule does not fit the fields: {reason}")
+    stored = buffer.metadata.checksums
+    checked, verifier = [name for name in buffer.fields if name in stored], Verifier()
+    if unchecked := [name for name in buffer.fields if name not in stored]:
+        reporter.note(f"no checksum is stored for {listed(unchecked) if checked else 'any field'}")
+    try:
+        for _ in tracked(verifier.blocks(buffer, checked), reporter, "checksums", len(buffer)) if checked else ():
+            pass
+    except InputError as error:
+        unreadable = listed(name for name in checked if not _is_readable(buffer, name))
+        raise InputError(f"{error} (in {unreadable})") from error
+    lost = [name for name in stored if name not in buffer.fields]
+    changed = [name for names in verifier.mismatches.values() for name in names if name not in lost]
+    for names, message in (
+        (lost, f"a checksum is stored for {listed(lost)}, but no such field"),
+        (changed, f"the checksum does not match the rows of {listed(changed, 20)}"),
+    ):
+        if names:
+            yield Finding("checksum", RowCount(len(names)), message, mismatches={buffer.path: names})
+
+
+def _is_readable(buffer: Buffer, name: str) -> bool:
+    try:
+        for _ in buffer.blocks([name]):
+            pass
+    except InputError:
+        return False
+    return True
+
+
+@contextmanager
+def open_as_foreign(path: Path, reporter: Reporter) -> Iterator[Buffer]:
+    """A file that breaks format 1, read as another tool's HDF5 file would be. Raises InputError if even that fails."""
+    with open_hdf5(path) as file:
+        # A later format may mean something else by the same names.
+        check_format(file, path)
+    with scratch(folder=True) as folder:
+        with open_source(path, ReadOptions(as_stored=True)) as found:
+            for warning in sentences(found.facts, WARNINGS):
+                reporter.warn(warning)
+            step = history_step("convert", {"as_stored": True}, [(path.name, file_checksum([path]))])
+            step["facts"] = [{"kind": one.kind, **one.data} for one in found.facts]
+            metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
+            written = write_buffer(folder / "salvaged.h5", found.fields, found.blocks(), metadata, rows=found.rows)
+        with opening.open(written.path) as buffer:
+            buffer.path = path
+            yield buffer
+
+
+def format_error(source: Sources) -> FormatError | None:
+    """Why a file that declares itself ours can't be opened as it is. Damage to the file itself is raised."""
+    try:
+        if not isinstance(source, Buffer) and opening.is_replaycli_file(path := name_of(source)):
+            with opening.open(path) as buffer:
+                _ = buffer.metadata
+    except FormatError as breach:
+        return breach
+    return None
