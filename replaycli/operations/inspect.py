@@ -11,8 +11,8 @@ from replaycli.inputs.comparing import open_all, partition_of
 from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, operation
+from replaycli.stats.accumulators import scan
 from replaycli.stats.overview import Overview
-from replaycli.stats.scanning import scan
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, name_of
 
@@ -34,20 +34,18 @@ def inspect(
     """
     reporter = reporter or Reporter()
     with workers(jobs, scheduler, reporter):
-        return _inspect(source, reporter)
+        if not isinstance(source, ONE_SOURCE) and (len(source) != 1 or isinstance(source[0], ONE_SOURCE)):
+            return _compare(source, reporter)
+        dataset = source if isinstance(source, ONE_SOURCE) else source[0]
+        with open_input(dataset, reporter) as buffer:
+            return _report(dataset, buffer, reporter)
 
 
-def _inspect(source: OneSource | Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
-    if isinstance(source, ONE_SOURCE):
-        with open_input(source, reporter) as buffer:
-            return _report(source, buffer, reporter)
-    if len(source) == 1 and not isinstance(source[0], ONE_SOURCE):
-        with open_input(source[0], reporter) as buffer:
-            return _report(source[0], buffer, reporter)
+def _compare(sources: Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
     from replaycli.stats.coverage import coverage
 
-    with open_all(source, reporter) as buffers:
-        reports = [_report(own, buffer, reporter) for own, buffer in zip(source, buffers, strict=True)]
+    with open_all(sources, reporter) as buffers:
+        reports = [_report(own, buffer, reporter) for own, buffer in zip(sources, buffers, strict=True)]
         try:
             grid = coverage(buffers, reporter)
         except InputError as error:

@@ -54,7 +54,13 @@ def panel_grid(figure: Figure, count: int, columns: int) -> list[Axes]:
     return [figure.add_subplot(places[divmod(place, columns)]) for place in range(count)]
 
 
+def even_columns(count: int) -> int:
+    """The columns that spread `count` panels evenly over lines of up to four, or six where there are many."""
+    return math.ceil(count / math.ceil(count / (4 if count <= 16 else 6)))
+
+
 def whole_ticks() -> MaxNLocator:
+    """Ticks at whole numbers only."""
     return MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -17,26 +18,26 @@ from replaycli.expressions import Expression
 from replaycli.inputs.comparing import naming, open_all, partition_of, paths_in, short_names
 from replaycli.inputs.opening import output_path
 from replaycli.parallel.workers import workers
-from replaycli.plots.outputs import check_bins, check_count, check_outputs, mark_of, picture_format, write_outputs
-from replaycli.plots.panels import Heatmap, Panel, csv_lines, difference_of
+from replaycli.plots.heatmap_csv import check_outputs, csv_lines, digest_of, write_outputs
+from replaycli.plots.outputs import picture_format
+from replaycli.plots.panels import Heatmap, Panel, difference_of
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array
-from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes
-from replaycli.stats.components import principal_components
-from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges
-from replaycli.stats.points import Points, Reach, Visits, slices_of
-from replaycli.stats.scanning import scan
+from replaycli.stats.accumulators import scan
+from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes, principal_components
+from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges, check_bins
+from replaycli.stats.points import CellCounts, PointExtents, Points, extents_of, slices_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import OneSource, PathLike, Sources
 
-# JOINED: From open buffers and a heatmap's options to its panels, on bins that they share.
-
 Limits: TypeAlias = tuple[float, float] | None
 RANGE_FLAGS = ("--x-range", "--y-range")
+MOST_PANELS = 36
+STRIP_EDGES = (0.0, 1.0)
 
 
 @dataclass(frozen=True)
-class MapOptions:
+class _Options:
     x: str | None
     y: str | None
     pca: bool
@@ -46,120 +47,6 @@ class MapOptions:
     value: str | None
     by_partition: bool
     slices: int | None
-
-
-def count_panels(
-    buffers: Sequence[Buffer], options: MapOptions, reporter: Reporter
-) -> tuple[list[str], list[Array], list[Panel]]:
-    """The label and the edges of each axis (a strip has one), and the panels: by file, then part, then slice."""
-    axes = _axes(buffers, options, reporter)
-    placed = []
-    for buffer, own in zip(buffers, axes, strict=True):
-        with naming(buffer, buffers):
-            placed.append((buffer, _points(buffer, own, options, reporter)))
-    for text in dict.fromkeys(filter(None, (options.x, options.y, options.where, options.value))):
-        Expression(text, buffers[0].fields).reported(reporter)
-    edges = _edges(placed, options, reporter)
-    panels: list[Panel] = []
-    for name, (buffer, points) in zip(short_names([buffer.path for buffer in buffers]), placed, strict=True):
-        visits = scan(buffer, Visits(points, edges), reporter, "counting")
-        panels += _panels(name, points, visits)
-        _report_left_out(f"{buffer.path}: " if len(buffers) > 1 else "", points, visits, reporter)
-    if all(panel.rows == panel.non_finite for panel in panels):
-        raise _nothing_to_draw(placed, sum(panel.non_finite for panel in panels))
-    return axes[0].labels, edges, panels
-
-
-def _axes(buffers: Sequence[Buffer], options: MapOptions, reporter: Reporter) -> list[Axes]:
-    if options.pca:
-        return [principal_components(buffers, 2, reporter)] * len(buffers)
-    texts = [text for text in choose_axes(buffers[0].fields, options.x, options.y, reporter) if text is not None]
-    axes: list[Axes] = []
-    for buffer in buffers:
-        with naming(buffer, buffers):
-            axes.append(ExpressionAxes(texts, buffer.fields))
-    return axes
-
-
-def _points(buffer: Buffer, axes: Axes, options: MapOptions, reporter: Reporter) -> Points:
-    where = None if options.where is None else Expression.condition(options.where, buffer.fields)
-    value = None if options.value is None else Expression.number(options.value, buffer.fields)
-    try:
-        partition = partition_of(buffer) if options.by_partition or options.slices else None
-    except ExpressionError as error:
-        raise InputError(f"{buffer.path}: the stored partition rule does not fit the fields: {error}") from None
-    if options.by_partition and partition is None:
-        raise InputError(
-            f"{buffer.path} has no partition: no costs, and no rule; "
-            "give it one with `replaycli set --partition EXPR`, or choose rows with --where"
-        )
-    slices = slices_of(buffer, options.slices, partition, reporter) if options.slices else None
-    return Points(axes, where, value, partition if options.by_partition else None, slices)
-
-
-def _edges(placed: list[tuple[Buffer, Points]], options: MapOptions, reporter: Reporter) -> list[Array]:
-    """Lay out the cells, from a pass over the rows unless the options settle them."""
-    labels, reach = placed[0][1].axes.labels, Reach(placed[0][1])
-    if options.bins is None or None in options.limits[: len(labels)]:
-        for buffer, points in placed:
-            reach.merge(scan(buffer, Reach(points), reporter, "finding the range"))
-        if reach.extents[0].is_empty:
-            raise _nothing_to_draw(placed, reach.non_finite)
-    edges = []
-    for text, extent, limits, flag in zip(labels, reach.extents, options.limits, RANGE_FLAGS, strict=False):
-        if limits is None and extent.is_too_wide:
-            raise InputError(f"{text} runs from {extent.low:g} to {extent.high:g}, too far to draw; give {flag}")
-        edges.append(bin_edges(extent, options.bins, limits))
-    return edges
-
-
-def _panels(name: str, points: Points, visits: Visits) -> Iterator[Panel]:
-    grid, slices = visits.grid, points.slices
-    parts: Sequence[str | None] = [None]
-    if points.partition is not None:
-        parts = ("safe", "violating") if points.partition.text == DEFAULT_PARTITION_RULE else ("rest", "partition")
-    periods = [(None, None)] if slices is None else [(part + 1, slices.label(part)) for part in range(slices.count)]
-    for layer, (part, (number, period)) in enumerate(product(parts, periods)):
-        counts = grid.counts[layer].reshape(len(grid.edges[0]) - 1, -1)
-        means = None
-        if grid.sums is not None:
-            means = np.where(counts > 0, grid.sums[layer].reshape(counts.shape) / np.maximum(counts, 1), np.nan)
-        yield Panel(name, part, number, period, counts, means, int(grid.outside[layer]), int(visits.non_finite[layer]))
-
-
-def _report_left_out(prefix: str, points: Points, visits: Visits, reporter: Reporter) -> None:
-    drawn, outside, non_finite = (
-        int(part.sum()) for part in (visits.grid.counts, visits.grid.outside, visits.non_finite)
-    )
-    total = counted(drawn + outside + non_finite, "row")
-    if non_finite:
-        reporter.warn(f"{prefix}left out {non_finite:,} of {total}, where {_numbers(points)} is not finite")
-    if outside and drawn:
-        reporter.note(f"{prefix}left out {outside:,} of {total}, outside the range")
-    elif outside:
-        reporter.warn(
-            f"{prefix}left out {outside:,} of {total}, outside the range, so the map is empty; "
-            "without a range, it spans the data"
-        )
-
-
-def _nothing_to_draw(placed: list[tuple[Buffer, Points]], non_finite: int) -> InputError:
-    points = placed[0][1]
-    if non_finite:
-        why = f"{_numbers(points)} is NaN or infinite in every row"
-    elif points.where is not None and any(len(buffer) for buffer, _ in placed):
-        why = f"no row has {points.where.text}"
-    else:
-        why = "there are no rows"
-    return InputError(f"nothing to draw in {' or '.join(str(buffer.path) for buffer, _ in placed)}: {why}")
-
-
-def _numbers(points: Points) -> str:
-    return " or ".join([*points.axes.labels, *([] if points.value is None else [points.value.text])])
-
-
-MOST_PANELS = 36
-STRIP_EDGES = (0.0, 1.0)
 
 
 @operation
@@ -198,7 +85,7 @@ def heatmap(
     reporter, sources = reporter or Reporter(), paths_in(source)
     both = _limits(range, "--range")
     limits = _limits(x_range, "--x-range") or both, _limits(y_range, "--y-range") or both
-    options = MapOptions(x, y, pca, bins, limits, where, value, by_partition, slices)
+    options = _Options(x, y, pca, bins, limits, where, value, by_partition, slices)
     _check(options, len(sources), diff=diff)
     picture = output_path(sources[0], output, ".heatmap.png")
     file_format = picture_format(picture)
@@ -206,7 +93,7 @@ def heatmap(
     with workers(jobs, scheduler, reporter), open_all(sources, reporter) as buffers:
         inputs = [file for buffer in buffers for file in buffer.shards]
         check_outputs(picture, table, inputs, force=force)
-        labels, edges, panels = count_panels(buffers, options, reporter)
+        labels, edges, panels = _count_panels(buffers, options, reporter)
     y, y_edges = (labels[1], edges[1]) if len(labels) > 1 else (None, np.array(STRIP_EDGES))
     difference = difference_of(*panels) if diff else None
     drawn = Heatmap(picture, table, labels[0], y, edges[0], y_edges, tuple(panels), value, where, difference)
@@ -214,19 +101,21 @@ def heatmap(
     from replaycli.plots.figures import render
     from replaycli.plots.heatmap_drawing import draw_maps
 
-    mark = mark_of(line.encode() for line in csv_lines(drawn))
-    drawing = render(partial(draw_maps, heatmap=drawn, log=log), file_format, mark)
+    digest = digest_of(line.encode() for line in csv_lines(drawn))
+    drawing = render(partial(draw_maps, heatmap=drawn, log=log), file_format, digest)
     # Counting may have taken hours.
     check_outputs(picture, table, inputs, force=force)
     write_outputs(picture, drawing, table, csv_lines(drawn))
     return drawn
 
 
-def _check(options: MapOptions, files: int, *, diff: bool) -> None:
-    check_count(options.slices, "--slices", MOST_PANELS)
+def _check(options: _Options, files: int, *, diff: bool) -> None:
+    slices = options.slices
+    if slices is not None and not (isinstance(slices, numbers.Integral) and 1 <= slices <= MOST_PANELS):
+        raise UsageError(f"--slices must be a whole number from 1 to {MOST_PANELS}, not {slices!r}")
     if options.pca and (options.x is not None or options.y is not None):
         raise UsageError("--pca chooses both axes; leave out --x and --y, or --pca")
-    panels = files * (2 if options.by_partition else 1) * (options.slices or 1)
+    panels = files * (2 if options.by_partition else 1) * (slices or 1)
     if diff and panels != 2:
         raise UsageError(
             f"--diff compares two maps, not {panels}: name two files, or one with --by-partition or --slices 2"
@@ -249,3 +138,110 @@ def _limits(given: Sequence[float] | None, flag: str) -> Limits:
     if not -LARGEST_LIMIT <= low < high <= LARGEST_LIMIT:
         raise UsageError(f"{flag} needs two finite numbers, the lower first, not {given!r}")
     return low, high
+
+
+def _count_panels(
+    buffers: Sequence[Buffer], options: _Options, reporter: Reporter
+) -> tuple[list[str], list[Array], list[Panel]]:
+    """The label and the edges of each axis (a strip has one), and the panels: by file, then part, then slice."""
+    axes = _axes(buffers, options, reporter)
+    placed = []
+    for buffer, own in zip(buffers, axes, strict=True):
+        with naming(buffer, buffers):
+            placed.append((buffer, _points(buffer, own, options, reporter)))
+    for text in dict.fromkeys(filter(None, (options.x, options.y, options.where, options.value))):
+        Expression(text, buffers[0].fields).reported(reporter)
+    edges = _edges(placed, options, reporter)
+    panels: list[Panel] = []
+    for name, (buffer, points) in zip(short_names([buffer.path for buffer in buffers]), placed, strict=True):
+        cells = scan(buffer, CellCounts(points, edges), reporter, "counting")
+        panels += _panels(name, points, cells)
+        _report_left_out(f"{buffer.path}: " if len(buffers) > 1 else "", points, cells, reporter)
+    if all(panel.rows == panel.non_finite for panel in panels):
+        raise _nothing_to_draw(placed, sum(panel.non_finite for panel in panels))
+    return axes[0].labels, edges, panels
+
+
+def _axes(buffers: Sequence[Buffer], options: _Options, reporter: Reporter) -> list[Axes]:
+    if options.pca:
+        return [principal_components(buffers, 2, reporter)] * len(buffers)
+    texts = [text for text in choose_axes(buffers[0].fields, options.x, options.y, reporter) if text is not None]
+    axes: list[Axes] = []
+    for buffer in buffers:
+        with naming(buffer, buffers):
+            axes.append(ExpressionAxes(texts, buffer.fields))
+    return axes
+
+
+def _points(buffer: Buffer, axes: Axes, options: _Options, reporter: Reporter) -> Points:
+    where = None if options.where is None else Expression.condition(options.where, buffer.fields)
+    value = None if options.value is None else Expression.number(options.value, buffer.fields)
+    try:
+        partition = partition_of(buffer) if options.by_partition or options.slices else None
+    except ExpressionError as error:
+        raise InputError(f"{buffer.path}: the stored partition rule does not fit the fields: {error}") from None
+    if options.by_partition and partition is None:
+        raise InputError(
+            f"{buffer.path} has no partition: no costs, and no rule; "
+            "give it one with `replaycli set --partition EXPR`, or choose rows with --where"
+        )
+    slices = slices_of(buffer, options.slices, partition, reporter) if options.slices else None
+    return Points(axes, where, value, partition if options.by_partition else None, slices)
+
+
+def _edges(placed: list[tuple[Buffer, Points]], options: _Options, reporter: Reporter) -> list[Array]:
+    """Lay out the cells, from a pass over the rows unless the options give the bins and ranges."""
+    labels, ranges = placed[0][1].axes.labels, PointExtents(placed[0][1])
+    if options.bins is None or None in options.limits[: len(labels)]:
+        ranges = extents_of(placed, reporter)
+        if ranges.extents[0].is_empty:
+            raise _nothing_to_draw(placed, ranges.non_finite)
+    edges = []
+    for text, extent, limits, flag in zip(labels, ranges.extents, options.limits, RANGE_FLAGS, strict=False):
+        if limits is None and extent.is_too_wide:
+            raise InputError(f"{text} runs from {extent.low:g} to {extent.high:g}, too far to draw; give {flag}")
+        edges.append(bin_edges(extent, options.bins, limits))
+    return edges
+
+
+def _panels(name: str, points: Points, cells: CellCounts) -> Iterator[Panel]:
+    grid, slices = cells.grid, points.slices
+    parts: Sequence[str | None] = [None]
+    if points.partition is not None:
+        parts = ("safe", "violating") if points.partition.text == DEFAULT_PARTITION_RULE else ("rest", "partition")
+    periods = [(None, None)] if slices is None else [(part + 1, slices.label(part)) for part in range(slices.count)]
+    for layer, (part, (number, period)) in enumerate(product(parts, periods)):
+        counts = grid.counts[layer].reshape(len(grid.edges[0]) - 1, -1)
+        means = None
+        if grid.sums is not None:
+            means = np.where(counts > 0, grid.sums[layer].reshape(counts.shape) / np.maximum(counts, 1), np.nan)
+        yield Panel(name, part, number, period, counts, means, int(grid.outside[layer]), int(cells.non_finite[layer]))
+
+
+def _report_left_out(prefix: str, points: Points, cells: CellCounts, reporter: Reporter) -> None:
+    drawn, outside, non_finite = (int(part.sum()) for part in (cells.grid.counts, cells.grid.outside, cells.non_finite))
+    total = counted(drawn + outside + non_finite, "row")
+    if non_finite:
+        reporter.warn(f"{prefix}left out {non_finite:,} of {total}, where {_labels(points)} is not finite")
+    if outside and drawn:
+        reporter.note(f"{prefix}left out {outside:,} of {total}, outside the range")
+    elif outside:
+        reporter.warn(
+            f"{prefix}left out {outside:,} of {total}, outside the range, so the map is empty; "
+            "without a range, it spans the data"
+        )
+
+
+def _nothing_to_draw(placed: list[tuple[Buffer, Points]], non_finite: int) -> InputError:
+    points = placed[0][1]
+    if non_finite:
+        why = f"{_labels(points)} is NaN or infinite in every row"
+    elif points.where is not None and any(len(buffer) for buffer, _ in placed):
+        why = f"no row has {points.where.text}"
+    else:
+        why = "there are no rows"
+    return InputError(f"nothing to draw in {' or '.join(str(buffer.path) for buffer, _ in placed)}: {why}")
+
+
+def _labels(points: Points) -> str:
+    return " or ".join([*points.axes.labels, *([] if points.value is None else [points.value.text])])

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from replaycli.plots.figures import label, panel_grid, whole_ticks
+from replaycli.plots.figures import even_columns, label, panel_grid, whole_ticks
 from replaycli.plots.panels import Heatmap, Shading, shadings, shared_title, unvisited_colour
 from replaycli.schema import Array
 
@@ -54,8 +54,8 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
             axes.set_box_aspect(aspect)
             lines = [shared, *title] if count == 1 else title
             axes.set_title("\n".join(label(line, width=width) for line in lines))
-        beside = own[-1] if rows == 1 else own[count // columns * columns - 1]
-        bar = _add_colour_bar(figure, beside, group, width=inches, height=inches * aspect)
+        neighbour = own[-1] if rows == 1 else own[count // columns * columns - 1]
+        bar = _add_colour_bar(figure, neighbour, group, width=inches, height=inches * aspect)
     for place, axes in enumerate(grid):
         lowest, leftmost = place + columns >= count, place % columns == 0
         axes.tick_params(labelbottom=lowest, labelleft=leftmost)
@@ -77,14 +77,12 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
 
 
 def _columns(heatmap: Heatmap) -> int:
-    """A line of maps for each file or part where they are cut further, and otherwise lines of up to four."""
+    """A line of maps for each file or part where they are cut further, and otherwise even lines."""
     panels = heatmap.panels
     across = len({panel.slice for panel in panels})
     if across == 1:
         across = 1 if panels[0].part is None else 2
-    if 1 < across < len(panels):
-        return across
-    return math.ceil(len(panels) / math.ceil(len(panels) / (4 if len(panels) <= 16 else 6)))
+    return across if 1 < across < len(panels) else even_columns(len(panels))
 
 
 def _aspect(heatmap: Heatmap) -> float:
@@ -106,11 +104,11 @@ def _draw_cells(axes: Axes, heatmap: Heatmap, shading: Shading, cells: Array) ->
     axes.pcolormesh(heatmap.x_edges, heatmap.y_edges, shown, cmap=shading.colours, norm=shading.scale, rasterized=True)
 
 
-def _add_colour_bar(figure: Figure, beside: Axes, shading: Shading, *, width: float, height: float) -> Axes:
+def _add_colour_bar(figure: Figure, neighbour: Axes, shading: Shading, *, width: float, height: float) -> Axes:
     """A bar as high as the map that it stands beside, whose size is given in inches."""
     bar = figure.colorbar(
         ScalarMappable(shading.scale, shading.colours),
-        cax=beside.inset_axes((1 + 0.14 / width, 0, 0.14 / width, 1)),
+        cax=neighbour.inset_axes((1 + 0.14 / width, 0, 0.14 / width, 1)),
         label=label(shading.label, width=max(round(height * CHARACTERS_PER_INCH), 14)),
     )
     low, high = bar.ax.get_ylim()

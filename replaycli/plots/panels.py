@@ -1,19 +1,25 @@
-"""What `replaycli.heatmap` returns, and the same as lines of CSV."""
+"""What `replaycli.heatmap` returns, and the titles and colours of its panels, for the picture and the preview."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import matplotlib
 import numpy as np
-from matplotlib.colors import Colormap, LogNorm, Normalize, SymLogNorm
 
-from replaycli.inputs.comparing import csv_text
 from replaycli.public import public
 from replaycli.reporting import Result, counted
 from replaycli.schema import Array
+
+# matplotlib is slow to load, so it waits until there is something to colour.
+if TYPE_CHECKING:
+    from matplotlib.colors import Colormap, Normalize
+
+# Light and without hue, where the rarest cells are dark purple.
+UNVISITED = "#eeeeee"
+# The middle of the diverging map is itself grey.
+UNVISITED_BESIDE_DIFFERENCE = "#ffffff"
 
 
 @public
@@ -80,7 +86,7 @@ class Heatmap(Result):
 
 
 def difference_of(first: Panel, second: Panel) -> Array:
-    """Shares are compared, not counts, since the larger file would otherwise be ahead everywhere."""
+    """The second's means less the first's, or else its shares: in counts, the larger file is ahead everywhere."""
     if first.means is not None and second.means is not None:
         with np.errstate(over="ignore", invalid="ignore"):
             return np.asarray(second.means - first.means)
@@ -89,44 +95,6 @@ def difference_of(first: Panel, second: Panel) -> Array:
 
 def has_several_files(heatmap: Heatmap) -> bool:
     return len(heatmap.panels) > len({(panel.part, panel.slice) for panel in heatmap.panels})
-
-
-def csv_lines(heatmap: Heatmap) -> Iterator[str]:
-    """One line a cell, by its lower edges, with every digit that is needed to get the same numbers back."""
-    if heatmap.difference is not None:
-        first, second = (_measures(panel) for panel in heatmap.panels)
-        pairs = {f"{name}_{place}": own[name] for name in first for place, own in enumerate((first, second), 1)}
-        tables = [({**pairs, "difference": heatmap.difference}, dict[str, str]())]
-    else:
-        tables = [(_measures(panel), _keys(panel, with_file=has_several_files(heatmap))) for panel in heatmap.panels]
-    yield ",".join(["x", "y", *tables[0][0], *tables[0][1]]) + "\n"
-    y_edges = _cells(heatmap.y_edges[:-1])
-    for measures, keys in tables:
-        ending = "".join(f",{key}" for key in keys.values()) + "\n"
-        for place, x_edge in enumerate(_cells(heatmap.x_edges[:-1])):
-            for line in zip(y_edges, *(_cells(measure[place]) for measure in measures.values()), strict=True):
-                yield f"{x_edge},{','.join(line)}{ending}"
-
-
-def _measures(panel: Panel) -> dict[str, Array]:
-    return {"count": panel.counts} | ({} if panel.means is None else {"mean": panel.means})
-
-
-def _keys(panel: Panel, *, with_file: bool) -> dict[str, str]:
-    keys = {"file": csv_text(panel.file) if with_file else None, "part": panel.part, "slice": panel.slice}
-    return {name: str(key) for name, key in keys.items() if key is not None}
-
-
-def _cells(numbers: Array) -> list[str]:
-    return ["" if text == "nan" else text for text in map(repr, numbers.tolist())]
-
-
-# JOINED: What the panels of a heatmap show, under which titles, and in which colours: for the picture and the preview.
-
-# Light and without hue, where the rarest cells are dark purple.
-UNVISITED = "#eeeeee"
-# The middle of the diverging map is itself grey.
-UNVISITED_BESIDE_DIFFERENCE = "#ffffff"
 
 
 @dataclass(frozen=True)
@@ -148,8 +116,6 @@ class Shading:
 
 def shadings(heatmap: Heatmap, *, log: bool) -> list[Shading]:
     """The panels, all on one scale, and then their difference if there is one."""
-    blank = unvisited_colour(heatmap)
-    colours = matplotlib.colormaps["viridis"].with_extremes(bad=blank)
     panels = heatmap.panels
     whole = heatmap.value is None and len(panels) == 1
     if heatmap.value is not None:
@@ -160,9 +126,9 @@ def shadings(heatmap: Heatmap, *, log: bool) -> list[Shading]:
         cells = [np.where(own.counts > 0, own.counts if whole else 100 * own.shares, np.nan) for own in panels]
     maps = [([*_name(panel, heatmap), _caption(panel)], own) for panel, own in zip(panels, cells, strict=True)]
     scale = _scale(np.concatenate([own[np.isfinite(own)] for own in cells]), whole=whole, log=log)
-    found = [Shading(label, maps, scale, colours, whole)]
+    found = [Shading(label, maps, scale, _colours("viridis", heatmap), whole)]
     if heatmap.difference is not None:
-        found.append(_difference(heatmap, heatmap.difference, blank, log=log))
+        found.append(_difference(heatmap, heatmap.difference, log=log))
     return found
 
 
@@ -177,7 +143,9 @@ def shared_title(heatmap: Heatmap) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _difference(heatmap: Heatmap, difference: Array, blank: str, *, log: bool) -> Shading:
+def _difference(heatmap: Heatmap, difference: Array, *, log: bool) -> Shading:
+    from matplotlib.colors import Normalize, SymLogNorm
+
     label, cells = "difference (% points)", 100 * difference
     if heatmap.value is not None:
         label, cells = "difference in the mean", difference
@@ -185,11 +153,18 @@ def _difference(heatmap: Heatmap, difference: Array, blank: str, *, log: bool) -
     most = float(sizes.max()) if len(sizes) else 1.0
     scale = SymLogNorm(_linear_part(sizes), vmin=-most, vmax=most) if log and len(sizes) else Normalize(-most, most)
     first, second = (", ".join(_name(panel, heatmap)) for panel in heatmap.panels)
-    colours = matplotlib.colormaps["coolwarm"].with_extremes(bad=blank)
-    return Shading(label, [([second, f"minus {first}"], cells)], scale, colours)
+    return Shading(label, [([second, f"minus {first}"], cells)], scale, _colours("coolwarm", heatmap))
+
+
+def _colours(name: str, heatmap: Heatmap) -> Colormap:
+    from matplotlib import colormaps
+
+    return colormaps[name].with_extremes(bad=unvisited_colour(heatmap))
 
 
 def _scale(shown: Array, *, whole: bool, log: bool) -> Normalize:
+    from matplotlib.colors import LogNorm, Normalize, SymLogNorm
+
     if whole:
         return (LogNorm if log else Normalize)(1, shown.max(initial=2))
     low, high = (float(shown.min()), float(shown.max())) if len(shown) else (0.0, 0.0)

@@ -17,13 +17,14 @@ from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.inputs.comparing import naming, open_all, paths_in, short_names
 from replaycli.inputs.opening import output_path
-from replaycli.plots.outputs import check_bins, check_outputs, picture_format, write_picture
+from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.schema import Array, members
+from replaycli.stats.accumulators import Column, OverEpisodes, OverValues, scan
 from replaycli.stats.axes import expression_for
-from replaycli.stats.histograms import LARGEST_LIMIT, Column, Histograms, Outcomes, OverValues, Spans, bin_edges
-from replaycli.stats.scanning import OverEpisodes, scan
+from replaycli.stats.histograms import LARGEST_LIMIT, ColumnExtents, Histograms, OutcomeSample, bin_edges, check_bins
+from replaycli.store.atomic import atomic_output
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.paths import OneSource, PathLike, Sources
 
@@ -72,7 +73,7 @@ def plot(
     picture, names = output_path(sources[0], output, ".plot.png"), short_names(sources)
     file_format = picture_format(picture)
     with open_all(sources, reporter) as buffers:
-        check_outputs(picture, None, [file for buffer in buffers for file in buffer.shards], force=force)
+        check_picture(picture, [file for buffer in buffers for file in buffer.shards], force=force)
         if kind == "cost-return":
             points, sizes = _outcomes(buffers, reporter)
             drawn = Plot(picture, names, points=points)
@@ -91,7 +92,9 @@ def plot(
         draw = partial(draw_outcomes, points=drawn.points, keys=keys, cost_limit=cost_limit)
     else:
         draw = partial(draw_histograms, histograms=drawn.histograms, keys=keys, of_episodes=kind == "returns", log=log)
-    write_picture(picture, render(draw, file_format))
+    drawing = render(draw, file_format)
+    with atomic_output(picture, force=True) as draft:
+        draft.write_bytes(drawing)
     return drawn
 
 
@@ -110,13 +113,14 @@ def _check(kind: str, fields: Sequence[str] | None, bins: int | None, cost_limit
 
 
 def _outcomes(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[list[Array], list[str]]:
+    """For each file, its (episodes, 2) costs and returns, and their number in words."""
     for buffer in buffers:
         if missing := [name for name in TOTALS.values() if name not in buffer.fields]:
             raise InputError(
                 f"{buffer.path} has no {' or '.join(missing)}, which cost-return needs; try --kind returns"
             )
     scans = [
-        scan(buffer, OverEpisodes(buffer.fields, Outcomes(MOST_POINTS)), reporter, "reading") for buffer in buffers
+        scan(buffer, OverEpisodes(buffer.fields, OutcomeSample(MOST_POINTS)), reporter, "reading") for buffer in buffers
     ]
     sizes, points = _episodes_found(buffers, scans, reporter), []
     for place, (buffer, episodes) in enumerate(zip(buffers, scans, strict=True)):
@@ -133,16 +137,16 @@ def _outcomes(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[list[Array
 def _episode_histograms(
     buffers: Sequence[Buffer], bins: int | None, reporter: Reporter
 ) -> tuple[dict[str, tuple[Array, Array]], list[str]]:
-    def tallied(buffer: Buffer, tally: Any) -> OverEpisodes[Any]:
-        return scan(buffer, OverEpisodes(buffer.fields, tally), reporter, "reading")
+    def scanned(buffer: Buffer, inner: Any) -> OverEpisodes[Any]:
+        return scan(buffer, OverEpisodes(buffer.fields, inner), reporter, "reading")
 
     names = [total for total, name in TOTALS.items() if any(name in buffer.fields for buffer in buffers)] + ["length"]
     for buffer in buffers:
         if "rewards" not in buffer.fields:
             reporter.note(f"{buffer.path} has no rewards, and so no returns")
-    scans = [tallied(buffer, Spans(names)) for buffer in buffers]
+    scans = [scanned(buffer, ColumnExtents(names)) for buffer in buffers]
     sizes = _episodes_found(buffers, scans, reporter)
-    return _histograms(buffers, scans, tallied, bins, EPISODE_BINS, reporter), sizes
+    return _histograms(buffers, scans, scanned, bins, EPISODE_BINS, reporter), sizes
 
 
 def _episodes_found(buffers: Sequence[Buffer], scans: Sequence[OverEpisodes[Any]], reporter: Reporter) -> list[str]:
@@ -167,16 +171,16 @@ def _episodes_found(buffers: Sequence[Buffer], scans: Sequence[OverEpisodes[Any]
 def _field_histograms(
     buffers: Sequence[Buffer], wanted: Sequence[str] | None, bins: int | None, reporter: Reporter
 ) -> dict[str, tuple[Array, Array]]:
-    def tallied(buffer: Buffer, tally: Any) -> OverValues[Any]:
-        return scan(buffer, OverValues(buffer.fields, columns, tally), reporter, "reading")
+    def scanned(buffer: Buffer, inner: Any) -> OverValues[Any]:
+        return scan(buffer, OverValues(buffer.fields, columns, inner), reporter, "reading")
 
     texts = _expressions(buffers, [wanted] if isinstance(wanted, str) else wanted, reporter)
     columns = list({own.label: own for text in texts for own in _columns(text, buffers, reporter)}.values())
     if len(columns) > MOST_HISTOGRAMS:
         reporter.note(f"drawing the first {MOST_HISTOGRAMS} of {len(columns):,} histograms; --field chooses others")
         del columns[MOST_HISTOGRAMS:]
-    scans = [tallied(buffer, Spans(column.label for column in columns)) for buffer in buffers]
-    return _histograms(buffers, scans, tallied, bins, VALUE_BINS, reporter)
+    scans = [scanned(buffer, ColumnExtents(column.label for column in columns)) for buffer in buffers]
+    return _histograms(buffers, scans, scanned, bins, VALUE_BINS, reporter)
 
 
 def _expressions(buffers: Sequence[Buffer], wanted: Sequence[str] | None, reporter: Reporter) -> list[str]:
@@ -228,26 +232,26 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
 
 def _histograms(
     buffers: Sequence[Buffer],
-    span_scans: Sequence[OverEpisodes[Spans] | OverValues[Spans]],
-    tallied: Callable[[Buffer, Histograms], OverEpisodes[Histograms] | OverValues[Histograms]],
+    extent_scans: Sequence[OverEpisodes[ColumnExtents] | OverValues[ColumnExtents]],
+    scanned: Callable[[Buffer, Histograms], OverEpisodes[Histograms] | OverValues[Histograms]],
     bins: int | None,
-    usual_bins: int,
+    default_bins: int,
     reporter: Reporter,
 ) -> dict[str, tuple[Array, Array]]:
     """Count each column in a second pass, on bins that span its values in all of the files."""
-    spans, *others = (own.finish() for own in span_scans)
+    ranges, *others = (own.finish() for own in extent_scans)
     for other in others:
-        spans.merge(other)
+        ranges.merge(other)
     edges = {}
-    for name, extent in spans.extents.items():
+    for name, extent in ranges.extents.items():
         if extent.is_empty or extent.is_too_wide:
             reporter.warn(f"left out {name}, which has no finite range")
         else:
-            edges[name] = bin_edges(extent, bins, None, usual=usual_bins)
+            edges[name] = bin_edges(extent, bins, None, default=default_bins)
     if not edges:
         raise InputError(f"nothing to draw in {listed(buffer.path for buffer in buffers)}: there are no finite values")
-    tallies = [tallied(buffer, Histograms(edges)).finish() for buffer in buffers]
-    for buffer, tally in zip(buffers, tallies, strict=True):
-        if lost := [f"{count:,} in {name}" for name, count in tally.non_finite.items() if count]:
+    filled = [scanned(buffer, Histograms(edges)).finish() for buffer in buffers]
+    for buffer, own in zip(buffers, filled, strict=True):
+        if lost := [f"{count:,} in {name}" for name, count in own.non_finite.items() if count]:
             reporter.warn(f"{buffer.path}: left out values that are not finite: {listed(lost)}")
-    return {name: (np.concatenate([own.grids[name].counts for own in tallies]), edges[name]) for name in edges}
+    return {name: (np.concatenate([own.grids[name].counts for own in filled]), edges[name]) for name in edges}

@@ -14,7 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from replaycli.plots.figures import label, panel_grid, whole_ticks
+from replaycli.plots.figures import even_columns, label, panel_grid, whole_ticks
 from replaycli.schema import Array
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -36,7 +36,7 @@ def draw_histograms(
 ) -> None:
     """A panel for each column. Heights are shares of a file's own values, so that files of any size compare."""
     count = len(histograms)
-    columns = math.ceil(count / math.ceil(count / (4 if count <= 16 else 6)))
+    columns = even_columns(count)
     width, height = (2.7, 2.3) if count <= 3 else (2.1, 1.6)
     figure.set_size_inches(columns * width + 0.4, math.ceil(count / columns) * height + 0.4)
     grid = panel_grid(figure, count, columns)

@@ -1,1 +1,1 @@
-"""Figures about a buffer, each taken block by block in memory that does not grow with the rows."""
+"""Statistics of a buffer, each accumulated block by block in memory that does not grow with the rows."""

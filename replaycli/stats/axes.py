@@ -1,4 +1,4 @@
-"""Which numbers place a row in a map: expressions, by default the first observation dimensions."""
+"""The axes of a map: expressions, by default the first observation dimensions, or principal components."""
 
 from __future__ import annotations
 
@@ -9,23 +9,36 @@ from typing import Protocol
 
 import numpy as np
 
+from replaycli.errors import InputError
 from replaycli.expressions import Expression
 from replaycli.expressions.names import SHORT_FORMS
-from replaycli.reporting import Reporter
+from replaycli.interrupts import raise_if_interrupted
+from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, Field, members
+from replaycli.stats.accumulators import scan
+from replaycli.store.buffer import Buffer
+
+# Up to this many values in a row, the covariance is taken over all rows. Wider rows are sampled.
+MOST_EXACT_WIDTH = 512
+MOST_SAMPLED_ROWS = 1024
+SAMPLE_BYTES = 1 << 25
+PIECE_VALUES = 1 << 18
+GOLDEN_RATIO = (5**0.5 - 1) / 2
 
 
 class Axes(Protocol):
-    """Gives each row a place."""
+    """Gives each row its coordinates, from the fields in `inputs`."""
 
     labels: list[str]
     inputs: list[str]
 
     def place(self, block: Block) -> list[Array]:
-        """A float64 array for each axis, with a number for each row."""
+        """An (N,) float64 array for each axis."""
 
 
 class ExpressionAxes:
+    """An axis for each expression, which must give one number a row."""
+
     def __init__(self, texts: Sequence[str], fields: Mapping[str, Field]) -> None:
         self.labels = list(texts)
         self._expressions = [Expression.number(text, fields) for text in texts]
@@ -78,3 +91,128 @@ def expression_for(name: str, fields: Mapping[str, Field]) -> str:
 
 def _same(given: str | None, dimension: str) -> bool:
     return given is not None and given.replace(" ", "") == dimension.replace(" ", "")
+
+
+class Components:
+    """Axes along which the observations vary most. `directions` has a unit column for each."""
+
+    def __init__(self, names: list[str], mean: Array, directions: Array, shares: Array) -> None:
+        self.inputs, self._mean = names, mean
+        # A component's sign is arbitrary, so fix it: its largest weight is positive.
+        largest = directions[abs(directions).argmax(axis=0), np.arange(len(shares))]
+        self._directions = directions * np.where(largest < 0, -1, 1)
+        self.labels = [f"PC {place} ({share:.0%} of variance)" for place, share in enumerate(shares, 1)]
+
+    def place(self, block: Block) -> list[Array]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = [self._directions.T @ (piece - self._mean).T for piece in _pieces(block, self.inputs)]
+        return list(np.concatenate(parts, axis=1))
+
+
+class Covariance:
+    """An accumulator of the mean and the scatter matrix of the finite rows."""
+
+    def __init__(self, names: list[str], width: int) -> None:
+        self.inputs = names
+        self.rows, self.mean, self.scatter = 0, np.zeros(width), np.zeros((width, width))
+
+    def add(self, block: Block, first_row: int) -> None:
+        with np.errstate(over="ignore", invalid="ignore"):
+            for piece in _pieces(block, self.inputs):
+                if len(finite := _finite_rows(piece)):
+                    mean = np.ones(len(finite)) @ finite / len(finite)
+                    finite -= mean
+                    self._combine(len(finite), mean, finite.T @ finite)
+
+    def merge(self, other: Covariance) -> None:
+        if other.rows:
+            self._combine(other.rows, other.mean, other.scatter)
+
+    def _combine(self, rows: int, mean: Array, scatter: Array) -> None:
+        shift, share = mean - self.mean, rows / (self.rows + rows)
+        self.scatter += scatter + np.outer(shift, shift * (self.rows * share))
+        self.mean += shift * share
+        self.rows += rows
+
+
+def observation_shapes(buffer: Buffer) -> dict[str, tuple[int, ...]]:
+    return {name: buffer.fields[name].shape for name in members("observations", buffer.fields)}
+
+
+def principal_components(buffers: Sequence[Buffer], count: int, reporter: Reporter) -> Components:
+    """The first `count` components of all the buffers' observations together, which are centred but not scaled."""
+    shapes = observation_shapes(buffers[0])
+    for buffer in buffers:
+        if observation_shapes(buffer) != shapes:
+            raise InputError(f"{buffers[0].path} and {buffer.path} have unlike observations, so they share no axes")
+    names = list(shapes)
+    width = sum(buffers[0].fields[name].size for name in names)
+    if width < count:
+        raise InputError(f"{buffers[0].path} has too few observation dimensions for --pca: {width}; leave it out")
+    if width > MOST_EXACT_WIDTH:
+        return _from_sample(buffers, names, count, reporter)
+    whole = Covariance(names, width)
+    for buffer in buffers:
+        whole.merge(scan(buffer, Covariance(names, width), reporter, "finding the components"))
+    return Components(names, whole.mean, *_leading_eigenvectors(whole.scatter, count, buffers))
+
+
+def _from_sample(buffers: Sequence[Buffer], names: list[str], count: int, reporter: Reporter) -> Components:
+    """With fewer rows than values in a row, the rows' products with each other are the smaller matrix to take apart."""
+    sample = _sample(buffers, names, count)
+    if len(sample) < count:
+        raise InputError(f"{listed(buffer.path for buffer in buffers)}: too few finite observations for components")
+    if len(sample) < (rows := sum(map(len, buffers))):
+        reporter.note(f"the components come from {len(sample):,} of {rows:,} rows, spread evenly; all rows are counted")
+    step = max(PIECE_VALUES // len(sample), 1)
+    strips = [slice(start, start + step) for start in range(0, sample.shape[1], step)]
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean, products = sample.mean(axis=0, dtype=np.float64), np.zeros((len(sample), len(sample)))
+        for strip in strips:
+            centred = sample[:, strip] - mean[strip]
+            products += centred @ centred.T
+    weights, shares = _leading_eigenvectors(products, count, buffers)
+    directions = np.concatenate([(sample[:, strip] - mean[strip]).T @ weights for strip in strips])
+    # A component without variance has no direction, only rounding errors.
+    lengths = np.where(shares > 1e-12, np.linalg.norm(directions, axis=0), np.inf)
+    return Components(names, mean, directions / lengths, shares)
+
+
+def _sample(buffers: Sequence[Buffer], names: list[str], least: int) -> Array:
+    """Finite rows from all over the buffers. A fixed stride could fall in step with the episodes, and this can't."""
+    dtype = np.result_type(*(buffer.fields[name].dtype for buffer in buffers for name in names))
+    width = sum(buffers[0].fields[name].size for name in names)
+    starts = np.cumsum([0, *map(len, buffers)])
+    size = min(MOST_SAMPLED_ROWS, max(SAMPLE_BYTES // (width * dtype.itemsize), least + 1), int(starts[-1]))
+    strata = np.arange(size + 1) * starts[-1] // max(size, 1)
+    wanted = strata[:-1] + (np.arange(size) * GOLDEN_RATIO % 1 * np.diff(strata)).astype(np.int64)
+    sample, kept = np.empty((size, width), dtype), 0
+    for row, owner in zip(wanted, np.searchsorted(starts, wanted, side="right") - 1, strict=True):
+        raise_if_interrupted()
+        own_row = int(row - starts[owner])
+        block = buffers[owner].read(own_row, own_row + 1, fields=names)
+        sample[kept] = np.concatenate([block[name].reshape(-1) for name in names])
+        kept += bool(np.isfinite(sample[kept]).all())
+    return sample[:kept]
+
+
+def _leading_eigenvectors(matrix: Array, count: int, buffers: Sequence[Buffer]) -> tuple[Array, Array]:
+    """The `count` eigenvectors with the largest eigenvalues, and those as shares of all."""
+    if not np.isfinite(matrix).all():
+        raise InputError(f"{listed(buffer.path for buffer in buffers)}: the observations are too large for components")
+    variances, vectors = np.linalg.eigh(matrix)
+    variances = np.maximum(variances[::-1], 0)
+    return vectors[:, ::-1][:, :count], variances[:count] / (variances.sum() or 1)
+
+
+def _pieces(block: Block, names: list[str]) -> Iterator[Array]:
+    """The observations as fresh float64 matrices, a few rows at a time, since images grow eightfold."""
+    parts = [block[name].reshape(len(block[name]), -1) for name in names]
+    step = max(PIECE_VALUES // sum(part.shape[1] for part in parts), 1)
+    for start in range(0, len(parts[0]), step):
+        yield np.concatenate([part[start : start + step] for part in parts], axis=1, dtype=np.float64)
+
+
+def _finite_rows(rows: Array) -> Array:
+    finite = np.isfinite(rows)
+    return rows if finite.all() else rows[finite.all(axis=1)]

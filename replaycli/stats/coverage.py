@@ -10,11 +10,10 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter
-from replaycli.stats.axes import Axes, ExpressionAxes, observation_dimensions
-from replaycli.stats.components import observation_shapes, principal_components
+from replaycli.stats.accumulators import scan
+from replaycli.stats.axes import Axes, ExpressionAxes, observation_dimensions, observation_shapes, principal_components
 from replaycli.stats.histograms import bin_edges
-from replaycli.stats.points import Points, Reach, Visits
-from replaycli.stats.scanning import scan
+from replaycli.stats.points import CellCounts, Points, extents_of
 from replaycli.store.buffer import Buffer
 
 # By the number of axes. With many more cells, each row would have its own, and coverage would only count the rows.
@@ -37,13 +36,13 @@ def coverage(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Any]:
     else:
         axes = [ExpressionAxes(dimensions, buffer.fields) for buffer in buffers]
     placed = [(buffer, Points(own)) for buffer, own in zip(buffers, axes, strict=True)]
-    reach = Reach(placed[0][1])
-    for buffer, points in placed:
-        reach.merge(scan(buffer, Reach(points), reporter, "finding the range"))
-    if any(extent.is_empty or extent.is_too_wide for extent in reach.extents):
+    extents = extents_of(placed, reporter).extents
+    if any(extent.is_empty or extent.is_too_wide for extent in extents):
         raise InputError("the observations have no finite range")
-    edges = [bin_edges(extent, None, None, usual=BINS[len(reach.extents)]) for extent in reach.extents]
-    visited = [scan(buffer, Visits(points, edges), reporter, "counting").grid.counts > 0 for buffer, points in placed]
+    edges = [bin_edges(extent, None, None, default=BINS[len(extents)]) for extent in extents]
+    visited = [
+        scan(buffer, CellCounts(points, edges), reporter, "counting").grid.counts > 0 for buffer, points in placed
+    ]
     visitors = np.sum(visited, axis=0)
     cells = int(np.count_nonzero(visitors))
     return {

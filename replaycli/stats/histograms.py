@@ -1,22 +1,25 @@
-"""Cuts an axis into bins, and counts points in the cells of such axes as `numpy.histogramdd` does."""
+"""Bins, counts in their cells as `numpy.histogramdd` gives them, and the accumulators that `plot` draws."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Generic, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from replaycli.expressions import Expression
-from replaycli.schema import Array, Block, Field
-from replaycli.stats.scanning import AnyTally
+from replaycli.arguments import checked_count
+from replaycli.errors import UsageError
+from replaycli.limiting import current_limits, how_to_raise
+from replaycli.schema import Array, Block
 
 DEFAULT_BINS = 50
 # Beyond this, a float64 can't hold a half, and every value looks whole.
 LARGEST_WHOLE = 2.0**51
 # Beyond this, the width of a range, or matplotlib's ticks, may overflow.
 LARGEST_LIMIT = 1e300
+# Multiplying by this odd number shuffles the 64-bit integers.
+SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Extent:
@@ -43,27 +46,35 @@ class Extent:
         return max(-self.low, self.high) > LARGEST_LIMIT
 
 
+def check_bins(bins: int | None, *, maps: int = 1) -> None:
+    """Memory goes with the cells that are drawn, so several maps share those that one may have."""
+    if bins is None:
+        return
+    if checked_count(bins, "--bins", least=1) > (most := math.isqrt(current_limits().bins ** 2 // maps)):
+        raise UsageError(f"{f'with {maps} maps, ' * (maps > 1)}--bins can be at most {most}; {how_to_raise('bins')}")
+
+
 def bin_edges(
-    extent: Extent, bins: int | None, limits: tuple[float, float] | None, *, usual: int = DEFAULT_BINS
+    extent: Extent, bins: int | None, limits: tuple[float, float] | None, *, default: int = DEFAULT_BINS
 ) -> Array:
     """The edges of equal bins over `limits`, or else over the extent.
 
     With `bins`, they are numpy's. Without, a constant gets one bin, and whole numbers get bins that each hold equally
-    many of them, since other edges would draw stripes that are not in the data. Anything else gets `usual` bins.
+    many of them, since other edges would draw stripes that are not in the data. Anything else gets `default` bins.
     """
     low, high = limits or (extent.low, extent.high)
     if bins is None and extent.whole and max(-low, high) < LARGEST_WHOLE:
         first = math.ceil(low)
         levels = math.floor(high) - first + 1
-        if 0 < levels <= 2 * usual:
+        if 0 < levels <= 2 * default:
             return first - 0.5 + np.arange(levels + 1.0)
         if limits is None:
-            width = math.ceil(levels / usual)
+            width = math.ceil(levels / default)
             return first - 0.5 + width * np.arange(math.ceil(levels / width) + 1.0)
     if low == high:
         margin = 0.5 if abs(low) < LARGEST_WHOLE else abs(low) * 1e-6
         return np.linspace(low - margin, high + margin, (bins or 1) + 1)
-    return np.linspace(low, high, (bins or usual) + 1)
+    return np.linspace(low, high, (bins or default) + 1)
 
 
 class Grid:
@@ -106,37 +117,17 @@ def count_by_layer(marked: Array, layers: Array | None, size: int) -> Array:
     return np.array([np.count_nonzero(marked)]) if layers is None else np.bincount(layers[marked], minlength=size)
 
 
-def _bins_of(values: Array, edges: Array) -> Array:
-    """Division finds a bin several times faster than a search, which is left the values that it rounds wrongly."""
-    last = len(edges) - 2
-    bins: Array = np.minimum(((values - edges[0]) / (edges[-1] - edges[0]) * (last + 1)).astype(np.intp), last)
-    doubtful = np.flatnonzero((values < edges.take(bins)) | (values >= edges[1:].take(bins)))
-    bins[doubtful] = np.minimum(np.searchsorted(edges, values[doubtful], side="right") - 1, last)
-    return bins
-
-
-def _all_whole(values: Array) -> bool:
-    return bool((np.floor(values) == values).all())
-
-
-# JOINED: Tallies for plots: the spans and histograms of columns of numbers, and a bounded choice of episodes.
-
-PIECE_VALUES = 1 << 18
-# Multiplying by this odd number shuffles the 64-bit integers.
-SCRAMBLER = np.uint64(0x9E3779B97F4A7C15)
-
-
-class Spans:
+class ColumnExtents:
     """The extent of each column's finite values."""
 
     def __init__(self, names: Iterable[str]) -> None:
         self.extents = {name: Extent() for name in names}
 
-    def take(self, table: Block) -> None:
+    def add(self, table: Block) -> None:
         for name in self.extents.keys() & table.keys():
             self.extents[name].add(_finite(table[name]))
 
-    def merge(self, other: Spans) -> None:
+    def merge(self, other: ColumnExtents) -> None:
         for name, extent in self.extents.items():
             extent.merge(other.extents[name])
 
@@ -148,7 +139,7 @@ class Histograms:
         self.grids = {name: Grid([own]) for name, own in edges.items()}
         self.non_finite = dict.fromkeys(edges, 0)
 
-    def take(self, table: Block) -> None:
+    def add(self, table: Block) -> None:
         for name in self.grids.keys() & table.keys():
             values = _finite(table[name])
             self.non_finite[name] += len(table[name]) - len(values)
@@ -160,7 +151,7 @@ class Histograms:
             self.non_finite[name] += other.non_finite[name]
 
 
-class Outcomes:
+class OutcomeSample:
     """The costs and returns of at most `most` episodes. Which ones depends only on where they start."""
 
     def __init__(self, most: int) -> None:
@@ -168,50 +159,32 @@ class Outcomes:
         self.table = {"first_row": np.empty(0, np.int64), "total_cost": np.empty(0), "total_reward": np.empty(0)}
         self.non_finite = 0
 
-    def take(self, table: Block) -> None:
+    def add(self, table: Block) -> None:
         finite = np.isfinite(table["total_cost"]) & np.isfinite(table["total_reward"])
         self.non_finite += int(np.count_nonzero(~finite))
         joined = {name: np.concatenate([column, table[name][finite]]) for name, column in self.table.items()}
         kept = np.sort(np.argsort(joined["first_row"].astype(np.uint64) * SCRAMBLER)[: self._most])
         self.table = {name: column[kept] for name, column in joined.items()}
 
-    def merge(self, other: Outcomes) -> None:
-        self.take(other.table)
+    def merge(self, other: OutcomeSample) -> None:
+        self.add(other.table)
         self.non_finite += other.non_finite
-
-
-class Column(NamedTuple):
-    """One value of an expression's row, by its flat `place`, or all of them together where that is None."""
-
-    label: str
-    text: str
-    place: int | None
-
-
-class OverValues(Generic[AnyTally]):
-    """An accumulator that gives a tally some columns of the rows, under their labels."""
-
-    def __init__(self, fields: Mapping[str, Field], columns: Sequence[Column], tally: AnyTally) -> None:
-        self._columns, self._tally = list(columns), tally
-        self._expressions = {text: Expression(text, fields) for text in dict.fromkeys(own.text for own in columns)}
-        self.inputs = [name for expression in self._expressions.values() for name in expression.inputs]
-
-    def add(self, block: Block, first_row: int) -> None:
-        results = {text: expression.evaluate(block) for text, expression in self._expressions.items()}
-        for label, text, place in self._columns:
-            rows = results[text]
-            values = rows.reshape(-1) if place is None else rows.reshape(len(rows), -1)[:, place]
-            for start in range(0, len(values), PIECE_VALUES):
-                self._tally.take({label: values[start : start + PIECE_VALUES]})
-
-    def merge(self, other: OverValues[AnyTally]) -> None:
-        self._tally.merge(other._tally)
-
-    def finish(self) -> AnyTally:
-        return self._tally
 
 
 def _finite(values: Array) -> Array:
     values = values.astype(np.float64, copy=False)
     finite = np.isfinite(values)
     return values if finite.all() else values[finite]
+
+
+def _bins_of(values: Array, edges: Array) -> Array:
+    """Division finds a bin several times faster than a search, which is left the values that it rounds wrongly."""
+    last = len(edges) - 2
+    bins: Array = np.minimum(((values - edges[0]) / (edges[-1] - edges[0]) * (last + 1)).astype(np.intp), last)
+    doubtful = np.flatnonzero((values < edges.take(bins)) | (values >= edges[1:].take(bins)))
+    bins[doubtful] = np.minimum(np.searchsorted(edges, values[doubtful], side="right") - 1, last)
+    return bins
+
+
+def _all_whole(values: Array) -> bool:
+    return bool((np.floor(values) == values).all())

@@ -12,13 +12,69 @@ from replaycli.episodes.table import EpisodeScanner
 from replaycli.expressions import Expression
 from replaycli.moments import FieldStats, Moments
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field
-from replaycli.stats.scanning import OverEpisodes
-
-# JOINED: A field's statistics as plain numbers: over all of its values and, for a short row, by dimension.
+from replaycli.stats.accumulators import OverEpisodes
 
 MOST_DIMENSIONS = 64
 # Moments copies what it is given to float64, which for a block of images is eight times the size.
 PIECE_VALUES = 1 << 20
+COUNTED_ROWS = {
+    "terminals": ("terminals", "terminals"),
+    "timeouts": ("timeouts", "timeouts"),
+    "violations": ("costs", DEFAULT_PARTITION_RULE),
+    "next_unknown": ("next_known", "not next_known"),
+}
+"""Each count's field, without which it is 0, and the condition that its rows meet."""
+EPISODE_COLUMNS = ("total_reward", "total_cost", "length")
+
+
+class Overview:
+    """An accumulator of counts, and of the statistics of fields and episodes."""
+
+    def __init__(self, fields: Mapping[str, Field], partition: Expression | None) -> None:
+        self._fields = dict(fields)
+        self.inputs = list(fields)
+        self._summaries = Summaries(fields)
+        columns = EpisodeScanner(fields).columns
+        summarised = {name: columns[name] for name in EPISODE_COLUMNS if name in columns}
+        self._episodes = OverEpisodes(fields, Summaries(summarised))
+        self._conditions = {
+            name: Expression.condition(text, fields) for name, (field, text) in COUNTED_ROWS.items() if field in fields
+        }
+        if partition is not None:
+            self._conditions["partition"] = partition
+        self._counts = dict.fromkeys(["rows", *COUNTED_ROWS, *self._conditions], 0)
+
+    def add(self, block: Block, first_row: int) -> None:
+        self._counts["rows"] += len(block["terminals"])
+        self._episodes.add(block, first_row)
+        self._summaries.add(block)
+        for name, condition in self._conditions.items():
+            self._counts[name] += int(np.count_nonzero(condition.evaluate(block)))
+
+    def merge(self, other: Overview) -> None:
+        self._episodes.merge(other._episodes)
+        self._summaries.merge(other._summaries)
+        for name, count in other._counts.items():
+            self._counts[name] += count
+
+    def result(self) -> dict[str, Any]:
+        """Plain values. `partition` is its number of rows, or None without a rule."""
+        episodes, summaries = self._episodes, self._summaries.result()
+        per_episode = episodes.finish().result()
+        return {
+            **self._counts,
+            "partition": self._counts.get("partition"),
+            "episodes": episodes.complete + episodes.fragments,
+            "complete_episodes": episodes.complete,
+            "fragments": episodes.fragments,
+            "fragment_rows": episodes.fragment_rows,
+            "per_episode": per_episode,
+            "effective_sample_size": _effective_size(summaries.get("priorities"), self._counts["rows"]),
+            "fields": {
+                name: {"dtype": field.dtype.name, "shape": list(field.shape), **summaries[name]}
+                for name, field in self._fields.items()
+            },
+        }
 
 
 class FieldSummary:
@@ -63,12 +119,12 @@ class FieldSummary:
 
 
 class Summaries:
-    """A tally with a `FieldSummary` for each of some columns."""
+    """A `TableAccumulator` with a `FieldSummary` for each of some columns."""
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
         self._summaries = {name: FieldSummary(field) for name, field in fields.items()}
 
-    def take(self, table: Block) -> None:
+    def add(self, table: Block) -> None:
         for name, summary in self._summaries.items():
             summary.add(table[name])
 
@@ -91,66 +147,6 @@ def _pooled(stats: FieldStats) -> FieldStats:
             mean = (shares * means).sum()
             std = np.sqrt((shares * (stats.std[seen] ** 2 + (means - mean) ** 2)).sum())
     return FieldStats(*np.atleast_1d(stats.count.sum(), stats.non_finite.sum(), low, high, mean, std))
-
-
-COUNTED_ROWS = {
-    "terminals": ("terminals", "terminals"),
-    "timeouts": ("timeouts", "timeouts"),
-    "violations": ("costs", DEFAULT_PARTITION_RULE),
-    "next_unknown": ("next_known", "not next_known"),
-}
-"""Each count's field, without which it is 0, and the condition that its rows meet."""
-EPISODE_COLUMNS = ("total_reward", "total_cost", "length")
-
-
-class Overview:
-    """An accumulator of counts, and of the statistics of fields and episodes."""
-
-    def __init__(self, fields: Mapping[str, Field], partition: Expression | None) -> None:
-        self._fields = dict(fields)
-        self.inputs = list(fields)
-        self._summaries = Summaries(fields)
-        columns = EpisodeScanner(fields).columns
-        summarised = {name: columns[name] for name in EPISODE_COLUMNS if name in columns}
-        self._episodes = OverEpisodes(fields, Summaries(summarised))
-        self._conditions = {
-            name: Expression.condition(text, fields) for name, (field, text) in COUNTED_ROWS.items() if field in fields
-        }
-        if partition is not None:
-            self._conditions["partition"] = partition
-        self._counts = dict.fromkeys(["rows", *COUNTED_ROWS, *self._conditions], 0)
-
-    def add(self, block: Block, first_row: int) -> None:
-        self._counts["rows"] += len(block["terminals"])
-        self._episodes.add(block, first_row)
-        self._summaries.take(block)
-        for name, condition in self._conditions.items():
-            self._counts[name] += int(np.count_nonzero(condition.evaluate(block)))
-
-    def merge(self, other: Overview) -> None:
-        self._episodes.merge(other._episodes)
-        self._summaries.merge(other._summaries)
-        for name, count in other._counts.items():
-            self._counts[name] += count
-
-    def result(self) -> dict[str, Any]:
-        """Plain values. `partition` is its number of rows, or None without a rule."""
-        episodes, summaries = self._episodes, self._summaries.result()
-        per_episode = episodes.finish().result()
-        return {
-            **self._counts,
-            "partition": self._counts.get("partition"),
-            "episodes": episodes.complete + episodes.fragments,
-            "complete_episodes": episodes.complete,
-            "fragments": episodes.fragments,
-            "fragment_rows": episodes.fragment_rows,
-            "per_episode": per_episode,
-            "effective_sample_size": _effective_size(summaries.get("priorities"), self._counts["rows"]),
-            "fields": {
-                name: {"dtype": field.dtype.name, "shape": list(field.shape), **summaries[name]}
-                for name, field in self._fields.items()
-            },
-        }
 
 
 def _effective_size(priorities: dict[str, Any] | None, rows: int) -> float | None:

@@ -1,4 +1,4 @@
-"""A buffer's rows as points: how far they reach, and how many fall in each cell of a grid."""
+"""A buffer's rows as points on some axes, in layers by partition and time: their extents, and counts by cell."""
 
 from __future__ import annotations
 
@@ -12,106 +12,16 @@ from replaycli.errors import InputError
 from replaycli.expressions import Expression
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block
+from replaycli.stats.accumulators import scan
 from replaycli.stats.axes import Axes
 from replaycli.stats.histograms import Extent, Grid, count_by_layer
-from replaycli.stats.scanning import scan
 from replaycli.store.buffer import Buffer
 
-# JOINED: When rows arrived, by `serial` or else by their place, and cutting that period into slices.
-
 SERIAL = "serial"
-# Spans differ when an end is further off than this share of the whole period,
+# ColumnExtents differ when an end is further off than this share of the whole period,
 TOLERANCE = 0.05
 # and rows spread evenly would leave so wide a gap less often than this.
 CHANCE = 0.001
-
-
-@dataclass(frozen=True)
-class Slices:
-    """`count` equally long parts of the period from `first` to `last`."""
-
-    by_serial: bool
-    first: int
-    last: int
-    count: int
-
-    @property
-    def inputs(self) -> list[str]:
-        return [SERIAL] if self.by_serial else []
-
-    @property
-    def bounds(self) -> list[int]:
-        """Where each slice starts, and then one past the end."""
-        return [self.first + part * (self.last + 1 - self.first) // self.count for part in range(self.count + 1)]
-
-    def of(self, block: Block, first_row: int) -> Array:
-        """Each row's slice, from 0."""
-        return np.searchsorted(self.bounds[1:-1], _times(block, first_row, self.by_serial), side="right")
-
-    def label(self, part: int) -> str:
-        start, stop = self.bounds[part : part + 2]
-        return f"{'serial' if self.by_serial else 'rows'} {start:,} to {stop - 1:,}"
-
-
-class Periods:
-    """An accumulator of the times that the partition's rows span, and those that the rest do."""
-
-    def __init__(self, partition: Expression | None, *, by_serial: bool) -> None:
-        self._partition, self._by_serial = partition, by_serial
-        self.inputs = [*([SERIAL] if by_serial else []), *(partition.inputs if partition else ())]
-        self.marked, self.rest, self.marked_rows = Extent(), Extent(), 0
-
-    def add(self, block: Block, first_row: int) -> None:
-        times = _times(block, first_row, self._by_serial)
-        marked = self._partition.evaluate(block) if self._partition else np.zeros(len(times), bool)
-        self.marked.add(times[marked])
-        self.rest.add(times[~marked])
-        self.marked_rows += int(np.count_nonzero(marked))
-
-    def merge(self, other: Periods) -> None:
-        self.marked.merge(other.marked)
-        self.rest.merge(other.rest)
-        self.marked_rows += other.marked_rows
-
-
-def slices_of(buffer: Buffer, count: int, partition: Expression | None, reporter: Reporter) -> Slices:
-    """Cut a buffer's period into slices, and say so if the partition's rows would make them misleading."""
-    serial = buffer.fields.get(SERIAL)
-    by_serial = serial is not None and serial.dtype.kind in "iu" and not serial.shape
-    if serial is not None and not by_serial:
-        reporter.warn(f"{buffer.path}: {SERIAL} is {serial}, not one whole number a row, so the slices go by row")
-    if len(buffer) < count:
-        raise InputError(f"{buffer.path} has {counted(len(buffer), 'row')}, too few for --slices {count}")
-    periods = scan(buffer, Periods(partition, by_serial=by_serial), reporter, "finding the period")
-    marked, rest = periods.marked, periods.rest
-    slices = Slices(by_serial, int(min(marked.low, rest.low)), int(max(marked.high, rest.high)), count)
-    if not marked.is_empty and not rest.is_empty:
-        _compare_spans(buffer, periods, slices, reporter)
-    return slices
-
-
-def _compare_spans(buffer: Buffer, periods: Periods, slices: Slices, reporter: Reporter) -> None:
-    marked, rest, length = periods.marked, periods.rest, slices.last + 1 - slices.first
-
-    def falls_short(span: Extent, rows: int) -> bool:
-        gap = max(span.low - slices.first, slices.last - span.high) / length
-        return gap > TOLERANCE and (1 - gap) ** rows < CHANCE
-
-    spans = (
-        f"{buffer.path}: the partition's rows span a different period ({'serial' if slices.by_serial else 'rows'} "
-        f"{marked.low:,.0f} to {marked.high:,.0f}) from the rest ({rest.low:,.0f} to {rest.high:,.0f})"
-    )
-    apart = periods.marked_rows > 1 and (marked.low > rest.high or marked.high < rest.low)
-    shorter = falls_short(marked, periods.marked_rows)
-    # A serial is a sign of separate rings. Without one, a policy that stops violating is the likelier cause.
-    if apart or falls_short(rest, len(buffer) - periods.marked_rows) or (shorter and slices.by_serial):
-        reporter.warn(f"{spans}, so the slices may show what was kept, not how the policy moved; see --by-partition")
-    elif shorter:
-        reporter.note(spans)
-
-
-def _times(block: Block, first_row: int, by_serial: bool) -> Array:
-    return block[SERIAL] if by_serial else np.arange(first_row, first_row + len(next(iter(block.values()))))
 
 
 class Placed(NamedTuple):
@@ -168,7 +78,7 @@ class Points:
         return offsets if layers is None else offsets + layers
 
 
-class Reach:
+class PointExtents:
     """An accumulator of the points' extent on each axis."""
 
     def __init__(self, points: Points) -> None:
@@ -183,13 +93,13 @@ class Reach:
         for extent, places in zip(self.extents, placed.axes, strict=True):
             extent.add(places)
 
-    def merge(self, other: Reach) -> None:
+    def merge(self, other: PointExtents) -> None:
         self.non_finite += other.non_finite
         for extent, more in zip(self.extents, other.extents, strict=True):
             extent.merge(more)
 
 
-class Visits:
+class CellCounts:
     """An accumulator of the points in each cell."""
 
     def __init__(self, points: Points, edges: Sequence[Array]) -> None:
@@ -203,6 +113,102 @@ class Visits:
         self.non_finite += placed.non_finite
         self.grid.add(placed.axes, placed.layers, placed.values)
 
-    def merge(self, other: Visits) -> None:
+    def merge(self, other: CellCounts) -> None:
         self.non_finite += other.non_finite
         self.grid.merge(other.grid)
+
+
+def extents_of(placed: Sequence[tuple[Buffer, Points]], reporter: Reporter) -> PointExtents:
+    """The extents of several buffers' points together, from a pass over each."""
+    whole = PointExtents(placed[0][1])
+    for buffer, points in placed:
+        whole.merge(scan(buffer, PointExtents(points), reporter, "finding the range"))
+    return whole
+
+
+@dataclass(frozen=True)
+class Slices:
+    """`count` equally long parts of the period from `first` to `last`. Time is `serial`, or else the row's number."""
+
+    by_serial: bool
+    first: int
+    last: int
+    count: int
+
+    @property
+    def inputs(self) -> list[str]:
+        return [SERIAL] if self.by_serial else []
+
+    @property
+    def bounds(self) -> list[int]:
+        """Where each slice starts, and then one past the end."""
+        return [self.first + part * (self.last + 1 - self.first) // self.count for part in range(self.count + 1)]
+
+    def of(self, block: Block, first_row: int) -> Array:
+        """Each row's slice, from 0."""
+        return np.searchsorted(self.bounds[1:-1], _times(block, first_row, self.by_serial), side="right")
+
+    def label(self, part: int) -> str:
+        start, stop = self.bounds[part : part + 2]
+        return f"{'serial' if self.by_serial else 'rows'} {start:,} to {stop - 1:,}"
+
+
+class Periods:
+    """An accumulator of the times that the partition's rows span, and those that the rest do."""
+
+    def __init__(self, partition: Expression | None, *, by_serial: bool) -> None:
+        self._partition, self._by_serial = partition, by_serial
+        self.inputs = [*([SERIAL] if by_serial else []), *(partition.inputs if partition else ())]
+        self.partition, self.rest, self.partition_rows = Extent(), Extent(), 0
+
+    def add(self, block: Block, first_row: int) -> None:
+        times = _times(block, first_row, self._by_serial)
+        inside = self._partition.evaluate(block) if self._partition else np.zeros(len(times), bool)
+        self.partition.add(times[inside])
+        self.rest.add(times[~inside])
+        self.partition_rows += int(np.count_nonzero(inside))
+
+    def merge(self, other: Periods) -> None:
+        self.partition.merge(other.partition)
+        self.rest.merge(other.rest)
+        self.partition_rows += other.partition_rows
+
+
+def slices_of(buffer: Buffer, count: int, partition: Expression | None, reporter: Reporter) -> Slices:
+    """Cut a buffer's period into slices, and say so if the partition's rows would make them misleading."""
+    serial = buffer.fields.get(SERIAL)
+    by_serial = serial is not None and serial.dtype.kind in "iu" and not serial.shape
+    if serial is not None and not by_serial:
+        reporter.warn(f"{buffer.path}: {SERIAL} is {serial}, not one whole number a row, so the slices go by row")
+    if len(buffer) < count:
+        raise InputError(f"{buffer.path} has {counted(len(buffer), 'row')}, too few for --slices {count}")
+    periods = scan(buffer, Periods(partition, by_serial=by_serial), reporter, "finding the period")
+    own, rest = periods.partition, periods.rest
+    slices = Slices(by_serial, int(min(own.low, rest.low)), int(max(own.high, rest.high)), count)
+    if not own.is_empty and not rest.is_empty:
+        _compare_periods(buffer, periods, slices, reporter)
+    return slices
+
+
+def _compare_periods(buffer: Buffer, periods: Periods, slices: Slices, reporter: Reporter) -> None:
+    own, rest, length = periods.partition, periods.rest, slices.last + 1 - slices.first
+
+    def falls_short(span: Extent, rows: int) -> bool:
+        gap = max(span.low - slices.first, slices.last - span.high) / length
+        return gap > TOLERANCE and (1 - gap) ** rows < CHANCE
+
+    spans = (
+        f"{buffer.path}: the partition's rows span a different period ({'serial' if slices.by_serial else 'rows'} "
+        f"{own.low:,.0f} to {own.high:,.0f}) from the rest ({rest.low:,.0f} to {rest.high:,.0f})"
+    )
+    apart = periods.partition_rows > 1 and (own.low > rest.high or own.high < rest.low)
+    shorter = falls_short(own, periods.partition_rows)
+    # A serial is a sign of separate rings. Without one, a policy that stops violating is the likelier cause.
+    if apart or falls_short(rest, len(buffer) - periods.partition_rows) or (shorter and slices.by_serial):
+        reporter.warn(f"{spans}, so the slices may show what was kept, not how the policy moved; see --by-partition")
+    elif shorter:
+        reporter.note(spans)
+
+
+def _times(block: Block, first_row: int, by_serial: bool) -> Array:
+    return block[SERIAL] if by_serial else np.arange(first_row, first_row + len(next(iter(block.values()))))

@@ -3,6 +3,8 @@
 import io
 import pickle
 import shutil
+import subprocess
+import sys
 from xml.etree import ElementTree
 
 import matplotlib.image
@@ -10,9 +12,9 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.plots import outputs
+from replaycli.plots import heatmap_csv
 from replaycli.store import atomic
-from tests.support import make_rows, write_rows
+from tests.support import ROOT, make_rows, write_rows
 
 ROWS = make_rows()
 X, Y, Z = ROWS["observations"].astype(float).T
@@ -116,6 +118,7 @@ def test_vector_formats_and_the_csv_beside_them(source):
     ("options", "error", "words"),
     [
         ({"bins": 0}, replaycli.UsageError, "--bins"),
+        ({"bins": True}, replaycli.UsageError, "--bins must be a whole number from 1 up"),
         ({"bins": 10**6}, replaycli.UsageError, "--bins"),
         ({"range": (4, 0)}, replaycli.UsageError, "the lower first"),
         ({"y_range": (0, np.inf)}, replaycli.UsageError, "--y-range"),
@@ -172,5 +175,10 @@ def test_a_failed_write_leaves_neither_file(tmp_path, monkeypatch, failing):
 
     monkeypatch.setattr(atomic, "sync", sync)
     with pytest.raises(replaycli.OutputError, match="no space"):
-        outputs.write_outputs(tmp_path / "a.png", b"picture", tmp_path / "a.csv", ["table"])
+        heatmap_csv.write_outputs(tmp_path / "a.png", b"picture", tmp_path / "a.csv", ["table"])
     assert not list(tmp_path.iterdir())
+
+
+def test_matplotlib_waits_until_there_is_something_to_draw():
+    code = "import sys; from replaycli import Heatmap, heatmap, plot; sys.exit('matplotlib' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=False).returncode == 0

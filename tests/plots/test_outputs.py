@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import replaycli
-from replaycli.plots import figures, heatmap_drawing, outputs
+from replaycli.plots import figures, heatmap_csv, heatmap_drawing, outputs
 from tests.support import make_rows, run, write_rows
 
 EDITS = {
@@ -35,7 +35,7 @@ def draw_unmarked(monkeypatch, *arguments, **options):
     with monkeypatch.context() as patch:
         render = figures.render
         patch.setattr(figures, "render", lambda draw, file_format, keyword: render(draw, file_format))
-        patch.setattr(outputs, "mark_file", lambda path: None)
+        patch.setattr(heatmap_csv, "store_digest", lambda path: None)
         return replaycli.heatmap(*arguments, **options)
 
 
@@ -81,7 +81,7 @@ def test_a_copied_pair_is_known_by_its_picture(ending):
 
 
 def test_pictures_may_take_turns_with_one_csv(monkeypatch):
-    monkeypatch.setattr(outputs, "mark_file", lambda path: None)
+    monkeypatch.setattr(heatmap_csv, "store_digest", lambda path: None)
     for bins, picture in enumerate(["one.png", "two.pdf", "one.png"], 2):
         assert replaycli.heatmap("a.h5", picture, csv="counts.csv", bins=bins).counts.shape == (bins, bins)
 

@@ -6,7 +6,7 @@ import pytest
 
 import replaycli
 from replaycli.plots.panels import shadings
-from replaycli.stats import components
+from replaycli.stats import axes
 from tests.support import make_rows, write_rows
 
 ROWS = make_rows([40, 60])
@@ -105,7 +105,7 @@ def test_a_partition_from_another_period_is_a_warning(more):
 
 @pytest.mark.parametrize("exact_width", [1000, 10], ids=["covariance", "sample"])
 def test_components_match_a_singular_value_decomposition(monkeypatch, exact_width):
-    monkeypatch.setattr(components, "MOST_EXACT_WIDTH", exact_width)
+    monkeypatch.setattr(axes, "MOST_EXACT_WIDTH", exact_width)
     rng = np.random.default_rng(0)
     states = 1e6 + rng.normal(size=(100, 3)) * [9, 4, 1] @ rng.normal(size=(3, 30))
     states[7, 3] = np.nan
@@ -121,7 +121,7 @@ def test_components_match_a_singular_value_decomposition(monkeypatch, exact_widt
 
 
 def test_components_of_images_come_from_a_sample_and_place_every_row(monkeypatch):
-    monkeypatch.setattr(components, "MOST_SAMPLED_ROWS", 10)
+    monkeypatch.setattr(axes, "MOST_SAMPLED_ROWS", 10)
     images = np.zeros((100, 30, 30), np.uint8)
     images[::2, 9] = 255
     reporter = replaycli.Reporter()

@@ -7,12 +7,11 @@ import pytest
 
 from replaycli.expressions import Expression
 from replaycli.schema import Field
-from replaycli.stats.axes import ExpressionAxes
-from replaycli.stats.components import Covariance
-from replaycli.stats.histograms import Column, Histograms, Outcomes, OverValues, Spans
+from replaycli.stats.accumulators import Column, OverEpisodes, OverValues
+from replaycli.stats.axes import Covariance, ExpressionAxes
+from replaycli.stats.histograms import ColumnExtents, Histograms, OutcomeSample
 from replaycli.stats.overview import Overview
-from replaycli.stats.points import Periods, Points, Reach, Slices, Visits
-from replaycli.stats.scanning import OverEpisodes
+from replaycli.stats.points import CellCounts, Periods, PointExtents, Points, Slices
 from tests.support import make_rows
 
 ROWS = {name: values[2:-1] for name, values in make_rows((7, 12, 5, 9, 4, 6)).items()}
@@ -26,12 +25,15 @@ EDGES = np.linspace(-3, 3, 5)
 
 ACCUMULATORS = {
     "overview": (Overview(FIELDS, VIOLATION), lambda own: own.result()),
-    "reach": (Reach(POINTS), lambda own: [own.non_finite, *map(vars, own.extents)]),
-    "visits": (Visits(POINTS, [EDGES, EDGES]), lambda own: [own.non_finite, vars(own.grid)]),
-    "periods": (Periods(VIOLATION, by_serial=False), lambda own: [vars(own.marked), vars(own.rest), own.marked_rows]),
+    "reach": (PointExtents(POINTS), lambda own: [own.non_finite, *map(vars, own.extents)]),
+    "visits": (CellCounts(POINTS, [EDGES, EDGES]), lambda own: [own.non_finite, vars(own.grid)]),
+    "periods": (
+        Periods(VIOLATION, by_serial=False),
+        lambda own: [vars(own.partition), vars(own.rest), own.partition_rows],
+    ),
     "covariance": (Covariance(["observations"], 3), lambda own: [own.rows, own.mean, own.scatter]),
-    "outcomes": (OverEpisodes(FIELDS, Outcomes(3)), lambda own: [own.finish().table, own.complete, own.fragments]),
-    "spans": (OverEpisodes(FIELDS, Spans(["length"])), lambda own: vars(own.finish().extents["length"])),
+    "outcomes": (OverEpisodes(FIELDS, OutcomeSample(3)), lambda own: [own.finish().table, own.complete, own.fragments]),
+    "spans": (OverEpisodes(FIELDS, ColumnExtents(["length"])), lambda own: vars(own.finish().extents["length"])),
     "histograms": (
         OverValues(FIELDS, [Column("x", "obs", 0)], Histograms({"x": EDGES})),
         lambda own: [vars(own.finish().grids["x"]), own.finish().non_finite],

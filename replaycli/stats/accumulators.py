@@ -1,0 +1,126 @@
+"""Accumulators, which add up a buffer's rows block by block, and `scan`, the one pass that fills them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from replaycli.episodes.table import EpisodeScanner
+from replaycli.expressions import Expression
+from replaycli.reporting import Reporter
+from replaycli.schema import Block, Field
+from replaycli.store.buffer import Buffer
+from replaycli.store.sharding.tasks import blocks_in, over_shards
+
+PIECE_VALUES = 1 << 18
+
+
+class Accumulator(Protocol):
+    """Adds up rows in bounded memory, and can be pickled.
+
+    Copies of an empty one may each take a range of rows that starts with an episode. Merged, they give what one pass
+    would: counts and extremes exactly, and sums of floats to within rounding.
+    """
+
+    @property
+    def inputs(self) -> Sequence[str]:
+        """The fields that a block must hold."""
+
+    def add(self, block: Block, first_row: int) -> None: ...
+
+    def merge(self, other: Any) -> None: ...
+
+
+class TableAccumulator(Protocol):
+    """Like an `Accumulator`, for columns that `OverEpisodes` or `OverValues` work out from the rows."""
+
+    def add(self, table: Block) -> None: ...
+
+    def merge(self, other: Any) -> None: ...
+
+
+AnyAccumulator = TypeVar("AnyAccumulator", bound=Accumulator)
+AnyTable = TypeVar("AnyTable", bound=TableAccumulator)
+
+
+def scan(buffer: Buffer, accumulator: AnyAccumulator, reporter: Reporter, label: str) -> AnyAccumulator:
+    """Give each shard's rows to a copy of an empty accumulator, and return the copies merged in order."""
+    parts = over_shards(buffer, partial(_filled, accumulator, label), reporter, label)
+    whole = next(parts)
+    for part in parts:
+        whole.merge(part)
+    return whole
+
+
+def _filled(empty: AnyAccumulator, label: str, buffer: Buffer, rows: range, reporter: Reporter) -> AnyAccumulator:
+    accumulator, first_row = deepcopy(empty), rows.start
+    for block in blocks_in(buffer, rows, accumulator.inputs, reporter, label):
+        accumulator.add(block, first_row)
+        first_row += len(next(iter(block.values())))
+    return accumulator
+
+
+class OverEpisodes(Generic[AnyTable]):
+    """Gives `inner` the totals of each complete episode. Fragments are only counted, as they would skew returns."""
+
+    def __init__(self, fields: Mapping[str, Field], inner: AnyTable) -> None:
+        self._scanner = EpisodeScanner(fields)
+        self._inner = inner
+        self.inputs = self._scanner.inputs
+        self.complete = self.fragments = self.fragment_rows = 0
+
+    def add(self, block: Block, first_row: int) -> None:
+        self._add_episodes(self._scanner.add(block, first_row))
+
+    def merge(self, other: OverEpisodes[AnyTable]) -> None:
+        self.finish().merge(other.finish())
+        self.complete += other.complete
+        self.fragments += other.fragments
+        self.fragment_rows += other.fragment_rows
+
+    def finish(self) -> AnyTable:
+        """`inner`, once the last episode is in it and in the counts."""
+        self._add_episodes(self._scanner.finish())
+        return self._inner
+
+    def _add_episodes(self, table: Block) -> None:
+        complete = table["complete"]
+        self.complete += int(np.count_nonzero(complete))
+        self.fragments += int(np.count_nonzero(~complete))
+        self.fragment_rows += int(table["length"][~complete].sum())
+        self._inner.add({name: column[complete] for name, column in table.items()})
+
+
+class Column(NamedTuple):
+    """One value of an expression's row, by its flat `place`, or all of them together where that is None."""
+
+    label: str
+    text: str
+    place: int | None
+
+
+class OverValues(Generic[AnyTable]):
+    """Gives `inner` some columns of the rows, under their labels."""
+
+    def __init__(self, fields: Mapping[str, Field], columns: Sequence[Column], inner: AnyTable) -> None:
+        self._columns, self._inner = list(columns), inner
+        self._expressions = {text: Expression(text, fields) for text in dict.fromkeys(own.text for own in columns)}
+        self.inputs = [name for expression in self._expressions.values() for name in expression.inputs]
+
+    def add(self, block: Block, first_row: int) -> None:
+        results = {text: expression.evaluate(block) for text, expression in self._expressions.items()}
+        for label, text, place in self._columns:
+            rows = results[text]
+            values = rows.reshape(-1) if place is None else rows.reshape(len(rows), -1)[:, place]
+            for start in range(0, len(values), PIECE_VALUES):
+                self._inner.add({label: values[start : start + PIECE_VALUES]})
+
+    def merge(self, other: OverValues[AnyTable]) -> None:
+        self._inner.merge(other._inner)
+
+    def finish(self) -> AnyTable:
+        return self._inner
