@@ -34,9 +34,12 @@ def inspect(
     """
     reporter = reporter or Reporter()
     with workers(jobs, scheduler, reporter):
-        if not isinstance(source, ONE_SOURCE) and (len(source) != 1 or isinstance(source[0], ONE_SOURCE)):
+        if isinstance(source, ONE_SOURCE):
+            dataset: Sources = source
+        elif len(source) == 1 and not isinstance(source[0], ONE_SOURCE):
+            dataset = source[0]
+        else:
             return _compare(source, reporter)
-        dataset = source if isinstance(source, ONE_SOURCE) else source[0]
         with open_input(dataset, reporter) as buffer:
             return _report(dataset, buffer, reporter)
 

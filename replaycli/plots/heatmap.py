@@ -16,7 +16,7 @@ import numpy as np
 from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.inputs.comparing import naming, open_all, partition_of, paths_in, short_names
-from replaycli.inputs.opening import output_path
+from replaycli.inputs.outputs import output_path
 from replaycli.parallel.workers import workers
 from replaycli.plots.heatmap_csv import check_outputs, csv_lines, digest_of, write_outputs
 from replaycli.plots.outputs import picture_format

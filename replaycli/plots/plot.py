@@ -16,7 +16,7 @@ from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.inputs.comparing import naming, open_all, paths_in, short_names
-from replaycli.inputs.opening import output_path
+from replaycli.inputs.outputs import output_path
 from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation

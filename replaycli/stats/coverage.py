@@ -40,9 +40,8 @@ def coverage(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Any]:
     if any(extent.is_empty or extent.is_too_wide for extent in extents):
         raise InputError("the observations have no finite range")
     edges = [bin_edges(extent, None, None, default=BINS[len(extents)]) for extent in extents]
-    visited = [
-        scan(buffer, CellCounts(points, edges), reporter, "counting").grid.counts > 0 for buffer, points in placed
-    ]
+    grids = (scan(buffer, CellCounts(points, edges), reporter, "counting").grid for buffer, points in placed)
+    visited = [grid.counts > 0 for grid in grids]
     visitors = np.sum(visited, axis=0)
     cells = int(np.count_nonzero(visitors))
     return {

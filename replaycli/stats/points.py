@@ -18,7 +18,7 @@ from replaycli.stats.histograms import Extent, Grid, count_by_layer
 from replaycli.store.buffer import Buffer
 
 SERIAL = "serial"
-# ColumnExtents differ when an end is further off than this share of the whole period,
+# Periods differ when an end is further off than this share of the whole period,
 TOLERANCE = 0.05
 # and rows spread evenly would leave so wide a gap less often than this.
 CHANCE = 0.001

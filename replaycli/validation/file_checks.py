@@ -3,36 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from replaycli.errors import ExpressionError, FormatError, InputError, ReplayError
+from replaycli.errors import ExpressionError, InputError, ReplayError
 from replaycli.expressions import Expression
 from replaycli.parallel.tasks import Task
 from replaycli.parallel.workers import run_tasks
 from replaycli.reporting import Reporter, listed, tracked
-from replaycli.sources.facts import WARNINGS, sentences
-from replaycli.sources.reading import open_source
-from replaycli.sources.source import ReadOptions
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
-from replaycli.store.checksums import file_checksum
-from replaycli.store.hdf5 import open_hdf5
-from replaycli.store.metadata import Metadata, check_format, history_step
-from replaycli.store.paths import Sources, name_of
+from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.sharding.buffer import ShardedBuffer
-from replaycli.store.temporary import scratch
 from replaycli.store.verifier import Verifier
-from replaycli.store.writer import write_buffer
 from replaycli.validation.checks import Finding, RowCount
 
 
 def file_findings(buffer: Buffer, reporter: Reporter) -> list[Finding]:
     """Reads every row that has a checksum. Raises InputError if some can't be read."""
     if isinstance(buffer, ShardedBuffer):
-        return findings_by_file(list(filter(opening.is_replaycli_file, buffer.shards)), reporter)
+        return findings_by_file(list(filter(is_replaycli_file, buffer.shards)), reporter)
     return list(_check_file(buffer, reporter))
 
 
@@ -101,33 +92,3 @@ def _is_readable(buffer: Buffer, name: str) -> bool:
     except InputError:
         return False
     return True
-
-
-@contextmanager
-def open_as_foreign(path: Path, reporter: Reporter) -> Iterator[Buffer]:
-    """A file that breaks format 1, read as another tool's HDF5 file would be. Raises InputError if even that fails."""
-    with open_hdf5(path) as file:
-        # A later format may mean something else by the same names.
-        check_format(file, path)
-    with scratch(folder=True) as folder:
-        with open_source(path, ReadOptions(as_stored=True)) as found:
-            for warning in sentences(found.facts, WARNINGS):
-                reporter.warn(warning)
-            step = history_step("convert", {"as_stored": True}, [(path.name, file_checksum([path]))])
-            step["facts"] = [{"kind": one.kind, **one.data} for one in found.facts]
-            metadata = Metadata(values={f"source/{name}": value for name, value in found.values.items()}).after(step)
-            written = write_buffer(folder / "salvaged.h5", found.fields, found.blocks(), metadata, rows=found.rows)
-        with opening.open(written.path) as buffer:
-            buffer.path = path
-            yield buffer
-
-
-def format_error(source: Sources) -> FormatError | None:
-    """Why a file that declares itself ours can't be opened as it is. Damage to the file itself is raised."""
-    try:
-        if not isinstance(source, Buffer) and opening.is_replaycli_file(path := name_of(source)):
-            with opening.open(path) as buffer:
-                _ = buffer.metadata
-    except FormatError as breach:
-        return breach
-    return None

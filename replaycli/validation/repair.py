@@ -14,18 +14,20 @@ import numpy as np
 from replaycli.arguments import as_list, check_choice
 from replaycli.edits.output import Destination, recorded
 from replaycli.errors import InputError, UsageError
-from replaycli.inputs.opening import kept_compression, open_input
+from replaycli.inputs.conversion import open_malformed
+from replaycli.inputs.opening import format_breach, open_input
+from replaycli.inputs.outputs import kept_compression
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import FIXED_DTYPES, Array, Block, Field
 from replaycli.store.buffer import Buffer
+from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import Metadata
-from replaycli.store.opening import is_replaycli_file
 from replaycli.store.paths import PathLike, Sources, name_of
 from replaycli.store.verifier import with_mismatches
 from replaycli.store.writer import Written, write_buffer
 from replaycli.validation.baseline import Baseline
 from replaycli.validation.checks import CHECKS, Finding
-from replaycli.validation.file_checks import format_error, open_as_foreign, unfit_partition_rule
+from replaycli.validation.file_checks import unfit_partition_rule
 from replaycli.validation.findings import run_checks
 from replaycli.validation.row_checks import Verdicts, check_rows
 from replaycli.validation.scan import Scan
@@ -227,9 +229,9 @@ def _open_and_check(
     source: Sources, stack: ExitStack, reporter: Reporter, asked: list[str], *, needs_order: bool
 ) -> tuple[Buffer, Scan, list[Finding]]:
     """The buffer to mend, which `stack` closes, and what `run_checks` makes of it."""
-    if (breach := format_error(source)) is not None:
+    if (breach := format_breach(source)) is not None:
         try:
-            buffer = stack.enter_context(open_as_foreign(name_of(source), reporter))
+            buffer = stack.enter_context(open_malformed(name_of(source), reporter))
         except InputError as error:
             raise breach from error
         reporter.note(f"{breach}; it was read as another tool's file would be")

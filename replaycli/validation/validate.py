@@ -13,14 +13,15 @@ import h5py
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.inputs.opening import open_input
+from replaycli.inputs.conversion import open_malformed
+from replaycli.inputs.opening import format_breach, is_ours, open_input
 from replaycli.parallel.workers import workers
 from replaycli.reporting import Recorder, Reporter, operation
 from replaycli.store.buffer import Buffer
-from replaycli.store.opening import holds_shards, is_replaycli_file
+from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.paths import ONE_SOURCE, Sources, hdf5_files_in, name_of, named_paths
 from replaycli.validation.checks import ALL_ZEROS, CHECKS, ERROR, Finding, RowCount
-from replaycli.validation.file_checks import findings_by_file, format_error, open_as_foreign
+from replaycli.validation.file_checks import findings_by_file
 from replaycli.validation.findings import notes_on, run_checks
 
 
@@ -77,10 +78,10 @@ def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Findin
     findings: list[Finding] = []
     with ExitStack() as stack:
         try:
-            if (breach := format_error(source)) is not None:
+            if (breach := format_breach(source)) is not None:
                 findings.append(Finding("format", RowCount(1), str(breach)))
             buffer = stack.enter_context(
-                open_as_foreign(path, reporter) if breach else open_input(source, reporter, as_stored=True)
+                open_malformed(path, reporter) if breach else open_input(source, reporter, as_stored=True)
             )
             scan, found = run_checks(buffer, reporter)
             found += _unwritten_rows(buffer)
@@ -115,7 +116,7 @@ def _unwritten_rows(buffer: Buffer) -> list[Finding]:
 
 def _is_ours_or_damaged(path: Path) -> bool:
     try:
-        return is_replaycli_file(path) or holds_shards(path)
+        return is_ours(path)
     except InputError:
         return path.is_dir() or bool(h5py.is_hdf5(path))
 

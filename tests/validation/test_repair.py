@@ -1,5 +1,6 @@
 """repair gives back the rows as they should have been, and touches nothing else."""
 
+import h5py
 import numpy as np
 import pytest
 
@@ -57,6 +58,15 @@ def test_the_history_names_another_tool_s_file(tmp_path):
     with replaycli.open(written.path) as buffer:
         (step,) = buffer.metadata.history
     assert (step["command"], step["inputs"][0]["name"], step["checksum"]) == ("repair", "data.hdf5", written.checksum)
+
+
+@pytest.mark.sweep(1)
+def test_the_history_says_how_a_malformed_file_was_read(tmp_path):
+    with h5py.File(write_rows(tmp_path / "data.h5", clean()), "r+") as file:
+        del file["timeouts"]
+    with replaycli.open(replaycli.repair(tmp_path / "data.h5").path) as buffer:
+        (step,) = buffer.metadata.history
+    assert (step["command"], step["mapping"]["rewards"]) == ("repair", "rewards")
 
 
 def test_dropped_rows_leave_gaps(tmp_path):

@@ -213,3 +213,12 @@ def test_tiny_files(tmp_path, rows):
     path = write_rows(tmp_path / "data.h5", taken(clean(), slice(rows)))
     assert checks(path) == []
     assert replaycli.repair(path).rows == rows
+
+
+def test_a_shard_that_can_t_be_opened_is_named_as_it_was_typed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    replaycli.convert(write_rows("data.h5", clean()), "shards", shard_size=100)
+    shard = sorted((tmp_path / "shards").iterdir())[1]
+    shard.write_bytes(shard.read_bytes()[:9000])
+    (finding,) = replaycli.validate("shards")["findings"]
+    assert finding["message"].startswith(f"shards/{shard.name} is truncated")
