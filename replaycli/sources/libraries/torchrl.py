@@ -13,7 +13,7 @@ from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.arranging import items_in_use
-from replaycli.sources.columns import Chosen, rows_in_use
+from replaycli.sources.columns import Chosen, Column, rows_in_use
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
 from replaycli.sources.pickles import UnsupportedError
@@ -184,7 +184,7 @@ def _time_comes_first(columns: Mapping[str, Any]) -> bool:
         np.concatenate(
             [part[0:8].reshape(-1, *batch[1:], int(np.prod(part.shape[len(batch) :])))[:, :32] for part in parts], -1
         )
-        for parts in (series_slot("", columns[name], []).parts.values() for name in STATES)
+        for parts in (_parts_by_key(series_slot("", columns[name], [])) for name in STATES)
     )
 
     def share(axis: int) -> float:
@@ -250,4 +250,9 @@ def _environment_count(table: Table, is_open: Array) -> int:
 
 def _rows_of(slot: Slot, rows: Array) -> Array:
     """Some rows of all of a slot's parts, side by side."""
-    return np.concatenate([Chosen(part, rows)[:].reshape(len(rows), -1) for part in slot.parts.values()], axis=1)
+    return np.concatenate([Chosen(part, rows)[:].reshape(len(rows), -1) for part in _parts_by_key(slot)], axis=1)
+
+
+def _parts_by_key(slot: Slot) -> list[Column]:
+    """A nested observation may have its keys in another order under `next`."""
+    return [slot.parts[key] for key in sorted(slot.parts)]

@@ -9,7 +9,7 @@ import pytest
 
 import replaycli
 from replaycli.sources.pickles import load_pickle
-from tests.homemade import converted, follows
+from tests.homemade import converted, follows, save
 from tests.sources.example_buffers import LIBRARY_FILES, copy_of
 
 NAMES = [path.name for path in sorted(LIBRARY_FILES.iterdir()) if path.suffixes[:1] != [".truth"]]
@@ -108,6 +108,26 @@ def test_a_trajectory_that_a_flattened_batch_leaves_does_not_time_out(tmp_path):
     assert not rows["timeouts"].any()
     assert rows["episode_steps"][8:].all()
     np.testing.assert_array_equal(~follows(rows), np.arange(47) % 8 == 7)
+
+
+@pytest.mark.parametrize("as_batches", [False, True])
+def test_nested_observations_may_have_their_keys_in_another_order_under_next(tmp_path, as_batches):
+    states = np.random.default_rng(0).normal(size=(2, 25, 3))
+
+    def stretches(values):
+        """Six items of eight steps, in which two environments take turns."""
+        return values.reshape(2, 3, 8, -1).swapaxes(0, 1).reshape(6, 8, -1)
+
+    def steps(item):
+        now, after = stretches(states[:, :-1])[item], stretches(states[:, 1:])[item]
+        following = {"reward": after[..., :1], "done": np.zeros_like(after[..., :1], bool)}
+        following["observation"] = {"b": after[..., 1:], "a": after[..., :1]}
+        return {"observation": {"a": now[..., :1], "b": now[..., 1:]}, "action": np.sin(now), "next": following}
+
+    items = [steps(slice(start, start + 2)) for start in (0, 2, 4)] if as_batches else steps(slice(None))
+    rows, _ = converted(save(tmp_path, items))
+    np.testing.assert_array_equal(rows["observations/a"].ravel(), states[:, :-1, 0].ravel())
+    assert np.flatnonzero(~follows(rows)).tolist() == [23]
 
 
 def test_old_her_keeps_its_infos(tmp_path):
