@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from replaycli.errors import InputError, OutputError, UsageError
-from replaycli.inputs.opening import output_path
+from replaycli.inputs.outputs import output_path
 from replaycli.reporting import Reporter, listed
 from replaycli.store.opening import is_replaycli_file
 from replaycli.store.paths import name_of

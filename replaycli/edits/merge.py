@@ -22,7 +22,8 @@ from replaycli.edits.passes import episode_numbers
 from replaycli.edits.plan import Counts, Plan, Selection
 from replaycli.edits.random_choice import RandomKeys, nth_smallest
 from replaycli.errors import InputError, UsageError
-from replaycli.inputs.opening import input_record, open_input
+from replaycli.inputs.opening import open_input
+from replaycli.inputs.outputs import input_record
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, members
 from replaycli.seeds import settle_seed

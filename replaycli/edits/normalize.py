@@ -16,7 +16,8 @@ from replaycli.edits.output import Destination, Edited, require_rows, save_parts
 from replaycli.edits.passes import known_stats
 from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError, UsageError
-from replaycli.inputs.opening import input_record, open_input
+from replaycli.inputs.opening import open_input
+from replaycli.inputs.outputs import input_record
 from replaycli.moments import FieldStats
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, members

@@ -14,7 +14,7 @@ from typing import Any
 from replaycli.edits.partition_changes import WatchedRule, condition_or_none, report_changes, watched_rules
 from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError
-from replaycli.inputs.opening import input_record, kept_compression, names_folder, output_path
+from replaycli.inputs.outputs import input_record, kept_compression, names_folder, output_path
 from replaycli.parallel.workers import has_workers
 from replaycli.public import public
 from replaycli.reporting import Reporter

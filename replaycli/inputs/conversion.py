@@ -25,10 +25,10 @@ from replaycli.inputs.outputs import converted_path
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import FIXED_DTYPES, Block, Field, members
 from replaycli.sources.boundaries import SUSPECT_END_FACTS
-from replaycli.sources.export_keys import HISTORY_KEY
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
 from replaycli.sources.layout import Layout
+from replaycli.sources.names import HISTORY_KEY
 from replaycli.sources.reading import convert_command, open_source
 from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening

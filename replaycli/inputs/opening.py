@@ -10,10 +10,6 @@ from pathlib import Path
 
 from replaycli.errors import FormatError, InputError
 from replaycli.inputs.fingerprints import Fingerprints
-from replaycli.inputs.outputs import input_record as input_record
-from replaycli.inputs.outputs import kept_compression as kept_compression
-from replaycli.inputs.outputs import names_folder as names_folder
-from replaycli.inputs.outputs import output_path as output_path
 from replaycli.inputs.outputs import stem_of
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.store import opening

@@ -9,7 +9,8 @@ from replaycli.arguments import check_choice
 from replaycli.edits.output import recorded, require_rows
 from replaycli.episodes.succession import equal_rows
 from replaycli.errors import InputError, UsageError
-from replaycli.inputs.opening import open_input, output_path
+from replaycli.inputs.opening import open_input
+from replaycli.inputs.outputs import output_path
 from replaycli.reporting import Reporter, listed, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, members, root_of
 from replaycli.sinks.gaps import NUMBERING, Requirements, check_succession, count_rows, report_changes

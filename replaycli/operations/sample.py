@@ -14,7 +14,8 @@ import numpy as np
 from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.expressions import Expression
-from replaycli.inputs.opening import input_record, open_input, output_path
+from replaycli.inputs.opening import open_input
+from replaycli.inputs.outputs import input_record, output_path
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed, operation
 from replaycli.sampling.partitioned import PartitionedSampler, quota_of

@@ -14,7 +14,7 @@ from replaycli.errors import OutputError
 from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 from replaycli.sinks.plan import ExportPlan, slot_fields
-from replaycli.sources.export_keys import HISTORY_KEY
+from replaycli.sources.names import HISTORY_KEY
 
 CSV_CELLS = 1 << 17
 CSV_DTYPES = ("bool", "int64", "float64")

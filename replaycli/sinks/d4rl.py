@@ -17,7 +17,7 @@ from replaycli.reporting import counted
 from replaycli.schema import members
 from replaycli.sinks.gaps import USE_NPZ
 from replaycli.sinks.plan import ExportPlan
-from replaycli.sources.export_keys import DERIVED_KEY, HISTORY_KEY
+from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5
 from replaycli.store.joining import FLAG

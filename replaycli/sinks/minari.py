@@ -21,7 +21,7 @@ from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, Field, absent_value, members, next_partners, root_of
 from replaycli.sinks.plan import ExportPlan
-from replaycli.sources.export_keys import HISTORY_KEY, SPARE_KEY
+from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
 from replaycli.store.atomic import check_parent
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5

@@ -34,7 +34,7 @@ from replaycli.sources.layout import NUMBERED, Layout
 from replaycli.sources.source import Source
 from replaycli.sources.steps import Steps, odd_rows
 from replaycli.sources.tables.stacking import fill_missing
-from replaycli.sources.tables.table import NOTHING, Slot
+from replaycli.sources.tables.table import NOTHING, Slot, extra_name
 from replaycli.store.buffer import block_rows
 
 # How the mapping shows the roles that are not copied as they are.
@@ -70,14 +70,6 @@ def apply_layout(steps: Steps, layout: Layout, reasons: Mapping[str, tuple[str, 
     return Source(
         table.description, tuple(mapping), fields, table.rows, blocks, table.values, tuple(plan.facts), layout
     )
-
-
-def extra_name(slot: Slot) -> str:
-    """What a column without a role is stored as, unless that name is taken."""
-    if not slot.label[:1].isdigit():
-        return "infos" if names.squashed(slot.label) == "info" else names.safe_name(slot.label)
-    is_dict = "" not in slot.parts and not any(suffix.split("/")[1].isdigit() for suffix in slot.parts)
-    return "infos" if is_dict else "slot_" + slot.label.replace(":", "_")
 
 
 class _FieldPlan:

@@ -1,4 +1,4 @@
-"""The names that people give to fields and to their buffers' counters."""
+"""The names that people give to fields and to their buffers' counters, and the keys of our own exports."""
 
 from __future__ import annotations
 
@@ -81,6 +81,13 @@ FINAL_STATE_STEMS = ("lastob", "finalob", "terminalob", "laststate", "finalstate
 INDEX_WORDS = ("len", "end", "start", "indice", "index", "idx", "split", "boundar", "offset")
 VIOLATION_WORDS = re.compile(r"violat|unsafe|constraint|danger|crash|collision|fail")
 RARE_WORDS = re.compile(rf"goal|succe|positive|(?<![a-z])pos(?![a-z])|rare|good|important|{VIOLATION_WORDS.pattern}")
+
+# The keys under which an export describes itself, for `convert` to find.
+HISTORY_KEY = "replaycli_history"
+DERIVED_KEY = "replaycli_derived"
+"""In D4RL's `metadata/`: the dataset that was added for another tool's loader, and is no field."""
+SPARE_KEY = "replaycli_spare_infos"
+"""In Minari's HDF5 file, as JSON: the infos whose `first` or `last` value only makes up Minari's length."""
 
 
 def squashed(name: str) -> str:

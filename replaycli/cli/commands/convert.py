@@ -126,7 +126,7 @@ def _are_separate(sources: list[str], output: str | None) -> bool:
 
 
 def _is_folder(output: str | None) -> bool:
-    from replaycli.inputs.opening import names_folder
+    from replaycli.inputs.outputs import names_folder
 
     return output is not None and names_folder(output)
 

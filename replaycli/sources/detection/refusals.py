@@ -9,7 +9,6 @@ from dataclasses import fields
 import numpy as np
 
 from replaycli.errors import LayoutError
-from replaycli.sources.applying import extra_name
 from replaycli.sources.columns import head
 from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.facts import called
@@ -17,7 +16,7 @@ from replaycli.sources.layout import Layout
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.names import DROPPED, TERMINAL_ROLES
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.table import Slot
+from replaycli.sources.tables.table import Slot, extra_name
 from replaycli.sources.user_map import WORDS, mapped_labels
 
 MOST_COMMANDS, MOST_SHOWN_SLOTS = 6, 24

@@ -8,9 +8,8 @@ import numpy as np
 
 from replaycli.schema import REQUIRED_NAMES
 from replaycli.sources.columns import slices
-from replaycli.sources.export_keys import DERIVED_KEY, HISTORY_KEY
 from replaycli.sources.layout import NUMBERED
-from replaycli.sources.names import NUMBER_ROLES, RARE_WORDS, role_of, roles_of
+from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY, NUMBER_ROLES, RARE_WORDS, role_of, roles_of
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns

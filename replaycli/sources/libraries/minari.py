@@ -14,10 +14,10 @@ from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import Column, reshaped, spans_of
-from replaycli.sources.export_keys import HISTORY_KEY, SPARE_KEY
 from replaycli.sources.facts import fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.libraries.exported import FIELDS, with_exact_roles
+from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.episodes import table_of_episodes

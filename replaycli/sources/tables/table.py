@@ -12,6 +12,7 @@ import numpy as np
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import Column, Span, apply_view, known_flags, part_of, reshaped, spans_of
 from replaycli.sources.facts import Fact, fact
+from replaycli.sources.names import safe_name, squashed
 from replaycli.sources.tables.buffer_object import Counters
 from replaycli.sources.values import KeyPath
 
@@ -167,6 +168,14 @@ class Table:
     def noting(self, kind: str, **data: Any) -> Table:
         """The table with one more fact."""
         return replace(self, facts=(*self.facts, fact(kind, **data)))
+
+
+def extra_name(slot: Slot) -> str:
+    """What a column without a role is stored as, unless that name is taken."""
+    if not slot.label[:1].isdigit():
+        return "infos" if squashed(slot.label) == "info" else safe_name(slot.label)
+    is_dict = "" not in slot.parts and not any(suffix.split("/")[1].isdigit() for suffix in slot.parts)
+    return "infos" if is_dict else "slot_" + slot.label.replace(":", "_")
 
 
 def bounds_of(lengths: Sequence[int] | Array) -> Array:
