@@ -15,9 +15,9 @@ from typing import BinaryIO
 from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.inputs.outputs import output_path
 from replaycli.reporting import Reporter, listed
-from replaycli.store.opening import is_replaycli_file
+from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.paths import name_of
-from replaycli.store.sharding.sets import are_one_set
+from replaycli.store.sharding.labels import are_one_set
 from replaycli.store.temporary import scratch
 
 PIPE = "-"

@@ -18,7 +18,8 @@ from replaycli.store.dataset_files import FolderFiles, converted_already, each_o
 from replaycli.store.opening import holds_shards, open_shards
 from replaycli.store.paths import Sources, is_hdf5_name, name_of, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer
-from replaycli.store.sharding.sets import being_read, missing_shards
+from replaycli.store.sharding.labels import missing_shards
+from replaycli.store.sharding.sets import being_read
 from replaycli.store.temporary import scratch
 
 

@@ -24,7 +24,8 @@ from replaycli.store.checksums import file_checksum
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import history_step
 from replaycli.store.paths import OneSource, PathLike, hdf5_files_in, name_of
-from replaycli.store.sharding.sets import label_at, missing_shards, of_one_set, parse_shard_size, shard_name
+from replaycli.store.sharding.labels import label_at, missing_shards, of_one_set, shard_name
+from replaycli.store.sharding.sets import parse_shard_size
 
 # The others are passed on to `convert`.
 OWN_ARGUMENTS = ("sources", "folder", "jobs", "scheduler", "reporter")

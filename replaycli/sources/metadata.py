@@ -11,7 +11,7 @@ import numpy as np
 from replaycli.dtypes import stack_exactly
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.names import safe_name
-from replaycli.sources.pickles import Instance
+from replaycli.sources.pickles.stand_ins import Instance
 from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_number, path_text, plain
 
 MOST_BYTES = 1 << 25

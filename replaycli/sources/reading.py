@@ -21,7 +21,7 @@ from replaycli.sources.files.formats import load
 from replaycli.sources.layout import UnfitError
 from replaycli.sources.layout_file import layout_text
 from replaycli.sources.metadata import collect_metadata
-from replaycli.sources.pickles import collector_paused
+from replaycli.sources.pickles.loader import collector_paused
 from replaycli.sources.source import ReadOptions, Source
 
 UNFORESEEN = "it is laid out in a way that replaycli does not foresee"

@@ -12,7 +12,9 @@ import numpy as np
 
 from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.pickles import Instance, PickledArray, contents_of
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.contents import contents_of
+from replaycli.sources.pickles.stand_ins import Instance
 
 KeyPath: TypeAlias = tuple[str, ...]
 """The keys and positions that lead from the top of a file to a value."""

@@ -14,8 +14,7 @@ from replaycli.errors import InputError, UsageError
 from replaycli.public import checks_arguments
 from replaycli.reporting import Reporter, listed
 from replaycli.store.buffer import Buffer, detached
-from replaycli.store.dataset_files import each_once, folder_files
-from replaycli.store.dataset_files import is_replaycli_file as is_replaycli_file
+from replaycli.store.dataset_files import each_once, folder_files, is_replaycli_file
 from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.snapshot import close_with, finished_copy, open_either, open_snapshot
 from replaycli.store.paths import PathLike, Sources, hdf5_files_in, is_hdf5_name, name_of, named_paths, natural_key

@@ -11,7 +11,7 @@ from replaycli.reporting import counted
 from replaycli.sources.arranging import separated
 from replaycli.sources.columns import Mapped, reshaped, rows_where, spans_of
 from replaycli.sources.layout import GAPPED
-from replaycli.sources.pickles import UnsupportedError
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Holder
 from replaycli.sources.tables.columnar import Columns, table_of_columns

@@ -16,7 +16,7 @@ from replaycli.sources.arranging import items_in_use
 from replaycli.sources.columns import Chosen, Column, rows_in_use
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
-from replaycli.sources.pickles import UnsupportedError
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Counters, Holder
 from replaycli.sources.tables.building import episodes_in_columns

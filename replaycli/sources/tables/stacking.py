@@ -16,7 +16,7 @@ from replaycli.schema import NUMERIC_KINDS, Array, absent_value
 from replaycli.sources.columns import Column, absent_mask, annotations_of, marked, stacked
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
-from replaycli.sources.pickles import stack_arrays
+from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.tables.table import NOTHING, Slot
 from replaycli.sources.values import SEQUENCES, children, form_of, is_array, is_number, length_of, plain
 

@@ -18,11 +18,7 @@ from replaycli.errors import OutputError, UsageError
 from replaycli.reporting import listed
 from replaycli.schema import Block, Field
 from replaycli.store.atomic import already_exists, check_parent, drafted_folder, writing
-from replaycli.store.sharding.labels import are_one_set as are_one_set
-from replaycli.store.sharding.labels import label_at as label_at
-from replaycli.store.sharding.labels import missing_shards as missing_shards
-from replaycli.store.sharding.labels import of_one_set as of_one_set
-from replaycli.store.sharding.labels import shard_name as shard_name
+from replaycli.store.sharding.labels import label_at
 
 BYTE_UNITS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
 # A shard up to this size is held until its rows are counted, so that it can be laid out for its very length.

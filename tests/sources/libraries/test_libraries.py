@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.sources.pickles import load_pickle
+from replaycli.sources.pickles.loader import load_pickle
 from tests.homemade import converted, follows, save
 from tests.sources.example_buffers import LIBRARY_FILES, copy_of
 
