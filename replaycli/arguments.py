@@ -27,14 +27,14 @@ def checked_share(value: object, flag: str, *, zero: bool = False, one: bool = T
     return float(value)
 
 
-def as_typed(number: float) -> Fraction:
+def exact_decimal(number: float) -> Fraction:
     """The decimal that was meant, so that 0.29 of 100 is 29."""
     return Fraction(repr(number))
 
 
 def nearest_count(share: float, total: int) -> int:
     """That share of `total`, to the nearest whole number; a half goes up."""
-    return math.floor(as_typed(share) * total + Fraction(1, 2))
+    return math.floor(exact_decimal(share) * total + Fraction(1, 2))
 
 
 def as_list(texts: str | Iterable[str] | None, flag: str) -> list[str]:

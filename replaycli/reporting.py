@@ -119,7 +119,7 @@ def _with_messages(result: object, recorder: Recorder) -> object:
     return result
 
 
-def tracked(blocks: Iterable[_Block], reporter: Reporter, label: str, total: int | None) -> Iterator[_Block]:
+def with_progress(blocks: Iterable[_Block], reporter: Reporter, label: str, total: int | None) -> Iterator[_Block]:
     """Pass blocks through, reporting progress and honouring interrupts between them."""
     with reporter.progress(label, total) as advance:
         for block in blocks:

@@ -133,7 +133,7 @@ def in_standard_order(fields: Mapping[str, Field]) -> dict[str, Field]:
     return {name: fields[name] for name in sorted(fields, key=rank)}
 
 
-def breaches(fields: Mapping[str, Field]) -> list[str]:
+def format_errors(fields: Mapping[str, Field]) -> list[str]:
     """Each way in which a set of fields breaks format 1, as a phrase."""
     found = [f"{name} is missing" for name in REQUIRED_NAMES if not members(name, fields)]
     for name, field in fields.items():

@@ -12,7 +12,7 @@ from replaycli.errors import UsageError
 from replaycli.reporting import Reporter
 
 
-def settle_seed(seed: int | None, reporter: Reporter | None = None) -> int:
+def resolve_seed(seed: int | None, reporter: Reporter | None = None) -> int:
     """The seed given, or a fresh one that is short enough to type."""
     if seed is None:
         seed = secrets.randbelow(2**32)

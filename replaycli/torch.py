@@ -19,7 +19,7 @@ from replaycli.sampling.sampler import Sampler
 from replaycli.sampling.schedule import Schedule
 from replaycli.sampling.uniform import UniformSampler
 from replaycli.sampling.workers import worker_ids
-from replaycli.seeds import settle_seed
+from replaycli.seeds import resolve_seed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import Sources
@@ -82,7 +82,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         if not isinstance(source, Sampler):
             source = UniformSampler(source if isinstance(source, Buffer) else opening.open(source), seed=seed)
         self.sampler = source
-        self.seed = source.seed if seed is None else settle_seed(seed)
+        self.seed = source.seed if seed is None else resolve_seed(seed)
         self._schedule = Schedule.plan(
             source, batch_size, batches=batches, drop_last=drop_last, seed=self.seed, rank=rank, world_size=world_size
         )

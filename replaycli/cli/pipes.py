@@ -16,7 +16,7 @@ from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.inputs.outputs import output_path
 from replaycli.reporting import Reporter, listed
 from replaycli.store.dataset_files import is_replaycli_file
-from replaycli.store.paths import name_of
+from replaycli.store.paths import dataset_name
 from replaycli.store.sharding.labels import are_one_set
 from replaycli.store.temporary import scratch
 
@@ -100,7 +100,7 @@ class Pipes(ExitStack):
 
     def default_output(self, source: Path | list[Path], ending: str) -> Path:
         """STEM + `ending` next to the source. A pipe has no folder of its own, so its files go to the current one."""
-        return output_path(Path(name_of(source).name) if self.is_spooled(source) else source, None, ending)
+        return output_path(Path(dataset_name(source).name) if self.is_spooled(source) else source, None, ending)
 
     def is_spooled(self, path: Path | list[Path]) -> bool:
         return any(one in self._spooled for one in (path if isinstance(path, list) else [path]))

@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from replaycli.arguments import as_typed, check_choice, checked_share
+from replaycli.arguments import check_choice, checked_share, exact_decimal
 from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
+from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
 from replaycli.edits.passes import rows_of_episodes, rows_where, scan, warn_of_placeholders
 from replaycli.edits.plan import Selection
 from replaycli.episodes.table import EpisodeScanner
@@ -69,7 +69,7 @@ def filter(
         reporter.note(f"keeping {kept.count:,} of {counted(len(buffer), 'row')}")
         options = {"where": where, "episodes_where": episodes_where, "top": top, "top_by": top_by == "rows" and top_by}
         plan = Selection.of(buffer.fields, kept)
-        return save_edit(destination, buffer, plan, recorded(buffer, "filter", options), reporter)
+        return save_edit(destination, buffer, plan, metadata_with_step(buffer, "filter", options), reporter)
 
 
 def _chosen_episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str, reporter: Reporter) -> Bitmask:
@@ -107,10 +107,10 @@ def _top_episodes(returns: list[Array], lengths: list[Array] | None, share: floa
     """A flag for each episode. With `lengths`, the share is of rows. Of equal returns the earlier wins; NaN is last."""
     ranking = np.argsort(-np.concatenate(returns), kind="stable")
     if lengths is None:
-        count = math.floor(as_typed(share) * len(ranking))
+        count = math.floor(exact_decimal(share) * len(ranking))
     else:
         rows = np.cumsum(np.concatenate(lengths)[ranking], dtype=np.int64)
-        count = int(np.searchsorted(rows, math.floor(as_typed(share) * int(rows[-1])), side="right"))
+        count = int(np.searchsorted(rows, math.floor(exact_decimal(share) * int(rows[-1])), side="right"))
     best = np.zeros(len(ranking), bool)
     best[ranking[: max(count, 1)]] = True
     return best

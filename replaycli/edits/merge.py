@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.arguments import as_typed, checked_count, checked_number
+from replaycli.arguments import checked_count, checked_number, exact_decimal
 from replaycli.edits.bitmask import Bitmask
 from replaycli.edits.duplicates import DuplicateFinder
 from replaycli.edits.fields import filler_rows
@@ -26,9 +26,9 @@ from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, members
-from replaycli.seeds import settle_seed
+from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
-from replaycli.store.joining import SOURCE_IDS, Input, joint_metadata, known_flags, source_range
+from replaycli.store.joining import SOURCE_IDS, JoinInput, joint_metadata, known_flags, source_range
 from replaycli.store.metadata import history_step
 from replaycli.store.paths import ONE_SOURCE, PathLike, Sources
 
@@ -73,7 +73,7 @@ def merge(
             release(buffer)
         if not any(map(len, buffers)):
             raise InputError("the inputs have no rows, so the result would be empty")
-        seed = None if shares is None else settle_seed(seed, reporter)
+        seed = None if shares is None else resolve_seed(seed, reporter)
         fields = merged_fields(buffers, reporter, common_only=common_fields, fill=fill_fields)
         priority = filler_priority(buffers, reporter)
         inputs = list(_inputs(buffers, [checksum for _, checksum in records]))
@@ -148,14 +148,14 @@ def _shares(ratio: list[float], size: int, inputs: int) -> list[int]:
     """Whole numbers of rows in this ratio that add up to `size`. The largest remainders are rounded up."""
     if len(ratio) != inputs or not any(ratio):
         raise UsageError(f"--ratio needs one number for each of the {counted(inputs, 'input')}, and not all 0: {ratio}")
-    exact = [as_typed(part) * size / sum(map(as_typed, ratio)) for part in ratio]
+    exact = [exact_decimal(part) * size / sum(map(exact_decimal, ratio)) for part in ratio]
     shares = [math.floor(part) for part in exact]
     for number in sorted(range(inputs), key=lambda number: shares[number] - exact[number])[: size - sum(shares)]:
         shares[number] += 1
     return shares
 
 
-def _inputs(buffers: list[Buffer], checksums: list[str]) -> Iterator[Input]:
+def _inputs(buffers: list[Buffer], checksums: list[str]) -> Iterator[JoinInput]:
     """Each input's source ids. One that was merged keeps its own apart, so merging in steps is as merging at once."""
     first = 0
     for buffer, checksum in zip(buffers, checksums, strict=True):
@@ -169,13 +169,13 @@ def _inputs(buffers: list[Buffer], checksums: list[str]) -> Iterator[Input]:
                 f"{buffer.path}: {SOURCE_IDS} must hold one small whole number from 0 up for each row; give it another "
                 f"name with replaycli set FILE 'NAME = {SOURCE_IDS}' --drop {SOURCE_IDS}"
             )
-        yield Input(buffer.path, metadata, checksum, range(ids.stop), first, "priorities" not in buffer.fields)
+        yield JoinInput(buffer.path, metadata, checksum, range(ids.stop), first, "priorities" not in buffer.fields)
         first += ids.stop
 
 
 def _plans(
     buffers: list[Buffer],
-    inputs: list[Input],
+    inputs: list[JoinInput],
     fields: dict[str, Field],
     priority: float | None,
     shares: list[int] | None,

@@ -12,9 +12,9 @@ from replaycli.edits.output import release
 from replaycli.edits.passes import known_stats, scan
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import STANDARD_NAMES, Field, absent_value, breaches, known_name, members, root_of
+from replaycli.schema import STANDARD_NAMES, Field, absent_value, format_errors, known_name, members, root_of
 from replaycli.store.buffer import Buffer
-from replaycli.store.joining import FLAG, SOURCE_IDS, known_flags, listed_origins
+from replaycli.store.joining import FLAG, SOURCE_IDS, known_flags, stored_origins
 
 
 def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only: bool, fill: bool) -> dict[str, Field]:
@@ -34,7 +34,7 @@ def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only:
     differing += [flag for flag, name in flags.items() if name in differing and flag != "next_known"]
     fields = {name: field for name, field in joint.items() if name not in differing}
     if differing:
-        if breaches(fields):
+        if format_errors(fields):
             way_out = "--common-fields can't leave out observations or actions; replaycli set can make them alike."
             raise InputError(f"the inputs' fields differ:\n{_differences(differing, buffers)}\n{way_out}")
         if not common_only:
@@ -83,7 +83,7 @@ def filler_priority(buffers: Sequence[Buffer], reporter: Reporter) -> float | No
 
 def filled_priorities(buffer: Buffer) -> tuple[tuple[range, float], ...]:
     """The source ids whose rows an earlier merge gave a priority, with that priority."""
-    origins = listed_origins(buffer.metadata) if {SOURCE_IDS, "priorities"} <= buffer.fields.keys() else []
+    origins = stored_origins(buffer.metadata) if {SOURCE_IDS, "priorities"} <= buffer.fields.keys() else []
     return tuple((run, one.priority) for one in origins if one.priority is not None for run in one.ids)
 
 

@@ -15,7 +15,7 @@ from replaycli.arguments import as_list, check_choice, checked_number, checked_s
 from replaycli.edits.bitmask import Bitmask
 from replaycli.edits.fields import base_names, check_priorities, chosen_fields, known_flag, known_rows, with_partners
 from replaycli.edits.normalize import without_scales
-from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
+from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
 from replaycli.edits.passes import known_stats
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.random_choice import RandomKeys
@@ -25,7 +25,7 @@ from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, members, next_partners
-from replaycli.seeds import random_stream, settle_seed
+from replaycli.seeds import random_stream, resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.joining import FLAG
 from replaycli.store.paths import PathLike, Sources
@@ -80,7 +80,7 @@ def noise(
     with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
         require_rows(buffer)
         names = _noised_fields(buffer, wanted, bounds, reporter, linked=linked)
-        seed = settle_seed(seed, reporter)
+        seed = resolve_seed(seed, reporter)
         hit = None if rate is None else _hit_rows(buffer, rate, seed, reporter)
         plan = NoisePlan(
             fields={**buffer.fields, **({} if hit is None else {CORRUPTED: FLAG})},
@@ -106,7 +106,7 @@ def noise(
             "mode": plan.replace and mode,
             "clip": bounds,
         }
-        metadata = recorded(buffer, "noise", options, seed=seed)
+        metadata = metadata_with_step(buffer, "noise", options, seed=seed)
         # Noisy or corrupted values are still in the normalized units. Values that are all replaced are in none.
         if plan.replace and (hit is None or hit.count == len(buffer)):
             metadata = without_scales(metadata, with_partners(names, buffer.fields), reporter.warn)

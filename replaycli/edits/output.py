@@ -24,7 +24,7 @@ from replaycli.store.codecs import check_compression
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.paths import PathLike, Sources
-from replaycli.store.sharding.sets import check_folder_output
+from replaycli.store.sharding.sets import check_shard_folder
 from replaycli.store.sharding.tasks import MakeBlocks, write_by_shard
 from replaycli.store.verifier import Verifier
 from replaycli.store.writer import Written, check_destination, write_buffer
@@ -52,7 +52,7 @@ class Destination:
     def __post_init__(self) -> None:
         if self.keeps_shards:
             check_compression(self.compression)
-            check_folder_output(self.path, force=self.force)
+            check_shard_folder(self.path, force=self.force)
         else:
             check_destination(self.path, force=self.force, compression=self.compression, shard_size=self.shard_size)
 
@@ -162,7 +162,9 @@ def save_parts(
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
 
-def recorded(buffer: Buffer, command: str, options: Mapping[str, Any], *, seed: int | None = None) -> Metadata:
+def metadata_with_step(
+    buffer: Buffer, command: str, options: Mapping[str, Any], *, seed: int | None = None
+) -> Metadata:
     """The buffer's metadata, with this command added to its history."""
     return buffer.metadata.after(history_step(command, options, [input_record(buffer)], seed=seed))
 

@@ -14,7 +14,7 @@ from replaycli.arguments import as_list
 from replaycli.dtypes import cast_checked
 from replaycli.edits.fields import check_priorities, with_partners
 from replaycli.edits.normalize import without_scales
-from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
+from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
 from replaycli.edits.partition_changes import PARTITION, VIOLATIONS
 from replaycli.edits.passes import count_placeholders, warn_of_placeholders
 from replaycli.edits.plan import Counts, Plan
@@ -24,7 +24,17 @@ from replaycli.expressions import Expression, parse_assignment, resolve_name
 from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import FIXED_DTYPES, SCALAR_NAMES, Array, Block, Field, breaches, members, next_partners, root_of
+from replaycli.schema import (
+    FIXED_DTYPES,
+    SCALAR_NAMES,
+    Array,
+    Block,
+    Field,
+    format_errors,
+    members,
+    next_partners,
+    root_of,
+)
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.tasks import blocks_in, over_shards
@@ -73,7 +83,7 @@ def set(
         require_rows(buffer)
         plan = _plan(buffer, texts, unwanted, reporter)
         options = {"assignments": texts or None, "drop": unwanted or None, "partition": partition}
-        metadata = recorded(buffer, "set", options)
+        metadata = metadata_with_step(buffer, "set", options)
         if partition is not None:
             _check_rule(partition, plan.fields, reporter)
             metadata = replace(metadata, partition_rule=partition)
@@ -178,7 +188,7 @@ def _plan(buffer: Buffer, texts: list[str], unwanted: list[str], reporter: Repor
             else:
                 dropped.append(after)
     fields = {name: field for name, field in fields.items() if name not in dropped}
-    if found := breaches(fields):
+    if found := format_errors(fields):
         raise UsageError(f"the result could not be stored: {'; '.join(found)}")
     return SetPlan(fields, len(buffer), tuple(formulas))
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from replaycli.arguments import check_choice, checked_share, nearest_count
 from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_parts
+from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_parts
 from replaycli.edits.passes import count_episodes, rows_of_episodes, scan
 from replaycli.edits.plan import Selection
 from replaycli.edits.random_choice import RandomKeys
@@ -19,11 +19,11 @@ from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.inputs.opening import open_input
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import Array
-from replaycli.seeds import settle_seed
+from replaycli.seeds import resolve_seed
 from replaycli.store.atomic import atomic_outputs
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.paths import PathLike, Sources, named_paths
-from replaycli.store.sharding.sets import atomic_folders
+from replaycli.store.sharding.sets import atomic_shard_folders
 from replaycli.store.verifier import Verifier
 
 
@@ -62,10 +62,10 @@ def split(
         raise UsageError(f"-o and --rest both name {paths[0]}; the two parts need a file each")
     with open_input(source, reporter) as buffer:
         require_rows(buffer)
-        seed = None if contiguous else settle_seed(seed, reporter)
+        seed = None if contiguous else resolve_seed(seed, reporter)
         first = _first_part(buffer, fraction, by, group, seed, reporter)
         options = {"fraction": fraction, "by": by == "rows" and by, "contiguous": contiguous, "group": group}
-        metadata = recorded(buffer, "split", options, seed=seed)
+        metadata = metadata_with_step(buffer, "split", options, seed=seed)
         verifier = Verifier()
 
         def save_part(number: int, temporary: Path, kept: Bitmask) -> Edited:
@@ -79,7 +79,7 @@ def split(
             )
             return replace(saved, path=paths[number])
 
-        atomic = atomic_outputs if destinations[0].shard_size is None else atomic_folders
+        atomic = atomic_outputs if destinations[0].shard_size is None else atomic_shard_folders
         # A kill may come between the two renames, so the input is replaced only once its other rows are safe.
         inputs = [path.resolve() for path in named_paths(source)]
         in_order = sorted(paths, key=lambda path: _holds_input(path.resolve(), inputs))

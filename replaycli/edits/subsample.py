@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from replaycli.arguments import as_typed, check_choice, checked_count, checked_number, checked_share, nearest_count
+from replaycli.arguments import check_choice, checked_count, checked_number, checked_share, exact_decimal, nearest_count
 from replaycli.edits.bitmask import Bitmask
 from replaycli.edits.fields import invalid_priorities
-from replaycli.edits.output import Destination, Edited, recorded, require_rows, save_edit
+from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
 from replaycli.edits.passes import count_episodes, episodes_of_rows, rows_of_episodes, rows_where, scan
 from replaycli.edits.plan import Selection
 from replaycli.edits.random_choice import RandomKeys, nth_smallest
@@ -21,7 +21,7 @@ from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.sampling.priorities import masses_of
 from replaycli.schema import Array
-from replaycli.seeds import settle_seed
+from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
 
@@ -77,7 +77,7 @@ def subsample(
         if count > total:
             reporter.warn(f"--size is {count:,}, but {buffer.path} has only {counted(total, unit)}; keeping them all")
             count = total
-        seed = settle_seed(seed, reporter)
+        seed = resolve_seed(seed, reporter)
         keys = RandomKeys(seed, "subsample")
         if per_partition or strategy == "partitioned":
             inside = _partition(buffer, by, reporter)
@@ -103,7 +103,9 @@ def subsample(
             "partition_fraction": share,
             "alpha": alpha,
         }
-        return save_edit(destination, buffer, plan, recorded(buffer, "subsample", options, seed=seed), reporter)
+        return save_edit(
+            destination, buffer, plan, metadata_with_step(buffer, "subsample", options, seed=seed), reporter
+        )
 
 
 def _check_strategy(by: str, strategy: str, per_partition: bool, share: float | None, alpha: float | None) -> None:
@@ -129,7 +131,7 @@ def _partition(buffer: Buffer, by: str, reporter: Reporter) -> Bitmask:
 
 def _quotas(count: int, share: float | None, inside: Bitmask, buffer: Buffer, reporter: Reporter) -> tuple[int, int]:
     """How many to take in the partition and outside it. Where one side is too small, the other makes up for it."""
-    wanted = round(count * inside.count / inside.total) if share is None else math.floor(as_typed(share) * count)
+    wanted = round(count * inside.count / inside.total) if share is None else math.floor(exact_decimal(share) * count)
     quota = min(max(wanted, count - (inside.total - inside.count)), inside.count)
     if quota != wanted and count < inside.total:
         reporter.warn(

@@ -79,7 +79,7 @@ class Expression:
             raise error.explain(self.text, self._fields) from None
         return result.reshape(len(result), *self.field.shape)
 
-    def holds_for_one(self, block: Mapping[str, Array]) -> bool:
+    def evaluate_one(self, block: Mapping[str, Array]) -> bool:
         """A condition on a block of one row whose types are known to be right, at a fraction of `evaluate`'s cost."""
         try:
             with np.errstate(all="ignore"):

@@ -13,10 +13,10 @@ from replaycli.expressions import Expression
 from replaycli.inputs.opening import open_input
 from replaycli.reporting import Reporter
 from replaycli.store.buffer import Buffer
-from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, name_of
+from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, dataset_name
 
 
-def paths_in(given: OneSource | Sequence[Sources]) -> list[Sources]:
+def datasets_to_compare(given: OneSource | Sequence[Sources]) -> list[Sources]:
     """The datasets to compare. A list within the list is one of them."""
     paths: list[Sources] = [given] if isinstance(given, ONE_SOURCE) else list(given)
     if not paths:
@@ -28,12 +28,12 @@ def paths_in(given: OneSource | Sequence[Sources]) -> list[Sources]:
 def open_all(paths: Sequence[Sources], reporter: Reporter) -> Iterator[list[Buffer]]:
     """Each path as a buffer of its own."""
     with ExitStack() as stack:
-        yield [stack.enter_context(open_input(path, reporter)) for path in paths_in(paths)]
+        yield [stack.enter_context(open_input(path, reporter)) for path in datasets_to_compare(paths)]
 
 
 def short_names(paths: Sequence[Sources]) -> list[str]:
     """The files' names, with as many of their folders as it takes to tell them apart."""
-    parts = [Path(os.path.normpath(name_of(path).absolute())).parts for path in paths]
+    parts = [Path(os.path.normpath(dataset_name(path).absolute())).parts for path in paths]
     depth = 1
     while len({own[-depth:] for own in parts}) < len(set(parts)):
         depth += 1
@@ -42,7 +42,7 @@ def short_names(paths: Sequence[Sources]) -> list[str]:
 
 
 @contextmanager
-def naming(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
+def path_in_errors(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
     """Put the buffer's path before an ExpressionError, if it is one of several."""
     try:
         yield

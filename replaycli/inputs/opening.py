@@ -13,13 +13,19 @@ from replaycli.inputs.fingerprints import Fingerprints
 from replaycli.inputs.outputs import stem_of
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.store import opening
-from replaycli.store.buffer import Buffer, detached
-from replaycli.store.dataset_files import FolderFiles, converted_already, each_once, folder_files, is_replaycli_file
+from replaycli.store.buffer import Buffer, frozen_copy
+from replaycli.store.dataset_files import (
+    FolderFiles,
+    converted_already,
+    folder_files,
+    is_replaycli_file,
+    without_repeats,
+)
 from replaycli.store.opening import holds_shards, open_shards
-from replaycli.store.paths import Sources, is_hdf5_name, name_of, named_paths, natural_key
+from replaycli.store.paths import Sources, dataset_name, is_hdf5_name, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import missing_shards
-from replaycli.store.sharding.sets import being_read
+from replaycli.store.sharding.sets import protecting_inputs
 from replaycli.store.temporary import scratch
 
 
@@ -33,7 +39,7 @@ def open_input(
     inputs' own, which then need not agree.
     """
     if isinstance(path, Buffer):
-        with detached(path) as buffer:
+        with frozen_copy(path) as buffer:
             if isinstance(buffer, ShardedBuffer):
                 buffer.join_metadata(reporter, rule)
             yield buffer
@@ -43,7 +49,7 @@ def open_input(
     folders = {one: folder_files(one, reporter) for one in named if holds_shards(one)}
     known = Fingerprints([file for found in folders.values() for file in found.ours])
     members = {folder: _folder_members(folder, found, known, reporter) for folder, found in folders.items()}
-    paths = each_once([file for one in named for file in members.get(one, [one])], reporter)
+    paths = without_repeats([file for one in named for file in members.get(one, [one])], reporter)
     ours = {file for found in folders.values() for file in found.ours}
     files = {one: one for one in paths if one in ours or is_replaycli_file(one)}
     foreign = [one for one in paths if one not in files]
@@ -55,7 +61,7 @@ def open_input(
             within = [one for one in wanted if one not in named]
             files |= _convert_members(within, temporary, known, reporter, as_stored)
         shown_as = {files[one]: one for one in paths if one in files}
-        stack.enter_context(being_read(shown_as))
+        stack.enter_context(protecting_inputs(shown_as))
         if len(shown_as) == 1 and not folders:
             (file,) = shown_as
             buffer = stack.enter_context(opening.open(file))
@@ -63,7 +69,7 @@ def open_input(
             buffer.path = shown_as[file]
         else:
             sets = {folder: found.ours for folder, found in folders.items()}
-            buffer = stack.enter_context(open_shards(name_of(path), list(shown_as), sets, shown_as=shown_as))
+            buffer = stack.enter_context(open_shards(dataset_name(path), list(shown_as), sets, shown_as=shown_as))
             reporter.note(f"reading {buffer.path} as one dataset of {counted(len(buffer.shards), 'file')}")
             if lack := missing_shards(buffer.labels):
                 reporter.warn(f"{buffer.path} {lack}")
@@ -79,7 +85,7 @@ def is_ours(path: Path) -> bool:
 def format_breach(source: Sources) -> FormatError | None:
     """Why a file that declares itself ours can't be opened as it is. Damage to the file itself is raised."""
     try:
-        if not isinstance(source, Buffer) and is_replaycli_file(path := name_of(source)):
+        if not isinstance(source, Buffer) and is_replaycli_file(path := dataset_name(source)):
             with opening.open(path) as buffer:
                 _ = buffer.metadata
     except FormatError as breach:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from replaycli.store.buffer import Buffer
 from replaycli.store.codecs import NONE
-from replaycli.store.paths import PathLike, Sources, is_glob, name_of, uncompressed
+from replaycli.store.paths import PathLike, Sources, dataset_name, is_glob, without_compression_suffix
 
 
 def output_path(source: Sources, output: PathLike | None, ending: str, *, sharded: bool = False) -> Path:
@@ -18,7 +18,7 @@ def output_path(source: Sources, output: PathLike | None, ending: str, *, sharde
     """
     if output is not None:
         return Path(output)
-    path = name_of(source)
+    path = dataset_name(source)
     if is_glob(path):
         # Among the files, it would be taken for one of them the next time. The current folder is never left, though.
         folder = _plain_folder(path)
@@ -40,7 +40,7 @@ def stem_of(path: Path) -> str:
     named = Path(path.resolve().name if path.name in ("", "..") else path.name)
     if path.is_dir():
         return named.name
-    return uncompressed(named).stem
+    return without_compression_suffix(named).stem
 
 
 def names_folder(output: PathLike) -> bool:

@@ -24,7 +24,7 @@ from replaycli.sources.source import ReadOptions, Source
 from replaycli.store.atomic import atomic_output, check_parent
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import history_step
-from replaycli.store.paths import PathLike, Sources, name_of, named_paths
+from replaycli.store.paths import PathLike, Sources, dataset_name, named_paths
 from replaycli.store.verifier import Verifier
 from replaycli.store.writer import Written, check_destination
 
@@ -78,7 +78,7 @@ def convert(
     `compression` is by default the input's, and `shard_size` makes `output` a folder. A list, a glob or a folder of
     replaycli files is read as one dataset.
     """
-    path, reporter = name_of(source), reporter or Reporter()
+    path, reporter = dataset_name(source), reporter or Reporter()
     if dtype is not None and dtype not in FLOAT_TYPES:
         raise UsageError(f"--dtype takes {listed(FLOAT_TYPES)}, not {dtype!r}")
     sharded = shard_size is not None

@@ -23,7 +23,7 @@ from replaycli.store import opening
 from replaycli.store.checksums import file_checksum
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import history_step
-from replaycli.store.paths import OneSource, PathLike, hdf5_files_in, name_of
+from replaycli.store.paths import OneSource, PathLike, dataset_name, hdf5_files_in
 from replaycli.store.sharding.labels import label_at, missing_shards, of_one_set, shard_name
 from replaycli.store.sharding.sets import parse_shard_size
 
@@ -74,7 +74,7 @@ def convert_many(
     options = {name: value for name, value in locals().items() if name not in OWN_ARGUMENTS}
     reporter, sources = reporter or Reporter(), list(sources)
     opening.check_unreplaced(sources)
-    paths = list({os.path.abspath(name_of(one)): name_of(one) for one in sources}.values())  # noqa: PTH100
+    paths = list({os.path.abspath(dataset_name(one)): dataset_name(one) for one in sources}.values())  # noqa: PTH100
     if not paths:
         raise UsageError("there is nothing to convert")
     if options.get("save_layout") and len(paths) > 1:

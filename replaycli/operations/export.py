@@ -6,7 +6,7 @@ from dataclasses import replace
 from shlex import quote
 
 from replaycli.arguments import check_choice
-from replaycli.edits.output import recorded, require_rows
+from replaycli.edits.output import metadata_with_step, require_rows
 from replaycli.episodes.succession import equal_rows
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import open_input
@@ -18,12 +18,12 @@ from replaycli.sinks.minari import check_dataset_id
 from replaycli.sinks.pickles import LAYOUTS, PARTITIONED, check_layout
 from replaycli.sinks.plan import ExportPlan, Slot, has_keys, mapped_slots, own_slots, slot_fields
 from replaycli.sinks.targets import TARGETS, Target
-from replaycli.store.atomic import atomic_output, check_output, drafted_folder
+from replaycli.store.atomic import atomic_folder, atomic_output, check_output
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
 from replaycli.store.joining import NORMALIZATION
 from replaycli.store.paths import PathLike, Sources
-from replaycli.store.verifier import verified
+from replaycli.store.verifier import verify_fields
 from replaycli.store.writer import Written
 
 
@@ -67,7 +67,7 @@ def export(
         _report_lost_metadata(buffer, target, reporter, whole=names is None)
         options = {"to": to, "layout": layout, "map": map, "truncate": truncate, "dataset_id": dataset_id}
         read = [name for name in buffer.fields if name in held or name in NUMBERING]
-        history = verified(buffer, read, recorded(buffer, "export", options), reporter).history
+        history = verify_fields(buffer, read, metadata_with_step(buffer, "export", options), reporter).history
         # Where all states chain, writing need not compare them again.
         needs = replace(needs, chained=needs.chained and counts["unchained"] > 0)
         plan = ExportPlan(buffer, path, needs, counts, slots, layout, keyed, history, reporter, dataset_id)
@@ -108,7 +108,7 @@ def _check_fields(buffer: Buffer, target: Target, layout: str | None) -> None:
 def _write(target: Target, plan: ExportPlan, *, force: bool) -> str:
     """Write the output atomically, and give its checksum."""
     path, check = plan.output, target.check_folder
-    with drafted_folder(path, check, force=force) if check else atomic_output(path, force=force) as draft:
+    with atomic_folder(path, check, force=force) if check else atomic_output(path, force=force) as draft:
         target.write(draft, plan)
         return file_checksum(sorted(file for file in draft.rglob("*") if file.is_file()) if check else [draft])
 

@@ -14,7 +14,7 @@ from replaycli.reporting import Reporter, operation
 from replaycli.stats.accumulators import scan
 from replaycli.stats.overview import Overview
 from replaycli.store.buffer import Buffer
-from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, name_of
+from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, dataset_name
 
 
 @operation
@@ -68,7 +68,7 @@ def _report(source: Sources, buffer: Buffer, reporter: Reporter) -> dict[str, An
     found = scan(buffer, Overview(buffer.fields, partition), reporter, "reading").result()
     rule = buffer.partition_rule
     return {
-        "file": str(source if isinstance(source, str) else name_of(source)),
+        "file": str(source if isinstance(source, str) else dataset_name(source)),
         "bytes": bytes_on_disk(source),
         **found,
         "partition": None if rule is None else {"rule": rule, "rows": found["partition"]},

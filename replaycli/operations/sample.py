@@ -24,7 +24,7 @@ from replaycli.sampling.sampler import Sampler, describe_drawable
 from replaycli.sampling.uniform import UniformSampler
 from replaycli.sampling.windows import Window, parse_window
 from replaycli.schema import Block, Field
-from replaycli.seeds import settle_seed
+from replaycli.seeds import resolve_seed
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import file_checksum
 from replaycli.store.metadata import history_step
@@ -88,7 +88,7 @@ def sample(
         # Not `check_output(inputs=...)`: that exits with 1, and this is a usage error, which exits with 2.
         if path.exists() and any(file.exists() and path.samefile(file) for file in buffer.shards):
             raise UsageError(f"the batch would replace {path}, which it is drawn from; name another output with -o")
-        seed = settle_seed(seed, reporter)
+        seed = resolve_seed(seed, reporter)
         make: Callable[..., Sampler] = STRATEGIES[strategy][0]
         sampler = make(
             buffer,

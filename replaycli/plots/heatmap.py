@@ -15,7 +15,7 @@ import numpy as np
 
 from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.inputs.comparing import naming, open_all, partition_of, paths_in, short_names
+from replaycli.inputs.comparing import datasets_to_compare, open_all, partition_of, path_in_errors, short_names
 from replaycli.inputs.outputs import output_path
 from replaycli.parallel.workers import workers
 from replaycli.plots.heatmap_csv import check_outputs, csv_lines, digest_of, write_outputs
@@ -82,7 +82,7 @@ def heatmap(
     `jobs` or `scheduler` shares a dataset's shards among Dask workers. A CSV that is not as this function wrote it is
     replaced only with `force`.
     """
-    reporter, sources = reporter or Reporter(), paths_in(source)
+    reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     both = _limits(range, "--range")
     limits = _limits(x_range, "--x-range") or both, _limits(y_range, "--y-range") or both
     options = _Options(x, y, pca, bins, limits, where, value, by_partition, slices)
@@ -147,7 +147,7 @@ def _count_panels(
     axes = _axes(buffers, options, reporter)
     placed = []
     for buffer, own in zip(buffers, axes, strict=True):
-        with naming(buffer, buffers):
+        with path_in_errors(buffer, buffers):
             placed.append((buffer, _points(buffer, own, options, reporter)))
     for text in dict.fromkeys(filter(None, (options.x, options.y, options.where, options.value))):
         Expression(text, buffers[0].fields).reported(reporter)
@@ -168,7 +168,7 @@ def _axes(buffers: Sequence[Buffer], options: _Options, reporter: Reporter) -> l
     texts = [text for text in choose_axes(buffers[0].fields, options.x, options.y, reporter) if text is not None]
     axes: list[Axes] = []
     for buffer in buffers:
-        with naming(buffer, buffers):
+        with path_in_errors(buffer, buffers):
             axes.append(ExpressionAxes(texts, buffer.fields))
     return axes
 

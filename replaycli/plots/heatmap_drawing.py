@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from replaycli.plots.figures import even_columns, label, panel_grid, whole_ticks
-from replaycli.plots.panels import Heatmap, Shading, shadings, shared_title, unvisited_colour
+from replaycli.plots.panels import ColourGroup, Heatmap, colour_groups, shared_title, unvisited_colour
 from replaycli.schema import Array
 
 # The width of a map that stands alone, and of one among several.
@@ -25,7 +25,7 @@ CHARACTERS_PER_INCH = 13
 
 def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
     """Fill the figure with the maps, their colour bars and the key."""
-    groups = shadings(heatmap, log=log)
+    groups = colour_groups(heatmap, log=log)
     count = sum(len(group.maps) for group in groups)
     columns = count if heatmap.difference is not None else _columns(heatmap)
     rows, inches, aspect = math.ceil(count / columns), ALONE_INCHES if count == 1 else PANEL_INCHES, _aspect(heatmap)
@@ -93,7 +93,7 @@ def _aspect(heatmap: Heatmap) -> float:
     return spans if 0.5 <= spans <= 1.5 else 0.9
 
 
-def _draw_cells(axes: Axes, heatmap: Heatmap, shading: Shading, cells: Array) -> None:
+def _draw_cells(axes: Axes, heatmap: Heatmap, shading: ColourGroup, cells: Array) -> None:
     for axis, edges in ((axes.xaxis, heatmap.x_edges), (axes.yaxis, heatmap.y_edges)):
         if (edges % 1 == 0.5).all():
             axis.set_major_locator(whole_ticks())
@@ -104,7 +104,7 @@ def _draw_cells(axes: Axes, heatmap: Heatmap, shading: Shading, cells: Array) ->
     axes.pcolormesh(heatmap.x_edges, heatmap.y_edges, shown, cmap=shading.colours, norm=shading.scale, rasterized=True)
 
 
-def _add_colour_bar(figure: Figure, neighbour: Axes, shading: Shading, *, width: float, height: float) -> Axes:
+def _add_colour_bar(figure: Figure, neighbour: Axes, shading: ColourGroup, *, width: float, height: float) -> Axes:
     """A bar as high as the map that it stands beside, whose size is given in inches."""
     bar = figure.colorbar(
         ScalarMappable(shading.scale, shading.colours),

@@ -98,7 +98,7 @@ def has_several_files(heatmap: Heatmap) -> bool:
 
 
 @dataclass(frozen=True)
-class Shading:
+class ColourGroup:
     """Maps that share a colour bar. Each is its title's lines and its cells, which are NaN where nothing is shown."""
 
     label: str
@@ -114,7 +114,7 @@ class Shading:
         return np.asarray(self.colours(shades, bytes=True))[:, :3].reshape(*cells.shape, 3)
 
 
-def shadings(heatmap: Heatmap, *, log: bool) -> list[Shading]:
+def colour_groups(heatmap: Heatmap, *, log: bool) -> list[ColourGroup]:
     """The panels, all on one scale, and then their difference if there is one."""
     panels = heatmap.panels
     whole = heatmap.value is None and len(panels) == 1
@@ -126,7 +126,7 @@ def shadings(heatmap: Heatmap, *, log: bool) -> list[Shading]:
         cells = [np.where(own.counts > 0, own.counts if whole else 100 * own.shares, np.nan) for own in panels]
     maps = [([*_name(panel, heatmap), _caption(panel)], own) for panel, own in zip(panels, cells, strict=True)]
     scale = _scale(np.concatenate([own[np.isfinite(own)] for own in cells]), whole=whole, log=log)
-    found = [Shading(label, maps, scale, _colours("viridis", heatmap), whole)]
+    found = [ColourGroup(label, maps, scale, _colours("viridis", heatmap), whole)]
     if heatmap.difference is not None:
         found.append(_difference(heatmap, heatmap.difference, log=log))
     return found
@@ -143,7 +143,7 @@ def shared_title(heatmap: Heatmap) -> str:
     return ", ".join(filter(None, parts))
 
 
-def _difference(heatmap: Heatmap, difference: Array, *, log: bool) -> Shading:
+def _difference(heatmap: Heatmap, difference: Array, *, log: bool) -> ColourGroup:
     from matplotlib.colors import Normalize, SymLogNorm
 
     label, cells = "difference (% points)", 100 * difference
@@ -153,7 +153,7 @@ def _difference(heatmap: Heatmap, difference: Array, *, log: bool) -> Shading:
     most = float(sizes.max()) if len(sizes) else 1.0
     scale = SymLogNorm(_linear_part(sizes), vmin=-most, vmax=most) if log and len(sizes) else Normalize(-most, most)
     first, second = (", ".join(_name(panel, heatmap)) for panel in heatmap.panels)
-    return Shading(label, [([second, f"minus {first}"], cells)], scale, _colours("coolwarm", heatmap))
+    return ColourGroup(label, [([second, f"minus {first}"], cells)], scale, _colours("coolwarm", heatmap))
 
 
 def _colours(name: str, heatmap: Heatmap) -> Colormap:

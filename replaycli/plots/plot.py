@@ -15,7 +15,7 @@ import numpy as np
 from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.inputs.comparing import naming, open_all, paths_in, short_names
+from replaycli.inputs.comparing import datasets_to_compare, open_all, path_in_errors, short_names
 from replaycli.inputs.outputs import output_path
 from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
@@ -68,7 +68,7 @@ def plot(
     `output` is a PNG, SVG or PDF, by default STEM.plot.png beside the first input. `fields` are names or expressions.
     Episodes are the complete ones only. `force` replaces a file of the default name that is no earlier picture.
     """
-    reporter, sources = reporter or Reporter(), paths_in(source)
+    reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     _check(kind, fields, bins, cost_limit, log=log)
     picture, names = output_path(sources[0], output, ".plot.png"), short_names(sources)
     file_format = picture_format(picture)
@@ -210,7 +210,7 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
     """A column for each dimension of a vector, and one for all the values of an image."""
     shapes = set()
     for buffer in buffers:
-        with naming(buffer, buffers):
+        with path_in_errors(buffer, buffers):
             shapes.add(Expression(text, buffer.fields).field.shape)
     if len(shapes) > 1:
         raise InputError(

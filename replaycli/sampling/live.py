@@ -160,9 +160,9 @@ class LivePopulation(Population):
 
     def _side_of_one(self, block: Block) -> int:
         """`_sides` for one row, without numpy's overhead."""
-        if (self._where and not self._where.holds_for_one(block)) or (self._check_next and not usable_next(block)[0]):
+        if (self._where and not self._where.evaluate_one(block)) or (self._check_next and not usable_next(block)[0]):
             return -1
-        return int(self._rule is not None and self._rule.holds_for_one(block))
+        return int(self._rule is not None and self._rule.evaluate_one(block))
 
     def _evict(self, slots: Array) -> None:
         if not len(slots):

@@ -22,7 +22,7 @@ from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.windows import Window
 from replaycli.sampling.workers import BranchingStream
 from replaycli.schema import Array, Block
-from replaycli.seeds import settle_seed
+from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.tracker import ReplacedBuffer
 
@@ -70,7 +70,7 @@ class Sampler(ABC):
         if not isinstance(criteria.window, Window | None):
             raise UsageError(f"window must be a window, such as replaycli.Steps(32), not {criteria.window!r}")
         self.buffer = buffer
-        self.seed = settle_seed(seed)
+        self.seed = resolve_seed(seed)
         self._replace, self._allow_short = replace, allow_short
         self._min_rows = checked_count(min_rows, "min_rows", least=0)
         if criteria.fields is not None:

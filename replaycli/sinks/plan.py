@@ -12,7 +12,7 @@ import numpy as np
 
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
-from replaycli.reporting import Reporter, listed, tracked
+from replaycli.reporting import Reporter, listed, with_progress
 from replaycli.schema import Array, Block, Field, members
 from replaycli.sinks.gaps import Requirements, RowCounts, exportable_blocks
 from replaycli.sources.names import CONSTRAINT, DONES, DROPPED, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS
@@ -53,7 +53,7 @@ class ExportPlan:
     def blocks(self, label: str = "writing", fields: Iterable[str] | None = None) -> Iterator[Block]:
         """The rows with the buffer's own fields, ended or left out as `needs` asks."""
         names = list(self.buffer.fields if fields is None else fields)
-        return tracked(exportable_blocks(self.buffer, names, self.needs), self.reporter, label, self.rows)
+        return with_progress(exportable_blocks(self.buffer, names, self.needs), self.reporter, label, self.rows)
 
     def columns(self) -> Iterator[Block]:
         """The rows as the slots name them."""

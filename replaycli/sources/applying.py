@@ -22,17 +22,17 @@ from replaycli.sources.boundaries import find_boundaries, suspect_ends
 from replaycli.sources.columns import (
     Column,
     Mapped,
+    annotate,
     annotations_of,
     known_flags,
-    marked,
     reshaped,
     rows_where,
     spans_of,
 )
-from replaycli.sources.facts import called, fact
+from replaycli.sources.facts import column_name, fact
 from replaycli.sources.layout import NUMBERED, Layout
 from replaycli.sources.source import Source
-from replaycli.sources.steps import Steps, odd_rows
+from replaycli.sources.steps import Steps, invalid_flag_rows
 from replaycli.sources.tables.stacking import fill_missing
 from replaycli.sources.tables.table import NOTHING, Slot, extra_name
 from replaycli.store.buffer import block_rows
@@ -60,7 +60,7 @@ def apply_layout(steps: Steps, layout: Layout, reasons: Mapping[str, tuple[str, 
         slot = table.slot(label) or Slot(label)
         kept = "kept as it is" + ("; --map can name it" if label[:1].isdigit() else "")
         reason, guessed = reasons.get(label, (slot.unusable or kept, False))
-        mapping.append(Assignment(called(label), slot.describe(), target, reason, guessed))
+        mapping.append(Assignment(column_name(label), slot.describe(), target, reason, guessed))
     fields = in_standard_order({name: Field.of(rows) for name, rows in plan.block(0, 1).items()})
     step = block_rows(fields.values())
 
@@ -109,7 +109,7 @@ class _FieldPlan:
         now, after, rows = self._steps.now, self._steps.after, self._steps.table.rows
         if after is None:
             self.facts.append(fact("next_borrowed", count=len(self._boundaries.ends) or rows))
-            after = now.through(lambda column: spans_of(column, [(1, rows), (rows - 1, rows)]))
+            after = now.with_view(lambda column: spans_of(column, [(1, rows), (rows - 1, rows)]))
         elif after.missing is not None:
             self.facts.append(fact("next_unknown", count=int(after.missing.sum())))
         for suffix, part in now.parts.items():
@@ -129,12 +129,12 @@ class _FieldPlan:
             if role == names.MASKS and len(rows_where(slot.column, lambda rows: (rows > 0) & (rows < 1))):
                 return f"{target}, {self._store_as_extra('source_discounts', slot)}"
             # A value that is neither 0 nor 1 would be lost otherwise.
-            is_odd = slot.missing is None and slot.label in self._steps.table.slots and len(odd_rows(slot))
+            is_odd = slot.missing is None and slot.label in self._steps.table.slots and len(invalid_flag_rows(slot))
             return f"{target}, {self._store_as_extra(f'source_{role}', slot)}" if is_odd else target
         if role in ("rewards", "costs", names.CONSTRAINT):
             # An absent reward or cost is a fault, and no filler.
             stored = annotations_of(slot.column)
-            column = marked(stored.values, rounded=stored.rounded)
+            column = annotate(stored.values, rounded=stored.rounded)
             for name in role.split("+"):
                 self._add(name, slot.label, reshaped(column, ()))
         elif role in FIXED_DTYPES and (self._numbered or not role.startswith("episode_")):

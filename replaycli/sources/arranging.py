@@ -12,9 +12,9 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import (
-    Chosen,
     Column,
     Mapped,
+    SelectedRows,
     annotations_of,
     joined,
     part_of,
@@ -23,8 +23,8 @@ from replaycli.sources.columns import (
     rows_where,
 )
 from replaycli.sources.flat_columns import side_by_side
-from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout, UnfitError
-from replaycli.sources.names import EPISODE_STARTS, role_of, squashed
+from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout, LayoutMismatchError
+from replaycli.sources.names import EPISODE_STARTS, bare_name, role_of
 from replaycli.sources.tables.table import PACKED, Slot, Table
 
 
@@ -42,9 +42,9 @@ def _counter_value(table: Table, text: str, key: str) -> int:
     numbers = table.counters.numbers if table.counters else {}
     name = text if text in numbers else re.sub(r"\s*\+\s*1$", "", text)
     if name not in numbers and not (text.isdecimal() and len(text) < 19):
-        raise UnfitError(f"{key} is {text}, but there is no counter of that name beside the data", key)
+        raise LayoutMismatchError(f"{key} is {text}, but there is no counter of that name beside the data", key)
     if name not in numbers and not (key == "written") <= int(text) <= table.items:
-        raise UnfitError(f"{key} is {text}, but there are {table.items:,}", key)
+        raise LayoutMismatchError(f"{key} is {text}, but there are {table.items:,}", key)
     return numbers[name] + (name != text) if name in numbers else int(text)
 
 
@@ -83,9 +83,9 @@ def _without_unwritten(table: Table, layout: Layout) -> Table:
         return table
     kept = items_of(table, [(0, count)])
     if text == NONBLANK:
-        return kept.noting("blank_rows", count=table.rows - kept.rows)
+        return kept.with_fact("blank_rows", count=table.rows - kept.rows)
     key = "written" if text.isdecimal() else text
-    return kept.noting("unwritten", key=key, value=count, count=table.rows - kept.rows)
+    return kept.with_fact("unwritten", key=key, value=count, count=table.rows - kept.rows)
 
 
 def _cut_to_lengths(table: Table, layout: Layout) -> Table:
@@ -97,28 +97,28 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
         return replace(table, episodic=True, facts=tuple(one for one in table.facts if one.kind != "stretches"))
     if key == NONBLANK:
         kept = _first_steps(table, steps_in_use(table))
-        return kept.noting("blank_steps", count=table.rows - kept.rows) if kept.rows < table.rows else table
+        return kept.with_fact("blank_steps", count=table.rows - kept.rows) if kept.rows < table.rows else table
     slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
     if slot is None or not slot.is_scalar:
-        raise UnfitError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
-    is_start_flag = role_of(key) == EPISODE_STARTS or squashed(key) == "steptype"
+        raise LayoutMismatchError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
+    is_start_flag = role_of(key) == EPISODE_STARTS or bare_name(key) == "steptype"
     if is_start_flag or not table.episodic:
-        flagged = rows_where(slot.column, lambda rows: (rows == 0) == (squashed(key) == "steptype"))
+        flagged = rows_where(slot.column, lambda rows: (rows == 0) == (bare_name(key) == "steptype"))
         bounds = np.union1d(table.bounds[[0, -1]] if table.episodic else table.bounds, flagged + (not is_start_flag))
-        return replace(table, bounds=bounds, episodic=True).noting("divided", key=key, count=len(bounds) - 1)
+        return replace(table, bounds=bounds, episodic=True).with_fact("divided", key=key, count=len(bounds) - 1)
     if slot.per_episode:
         lengths = np.maximum(slot.column[:].reshape(-1)[starts].astype(np.int64) - (key != layout.lengths), 0)
         table = replace(table, slots={label: other for label, other in table.slots.items() if label != key})
     else:
         lengths = leading_runs(table, slot)
     if (lengths > steps).any() or not lengths.any():
-        raise UnfitError(f"lengths is {layout.lengths}, but the episodes do not have those lengths", "lengths")
+        raise LayoutMismatchError(f"lengths is {layout.lengths}, but the episodes do not have those lengths", "lengths")
     if (lengths == steps).all():
         return table
     kept = _first_steps(table, lengths)
     last, padded = kept.bounds[1:] - 1, (lengths < steps)[lengths > 0]
     slots = {label: _without_blank_finals(one, last, padded) for label, one in kept.slots.items()}
-    return replace(kept, slots=slots).noting("padding", key=key, count=table.rows - kept.rows)
+    return replace(kept, slots=slots).with_fact("padding", key=key, count=table.rows - kept.rows)
 
 
 def _first_steps(table: Table, lengths: Array) -> Table:
@@ -151,7 +151,7 @@ def _without_blank_finals(slot: Slot, last: Array, padded: Array) -> Slot:
     """Where the state after the last step is padding too, it is unknown rather than zero."""
     if slot.after is None or not padded.any():
         return slot
-    finals = slot.after.through(lambda column: Chosen(column, last))
+    finals = slot.after.with_view(lambda column: SelectedRows(column, last))
     blank = ~np.any([part[:].reshape(len(last), -1).any(axis=1) for part in finals.parts.values()], axis=0)
     missing = np.isin(np.arange(slot.column.shape[0]), last[blank])
     return replace(slot, after=replace(slot.after, missing=missing)) if blank[padded].all() else slot
@@ -166,7 +166,7 @@ def _unrolled(table: Table, layout: Layout) -> Table:
         return table
     if oldest := value % items:
         key = "the cursor" if layout.cursor.isdecimal() else layout.cursor
-        table = items_of(table, [(oldest, items), (0, oldest)]).noting("unrolled", key=key, value=value)
+        table = items_of(table, [(oldest, items), (0, oldest)]).with_fact("unrolled", key=key, value=value)
     return replace(table, starts_lost=not table.episodic)
 
 
@@ -184,23 +184,25 @@ def _by_environment(table: Table, layout: Layout) -> Table:
     count = shared_axis(table)
     if layout.axes[-1] == ENVIRONMENTS:
         if count is None:
-            raise UnfitError("the columns have no second axis in common that could be environments", "axes")
-        table = separated(table, count)
+            raise LayoutMismatchError("the columns have no second axis in common that could be environments", "axes")
+        table = split_environments(table, count)
     elif count == 1 and any(len(slot.column.shape) > 2 for slot in table.slots.values() if slot.parts):
-        table = separated(table, 1)
+        table = split_environments(table, 1)
     if (turns := layout.environments) == 1:
         return table
     if turns > table.rows:
-        raise UnfitError(f"environments is {turns}, but there are only {table.rows:,} rows", "environments")
+        raise LayoutMismatchError(f"environments is {turns}, but there are only {table.rows:,} rows", "environments")
     lanes = [
         range(start + lane, stop, turns) for start, stop in table.spans for lane in range(min(turns, stop - start))
     ]
-    table = table.view(lambda column: joined([Chosen(column, lane) for lane in lanes]), [len(lane) for lane in lanes])
+    table = table.view(
+        lambda column: joined([SelectedRows(column, lane) for lane in lanes]), [len(lane) for lane in lanes]
+    )
     table = replace(table, episodic=False, starts_lost=bool(np.any(table.starts_lost)))
-    return table.noting("environments", count=turns)
+    return table.with_fact("environments", count=turns)
 
 
-def separated(table: Table, count: int) -> Table:
+def split_environments(table: Table, count: int) -> Table:
     """The environments along the second axis, one after another."""
 
     def by_environment(column: Column) -> Column:
@@ -213,7 +215,7 @@ def separated(table: Table, count: int) -> Table:
         key: replace(one, boxed=len(one.column.shape) > 1) if one.parts else one for key, one in table.slots.items()
     }
     table = replace(table, slots=slots)
-    return table.noting("environments", count=count) if count > 1 else table
+    return table.with_fact("environments", count=count) if count > 1 else table
 
 
 def _without_final_rows(table: Table, layout: Layout) -> Table:
@@ -221,10 +223,10 @@ def _without_final_rows(table: Table, layout: Layout) -> Table:
         return table
     spans = [(start, stop - 1) for start, stop in table.spans]
     if table.rows == len(spans):
-        raise UnfitError("with final_rows, no steps are left: every episode has one row", "final_rows")
+        raise LayoutMismatchError("with final_rows, no steps are left: every episode has one row", "final_rows")
     slots = {label: slot.with_following(spans) for label, slot in table.slots.items()}
     bounds = np.unique(table.bounds - np.arange(len(table.bounds)))
-    return replace(table, slots=slots, bounds=bounds).noting("final_rows")
+    return replace(table, slots=slots, bounds=bounds).with_fact("final_rows")
 
 
 def _with_offsets(table: Table, layout: Layout) -> Table:
@@ -232,12 +234,12 @@ def _with_offsets(table: Table, layout: Layout) -> Table:
     slots, chosen = dict(table.slots), dict[int, list[str]]()
     for label, offset in layout.offsets:
         if (slot := slots.get(label)) is None or (slot.after and offset not in (0, 1)):
-            raise UnfitError(f"offsets has {label} {offset:+}, but no such column has values there", "offsets")
+            raise LayoutMismatchError(f"offsets has {label} {offset:+}, but no such column has values there", "offsets")
         if slot.after:
             slots[label] = slot.after if offset else replace(slot, after=None)
             chosen.setdefault(offset, []).append(label)
     for offset, labels in chosen.items():
-        table = table.noting("spare", columns=labels, which="first" if offset else "last")
+        table = table.with_fact("spare", columns=labels, which="first" if offset else "last")
     offsets = {label: offset for label, offset in layout.offsets if not table.slots[label].after and offset}
     return replace(table, slots=slots, offsets=offsets)
 

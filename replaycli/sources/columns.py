@@ -63,7 +63,7 @@ def annotations_of(column: Column) -> AnnotatedColumn:
     return column if isinstance(column, AnnotatedColumn) else AnnotatedColumn(column)
 
 
-def marked(column: Column, absent: Column | None = None, *, rounded: bool = False) -> Column:
+def annotate(column: Column, absent: Column | None = None, *, rounded: bool = False) -> Column:
     """The column with these annotations added to its own. With none to add, it stays as it is."""
     if absent is None and not rounded:
         return column
@@ -141,7 +141,7 @@ class Mapped:
         return found
 
 
-class Chosen:
+class SelectedRows:
     """Some rows of another column, by ascending row numbers."""
 
     def __init__(self, column: Column, rows: Array | range) -> None:
@@ -166,13 +166,13 @@ def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
     (dtype, rounded), absent = joint_dtype(columns), None
     if any(isinstance(column, AnnotatedColumn) and column.absent is not None for column in columns):
         absent = Spliced([(absent_mask(column), start, stop) for column, start, stop in stretches], np.dtype(bool))
-    return marked(Spliced(stretches, dtype), absent, rounded=rounded)
+    return annotate(Spliced(stretches, dtype), absent, rounded=rounded)
 
 
 def stacked(values: Sequence[Any]) -> Column:
     """Numbers, or arrays of one shape, as the rows of a column."""
     array, rounds = stack_exactly(values)
-    return marked(array, rounded=rounds)
+    return annotate(array, rounded=rounds)
 
 
 def joined(columns: Sequence[Column]) -> Column:
@@ -205,7 +205,7 @@ def reshaped(column: Column, row_shape: tuple[int, ...]) -> Column:
 
 def _within_rows(column: Column, function: Callable[[Array], Array]) -> Column:
     old = annotations_of(column)
-    return marked(Mapped(old.values, function), old.absent, rounded=old.rounded)
+    return annotate(Mapped(old.values, function), old.absent, rounded=old.rounded)
 
 
 def slices(column: Column) -> Iterator[tuple[int, Array]]:

@@ -205,7 +205,7 @@ def sentences(facts: Iterable[Fact], kinds: Mapping[str, str]) -> tuple[str, ...
     return tuple(dict.fromkeys(summaries.get(one.kind) or str(one) for one in chosen))
 
 
-def called(label: str) -> str:
+def column_name(label: str) -> str:
     """A column's name in messages: `slot 3` for a position, and otherwise its label."""
     return f"slot {label}" if label[:1].isdigit() else label
 
@@ -215,5 +215,5 @@ class _Wording(Formatter):
         if format_spec == "flag":
             return f", and {value} is false there" if value else ""
         if format_spec in ("list", "slot"):
-            return listed(value) if format_spec == "list" else called(value)
+            return listed(value) if format_spec == "list" else column_name(value)
         return counted(value, format_spec) if len(format_spec) > 1 else format(value, format_spec)

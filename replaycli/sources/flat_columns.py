@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
 from replaycli.schema import Array
-from replaycli.sources.columns import Column, absent_mask, annotations_of, head, joint_dtype, marked
+from replaycli.sources.columns import Column, absent_mask, annotate, annotations_of, head, joint_dtype
 from replaycli.sources.names import role_of
 from replaycli.sources.values import is_array
 
@@ -35,7 +35,7 @@ def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...]) -> Colum
     """Columns of single numbers as one column of arrays. A row is absent where any of its numbers is."""
     dtype, rounded = joint_dtype(columns)
     holes = [absent_mask(column)[:] for column in columns if annotations_of(column).absent is not None]
-    return marked(_SideBySide(columns, row_shape, dtype), np.any(holes, axis=0) if holes else None, rounded=rounded)
+    return annotate(_SideBySide(columns, row_shape, dtype), np.any(holes, axis=0) if holes else None, rounded=rounded)
 
 
 def regrouped(columns: dict[str, Any]) -> dict[str, Any]:

@@ -61,7 +61,7 @@ class Layout:
         return next((label for label, roles in self.columns if role in roles.split("+")), None)
 
 
-class UnfitError(LayoutError):
+class LayoutMismatchError(LayoutError):
     """The data does not fit a field of the layout, or its `column LABEL`. `key` says which.
 
     `advice` is the flags of convert that the message gives as the way out.

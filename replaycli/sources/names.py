@@ -90,7 +90,7 @@ SPARE_KEY = "replaycli_spare_infos"
 """In Minari's HDF5 file, as JSON: the infos whose `first` or `last` value only makes up Minari's length."""
 
 
-def squashed(name: str) -> str:
+def bare_name(name: str) -> str:
     """`nextidx` for `_next_idx`, `nextIdx` and `_Buffer__next_idx`."""
     return re.sub(r"[^a-z0-9]", "", name.strip("_").rpartition("__")[2].lower())
 

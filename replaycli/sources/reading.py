@@ -16,12 +16,12 @@ from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.choosing import choose_reading
 from replaycli.sources.detection.refusals import RefusalError
 from replaycli.sources.facts import fact
-from replaycli.sources.files.change_detection import Watch
+from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.sources.files.formats import load
-from replaycli.sources.layout import UnfitError
+from replaycli.sources.layout import LayoutMismatchError
 from replaycli.sources.layout_file import layout_text
 from replaycli.sources.metadata import collect_metadata
-from replaycli.sources.pickles.loader import collector_paused
+from replaycli.sources.pickles.loader import gc_paused
 from replaycli.sources.source import ReadOptions, Source
 
 UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
@@ -33,10 +33,10 @@ def open_source(path: Path, options: ReadOptions, save: Callable[[str], None] | 
 
     `save` is given the layout as text: the one that is applied, or before a refusal the likeliest.
     """
-    options, watch = replace(options, command=convert_command(path, *options.command)), Watch()
+    options, watch = replace(options, command=convert_command(path, *options.command)), FileWatcher()
     with ExitStack() as open_files:
         # Each collection would walk millions of objects that are all still in use.
-        with _errors_named(path, options), watch.unchanged(), collector_paused():
+        with _errors_named(path, options), watch.unchanged(), gc_paused():
             source = _read(path, options, open_files, watch, save)
         facts = (*source.facts, *(fact("grown", name=file.name) for file in watch.grown))
         yield replace(
@@ -52,7 +52,7 @@ def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
 
 
 def _read(
-    path: Path, options: ReadOptions, open_files: ExitStack, watch: Watch, save: Callable[[str], None] | None
+    path: Path, options: ReadOptions, open_files: ExitStack, watch: FileWatcher, save: Callable[[str], None] | None
 ) -> Source:
     contents = load(path, open_files, watch)
     try:
@@ -63,7 +63,9 @@ def _read(
             save(_layout_file_text(refusal.reading, title))
         raise
     if reading.layout.unscale_actions and reading.layout.library != "stable-baselines3":
-        raise UnfitError("--unscale-actions is for Stable-Baselines3's buffers, and this is not one", "unscale_actions")
+        raise LayoutMismatchError(
+            "--unscale-actions is for Stable-Baselines3's buffers, and this is not one", "unscale_actions"
+        )
     if save:
         save(_layout_file_text(reading, f"How to read {path.name}"))
     values, left_out = collect_metadata(contents, reading.table.used)
@@ -76,7 +78,7 @@ def _read(
     return replace(source, description=description, values={**values, **source.values}, facts=facts)
 
 
-def _watched_blocks(source: Source, watch: Watch) -> Iterator[Block]:
+def _watched_blocks(source: Source, watch: FileWatcher) -> Iterator[Block]:
     """The last block comes only if no file has changed, so that no output can be finished from one that has."""
     blocks, rows = source.blocks(), 0
     while rows < source.rows:
@@ -114,6 +116,6 @@ def _errors_named(path: Path, options: ReadOptions) -> Iterator[None]:
     except InputError as error:
         if str(error).startswith((str(path), f"can't read {path}")) and not isinstance(error, LayoutError):
             raise
-        line = options.lines.get(error.key) if isinstance(error, UnfitError) else None
+        line = options.lines.get(error.key) if isinstance(error, LayoutMismatchError) else None
         kind = LayoutError if isinstance(error, LayoutError) else type(error)
         raise kind(f"{path}: {error}" + (f" ({line})" if line else "")) from error

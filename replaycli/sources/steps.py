@@ -17,8 +17,8 @@ from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 from replaycli.sources import names
 from replaycli.sources.columns import NO_ROWS, Column, rows_where, slices
-from replaycli.sources.facts import called
-from replaycli.sources.layout import Layout, UnfitError
+from replaycli.sources.facts import column_name
+from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.tables.table import NOTHING, Slot, Table
 from replaycli.store.buffer import block_rows
 
@@ -59,7 +59,9 @@ class Steps:
         """By role."""
         for label, role in layout.columns:
             if (slot := table.slot(label)) is None:
-                raise UnfitError(f"there is no column {label}; there are {listed(table.slots, 20)}", f"column {label}")
+                raise LayoutMismatchError(
+                    f"there is no column {label}; there are {listed(table.slots, 20)}", f"column {label}"
+                )
             if role != names.DROPPED:
                 _check_fit(slot, role, table, layout)
             self.slots |= dict.fromkeys(role.split("+"), slot)
@@ -102,10 +104,12 @@ class Steps:
         """Every row whose next state is not the following row's state. The last row is not judged."""
         step, last = block_rows(map(Field.of, self.now.parts.values())), self.table.rows - 1
         starts = range(0, last if self.after else 0, step)
-        found = [np.flatnonzero(~self.lead_to(start, start + 1, min(step, last - start))) + start for start in starts]
+        found = [
+            np.flatnonzero(~self.states_chain(start, start + 1, min(step, last - start))) + start for start in starts
+        ]
         return np.concatenate([NO_ROWS, *found])
 
-    def lead_to(self, start: int, following: int, rows: int = 1) -> Array:
+    def states_chain(self, start: int, following: int, rows: int = 1) -> Array:
         """(rows,) flags for whether the next state of row `start + i` is the state of row `following + i`."""
         assert self.after is not None
         equal = np.ones(rows, bool) if self.after.missing is None else ~self.after.missing[start : start + rows]
@@ -130,7 +134,7 @@ def is_set(values: Array) -> Array:
     return values if values.dtype.kind == "b" else (values >= LOWEST_DISCOUNT) & (values <= 1)
 
 
-def odd_rows(slot: Slot) -> Array:
+def invalid_flag_rows(slot: Slot) -> Array:
     """The rows of a flag that hold None, or a number that is neither 0 nor 1."""
     rows = NO_ROWS if slot.column.dtype.kind == "b" else rows_where(slot.column, lambda x: (x != 0) & ~is_set(x))
     # A flag that is mostly None, and else set, has None for false.
@@ -146,7 +150,7 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
         raise _unfit_but_renamable(slot, role, f"it is {slot.describe()}, not one number a row")
     if slot.missing is not None and role in ("observations", "actions", *names.NUMBER_ROLES):
         raise _unfit(slot, role, f"row {int(slot.missing.argmax())} holds None")
-    if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := odd_rows(slot)) > table.rows:
+    if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := invalid_flag_rows(slot)) > table.rows:
         raise _unfit(slot, role, f"it holds other values than 0 and 1, first in row {odd[0]}")
     if slot.after and role in STEP_ROLES:
         spare = [
@@ -162,14 +166,14 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
         raise _unfit(slot, role, fault)
 
 
-def _unfit_but_renamable(slot: Slot, role: str, fault: str) -> UnfitError:
+def _unfit_but_renamable(slot: Slot, role: str, fault: str) -> LayoutMismatchError:
     pair = f"extra={slot.label}"
     return _unfit(slot, role, f"{fault}; --map can give it another name, as in {pair}", "--map", pair)
 
 
-def _unfit(slot: Slot, role: str, fault: str, *advice: str) -> UnfitError:
-    message = f"{called(slot.label)} can't be the {role.replace('_', ' ')}: {fault}"
-    return UnfitError(message, f"column {slot.label}", advice)
+def _unfit(slot: Slot, role: str, fault: str, *advice: str) -> LayoutMismatchError:
+    message = f"{column_name(slot.label)} can't be the {role.replace('_', ' ')}: {fault}"
+    return LayoutMismatchError(message, f"column {slot.label}", advice)
 
 
 def _last_rows_of_ids(ids: Column) -> Array:

@@ -131,7 +131,7 @@ def length_of(node: Any, seen: set[int] | None = None) -> int | None:
     return None
 
 
-def form_of(value: Any, depth: int = 2) -> Any:
+def structure_of(value: Any, depth: int = 2) -> Any:
     """A hashable summary of a value's shape, equal for values that could stand in one column.
 
     For numbers at any nesting it is a tuple, without axes of length 1. For anything else it is a word.
@@ -144,21 +144,21 @@ def form_of(value: Any, depth: int = 2) -> Any:
     if isinstance(value, Mapping):
         return "mapping"
     if isinstance(value, SEQUENCES) and value and depth:
-        forms = [form_of(member, depth - 1) for member in value[:32]]
+        forms = [structure_of(member, depth - 1) for member in value[:32]]
         if isinstance(forms[0], tuple) and forms.count(forms[0]) == len(forms):
             return forms[0] if len(value) == 1 else (len(value), *forms[0])
         return f"record of {len(value)}"
     return "none" if value is None else "other"
 
 
-def spread(items: Any, most: int = 16) -> list[Any]:
+def spaced_sample(items: Any, most: int = 16) -> list[Any]:
     """At most `most` items, evenly spaced along a sequence."""
     return [items[position] for position in np.unique(np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int))]
 
 
 def sample_of(items: Sequence[Any]) -> list[Any]:
     """A few plain items that are not fillers."""
-    found = [item for item in (*items[:4], *spread(items)) if not is_filler(item)]
+    found = [item for item in (*items[:4], *spaced_sample(items)) if not is_filler(item)]
     found = found or [item for item in items if not is_filler(item)][:4]
     return [plain(item) for item in {id(item): item for item in found}.values()]
 
@@ -208,7 +208,7 @@ def _outline_lines(key: str, value: Any, depth: int) -> Iterator[str]:
     if depth == MOST_DEPTH or not isinstance(node, (Mapping, *SEQUENCES)):
         return
     if isinstance(node, SEQUENCES):
-        alike = len(node) > MOST_MEMBERS or len({form_of(item) for item in node}) == 1
+        alike = len(node) > MOST_MEMBERS or len({structure_of(item) for item in node}) == 1
         node = node[:1] if alike and len(node) > 2 else node
     members = children(node)
     for name, member in islice(members.items(), MOST_MEMBERS):

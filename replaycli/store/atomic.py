@@ -74,7 +74,7 @@ def atomic_outputs(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]
 
 
 @contextmanager
-def drafted_folder(path: Path, check: Callable[..., None], *, force: bool) -> Iterator[Path]:
+def atomic_folder(path: Path, check: Callable[..., None], *, force: bool) -> Iterator[Path]:
     """Yields an empty folder to fill. It takes the place of `path` only if the body finishes.
 
     `check(path, force=force)` refuses a `path` that holds what must not be replaced.

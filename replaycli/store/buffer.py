@@ -185,7 +185,7 @@ class Buffer(ABC):
     def __repr__(self) -> str:
         return f"<replaycli buffer {str(self.path)!r}: {counted(len(self), 'row')} of {listed(self.fields, 12)}>"
 
-    def _detached(self) -> Buffer:
+    def _frozen_copy(self) -> Buffer:
         return copy.deepcopy(self)
 
     def _select(self, fields: Iterable[str] | None) -> list[str]:
@@ -267,6 +267,6 @@ def gatherer(buffer: Buffer, names: list[str]) -> Gather:
     return buffer._gatherer(names)
 
 
-def detached(buffer: Buffer) -> Buffer:
+def frozen_copy(buffer: Buffer) -> Buffer:
     """A buffer of the rows that this one has now. It does not change, and closing it leaves this one open."""
-    return buffer._detached()
+    return buffer._frozen_copy()

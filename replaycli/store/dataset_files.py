@@ -95,7 +95,7 @@ def is_replaycli_file(path: Path) -> bool:
         return FORMAT_ATTRIBUTE in file.attrs
 
 
-def each_once(paths: Sequence[Path], reporter: Reporter) -> list[Path]:
+def without_repeats(paths: Sequence[Path], reporter: Reporter) -> list[Path]:
     """The paths without any that repeats another, by any name, or lies within another. Warns of those."""
     if len(paths) < 2:
         return list(paths)

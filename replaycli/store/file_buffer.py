@@ -12,11 +12,11 @@ import numpy as np
 
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
-from replaycli.schema import Array, Block, Field, breaches, in_standard_order
+from replaycli.schema import Array, Block, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Buffer, Gather
 from replaycli.store.chunks import Chunks, DirectRows, find_chunks
 from replaycli.store.codecs import NONE, compression_of, largest_compression
-from replaycli.store.hdf5 import check_backed, check_row_sizes, datasets_in, member, open_hdf5, reading
+from replaycli.store.hdf5 import check_row_sizes, check_written, datasets_in, member, open_hdf5, reading
 from replaycli.store.mapped import MappedRows, Prefetcher, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
 from replaycli.store.sharding.labels import ShardLabel, read_label
@@ -191,12 +191,12 @@ class _Datasets(dict[str, h5py.Dataset]):
 def _fields_and_rows(datasets: dict[str, h5py.Dataset], path: Path, file_size: int) -> tuple[dict[str, Field], int]:
     """The fields in standard order, and the number of rows. Raises InputError unless they are sound format 1."""
     with reading(path):
-        check_backed(datasets, path, file_size)
+        check_written(datasets, path, file_size)
         check_row_sizes(datasets, path)
         found = [f"{name} has no row axis" for name, dataset in datasets.items() if not dataset.shape]
         if not found:
             fields = in_standard_order({name: Field.of(dataset) for name, dataset in datasets.items()})
-            found = breaches(fields)
+            found = format_errors(fields)
         if not found:
             rows = len(datasets["terminals"])
             found = [

@@ -170,7 +170,7 @@ def check_nesting(depth: int, path: Path) -> None:
         raise InputError(f"{path}: its groups are nested {depth} deep or more; {how_to_raise('nesting')}")
 
 
-def check_backed(
+def check_written(
     datasets: Mapping[str, h5py.Dataset], path: Path, file_size: int, *, allowance: int | None = None
 ) -> int:
     """Raise InputError if much of the datasets was never written, or if a chunk of one is too large to decode.
@@ -201,8 +201,8 @@ def check_backed(
 
 
 def check_loadable(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: int) -> None:
-    """`check_backed` for datasets that are read whole, which must not expand without bound either."""
-    check_backed(datasets, path, file_size)
+    """`check_written` for datasets that are read whole, which must not expand without bound either."""
+    check_written(datasets, path, file_size)
     size = sum(_bytes_in(dataset.shape, dataset) for dataset in datasets.values())
     if size > most_expanded_bytes(file_size):
         raise InputError(f"{path}: its metadata expands to {size:,} bytes; {how_to_raise('expansion')}")

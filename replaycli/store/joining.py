@@ -34,7 +34,7 @@ _PREFIXED = re.compile(rf"((?:{INPUTS_GROUP}/(?:0|[1-9][0-9]{{0,9}})/)*)(.+)", r
 
 
 @dataclass(frozen=True)
-class Input:
+class JoinInput:
     """One of the datasets that are joined."""
 
     path: Path
@@ -64,7 +64,7 @@ class Origin:
         return self.ids[0].start
 
 
-def joint_metadata(inputs: Sequence[Input], reporter: Reporter, *, priority: float | None = None) -> Metadata:
+def joint_metadata(inputs: Sequence[JoinInput], reporter: Reporter, *, priority: float | None = None) -> Metadata:
     """The inputs' metadata as one, without checksums. Warns of unlike normalization and partition rules.
 
     What all origins agree on stays in place. Other values go to `inputs/K/NAME`, and attributes to `NAME.K`.
@@ -133,7 +133,7 @@ def source_range(buffer: Buffer) -> range | None:
     return range(min(ends), max(ends) + 1) if min(ends) >= 0 else None
 
 
-def listed_origins(metadata: Metadata) -> list[Origin]:
+def stored_origins(metadata: Metadata) -> list[Origin]:
     """The origins in `Metadata.origins`, without values or attributes; none if that is not well formed."""
     try:
         origins = [
@@ -152,7 +152,7 @@ def listed_origins(metadata: Metadata) -> list[Origin]:
 
 def stored_id_count(metadata: Metadata) -> int:
     """How many source ids `Metadata.origins` accounts for. Some may have no rows."""
-    return max((run[-1] + 1 for one in listed_origins(metadata) for run in one.ids), default=0)
+    return max((run[-1] + 1 for one in stored_origins(metadata) for run in one.ids), default=0)
 
 
 def last_merge(metadata: Metadata) -> dict[str, Any] | None:
@@ -195,7 +195,7 @@ def _joint_rule(stored: Sequence[str | None], reporter: Reporter) -> str | None:
     return chosen
 
 
-def _distinct_origins(inputs: Sequence[Input], priority: float | None) -> list[Origin]:
+def _distinct_origins(inputs: Sequence[JoinInput], priority: float | None) -> list[Origin]:
     """The inputs' origins, with shifted ids. A dataset that comes several times is one origin with several ids."""
     distinct: list[Origin] = []
     positions: dict[tuple[str, float | None], list[int]] = {}
@@ -239,7 +239,7 @@ def _origins_json(origins: Iterable[Origin]) -> str:
 def _origins_of(metadata: Metadata, checksum: str, ids: range) -> list[Origin]:
     """The origins of a dataset whose sources have these `ids`, each with all the values that it brought."""
     prefixes = _by_prefix(metadata)
-    if origins := listed_origins(metadata):
+    if origins := stored_origins(metadata):
         if (known := stored_id_count(metadata)) < ids.stop:
             origins.append(Origin(checksum, (range(known, ids.stop),)))
         leaves: list[Prefix] = [(one.number,) for one in origins]

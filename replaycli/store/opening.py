@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Literal, overload
 from replaycli.errors import InputError, UsageError
 from replaycli.public import checks_arguments
 from replaycli.reporting import Reporter, listed
-from replaycli.store.buffer import Buffer, detached
-from replaycli.store.dataset_files import each_once, folder_files, is_replaycli_file
+from replaycli.store.buffer import Buffer, frozen_copy
+from replaycli.store.dataset_files import folder_files, is_replaycli_file, without_repeats
 from replaycli.store.hdf5 import check_hdf5
-from replaycli.store.live.snapshot import close_with, finished_copy, open_either, open_snapshot
-from replaycli.store.paths import PathLike, Sources, hdf5_files_in, is_hdf5_name, name_of, named_paths, natural_key
+from replaycli.store.live.snapshot import close_when_collected, finished_copy, open_finished_or_live, open_snapshot
+from replaycli.store.paths import PathLike, Sources, dataset_name, hdf5_files_in, is_hdf5_name, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import ShardLabel, label_at, missing_shards
 
@@ -75,15 +75,17 @@ def open(
     if options:
         raise UsageError(f"{min(options)} is not an option for reading; a live buffer's options need mode 'a'")
     if isinstance(path, Buffer):
-        return detached(path)
+        return frozen_copy(path)
     check_unreplaced(path)
     paths, reporter = named_paths(path), _PythonWarnings()
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112
         check_hdf5(paths[0])
-        return open_either(paths[0], open_snapshot, mapped=mapped)
+        return open_finished_or_live(paths[0], open_snapshot, mapped=mapped)
     folders = {one: _readable_files(one, reporter) for one in paths if os.path.isdir(one)}  # noqa: PTH112
-    files = each_once([file for one in paths for file in folders.get(one, [one])], reporter)
-    buffer = open_shards(name_of(path if isinstance(path, str | os.PathLike) else paths), files, folders, mapped=mapped)
+    files = without_repeats([file for one in paths for file in folders.get(one, [one])], reporter)
+    buffer = open_shards(
+        dataset_name(path if isinstance(path, str | os.PathLike) else paths), files, folders, mapped=mapped
+    )
     buffer.check_scales(reporter)
     return buffer
 
@@ -92,7 +94,7 @@ def check_unreplaced(sources: Sources) -> None:
     """The open buffers in a list are read through their paths, so refuse one whose path leads to other rows by now."""
     for buffer in sources if isinstance(sources, list | tuple) else ():
         if isinstance(buffer, Buffer):
-            with detached(buffer) as held, open(buffer.shards) as found:
+            with frozen_copy(buffer) as held, open(buffer.shards) as found:
                 if held.checksum != found.checksum:
                     raise InputError(f"{buffer.path} has changed since it was opened; open it again")
 
@@ -170,5 +172,5 @@ def _open_with_live_copies(
             copies = [finished_copy(file, stack) or file for file in files]
             names = {copy: shown_as.get(file, file) for copy, file in zip(copies, files, strict=True)}
             buffer = ShardedBuffer(name, copies, mapped=mapped, shown_as=names)
-            close_with(buffer, stack)
+            close_when_collected(buffer, stack)
         return buffer

@@ -78,14 +78,14 @@ def is_shard_name(path: Path) -> bool:
     return re.fullmatch(r"shard-[0-9]{5,}\.h5", path.name) is not None
 
 
-def uncompressed(path: Path) -> Path:
+def without_compression_suffix(path: Path) -> Path:
     """`old.pkl` for `old.pkl.gz`."""
     return path.with_suffix("") if path.suffix in COMPRESSION_SUFFIXES else path
 
 
 def format_suffix(path: Path) -> str:
     """`.pkl` for `old.PKL.gz`."""
-    return uncompressed(path).suffix.lower()
+    return without_compression_suffix(path).suffix.lower()
 
 
 def natural_key(path: Path) -> tuple[list[list[str | int]], str]:
@@ -94,7 +94,7 @@ def natural_key(path: Path) -> tuple[list[list[str | int]], str]:
     return [[int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)] for pieces in split], str(path)
 
 
-def name_of(sources: Sources) -> Path:
+def dataset_name(sources: Sources) -> Path:
     """What messages call a dataset: the path or glob that was given, or for a list, a pattern that fits its files."""
     if isinstance(sources, str | os.PathLike):
         return Path(sources)

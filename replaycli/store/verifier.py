@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.reporting import Reporter, listed, tracked
+from replaycli.reporting import Reporter, listed, with_progress
 from replaycli.schema import Block
 from replaycli.store.buffer import Buffer, block_rows, compute_checksum
 from replaycli.store.checksums import FieldChecksum
@@ -82,10 +82,10 @@ class Verifier:
         return with_mismatches(metadata, self.mismatches)
 
 
-def verified(buffer: Buffer, names: Iterable[str], metadata: Metadata, reporter: Reporter) -> Metadata:
+def verify_fields(buffer: Buffer, names: Iterable[str], metadata: Metadata, reporter: Reporter) -> Metadata:
     """Check these fields in a pass of their own, and `conclude`. It is for a writer that needs its history first."""
     verifier = Verifier()
-    for _ in tracked(verifier.blocks(buffer, names), reporter, "checksums", len(buffer)):
+    for _ in with_progress(verifier.blocks(buffer, names), reporter, "checksums", len(buffer)):
         pass
     return verifier.conclude(metadata, reporter)
 

@@ -13,8 +13,8 @@ from h5py._objects import phil as hdf5_lock
 
 from replaycli.errors import FormatError
 from replaycli.public import public
-from replaycli.reporting import Reporter, Result, tracked
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, breaches, in_standard_order
+from replaycli.reporting import Reporter, Result, with_progress
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, format_errors, in_standard_order
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_checksums
 from replaycli.store.codecs import NONE, check_compression, creation_options
@@ -23,7 +23,7 @@ from replaycli.store.metadata import Metadata, write_metadata
 from replaycli.store.sharding.labels import label_shards, shard_name
 from replaycli.store.sharding.sets import (
     atomic_shard_folder,
-    check_folder_output,
+    check_shard_folder,
     cut_into_shards,
     parse_shard_size,
     shard_rows,
@@ -83,9 +83,9 @@ def write_buffer(
     appears, and gives the metadata with whatever the blocks have shown.
     """
     check_destination(path, force=force, compression=compression, shard_size=shard_size)
-    metadata = recording(metadata, compression, shard_size)
+    metadata = with_storage_options(metadata, compression, shard_size)
     compression = compression or NONE
-    blocks = tracked(blocks, reporter or Reporter(), "writing", rows)
+    blocks = with_progress(blocks, reporter or Reporter(), "writing", rows)
     if shard_size is not None:
         with atomic_shard_folder(path, force=force) as folder:
             shards = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
@@ -111,10 +111,10 @@ def check_destination(
         check_output(path, force=force)
     else:
         parse_shard_size(shard_size)
-        check_folder_output(path, force=force)
+        check_shard_folder(path, force=force)
 
 
-def recording(metadata: Metadata, compression: str | None, shard_size: int | str | None) -> Metadata:
+def with_storage_options(metadata: Metadata, compression: str | None, shard_size: int | str | None) -> Metadata:
     """The metadata, with how the rows are stored among the options of its last step."""
     storage: dict[str, int | str] = {} if compression is None else {"compression": compression}
     if shard_size is not None:
@@ -166,7 +166,7 @@ class Writer:
     def __init__(
         self, path: Path, fields: Mapping[str, Field], *, rows: int | None = None, compression: str = NONE
     ) -> None:
-        if found := breaches(fields):
+        if found := format_errors(fields):
             raise FormatError(f"these fields can't be stored: {'; '.join(found)}")
         self.fields = in_standard_order(fields)
         self.rows = 0

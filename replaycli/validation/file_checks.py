@@ -11,7 +11,7 @@ from replaycli.errors import ExpressionError, InputError, ReplayError
 from replaycli.expressions import Expression
 from replaycli.parallel.tasks import Task
 from replaycli.parallel.workers import run_tasks
-from replaycli.reporting import Reporter, listed, tracked
+from replaycli.reporting import Reporter, listed, with_progress
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.dataset_files import is_replaycli_file
@@ -70,7 +70,7 @@ def _check_file(buffer: Buffer, reporter: Reporter) -> Iterator[Finding]:
     if unchecked := [name for name in buffer.fields if name not in stored]:
         reporter.note(f"no checksum is stored for {listed(unchecked) if checked else 'any field'}")
     try:
-        for _ in tracked(verifier.blocks(buffer, checked), reporter, "checksums", len(buffer)) if checked else ():
+        for _ in with_progress(verifier.blocks(buffer, checked), reporter, "checksums", len(buffer)) if checked else ():
             pass
     except InputError as error:
         unreadable = listed(name for name in checked if not _is_readable(buffer, name))

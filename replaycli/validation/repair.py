@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.arguments import as_list, check_choice
-from replaycli.edits.output import Destination, recorded
+from replaycli.edits.output import Destination, metadata_with_step
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.conversion import open_malformed
 from replaycli.inputs.opening import format_breach, open_input
@@ -22,7 +22,7 @@ from replaycli.schema import FIXED_DTYPES, Array, Block, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import Metadata
-from replaycli.store.paths import PathLike, Sources, name_of
+from replaycli.store.paths import PathLike, Sources, dataset_name
 from replaycli.store.verifier import with_mismatches
 from replaycli.store.writer import Written, write_buffer
 from replaycli.validation.baseline import Baseline
@@ -86,7 +86,7 @@ def repair(
             _report_changes(scan, findings, mender, options, reporter)
 
         fields = {**buffer.fields, **({"next_known": Field(FIXED_DTYPES["next_known"])} if adds_next_known else {})}
-        metadata = _as_one_step(recorded(buffer, "repair", {**options, "mend": asked or None}))
+        metadata = _as_one_step(metadata_with_step(buffer, "repair", {**options, "mend": asked or None}))
         mismatches: defaultdict[Path, list[str]] = defaultdict(list)
         for path, names in (item for finding in findings for item in finding.mismatches.items()):
             mismatches[path] += names
@@ -231,7 +231,7 @@ def _open_and_check(
     """The buffer to mend, which `stack` closes, and what `run_checks` makes of it."""
     if (breach := format_breach(source)) is not None:
         try:
-            buffer = stack.enter_context(open_malformed(name_of(source), reporter))
+            buffer = stack.enter_context(open_malformed(dataset_name(source), reporter))
         except InputError as error:
             raise breach from error
         reporter.note(f"{breach}; it was read as another tool's file would be")

@@ -19,7 +19,7 @@ from replaycli.parallel.workers import workers
 from replaycli.reporting import Recorder, Reporter, operation
 from replaycli.store.buffer import Buffer
 from replaycli.store.dataset_files import is_replaycli_file
-from replaycli.store.paths import ONE_SOURCE, Sources, hdf5_files_in, name_of, named_paths
+from replaycli.store.paths import ONE_SOURCE, Sources, dataset_name, hdf5_files_in, named_paths
 from replaycli.validation.checks import ALL_ZEROS, CHECKS, ERROR, Finding, RowCount
 from replaycli.validation.file_checks import findings_by_file
 from replaycli.validation.findings import notes_on, run_checks
@@ -42,7 +42,7 @@ def validate(
     names = [os.fspath(one.path if isinstance(one, Buffer) else one) for one in given]
     errors = sum(CHECKS[finding.check].severity == ERROR for finding in findings)
     return {
-        "file": names[0] if len(names) == 1 else str(name_of(source)),
+        "file": names[0] if len(names) == 1 else str(dataset_name(source)),
         "rows": rows,
         "valid": not (findings if reporter.strict else errors),
         "errors": errors,
@@ -74,7 +74,7 @@ class _WarningsAsNotes(Recorder):
 
 def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Finding]]:
     """The number of rows, or None if they can't be read, and the findings."""
-    path = name_of(source)
+    path = dataset_name(source)
     findings: list[Finding] = []
     with ExitStack() as stack:
         try:

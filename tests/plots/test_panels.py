@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import replaycli
-from replaycli.plots.panels import shadings
+from replaycli.plots.panels import colour_groups
 from replaycli.stats import axes
 from tests.support import make_rows, write_rows
 
@@ -48,7 +48,7 @@ def test_files_share_their_bins_and_colours_and_a_difference_is_of_shares():
     table = pd.read_csv(drawn.csv)
     assert list(table) == ["x", "y", "count_1", "count_2", "difference"]
     np.testing.assert_allclose(table["difference"], expected.ravel())
-    maps, difference = shadings(drawn, log=False)
+    maps, difference = colour_groups(drawn, log=False)
     assert (len(maps.maps), maps.scale.vmax) == (2, pytest.approx(max(first.max(), second.max() / 0.3)))
     assert difference.scale.vmin == -difference.scale.vmax
 

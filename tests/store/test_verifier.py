@@ -9,7 +9,7 @@ import pytest
 import replaycli
 from replaycli import Reporter, StrictError
 from replaycli.store import buffer as buffer_module
-from replaycli.store.verifier import verified
+from replaycli.store.verifier import verify_fields
 from tests.support import make_rows, write_rows
 
 RECORD = [{"name": "a.h5", "fields": ["rewards"]}]
@@ -101,5 +101,5 @@ def test_an_export_checks_what_it_holds():
 
 def test_a_pass_of_its_own_checks_the_fields_named():
     with replaycli.open("a.h5") as buffer:
-        assert verified(buffer, ["actions"], buffer.metadata, Reporter(strict=True)) is buffer.metadata
-        assert verified(buffer, buffer.fields, buffer.metadata, Reporter()).history[-1]["mismatches"] == RECORD
+        assert verify_fields(buffer, ["actions"], buffer.metadata, Reporter(strict=True)) is buffer.metadata
+        assert verify_fields(buffer, buffer.fields, buffer.metadata, Reporter()).history[-1]["mismatches"] == RECORD

@@ -9,7 +9,7 @@ from rich.style import Style
 from rich.text import Text
 
 from replaycli.cli.formatting import number, printable
-from replaycli.plots.panels import Heatmap, Shading, shadings
+from replaycli.plots.panels import ColourGroup, Heatmap, colour_groups
 from replaycli.schema import Array
 
 # One character shows two cells: the upper in its own colour, the lower in its background's.
@@ -27,7 +27,7 @@ def show_preview(console: Console, heatmap: Heatmap, *, log: bool) -> None:
     """Print the maps and their colour bars, where the terminal has the colours and the characters for it."""
     if console.no_color or console.color_system not in ("256", "truecolor") or console.options.ascii_only:
         return
-    groups = shadings(heatmap, log=log)
+    groups = colour_groups(heatmap, log=log)
     maps = [(title, cells, group) for group in groups for title, cells in group.maps]
     room = console.width - LABEL_WIDTH + len(GAP)
     across = math.ceil(len(maps) / math.ceil(len(maps) / max(room // (LEAST_COLUMNS + len(GAP)), 1)))
@@ -41,7 +41,7 @@ def show_preview(console: Console, heatmap: Heatmap, *, log: bool) -> None:
 
 
 def _show_side_by_side(
-    console: Console, heatmap: Heatmap, maps: list[tuple[list[str], Array, Shading]], columns: int, *, titled: bool
+    console: Console, heatmap: Heatmap, maps: list[tuple[list[str], Array, ColourGroup]], columns: int, *, titled: bool
 ) -> None:
     height = 4 if heatmap.y is None else min(2 * MOST_LINES, columns)
     pictures = [group.colours_of(_resized(_resized(cells, columns).T, height)[::-1]) for _, cells, group in maps]
@@ -72,7 +72,7 @@ def _characters(colours: Array) -> list[Text]:
     ]
 
 
-def _colour_bar(shading: Shading) -> Text:
+def _colour_bar(shading: ColourGroup) -> Text:
     (bar,) = _characters(np.asarray(shading.colours(np.linspace(0, 1, BAR_WIDTH), bytes=True))[None, :, :3])
     low, high = number(shading.scale.vmin), number(shading.scale.vmax)
     return Text(f"{low} ".rjust(LABEL_WIDTH)) + bar + f" {high}  {printable(shading.label)}"

@@ -19,7 +19,7 @@ from replaycli.sources.columns import head, rows_in_use
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import rows_of, sample, sample_size
-from replaycli.sources.names import squashed
+from replaycli.sources.names import bare_name
 from replaycli.sources.steps import STEP_ROLES
 from replaycli.sources.tables.table import PACKED, Slot, Table
 
@@ -38,13 +38,13 @@ def propose_lengths(reading: Reading) -> list[Reading]:
     # States, which have one more value than there are steps, and all else.
     longer, others = [one for one in series if one.after], [one for one in series if not one.after]
     for label, slot in table.slots.items():
-        is_valid = squashed(label) in names.VALIDITY_NAMES
-        if slot.is_scalar and not slot.per_episode and (is_valid or squashed(label) in names.PADDING_NAMES):
+        is_valid = bare_name(label) in names.VALIDITY_NAMES
+        if slot.is_scalar and not slot.per_episode and (is_valid or bare_name(label) in names.PADDING_NAMES):
             stated = leading_runs(table, slot)
             blank = [slot] if is_valid else [one for one in others if one is not slot]
             if (is_valid or (stated < steps).any()) and all(_is_blank_past(table, one, stated) for one in blank):
                 return [reading.with_layout(lengths=label)]
-        is_named = squashed(label).removesuffix("s") in names.LENGTH_NAMES
+        is_named = bare_name(label).removesuffix("s") in names.LENGTH_NAMES
         is_count = slot.per_episode and slot.is_scalar and slot.column.dtype.kind in "iu"
         if not (is_count and (is_named or label.isdigit())):
             continue
@@ -57,7 +57,7 @@ def propose_lengths(reading: Reading) -> list[Reading]:
             return [reading.with_layout(evidence=priors.NAME, lengths=f"{label} - 1")]
         if (stated <= steps).all() and (is_named or any(_is_blank_past(table, one, stated) for one in others)):
             return [reading.with_layout(evidence=priors.NAME, lengths=label)]
-        reading = reading.noting("length_doubted", key=label) if steps.min() == steps.max() else reading
+        reading = reading.with_fact("length_doubted", key=label) if steps.min() == steps.max() else reading
     # Without a vector among them, zeros may well be an action and its reward.
     if steps.min() == steps.max() and any(one.width > 1 for one in others):
         in_use = steps_in_use(table)
@@ -104,7 +104,9 @@ def propose_offsets(reading: Reading) -> list[Reading]:
     for label in [label for label, role in roles.items() if role == names.DONES and not table.episodic]:
         # PPO's storage sets `done` in the first row of the next episode.
         if label not in dict(reading.layout.columns):
-            found.append(reading.with_layout(priors.UNUSUAL, offsets=((label, 1),)).noting("late_flag", column=label))
+            found.append(
+                reading.with_layout(priors.UNUSUAL, offsets=((label, 1),)).with_fact("late_flag", column=label)
+            )
     return found
 
 
@@ -113,7 +115,7 @@ def _with_final_rows(reading: Reading, table: Table, of_steps: list[str]) -> Ite
 
     Dreamer, ExORL and DrQ put both in the row of the state that they led to, DreamerV3 the reward, RLDS neither.
     """
-    marker = next((label for label in table.slots if squashed(label) in ("isfirst", "steptype")), "")
+    marker = next((label for label in table.slots if bare_name(label) in ("isfirst", "steptype")), "")
     named = names.roles_of(of_steps)
     if not (marker or "discount" in table.slots) or not {"actions", "rewards"} <= named.keys():
         return

@@ -24,7 +24,7 @@ from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
 from replaycli.sources.detection.roles import USUAL_SLOTS
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.steps import Steps, is_set, odd_rows
+from replaycli.sources.steps import Steps, invalid_flag_rows, is_set
 from replaycli.sources.tables.table import NOTHING, Slot
 
 MOST_NAMED_ROWS = 9
@@ -77,7 +77,7 @@ def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iter
 def _check_values(steps: Steps) -> Iterator[Doubt]:
     """Flags are 0 or 1, rewards are finite, and next states are not mere copies of the states."""
     for role, slot in steps.slots.items():
-        if role in names.END_ROLES and len(rows := odd_rows(slot)):
+        if role in names.END_ROLES and len(rows := invalid_flag_rows(slot)):
             # A dict of infos may have its flag for time limits only where that is set.
             if role != "timeouts" or len(rows_where(slot.column, lambda x: np.nan_to_num(x) != is_set(x))):
                 yield Doubt(fact("odd_flag", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))

@@ -64,6 +64,6 @@ class Reading:
         """A copy with other roles for some columns, by label."""
         return self.with_layout(columns=tuple({**dict(self.layout.columns), **roles}.items()))
 
-    def noting(self, kind: str, **data: Any) -> Reading:
+    def with_fact(self, kind: str, **data: Any) -> Reading:
         """A copy with one more fact."""
         return replace(self, facts=(*self.facts, fact(kind, **data)))

@@ -23,13 +23,13 @@ from replaycli.sources.detection.refusals import (
     several_buffers_error,
 )
 from replaycli.sources.detection.roles import assign_roles, with_rare_rows
-from replaycli.sources.facts import called, with_command
-from replaycli.sources.layout import Layout, UnfitError
+from replaycli.sources.facts import column_name, with_command
+from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.building import Place, build_table
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import SEQUENCES, children, describe, is_array, length_of, outline, path_text, plain
@@ -73,7 +73,7 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
         try:
             read[where] = _best_reading(_readings_of(candidate, options), replace(options, command=command))
         except InputError as error:
-            if isinstance(error, UnfitError) and not options.converting:
+            if isinstance(error, LayoutMismatchError) and not options.converting:
                 error.args = (with_command(str(error), command, error.advice),)
             failed.append((candidate, error))
     real = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
@@ -87,7 +87,7 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
         undecided_places = [one.place.where for one, error in failed if isinstance(error, RefusalError)]
         other = next((path_text(where) for where in (*read, *undecided_places) if where in others), None)
         paths = list(map(path_text, others))
-        reading = reading.noting("other_places", path=path_text(places[0]), others=paths, other=other)
+        reading = reading.with_fact("other_places", path=path_text(places[0]), others=paths, other=other)
     return reading, steps
 
 
@@ -100,7 +100,7 @@ def _selected_place(root: Any, path: str) -> Place:
         fitting = [key for key in members if re.match(rf"{re.escape(key)}($|[./])", rest)]
         if not fitting:
             parent = path_text(place.where) or "the file"
-            raise UnfitError(f"--select finds no {rest!r}; {parent} holds\n{outline(place.value)}", "select")
+            raise LayoutMismatchError(f"--select finds no {rest!r}; {parent} holds\n{outline(place.value)}", "select")
         key = max(fitting, key=len)
         place, rest = members[key], rest[len(key) + 1 :]
     return place
@@ -132,7 +132,7 @@ def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Pla
     first = plain(node[0]) if isinstance(node, list) and node else None
     if isinstance(node, Mapping) or (isinstance(first, Mapping) and "next" in first):
         for name, library in LIBRARIES.items():
-            if options.pins.get("library", name) == name and library.recognises(Holder(place.where, children(node))):
+            if options.pins.get("library", name) == name and library.recognises(Container(place.where, children(node))):
                 return {Layout(library=name, axes=layouts.WHOLE_COLUMNS): place}
     found = {Layout(partition=keys[1]): place.members()[keys[0]]} if (keys := partition_lists(node)) else {}
     if found and isinstance(node, Mapping):
@@ -190,8 +190,8 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
     """Builds the table of one nesting, and scores each way to fill in the rest of its layout."""
     user_map, pinned = UserMap.parse(options.map), set(options.pins)
     if layout.library:
-        if not LIBRARIES[layout.library].recognises(saved := Holder(place.where, children(plain(place.value)))):
-            raise UnfitError(f"it is not in the format of {layout.library}", "library")
+        if not LIBRARIES[layout.library].recognises(saved := Container(place.where, children(plain(place.value)))):
+            raise LayoutMismatchError(f"it is not in the format of {layout.library}", "library")
         table = LIBRARIES[layout.library].read(saved, options)
         layout = replace(layout, **{key: value for key, value in table.proposed.items() if key not in pinned})
         # Its format says all but how much of a preallocated storage was written.
@@ -200,8 +200,8 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
         try:
             table = build_table(place, layout, _mapped_keys(options))
         except InputError as error:
-            if "axes" in pinned and not isinstance(error, UnfitError):
-                raise UnfitError(str(error), "axes") from None
+            if "axes" in pinned and not isinstance(error, LayoutMismatchError):
+                raise LayoutMismatchError(str(error), "axes") from None
             raise error from None
     readings, pinned = [Reading(layout, table)], pinned | ({"columns"} if user_map.names else set())
     for key, propose in PROPOSERS.items():
@@ -250,12 +250,14 @@ def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Readin
     if close := [one for one in rivals if one.score > best.score - priors.LEAD]:
         raise refusal(describe_difference(best, close[0]))
     if any(one.layout.axes != best.layout.axes and one.evidence > best.evidence - priors.LEAD for one in rivals):
-        best = best.with_layout(guess=True, axes=best.layout.axes).noting("custom_axes", axes=best.layout.axes)
+        best = best.with_layout(guess=True, axes=best.layout.axes).with_fact("custom_axes", axes=best.layout.axes)
     reading, steps = completed(best)
     doubts = list(audit(reading, steps, pinned))
     if refused := next((doubt for doubt in doubts if doubt.refuses), None):
         raise refusal(refused.fact.statement, refused.better)
-    guesses = [f"{called(label)} as {role}" for label, role in reading.layout.columns if reading.reasons[label].guessed]
+    guesses = [
+        f"{column_name(label)} as {role}" for label, role in reading.layout.columns if reading.reasons[label].guessed
+    ]
     guesses += [f"{key} = {value_text(reading.layout, key)}" for key in sorted(reading.guesses)]
     if guesses and options.no_guess:
         raise refusal(f"only custom speaks for {listed(guesses)}, and --no-guess is set")

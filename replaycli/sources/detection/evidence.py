@@ -9,7 +9,7 @@ import numpy as np
 from replaycli.episodes.succession import state_precision
 from replaycli.schema import Array
 from replaycli.sources.boundaries import mask_of
-from replaycli.sources.columns import Chosen, head
+from replaycli.sources.columns import SelectedRows, head
 from replaycli.sources.detection import priors
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot
@@ -30,7 +30,7 @@ def sample(slot: Slot, rows: int | None = None) -> Array:
 
 def rows_of(slot: Slot, rows: Array | list[int]) -> Array:
     """As `sample`, for some rows by ascending numbers."""
-    return sample(slot.through(lambda column: Chosen(column, np.asarray(rows))), len(rows))
+    return sample(slot.with_view(lambda column: SelectedRows(column, np.asarray(rows))), len(rows))
 
 
 def fingerprints(one: Array, other: Array) -> tuple[Array, Array]:

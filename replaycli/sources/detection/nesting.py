@@ -14,10 +14,19 @@ from replaycli.sources import names
 from replaycli.sources.columns import spans_of
 from replaycli.sources.detection import priors
 from replaycli.sources.layout import Layout
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.building import Place, episodes_in_columns, keys_by_episode, numbered_items
 from replaycli.sources.tables.columnar import Columns
-from replaycli.sources.values import SEQUENCES, form_of, is_array, length_of, plain, plain_members, sample_of, spread
+from replaycli.sources.values import (
+    SEQUENCES,
+    is_array,
+    length_of,
+    plain,
+    plain_members,
+    sample_of,
+    spaced_sample,
+    structure_of,
+)
 
 MOST_SLOTS, MOST_ITEMS = 32, 256
 
@@ -56,7 +65,9 @@ def _of_items(items: Any, some: list[Any], wanted: Collection[str]) -> list[layo
     # A few bad rows should get an error that names them. Steps beside other things are a checkpoint, to be entered.
     records = [item for item in some if _is_record(item, wanted)]
     if 2 * len(records) > len(some) and not any(_is_list_of_rows(item) and len(item) > MOST_SLOTS for item in some):
-        longest = max(map(plain, spread(items, MOST_ITEMS)), key=lambda item: length_of(plain_members(item)) or 0)
+        longest = max(
+            map(plain, spaced_sample(items, MOST_ITEMS)), key=lambda item: length_of(plain_members(item)) or 0
+        )
         found += [layouts.EPISODES_OF_COLUMNS] * _are_episodes([*records, longest])
         holds_buffers = any(_holds_steps(member) for record in records for member in plain_members(record).values())
         found += [layouts.ROWS] * (not holds_buffers and not all(map(_holds_steps, some)))
@@ -103,7 +114,7 @@ def _are_episodes(records: list[Any]) -> bool:
         return False
     if all(len({size.get(key) for size in sizes}) > 1 for key in series[:2]):
         return True
-    forms = {form_of(example[key]) for key in series}
+    forms = {structure_of(example[key]) for key in series}
     of_vectors = any(not isinstance(form, tuple) or len(form) > 1 for form in forms)
     if len(series) == len(example) or roles.get("rewards") in series:
         return True
@@ -124,7 +135,7 @@ def _is_list_of_rows(item: Any, wanted: Collection[str] = ()) -> bool:
     rows = sample_of(item) if isinstance(item, SEQUENCES) else []
     if not rows or not all(_is_record(row, wanted) for row in rows) or len(set(map(type, rows))) > 1:
         return False
-    if isinstance(form := form_of(rows[0]), tuple):
+    if isinstance(form := structure_of(rows[0]), tuple):
         return len(form) == 1 and {len(row) for row in rows} == {form[0]} and form[0] > 2
     # A list of episodes is no list of steps.
     return len({length_of(plain_members(row)) for row in rows} - {None}) < 2 or not _are_episodes(rows)
@@ -137,7 +148,7 @@ def _holds_steps(node: Any) -> bool:
     row = sample_of(node)[0]
     if isinstance(row, Mapping):
         return _names_steps(plain_members(row), ())
-    return len(row) > 2 and (not isinstance(form_of(row), tuple) or len({type(plain(one)) for one in row}) > 1)
+    return len(row) > 2 and (not isinstance(structure_of(row), tuple) or len({type(plain(one)) for one in row}) > 1)
 
 
 def _are_windows(lists: Any) -> bool:
@@ -158,7 +169,7 @@ def _steps_inside(episode: Any, wanted: Collection[str]) -> str | None:
     keys = [key for key, one in members.items() if _holds_steps(one)] + columns
     if len(keys) != 1 or _names_steps(members, wanted) or not (size := length_of(members[keys[0]])):
         return None
-    counters = (Holder((), owner).counters() for owner in (members, *(mappings[key] for key in columns)))
+    counters = (Container((), owner).counters() for owner in (members, *(mappings[key] for key in columns)))
     is_buffer = any(one.named((*names.CURSOR_NAMES, *names.CAPACITY_NAMES)) for one in counters)
     return None if is_buffer or list(map(length_of, members.values())).count(size) > 1 else keys[0]
 
@@ -173,7 +184,7 @@ def _names_steps(keys: Collection[str], wanted: Collection[str]) -> bool:
 
 def _has_equal_shapes(members: dict[str, Any]) -> bool:
     """Whether two members have the same shape, as a state and its successor do."""
-    forms = [form for value in members.values() if isinstance(form := form_of(value), tuple) and form]
+    forms = [form for value in members.values() if isinstance(form := structure_of(value), tuple) and form]
     return len(set(forms)) < len(forms)
 
 
@@ -204,7 +215,9 @@ def _are_columns(members: Any) -> bool:
     # Rows with flags beside them are a buffer in themselves.
     if len(series) == 2 and _holds_steps(series[0]) and len(sample_of(series[0])[0]) > 3:
         return False
-    forms = [{member.shape[1:]} if is_array(member) else set(map(form_of, spread(member))) for member in series]
+    forms = [
+        {member.shape[1:]} if is_array(member) else set(map(structure_of, spaced_sample(member))) for member in series
+    ]
     # Members that are all alike are rows or episodes, unless they are too long for that.
     return any(one != forms[0] for one in forms) or min(lengths) > len(series) or len(forms[0]) > 1
 

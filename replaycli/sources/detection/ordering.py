@@ -26,7 +26,7 @@ def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]
     reading = reading if "cursor" in pinned else with_cursor(reading, steps)
     if (lag := reading.lag) > 1 and "environments" not in pinned:
         interleaved = not steps.table.episodic and _are_interleaved(steps, lag)
-        reading = reading.with_layout(environments=lag) if interleaved else reading.noting("n_step", lag=lag)
+        reading = reading.with_layout(environments=lag) if interleaved else reading.with_fact("n_step", lag=lag)
     elif "axes" not in pinned and _are_environments(reading, steps):
         axes = tuple(one.replace(layouts.EPISODES, layouts.ENVIRONMENTS) for one in before.axes)
         reading = reading.with_layout(axes=axes)
@@ -38,7 +38,7 @@ def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]
         return reading.with_layout(order=layouts.ASSUMED), steps
     ordered = reading if "order" in pinned else _with_order(reading, steps)
     if options.assume_ordered and ordered.layout.order in (layouts.SHUFFLED, layouts.GAPPED):
-        ordered = replace(reading.with_layout(order=layouts.ASSUMED), guesses=reading.guesses).noting("assumed")
+        ordered = replace(reading.with_layout(order=layouts.ASSUMED), guesses=reading.guesses).with_fact("assumed")
     return ordered, steps
 
 
@@ -74,14 +74,14 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
     table, flags = steps.table, steps.flags
     if steps.after is not None:
         if not states_are_linked(steps):
-            return reading.with_layout(order=layouts.SHUFFLED).noting("shuffled")
+            return reading.with_layout(order=layouts.SHUFFLED).with_fact("shuffled")
         is_gapped = reading.layout.order != layouts.MOVED and not _are_resets(steps)
         return reading.with_layout(order=layouts.GAPPED) if is_gapped else reading
     if table.episodic:
         return reading
     states = sample(steps.now)
     if reading.layout.environments == 1 and (lag := nearest_lag(states[:LAG_ROWS])) > 1:
-        reading = reading.noting("maybe_turns", lag=lag)
+        reading = reading.with_fact("maybe_turns", lag=lag)
     if flags.complete:
         return reading
     rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
@@ -89,8 +89,8 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
     stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < priors.RARE * table.rows
     is_unrelated = ratio > priors.MOST and ratio - priors.SIGNIFICANT * error > 0.5
     if is_unrelated and len(rows) > 5 * priors.FEW_ROWS and not stops_at_an_end:
-        return reading.with_layout(guess=True, order=layouts.SHUFFLED).noting("unrelated")
-    return reading.noting("unseen_limits" if flags.stated else "unseen_resets")
+        return reading.with_layout(guess=True, order=layouts.SHUFFLED).with_fact("unrelated")
+    return reading.with_fact("unseen_limits" if flags.stated else "unseen_resets")
 
 
 def nearest_lag(states: Array) -> int:

@@ -29,9 +29,9 @@ from replaycli.sources.detection.evidence import (
     sample,
     similarity,
 )
-from replaycli.sources.facts import called
+from replaycli.sources.facts import column_name
 from replaycli.sources.names import MASKS
-from replaycli.sources.steps import is_set, odd_rows
+from replaycli.sources.steps import invalid_flag_rows, is_set
 from replaycli.sources.tables.table import Slot, Table
 
 INFLUENCE_ROWS = 2000
@@ -61,7 +61,7 @@ class Profile:
         most_odd = max(priors.FAULTY * rows, rows >= 2 * priors.FEW_ROWS)
         if len(np.unique(values[is_set(values)])) > 1 or ((values != 0) & ~is_set(values)).sum() > most_odd:
             return None
-        if (odd := len(odd_rows(self.slot))) > most_odd:
+        if (odd := len(invalid_flag_rows(self.slot))) > most_odd:
             return None
         return sum(int(is_set(block).sum()) for _, block in slices(self.slot.column)) / (rows - odd)
 
@@ -115,7 +115,7 @@ class Profile:
             binary=binary,
             rare=many and binary and (share or 0) < priors.RARE,
             mostly=many and binary and (share or 0) > 1 - priors.RARE,
-            faulty=share is not None and len(odd_rows(slot)),
+            faulty=share is not None and len(invalid_flag_rows(slot)),
         )
 
 
@@ -212,7 +212,7 @@ class States:
         """Why `now` is the observations, and why `after` is the next ones."""
         if self.after is None:
             return "one more of them than steps in each episode" if self.chained else "changes smoothly", ""
-        now, successor = called(self.now.label), f"{called(self.after.label)} is its successor"
+        now, successor = column_name(self.now.label), f"{column_name(self.after.label)} is its successor"
         if not self.chained:
             return successor, f"lies near {now} in each row" if self.similarity else f"has the shape of {now}"
         which = "the following row" if self.lag == 1 else f"the row {self.lag} further on"

@@ -11,7 +11,7 @@ import numpy as np
 from replaycli.errors import LayoutError
 from replaycli.sources.columns import head
 from replaycli.sources.detection.candidates import Reading
-from replaycli.sources.facts import called
+from replaycli.sources.facts import column_name
 from replaycli.sources.layout import Layout
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.names import DROPPED, TERMINAL_ROLES
@@ -45,10 +45,10 @@ def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], o
     """Gives a command for each `offered` reading: its roles, and a pin for whatever else the `rivals` disagree on."""
     table = offered[0].arranged()
     slots = list(table.slots.values())[:MOST_SHOWN_SLOTS]
-    width = max(len(called(slot.label)) for slot in slots)
+    width = max(len(column_name(slot.label)) for slot in slots)
     lines = [f"can't tell what is what in {table.description}: {doubt}."]
     for slot in slots:
-        lines.append(f"  {called(slot.label):{width}}  {slot.describe():20}  {_value_summary(slot)}".rstrip())
+        lines.append(f"  {column_name(slot.label):{width}}  {slot.describe():20}  {_value_summary(slot)}".rstrip())
     lines.append("Run the one that fits; the likeliest is first. done is 1 where an episode ends, and mask is 0 there:")
     disputed = [key for key in SCORED_KEYS if len({getattr(one.layout, key) for one in rivals}) > 1]
     disputed += ["environments"] * (len({one.layout.environments for one in offered}) > 1)
@@ -66,9 +66,9 @@ def describe_difference(one: Reading, other: Reading) -> str:
             return f"{key} could be '{value_text(one.layout, key)}' or '{value_text(other.layout, key)}'"
     for role in ("observations", "actions", "rewards", "next_observations"):
         if len(labels := dict.fromkeys(reading.layout.label_of(role) for reading in (one, other))) > 1:
-            return f"{' or '.join(map(called, filter(None, labels)))} could be the {role.replace('_', ' ')}"
+            return f"{' or '.join(map(column_name, filter(None, labels)))} could be the {role.replace('_', ' ')}"
     labels = dict.fromkeys(reading.layout.label_of(role) for reading in (one, other) for role in TERMINAL_ROLES)
-    return f"{' or '.join(map(called, filter(None, labels)))} could be done, a mask or neither"
+    return f"{' or '.join(map(column_name, filter(None, labels)))} could be done, a mask or neither"
 
 
 def map_text(reading: Reading) -> str:

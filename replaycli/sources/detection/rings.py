@@ -53,8 +53,8 @@ def propose_written(reading: Reading) -> list[Reading]:
             # Past a mere cursor, these may be the oldest rows. A list is seldom preallocated with whole rows.
             if reading.layout.nesting == layouts.ROWS:
                 kept = reading.with_layout(guess=True, written=layouts.ALL)
-                return [kept.noting("blank_kept", count=items - value, key=key)]
-            return [reading.with_layout(guess=True, written=key).noting("blank_doubted", key=key)]
+                return [kept.with_fact("blank_kept", count=items - value, key=key)]
+            return [reading.with_layout(guess=True, written=key).with_fact("blank_doubted", key=key)]
     for key, value in short:
         is_confirmed = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
         is_confirmed |= counters.full is False and key in cursors
@@ -64,7 +64,9 @@ def propose_written(reading: Reading) -> list[Reading]:
             return [reading.with_layout(written=key)]
         is_telling = not (table.episodic or (is_confirmed and states_recur(sample(widest[0]))))
         if not value or (is_telling and _continues(widest, value)):
-            return [reading.with_layout(guess=True, written=layouts.ALL).noting("size_doubted", key=key, value=value)]
+            return [
+                reading.with_layout(guess=True, written=layouts.ALL).with_fact("size_doubted", key=key, value=value)
+            ]
         return [reading.with_layout(written=key)] + [reading] * (not is_confirmed)
     if (in_use := items_in_use(table)) and _is_unwritten(table, widest, in_use):
         return [reading.with_layout(guess=True, written=layouts.NONBLANK)]
@@ -140,7 +142,7 @@ class Ring:
         """Whether the states go on into an item, in every environment. None where they can't show it."""
         steps, rows = self._steps, self._rows_around(item)
         if steps.after is not None:
-            return all(steps.lead_to(*pair)[0] for pair in rows)
+            return all(steps.states_chain(*pair)[0] for pair in rows)
         return not self.is_flagged(item) and _is_usual_step(steps.now, *rows[0])
 
     def is_surely_linked(self, item: int) -> bool:
@@ -163,12 +165,12 @@ def with_cursor(reading: Reading, steps: Steps) -> Reading:
     is_full = bool(counters.full) or items in (counters.capacity, *sizes.values())
     closes, doubted = ring.is_surely_linked(0), []
     for key, value in cursors.items():
-        oldest, is_named = value % items, names.squashed(key) in names.SURE_CURSOR_NAMES and not episodic
+        oldest, is_named = value % items, names.bare_name(key) in names.SURE_CURSOR_NAMES and not episodic
         if value == items or (not oldest and (closes or not (is_full or is_named))):
             continue
         if _is_seam(ring, oldest, is_full=is_full, is_named=is_named, is_exact=steps.after is not None):
             unrolled = reading.with_layout(guess=episodic and not closes, cursor=key)
-            return unrolled.noting("seam_unseen", cursor=key) if episodic and not closes else unrolled
+            return unrolled.with_fact("seam_unseen", cursor=key) if episodic and not closes else unrolled
         # Some cursors name the newest row, rather than the next to be written.
         if closes and oldest + 1 < items and ring.is_linked(oldest + 1) is False:
             return reading.with_layout(cursor=f"{key} + 1")
@@ -178,8 +180,8 @@ def with_cursor(reading: Reading, steps: Steps) -> Reading:
         return _seam_by_evidence(reading, steps, items)
     as_stored = reading.with_layout(guess=True, cursor=layouts.NONE)
     if episodic and is_full and unwrapped.layout.cursor == layouts.NONE:
-        return as_stored.noting("seam_unseen", cursor=layouts.NONE)
-    return as_stored.noting("cursor_doubted", **doubted[0]) if doubted else unwrapped
+        return as_stored.with_fact("seam_unseen", cursor=layouts.NONE)
+    return as_stored.with_fact("cursor_doubted", **doubted[0]) if doubted else unwrapped
 
 
 def _is_seam(ring: Ring, oldest: int, *, is_full: bool, is_named: bool, is_exact: bool) -> bool:
@@ -202,7 +204,7 @@ def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
     if steps.table.episodic:
         seams = np.flatnonzero(np.isin(steps.table.bounds[1:items] - 1, steps.breaks))
         if len(seams) > 1:
-            return reading.with_layout(guess=True, cursor=layouts.NONE).noting("seam_unseen", cursor=layouts.NONE)
+            return reading.with_layout(guess=True, cursor=layouts.NONE).with_fact("seam_unseen", cursor=layouts.NONE)
     elif not len(steps.breaks) or not states_are_linked(steps):
         return reading
     else:
@@ -210,7 +212,7 @@ def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
         if len(pointers := {value: key for key, value in numbers.items() if value - 1 in steps.breaks}) == 1:
             return reading.with_layout(cursor=next(iter(pointers.values())))
         if len(seams := possible_seams(steps)) > 1 and len(seams := _before_odd_starts(steps, seams)) > 1:
-            return reading.with_layout(guess=True, cursor=layouts.UNKNOWN).noting("seam_unknown")
+            return reading.with_layout(guess=True, cursor=layouts.UNKNOWN).with_fact("seam_unknown")
     return reading.with_layout(cursor=str(seams[0] + 1)) if len(seams) else reading
 
 

@@ -15,11 +15,11 @@ from replaycli.sources.detection import priors
 from replaycli.sources.detection.candidates import Reading, Reason
 from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.scoring import LETTERS, Choice, Slots, ranked_choices
-from replaycli.sources.facts import called
+from replaycli.sources.facts import column_name
 from replaycli.sources.layout import MOVED
 from replaycli.sources.names import DONES, DROPPED, END_ROLES, MASKS, TERMINAL_ROLES, VIOLATION_WORDS, role_of
 from replaycli.sources.steps import Steps
-from replaycli.sources.tables.building import THE_LIST
+from replaycli.sources.tables.building import LIST_LABEL
 
 MOST_READINGS = 12
 USUAL_SLOTS = 5
@@ -33,7 +33,7 @@ def assign_roles(reading: Reading, *, complete: bool, believe_names: bool) -> li
     for slot in slots.table.slots.values() if slots.by_position else ():
         # A value that can't be used may be in any of the usual slots.
         if slot.ragged and slot.label not in slots.fixed:
-            raise InputError(f"{called(slot.label)} is ragged: {slot.unusable}")
+            raise InputError(f"{column_name(slot.label)} is ragged: {slot.unusable}")
     choices = ranked_choices(slots, believe_names=believe_names or complete)
     if not choices and (absent := [role for role in ("observations", "actions") if role not in slots.label_of]):
         if slots.given:
@@ -62,11 +62,11 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
     reading = reading.with_layout(choice.prior, choice.evidence, columns=tuple((one, found[one][0]) for one in labels))
     if flag and slots.fixed.get(flag.slot.label, flag.role) != flag.role:
         value = int(flag.role != MASKS)
-        reading = reading.noting("against_name", column=flag.slot.label, value=value, other=1 - value)
+        reading = reading.with_fact("against_name", column=flag.slot.label, value=value, other=1 - value)
     if states.backwards and states.after:
         now, after = states.now.label, states.after.label
         swapped = reading.with_roles({now: "next_observations", after: "observations"})
-        reading = reading.noting("swapped", now=now, after=after, map=map_text(swapped))
+        reading = reading.with_fact("swapped", now=now, after=after, map=map_text(swapped))
     return replace(
         reading,
         supported=reading.supported and choice.supported,
@@ -137,14 +137,16 @@ def with_rare_rows(reading: Reading) -> Reading | None:
 
 def _with_rare_list(reading: Reading, signal: Array | None) -> Reading | None:
     layout, table = reading.layout, reading.table
-    rare, is_named = table.slots[THE_LIST].column[:], not layout.partition.isdigit()
+    rare, is_named = table.slots[LIST_LABEL].column[:], not layout.partition.isdigit()
     could_be_violations = not is_named or VIOLATION_WORDS.search(layout.partition.lower())
     if could_be_violations and signal is not None and ((signal > 0) == rare).all() and (signal >= 0).all():
         # Where all rows are violations, nothing shows whether a flag is done or a mask.
         flag = table.slots.get(layout.label_of(DONES) or "")
         is_unclear = reading.by_position and rare.all() and flag is not None and flag.column.dtype.kind == "f"
         reading = replace(reading, supported=reading.supported and not is_unclear)
-        return _as_constraint(reading, THE_LIST, DROPPED, "0 in every row of the first list, and above 0 in the second")
+        return _as_constraint(
+            reading, LIST_LABEL, DROPPED, "0 in every row of the first list, and above 0 in the second"
+        )
     set_apart = signal is not None and 0 < rare.sum() < len(rare) and signal[rare].min() > signal[~rare].max()
     return reading if is_named or set_apart else None
 
@@ -155,10 +157,10 @@ def _with_violation_flags(reading: Reading, signal: Array, labels: list[str]) ->
         if not slot.is_scalar or not np.isin(flags := slot.column[:].reshape(-1), (0, 1)).all():
             continue
         if (signal < 0).any() or (flags[signal > 0] == 0).any() or (flags.any() and not signal.any()):
-            return reading.noting("flags_unmatched", column=label)
+            return reading.with_fact("flags_unmatched", column=label)
         # Flags may outlast the rows that they were set for.
         if stale := int((flags[signal == 0] != 0).sum()):
-            reading = reading.noting("flags_stale", count=stale)
+            reading = reading.with_fact("flags_stale", count=stale)
         why = "above 0 where the violation flags beside the rows are set"
         return _as_constraint(reading.with_layout(order=MOVED), label, "violation_flags" if stale else DROPPED, why)
     return reading
@@ -170,5 +172,5 @@ def _as_constraint(reading: Reading, flag: str, role: str, reason: str) -> Readi
     if reading.layout.label_of("costs") is None:
         label = reading.layout.label_of("rewards") or ""
         reasons[label] = Reason(reason)
-        reading = reading.with_roles({label: names.CONSTRAINT}).noting("constraint", column=label)
+        reading = reading.with_roles({label: names.CONSTRAINT}).with_fact("constraint", column=label)
     return replace(reading.with_roles({flag: role}), reasons=reasons)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.columns import joined, marked
+from replaycli.sources.columns import annotate, joined
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.pickles.stand_ins import UnsupportedError
@@ -113,7 +113,7 @@ def _leaf_columns(name: str, field: Any, values: Any, spool: Spool) -> Iterator[
         array = values.to_numpy(zero_copy_only=False)
         nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
         absent = None if nulls is None else nulls.reshape(rows, -1).any(axis=1)
-        yield name, marked(spool.keep(array.reshape(rows, *_stated_shape(field, shape))), absent)
+        yield name, annotate(spool.keep(array.reshape(rows, *_stated_shape(field, shape))), absent)
 
 
 def _is_list(values: Any) -> bool:

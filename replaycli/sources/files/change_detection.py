@@ -53,7 +53,7 @@ class FileStamp:
             return first, file.read(size)
 
 
-class Watch:
+class FileWatcher:
     """The files whose arrays stay on disk, and so must not change until the last row has been read."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.columns import joined
 from replaycli.sources.files.spool import RawColumn
 from replaycli.sources.files.unsupported import UnknownFormatError
-from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, role_of, squashed
+from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, bare_name, role_of
 from replaycli.sources.pickles.stand_ins import Opaque, UnsupportedError
 from replaycli.sources.values import InOrder, is_array, plain
 from replaycli.store.paths import natural_key
@@ -224,7 +224,7 @@ def _as_column_sets(members: dict[str, Any]) -> dict[str, Any] | None:
 
 
 def _is_known_name(key: str) -> bool:
-    return role_of(key) is not None or squashed(key) in (*CURSOR_NAMES, *SIZE_NAMES)
+    return role_of(key) is not None or bare_name(key) in (*CURSOR_NAMES, *SIZE_NAMES)
 
 
 def _with_pieces_joined(columns: Mapping[str, Any]) -> dict[str, Any]:

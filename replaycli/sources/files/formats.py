@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import h5py
 
 from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load_arrow
-from replaycli.sources.files.change_detection import FileStamp, Watch
+from replaycli.sources.files.change_detection import FileStamp, FileWatcher
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.files.expansion import check_expansion
 from replaycli.sources.files.folders import load_folder
@@ -30,12 +30,12 @@ from replaycli.store.hdf5 import HDF5_MAGIC, check_readable
 HEAD_BYTES = 512
 
 
-def load(path: Path, open_files: ExitStack, watch: Watch | None = None) -> Any:
+def load(path: Path, open_files: ExitStack, watch: FileWatcher | None = None) -> Any:
     """What a file or folder holds. Its large arrays stay on disk, and can be read until `open_files` closes.
 
     `watch` gains the files that those arrays lie in.
     """
-    spool = Spool(open_files, watch or Watch())
+    spool = Spool(open_files, watch or FileWatcher())
     if path.is_dir():
         maps = [file for file in path.rglob("*.memmap") if file.is_file()]
         spool.watch.stamps += map(FileStamp, maps)

@@ -22,7 +22,7 @@ from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles.loader import load_pickle
 from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.stand_ins import opaque
-from replaycli.store.hdf5 import check_backed, check_nesting, member, open_hdf5, reading
+from replaycli.store.hdf5 import check_nesting, check_written, member, open_hdf5, reading
 
 OPEN_DATASETS = 16
 CHUNK_CACHE_BYTES = 1 << 21
@@ -113,7 +113,7 @@ class _Loader:
         except TypeError:
             return opaque(NO_DTYPE)
         named = {dataset.name.lstrip("/"): dataset}
-        self._allowance -= check_backed(named, self._path, self._file_size, allowance=self._allowance)
+        self._allowance -= check_written(named, self._path, self._file_size, allowance=self._allowance)
         if not dataset.shape:
             return _scalar(dataset[()])
         column = Hdf5Column(dataset, self._reopen, self._path)

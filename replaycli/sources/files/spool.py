@@ -15,7 +15,7 @@ from replaycli.errors import InputError, OutputError, cause_of
 from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.schema import Array
 from replaycli.sources.columns import Column
-from replaycli.sources.files.change_detection import Watch
+from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.store.temporary import scratch
 
 MEMORY_BYTES = 1 << 23
@@ -46,7 +46,7 @@ class RawColumn:
 class Spool:
     """Keeps the first few megabytes of arrays in memory, and the rest in one temporary file."""
 
-    def __init__(self, open_files: ExitStack, watch: Watch) -> None:
+    def __init__(self, open_files: ExitStack, watch: FileWatcher) -> None:
         self.open_files, self.watch = open_files, watch
         self.read_bytes = 0
         """The size of the input's files so far, which bounds what they may stand for."""

@@ -14,17 +14,17 @@ from replaycli.sources.libraries import (
     torchrl,
 )
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.table import Table
 
 
 class Library(Protocol):
     """What each module here provides. A value that none of them recognises goes to the general reader."""
 
-    def recognises(self, saved: Holder) -> bool:
+    def recognises(self, saved: Container) -> bool:
         """Whether an object or a group is in this format. This is asked of each one that the search visits."""
 
-    def read(self, saved: Holder, options: ReadOptions) -> Table:
+    def read(self, saved: Container, options: ReadOptions) -> Table:
         """Its table. The format's layout goes into `proposed` and `settled`, where the user can overrule it."""
 
 

@@ -11,27 +11,27 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Counters, Holder
+from replaycli.sources.tables.buffer_object import Container, Counters
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.table import Table
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import children, plain
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     return saved.has("safe", "data", "Nstep", "cache", "next_of") and isinstance(saved.get("data"), Mapping)
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     columns = {key: plain(value) for key, value in children(saved.get("data")).items()}
     if not saved.is_set("safe"):
         columns = _expanded(columns, saved)
     table = table_of_columns(Columns(columns, UserMap.parse(options.map).keys), (*saved.where, "data"))
     table = replace(table, description=f"a cpprb buffer of {counted(table.rows, 'row')}", counters=Counters())
-    return (table.noting("summed") if saved.is_set("Nstep") else table).using(*saved.paths("cache", "next_of"))
+    return (table.with_fact("summed") if saved.is_set("Nstep") else table).with_used(*saved.paths("cache", "next_of"))
 
 
-def _expanded(columns: dict[str, Any], saved: Holder) -> dict[str, Any]:
+def _expanded(columns: dict[str, Any], saved: Container) -> dict[str, Any]:
     """Adds the columns that `next_of` left out: each is the following row's value, except for the rows in `cache`."""
     shared = saved.get("next_of")
     names = [str(name) for name in np.ravel(shared)] if isinstance(shared, np.ndarray | str | list) else []

@@ -9,7 +9,7 @@ from typing import Any
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.table import Table
@@ -20,12 +20,12 @@ FLAT_OPTIONAL = ("episode_terminals", "create_mask", "mask_size")
 NAME = re.compile(r"(\w+?)_(\d{1,12})(?:_(\d{1,6}))?")
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     is_early = set(FLAT) <= saved.members.keys() <= {*FLAT, *FLAT_OPTIONAL}
     return is_early or saved.has("num_episodes", "columns", "actions_0", "terminated_0")
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     if not saved.has("num_episodes"):
         return _read_flat(saved)
     episodes: dict[int, dict[str, Any]] = {}
@@ -40,10 +40,10 @@ def read(saved: Holder, options: ReadOptions) -> Table:
         raise InputError(f"num_episodes is {saved.get('num_episodes')}, but the file holds {len(episodes):,}")
     table = table_of_episodes([episodes[number] for number in sorted(episodes)])
     table = replace(table, description=f"a d3rlpy dump of {counted(len(episodes), 'episode')}")
-    return table.using(*saved.paths(*(match[0] for match in matches)))
+    return table.with_used(*saved.paths(*(match[0] for match in matches)))
 
 
-def _read_flat(saved: Holder) -> Table:
+def _read_flat(saved: Container) -> Table:
     """A row holds the reward for arriving at its state, and an episode's last row holds its final state."""
     table = table_of_columns(Columns(saved.members), saved.where)
     flags = [key for key in ("terminals", "episode_terminals") if key in table.slots]

@@ -11,7 +11,7 @@ from replaycli.sources.columns import slices
 from replaycli.sources.layout import NUMBERED
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY, NUMBER_ROLES, RARE_WORDS, role_of, roles_of
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Table
@@ -22,7 +22,7 @@ NUMBERS = ("episode_ids", "episode_steps")
 FIELDS = (*REQUIRED_NAMES, "rewards", "costs", "next_known", "priorities", "partition")
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     """Reads all ids and steps, which must be valid in format 1."""
     if not saved.has(*REQUIRED_NAMES):
         return False
@@ -37,7 +37,7 @@ def recognises(saved: Holder) -> bool:
     return all(rows.min() >= 0 and rows.max() < 2**31 for _, rows in slices(steps))
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     metadata = saved.child("metadata")
     derived = str(metadata.get(DERIVED_KEY)) if metadata.has(DERIVED_KEY) else None
     members = {key: value for key, value in saved.members.items() if key != derived}
@@ -45,8 +45,8 @@ def read(saved: Holder, options: ReadOptions) -> Table:
     for key, value in members.items():
         # Elsewhere, a name such as `options` stands for settings.
         if key not in table.slots and key != "metadata" and is_array(value) and value.shape[0] == table.rows:
-            table = table.with_slot(series_slot(key, value, [])).using(*saved.paths(key))
-    table = table.using(*saved.paths(derived), *metadata.paths(DERIVED_KEY)) if derived else table
+            table = table.with_slot(series_slot(key, value, [])).with_used(*saved.paths(key))
+    table = table.with_used(*saved.paths(derived), *metadata.paths(DERIVED_KEY)) if derived else table
     roles = {key: role_of(key) or key for key in FIELDS}
     if not metadata.has(HISTORY_KEY):
         # Another program may have written these fields, and a `reward` or a `cost` beside them.

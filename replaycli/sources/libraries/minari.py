@@ -19,7 +19,7 @@ from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.libraries.exported import FIELDS, with_exact_roles
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
@@ -33,7 +33,7 @@ JPEG_MAGIC = b"\xff\xd8\xff"
 EXPORTED_ROLES = {**{name: name for name in FIELDS}, "terminations": "terminals", "truncations": "timeouts"}
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     first = saved.child("main_data") if saved.has("main_data") else saved
     in_arrow = saved.child("metadata").has("observation_space") and saved.has("0")
     return in_arrow or (
@@ -41,7 +41,7 @@ def recognises(saved: Holder) -> bool:
     )
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     metadata = saved.child("metadata")
     parent = saved.child("main_data") if saved.has("main_data") else saved
     keys = list(parent.numbered("episode_").values())
@@ -61,13 +61,13 @@ def read(saved: Holder, options: ReadOptions) -> Table:
         details.append({name: value for name, value in detail.items() if name not in DERIVED})
     table, facts = table_of_episodes(episodes), [fact("jpeg")] if jpeg else []
     table = table.with_details(stack_slot("the episodes' metadata", details, facts))
-    table = table.using(*parent.paths(*keys, SPARE_KEY))
+    table = table.with_used(*parent.paths(*keys, SPARE_KEY))
     table = with_exact_roles(EXPORTED_ROLES, table, options) if is_export else table
     description = f"a Minari dataset of {counted(len(episodes), 'episode')}"
     return replace(table, description=description, facts=(*table.facts, *facts))
 
 
-def _episode(episode: Holder, stored: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _episode(episode: Container, stored: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """An episode's columns and its metadata, from a group in HDF5 or a folder in Arrow."""
     if isinstance(stored, Group):
         columns = {key: value for key, value in stored.items() if key not in stored.attributes}

@@ -9,7 +9,7 @@ import numpy as np
 from replaycli.reporting import counted
 from replaycli.sources.columns import rows_where
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import is_array
@@ -19,7 +19,7 @@ OPTIONAL = ("qpos", "qvel", "button_states")
 SHORTEST_EPISODE = 20
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     flags, has_keys = saved.get("terminals"), set(REQUIRED) <= saved.members.keys() <= {*REQUIRED, *OPTIONAL}
     if not (has_keys and is_array(flags) and len(flags.shape) == 1):
         return False
@@ -29,7 +29,7 @@ def recognises(saved: Holder) -> bool:
     return len(ends) > 1 and ends[-1] == flags.shape[0] and lengths.min() == lengths.max() >= SHORTEST_EPISODE
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     table = table_of_columns(Columns(saved.members), saved.where)
     settled = {"terminals": ("timeouts", "ends trajectories that all have one length")}
     return replace(table, description=f"an OGBench dataset of {counted(table.rows, 'row')}", settled=settled)

@@ -12,18 +12,18 @@ from replaycli.sources.columns import rows_where
 from replaycli.sources.facts import Fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Slot, Table
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     key = next((key for key in saved.members if key.startswith("demo_")), None)
     return key is not None and isinstance(saved.get(key), Group) and saved.child(key).has("actions", "num_samples")
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     numbered = saved.numbered("demo_")
     demos = [saved.get(key) for key in numbered.values()]
     if not all(isinstance(demo, Group) for demo in demos):
@@ -38,7 +38,7 @@ def read(saved: Holder, options: ReadOptions) -> Table:
     table = table.with_details(stack_slot("the demonstrations' attributes", details, facts))
     description = f"a robomimic dataset of {counted(len(demos), 'demonstration')}"
     table = replace(table, description=description, facts=(*table.facts, *facts))
-    table = table.using(*saved.paths(*numbered.values()))
+    table = table.with_used(*saved.paths(*numbered.values()))
     dones = table.slots.get("dones")
     return _with_final_dones(table, dones) if dones and dones.is_scalar and not options.as_stored else table
 
@@ -52,4 +52,4 @@ def _with_final_dones(table: Table, dones: Slot) -> Table:
     final[np.intersect1d(flagged, table.bounds - 1)] = True
     table = replace(table, settled={"dones": ("source_dones", "set before the end of a demonstration too")})
     table = table.with_slot(Slot("last dones", {"": final}), "terminals", "dones in each demonstration's last row")
-    return table.noting("success_flags", count=early)
+    return table.with_fact("success_flags", count=early)

@@ -8,12 +8,12 @@ import numpy as np
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
-from replaycli.sources.arranging import separated
+from replaycli.sources.arranging import split_environments
 from replaycli.sources.columns import Mapped, reshaped, rows_where, spans_of
 from replaycli.sources.layout import GAPPED
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
@@ -28,7 +28,7 @@ BOOKKEEPING = ("ep_start", "ep_length")
 GOAL_KEYS = ("observation", "achieved_goal", "desired_goal")
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     # Homemade buffers share these names, but seldom the axis for environments.
     return (
         saved.has(*REQUIRED)
@@ -37,7 +37,7 @@ def recognises(saved: Holder) -> bool:
     )
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     if saved.has("generator_ready"):
         raise UnsupportedError(
             "it is a Stable-Baselines3 RolloutBuffer, which can't tell terminals from time limits, and whose rewards "
@@ -45,17 +45,17 @@ def read(saved: Holder, options: ReadOptions) -> Table:
         )
     if (inner := saved.child("replay_buffer")).has(*REQUIRED):
         # HER with offline sampling: its own arrays only repeat the running episode.
-        table = read(inner, options).noting("hindsight").using(*saved.paths(*COLUMNS, "_buffer"))
+        table = read(inner, options).with_fact("hindsight").with_used(*saved.paths(*COLUMNS, "_buffer"))
         return replace(table, proposed={"order": GAPPED})
     table = _read_old_her(saved) if saved.has("episode_lengths", "info_buffer") else _read_ring(saved)
     if not saved.is_set("handle_timeout_termination") and not table.slot("infos/TimeLimit.truncated"):
-        table = table.noting("no_time_limits")
+        table = table.with_fact("no_time_limits")
     table = replace(table, description=f"a Stable-Baselines3 buffer of {counted(table.rows, 'row')}")
     table = _with_actions_restored(table, saved, unscale=options.pins.get("unscale_actions", False))
-    return table.using(*saved.paths(*COLUMNS, *BOOKKEEPING, "infos"))
+    return table.with_used(*saved.paths(*COLUMNS, *BOOKKEEPING, "infos"))
 
 
-def _read_ring(saved: Holder) -> Table:
+def _read_ring(saved: Container) -> Table:
     """The written rows, oldest first, one environment after another."""
     size, n_envs = saved.get("rewards").shape
     # A subclass may have further columns, such as costs.
@@ -75,24 +75,26 @@ def _read_ring(saved: Holder) -> Table:
     full, saves_memory = saved.is_set("full"), "next_observations" not in table.slots
     if saves_memory:
         # With optimize_memory_usage, the next slot holds the next observation, until a reset overwrites it.
-        following = table.slots["observations"].through(lambda column: spans_of(column, [(1, size), (0, 1)]))
+        following = table.slots["observations"].with_view(lambda column: spans_of(column, [(1, size), (0, 1)]))
         lost = table.slots["dones"].column[:] != 0
         lost[position - 1] = False
         table = table.with_slot(replace(following, label="next_observations", missing=lost))
     infos, facts = saved.get("infos"), list(table.facts)
     if isinstance(infos, list) and len(infos) == size and all(length_of(step) == n_envs for step in infos):
         slot = stack_slot("infos", [info for step in infos for info in step], facts)
-        slot = slot.through(lambda column: column[:].reshape(-1, n_envs, *column.shape[1:]))
+        slot = slot.with_view(lambda column: column[:].reshape(-1, n_envs, *column.shape[1:]))
         table = replace(table.with_slot(slot) if slot.parts else table, facts=tuple(facts))
     # With one array for both, the slot at the cursor holds the newest next observation, and no row.
     spans = [(min(position + saves_memory, size), size), (0, position)] if full else [(0, position)]
     table = replace(table.rearranged([spans]), starts_lost=full)
     if not table.rows:
         raise InputError("the buffer is empty")
-    return separated(table.noting("unrolled", key="pos", value=position) if full and position else table, n_envs)
+    return split_environments(
+        table.with_fact("unrolled", key="pos", value=position) if full and position else table, n_envs
+    )
 
 
-def _read_old_her(saved: Holder) -> Table:
+def _read_old_her(saved: Container) -> Table:
     """Up to 1.7, HER keeps padded episodes, `pos` counts those, and an episode may end without `done`."""
     name = "_buffer" if saved.has("_buffer") else "buffer"
     stored, lengths = plain_members(saved.get(name)), saved.integers("episode_lengths")
@@ -119,18 +121,18 @@ def _read_old_her(saved: Holder) -> Table:
         # Each step has a list, with the info of its one environment.
         "infos": [info[0][0] if info and info[0] else {} for info in infos],
     }
-    table = table_of_columns(Columns(columns), saved.where).using(*saved.paths(name, "info_buffer"))
+    table = table_of_columns(Columns(columns), saved.where).with_used(*saved.paths(name, "info_buffer"))
     is_cut = steps[0][1] > 0
     if is_cut and not saved.is_set("handle_timeout_termination"):
-        table = table.noting("first_end_unknown")
+        table = table.with_fact("first_end_unknown")
     return replace(table, starts_lost=is_cut)
 
 
-def _with_actions_restored(table: Table, saved: Holder, *, unscale: bool) -> Table:
+def _with_actions_restored(table: Table, saved: Container, *, unscale: bool) -> Table:
     """Makes discrete actions scalars. Box actions are stored in [-1, 1], and `unscale` maps them back."""
     actions, space = table.slots["actions"], children(saved.get("action_space"))
     if "n" in space and actions.is_scalar:
-        table = replace(table, slots={**table.slots, "actions": actions.through(lambda column: reshaped(column, ()))})
+        table = replace(table, slots={**table.slots, "actions": actions.with_view(lambda column: reshaped(column, ()))})
     low, high = (plain(space.get(bound)) for bound in ("low", "high"))
     has_bounds = is_array(low) and is_array(high) and low.size == high.size == actions.width
     if not (has_bounds and np.isfinite([low, high]).all()):
@@ -145,5 +147,7 @@ def _with_actions_restored(table: Table, saved: Holder, *, unscale: bool) -> Tab
     if unscale:
         restored = Mapped(actions.column, lambda rows: (low + (rows + 1) / 2 * (high - low)).astype(rows.dtype))
         slots = {**table.slots, "actions": replace(actions, parts={"": restored})}
-        return replace(table, slots=slots).noting("unscaled", bounds=bounds)
-    return table.noting("scaled", bounds=bounds) if not beyond and ((low != -1).any() or (high != 1).any()) else table
+        return replace(table, slots=slots).with_fact("unscaled", bounds=bounds)
+    return (
+        table.with_fact("scaled", bounds=bounds) if not beyond and ((low != -1).any() or (high != 1).any()) else table
+    )

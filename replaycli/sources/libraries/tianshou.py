@@ -14,7 +14,7 @@ from replaycli.schema import Array
 from replaycli.sources.columns import Span
 from replaycli.sources.files.hdf5_files import StoredPickle
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.side_columns import with_priorities
 from replaycli.sources.tables.table import Table
@@ -24,11 +24,11 @@ from replaycli.sources.values import children, is_array, plain
 REPEATS = ("_meta", "buffers", "_indices", "_random_state", "weight", "_original_meta", "_altered_indices")
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     return saved.has("_meta", "maxsize", "last_index", "stack_num")
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     columns = _unpickled(saved.get("_meta"))
     if not isinstance(columns, Mapping) or not columns:
         raise InputError("the buffer is empty")
@@ -38,23 +38,23 @@ def read(saved: Holder, options: ReadOptions) -> Table:
             columns = _without_relabelling(columns, _unpickled(members.get("_original_meta")), start + altered[:])
             relabelled += len(np.unique(altered[:]))
     table = table_of_columns(Columns(columns), (*saved.where, "_meta"))
-    size, table = table.rows, table.noting("relabelled", count=relabelled) if relabelled else table
+    size, table = table.rows, table.with_fact("relabelled", count=relabelled) if relabelled else table
     if "weight" in saved.members:
-        owner = Holder(saved.where, {**saved.members, "weight": _unpickled(saved.get("weight")), "_meta": None})
+        owner = Container(saved.where, {**saved.members, "weight": _unpickled(saved.get("weight")), "_meta": None})
         table = with_priorities(table, [owner], np.arange(size), size)
     rings = [(spans, full) for spans, full in _rings(saved, size) if any(stop > start for start, stop in spans)]
     if not rings:
         raise InputError("the buffer is empty")
     table = replace(table.rearranged([spans for spans, _ in rings]), starts_lost=np.array([full for _, full in rings]))
-    table = table.noting("environments", count=len(rings)) if len(rings) > 1 else table
+    table = table.with_fact("environments", count=len(rings)) if len(rings) > 1 else table
     if any(full for _, full in rings):
-        table = table.noting("unrolled", key="last_index", value=saved.integers("last_index")[0])
-    table = table.noting("last_frames") if saved.is_set("_save_only_last_obs") else table
+        table = table.with_fact("unrolled", key="last_index", value=saved.integers("last_index")[0])
+    table = table.with_fact("last_frames") if saved.is_set("_save_only_last_obs") else table
     description = f"a Tianshou buffer of {counted(table.rows, 'row')}"
-    return replace(table, description=description).using(*saved.paths(*REPEATS))
+    return replace(table, description=description).with_used(*saved.paths(*REPEATS))
 
 
-def _sub_buffers(saved: Holder) -> list[tuple[int, dict[str, Any]]]:
+def _sub_buffers(saved: Container) -> list[tuple[int, dict[str, Any]]]:
     """Each ring's first row and members. In HDF5 they are not needed, since saving undoes HER's relabelling."""
     if not isinstance(rings := saved.get("buffers"), list):
         return [(0, saved.members)]
@@ -77,7 +77,7 @@ def _unpickled(value: Any) -> Any:
     return {key: _unpickled(member) for key, member in value.items()} if isinstance(value, Mapping) else value
 
 
-def _rings(saved: Holder, size: int) -> list[tuple[list[Span], bool]]:
+def _rings(saved: Container, size: int) -> list[tuple[list[Span], bool]]:
     """Each ring's rows in time order, and whether it is full."""
     if saved.has("_offset", "_lengths"):
         starts, lengths = saved.integers("_offset"), saved.integers("_lengths")

@@ -13,12 +13,12 @@ from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.arranging import items_in_use
-from replaycli.sources.columns import Chosen, Column, rows_in_use
+from replaycli.sources.columns import Column, SelectedRows, rows_in_use
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Counters, Holder
+from replaycli.sources.tables.buffer_object import Container, Counters
 from replaycli.sources.tables.building import episodes_in_columns
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
@@ -34,7 +34,7 @@ NOT_STEPS = ("storage_metadata", "__batch_size", "__device")
 PACKED_KEYS = ("is_full", "shift", "_storage_shape")
 
 
-def recognises(saved: Holder) -> bool:
+def recognises(saved: Container) -> bool:
     storage, stored = _storage_of(saved)
     now, after = _before_and_after(stored[0] if isinstance(stored, list) and stored else stored)
     has_action = "action" in now or ("done" in after and _has_agents(now))
@@ -42,7 +42,7 @@ def recognises(saved: Holder) -> bool:
     return _is_packed(storage) or (has_action and has_outcome)
 
 
-def read(saved: Holder, options: ReadOptions) -> Table:
+def read(saved: Container, options: ReadOptions) -> Table:
     storage, stored = _storage_of(saved)
     if _is_packed(storage):
         raise UnsupportedError(
@@ -71,10 +71,10 @@ def read(saved: Holder, options: ReadOptions) -> Table:
         table = replace(table, slots={key: slot for key, slot in table.slots.items() if key != "index"})
     used = storage.paths(*(["_storage"] if storage.has("_storage") else set(storage.members) - {"storage_metadata"}))
     description = f"a TorchRL buffer of {counted(table.rows, 'row')}"
-    return replace(table, description=description, facts=(*table.facts, *facts)).using(*used)
+    return replace(table, description=description, facts=(*table.facts, *facts)).with_used(*used)
 
 
-def _storage_of(saved: Holder) -> tuple[Holder, Any]:
+def _storage_of(saved: Container) -> tuple[Container, Any]:
     """The storage and its steps: in a folder from `dumps`, a pickle or `state_dict()`, or bare TensorDicts."""
     storage = next((saved.child(key) for key in ("storage", "_storage") if saved.child(key).members), saved)
     if storage.has("_storage"):
@@ -84,7 +84,7 @@ def _storage_of(saved: Holder) -> tuple[Holder, Any]:
     return storage, list(numbered.values()) if len(numbered) == len(storage.members) else storage.members
 
 
-def _is_packed(storage: Holder) -> bool:
+def _is_packed(storage: Container) -> bool:
     return storage.has(*PACKED_KEYS) or storage.child("checkpoint").has(*PACKED_KEYS)
 
 
@@ -207,7 +207,7 @@ def _of_stretches(items: list[Any], ring: Mapping[str, int], *, is_stored: bool)
     is_open = ~np.any([_rows_of(flag, table.bounds[1:] - 1).any(axis=1) for flag in flags], axis=0)
     if environments := _environment_count(table, is_open):
         pieces = [table.spans[first::environments] for first in range(environments)]
-        table = table.rearranged(pieces).noting("joined", count=environments)
+        table = table.rearranged(pieces).with_fact("joined", count=environments)
         lost = ring["cursor"] != ring["len"]
     else:
         # Stored slices look just like rollouts that were stopped.
@@ -216,7 +216,7 @@ def _of_stretches(items: list[Any], ring: Mapping[str, int], *, is_stored: bool)
         return replace(table, starts_lost=_rows_of(counts, table.bounds[:-1])[:, 0] != 0)
     if firsts := table.slots.get("is_init"):
         return replace(table, starts_lost=_rows_of(firsts, table.bounds[:-1])[:, 0] == 0)
-    return replace(table.noting("stretches") if lost and not environments else table, starts_lost=lost)
+    return replace(table.with_fact("stretches") if lost and not environments else table, starts_lost=lost)
 
 
 def _without_padding(table: Table) -> Table:
@@ -230,7 +230,7 @@ def _without_padding(table: Table) -> Table:
         return table
     kept = table.rearranged([[(start, cut)] for start, cut, _ in cuts])
     kept = replace(kept, slots={key: slot for key, slot in kept.slots.items() if key != mask.label})
-    return kept.noting("padding", key=mask.label, count=table.rows - kept.rows)
+    return kept.with_fact("padding", key=mask.label, count=table.rows - kept.rows)
 
 
 def _environment_count(table: Table, is_open: Array) -> int:
@@ -250,7 +250,7 @@ def _environment_count(table: Table, is_open: Array) -> int:
 
 def _rows_of(slot: Slot, rows: Array) -> Array:
     """Some rows of all of a slot's parts, side by side."""
-    return np.concatenate([Chosen(part, rows)[:].reshape(len(rows), -1) for part in _parts_by_key(slot)], axis=1)
+    return np.concatenate([SelectedRows(part, rows)[:].reshape(len(rows), -1) for part in _parts_by_key(slot)], axis=1)
 
 
 def _parts_by_key(slot: Slot) -> list[Column]:

@@ -56,7 +56,7 @@ def load_torch(stream: IO[bytes]) -> object:
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """Hold off the garbage collector, which would walk millions of loaded objects again and again, to free none."""
     was_enabled = gc.isenabled()
     gc.disable()
@@ -71,7 +71,7 @@ def collector_paused() -> Iterator[None]:
 def _guarded(subject: str) -> Iterator[None]:
     """Run a load within a budget, and turn whatever it raises into an `InputError`."""
     try:
-        with collector_paused(), budgeted():
+        with gc_paused(), budgeted():
             yield
     except InputError:
         raise

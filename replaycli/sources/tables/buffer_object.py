@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.names import CAPACITY_NAMES, FULL_NAMES, squashed
+from replaycli.sources.names import CAPACITY_NAMES, FULL_NAMES, bare_name
 from replaycli.sources.values import KeyPath, children, is_array, is_integer, is_number, plain
 
 
@@ -23,7 +23,7 @@ class Counters:
 
     def named(self, names: Iterable[str]) -> dict[str, int]:
         """Those under any of these squashed names, in the order of the names."""
-        keys = {squashed(key): key for key in self.numbers}
+        keys = {bare_name(key): key for key in self.numbers}
         return {keys[name]: self.numbers[keys[name]] for name in names if name in keys}
 
     @property
@@ -32,7 +32,7 @@ class Counters:
 
 
 @dataclass(frozen=True)
-class Holder:
+class Container:
     """The members of a mapping or object, and where it is in the file."""
 
     where: KeyPath
@@ -49,10 +49,10 @@ class Holder:
         value = self.get(key)
         return is_number(value) and bool(value)
 
-    def child(self, key: str) -> Holder:
+    def child(self, key: str) -> Container:
         """A member that is a mapping or object itself. It is empty if there is no such member."""
         member = self.get(key)
-        return Holder((*self.where, key), children(member) if isinstance(member, Mapping) else {})
+        return Container((*self.where, key), children(member) if isinstance(member, Mapping) else {})
 
     def numbered(self, prefix: str) -> dict[int, str]:
         """The keys that are a number, after `prefix` or alone, by that number and in its order."""
@@ -85,4 +85,4 @@ class Holder:
         numbers = self.numbers()
         flags = {key: bool(value) for key, value in numbers.items() if isinstance(value, bool | np.bool_)}
         whole = {key: int(n) for key, n in numbers.items() if key not in flags and 0 <= n < 2**63 and n == int(n)}
-        return Counters(whole, next((flag for key, flag in flags.items() if squashed(key) in FULL_NAMES), None))
+        return Counters(whole, next((flag for key, flag in flags.items() if bare_name(key) in FULL_NAMES), None))

@@ -13,12 +13,12 @@ import numpy as np
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
 from replaycli.sources import layout as layouts
-from replaycli.sources.columns import Column, annotations_of, joined, marked, stacked
+from replaycli.sources.columns import Column, annotate, annotations_of, joined, stacked
 from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import are_successive, regrouped
-from replaycli.sources.layout import Layout, UnfitError
+from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.names import CURSOR_NAMES, END_ROLES, SIZE_NAMES, role_of, roles_of
-from replaycli.sources.tables.buffer_object import Counters, Holder
+from replaycli.sources.tables.buffer_object import Container, Counters
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.rows import filled_positions, table_of_rows
@@ -39,7 +39,7 @@ from replaycli.sources.values import (
 )
 
 # The label of the column that says which of two lists a row came from.
-THE_LIST = "the list"
+LIST_LABEL = "the list"
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,10 @@ class Place:
 
     value: Any
     where: KeyPath = ()
-    holders: tuple[Holder, ...] = ()
+    holders: tuple[Container, ...] = ()
 
     def members(self) -> dict[str, Place]:
-        holder = Holder(self.where, children(plain(self.value)))
+        holder = Container(self.where, children(plain(self.value)))
         return {key: Place(one, (*self.where, key), (holder, *self.holders)) for key, one in holder.members.items()}
 
 
@@ -69,7 +69,7 @@ def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> T
     """
     node = plain(place.value)
     if layout.inside and layout.nesting[0] != layouts.EPISODES:
-        raise UnfitError("inside needs axes that start with episodes or environments", "inside")
+        raise LayoutMismatchError("inside needs axes that start with episodes or environments", "inside")
     if layout.partition:
         table = _from_two_lists(place, layout.partition)
     elif layout.nesting[0] == layouts.FIELDS:
@@ -95,13 +95,13 @@ def _from_items(place: Place, items: Any, layout: Layout) -> Table:
         raise LayoutError(f"it is {describe(place.value)}, which has no axis of {layout.axes[0]}")
     places = length_of(items) or 0
     if is_packed:
-        table = _from_packed(items, layout).using(*used)
+        table = _from_packed(items, layout).with_used(*used)
     elif layout.nesting == layouts.ROWS:
-        table = table_of_rows([items]).using(*used)
+        table = table_of_rows([items]).with_used(*used)
     else:
         filled = [plain(item) for item in items if not is_filler(item)]
-        table = _from_nested(filled, layout).using(*used)
-        table = table.noting("unfilled", count=places - len(filled)) if len(filled) < places else table
+        table = _from_nested(filled, layout).with_used(*used)
+        table = table.with_fact("unfilled", count=places - len(filled)) if len(filled) < places else table
     if layout.nesting in (layouts.ROWS, layouts.PACKED_ROWS):
         positions = np.arange(places) if table.rows == places else filled_positions(items)
         table = with_side_columns(table, place.holders, positions, places)
@@ -128,11 +128,11 @@ def _from_nested(items: list[Any], layout: Layout) -> Table:
     if layout.nesting == layouts.EPISODES_OF_COLUMNS:
         table = table_of_episodes(items)
     elif layout.nesting == layouts.WINDOWS:
-        table = table_of_rows([[window[0] for window in items]]).noting("windows")
+        table = table_of_rows([[window[0] for window in items]]).with_fact("windows")
     elif layout.nesting == layouts.ROWS_BY_STEP:
         if len(set(map(len, items))) > 1:
             raise InputError("the steps do not all hold the same number of environments")
-        table = table_of_rows(list(zip(*items, strict=True))).noting("environments", count=len(items[0]))
+        table = table_of_rows(list(zip(*items, strict=True))).with_fact("environments", count=len(items[0]))
     else:
         table = table_of_rows(items)
         table = replace(table, episodic=True, description=f"{table.description} in {counted(len(items), 'list')}")
@@ -145,14 +145,14 @@ def _from_two_lists(place: Place, key: str) -> Table:
     """The ordinary rows, and then those that the buffer keeps apart in a list beside them."""
     lists: list[Any] = [plain(place.value), place.holders[0].get(key) if place.holders else None]
     if not all(isinstance(rows, SEQUENCES) for rows in lists):
-        raise UnfitError(f"there is no list called {key} beside a list of rows", "partition")
+        raise LayoutMismatchError(f"there is no list called {key} beside a list of rows", "partition")
     table, first = table_of_rows(lists), len(filled_positions(lists[0]))
     one, other = ({"0": "the first list", "1": "the second"}.get(name, name) for name in (place.where[-1], key))
     description = f"{table.description}: {first:,} in {one}, then {table.rows - first:,} in {other}"
     table = replace(table, description=description, starts_lost=_is_full_deque(place.value))
-    in_second = Slot(THE_LIST, {"": np.arange(table.rows) >= first})
+    in_second = Slot(LIST_LABEL, {"": np.arange(table.rows) >= first})
     table = table.with_slot(in_second, "partition", f"true for the rows of {other}")
-    return table.using(place.where, (*place.where[:-1], key))
+    return table.with_used(place.where, (*place.where[:-1], key))
 
 
 def _from_packed(items: Any, layout: Layout) -> Table:
@@ -176,17 +176,17 @@ def _from_packed(items: Any, layout: Layout) -> Table:
 
 def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[str]) -> Table:
     """A table whose outermost axis is the fields."""
-    own = Holder(place.where, children(node))
+    own = Container(place.where, children(node))
     if isinstance(node, Mapping) and not wanted and not any(map(role_of, own.members)) and numbered_members(node):
         # Arrays that were saved without names, as `arr_0` and so on.
         keys = numbered_members(node) or {}
-        return _from_columns(place, list(keys.values()), layout, wanted).using(*own.paths(*keys))
+        return _from_columns(place, list(keys.values()), layout, wanted).with_used(*own.paths(*keys))
     if layout.nesting == layouts.WHOLE_COLUMNS:
         table = table_of_columns(Columns(node, wanted), place.where, layout.lengths)
         table = with_priorities(table, [own, *place.holders], np.arange(table.rows), table.rows)
     else:
         records = episodes_in_columns(node, wanted)
-        table = table_of_episodes(records).using(*own.paths(*children(records[0])))
+        table = table_of_episodes(records).with_used(*own.paths(*children(records[0])))
     if deques := [one for key, one in own.members.items() if key in table.slots and isinstance(one, deque)]:
         return replace(table, starts_lost=not table.episodic and _is_full_deque(deques[0]))
     # The counters stand beside the columns, or one level further out.
@@ -220,7 +220,7 @@ def _item_of(column: Any, number: int, depth: int = 8) -> Any:
     if is_array(column):
         if len(column.shape) == 1:
             return column[number : number + 1][0]
-        return marked(_RowAsColumn(column, number), rounded=annotations_of(column).rounded)
+        return annotate(_RowAsColumn(column, number), rounded=annotations_of(column).rounded)
     return None
 
 

@@ -14,8 +14,8 @@ from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import spliced
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, roles_of, squashed, stem
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, roles_of, stem
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table, bounds_of
 from replaycli.sources.values import KeyPath, children, is_array, length_of, plain
@@ -33,7 +33,7 @@ class Columns:
     def __init__(self, node: Any, wanted: Collection[str] = ()) -> None:
         self.named = isinstance(node, Mapping)
         members = children(node).items()
-        self.members = {key: _unwrapped(plain(value)) for key, value in members if squashed(key) not in NOT_COLUMNS}
+        self.members = {key: _unwrapped(plain(value)) for key, value in members if bare_name(key) not in NOT_COLUMNS}
         self.sizes = {key: size for key, value in self.members.items() if (size := length_of(value))}
         self.roles = {role: keys[0] for role, keys in roles_of(self.sizes).items()}
         self.rows = self._row_count([self.sizes[key] for key in wanted if key in self.sizes])
@@ -97,7 +97,7 @@ def table_of_columns(columns: Columns, where: KeyPath, lengths_key: str = "") ->
             slots[key] = series_slot(key, columns.members[key], facts).with_following(spans)
         elif lengths is not None and size == len(lengths) and roles.get("terminals", roles.get(DONES)) == key:
             slot = series_slot(key, columns.members[key], facts)
-            slots[key] = replace(slot.through(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
+            slots[key] = replace(slot.with_view(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
         elif roles.get("rewards") == key and 4 * size <= rows:
             facts.append(fact("returns", key=key, count=size, rows=rows))
         elif roles.get("next_observations") == key and 4 * size <= rows:
@@ -108,22 +108,22 @@ def table_of_columns(columns: Columns, where: KeyPath, lengths_key: str = "") ->
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
     description = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"
     table = Table(slots, bounds, description, columns.named, facts=tuple(facts))
-    table = table.using(*((*where, key) for key in slots))
+    table = table.with_used(*((*where, key) for key in slots))
     if lengths is None:
         return table
     if stem(lengths_key) in FINAL_STATE_STEMS:
         now, finals = slots[roles["observations"]], columns.members[lengths_key]
         pieces = [((now.column, start + 1, stop), (finals, n, n + 1)) for n, (start, stop) in enumerate(table.spans)]
         slots[now.label] = replace(now, after=Slot(now.label, {"": spliced([one for two in pieces for one in two])}))
-    table = replace(table, slots=slots, episodic=True).using((*where, lengths_key))
-    return table.noting("divided", key=lengths_key, count=episodes)
+    table = replace(table, slots=slots, episodic=True).with_used((*where, lengths_key))
+    return table.with_fact("divided", key=lengths_key, count=episodes)
 
 
 def _unwrapped(column: Any) -> Any:
     """The values of a column that is a small ring object of its own, as in keras-rl and OpenAI's DDPG."""
     if not isinstance(column, Mapping) or "maxlen" not in column or "data" not in column:
         return column
-    ring = Holder((), children(column))
+    ring = Container((), children(column))
     data = ring.get("data")
     if not ring.has("start", "length") or not (size := length_of(data)):
         return data

@@ -11,7 +11,7 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array, absent_value
-from replaycli.sources.columns import Column, constant, marked, spliced
+from replaycli.sources.columns import Column, annotate, constant, spliced
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, roles_of
 from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
@@ -42,7 +42,7 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
             slots[key] = _joined_member(key, values, sizes[key], steps, lacking, facts)
         else:
             slot = stack_slot(key, values, facts, "episode {}".format)
-            slots[key] = replace(slot.through(lambda column: np.repeat(column[:], steps, axis=0)), per_episode=True)
+            slots[key] = replace(slot.with_view(lambda column: np.repeat(column[:], steps, axis=0)), per_episode=True)
     if empty := int((steps == 0).sum()):
         facts.append(fact("empty_episodes", count=empty))
     description = f"{counted(len(episodes), 'episode')} of {counted(len(slots), 'named value' if named else 'slot')}"
@@ -120,7 +120,7 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
 
 def _absent_column(model: Column, rows: int) -> Column:
     fillers = constant(absent_value(model.dtype), model.dtype, (rows, *model.shape[1:]))
-    return marked(fillers, constant(True, bool, (rows,)))
+    return annotate(fillers, constant(True, bool, (rows,)))
 
 
 def _merged_facts(facts: list[Fact]) -> list[Fact]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from replaycli.schema import Array
-from replaycli.sources.names import ALPHA_NAMES, role_of, squashed
-from replaycli.sources.tables.buffer_object import Holder
+from replaycli.sources.names import ALPHA_NAMES, bare_name, role_of
+from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_number, length_of, path_text, plain
@@ -18,7 +18,7 @@ from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_
 DRIFT = 1e-3
 
 
-def with_side_columns(table: Table, holders: Sequence[Holder], positions: Array, places: int) -> Table:
+def with_side_columns(table: Table, holders: Sequence[Container], positions: Array, places: int) -> Table:
     """Add the per-row values found beside a list of `places` items, of which those at `positions` hold the rows.
 
     `holders` are the objects around the list, nearest first.
@@ -32,30 +32,30 @@ def with_side_columns(table: Table, holders: Sequence[Holder], positions: Array,
             slot = Slot(f"beside_{key}" if key.isdigit() else key, {"": values[positions]})
             is_priority = role_of(key) == "priorities" and slot.is_scalar and not _has_priorities(table)
             table = table.with_slot(slot, "priorities" if is_priority else None, "its name; kept as stored")
-            table = table.using(where)
+            table = table.with_used(where)
     return table
 
 
-def with_priorities(table: Table, holders: Sequence[Holder], positions: Array, places: int) -> Table:
+def with_priorities(table: Table, holders: Sequence[Container], positions: Array, places: int) -> Table:
     """Recover raw priorities from a sum tree, whose leaves hold priority ** alpha."""
     for where, nodes, owners in _trees(table, holders, places):
         if not _is_sum_tree(nodes, positions):
             continue
-        table, path, leaves = table.using(where), path_text(where), nodes[len(nodes) // 2 + positions]
+        table, path, leaves = table.with_used(where), path_text(where), nodes[len(nodes) // 2 + positions]
         numbers = [owner.numbers() for owner in owners]
         alphas = [
-            (key, n) for own in numbers for name in ALPHA_NAMES for key, n in own.items() if squashed(key) == name
+            (key, n) for own in numbers for name in ALPHA_NAMES for key, n in own.items() if bare_name(key) == name
         ]
         alphas = [(key, float(alpha)) for key, alpha in alphas if 0 < alpha <= 1]
         if _has_priorities(table) or not alphas:
-            table = table if _has_priorities(table) else table.noting("no_alpha", path=path)
+            table = table if _has_priorities(table) else table.with_fact("no_alpha", path=path)
             return table.with_slot(Slot("sum_tree_leaves", {"": leaves}), "sum_tree_leaves", f"the leaves of {path}")
         key, alpha = alphas[0]
         table = table.with_slot(Slot(path, {"": leaves ** (1 / alpha)}), "priorities", "the leaves of a sum tree")
         # A min tree repeats the sum tree's leaves, so leaving it out loses nothing.
         others = [other for other, values, _ in _trees(table, holders, places) if len(values) == len(nodes)]
-        table = table.using(*(other for other in others if "min" in squashed("".join(other))))
-        return table.noting("priorities", key=key, alpha=alpha)
+        table = table.with_used(*(other for other in others if "min" in bare_name("".join(other))))
+        return table.with_fact("priorities", key=key, alpha=alpha)
     return table
 
 
@@ -63,14 +63,14 @@ def _has_priorities(table: Table) -> bool:
     return any(role == "priorities" for role, _ in table.settled.values())
 
 
-def _trees(table: Table, holders: Sequence[Holder], places: int) -> Iterator[tuple[KeyPath, Array, list[Holder]]]:
+def _trees(table: Table, holders: Sequence[Container], places: int) -> Iterator[tuple[KeyPath, Array, list[Container]]]:
     """Flat lists of numbers long enough to be a tree, in the two nearest objects and in those that they hold."""
     near = list(holders[:2])
     searched = [(holder, near) for holder in near]
     for holder in near:
         for key, member in holder.members.items():
             if isinstance(inner := plain(member), Mapping):
-                child = Holder((*holder.where, key), children(inner))
+                child = Container((*holder.where, key), children(inner))
                 searched.append((child, [child, *near]))
     for holder, owners in searched:
         for key, member in holder.members.items():

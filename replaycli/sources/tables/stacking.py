@@ -13,12 +13,12 @@ from replaycli.dtypes import stack_exactly
 from replaycli.limiting import current_limits
 from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS, Array, absent_value
-from replaycli.sources.columns import Column, absent_mask, annotations_of, marked, stacked
+from replaycli.sources.columns import Column, absent_mask, annotate, annotations_of, stacked
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
 from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.tables.table import NOTHING, Slot
-from replaycli.sources.values import SEQUENCES, children, form_of, is_array, is_number, length_of, plain
+from replaycli.sources.values import SEQUENCES, children, is_array, is_number, length_of, plain, structure_of
 
 RowName: TypeAlias = Callable[[int], str]
 """Says where a row is in the file, for messages."""
@@ -80,7 +80,7 @@ def fill_missing(slot: Slot) -> Slot:
     for key, part in slot.parts.items():
         values, old = np.array(part[:]), annotations_of(part)
         values[slot.missing] = absent_value(values.dtype)
-        parts[key] = marked(replace(old, values=values), slot.missing)
+        parts[key] = annotate(replace(old, values=values), slot.missing)
     return replace(slot, parts=parts, missing=None)
 
 
@@ -138,7 +138,7 @@ class _Stacker:
             filled[rows] = column[:]
             return filled
 
-        return replace(slot.through(scatter), missing=missing)
+        return replace(slot.with_view(scatter), missing=missing)
 
     def _without_reset_infos(self, label: str, values: Sequence[Any]) -> Sequence[Any]:
         """gymnasium's reset gives (observation, info), and many loops store the pair as the first state."""
@@ -157,13 +157,13 @@ class _Stacker:
         width = len(values[0])
         if not width:
             raise _UnusableError(NOTHING, ragged=False)
-        if not isinstance(form_of(values[0]), tuple):
+        if not isinstance(structure_of(values[0]), tuple):
             return self._group(label, [children(value) for value in values], parents)
         inner = _Stacker(self._facts, lambda position: self._row_name(position // width))
         flat = inner.stack(label, [member for value in values for member in value], parents)
         if flat.missing is not None:
             raise _UnusableError(f"{self._row_name(int(flat.missing.argmax()) // width)} holds None", ragged=True)
-        return replace(flat.through(lambda part: part[:].reshape(len(values), width, *part.shape[1:])), boxed=True)
+        return replace(flat.with_view(lambda part: part[:].reshape(len(values), width, *part.shape[1:])), boxed=True)
 
     def _group(self, label: str, records: list[dict[str, Any]], parents: tuple[Any, ...]) -> Slot:
         parts: dict[str, Column] = {}
@@ -205,7 +205,7 @@ class _Stacker:
         if 0 in shape:
             raise _UnusableError(NOTHING, ragged=False)
         column = stacked([array if array.shape == shape else array.reshape(shape) for array in usable])
-        return marked(column, rounded=any(rounded))
+        return annotate(column, rounded=any(rounded))
 
     def _require_alike(self, traits: list[Any], noun: str) -> None:
         usual = Counter(traits).most_common(1)[0][0]
@@ -217,7 +217,7 @@ class _Stacker:
 def _as_array(value: Any, rounded: list[bool]) -> Array | None:
     """One row's value, if it is numbers. `rounded` gains whether integers were rounded in it."""
     if isinstance(value, SEQUENCES):
-        is_regular = isinstance(form_of(value), tuple)
+        is_regular = isinstance(structure_of(value), tuple)
         members = [_as_array(plain(member), rounded) for member in value] if is_regular else [None]
         if any(member is None or member.shape != members[0].shape for member in members):  # type: ignore[union-attr]
             return None

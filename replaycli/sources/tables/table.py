@@ -12,7 +12,7 @@ import numpy as np
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import Column, Span, apply_view, known_flags, part_of, reshaped, spans_of
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.names import safe_name, squashed
+from replaycli.sources.names import bare_name, safe_name
 from replaycli.sources.tables.buffer_object import Counters
 from replaycli.sources.values import KeyPath
 
@@ -59,20 +59,20 @@ class Slot:
         """How many numbers a row holds."""
         return sum(Field.of(part).size for part in self.parts.values())
 
-    def through(self, view: Callable[[Column], Column]) -> Slot:
+    def with_view(self, view: Callable[[Column], Column]) -> Slot:
         """The slot with `view`, which picks or moves rows, applied to each of its arrays."""
         missing = None if self.missing is None else view(self.missing)[:]
         return replace(
             self,
             parts={key: apply_view(part, view) for key, part in self.parts.items()},
-            after=self.after and self.after.through(view),
+            after=self.after and self.after.with_view(view),
             missing=missing if missing is not None and missing.any() else None,
         )
 
     def with_following(self, spans: Sequence[Span]) -> Slot:
         """The rows in `spans`, with the row that follows each as `after`."""
-        now = self.through(lambda column: spans_of(column, spans))
-        after = self.through(lambda column: spans_of(column, [(start + 1, stop + 1) for start, stop in spans]))
+        now = self.with_view(lambda column: spans_of(column, spans))
+        after = self.with_view(lambda column: spans_of(column, [(start + 1, stop + 1) for start, stop in spans]))
         return replace(now, after=after if self.parts and not self.per_episode else None)
 
     def describe(self) -> str:
@@ -137,7 +137,7 @@ class Table:
 
     def view(self, view: Callable[[Column], Column], lengths: Sequence[int] | Array) -> Table:
         """The table with `view` applied to every column, and cut into pieces of these lengths."""
-        slots = {label: slot.through(view) for label, slot in self.slots.items()}
+        slots = {label: slot.with_view(view) for label, slot in self.slots.items()}
         return replace(self, slots=slots, bounds=bounds_of(lengths))
 
     def rearranged(self, pieces: Sequence[Sequence[Span]]) -> Table:
@@ -161,11 +161,11 @@ class Table:
         values = {name: part[:] for name, part in parts.items()}
         return replace(self, values={**self.values, **values}, facts=tuple(facts))
 
-    def using(self, *paths: KeyPath) -> Table:
+    def with_used(self, *paths: KeyPath) -> Table:
         """The table with these paths of the file accounted for, so that they are not kept as metadata too."""
         return replace(self, used=self.used | set(paths))
 
-    def noting(self, kind: str, **data: Any) -> Table:
+    def with_fact(self, kind: str, **data: Any) -> Table:
         """The table with one more fact."""
         return replace(self, facts=(*self.facts, fact(kind, **data)))
 
@@ -173,7 +173,7 @@ class Table:
 def extra_name(slot: Slot) -> str:
     """What a column without a role is stored as, unless that name is taken."""
     if not slot.label[:1].isdigit():
-        return "infos" if squashed(slot.label) == "info" else safe_name(slot.label)
+        return "infos" if bare_name(slot.label) == "info" else safe_name(slot.label)
     is_dict = "" not in slot.parts and not any(suffix.split("/")[1].isdigit() for suffix in slot.parts)
     return "infos" if is_dict else "slot_" + slot.label.replace(":", "_")
 

@@ -62,9 +62,9 @@ class Appender:
         marked = 0
         if self._admit or self._partition_rule:
             staged = {name: columns[name][slot : slot + 1] for name in self._rule_inputs}
-            if self._admit and not self._admit.holds_for_one(staged):
+            if self._admit and not self._admit.evaluate_one(staged):
                 return
-            if self._partition_rule and self._partition_rule.holds_for_one(staged):
+            if self._partition_rule and self._partition_rule.evaluate_one(staged):
                 marked, target = 1, self._size + state.marked_hi % self.rings.sizes[1]
                 for column in columns.values():
                     column[target] = column[slot]

@@ -25,7 +25,7 @@ from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
 from replaycli.store.live.resets import UNSTATED, resets_next_step
 from replaycli.store.live.rings import Rings, live_rings
-from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_either, write_finished
+from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_finished_or_live, write_finished
 from replaycli.store.live.state import CLOSED, MOVED, State
 from replaycli.store.live.tracker import (
     BufferId,
@@ -192,7 +192,7 @@ class LiveBuffer(RingBuffer):
     @classmethod
     def _unpickle(cls, path: Path, buffer_id: BufferId = None, rows: Fingerprints | None = None) -> Buffer:
         """A copy that only reads; or the finished file, if it has been closed. Old pickles have only the path."""
-        file = open_either(path, live_rings)
+        file = open_finished_or_live(path, live_rings)
         if not is_same_buffer(file, buffer_id, rows or {}, path):
             return ReplacedBuffer(path, (LiveBuffer._unpickle, (path, buffer_id, rows)))
         if isinstance(file, Rings):
@@ -200,7 +200,7 @@ class LiveBuffer(RingBuffer):
             return LiveBuffer(FileTracker(path, path.absolute(), buffer_id or file.run or None), file, None)
         return file
 
-    def _detached(self) -> Buffer:
+    def _frozen_copy(self) -> Buffer:
         return copied_snapshot(self._rings(), self.path)
 
     def _write(self, work: Callable[[Appender, _Given], None], given: _Given) -> None:

@@ -21,7 +21,7 @@ from replaycli.schema import (
     Block,
     Field,
     absent_value,
-    breaches,
+    format_errors,
     in_standard_order,
     known_name,
     members,
@@ -68,7 +68,7 @@ def completed_types(types: dict[str, Field]) -> dict[str, Field]:
     if members("serial", types):
         raise UsageError("a live buffer numbers its rows itself, as `serial`; leave that field out or rename it")
     columns = with_own_columns({"terminals": FLAG, "timeouts": FLAG} | types)
-    if found := breaches(columns):
+    if found := format_errors(columns):
         raise UsageError(f"these fields can't be stored: {'; '.join(found)}")
     return columns
 

@@ -16,7 +16,7 @@ import h5py
 import numpy as np
 
 from replaycli.errors import FormatError
-from replaycli.schema import Array, Field, breaches, in_standard_order
+from replaycli.schema import Array, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Gather, block_rows
 from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading
 from replaycli.store.live.lock import identity_at, last_path
@@ -192,7 +192,7 @@ class Rings:
         self._record, self.state, self.commit = record, record.read, record.commit
 
     def _find_damage(self, record: Array) -> list[str]:
-        state, found = self.state(), breaches(self.types)
+        state, found = self.state(), format_errors(self.types)
         found += [f"{name} is not {field}" for name, field in OWN_COLUMNS.items() if self.types.get(name) != field]
         lengths = {len(column) for column in self.columns.values()}
         retired = self.sizes[0] if self.retired is None else len(self.retired)

@@ -26,7 +26,7 @@ from replaycli.store.live.settings import ENTRY, Counters
 from replaycli.store.live.state import State, fence
 from replaycli.store.metadata import Metadata
 from replaycli.store.temporary import scratch
-from replaycli.store.writer import Writer, recording
+from replaycli.store.writer import Writer, with_storage_options
 
 OPEN_ATTEMPTS = 3
 COPY_ATTEMPTS = 100
@@ -140,11 +140,13 @@ def copied_snapshot(rings: Rings, path: Path) -> Snapshot:
                 "TMPDIR names another"
             ) from error
         snapshot = Snapshot(path, copy, location)
-        snapshot.on_close = close_with(snapshot, stack)
+        snapshot.on_close = close_when_collected(snapshot, stack)
     return snapshot
 
 
-def open_either(path: Path, open_live: Callable[[Path], _Live | None], *, mapped: bool = True) -> FileBuffer | _Live:
+def open_finished_or_live(
+    path: Path, open_live: Callable[[Path], _Live | None], *, mapped: bool = True
+) -> FileBuffer | _Live:
     """A finished file, or else what `open_live` makes of it. A writer may turn one into the other at any moment."""
     for _ in range(OPEN_ATTEMPTS):
         try:
@@ -165,7 +167,7 @@ def finished_copy(path: Path, stack: ExitStack) -> Path | None:
     return copy
 
 
-def close_with(owner: object, stack: ExitStack) -> Callable[[], object]:
+def close_when_collected(owner: object, stack: ExitStack) -> Callable[[], object]:
     """Keep the stack open until the owner is gone, or the result is called. A forked child never closes it."""
     process, kept = os.getpid(), stack.pop_all()
     return weakref.finalize(owner, lambda: kept.close() if os.getpid() == process else _inherited.append(kept))
@@ -177,7 +179,7 @@ def write_finished(snapshot: Snapshot, draft: Path) -> str:
     with Writer(draft, snapshot.fields, rows=len(snapshot), compression=compression) as writer:
         for block in snapshot.blocks():
             writer.append(block)
-        return writer.finish(recording(snapshot.metadata, compression, None))
+        return writer.finish(with_storage_options(snapshot.metadata, compression, None))
 
 
 def _fingerprint_of(contents: Contents) -> int:

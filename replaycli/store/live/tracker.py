@@ -20,7 +20,7 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import INT64, Rings, live_rings
 from replaycli.store.live.settings import Counters, stored_settings
-from replaycli.store.live.snapshot import close_with, open_either
+from replaycli.store.live.snapshot import close_when_collected, open_finished_or_live
 from replaycli.store.live.state import CLOSED, MOVED
 from replaycli.store.temporary import scratch
 
@@ -75,7 +75,7 @@ class FileTracker:
     def _open(self, place: Path, rings: Rings) -> Rings | None:
         given = rings.state().next_serial
         try:
-            file = open_either(place, live_rings)
+            file = open_finished_or_live(place, live_rings)
         except (InputError, FileNotFoundError):
             return None
         # Without an id, all that shows a closed buffer to have been resumed is another step in the history.
@@ -103,7 +103,7 @@ class FileTracker:
                     f"can't copy {self.path} to the temporary folder: {cause_of(error)}; TMPDIR names another"
                 ) from error
             rings.flag_replaced(MOVED | CLOSED)
-            close_with(rings, stack)
+            close_when_collected(rings, stack)
         return rings
 
 

@@ -16,7 +16,7 @@ from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import buffer_checksum, joined_checksums
 from replaycli.store.joining import (
     SOURCE_IDS,
-    Input,
+    JoinInput,
     common_entries,
     joint_history,
     joint_metadata,
@@ -110,7 +110,7 @@ def merged_metadata(
     ):
         return first
     inputs = [
-        Input(shard.path, metadata, numbering.set or _stored_checksum(shard), numbering.ids, numbering.shift)
+        JoinInput(shard.path, metadata, numbering.set or _stored_checksum(shard), numbering.ids, numbering.shift)
         for shard, metadata, numbering in zip(shards, parts, numberings, strict=True)
     ]
     return joint_metadata(inputs, reporter)

@@ -17,7 +17,7 @@ from replaycli.episodes.succession import episode_starts
 from replaycli.errors import OutputError, UsageError
 from replaycli.reporting import listed
 from replaycli.schema import Block, Field
-from replaycli.store.atomic import already_exists, check_parent, drafted_folder, writing
+from replaycli.store.atomic import already_exists, atomic_folder, check_parent, writing
 from replaycli.store.sharding.labels import label_at
 
 BYTE_UNITS = {"kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12, "kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -91,11 +91,11 @@ def shard_rows(size: int | str, fields: Mapping[str, Field]) -> int:
 
 def atomic_shard_folder(path: Path, *, force: bool) -> AbstractContextManager[Path]:
     """An empty folder to fill with shards, which takes the place of `path` only if the body finishes."""
-    return drafted_folder(path, check_folder_output, force=force)
+    return atomic_folder(path, check_shard_folder, force=force)
 
 
 @contextmanager
-def atomic_folders(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]:
+def atomic_shard_folders(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]]:
     """Several `atomic_shard_folder`s, which take their places in order, once all are written."""
     for outer, inner in permutations(paths, 2):
         if outer.resolve() in inner.resolve().parents:
@@ -104,7 +104,7 @@ def atomic_folders(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]
         yield [stack.enter_context(atomic_shard_folder(path, force=force)) for path in reversed(paths)][::-1]
 
 
-def check_folder_output(path: Path, *, force: bool) -> None:
+def check_shard_folder(path: Path, *, force: bool) -> None:
     """Refuse a folder of shards that can't be written, so that callers can fail before they do the work."""
     check_parent(path)
     with writing(path):
@@ -133,7 +133,7 @@ def check_folder_output(path: Path, *, force: bool) -> None:
 
 
 @contextmanager
-def being_read(paths: Iterable[Path]) -> Iterator[None]:
+def protecting_inputs(paths: Iterable[Path]) -> Iterator[None]:
     """Within the block, no output replaces a set of which these files are only a part."""
     token = _being_read.set((*_being_read.get(), *paths))
     try:

@@ -11,7 +11,7 @@ from typing import Generic, TypeAlias, TypeVar
 
 from replaycli.parallel.tasks import Task, TaskResult
 from replaycli.parallel.workers import run_tasks
-from replaycli.reporting import Reporter, tracked
+from replaycli.reporting import Reporter, with_progress
 from replaycli.schema import Block, Field
 from replaycli.store.atomic import rename_if_free, sync, writing
 from replaycli.store.buffer import Buffer, block_rows, field_names
@@ -21,7 +21,7 @@ from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import shard_name
 from replaycli.store.sharding.sets import atomic_shard_folder
 from replaycli.store.temporary import scratch
-from replaycli.store.writer import FinishedShard, Writer, Written, finish_shards, recording
+from replaycli.store.writer import FinishedShard, Writer, Written, finish_shards, with_storage_options
 
 RangeWork: TypeAlias = Callable[[Buffer, range, Reporter], TaskResult]
 """Works on a range of a buffer's rows. The range starts with an episode, as each shard does."""
@@ -55,7 +55,7 @@ def write_by_shard(
     rows is written too, so that each output has its input's number. `conclude` is as for `write_buffer`, and also gets
     each shard's record.
     """
-    metadata = recording(metadata, compression, None)
+    metadata = with_storage_options(metadata, compression, None)
     with atomic_shard_folder(path, force=force) as folder:
 
         def work_for(number: int, rows: range) -> _ShardWork[Record]:
@@ -76,7 +76,7 @@ def blocks_in(buffer: Buffer, rows: range, names: Iterable[str], reporter: Repor
     wanted = field_names(buffer, list(names) or ["terminals"])
     size = block_rows(buffer.fields[name] for name in wanted)
     blocks = (buffer.read(start, min(start + size, rows.stop), fields=wanted) for start in rows[::size])
-    return tracked(blocks, reporter, label, len(rows))
+    return with_progress(blocks, reporter, label, len(rows))
 
 
 def _run_by_shard(
@@ -126,7 +126,7 @@ class _ShardWork(Generic[Record]):
         with writing(self.path), scratch(self.path.parent.parent, folder=True) as own:
             draft = own / self.path.name
             with Writer(draft, self.fields, rows=self.rows, compression=self.compression) as writer:
-                for block in tracked(blocks, reporter, "writing", self.rows):
+                for block in with_progress(blocks, reporter, "writing", self.rows):
                     writer.append(block)
                 checksum = writer.finish(self.metadata)
             # On a network file system, the process that labels the shard must find all of it.

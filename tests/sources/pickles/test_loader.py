@@ -15,7 +15,7 @@ import pytest
 
 from replaycli.errors import InputError
 from replaycli.sources.pickles.arrays import PickledArray
-from replaycli.sources.pickles.loader import collector_paused, load_pickle, load_torch
+from replaycli.sources.pickles.loader import gc_paused, load_pickle, load_torch
 from replaycli.sources.pickles.stand_ins import Instance
 from tests.support import DATA
 
@@ -177,7 +177,7 @@ def test_collector_is_restored():
     with pytest.raises(InputError):
         load(b"\x80\x04")
     assert gc.isenabled()
-    with collector_paused():
+    with gc_paused():
         load(b"N.")
         assert not gc.isenabled()
     assert gc.isenabled()
