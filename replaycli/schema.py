@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -85,6 +85,9 @@ class Field:
         return f"{self.dtype} {self.shape}" if self.shape else str(self.dtype)
 
 
+FLAG = Field(np.dtype(bool))
+
+
 def root_of(name: str) -> str:
     """The group that holds a field, or the field itself: `observations` for `observations/pos`."""
     return name.partition("/")[0]
@@ -157,3 +160,36 @@ def format_errors(fields: Mapping[str, Field]) -> list[str]:
     if now and after and now != after:
         found.append("observations and next_observations have unlike keys or shapes")
     return found
+
+
+def keys_of(group: str, names: Collection[str]) -> list[str]:
+    """The keys directly under a group: `pos` for `observations/pos/x`."""
+    return list(dict.fromkeys(root_of(name[len(group) + 1 :]) for name in members(group, names)))
+
+
+def is_tuple(group: str, names: Collection[str]) -> bool:
+    """Whether a group's keys are the numbers from 0."""
+    keys = keys_of(group, names)
+    return set(keys) == set(map(str, range(len(keys))))
+
+
+def known_flag(name: str, fields: Mapping[str, Field]) -> str | None:
+    """The flag that is false where this field holds a placeholder or a filler, if it has one."""
+    flag = "next_known" if root_of(name) == "next_observations" else known_name(name)
+    return flag if fields.get(flag) == FLAG else None
+
+
+def known_flags(fields: Mapping[str, Field]) -> dict[str, str]:
+    """Each `known_flag`, with the field or group that it is about. A file without one has a value in every row."""
+    flags = {name: known_flag(name, fields) for name in fields}
+    return {flag: root_of(name) if flag == "next_known" else name for name, flag in flags.items() if flag}
+
+
+def invalid_priorities(raw: Array) -> Array:
+    """Flags for the priorities that are negative, infinite or NaN."""
+    return ~((raw >= 0) & (raw < np.inf))
+
+
+def partition_rule_of(names: Collection[str], stored: str | None) -> str | None:
+    """The rule in force for these fields: a `partition` field, else the `stored` rule, else the default for costs."""
+    return "partition" if "partition" in names else stored or (DEFAULT_PARTITION_RULE if "costs" in names else None)

@@ -9,9 +9,8 @@ import numpy as np
 
 from replaycli.errors import InputError, UsageError
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, known_name, next_partners, root_of
+from replaycli.schema import Array, Block, Field, invalid_priorities, known_flag, next_partners
 from replaycli.store.buffer import Buffer, field_names
-from replaycli.store.joining import FLAG
 
 _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
 
@@ -57,12 +56,6 @@ def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[s
     return {name: base for name, base in bases.items() if base in wanted}
 
 
-def known_flag(name: str, fields: Mapping[str, Field]) -> str | None:
-    """The flag that is false where this field holds a placeholder or a filler, if it has one."""
-    flag = "next_known" if root_of(name) == "next_observations" else known_name(name)
-    return flag if fields.get(flag) == FLAG else None
-
-
 def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:
     """(N,) flags for the rows where this field holds no placeholder or filler."""
     values, flag = block[name], known_flag(name, fields)
@@ -80,14 +73,9 @@ def filler_rows(values: Array, flag: Array) -> Array:
     return np.asarray(~flag & absent.all(axis=tuple(range(1, values.ndim))))
 
 
-def invalid_priorities(priorities: Array) -> Array:
-    """The row numbers of the priorities that are negative, infinite or NaN."""
-    return np.flatnonzero(~(np.isfinite(priorities) & (priorities >= 0)))
-
-
 def check_priorities(priorities: Array, first_row: int, way_out: str) -> None:
     """Refuse a block of an output's priorities if one is invalid."""
-    if len(wrong := invalid_priorities(priorities)):
+    if len(wrong := np.flatnonzero(invalid_priorities(priorities))):
         raise InputError(
             f"priorities would be {priorities[wrong[0]]:g} in row {first_row + wrong[0]}, "
             f"but must be finite and not negative; {way_out}"

@@ -21,14 +21,15 @@ from replaycli.edits.output import Destination, Edited, release, save_parts
 from replaycli.edits.passes import episode_numbers
 from replaycli.edits.plan import Counts, Plan, Selection
 from replaycli.edits.random_choice import RandomKeys, nth_smallest
+from replaycli.episodes.numbering import ID_GAP
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import Array, Block, Field, members
+from replaycli.schema import Array, Block, Field, known_flags, members
 from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
-from replaycli.store.joining import SOURCE_IDS, JoinInput, joint_metadata, known_flags, source_range
+from replaycli.store.joins import SOURCE_IDS, JoinInput, joint_metadata, source_range
 from replaycli.store.metadata import history_step
 from replaycli.store.paths import ONE_SOURCE, PathLike, Sources
 
@@ -195,7 +196,7 @@ def _plans(
             )
             id_shift = 0 if free_id is None else free_id - first
             # An id is skipped, since the next input's first episode did not follow this one's last.
-            free_id = last + id_shift + 2
+            free_id = last + id_shift + ID_GAP
         release(buffer)
         fillers = fillers_for(buffer, fields, priority)
         yield buffer, MergePlan(fields, rows, share, id_shift, own.shift, fillers, filled_priorities(buffer))

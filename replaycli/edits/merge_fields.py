@@ -12,9 +12,19 @@ from replaycli.edits.output import release
 from replaycli.edits.passes import known_stats, scan
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import STANDARD_NAMES, Field, absent_value, format_errors, known_name, members, root_of
+from replaycli.schema import (
+    FLAG,
+    STANDARD_NAMES,
+    Field,
+    absent_value,
+    format_errors,
+    known_flags,
+    known_name,
+    members,
+    root_of,
+)
 from replaycli.store.buffer import Buffer
-from replaycli.store.joining import FLAG, SOURCE_IDS, known_flags, stored_origins
+from replaycli.store.joins import SOURCE_IDS, stored_origins
 
 
 def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only: bool, fill: bool) -> dict[str, Field]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from replaycli.arguments import as_list, check_choice, checked_number, checked_share, nearest_count
 from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.fields import base_names, check_priorities, chosen_fields, known_flag, known_rows, with_partners
+from replaycli.edits.fields import base_names, check_priorities, chosen_fields, known_rows, with_partners
 from replaycli.edits.normalize import without_scales
 from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
 from replaycli.edits.passes import known_stats
@@ -24,10 +24,9 @@ from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import Array, Block, Field, members, next_partners
+from replaycli.schema import FLAG, Array, Block, Field, known_flag, members, next_partners
 from replaycli.seeds import random_stream, resolve_seed
 from replaycli.store.buffer import Buffer
-from replaycli.store.joining import FLAG
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.tasks import blocks_in, over_shards
 

@@ -22,7 +22,7 @@ from replaycli.moments import FieldStats
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, members
 from replaycli.store.buffer import Buffer
-from replaycli.store.joining import NORMALIZATION, joint_history
+from replaycli.store.joins import NORMALIZATION, joint_history
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.paths import PathLike, Sources
 

@@ -13,7 +13,7 @@ from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import ExpressionError
 from replaycli.expressions import Expression
 from replaycli.reporting import Reporter, counted
-from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
+from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field, partition_rule_of
 from replaycli.store.buffer import Buffer
 
 PARTITION = "the partition"
@@ -45,8 +45,7 @@ def watched_rules(buffer: Buffer, plan: Plan, stored_rule: str | None) -> list[W
     """The rules whose rows this plan could change, given the rule that the output stores. A selection changes none."""
     if plan.rows != len(buffer):
         return []
-    output_rule = "partition" if "partition" in plan.fields else stored_rule or DEFAULT_PARTITION_RULE
-    rules = {PARTITION: (buffer.partition_rule, output_rule)}
+    rules = {PARTITION: (buffer.partition_rule, partition_rule_of(plan.fields, stored_rule or DEFAULT_PARTITION_RULE))}
     if rules[PARTITION] != (DEFAULT_PARTITION_RULE,) * 2:
         rules[VIOLATIONS] = (DEFAULT_PARTITION_RULE,) * 2
     found = []

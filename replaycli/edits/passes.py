@@ -9,13 +9,13 @@ from functools import partial
 import numpy as np
 
 from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.fields import filler_rows, known_flag, known_rows
+from replaycli.edits.fields import filler_rows, known_rows
 from replaycli.episodes.succession import episode_starts
 from replaycli.errors import ExpressionError
 from replaycli.expressions import Expression
 from replaycli.moments import FieldStats, Moments
 from replaycli.reporting import Reporter, counted
-from replaycli.schema import Array, Block, root_of
+from replaycli.schema import Array, Block, known_flag, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.sharding.tasks import blocks_in, over_shards
 

@@ -9,7 +9,6 @@ import numpy as np
 
 from replaycli.arguments import check_choice, checked_count, checked_number, checked_share, exact_decimal, nearest_count
 from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.fields import invalid_priorities
 from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
 from replaycli.edits.passes import count_episodes, episodes_of_rows, rows_of_episodes, rows_where, scan
 from replaycli.edits.plan import Selection
@@ -20,7 +19,7 @@ from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.sampling.priorities import masses_of
-from replaycli.schema import Array
+from replaycli.schema import Array, invalid_priorities
 from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
@@ -149,7 +148,7 @@ def _by_priority(buffer: Buffer, count: int, alpha: float, keys: RandomKeys, rep
         start = 0
         for block in scan(buffer, ["priorities"], reporter):
             raw = block["priorities"]
-            if len(wrong := invalid_priorities(raw)):
+            if len(wrong := np.flatnonzero(invalid_priorities(raw))):
                 raise InputError(
                     f"{buffer.path}: priorities is {raw[wrong[0]]:g} in row {start + wrong[0]}, but must be finite "
                     "and not negative; replaycli set can rewrite it"

@@ -10,6 +10,9 @@ import numpy as np
 from replaycli.episodes.succession import episode_starts
 from replaycli.schema import Array, Block
 
+ID_GAP = 2
+"""Between the ids of two episodes of which the second did not directly follow the first: see `id_increments`."""
+
 
 class Numbering:
     """The ids and steps of rows that come in unbroken runs, each an episode or a fragment. Memory is per run.
@@ -31,8 +34,8 @@ class Numbering:
 
 
 def id_increments(same: Array | bool, succeeds: Array) -> Array:
-    """What each id adds to the one before: 0 in the `same` episode, 1 if that `succeeds` it directly, and else 2."""
-    return np.where(same, 0, np.where(succeeds, 1, 2))
+    """What each id adds to the last: 0 in the `same` episode, 1 if that `succeeds` it directly, or else `ID_GAP`."""
+    return np.where(same, 0, np.where(succeeds, 1, ID_GAP))
 
 
 def episode_bounds(id_blocks: Iterable[Array]) -> Array:

@@ -14,10 +14,10 @@ import numpy as np
 from replaycli.expressions import terms
 from replaycli.expressions.errors import SpanError, suggestion
 from replaycli.expressions.functions import FUNCTIONS, call, reduces_one_value
-from replaycli.expressions.names import is_tuple, keys_of, look_up
+from replaycli.expressions.names import look_up
 from replaycli.expressions.parsing import SyntaxTree
 from replaycli.expressions.terms import BOOL, INT, Compute, Term, apply, constant
-from replaycli.schema import NUMERIC_KINDS, Field, members
+from replaycli.schema import NUMERIC_KINDS, Field, is_tuple, keys_of, members
 
 Group: TypeAlias = str
 Index: TypeAlias = int | slice | list[int] | EllipsisType | None

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 
 from replaycli.expressions.errors import SpanError, suggestion
-from replaycli.schema import STANDARD_NAMES, Field, members, root_of
+from replaycli.schema import STANDARD_NAMES, Field, keys_of, members, root_of
 
 SHORT_FORMS = {"obs": "observations", "next_obs": "next_observations", "act": "actions"}
 EPISODE_NAMES = ("total_reward", "total_cost", "length", "terminated")
@@ -54,17 +54,6 @@ def expand(path: str, fields: Mapping[str, Field]) -> str:
 
 def is_group(path: str, fields: Mapping[str, Field]) -> bool:
     return path not in fields and bool(members(path, fields))
-
-
-def keys_of(group: str, names: Collection[str]) -> list[str]:
-    """The keys directly under a group: `pos` for `observations/pos/x`."""
-    return list(dict.fromkeys(root_of(name[len(group) + 1 :]) for name in members(group, names)))
-
-
-def is_tuple(group: str, names: Collection[str]) -> bool:
-    """Whether a group's keys are the numbers from 0."""
-    keys = keys_of(group, names)
-    return set(keys) == set(map(str, range(len(keys))))
 
 
 def look_up(typed: str, fields: Mapping[str, Field]) -> str:

@@ -8,9 +8,9 @@ import warnings
 from collections.abc import Mapping
 
 from replaycli.expressions.errors import SpanError
-from replaycli.expressions.names import expand, is_group, keys_of
+from replaycli.expressions.names import expand, is_group
 from replaycli.limiting import current_limits, how_to_raise
-from replaycli.schema import Field
+from replaycli.schema import Field, keys_of
 
 MAX_DEPTH = 100
 """Operations inside one another. Checking and evaluation recurse this far."""

@@ -29,7 +29,7 @@ from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
 from replaycli.sources.layout import Layout
 from replaycli.sources.names import HISTORY_KEY
-from replaycli.sources.reading import convert_command, open_source
+from replaycli.sources.reader import convert_command, open_source
 from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
@@ -37,7 +37,7 @@ from replaycli.store.checksums import file_checksum
 from replaycli.store.codecs import NONE, compression_in
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.hdf5 import open_hdf5, reading
-from replaycli.store.joining import NORMALIZATION
+from replaycli.store.joins import NORMALIZATION
 from replaycli.store.metadata import Metadata, check_format, history_step
 from replaycli.store.temporary import SUFFIX, scratch
 from replaycli.store.writer import Written, write_buffer

@@ -21,7 +21,7 @@ from replaycli.sinks.targets import TARGETS, Target
 from replaycli.store.atomic import atomic_folder, atomic_output, check_output
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
-from replaycli.store.joining import NORMALIZATION
+from replaycli.store.joins import NORMALIZATION
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.verifier import verify_fields
 from replaycli.store.writer import Written

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from replaycli.errors import ExpressionError, InputError
-from replaycli.inputs.comparing import open_all, partition_of
+from replaycli.inputs.comparison import open_all
 from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, operation
 from replaycli.stats.accumulators import scan
 from replaycli.stats.overview import Overview
-from replaycli.store.buffer import Buffer
+from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, dataset_name
 
 

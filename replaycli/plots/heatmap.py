@@ -15,7 +15,7 @@ import numpy as np
 
 from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.inputs.comparing import datasets_to_compare, open_all, partition_of, path_in_errors, short_names
+from replaycli.inputs.comparison import datasets_to_compare, open_all, path_in_errors, short_names
 from replaycli.inputs.outputs import output_path
 from replaycli.parallel.workers import workers
 from replaycli.plots.heatmap_csv import check_outputs, csv_lines, digest_of, write_outputs
@@ -27,7 +27,7 @@ from replaycli.stats.accumulators import scan
 from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes, principal_components
 from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges, check_bins
 from replaycli.stats.points import CellCounts, PointExtents, Points, extents_of, slices_of
-from replaycli.store.buffer import Buffer
+from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.paths import OneSource, PathLike, Sources
 
 Limits: TypeAlias = tuple[float, float] | None

@@ -17,7 +17,7 @@ from itertools import pairwise, product
 from pathlib import Path
 
 from replaycli.errors import UsageError
-from replaycli.inputs.comparing import csv_text
+from replaycli.inputs.comparison import csv_text
 from replaycli.plots.outputs import HEAD_BYTES, PICTURE_FORMATS, check_picture, check_replaceable, picture_metadata
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
 from replaycli.schema import Array

@@ -15,7 +15,7 @@ import numpy as np
 from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.inputs.comparing import datasets_to_compare, open_all, path_in_errors, short_names
+from replaycli.inputs.comparison import datasets_to_compare, open_all, path_in_errors, short_names
 from replaycli.inputs.outputs import output_path
 from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public

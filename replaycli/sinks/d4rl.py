@@ -14,13 +14,12 @@ import numpy as np
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.schema import members
+from replaycli.schema import FLAG, members
 from replaycli.sinks.gaps import USE_NPZ
 from replaycli.sinks.plan import ExportPlan
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5
-from replaycli.store.joining import FLAG
 from replaycli.store.metadata import with_groups
 
 ENDS = "episode_terminals"

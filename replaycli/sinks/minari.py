@@ -16,10 +16,9 @@ import numpy as np
 
 from replaycli.episodes.succession import ended, equal_rows, with_previous_row
 from replaycli.errors import InputError, OutputError, UsageError, cause_of
-from replaycli.expressions.names import is_tuple, keys_of
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, absent_value, members, next_partners, root_of
+from replaycli.schema import Array, Block, Field, absent_value, is_tuple, keys_of, members, next_partners, root_of
 from replaycli.sinks.plan import ExportPlan
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
 from replaycli.store.atomic import check_parent

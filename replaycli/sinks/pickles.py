@@ -20,8 +20,7 @@ import numpy as np
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError
 from replaycli.expressions import Expression
-from replaycli.expressions.names import is_tuple
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, is_tuple
 from replaycli.sinks.plan import ExportPlan, Slot, slot_fields
 from replaycli.store.buffer import Buffer
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from replaycli.errors import LayoutError, UsageError
 from replaycli.reporting import counted
 from replaycli.sources import names
-from replaycli.sources.arranging import packed_column, range_label
+from replaycli.sources.arrangement import packed_column, range_label
 from replaycli.sources.names import CONSTRAINT, DROPPED, role_of
 from replaycli.sources.tables.table import PACKED, Table
 

@@ -6,8 +6,9 @@ import copy
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from importlib import import_module
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -19,14 +20,29 @@ from replaycli.interrupts import raise_if_interrupted
 from replaycli.moments import FieldStats, Moments
 from replaycli.public import public
 from replaycli.reporting import counted, listed
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, members
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, members, partition_rule_of
 from replaycli.store.checksums import FieldChecksum, buffer_checksum
-from replaycli.store.data_frames import flat_columns, pd
 from replaycli.store.metadata import Metadata
 
 BLOCK_BYTES = 1 << 23
 MOST_BLOCK_ROWS = 1 << 16
 MOST_DEFAULT_COLUMNS = 1024
+
+
+class _LazyPandas:
+    """Imports pandas on first use, which takes longer than most commands. Annotations can still be resolved."""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(import_module("pandas"), name)
+
+
+if TYPE_CHECKING:
+    import pandas as pd
+else:
+    pd = _LazyPandas()
+
 
 Gather: TypeAlias = Callable[[Array], Block]
 """Takes int64 row numbers of any shape S, which it does not check, and gives fresh arrays of shape (*S, *row shape)."""
@@ -150,9 +166,7 @@ class Buffer(ABC):
     @property
     def partition_rule(self) -> str | None:
         """The expression that marks the partition's rows. A `partition` field wins over the stored rule."""
-        if "partition" in self.fields:
-            return "partition"
-        return self.metadata.partition_rule or (DEFAULT_PARTITION_RULE if "costs" in self.fields else None)
+        return partition_rule_of(self.fields, self.metadata.partition_rule)
 
     @property
     def partition_rows(self) -> int:
@@ -270,3 +284,18 @@ def gatherer(buffer: Buffer, names: list[str]) -> Gather:
 def frozen_copy(buffer: Buffer) -> Buffer:
     """A buffer of the rows that this one has now. It does not change, and closing it leaves this one open."""
     return buffer._frozen_copy()
+
+
+def flat_columns(block: Block) -> Block:
+    """A column for each value in a row, named as an expression would index it: `observations[0]`, `pose[1][2]`."""
+    return {
+        name + "".join(f"[{place}]" for place in index): rows[(slice(None), *index)]
+        for name, rows in block.items()
+        for index in np.ndindex(rows.shape[1:])
+    }
+
+
+def partition_of(buffer: Buffer) -> Expression | None:
+    """The buffer's partition rule as a condition, if it has one."""
+    rule = buffer.partition_rule
+    return None if rule is None else Expression.condition(rule, buffer.fields)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.sources.reading import UNFORESEEN
+from replaycli.sources.reader import UNFORESEEN
 from tests.homemade import TASKS, Memory, as_rows, assert_holds, columns_of, converted, episodes_of, ring, rollout, save
 from tests.support import DATA
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from replaycli.cli.formatting import byte_size, number, printable, screen_width, share, table, wrapped_table
 from replaycli.cli.views.history import history_commands
-from replaycli.inputs.comparing import short_names
+from replaycli.inputs.comparison import short_names
 from replaycli.reporting import counted
 from replaycli.schema import DEFAULT_PARTITION_RULE, members
 

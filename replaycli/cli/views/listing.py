@@ -11,12 +11,11 @@ import numpy as np
 from replaycli.cli.formatting import number, printable, screen_width, wrapped_table
 from replaycli.cli.terminal import Terminal
 from replaycli.episodes.table import EpisodeScanner
-from replaycli.inputs.comparing import csv_text, open_all, short_names
+from replaycli.inputs.comparison import csv_text, open_all, short_names
 from replaycli.reporting import counted
 from replaycli.schema import Array, Block
 from replaycli.stats.axes import expression_for
-from replaycli.store.buffer import Buffer
-from replaycli.store.data_frames import flat_columns
+from replaycli.store.buffer import Buffer, flat_columns
 
 # As Python objects, values take many times their size, so they are printed a page at a time.
 PAGE_VALUES = 1 << 16

@@ -14,11 +14,11 @@ import numpy as np
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
-from replaycli.sources.arranging import leading_runs, packed_column, range_label, shared_axis, steps_in_use
+from replaycli.sources.arrangement import leading_runs, packed_column, range_label, shared_axis, steps_in_use
 from replaycli.sources.columns import head, rows_in_use
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import rows_of, sample, sample_size
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.names import bare_name
 from replaycli.sources.steps import STEP_ROLES
 from replaycli.sources.tables.table import PACKED, Slot, Table

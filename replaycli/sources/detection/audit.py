@@ -14,12 +14,12 @@ import numpy as np
 from replaycli.episodes.succession import same_states
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
-from replaycli.sources.arranging import arranged, items_in_use, range_of
+from replaycli.sources.arrangement import arranged, items_in_use, range_of
 from replaycli.sources.columns import rows_where
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import same_scale, sample, states_recur
 from replaycli.sources.detection.profiles import Profile
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
 from replaycli.sources.detection.roles import USUAL_SLOTS

@@ -15,7 +15,7 @@ from replaycli.sources.columns import spans_of
 from replaycli.sources.detection import priors
 from replaycli.sources.layout import Layout
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.building import Place, episodes_in_columns, keys_by_episode, numbered_items
+from replaycli.sources.tables.builder import Place, episodes_in_columns, keys_by_episode, numbered_items
 from replaycli.sources.tables.columnar import Columns
 from replaycli.sources.values import (
     SEQUENCES,

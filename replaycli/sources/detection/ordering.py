@@ -11,8 +11,8 @@ from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources.boundaries import mask_of
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import as_floats, distance_ratio, sample, states_are_linked
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.detection.rings import with_cursor
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps

@@ -10,7 +10,7 @@ import numpy as np
 
 from replaycli.errors import LayoutError
 from replaycli.sources.columns import head
-from replaycli.sources.detection.candidates import Reading
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import Layout
 from replaycli.sources.layout_file import value_text

@@ -15,10 +15,9 @@ from replaycli.episodes.succession import same_states
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
-from replaycli.sources.arranging import items_in_use, items_of
+from replaycli.sources.arrangement import items_in_use, items_of
 from replaycli.sources.boundaries import possible_seams
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import (
     as_floats,
     distances,
@@ -28,6 +27,7 @@ from replaycli.sources.detection.evidence import (
     states_are_linked,
     states_recur,
 )
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
 

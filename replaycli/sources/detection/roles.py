@@ -12,14 +12,14 @@ from replaycli.errors import InputError, LayoutError
 from replaycli.schema import Array
 from replaycli.sources import names
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.candidates import Reading, Reason
+from replaycli.sources.detection.readings import Reading, Reason
 from replaycli.sources.detection.refusals import map_text
 from replaycli.sources.detection.scoring import LETTERS, Choice, Slots, ranked_choices
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import MOVED
 from replaycli.sources.names import DONES, DROPPED, END_ROLES, MASKS, TERMINAL_ROLES, VIOLATION_WORDS, role_of
 from replaycli.sources.steps import Steps
-from replaycli.sources.tables.building import LIST_LABEL
+from replaycli.sources.tables.builder import LIST_LABEL
 
 MOST_READINGS = 12
 USUAL_SLOTS = 5

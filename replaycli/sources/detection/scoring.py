@@ -10,11 +10,11 @@ import numpy as np
 
 from replaycli.episodes.succession import same_states
 from replaycli.sources import names
-from replaycli.sources.arranging import range_of
+from replaycli.sources.arrangement import range_of
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.evidence import same_scale, sample_size
 from replaycli.sources.detection.profiles import Flag, Profile, States, traits_if
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.names import DONES, END_ROLES, MASKS, TERMINAL_ROLES, roles_of, stem
 from replaycli.sources.tables.table import NOTHING, PACKED
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
-from replaycli.sources.arranging import split_environments
+from replaycli.sources.arrangement import split_environments
 from replaycli.sources.columns import Mapped, reshaped, rows_where, spans_of
 from replaycli.sources.layout import GAPPED
 from replaycli.sources.pickles.stand_ins import UnsupportedError

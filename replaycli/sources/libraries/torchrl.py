@@ -12,14 +12,14 @@ from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
-from replaycli.sources.arranging import items_in_use
+from replaycli.sources.arrangement import items_in_use
 from replaycli.sources.columns import Column, SelectedRows, rows_in_use
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container, Counters
-from replaycli.sources.tables.building import episodes_in_columns
+from replaycli.sources.tables.builder import episodes_in_columns
 from replaycli.sources.tables.columnar import Columns, table_of_columns
 from replaycli.sources.tables.episodes import table_of_episodes
 from replaycli.sources.tables.stacking import series_slot, stack_slot

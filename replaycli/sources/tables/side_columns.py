@@ -18,17 +18,17 @@ from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_
 DRIFT = 1e-3
 
 
-def with_side_columns(table: Table, holders: Sequence[Container], positions: Array, places: int) -> Table:
+def with_side_columns(table: Table, containers: Sequence[Container], positions: Array, places: int) -> Table:
     """Add the per-row values found beside a list of `places` items, of which those at `positions` hold the rows.
 
-    `holders` are the objects around the list, nearest first.
+    `containers` are the objects around the list, nearest first.
     """
-    table = with_priorities(table, holders, positions, places)
-    for key, member in holders[0].members.items() if holders else ():
-        where = (*holders[0].where, key)
+    table = with_priorities(table, containers, positions, places)
+    for key, member in containers[0].members.items() if containers else ():
+        where = (*containers[0].where, key)
         if where in table.used or (values := _numbers_in(member, max(places, 2))) is None:
             continue
-        if len(values) in (places, holders[0].counters().capacity) or not values[places:].any():
+        if len(values) in (places, containers[0].counters().capacity) or not values[places:].any():
             slot = Slot(f"beside_{key}" if key.isdigit() else key, {"": values[positions]})
             is_priority = role_of(key) == "priorities" and slot.is_scalar and not _has_priorities(table)
             table = table.with_slot(slot, "priorities" if is_priority else None, "its name; kept as stored")
@@ -36,9 +36,9 @@ def with_side_columns(table: Table, holders: Sequence[Container], positions: Arr
     return table
 
 
-def with_priorities(table: Table, holders: Sequence[Container], positions: Array, places: int) -> Table:
+def with_priorities(table: Table, containers: Sequence[Container], positions: Array, places: int) -> Table:
     """Recover raw priorities from a sum tree, whose leaves hold priority ** alpha."""
-    for where, nodes, owners in _trees(table, holders, places):
+    for where, nodes, owners in _trees(table, containers, places):
         if not _is_sum_tree(nodes, positions):
             continue
         table, path, leaves = table.with_used(where), path_text(where), nodes[len(nodes) // 2 + positions]
@@ -53,7 +53,7 @@ def with_priorities(table: Table, holders: Sequence[Container], positions: Array
         key, alpha = alphas[0]
         table = table.with_slot(Slot(path, {"": leaves ** (1 / alpha)}), "priorities", "the leaves of a sum tree")
         # A min tree repeats the sum tree's leaves, so leaving it out loses nothing.
-        others = [other for other, values, _ in _trees(table, holders, places) if len(values) == len(nodes)]
+        others = [other for other, values, _ in _trees(table, containers, places) if len(values) == len(nodes)]
         table = table.with_used(*(other for other in others if "min" in bare_name("".join(other))))
         return table.with_fact("priorities", key=key, alpha=alpha)
     return table
@@ -63,18 +63,20 @@ def _has_priorities(table: Table) -> bool:
     return any(role == "priorities" for role, _ in table.settled.values())
 
 
-def _trees(table: Table, holders: Sequence[Container], places: int) -> Iterator[tuple[KeyPath, Array, list[Container]]]:
+def _trees(
+    table: Table, containers: Sequence[Container], places: int
+) -> Iterator[tuple[KeyPath, Array, list[Container]]]:
     """Flat lists of numbers long enough to be a tree, in the two nearest objects and in those that they hold."""
-    near = list(holders[:2])
-    searched = [(holder, near) for holder in near]
-    for holder in near:
-        for key, member in holder.members.items():
+    near = list(containers[:2])
+    searched = [(container, near) for container in near]
+    for container in near:
+        for key, member in container.members.items():
             if isinstance(inner := plain(member), Mapping):
-                child = Container((*holder.where, key), children(inner))
+                child = Container((*container.where, key), children(inner))
                 searched.append((child, [child, *near]))
-    for holder, owners in searched:
-        for key, member in holder.members.items():
-            where = (*holder.where, key)
+    for container, owners in searched:
+        for key, member in container.members.items():
+            where = (*container.where, key)
             if where in table.used or len(getattr(plain(member), "shape", ())) > 1:
                 continue
             if (values := _numbers_in(member, places + 1)) is not None and values.size == len(values):

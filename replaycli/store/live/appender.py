@@ -13,8 +13,8 @@ import numpy as np
 from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
 from replaycli.reporting import listed
-from replaycli.schema import Array, Block, Field, absent_value, known_name
-from replaycli.store.live.fields import FLAG, ExtraFields, completed_types, flattened, inferred_types, presence_masks
+from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
+from replaycli.store.live.fields import ExtraFields, completed_types, flattened, inferred_types, presence_masks
 from replaycli.store.live.numbering import IDS_PER_STREAM, ParallelNumbering, StreamNumbering, fresh_ids
 from replaycli.store.live.resets import ResetDetector
 from replaycli.store.live.rings import NEVER, OWN_COLUMNS, Rings, build_rings

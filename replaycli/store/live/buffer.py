@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 import os
@@ -21,6 +22,7 @@ from replaycli.errors import OutputError, UsageError, cause_of
 from replaycli.public import public
 from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Buffer
+from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
 from replaycli.store.live.resets import UNSTATED, resets_next_step
@@ -201,6 +203,10 @@ class LiveBuffer(RingBuffer):
         return file
 
     def _frozen_copy(self) -> Buffer:
+        # Once it is closed, a copy is the finished file, which has the whole history.
+        if self._rings().state().flags & CLOSED and isinstance(finished := copy.copy(self), FileBuffer):
+            finished.path = self.path
+            return finished
         return copied_snapshot(self._rings(), self.path)
 
     def _write(self, work: Callable[[Appender, _Given], None], given: _Given) -> None:

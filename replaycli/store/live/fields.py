@@ -16,6 +16,7 @@ from replaycli.expressions.names import SHORT_FORMS
 from replaycli.reporting import listed
 from replaycli.schema import (
     FIXED_DTYPES,
+    FLAG,
     STANDARD_NAMES,
     Array,
     Block,
@@ -30,7 +31,6 @@ from replaycli.schema import (
 from replaycli.store.live.rings import OWN_COLUMNS
 from replaycli.store.live.rows import DEFAULTS, RowFormat, as_numbers, checked_array
 
-FLAG = Field(np.dtype(bool))
 # Taken for extra fields, these would leave `timeouts` or `priorities` at its default in silence.
 SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "priority", *SHORT_FORMS)
 LEAST_SIMILARITY = 0.85

@@ -8,14 +8,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from replaycli.episodes.numbering import id_increments
+from replaycli.episodes.numbering import ID_GAP, id_increments
 from replaycli.episodes.succession import next_episode, same_episode
 from replaycli.errors import UsageError
 from replaycli.schema import Array
 
 IDS_PER_STREAM = 10**12
-ID_GAP = 2
-"""Between the ids of two episodes of which the second did not directly follow the first: see `id_increments`."""
 
 
 class StreamNumbering:

@@ -10,7 +10,7 @@ import numpy as np
 
 from replaycli.dtypes import cast_checked
 from replaycli.errors import InputError, UsageError
-from replaycli.schema import NUMERIC_KINDS, Array, Block, Field
+from replaycli.schema import NUMERIC_KINDS, Array, Block, Field, invalid_priorities
 from replaycli.store.live.rings import OWN_COLUMNS
 
 DEFAULTS = {"timeouts": False, "next_known": True, "source_serial": -1}
@@ -82,11 +82,6 @@ def checked_array(name: str, value: object, field: Field, rows: tuple[int, ...] 
             "(fields= in replaycli.create sets the types)"
         )
     return cast
-
-
-def invalid_priorities(raw: Array) -> Array:
-    """Flags for the priorities that are negative, infinite or NaN."""
-    return ~((raw >= 0) & (raw < np.inf))
 
 
 def checked_priorities(value: object, rows: tuple[int, ...] = ()) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from replaycli.errors import FormatError, UsageError
 from replaycli.expressions import Expression
-from replaycli.schema import DEFAULT_PARTITION_RULE, Field
+from replaycli.schema import Field, partition_rule_of
 from replaycli.store.metadata import Metadata
 
 ENTRY = "live"
@@ -77,9 +77,7 @@ class Settings:
             raise UsageError("the rows have a partition field, which wins over any rule; leave out partition=")
         if self.partition is None and self.partition_capacity is None:
             return admit, None
-        default = DEFAULT_PARTITION_RULE if "costs" in columns else None
-        text = "partition" if "partition" in columns else self.partition or stored or default
-        if text is None:
+        if (text := partition_rule_of(columns, self.partition or stored)) is None:
             raise UsageError("partition_capacity needs costs, or a rule such as partition='rewards > 1'")
         rule = Expression.condition(text, columns)
         return admit, rule if self.partition_capacity else None

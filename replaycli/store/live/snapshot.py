@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from replaycli.episodes.numbering import ID_GAP
 from replaycli.errors import InputError, cause_of
 from replaycli.public import public
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, in_standard_order
@@ -20,7 +21,7 @@ from replaycli.store.atomic import atomic_output
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.contents import Contents, RingBuffer
 from replaycli.store.live.lock import has_writer
-from replaycli.store.live.numbering import ID_GAP, IDS_PER_STREAM
+from replaycli.store.live.numbering import IDS_PER_STREAM
 from replaycli.store.live.rings import INT64, Rings, build_rings, live_rings
 from replaycli.store.live.settings import ENTRY, Counters
 from replaycli.store.live.state import State, fence

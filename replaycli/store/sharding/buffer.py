@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.episodes.numbering import ID_GAP
 from replaycli.errors import InputError
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, in_standard_order
+from replaycli.schema import Array, Block, in_standard_order, known_flags
 from replaycli.store.buffer import Buffer, Gather, gatherer
 from replaycli.store.codecs import NONE
 from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.joining import NORMALIZATION, SOURCE_IDS, check_normalized_alike, known_flags
+from replaycli.store.joins import NORMALIZATION, SOURCE_IDS, check_normalized_alike
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.gather import ShardMap
 from replaycli.store.sharding.labels import ShardLabel, missing_shards, of_one_set
@@ -256,7 +257,7 @@ def _id_shifts(id_ranges: Sequence[tuple[int, int] | None], labels: Sequence[Sha
         joined = joined and label is not None and label.follows(before)
         if ids is not None:
             if highest is not None and not (joined and ids[0] + shift > highest):
-                shift = max(highest + 2 - ids[0], 0)
+                shift = max(highest + ID_GAP - ids[0], 0)
             highest, joined = ids[1] + shift, True
             if max(highest, shift) > np.iinfo(np.int64).max:
                 raise InputError(f"{path}: the shards' episode ids are too large to be numbered in turn")

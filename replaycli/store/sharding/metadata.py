@@ -14,7 +14,7 @@ from replaycli.reporting import Reporter, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import buffer_checksum, joined_checksums
-from replaycli.store.joining import (
+from replaycli.store.joins import (
     SOURCE_IDS,
     JoinInput,
     common_entries,

@@ -275,7 +275,7 @@ def test_a_closed_buffer_is_sampled_without_opening_its_file(tmp_path, monkeypat
     live = put(replaycli.create(tmp_path / "a.h5", 9), [3])
     sampler = replaycli.PrioritizedSampler(live)
     live.close()
-    monkeypatch.delattr("replaycli.store.live.tracker.open_either")
+    monkeypatch.delattr("replaycli.store.live.tracker.open_finished_or_live")
     assert numbers_in(sampler.sample(2)) == [3, 3]
 
 

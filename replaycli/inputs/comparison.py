@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from replaycli.errors import ExpressionError, UsageError
-from replaycli.expressions import Expression
 from replaycli.inputs.opening import open_input
 from replaycli.reporting import Reporter
 from replaycli.store.buffer import Buffer
@@ -50,12 +49,6 @@ def path_in_errors(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
         if len(among) == 1:
             raise
         raise ExpressionError(f"{buffer.path}: {error}") from None
-
-
-def partition_of(buffer: Buffer) -> Expression | None:
-    """The buffer's partition rule as a condition, if it has one."""
-    rule = buffer.partition_rule
-    return None if rule is None else Expression.condition(rule, buffer.fields)
 
 
 def csv_text(text: str) -> str:

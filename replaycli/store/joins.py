@@ -17,13 +17,12 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import DEFAULT_PARTITION_RULE, Field, known_name, root_of
+from replaycli.schema import DEFAULT_PARTITION_RULE, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import INPUTS_GROUP, Metadata, same_value, with_groups
 
 SOURCE_IDS = "source_ids"
 NORMALIZATION = "normalization"
-FLAG = Field(np.dtype(bool))
 
 Entries: TypeAlias = dict[str, Any]
 """Values or attributes, by name."""
@@ -113,13 +112,6 @@ def check_normalized_alike(inputs: Mapping[Path, Metadata], reporter: Reporter) 
             f"the inputs were not normalized alike ({first} against {listed(unlike, 3)}), so their rows are on unlike "
             "scales; merge the raw files and then normalize, or normalize each with the same --stats-from"
         )
-
-
-def known_flags(fields: Mapping[str, Field]) -> dict[str, str]:
-    """Each flag that says where a field has a value, with that field. A file without the flag has one in every row."""
-    bases = {known_name(name): name for name in fields}
-    bases["next_known"] = "next_observations"
-    return {flag: name for flag, name in bases.items() if fields.get(flag) == FLAG}
 
 
 def source_range(buffer: Buffer) -> range | None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from replaycli.sources.arranging import arranged
+from replaycli.sources.arrangement import arranged
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import Layout
 from replaycli.sources.tables.table import Table

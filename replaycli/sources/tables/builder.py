@@ -48,11 +48,13 @@ class Place:
 
     value: Any
     where: KeyPath = ()
-    holders: tuple[Container, ...] = ()
+    containers: tuple[Container, ...] = ()
 
     def members(self) -> dict[str, Place]:
-        holder = Container(self.where, children(plain(self.value)))
-        return {key: Place(one, (*self.where, key), (holder, *self.holders)) for key, one in holder.members.items()}
+        container = Container(self.where, children(plain(self.value)))
+        return {
+            key: Place(one, (*self.where, key), (container, *self.containers)) for key, one in container.members.items()
+        }
 
 
 class NumberedItems(NamedTuple):
@@ -104,10 +106,10 @@ def _from_items(place: Place, items: Any, layout: Layout) -> Table:
         table = table.with_fact("unfilled", count=places - len(filled)) if len(filled) < places else table
     if layout.nesting in (layouts.ROWS, layouts.PACKED_ROWS):
         positions = np.arange(places) if table.rows == places else filled_positions(items)
-        table = with_side_columns(table, place.holders, positions, places)
+        table = with_side_columns(table, place.containers, positions, places)
     if isinstance(place.value, deque) or table.items < places:
         return replace(table, starts_lost=not table.episodic and _is_full_deque(place.value))
-    return replace(table, counters=place.holders[0].counters() if place.holders else Counters())
+    return replace(table, counters=place.containers[0].counters() if place.containers else Counters())
 
 
 def _is_full_deque(value: Any) -> bool:
@@ -143,7 +145,7 @@ def _from_nested(items: list[Any], layout: Layout) -> Table:
 
 def _from_two_lists(place: Place, key: str) -> Table:
     """The ordinary rows, and then those that the buffer keeps apart in a list beside them."""
-    lists: list[Any] = [plain(place.value), place.holders[0].get(key) if place.holders else None]
+    lists: list[Any] = [plain(place.value), place.containers[0].get(key) if place.containers else None]
     if not all(isinstance(rows, SEQUENCES) for rows in lists):
         raise LayoutMismatchError(f"there is no list called {key} beside a list of rows", "partition")
     table, first = table_of_rows(lists), len(filled_positions(lists[0]))
@@ -183,15 +185,15 @@ def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[st
         return _from_columns(place, list(keys.values()), layout, wanted).with_used(*own.paths(*keys))
     if layout.nesting == layouts.WHOLE_COLUMNS:
         table = table_of_columns(Columns(node, wanted), place.where, layout.lengths)
-        table = with_priorities(table, [own, *place.holders], np.arange(table.rows), table.rows)
+        table = with_priorities(table, [own, *place.containers], np.arange(table.rows), table.rows)
     else:
         records = episodes_in_columns(node, wanted)
         table = table_of_episodes(records).with_used(*own.paths(*children(records[0])))
     if deques := [one for key, one in own.members.items() if key in table.slots and isinstance(one, deque)]:
         return replace(table, starts_lost=not table.episodic and _is_full_deque(deques[0]))
     # The counters stand beside the columns, or one level further out.
-    is_own = own.counters().named((*CURSOR_NAMES, *SIZE_NAMES)) or not place.holders
-    counters = (own if is_own else place.holders[0]).counters()
+    is_own = own.counters().named((*CURSOR_NAMES, *SIZE_NAMES)) or not place.containers
+    counters = (own if is_own else place.containers[0]).counters()
     if table.episodic and layout.nesting == layouts.WHOLE_COLUMNS:
         # These count rows. Those that fall between episodes can count episodes.
         pieces = {row: piece for piece, row in enumerate(table.bounds.tolist())}

@@ -11,16 +11,16 @@ from pathlib import Path
 from replaycli.errors import InputError, LayoutError, ReplayError
 from replaycli.limiting import limit_flags
 from replaycli.schema import Block
-from replaycli.sources.applying import apply_layout
-from replaycli.sources.detection.candidates import Reading
-from replaycli.sources.detection.choosing import choose_reading
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.detection.refusals import RefusalError
+from replaycli.sources.detection.search import choose_reading
 from replaycli.sources.facts import fact
 from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.sources.files.formats import load
 from replaycli.sources.layout import LayoutMismatchError
 from replaycli.sources.layout_file import layout_text
 from replaycli.sources.metadata import collect_metadata
+from replaycli.sources.output_fields import apply_layout
 from replaycli.sources.pickles.loader import gc_paused
 from replaycli.sources.source import ReadOptions, Source
 

@@ -12,9 +12,9 @@ from replaycli.reporting import listed
 from replaycli.sources import layout as layouts
 from replaycli.sources.detection import alignment, priors, rings
 from replaycli.sources.detection.audit import audit
-from replaycli.sources.detection.candidates import Reading
 from replaycli.sources.detection.nesting import MOST_SLOTS, nestings_of, partition_lists, sample_place
 from replaycli.sources.detection.ordering import put_in_order
+from replaycli.sources.detection.readings import Reading
 from replaycli.sources.detection.refusals import (
     MOST_COMMANDS,
     RefusalError,
@@ -30,7 +30,7 @@ from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.building import Place, build_table
+from replaycli.sources.tables.builder import Place, build_table
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import SEQUENCES, children, describe, is_array, length_of, outline, path_text, plain
 
