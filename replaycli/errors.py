@@ -15,6 +15,9 @@ class UsageError(ReplayError, ValueError):
 class ExpressionError(UsageError):
     """An expression can't be parsed, or does not fit the fields that it is given."""
 
+    problem: str = ""
+    """What is wrong, in one line: the message without the expression and the list of fields."""
+
 
 class InputError(ReplayError):
     """An input is missing, damaged, or does not hold what was asked for."""

@@ -10,6 +10,7 @@ import numpy as np
 
 from replaycli.errors import UsageError
 from replaycli.reporting import Reporter
+from replaycli.schema import Array
 
 
 def resolve_seed(seed: int | None, reporter: Reporter | None = None) -> int:
@@ -27,3 +28,12 @@ def random_stream(seed: int, purpose: str, *position: int) -> np.random.Generato
     """A generator that is independent of those for another `purpose` or `position` with the same seed."""
     key = (zlib.crc32(purpose.encode()), *position)
     return np.random.Generator(np.random.PCG64(np.random.SeedSequence(seed, spawn_key=key)))
+
+
+def splitmix64(numbers: Array) -> Array:
+    """SplitMix64's mixing step, in place: distinct uint64s stay distinct, and look random."""
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        numbers ^= numbers >> np.uint64(shift)
+        numbers *= np.uint64(factor)
+    numbers ^= numbers >> np.uint64(31)
+    return numbers

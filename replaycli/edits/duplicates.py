@@ -7,9 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from replaycli.edits.random_choice import splitmix64
 from replaycli.episodes.succession import episode_starts
 from replaycli.schema import Array, Block, Field, root_of
+from replaycli.seeds import splitmix64
 
 COMPARED = ("observations", "actions", "rewards")
 

@@ -13,7 +13,7 @@ import numpy as np
 from replaycli.edits.bitmask import Bitmask, piece_ranges
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.schema import Array
-from replaycli.seeds import random_stream
+from replaycli.seeds import random_stream, splitmix64
 
 BUCKET_BITS = 12
 _BUCKET_SHIFT = np.uint64(64 - BUCKET_BITS)
@@ -57,12 +57,3 @@ def nth_smallest(keys: Callable[[], Iterable[Array]], place: int) -> np.uint64:
     inside = np.concatenate([piece[piece >> _BUCKET_SHIFT == np.uint64(bucket)] for piece in keys()])
     inside.sort()
     return np.uint64(inside[place - 1 - counts[:bucket].sum()])
-
-
-def splitmix64(numbers: Array) -> Array:
-    """SplitMix64's mixing step, in place: distinct uint64s stay distinct, and look random."""
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        numbers ^= numbers >> np.uint64(shift)
-        numbers *= np.uint64(factor)
-    numbers ^= numbers >> np.uint64(31)
-    return numbers

@@ -38,7 +38,9 @@ class SpanError(Exception):
             listing = "Fields: " + ", ".join(_printable(entry).replace(" ", "\xa0") for entry in entries)
             wrapped = textwrap.fill(listing, 78, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
             lines.append(wrapped.replace("\xa0", " "))
-        return ExpressionError("\n".join(lines))
+        error = ExpressionError("\n".join(lines))
+        error.problem = lines[0]
+        return error
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

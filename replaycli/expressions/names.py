@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
 
+from replaycli.errors import ExpressionError
 from replaycli.expressions.errors import SpanError, suggestion
 from replaycli.schema import STANDARD_NAMES, Field, keys_of, members, root_of
 
@@ -42,6 +45,16 @@ def parse_assignment(text: str, *, fields: Mapping[str, Field] | None = None) ->
         if name.startswith(field + "/"):
             raise SpanError(f"{field} can only be set whole, not a part of its row", span).explain(text, fields)
     return name, match[2].strip()
+
+
+def targets_states(options: Mapping[str, Any], fields: Mapping[str, Field]) -> bool:
+    """Whether a `noise` step of the history, with these options, was on the observations or the next observations."""
+    typed, roots = options.get("field"), set()
+    for name in typed if isinstance(typed, list) else [typed or "observations"]:
+        # The field may have been dropped since.
+        with suppress(ExpressionError):
+            roots.add(root_of(resolve_name(str(name), fields)))
+    return not roots.isdisjoint({"observations", "next_observations"})
 
 
 def expand(path: str, fields: Mapping[str, Field]) -> str:

@@ -8,18 +8,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from replaycli.episodes.succession import ended, equal_rows, next_step, same_episode, same_states, usable_next
-from replaycli.errors import ExpressionError, InputError
-from replaycli.expressions import resolve_name
+from replaycli.errors import InputError
+from replaycli.expressions.names import targets_states
 from replaycli.reporting import Reporter, counted
-from replaycli.schema import Block, Field, members, root_of
+from replaycli.schema import Block, members
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.store.metadata import inputs_of
 
@@ -93,7 +91,9 @@ def check_succession(buffer: Buffer, counts: RowCounts, needs: Requirements, tar
         # Resets break a few links. Where most are broken, ending an episode at each would leave single steps.
         few = 2 * counts["unchained"] <= counts["pairs"]
         if not (few and truncate):
-            noised = _input_of(buffer, "noise", partial(_is_unlinked_state_noise, buffer.fields))
+            noised = _input_of(
+                buffer, "noise", lambda options: not options.get("linked") and targets_states(options, buffer.fields)
+            )
             raise refusal(
                 f"stores each state once, but in {rows_of('unchained')} of {buffer.path} the next observation is not "
                 "the following row's observation",
@@ -217,12 +217,3 @@ def _input_of(buffer: Buffer, command: str, is_at_fault: Callable[[Mapping[str, 
         if step.get("command") == command and isinstance(options, dict) and is_at_fault(options):
             return next((name for name, _ in inputs_of(step)), None)
     return None
-
-
-def _is_unlinked_state_noise(fields: Mapping[str, Field], options: Mapping[str, Any]) -> bool:
-    typed, roots = options.get("field"), set()
-    for name in typed if isinstance(typed, list) else [typed or "observations"]:
-        # The field may have been dropped since.
-        with suppress(ExpressionError):
-            roots.add(root_of(resolve_name(str(name), fields)))
-    return not options.get("linked") and not roots.isdisjoint({"observations", "next_observations"})

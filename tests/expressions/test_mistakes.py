@@ -55,6 +55,7 @@ def test_the_message_names_the_problem_and_points_at_it(text, problem, place, fi
         Expression(text, fields)
     said, shown, carets, listing = str(caught.value).split("\n", 3)
     assert problem in said
+    assert caught.value.problem == said
     assert shown[carets.index("^") : len(carets)] == place
     assert "observations (3,)" in listing
 
