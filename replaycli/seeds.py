@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 import secrets
 import zlib
 
 import numpy as np
 
-from replaycli.errors import UsageError
+from replaycli.arguments import checked_count
 from replaycli.reporting import Reporter
 from replaycli.schema import Array
 
@@ -19,9 +18,7 @@ def resolve_seed(seed: int | None, reporter: Reporter | None = None) -> int:
         seed = secrets.randbelow(2**32)
         if reporter is not None:
             reporter.note(f"drew the seed {seed}; pass --seed {seed} to get the same result again")
-    if not isinstance(seed, numbers.Integral) or isinstance(seed, bool) or seed < 0:
-        raise UsageError(f"a seed must be a whole number from 0 up, not {seed!r}")
-    return int(seed)
+    return checked_count(seed, "a seed", least=0)
 
 
 def random_stream(seed: int, purpose: str, *position: int) -> np.random.Generator:

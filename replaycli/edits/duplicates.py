@@ -32,7 +32,7 @@ class DuplicateFinder:
             taken += count
         self._fingerprints: dict[int, list[Array]] = {}
         # The last episode seen, which may go on: its input, its id, and its fingerprint and weight so far.
-        self._current: tuple[int, int, Array] | None = None
+        self._source, self._id, self._last = 0, None, np.zeros((2, 0), np.uint64)
 
     def add(self, block: Block, source: int) -> None:
         ids, steps = block["episode_ids"], block["episode_steps"]
@@ -43,16 +43,16 @@ class DuplicateFinder:
         # A weight of 1 is a lone row that does not start its episode.
         weights = np.diff(starts, append=len(ids)) + (steps[starts] == 0)
         episodes = np.stack([np.add.reduceat(splitmix64(rows), starts), weights.astype(np.uint64)])
-        if self._current is not None and self._current[1] == ids[0]:
-            episodes[:, :1] += self._current[2]
+        if ids[0] == self._id:
+            episodes[:, :1] += self._last
         else:
-            self._end_episode()
+            self._keep(self._source, self._last)
         self._keep(source, episodes[:, :-1])
-        self._current = source, int(ids[-1]), episodes[:, -1:]
+        self._source, self._id, self._last = source, ids[-1], episodes[:, -1:]
 
     def finish(self) -> dict[tuple[int, int], int]:
         """For (later input, earlier input), how many episodes of the later one were first seen in the earlier."""
-        self._end_episode()
+        self._keep(self._source, self._last)
         sources = list(self._fingerprints)
         ends = np.cumsum([sum(map(len, self._fingerprints[source])) for source in sources])
         fingerprints = np.concatenate([piece for source in sources for piece in self._fingerprints.pop(source)])
@@ -68,11 +68,6 @@ class DuplicateFinder:
                 found[source, int(other)] = int(count)
             first_seen[places[earlier < 0]] = source
         return dict(found)
-
-    def _end_episode(self) -> None:
-        if self._current is not None:
-            self._keep(self._current[0], self._current[2])
-        self._current = None
 
     def _keep(self, source: int, episodes: Array) -> None:
         self._fingerprints.setdefault(source, []).append(episodes[0][episodes[1] > 1])

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 
 import numpy as np
 
-from replaycli.errors import InputError, UsageError
-from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, invalid_priorities, known_flag, next_partners
+from replaycli.edits.plan import scan
+from replaycli.errors import ExpressionError, InputError, UsageError
+from replaycli.expressions import Expression
+from replaycli.moments import FieldStats, Moments
+from replaycli.reporting import Reporter, counted, listed
+from replaycli.schema import Array, Block, Field, invalid_priorities, known_flag, next_partners, root_of
 from replaycli.store.buffer import Buffer, field_names
 
 _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
@@ -39,21 +43,15 @@ def _is_flag_or_id(name: str, field: Field) -> bool:
     return field.dtype.kind == "b" or (field.dtype.kind in "iu" and _ID_NAME.fullmatch(name) is not None)
 
 
-def base_names(fields: Mapping[str, Field]) -> dict[str, str]:
-    """For each field, the one whose units it shares: `memory` for `next_memory`, and for most their own name."""
+def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[str, str]:
+    """The names and all their partners, each with the field whose units it shares: `memory` for `next_memory`."""
     earlier = {after: now for now, after in next_partners(fields).items()}
 
     def base(name: str) -> str:
         return base(earlier[name]) if name in earlier else name
 
-    return {name: base(name) for name in fields}
-
-
-def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[str, str]:
-    """The names and all their partners, before or after the step, each with its entry in `base_names`."""
-    bases = base_names(fields)
-    wanted = {bases[name] for name in names}
-    return {name: base for name, base in bases.items() if base in wanted}
+    wanted = set(map(base, names))
+    return {name: base(name) for name in fields if base(name) in wanted}
 
 
 def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:
@@ -71,6 +69,52 @@ def filler_rows(values: Array, flag: Array) -> Array:
     """
     absent = np.isnan(values) if values.dtype.kind == "f" else values == 0
     return np.asarray(~flag & absent.all(axis=tuple(range(1, values.ndim))))
+
+
+def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
+    """A field's statistics, without its placeholders and fillers."""
+    flag, moments = known_flag(name, buffer.fields), Moments(buffer.fields[name])
+    for block in scan(buffer, [name] if flag is None else [name, flag], reporter):
+        moments.add(block[name] if flag is None else block[name][known_rows(name, block, buffer.fields)])
+    return moments.result()
+
+
+def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
+    """How many rows have an unknown next observation."""
+    if "next_known" not in buffer.fields:
+        return 0
+    return sum(int(np.count_nonzero(~block["next_known"])) for block in scan(buffer, ["next_known"], reporter))
+
+
+def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
+    """Warn if an expression takes placeholders for next observations, or an integer's fillers for zeros."""
+    _warn_of_fillers(buffer, expression, reporter)
+    roots = {root_of(name) for name in expression.inputs}
+    if "next_observations" in roots and "next_known" not in roots and (rows := count_placeholders(buffer, reporter)):
+        reporter.warn(
+            f"`{expression.text}` reads next observations, which are placeholders in {counted(rows, 'row')} of "
+            f"{buffer.path}; use next_known in it to say what holds there"
+        )
+
+
+def _warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
+    """An absent flag is commonly meant as false, and a condition that a filler fails is false as it is for NaN."""
+    for name in expression.inputs:
+        flag = known_flag(name, buffer.fields) if name in buffer.fields else None
+        if flag is None or flag in ("next_known", *expression.inputs) or buffer.fields[name].dtype.kind not in "iu":
+            continue
+        rows = 0
+        for block in scan(buffer, [flag, *(one for one in expression.inputs if one in buffer.fields)], reporter):
+            fillers = filler_rows(block[name], block[flag])
+            # An earlier assignment may have made or changed one of its inputs.
+            with suppress(ExpressionError):
+                fillers &= Expression.condition(expression.text, buffer.fields).evaluate(block)
+            rows += int(np.count_nonzero(fillers))
+        if rows:
+            reporter.warn(
+                f"`{expression.text}` reads {name} as 0 in {counted(rows, 'row')} of {buffer.path} where it is absent; "
+                f"use {flag} in it to say what holds there"
+            )
 
 
 def check_priorities(priorities: Array, first_row: int, way_out: str) -> None:

@@ -7,16 +7,14 @@ import math
 import numpy as np
 
 from replaycli.arguments import check_choice, checked_share, exact_decimal
-from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
-from replaycli.edits.passes import rows_of_episodes, rows_where, scan, warn_of_placeholders
-from replaycli.edits.plan import Selection
+from replaycli.edits.fields import warn_of_placeholders
+from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
+from replaycli.edits.plan import scan
+from replaycli.edits.selection import Bitmask, Selection, rows_of_episodes, rows_where
 from replaycli.episodes.table import EpisodeScanner
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.expressions.names import EPISODE_NAMES
-from replaycli.inputs.opening import open_input
-from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import Array
 from replaycli.store.buffer import Buffer
@@ -54,8 +52,7 @@ def filter(
         raise UsageError("--top-by says how --top is counted, so it needs --top")
     top = None if top is None else checked_share(top, "--top")
     destination = Destination.of(source, output, ".filter.h5", compression, shard_size, force, by_shard=True)
-    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
-        require_rows(buffer)
+    with open_rows(source, reporter, jobs, scheduler) as buffer:
         condition = None if where is None else Expression.condition(where, buffer.fields).reported(reporter)
         kept, among = Bitmask.all(len(buffer)), f"of {buffer.path}"
         if episodes_where is not None or top is not None:

@@ -13,20 +13,18 @@ from typing import Any
 import numpy as np
 
 from replaycli.arguments import checked_count, checked_number, exact_decimal
-from replaycli.edits.bitmask import Bitmask
 from replaycli.edits.duplicates import DuplicateFinder
 from replaycli.edits.fields import filler_rows
-from replaycli.edits.merge_fields import filled_priorities, filler_priority, fillers_for, merged_fields
+from replaycli.edits.merge_fields import filled_priorities, filler_priority, merged_fields
 from replaycli.edits.output import Destination, Edited, release, save_parts
-from replaycli.edits.passes import episode_numbers
-from replaycli.edits.plan import Counts, Plan, Selection
-from replaycli.edits.random_choice import RandomKeys, nth_smallest
+from replaycli.edits.plan import Counts, Plan
+from replaycli.edits.selection import Bitmask, RandomKeys, Selection, episode_numbers, nth_smallest
 from replaycli.episodes.numbering import ID_GAP
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import Array, Block, Field, known_flags, members
+from replaycli.schema import Array, Block, Field, absent_value, known_flags, members
 from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import SOURCE_IDS, JoinInput, joint_metadata, source_range
@@ -198,7 +196,10 @@ def _plans(
             # An id is skipped, since the next input's first episode did not follow this one's last.
             free_id = last + id_shift + ID_GAP
         release(buffer)
-        fillers = fillers_for(buffer, fields, priority)
+        flags = {flag: bool(members(name, buffer.fields)) for flag, name in known_flags(fields).items()}
+        fillers = {name: absent_value(field.dtype) for name, field in fields.items()} | flags
+        if priority is not None:
+            fillers["priorities"] = priority
         yield buffer, MergePlan(fields, rows, share, id_shift, own.shift, fillers, filled_priorities(buffer))
         span = f" to {own.shift + own.ids[-1]}" if len(own.ids) > 1 else ""
         summary.append(f"{own.shift}{span} for {buffer.path} ({counted(rows, 'row')})")

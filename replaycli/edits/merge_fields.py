@@ -8,21 +8,12 @@ from functools import reduce
 import numpy as np
 
 from replaycli.dtypes import WIDE_INTEGERS, holds
+from replaycli.edits.fields import known_stats
 from replaycli.edits.output import release
-from replaycli.edits.passes import known_stats, scan
+from replaycli.edits.plan import scan
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import (
-    FLAG,
-    STANDARD_NAMES,
-    Field,
-    absent_value,
-    format_errors,
-    known_flags,
-    known_name,
-    members,
-    root_of,
-)
+from replaycli.schema import FLAG, STANDARD_NAMES, Field, format_errors, known_flags, known_name, members, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import SOURCE_IDS, stored_origins
 
@@ -43,16 +34,13 @@ def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only:
     differing = [name for name in names if name not in joint or (name in unshared and name not in filled)]
     differing += [flag for flag, name in flags.items() if name in differing and flag != "next_known"]
     fields = {name: field for name, field in joint.items() if name not in differing}
-    if differing:
+    if differing and (format_errors(fields) or not common_only):
+        keep = " --fill-fields to keep them," if set(differing) <= set(fillable) else ""
+        way_out = f"Pass --common-fields to leave out {listed(differing)},{keep} or make them alike with replaycli set."
         if format_errors(fields):
             way_out = "--common-fields can't leave out observations or actions; replaycli set can make them alike."
-            raise InputError(f"the inputs' fields differ:\n{_differences(differing, buffers)}\n{way_out}")
-        if not common_only:
-            keep = " --fill-fields to keep them," if set(differing) <= set(fillable) else ""
-            way_out = (
-                f"Pass --common-fields to leave out {listed(differing)},{keep} or make them alike with replaycli set."
-            )
-            raise InputError(f"the inputs' fields differ:\n{_differences(differing, buffers)}\n{way_out}")
+        raise InputError(f"the inputs' fields differ:\n{_differences(differing, buffers)}\n{way_out}")
+    if differing:
         reporter.note(f"leaving out {listed(differing)}, which the inputs don't share")
     for name, field in fields.items():
         if any(buffer.fields.get(name, field).dtype != field.dtype for buffer in buffers):
@@ -65,13 +53,6 @@ def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only:
             fields[known_name(name)], sign = FLAG, f"hold 0, and {known_name(name)} is false there"
         reporter.note(f"the rows of {listed(_lacking(name, buffers))} have no {name}: they {sign}")
     return {**fields, SOURCE_IDS: Field(np.dtype(np.int32))}
-
-
-def fillers_for(buffer: Buffer, fields: Mapping[str, Field], priority: float | None) -> dict[str, float]:
-    """The value to give each of the output's fields if this input lacks it."""
-    fillers = {name: absent_value(field.dtype) for name, field in fields.items()}
-    fillers |= {flag: bool(members(name, buffer.fields)) for flag, name in known_flags(fields).items()}
-    return fillers if priority is None else fillers | {"priorities": priority}
 
 
 def filler_priority(buffers: Sequence[Buffer], reporter: Reporter) -> float | None:

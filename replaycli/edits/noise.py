@@ -12,23 +12,19 @@ from itertools import chain
 import numpy as np
 
 from replaycli.arguments import as_list, check_choice, checked_number, checked_share, nearest_count
-from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.fields import base_names, check_priorities, chosen_fields, known_rows, with_partners
+from replaycli.edits.fields import check_priorities, chosen_fields, known_rows, known_stats, with_partners
 from replaycli.edits.normalize import without_scales
-from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
-from replaycli.edits.passes import known_stats
+from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import Counts, Plan
-from replaycli.edits.random_choice import RandomKeys
+from replaycli.edits.selection import Bitmask, RandomKeys
 from replaycli.episodes.succession import next_episode, next_step, states_chain, with_previous_row
 from replaycli.errors import InputError, UsageError
-from replaycli.inputs.opening import open_input
-from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import FLAG, Array, Block, Field, known_flag, members, next_partners
 from replaycli.seeds import random_stream, resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
-from replaycli.store.sharding.tasks import blocks_in, over_shards
+from replaycli.store.sharding.tasks import blocks_in
 
 CORRUPTED = "corrupted"
 PAGE_VALUES = 1 << 17
@@ -76,8 +72,7 @@ def noise(
     rate = None if rate is None else checked_share(rate, "--rate", zero=True)
     check_choice(mode, "--mode", "add", "replace")
     destination = Destination.of(source, output, ".noise.h5", compression, shard_size, force, by_shard=True)
-    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
-        require_rows(buffer)
+    with open_rows(source, reporter, jobs, scheduler) as buffer:
         names = _noised_fields(buffer, wanted, bounds, reporter, linked=linked)
         seed = resolve_seed(seed, reporter)
         hit = None if rate is None else _hit_rows(buffer, rate, seed, reporter)
@@ -92,7 +87,7 @@ def noise(
             replace=mode == "replace",
             clip=bounds,
             hit=hit,
-            chained=_chained_rows(buffer, reporter) if linked else None,
+            chained=Bitmask.by_shard(buffer, _chained_rows, reporter, margin=1) if linked else None,
         )
         reporter.note(_description(plan))
         options = {
@@ -200,7 +195,8 @@ class NoisePlan(Plan):
         field = self.fields[name]
         dtype = np.float32 if np.can_cast(field.dtype, np.float32) else np.float64
         noise = np.empty((stop - start, *field.shape), dtype)
-        page_rows = _page_rows(field)
+        # A power of two, so that blocks line up with pages.
+        page_rows = 1 << (max(PAGE_VALUES // field.size, 1).bit_length() - 1)
         for page in range(start // page_rows, -(-stop // page_rows)):
             stream = random_stream(self.seed, "noise", zlib.crc32(name.encode()), page)
             draw = stream.random if self.uniform else stream.standard_normal
@@ -296,17 +292,13 @@ def _hit_rows(buffer: Buffer, rate: float, seed: int, reporter: Reporter) -> Bit
 
 def _spreads(buffer: Buffer, names: list[str], reporter: Reporter, *, linked: bool) -> dict[str, Array]:
     """Each dimension's standard deviation. A linked `next_` field has that of its partner."""
-    measured = base_names(buffer.fields) if linked else {name: name for name in names}
+    measured = with_partners(names, buffer.fields) if linked else {name: name for name in names}
     spreads = {one: np.nan_to_num(known_stats(buffer, one, reporter).std) for one in {measured[name] for name in names}}
     return {name: spreads[measured[name]] for name in names}
 
 
-def _chained_rows(buffer: Buffer, reporter: Reporter) -> Bitmask:
-    """For each row, whether the row after starts from the state that it ends in."""
-    return Bitmask.concatenate(over_shards(buffer, _chained_in_shard, reporter, "reading", margin=1))
-
-
-def _chained_in_shard(buffer: Buffer, rows: range, reporter: Reporter) -> Bitmask:
+def _chained_rows(buffer: Buffer, rows: range, reporter: Reporter) -> Bitmask:
+    """For each of these rows, whether the row after starts from the state that it ends in."""
     with_next = range(rows.start, min(rows.stop + 1, len(buffer)))
     names = ["observations", "next_observations", "episode_ids", "episode_steps"]
     links = map(_chained_pairs, with_previous_row(blocks_in(buffer, with_next, names, reporter, "reading")))
@@ -337,11 +329,6 @@ def _integer_bounds(clip: tuple[float, float], field: Field) -> tuple[int, int]:
     limits = np.iinfo(field.dtype)
     low, high = (min(max(bound, limits.min - 1), limits.max + 1) for bound in clip)
     return max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
-
-
-def _page_rows(field: Field) -> int:
-    """A power of two, so that blocks line up with pages."""
-    return 1 << (max(PAGE_VALUES // field.size, 1).bit_length() - 1)
 
 
 def _changed_rows(before: Array, after: Array) -> Array:

@@ -11,9 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from replaycli.arguments import as_list
-from replaycli.edits.fields import chosen_fields, known_rows, with_partners
-from replaycli.edits.output import Destination, Edited, require_rows, save_parts
-from replaycli.edits.passes import known_stats
+from replaycli.edits.fields import chosen_fields, known_rows, known_stats, with_partners
+from replaycli.edits.output import Destination, Edited, open_rows, require_rows, save_parts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import open_input
@@ -55,16 +54,18 @@ def normalize(
     """
     reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
     destination = Destination.of(source, output, ".normalize.h5", compression, shard_size, force)
-    with ExitStack() as stack:
-        buffer = stack.enter_context(open_input(source, reporter))
-        require_rows(buffer)
+    with open_rows(source, reporter) as buffer, ExitStack() as stack:
         other = None if stats_from is None else stack.enter_context(open_input(stats_from, reporter))
         bases = with_partners(chosen_fields(buffer, wanted, "normalized", reporter), buffer.fields)
         if "priorities" in bases:
             raise UsageError("priorities can't be normalized, since they must not be negative; use replaycli set")
         scales = {name: _scale(name, buffer, other, reporter) for name in dict.fromkeys(bases.values())}
-        floats = {name: _as_floats(name, buffer.fields[name], reporter) for name in bases}
-        plan = NormalizePlan({**buffer.fields, **floats}, len(buffer), {name: scales[bases[name]] for name in bases})
+        stored = dict(buffer.fields)
+        for name in bases:
+            if stored[name].dtype.kind != "f":
+                reporter.note(f"{name} goes from {stored[name].dtype} to float32")
+                stored[name] = Field(np.dtype(np.float32), stored[name].shape)
+        plan = NormalizePlan(stored, len(buffer), {name: scales[bases[name]] for name in bases})
         reporter.note(f"normalizing {listed(bases)}; the statistics are stored under metadata/{NORMALIZATION}")
 
         values = dict(buffer.metadata.values)
@@ -178,13 +179,6 @@ def _stored_scale(buffer: Buffer, name: str) -> Scale | None:
     if any(part is None or np.shape(part) != buffer.fields[name].shape for part in parts):
         return None
     return Scale(*(np.asarray(part, np.float64) for part in parts))
-
-
-def _as_floats(name: str, field: Field, reporter: Reporter) -> Field:
-    if field.dtype.kind == "f":
-        return field
-    reporter.note(f"{name} goes from {field.dtype} to float32")
-    return replace(field, dtype=np.dtype(np.float32))
 
 
 def _check_overflow(name: str, lost: Array, exact: Array, dtype: np.dtype[np.generic], first_row: int) -> None:

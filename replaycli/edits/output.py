@@ -1,11 +1,11 @@
-"""Where an edit's output goes, and the pass that writes it by applying the plan to each block."""
+"""An edit's input and output, and the pass that writes the output by applying the plan to each block."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,8 +14,9 @@ from typing import Any
 from replaycli.edits.partition_changes import WatchedRule, condition_or_none, report_changes, watched_rules
 from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError
+from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record, kept_compression, names_folder, output_path
-from replaycli.parallel.workers import has_workers
+from replaycli.parallel.workers import has_workers, workers
 from replaycli.public import public
 from replaycli.reporting import Reporter
 from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
@@ -77,22 +78,14 @@ class Destination:
         return cls(path, compression, shard_size, force, keeps_shards)
 
 
-def save_edit(
-    destination: Destination,
-    buffer: Buffer,
-    plan: Plan,
-    metadata: Metadata,
-    reporter: Reporter,
-    *,
-    intended: Collection[str] = (),
-) -> Edited:
+def save_edit(destination: Destination, buffer: Buffer, plan: Plan, metadata: Metadata, reporter: Reporter) -> Edited:
     """`save_parts` for one buffer. Where its shards are kept, workers can write them."""
     if not destination.keeps_shards:
         if has_workers() and len(buffer.shards) > 1:
             reporter.note(
                 "this process writes the output alone; with -o FOLDER/ and no --shard-size, workers share that"
             )
-        return save_parts(destination, [(buffer, plan)], metadata, reporter, intended=intended)
+        return save_parts(destination, [(buffer, plan)], metadata, reporter)
     metadata = _without_invalid_rule(metadata, plan.fields, reporter)
     watched = watched_rules(buffer, plan, metadata.partition_rule)
 
@@ -105,7 +98,7 @@ def save_edit(
         for shard in shards:
             record.verifier.mismatches |= shard.verifier.mismatches
             record.counts += shard.counts
-        return _report_pass(plan, watched, intended, reporter, record, metadata)
+        return record.report(plan, watched, reporter, metadata)
 
     written = write_by_shard(
         destination.path,
@@ -128,13 +121,12 @@ def save_parts(
     reporter: Reporter,
     *,
     watch: Callable[[Iterator[Block]], Iterator[Block]] = iter,
-    intended: Collection[str] = (),
     verifier: Verifier | None = None,
 ) -> Edited:
     """Write each buffer through its plan, one after another. `watch` may look at the blocks as it passes them on.
 
-    Inputs that fail their checksums get a warning. So does a change of the partition or the violations, unless it is
-    among the `intended` of `report_changes`. Outputs that share a `verifier` check their input once.
+    Inputs that fail their checksums get a warning. So does a change of the partition or the violations, unless the plan
+    has it as `intended`. Outputs that share a `verifier` check their input once.
     """
     first, rows = parts[0][1], sum(plan.rows for _, plan in parts)
     metadata = _without_invalid_rule(metadata, first.fields, reporter)
@@ -157,7 +149,7 @@ def save_parts(
             shard_size=destination.shard_size,
             force=destination.force,
             reporter=reporter,
-            conclude=partial(_report_pass, first, [one for own in watched for one in own], intended, reporter, record),
+            conclude=partial(record.report, first, [one for own in watched for one in own], reporter),
         )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
@@ -167,6 +159,16 @@ def metadata_with_step(
 ) -> Metadata:
     """The buffer's metadata, with this command added to its history."""
     return buffer.metadata.after(history_step(command, options, [input_record(buffer)], seed=seed))
+
+
+@contextmanager
+def open_rows(
+    source: Sources, reporter: Reporter, jobs: int | None = None, scheduler: str | None = None, rule: str | None = None
+) -> Iterator[Buffer]:
+    """`open_input` for a source that must have rows, with any `workers` at hand."""
+    with workers(jobs, scheduler, reporter), open_input(source, reporter, rule=rule) as buffer:
+        require_rows(buffer)
+        yield buffer
 
 
 def require_rows(buffer: Buffer) -> None:
@@ -188,6 +190,13 @@ class _PassRecord:
     verifier: Verifier = field(default_factory=Verifier)
     counts: Counts = field(default_factory=Counter)
 
+    def report(self, plan: Plan, watched: list[WatchedRule], reporter: Reporter, metadata: Metadata) -> Metadata:
+        """Report what the pass found, and give the metadata with any checksum mismatches on record."""
+        metadata = self.verifier.conclude(metadata, reporter)
+        plan.report(self.counts, reporter)
+        report_changes(watched, self.counts, plan.intended, reporter)
+        return metadata
+
 
 def _output_blocks(
     plan: Plan, watched: list[WatchedRule], record: _PassRecord, buffer: Buffer, rows: range
@@ -206,21 +215,6 @@ def _shard_blocks(
 ) -> tuple[Iterator[Block], _PassRecord]:
     record = _PassRecord()
     return _output_blocks(plan, watched, record, buffer, rows), record
-
-
-def _report_pass(
-    plan: Plan,
-    watched: list[WatchedRule],
-    intended: Collection[str],
-    reporter: Reporter,
-    record: _PassRecord,
-    metadata: Metadata,
-) -> Metadata:
-    """Report what the pass found, and give the metadata with any checksum mismatches on record."""
-    metadata = record.verifier.conclude(metadata, reporter)
-    plan.report(record.counts, reporter)
-    report_changes(watched, record.counts, intended, reporter)
-    return metadata
 
 
 def _prefetched(blocks: Iterator[Block]) -> Generator[Block, None, None]:

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
-import numpy as np
-
-from replaycli.edits.bitmask import Bitmask
 from replaycli.reporting import Reporter
 from replaycli.schema import Block, Field
+from replaycli.store.buffer import Buffer
+from replaycli.store.sharding.tasks import blocks_in
 
 Counts: TypeAlias = Counter[tuple[str, str]]
 """How often something happened, by what it was and to what, such as ("changed", "rewards"). Shards' counts add up."""
@@ -28,6 +27,8 @@ class Plan(ABC):
 
     fields: Mapping[str, Field]
     rows: int
+    intended: Collection[str] = field(default=(), kw_only=True)
+    """Which of `PARTITION` and `VIOLATIONS` the user changes on purpose, and so gets no warning of."""
 
     def needs(self, start: int, stop: int) -> bool:
         """Whether this range of the input adds anything to the output, and so is worth reading."""
@@ -53,29 +54,6 @@ class Plan(ABC):
         """Report what `apply` counted over all the rows. The output has not appeared yet."""
 
 
-@dataclass(frozen=True)
-class Selection(Plan):
-    """Keeps some rows as they are. Ids and steps stay too, so that the gaps can be seen."""
-
-    kept: Bitmask
-
-    @classmethod
-    def of(cls, fields: Mapping[str, Field], kept: Bitmask) -> Selection:
-        return cls(dict(fields), kept.count, kept)
-
-    def needs(self, start: int, stop: int) -> bool:
-        return bool(self.kept.unpack(start, stop).any())
-
-    def rewrites(self, name: str) -> bool:
-        return False
-
-    def within(self, start: int, stop: int) -> Selection:
-        rows = sum(int(np.count_nonzero(flags)) for flags in self.kept.pieces(start, stop))
-        return Selection(self.fields, rows, self.kept.excerpt(start, stop))
-
-    def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
-        flags = self.kept.unpack(first_row, first_row + len(block["terminals"]))
-        if flags.all():
-            return block
-        places = np.flatnonzero(flags)
-        return {name: rows.take(places, 0) for name, rows in block.items()}
+def scan(buffer: Buffer, names: Iterable[str], reporter: Reporter) -> Iterator[Block]:
+    """These fields in blocks, with progress: one of the passes from which an edit works out its plan."""
+    return blocks_in(buffer, range(len(buffer)), names, reporter, "reading")

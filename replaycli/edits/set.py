@@ -12,29 +12,16 @@ import numpy as np
 
 from replaycli.arguments import as_list
 from replaycli.dtypes import cast_checked
-from replaycli.edits.fields import check_priorities, with_partners
+from replaycli.edits.fields import check_priorities, count_placeholders, warn_of_placeholders, with_partners
 from replaycli.edits.normalize import without_scales
-from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
+from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.partition_changes import PARTITION, VIOLATIONS
-from replaycli.edits.passes import count_placeholders, warn_of_placeholders
 from replaycli.edits.plan import Counts, Plan
 from replaycli.episodes.succession import episode_starts
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression, parse_assignment, resolve_name
-from replaycli.inputs.opening import open_input
-from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import (
-    FIXED_DTYPES,
-    SCALAR_NAMES,
-    Array,
-    Block,
-    Field,
-    format_errors,
-    members,
-    next_partners,
-    root_of,
-)
+from replaycli.schema import FIXED_DTYPES, SCALAR_NAMES, Array, Block, Field, format_errors, members, next_partners
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.tasks import blocks_in, over_shards
@@ -79,13 +66,14 @@ def set(
     if not texts and not unwanted and partition is None:
         raise UsageError("say what to change: 'NAME = EXPR', --drop NAME or --partition EXPR")
     destination = Destination.of(source, output, ".set.h5", compression, shard_size, force, by_shard=True)
-    with workers(jobs, scheduler, reporter), open_input(source, reporter, rule=partition) as buffer:
-        require_rows(buffer)
+    with open_rows(source, reporter, jobs, scheduler, rule=partition) as buffer:
         plan = _plan(buffer, texts, unwanted, reporter)
         options = {"assignments": texts or None, "drop": unwanted or None, "partition": partition}
         metadata = metadata_with_step(buffer, "set", options)
         if partition is not None:
-            _check_rule(partition, plan.fields, reporter)
+            Expression.condition(partition, plan.fields).reported(reporter)
+            if "partition" in plan.fields:
+                raise UsageError("the field partition wins over any rule; add --drop partition to use the rule instead")
             metadata = replace(metadata, partition_rule=partition)
             reporter.note(f"storing the partition rule `{partition}`")
         _describe(buffer, plan, reporter)
@@ -94,8 +82,8 @@ def set(
         metadata = without_scales(metadata, [name for name in buffer.fields if name not in plan.fields], reporter.note)
         paired = with_partners([name for name in changed if name in buffer.fields], buffer.fields)
         metadata = without_scales(metadata, sorted({*changed, *paired}), reporter.warn)
-        intended = _intended_changes(buffer, plan, partition)
-        return save_edit(destination, buffer, plan, metadata, reporter, intended=intended)
+        plan = replace(plan, intended=_intended_changes(buffer, plan, partition))
+        return save_edit(destination, buffer, plan, metadata, reporter)
 
 
 @dataclass(frozen=True)
@@ -193,12 +181,6 @@ def _plan(buffer: Buffer, texts: list[str], unwanted: list[str], reporter: Repor
     return SetPlan(fields, len(buffer), tuple(formulas))
 
 
-def _check_rule(rule: str, fields: Mapping[str, Field], reporter: Reporter) -> None:
-    Expression.condition(rule, fields).reported(reporter)
-    if "partition" in fields:
-        raise UsageError("the field partition wins over any rule; add --drop partition to use the rule instead")
-
-
 def _intended_changes(buffer: Buffer, plan: SetPlan, rule: str | None) -> list[str]:
     """Which of the partition and the violations the user moves on purpose. Arithmetic on the old costs may not be."""
     new_partition = rule is not None or plan.rewrites("partition") or "partition" in buffer.fields.keys() - plan.fields
@@ -214,11 +196,8 @@ def _describe(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> None:
         reporter.note(f"{'adding' if old is None else 'rewriting'} {name}{change}")
     if dropped := [name for name in buffer.fields if name not in plan.fields]:
         reporter.note(f"dropping {listed(dropped)}")
-    if (
-        "next_known" in dropped
-        and not any(root_of(name) == "next_observations" for name in assigned)
-        and (rows := count_placeholders(buffer, reporter))
-    ):
+    unmarked = "next_known" in dropped and not members("next_observations", assigned)
+    if unmarked and (rows := count_placeholders(buffer, reporter)):
         reporter.warn(f"without next_known, the placeholders in {counted(rows, 'row')} pass for real next observations")
 
 
@@ -236,7 +215,7 @@ def _dry_run(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> list[str]:
     """Warn of likely mistakes before anything is written, and give the fields that get other values, beyond a cast."""
     for formula in plan.formulas:
         # Placeholders that go back into next observations are still marked as such.
-        if root_of(formula.name) != "next_observations":
+        if not members("next_observations", [formula.name]):
             warn_of_placeholders(buffer, formula.expression, reporter)
     parts = over_shards(buffer, partial(_dry_run_counts, plan), reporter, "reading") if plan.formulas else ()
     counts: Counts = sum(parts, Counter())

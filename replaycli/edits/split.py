@@ -9,16 +9,13 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.arguments import check_choice, checked_share, nearest_count
-from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_parts
-from replaycli.edits.passes import count_episodes, rows_of_episodes, scan
-from replaycli.edits.plan import Selection
-from replaycli.edits.random_choice import RandomKeys
-from replaycli.episodes.succession import episode_starts
+from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_parts
+from replaycli.edits.plan import scan
+from replaycli.edits.selection import Bitmask, RandomKeys, Selection, count_episodes, rows_of_episodes
+from replaycli.episodes.succession import same_episode, with_previous_row
 from replaycli.errors import InputError, OutputError, UsageError
-from replaycli.inputs.opening import open_input
 from replaycli.reporting import Reporter, counted, operation
-from replaycli.schema import Array
+from replaycli.schema import Block
 from replaycli.seeds import resolve_seed
 from replaycli.store.atomic import atomic_outputs
 from replaycli.store.buffer import Buffer, field_names
@@ -60,8 +57,7 @@ def split(
     paths = [destination.path for destination in destinations]
     if paths[0].resolve() == paths[1].resolve():
         raise UsageError(f"-o and --rest both name {paths[0]}; the two parts need a file each")
-    with open_input(source, reporter) as buffer:
-        require_rows(buffer)
+    with open_rows(source, reporter) as buffer:
         seed = None if contiguous else resolve_seed(seed, reporter)
         first = _first_part(buffer, fraction, by, group, seed, reporter)
         options = {"fraction": fraction, "by": by == "rows" and by, "contiguous": contiguous, "group": group}
@@ -107,46 +103,33 @@ def _first_part(
             )
         reporter.note(f"splitting {counted(total, unit)} into {count:,} and {total - count:,}")
         if seed is None:
-            return Bitmask.first(count, total)
+            return Bitmask.all(total).keep_first(count)
         return RandomKeys(seed, "split").draw(count, Bitmask.all(total))
 
     if group is None and by == "rows":
         return choose(len(buffer), "row")
     if group is None:
         return rows_of_episodes(buffer, choose(count_episodes(buffer, reporter), "episode"), reporter)
-    groups = _Groups(buffer, group, reporter)
-    if by == "episodes" and groups.changes_within_episode is not None:
-        raise InputError(
-            f"{buffer.path}: {group} changes within an episode in row {groups.changes_within_episode}, so groups and "
-            "episodes can't both stay whole; add --by rows to let episodes be cut"
-        )
-    chosen = choose(groups.count, "group").unpack(0, groups.count)
-    return Bitmask.of(chosen[numbers] for numbers, _ in groups.of_rows())
+    names, numbers, start = field_names(buffer, [group]), dict[bytes, int](), 0
+    for block in with_previous_row(_group_numbers(buffer, names, numbers, reporter)):
+        changes = (np.diff(block["groups"]) != 0) & same_episode(block)
+        if by == "episodes" and changes.any():
+            raise InputError(
+                f"{buffer.path}: {group} changes within an episode in row {start + changes.argmax() + 1}, so groups "
+                "and episodes can't both stay whole; add --by rows to let episodes be cut"
+            )
+        start += len(changes)
+    chosen = choose(len(numbers), "group").unpack(0, len(numbers))
+    return Bitmask.of(chosen[block["groups"]] for block in _group_numbers(buffer, names, numbers, reporter))
 
 
-class _Groups:
-    """Numbers the values of a field in the order in which they first appear."""
-
-    def __init__(self, buffer: Buffer, field: str, reporter: Reporter) -> None:
-        self._buffer, self._names, self._reporter = buffer, field_names(buffer, [field]), reporter
-        self._numbers: dict[bytes, int] = {}
-        self.changes_within_episode: int | None = None
-        start, last = 0, np.empty((2, 0), np.int64)
-        for block in self.of_rows():
-            numbers, ids = both = np.hstack([last, block])
-            changes = np.flatnonzero((np.diff(numbers) != 0) & ~episode_starts(ids)[1:])
-            if len(changes) and self.changes_within_episode is None:
-                self.changes_within_episode = start + int(changes[0]) + 1
-            start, last = start + len(ids) - 1, both[:, -1:]
-        self.count = len(self._numbers)
-
-    def of_rows(self) -> Iterator[tuple[Array, Array]]:
-        """For each block, its rows' group numbers and episode ids."""
-        for block in scan(self._buffer, [*self._names, "episode_ids"], self._reporter):
-            rows = len(block["episode_ids"])
-            # Adding False keeps the type, and turns -0.0 into 0.0.
-            raw = np.hstack([(block[name] + False).reshape(rows, -1).view(np.uint8) for name in self._names])
-            values = raw.view(f"V{raw.shape[1]}")[:, 0]
-            starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
-            numbers = [self._numbers.setdefault(value, len(self._numbers)) for value in values[starts].tolist()]
-            yield np.repeat(numbers, np.diff(starts, append=rows)), block["episode_ids"]
+def _group_numbers(buffer: Buffer, names: list[str], numbers: dict[bytes, int], reporter: Reporter) -> Iterator[Block]:
+    """Blocks of `episode_ids` and `groups`. Each new value of these fields is added to `numbers`, with the next one."""
+    for block in scan(buffer, [*names, "episode_ids"], reporter):
+        ids = block["episode_ids"]
+        # Adding False keeps the type, and turns -0.0 into 0.0.
+        raw = np.hstack([(block[name] + False).reshape(len(ids), -1).view(np.uint8) for name in names])
+        values = raw.view(f"V{raw.shape[1]}")[:, 0]
+        starts = np.flatnonzero(np.append(True, values[1:] != values[:-1]))
+        groups = [numbers.setdefault(value, len(numbers)) for value in values[starts].tolist()]
+        yield {"episode_ids": ids, "groups": np.repeat(groups, np.diff(starts, append=len(ids)))}

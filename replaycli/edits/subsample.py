@@ -8,20 +8,24 @@ from collections.abc import Iterator
 import numpy as np
 
 from replaycli.arguments import check_choice, checked_count, checked_number, checked_share, exact_decimal, nearest_count
-from replaycli.edits.bitmask import Bitmask
-from replaycli.edits.output import Destination, Edited, metadata_with_step, require_rows, save_edit
-from replaycli.edits.passes import count_episodes, episodes_of_rows, rows_of_episodes, rows_where, scan
-from replaycli.edits.plan import Selection
-from replaycli.edits.random_choice import RandomKeys, nth_smallest
+from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
+from replaycli.edits.plan import scan
+from replaycli.edits.selection import (
+    Bitmask,
+    RandomKeys,
+    Selection,
+    count_episodes,
+    episodes_of_rows,
+    nth_smallest,
+    rows_of_episodes,
+    rows_where,
+)
 from replaycli.errors import InputError, UsageError
-from replaycli.expressions import Expression
-from replaycli.inputs.opening import open_input
-from replaycli.parallel.workers import workers
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.sampling.priorities import masses_of
 from replaycli.schema import Array, invalid_priorities
 from replaycli.seeds import resolve_seed
-from replaycli.store.buffer import Buffer
+from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.paths import PathLike, Sources
 
 DEFAULT_ALPHA = 0.6
@@ -64,8 +68,7 @@ def subsample(
     if strategy == "prioritized":
         alpha = DEFAULT_ALPHA if alpha is None else checked_number(alpha, "--alpha")
     destination = Destination.of(source, output, ".subsample.h5", compression, shard_size, force, by_shard=True)
-    with workers(jobs, scheduler, reporter), open_input(source, reporter) as buffer:
-        require_rows(buffer)
+    with open_rows(source, reporter, jobs, scheduler) as buffer:
         unit, total = by.removesuffix("s"), len(buffer) if by == "rows" else count_episodes(buffer, reporter)
         count = size or nearest_count(fraction or 0, total)
         if not count:
@@ -102,9 +105,8 @@ def subsample(
             "partition_fraction": share,
             "alpha": alpha,
         }
-        return save_edit(
-            destination, buffer, plan, metadata_with_step(buffer, "subsample", options, seed=seed), reporter
-        )
+        metadata = metadata_with_step(buffer, "subsample", options, seed=seed)
+        return save_edit(destination, buffer, plan, metadata, reporter)
 
 
 def _check_strategy(by: str, strategy: str, per_partition: bool, share: float | None, alpha: float | None) -> None:
@@ -122,9 +124,9 @@ def _check_strategy(by: str, strategy: str, per_partition: bool, share: float | 
 
 def _partition(buffer: Buffer, by: str, reporter: Reporter) -> Bitmask:
     """The partition's rows, or the episodes that hold one."""
-    if buffer.partition_rule is None:
+    if (rule := partition_of(buffer)) is None:
         raise InputError(f"{buffer.path} has no costs and no partition; store a rule with replaycli set --partition")
-    rows = rows_where(buffer, Expression.condition(buffer.partition_rule, buffer.fields).reported(reporter), reporter)
+    rows = rows_where(buffer, rule.reported(reporter), reporter)
     return rows if by == "rows" else episodes_of_rows(buffer, rows, reporter)
 
 
