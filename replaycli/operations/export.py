@@ -6,18 +6,18 @@ from dataclasses import replace
 from shlex import quote
 
 from replaycli.arguments import check_choice
-from replaycli.edits.output import metadata_with_step, require_rows
+from replaycli.edits.output import metadata_with_step, open_rows
 from replaycli.episodes.succession import equal_rows
 from replaycli.errors import InputError, UsageError
-from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import output_path
 from replaycli.reporting import Reporter, listed, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, members, root_of
 from replaycli.sinks.gaps import NUMBERING, Requirements, check_succession, count_rows, report_changes
 from replaycli.sinks.minari import check_dataset_id
 from replaycli.sinks.pickles import LAYOUTS, PARTITIONED, check_layout
-from replaycli.sinks.plan import ExportPlan, Slot, has_keys, mapped_slots, own_slots, slot_fields
+from replaycli.sinks.plan import ExportPlan, Slot, slot_fields, slots_for
 from replaycli.sinks.targets import TARGETS, Target
+from replaycli.sources.user_map import UserMap
 from replaycli.store.atomic import atomic_folder, atomic_output, check_output
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
@@ -50,11 +50,11 @@ def export(
     target = _checked_target(to, layout, map, dataset_id)
     path = output_path(source, output, target.ending)
     (target.check_folder or check_output)(path, force=force)
-    keyed = map is not None and has_keys(map)
-    with open_input(source, reporter) as buffer:
+    keyed = bool(UserMap.parse(map).keys)
+    with open_rows(source, reporter) as buffer:
         _check_fields(buffer, target, layout)
         names = target.default_map(buffer, layout) if map is None and target.default_map else map
-        slots = own_slots(buffer.fields) if names is None else mapped_slots(names, buffer.fields)
+        slots = slots_for(names, buffer.fields)
         needs = target.fixed or _requirements_of(slots, layout)
         counts, held = count_rows(buffer, needs, reporter), _held(slots)
         check_succession(buffer, counts, needs, target.title, truncate=truncate)
@@ -95,7 +95,6 @@ def _check_flag(flag: str, target: Target) -> None:
 
 
 def _check_fields(buffer: Buffer, target: Target, layout: str | None) -> None:
-    require_rows(buffer)
     check_layout(buffer, layout)
     target.check_input(buffer)
     if target.fixed and "rewards" not in buffer.fields:

@@ -40,7 +40,7 @@ class Requirements:
 
 
 class RowCounts(Counter[str]):
-    """How many rows there are of each kind that `count_rows` names. `first` has the first row of each."""
+    """How many rows there are of each kind, by the names of `_RowMasks`. `first` has the first row of each."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -58,20 +58,8 @@ def count_rows(buffer: Buffer, needs: Requirements, reporter: Reporter) -> RowCo
     with reporter.progress("checking", len(buffer)) as advance:
         for start, block, masks in _masked_blocks(buffer, [], needs, compare=needs.consecutive):
             rows = len(masks.cut)
-            kinds = {
-                "gaps": masks.same_episode & ~masks.linked,
-                "flagged": masks.flagged,
-                "inner_flags": masks.flagged & masks.linked,
-                "unfollowed": masks.unfollowed,
-                "cut": masks.cut,
-                "dropped": masks.dropped,
-                "pairs": masks.pairs,
-                "unchained": masks.unchained,
-                "rounded": masks.rounded,
-                "placeholders": masks.unknown & ~masks.dropped,
-                "late_starts": np.append(after_end, ~masks.linked[:-1]) & (block["episode_steps"][:rows] > 0),
-            }
-            for kind, mask in kinds.items():
+            late_starts = np.append(after_end, ~masks.linked[:-1]) & (block["episode_steps"][:rows] > 0)
+            for kind, mask in (vars(masks) | {"late_starts": late_starts}).items():
                 if mask.any():
                     counts[kind] += int(mask.sum())
                     counts.first.setdefault(kind, start + int(mask.argmax()))
@@ -186,15 +174,16 @@ class _RowMasks:
 
     def __init__(self, block: Block, rows: int, needs: Requirements, states: list[str]) -> None:
         ids = block["episode_ids"]
-        unknown = ~block.get("next_known", np.ones(len(ids), bool))
-        self.unknown = unknown[:rows]
+        unknown = ~block.get("next_known", np.ones(len(ids), bool))[:rows]
         self.flagged = ended(block)[:rows]
-        self.same_episode = np.append(same_episode(block), False)[:rows]
+        goes_on = np.append(same_episode(block), False)[:rows]
         self.linked = np.append(next_step(block), False)[:rows]
         unusable = ~usable_next(block) if needs.known_next and "next_known" in block else np.zeros(len(ids), bool)
         self.dropped = unusable[:rows]
+        self.gaps, self.inner_flags = goes_on & ~self.linked, self.flagged & self.linked
+        self.placeholders = unknown & ~self.dropped
         unended = ~self.flagged & ~self.dropped
-        self.pairs = self.linked & ~self.flagged & ~self.unknown
+        self.pairs = self.linked & ~self.flagged & ~unknown
         self.unchained, self.rounded, pairs = np.zeros(rows, bool), np.zeros(rows, bool), np.flatnonzero(self.pairs)
         for name in states:
             after, following = block[f"next_{name}"][pairs], block[name][pairs + 1]
@@ -204,7 +193,7 @@ class _RowMasks:
         self.unfollowed = ~self.linked & unended & needs.consecutive
         self.unfollowed[-1] &= len(ids) > rows or needs.closed
         # A row that is left out takes its timeout with it, so the one before it must end the episode.
-        orphaned = self.same_episode & np.append(unusable[1:], False)[:rows] & unended
+        orphaned = goes_on & np.append(unusable[1:], False)[:rows] & unended
         self.cut = self.unfollowed | orphaned | (self.unchained & needs.chained)
         # A row that is cut ends its episode, and so keeps its own next observation.
         self.rounded &= ~self.unchained & ~self.cut

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,13 @@ import h5py
 import numpy as np
 
 from replaycli.episodes.succession import ended, equal_rows, with_previous_row
-from replaycli.errors import InputError, OutputError, UsageError, cause_of
+from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, absent_value, is_tuple, keys_of, members, next_partners, root_of
+from replaycli.schema import Array, Field, absent_value, is_tuple, keys_of, members, next_partners, root_of
 from replaycli.sinks.plan import ExportPlan
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
-from replaycli.store.atomic import check_parent
+from replaycli.store.atomic import already_exists, check_parent, writing
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5
 
@@ -50,16 +50,13 @@ def write_minari(folder: Path, plan: ExportPlan) -> None:
     _report_places(plan, stored, infos, dtypes)
     data.mkdir()
     with create_hdf5(data / "main_data.hdf5") as file:
-        places = {name: _place_of(name, buffer.fields) for name in stored}
-        episodes = _EpisodeWriter(file, places, list(dtypes), infos)
-        for block in plan.blocks():
-            episodes.add(block | {name: block[name].astype(dtype, copy=False) for name, dtype in dtypes.items()})
+        episodes = _write_episodes(file, plan, stored, infos, dtypes)
         file.attrs[SPARE_KEY] = json.dumps({"first": infos.of_steps, "last": infos.of_states})
     spaces = {f"{name[:-1]}_space": _space_of(name, buffer) for name in ("observations", "actions")}
     metadata = {
         "dataset_id": dataset_id,
-        "total_episodes": episodes.count,
-        "total_steps": episodes.steps,
+        "total_episodes": episodes,
+        "total_steps": plan.rows,
         "data_format": "hdf5",
         "jpeg_encoding": False,
         "minari_version": VERSION_WITH_IMAGES if any(map(_holds_images, spaces.values())) else VERSION,
@@ -81,7 +78,7 @@ def check_dataset_id(dataset_id: str) -> None:
 def check_dataset_folder(path: Path, *, force: bool) -> None:
     """Only an empty folder or one that holds nothing but a dataset is ever replaced."""
     check_parent(path)
-    try:
+    with writing(path):
         if not path.exists():
             return
         if not path.is_dir() or path.samefile(Path.cwd()):
@@ -92,9 +89,7 @@ def check_dataset_folder(path: Path, *, force: bool) -> None:
                 "won't remove; name a new folder with -o, such as NAME-v0"
             )
         if not force and any(path.iterdir()):
-            raise OutputError(f"{path} already exists; pass --force to replace it, or name another output with -o")
-    except OSError as error:
-        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
+            raise already_exists(path)
 
 
 def check_names(buffer: Buffer) -> None:
@@ -136,33 +131,31 @@ def _report_places(plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtype
     note("the spaces are inferred from the data, and may be narrower than the environment's")
 
 
-class _EpisodeWriter:
-    """Writes rows whose every episode ends in a flag. One that goes on past its block gets datasets that can grow."""
-
-    def __init__(self, file: h5py.File, places: Mapping[str, str], with_final: list[str], infos: _InfoKinds) -> None:
-        self._file, self._places, self._with_final = file, places, set(with_final)
-        self._filler_first, self._filler_last = set(infos.of_steps), set(infos.of_states)
-        self.count = self.steps = 0
-
-    def add(self, block: Block) -> None:
+def _write_episodes(
+    file: h5py.File, plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtypes: Mapping[str, np.dtype[Any]]
+) -> int:
+    """Write a group for each episode, and give their number. The fields in `dtypes` end with the last next value."""
+    places = {name: _place_of(name, plan.buffer.fields) for name in stored}
+    filler_first, filler_last, number = set(infos.of_steps), set(infos.of_states), 0
+    for block in plan.blocks():
+        block |= {name: block[name].astype(dtype, copy=False) for name, dtype in dtypes.items()}
         ends = ended(block)
-        stops = np.union1d(np.flatnonzero(ends) + 1, [len(ends)]).tolist()
-        for start, stop in zip([0, *stops], stops, strict=False):
+        for start, stop in pairwise(np.union1d(np.flatnonzero(ends) + 1, [0, len(ends)]).tolist()):
             raise_if_interrupted()
-            group, last = self._file.require_group(f"episode_{self.count}"), bool(ends[stop - 1])
-            for name, place in self._places.items():
+            group, last = file.require_group(f"episode_{number}"), bool(ends[stop - 1])
+            for name, place in places.items():
                 values = block[name][start:stop]
-                if name in self._filler_first and place not in group:
+                if name in filler_first and place not in group:
                     values = np.concatenate([_filler(values), values])
-                elif last and name in self._filler_last:
+                elif last and name in filler_last:
                     values = np.concatenate([values, _filler(values)])
-                elif last and name in self._with_final:
+                elif last and name in dtypes:
                     values = np.concatenate([values, block[f"next_{name}"][stop - 1 : stop]])
                 _append(group, place, values, last=last)
-            self.steps += stop - start
             if last:
-                group.attrs.update(id=self.count, total_steps=len(group["rewards"]))
-                self.count += 1
+                group.attrs.update(id=number, total_steps=len(group["rewards"]))
+                number += 1
+    return number
 
 
 def _filler(values: Array) -> Array:
@@ -170,6 +163,7 @@ def _filler(values: Array) -> Array:
 
 
 def _append(group: h5py.Group, name: str, values: Array, *, last: bool) -> None:
+    """An episode that goes on past its block gets datasets that can grow."""
     if name in group:
         dataset = group[name]
         dataset.resize(len(dataset) + len(values), axis=0)

@@ -11,7 +11,7 @@ import math
 import pickle
 import pickletools
 import struct
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -19,10 +19,9 @@ import numpy as np
 
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError
-from replaycli.expressions import Expression
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, is_tuple
-from replaycli.sinks.plan import ExportPlan, Slot, slot_fields
-from replaycli.store.buffer import Buffer
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, is_tuple
+from replaycli.sinks.plan import ExportPlan, slot_fields
+from replaycli.store.buffer import Buffer, partition_of
 
 LAYOUTS = ("list", "deque", "flags", "pair", "episodes")
 PARTITIONED = ("flags", "pair")
@@ -41,11 +40,10 @@ Part: TypeAlias = bytes | Array
 
 def write_pickle(path: Path, plan: ExportPlan) -> None:
     """Streams, so the rows are never all in memory."""
-    rows = _RowEncoder(plan.slots, plan.buffer.fields, keyed=plan.keyed)
     writers = {"flags": _with_flags, "pair": _pair, "episodes": _episodes}
     with path.open("wb") as file:
-        file.write(rows.preamble)
-        file.writelines(writers.get(plan.layout or "list", _sequence)(plan, rows))
+        file.write(_preamble(plan))
+        file.writelines(writers.get(plan.layout or "list", _sequence)(plan))
         file.write(pickle.STOP)
 
 
@@ -65,68 +63,63 @@ def check_layout(buffer: Buffer, layout: str | None) -> None:
         )
 
 
-def _sequence(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
+def _sequence(plan: ExportPlan) -> Iterator[bytes]:
     yield NEW_DEQUE if plan.layout == "deque" else pickle.EMPTY_LIST
     for block in plan.blocks():
-        yield from (piece.tobytes() for piece in rows.appended(block))
+        yield from (piece.tobytes() for piece in _appends(plan, block))
 
 
-def _with_flags(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
-    rule, flags = _partition_rule(plan), list[Array]()
+def _with_flags(plan: ExportPlan) -> Iterator[bytes]:
+    rule, flags = partition_of(plan.buffer), list[Array]()
+    assert rule is not None
     yield pickle.EMPTY_LIST
     for block in plan.blocks():
         flags.append(rule.evaluate(block))
-        yield from (piece.tobytes() for piece in rows.appended(block))
+        yield from (piece.tobytes() for piece in _appends(plan, block))
     before, after = _array_frame(np.dtype(np.float64), (sum(map(len, flags)),))
     yield before
     yield from (piece.astype(np.float64).tobytes() for piece in flags)
     yield after + pickle.TUPLE2
 
 
-def _pair(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
-    rule = _partition_rule(plan)
+def _pair(plan: ExportPlan) -> Iterator[bytes]:
+    rule = partition_of(plan.buffer)
+    assert rule is not None
     for wanted in (False, True):
         yield pickle.EMPTY_LIST
         for block in plan.blocks():
             chosen = rule.evaluate(block) == wanted
-            yield from (piece.tobytes() for piece in rows.appended({name: block[name][chosen] for name in block}))
+            yield from (piece.tobytes() for piece in _appends(plan, {name: block[name][chosen] for name in block}))
     yield pickle.TUPLE2
 
 
-def _episodes(plan: ExportPlan, rows: _RowEncoder) -> Iterator[bytes]:
+def _episodes(plan: ExportPlan) -> Iterator[bytes]:
     yield pickle.EMPTY_LIST
     between = True
     for block in plan.blocks():
-        lines = (line for piece in rows.appended(block) for line in piece)
+        lines = (line for piece in _appends(plan, block) for line in piece)
         for line, is_last in zip(lines, ended(block).tolist(), strict=True):
             yield pickle.EMPTY_LIST * between + line.tobytes() + pickle.APPEND * is_last
             between = is_last
 
 
-def _partition_rule(plan: ExportPlan) -> Expression:
-    assert plan.buffer.partition_rule is not None
-    return Expression.condition(plan.buffer.partition_rule, plan.buffer.fields)
+def _preamble(plan: ExportPlan) -> bytes:
+    """Starts the pickle, and puts what all rows share into its memo."""
+    used = {np.dtype(np.float64), *(field.dtype for field in slot_fields(plan.slots, plan.buffer.fields).values())}
+    entries = {index: pickle.GLOBAL + name for index, name in enumerate(GLOBALS)}
+    entries |= {_memo_index(dtype): _constant(dtype) for dtype in used}
+    remembered = (entries[index] + pickle.BINPUT + bytes([index]) + pickle.POP for index in sorted(entries))
+    return pickle.PROTO + bytes([PROTOCOL]) + b"".join(remembered)
 
 
-class _RowEncoder:
-    """Turns blocks into opcodes. `preamble` starts the pickle, and puts what all rows share into its memo."""
-
-    def __init__(self, slots: list[Slot], fields: Mapping[str, Field], *, keyed: bool) -> None:
-        self._slots, self._keyed = slots, keyed
-        used = {np.dtype(np.float64), *(field.dtype for field in slot_fields(slots, fields).values())}
-        entries = {index: pickle.GLOBAL + name for index, name in enumerate(GLOBALS)}
-        entries |= {_memo_index(dtype): _constant(dtype) for dtype in used}
-        remembered = (entries[index] + pickle.BINPUT + bytes([index]) + pickle.POP for index in sorted(entries))
-        self.preamble = pickle.PROTO + bytes([PROTOCOL]) + b"".join(remembered)
-
-    def appended(self, block: Block) -> Iterator[Array]:
-        """Matrices in which each line builds a row, and appends it to the list on top of the stack."""
-        for start in range(0, len(block["terminals"]), PIECE_ROWS):
-            piece = {name: values[start : start + PIECE_ROWS] for name, values in block.items()}
-            values = [(slot.key, _value(slot.values(piece))) for slot in self._slots]
-            parts = [*_container(values, keyed=self._keyed), pickle.APPEND]
-            rows = len(piece["terminals"])
-            yield np.hstack([_for_each_row(part, rows) if isinstance(part, bytes) else part for part in parts])
+def _appends(plan: ExportPlan, block: Block) -> Iterator[Array]:
+    """Matrices in which each line builds a row, and appends it to the list on top of the stack."""
+    for start in range(0, len(block["terminals"]), PIECE_ROWS):
+        piece = {name: values[start : start + PIECE_ROWS] for name, values in block.items()}
+        values = [(slot.key, _value(slot.values(piece))) for slot in plan.slots]
+        parts = [*_container(values, keyed=plan.keyed), pickle.APPEND]
+        rows = len(piece["terminals"])
+        yield np.hstack([_for_each_row(part, rows) if isinstance(part, bytes) else part for part in parts])
 
 
 def _array_frame(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, bytes]:

@@ -75,17 +75,14 @@ class Slot:
         return {name.removeprefix(self.role): block[name] for name in self.inputs}
 
 
-def own_slots(fields: Iterable[str]) -> list[Slot]:
-    """A slot for each field, under its own name."""
-    return [Slot(name, name, (name,)) for name in fields]
-
-
-def mapped_slots(text: str, fields: Mapping[str, Field]) -> list[Slot]:
+def slots_for(text: str | None, fields: Mapping[str, Field]) -> list[Slot]:
     """The slots of a --map. A bare name is its own key; `NAME=KEY` gives another, and `NAME=2` a position."""
+    if text is None:
+        return [Slot(name, name, (name,)) for name in fields]
     parsed = UserMap.parse(text)
     words = [entry.partition("=")[0].strip() for entry in text.split(",")]
-    entries = list(zip(words, parsed.names, parsed.targets if has_keys(text) else words, strict=True))
-    if parsed.targets and not has_keys(text):
+    entries = list(zip(words, parsed.names, parsed.targets if parsed.keys else words, strict=True))
+    if parsed.targets and not parsed.keys:
         if sorted(parsed.targets) != sorted(map(str, range(len(words)))):
             raise UsageError(f"for export, the positions in --map must run from 0 without a gap or a range: {text}")
         entries = [entries[parsed.targets.index(str(position))] for position in range(len(words))]
@@ -97,11 +94,6 @@ def mapped_slots(text: str, fields: Mapping[str, Field]) -> list[Slot]:
     if nested := [(key, other) for key in parsed.keys for other in members(key, parsed.keys) if other != key]:
         raise UsageError("--map can't have both {} and {}: one would lie inside the other".format(*nested[0]))
     return slots
-
-
-def has_keys(text: str) -> bool:
-    """Whether a --map gives keys, rather than an order or positions."""
-    return bool(UserMap.parse(text).keys)
 
 
 def slot_values(slots: Iterable[Slot], block: Block) -> Block:
