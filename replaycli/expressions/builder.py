@@ -13,10 +13,9 @@ import numpy as np
 
 from replaycli.expressions import terms
 from replaycli.expressions.errors import SpanError, suggestion
-from replaycli.expressions.functions import FUNCTIONS, call, reduces_one_value
 from replaycli.expressions.names import look_up
 from replaycli.expressions.parsing import SyntaxTree
-from replaycli.expressions.terms import BOOL, INT, Compute, Term, apply, constant
+from replaycli.expressions.terms import BOOL, FUNCTIONS, INT, Compute, Term, apply, constant, reduces_one_value
 from replaycli.schema import NUMERIC_KINDS, Field, is_tuple, keys_of, members
 
 Group: TypeAlias = str
@@ -93,7 +92,7 @@ class Builder:
                 case ast.List(elts=items) | ast.Tuple(elts=items):
                     return terms.stack([self.term(item) for item in items])
                 case ast.UnaryOp(op=ast.Not() | ast.Invert()):
-                    return terms.negation(self._flag(node.operand))
+                    return terms.predicate(np.logical_not, self._flag(node.operand))
                 case ast.UnaryOp():
                     return terms.arithmetic(_ARITHMETIC[type(node.op)], self.term(node.operand))
                 case ast.BinOp():
@@ -144,7 +143,7 @@ class Builder:
         kinds = [type(op) for op in node.ops]
         if kinds in ([ast.In], [ast.NotIn]):
             found = terms.membership(*operands)
-            return found if kinds == [ast.In] else terms.negation(found)
+            return found if kinds == [ast.In] else terms.predicate(np.logical_not, found)
         if ast.Is in kinds or ast.IsNot in kinds:
             raise SpanError("write == or != in place of 'is'")
         if ast.In in kinds or ast.NotIn in kinds:
@@ -159,10 +158,13 @@ class Builder:
             if name not in FUNCTIONS:
                 hint = suggestion(name, FUNCTIONS) or f"; the functions are {', '.join(FUNCTIONS)}"
                 raise SpanError(f"unknown function {name!r}{hint}")
+        function = FUNCTIONS[name]
         if node.keywords:
-            raise SpanError(f"arguments have no names here; write {name}({FUNCTIONS[name].parameters})")
+            raise SpanError(f"arguments have no names here; write {name}({function.parameters})")
         arguments = [self.term(argument) for argument in node.args]
-        term = call(name, arguments)
+        if not function.fewest <= len(arguments) <= (function.most or len(arguments)):
+            raise SpanError(f"expected {name}({function.parameters}), but got {len(arguments)} argument(s)")
+        term = function.build(*arguments)
         if reduces_one_value(name, arguments):
             self.warnings.append(
                 f"`{self._tree.text_of(node)}` reduces a single value, since {name} never looks beyond one row or "

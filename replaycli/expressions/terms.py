@@ -1,4 +1,4 @@
-"""The checked form of an expression: a tree of terms with known dtypes and row shapes, and the operators on them.
+"""An expression's checked form: terms with known dtypes and row shapes, and the operators and functions on them.
 
 Every array here has a leading row axis, of length 1 for a constant. Operands are cast before numpy sees them, so its
 own rules of promotion, which changed in version 2, never decide a result.
@@ -6,11 +6,11 @@ own rules of promotion, which changed in version 2, never decide a result.
 
 from __future__ import annotations
 
-import functools
-import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from itertools import pairwise
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,6 +29,10 @@ MAX_AXES = 16
 MAX_ROW_VALUES = 4096
 MAX_GROWTH = 8
 """A row of a result may hold MAX_ROW_VALUES values, or this many times those of the widest field that it reads."""
+MAX_DIGITS = 15
+# The reductions that make sense only of several values, and those for which any vector will do.
+_NEED_SEVERAL = ("min", "max", "mean", "argmin", "argmax")
+_NEED_A_VECTOR = ("sum", "norm", "any", "all")
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +64,15 @@ class Term:
             pending.extend(reversed(term.operands))
 
 
+class Function(NamedTuple):
+    """How to build a call's term, and how many arguments it takes."""
+
+    build: Callable[..., Term]
+    parameters: str = "x"
+    fewest: int = 1
+    most: int | None = 1
+
+
 def constant(number: float) -> Term:
     if isinstance(number, int) and abs(number) >= 2**63:
         if abs(number) >= 2**64:
@@ -72,35 +85,36 @@ def constant(number: float) -> Term:
 
 def arithmetic(compute: Compute, *operands: Term) -> Term:
     """An operation that takes integers to integers."""
-    dtype = arithmetic_dtype(operands)
-    return elementwise(without_overflow(compute) if dtype == INT else computed_in(dtype, compute), operands, dtype)
+    dtype = _arithmetic_dtype(operands)
+    return _elementwise(_without_overflow(compute) if dtype == INT else _computed_in(dtype, compute), operands, dtype)
 
 
 def floating(compute: Compute, *operands: Term) -> Term:
     """An operation whose result is a float, whatever it is given."""
-    dtype = float_dtype(operands)
-    return elementwise(computed_in(dtype, compute), operands, dtype)
+    dtype = _float_dtype(operands)
+    return _elementwise(_computed_in(dtype, compute), operands, dtype)
 
 
 def logic(compute: Compute, *operands: Term) -> Term:
     """`compute`, which takes two flags, folded over two or more."""
-    return elementwise(lambda *flags: functools.reduce(compute, flags), operands, BOOL)
+    return _elementwise(lambda *flags: reduce(compute, flags), operands, BOOL)
 
 
-def negation(flag: Term) -> Term:
-    return elementwise(np.logical_not, [flag], BOOL)
+def predicate(compute: Compute, operand: Term) -> Term:
+    """A test of each value, such as `isnan` or `not`."""
+    return _elementwise(compute, [operand], BOOL)
 
 
 def comparison(tests: Sequence[Compute], operands: Sequence[Term]) -> Term:
     """A chain such as `a < b <= c`. It is one term, so that `b` is evaluated once."""
-    pairs = itertools.pairwise(operands)
-    links = [computed_in(promoted_dtype(pair), test) for test, pair in zip(tests, pairs, strict=True)]
+    pairs = pairwise(operands)
+    links = [_computed_in(_promoted_dtype(pair), test) for test, pair in zip(tests, pairs, strict=True)]
 
     def chain(*arrays: Array) -> Array:
-        results = (link(*pair) for link, pair in zip(links, itertools.pairwise(arrays), strict=True))
-        return np.asarray(functools.reduce(np.logical_and, results))
+        results = (link(*pair) for link, pair in zip(links, pairwise(arrays), strict=True))
+        return np.asarray(reduce(np.logical_and, results))
 
-    return elementwise(chain, operands, BOOL)
+    return _elementwise(chain, operands, BOOL)
 
 
 def membership(item: Term, choices: Term) -> Term:
@@ -110,21 +124,21 @@ def membership(item: Term, choices: Term) -> Term:
 
     def among(items: Array, options: Array) -> Array:
         columns = options.T.reshape(options.shape[1], len(options), *[1] * (items.ndim - 1))
-        return np.asarray(functools.reduce(np.logical_or, (items == column for column in columns)))
+        return np.asarray(reduce(np.logical_or, (items == column for column in columns)))
 
-    return apply(computed_in(promoted_dtype([item, choices]), among), [item, choices], BOOL, item.field.shape)
+    return apply(_computed_in(_promoted_dtype([item, choices]), among), [item, choices], BOOL, item.field.shape)
 
 
 def choice(test: Term, if_true: Term, if_false: Term) -> Term:
     """`where(test, if_true, if_false)`."""
     if test.field.dtype != BOOL:
         raise SpanError(f"the condition must be true or false, not {test.field.dtype}; use a comparison")
-    dtype = promoted_dtype([if_true, if_false])
+    dtype = _promoted_dtype([if_true, if_false])
 
     def choose(flags: Array, first: Array, second: Array) -> Array:
         return np.where(flags, first.astype(dtype, copy=False), second.astype(dtype, copy=False))
 
-    return elementwise(choose, [test, if_true, if_false], dtype)
+    return _elementwise(choose, [test, if_true, if_false], dtype)
 
 
 def stack(items: Sequence[Term]) -> Term:
@@ -134,13 +148,13 @@ def stack(items: Sequence[Term]) -> Term:
     shapes = list(dict.fromkeys(item.field.shape for item in items))
     if len(shapes) > 1:
         raise SpanError(f"the items of a list must have one shape, not {shapes[0]} and {shapes[1]}")
-    dtype = promoted_dtype(items)
+    dtype = _promoted_dtype(items)
 
     def stacked(*arrays: Array) -> Array:
         rows = max(map(len, arrays))
         return np.stack([np.broadcast_to(array, (rows, *shapes[0])) for array in arrays], axis=1)
 
-    return apply(computed_in(dtype, stacked), items, dtype, (len(items), *shapes[0]))
+    return apply(_computed_in(dtype, stacked), items, dtype, (len(items), *shapes[0]))
 
 
 def apply(compute: Compute, operands: Sequence[Term], dtype: DType, shape: tuple[int, ...]) -> Term:
@@ -159,11 +173,11 @@ def apply(compute: Compute, operands: Sequence[Term], dtype: DType, shape: tuple
     return term
 
 
-def elementwise(compute: Compute, operands: Sequence[Term], dtype: DType) -> Term:
+def _elementwise(compute: Compute, operands: Sequence[Term], dtype: DType) -> Term:
     """Like `apply`, with the operands broadcast as one row's values would be."""
     shapes = [operand.field.shape for operand in operands]
     try:
-        shape = functools.reduce(np.broadcast_shapes, shapes)
+        shape = reduce(np.broadcast_shapes, shapes)
     except ValueError:
         raise SpanError(f"the shapes {' and '.join(map(str, dict.fromkeys(shapes)))} do not fit together") from None
 
@@ -174,28 +188,28 @@ def elementwise(compute: Compute, operands: Sequence[Term], dtype: DType) -> Ter
     return apply(aligned, operands, dtype, shape)
 
 
-def computed_in(dtype: DType, compute: Compute) -> Compute:
+def _computed_in(dtype: DType, compute: Compute) -> Compute:
     """`compute`, with its operands cast to `dtype` first."""
     return lambda *arrays: compute(*(array.astype(dtype, copy=False) for array in arrays))
 
 
-def without_overflow(compute: Compute) -> Compute:
+def _without_overflow(compute: Compute) -> Compute:
     """`compute` in int64, refusing a result that would wrap."""
 
     def checked(*arrays: Array) -> Any:
         peak = max(max(int(array.max(initial=0)), -int(array.min(initial=0))) for array in arrays)
         # Below 2**31 no product or sum can wrap. The margin covers the rounding of the trial in floats.
-        if peak >= 2**31 and (peak >= 2**63 or (np.abs(computed_in(FLOAT, compute)(*arrays)) > 9.2e18).any()):
+        if peak >= 2**31 and (peak >= 2**63 or (np.abs(_computed_in(FLOAT, compute)(*arrays)) > 9.2e18).any()):
             raise SpanError("integer arithmetic overflows 64 bits; use float(...) on an operand")
-        return computed_in(INT, compute)(*arrays)
+        return _computed_in(INT, compute)(*arrays)
 
     return checked
 
 
-def promoted_dtype(terms: Sequence[Term]) -> DType:
+def _promoted_dtype(terms: Sequence[Term]) -> DType:
     """The dtype for choosing among or comparing terms: that of the fields, widened where a constant needs it."""
     fixed = [term.field.dtype for term in terms if not term.adapts]
-    dtype: DType = functools.reduce(np.promote_types, fixed, BOOL)
+    dtype: DType = reduce(np.promote_types, fixed, BOOL)
     if dtype.kind == "f":
         return dtype
     for term in terms:
@@ -204,18 +218,139 @@ def promoted_dtype(terms: Sequence[Term]) -> DType:
     return dtype
 
 
-def arithmetic_dtype(terms: Sequence[Term]) -> DType:
+def _arithmetic_dtype(terms: Sequence[Term]) -> DType:
     """int64 for integers and flags, so that small ones don't wrap; otherwise float32 or wider."""
-    dtype = promoted_dtype(terms)
+    dtype = _promoted_dtype(terms)
     return np.promote_types(dtype, np.float32) if any(term.field.dtype.kind == "f" for term in terms) else INT
 
 
-def float_dtype(terms: Sequence[Term]) -> DType:
-    """As `arithmetic_dtype`, but float64 for integers."""
-    dtype = arithmetic_dtype(terms)
+def _float_dtype(terms: Sequence[Term]) -> DType:
+    """As `_arithmetic_dtype`, but float64 for integers."""
+    dtype = _arithmetic_dtype(terms)
     return FLOAT if dtype == INT else dtype
 
 
 def _holds_integers(dtype: DType, number: Term) -> bool:
     whole = dtype.kind in "iu" and number.field.dtype.kind != "f"
     return whole and number.value is not None and holds(dtype, number.value)
+
+
+def reduces_one_value(name: str, arguments: Sequence[Term]) -> bool:
+    """Whether a call has nothing to reduce within a row, and so was likely meant to work across rows.
+
+    `norm(act)` or `any(obs > 0)` is how one writes it for a vector of any length, so a length of 1 is fine for those.
+    """
+    field = arguments[0].field
+    is_single = field.size == 1 if name in _NEED_SEVERAL else name in _NEED_A_VECTOR and not field.shape
+    return len(arguments) == 1 and is_single
+
+
+def _reduction(compute: Compute, term: Term, dtype: DType) -> Term:
+    """One value from all those of a row. `compute` takes (rows, values) to (rows,)."""
+
+    def reduced(array: Array) -> Array:
+        # The order of a float sum follows the memory layout, so fix the layout.
+        flat = np.ascontiguousarray(array.reshape(len(array), term.field.size))
+        return np.asarray(compute(flat), dtype)
+
+    return apply(reduced, [term], dtype, ())
+
+
+def _sum(term: Term) -> Term:
+    dtype, add = _arithmetic_dtype([term]), partial(np.sum, axis=1)
+    return _reduction(_without_overflow(add) if dtype == INT else _computed_in(FLOAT, add), term, dtype)
+
+
+def _float_reduction(compute: Compute, term: Term) -> Term:
+    return _reduction(_computed_in(FLOAT, partial(compute, axis=1)), term, _float_dtype([term]))
+
+
+def _along_row(compute: Compute, dtype: DType, term: Term) -> Term:
+    return _reduction(partial(compute, axis=1), term, dtype)
+
+
+def _extreme(pick: np.ufunc, *operands: Term) -> Term:
+    if len(operands) == 1:
+        return _along_row(pick.reduce, operands[0].field.dtype, operands[0])
+    dtype = _promoted_dtype(operands)
+    return _elementwise(_computed_in(dtype, lambda *arrays: reduce(pick, arrays)), operands, dtype)
+
+
+def _clip(term: Term, low: Term, high: Term) -> Term:
+    if low.value is not None and high.value is not None:
+        crossed = _elementwise(_computed_in(FLOAT, np.greater), [low, high], BOOL)
+        if crossed.evaluate({}).any():
+            raise SpanError("the low bound is above the high one, in clip(x, low, high)")
+    return _extreme(np.minimum, _extreme(np.maximum, term, low), high)
+
+
+def _to_whole(compute: Compute, term: Term) -> Term:
+    return floating(compute, term) if term.field.dtype.kind == "f" else term
+
+
+def _round(term: Term, digits: Term | None = None) -> Term:
+    if digits is None:
+        return _to_whole(np.rint, term)
+    if digits.value is None or digits.field.dtype != INT or digits.field.shape or abs(digits.value[0]) > MAX_DIGITS:
+        raise SpanError(
+            f"the digits of round(x, digits) must be a constant integer, from -{MAX_DIGITS} to {MAX_DIGITS}"
+        )
+    dtype, places = _float_dtype([term]), int(digits.value[0])
+    return _elementwise(lambda array: array.astype(FLOAT).round(places).astype(dtype), [term], dtype)
+
+
+def _cast(dtype: DType, term: Term) -> Term:
+    return replace(_elementwise(partial(_saturate, dtype), [term], dtype), adapts=False, casts=True)
+
+
+def _saturate(dtype: DType, array: Array) -> Array:
+    """Cast, stopping at an integer type's limits. numpy would wrap, and its answer for NaN depends on the processor."""
+    if dtype.kind not in "iu" or array.dtype == BOOL:
+        return array.astype(dtype)
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if array.dtype.kind != "f":
+        own = np.iinfo(array.dtype)
+        return np.asarray(array.clip(*np.array([max(low, own.min), min(high, own.max)], array.dtype)), dtype)
+    wide = array.astype(FLOAT)
+    result = np.where(np.isnan(wide), 0.0, wide).astype(dtype)
+    result[wide <= float(low)] = low
+    result[wide >= float(high)] = high
+    return result
+
+
+_CASTS = {
+    "bool": BOOL,
+    "int": INT,
+    "float": FLOAT,
+    **{f"{kind}{bits}": np.dtype(f"{kind}{bits}") for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
+    **{f"float{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+}
+
+FUNCTIONS: dict[str, Function] = {
+    "abs": Function(partial(arithmetic, np.abs)),
+    "sign": Function(partial(arithmetic, np.sign)),
+    "sqrt": Function(partial(floating, np.sqrt)),
+    "exp": Function(partial(floating, np.exp)),
+    "log": Function(partial(floating, np.log)),
+    "sin": Function(partial(floating, np.sin)),
+    "cos": Function(partial(floating, np.cos)),
+    "tanh": Function(partial(floating, np.tanh)),
+    "atan2": Function(partial(floating, np.arctan2), "y, x", 2, 2),
+    "floor": Function(partial(_to_whole, np.floor)),
+    "ceil": Function(partial(_to_whole, np.ceil)),
+    "round": Function(_round, "x[, digits]", 1, 2),
+    "clip": Function(_clip, "x, low, high", 3, 3),
+    "where": Function(choice, "condition, x, y", 3, 3),
+    "isfinite": Function(partial(predicate, np.isfinite)),
+    "isnan": Function(partial(predicate, np.isnan)),
+    "min": Function(partial(_extreme, np.minimum), "x, ...", 1, None),
+    "max": Function(partial(_extreme, np.maximum), "x, ...", 1, None),
+    "norm": Function(partial(_float_reduction, np.linalg.norm)),
+    "sum": Function(_sum),
+    "mean": Function(partial(_float_reduction, np.mean)),
+    "argmin": Function(partial(_along_row, np.argmin, INT)),
+    "argmax": Function(partial(_along_row, np.argmax, INT)),
+    "any": Function(partial(_along_row, np.any, BOOL)),
+    "all": Function(partial(_along_row, np.all, BOOL)),
+    **{name: Function(partial(_cast, dtype)) for name, dtype in _CASTS.items()},
+}

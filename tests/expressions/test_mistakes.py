@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from replaycli.errors import ExpressionError
 from replaycli.expressions import Expression, parse_assignment, resolve_name
-from replaycli.expressions.functions import FUNCTIONS
+from replaycli.expressions.terms import FUNCTIONS
 from replaycli.limiting import Limits
 from replaycli.schema import Field
 
