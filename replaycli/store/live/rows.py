@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.dtypes import cast_checked
+from replaycli.dtypes import cast_checked, is_large, stack_exactly
 from replaycli.errors import InputError, UsageError
 from replaycli.schema import NUMERIC_KINDS, Array, Block, Field, invalid_priorities
 from replaycli.store.live.rings import OWN_COLUMNS
@@ -65,7 +65,13 @@ def as_numbers(name: str, value: object) -> Array:
         raise UsageError(f"{name} is not an array of numbers ({error}); nothing was added") from error
     if array.dtype.kind not in NUMERIC_KINDS:
         raise UsageError(f"{name} must hold numbers that numpy has a type for, not {value!r:.60}; nothing was added")
-    return array
+    if array is value or not array.ndim or hasattr(value, "dtype") or array.dtype != np.float64 or not is_large(array):
+        return array
+    # numpy has joined the numbers of a list as floats, which may have rounded an integer among them.
+    exact, rounds = stack_exactly(np.array(value, object).ravel().tolist())
+    if rounds:
+        raise UsageError(f"{name} mixes numbers that no one dtype holds exactly: {value!r:.60}; nothing was added")
+    return exact.reshape(array.shape)
 
 
 def checked_array(name: str, value: object, field: Field, rows: tuple[int, ...] = ()) -> Array:

@@ -123,6 +123,37 @@ def test_rows_from_another_buffer_keep_their_gaps_and_seams(tmp_path):
         assert_same_rows(live[:], kept)
 
 
+@pytest.mark.parametrize("method", ["extend", "add_step"])
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("rewards", [0.5, 2**53 + 1]),
+        ("rewards", (np.float32(0.5), np.int64(-(2**53) - 1))),
+        ("rewards", [1.0, 2**53 + 1]),
+        ("rewards", [np.nan, 2**53 + 1]),
+        ("actions", [-1, 2**63 + 1]),
+        ("observations", [[0.5, 2**53 + 1], [0, 0]]),
+        ("observations", [np.array([0.5, 0]), np.array([2**53 + 1, 0])]),
+    ],
+)
+def test_a_mixed_list_is_not_rounded(tmp_path, method, name, values):
+    fields = {"observations": ((2,), "float64"), "actions": "float64", "rewards": "float64"}
+    with replaycli.create(tmp_path / "a.h5", 4, fields=fields) as live:
+        with pytest.raises(replaycli.UsageError, match=f"{name} .* nothing was added"):
+            getattr(live, method)(**{key: [value] * 2 for key, value in ROW.items()} | {name: values})
+        assert not len(live)
+
+
+def test_a_mixed_list_keeps_what_its_field_can_hold(tmp_path):
+    exact = {"actions": [1.0, 2**53 + 1], "rewards": [0.5, 2**60], "next_observations": [[np.inf, 1], [1e30, 0.5]]}
+    fields = {"observations": ((2,), "float64"), "actions": "int64", "rewards": "float64"}
+    with replaycli.create(tmp_path / "a.h5", 4, fields=fields) as live:
+        live.extend(**{key: [value] * 2 for key, value in ROW.items()} | exact)
+        with pytest.raises(replaycli.UsageError, match="observations mixes"):
+            live.add(**ROW | {"observations": [0.5, 2**53 + 1]})
+        assert {name: live[:][name].tolist() for name in exact} == exact
+
+
 def test_fields_from_the_first_row(tmp_path):
     state = {"position": np.zeros(2, np.float32), "parts": (3, np.ones((2, 2), np.uint8))}
     with replaycli.create(tmp_path / "a.h5", 4) as live:
