@@ -70,7 +70,7 @@ def atomic_outputs(paths: Sequence[Path], *, force: bool) -> Iterator[list[Path]
                 raise already_exists(path)
         undo.pop_all()
     for target in targets:
-        _sync_folder(target.parent)
+        sync_folder(target.parent)
 
 
 @contextmanager
@@ -86,7 +86,7 @@ def atomic_folder(path: Path, check: Callable[..., None], *, force: bool) -> Ite
         yield draft
         for entry in (*draft.rglob("*"), draft):
             if entry.is_dir():
-                _sync_folder(entry)
+                sync_folder(entry)
             else:
                 sync(entry)
         raise_if_interrupted()
@@ -164,8 +164,8 @@ def rename_if_free(draft: Path, target: Path) -> bool:
     return True
 
 
-def _sync_folder(folder: Path) -> None:
-    # Not every system can sync a folder.
+def sync_folder(folder: Path) -> None:
+    """`sync`, where the system can do that for a folder."""
     with suppress(OSError):
         sync(folder)
 
@@ -230,7 +230,7 @@ def _replace_folder(draft: Path, target: Path, *, force: bool) -> None:
         draft.rename(target)
     elif not _exchange(draft, target):
         _replace_in_two_steps(draft, target)
-    _sync_folder(target.parent)
+    sync_folder(target.parent)
 
 
 def _exchange(one: Path, other: Path) -> bool:

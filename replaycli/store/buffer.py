@@ -99,11 +99,11 @@ class Buffer(ABC):
     def read(self, start: int = 0, stop: int | None = None, *, fields: Iterable[str] | None = None) -> Block:
         """Consecutive rows of some fields: by default, all of both. The range is clipped like a slice."""
         start, stop, _ = self._clipped(slice(start, stop))
-        return self._read(start, max(start, stop), self._select(fields))
+        return self._read(start, max(start, stop), field_names(self, fields))
 
     def blocks(self, fields: Iterable[str] | None = None, *, rows: int | None = None) -> Iterator[Block]:
         """All rows in order, a few megabytes (or `rows` rows) at a time."""
-        names = self._select(fields)
+        names = field_names(self, fields)
         if rows is not None and rows < 1:
             raise UsageError(f"a block needs at least one row, not {rows}")
         rows = rows or block_rows(self.fields[name] for name in names)
@@ -147,7 +147,7 @@ class Buffer(ABC):
 
         A field with more than 1,024 values in a row, such as an image, is refused unless `fields` names it.
         """
-        names = self._select(fields)
+        names = field_names(self, fields)
         if fields is None and (wide := [name for name in names if self.fields[name].size > MOST_DEFAULT_COLUMNS]):
             sizes = listed(f"{name} ({self.fields[name].size:,} values)" for name in wide)
             raise UsageError(
@@ -182,7 +182,7 @@ class Buffer(ABC):
 
     def stats(self, field: str) -> FieldStats:
         """The minimum, maximum, mean and standard deviation of each dimension of a field, in one pass over it."""
-        name, *others = self._select([field])
+        name, *others = field_names(self, [field])
         if others:
             raise UsageError(f"{field} is a group of fields; ask for one of {listed([name, *others])}")
         moments = Moments(self.fields[name])
@@ -201,17 +201,6 @@ class Buffer(ABC):
 
     def _frozen_copy(self) -> Buffer:
         return copy.deepcopy(self)
-
-    def _select(self, fields: Iterable[str] | None) -> list[str]:
-        """Field names from names, short forms and groups."""
-        if fields is None:
-            return list(self.fields)
-        names: list[str] = []
-        for wanted in [fields] if isinstance(fields, str) else fields:
-            if not isinstance(wanted, str):
-                raise UsageError(f"fields are chosen by name, not by {wanted!r}")
-            names += members(wanted, self.fields) or members(resolve_name(wanted, self.fields), self.fields)
-        return list(dict.fromkeys(names))
 
     def _episode_bounds(self) -> Array:
         """Each episode's first row, and then the number of rows. A buffer whose rows change must override this."""
@@ -253,6 +242,18 @@ class Buffer(ABC):
         return np.where(indices < 0, indices + rows, indices) if low < 0 else indices
 
 
+def field_names(buffer: Buffer, wanted: Iterable[str] | None) -> list[str]:
+    """The fields that some names, short forms and groups stand for; all of them for None."""
+    if wanted is None:
+        return list(buffer.fields)
+    names: list[str] = []
+    for name in [wanted] if isinstance(wanted, str) else wanted:
+        if not isinstance(name, str):
+            raise UsageError(f"fields are chosen by name, not by {name!r}")
+        names += members(name, buffer.fields) or members(resolve_name(name, buffer.fields), buffer.fields)
+    return list(dict.fromkeys(names))
+
+
 def block_rows(fields: Iterable[Field]) -> int:
     """How many rows of these fields to stream at a time: a power of two, so that blocks line up with chunks."""
     fitting = BLOCK_BYTES // max(sum(field.row_bytes for field in fields), 1)
@@ -268,24 +269,6 @@ def compute_checksum(buffer: Buffer, name: str) -> str:
     return str(checksum)
 
 
-# The rest of the package reaches a buffer's hooks through these functions, which keeps them off the public class.
-
-
-def field_names(buffer: Buffer, wanted: Iterable[str] | None) -> list[str]:
-    """The fields that some names, short forms and groups stand for; all of them for None."""
-    return buffer._select(wanted)
-
-
-def gatherer(buffer: Buffer, names: list[str]) -> Gather:
-    """The quickest way to read scattered rows of these fields. Ask once and keep it; it can't be pickled."""
-    return buffer._gatherer(names)
-
-
-def frozen_copy(buffer: Buffer) -> Buffer:
-    """A buffer of the rows that this one has now. It does not change, and closing it leaves this one open."""
-    return buffer._frozen_copy()
-
-
 def flat_columns(block: Block) -> Block:
     """A column for each value in a row, named as an expression would index it: `observations[0]`, `pose[1][2]`."""
     return {
@@ -299,3 +282,16 @@ def partition_of(buffer: Buffer) -> Expression | None:
     """The buffer's partition rule as a condition, if it has one."""
     rule = buffer.partition_rule
     return None if rule is None else Expression.condition(rule, buffer.fields)
+
+
+# The rest of the package reaches a buffer's hooks through these functions, which keeps them off the public class.
+
+
+def gatherer(buffer: Buffer, names: list[str]) -> Gather:
+    """The quickest way to read scattered rows of these fields. Ask once and keep it; it can't be pickled."""
+    return buffer._gatherer(names)
+
+
+def frozen_copy(buffer: Buffer) -> Buffer:
+    """A buffer of the rows that this one has now. It does not change, and closing it leaves this one open."""
+    return buffer._frozen_copy()

@@ -19,8 +19,7 @@ CRC_POLYNOMIAL = 0xEDB88320
 class FieldChecksum:
     """CRC-32 over a field's rows as little-endian bytes, so that chunking and compression don't change it."""
 
-    def __init__(self) -> None:
-        self._value = 0
+    _value = 0
 
     def add(self, rows: Array) -> None:
         little_endian = np.ascontiguousarray(rows, rows.dtype.newbyteorder("<"))

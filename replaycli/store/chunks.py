@@ -31,9 +31,13 @@ class Chunks:
         """The number of the chunk that holds each row."""
         return self.first_rows[1:].searchsorted(indices, "right")
 
+    def are_end_to_end(self, row_bytes: int) -> bool:
+        """Whether they are uncompressed and follow each other, and so form one array."""
+        return self.compression == NONE and np.array_equal(np.diff(self.offsets), np.diff(self.first_rows) * row_bytes)
+
     def merged(self, row_bytes: int) -> Chunks:
-        """The same rows, as one chunk if they are uncompressed and lie end to end."""
-        if self.compression != NONE or (np.diff(self.offsets) != np.diff(self.first_rows) * row_bytes).any():
+        """The same rows, as one chunk if they lie end to end."""
+        if not self.are_end_to_end(row_bytes):
             return self
         capacity = self.capacities.sum(keepdims=True)
         return Chunks(NONE, self.first_rows[:1].copy(), self.offsets[:1].copy(), capacity, capacity * row_bytes)
@@ -97,32 +101,14 @@ def concatenate_chunks(parts: Sequence[Chunks], first_rows: Sequence[int], addre
     )
 
 
-@dataclass(frozen=True)
-class DirectRows:
-    """Reads runs of rows of a field that lies in the file as one uncompressed array.
-
-    It takes half of HDF5's time, and holds neither HDF5's lock nor Python's.
-    """
-
-    descriptor: int
-    field: Field
-    offset: int
-
-    @classmethod
-    def of(cls, descriptor: int, field: Field, chunks: Chunks | None) -> DirectRows | None:
-        """None if the field lies otherwise, or the system can't read at an offset."""
-        if chunks is None or chunks.compression != NONE or not hasattr(os, "preadv"):
-            return None
-        offsets = chunks.merged(field.row_bytes).offsets
-        return cls(descriptor, field, int(offsets[0])) if len(offsets) == 1 else None
-
-    def read(self, start: int, stop: int) -> Array:
-        rows = self.field.empty(stop - start)
-        unfilled, offset = rows.reshape(-1).view(np.uint8).data, self.offset + start * self.field.row_bytes
-        while unfilled:
-            # Some systems refuse a read of 2 GB or more.
-            count = os.preadv(self.descriptor, [unfilled[: 1 << 30]], offset)
-            if not count:
-                raise OSError("it has become shorter since it was opened")
-            unfilled, offset = unfilled[count:], offset + count
-        return rows
+def read_direct(descriptor: int, field: Field, offset: int, start: int, stop: int) -> Array:
+    """Rows of a field that lies end to end from `offset`, in half of HDF5's time, and without its lock or Python's."""
+    rows = field.empty(stop - start)
+    unfilled, offset = rows.reshape(-1).view(np.uint8).data, offset + start * field.row_bytes
+    while unfilled:
+        # Some systems refuse a read of 2 GB or more.
+        count = os.preadv(descriptor, [unfilled[: 1 << 30]], offset)
+        if not count:
+            raise OSError("it has become shorter since it was opened")
+        unfilled, offset = unfilled[count:], offset + count
+    return rows

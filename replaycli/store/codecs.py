@@ -86,11 +86,7 @@ def decoder(compression: str) -> Decode | None:
     """A new decoder that releases the interpreter's lock, or None where only HDF5 can decode, as for LZF."""
     if compression == "gzip":
         return partial(map, deflate.zlib_decompress)
-    return _zstd_decoder() if compression == "zstd" else None
-
-
-def _zstd_decoder() -> Decode | None:
-    if (zstandard := _import_optional("zstandard")) is None:
+    if compression != "zstd" or (zstandard := _import_optional("zstandard")) is None:
         return None
     context, declared_size = zstandard.ZstdDecompressor(), zstandard.frame_content_size
     if "multi_decompress_to_buffer" in zstandard.backend_features:

@@ -14,7 +14,7 @@ from replaycli.errors import FormatError, InputError
 from replaycli.public import public
 from replaycli.schema import Array, Block, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Buffer, Gather
-from replaycli.store.chunks import Chunks, DirectRows, find_chunks
+from replaycli.store.chunks import Chunks, find_chunks, read_direct
 from replaycli.store.codecs import NONE, compression_of, largest_compression
 from replaycli.store.hdf5 import check_row_sizes, check_written, datasets_in, member, open_hdf5, reading
 from replaycli.store.mapped import MappedRows, Prefetcher, map_field, map_file
@@ -46,7 +46,7 @@ class FileBuffer(Buffer):
         try:
             with reading(path):
                 check_format(self._open.handle, path)
-                self._open.datasets.update(datasets_in(self._open.handle, path, skip=("metadata",)))
+                self._open.datasets = datasets_in(self._open.handle, path, skip=("metadata",))
             self.fields, self._rows = _fields_and_rows(self._open.datasets, path, self.file_size)
             # Found now, so that asking does not reopen a file that was closed to spare descriptors.
             self._compression = largest_compression(self._open.datasets.values())
@@ -82,7 +82,7 @@ class FileBuffer(Buffer):
         """Where a field lies in the file, or None if it must be read through h5py."""
         file = self._file()
         with reading(self.path):
-            return None if file.memory is None else find_chunks(file.datasets[name], len(file.memory))
+            return None if file.memory is None else find_chunks(self._dataset(name), len(file.memory))
 
     def close(self) -> None:
         if self._open is not None:
@@ -103,12 +103,13 @@ class FileBuffer(Buffer):
         return block
 
     def _read_field(self, file: _OpenFile, name: str, start: int, stop: int) -> Array:
-        field, dataset = self.fields[name], file.datasets[name]
+        field, dataset = self.fields[name], self._dataset(name)
         if name not in file.direct and (stop - start) * field.row_bytes >= LEAST_DIRECT_BYTES:
-            chunks = self.chunks(name) if compression_of(dataset) == NONE else None
-            file.direct[name] = DirectRows.of(self.descriptor(), field, chunks)
-        direct = file.direct.get(name)
-        return direct.read(start, stop) if direct else dataset[start:stop].astype(field.dtype, copy=False)
+            chunks = self.chunks(name) if compression_of(dataset) == NONE and hasattr(os, "preadv") else None
+            file.direct[name] = int(chunks.offsets[0]) if chunks and chunks.are_end_to_end(field.row_bytes) else None
+        if (offset := file.direct.get(name)) is None:
+            return np.asarray(dataset[start:stop], field.dtype)
+        return read_direct(self.descriptor(), field, offset, start, stop)
 
     def _gatherer(self, names: list[str]) -> Gather:
         mapped, prefetcher = {name: self._mapped_rows(name) for name in names}, self._file().prefetcher
@@ -126,12 +127,12 @@ class FileBuffer(Buffer):
         file = self._file()
         if file.memory is not None and name not in file.mapped:
             with reading(self.path):
-                file.mapped[name] = map_field(file.datasets[name], file.memory, f"{self.path}: {name}")
+                file.mapped[name] = map_field(self._dataset(name), file.memory, f"{self.path}: {name}")
         return file.mapped.get(name)
 
     def _gather_through_h5py(self, name: str, indices: Array) -> Array:
         """Read slices around the wanted rows, since h5py's own fancy indexing is slow and refuses repeats."""
-        field, dataset = self.fields[name], self._file().datasets[name]
+        field, dataset = self.fields[name], self._dataset(name)
         wanted, places = np.unique(indices, return_inverse=True)
         rows = field.empty(len(wanted))
         apart = np.diff(wanted) * field.row_bytes > SKIP_BYTES
@@ -145,6 +146,14 @@ class FileBuffer(Buffer):
                 rows[done : done + len(near)] = dataset[near[0] : near[-1] + 1][near - near[0]]
                 done += len(near)
         return rows.take(places.reshape(indices.shape), 0)
+
+    def _dataset(self, name: str) -> h5py.Dataset:
+        """Opened when it is needed, since a shard is often reopened for just one field."""
+        file = self._file()
+        if name not in file.datasets:
+            with reading(self.path):
+                file.datasets[name] = member(file.handle, name, self.path)
+        return file.datasets[name]
 
     def _file(self) -> _OpenFile:
         # A forked child keeps the parent's handle: it is read-only, and still reaches a file that was since replaced.
@@ -168,24 +177,13 @@ class _OpenFile:
         except BaseException:
             self.handle.close()
             raise
-        self.datasets = _Datasets(self.handle, shown_as)
+        self.datasets: dict[str, h5py.Dataset] = {}
         self.stamp = (status.st_size, status.st_mtime_ns)
         self.memory = map_file(self.handle) if mapped else None
         self.mapped: dict[str, MappedRows | None] = {}
-        self.direct: dict[str, DirectRows | None] = {}
+        self.direct: dict[str, int | None] = {}
+        """The offsets of the fields that `read_direct` can read."""
         self.prefetcher = None if self.memory is None else Prefetcher(self.memory)
-
-
-class _Datasets(dict[str, h5py.Dataset]):
-    """Opened as they are needed, since a shard is often reopened for just one field."""
-
-    def __init__(self, handle: h5py.File, path: Path) -> None:
-        self._handle, self._path = handle, path
-
-    def __missing__(self, name: str) -> h5py.Dataset:
-        with reading(self._path):
-            self[name] = member(self._handle, name, self._path)
-        return self[name]
 
 
 def _fields_and_rows(datasets: dict[str, h5py.Dataset], path: Path, file_size: int) -> tuple[dict[str, Field], int]:

@@ -70,13 +70,10 @@ def map_field(dataset: h5py.Dataset, memory: mmap.mmap, shown_as: str = "the fil
         return None
     if chunks.compression != NONE:
         return DecodedRows(memory, field, chunks, shown_as)
-    offsets, per_chunk = chunks.offsets, int(chunks.capacities[0])
     # numpy's `take` would copy all of an unaligned array first.
-    if (np.diff(offsets) == per_chunk * field.row_bytes).all() and offsets[0] % field.dtype.alignment == 0:
-        return EndToEndRows(memory, field, int(offsets[0]), len(dataset))
-    if not (offsets % field.row_bytes).any():
-        return SlottedRows(memory, field, offsets, per_chunk)
-    return ScatteredRows(memory, field, offsets, per_chunk)
+    if chunks.are_end_to_end(field.row_bytes) and chunks.offsets[0] % field.dtype.alignment == 0:
+        return EndToEndRows(memory, field, int(chunks.offsets[0]), len(dataset))
+    return ScatteredRows(memory, field, chunks)
 
 
 class EndToEndRows:
@@ -93,61 +90,28 @@ class EndToEndRows:
         return self._offset + indices * self._row_bytes, self._row_bytes
 
 
-class SlottedRows:
-    """A field whose chunks all start at multiples of its row size, as is usual with one number a row.
+class ScatteredRows:
+    """A field whose chunks lie anywhere: each row is fetched by its byte address.
 
-    The whole file is then an array of rows to `take` from, which is quicker than fetching by address.
+    Where all chunks start at multiples of the row size, as is usual with one number a row, the whole file is an array
+    of `slots` to `take` from, which is quicker.
     """
 
-    def __init__(self, memory: mmap.mmap, field: Field, offsets: Array, per_chunk: int) -> None:
-        self._slots = EndToEndRows(memory, field, 0, len(memory) // field.row_bytes)
-        self._per_chunk = per_chunk
-        # Row i is in slot `origins[its chunk] + i`.
-        self._origins = offsets // field.row_bytes - np.arange(len(offsets)) * per_chunk
-
-    def gather(self, indices: Array) -> Array:
-        return self._slots.gather(self._origins.take(indices // self._per_chunk) + indices)
-
-    def spans(self, indices: Array) -> tuple[Array, int]:
-        return self._slots.spans(self._origins.take(indices // self._per_chunk) + indices)
-
-
-class ScatteredRows:
-    """A field whose chunks lie anywhere: each row is fetched by its byte address."""
-
-    def __init__(self, memory: mmap.mmap, field: Field, offsets: Array, per_chunk: int) -> None:
-        self._field = field
-        self._per_chunk = per_chunk
-        # Row i is at `origins[its chunk] + i * row_bytes`.
-        self._origins = offsets - np.arange(len(offsets)) * per_chunk * field.row_bytes
-        self._row_bytes = field.row_bytes
-        self._by_address = _by_address(memory, field)
-
-    def gather(self, indices: Array) -> Array:
-        rows: Array = self._by_address[self.spans(indices.reshape(-1))[0]].view(self._field.dtype)
-        return rows.reshape(indices.shape + self._field.shape)
-
-    def spans(self, indices: Array) -> tuple[Array, int]:
-        addresses = self._origins.take(indices // self._per_chunk)
-        addresses += indices * self._row_bytes
-        return addresses, self._row_bytes
-
-
-class IrregularRows:
-    """A field whose chunks have unlike lengths, as across shards, so that each row's chunk must be searched for."""
-
     def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks) -> None:
-        self.chunks, self._field, self._row_bytes = chunks, field, field.row_bytes
-        self._origins = chunks.offsets - chunks.first_rows * field.row_bytes
-        self._by_address = _by_address(memory, field)
-        slotted = not (chunks.offsets % field.row_bytes).any()
-        self._slots = EndToEndRows(memory, field, 0, len(memory) // field.row_bytes) if slotted else None
-        self._slot_origins = self._origins // field.row_bytes
+        size = field.row_bytes
+        self.chunks, self._field, self._row_bytes, self._per_chunk = chunks, field, size, int(chunks.capacities[0])
+        self.slots = None if (chunks.offsets % size).any() else EndToEndRows(memory, field, 0, len(memory) // size)
+        # Row i is at the address `origins[its chunk] + i * row_bytes`, or in the slot `slot_origins[its chunk] + i`.
+        self._origins = chunks.offsets - chunks.first_rows * size
+        self._slot_origins = self._origins // size
+        # Item k of this view is the `row_bytes` bytes that start at address k.
+        self._by_address = np.ndarray(len(memory) - size + 1, f"V{size}", np.frombuffer(memory, np.uint8), strides=(1,))
 
-    def gather(self, indices: Array, numbers: Array) -> Array:
-        """`numbers` are the rows' chunks, from `chunks.chunk_of`."""
-        if self._slots is not None:
-            return self._slots.gather(self._slot_origins.take(numbers) + indices)
+    def gather(self, indices: Array, numbers: Array | None = None) -> Array:
+        """Chunks of unlike lengths, as across shards, need `numbers`: each row's chunk, from `chunks.chunk_of`."""
+        numbers = indices // self._per_chunk if numbers is None else numbers
+        if self.slots is not None:
+            return self.slots.gather(self._slot_origins.take(numbers) + indices)
         addresses = self._origins.take(numbers)
         addresses += indices * self._row_bytes
         rows: Array = self._by_address[addresses.reshape(-1)].view(self._field.dtype)
@@ -155,13 +119,6 @@ class IrregularRows:
 
     def spans(self, indices: Array) -> tuple[Array, int]:
         return self._origins.take(self.chunks.chunk_of(indices)) + indices * self._row_bytes, self._row_bytes
-
-
-def _by_address(memory: mmap.mmap, field: Field) -> Array:
-    """Item k of this view is the `row_bytes` bytes that start at address k."""
-    return np.ndarray(
-        (len(memory) - field.row_bytes + 1,), f"V{field.row_bytes}", np.frombuffer(memory, np.uint8), strides=(1,)
-    )
 
 
 class DecodedRows:
@@ -247,7 +204,7 @@ class DecodedRows:
         return InputError(f"{self._shown_as} is damaged: the chunk with row {row} can't be decompressed")
 
 
-MappedRows: TypeAlias = EndToEndRows | SlottedRows | ScatteredRows | DecodedRows
+MappedRows: TypeAlias = EndToEndRows | ScatteredRows | DecodedRows
 
 
 class _ThreadingTrial:

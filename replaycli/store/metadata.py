@@ -127,6 +127,11 @@ def history_step(
     }
 
 
+def amended(metadata: Metadata, **entries: Any) -> Metadata:
+    """The metadata with these entries in the last step of its history, if it has one."""
+    return replace(metadata, history=(*metadata.history[:-1], *(step | entries for step in metadata.history[-1:])))
+
+
 def inputs_of(step: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The name and checksum of each input of a step, which another program may have written."""
     records = step["inputs"] if isinstance(step.get("inputs"), list) else []

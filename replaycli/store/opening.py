@@ -110,7 +110,16 @@ def open_shards(
     """Files as one buffer. Each of the `folders` that they came from must hold all of any set that it has a part of."""
     for file in files:
         check_hdf5(file)
-    buffer = _open_with_live_copies(name, files, mapped=mapped, shown_as=shown_as or {})
+    shown_as = shown_as or {}
+    try:
+        buffer = ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as)
+    except InputError:
+        # Finished copies stand in for any live files, for as long as the buffer is in use.
+        with ExitStack() as stack:
+            copies = [finished_copy(file, stack) or file for file in files]
+            names = {copy: shown_as.get(file, file) for copy, file in zip(copies, files, strict=True)}
+            buffer = ShardedBuffer(name, copies, mapped=mapped, shown_as=names)
+            close_when_collected(buffer, stack)
     labels = dict(zip(files, buffer.labels, strict=True))
     for folder, own in folders.items():
         _check_whole_sets(folder, {file: labels[file] if file in labels else label_at(file) for file in own})
@@ -159,18 +168,3 @@ def _check_whole_sets(folder: Path, labels: Mapping[Path, ShardLabel | None]) ->
         if label and seen.setdefault(label, file) != file:
             first, second = seen[label].relative_to(folder), file.relative_to(folder)
             raise InputError(f"{folder} holds one shard twice, as {first} and {second}; remove one")
-
-
-def _open_with_live_copies(
-    name: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]
-) -> ShardedBuffer:
-    """Finished copies stand in for any live files, for as long as the buffer is in use."""
-    try:
-        return ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as)
-    except InputError:
-        with ExitStack() as stack:
-            copies = [finished_copy(file, stack) or file for file in files]
-            names = {copy: shown_as.get(file, file) for copy, file in zip(copies, files, strict=True)}
-            buffer = ShardedBuffer(name, copies, mapped=mapped, shown_as=names)
-            close_when_collected(buffer, stack)
-        return buffer

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from replaycli.interrupts import raise_if_interrupted
@@ -12,7 +12,7 @@ from replaycli.schema import Block
 from replaycli.store.buffer import Buffer, block_rows, compute_checksum
 from replaycli.store.checksums import FieldChecksum
 from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.metadata import Metadata
+from replaycli.store.metadata import Metadata, amended
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.tasks import shard_ranges
 
@@ -93,6 +93,4 @@ def verify_fields(buffer: Buffer, names: Iterable[str], metadata: Metadata, repo
 def with_mismatches(metadata: Metadata, mismatches: Mapping[Path, Sequence[str]]) -> Metadata:
     """The metadata, whose last step records the fields of each input file that did not match their checksums."""
     record = [{"name": path.name, "fields": list(names)} for path, names in mismatches.items() if names]
-    if not record:
-        return metadata
-    return replace(metadata, history=(*metadata.history[:-1], {**metadata.history[-1], "mismatches": record}))
+    return amended(metadata, mismatches=record) if record else metadata

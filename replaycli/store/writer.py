@@ -19,15 +19,9 @@ from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_checksums
 from replaycli.store.codecs import NONE, check_compression, creation_options
 from replaycli.store.hdf5 import create_hdf5
-from replaycli.store.metadata import Metadata, write_metadata
+from replaycli.store.metadata import Metadata, amended, write_metadata
 from replaycli.store.sharding.labels import label_shards, shard_name
-from replaycli.store.sharding.sets import (
-    atomic_shard_folder,
-    check_shard_folder,
-    cut_into_shards,
-    parse_shard_size,
-    shard_rows,
-)
+from replaycli.store.sharding.sets import atomic_shard_folder, check_shard_folder, cut_into_shards, parse_shard_size
 
 CHUNK_BYTES = 1 << 20
 MOST_CHUNK_ROWS = 1 << 13
@@ -54,8 +48,8 @@ class Written(Result):
 
 
 @dataclass(frozen=True)
-class FinishedShard:
-    """What `finish_shards` needs to know of a shard that has been written."""
+class FinishedFile:
+    """What `write_file` has written."""
 
     checksum: str
     rows: int
@@ -76,7 +70,7 @@ def write_buffer(
     reporter: Reporter | None = None,
     conclude: Callable[[Metadata], Metadata] = lambda metadata: metadata,
 ) -> Written:
-    """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `Writer`.
+    """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `write_file`.
 
     With `shard_size`, a number of rows or a size such as `500MB`, `path` is a folder. That and the compression are
     added to the options of the history's last step. `conclude` is called after the last block and before the output
@@ -86,20 +80,18 @@ def write_buffer(
     metadata = with_storage_options(metadata, compression, shard_size)
     compression = compression or NONE
     blocks = with_progress(blocks, reporter or Reporter(), "writing", rows)
-    if shard_size is not None:
-        with atomic_shard_folder(path, force=force) as folder:
-            shards = _write_shards(folder, fields, blocks, metadata, compression, shard_rows(shard_size, fields))
-            written = finish_shards(folder, shards, fields, metadata, conclude(metadata))
-            _check_count(rows, written.rows)
-        return replace(written, path=path)
-    with (
-        atomic_output(path, force=force) as temporary,
-        Writer(temporary, fields, rows=rows, compression=compression) as writer,
-    ):
-        for block in blocks:
-            writer.append(block)
-        checksum = writer.finish(conclude(metadata))
-    return Written(path, writer.rows, writer.fields, checksum)
+    if shard_size is None:
+        with atomic_output(path, force=force) as draft:
+            file = write_file(draft, fields, blocks, rows, compression, lambda: conclude(metadata))
+        return Written(path, file.rows, in_standard_order(fields), file.checksum)
+    with atomic_shard_folder(path, force=force) as folder:
+        shards = [
+            write_file(folder / shard_name(number), fields, pieces, count, compression, lambda: metadata)
+            for number, (pieces, count) in enumerate(cut_into_shards(blocks, shard_size, fields))
+        ]
+        written = finish_shards(folder, shards, fields, metadata, conclude(metadata))
+        _check_count(rows, written.rows)
+    return replace(written, path=path)
 
 
 def check_destination(
@@ -122,12 +114,11 @@ def with_storage_options(metadata: Metadata, compression: str | None, shard_size
         storage["shard_size"] = shard_size if of_bytes else number
     if not storage or not metadata.history:
         return metadata
-    *earlier, last = metadata.history
-    return replace(metadata, history=(*earlier, {**last, "options": {**last.get("options", {}), **storage}}))
+    return amended(metadata, options={**metadata.history[-1].get("options", {}), **storage})
 
 
 def finish_shards(
-    folder: Path, shards: Sequence[FinishedShard], fields: Mapping[str, Field], written: Metadata, final: Metadata
+    folder: Path, shards: Sequence[FinishedFile], fields: Mapping[str, Field], written: Metadata, final: Metadata
 ) -> Written:
     """Label the shards in a folder as one set, and give the checksum that one file of their rows would have.
 
@@ -137,84 +128,50 @@ def finish_shards(
     for path, shard in zip(paths, shards, strict=True) if final is not written else ():
         with h5py.File(path, "r+", locking=False) as file:
             del file["metadata"]
-            write_metadata(file, _as_stored(final, fields, shard.checksum, shard.checksums))
+            write_metadata(file, _as_stored(final, fields, shard))
     label_shards(paths, (shard.checksum for shard in shards))
     rows = sum(shard.rows for shard in shards)
     checksum = buffer_checksum(fields, rows, joined_checksums(fields, ((one.rows, one.checksums) for one in shards)))
     return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))
 
 
-def _write_shards(
-    folder: Path, fields: Mapping[str, Field], blocks: Iterable[Block], metadata: Metadata, compression: str, size: int
-) -> list[FinishedShard]:
-    shards: list[FinishedShard] = []
-    for pieces, count in cut_into_shards(blocks, size):
-        with Writer(folder / shard_name(len(shards)), fields, rows=count, compression=compression) as writer:
-            for piece in pieces:
-                writer.append(piece)
-            shards.append(FinishedShard(writer.finish(metadata), writer.rows, writer.checksums))
-    return shards
-
-
-class Writer:
-    """Fills an empty file with format 1: `append` each block, then `finish`.
+def write_file(
+    path: Path,
+    fields: Mapping[str, Field],
+    blocks: Iterable[Block],
+    rows: int | None,
+    compression: str,
+    metadata: Callable[[], Metadata],
+) -> FinishedFile:
+    """Fill a temporary file with format 1. `metadata` is called after the last block.
 
     When `rows` is given, each field's chunks are laid end to end, which lets a reader treat the field as one array
     and gather from it nearly twice as fast.
     """
-
-    def __init__(
-        self, path: Path, fields: Mapping[str, Field], *, rows: int | None = None, compression: str = NONE
-    ) -> None:
-        if found := format_errors(fields):
-            raise FormatError(f"these fields can't be stored: {'; '.join(found)}")
-        self.fields = in_standard_order(fields)
-        self.rows = 0
-        self._expected_rows = rows
-        self.checksums: dict[str, str] = {}
-        compressions = _field_compressions(fields, compression)
-        index_bytes = sum(_index_bytes(field, rows, compressions[name]) for name, field in fields.items())
-        self._file = create_hdf5(path, alignment=8, meta_block_size=index_bytes)
-        try:
-            self._writers = {
-                name: FieldWriter(self._file, name, field, rows, compressions[name])
-                for name, field in self.fields.items()
-            }
-        except BaseException:
-            self.__exit__()
-            raise
-
-    def append(self, block: Block) -> None:
-        """Add rows. The block must have exactly this file's fields, dtypes and shapes: nothing is cast."""
-        found = {name: Field.of(rows) for name, rows in block.items()}
-        if found != self.fields:
-            name = next(name for name in (*self.fields, *found) if found.get(name) != self.fields.get(name))
-            raise FormatError(f"{name} is {found.get(name)} from row {self.rows}, but was {self.fields.get(name)}")
-        lengths = {len(rows) for rows in block.values()}
-        if len(lengths) > 1:
-            raise FormatError(f"the fields have unlike numbers of rows from row {self.rows}: {sorted(lengths)}")
-        self.rows += lengths.pop()
-        if self._expected_rows is not None and self.rows > self._expected_rows:
-            raise FormatError(f"{self._expected_rows:,} rows were expected, but more came")
-        for name, writer in self._writers.items():
-            writer.append(block[name])
-
-    def finish(self, metadata: Metadata) -> str:
-        """Complete and close the file, and give the checksum of its rows, which the last history step records."""
-        _check_count(self._expected_rows, self.rows)
-        self.checksums = checksums = {name: writer.finish() for name, writer in self._writers.items()}
-        checksum = buffer_checksum(self.fields, self.rows, checksums)
-        write_metadata(self._file, _as_stored(metadata, self.fields, checksum, checksums))
-        self._file.close()
-        return checksum
-
-    def __enter__(self) -> Writer:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
+    if found := format_errors(fields):
+        raise FormatError(f"these fields can't be stored: {'; '.join(found)}")
+    fields, compressions, count = in_standard_order(fields), _field_compressions(fields, compression), 0
+    index_bytes = sum(_index_bytes(field, rows, compressions[name]) for name, field in fields.items())
+    file = create_hdf5(path, alignment=8, meta_block_size=index_bytes)
+    try:
+        writers = {name: FieldWriter(file, name, field, rows, compressions[name]) for name, field in fields.items()}
+        for block in blocks:
+            count += _checked_length(block, fields, count)
+            if rows is not None and count > rows:
+                raise FormatError(f"{rows:,} rows were expected, but more came")
+            for name, writer in writers.items():
+                writer.append(block[name])
+        final = metadata()
+        _check_count(rows, count)
+        checksums = {name: writer.finish() for name, writer in writers.items()}
+        finished = FinishedFile(buffer_checksum(fields, count, checksums), count, checksums)
+        write_metadata(file, _as_stored(final, fields, finished))
+        file.close()
+    finally:
         # An unfinished file is about to be deleted, and a second failure would hide the first.
         with suppress(OSError, RuntimeError):
-            self._file.close()
+            file.close()
+    return finished
 
 
 class FieldWriter:
@@ -308,14 +265,23 @@ def _index_bytes(field: Field, rows: int | None, compression: str) -> int:
     return whole + 4096 if compression == NONE else min(whole // 16, MOST_COMPRESSED_INDEX_BLOCK) + 512
 
 
-def _as_stored(
-    metadata: Metadata, fields: Mapping[str, Field], checksum: str, checksums: Mapping[str, str]
-) -> Metadata:
-    """The metadata as a file with these fields and checksums stores it."""
-    history = (*metadata.history[:-1], *({**step, "checksum": checksum} for step in metadata.history[-1:]))
+def _as_stored(metadata: Metadata, fields: Mapping[str, Field], file: FinishedFile) -> Metadata:
+    """The metadata as this file stores it. The last step of the history records the checksum of its rows."""
     rule = metadata.partition_rule or DEFAULT_PARTITION_RULE
     kept_rule = None if rule == DEFAULT_PARTITION_RULE and "costs" not in fields else rule
-    return replace(metadata, history=history, checksums=checksums, partition_rule=kept_rule)
+    return replace(amended(metadata, checksum=file.checksum), checksums=file.checksums, partition_rule=kept_rule)
+
+
+def _checked_length(block: Block, fields: Mapping[str, Field], first_row: int) -> int:
+    """The rows in a block, which must have exactly these fields, dtypes and shapes: nothing is cast."""
+    found = {name: Field.of(rows) for name, rows in block.items()}
+    if found != fields:
+        name = next(name for name in (*fields, *found) if found.get(name) != fields.get(name))
+        raise FormatError(f"{name} is {found.get(name)} from row {first_row}, but was {fields.get(name)}")
+    lengths = {len(rows) for rows in block.values()}
+    if len(lengths) > 1:
+        raise FormatError(f"the fields have unlike numbers of rows from row {first_row}: {sorted(lengths)}")
+    return lengths.pop()
 
 
 def _check_count(expected: int | None, rows: int) -> None:

@@ -78,7 +78,7 @@ def test_a_failed_draft_is_blamed_on_its_output(tmp_path, monkeypatch, command, 
 
     monkeypatch.chdir(tmp_path)
     write_rows("shards", make_rows(), shard_size=1)
-    monkeypatch.setattr(writer.Writer, "append", full_disk)
+    monkeypatch.setattr(writer.FieldWriter, "append", full_disk)
     with pytest.raises(replaycli.OutputError) as caught:
         getattr(replaycli, command)("shards", output, seed=0, **options)
     # A worker sends its errors pickled.

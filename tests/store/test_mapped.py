@@ -10,7 +10,7 @@ import pytest
 
 import replaycli
 from replaycli.store import mapped as mapped_module
-from replaycli.store.mapped import DecodedRows, EndToEndRows, ScatteredRows, SlottedRows, map_field, map_file
+from replaycli.store.mapped import DecodedRows, EndToEndRows, ScatteredRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
 
@@ -78,7 +78,7 @@ def compact(file, name, values):
     file.create_dataset(name, data=values, dcpl=creation)
 
 
-MAPPED, ANY = (EndToEndRows, SlottedRows, ScatteredRows), object
+MAPPED, ANY = (EndToEndRows, ScatteredRows), object
 THROUGH_H5PY = type(None)
 LAYOUTS = {
     "chunked": (chunked(), {}, MAPPED),
@@ -176,7 +176,7 @@ def test_a_stream_of_unknown_length_is_still_mapped(tmp_path, count):
     rows = varied_rows([count])
     path = write_rows(tmp_path / "a.h5", rows, rows=None)
     assert all(isinstance(way_of_reading(path, name), MAPPED) for name in rows)
-    assert isinstance(way_of_reading(path, "rewards"), SlottedRows) == (count > 8192)
+    assert bool(getattr(way_of_reading(path, "rewards"), "slots", None)) == (count > 8192)
     assert_reads_back(path, rows)
 
 

@@ -18,10 +18,11 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from replaycli.errors import OutputError, UsageError, cause_of
+from replaycli.errors import OutputError, UsageError
 from replaycli.public import public
 from replaycli.schema import Array, Block, Field
-from replaycli.store.buffer import Buffer
+from replaycli.store.atomic import writing
+from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
@@ -94,7 +95,7 @@ class LiveBuffer(RingBuffer):
 
     def blocks(self, fields: Iterable[str] | None = None, *, rows: int | None = None) -> Iterator[Block]:
         """The rows that it has now, in order. It is an error if some are evicted before their turn."""
-        names = self._select(fields)
+        names = field_names(self, fields)
 
         def begin(view: FrozenView) -> Iterator[Block]:
             blocks = view.blocks(names, rows=rows)
@@ -155,13 +156,11 @@ class LiveBuffer(RingBuffer):
         """Wait until the rows and their priorities are on the disk."""
         with self._mutex:
             appender = self._writer()
-            try:
+            with writing(self.path):
                 if appender.rings.find(appender.file.location) is None and not self._writing:
                     # The rows of a file that was deleted or replaced would go with the process.
                     self._write(Appender.rewrite, appender.rings.types)
                 appender.rings.sync()
-            except OSError as error:
-                raise OutputError(f"can't write {self.path}: {cause_of(error)}") from error
 
     def clear(self) -> None:
         """Evict every row. Serial numbers, and the episode under way, carry on."""
@@ -338,7 +337,7 @@ def _save(live: LiveBuffer, seen: Contents, slots: Array, raw: Array, serials: A
             live._writer()
         except (OutputError, UsageError):
             return
-    writing = live._writing
+    was_writing = live._writing
     try:
         live._writing = True
         if appender.rings is not seen.rings or appender.rings.state() is not seen.state:
@@ -350,6 +349,6 @@ def _save(live: LiveBuffer, seen: Contents, slots: Array, raw: Array, serials: A
         # A signal handler has closed the file just now.
         pass
     finally:
-        live._writing = writing
+        live._writing = was_writing
         if live._appender is None:
             live._check_write_after_close(appender)

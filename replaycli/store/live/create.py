@@ -9,10 +9,10 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
-from replaycli.errors import OutputError, UsageError, cause_of
+from replaycli.errors import OutputError, UsageError
 from replaycli.public import checks_arguments
 from replaycli.schema import Field
-from replaycli.store.atomic import check_output
+from replaycli.store.atomic import check_output, writing
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
@@ -84,7 +84,7 @@ def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:
 def _locked(path: Path, start: Callable[[WriterFile], Rings]) -> LiveBuffer:
     """The buffer of the rings that `start` gives, once the writer's lock is held."""
     check_output(path, force=True)
-    try:
+    with writing(path):
         file = WriterFile(path)
         try:
             rings = start(file)
@@ -92,8 +92,6 @@ def _locked(path: Path, start: Callable[[WriterFile], Rings]) -> LiveBuffer:
         except BaseException:
             file.lock.release()
             raise
-    except OSError as error:
-        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
 
 
 def _empty_rings(

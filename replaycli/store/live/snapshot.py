@@ -27,7 +27,7 @@ from replaycli.store.live.settings import ENTRY, Counters
 from replaycli.store.live.state import State, fence
 from replaycli.store.metadata import Metadata
 from replaycli.store.temporary import scratch
-from replaycli.store.writer import Writer, with_storage_options
+from replaycli.store.writer import with_storage_options, write_file
 
 OPEN_ATTEMPTS = 3
 COPY_ATTEMPTS = 100
@@ -177,10 +177,8 @@ def close_when_collected(owner: object, stack: ExitStack) -> Callable[[], object
 def write_finished(snapshot: Snapshot, draft: Path) -> str:
     """Write `draft` as a finished file, and give its checksum. It starts no thread, so an exit handler can use it."""
     compression = snapshot._contents().rings.settings.compression
-    with Writer(draft, snapshot.fields, rows=len(snapshot), compression=compression) as writer:
-        for block in snapshot.blocks():
-            writer.append(block)
-        return writer.finish(with_storage_options(snapshot.metadata, compression, None))
+    metadata = with_storage_options(snapshot.metadata, compression, None)
+    return write_file(draft, snapshot.fields, snapshot.blocks(), len(snapshot), compression, lambda: metadata).checksum
 
 
 def _fingerprint_of(contents: Contents) -> int:

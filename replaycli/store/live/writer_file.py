@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from replaycli.errors import OutputError, UsageError, cause_of
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.store.atomic import sync
+from replaycli.store.atomic import sync, sync_folder
 from replaycli.store.live.lock import WriterLock, has_writer, identity_at
 from replaycli.store.live.rings import Rings
 from replaycli.store.live.state import CLOSED, MOVED, State
@@ -121,9 +121,7 @@ class WriterFile:
                 _swap(draft, target, old, written if isinstance(written, Rings) else None)
                 if adopt is not None:
                     adopt(written)
-        # Not every system can sync a folder.
-        with suppress(OSError):
-            sync(target.parent)
+        sync_folder(target.parent)
         return written
 
 

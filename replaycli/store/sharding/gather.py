@@ -23,7 +23,7 @@ from replaycli.store.buffer import Gather
 from replaycli.store.chunks import Chunks, concatenate_chunks
 from replaycli.store.codecs import NONE
 from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.mapped import DecodedRows, IrregularRows, Prefetcher
+from replaycli.store.mapped import DecodedRows, Prefetcher, ScatteredRows
 
 # The same on Linux, macOS and the BSDs. Python does not export it.
 MAP_FIXED = 0x10
@@ -48,7 +48,7 @@ class ShardMap:
         self._open_shard, self._path = open_shard, path
         self._numbers = [number for number, shard in enumerate(shards) if len(shard)]
         self._first_rows = starts[self._numbers].tolist()
-        self._fields: dict[str, IrregularRows | DecodedRows | None] = {}
+        self._fields: dict[str, ScatteredRows | DecodedRows | None] = {}
         self._joint: JointMap | None = None
         if mapped and self._numbers:
             with suppress(OSError, OverflowError):
@@ -69,16 +69,16 @@ class ShardMap:
         searches: dict[bytes, int] = {}
         steps = [
             (name, rows, searches.setdefault(rows.chunks.first_rows.tobytes(), len(searches)))
-            if isinstance(rows, IrregularRows)
+            if isinstance(rows, ScatteredRows)
             else (name, rows, -1)
             for name, rows in found.items()
         ]
-        searchers = {search: rows.chunks for _, rows, search in steps if isinstance(rows, IrregularRows)}
+        searchers = {search: rows.chunks for _, rows, search in steps if isinstance(rows, ScatteredRows)}
 
         def gather(indices: Array) -> Block:
             numbers = {search: chunks.chunk_of(indices) for search, chunks in searchers.items()}
             return {
-                name: rows.gather(indices, numbers[search]) if isinstance(rows, IrregularRows) else rows.gather(indices)
+                name: rows.gather(indices, numbers[search]) if isinstance(rows, ScatteredRows) else rows.gather(indices)
                 for name, rows, search in steps
             }
 
@@ -103,7 +103,7 @@ class ShardMap:
                 continue
             chunks, memory = concatenate_chunks(whole, self._first_rows, self._joint.addresses), self._joint.memory
             self._fields[name] = (
-                IrregularRows(memory, field, chunks)
+                ScatteredRows(memory, field, chunks)
                 if chunks.compression == NONE
                 else DecodedRows(memory, field, chunks, f"{self._path}: {name}")
             )

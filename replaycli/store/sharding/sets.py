@@ -27,16 +27,18 @@ MOST_HELD_BYTES = 1 << 25
 _being_read: ContextVar[tuple[Path, ...]] = ContextVar("being_read", default=())
 
 
-def cut_into_shards(blocks: Iterable[Block], least_rows: int) -> Iterator[tuple[Iterable[Block], int | None]]:
+def cut_into_shards(
+    blocks: Iterable[Block], size: int | str, fields: Mapping[str, Field]
+) -> Iterator[tuple[Iterable[Block], int | None]]:
     """Each shard's blocks, and its number of rows if that is known. Use up each shard before taking the next.
 
-    A shard ends with the episode in which it reaches `least_rows`. No rows make one empty shard.
+    A shard ends with the episode in which it reaches `size`, uncompressed. No rows make one empty shard.
     """
-    shards = 0
-    for _, numbered in groupby(_numbered_pieces(blocks, least_rows), itemgetter(0)):
-        shards += 1
-        yield _counted_if_small(map(itemgetter(1), numbered))
-    if not shards:
+    (number, of_bytes), shard = parse_shard_size(size), None
+    least_rows = max(number // max(sum(field.row_bytes for field in fields.values()), 1), 1) if of_bytes else number
+    for _, shard in groupby(_numbered_pieces(blocks, least_rows), itemgetter(0)):
+        yield _counted_if_small(map(itemgetter(1), shard))
+    if shard is None:
         yield (), 0
 
 
@@ -81,12 +83,6 @@ def parse_shard_size(size: int | str) -> tuple[int, bool]:
         if number:
             return number, not parts[1]
     raise UsageError(f"--shard-size takes a number of rows from 1 up, or a size such as 500MB, not {size!r}")
-
-
-def shard_rows(size: int | str, fields: Mapping[str, Field]) -> int:
-    """A shard size as a number of rows of these fields, uncompressed."""
-    number, of_bytes = parse_shard_size(size)
-    return max(number // max(sum(field.row_bytes for field in fields.values()), 1), 1) if of_bytes else number
 
 
 def atomic_shard_folder(path: Path, *, force: bool) -> AbstractContextManager[Path]:

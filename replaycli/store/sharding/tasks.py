@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
@@ -21,7 +21,7 @@ from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import shard_name
 from replaycli.store.sharding.sets import atomic_shard_folder
 from replaycli.store.temporary import scratch
-from replaycli.store.writer import FinishedShard, Writer, Written, finish_shards, with_storage_options
+from replaycli.store.writer import FinishedFile, Written, finish_shards, with_storage_options, write_file
 
 RangeWork: TypeAlias = Callable[[Buffer, range, Reporter], TaskResult]
 """Works on a range of a buffer's rows. The range starts with an episode, as each shard does."""
@@ -34,7 +34,7 @@ def over_shards(
     buffer: Buffer, work: RangeWork[TaskResult], reporter: Reporter, label: str, *, margin: int = 0
 ) -> Iterator[TaskResult]:
     """The result of `work` for each shard, in order. It may also read `margin` rows on either side of its own."""
-    return _run_by_shard(buffer, lambda number, rows: work, reporter, label, margin=margin)
+    return _run_by_shard(buffer, repeat(work), reporter, label, margin)
 
 
 def write_by_shard(
@@ -57,11 +57,11 @@ def write_by_shard(
     """
     metadata = with_storage_options(metadata, compression, None)
     with atomic_shard_folder(path, force=force) as folder:
-
-        def work_for(number: int, rows: range) -> _ShardWork[Record]:
-            return _ShardWork(folder / shard_name(number), *plan_shard(rows), fields, metadata, compression or NONE)
-
-        shards, records = zip(*_run_by_shard(buffer, work_for, reporter, "writing"), strict=True)
+        works = (
+            _ShardWork(folder / shard_name(number), *plan_shard(rows), fields, metadata, compression or NONE)
+            for number, rows in enumerate(shard_ranges(buffer))
+        )
+        shards, records = zip(*_run_by_shard(buffer, works, reporter, "writing"), strict=True)
         return replace(finish_shards(folder, shards, fields, metadata, conclude(metadata, records)), path=path)
 
 
@@ -80,20 +80,12 @@ def blocks_in(buffer: Buffer, rows: range, names: Iterable[str], reporter: Repor
 
 
 def _run_by_shard(
-    buffer: Buffer,
-    work_for: Callable[[int, range], RangeWork[TaskResult]],
-    reporter: Reporter,
-    label: str,
-    *,
-    margin: int = 0,
+    buffer: Buffer, works: Iterable[RangeWork[TaskResult]], reporter: Reporter, label: str, margin: int = 0
 ) -> Iterator[TaskResult]:
-    """As `over_shards`, with work that is made for each shard's number and rows."""
-    ranges = shard_ranges(buffer)
-    tasks = (
-        Task(path, _bind(work_for(number, rows), buffer, rows, margin), len(rows))
-        for number, (path, rows) in enumerate(zip(buffer.shards, ranges, strict=True))
-    )
-    return run_tasks(tasks, len(ranges), reporter, label, len(buffer))
+    """As `over_shards`, with other work for each shard."""
+    shards = zip(buffer.shards, shard_ranges(buffer), works, strict=False)
+    tasks = (Task(path, _bind(work, buffer, rows, margin), len(rows)) for path, rows, work in shards)
+    return run_tasks(tasks, len(buffer.shards), reporter, label, len(buffer))
 
 
 def _bind(work: RangeWork[TaskResult], buffer: Buffer, rows: range, margin: int) -> Callable[[Reporter], TaskResult]:
@@ -119,17 +111,15 @@ class _ShardWork(Generic[Record]):
     metadata: Metadata
     compression: str
 
-    def __call__(self, buffer: Buffer, rows: range, reporter: Reporter) -> tuple[FinishedShard, Record]:
+    def __call__(self, buffer: Buffer, rows: range, reporter: Reporter) -> tuple[FinishedFile, Record]:
         blocks, record = self.make_blocks(buffer, rows)
         # Each attempt writes a file of its own, beside the folder. So a dead worker leaves no half of one in it, and
         # one that was only taken for dead can't write over a shard that has been labelled since.
         with writing(self.path), scratch(self.path.parent.parent, folder=True) as own:
             draft = own / self.path.name
-            with Writer(draft, self.fields, rows=self.rows, compression=self.compression) as writer:
-                for block in with_progress(blocks, reporter, "writing", self.rows):
-                    writer.append(block)
-                checksum = writer.finish(self.metadata)
+            blocks = with_progress(blocks, reporter, "writing", self.rows)
+            finished = write_file(draft, self.fields, blocks, self.rows, self.compression, lambda: self.metadata)
             # On a network file system, the process that labels the shard must find all of it.
             sync(draft)
             rename_if_free(draft, self.path)
-        return FinishedShard(checksum, writer.rows, writer.checksums), record
+        return finished, record

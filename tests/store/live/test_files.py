@@ -178,7 +178,7 @@ def test_a_failed_close_leaves_the_file_live(path, monkeypatch):
 
     live = replaycli.create(path, 40)
     live.extend(**ROWS)
-    monkeypatch.setattr("replaycli.store.writer.Writer.append", fail)
+    monkeypatch.setattr("replaycli.store.writer.FieldWriter.append", fail)
     with pytest.raises(replaycli.OutputError, match="no space"):
         live.close()
     assert_same_rows(replaycli.open(path, "a")[:], ROWS)
