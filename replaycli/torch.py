@@ -15,10 +15,9 @@ from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.old_pickles import upgrade_schedule
 from replaycli.public import checks_arguments
-from replaycli.sampling.sampler import Sampler
+from replaycli.sampling.sampler import Sampler, worker_ids
 from replaycli.sampling.schedule import Schedule
 from replaycli.sampling.uniform import UniformSampler
-from replaycli.sampling.workers import worker_ids
 from replaycli.seeds import resolve_seed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer

@@ -43,7 +43,7 @@ LOCAL_SETTINGS = {
 def connect(jobs: int, scheduler: str | None, reporter: Reporter) -> Iterator[Executor]:
     """Join the cluster at `scheduler`, or else start one of `jobs` workers that lasts as long as the block."""
     with ExitStack() as stack:
-        stack.enter_context(_dask_silenced())
+        _silence_dask(stack)
         if scheduler is None:
             with _ctrl_c_blocked():
                 client = _start(jobs, stack)
@@ -143,21 +143,14 @@ def _fetch(future: Any, path: Path) -> Completed[Any]:
     return done
 
 
-@contextmanager
-def _dask_silenced() -> Iterator[None]:
-    """Dask logs and warns of what is either retried or raised, so none of that is shown."""
-    loggers = [logging.getLogger(name) for name in ("distributed", "tornado", "asyncio")]
-    loggers += [logging.getLogger(name) for name in logging.root.manager.loggerDict if name.startswith("distributed.")]
-    levels = [logger.level for logger in loggers]
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"distributed\b")
-            for logger in loggers:
-                logger.setLevel(logging.CRITICAL + 1)
-            yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)
+def _silence_dask(stack: ExitStack) -> None:
+    """Dask logs and warns of what is either retried or raised, so none of that is shown until the stack closes."""
+    stack.enter_context(warnings.catch_warnings())
+    warnings.filterwarnings("ignore", module=r"distributed\b")
+    parts = [name for name in logging.root.manager.loggerDict if name.startswith("distributed.")]
+    for logger in map(logging.getLogger, ("distributed", "tornado", "asyncio", *parts)):
+        stack.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.CRITICAL + 1)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from importlib.util import find_spec
 
 from replaycli.errors import ClusterError, ReplayError, UsageError
@@ -14,39 +13,33 @@ from replaycli.interrupts import raise_if_interrupted
 from replaycli.parallel.tasks import Executor, Task, TaskResult, run_task
 from replaycli.reporting import Reporter
 
-
-@dataclass
-class _LazyPool:
-    """Workers that start only when there are several tasks. `start` takes the number of those."""
-
-    start: Callable[[int], Executor]
-    executor: Executor | None = None
-
-
-_current: ContextVar[_LazyPool | None] = ContextVar("workers", default=None)
+# It takes the number of tasks, and starts the workers on its first call.
+_executor_for: ContextVar[Callable[[int], Executor] | None] = ContextVar("workers", default=None)
 
 
 @contextmanager
 def workers(jobs: int | None, scheduler: str | None, reporter: Reporter) -> Iterator[None]:
     """Within the block, tasks go to `jobs` new processes, or to the Dask cluster at the address `scheduler`."""
     flag = _flag_given(jobs, scheduler)
+    executor: Executor | None = None
 
-    def start(tasks: int) -> Executor:
+    def started(tasks: int) -> Executor:
         from replaycli.parallel.cluster import connect
 
-        return stack.enter_context(connect(min(jobs or 1, tasks), scheduler, reporter))
+        nonlocal executor
+        executor = executor or stack.enter_context(connect(min(jobs or 1, tasks), scheduler, reporter))
+        return executor
 
     with ExitStack() as stack:
-        pool = None if flag is None else _LazyPool(start)
-        stack.callback(_current.reset, _current.set(pool))
+        stack.callback(_executor_for.reset, _executor_for.set(started if flag else None))
         yield
-    if pool is not None and pool.executor is None:
+    if flag and executor is None:
         reporter.note(f"{flag} had nothing to share out: workers take a file or a shard each (see docs/clusters.md)")
 
 
 def has_workers() -> bool:
     """Whether this runs inside a `workers` block that asked for some."""
-    return _current.get() is not None
+    return _executor_for.get() is not None
 
 
 def run_tasks(
@@ -73,7 +66,10 @@ def run_tasks(
             sizes.append(task.size)
             yield task
 
-    completed = _executor_for(count)(noting_sizes(), reporter.strict)
+    if count > 1 and (executor_for := _executor_for.get()):
+        completed = executor_for(count)(noting_sizes(), reporter.strict)
+    else:
+        completed = (run_task(task, reporter.strict) for task in noting_sizes())
     with closing(completed), reporter.progress(label, total) as advance:
         for number, done in enumerate(completed):
             raise_if_interrupted()
@@ -88,14 +84,6 @@ def run_tasks(
                 raise done.outcome
             else:
                 yield failed(number, done.outcome)
-
-
-def _executor_for(count: int) -> Executor:
-    pool = _current.get()
-    if pool is None or count < 2:
-        return lambda tasks, strict: (run_task(task, strict) for task in tasks)
-    pool.executor = pool.executor or pool.start(count)
-    return pool.executor
 
 
 def _flag_given(jobs: object, scheduler: object) -> str | None:

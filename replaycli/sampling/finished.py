@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.succession import Chains
 from replaycli.schema import Array, Block
-from replaycli.store.buffer import Buffer, Gather, gatherer
+from replaycli.store.buffer import Buffer, gatherer
 from replaycli.store.live.rows import check_stored_priorities
 
 # With runs this long on average, looking up a run is about as quick as looking up a row.
@@ -27,8 +29,9 @@ class FinishedPopulation(Population):
 
     def __init__(self, buffer: Buffer, criteria: Criteria, index: dict[str, Any] | None = None) -> None:
         """With the `index` of a pickled population, the file is not touched."""
-        super().__init__(buffer, criteria if index is None else replace(criteria, partition=index["partition"]))
-        self._left_out: dict[str, int] = {}
+        if index is not None:
+            criteria = replace(criteria, partition=index["partition"])
+        super().__init__(buffer, criteria, partial(gatherer, buffer))
         if index is None:
             self._build(criteria)
         else:
@@ -40,7 +43,7 @@ class FinishedPopulation(Population):
         return {
             "rows": self._rows,
             "partition": self._rule and self._rule.text,
-            "left_out": self._left_out,
+            "left_out": dict(self._left_out),
             "groups": [group.arrays for group in self._uniform],
             "chains": None if self._window is None else self._succession.arrays,
             "priorities": None if self.priorities is None else (self.priorities.raw.copy(), self.priorities.sides),
@@ -73,11 +76,8 @@ class FinishedPopulation(Population):
     def _reasons(self) -> list[str]:
         return [f"{reason} for {rows:,}" for reason, rows in self._left_out.items() if rows]
 
-    def _gatherer(self, names: list[str]) -> Gather:
-        return gatherer(self.buffer, names)
-
     def _build(self, criteria: Criteria) -> None:
-        self._rows, side_count = len(self.buffer), 1 + criteria.partitioned
+        self._rows, self._left_out, side_count = len(self.buffer), Counter[str](), 1 + criteria.partitioned
         if self._window is not None:
             blocks = self.buffer.blocks(self._chain_inputs)
             self._succession = Chains.scan(blocks, self._needs, self._same, known_next=self._chains_need_next)
@@ -93,7 +93,7 @@ class FinishedPopulation(Population):
             self.priorities = Priorities(raw, np.repeat(sides, stops - starts), side_count, criteria.alpha)
 
     def _restore(self, criteria: Criteria, index: dict[str, Any]) -> None:
-        self._rows, self._left_out = index["rows"], index["left_out"]
+        self._rows, self._left_out = index["rows"], Counter(index["left_out"])
         self._uniform = [FixedRows(*arrays) for arrays in index["groups"]]
         if self._window is not None:
             self._succession = Chains(self._needs, *index["chains"])
@@ -111,20 +111,17 @@ class FinishedPopulation(Population):
             failing = 0
             if self._where is not None:
                 failing = int(np.count_nonzero(~self._where.evaluate(block) if self._check_next else sides < 0))
-                self._leave_out(f"`{self._where.text}` is false", failing)
-            self._leave_out("the next observation is unknown", int(np.count_nonzero(sides < 0)) - failing)
+                self._left_out[f"`{self._where.text}` is false"] += failing
+            self._left_out["the next observation is unknown"] += int(np.count_nonzero(sides < 0)) - failing
             if self._window is not None:
                 lacking = (sides >= 0) & ~self._succession.valid(np.arange(start, start + len(sides)))
-                self._leave_out(f"there is no window of {self._window}", int(np.count_nonzero(lacking)))
+                self._left_out[f"there is no window of {self._window}"] += int(np.count_nonzero(lacking))
                 sides[lacking] = -1
             changes = np.flatnonzero(np.diff(sides, prepend=np.int8(previous)))
             starts.append(changes + start)
             run_sides.append(sides[changes])
             start, previous = start + len(sides), sides[-1]
         return np.concatenate(starts), np.concatenate(run_sides)
-
-    def _leave_out(self, reason: str, rows: int) -> None:
-        self._left_out[reason] = self._left_out.get(reason, 0) + rows
 
     def _stored_priorities(self) -> Array:
         if "priorities" not in self.buffer.fields:

@@ -13,7 +13,7 @@ from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.succession import Links, WholeEpisodes
 from replaycli.schema import Array, Block
-from replaycli.store.buffer import Buffer, Gather, block_rows
+from replaycli.store.buffer import Buffer, block_rows
 from replaycli.store.live.buffer import LiveBuffer, contents_of, queue_priorities, save_priorities
 from replaycli.store.live.contents import Contents, changes
 from replaycli.store.live.state import State
@@ -43,7 +43,7 @@ class LivePopulation(Population):
         if criteria.fields is not None and criteria.gains_fields:
             criteria.fields = [name for name in buffer.fields if name in criteria.fields or name != "priorities"]
         # Until the first row there are no fields to check anything against.
-        super().__init__(buffer, criteria if rings.settings.fields_known else Criteria(fields=[]))
+        super().__init__(buffer, criteria if rings.settings.fields_known else Criteria(fields=[]), rings.gatherer)
         if rings.settings.fields_known and criteria.fields is None:
             # The batches gain the fields that rows bring later, but not `priorities` if that becomes one.
             criteria.fields, criteria.gains_fields = self._names, True
@@ -132,9 +132,6 @@ class LivePopulation(Population):
         needs += ["have a known next observation"] * self._check_next
         needs += [f"have a window of {self._window}"] if self._window else []
         return [f"a row must {' and '.join(needs)}"] if needs else []
-
-    def _gatherer(self, names: list[str]) -> Gather:
-        return self._rings.gatherer(names)
 
     def _step_once(self, gone: list[int], new: Array, state: State) -> None:
         """The usual change between two batches: one row came, and perhaps one went."""

@@ -13,9 +13,9 @@ from replaycli.public import public
 from replaycli.reporting import counted
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.prioritized import WeightedSampler
+from replaycli.sampling.sampler import warns_of_copies
 from replaycli.sampling.sum_tree import SumTree
 from replaycli.sampling.windows import Window
-from replaycli.sampling.workers import warns_of_copies
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
@@ -48,7 +48,7 @@ class _Layout:
         if isinstance(inside, SumTree) or isinstance(outside, SumTree) or not (replace and quota and rest):
             sides = (inside, quota), (outside, rest)
             return np.concatenate([side.draw(generator, count, replace=replace) for side, count in sides if count])
-        # As `uniform_positions` does it, but for both sides at once, which halves the overhead.
+        # As `Group.draw` does it, but for both sides at once, which halves the overhead.
         scaled = generator.random(quota + rest)
         scaled *= self._spans
         slots = scaled.astype(np.int64)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,11 @@ class Population(ABC):
     overtaken = False
     """Whether a writer evicted rows while they were taken in, so that it lacks those that took their place."""
 
-    def __init__(self, buffer: Buffer, criteria: Criteria) -> None:
+    def __init__(self, buffer: Buffer, criteria: Criteria, gatherer: Callable[[list[str]], Gather]) -> None:
         self.buffer = buffer
         self.priorities: Priorities | None = None
         self._uniform: Sequence[Group] = ()
-        self._gatherers: dict[tuple[str, ...], Gather] = {}
+        self._gatherer = cache(lambda names: gatherer(list(names)))
         self._window = criteria.window
         self._needs = needs_of(self._window)
         self._names = field_names(buffer, criteria.fields)
@@ -140,14 +141,8 @@ class Population(ABC):
     def _reasons(self) -> list[str]:
         """Why rows are left out, for `describe`."""
 
-    @abstractmethod
-    def _gatherer(self, names: list[str]) -> Gather: ...
-
     def _fetch(self, names: Iterable[str], slots: Array) -> Block:
-        key = tuple(names)
-        if key not in self._gatherers:
-            self._gatherers[key] = self._gatherer(list(key))
-        return self._gatherers[key](slots)
+        return self._gatherer(tuple(names))(slots)
 
     def _gather(self, drawn: Array) -> tuple[Block, Array]:
         """The batch's fields, and all the slots that they came from."""
@@ -178,17 +173,13 @@ class Group(ABC):
         """The members' slots, as int64."""
 
     def draw(self, generator: np.random.Generator, size: int, *, replace: bool) -> Array:
-        return self.at(uniform_positions(generator, self.count, size, replace=replace))
-
-
-def uniform_positions(generator: np.random.Generator, count: int, size: int, *, replace: bool) -> Array:
-    """`size` int64 numbers below `count`, in random order. The cost follows `size`, however large `count` is."""
-    if not replace:
-        return generator.choice(count, size, replace=False)
-    # Quicker than `integers` for a batch. The product stays below `count`, and the bias is at most count / 2**53.
-    scaled = generator.random(size)
-    scaled *= count
-    return scaled.astype(np.int64)
+        """`size` slots in random order. The cost follows `size`, however large `count` is."""
+        if not replace:
+            return self.at(generator.choice(self.count, size, replace=False))
+        # Quicker than `integers` for a batch. The product stays below `count`, and the bias is at most count / 2**53.
+        scaled = generator.random(size)
+        scaled *= self.count
+        return self.at(scaled.astype(np.int64))
 
 
 def _partition_rule(buffer: Buffer, text: str | None) -> Expression:

@@ -14,9 +14,8 @@ from replaycli.errors import UsageError
 from replaycli.public import public
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.priorities import Priorities
-from replaycli.sampling.sampler import Sampler, exclusive
+from replaycli.sampling.sampler import Sampler, exclusive, warns_of_copies
 from replaycli.sampling.windows import Window
-from replaycli.sampling.workers import warns_of_copies
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 

@@ -1,10 +1,12 @@
-"""What all samplers share: their options, their checks, and their saved state."""
+"""What all samplers share: their options, their checks, their saved state, and their copies in worker processes."""
 
 from __future__ import annotations
 
 import functools
+import multiprocessing
 import os
 import threading
+import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
@@ -20,9 +22,8 @@ from replaycli.reporting import counted
 from replaycli.sampling.live import population_of
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.windows import Window
-from replaycli.sampling.workers import BranchingStream
 from replaycli.schema import Array, Block
-from replaycli.seeds import resolve_seed
+from replaycli.seeds import random_stream, resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.tracker import ReplacedBuffer
 
@@ -32,6 +33,8 @@ NOT_PICKLED = ("_lock", "_dirty", "_criteria", "_stream", "_population", "_layou
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 _samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
+worker_ids: weakref.WeakKeyDictionary[Sampler, Any] = weakref.WeakKeyDictionary()
+"""For each sampler of a `ReplayDataset`: a tensor in shared memory, where a worker leaves its process id."""
 
 
 def exclusive(method: _Method) -> _Method:
@@ -45,7 +48,8 @@ def exclusive(method: _Method) -> _Method:
     def call(self: Sampler, /, *arguments: Any, **options: Any) -> Any:
         with self._lock:
             if self._dirty:
-                self._rebuild()
+                old: Population | None = self._population
+                self._population = population_of(self.buffer, self._criteria) if old is None else old.rebuilt()
             self._dirty = True
             try:
                 result = method(self, *arguments, **options)
@@ -56,6 +60,31 @@ def exclusive(method: _Method) -> _Method:
             return result
 
     return cast(_Method, call)
+
+
+def warns_of_copies(method: _Method) -> _Method:
+    """Make a method or setter warn, at most once a pass, if a DataLoader's workers have copies that it does not change.
+
+    Passing the change on would make batches depend on how far ahead each worker is, and not on the seed alone.
+    """
+
+    @functools.wraps(method)
+    def change(sampler: Any, /, *arguments: Any, **keywords: Any) -> None:
+        shared = worker_ids.get(sampler)
+        before = None if shared is None else getattr(sampler, method.__name__)
+        method(sampler, *arguments, **keywords)
+        if shared is None or (not callable(before) and before == getattr(sampler, method.__name__)):
+            return
+        # Workers that have gone are no matter: those of the next pass get fresh copies.
+        if int(shared) in (child.pid for child in multiprocessing.active_children()):
+            shared.zero_()
+            warnings.warn(
+                f"the DataLoader's workers have their own copies of this sampler, which `{method.__name__}` does not "
+                "reach; use num_workers=0, or change the sampler between passes, without persistent_workers",
+                stacklevel=2,
+            )
+
+    return cast(_Method, change)
 
 
 @public
@@ -173,10 +202,6 @@ class Sampler(ABC):
 
     _current = exclusive(_refreshed)
 
-    def _rebuild(self) -> None:
-        old: Population | None = self._population
-        self._population = population_of(self.buffer, self._criteria) if old is None else old.rebuilt()
-
     def _make_lock(self) -> None:
         # A signal handler may save the sampler's state in the middle of a call, on the same thread.
         self._lock = threading.RLock()
@@ -208,6 +233,60 @@ class Sampler(ABC):
         )
 
 
+class BranchingStream:
+    """A sampler's random stream, which branches in a worker so that workers don't repeat each other's batches.
+
+    There `generator` follows from the seed and how many copies were made before. A worker is a forked child, or a
+    `multiprocessing` child that is sent a pickled copy. Any other pickled copy, such as a checkpoint, carries on where
+    the original was.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._lineage: tuple[int, ...] = ()
+        self._copies = 0
+        self.generator = random_stream(seed, "sample")
+
+    def state(self) -> dict[str, Any]:
+        return {"generator": self.generator.bit_generator.state, "lineage": list(self._lineage), "copies": self._copies}
+
+    @classmethod
+    def restored(cls, seed: int, state: dict[str, Any]) -> BranchingStream:
+        """From `state` or `pickled`."""
+        stream = cls(seed)
+        stream.generator.bit_generator.state = state["generator"]
+        stream._lineage, stream._copies = tuple(state["lineage"]), int(state["copies"])
+        parent = multiprocessing.parent_process()
+        if parent is not None and parent.pid == state.get("sender"):
+            stream._branch()
+        return stream
+
+    def pickled(self) -> dict[str, Any]:
+        """`state`, for a copy that is about to be made, with the id of the process that makes it."""
+        self._copies += 1
+        return self.state() | {"sender": os.getpid()}
+
+    def _branch(self) -> None:
+        self._lineage, self._copies = (*self._lineage, self._copies), 0
+        self.generator = random_stream(self._seed, "sample", *self._lineage)
+
+
+def _before_fork() -> None:
+    for sampler in list(_samplers):
+        sampler._stream._copies += 1
+
+
+def _after_fork() -> None:
+    for sampler in list(_samplers):
+        # The thread that held the lock is not in the child.
+        sampler._make_lock()
+        sampler._stream._branch()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
+
+
 # The rest of the package reaches a sampler's insides through these functions, which keeps them off the public class.
 
 
@@ -234,13 +313,3 @@ def sample_with(sampler: Sampler, generator: np.random.Generator, batch_size: in
 def describe_drawable(sampler: Sampler) -> str | None:
     """Which rows the sampler leaves out and why, or None if it can draw them all."""
     return sampler._current().describe() if sampler.num_windows < len(sampler.buffer) else None
-
-
-def _unlock_all() -> None:
-    """The thread that held a lock is not in a forked child."""
-    for sampler in list(_samplers):
-        sampler._make_lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_unlock_all)

@@ -69,12 +69,10 @@ class Schedule:
     def read(self, epoch: int, worker: int, workers: int) -> Iterator[Block]:
         """This rank's batches number `worker`, `worker + workers` and so on."""
         numbers = range(worker, self.batches, workers)
-        return self._drawn(epoch, numbers) if self.draws else self._dealt(epoch, numbers)
-
-    def _drawn(self, epoch: int, numbers: range) -> Iterator[Block]:
-        for number in numbers:
-            generator = random_stream(self.seed, "loader", epoch, self.rank, number)
-            yield sample_with(self.sampler, generator, self.batch_size)
+        if not self.draws:
+            return self._dealt(epoch, numbers)
+        generators = (random_stream(self.seed, "loader", epoch, self.rank, number) for number in numbers)
+        return (sample_with(self.sampler, generator, self.batch_size) for generator in generators)
 
     def _dealt(self, epoch: int, numbers: range) -> Iterator[Block]:
         population = current_population(self.sampler)

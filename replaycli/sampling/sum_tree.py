@@ -79,11 +79,9 @@ class SumTree:
             raise SamplingError("the priorities, raised to alpha, are too large to add up; scale them down")
         if replace:
             return self._descend(generator, size)
-        return (
-            self._draw_by_gumbel(generator, size)
-            if size * FAN > self.count
-            else self._descend_distinct(generator, size)
-        )
+        if size * FAN > self.count:
+            return self._draw_by_gumbel(generator, size)
+        return self._descend_distinct(generator, size)
 
     def _store(self, slots: Array, masses: Array) -> None:
         if not len(slots):

@@ -63,12 +63,8 @@ class Window(ABC):
     def _needs(self) -> Needs: ...
 
     @abstractmethod
-    def _locate(self, succession: Any, drawn: Array) -> Array:
-        """The slots of each drawn row's window, from the kind of succession that its needs call for."""
-
-    @abstractmethod
-    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
-        """The batch of these fields, from the slots that `_locate` gave."""
+    def _read(self, succession: Any, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
+        """See `read_windows`. The succession is of the kind that the window's needs call for."""
 
 
 @public
@@ -94,11 +90,9 @@ class Steps(Window):
     def _needs(self) -> Needs:
         return Needs(ahead=0 if self.pad else self.length - 1, same=self.same, known_next=True)
 
-    def _locate(self, succession: RowSuccession, drawn: Array) -> Array:
-        return succession.ahead(drawn, self.length)
-
-    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
-        return _padded(fetch(names, slots), slots) if self.pad else fetch(names, slots)
+    def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
+        slots = succession.ahead(drawn, self.length)
+        return _padded(fetch(names, slots), slots) if self.pad else fetch(names, slots), slots
 
 
 @public
@@ -124,10 +118,8 @@ class NStep(Window):
     def _needs(self) -> Needs:
         return Needs(known_next=True)
 
-    def _locate(self, succession: RowSuccession, drawn: Array) -> Array:
-        return succession.ahead(drawn, self.n)
-
-    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
+    def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
+        slots = succession.ahead(drawn, self.n)
         summed = [name for name in names if name in ("rewards", "costs")]
         last = [name for name in names if _is_outcome(name)]
         batch = fetch([name for name in names if name not in summed + last], slots[:, 0]) | fetch(last, slots[:, -1])
@@ -136,7 +128,7 @@ class NStep(Window):
             dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind == "f" else np.float64
             batch[name] = (np.where(real, values, 0) @ powers[:-1]).astype(dtype)
         discounts = powers.take(real.sum(1)).astype(batch["rewards"].dtype if "rewards" in batch else np.float64)
-        return {name: batch[name] for name in names} | {"discounts": discounts}
+        return {name: batch[name] for name in names} | {"discounts": discounts}, slots
 
 
 @public
@@ -158,17 +150,15 @@ class FrameStack(Window):
     def _needs(self) -> Needs:
         return Needs(behind=self.frames - 1)
 
-    def _locate(self, succession: RowSuccession, drawn: Array) -> Array:
-        return succession.behind(drawn, self.frames)
-
-    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
+    def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
+        slots = succession.behind(drawn, self.frames)
         stacked = [name for name in names if root_of(name) in ("observations", "next_observations")]
         stacks = fetch(dict.fromkeys(name.removeprefix("next_") for name in stacked), slots)
         batch = fetch([name for name in names if name not in stacks], slots[:, -1])
         for name in stacked:
             if name not in stacks:
                 batch[name] = np.concatenate([stacks[name.removeprefix("next_")][:, 1:], batch[name][:, None]], 1)
-        return {name: stacks[name] if name in stacks else batch[name] for name in names}
+        return {name: stacks[name] if name in stacks else batch[name] for name in names}, slots
 
 
 @public
@@ -193,11 +183,9 @@ class Episodes(Window):
     def _needs(self) -> Needs:
         return Needs(episodes=self.count, same=self.same)
 
-    def _locate(self, succession: EpisodeSuccession, drawn: Array) -> Array:
-        return succession.episodes(drawn, self.count)
-
-    def _assemble(self, fetch: Fetch, names: list[str], slots: Array) -> Block:
-        return _padded(fetch(names, slots), slots)
+    def _read(self, succession: EpisodeSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
+        slots = succession.episodes(drawn, self.count)
+        return _padded(fetch(names, slots), slots), slots
 
 
 def needs_of(window: Window | None) -> Needs:
@@ -209,8 +197,7 @@ def read_windows(
     window: Window, succession: RowSuccession | EpisodeSuccession, fetch: Fetch, names: list[str], drawn: Array
 ) -> tuple[Block, Array]:
     """The batch of these fields around the drawn slots, and all the slots that it was read from."""
-    slots = window._locate(succession, drawn)
-    return window._assemble(fetch, names, slots), slots
+    return window._read(succession, fetch, names, drawn)
 
 
 def parse_window(text: str) -> Window:

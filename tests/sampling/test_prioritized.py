@@ -7,7 +7,7 @@ import pytest
 
 import replaycli
 from replaycli import PrioritizedSampler
-from replaycli.sampling import workers
+from replaycli.sampling.sampler import worker_ids
 from tests.sampling.reference import assert_frequencies
 from tests.store.live.support import put
 from tests.support import assert_same_rows, make_rows, write_rows
@@ -161,7 +161,7 @@ def test_the_wrong_state_is_refused(buffer, tmp_path):
 def test_a_setting_that_stays_the_same_gets_no_warning_of_workers(tmp_path, monkeypatch):
     with put(replaycli.create(tmp_path / "a.h5", 9), [0]) as live:
         sampler = replaycli.PrioritizedSampler(live, beta=0.4)
-    workers.worker_ids[sampler] = MagicMock(__int__=lambda _: 7)
+    worker_ids[sampler] = MagicMock(__int__=lambda _: 7)
     monkeypatch.setattr("multiprocessing.active_children", lambda: [MagicMock(pid=7)])
     with pytest.warns(UserWarning, match="does not reach") as caught:
         sampler.beta, sampler.alpha = 0.4, sampler.alpha

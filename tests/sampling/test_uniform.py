@@ -11,7 +11,7 @@ import pytest
 
 import replaycli
 from replaycli import UniformSampler
-from replaycli.sampling.population import uniform_positions
+from replaycli.sampling.finished import FixedRows
 from tests.support import DATA, assert_same_rows, make_rows, write_rows
 
 ROWS = make_rows((7, 12, 5, 9))
@@ -69,7 +69,8 @@ def test_frequencies(buffer, options, drawable, replace):
 
 @pytest.mark.parametrize("replace", [True, False])
 def test_positions_reach_all_of_a_range_too_large_to_list(replace):
-    positions = uniform_positions(np.random.default_rng(0), 10**12, 10_000, replace=replace)
+    rows = FixedRows.of_runs(np.array([0]), np.array([10**12]))
+    positions = rows.draw(np.random.default_rng(0), 10_000, replace=replace)
     assert_uniform(positions // 10**11, np.ones(10, bool))
     assert_uniform(positions % 10, np.ones(10, bool))
 

@@ -15,9 +15,8 @@ from replaycli.limiting import current_limits
 from replaycli.reporting import listed
 from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
 from replaycli.store.live.fields import ExtraFields, completed_types, flattened, inferred_types, presence_masks
-from replaycli.store.live.numbering import IDS_PER_STREAM, ParallelNumbering, StreamNumbering, fresh_ids
-from replaycli.store.live.resets import ResetDetector
-from replaycli.store.live.rings import NEVER, OWN_COLUMNS, Rings, build_rings
+from replaycli.store.live.numbering import ParallelNumbering, ResetDetector, StreamNumbering, fresh_ids
+from replaycli.store.live.rings import IDS_PER_STREAM, NEVER, OWN_COLUMNS, Rings, build_rings
 from replaycli.store.live.rows import RowFormat, as_numbers, checked_array, checked_priorities, leading_shape
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.live.writer_file import WriterFile

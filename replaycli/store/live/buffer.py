@@ -26,7 +26,7 @@ from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
-from replaycli.store.live.resets import UNSTATED, resets_next_step
+from replaycli.store.live.numbering import UNSTATED, resets_next_step
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_finished_or_live, write_finished
 from replaycli.store.live.state import CLOSED, MOVED, State

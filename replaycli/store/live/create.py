@@ -18,7 +18,7 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.buffer import LiveBuffer
-from replaycli.store.live.fields import declared_types, is_extra, placeholder_types
+from replaycli.store.live.fields import declared_types, is_extra
 from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
 from replaycli.store.live.rows import DEFAULTS
@@ -30,6 +30,8 @@ from replaycli.store.live.writer_file import WriterFile
 from replaycli.store.metadata import Metadata, history_step
 
 OPTIONS = ("capacity", "evict", "partition", "partition_capacity", "admit")
+# What a file holds until its first row, so that it is well formed.
+PLACEHOLDER_FIELDS = {"observations": "float32", "actions": "float32"}
 
 
 @checks_arguments
@@ -101,7 +103,7 @@ def _empty_rings(
     if types is not None:
         settings.rules(types, metadata.partition_rule)
     sizes = (1, 0) if types is None else settings.ring_sizes(types)
-    rings = build_rings(draft, types or placeholder_types(), sizes, settings, metadata)
+    rings = build_rings(draft, types or declared_types(PLACEHOLDER_FIELDS), sizes, settings, metadata)
     rings.commit(State(flags=flags))
     return rings
 

@@ -58,11 +58,6 @@ def inferred_types(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
     return completed_types(types | fixed)
 
 
-def placeholder_types() -> dict[str, Field]:
-    """What a file holds until its first row, so that it is well formed."""
-    return declared_types({"observations": "float32", "actions": "float32"})
-
-
 def completed_types(types: dict[str, Field]) -> dict[str, Field]:
     """With the fields that every live buffer has. Raises UsageError if they break the format."""
     if members("serial", types):

@@ -12,8 +12,7 @@ from replaycli.errors import FormatError, InputError, UsageError
 from replaycli.schema import Array, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.fields import with_own_columns
-from replaycli.store.live.numbering import IDS_PER_STREAM
-from replaycli.store.live.rings import INT64, NEVER, Rings, build_rings
+from replaycli.store.live.rings import IDS_PER_STREAM, INT64, NEVER, Rings, build_rings
 from replaycli.store.live.rows import check_stored_priorities
 from replaycli.store.live.settings import MOST_SERIALS, Counters, Settings
 from replaycli.store.live.state import MIXED, PRIORITIZED, State

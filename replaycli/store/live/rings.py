@@ -26,6 +26,8 @@ from replaycli.store.metadata import Metadata, check_format, read_metadata, writ
 
 GROUP = "live"
 ROWS = "live/rows/"
+IDS_PER_STREAM = 10**12
+"""The episode ids of each source of rows start at a multiple of this: see `numbering`."""
 NEVER = np.iinfo(np.int64).max
 INT64 = Field(np.dtype(np.int64))
 OWN_COLUMNS = {

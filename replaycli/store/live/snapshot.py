@@ -21,8 +21,7 @@ from replaycli.store.atomic import atomic_output
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.contents import Contents, RingBuffer
 from replaycli.store.live.lock import has_writer
-from replaycli.store.live.numbering import IDS_PER_STREAM
-from replaycli.store.live.rings import INT64, Rings, build_rings, live_rings
+from replaycli.store.live.rings import IDS_PER_STREAM, INT64, Rings, build_rings, live_rings
 from replaycli.store.live.settings import ENTRY, Counters
 from replaycli.store.live.state import State, fence
 from replaycli.store.metadata import Metadata

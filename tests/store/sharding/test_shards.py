@@ -15,7 +15,8 @@ import replaycli
 from replaycli.schema import Field
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.paths import named_paths
-from replaycli.store.sharding import gather, sets
+from replaycli.store.sharding import sets
+from replaycli.store.sharding.buffer import JointMap
 from replaycli.store.writer import write_buffer
 from tests.support import assert_same_rows, make_rows, write_rows
 
@@ -130,7 +131,7 @@ def test_a_system_that_can_t_map_files_together(folder, monkeypatch):
     def refuse(*arguments):
         raise OSError("no maps here")
 
-    monkeypatch.setattr(gather.JointMap, "place", refuse)
+    monkeypatch.setattr(JointMap, "place", refuse)
     assert_holds(replaycli.open(folder), ROWS)
 
 
