@@ -15,7 +15,7 @@ from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.succession import Chains
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, gatherer
-from replaycli.store.live.rows import check_stored_priorities
+from replaycli.store.live.fields import check_stored_priorities
 
 # With runs this long on average, looking up a run is about as quick as looking up a row.
 LEAST_MEAN_RUN = 64
@@ -53,9 +53,6 @@ class FinishedPopulation(Population):
         batch, _ = self._gather(drawn)
         batch["indices"] = drawn
         return batch
-
-    def indices_of(self, slots: Array) -> Array:
-        return slots
 
     def slots_of(self, indices: Array) -> tuple[Array, slice]:
         # Read as unsigned, a negative number is too large as well.

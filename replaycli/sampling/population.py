@@ -94,9 +94,9 @@ class Population(ABC):
     def read(self, drawn: Array) -> Block | None:
         """The batch for these slots, with `indices`; None if a writer has evicted one of its rows meanwhile."""
 
-    @abstractmethod
     def indices_of(self, slots: Array) -> Array:
         """The `indices` of a batch: row numbers, or in a live buffer serial numbers."""
+        return slots
 
     @abstractmethod
     def slots_of(self, indices: Array) -> tuple[Array, Array | slice]:

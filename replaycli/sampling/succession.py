@@ -105,7 +105,9 @@ class Links:
     """
 
     def __init__(self, size: int, needs: Needs, same: list[str], *, known_next: bool) -> None:
-        self._needs, self._same, self._known_next = needs, same, known_next
+        self._same, self._known_next = same, known_next
+        # A window needs `reach` rows on one side of the drawn one.
+        self._forwards, self._reach = bool(needs.ahead), needs.ahead or needs.behind
         self._next: Array = np.arange(size, dtype=np.int32 if size < 1 << 31 else np.int64)
         self._previous: Array = self._next.copy()
         self._opens = np.zeros(size, bool)
@@ -126,7 +128,7 @@ class Links:
         tails = [tail for row in firsts if (tail := self._join(slots.item(row), block, row)) is not None]
         for row in (apart[1:] & ~ended(block)).nonzero()[0].tolist():
             self._push_tail(slots.item(row), block, row)
-        return _along(self._previous, tails, self._needs.ahead)
+        return _along(self._previous, tails, self._reach) if self._forwards else []
 
     def add_one(self, slot: int, block: Block) -> int | None:
         """`add` for one row, without numpy's overhead. Gives the slot whose window this has made valid, if any."""
@@ -134,11 +136,10 @@ class Links:
         self._join(slot, block, 0)
         if not (block["terminals"].item() or block["timeouts"].item()):
             self._push_tail(slot, block, 0)
-        needs = self._needs
-        chain = _along(self._previous, [slot], (needs.ahead or needs.behind) + 1)
-        if needs.ahead:
-            return chain[-1] if len(chain) > needs.ahead else None
-        return slot if len(chain) > needs.behind or self._opens[chain[-1]] else None
+        chain = _along(self._previous, [slot], self._reach + 1)
+        if self._forwards:
+            return chain[-1] if len(chain) > self._reach else None
+        return slot if len(chain) > self._reach or self._opens[chain[-1]] else None
 
     def evict(self, slots: Array) -> list[int]:
         for slot in slots[self._is_tail.take(slots)].tolist():
@@ -146,9 +147,9 @@ class Links:
         before, after = self._previous.take(slots), self._next.take(slots)
         self._next[before], self._previous[after] = before, after
         self._next[slots] = self._previous[slots] = slots
-        if not (self._needs.ahead or self._needs.behind):
+        if not self._reach:
             return []
-        return self._cut_off(set((before if self._needs.ahead else after).tolist()).difference(slots.tolist()))
+        return self._cut_off(set((before if self._forwards else after).tolist()).difference(slots.tolist()))
 
     def evict_one(self, slot: int) -> list[int]:
         """`evict` for one row. None of the slots that it gives has a valid window."""
@@ -157,17 +158,16 @@ class Links:
         before, after = self._previous.item(slot), self._next.item(slot)
         self._next[before], self._previous[after] = before, after
         self._next[slot] = self._previous[slot] = slot
-        return self._cut_off([before if self._needs.ahead else after])
+        return self._cut_off([before if self._forwards else after])
 
     def valid(self, slots: Array) -> Array:
-        needs = self._needs
-        if not (needs.ahead or needs.behind):
+        if not self._reach:
             return np.ones(len(slots), bool)
-        links = self._next if needs.ahead else self._previous
-        for _ in range((needs.ahead or needs.behind) - 1):
+        links = self._next if self._forwards else self._previous
+        for _ in range(self._reach - 1):
             slots = links.take(slots)
         goes_on: Array = links.take(slots) != slots
-        return goes_on if needs.ahead else goes_on | self._opens.take(slots)
+        return goes_on if self._forwards else goes_on | self._opens.take(slots)
 
     def ahead(self, slots: Array, rows: int) -> Array:
         return np.ascontiguousarray(_walk(self._next, slots, rows).T, np.int64)
@@ -177,8 +177,7 @@ class Links:
 
     def _cut_off(self, neighbours: Iterable[int]) -> list[int]:
         """The slots whose windows reached past these neighbours of evicted rows."""
-        needs = self._needs
-        return _along(self._previous if needs.ahead else self._next, neighbours, needs.ahead or needs.behind)
+        return _along(self._previous if self._forwards else self._next, neighbours, self._reach)
 
     def _join(self, slot: int, block: Block, row: int) -> int | None:
         """Link a new row to its episode's tail if it continues that chain, and give the tail's slot.

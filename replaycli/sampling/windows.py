@@ -58,7 +58,6 @@ class Window(ABC):
     # How `--window` spells it.
     _syntax = ""
 
-    @property
     @abstractmethod
     def _needs(self) -> Needs: ...
 
@@ -86,7 +85,6 @@ class Steps(Window):
     def __post_init__(self) -> None:
         checked_count(self.length, "the length of Steps", least=1)
 
-    @property
     def _needs(self) -> Needs:
         return Needs(ahead=0 if self.pad else self.length - 1, same=self.same, known_next=True)
 
@@ -114,7 +112,6 @@ class NStep(Window):
         checked_count(self.n, "the n of NStep", least=1)
         checked_number(self.gamma, "gamma", most=1)
 
-    @property
     def _needs(self) -> Needs:
         return Needs(known_next=True)
 
@@ -146,7 +143,6 @@ class FrameStack(Window):
     def __post_init__(self) -> None:
         checked_count(self.frames, "the frames of FrameStack", least=1)
 
-    @property
     def _needs(self) -> Needs:
         return Needs(behind=self.frames - 1)
 
@@ -179,7 +175,6 @@ class Episodes(Window):
     def __post_init__(self) -> None:
         checked_count(self.count, "the count of Episodes", least=1)
 
-    @property
     def _needs(self) -> Needs:
         return Needs(episodes=self.count, same=self.same)
 
@@ -190,7 +185,7 @@ class Episodes(Window):
 
 def needs_of(window: Window | None) -> Needs:
     """What a drawn row needs around it: nothing, without a window."""
-    return Needs() if window is None else window._needs
+    return Needs() if window is None else window._needs()
 
 
 def read_windows(

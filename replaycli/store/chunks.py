@@ -1,18 +1,56 @@
-"""Where a field's chunks lie in its file, and plain reads that use this to bypass HDF5."""
+"""Reads a field's chunks without HDF5: runs of rows by plain reads, and scattered ones from a memory map of the file.
+
+For the map, there is a reader for each way in which a field can lie. Its `gather` takes unchecked row numbers of any
+shape, in one numpy call or few, and its `spans` tells the `Prefetcher` which bytes that will touch.
+"""
 
 from __future__ import annotations
 
+import math
+import mmap
 import os
+import sys
+import time
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import cache
+from itertools import pairwise
+from typing import Any, TypeAlias
 
 import h5py
 import numpy as np
 
-from replaycli.schema import Array, Field
+from replaycli.errors import InputError
+from replaycli.schema import Array, Block, Field
+from replaycli.store.buffer import Gather
 from replaycli.store.codecs import NONE, compression_of, decoder, filters_of
+
+# Below this, waking a thread takes about as long as its share of the decoding.
+LEAST_BYTES_PER_THREAD = 1 << 18
+# The copying between decodings holds the interpreter's lock, so more threads would only queue for it.
+MOST_THREADS = 4
+# Threads take cores from other work, so they have to be clearly quicker.
+THREADED_SHARE = 0.9
+TRIAL_BATCHES = 4
+BATCHES_BETWEEN_TRIALS = 128
+# Chunks are decoded in groups that stay in the processor's cache.
+GROUP_BYTES = 1 << 19
+
+# A gather that is quicker than this has not waited for a disk more than a few times.
+SLOW_SECONDS = 3e-4
+# Asking for a page costs about a sixteenth of waiting for one.
+ROWS_PER_MISS = 16
+# Some file systems don't count what they read, so one quiet batch is not proof.
+QUIET_BATCHES = 4
+# The kernel cuts a request down to its read-ahead, which is usually at least this.
+MOST_REQUEST_BYTES = 1 << 17
+BLOCKS_PER_PAGE = mmap.PAGESIZE // 512
+
+Spans: TypeAlias = Callable[[Array], tuple[Array, Array | int]]
+"""Takes row numbers in one dimension, and gives the addresses and lengths of the bytes that hold them."""
 
 
 @dataclass(frozen=True)
@@ -112,3 +150,253 @@ def read_direct(descriptor: int, field: Field, offset: int, start: int, stop: in
             raise OSError("it has become shorter since it was opened")
         unfilled, offset = unfilled[count:], offset + count
     return rows
+
+
+def map_file(file: h5py.File) -> mmap.mmap | None:
+    """A read-only map of the very descriptor that HDF5 reads, or None where the system can't give one."""
+    # Before HDF5 1.14.4, the chunks' offsets leave out the user block.
+    if file.userblock_size and h5py.version.hdf5_version_tuple < (1, 14, 4):
+        return None
+    try:
+        return mmap.mmap(file.id.get_vfd_handle(), 0, access=mmap.ACCESS_READ)
+    except (OSError, ValueError, NotImplementedError):
+        return None
+
+
+def map_field(dataset: h5py.Dataset, memory: mmap.mmap, shown_as: str = "the file") -> MappedRows | None:
+    """The fastest way to gather this dataset from the map, or None if it must be read through h5py."""
+    field, chunks = Field.of(dataset), find_chunks(dataset, len(memory))
+    if chunks is None:
+        return None
+    if chunks.compression != NONE:
+        return DecodedRows(memory, field, chunks, shown_as)
+    # numpy's `take` would copy all of an unaligned array first.
+    if chunks.are_end_to_end(field.row_bytes) and chunks.offsets[0] % field.dtype.alignment == 0:
+        return EndToEndRows(memory, field, int(chunks.offsets[0]), len(dataset))
+    return ScatteredRows(memory, field, chunks)
+
+
+class EndToEndRows:
+    """A field whose chunks follow each other in the file, and so form one array."""
+
+    def __init__(self, memory: mmap.mmap, field: Field, offset: int, rows: int) -> None:
+        self._rows = np.frombuffer(memory, field.dtype, rows * field.size, offset).reshape(rows, *field.shape)
+        self._offset, self._row_bytes = offset, field.row_bytes
+
+    def gather(self, indices: Array) -> Array:
+        return self._rows.take(indices, 0)
+
+    def spans(self, indices: Array) -> tuple[Array, int]:
+        return self._offset + indices * self._row_bytes, self._row_bytes
+
+
+class ScatteredRows:
+    """A field whose chunks lie anywhere: each row is fetched by its byte address.
+
+    Where all chunks start at multiples of the row size, as is usual with one number a row, the whole file is an array
+    of `slots` to `take` from, which is quicker.
+    """
+
+    def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks) -> None:
+        size = field.row_bytes
+        self.chunks, self._field, self._row_bytes, self._per_chunk = chunks, field, size, int(chunks.capacities[0])
+        self.slots = None if (chunks.offsets % size).any() else EndToEndRows(memory, field, 0, len(memory) // size)
+        # Row i is at the address `origins[its chunk] + i * row_bytes`, or in the slot `slot_origins[its chunk] + i`.
+        self._origins = chunks.offsets - chunks.first_rows * size
+        self._slot_origins = self._origins // size
+        # Item k of this view is the `row_bytes` bytes that start at address k.
+        self._by_address = np.ndarray(len(memory) - size + 1, f"V{size}", np.frombuffer(memory, np.uint8), strides=(1,))
+
+    def gather(self, indices: Array, numbers: Array | None = None) -> Array:
+        """Chunks of unlike lengths, as across shards, need `numbers`: each row's chunk, from `chunks.chunk_of`."""
+        numbers = indices // self._per_chunk if numbers is None else numbers
+        if self.slots is not None:
+            return self.slots.gather(self._slot_origins.take(numbers) + indices)
+        addresses = self._origins.take(numbers)
+        addresses += indices * self._row_bytes
+        rows: Array = self._by_address[addresses.reshape(-1)].view(self._field.dtype)
+        return rows.reshape(indices.shape + self._field.shape)
+
+    def spans(self, indices: Array) -> tuple[Array, int]:
+        return self._origins.take(self.chunks.chunk_of(indices)) + indices * self._row_bytes, self._row_bytes
+
+
+class DecodedRows:
+    """A compressed field. Each wanted chunk is decoded once, and each thread holds a few of them at a time."""
+
+    def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks, shown_as: str) -> None:
+        self._memory, self._field, self._chunks, self._shown_as = memory, field, chunks, shown_as
+        self._threading = _ThreadingTrial()
+
+    def gather(self, indices: Array) -> Array:
+        chunks, row_bytes, flat = self._chunks, self._field.row_bytes, indices.reshape(-1)
+        places = flat.argsort()
+        wanted = flat.take(places)
+        numbers = chunks.chunk_of(wanted)
+        starts = (wanted - chunks.first_rows[numbers]) * row_bytes
+        full_sizes = chunks.capacities[numbers] * row_bytes
+        jobs = np.stack(
+            [wanted, chunks.offsets[numbers], chunks.sizes[numbers], full_sizes, starts, places * row_bytes]
+        )
+        rows = self._field.empty(len(flat))
+        target = rows.reshape(-1).view(np.uint8).data
+        threads = min(_cores(), MOST_THREADS, int(full_sizes.sum()) // LEAST_BYTES_PER_THREAD)
+        if threads < 2:
+            self._fill(target, jobs)
+        else:
+            threaded, began = self._threading.choose(), time.perf_counter()
+            self._fill_on_threads(target, jobs, threads if threaded else 1)
+            self._threading.record(threaded, (time.perf_counter() - began) / len(flat))
+        return rows.reshape(indices.shape + self._field.shape)
+
+    def spans(self, indices: Array) -> tuple[Array, Array]:
+        numbers = self._chunks.chunk_of(indices)
+        offsets, sizes = self._chunks.offsets[numbers], self._chunks.sizes[numbers]
+        # Of a chunk that was stored as it is, only the row is read.
+        within = (indices - self._chunks.first_rows[numbers]) * self._field.row_bytes
+        return np.where(sizes < 0, offsets + within, offsets), np.where(sizes < 0, self._field.row_bytes, sizes)
+
+    def _fill_on_threads(self, target: memoryview, jobs: Array, threads: int) -> None:
+        edges = [jobs.shape[1] * share // threads for share in range(threads + 1)]
+        own, *others = (jobs[:, start:stop] for start, stop in pairwise(edges))
+        pending = [(_pool(os.getpid()).submit(self._fill, target, share), share) for share in others]
+        self._fill(target, own)
+        for future, share in pending:
+            # On a busy machine, a thread may not even have started.
+            if future.cancel():
+                self._fill(target, share)
+            else:
+                future.result()
+
+    def _fill(self, target: memoryview, jobs: Array) -> None:
+        """`jobs` has a column a row: its number, its chunk's offset and sizes, and where to copy from and to."""
+        row_bytes, step = self._field.row_bytes, max(1, GROUP_BYTES // int(jobs[3].max(initial=1)))
+        for first in range(0, jobs.shape[1], step):
+            rows, offsets, sizes, full_sizes, starts, places = jobs[:, first : first + step].tolist()
+            chunks = self._decode(dict(zip(offsets, zip(rows, sizes, full_sizes, strict=True), strict=True)))
+            for offset, start, place in zip(offsets, starts, places, strict=True):
+                target[place : place + row_bytes] = chunks[offset][start : start + row_bytes]
+
+    def _decode(self, wanted: dict[int, tuple[int, int, int]]) -> dict[int, memoryview]:
+        """The chunks at these offsets, each given with one of its rows, its stored size and its full size."""
+        memory, decode = self._memory, decoder(self._chunks.compression)
+        assert decode is not None
+        chunks = {
+            offset: memoryview(memory)[offset : offset - size] for offset, (_, size, _) in wanted.items() if size < 0
+        }
+        packed = [offset for offset in wanted if offset not in chunks]
+        try:
+            stored = [memory[offset : offset + wanted[offset][1]] for offset in packed]
+            decoded = decode(stored, [wanted[offset][2] for offset in packed]) if packed else ()
+            chunks.update((offset, memoryview(chunk)) for offset, chunk in zip(packed, decoded, strict=True))
+        # Each library has an error class of its own.
+        except Exception as error:
+            if len(packed) == 1:
+                raise self._damaged(wanted[packed[0]][0]) from error
+            # One at a time, to name the row.
+            chunks.update((offset, self._decode({offset: wanted[offset]})[offset]) for offset in packed)
+        for offset, (row, _, full_size) in wanted.items():
+            if len(chunks[offset]) != full_size:
+                raise self._damaged(row)
+        return chunks
+
+    def _damaged(self, row: int) -> InputError:
+        return InputError(f"{self._shown_as} is damaged: the chunk with row {row} can't be decompressed")
+
+
+MappedRows: TypeAlias = EndToEndRows | ScatteredRows | DecodedRows
+
+
+class _ThreadingTrial:
+    """Times a few batches with threads and without, keeps to the quicker way for a while, and then tries again.
+
+    Whether threads pay depends on the codec, the data, and what else the cores are doing.
+    """
+
+    def __init__(self) -> None:
+        self._seconds = {True: math.inf, False: math.inf}
+        self._turn = -1
+
+    def choose(self) -> bool:
+        self._turn = (self._turn + 1) % (2 * TRIAL_BATCHES + BATCHES_BETWEEN_TRIALS)
+        if not self._turn:
+            self._seconds = {True: math.inf, False: math.inf}
+        if self._turn < 2 * TRIAL_BATCHES:
+            return self._turn % 2 == 0
+        return self._seconds[True] < THREADED_SHARE * self._seconds[False]
+
+    def record(self, threaded: bool, seconds: float) -> None:
+        # The quickest of each kind, since the first batches also pay for mapping the file's pages.
+        if self._turn < 2 * TRIAL_BATCHES:
+            self._seconds[threaded] = min(self._seconds[threaded], seconds)
+
+
+@cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has none of its parent's threads."""
+    return ThreadPoolExecutor(MOST_THREADS - 1, "replaycli-decode")
+
+
+class Prefetcher:
+    """Keeps a gather whose pages are not cached from reading much more than its rows, or waiting on each.
+
+    By default, each missing page brings in hundreds of kilobytes around it. That is switched off, and while pages keep
+    missing, all of a batch's pages are requested at once before it is gathered. There is one for each map.
+    """
+
+    def __init__(self, memory: mmap.mmap) -> None:
+        self._memory = memory
+        self._cold_for = 1
+        self._pages_read = _pages_read()
+        with suppress(OSError, AttributeError):
+            memory.madvise(mmap.MADV_RANDOM)
+
+    def wrap(self, gather: Gather, spans: Sequence[Spans]) -> Gather:
+        """`gather`, with its pages requested first while the file is cold. It is as quick as before on a warm one."""
+        if not spans or not hasattr(mmap, "MADV_WILLNEED"):
+            return gather
+        clock = time.perf_counter
+
+        def watched(indices: Array) -> Block:
+            if self._cold_for:
+                _request_pages(self._memory, spans, indices.reshape(-1))
+            began = clock()
+            rows = gather(indices)
+            if self._cold_for or clock() - began > SLOW_SECONDS:
+                before, self._pages_read = self._pages_read, _pages_read()
+                missing = (self._pages_read - before) * ROWS_PER_MISS > indices.size
+                self._cold_for = QUIET_BATCHES if missing else max(self._cold_for - 1, 0)
+            return rows
+
+        return watched
+
+
+def _request_pages(memory: mmap.mmap, spans: Sequence[Spans], indices: Array) -> None:
+    """Start reading the rows' pages, without waiting. Pages that touch are asked for together."""
+    if not len(indices):
+        return
+    found = [span(indices) for span in spans]
+    starts = np.sort(np.concatenate([addresses for addresses, _ in found])) // mmap.PAGESIZE * mmap.PAGESIZE
+    stops = np.sort(np.concatenate([addresses + lengths for addresses, lengths in found]))
+    breaks = starts[1:] >= stops[:-1] + mmap.PAGESIZE
+    runs = zip(starts[np.append(True, breaks)].tolist(), stops[np.append(breaks, True)].tolist(), strict=True)
+    with suppress(OSError):
+        for start, stop in runs:
+            while start < stop:
+                memory.madvise(mmap.MADV_WILLNEED, start, min(stop - start, MOST_REQUEST_BYTES))
+                start += MOST_REQUEST_BYTES
+
+
+def _pages_read() -> int:
+    """How many pages this process has had from a disk."""
+    if sys.platform == "win32":
+        return 0
+    import resource
+
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_majflt + usage.ru_inblock // BLOCKS_PER_PAGE

@@ -14,10 +14,9 @@ from replaycli.errors import FormatError, InputError
 from replaycli.public import public
 from replaycli.schema import Array, Block, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Buffer, Gather
-from replaycli.store.chunks import Chunks, find_chunks, read_direct
+from replaycli.store.chunks import Chunks, MappedRows, Prefetcher, find_chunks, map_field, map_file, read_direct
 from replaycli.store.codecs import NONE, compression_of, largest_compression
 from replaycli.store.hdf5 import check_row_sizes, check_written, datasets_in, member, open_hdf5, reading
-from replaycli.store.mapped import MappedRows, Prefetcher, map_field, map_file
 from replaycli.store.metadata import Metadata, check_format, read_metadata
 from replaycli.store.sharding.labels import ShardLabel, read_label
 

@@ -83,10 +83,8 @@ def write_metadata(file: h5py.File, metadata: Metadata) -> None:
         "history": json.dumps(metadata.history, allow_nan=False),
         "checksums": json.dumps(dict(metadata.checksums)),
     }
-    if metadata.partition_rule is not None:
-        entries["partition_rule"] = metadata.partition_rule
-    if metadata.origins is not None:
-        entries[ORIGINS_ENTRY] = metadata.origins
+    optional = {"partition_rule": metadata.partition_rule, ORIGINS_ENTRY: metadata.origins}
+    entries |= {name: text for name, text in optional.items() if text is not None}
     for name, value in entries.items():
         group.create_dataset(name, data=value, track_times=False)
     for owner, attributes in metadata.attributes.items():
@@ -127,7 +125,7 @@ def history_step(
     }
 
 
-def amended(metadata: Metadata, **entries: Any) -> Metadata:
+def amend_last_step(metadata: Metadata, **entries: Any) -> Metadata:
     """The metadata with these entries in the last step of its history, if it has one."""
     return replace(metadata, history=(*metadata.history[:-1], *(step | entries for step in metadata.history[-1:])))
 

@@ -12,7 +12,7 @@ from replaycli.schema import Block
 from replaycli.store.buffer import Buffer, block_rows, compute_checksum
 from replaycli.store.checksums import FieldChecksum
 from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.metadata import Metadata, amended
+from replaycli.store.metadata import Metadata, amend_last_step
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.tasks import shard_ranges
 
@@ -93,4 +93,4 @@ def verify_fields(buffer: Buffer, names: Iterable[str], metadata: Metadata, repo
 def with_mismatches(metadata: Metadata, mismatches: Mapping[Path, Sequence[str]]) -> Metadata:
     """The metadata, whose last step records the fields of each input file that did not match their checksums."""
     record = [{"name": path.name, "fields": list(names)} for path, names in mismatches.items() if names]
-    return amended(metadata, mismatches=record) if record else metadata
+    return amend_last_step(metadata, mismatches=record) if record else metadata

@@ -19,7 +19,7 @@ from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_checksums
 from replaycli.store.codecs import NONE, check_compression, creation_options
 from replaycli.store.hdf5 import create_hdf5
-from replaycli.store.metadata import Metadata, amended, write_metadata
+from replaycli.store.metadata import Metadata, amend_last_step, write_metadata
 from replaycli.store.sharding.labels import label_shards, shard_name
 from replaycli.store.sharding.sets import atomic_shard_folder, check_shard_folder, cut_into_shards, parse_shard_size
 
@@ -114,7 +114,7 @@ def with_storage_options(metadata: Metadata, compression: str | None, shard_size
         storage["shard_size"] = shard_size if of_bytes else number
     if not storage or not metadata.history:
         return metadata
-    return amended(metadata, options={**metadata.history[-1].get("options", {}), **storage})
+    return amend_last_step(metadata, options={**metadata.history[-1].get("options", {}), **storage})
 
 
 def finish_shards(
@@ -268,8 +268,8 @@ def _index_bytes(field: Field, rows: int | None, compression: str) -> int:
 def _as_stored(metadata: Metadata, fields: Mapping[str, Field], file: FinishedFile) -> Metadata:
     """The metadata as this file stores it. The last step of the history records the checksum of its rows."""
     rule = metadata.partition_rule or DEFAULT_PARTITION_RULE
-    kept_rule = None if rule == DEFAULT_PARTITION_RULE and "costs" not in fields else rule
-    return replace(amended(metadata, checksum=file.checksum), checksums=file.checksums, partition_rule=kept_rule)
+    kept = None if rule == DEFAULT_PARTITION_RULE and "costs" not in fields else rule
+    return amend_last_step(replace(metadata, checksums=file.checksums, partition_rule=kept), checksum=file.checksum)
 
 
 def _checked_length(block: Block, fields: Mapping[str, Field], first_row: int) -> int:

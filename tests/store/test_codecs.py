@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store import mapped as mapped_module
-from replaycli.store.mapped import DecodedRows, map_field, map_file
+from replaycli.store import chunks
+from replaycli.store.chunks import DecodedRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
 CODECS = ["gzip", "lzf", "zstd"]
@@ -85,7 +85,7 @@ def test_no_rows(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_threads_give_the_same_rows_also_in_a_forked_child(tmp_path, monkeypatch):
-    monkeypatch.setattr(mapped_module, "_cores", lambda: 4)
+    monkeypatch.setattr(chunks, "_cores", lambda: 4)
     rows = frame_rows()
     buffer = replaycli.open(write_rows(tmp_path / "a.h5", rows, compression="zstd"))
 

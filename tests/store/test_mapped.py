@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store import mapped as mapped_module
-from replaycli.store.mapped import DecodedRows, EndToEndRows, ScatteredRows, map_field, map_file
+from replaycli.store import chunks
+from replaycli.store.chunks import DecodedRows, EndToEndRows, ScatteredRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
 
@@ -186,7 +186,7 @@ def test_a_system_without_maps_reads_through_h5py(tmp_path, monkeypatch):
 
     rows = varied_rows()
     path = write_rows(tmp_path / "a.h5", rows)
-    monkeypatch.setattr("replaycli.store.mapped.mmap.mmap", refuse)
+    monkeypatch.setattr("replaycli.store.chunks.mmap.mmap", refuse)
     assert_reads_back(path, rows)
 
 
@@ -223,9 +223,9 @@ def test_a_cold_file_is_read_only_where_the_batch_is(tmp_path, options):
 
 def test_pages_are_asked_for_only_while_they_are_missing(tmp_path, monkeypatch):
     asked, pages = [], [0]
-    monkeypatch.setattr(mapped_module, "SLOW_SECONDS", 0)
-    monkeypatch.setattr(mapped_module, "_pages_read", lambda: pages[0])
-    monkeypatch.setattr(mapped_module, "_request_pages", lambda *arguments: asked.append(True))
+    monkeypatch.setattr(chunks, "SLOW_SECONDS", 0)
+    monkeypatch.setattr(chunks, "_pages_read", lambda: pages[0])
+    monkeypatch.setattr(chunks, "_request_pages", lambda *arguments: asked.append(True))
     sampler = replaycli.UniformSampler(replaycli.open(write_rows(tmp_path / "a.h5", make_rows())), seed=0)
 
     def askings(batches, pages_a_batch):
@@ -235,4 +235,4 @@ def test_pages_are_asked_for_only_while_they_are_missing(tmp_path, monkeypatch):
             sampler.sample(32)
         return len(asked)
 
-    assert [askings(20, 0), askings(20, 50), askings(20, 0)] == [1, 19, mapped_module.QUIET_BATCHES]
+    assert [askings(20, 0), askings(20, 50), askings(20, 0)] == [1, 19, chunks.QUIET_BATCHES]

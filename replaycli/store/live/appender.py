@@ -14,16 +14,27 @@ from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
 from replaycli.reporting import listed
 from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
-from replaycli.store.live.fields import ExtraFields, completed_types, flattened, inferred_types, presence_masks
+from replaycli.store.live.fields import (
+    RowFormat,
+    as_numbers,
+    checked_array,
+    checked_priorities,
+    completed_types,
+    flattened,
+    inferred_types,
+    leading_shape,
+    presence_masks,
+)
 from replaycli.store.live.numbering import ParallelNumbering, ResetDetector, StreamNumbering, fresh_ids
 from replaycli.store.live.rings import IDS_PER_STREAM, NEVER, OWN_COLUMNS, Rings, build_rings
-from replaycli.store.live.rows import RowFormat, as_numbers, checked_array, checked_priorities, leading_shape
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.live.writer_file import WriterFile
 
 
 class Appender:
     """The one writer of a live file, behind `LiveBuffer`'s methods. It may change the dicts that it is given."""
+
+    _eviction: EpisodeEviction | None
 
     def __init__(self, file: WriterFile, rings: Rings) -> None:
         self.file = file
@@ -108,7 +119,7 @@ class Appender:
         state = self.rings.state()
         self.rings.commit(state._replace(lo=state.hi, marked_lo=state.marked_hi, holes=0))
         if self._eviction:
-            self._eviction.forget_all()
+            self._eviction = EpisodeEviction(self.rings)
 
     def prioritize(self, slots: Array, raw: Array) -> None:
         """Store the raw priorities of these slots, which also makes `priorities` a field."""
@@ -132,7 +143,6 @@ class Appender:
         self._capacity = settings.capacity or sys.maxsize
         self._marked_capacity = settings.partition_capacity or 0
         self._format = RowFormat(rings.types)
-        self._extras = ExtraFields(self._format)
         self._names = self._format.names if settings.fields_known else frozenset()
         rules = settings.rules(rings.types, rings.metadata.partition_rule) if settings.fields_known else (None, None)
         self._admit, self._partition_rule = rules
@@ -148,7 +158,7 @@ class Appender:
     def _checked(self, given: dict[str, Any], rows: tuple[int, ...], *, parallel: bool) -> Block:
         priorities = given.pop("priorities", None)
         own = {} if priorities is None else {"priorities": checked_priorities(priorities, rows)}
-        if given.keys() != self._names or (parallel and self._extras.any):
+        if given.keys() != self._names or (parallel and self._format.has_extras):
             given = self._completed(flattened(given, self._names), rows, parallel=parallel)
         return self._format.checked(given, rows) | own
 
@@ -216,10 +226,9 @@ class Appender:
         self._sparse |= self._names - flat.keys() if first else self._names ^ flat.keys()
         present = presence_masks(flat, self._names, rows[0], self._sparse) if parallel else {}
         row_format = self._format if known else RowFormat(inferred_types(flat, many=bool(rows)))
-        extras = self._extras if known else ExtraFields(row_format)
-        gained = extras.gained(flat, present, many=bool(rows), first=first)
+        gained = row_format.gained(flat, present, many=bool(rows), first=first)
         if known and not gained:
-            return extras.completed(flat, present, rows)
+            return row_format.completed(flat, present, rows)
         if self._field_rewrites > (limit := current_limits().sparse_keys):
             raise UsageError(
                 f"the rows keep bringing new keys, now {listed(gained)}, and each would fill every row; nothing was "
@@ -228,7 +237,7 @@ class Appender:
         types = completed_types(row_format.types | gained)
         settings.rules(types, self.rings.metadata.partition_rule)
         row_format = RowFormat(types)
-        checked = row_format.checked(ExtraFields(row_format).completed(flat, present, rows), rows)
+        checked = row_format.checked(row_format.completed(flat, present, rows), rows)
         self.rewrite(types)
         self._field_rewrites += 1
         return checked
@@ -283,9 +292,6 @@ class EpisodeEviction:
         """Take note of new rows, which the ring counts from `counter`."""
         self._retired[slots] = NEVER
         self._last_rows.update(zip(self._ids[slots].tolist(), range(counter, counter + len(slots)), strict=True))
-
-    def forget_all(self) -> None:
-        self._last_rows.clear()
 
     def evict(
         self, state: State, hi: int, capacity: int, is_running: Callable[[int], bool]

@@ -40,7 +40,6 @@ from replaycli.store.live.tracker import (
     is_same_buffer,
 )
 from replaycli.store.live.writer_file import deferred_signals
-from replaycli.store.metadata import Metadata
 
 READ_ATTEMPTS = 20
 
@@ -108,10 +107,6 @@ class LiveBuffer(RingBuffer):
         """Empty until they are known, from `fields=` or from the first row."""
         rings = self._rings()
         return rings.fields(rings.state()) if rings.settings.fields_known else {}
-
-    @property
-    def metadata(self) -> Metadata:
-        return self._rings().metadata
 
     @property
     def capacity(self) -> int | None:
@@ -194,10 +189,10 @@ class LiveBuffer(RingBuffer):
     def _unpickle(cls, path: Path, buffer_id: BufferId = None, rows: Fingerprints | None = None) -> Buffer:
         """A copy that only reads; or the finished file, if it has been closed. Old pickles have only the path."""
         file = open_finished_or_live(path, live_rings)
-        if not is_same_buffer(file, buffer_id, rows or {}, path):
+        if not is_same_buffer(file, buffer_id, rows or {}):
             return ReplacedBuffer(path, (LiveBuffer._unpickle, (path, buffer_id, rows)))
         if isinstance(file, Rings):
-            buffer_id = buffer_id if has_id(file, buffer_id, path) else None
+            buffer_id = buffer_id if has_id(file, buffer_id) else None
             return LiveBuffer(FileTracker(path, path.absolute(), buffer_id or file.run or None), file, None)
         return file
 
@@ -238,7 +233,7 @@ class LiveBuffer(RingBuffer):
         """Become a reader of the finished file, which has just taken the live one's place."""
         assert self._appender is not None
         file, rings = self._appender.file, self._appender.rings
-        self._tracker = FileTracker(file.path, self._location(), rings.run or checksum)
+        self._tracker = FileTracker(file.path, self._location(self._appender), rings.run or checksum)
         self._tracker.ends_with(rings)
         # A write that a signal handler has interrupted may go on.
         rings.commit = lambda state: file.check_open()
@@ -252,11 +247,10 @@ class LiveBuffer(RingBuffer):
         if appender.rings.state().next_serial != self._state_at_close.next_serial:
             appender.file.check_open()
 
-    def _location(self) -> Path:
+    def _location(self, appender: Appender) -> Path:
         """The path that the user gave, for as long as that leads to the file."""
-        assert self._appender is not None
-        file, given = self._appender.file, self._tracker.location
-        place = self._appender.rings.find(file.location) or file.location
+        file, given = appender.file, self._tracker.location
+        place = appender.rings.find(file.location) or file.location
         return given if given.resolve() == place else place
 
     def _share(self, *, numbered: bool) -> None:
@@ -266,7 +260,7 @@ class LiveBuffer(RingBuffer):
                 rings = self._appender.rings
                 if numbered and not rings.run:
                     rings.run = secrets.randbits(52) + 1
-                self._tracker = FileTracker(self.path, self._location(), rings.run or None)
+                self._tracker = FileTracker(self.path, self._location(self._appender), rings.run or None)
 
     def _rings(self) -> Rings:
         if (appender := self._appender) is not None:

@@ -71,6 +71,10 @@ class RingBuffer(Buffer):
     @abstractmethod
     def _contents(self) -> Contents: ...
 
+    @property
+    def metadata(self) -> Metadata:
+        return self._contents().rings.metadata
+
     def __len__(self) -> int:
         return self._contents().state.rows
 
@@ -106,10 +110,6 @@ class FrozenView(RingBuffer):
     def __init__(self, path: Path, contents: Contents) -> None:
         self.path, self._fixed = path, contents
         self.fields = contents.rings.fields(contents.state) if contents.rings.settings.fields_known else {}
-
-    @property
-    def metadata(self) -> Metadata:
-        return self._fixed.rings.metadata
 
     def serials(self) -> Array:
         return self._read_slots(self._fixed, self._fixed.all_slots(), ["serial"])["serial"]

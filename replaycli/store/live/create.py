@@ -18,10 +18,9 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.buffer import LiveBuffer
-from replaycli.store.live.fields import declared_types, is_extra
+from replaycli.store.live.fields import DEFAULTS, declared_types, is_extra
 from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
-from replaycli.store.live.rows import DEFAULTS
 from replaycli.store.live.settings import Settings, stored_settings
 from replaycli.store.live.snapshot import Snapshot
 from replaycli.store.live.state import PRIORITIZED, State

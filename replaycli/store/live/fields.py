@@ -1,22 +1,26 @@
-"""A live buffer's fields: declared by `fields=`, inferred from its first row, or gained when later rows bring extras.
+"""A live buffer's fields, and the conversion of what a training loop passes to their types, which must lose nothing.
 
-An extra is a field outside the standard ones. Only some rows may bring it, as with an info key at an episode's end.
+Fields are declared by `fields=`, inferred from the first row, or gained when later rows bring extras. An extra is a
+field outside the standard ones. Only some rows may bring it, as with an info key at an episode's end.
 """
 
 from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Set
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from replaycli.errors import UsageError
+from replaycli.dtypes import cast_checked, is_large, stack_exactly
+from replaycli.errors import InputError, UsageError
 from replaycli.expressions.names import SHORT_FORMS
 from replaycli.reporting import listed
 from replaycli.schema import (
     FIXED_DTYPES,
     FLAG,
+    NUMERIC_KINDS,
     STANDARD_NAMES,
     Array,
     Block,
@@ -24,16 +28,17 @@ from replaycli.schema import (
     absent_value,
     format_errors,
     in_standard_order,
+    invalid_priorities,
     known_name,
     members,
     root_of,
 )
 from replaycli.store.live.rings import OWN_COLUMNS
-from replaycli.store.live.rows import DEFAULTS, RowFormat, as_numbers, checked_array
 
 # Taken for extra fields, these would leave `timeouts` or `priorities` at its default in silence.
 SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "priority", *SHORT_FORMS)
 LEAST_SIMILARITY = 0.85
+DEFAULTS = {"timeouts": False, "next_known": True, "source_serial": -1}
 
 
 def declared_types(fields: object) -> dict[str, Field]:
@@ -83,28 +88,55 @@ def is_extra(name: str) -> bool:
     return root_of(name) not in STANDARD_NAMES and name not in DEFAULTS
 
 
-class ExtraFields:
-    """Completes rows that lack extras: with `absent_value`, and for an integer or flag, false in its `known_name`."""
+class RowFormat:
+    """Checks and stores rows against the fields that a caller gives, which are all but `OWN_COLUMNS`.
 
-    def __init__(self, row_format: RowFormat) -> None:
-        self._format = row_format
-        extras = {name: field for name, field in row_format.types.items() if is_extra(name)}
-        self._flags = {name: known_name(name) for name in row_format.types if extras.get(known_name(name)) == FLAG}
+    It completes rows that lack extras: with `absent_value`, and for an integer or flag, false in its `known_name`.
+    """
+
+    def __init__(self, types: Mapping[str, Field]) -> None:
+        self.types = {name: field for name, field in types.items() if name not in OWN_COLUMNS}
+        self.names = frozenset(self.types)
+        self.defaults = {name: value for name, value in DEFAULTS.items() if name in self.types}
+        self._plan = [
+            (name, field.dtype, field.shape, _safe_types(field), _float_limit(field))
+            for name, field in self.types.items()
+        ]
+        extras = {name: field for name, field in self.types.items() if is_extra(name)}
+        self._flags = {name: known_name(name) for name in self.types if extras.get(known_name(name)) == FLAG}
         self._fillers = {
             name: np.full(field.shape, absent_value(field.dtype), field.dtype)
             for name, field in extras.items()
             if name not in self._flags.values()
         }
         self._unflagged = frozenset(name for name in self._fillers if _needs_flag(name, extras[name])) - {*self._flags}
-        self.any = bool(extras)
-        self._required = row_format.names - extras.keys() - row_format.defaults.keys()
+        self.has_extras = bool(extras)
+        self._required = self.names - extras.keys() - self.defaults.keys()
         self._partners = {name: partner for name in extras if (partner := _partner_of(name))}
+
+    def write(self, row: dict[str, Any], columns: Mapping[str, Array], slot: int) -> None:
+        """Store one row that has just these fields. If it is refused, the slot holds rubbish."""
+        for name, dtype, shape, safe, limit in self._plan:
+            value = row[name]
+            kind = type(value)
+            # What surely fits skips the checks, which cost more than all the rest.
+            if not (
+                (kind is np.ndarray and value.dtype is dtype and value.shape == shape)
+                or kind in safe
+                or (isinstance(value, float) and -limit < value < limit)
+            ):
+                value = checked_array(name, value, self.types[name])
+            columns[name][slot] = value
+
+    def checked(self, given: dict[str, Any], rows: tuple[int, ...]) -> Block:
+        """Rows that have just these fields, as arrays of their types. `rows` is their number, or () for one row."""
+        return {name: checked_array(name, given[name], field, rows) for name, field in self.types.items()}
 
     def gained(
         self, flat: dict[str, Any], present: Mapping[str, Array], *, many: bool, first: bool
     ) -> dict[str, Field]:
         """The fields that the buffer needs for these rows, and does not have. `first` says that it never had a row."""
-        types, new = self._format.types, [name for name in flat if name not in self._format.names]
+        types, new = self.types, [name for name in flat if name not in self.names]
         required = self._required | {name for name, partner in self._partners.items() if partner in flat}
         if new or not required <= flat.keys():
             self._check_names(flat, required, new, first=first)
@@ -123,19 +155,19 @@ class ExtraFields:
 
     def completed(self, flat: dict[str, Any], present: Mapping[str, Array], rows: tuple[int, ...]) -> dict[str, Any]:
         """The rows with every field of the buffer, which must already have all that they need: see `gained`."""
-        complete = self._format.defaults | self._fillers | {flag: name in flat for name, flag in self._flags.items()}
+        complete = self.defaults | self._fillers | {flag: name in flat for name, flag in self._flags.items()}
         if rows:
             complete = {name: np.full(rows + np.shape(one), one) for name, one in complete.items() if name not in flat}
         complete |= flat
         for name, has in present.items():
-            values = checked_array(name, flat[name], self._format.types[name], rows)
+            values = checked_array(name, flat[name], self.types[name], rows)
             complete[name] = np.where(has.reshape(-1, *[1] * (values.ndim - 1)), values, self._fillers.get(name, False))
             if name in self._flags:
                 complete[self._flags[name]] = has
         return complete
 
     def _check_names(self, flat: Mapping[str, Any], required: Set[str], new: list[str], *, first: bool) -> None:
-        problems, types = [], self._format.types
+        problems, types = [], self.types
         if missing := [name for name in types if name in required and name not in flat]:
             problems.append(f"lacks {listed(missing)}")
         late = () if first else [name for name in new if _partner_of(name) in types]
@@ -175,6 +207,76 @@ def presence_masks(flat: dict[str, Any], whole: frozenset[str], environments: in
             masked = [name for name in members(group + slash + key[1:], flat) if {name, known_name(name)} & sparse]
             present |= {name: present.get(name, own) & own for name in masked}
     return {name: has for name, has in present.items() if is_extra(name) and not has.all()}
+
+
+def leading_shape(given: Mapping[str, Any]) -> tuple[int, ...]:
+    """(N,) for N given rows, by their `terminals`."""
+    if "terminals" not in given:
+        raise UsageError("the rows lack terminals; nothing was added")
+    rows = as_numbers("terminals", given["terminals"]).shape
+    if len(rows) != 1:
+        raise UsageError(f"terminals must have one flag for each row, not the shape {rows}; `add` takes one row")
+    return rows
+
+
+def as_numbers(name: str, value: object) -> Array:
+    """A field's value as a numeric array of any dtype and shape."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"{name} is not an array of numbers ({error}); nothing was added") from error
+    if array.dtype.kind not in NUMERIC_KINDS:
+        raise UsageError(f"{name} must hold numbers that numpy has a type for, not {value!r:.60}; nothing was added")
+    if array is value or not array.ndim or hasattr(value, "dtype") or array.dtype != np.float64 or not is_large(array):
+        return array
+    # numpy has joined the numbers of a list as floats, which may have rounded an integer among them.
+    exact, rounds = stack_exactly(np.array(value, object).ravel().tolist())
+    if rounds:
+        raise UsageError(f"{name} mixes numbers that no one dtype holds exactly: {value!r:.60}; nothing was added")
+    return exact.reshape(array.shape)
+
+
+def checked_array(name: str, value: object, field: Field, rows: tuple[int, ...] = ()) -> Array:
+    """The value as an array of the field's dtype, with `rows` before its shape. A cast that loses is refused."""
+    array = as_numbers(name, value)
+    if array.shape != rows + field.shape:
+        raise UsageError(f"{name} must have the shape {rows + field.shape}, not {array.shape}; nothing was added")
+    if array.dtype == field.dtype:
+        return array
+    cast, changed = cast_checked(array, field.dtype)
+    if np.count_nonzero(changed):
+        raise UsageError(
+            f"{name} is {field.dtype}, which can't hold {array[changed].flat[0]}; nothing was added "
+            "(fields= in replaycli.create sets the types)"
+        )
+    return cast
+
+
+def checked_priorities(value: object, rows: tuple[int, ...] = ()) -> Array:
+    """The priorities that come with new rows, as float64."""
+    priorities = checked_array("priorities", value, OWN_COLUMNS["priorities"], rows)
+    if np.count_nonzero(wrong := invalid_priorities(priorities)):
+        raise UsageError(
+            f"priorities must be finite numbers from 0 up, not {priorities[wrong].flat[0]}; nothing was added"
+        )
+    return priorities
+
+
+def check_stored_priorities(raw: Array, path: Path) -> None:
+    """Refuse a file whose `priorities` field can't be sampled from."""
+    if len(wrong := np.flatnonzero(invalid_priorities(raw))):
+        raise InputError(
+            f"{path}: the priority of row {wrong[0]} is {raw[wrong[0]]}, where a finite number from 0 up was expected; "
+            "mend or drop the field with `replaycli set`"
+        )
+
+
+def _safe_types(field: Field) -> frozenset[type]:
+    return frozenset() if field.shape else frozenset((field.dtype.type, bool, np.bool_))
+
+
+def _float_limit(field: Field) -> float:
+    return float(np.finfo(field.dtype).max) if field.dtype.kind == "f" and not field.shape else 0.0
 
 
 def _declared(fields: Mapping[Any, Any], prefix: str) -> dict[str, Field]:

@@ -11,9 +11,8 @@ from replaycli.episodes.succession import next_episode, same_episode
 from replaycli.errors import FormatError, InputError, UsageError
 from replaycli.schema import Array, root_of
 from replaycli.store.buffer import Buffer
-from replaycli.store.live.fields import with_own_columns
+from replaycli.store.live.fields import check_stored_priorities, with_own_columns
 from replaycli.store.live.rings import IDS_PER_STREAM, INT64, NEVER, Rings, build_rings
-from replaycli.store.live.rows import check_stored_priorities
 from replaycli.store.live.settings import MOST_SERIALS, Counters, Settings
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.metadata import Metadata

@@ -208,5 +208,4 @@ def _states(block: Block, names: list[str]) -> Array:
 
 def _distances(states: Array, others: Array) -> Array:
     with np.errstate(all="ignore"):
-        distances: Array = np.nan_to_num(np.abs(states.astype(np.float64) - others), posinf=0).sum(1)
-    return distances
+        return np.asarray(np.nan_to_num(np.abs(states.astype(np.float64) - others), posinf=0).sum(1))

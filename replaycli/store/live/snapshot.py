@@ -22,7 +22,7 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.contents import Contents, RingBuffer
 from replaycli.store.live.lock import has_writer
 from replaycli.store.live.rings import IDS_PER_STREAM, INT64, Rings, build_rings, live_rings
-from replaycli.store.live.settings import ENTRY, Counters
+from replaycli.store.live.settings import ENTRY
 from replaycli.store.live.state import State, fence
 from replaycli.store.metadata import Metadata
 from replaycli.store.temporary import scratch
@@ -56,12 +56,11 @@ class Snapshot(RingBuffer):
 
     @property
     def metadata(self) -> Metadata:
-        rings, state = self._contents().rings, self._state
-        counters = Counters(state.next_serial, (state.hi, state.marked_hi), state.top_priority, rings.run)
-        metadata = replace(rings.metadata, values={**rings.metadata.values, ENTRY: rings.settings.to_json(counters)})
+        rings = self._contents().rings
+        values = {**rings.metadata.values, ENTRY: rings.settings.to_json(rings.counters(self._state))}
         default = DEFAULT_PARTITION_RULE if "costs" in self.fields else None
-        rule = metadata.partition_rule if rings.settings.fields_known else None
-        return replace(metadata, partition_rule=rule or default)
+        rule = rings.metadata.partition_rule if rings.settings.fields_known else None
+        return replace(rings.metadata, values=values, partition_rule=rule or default)
 
     def write(self, path: Path) -> None:
         """As a finished file, which replaces whatever is there."""

@@ -80,7 +80,7 @@ class FileTracker:
             return None
         # Without an id, all that shows a closed buffer to have been resumed is another step in the history.
         unproven = self.buffer_id is None and rings.state().flags & CLOSED and rings.mapped
-        ours = is_same_buffer(file, self.buffer_id, fingerprints_of(rings), place) and not (
+        ours = is_same_buffer(file, self.buffer_id, fingerprints_of(rings)) and not (
             unproven and len(file.metadata.history) <= len(rings.metadata.history)
         )
         if isinstance(file, Rings):
@@ -88,7 +88,7 @@ class FileTracker:
         with file:
             if not ours:
                 return None
-            newer = _counters(file, place).next_serial > given
+            newer = _counters(file).next_serial > given
             return self._temporary_rings(file) if newer or not rings.mapped else rings
 
     def _temporary_rings(self, file: FileBuffer) -> Rings:
@@ -132,21 +132,21 @@ class ReplacedBuffer(Buffer):
     fields = metadata = property(_refuse)
 
 
-def is_same_buffer(file: Rings | Buffer, buffer_id: BufferId, rows: Fingerprints, path: Path) -> bool:
+def is_same_buffer(file: Rings | Buffer, buffer_id: BufferId, rows: Fingerprints) -> bool:
     """Whether this is the buffer that had that id and those rows, or an earlier copy of it.
 
     The id alone won't do: a copy may be older than it, and runs that start from copies of one file share it.
     """
-    given = file.state().next_serial if isinstance(file, Rings) else _counters(file, path).next_serial
+    given = _counters(file).next_serial
     same = _same_rows(file, given, rows)
-    return same is not False if has_id(file, buffer_id, path) else bool(same) and given <= max(rows) + 1
+    return same is not False if has_id(file, buffer_id) else bool(same) and given <= max(rows) + 1
 
 
-def has_id(file: Rings | Buffer, buffer_id: BufferId, path: Path) -> bool:
+def has_id(file: Rings | Buffer, buffer_id: BufferId) -> bool:
     """Whether this is the buffer with that id, or was made from it."""
     if isinstance(buffer_id, str):
         return any(step.get("checksum") == buffer_id for step in file.metadata.history)
-    return buffer_id is None or buffer_id == (file.run if isinstance(file, Rings) else _counters(file, path).run)
+    return buffer_id is None or buffer_id == _counters(file).run
 
 
 def fingerprints_of(rings: Rings) -> Fingerprints:
@@ -196,5 +196,5 @@ def _stamp(status: os.stat_result, rings: Rings) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_ctime_ns, rings.state().next_serial
 
 
-def _counters(file: Buffer, path: Path) -> Counters:
-    return stored_settings(file.metadata, path)[1]
+def _counters(file: Rings | Buffer) -> Counters:
+    return file.counters(file.state()) if isinstance(file, Rings) else stored_settings(file.metadata, file.path)[1]

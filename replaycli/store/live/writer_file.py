@@ -16,7 +16,7 @@ from typing import TypeVar
 
 from replaycli.errors import OutputError, UsageError, cause_of
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.store.atomic import sync, sync_folder
+from replaycli.store.atomic import WriteError, sync, sync_folder
 from replaycli.store.live.lock import WriterLock, has_writer, identity_at
 from replaycli.store.live.rings import Rings
 from replaycli.store.live.state import CLOSED, MOVED, State
@@ -95,7 +95,7 @@ class WriterFile:
     def _failure(self, error: Exception) -> OutputError:
         gone = isinstance(error, FileNotFoundError) and not self.location.parent.exists()
         cause = f"its folder is gone; make {self.location.parent} and try again" if gone else cause_of(error)
-        return OutputError(f"can't write {self.path}: {cause}")
+        return WriteError(self.path, cause)
 
     def _may_take(self, path: Path, rings: Rings) -> bool:
         return identity_at(path) in (None, rings.identity) and (self.lock.covers(path) or not has_writer(path))

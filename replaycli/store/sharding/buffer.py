@@ -22,11 +22,10 @@ from replaycli.public import public
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, Field, in_standard_order, known_flags
 from replaycli.store.buffer import Buffer, Gather, gatherer
-from replaycli.store.chunks import Chunks, concatenate_chunks
+from replaycli.store.chunks import Chunks, DecodedRows, Prefetcher, ScatteredRows, concatenate_chunks
 from replaycli.store.codecs import NONE
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.joins import NORMALIZATION, SOURCE_IDS, check_normalized_alike
-from replaycli.store.mapped import DecodedRows, Prefetcher, ScatteredRows
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.labels import ShardLabel, missing_shards, of_one_set
 from replaycli.store.sharding.metadata import (

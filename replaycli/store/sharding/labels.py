@@ -62,13 +62,11 @@ def read_label(file: h5py.File, path: Path) -> ShardLabel | None:
 
 def label_at(path: Path) -> ShardLabel | None:
     """As `read_label`, but None for anything that is not a sound shard."""
-    try:
-        if not path.is_file() or not h5py.is_hdf5(path):
-            return None
-        with open_hdf5(path) as file:
-            return read_label(file, path)
-    except (InputError, OSError):
-        return None
+    with suppress(InputError, OSError):
+        if path.is_file() and h5py.is_hdf5(path):
+            with open_hdf5(path) as file:
+                return read_label(file, path)
+    return None
 
 
 def missing_shards(labels: Iterable[ShardLabel | None]) -> str | None:

@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store.live import appender, buffer, rings, state
-from replaycli.store.live import rows as row_checks
+from replaycli.store.live import appender, buffer, fields, rings, state
 from tests.store.live.support import finished_numbers, names_in, numbers_in, put, row
 from tests.support import ROOT
 
@@ -171,7 +170,7 @@ def test_after_ctrl_c_the_sums_of_a_finished_buffer_are_right(tmp_path):
 def test_a_handler_cannot_add_in_the_middle_of_an_add(tmp_path):
     with replaycli.create(tmp_path / "a.h5", 9) as live:
         put(live, [0])
-        with signalled(0, lambda *_: put(live, [7]), row_checks), pytest.raises(replaycli.UsageError, match="handler"):
+        with signalled(0, lambda *_: put(live, [7]), fields), pytest.raises(replaycli.UsageError, match="handler"):
             put(live, [1])
         assert numbers_in(put(live, [2])) == [0, 2]
 
@@ -291,7 +290,7 @@ def test_a_handler_saves_a_sampler_whose_update_waits_for_the_add(tmp_path, monk
         sampler._lock.release()
         saved.extend(sampler.state_dict()["priorities"])
 
-    with signalled(0, handler, row_checks):
+    with signalled(0, handler, fields):
         put(live, [2])
     learner.join()
     assert (saved, live[:]["priorities"].tolist()) == ([1, 5], [1, 5, 1])
