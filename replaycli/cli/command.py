@@ -30,8 +30,6 @@ SHARED_OPTIONS = {
 }
 LIMIT_OPTION = typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit that an error names.")
 SIGPIPE = 13
-
-
 COMMANDS: dict[str, Callable[..., None]] = {}
 
 
@@ -39,6 +37,16 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     """Register `function(terminal, ...)` under its own name. Its annotations are its flags."""
     COMMANDS[function.__name__] = function
     return function
+
+
+def forwarded(parameters: dict[str, Any], *but: str) -> dict[str, Any]:
+    """The library's keywords, from the `locals()` with which a command starts.
+
+    Each flag goes under its own name, and the terminal as `reporter`. `files`, `output` and those in `but` are left to
+    the command.
+    """
+    flags = {name: value for name, value in parameters.items() if name not in ("terminal", "files", "output", *but)}
+    return {**flags, "reporter": parameters["terminal"]}
 
 
 def as_command(function: Callable[..., None]) -> Callable[..., None]:
@@ -51,15 +59,16 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         earlier = context.find_root().params
         quiet, strict, debug = (arguments.pop(name) or earlier.get(name, False) for name in SHARED_OPTIONS)
         terminal = Terminal(quiet=quiet, strict=strict)
-        with _errors_as_messages(terminal, debug=debug), catching_signals(watchdog.answer), terminal:
+        with _errors_as_messages(terminal, debug=debug), catching_signals(watchdog.answer), terminal.pipes:
             with limits(**parse_limits(arguments.pop("limit") or ())):
                 function(terminal, **arguments)
             sys.stdout.flush()
+            terminal.pipes.send()
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     _, *own = inspect.signature(function).parameters.values()
     for parameter in own:
-        _offer_choices(parameter)
+        _offer_choices(get_args(parameter.annotation)[-1])
     parameters = [
         inspect.Parameter("context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context),
         *own,
@@ -85,17 +94,17 @@ def _errors_as_messages(terminal: "Terminal", *, debug: bool) -> Iterator[None]:
         raise typer.Exit(SIGNAL_EXIT + getattr(interruption, "signal_number", signal.SIGINT)) from None
     except BrokenPipeError:
         # The reader has gone, as `head` does.
-        _settle_stdout()
+        _flush_stdout()
         raise typer.Exit(SIGNAL_EXIT + SIGPIPE) from None
     except Exception as error:
         if debug:
             raise
-        _settle_stdout()
+        _flush_stdout()
         terminal.error(_explain(error))
         raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
 
 
-def _settle_stdout() -> None:
+def _flush_stdout() -> None:
     """Flush what can be flushed and drop the rest, or Python would try again at exit, complain, and exit with 120."""
     try:
         sys.stdout.flush()
@@ -138,12 +147,7 @@ class PlainCommand(TyperCommand):
         return str(declared.help)
 
 
-def _offer_choices(parameter: inspect.Parameter) -> None:
+def _offer_choices(option: object) -> None:
     """Have the shell complete an option whose metavar is like `rows|episodes`. The library checks the value."""
-    for option in get_args(parameter.annotation):
-        if isinstance(option, OptionInfo) and option.metavar and "|" in option.metavar:
-            _offer(option, option.metavar.split("|"))
-
-
-def _offer(option: OptionInfo, choices: list[str]) -> None:
-    option.autocompletion = lambda: choices
+    if isinstance(option, OptionInfo) and "|" in (metavar := option.metavar or ""):
+        option.autocompletion = lambda: metavar.split("|")

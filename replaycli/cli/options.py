@@ -1,8 +1,6 @@
 """Arguments and options that several commands share."""
 
-import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 import typer
 
@@ -52,27 +50,6 @@ Scheduler: TypeAlias = Annotated[
 Seed: TypeAlias = Annotated[
     int | None, typer.Option(metavar="N", min=0, help="Seed of the random draws. Without it, one is drawn and shown.")
 ]
-
-
-# The annotation and default of each flag that says how an edit writes its output.
-OUTPUT_FLAGS: dict[str, tuple[Any, Any]] = {
-    "compression": (Compression, None),
-    "shard_size": (ShardSize, None),
-    "force": (Force, False),
-}
-
-
-def with_output_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Show typer the output flags in place of the command's `**writing`, which then receives them."""
-    *own, _ = inspect.signature(command).parameters.values()
-    flags = [
-        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        for name, (annotation, default) in OUTPUT_FLAGS.items()
-    ]
-    command.__signature__ = inspect.Signature([*own, *flags])  # type: ignore[attr-defined]
-    return command
-
-
 DatasetToLookAt: TypeAlias = Annotated[
     list[str] | None,
     typer.Argument(

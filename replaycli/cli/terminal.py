@@ -81,14 +81,6 @@ class Terminal(Reporter):
         with progress_bar(self.stderr, label, total) as advance:
             yield advance
 
-    def __enter__(self) -> Terminal:
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
-        with self.pipes:
-            if failure is None:
-                self.pipes.send()
-
     def _say(self, prefix: str, style: str, message: str) -> None:
         text = "\n".join(map(printable, self.pipes.renamed(message).split("\n")))
         if not sys.stderr.isatty():

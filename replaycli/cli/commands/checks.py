@@ -2,21 +2,23 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import replaycli
-from replaycli.cli.command import command
+from replaycli.cli.command import command, forwarded
 from replaycli.cli.options import (
     AsOne,
+    Compression,
     DatasetToLookAt,
     Files,
     FilesToLookAt,
+    Force,
     Jobs,
     Output,
     Scheduler,
-    with_output_flags,
+    ShardSize,
 )
 from replaycli.errors import UsageError
 
@@ -84,14 +86,10 @@ def _show_report(
         result[key] = list(map(terminal.pipes.renamed, result[key]))
     if as_json:
         print(json.dumps(result, indent=2, allow_nan=False))
-    elif len(paths) > 1:
-        from replaycli.cli.views.inspection import comparison_lines
-
-        print("\n".join(comparison_lines(result)))
     else:
-        from replaycli.cli.views.inspection import inspection_lines
+        from replaycli.cli.views.inspection import comparison_lines, inspection_lines
 
-        print("\n".join(inspection_lines(result)))
+        print("\n".join(comparison_lines(result) if len(paths) > 1 else inspection_lines(result)))
 
 
 @command
@@ -124,7 +122,6 @@ def validate(
 
 
 @command
-@with_output_flags
 def repair(
     terminal: "Terminal",
     files: Files,
@@ -144,7 +141,9 @@ def repair(
         list[str] | None,
         typer.Option(metavar="CHECK", help="Mend a check's findings without proof, such as jumps. Can be repeated."),
     ] = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Write a copy with what validate finds mended.
 
@@ -157,16 +156,7 @@ def repair(
       replaycli repair buffer.h5 -o mended.h5
       replaycli repair hopper.hdf5 --time-limit 1000
     """
+    options = forwarded(locals())
     path = terminal.pipes.dataset(files)
-    written = replaycli.repair(
-        path,
-        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
-        time_limit=time_limit,
-        keep_terminals=keep_terminals,
-        drop_duplicates=drop_duplicates,
-        drop_one_step=drop_one_step,
-        mend=mend,
-        reporter=terminal,
-        **writing,
-    )
-    terminal.wrote(written)
+    target = terminal.pipes.output(output, path, sharded=shard_size is not None)
+    terminal.wrote(replaycli.repair(path, target, **options))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import replaycli
-from replaycli.cli.command import command
+from replaycli.cli.command import command, forwarded
 from replaycli.cli.options import Compression, Force, Jobs, Output, Scheduler, ShardSize
 
 if TYPE_CHECKING:
@@ -20,10 +20,9 @@ def convert(
         list[str], typer.Argument(metavar="SRC...", help="The files or folders to read, or - for standard input.")
     ],
     output: Output = None,
-    names: Annotated[
+    map: Annotated[
         str | None,
         typer.Option(
-            "--map",
             metavar="NAMES",
             help="Say what each slot is (obs,action,reward,next_obs,mask), or name keys or columns (obs=obs_buf, "
             "obs=0:4). done is 1 where an episode ends, mask is 0 there, and - leaves a slot out.",
@@ -80,24 +79,11 @@ def convert(
       replaycli convert runs/*/buffer.pkl -o converted/ --jobs 4
       replaycli convert frames.h5 --compression zstd --shard-size 1GB -o frames/
     """
+    options = forwarded(locals(), "sources", "shard_size", "jobs", "scheduler")
+    options["pin"] = pin or ()
+
     from replaycli.parallel.workers import workers
 
-    options: dict[str, Any] = {
-        "map": names,
-        "select": select,
-        "assume_ordered": assume_ordered,
-        "unscale_actions": unscale_actions,
-        "layout": layout,
-        "save_layout": save_layout,
-        "pin": pin or (),
-        "no_guess": no_guess,
-        "time_limit": time_limit,
-        "ends": ends,
-        "dtype": dtype,
-        "compression": compression,
-        "dry_run": dry_run,
-        "force": force,
-    }
     terminal.mapping_is_result = dry_run
     if shard_size is None and _are_separate(sources, output):
         _convert_many(terminal, sources, output, {**options, "jobs": jobs, "scheduler": scheduler})
@@ -106,7 +92,7 @@ def convert(
     target = None if dry_run else terminal.pipes.output(output, path, sharded=shard_size is not None)
     # One output is one task, but the flags are checked, and said to be idle.
     with workers(jobs, scheduler, terminal):
-        written = replaycli.convert(path, target, shard_size=shard_size, reporter=terminal, **options).written
+        written = replaycli.convert(path, target, shard_size=shard_size, **options).written
     if written is None:
         terminal.status("wrote nothing: this was a dry run")
     else:
@@ -116,28 +102,25 @@ def convert(
 def _are_separate(sources: list[str], output: str | None) -> bool:
     """Whether each input gets an output of its own. Our own files are joined if they are given one file to go to."""
     from replaycli.inputs.opening import is_ours
+    from replaycli.inputs.outputs import names_folder
     from replaycli.store.paths import named_paths
 
-    paths = named_paths(sources)
-    if _is_folder(output) or len(paths) == 1:
-        return _is_folder(output)
+    paths, to_folder = named_paths(sources), output is not None and names_folder(output)
+    if to_folder or len(paths) == 1:
+        return to_folder
     to_one_file = len(sources) == 1 if output is None else output == "-" or bool(Path(output).suffix)
-    return not (to_one_file and all(map(is_ours, paths)))
-
-
-def _is_folder(output: str | None) -> bool:
-    from replaycli.inputs.outputs import names_folder
-
-    return output is not None and names_folder(output)
+    if to_one_file and all(map(is_ours, paths)):
+        return False
+    if to_one_file and output is not None:
+        raise replaycli.UsageError("several inputs need a folder, as in -o converted/; replaycli merge makes one file")
+    return True
 
 
 def _convert_many(terminal: "Terminal", sources: list[str], output: str | None, options: dict[str, Any]) -> None:
     from replaycli.store.paths import named_paths
 
-    if output is not None and not _is_folder(output) and (output == "-" or Path(output).suffix):
-        raise replaycli.UsageError("several inputs need a folder, as in -o converted/; replaycli merge makes one file")
     paths = named_paths([terminal.pipes.input(source) for source in sources])
-    outcomes = replaycli.convert_many(paths, output, reporter=terminal, **options)
+    outcomes = replaycli.convert_many(paths, output, **options)
     for outcome in outcomes:
         if outcome.error is not None:
             terminal.error(str(outcome.error))

@@ -1,14 +1,15 @@
 """The commands that write an edited copy of a dataset."""
 
 import os
+from collections.abc import Callable
 from itertools import takewhile
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import replaycli
-from replaycli.cli.command import command
-from replaycli.cli.options import File, Files, Jobs, Output, Scheduler, Seed, with_output_flags
+from replaycli.cli.command import command, forwarded
+from replaycli.cli.options import Compression, File, Files, Force, Jobs, Output, Scheduler, Seed, ShardSize
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
 
 
 @command
-@with_output_flags
 def merge(
     terminal: "Terminal",
     files: Annotated[
@@ -26,11 +26,9 @@ def merge(
         str, typer.Option("--output", "-o", metavar="OUT", help="Where to write, or - for standard output.")
     ],
     ratio: Annotated[
-        str | None, typer.Option("--ratio", metavar="A,B,...", help="Each input's part of --size, such as 0.9,0.1.")
+        str | None, typer.Option(metavar="A,B,...", help="Each input's part of --size, such as 0.9,0.1.")
     ] = None,
-    size: Annotated[
-        int | None, typer.Option("--size", metavar="N", help="With --ratio: how many rows to write.")
-    ] = None,
+    size: Annotated[int | None, typer.Option(metavar="N", help="With --ratio: how many rows to write.")] = None,
     common_fields: Annotated[
         bool, typer.Option("--common-fields", help="Leave out the fields that the inputs don't share.")
     ] = False,
@@ -42,7 +40,9 @@ def merge(
         ),
     ] = False,
     seed: Seed = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Join datasets in order, or mix them in a ratio.
 
@@ -54,55 +54,42 @@ def merge(
       replaycli merge medium.h5 expert.h5 -o medium-expert.h5
       replaycli merge random.h5 expert.h5 --ratio 0.9,0.1 --size 100000 -o mix.h5
     """
+    options = forwarded(locals(), "ratio")
     try:
         parts = None if ratio is None else [float(part) for part in ratio.split(",")]
     except ValueError:
         raise UsageError(f"--ratio takes numbers with commas between them, such as 0.9,0.1, not {ratio!r}") from None
-    edited = replaycli.merge(
-        [terminal.pipes.input(file) for file in files],
-        terminal.pipes.output(output, sharded=writing["shard_size"] is not None) or output,
-        ratio=parts,
-        size=size,
-        common_fields=common_fields,
-        fill_fields=fill_fields,
-        seed=seed,
-        reporter=terminal,
-        **writing,
-    )
-    terminal.wrote(edited)
+    paths = [terminal.pipes.input(file) for file in files]
+    target = terminal.pipes.output(output, sharded=shard_size is not None) or output
+    terminal.wrote(replaycli.merge(paths, target, ratio=parts, **options))
 
 
 @command
-@with_output_flags
 def subsample(
     terminal: "Terminal",
     files: Files,
     output: Output = None,
-    size: Annotated[int | None, typer.Option("--size", metavar="N", help="How many to keep.")] = None,
-    fraction: Annotated[
-        float | None, typer.Option("--fraction", metavar="F", help="The share to keep, such as 0.1.")
-    ] = None,
-    by: Annotated[str, typer.Option("--by", metavar="rows|episodes", help="What is drawn and counted.")] = "rows",
+    size: Annotated[int | None, typer.Option(metavar="N", help="How many to keep.")] = None,
+    fraction: Annotated[float | None, typer.Option(metavar="F", help="The share to keep, such as 0.1.")] = None,
+    by: Annotated[str, typer.Option(metavar="rows|episodes", help="What is drawn and counted.")] = "rows",
     per_partition: Annotated[
         bool, typer.Option("--per-partition", help="Keep up to that many on each side of the partition.")
     ] = False,
     strategy: Annotated[
-        str, typer.Option("--strategy", metavar="uniform|prioritized|partitioned", help="How rows are drawn.")
+        str, typer.Option(metavar="uniform|prioritized|partitioned", help="How rows are drawn.")
     ] = "uniform",
     partition_fraction: Annotated[
-        float | None,
-        typer.Option(
-            "--partition-fraction", metavar="F", help="With partitioned: the partition's share of the result."
-        ),
+        float | None, typer.Option(metavar="F", help="With partitioned: the partition's share of the result.")
     ] = None,
     alpha: Annotated[
-        float | None,
-        typer.Option("--alpha", metavar="A", help="With prioritized: the power of the priorities; by default 0.6."),
+        float | None, typer.Option(metavar="A", help="With prioritized: the power of the priorities; by default 0.6.")
     ] = None,
     seed: Seed = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Keep a random part of the rows or episodes.
 
@@ -114,61 +101,38 @@ def subsample(
       replaycli subsample buffer.h5 --fraction 0.1 --by episodes
       replaycli zip buffer.h5 --size 500 --per-partition -o small.h5
     """
-    path = terminal.pipes.dataset(files)
-    edited = replaycli.subsample(
-        path,
-        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
-        size=size,
-        fraction=fraction,
-        by=by,
-        per_partition=per_partition,
-        strategy=strategy,
-        partition_fraction=partition_fraction,
-        alpha=alpha,
-        seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-        reporter=terminal,
-        **writing,
-    )
-    terminal.wrote(edited)
+    _edit(replaycli.subsample, terminal, files, output, forwarded(locals()))
 
 
 @command
-@with_output_flags
 def noise(
     terminal: "Terminal",
     files: Files,
     output: Output = None,
-    std: Annotated[
-        float | None, typer.Option("--std", metavar="S", help="Gaussian noise of this standard deviation.")
-    ] = None,
-    uniform: Annotated[
-        float | None, typer.Option("--uniform", metavar="W", help="Uniform noise within plus or minus W.")
-    ] = None,
-    mean: Annotated[float, typer.Option("--mean", metavar="M", help="The centre of the noise.")] = 0.0,
+    std: Annotated[float | None, typer.Option(metavar="S", help="Gaussian noise of this standard deviation.")] = None,
+    uniform: Annotated[float | None, typer.Option(metavar="W", help="Uniform noise within plus or minus W.")] = None,
+    mean: Annotated[float, typer.Option(metavar="M", help="The centre of the noise.")] = 0.0,
     fields: Annotated[
         list[str] | None,
         typer.Option("--field", metavar="NAME", help="Noise this, not the observations. Can be repeated."),
     ] = None,
     rate: Annotated[
-        float | None, typer.Option("--rate", metavar="R", help="Hit this share of rows; corrupted marks those changed.")
+        float | None, typer.Option(metavar="R", help="Hit this share of rows; corrupted marks those changed.")
     ] = None,
     relative: Annotated[bool, typer.Option("--relative", help="Multiply the noise by each dimension's std.")] = False,
     linked: Annotated[
         bool, typer.Option("--linked", help="Noise next_ fields too, with one draw for each state.")
     ] = False,
-    mode: Annotated[
-        str, typer.Option("--mode", metavar="add|replace", help="Add the noise, or overwrite with it.")
-    ] = "add",
+    mode: Annotated[str, typer.Option(metavar="add|replace", help="Add the noise, or overwrite with it.")] = "add",
     clip: Annotated[
-        tuple[float, float] | None,
-        typer.Option("--clip", metavar="LO HI", help="Keep the noised values in this range."),
+        tuple[float, float] | None, typer.Option(metavar="LO HI", help="Keep the noised values in this range.")
     ] = None,
     seed: Seed = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Add noise to the observations, or to other fields.
 
@@ -180,52 +144,28 @@ def noise(
       replaycli noise buffer.h5 --std 0.05 --relative --linked
       replaycli noise buffer.h5 --field rewards --uniform 30 --mode replace --rate 0.3
     """
-    path = terminal.pipes.dataset(files)
-    edited = replaycli.noise(
-        path,
-        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
-        std=std,
-        uniform=uniform,
-        mean=mean,
-        fields=fields,
-        rate=rate,
-        relative=relative,
-        linked=linked,
-        mode=mode,
-        clip=clip,
-        seed=seed,
-        jobs=jobs,
-        scheduler=scheduler,
-        reporter=terminal,
-        **writing,
-    )
-    terminal.wrote(edited)
+    _edit(replaycli.noise, terminal, files, output, forwarded(locals()))
 
 
 @command
-@with_output_flags
 def filter(
     terminal: "Terminal",
     files: Files,
     output: Output = None,
-    where: Annotated[
-        str | None, typer.Option("--where", metavar="EXPR", help="Keep the rows for which this is true.")
-    ] = None,
+    where: Annotated[str | None, typer.Option(metavar="EXPR", help="Keep the rows for which this is true.")] = None,
     episodes_where: Annotated[
         str | None,
-        typer.Option(
-            "--episodes-where", metavar="EXPR", help="Keep episodes by total_reward, total_cost, length or terminated."
-        ),
+        typer.Option(metavar="EXPR", help="Keep episodes by total_reward, total_cost, length or terminated."),
     ] = None,
     top: Annotated[
-        float | None, typer.Option("--top", metavar="F", help="Keep this share of episodes with the highest returns.")
+        float | None, typer.Option(metavar="F", help="Keep this share of episodes with the highest returns.")
     ] = None,
-    top_by: Annotated[
-        str, typer.Option("--top-by", metavar="episodes|rows", help="What --top is a share of.")
-    ] = "episodes",
+    top_by: Annotated[str, typer.Option(metavar="episodes|rows", help="What --top is a share of.")] = "episodes",
     jobs: Jobs = None,
     scheduler: Scheduler = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Keep the rows or episodes that pass a rule.
 
@@ -237,42 +177,29 @@ def filter(
       replaycli filter buffer.h5 --episodes-where 'total_cost <= 10' -o safe.h5
       replaycli filter buffer.h5 --where 'norm(obs[:2]) < 2'
     """
-    path = terminal.pipes.dataset(files)
-    edited = replaycli.filter(
-        path,
-        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
-        where=where,
-        episodes_where=episodes_where,
-        top=top,
-        top_by=top_by,
-        jobs=jobs,
-        scheduler=scheduler,
-        reporter=terminal,
-        **writing,
-    )
-    terminal.wrote(edited)
+    _edit(replaycli.filter, terminal, files, output, forwarded(locals()))
 
 
 @command
-@with_output_flags
 def split(
     terminal: "Terminal",
     files: Files,
-    fraction: Annotated[float, typer.Option("--fraction", metavar="F", help="The share that goes to -o.")],
+    fraction: Annotated[float, typer.Option(metavar="F", help="The share that goes to -o.")],
     output: Output = None,
     rest: Annotated[
         str | None, typer.Option("--rest", metavar="REST", help="Where the others go. By default, beside the input.")
     ] = None,
-    by: Annotated[str, typer.Option("--by", metavar="episodes|rows", help="What is drawn and counted.")] = "episodes",
+    by: Annotated[str, typer.Option(metavar="episodes|rows", help="What is drawn and counted.")] = "episodes",
     contiguous: Annotated[
         bool, typer.Option("--contiguous", help="Take the first part from the start, not at random.")
     ] = False,
     group: Annotated[
-        str | None,
-        typer.Option("--group", metavar="FIELD", help="Keep the rows with one value of this field together."),
+        str | None, typer.Option(metavar="FIELD", help="Keep the rows with one value of this field together.")
     ] = None,
     seed: Seed = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Divide a dataset in two, with each episode on one side.
 
@@ -283,25 +210,14 @@ def split(
       replaycli split buffer.h5 --fraction 0.9 -o train.h5 --rest validation.h5
       replaycli split mix.h5 --fraction 0.5 --group source_ids -o a.h5 --rest b.h5
     """
+    options = forwarded(locals(), "rest")
     path = terminal.pipes.dataset(files)
-    parts = replaycli.split(
-        path,
-        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
-        terminal.pipes.output(rest, path, sharded=writing["shard_size"] is not None),
-        fraction=fraction,
-        by=by,
-        contiguous=contiguous,
-        group=group,
-        seed=seed,
-        reporter=terminal,
-        **writing,
-    )
-    for part in parts:
+    first, second = (terminal.pipes.output(name, path, sharded=shard_size is not None) for name in (output, rest))
+    for part in replaycli.split(path, first, second, **options):
         terminal.wrote(part)
 
 
 @command
-@with_output_flags
 def normalize(
     terminal: "Terminal",
     files: Files,
@@ -312,11 +228,11 @@ def normalize(
     ] = None,
     stats_from: Annotated[
         str | None,
-        typer.Option(
-            "--stats-from", metavar="OTHER", help="Use another file's statistics, or those that it was normalized with."
-        ),
+        typer.Option(metavar="OTHER", help="Use another file's statistics, or those that it was normalized with."),
     ] = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Give each dimension a mean of 0 and a std of 1.
 
@@ -328,20 +244,14 @@ def normalize(
       replaycli normalize train.h5
       replaycli normalize validation.h5 --stats-from train.h5
     """
+    options = forwarded(locals(), "stats_from")
     path = terminal.pipes.dataset(files)
-    edited = replaycli.normalize(
-        path,
-        terminal.pipes.output(output, path, sharded=writing["shard_size"] is not None),
-        fields=fields,
-        stats_from=None if stats_from is None else terminal.pipes.input(stats_from),
-        reporter=terminal,
-        **writing,
-    )
-    terminal.wrote(edited)
+    target = terminal.pipes.output(output, path, sharded=shard_size is not None)
+    other = None if stats_from is None else terminal.pipes.input(stats_from)
+    terminal.wrote(replaycli.normalize(path, target, stats_from=other, **options))
 
 
 @command
-@with_output_flags
 def set(
     terminal: "Terminal",
     file: File,
@@ -350,14 +260,16 @@ def set(
     ] = None,
     output: Output = None,
     drop: Annotated[
-        list[str] | None, typer.Option("--drop", metavar="NAME", help="Leave out this field or group. Can be repeated.")
+        list[str] | None, typer.Option(metavar="NAME", help="Leave out this field or group. Can be repeated.")
     ] = None,
     partition: Annotated[
-        str | None, typer.Option("--partition", metavar="EXPR", help="Store this as the rule that marks the partition.")
+        str | None, typer.Option(metavar="EXPR", help="Store this as the rule that marks the partition.")
     ] = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
-    **writing: Any,
+    compression: Compression = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
 ) -> None:
     """Add, rewrite or drop fields, or store a partition rule.
 
@@ -369,18 +281,17 @@ def set(
       replaycli set buffer.h5 'costs = norm(obs[:2]) < 1' 'priorities = abs(rewards) + 0.01'
       replaycli set buffer.h5 --drop costs --partition 'rewards > 1'
     """
+    options = forwarded(locals(), "file")
     # A shell may have expanded a pattern into several names.
     more_files = list(takewhile(os.path.exists, assignments or []))
-    path = terminal.pipes.dataset([file, *more_files])
-    edited = replaycli.set(
-        path,
-        terminal.pipes.output_or_folder(output, path, sharded=writing["shard_size"] is not None),
-        assignments=assignments and assignments[len(more_files) :],
-        drop=drop,
-        partition=partition,
-        jobs=jobs,
-        scheduler=scheduler,
-        reporter=terminal,
-        **writing,
-    )
-    terminal.wrote(edited)
+    options["assignments"] = assignments and assignments[len(more_files) :]
+    _edit(replaycli.set, terminal, [file, *more_files], output, options)
+
+
+def _edit(
+    edit: Callable[..., Any], terminal: "Terminal", files: list[str], output: str | None, options: dict[str, Any]
+) -> None:
+    """Run one of the edits for which `-o FOLDER/` keeps the input's shards."""
+    path = terminal.pipes.dataset(files)
+    target = terminal.pipes.output_or_folder(output, path, sharded=options["shard_size"] is not None)
+    terminal.wrote(edit(path, target, **options))

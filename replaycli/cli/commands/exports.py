@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import replaycli
-from replaycli.cli.command import command
+from replaycli.cli.command import command, forwarded
 from replaycli.cli.options import Files, Force, Output, Seed
 from replaycli.errors import UsageError
 
@@ -23,8 +23,9 @@ def sample(
     seed: Seed = None,
     no_replace: Annotated[bool, typer.Option("--no-replace", help="Draw no row twice.")] = False,
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="Draw only rows for which this is true.")] = None,
-    field: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Save only this field or group. Can be repeated.")
+    fields: Annotated[
+        list[str] | None,
+        typer.Option("--field", metavar="NAME", help="Save only this field or group. Can be repeated."),
     ] = None,
     strategy: Annotated[
         str | None,
@@ -73,48 +74,28 @@ def sample(
       replaycli sample buffer.h5 --batch-size 100 --strategy partitioned --partition-fraction 0.25
       replaycli sample buffer.h5 --batch-size 16 --strategy prioritized --window steps:32
     """
+    options = forwarded(locals(), "no_replace")
     path = terminal.pipes.dataset(files)
-    sampled = replaycli.sample(
-        path,
-        terminal.pipes.output(output, path),
-        batch_size=batch_size,
-        seed=seed,
-        replace=not no_replace,
-        where=where,
-        fields=field or None,
-        strategy=strategy,
-        partition_fraction=partition_fraction,
-        partition=partition,
-        alpha=alpha,
-        beta=beta,
-        normalize=normalize,
-        window=window,
-        allow_short=allow_short,
-        force=force,
-        reporter=terminal,
-    )
-    terminal.wrote(sampled)
+    terminal.wrote(replaycli.sample(path, terminal.pipes.output(output, path), replace=not no_replace, **options))
 
 
 @command
 def export(
     terminal: "Terminal",
     files: Files,
-    to: Annotated[str, typer.Option("--to", metavar="d4rl|minari|npz|pickle|parquet|csv", help="The format to write.")],
+    to: Annotated[str, typer.Option(metavar="d4rl|minari|npz|pickle|parquet|csv", help="The format to write.")],
     output: Output = None,
     layout: Annotated[
         str | None,
         typer.Option(
-            "--layout",
             metavar="list|deque|flags|pair|episodes",
             help="Of a pickle: list (the default) or deque of rows, flags (rows, violation flags), "
             "pair (safe rows, violating rows), or episodes (a list of lists).",
         ),
     ] = None,
-    names: Annotated[
+    map: Annotated[
         str | None,
         typer.Option(
-            "--map",
             metavar="NAMES",
             help="The slots or columns to write, in order (obs,action,reward,next_obs,mask) or with keys "
             "(obs=state,action=act). done is 1 at a terminal, and mask is 0 there.",
@@ -131,7 +112,6 @@ def export(
     dataset_id: Annotated[
         str | None,
         typer.Option(
-            "--dataset-id",
             metavar="ID",
             help="Of a Minari dataset, such as lab/walker-v0. By default, its path below Minari's root, or the "
             "folder's name in the namespace that the data came from.",
@@ -149,20 +129,9 @@ def export(
       replaycli export buffer.h5 --to minari -o ~/.minari/datasets/walker-v0
       replaycli export buffer.h5 --to pickle --layout deque --map obs,action,reward,next_obs,mask
     """
-
+    options = forwarded(locals())
     if to == "minari" and output == "-":
         raise UsageError("a Minari dataset is a folder, which can't go through a pipe; give -o FOLDER")
-    source = terminal.pipes.dataset(files)
-    path = Path(output) if to == "minari" and output else terminal.pipes.output(output, source)
-    written = replaycli.export(
-        source,
-        path,
-        to=to,
-        layout=layout,
-        map=names,
-        truncate=truncate,
-        dataset_id=dataset_id,
-        force=force,
-        reporter=terminal,
-    )
-    terminal.wrote(written)
+    path = terminal.pipes.dataset(files)
+    target = Path(output) if to == "minari" and output else terminal.pipes.output(output, path)
+    terminal.wrote(replaycli.export(path, target, **options))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 import typer
 
 import replaycli
-from replaycli.cli.command import command
+from replaycli.cli.command import command, forwarded
 from replaycli.cli.options import AsOne, FilesToLookAt, Jobs, Picture, Scheduler
 from replaycli.errors import UsageError
 from replaycli.reporting import counted
@@ -23,16 +23,16 @@ Limits: TypeAlias = tuple[float, float] | None
 def heatmap(
     terminal: "Terminal",
     files: FilesToLookAt = None,
-    x: Annotated[str | None, typer.Option("--x", metavar="EXPR", help="What runs across. By default, obs[0].")] = None,
-    y: Annotated[str | None, typer.Option("--y", metavar="EXPR", help="What runs up. By default, obs[1].")] = None,
+    x: Annotated[str | None, typer.Option(metavar="EXPR", help="What runs across. By default, obs[0].")] = None,
+    y: Annotated[str | None, typer.Option(metavar="EXPR", help="What runs up. By default, obs[1].")] = None,
     pca: Annotated[
         bool, typer.Option("--pca", help="Use the observations' first two principal components as the axes.")
     ] = False,
     bins: Annotated[
         int | None, typer.Option(metavar="N", help="Bins on each axis. By default 50, or one for each whole number.")
     ] = None,
-    both_ranges: Annotated[
-        Limits, typer.Option("--range", metavar="LO HI", help="The range of both axes. By default, the data's own.")
+    range: Annotated[
+        Limits, typer.Option(metavar="LO HI", help="The range of both axes. By default, the data's own.")
     ] = None,
     x_range: Annotated[Limits, typer.Option(metavar="LO HI", help="The range of x alone.")] = None,
     y_range: Annotated[Limits, typer.Option(metavar="LO HI", help="The range of y alone.")] = None,
@@ -75,6 +75,8 @@ def heatmap(
       replaycli heatmap buffer.h5 --value 'costs > 0'
       replaycli heatmap random.h5 expert.h5 --diff
     """
+    options = forwarded(locals(), "csv", "as_one")
+
     from replaycli.cli.pipes import PIPE
     from replaycli.store.temporary import scratch
 
@@ -89,28 +91,7 @@ def heatmap(
         table = pipes.enter_context(scratch(folder=True)) / "counts.csv"
     elif csv is None and output == PIPE:
         table = pipes.default_output(paths[0], ".heatmap.csv")
-    drawn = replaycli.heatmap(
-        paths,
-        picture,
-        csv=table,
-        x=x,
-        y=y,
-        pca=pca,
-        bins=bins,
-        range=both_ranges,
-        x_range=x_range,
-        y_range=y_range,
-        where=where,
-        value=value,
-        by_partition=by_partition,
-        slices=slices,
-        diff=diff,
-        log=log,
-        force=force,
-        jobs=jobs,
-        scheduler=scheduler,
-        reporter=terminal,
-    )
+    drawn = replaycli.heatmap(paths, picture, csv=table, **options)
     if csv == PIPE:
         print(drawn.csv.read_text("utf-8"), end="")
     elif sys.stdout.isatty() and not terminal.quiet:
@@ -127,9 +108,7 @@ def heatmap(
 def plot(
     terminal: "Terminal",
     files: FilesToLookAt = None,
-    kind: Annotated[
-        str, typer.Option("--kind", metavar="returns|cost-return|fields", help="What to draw.")
-    ] = "returns",
+    kind: Annotated[str, typer.Option(metavar="returns|cost-return|fields", help="What to draw.")] = "returns",
     fields: Annotated[
         list[str] | None,
         typer.Option(
@@ -162,18 +141,9 @@ def plot(
       replaycli plot buffer.h5 --kind cost-return --cost-limit 10
       replaycli plot buffer.h5 --kind fields --field actions
     """
+    options = forwarded(locals(), "as_one")
     pipes = terminal.pipes
     paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
     picture = pipes.output(output) or pipes.default_output(paths[0], ".plot.png")
-    replaycli.plot(
-        paths,
-        picture,
-        kind=kind,
-        fields=fields,
-        bins=bins,
-        cost_limit=cost_limit,
-        log=log,
-        force=force,
-        reporter=terminal,
-    )
+    replaycli.plot(paths, picture, **options)
     terminal.status(f"wrote {picture}")
