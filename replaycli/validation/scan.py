@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -73,38 +72,22 @@ class Scan:
         return self
 
 
-@dataclass(frozen=True)
-class _Piece:
-    """Rows at the edge of a range, whose episode may go on in the next range."""
-
-    first: int
-    length: int
-    start_known: bool
-    gaps: int
-    ending: int
-    fingerprint: int
-
-    def then(self, later: _Piece) -> _Piece:
-        fingerprint = (self.fingerprint + later.fingerprint) % 2**64
-        length, gaps = self.length + later.length, self.gaps + later.gaps
-        return _Piece(self.first, length, self.start_known, gaps, later.ending, fingerprint)
-
-
 class EpisodeCounts:
     """The lengths and fingerprints of the episodes in a range of rows, with their ends as they will be once mended.
 
-    Takes 16 bytes for each episode that is long enough to be a duplicate, and nothing for the others.
+    Takes 16 bytes for each episode that is long enough to be a duplicate, and nothing for the others. The piece at
+    either edge of the range may go on in another range, so it is held back, as a table of one line.
     """
 
     def __init__(self, *, few_states: bool) -> None:
         self.last_rows: defaultdict[tuple[Ending, int], RowCount] = defaultdict(RowCount)
         """By how the episodes end, and their length."""
         self._shortest = SHORTEST_AMONG_FEW_STATES if few_states else SHORTEST_DUPLICATE
-        self._fingerprints: list[Array] = []
+        self._fingerprints: list[Array] = [np.empty(0, np.uint64)]
         self._first_rows: list[Array] = []
-        self._head: _Piece | None = None
+        self._head: Block | None = None
         """The rows before the first that begins an episode."""
-        self._tail: _Piece | None = None
+        self._tail: Block | None = None
 
     def add(self, verdicts: Verdicts) -> None:
         mended, padding = verdicts.mended, verdicts.mended["no_step"]
@@ -120,7 +103,7 @@ class EpisodeCounts:
             "ending": ending[lasts],
             "fingerprint": np.add.reduceat(_row_fingerprints(verdicts.rows), starts),
         }
-        first, last = (_Piece(**{name: column[at].item() for name, column in pieces.items()}) for at in (0, -1))
+        first, last = ({name: column[[at]] for name, column in pieces.items()} for at in (0, -1))
         continues = int(not mended["begins"][0])
         self._join_edges(first if continues else None, last if len(starts) > continues else None)
         self._count({name: column[continues:-1] for name, column in pieces.items()})
@@ -136,29 +119,26 @@ class EpisodeCounts:
     def finish(self) -> None:
         """Count the last episode, once no more rows will come."""
         if self._tail is not None:
-            self._count({name: _column(name, value) for name, value in vars(self._tail).items()})
+            self._count(self._tail)
         self._tail = None
 
     def duplicates(self) -> Array:
         """The first row of each episode that repeats an earlier one, ascending."""
-        if not self._fingerprints:
-            return np.empty(0, np.int64)
         self._fingerprints = [np.concatenate(self._fingerprints)]
         ranked = np.sort(self._fingerprints[0])
-        repeated = ranked[1:][ranked[1:] == ranked[:-1]]
-        del ranked
-        if not len(repeated):
+        if (ranked[1:] != ranked[:-1]).all():
             return np.empty(0, np.int64)
+        del ranked
         self._first_rows = [np.concatenate(self._first_rows)]
         order = np.lexsort((self._first_rows[0], self._fingerprints[0]))
         ranked = self._fingerprints[0][order]
         return np.sort(self._first_rows[0][order[1:][ranked[1:] == ranked[:-1]]])
 
-    def _join_edges(self, head: _Piece | None, tail: _Piece | None) -> None:
+    def _join_edges(self, head: Block | None, tail: Block | None) -> None:
         if head is not None and self._tail is not None:
-            self._tail = self._tail.then(head)
+            self._tail = _joined(self._tail, head)
         elif head is not None:
-            self._head = head if self._head is None else self._head.then(head)
+            self._head = head if self._head is None else _joined(self._head, head)
         if tail is not None:
             self.finish()
             self._tail = tail
@@ -169,9 +149,8 @@ class EpisodeCounts:
         kinds = lengths * len(Ending) + pieces["ending"] * complete
         order = np.argsort(kinds, kind="stable")
         found, starts = np.unique(kinds[order], return_index=True)
-        for kind, lasts in zip(
-            found.tolist(), np.split((pieces["first"] + lengths - 1)[order], starts)[1:], strict=True
-        ):
+        last_rows = (pieces["first"] + lengths - 1)[order]
+        for kind, lasts in zip(found.tolist(), np.split(last_rows, starts)[1:], strict=True):
             length, ending = divmod(kind, len(Ending))
             if length:
                 self.last_rows[Ending(ending), length] += RowCount.of(lasts)
@@ -180,8 +159,10 @@ class EpisodeCounts:
         self._first_rows.append(pieces["first"][long_enough])
 
 
-def _column(name: str, value: int) -> Array:
-    return np.array([value], {"fingerprint": np.uint64, "start_known": bool}.get(name, np.int64))
+def _joined(piece: Block, later: Block) -> Block:
+    """Two pieces of one episode as one. The fingerprints' sum wraps around."""
+    sums = {name: piece[name] + later[name] for name in ("length", "gaps", "fingerprint")}
+    return {**piece, **sums, "ending": later["ending"]}
 
 
 def _row_fingerprints(rows: Block) -> Array:
