@@ -30,6 +30,7 @@ SHARED_OPTIONS = {
 }
 LIMIT_OPTION = typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit that an error names.")
 SIGPIPE = 13
+
 COMMANDS: dict[str, Callable[..., None]] = {}
 
 

@@ -45,7 +45,7 @@ def inspect(
 
 
 def _compare(sources: Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
-    from replaycli.stats.coverage import coverage
+    from replaycli.stats.points import coverage
 
     with open_all(sources, reporter) as buffers:
         reports = [_report(own, buffer, reporter) for own, buffer in zip(sources, buffers, strict=True)]

@@ -1,19 +1,22 @@
-"""Draws a heatmap's panels: x across, y up, and a colour for each cell that was visited."""
+"""Draws a heatmap's panels: x across, y up, and a colour for each visited cell. The preview shares the colours."""
 
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import LogNorm, SymLogNorm
+from matplotlib.colors import Colormap, LogNorm, Normalize, SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from replaycli.plots.figures import even_columns, label, panel_grid, whole_ticks
-from replaycli.plots.panels import ColourGroup, Heatmap, colour_groups, shared_title, unvisited_colour
+from replaycli.plots.panels import Heatmap, Panel, has_several_files
+from replaycli.reporting import counted
 from replaycli.schema import Array
 
 # The width of a map that stands alone, and of one among several.
@@ -21,6 +24,10 @@ ALONE_INCHES = 4.2
 PANEL_INCHES = 2.5
 STRIP_ASPECT = 0.3
 CHARACTERS_PER_INCH = 13
+# Light and without hue, where the rarest cells are dark purple.
+UNVISITED = "#eeeeee"
+# The middle of the diverging map is itself grey.
+UNVISITED_BESIDE_DIFFERENCE = "#ffffff"
 
 
 def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
@@ -29,7 +36,7 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
     count = sum(len(group.maps) for group in groups)
     columns = count if heatmap.difference is not None else _columns(heatmap)
     rows, inches, aspect = math.ceil(count / columns), ALONE_INCHES if count == 1 else PANEL_INCHES, _aspect(heatmap)
-    shared, width = shared_title(heatmap), round(inches * CHARACTERS_PER_INCH)
+    shared, width = _shared_title(heatmap), round(inches * CHARACTERS_PER_INCH)
     if count == 1:
         # The file is cropped to what is drawn, so one map needs no layout, which would take as long as the drawing.
         figure.set_layout_engine("none")
@@ -64,7 +71,7 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         if leftmost and heatmap.y is not None:
             axes.set_ylabel(label(heatmap.y, width=round(width * aspect)))
     if not all(panel.counts.all() for panel in heatmap.panels):
-        key = Patch(facecolor=unvisited_colour(heatmap), edgecolor="black", linewidth=0.6, label="not visited")
+        key = Patch(facecolor=_unvisited_colour(heatmap), edgecolor="black", linewidth=0.6, label="not visited")
         bar.legend(
             handles=[key],
             loc="upper left",
@@ -93,7 +100,7 @@ def _aspect(heatmap: Heatmap) -> float:
     return spans if 0.5 <= spans <= 1.5 else 0.9
 
 
-def _draw_cells(axes: Axes, heatmap: Heatmap, shading: ColourGroup, cells: Array) -> None:
+def _draw_cells(axes: Axes, heatmap: Heatmap, group: ColourGroup, cells: Array) -> None:
     for axis, edges in ((axes.xaxis, heatmap.x_edges), (axes.yaxis, heatmap.y_edges)):
         if (edges % 1 == 0.5).all():
             axis.set_major_locator(whole_ticks())
@@ -101,26 +108,114 @@ def _draw_cells(axes: Axes, heatmap: Heatmap, shading: ColourGroup, cells: Array
         axes.set_yticks([])
     # As shapes, cells would show hairlines between them in most PDF viewers.
     shown = np.ma.masked_invalid(cells.T)
-    axes.pcolormesh(heatmap.x_edges, heatmap.y_edges, shown, cmap=shading.colours, norm=shading.scale, rasterized=True)
+    axes.pcolormesh(heatmap.x_edges, heatmap.y_edges, shown, cmap=group.colours, norm=group.scale, rasterized=True)
 
 
-def _add_colour_bar(figure: Figure, neighbour: Axes, shading: ColourGroup, *, width: float, height: float) -> Axes:
+def _add_colour_bar(figure: Figure, neighbour: Axes, group: ColourGroup, *, width: float, height: float) -> Axes:
     """A bar as high as the map that it stands beside, whose size is given in inches."""
     bar = figure.colorbar(
-        ScalarMappable(shading.scale, shading.colours),
+        ScalarMappable(group.scale, group.colours),
         cax=neighbour.inset_axes((1 + 0.14 / width, 0, 0.14 / width, 1)),
-        label=label(shading.label, width=max(round(height * CHARACTERS_PER_INCH), 14)),
+        label=label(group.label, width=max(round(height * CHARACTERS_PER_INCH), 14)),
     )
     low, high = bar.ax.get_ylim()
-    if isinstance(shading.scale, LogNorm):
-        if high / low > 5 or shading.whole:
-            bar.locator = LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,))
-            bar.ax.yaxis.set_minor_formatter(NullFormatter())
-        bar.formatter = StrMethodFormatter("{x:g}")
-    elif isinstance(shading.scale, SymLogNorm):
-        bar.formatter = StrMethodFormatter("{x:g}")
-    elif shading.whole:
+    if isinstance(group.scale, LogNorm) and (high / low > 5 or group.whole):
+        bar.locator = LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,))
+        bar.ax.yaxis.set_minor_formatter(NullFormatter())
+    elif group.whole:
         bar.locator = whole_ticks()
-    if shading.whole:
-        bar.formatter = StrMethodFormatter("{x:,.0f}")
+    if group.whole or isinstance(group.scale, LogNorm | SymLogNorm):
+        bar.formatter = StrMethodFormatter("{x:,.0f}" if group.whole else "{x:g}")
     return bar.ax
+
+
+@dataclass(frozen=True)
+class ColourGroup:
+    """Maps that share a colour bar. Each is its title's lines and its cells, which are NaN where nothing is shown."""
+
+    label: str
+    maps: list[tuple[list[str], Array]]
+    scale: Normalize
+    colours: Colormap
+    whole: bool = False
+    """Whether the cells are counts."""
+
+    def colours_of(self, cells: Array) -> Array:
+        """Bytes of red, green and blue, along a new last axis."""
+        shades = self.scale(np.ma.masked_invalid(cells.reshape(-1)))
+        return np.asarray(self.colours(shades, bytes=True))[:, :3].reshape(*cells.shape, 3)
+
+
+def colour_groups(heatmap: Heatmap, *, log: bool) -> list[ColourGroup]:
+    """The panels, all on one scale, and then their difference if there is one."""
+    panels = heatmap.panels
+    whole = heatmap.value is None and len(panels) == 1
+    if heatmap.value is not None:
+        quantity, cells = f"mean of {heatmap.value}", [np.asarray(panel.means) for panel in panels]
+    else:
+        # In counts, a small file beside a large one would be dark all over.
+        quantity = "rows in the cell" if whole else "% of the map's rows"
+        cells = [np.where(own.counts > 0, own.counts if whole else 100 * own.shares, np.nan) for own in panels]
+    maps = [([*_name(panel, heatmap), _caption(panel)], own) for panel, own in zip(panels, cells, strict=True)]
+    scale = _scale(np.concatenate([own[np.isfinite(own)] for own in cells]), whole=whole, log=log)
+    found = [ColourGroup(quantity, maps, scale, _colours("viridis", heatmap), whole)]
+    if heatmap.difference is not None:
+        found.append(_difference(heatmap, heatmap.difference, log=log))
+    return found
+
+
+def _unvisited_colour(heatmap: Heatmap) -> str:
+    return UNVISITED if heatmap.difference is None else UNVISITED_BESIDE_DIFFERENCE
+
+
+def _shared_title(heatmap: Heatmap) -> str:
+    """What holds for all panels, and so is not in each one's title."""
+    file = None if has_several_files(heatmap) else heatmap.panels[0].file
+    return ", ".join(filter(None, (file, heatmap.where and f"where {heatmap.where}")))
+
+
+def _difference(heatmap: Heatmap, difference: Array, *, log: bool) -> ColourGroup:
+    quantity, cells = "difference (% points)", 100 * difference
+    if heatmap.value is not None:
+        quantity, cells = "difference in the mean", difference
+    sizes = abs(cells[np.isfinite(cells) & (cells != 0)])
+    most = float(sizes.max()) if len(sizes) else 1.0
+    scale = SymLogNorm(_linear_part(sizes), vmin=-most, vmax=most) if log and len(sizes) else Normalize(-most, most)
+    first, second = (", ".join(_name(panel, heatmap)) for panel in heatmap.panels)
+    return ColourGroup(quantity, [([second, f"minus {first}"], cells)], scale, _colours("coolwarm", heatmap))
+
+
+def _colours(name: str, heatmap: Heatmap) -> Colormap:
+    return colormaps[name].with_extremes(bad=_unvisited_colour(heatmap))
+
+
+def _scale(shown: Array, *, whole: bool, log: bool) -> Normalize:
+    if whole:
+        return (LogNorm if log else Normalize)(1, shown.max(initial=2))
+    low, high = (float(shown.min()), float(shown.max())) if len(shown) else (0.0, 0.0)
+    if low == high:
+        return Normalize(min(low, 0), max(high, 0) if high else 1)
+    if not log:
+        return Normalize(low, high)
+    # A mean may be zero or negative, which has no logarithm.
+    return LogNorm(low, high) if low > 0 else SymLogNorm(_linear_part(abs(shown[shown != 0])), vmin=low, vmax=high)
+
+
+def _linear_part(sizes: Array) -> float:
+    """The power of ten below which a log scale turns linear: near the least size, but within three of the greatest."""
+    return float(10 ** np.ceil(np.log10(max(sizes.min(), sizes.max() / 1000)) - 0.5))
+
+
+def _name(panel: Panel, heatmap: Heatmap) -> list[str]:
+    lines = [panel.file if has_several_files(heatmap) else "", ", ".join(filter(None, (panel.part, panel.period)))]
+    return list(filter(None, lines))
+
+
+def _caption(panel: Panel) -> str:
+    """The picture itself says what it leaves out, since it travels without the messages."""
+    parts = [counted(panel.rows, "row")]
+    if panel.outside:
+        parts.append(f"{panel.outside:,} out of range")
+    if panel.non_finite:
+        parts.append(f"{panel.non_finite:,} not finite")
+    return ", ".join(parts)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import h5py
 
-from replaycli.errors import OutputError, UsageError, cause_of
-from replaycli.store.atomic import check_output
+from replaycli.errors import OutputError, UsageError
+from replaycli.store.atomic import check_output, writing
 
 PICTURE_FORMATS = ("png", "svg", "pdf")
 # PNG and SVG have their metadata at the start, and PDF before its table of objects at the end.
@@ -42,7 +42,7 @@ def check_picture(picture: Path, inputs: Sequence[Path], *, force: bool) -> None
 def check_replaceable(path: Path, flag: str, inputs: Sequence[Path], may_replace: Callable[[], bool]) -> None:
     """Refuse an output that can't be written or holds data. `may_replace` is asked of any other that is not empty."""
     check_output(path, force=True, flag=flag, inputs=inputs)
-    try:
+    with writing(path):
         if path.exists() and _holds_data(path):
             raise OutputError(f"can't write {path}: it is a data file; name another file with {flag}")
         if path.exists() and path.stat().st_size and not may_replace():
@@ -50,8 +50,6 @@ def check_replaceable(path: Path, flag: str, inputs: Sequence[Path], may_replace
                 f"{path} already exists, and is not as replaycli wrote it; pass --force to replace it, or name "
                 f"another file with {flag}"
             )
-    except OSError as error:
-        raise OutputError(f"can't write {path}: {cause_of(error)}") from error
 
 
 def picture_metadata(picture: Path) -> bytes:

@@ -21,9 +21,9 @@ from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.schema import Array, members
-from replaycli.stats.accumulators import Column, OverEpisodes, OverValues, scan
+from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues, scan
 from replaycli.stats.axes import expression_for
-from replaycli.stats.histograms import LARGEST_LIMIT, ColumnExtents, Histograms, OutcomeSample, bin_edges, check_bins
+from replaycli.stats.histograms import LARGEST_LIMIT, FiniteExtent, Histogram, OutcomeSample, bin_edges, check_bins
 from replaycli.store.atomic import atomic_output
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.paths import OneSource, PathLike, Sources
@@ -144,7 +144,7 @@ def _episode_histograms(
     for buffer in buffers:
         if "rewards" not in buffer.fields:
             reporter.note(f"{buffer.path} has no rewards, and so no returns")
-    scans = [scanned(buffer, ColumnExtents(names)) for buffer in buffers]
+    scans = [scanned(buffer, ByColumn({name: FiniteExtent() for name in names})) for buffer in buffers]
     sizes = _episodes_found(buffers, scans, reporter)
     return _histograms(buffers, scans, scanned, bins, EPISODE_BINS, reporter), sizes
 
@@ -179,7 +179,7 @@ def _field_histograms(
     if len(columns) > MOST_HISTOGRAMS:
         reporter.note(f"drawing the first {MOST_HISTOGRAMS} of {len(columns):,} histograms; --field chooses others")
         del columns[MOST_HISTOGRAMS:]
-    scans = [scanned(buffer, ColumnExtents(column.label for column in columns)) for buffer in buffers]
+    scans = [scanned(buffer, ByColumn({own.label: FiniteExtent() for own in columns})) for buffer in buffers]
     return _histograms(buffers, scans, scanned, bins, VALUE_BINS, reporter)
 
 
@@ -232,8 +232,8 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
 
 def _histograms(
     buffers: Sequence[Buffer],
-    extent_scans: Sequence[OverEpisodes[ColumnExtents] | OverValues[ColumnExtents]],
-    scanned: Callable[[Buffer, Histograms], OverEpisodes[Histograms] | OverValues[Histograms]],
+    extent_scans: Sequence[OverEpisodes[ByColumn[FiniteExtent]] | OverValues[ByColumn[FiniteExtent]]],
+    scanned: Callable[[Buffer, ByColumn[Histogram]], OverEpisodes[Any] | OverValues[Any]],
     bins: int | None,
     default_bins: int,
     reporter: Reporter,
@@ -243,15 +243,16 @@ def _histograms(
     for other in others:
         ranges.merge(other)
     edges = {}
-    for name, extent in ranges.extents.items():
+    for name, extent in ranges.items():
         if extent.is_empty or extent.is_too_wide:
             reporter.warn(f"left out {name}, which has no finite range")
         else:
             edges[name] = bin_edges(extent, bins, None, default=default_bins)
     if not edges:
         raise InputError(f"nothing to draw in {listed(buffer.path for buffer in buffers)}: there are no finite values")
-    filled = [scanned(buffer, Histograms(edges)).finish() for buffer in buffers]
+    empty = ByColumn({name: Histogram(own) for name, own in edges.items()})
+    filled = [scanned(buffer, empty).finish() for buffer in buffers]
     for buffer, own in zip(buffers, filled, strict=True):
-        if lost := [f"{count:,} in {name}" for name, count in own.non_finite.items() if count]:
+        if lost := [f"{column.non_finite:,} in {name}" for name, column in own.items() if column.non_finite]:
             reporter.warn(f"{buffer.path}: left out values that are not finite: {listed(lost)}")
-    return {name: (np.concatenate([own.grids[name].counts for own in filled]), edges[name]) for name in edges}
+    return {name: (np.concatenate([own[name].grid.counts for own in filled]), edges[name]) for name in edges}

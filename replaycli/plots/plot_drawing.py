@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import cycle, islice, product
 from typing import Any
 
 import numpy as np
@@ -42,8 +43,8 @@ def draw_histograms(
     grid = panel_grid(figure, count, columns)
     shade = 0.5 / len(keys) if len(keys) <= 4 else 0
     styles: list[dict[str, Any]] = [
-        {"edgecolor": _colour(file), "facecolor": to_rgba(_colour(file), shade), "linestyle": _line(file)}
-        for file in range(len(keys))
+        {"edgecolor": colour, "facecolor": to_rgba(colour, shade), "linestyle": line}
+        for line, colour in islice(cycle(product(LINES, COLOURS)), len(keys))
     ]
     for place, (axes, (name, (counts, edges))) in enumerate(zip(grid, histograms.items(), strict=True)):
         shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -77,8 +78,7 @@ def draw_outcomes(
     total, texts = sum(map(len, points)), _texts(keys)
     size, opacity = (18, 0.65) if total <= 500 else (8, 0.45) if total <= 5000 else (3, 0.3)
     handles: list[Artist] = []
-    for file, own in enumerate(points):
-        colour, marker = _colour(file), MARKERS[file % len(MARKERS)]
+    for own, colour, marker in zip(points, cycle(COLOURS), cycle(MARKERS)):
         dots = axes.scatter(own[:, 0], own[:, 1], s=size, color=colour, marker=marker, alpha=opacity, linewidths=0)
         dots.set_rasterized(total > MOST_VECTOR_POINTS)
         # Small files go on top, where large ones don't hide them.
@@ -105,11 +105,3 @@ def _add_key(figure: Figure, handles: Sequence[Artist], texts: list[str]) -> Non
 def _texts(keys: Sequence[tuple[str, str]]) -> list[str]:
     # matplotlib leaves out a key that starts with an underscore.
     return [(" " if name.startswith("_") else "") + label(f"{name} ({size})", width=64) for name, size in keys]
-
-
-def _colour(file: int) -> str:
-    return COLOURS[file % len(COLOURS)]
-
-
-def _line(file: int) -> str:
-    return LINES[file // len(COLOURS) % len(LINES)]

@@ -35,16 +35,16 @@ class Accumulator(Protocol):
     def merge(self, other: Any) -> None: ...
 
 
-class TableAccumulator(Protocol):
-    """Like an `Accumulator`, for columns that `OverEpisodes` or `OverValues` work out from the rows."""
+class PartAccumulator(Protocol):
+    """Like an `Accumulator`, for what another one works out from the rows: a table of columns, or one column."""
 
-    def add(self, table: Block) -> None: ...
+    def add(self, values: Any, /) -> None: ...
 
     def merge(self, other: Any) -> None: ...
 
 
 AnyAccumulator = TypeVar("AnyAccumulator", bound=Accumulator)
-AnyTable = TypeVar("AnyTable", bound=TableAccumulator)
+AnyPart = TypeVar("AnyPart", bound=PartAccumulator)
 
 
 def scan(buffer: Buffer, accumulator: AnyAccumulator, reporter: Reporter, label: str) -> AnyAccumulator:
@@ -64,10 +64,10 @@ def _filled(empty: AnyAccumulator, label: str, buffer: Buffer, rows: range, repo
     return accumulator
 
 
-class OverEpisodes(Generic[AnyTable]):
+class OverEpisodes(Generic[AnyPart]):
     """Gives `inner` the totals of each complete episode. Fragments are only counted, as they would skew returns."""
 
-    def __init__(self, fields: Mapping[str, Field], inner: AnyTable) -> None:
+    def __init__(self, fields: Mapping[str, Field], inner: AnyPart) -> None:
         self._scanner = EpisodeScanner(fields)
         self._inner = inner
         self.inputs = self._scanner.inputs
@@ -76,13 +76,13 @@ class OverEpisodes(Generic[AnyTable]):
     def add(self, block: Block, first_row: int) -> None:
         self._add_episodes(self._scanner.add(block, first_row))
 
-    def merge(self, other: OverEpisodes[AnyTable]) -> None:
+    def merge(self, other: OverEpisodes[AnyPart]) -> None:
         self.finish().merge(other.finish())
         self.complete += other.complete
         self.fragments += other.fragments
         self.fragment_rows += other.fragment_rows
 
-    def finish(self) -> AnyTable:
+    def finish(self) -> AnyPart:
         """`inner`, once the last episode is in it and in the counts."""
         self._add_episodes(self._scanner.finish())
         return self._inner
@@ -95,6 +95,18 @@ class OverEpisodes(Generic[AnyTable]):
         self._inner.add({name: column[complete] for name, column in table.items()})
 
 
+class ByColumn(dict[str, AnyPart]):
+    """Gives each column, where a table has it, to the accumulator under its name."""
+
+    def add(self, table: Block) -> None:
+        for name in self.keys() & table.keys():
+            self[name].add(table[name])
+
+    def merge(self, other: ByColumn[AnyPart]) -> None:
+        for name, accumulator in self.items():
+            accumulator.merge(other[name])
+
+
 class Column(NamedTuple):
     """One value of an expression's row, by its flat `place`, or all of them together where that is None."""
 
@@ -103,10 +115,10 @@ class Column(NamedTuple):
     place: int | None
 
 
-class OverValues(Generic[AnyTable]):
+class OverValues(Generic[AnyPart]):
     """Gives `inner` some columns of the rows, under their labels."""
 
-    def __init__(self, fields: Mapping[str, Field], columns: Sequence[Column], inner: AnyTable) -> None:
+    def __init__(self, fields: Mapping[str, Field], columns: Sequence[Column], inner: AnyPart) -> None:
         self._columns, self._inner = list(columns), inner
         self._expressions = {text: Expression(text, fields) for text in dict.fromkeys(own.text for own in columns)}
         self.inputs = [name for expression in self._expressions.values() for name in expression.inputs]
@@ -119,8 +131,8 @@ class OverValues(Generic[AnyTable]):
             for start in range(0, len(values), PIECE_VALUES):
                 self._inner.add({label: values[start : start + PIECE_VALUES]})
 
-    def merge(self, other: OverValues[AnyTable]) -> None:
+    def merge(self, other: OverValues[AnyPart]) -> None:
         self._inner.merge(other._inner)
 
-    def finish(self) -> AnyTable:
+    def finish(self) -> AnyPart:
         return self._inner

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -117,38 +117,27 @@ def count_by_layer(marked: Array, layers: Array | None, size: int) -> Array:
     return np.array([np.count_nonzero(marked)]) if layers is None else np.bincount(layers[marked], minlength=size)
 
 
-class ColumnExtents:
-    """The extent of each column's finite values."""
+class FiniteExtent(Extent):
+    """Leaves out the values that are not finite."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        self.extents = {name: Extent() for name in names}
-
-    def add(self, table: Block) -> None:
-        for name in self.extents.keys() & table.keys():
-            self.extents[name].add(_finite(table[name]))
-
-    def merge(self, other: ColumnExtents) -> None:
-        for name, extent in self.extents.items():
-            extent.merge(other.extents[name])
+    def add(self, values: Array) -> None:
+        super().add(_finite(values))
 
 
-class Histograms:
-    """Each column's finite values by bin, and the number of the others."""
+class Histogram:
+    """A column's finite values by bin, and the number of the others."""
 
-    def __init__(self, edges: Mapping[str, Array]) -> None:
-        self.grids = {name: Grid([own]) for name, own in edges.items()}
-        self.non_finite = dict.fromkeys(edges, 0)
+    def __init__(self, edges: Array) -> None:
+        self.grid, self.non_finite = Grid([edges]), 0
 
-    def add(self, table: Block) -> None:
-        for name in self.grids.keys() & table.keys():
-            values = _finite(table[name])
-            self.non_finite[name] += len(table[name]) - len(values)
-            self.grids[name].add([values])
+    def add(self, values: Array) -> None:
+        finite = _finite(values)
+        self.non_finite += len(values) - len(finite)
+        self.grid.add([finite])
 
-    def merge(self, other: Histograms) -> None:
-        for name, grid in self.grids.items():
-            grid.merge(other.grids[name])
-            self.non_finite[name] += other.non_finite[name]
+    def merge(self, other: Histogram) -> None:
+        self.grid.merge(other.grid)
+        self.non_finite += other.non_finite
 
 
 class OutcomeSample:

@@ -12,7 +12,7 @@ from replaycli.episodes.table import EpisodeScanner
 from replaycli.expressions import Expression
 from replaycli.moments import FieldStats, Moments
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field
-from replaycli.stats.accumulators import OverEpisodes
+from replaycli.stats.accumulators import ByColumn, OverEpisodes
 
 MOST_DIMENSIONS = 64
 # Moments copies what it is given to float64, which for a block of images is eight times the size.
@@ -33,10 +33,10 @@ class Overview:
     def __init__(self, fields: Mapping[str, Field], partition: Expression | None) -> None:
         self._fields = dict(fields)
         self.inputs = list(fields)
-        self._summaries = Summaries(fields)
+        self._summaries = ByColumn({name: FieldSummary(field) for name, field in fields.items()})
         columns = EpisodeScanner(fields).columns
-        summarised = {name: columns[name] for name in EPISODE_COLUMNS if name in columns}
-        self._episodes = OverEpisodes(fields, Summaries(summarised))
+        summarised = {name: FieldSummary(columns[name]) for name in EPISODE_COLUMNS if name in columns}
+        self._episodes = OverEpisodes(fields, ByColumn(summarised))
         self._conditions = {
             name: Expression.condition(text, fields) for name, (field, text) in COUNTED_ROWS.items() if field in fields
         }
@@ -59,8 +59,8 @@ class Overview:
 
     def result(self) -> dict[str, Any]:
         """Plain values. `partition` is its number of rows, or None without a rule."""
-        episodes, summaries = self._episodes, self._summaries.result()
-        per_episode = episodes.finish().result()
+        episodes, summaries = self._episodes, {name: summary.result() for name, summary in self._summaries.items()}
+        per_episode = {name: summary.result() for name, summary in episodes.finish().items()}
         return {
             **self._counts,
             "partition": self._counts.get("partition"),
@@ -116,24 +116,6 @@ class FieldSummary:
             "std": numbers(np.where(constant, 0.0, stats.std), float),
             "non_finite": numbers(stats.non_finite, int),
         }
-
-
-class Summaries:
-    """A `TableAccumulator` with a `FieldSummary` for each of some columns."""
-
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._summaries = {name: FieldSummary(field) for name, field in fields.items()}
-
-    def add(self, table: Block) -> None:
-        for name, summary in self._summaries.items():
-            summary.add(table[name])
-
-    def merge(self, other: Summaries) -> None:
-        for name, summary in self._summaries.items():
-            summary.merge(other._summaries[name])
-
-    def result(self) -> dict[str, dict[str, Any]]:
-        return {name: summary.result() for name, summary in self._summaries.items()}
 
 
 def _pooled(stats: FieldStats) -> FieldStats:

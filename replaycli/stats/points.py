@@ -1,10 +1,11 @@
-"""A buffer's rows as points on some axes, in layers by partition and time: their extents, and counts by cell."""
+"""A buffer's rows as points on some axes, in layers by partition and time: their extents, counts and coverage."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from replaycli.expressions import Expression
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block
 from replaycli.stats.accumulators import scan
-from replaycli.stats.axes import Axes
-from replaycli.stats.histograms import Extent, Grid, count_by_layer
+from replaycli.stats.axes import Axes, ExpressionAxes, observation_dimensions, observation_shapes, principal_components
+from replaycli.stats.histograms import Extent, Grid, bin_edges, count_by_layer
 from replaycli.store.buffer import Buffer
 
 SERIAL = "serial"
@@ -22,6 +23,9 @@ SERIAL = "serial"
 TOLERANCE = 0.05
 # and rows spread evenly would leave so wide a gap less often than this.
 CHANCE = 0.001
+# By the number of axes. With many more cells, each row would have its own, and coverage would only count the rows.
+COVERAGE_BINS = {1: 100, 2: 50, 3: 20, 4: 10}
+MOST_AXES = max(COVERAGE_BINS)
 
 
 class Placed(NamedTuple):
@@ -212,3 +216,37 @@ def _compare_periods(buffer: Buffer, periods: Periods, slices: Slices, reporter:
 
 def _times(block: Block, first_row: int, by_serial: bool) -> Array:
     return block[SERIAL] if by_serial else np.arange(first_row, first_row + len(next(iter(block.values()))))
+
+
+def coverage(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Any]:
+    """The grid's `axes` and `bins`, the `cells` that any buffer visits, and under `files`, each one's part in those.
+
+    The axes are the observation dimensions, or the first principal components of more than four. Raises InputError
+    where the buffers can share no grid.
+    """
+    if any(observation_shapes(buffer) != observation_shapes(buffers[0]) for buffer in buffers):
+        raise InputError("the files' observations have unlike keys or shapes")
+    dimensions = list(islice(observation_dimensions(buffers[0].fields), MOST_AXES + 1))
+    axes: list[Axes]
+    if len(dimensions) > MOST_AXES:
+        axes = [principal_components(buffers, MOST_AXES, reporter)] * len(buffers)
+    else:
+        axes = [ExpressionAxes(dimensions, buffer.fields) for buffer in buffers]
+    placed = [(buffer, Points(own)) for buffer, own in zip(buffers, axes, strict=True)]
+    extents = extents_of(placed, reporter).extents
+    if any(extent.is_empty or extent.is_too_wide for extent in extents):
+        raise InputError("the observations have no finite range")
+    edges = [bin_edges(extent, None, None, default=COVERAGE_BINS[len(extents)]) for extent in extents]
+    grids = (scan(buffer, CellCounts(points, edges), reporter, "counting").grid for buffer, points in placed)
+    visited = [grid.counts > 0 for grid in grids]
+    visitors = np.sum(visited, axis=0)
+    cells = int(np.count_nonzero(visitors))
+    return {
+        "axes": axes[0].labels,
+        "bins": [len(axis) - 1 for axis in edges],
+        "cells": cells,
+        "files": [
+            {"cells": int(own.sum()), "share": int(own.sum()) / cells, "alone": int((own & (visitors == 1)).sum())}
+            for own in visited
+        ],
+    }

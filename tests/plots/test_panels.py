@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import replaycli
-from replaycli.plots.panels import colour_groups
+from replaycli.plots.heatmap_drawing import colour_groups
 from replaycli.stats import axes
 from tests.support import make_rows, write_rows
 

@@ -7,9 +7,9 @@ import pytest
 
 from replaycli.expressions import Expression
 from replaycli.schema import Field
-from replaycli.stats.accumulators import Column, OverEpisodes, OverValues
+from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues
 from replaycli.stats.axes import Covariance, ExpressionAxes
-from replaycli.stats.histograms import ColumnExtents, Histograms, OutcomeSample
+from replaycli.stats.histograms import FiniteExtent, Histogram, OutcomeSample
 from replaycli.stats.overview import Overview
 from replaycli.stats.points import CellCounts, Periods, PointExtents, Points, Slices
 from tests.support import make_rows
@@ -33,10 +33,10 @@ ACCUMULATORS = {
     ),
     "covariance": (Covariance(["observations"], 3), lambda own: [own.rows, own.mean, own.scatter]),
     "outcomes": (OverEpisodes(FIELDS, OutcomeSample(3)), lambda own: [own.finish().table, own.complete, own.fragments]),
-    "spans": (OverEpisodes(FIELDS, ColumnExtents(["length"])), lambda own: vars(own.finish().extents["length"])),
+    "spans": (OverEpisodes(FIELDS, ByColumn(length=FiniteExtent())), lambda own: vars(own.finish()["length"])),
     "histograms": (
-        OverValues(FIELDS, [Column("x", "obs", 0)], Histograms({"x": EDGES})),
-        lambda own: [vars(own.finish().grids["x"]), own.finish().non_finite],
+        OverValues(FIELDS, [Column("x", "obs", 0)], ByColumn(x=Histogram(EDGES))),
+        lambda own: [vars(own.finish()["x"].grid), own.finish()["x"].non_finite],
     ),
 }
 

@@ -9,7 +9,8 @@ from rich.style import Style
 from rich.text import Text
 
 from replaycli.cli.formatting import number, printable
-from replaycli.plots.panels import ColourGroup, Heatmap, colour_groups
+from replaycli.plots.heatmap_drawing import ColourGroup, colour_groups
+from replaycli.plots.panels import Heatmap
 from replaycli.schema import Array
 
 # One character shows two cells: the upper in its own colour, the lower in its background's.
@@ -72,10 +73,10 @@ def _characters(colours: Array) -> list[Text]:
     ]
 
 
-def _colour_bar(shading: ColourGroup) -> Text:
-    (bar,) = _characters(np.asarray(shading.colours(np.linspace(0, 1, BAR_WIDTH), bytes=True))[None, :, :3])
-    low, high = number(shading.scale.vmin), number(shading.scale.vmax)
-    return Text(f"{low} ".rjust(LABEL_WIDTH)) + bar + f" {high}  {printable(shading.label)}"
+def _colour_bar(group: ColourGroup) -> Text:
+    (bar,) = _characters(np.asarray(group.colours(np.linspace(0, 1, BAR_WIDTH), bytes=True))[None, :, :3])
+    low, high = number(group.scale.vmin), number(group.scale.vmax)
+    return Text(f"{low} ".rjust(LABEL_WIDTH)) + bar + f" {high}  {printable(group.label)}"
 
 
 def _resized(cells: Array, most: int) -> Array:
