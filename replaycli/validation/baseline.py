@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from replaycli.episodes.numbering import usual_rewards
-from replaycli.errors import ExpressionError
-from replaycli.expressions import resolve_name
-from replaycli.schema import Array, Field, members, root_of
+from replaycli.expressions.names import targets_states
+from replaycli.schema import Array, members
 from replaycli.sources.detection.ordering import nearest_lag
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.validation.features import RowFeatures, ahead, all_zero
@@ -40,7 +39,7 @@ class History:
         steps = list(_steps_in(buffer.metadata.history))
         absences = [fact for step in steps for fact in step.get("facts", ()) if fact.get("kind") == "absent"]
         return cls(
-            noised=any(step["command"] == "noise" and _targets_states(step, buffer.fields) for step in steps),
+            noised=any(step["command"] == "noise" and targets_states(_options(step), buffer.fields) for step in steps),
             filtered=any(step["command"] == "filter" for step in steps),
             filled=frozenset(name for fact in absences for name in fact.get("fields", ())),
             may_be_filled=any("fields" not in fact for fact in absences) or any(map(_fills_unrecorded, steps)),
@@ -192,20 +191,10 @@ def _steps_in(history: Any) -> Iterator[dict[str, Any]]:
             yield from _steps_in(value)
 
 
+def _options(step: Mapping[str, Any]) -> Mapping[str, Any]:
+    return options if isinstance(options := step.get("options"), dict) else {}
+
+
 def _fills_unrecorded(step: Mapping[str, Any]) -> bool:
-    options = step.get("options")
-    is_filling_merge = isinstance(options, dict) and "fill_fields" in options
+    is_filling_merge = "fill_fields" in _options(step)
     return step["command"] in ("create", "append") or is_filling_merge or ("notes" in step and "facts" not in step)
-
-
-def _targets_states(step: Mapping[str, Any], fields: Mapping[str, Field]) -> bool:
-    options = step.get("options")
-    typed = options.get("field") if isinstance(options, dict) else None
-    for name in typed if isinstance(typed, list) else [typed or "observations"]:
-        try:
-            if root_of(resolve_name(str(name), fields)) in ("observations", "next_observations"):
-                return True
-        except ExpressionError:
-            # The field has been dropped since.
-            continue
-    return False

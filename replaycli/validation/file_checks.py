@@ -51,7 +51,7 @@ def unfit_partition_rule(buffer: Buffer) -> str | None:
         if buffer.partition_rule is not None:
             Expression.condition(buffer.partition_rule, buffer.fields)
     except ExpressionError as error:
-        return str(error).splitlines()[0]
+        return error.problem
     return None
 
 

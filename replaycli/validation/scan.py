@@ -9,7 +9,7 @@ import numpy as np
 
 from replaycli.reporting import Reporter
 from replaycli.schema import Array, Block, members
-from replaycli.seeds import random_stream
+from replaycli.seeds import random_stream, splitmix64
 from replaycli.store.buffer import Buffer
 from replaycli.validation.baseline import Baseline
 from replaycli.validation.checks import RowCount
@@ -172,10 +172,7 @@ def _row_fingerprints(rows: Block) -> Array:
         data = np.ascontiguousarray(rows[name]).reshape(len(total), -1).view(np.uint8)
         words = data.view(next(f"u{size}" for size in (4, 2, 1) if data.shape[1] % size == 0))
         total += np.einsum("ij,j->i", words, _multipliers(name, words.shape[1]))
-    # The finaliser of SplitMix64.
-    for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
-        total = (total ^ (total >> np.uint64(shift))) * np.uint64(multiplier)
-    return total
+    return splitmix64(total)
 
 
 @lru_cache(maxsize=64)
