@@ -106,9 +106,9 @@ def _damaged_shards(source: Sources, reporter: Reporter) -> list[Finding]:
 
 def _unwritten_rows(buffer: Buffer) -> list[Finding]:
     """The zeros at the end of another tool's file, which its reader leaves out."""
-    steps = [step for step in buffer.metadata.history if step.get("options", {}).get("as_stored")]
     if all(map(is_replaycli_file, buffer.shards)):
         return []
+    steps = [step for step in buffer.metadata.history if step.get("options", {}).get("as_stored")]
     counts = [fact["count"] for step in steps for fact in step.get("facts", ()) if fact["kind"] == "blank_rows"]
     rows = len(buffer)
     return [Finding("padding", RowCount.of(np.arange(rows, rows + n)), f"{n:,} rows {ALL_ZEROS}") for n in counts]

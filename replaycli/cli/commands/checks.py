@@ -61,23 +61,7 @@ def inspect(
             terminal.note("a list is printed as it is read, so it uses no workers")
         form = "csv" if as_csv else "json" if as_json else "text"
         show_list(paths, terminal, episodes=episodes, head=head, form=form)
-    else:
-        _show_report(paths, terminal, jobs, scheduler, as_json=as_json)
-
-
-def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
-    if as_json:
-        raise UsageError("give --csv or --json, not both")
-    if not is_list:
-        raise UsageError("--csv prints a list: add --episodes, or --head N for rows")
-    for name in files:
-        if name.endswith(".csv") and not Path(name).exists():
-            raise UsageError(f"{name}: no such file; --csv prints to standard output, so to write one, add > {name}")
-
-
-def _show_report(
-    paths: list[Path | list[Path]], terminal: "Terminal", jobs: int | None, scheduler: str | None, *, as_json: bool
-) -> None:
+        return
     source = paths[0] if len(paths) == 1 and isinstance(paths[0], Path) else paths
     result = replaycli.inspect(source, jobs=jobs, scheduler=scheduler, reporter=terminal)
     for report in result.get("files", [result]):
@@ -90,6 +74,16 @@ def _show_report(
         from replaycli.cli.views.inspection import comparison_lines, inspection_lines
 
         print("\n".join(comparison_lines(result) if len(paths) > 1 else inspection_lines(result)))
+
+
+def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
+    if as_json:
+        raise UsageError("give --csv or --json, not both")
+    if not is_list:
+        raise UsageError("--csv prints a list: add --episodes, or --head N for rows")
+    for name in files:
+        if name.endswith(".csv") and not Path(name).exists():
+            raise UsageError(f"{name}: no such file; --csv prints to standard output, so to write one, add > {name}")
 
 
 @command

@@ -59,10 +59,10 @@ def _priorities(size: float | None, rows: int) -> str:
 
 
 def _partition(partition: dict[str, Any], rows: int) -> str:
-    if partition["rule"] == DEFAULT_PARTITION_RULE and partition["rows"] is not None:
-        return "the violations"
     if partition["rows"] is None:
         return f"the rule {partition['rule']} does not fit the fields"
+    if partition["rule"] == DEFAULT_PARTITION_RULE:
+        return "the violations"
     reason = "marked by the partition field" if partition["rule"] == "partition" else f"with {partition['rule']}"
     return f"{_rows(partition['rows'], rows)} {reason}"
 
@@ -79,10 +79,8 @@ def _episodes(report: dict[str, Any], width: int) -> list[str]:
 
 def _history(report: dict[str, Any], width: int) -> list[str]:
     # Commands are left whole, however long, so that they can be pasted.
-    commands = history_commands(report["history"], report["file"])
-    return (
-        ["history", *(f"  {line}" for line in commands)] if commands else _labelled("history", "none recorded", width)
-    )
+    commands = [f"  {line}" for line in history_commands(report["history"], report["file"])]
+    return ["history", *commands] if commands else _labelled("history", "none recorded", width)
 
 
 def _labelled(label: str, text: str, width: int) -> list[str]:
