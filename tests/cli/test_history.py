@@ -106,6 +106,7 @@ def test_every_option_of_every_edit(made_again, words):
     assert len(made_again("out.h5")) == 1
 
 
+@pytest.mark.campaign
 def test_a_live_buffer_is_a_comment_and_then_an_input(made_again):
     with replaycli.create("run.h5", 100, admit="rewards > -9 or\tcosts > 0") as live:
         live.extend(**make_rows())

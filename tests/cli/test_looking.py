@@ -22,6 +22,9 @@ from tests.support import make_rows, run, write_rows
 def source(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("COLUMNS", "80")
+    # What the pictures show plays no part here.
+    monkeypatch.setattr("replaycli.plots.figures.DOTS_PER_INCH", 40)
+    monkeypatch.setattr("replaycli.plots.heatmap_drawing.draw_maps", lambda figure, **_: figure.text(0, 0, "map"))
     return write_rows("a.h5", make_rows())
 
 

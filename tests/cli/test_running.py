@@ -103,6 +103,7 @@ def test_a_reader_that_has_gone_is_no_error_message(tmp_path):
         assert sample_into(pipe, tmp_path) == (141, "")
 
 
+@pytest.mark.campaign
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_standard_output_is_one_message(tmp_path):
     with Path("/dev/full").open("wb") as full:

@@ -148,6 +148,7 @@ def test_mistakes(command, flags, code, words):
     assert (result.exit_code, words in result.stderr) == (code, True), result.stderr
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("width", "expected"), [(3, "none"), (300, "gzip")])
 def test_another_tool_s_compression_is_kept_for_large_rows(width, expected):
     with h5py.File("d4rl.hdf5", "w") as file:

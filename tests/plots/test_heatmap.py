@@ -34,6 +34,7 @@ def with_states(folder, states):
     return write_rows(folder / "a.h5", rows)
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_defaults_match_numpy_in_the_result_and_the_csv(source):
     drawn = replaycli.heatmap(source)
     counts, x_edges, y_edges = np.histogram2d(X, Y, 50)
@@ -45,6 +46,7 @@ def test_defaults_match_numpy_in_the_result_and_the_csv(source):
     assert [[float(cell) for cell in line.split(",")] for line in lines] == cells
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_expressions_ranges_and_where(source):
     drawn = replaycli.heatmap(
         source, x="abs(obs[0])", y="obs[-1]", bins=5, range=(0, 2), y_range=(-9, 9), where="rewards > 0"
@@ -55,6 +57,7 @@ def test_expressions_ranges_and_where(source):
     assert drawn.outside == kept.sum() - expected.sum() > 0
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_rows_left_out_are_reported(tmp_path):
     states = np.full((33, 2), 0.5)
     states[:5] = [[np.nan, 0], [0, np.inf], [2, 0], [0, -1], [5, 5]]
@@ -92,6 +95,7 @@ def test_default_axes_and_bins(tmp_path, states, x, y, shape):
     assert (drawn.x, drawn.y, drawn.counts.shape, drawn.counts.sum()) == (x, y, shape, 33)
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_the_default_axis_is_not_the_given_one(source):
     assert replaycli.heatmap(source, x="obs[1]").y == "obs[0]"
 
@@ -106,6 +110,7 @@ def test_x_runs_across_and_y_up_and_unvisited_cells_are_grey(tmp_path):
     assert len(unvisited) > 1.5 * len(rarest)
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_vector_formats_and_the_csv_beside_them(source):
     odd_name = shutil.copy(source, source.with_name("$\\x$\x1b.h5"))
     svg = replaycli.heatmap(odd_name, source.with_name("map.svg"))
@@ -162,6 +167,7 @@ def test_data_is_never_replaced_whatever_its_name(source, data):
     assert target.read_bytes() == data
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_earlier_outputs_are_replaced(source):
     replaycli.heatmap(source, bins=3)
     assert len(replaycli.heatmap(source, bins=2).csv.read_text().splitlines()) == 5

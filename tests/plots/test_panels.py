@@ -76,6 +76,7 @@ def test_by_partition_needs_one():
         replaycli.heatmap(path, by_partition=True)
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_slices_go_by_serial():
     serial, reporter = 1000 + np.random.default_rng(0).permutation(100), replaycli.Reporter()
     drawn = replaycli.heatmap(write_rows("c.h5", ROWS | {"serial": serial}), slices=2, reporter=reporter)
@@ -97,6 +98,7 @@ def test_slices_go_by_serial():
     ],
     ids=["stored last", "kept for longer", "kept for less long"],
 )
+@pytest.mark.usefixtures("any_picture")
 def test_a_partition_from_another_period_is_a_warning(more):
     reporter = replaycli.Reporter()
     replaycli.heatmap(write_rows("c.h5", ROWS | more), slices=2, reporter=reporter)
@@ -104,6 +106,7 @@ def test_a_partition_from_another_period_is_a_warning(more):
 
 
 @pytest.mark.parametrize("exact_width", [1000, 10], ids=["covariance", "sample"])
+@pytest.mark.usefixtures("any_picture")
 def test_components_match_a_singular_value_decomposition(monkeypatch, exact_width):
     monkeypatch.setattr(axes, "MOST_EXACT_WIDTH", exact_width)
     rng = np.random.default_rng(0)
@@ -120,6 +123,7 @@ def test_components_match_a_singular_value_decomposition(monkeypatch, exact_widt
     assert (drawn.x, drawn.non_finite) == (f"PC 1 ({sizes[0] ** 2 / (sizes**2).sum():.0%} of variance)", 1)
 
 
+@pytest.mark.usefixtures("any_picture")
 def test_components_of_images_come_from_a_sample_and_place_every_row(monkeypatch):
     monkeypatch.setattr(axes, "MOST_SAMPLED_ROWS", 10)
     images = np.zeros((100, 30, 30), np.uint8)

@@ -15,7 +15,11 @@ def repaired(path, **options):
         return buffer[:]
 
 
-@pytest.fixture(params=[4, 1 << 16], ids=["tiny blocks", "one block"], autouse=True)
+@pytest.fixture(
+    params=[47, 1 << 16, pytest.param(4, marks=pytest.mark.campaign)],
+    ids=["small blocks", "one block", "tiny blocks"],
+    autouse=True,
+)
 def block_size(request, monkeypatch):
     monkeypatch.setattr(buffers, "MOST_BLOCK_ROWS", request.param)
 
@@ -69,11 +73,13 @@ def test_the_history_says_how_a_malformed_file_was_read(tmp_path):
     assert (step["command"], step["mapping"]["rewards"]) == ("repair", "rewards")
 
 
+@pytest.mark.sweep(1)
 def test_dropped_rows_leave_gaps(tmp_path):
     rows = repaired(write_rows(tmp_path / "data.h5", FAULTS["nan"][2]))
     assert_same_rows(rows, taken(clean(), np.isfinite(FAULTS["nan"][2]["rewards"])))
 
 
+@pytest.mark.sweep(1)
 def test_a_terminal_is_kept_when_only_its_next_observation_is_bad(tmp_path):
     rows = repaired(write_rows(tmp_path / "data.h5", changed(clean(), "next_observations", ENDS[0], np.nan)))
     assert np.flatnonzero(~rows["next_known"]).tolist() == [ENDS[0]]

@@ -56,6 +56,7 @@ def test_what_is_proved_is_mended(tmp_path, task, plant, layout):
     assert "truth" in planting.outcomes(tmp_path, next(ROLLOUTS.glob(f"{task}_*")), plant, layout, None, 0)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("without", [[], ["next_observations"]])
 def test_reset_rows_go_and_every_final_observation_stays(without):
     truth = rollout("CartPole")
@@ -67,6 +68,7 @@ def test_reset_rows_go_and_every_final_observation_stays(without):
     assert_same_rows(taken(rows, slice(-1)), taken(numbered_by_flags(truth), slice(-1)))
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["ours", "foreign"])
 def test_reset_rows_are_dropped_after_rewards_were_shifted(tmp_path, layout):
     path = ROLLOUTS / "CartPole_random.npz"
@@ -103,6 +105,7 @@ def test_late_flags_do_not_keep_convert_from_believing_their_name():
         assert np.array_equal(buffer[:]["terminals"], short["terminals"])
 
 
+@pytest.mark.campaign
 def test_reset_rows_among_sparse_rewards_are_not_taken_for_early_flags():
     faulty, truth = planting.PLANTS["reset rows"](rollout("PointMaze"), planting.random.Random(0))
     path = write_foreign("data.hdf5", faulty, without=[name for name in faulty if name.startswith("next_")])
@@ -120,6 +123,7 @@ def test_infos_that_only_the_last_step_has_cost_no_rows(tmp_path):
     assert len(repaired(path)["rewards"]) == len(repaired(path, mend="non_finite_extras")["rewards"]) == 500
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("value", "checks"), [(-np.inf, []), (np.nan, ["non_finite_extras"])])
 def test_extra_values_drop_rows_only_when_asked(value, checks):
     rows = clean()
@@ -137,6 +141,7 @@ def test_noise_on_log_probabilities_is_not_noise_on_states():
     assert "jumps" in findings(replaycli.noise(path, std=0.1, fields="logprobs", seed=0).path)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("without", [[], ["next_observations"]])
 def test_a_goal_flag_that_stays_on_keeps_its_first_terminals(without):
     rows = clean((30,) * 8)
@@ -225,6 +230,7 @@ def test_a_checksum_that_failed_is_on_record():
     assert "# data.h5 did not match its checksums for rewards" in run("inspect", "data.repair.h5").stdout
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("kind", ["false_timeouts", "undrawn_rewards"])
 def test_convert_warns_of_odd_ends_too_and_its_advice_works(kind):
     rows = clean()

@@ -15,17 +15,18 @@ from tests.faults import FAULTS
 from tests.support import write_rows
 
 
-def scanned(buffer, start, stop):
-    return scan_rows(estimate_baseline(buffer), buffer, range(start, stop), replaycli.Reporter())
+def scans(buffer, spans):
+    baseline = estimate_baseline(buffer)
+    return [scan_rows(baseline, buffer, range(*span), replaycli.Reporter()) for span in spans]
 
 
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_ranges_combine_exactly_wherever_they_are_cut(tmp_path, fault):
     with replaycli.open(write_rows(tmp_path / "data.h5", FAULTS[fault][2])) as buffer:
-        whole = scanned(buffer, 0, len(buffer))
+        (whole,) = scans(buffer, [(0, len(buffer))])
         cuts = sorted([0, 16, 17, 17, 18, *np.random.default_rng(0).integers(len(buffer), size=25), len(buffer)])
-        parts = [pickle.loads(pickle.dumps(scanned(buffer, *span))) for span in itertools.pairwise(cuts)]
+        parts = [pickle.loads(pickle.dumps(scan)) for scan in scans(buffer, itertools.pairwise(cuts))]
     first, second = (functools.reduce(Scan.extend, half) for half in (parts[:11], parts[11:]))
     assert findings_of(first.extend(second)) == findings_of(whole) != []
     assert first.episodes.last_rows == whole.episodes.last_rows
@@ -33,6 +34,6 @@ def test_ranges_combine_exactly_wherever_they_are_cut(tmp_path, fault):
 
 def test_ranges_must_meet(tmp_path):
     with replaycli.open(write_rows(tmp_path / "data.h5", FAULTS["nan"][2])) as buffer:
-        first, second = (scanned(buffer, *span) for span in ((0, 5), (6, 9)))
+        first, second = scans(buffer, [(0, 5), (6, 9)])
     with pytest.raises(ValueError, match="stops at row 5"):
         first.extend(second)

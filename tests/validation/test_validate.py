@@ -114,6 +114,7 @@ def test_shifted_flags_are_still_seen_after_convert(tmp_path):
     assert checks(path) == ["shifted_flags"]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("by", [-1, 1])
 def test_shifted_flags_are_seen_where_the_ids_are_right(tmp_path, by):
     assert checks(write_rows(tmp_path / "data.h5", shifted(clean(), by))) == ["shifted_flags"]
@@ -208,6 +209,7 @@ def test_a_pipe_is_not_named_by_its_temporary_file(tmp_path):
     assert (report["file"], report["command"]) == ("standard input", "replaycli repair - -o repaired.h5")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("rows", [0, 1, 2, 3])
 def test_tiny_files(tmp_path, rows):
     path = write_rows(tmp_path / "data.h5", taken(clean(), slice(rows)))
