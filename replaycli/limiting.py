@@ -13,8 +13,7 @@ from replaycli.errors import UsageError
 from replaycli.public import checks_arguments, public
 
 # Limits that are ratios to an input's size count a smaller input as this large.
-SMALLEST_INPUT_BYTES = 1 << 20
-
+_SMALLEST_INPUT_BYTES = 1 << 20
 _SETTING = re.compile(r"([\w-]+)=([0-9]{1,20})([KMGT]?)B?", re.IGNORECASE)
 
 
@@ -90,4 +89,9 @@ def how_to_raise(name: str) -> str:
 
 def most_expanded_bytes(stored_bytes: int) -> int:
     """The most that `stored_bytes` of input may stand for."""
-    return current_limits().expansion * max(stored_bytes, SMALLEST_INPUT_BYTES)
+    return current_limits().expansion * max(stored_bytes, _SMALLEST_INPUT_BYTES)
+
+
+def most_shared_values(stored_bytes: int) -> int:
+    """The most values that `stored_bytes` of input may stand for, with each repeat counted."""
+    return current_limits().sharing * max(stored_bytes, _SMALLEST_INPUT_BYTES)

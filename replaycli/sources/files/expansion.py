@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.limiting import SMALLEST_INPUT_BYTES, current_limits, how_to_raise, most_expanded_bytes
+from replaycli.limiting import how_to_raise, most_expanded_bytes, most_shared_values
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.stand_ins import Instance
 
@@ -26,7 +26,7 @@ ATOMS = (bool, int, float, str, bytes, type(None))
 
 def check_expansion(contents: Any, read_bytes: int) -> None:
     """Apply the `sharing` and `expansion` limits. A sample clears most files at once; only a full count refuses."""
-    most_values = current_limits().sharing * max(read_bytes, SMALLEST_INPUT_BYTES)
+    most_values = most_shared_values(read_bytes)
     for sampled in (True, False):
         values, array_bytes = _SizeCounter(sampled=sampled).measure(contents, 0)
         if values <= most_values and array_bytes <= most_expanded_bytes(read_bytes):

@@ -32,8 +32,6 @@ _UNCHECKED_BYTES = 1 << 26
 _PIECE_BYTES = 1 << 20
 _KINDS_WITH_NAN = "fcmM"
 
-_NO_STATE = "an array is damaged: the file announces it, but never gives its data"
-
 
 class PickledArray:
     """A numpy array, numpy scalar or torch tensor as the file holds it: cheaper to make than the real thing."""
@@ -42,8 +40,8 @@ class PickledArray:
 
     def __init__(self, layout: ArrayLayout, data: Any) -> None:
         """`data` is bytes or the like, a latin1 str from Python 2, or a list of objects."""
-        if len(data) != layout.length:
-            _refuse_length(layout)
+        if len(data) != layout.length and layout.dtype != UNKNOWN_DTYPE:
+            raise ValueError(f"the data of an array does not fit its shape {layout.shape}")
         self._layout = layout
         self._data = data
 
@@ -52,7 +50,7 @@ class PickledArray:
         try:
             return self._layout
         except AttributeError:
-            raise InputError(_NO_STATE) from None
+            raise InputError("an array is damaged: the file announces it, but never gives its data") from None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -94,12 +92,12 @@ class PickledArray:
         try:
             _, shape, dtype, fortran, data = state
             layout = dtype.layout(shape)
-            if fortran or len(data) != layout.length:
-                layout, data = _checked_state(state)
+            if not fortran and len(data) == layout.length:
+                self._layout, self._data = layout, data
+                return
         except (ValueError, AttributeError):
-            layout, data = _checked_state(state)
-        self._layout = layout
-        self._data = data
+            pass
+        PickledArray.__init__(self, *_parse_state(state))
 
 
 class _MaskedArray(PickledArray):
@@ -108,7 +106,7 @@ class _MaskedArray(PickledArray):
     __slots__ = ()
 
     def __setstate__(self, state: Any) -> None:
-        layout, data = _checked_state(state)
+        layout, data = _parse_state(state)
         values = PickledArray(layout, data)
         spend(len(state[5]))
         mask = np.frombuffer(state[5].encode("latin1") if isinstance(state[5], str) else state[5], np.uint8) != 0
@@ -203,13 +201,6 @@ def with_missing(values: NDArray[Any], missing: NDArray[Any]) -> NDArray[Any]:
     return filled
 
 
-def decode_categories(codes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
-    """The label of each code. A negative code is a missing value."""
-    labels = labels if len(labels) else object_array([None])
-    check_array_size((len(codes), *labels.shape[1:]), labels.dtype, labels.nbytes + codes.nbytes)
-    return with_missing(labels[np.maximum(codes, 0)], codes < 0)
-
-
 def widen_bfloat16(bfloat16: NDArray[Any]) -> NDArray[Any]:
     """bfloat16 values, given as uint16, as float32: they are its upper halves."""
     array = bfloat16.astype(np.uint32)
@@ -256,21 +247,12 @@ def _join_into(target: NDArray[Any], piece: list[Any], layout: ArrayLayout) -> b
     return True
 
 
-def _refuse_length(layout: ArrayLayout) -> None:
-    if layout.dtype != UNKNOWN_DTYPE:
-        raise ValueError(f"the data of an array does not fit its shape {layout.shape}")
-
-
-def _checked_state(state: Any) -> tuple[ArrayLayout, Any]:
+def _parse_state(state: Any) -> tuple[ArrayLayout, Any]:
     # Subclasses of ndarray add their own values after numpy's five, or pair the five with them.
     _, shape, dtype, fortran, data = state[0] if isinstance(state[0], tuple) else state[:5]
     if isinstance(dtype, Instance):  # as numpy 2's StringDType, whose values are listed
-        layout = layout_of(np.dtype(object) if isinstance(data, list) else UNKNOWN_DTYPE, shape, fortran)
-    else:
-        layout = layout_of(dtype.resolved, shape, fortran)
-    if len(data) != layout.length:
-        _refuse_length(layout)
-    return layout, data
+        return layout_of(np.dtype(object) if isinstance(data, list) else UNKNOWN_DTYPE, shape, fortran), data
+    return layout_of(dtype.resolved, shape, fortran), data
 
 
 def _check_text(array: NDArray[Any]) -> None:

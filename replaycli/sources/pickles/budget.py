@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from replaycli.errors import InputError
-from replaycli.limiting import SMALLEST_INPUT_BYTES, current_limits, how_to_raise
+from replaycli.limiting import current_limits, how_to_raise, most_shared_values
 
 # Work on fewer values than this is no dearer than the opcodes that ask for it, and is not counted.
 FEW_VALUES = 128
@@ -51,7 +51,7 @@ class _Budget:
 
     def spend(self, values: int) -> None:
         self._values_used += values
-        if self._values_used > current_limits().sharing * max(self._bytes_read, SMALLEST_INPUT_BYTES):
+        if self._values_used > most_shared_values(self._bytes_read):
             raise InputError(
                 f"the pickle reuses its values so heavily that {self._bytes_read:,} bytes stand for "
                 f"{self._values_used:,} values or more; {how_to_raise('sharing')}"

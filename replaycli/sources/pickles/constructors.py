@@ -46,22 +46,6 @@ def _ordered_dict(pairs: object = ()) -> dict[Any, Any]:
     return _OrderedEntries(entries)
 
 
-def _default_dict(_factory: object = None) -> dict[Any, Any]:
-    return {}
-
-
-def _deque(values: object = (), maxlen: int | None = None) -> deque[Any]:
-    return _Deque(_checked_sequence(values), maxlen)
-
-
-def _set(values: object = ()) -> set[Any]:
-    return set(checked_keys(_checked_sequence(values)))
-
-
-def _frozenset(values: object = ()) -> frozenset[Any]:
-    return frozenset(checked_keys(_checked_sequence(values)))
-
-
 def _bytes(data: object = b"", encoding: object = None) -> bytes:
     if isinstance(data, str) and encoding in ("latin1", "latin-1"):
         spend(len(data))
@@ -78,8 +62,7 @@ def _new_object(cls: Any, *args: object) -> Instance:
 def _new_object_with_keywords(cls: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Instance:
     if stand_in_name(cls) is None:
         raise TypeError("an object's class is made in a way that replaycli does not know")
-    instance: Instance = Instance.__new__(cls, *_checked_sequence(args), **keywords)
-    return instance
+    return Instance.__new__(cls, *_checked_sequence(args), **keywords)
 
 
 def _object_with_state(cls: object, state: object) -> Instance:
@@ -138,13 +121,12 @@ class _Partial(Instance):
     __slots__ = ()
     kind = "functools.partial"
 
-    def __call__(self, /, *args: Any) -> Instance:
+    def __call__(self, /, *args: Any) -> Any:
         state: Any = self.state or (None,) * 4
         function, first, keywords, _ = state
         if stand_in_name(function) is None:
             return super().__call__(*args)
-        instance: Instance = function(*first, *args, **(keywords or {}))
-        return instance
+        return function(*first, *args, **(keywords or {}))
 
 
 class _ClassByValue(Instance):
@@ -176,26 +158,6 @@ def _type(*args: Any) -> object:
     return _with_fields(_new_class(*args), args[2])
 
 
-def _skeleton(_metaclass: object, name: str, bases: tuple[Any, ...], *_definition: object) -> type[Instance]:
-    return _new_class(name, bases)
-
-
-def _skeleton_enum(bases: tuple[Any, ...], name: str, *_definition: object) -> type[Instance]:
-    return _new_class(name, bases)
-
-
-def _namedtuple(name: str, fields: object, *_definition: object) -> type[Instance]:
-    return _with_fields(_new_class(name, ()), {"_fields": fields})
-
-
-def _class_with_state(cls: type[Instance], state: tuple[Any, ...]) -> type[Instance]:
-    return _with_fields(cls, state[0])
-
-
-def _dill_type(_metaclass: object, *definition: object) -> object:
-    return _type(*definition)
-
-
 def _builtin_type(name: str) -> object:
     kind = "builtins." + name[-LONGEST_NAME:]
     kind = {"builtins.ClassType": "builtins.type", "builtins.PartialType": "functools.partial"}.get(kind, kind)
@@ -208,23 +170,23 @@ PYTHON_CONSTRUCTORS: dict[str, Callable[..., object]] = {
     "abc.ABCMeta": _type,
     "builtins.bytearray": _bytes,
     "builtins.bytes": _bytes,
-    "builtins.frozenset": _frozenset,
+    "builtins.frozenset": lambda values=(): frozenset(checked_keys(_checked_sequence(values))),
     "builtins.getattr": _getattr,
-    "builtins.set": _set,
+    "builtins.set": lambda values=(): set(checked_keys(_checked_sequence(values))),
     "builtins.type": _type,
     "cloudpickle._builtin_type": _builtin_type,
-    "cloudpickle._class_setstate": _class_with_state,
-    "cloudpickle._make_skeleton_class": _skeleton,
-    "cloudpickle._make_skeleton_enum": _skeleton_enum,
+    "cloudpickle._class_setstate": lambda cls, state: _with_fields(cls, state[0]),
+    "cloudpickle._make_skeleton_class": lambda _metaclass, name, bases, *_: _new_class(name, bases),
+    "cloudpickle._make_skeleton_enum": lambda bases, name, *_: _new_class(name, bases),
     "cloudpickle._rehydrate_skeleton_class": _with_fields,
     "collections.OrderedDict": _ordered_dict,
-    "collections.defaultdict": _default_dict,
-    "collections.deque": _deque,
+    "collections.defaultdict": lambda _factory=None: {},
+    "collections.deque": lambda values=(), maxlen=None: _Deque(_checked_sequence(values), maxlen),
     "copyreg.__newobj__": _new_object,
     "copyreg.__newobj_ex__": _new_object_with_keywords,
     "copyreg._reconstructor": _reconstructor,
-    "dill._create_namedtuple": _namedtuple,
-    "dill._create_type": _dill_type,
+    "dill._create_namedtuple": lambda name, fields, *_: _with_fields(_new_class(name, ()), {"_fields": fields}),
+    "dill._create_type": lambda _metaclass, *definition: _type(*definition),
     "dill._load_type": _builtin_type,
     "functools.partial": lambda *args: _Partial(*args),
     "tensordict._make_td": _object_with_state,

@@ -29,11 +29,8 @@ _ENCODING_LIBRARIES = {
 }
 _FORM_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 # The dtypes of `array.array`, by the number that its module gives each. The later numbers are encodings of text.
-_MACHINE_FORMATS = dict(
-    enumerate(
-        ["u1", "i1", *(order + code for code in ("u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8") for order in "<>")]
-    )
-)
+_MACHINE_FORMATS = ["u1", "i1"]
+_MACHINE_FORMATS += [order + code for code in ("u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8") for order in "<>"]
 _TYPE_CODES = {code: code for code in "bBhHiIqQfd"} | {"l": "q", "L": "Q"}
 # These libraries' LazyFrames join their frames along an axis that only their code gives.
 _FRAME_AXES = {"baselines": -1, "stable_baselines": -1, "ptan": 0}
@@ -115,19 +112,15 @@ def _unwrapped(value: Any) -> Any:
     return value.to_array() if isinstance(value, PickledArray) else value
 
 
-def _range(instance: Instance) -> NDArray[Any]:
-    return range_array(range(*instance.args))
-
-
 def _dill_repr(instance: Instance) -> Any:
     """dill writes a range as the text that would make it."""
     name, _, numbers = instance.args[0].rstrip(")").partition("(")
-    return _range(Instance(*map(int, numbers.split(",")))) if name in ("range", "xrange") else instance
+    return range_array(range(*map(int, numbers.split(",")))) if name in ("range", "xrange") else instance
 
 
 def _standard_array(array: Instance) -> PickledArray | Opaque:
     code, data = array.args[-2:]
-    if isinstance(code, int) and code in _MACHINE_FORMATS:
+    if isinstance(code, int) and 0 <= code < len(_MACHINE_FORMATS):
         dtype = np.dtype(_MACHINE_FORMATS[code])
     elif isinstance(code, str) and code in _TYPE_CODES and isinstance(data, list):  # before protocol 3
         dtype = np.dtype(_TYPE_CODES[code])
@@ -335,8 +328,8 @@ _READERS: dict[str, Callable[[Instance], Any]] = {
     "*.LazyFrames": _lazy_frames,
     "array._array_reconstructor": _standard_array,
     "array.array": _standard_array,
-    "builtins.range": _range,
-    "builtins.xrange": _range,
+    "builtins.range": lambda numbers: range_array(range(*numbers.args)),
+    "builtins.xrange": lambda numbers: range_array(range(*numbers.args)),
     "dill._eval_repr": _dill_repr,
     "numpy.MaskedConstant": lambda _: None,
     "pandas.*": pandas_contents,

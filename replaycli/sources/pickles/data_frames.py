@@ -9,14 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from replaycli.sources.names import role_of
-from replaycli.sources.pickles.arrays import (
-    PickledArray,
-    check_array_size,
-    decode_categories,
-    object_array,
-    range_array,
-    with_missing,
-)
+from replaycli.sources.pickles.arrays import PickledArray, check_array_size, object_array, range_array, with_missing
 from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque, stand_in_name
 
 _ARROW_NUMBERS = {f"{sign}int{bits}": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
@@ -59,9 +52,8 @@ def _frame(members: dict[str, Any]) -> dict[str, Any] | tuple[Any, ...]:
         return ordered
     columns: dict[str, Any] = {}
     for label, column in zip(_index(column_axis), ordered, strict=True):
-        *groups, name = [part for part in map(_label_text, label if isinstance(label, tuple) else [label]) if part] or [
-            ""
-        ]
+        texts = [str(_scalar(part)) for part in (label if isinstance(label, tuple) else [label])]
+        *groups, name = [text for text in texts if text] or [""]
         node = columns
         for group in groups:
             node = node.setdefault(group, {}) if isinstance(node, dict) else node
@@ -104,8 +96,8 @@ def _places(places: Any, count: int) -> list[int]:
     return [int(start) + number * int(step or 1) for number in range(count)]
 
 
-def _label_text(label: Any) -> str:
-    return str(label.to_array()[()] if isinstance(label, PickledArray) else label)
+def _scalar(value: Any) -> Any:
+    return value.to_array()[()] if isinstance(value, PickledArray) else value
 
 
 def _index(parts: dict[str, Any]) -> Any:
@@ -124,7 +116,7 @@ def _levels(parts: dict[str, Any]) -> list[Any]:
         return [_index(parts)]
     levels = zip(map(pandas_contents, parts["levels"]), parts.get("codes") or parts["labels"], strict=True)
     return [
-        labels if isinstance(labels, Opaque) else decode_categories(codes.to_array(), labels)
+        labels if isinstance(labels, Opaque) else _decode_categories(codes.to_array(), labels)
         for labels, codes in levels
     ]
 
@@ -141,7 +133,14 @@ def _extension_array(array: Instance) -> Any:
     if name != "Categorical":
         return values
     labels = pandas_contents(dtype.attributes["categories"])
-    return labels if isinstance(labels, Opaque) else decode_categories(values, labels)
+    return labels if isinstance(labels, Opaque) else _decode_categories(values, labels)
+
+
+def _decode_categories(codes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:
+    """The label of each code. A negative code is a missing value."""
+    labels = labels if len(labels) else object_array([None])
+    check_array_size((len(codes), *labels.shape[1:]), labels.dtype, labels.nbytes + codes.nbytes)
+    return with_missing(labels[np.maximum(codes, 0)], codes < 0)
 
 
 def _sparse(members: dict[str, Any]) -> NDArray[Any]:
@@ -155,7 +154,7 @@ def _sparse(members: dict[str, Any]) -> NDArray[Any]:
         places = np.repeat(places - np.cumsum(sizes[0]) + sizes[0], sizes[0]) + np.arange(len(values))
     dense, gaps = np.zeros(count, values.dtype), np.ones(count, bool)
     dense[places], gaps[places] = values, False
-    fill = fill.to_array()[()] if isinstance(fill, PickledArray) else fill
+    fill = _scalar(fill)
     if fill is None or fill != fill:
         return with_missing(dense, gaps)
     dense[gaps] = fill if np.isscalar(fill) else float(fill)
@@ -193,9 +192,8 @@ def _arrow_array(
     missing = ~_bits(validity, end)[first:] if validity else None
     if kind.name == "dictionary":
         codes = _arrow_values(kind.args[0], first, end, data, children)
-        return decode_categories(
-            codes if missing is None else np.where(missing, -1, codes.astype(np.int64)), _arrow_array(*labels)
-        )
+        codes = codes if missing is None else np.where(missing, -1, codes.astype(np.int64))
+        return _decode_categories(codes, _arrow_array(*labels))
     values: NDArray[Any] = _arrow_values(kind, first, end, data, children)
     if len(values) != count:
         raise ValueError("an Arrow array is shorter than it declares")
@@ -209,7 +207,6 @@ def _arrow_values(kind: Instance, first: int, end: int, data: list[Any], childre
     if name in _ARROW_NUMBERS or name == "timestamp":
         values = np.frombuffer(data[0] or b"", _ARROW_NUMBERS.get(name) or "M8[" + kind.args[0] + "]", end)[first:]
         return values.astype("M8[D]") if name.startswith("date") else values
-    items: Any
     if name == "bool":
         return _bits(data[0] or b"", end)[first:]
     if name == "struct":
@@ -217,12 +214,12 @@ def _arrow_values(kind: Instance, first: int, end: int, data: list[Any], childre
         columns = [_arrow_array(*child)[first:end] for child in children]
         return object_array([dict(zip(keys, row, strict=True)) for row in zip(*columns, strict=True)])
     if name == "list_" and not data:  # of a fixed size
-        items, size = _arrow_array(*children[0]), int(kind.args[1])
-        return items[first * size : end * size].reshape(end - first, size, *items.shape[1:])
+        values, size = _arrow_array(*children[0]), int(kind.args[1])
+        return values[first * size : end * size].reshape(end - first, size, *values.shape[1:])
     if name.removeprefix("large_") not in ("list", "list_", "string", "binary"):
         raise _UnknownTypeError(name)
     bounds = np.frombuffer(data[0], "i8" if name.startswith("large_") else "i4", end + 1)[first:]
-    items = _arrow_array(*children[0]) if "list" in name else data[1] or b""
+    items: Any = _arrow_array(*children[0]) if "list" in name else data[1] or b""
     lengths = np.unique(np.diff(bounds))
     if bounds[0] < 0 or bounds[-1] > len(items) or (lengths < 0).any():
         raise ValueError("an Arrow array has impossible offsets")

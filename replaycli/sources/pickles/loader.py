@@ -111,8 +111,6 @@ class _Attempt:
     """The result of reading a file's pickles either with a memo each, or with one for all."""
 
     values: list[object] = field(default_factory=list)
-    count: int = 0
-    """How many pickles were read, even after `values` is cleared."""
     failure: Exception | None = None
     names_repeat: bool = False
     """Whether two pickles spell out the same class, which one Pickler would not."""
@@ -130,46 +128,38 @@ def _unpickle_all(stream: IO[bytes]) -> list[object]:
     """
     start = stream.tell()
     separate = _attempt(stream, share_memo=False)
+    separate_count = len(separate.values)
     if separate.failure is not None:
         if not separate.values or not separate.first_fetches:
             raise separate.failure
         separate.values.clear()
-    elif not separate.fetches_by_count or separate.names_repeat or _repeats_first_fetch(separate):
+    # Memos are separate if several pickles first fetch the same index, which each had filled by then. A reused Pickler
+    # fetches a value where its first dump spelled it out, so before a count from 0 would reach it.
+    elif not separate.fetches_by_count or separate.names_repeat or max(separate.first_fetches.values()) > 1:
         return separate.values
     stream.seek(start)
     shared = _attempt(stream, share_memo=True)
     if shared.failure is not None:
         if separate.failure is None:
             return separate.values
-        raise shared.failure if shared.count > separate.count else separate.failure
+        raise shared.failure if len(shared.values) > separate_count else separate.failure
     if separate.failure is None or (shared.fetches_by_count and shared.names_repeat):
         raise InputError(_AMBIGUOUS)
     return shared.values
 
 
-def _repeats_first_fetch(attempt: _Attempt) -> bool:
-    """Whether several pickles first fetch the same index, which each had filled by then. That shows separate memos.
-
-    A reused Pickler fetches a value where its first dump spelled it out, so before a count from 0 would reach it.
-    """
-    return max(attempt.first_fetches.values()) > 1
-
-
 def _attempt(stream: IO[bytes], *, share_memo: bool) -> _Attempt:
-    attempt, reader = _Attempt(), PickleReader(Screen(stream), _ALLOWLIST)
-    screen, earlier_names = reader.screen, set[tuple[str, str]]()
+    attempt, screen = _Attempt(), Screen(stream)
+    reader, earlier_names = PickleReader(screen, _ALLOWLIST), set[tuple[str, str]]()
     try:
         while not attempt.values or not screen.at_end():
             try:
-                value, names = reader.load()
+                value, names = reader.load(keep_memo=share_memo)
             finally:
                 if screen.first_fetch is not None:
                     attempt.first_fetches[screen.first_fetch] += 1
                     attempt.fetches_by_count |= bool(attempt.values) and screen.protocol >= _FIRST_COUNTING_PROTOCOL
-            if not share_memo:
-                reader.clear_memo()
             attempt.values.append(value)
-            attempt.count += 1
             attempt.names_repeat |= not earlier_names.isdisjoint(names)
             earlier_names |= names
         reader.clear_memo()

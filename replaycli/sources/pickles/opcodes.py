@@ -22,8 +22,6 @@ _WIDTHS = {
 }
 # For each opcode whose argument starts with its own length, the bytes that the length takes.
 LENGTH_BYTES = {code: _WIDTHS[info.arg.n] for code, info in OPCODES.items() if info.arg and info.arg.n in _WIDTHS}
-# The opcodes that hash values or ask for outside data. Checked code does their work, in the unpickler's place.
-INTERCEPTED = pickle.SETITEM + pickle.SETITEMS + pickle.DICT + pickle.ADDITEMS + pickle.FROZENSET + pickle.BINPERSID
 
 _LINE_FORMS = {
     "decimalnl_short": re.compile(rb"-?\d+\r?\n"),
@@ -40,6 +38,25 @@ _FIXED_ARGUMENT = [rb"[Kq].", rb"G.{8}", rb"M..", rb"J...."]
 # A run ends where joblib is named, since raw bytes may then follow any BUILD. scikit-learn had a copy of it.
 _JOBLIB = rb"(?:sklearn\.externals\.)?" + re.escape(JOBLIB_MODULE.encode())
 _LINE_ARGUMENT = [rb"[FILSV][^\n]*\n", rb"[ci](?!%s)[^\n]*\n[^\n]*\n" % _JOBLIB]
+
+
+def call(code: bytes) -> bytes:
+    """Opcodes that replace the value on top of the stack by `persistent_load((value, code))`."""
+    return pickle.SHORT_BINBYTES + b"\x01" + code + pickle.TUPLE2 + pickle.BINPERSID
+
+
+# The opcodes that hash values or ask for outside data are intercepted: checked code does their work, in the
+# unpickler's place. Each is replaced by opcodes that gather its operands in one value, and call that code.
+CALLS = {
+    pickle.SETITEM: pickle.TUPLE2 + pickle.TUPLE2 + call(pickle.SETITEM),
+    pickle.SETITEMS: pickle.TUPLE + pickle.TUPLE2 + call(pickle.SETITEMS),
+    pickle.ADDITEMS: pickle.TUPLE + pickle.TUPLE2 + call(pickle.ADDITEMS),
+    pickle.DICT: pickle.TUPLE + call(pickle.DICT),
+    pickle.FROZENSET: pickle.TUPLE + call(pickle.FROZENSET),
+    pickle.BINPERSID: call(pickle.BINPERSID),
+}
+PROBE = b"?"
+"""Takes an opcode's place in the call that reports what a template's probe built."""
 
 
 def looks_like_pickle(head: bytes) -> bool:
@@ -137,7 +154,7 @@ def run_pattern(
     # What usually lies between two arrays is matched without the loop, which is slow to enter.
     usual = rb"%s*(?:G.{8}%s*|)" % (bare, bare)
     loop = b"(?:(?:%s)%s*)*" % (b"|".join(with_arguments), bare)
-    endings = b"|".join([*templates, b"([%s])" % INTERCEPTED, b"(.*)"])
+    endings = b"|".join([*templates, b"([%s])" % b"".join(CALLS), b"(.*)"])
     return re.compile(b"(%s(?:(?=%s)|%s))(?:%s)" % (usual, opening, loop, endings), re.DOTALL)
 
 

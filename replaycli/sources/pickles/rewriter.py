@@ -6,39 +6,19 @@ import pickle
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import accumulate, chain, compress, islice, repeat
+from itertools import accumulate, chain, compress, islice, pairwise, repeat
 from typing import Any
 
-from replaycli.sources.pickles.arrays import PickledArray, make_arrays
+from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.dtypes import ArrayLayout
-from replaycli.sources.pickles.opcodes import INTERCEPTED, run_pattern
-from replaycli.sources.pickles.templates import ArrayPart, ArrayTemplate, CallPart, Part, RowTemplate, find_templates
+from replaycli.sources.pickles.opcodes import CALLS, PROBE, call, run_pattern
+from replaycli.sources.pickles.templates import ArrayTemplate, RowPart, RowTemplate, find_templates
 
 _MOST_TEMPLATES = 16
 _MOST_PARTS = 12  # arrays and intercepted opcodes in one row
 _FEWEST_ROWS = 4  # that are rewritten as a matrix
 _ROW_SEARCH_BYTES = 1 << 15
 _LOWEST_MEMO_LIMIT = 1 << 20
-
-
-def _call(code: bytes) -> bytes:
-    """Opcodes that replace the value on top of the stack by `persistent_load((value, code))`."""
-    return pickle.SHORT_BINBYTES + b"\x01" + code + pickle.TUPLE2 + pickle.BINPERSID
-
-
-_OPERANDS = {
-    pickle.SETITEM: pickle.TUPLE2 + pickle.TUPLE2,
-    pickle.SETITEMS: pickle.TUPLE + pickle.TUPLE2,
-    pickle.ADDITEMS: pickle.TUPLE + pickle.TUPLE2,
-    pickle.DICT: pickle.TUPLE,
-    pickle.FROZENSET: pickle.TUPLE,
-    pickle.BINPERSID: b"",
-}
-_CALLS = {bytes([code]): _OPERANDS[bytes([code])] + _call(bytes([code])) for code in INTERCEPTED}
-INTERCEPTED_BUILD = pickle.BUILD + _call(pickle.BUILD)
-"""BUILD, and then a call that may replace what was built."""
-PROBE = b"?"
-"""Takes an opcode's place in the call that reports what a template's probe built."""
 
 
 class Rewriter:
@@ -94,7 +74,7 @@ class Rewriter:
         """As `rewrite`, but it also stops before BUILD, and looks at no byte beyond that."""
         pattern = run_pattern(self.memo_limit, fetches, builds=False)
         while (match := pattern.match(data, start)) and match[2]:
-            output += match[1], _CALLS[match[2]]
+            output += match[1], CALLS[match[2]]
             start = match.end()
         assert match is not None
         output.append(match[1])
@@ -109,13 +89,13 @@ class Rewriter:
         period = next((n for n in range(1, _MOST_PARTS + 1) if len(forms) > 2 * n and forms[n:] == forms[:-n]), None)
         if period is None:
             return None
-        parts: list[Part] = []
-        for match in matches[:period]:
-            opcodes, array = data[match.end(1) : match.end()], by_group.get(match.lastindex or 0)
-            if array and array[0].opcodes[array[0].data_at] == pickle.BINUNICODE:
+        parts, matches = [], matches[:period]
+        for match, following in pairwise([*matches, matches[0]]):
+            array = by_group.get(match.lastindex or 0)
+            if array and array[0].data_code == pickle.BINUNICODE:
                 return None  # text takes a varying number of bytes
-            parts += match[1], ArrayPart(opcodes, *array) if array else CallPart(opcodes, _CALLS[opcodes])
-        return RowTemplate([*parts[1:], parts[0]], self.memo_limit)
+            parts.append(RowPart(data[match.end(1) : match.end()], array, following[1]))
+        return RowTemplate(parts, self.memo_limit)
 
     def _rewrite_matches(self, data: bytes | memoryview, output: list[bytes], fetches: bool) -> int:
         """Add as much of `data` to `output` as the pattern matches, and return the number of bytes left."""
@@ -125,7 +105,7 @@ class Rewriter:
         width = pattern.groups + 1
         rest = b"".join(filter(None, parts[width - 1 :: width][-2:]))
         parts[width - 1 :: width] = [None] * (len(parts) // width)
-        parts[width - 2 :: width] = map(_CALLS.get, parts[width - 2 :: width])
+        parts[width - 2 :: width] = map(CALLS.get, parts[width - 2 :: width])
         if fetches:
             self._make_arrays(parts, width)
         output.append(b"".join(filter(None, parts)))
@@ -140,8 +120,7 @@ class Rewriter:
             column = parts[first::width]
             if template.keeps_put and template.put_at < template.data_at:
                 column, parts[first + 1 :: width] = parts[first + 1 :: width], column
-            data, replacement = list(filter(None, column)), template.replacement
-            made = make_arrays(layout, list(map(template.decode, data)) if template.decode else data)
+            made, replacement = template.arrays(layout, list(filter(None, column))), template.replacement
             for row, array in zip(compress(rows, column), made, strict=True):
                 arrays[row] = array
                 column[row] = replacement
@@ -158,8 +137,8 @@ class Rewriter:
         probes = []
         for template, sample in find_templates(window).items():
             if template not in self._probed and len(self._probed) < _MOST_TEMPLATES:
-                probes += [_CALLS.get(opcode, opcode) for opcode in sample]
-                probes += pickle.BININT1, bytes([len(self._probed)]), pickle.TUPLE2, _call(PROBE), pickle.POP
+                probes += [CALLS.get(opcode, opcode) for opcode in sample]
+                probes += pickle.BININT1, bytes([len(self._probed)]), pickle.TUPLE2, call(PROBE), pickle.POP
                 self._probed.append(template)
         return b"".join(probes)
 

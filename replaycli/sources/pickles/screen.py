@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from replaycli.sources.pickles.budget import count_bytes, require_memory
-from replaycli.sources.pickles.opcodes import JOBLIB_MODULE, LENGTH_BYTES, OPCODES
-from replaycli.sources.pickles.rewriter import INTERCEPTED_BUILD, Rewriter
+from replaycli.sources.pickles.opcodes import JOBLIB_MODULE, LENGTH_BYTES, OPCODES, call
+from replaycli.sources.pickles.rewriter import Rewriter
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 
 _RESAVE = "load it with the program that wrote it, and save it with a plain pickle.dump"
@@ -21,6 +21,7 @@ _SEARCH_BYTES = 1 << 14
 _LARGE_VALUE_BYTES = 1 << 24
 # More than any opcode takes, apart from the text or data that it carries, and more than one that names joblib.
 _OPCODE_BYTES = 64
+_INTERCEPTED_BUILD = pickle.BUILD + call(pickle.BUILD)  # the call may replace what was built
 _UNSUPPORTED = {
     "PERSID": PERSISTENT_IDS,
     **dict.fromkeys(
@@ -85,7 +86,7 @@ class Screen:
             if self._data.startswith(pickle.BUILD, self._at):
                 # Only the unpickler knows whether raw bytes come next, so nothing more is screened until it asks.
                 self._at += 1
-                yield b"".join(output) + INTERCEPTED_BUILD
+                yield b"".join(output) + _INTERCEPTED_BUILD
                 output = []
             elif len(self._data) - self._at < _OPCODE_BYTES and self._read_more():
                 yield b"".join(output)

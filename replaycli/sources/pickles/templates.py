@@ -9,17 +9,17 @@ from __future__ import annotations
 import pickle
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from replaycli.sources.pickles.arrays import PickledArray, make_arrays
 from replaycli.sources.pickles.dtypes import ArrayLayout
-from replaycli.sources.pickles.opcodes import LENGTH_BYTES, counted_bytes, long_put, walk
+from replaycli.sources.pickles.opcodes import CALLS, LENGTH_BYTES, counted_bytes, long_put, walk
 
 # The three ways that numpy writes an array or scalar, and the way of dill and JAX, over opcodes without their
 # arguments. Python 2 leaves out puts.
@@ -62,21 +62,26 @@ class ArrayTemplate:
         return re.escape(b"".join(self.opcodes[:2]))
 
     @property
-    def decode(self) -> Callable[[bytes], bytes | str] | None:
-        """What turns the matched data into what the unpickler would have given, unless it is that already."""
-        code = self.opcodes[self.data_at]
-        if code == pickle.BINUNICODE:
-            return partial(_from_text, self.length)
-        return _from_python2 if code in (pickle.BINSTRING, pickle.SHORT_BINSTRING) else None
+    def data_code(self) -> bytes:
+        return self.opcodes[self.data_at]
+
+    def arrays(self, layout: ArrayLayout, data: list[Any]) -> list[PickledArray]:
+        """An array for each match of the data, which is first made what the unpickler would have given."""
+        if self.data_code == pickle.BINUNICODE:
+            data = [counted[4:].decode().encode("latin1") for counted in data]
+            if any(len(one) != self.length for one in data):
+                raise ValueError("the data of an array does not fit its shape")
+        elif self.data_code in (pickle.BINSTRING, pickle.SHORT_BINSTRING):  # Python 2's strings
+            data = [one.decode("latin1") for one in data]
+        return make_arrays(layout, data)
 
     def pattern(self, memo_limit: int) -> bytes:
         """An expression with a group for the data, and one for the array's own put if `keeps_put`."""
         parts = [long_put(memo_limit) if opcode == pickle.LONG_BINPUT else re.escape(opcode) for opcode in self.opcodes]
-        code = self.opcodes[self.data_at]
-        if code == pickle.BINUNICODE:  # protocol 2 has bytes as UTF-8, with one or two for each
+        if self.data_code == pickle.BINUNICODE:  # protocol 2 has bytes as UTF-8, with one or two for each
             parts[self.data_at] += b"(%s)" % counted_bytes(range(self.length, 2 * self.length + 1), 4)
         else:
-            parts[self.data_at] += re.escape(self.length.to_bytes(LENGTH_BYTES[code[0]], "little"))
+            parts[self.data_at] += re.escape(self.length.to_bytes(LENGTH_BYTES[self.data_code[0]], "little"))
             parts[self.data_at] += b"(.{%d})" % self.length
         if self.keeps_put:
             parts[self.put_at] = b"(%s)" % parts[self.put_at]
@@ -106,13 +111,7 @@ def find_templates(window: bytes) -> dict[ArrayTemplate, list[bytes]]:
     opcodes: list[bytes] = []
     with suppress(ValueError):  # damage is reported when the reading gets there
         opcodes.extend(opcode.code.encode("latin1") + argument for opcode, argument in walk(window))
-    found = list(_templates_in(opcodes))
-    counts = Counter(template for template, _ in found)
-    return {template: sample for template, sample in found if counts[template] > 1}
-
-
-def _templates_in(opcodes: list[bytes]) -> Iterator[tuple[ArrayTemplate, list[bytes]]]:
-    codes = bytes(opcode[0] for opcode in opcodes)
+    codes, found = bytes(opcode[0] for opcode in opcodes), []
     for match in (match for form in _FORMS for match in form.finditer(codes)):
         own = opcodes[match.start() : match.end()]
         data_at = match.start("raw" if match["raw"] else "text") - match.start()
@@ -123,33 +122,17 @@ def _templates_in(opcodes: list[bytes]) -> Iterator[tuple[ArrayTemplate, list[by
             continue
         fixed = [opcode[:1] if at == data_at or opcode[:1] in _PUTS else opcode for at, opcode in enumerate(own)]
         sample = [opcode for opcode in own if opcode[:1] not in _PUTS]
-        yield ArrayTemplate(tuple(fixed), data_at, match.start("own") - match.start(), length), sample
+        found.append((ArrayTemplate(tuple(fixed), data_at, match.start("own") - match.start(), length), sample))
+    counts = Counter(template for template, _ in found)
+    return {template: sample for template, sample in found if counts[template] > 1}
 
 
-def _from_python2(data: bytes) -> str:
-    return data.decode("latin1")
+class RowPart(NamedTuple):
+    """The `opcodes` of one array in a screened row, or else one intercepted opcode; and the harmless ones after it."""
 
-
-def _from_text(length: int, counted: bytes) -> bytes:
-    data = counted[4:].decode().encode("latin1")
-    if len(data) != length:
-        raise ValueError("the data of an array does not fit its shape")
-    return data
-
-
-class ArrayPart(NamedTuple):
     opcodes: bytes
-    template: ArrayTemplate
-    layout: ArrayLayout
-
-
-class CallPart(NamedTuple):
-    opcodes: bytes
-    call: bytes
-
-
-Part = bytes | ArrayPart | CallPart
-"""A piece of a screened row: harmless opcodes, an array, or an intercepted opcode and the call that replaces it."""
+    array: tuple[ArrayTemplate, ArrayLayout] | None
+    harmless: bytes
 
 
 class RowTemplate:
@@ -158,21 +141,20 @@ class RowTemplate:
     Another row fits if it differs only in bits that can't change its opcodes.
     """
 
-    def __init__(self, parts: Sequence[Part], memo_limit: int) -> None:
+    def __init__(self, parts: Sequence[RowPart], memo_limit: int) -> None:
         self._put_mask = b"\xff" + (-memo_limit % 2**32).to_bytes(4, "little")
         self._mask, self._output = bytearray(), bytearray()
         self._sources: list[int] = []
         self._targets: list[int] = []
-        self._arrays: list[tuple[int, ArrayPart]] = []
+        self._arrays: list[tuple[int, ArrayTemplate, ArrayLayout]] = []
         for part in parts:
-            if isinstance(part, ArrayPart):
-                self._add_array(part)
-            elif isinstance(part, CallPart):
-                self._mask += b"\xff"
-                self._output += part.call
+            if part.array:
+                self._add_array(part.opcodes, *part.array)
             else:
-                self._add_harmless(part)
-        row = b"".join(part if isinstance(part, bytes) else part.opcodes for part in parts)
+                self._mask += b"\xff"
+                self._output += CALLS[part.opcodes]
+            self._add_harmless(part.harmless)
+        row = b"".join(part.opcodes + part.harmless for part in parts)
         self.width = len(row)
         self._mask_bits = int.from_bytes(self._mask, "little")
         self._model_bits = int.from_bytes(row, "little") & self._mask_bits
@@ -194,10 +176,9 @@ class RowTemplate:
         output = np.frombuffer(self._output * count, np.uint8).reshape(count, -1)
         output[:, self._targets] = np.ndarray((count, self.width), np.uint8, data, start)[:, self._sources]
         arrays: list[Any] = [None] * (count * len(self._arrays))
-        for place, (offset, (_, template, layout)) in enumerate(self._arrays):
+        for place, (offset, template, layout) in enumerate(self._arrays):
             column = np.ndarray(count, f"V{template.length}", data, start + offset, (self.width,)).tolist()
-            decoded = list(map(template.decode, column)) if template.decode else column
-            arrays[place :: len(self._arrays)] = make_arrays(layout, decoded)
+            arrays[place :: len(self._arrays)] = template.arrays(layout, column)
         return output.tobytes(), arrays
 
     def _add_harmless(self, opcodes: bytes) -> None:
@@ -211,13 +192,12 @@ class RowTemplate:
             else:
                 self._add_copied(b"\xff" * (1 + len(argument)))
 
-    def _add_array(self, part: ArrayPart) -> None:
-        template = part.template
+    def _add_array(self, opcodes: bytes, template: ArrayTemplate, layout: ArrayLayout) -> None:
         self._output += template.replacement
-        for at, (opcode, argument) in enumerate(walk(part.opcodes)):
+        for at, (opcode, argument) in enumerate(walk(opcodes)):
             if at == template.data_at:
                 self._mask += b"\xff" * (1 + len(argument) - template.length)
-                self._arrays.append((len(self._mask), part))
+                self._arrays.append((len(self._mask), template, layout))
                 self._mask += bytes(template.length)
             elif at == template.put_at and template.keeps_put:
                 self._add_copied(self._put_mask)

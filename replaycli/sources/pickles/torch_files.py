@@ -10,8 +10,9 @@ import math
 import re
 import zipfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import IO, Any
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -186,11 +187,8 @@ def _storage_key(key: object) -> str | int:
 
 
 def _folder_of(archive: zipfile.ZipFile) -> str | None:
-    for name in archive.namelist():
-        folder, _, rest = name.partition("/")
-        if rest == "data.pkl":
-            return folder
-    return None
+    paths = (name.partition("/") for name in archive.namelist())
+    return next((folder for folder, _, rest in paths if rest == "data.pkl"), None)
 
 
 def _element_of(storage_type: object) -> str:
@@ -212,15 +210,13 @@ def _read_exactly(stream: IO[bytes], size: int) -> bytearray:
     return data
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Storage:
     """The bytes that tensors view. In a legacy file they come after the pickle, so `data` starts as None."""
 
-    __slots__ = ("byte_order", "data", "element")
-
-    def __init__(self, element: str, data: bytes | bytearray | memoryview | None, byte_order: str = "<") -> None:
-        self.element = element
-        self.data = data
-        self.byte_order = byte_order
+    element: str
+    data: bytes | bytearray | memoryview | None
+    byte_order: Literal["<", ">"] = "<"
 
     @property
     def itemsize(self) -> int:
@@ -255,7 +251,7 @@ class _TensorView(PickledArray):
         size = math.prod(self.shape)
         if size == 0:
             return np.empty(self.shape, self.dtype)
-        stored = _ELEMENTS[self._element].newbyteorder(">" if storage.byte_order == ">" else "<")
+        stored = _ELEMENTS[self._element].newbyteorder(storage.byte_order)
         last = self._offset + sum((n - 1) * stride for n, stride in zip(self.shape, self._strides, strict=True))
         if (last + 1) * stored.itemsize > len(storage.data):
             raise ValueError("it reaches past the end of its storage")

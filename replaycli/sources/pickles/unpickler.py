@@ -12,8 +12,7 @@ from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.budget import checked_keys, spend
 from replaycli.sources.pickles.constructors import PROTOCOL_4_GETATTR
 from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, PickledDtype, layout_of
-from replaycli.sources.pickles.opcodes import JOBLIB_MODULE
-from replaycli.sources.pickles.rewriter import PROBE
+from replaycli.sources.pickles.opcodes import JOBLIB_MODULE, PROBE
 from replaycli.sources.pickles.screen import PERSISTENT_IDS, Screen
 from replaycli.sources.pickles.stand_ins import LONGEST_NAME, Instance, UnsupportedError, stand_in
 
@@ -22,14 +21,14 @@ PersistentLoad = Callable[[Any], object]
 
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _MISSING_VALUES = {"pandas.NA", "pandas.NaT"}
+_OLD_JOBLIB = "joblib 0.9 or older wrote it, with its arrays in other files; save it with a newer one"
 
 
 def unpickle(stream: IO[bytes], allowlist: Allowlist, *, load_stored: PersistentLoad | None = None) -> Any:
     """Load one pickle, and leave the stream just after it. Bad input may raise any exception."""
-    reader = PickleReader(Screen(stream), allowlist, load_stored)
-    value, _ = reader.load()
-    reader.clear_memo()
-    reader.screen.restore_position()
+    screen = Screen(stream)
+    value, _ = PickleReader(screen, allowlist, load_stored).load()
+    screen.restore_position()
     return value
 
 
@@ -57,18 +56,20 @@ class Allowlist:
 
 
 class PickleReader:
-    """Loads a stream's pickles in turn. They share a memo until `clear_memo`. Bad input may raise any exception."""
+    """Loads a stream's pickles in turn. Bad input may raise any exception."""
 
     def __init__(self, screen: Screen, allowlist: Allowlist, load_stored: PersistentLoad | None = None) -> None:
-        self.screen = screen
         self._arguments = screen.open(), screen, allowlist, load_stored
         self._unpickler: _Unpickler | None = None
 
-    def load(self) -> tuple[Any, set[tuple[str, str]]]:
-        """The next pickle, and the classes and functions that it spelled out."""
+    def load(self, *, keep_memo: bool = False) -> tuple[Any, set[tuple[str, str]]]:
+        """The next pickle, and the classes and functions that it spelled out. Later ones may share a kept memo."""
         self._unpickler = self._unpickler or _Unpickler(*self._arguments)
         names = self._unpickler.names = set()
-        return self._unpickler.load(), names
+        value = self._unpickler.load()
+        if not keep_memo:
+            self.clear_memo()
+        return value, names
 
     def clear_memo(self) -> None:
         """Drop the memo. What was loaded can be trusted only after this."""
@@ -114,19 +115,34 @@ class _Unpickler(pickle.Unpickler):
             self._screen.rewriter.confirm_template(*operands)
             return None
         if code == pickle.BUILD:
-            return _read_joblib_array(operands, self._screen, self._inner_pickle)
+            return self._read_joblib_array(operands)
         if self._load_stored is None:
             raise UnsupportedError(PERSISTENT_IDS)
         return self._load_stored(operands)
 
-    def _inner_pickle(self) -> object:
-        """A whole pickle, with a memo of its own, that lies between two opcodes of this one."""
-        screen = self._screen
-        outer, reader = (screen.protocol, screen.first_fetch), PickleReader(screen, self._allowlist)
-        value, _ = reader.load()
-        reader.clear_memo()
-        screen.protocol, screen.first_fetch = outer
-        return value
+    def _read_joblib_array(self, built: object) -> object:
+        """Replace joblib's description of an array by the array. Any other object is returned as it is.
+
+        joblib pickles only the description, and the data follows between two opcodes, at the screen's position.
+        """
+        if not isinstance(built, Instance) or JOBLIB_MODULE not in built.kind:
+            return built
+        if not built.kind.endswith(".NumpyArrayWrapper"):
+            raise UnsupportedError(_OLD_JOBLIB)
+        description, screen = built.attributes, self._screen
+        dtype = description["dtype"]
+        if not isinstance(dtype, PickledDtype) or dtype.resolved.hasobject:
+            # The data is a whole pickle, with a memo of its own.
+            outer = screen.protocol, screen.first_fetch
+            value, _ = PickleReader(screen, self._allowlist).load()
+            screen.protocol, screen.first_fetch = outer
+            return value
+        if dtype.resolved == UNKNOWN_DTYPE:
+            raise UnsupportedError("joblib wrote an array whose dtype is not one of numpy's own; save it as float32")
+        layout = layout_of(dtype.resolved, description["shape"], description["order"] == "F")
+        if description.get("numpy_array_alignment_bytes") is not None:
+            screen.read_raw(screen.read_raw(1)[0])
+        return PickledArray(layout, screen.read_raw(layout.length))
 
 
 def _with_entries(target: Any, keys_and_values: tuple[Any, ...]) -> object:
@@ -136,27 +152,6 @@ def _with_entries(target: Any, keys_and_values: tuple[Any, ...]) -> object:
         raise ValueError("something other than a dict is given keys")
     target.update(zip(checked_keys(keys_and_values[::2]), keys_and_values[1::2]))  # noqa: B905 (a keyword is slow)
     return target
-
-
-def _read_joblib_array(built: object, screen: Screen, read_pickle: Callable[[], object]) -> object:
-    """Replace joblib's description of an array by the array. Any other object is returned as it is.
-
-    joblib pickles only the description, and the data follows between two opcodes, at the screen's position.
-    """
-    if not isinstance(built, Instance) or JOBLIB_MODULE not in built.kind:
-        return built
-    if not built.kind.endswith(".NumpyArrayWrapper"):
-        raise UnsupportedError("joblib 0.9 or older wrote it, with its arrays in other files; save it with a newer one")
-    description = built.attributes
-    dtype = description["dtype"]
-    if not isinstance(dtype, PickledDtype) or dtype.resolved.hasobject:
-        return read_pickle()
-    if dtype.resolved == UNKNOWN_DTYPE:
-        raise UnsupportedError("joblib wrote an array whose dtype is not one of numpy's own; save it as float32")
-    layout = layout_of(dtype.resolved, description["shape"], description["order"] == "F")
-    if description.get("numpy_array_alignment_bytes") is not None:
-        screen.read_raw(screen.read_raw(1)[0])
-    return PickledArray(layout, screen.read_raw(layout.length))
 
 
 def _refuse_state(state: object) -> None:
