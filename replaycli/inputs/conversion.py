@@ -74,7 +74,7 @@ def open_foreign(
             # A later format may mean something else by the same names.
             check_format(file, path)
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
-    record = _in_background(lambda: foreign_record(path))
+    record = _record_in_background(path)
     with open_source(path, options, save_layout) as source:
         source = cast_floats(source, flags.get("dtype"))
         yield Converter(source, _metadata(source, flags, record.result()), _image_compression(path, source.fields))
@@ -175,13 +175,13 @@ def _output_flag(path: Path) -> tuple[str, ...]:
     return "-o", next(name for name in names if not Path(name).exists())
 
 
-def _in_background(work: Callable[[], tuple[str, str]]) -> Future[tuple[str, str]]:
-    """Run on a thread that, unlike an executor's, nobody waits for when the conversion fails."""
+def _record_in_background(path: Path) -> Future[tuple[str, str]]:
+    """`foreign_record` on a thread that, unlike an executor's, nobody waits for when the conversion fails."""
     future: Future[tuple[str, str]] = Future()
 
     def run() -> None:
         try:
-            future.set_result(work())
+            future.set_result(foreign_record(path))
         except Exception as error:
             future.set_exception(error)
 

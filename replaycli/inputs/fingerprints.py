@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -30,10 +31,15 @@ class Match(NamedTuple):
     whole: bool
 
 
-class _Dataset(NamedTuple):
+@dataclass
+class _Dataset:
     paths: tuple[Path, ...]
     rows: int
     head: tuple[object, ...]
+
+    @cached_property
+    def digests(self) -> frozenset[object]:
+        return _digests(_blocks_of(self.paths), COMPARED_FIELDS)
 
 
 class Fingerprints:
@@ -41,15 +47,14 @@ class Fingerprints:
 
     def __init__(self, paths: list[Path]) -> None:
         self._paths = paths
-        self._digests: dict[tuple[Path, ...], frozenset[object]] = {}
 
     def match(self, rows: int, blocks: Iterator[Block]) -> Match | None:
         """The file, or all of them together, with these rows in this order; or else one that starts with them."""
         head = _head(first := next(blocks, {"terminals": np.empty(0)}))
         alike = [one for one in self._by_first_row.get(head[:1], []) if one.head[: len(head)] == head]
-        if as_long := [one.paths for one in alike if one.rows == rows]:
+        if as_long := [one for one in alike if one.rows == rows]:
             digests = _digests(chain([first], blocks), COMPARED_FIELDS)
-            if same := next((paths for paths in as_long if digests <= self._digests_of(paths)), None):
+            if same := next((one.paths for one in as_long if digests <= one.digests), None):
                 return Match(same, whole=True)
         return Match(alike[0].paths, whole=False) if alike and len(head) == HEAD_ROWS else None
 
@@ -67,11 +72,6 @@ class Fingerprints:
         for one in each:
             found.setdefault(one.head[:1], []).append(one)
         return found
-
-    def _digests_of(self, paths: tuple[Path, ...]) -> frozenset[object]:
-        if paths not in self._digests:
-            self._digests[paths] = _digests(_blocks_of(paths), COMPARED_FIELDS)
-        return self._digests[paths]
 
 
 def _blocks_of(paths: Iterable[Path]) -> Iterator[Block]:

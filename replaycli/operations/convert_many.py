@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -77,7 +77,7 @@ def convert_many(
     paths = list({os.path.abspath(dataset_name(one)): dataset_name(one) for one in sources}.values())  # noqa: PTH100
     if not paths:
         raise UsageError("there is nothing to convert")
-    if options.get("save_layout") and len(paths) > 1:
+    if save_layout and len(paths) > 1:
         raise UsageError("--save-layout takes one source; save it from one file, and pass it to the rest with --layout")
     outputs = _outputs(paths, None if folder is None else Path(folder))
     tasks: Iterable[Task[Conversion | ReplayError | None]] = (
@@ -123,38 +123,34 @@ def convert_one(
 
 
 def _is_done(source: Path, output: Path, options: dict[str, Any]) -> bool:
-    """As `_is_converted`, where `output` may be a set of shards, which must then be whole."""
-    if (size := options.get("shard_size")) is None:
-        return _is_converted(source, output, options)
-    labels = list(map(label_at, hdf5_files_in(output))) if output.is_dir() else [None]
-    if not of_one_set(labels) or missing_shards(labels):
-        return False
-    # Each shard has the set's history, which has a number of rows as a number, however it was given.
-    number, of_bytes = parse_shard_size(size)
-    return _is_converted(source, output / shard_name(0), options | {"shard_size": size if of_bytes else number})
-
-
-def _is_converted(path: Path, output: Path, options: Mapping[str, Any]) -> bool:
-    """Whether `output` is what converting these very bytes with these options made."""
-    if not path.exists() or not is_replaycli_file(output):
+    """Whether `output` is what converting these very bytes with these options made. A set of shards must be whole."""
+    recorded = {name: value for name, value in options.items() if name not in ("force", "save_layout") and value}
+    if (size := options.get("shard_size")) is not None:
+        labels = list(map(label_at, hdf5_files_in(output))) if output.is_dir() else [None]
+        if not of_one_set(labels) or missing_shards(labels):
+            return False
+        # Each shard has the set's history, which has a number of rows as a number, however it was given.
+        number, of_bytes = parse_shard_size(size)
+        output, recorded["shard_size"] = output / shard_name(0), size if of_bytes else number
+    if not source.exists() or not is_replaycli_file(output):
         return False
     with opening.open(output) as buffer:
         step = buffer.metadata.history[-1] if buffer.metadata.history else {}
         if options.get("compression") not in (None, buffer.compression):
             return False
     # Unless a compression is asked for, the one that was kept from the input will do.
-    options = {**options, "compression": step.get("options", {}).get("compression")}
-    if is_ours(path):
-        with opening.open(path) as buffer:
+    recorded["compression"] = step.get("options", {}).get("compression") or None
+    if is_ours(source):
+        with opening.open(source) as buffer:
             record = input_record(buffer)
     else:
-        record = foreign_record(path)
-    recorded = {name: value for name, value in options.items() if name not in ("force", "save_layout") and value}
-    recorded |= {"layout": Path(options["layout"])} if options.get("layout") else {}
+        record = foreign_record(source)
+    if layout := options.get("layout"):
+        recorded["layout"] = Path(layout)
+        # It may have been edited since.
+        if step.get("layout_checksum") != file_checksum([Path(layout)]):
+            return False
     wanted = history_step("convert", recorded, [record])
-    # A layout file may have been edited since.
-    if options.get("layout") and step.get("layout_checksum") != file_checksum([Path(options["layout"])]):
-        return False
     return all(step.get(key) == wanted[key] for key in ("command", "options", "inputs"))
 
 

@@ -89,10 +89,8 @@ def _leaf_columns(name: str, field: Any, values: Any, spool: Spool) -> Iterator[
         present = values.drop_null()
         piece = next(_leaf_columns(name, field, present, spool))[1] if len(present) else []
         found = iter(piece if piece is TEXT or isinstance(piece, list) else piece[:])
-        yield (
-            name,
-            TEXT if piece is TEXT else [next(found) if valid else None for valid in values.is_valid().to_pylist()],
-        )
+        are_valid = values.is_valid().to_pylist()
+        yield name, TEXT if piece is TEXT else [next(found) if valid else None for valid in are_valid]
         return
     rows, shape = len(values), list[int]()
     while _is_list(values):
@@ -136,7 +134,7 @@ def _join_batches(name: str, parts: list[Any]) -> Any:
     if isinstance(parts[0], Blobs):
         return parts[0] if len(parts) == 1 else [blob for part in parts for blob in part[:]]
     if any(isinstance(part, list) for part in parts):  # it has missing values, which are None
-        return [row for part in parts for row in (part if isinstance(part, list) else _rows_of(part))]
+        return [row for part in parts for row in _rows_of(part)]
     if len({part.shape[1:] for part in parts}) > 1:
         raise InputError(f"{name} is ragged: its rows have unlike lengths")
     return joined(parts)
@@ -144,4 +142,4 @@ def _join_batches(name: str, parts: list[Any]) -> Any:
 
 def _rows_of(part: Any) -> Any:
     """Floats stay arrays, which keep their dtype."""
-    return part[:] if part.dtype.kind == "f" else part[:].tolist()
+    return part[:] if isinstance(part, list) or part.dtype.kind == "f" else part[:].tolist()

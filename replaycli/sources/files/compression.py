@@ -103,21 +103,18 @@ class _Decompressed(io.RawIOBase):
             raise self._failure
         try:
             pending = self._pending or memoryview(next(self._pieces, b""))
-        except UnsupportedError as error:
+            piece, self._pending = pending[:limit], pending[limit:]
+            self._position += len(piece)
+            if self._position > self._most_bytes:
+                size = f"{self._most_bytes / 1e6:,.0f} MB"
+                raise InputError(f"the {self._codec} stream expands to more than {size}; {how_to_raise('expansion')}")
+        except InputError as error:
             self._failure = error
             raise
         except (EOFError, OSError, zlib.error, lzma.LZMAError, RuntimeError) as error:
             fault = "truncated: it ends before its data does" if isinstance(error, EOFError) else f"damaged: {error}"
             self._failure = InputError(f"the {self._codec} stream is {fault}")
             raise self._failure from error
-        piece, self._pending = pending[:limit], pending[limit:]
-        self._position += len(piece)
-        if self._position > self._most_bytes:
-            self._failure = InputError(
-                f"the {self._codec} stream expands to more than {self._most_bytes / 1e6:,.0f} MB; "
-                + how_to_raise("expansion")
-            )
-            raise self._failure
         return piece
 
 

@@ -26,10 +26,10 @@ ATOMS = (bool, int, float, str, bytes, type(None))
 
 def check_expansion(contents: Any, read_bytes: int) -> None:
     """Apply the `sharing` and `expansion` limits. A sample clears most files at once; only a full count refuses."""
-    most_values = most_shared_values(read_bytes)
+    most_values, most_bytes = most_shared_values(read_bytes), most_expanded_bytes(read_bytes)
     for sampled in (True, False):
         values, array_bytes = _SizeCounter(sampled=sampled).measure(contents, 0)
-        if values <= most_values and array_bytes <= most_expanded_bytes(read_bytes):
+        if values <= most_values and array_bytes <= most_bytes:
             return
     if values > most_values:
         raise InputError(

@@ -14,7 +14,6 @@ from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.columns import joined
 from replaycli.sources.files.spool import RawColumn
-from replaycli.sources.files.unsupported import UnknownFormatError
 from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, bare_name, role_of
 from replaycli.sources.pickles.stand_ins import Opaque, UnsupportedError
 from replaycli.sources.values import InOrder, is_array, plain
@@ -24,6 +23,10 @@ MOST_DEPTH = 8
 MOST_REASONS = 5
 SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})?(\.(gz|bz2|xz|z|lzma|lz4|zst))?$")
 SERIALS = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")
+
+
+class UnknownFormatError(UnsupportedError):
+    """A file is of no format that replaycli reads. In a folder, that alone does not stop the load."""
 
 
 class Unread(Opaque):
@@ -180,10 +183,8 @@ def _take_side_files(episodes: InOrder, name: str) -> dict[str, Any]:
     side_files = {}
     for episode, folder in episodes.items() if parts else ():
         for key in parts:
-            if isinstance(folder.get(key), Unread):
-                raise InputError(
-                    f"{episode}/{key} is not of the format of the other folders' files: {folder[key].reason}"
-                )
+            if isinstance(file := folder.get(key), Unread):
+                raise InputError(f"{episode}/{key} is not of the format of the other folders' files: {file.reason}")
         steps = {key: value for key, value in folder.items() if key in parts}
         if not steps:
             raise InputError(f"{episode} has no file of steps, as the folders beside it have; remove it")
@@ -217,7 +218,7 @@ def _as_column_sets(members: dict[str, Any]) -> dict[str, Any] | None:
         else:
             sets.setdefault(prefix[:-1], {})[key.removeprefix(prefix)] = value
     for prefix in prefixes:
-        if not isinstance(columns := sets[prefix[:-1]], Mapping) or not any(_is_known_name(key) for key in columns):
+        if not isinstance(columns := sets[prefix[:-1]], Mapping) or not any(map(_is_known_name, columns)):
             return None
         sets[prefix[:-1]] = _with_pieces_joined(columns)
     return sets if prefixes else None

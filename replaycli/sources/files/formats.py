@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -16,18 +17,40 @@ from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load
 from replaycli.sources.files.change_detection import FileStamp, FileWatcher
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.files.expansion import check_expansion
-from replaycli.sources.files.folders import load_folder
+from replaycli.sources.files.folders import UnknownFormatError, load_folder
 from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy, load_npz
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
-from replaycli.sources.files.unsupported import refuse_unknown, refuse_unsupported
 from replaycli.sources.pickles.loader import load_pickles, load_torch
-from replaycli.sources.pickles.opcodes import looks_like_pickle
+from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.torch_files import is_torch_file
 from replaycli.store.hdf5 import HDF5_MAGIC, check_readable
 
-HEAD_BYTES = 512
+_AS_NPZ = "load it in Python, and save its arrays with numpy.savez"
+_UNPACK = "unpack it first"
+# Formats that are not read, so that a sound file of one is never taken for a damaged file of another. By the file's
+# first bytes: what it is, and the way out.
+_UNSUPPORTED = {
+    rb"version https://git-lfs": ("a Git LFS pointer", "fetch the data with: git lfs pull"),
+    rb"\x28\xb5\x2f\xfd": ("compressed with zstd", "unpack it first, with: zstd -d"),
+    rb"\x02\x21\x4c\x18": ("compressed in lz4's legacy format", "unpack it first, with: lz4 -d"),
+    rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh[1-9]1AY&SY": ("compressed twice", _UNPACK),
+    rb".{257}ustar(\x0000|  \0)": ("a tar archive", _UNPACK),
+    rb"7z\xbc\xaf\x27\x1c": ("a 7z archive", _UNPACK),
+    rb"Rar!\x1a\x07": ("a RAR archive", _UNPACK),
+    # Version 7.3 is HDF5, but would be misread as that: its axes are reversed.
+    rb"MATLAB \d\.\d MAT-file": ("a MATLAB file", _AS_NPZ),
+    rb"\xff\xff\xff\xff..\0\0": ("in Arrow's stream form", "save it as Parquet, or in Arrow's file form"),
+    rb"FEA1\0": ("a Feather file of version 1", "save it as Parquet"),
+    rb"PARE.\0": ("an encrypted Parquet file", "save it without encryption"),
+    rb"SQLite format 3\0": ("an SQLite database", "export its table as CSV or Parquet"),
+    rb"...\0{5}\{\s*\"": ("a safetensors file", _AS_NPZ),
+    rb"...\0{5}.{4}\x0a.{1,5}\x0a": ("a TFRecord file", _AS_NPZ),
+    rb"CDF[\x01\x02\x05]": ("a NetCDF file", _AS_NPZ),
+    rb"ZF0x[0-9a-f]+ ": ("a compressed file of joblib 0.9 or older", "save it with a newer joblib"),
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|\0\0\0.ftyp": ("a picture or a video", "give the file that holds the steps"),
+}
 
 
 def load(path: Path, open_files: ExitStack, watch: FileWatcher | None = None) -> Any:
@@ -51,7 +74,9 @@ def load(path: Path, open_files: ExitStack, watch: FileWatcher | None = None) ->
 def _load_file(path: Path, spool: Spool) -> Any:
     with open_decompressed(path) as (stream, codec):
         file = _File(path, stream, codec is not None, stream.read(HEAD_BYTES), spool)
-        refuse_unsupported(file.head)
+        for magic, (name, advice) in _UNSUPPORTED.items():
+            if re.match(magic, file.head, re.DOTALL):
+                raise UnknownFormatError(f"it is {name}, which replaycli does not read; {advice}")
         for recognises, read in FORMATS:
             stream.seek(0)
             if recognises(file):
@@ -64,7 +89,12 @@ def _load_file(path: Path, spool: Spool) -> Any:
                     # A reader may have closed the stream, but its raw side still knows how much was unpacked.
                     spool.read_bytes += max(stream.raw.tell() - stored, 0)
                 return contents
-    refuse_unknown(file.head)
+    if not file.head:
+        raise UnknownFormatError("it is empty")
+    raise UnknownFormatError(
+        "it is not a pickle, torch, npy, npz, HDF5, Arrow, Parquet or JSON file, nor a CSV with columns such as obs "
+        f"and action; it begins with {file.head[:16]!r}"
+    )
 
 
 @dataclass(frozen=True)
@@ -95,12 +125,6 @@ def _load_pickles(file: _File) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _load_csv(file: _File) -> Any:
-    header = csv_header(file.stream)
-    assert header is not None
-    return load_csv(file.stream, *header)
-
-
 # A test and a loader each. In order: torch files are zip archives or pickles too, and text has no magic number.
 FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = (
     (
@@ -116,5 +140,5 @@ FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = 
     (lambda file: file.head.startswith(ZIP_MAGICS), lambda file: load_npz(file.stream, file.spool)),
     (lambda file: looks_like_json(file.head), lambda file: load_json(file.stream)),
     (lambda file: looks_like_pickle(file.head), _load_pickles),
-    (lambda file: csv_header(file.stream), _load_csv),
+    (lambda file: csv_header(file.stream), lambda file: load_csv(file.stream)),
 )

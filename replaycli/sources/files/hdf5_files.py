@@ -41,14 +41,13 @@ class Group(dict[str, Any]):
 class Hdf5Column:
     """A dataset that is opened by name when read. A file may have a million, and each open one costs kilobytes."""
 
-    def __init__(self, dataset: h5py.Dataset, reopen: Callable[[str], h5py.Dataset], path: Path) -> None:
+    def __init__(self, dataset: h5py.Dataset, reopen: Callable[[str], Array], path: Path) -> None:
         self._name, self._reopen, self._path = dataset.name, reopen, path
         self.shape, self.dtype = dataset.shape, dataset.dtype
 
     def __getitem__(self, rows: slice, /) -> Array:
         with reading(self._path):
-            values: Array = self._reopen(self._name)[rows]
-        return values
+            return self._reopen(self._name)[rows]
 
 
 class StoredPickle:
@@ -66,24 +65,21 @@ def load_hdf5(path: Path, spool: Spool) -> Group:
     file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
     with reading(path):
         descriptor = file.id.get_vfd_handle() if os.name == "posix" else None
-        spool.watch.stamps.append(FileStamp(path, descriptor, swmr=_is_swmr(file)))
+        is_swmr = bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
+        spool.watch.stamps.append(FileStamp(path, descriptor, swmr=is_swmr))
         # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
         cache = file.id.get_mdc_config()
         cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
         file.id.set_mdc_config(cache)
-        return _Loader(file, path, spool).group(file)
-
-
-def _is_swmr(file: h5py.File) -> bool:
-    return bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
+        return _Loader(file, path, spool, is_swmr).group(file)
 
 
 class _Loader:
-    def __init__(self, file: h5py.File, path: Path, spool: Spool) -> None:
+    def __init__(self, file: h5py.File, path: Path, spool: Spool, is_swmr: bool) -> None:
         self._path, self._spool, self._file_size = path, spool, file.id.get_filesize()
         self._allowance = most_expanded_bytes(self._file_size)
         self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
-        self._is_swmr = _is_swmr(file)
+        self._is_swmr = is_swmr
         self._groups: dict[int, Group | None] = {}
 
     def group(self, group: h5py.Group, depth: int = 0) -> Group:
@@ -129,7 +125,7 @@ class _Loader:
 
     def _check_complete(self, dataset: h5py.Dataset) -> None:
         """HDF5 does not check the length of a file that may still grow, and reads zeros past its end."""
-        ends = [(dataset.id.get_offset() or 0) + dataset.id.get_storage_size()] if not dataset.chunks else []
+        ends = [] if dataset.chunks else [(dataset.id.get_offset() or 0) + dataset.id.get_storage_size()]
         if dataset.chunks:
             dataset.id.chunk_iter(lambda chunk: ends.append(chunk.byte_offset + chunk.size))
         if max(ends, default=0) > self._path.stat().st_size:

@@ -17,8 +17,8 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.files.change_detection import FileStamp
+from replaycli.sources.files.folders import UnknownFormatError
 from replaycli.sources.files.spool import RawColumn, Spool, join_exactly
-from replaycli.sources.files.unsupported import UnknownFormatError
 from replaycli.sources.pickles.loader import load_pickle
 from replaycli.sources.pickles.stand_ins import UnsupportedError, opaque
 from replaycli.sources.values import nested

@@ -8,6 +8,7 @@ import io
 import json
 import re
 import warnings
+from collections import Counter
 from typing import Any, BinaryIO, TextIO
 
 import numpy as np
@@ -65,8 +66,11 @@ def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
     return None
 
 
-def load_csv(stream: BinaryIO, encoding: str, header_line: int, delimiter: str) -> dict[str, Any]:
-    """The columns by name, with numbered ones such as obs_0 and obs_1 joined. Takes what `csv_header` gives."""
+def load_csv(stream: BinaryIO) -> dict[str, Any]:
+    """The columns by name, of a file that has a `csv_header`. Numbered ones such as obs_0 and obs_1 are joined."""
+    header = csv_header(stream)
+    assert header is not None
+    encoding, header_line, delimiter = header
     text = io.TextIOWrapper(stream, encoding, errors="replace")
     table = _read_table(text, header_line, delimiter, [])
     # If a column has one float, pandas rounds its integers.
@@ -86,11 +90,9 @@ def _read_table(text: TextIO, header_line: int, delimiter: str, as_text: list[st
     for _ in range(header_line):
         text.readline()
     try:
-        names = [
-            name.strip() for name in next(csv.reader([text.readline()], delimiter=delimiter, skipinitialspace=True))
-        ]
-        names = [name or f"unnamed_{place}" for place, name in enumerate(names)]
-        if twice := [name for name in names if names.count(name) > 1] if len(set(names)) < len(names) else []:
+        cells = next(csv.reader([text.readline()], delimiter=delimiter, skipinitialspace=True))
+        names = [cell.strip() or f"unnamed_{place}" for place, cell in enumerate(cells)]
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
             raise InputError(f"two columns are called {twice[0]}")
         with warnings.catch_warnings():
             warnings.simplefilter("error", pandas.errors.ParserWarning)
