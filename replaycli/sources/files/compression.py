@@ -78,9 +78,6 @@ class _Decompressed(io.RawIOBase):
         buffer[: len(piece)] = piece
         return len(piece)
 
-    def tell(self) -> int:
-        return self._position
-
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         while whence == io.SEEK_END and self._take(_BUFFER_BYTES):
             pass

@@ -22,7 +22,6 @@ from replaycli.sources.pickles.dtypes import (
     PickledDtype,
     checked_shape,
     layout_of,
-    make_dtype,
 )
 from replaycli.sources.pickles.stand_ins import Instance, UnsupportedError
 
@@ -322,6 +321,6 @@ ARRAY_CONSTRUCTORS: dict[str, Callable[..., object]] = {
     "numpy._frombuffer": _from_buffer,
     "numpy._mareconstruct": _reconstruct_masked,
     "numpy._reconstruct": _reconstruct,
-    "numpy.dtype": make_dtype,
+    "numpy.dtype": lambda code, _align=False, _copy=True: PickledDtype(code),  # BUILD gives it its details
     "numpy.scalar": _scalar,
 }

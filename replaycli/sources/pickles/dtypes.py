@@ -112,11 +112,6 @@ class PickledDtype:
         spend(self._size * _VALUES_PER_FIELD)
 
 
-def make_dtype(code: object, _align: object = False, _copy: object = True) -> PickledDtype:
-    """What a pickle calls for `numpy.dtype`. BUILD then gives the result its details."""
-    return PickledDtype(code)
-
-
 def checked_shape(shape: object) -> tuple[int, ...]:
     """`shape`, once it is known to be a tuple of sizes."""
     if not isinstance(shape, tuple) or len(shape) > 32 or not all(type(n) is int and 0 <= n < 2**63 for n in shape):

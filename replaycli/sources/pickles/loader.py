@@ -1,44 +1,62 @@
-"""Loads pickles and torch files, and turns each way that they can fail into an error that says what is wrong."""
+"""Loads pickles and torch files, and turns each way that they can fail into an error that says what is wrong.
+
+Python's own C unpickler does the work, with every name resolved to a checked constructor of ours or to a stand-in.
+"""
 
 from __future__ import annotations
 
 import gc
+import pickle
+import sys
+import weakref
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import IO
+from typing import IO, Any
 
 from replaycli.errors import InputError
-from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS
-from replaycli.sources.pickles.budget import budgeted
-from replaycli.sources.pickles.constructors import PYTHON_CONSTRUCTORS
-from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
-from replaycli.sources.pickles.screen import Screen
+from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS, PickledArray
+from replaycli.sources.pickles.budget import budgeted, checked_keys, spend
+from replaycli.sources.pickles.constructors import PROTOCOL_4_GETATTR, PYTHON_CONSTRUCTORS
+from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, PickledDtype, layout_of
+from replaycli.sources.pickles.opcodes import HEAD_BYTES, JOBLIB_MODULE, PROBE, looks_like_pickle
+from replaycli.sources.pickles.screen import PERSISTENT_IDS, Screen
+from replaycli.sources.pickles.stand_ins import LONGEST_NAME, Instance, UnsupportedError, stand_in
 from replaycli.sources.pickles.torch_files import TENSOR_CONSTRUCTORS, is_torch_file, read_nested_storage, read_torch
-from replaycli.sources.pickles.unpickler import Allowlist, PickleReader, unpickle
 
-_ALLOWLIST: Allowlist = Allowlist(
-    {
-        **PYTHON_CONSTRUCTORS,
-        **ARRAY_CONSTRUCTORS,
-        **TENSOR_CONSTRUCTORS,
-        "torch.storage._load_from_bytes": lambda blob: read_nested_storage(blob, _ALLOWLIST),
-    }
-)
 _FIRST_COUNTING_PROTOCOL = 4
 _AMBIGUOUS = (
     "the file holds several pickles, and does not show whether the later ones refer to values in the earlier ones; "
     "load it with the program that wrote it, and save all of it with one pickle.dump"
 )
+_PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
+_MISSING_VALUES = {"pandas.NA", "pandas.NaT"}
+_OLD_JOBLIB = "joblib 0.9 or older wrote it, with its arrays in other files; save it with a newer one"
+
+
+def _refuse_state(state: object) -> None:
+    raise ValueError("a function is given a state")
+
+
+# The functions that a pickle may call, by their full names or as `library.name`: libraries move their functions
+# between modules, and others carry copies of cloudpickle.
+_ALLOWLIST = PYTHON_CONSTRUCTORS | ARRAY_CONSTRUCTORS | TENSOR_CONSTRUCTORS
+_ALLOWLIST["torch.storage._load_from_bytes"] = lambda blob: read_nested_storage(blob, _unpickle)
+for _constructor in _ALLOWLIST.values():
+    # BUILD sets any attribute, `__defaults__` too, on an object that has no `__setstate__`.
+    vars(_constructor)["__setstate__"] = _refuse_state
+
+_PersistentLoad = Callable[[Any], object]
+"""Resolves a persistent id: a reference to data outside the pickle."""
 
 
 def load_pickle(stream: IO[bytes]) -> object:
     """The pickle at the position of a seekable stream, which is left just after it. Raises only `InputError`."""
     with _reading_pickles(stream):
-        return unpickle(stream, _ALLOWLIST)
+        return _unpickle(stream)
 
 
 def load_pickles(stream: IO[bytes]) -> list[object]:
@@ -52,7 +70,7 @@ def load_torch(stream: IO[bytes]) -> object:
     with _guarded("torch file"):
         if not is_torch_file(stream):
             raise InputError("not a torch file")
-        return read_torch(stream, _ALLOWLIST)
+        return read_torch(stream, _unpickle)
 
 
 @contextmanager
@@ -150,7 +168,7 @@ def _unpickle_all(stream: IO[bytes]) -> list[object]:
 
 def _attempt(stream: IO[bytes], *, share_memo: bool) -> _Attempt:
     attempt, screen = _Attempt(), Screen(stream)
-    reader, earlier_names = PickleReader(screen, _ALLOWLIST), set[tuple[str, str]]()
+    reader, earlier_names = _PickleReader(screen), set[tuple[str, str]]()
     try:
         while not attempt.values or not screen.at_end():
             try:
@@ -168,3 +186,114 @@ def _attempt(stream: IO[bytes], *, share_memo: bool) -> _Attempt:
     except Exception as error:
         attempt.failure = error.with_traceback(None)
     return attempt
+
+
+def _unpickle(stream: IO[bytes], *, load_stored: _PersistentLoad | None = None) -> Any:
+    """Load one pickle, and leave the stream just after it. Bad input may raise any exception."""
+    screen = Screen(stream)
+    value, _ = _PickleReader(screen, load_stored).load()
+    screen.restore_position()
+    return value
+
+
+class _PickleReader:
+    """Loads a stream's pickles in turn. Bad input may raise any exception."""
+
+    def __init__(self, screen: Screen, load_stored: _PersistentLoad | None = None) -> None:
+        self._arguments = screen.open(), screen, load_stored
+        self._unpickler: _Unpickler | None = None
+
+    def load(self, *, keep_memo: bool = False) -> tuple[Any, set[tuple[str, str]]]:
+        """The next pickle, and the classes and functions that it spelled out. Later ones may share a kept memo."""
+        self._unpickler = self._unpickler or _Unpickler(*self._arguments)
+        names = self._unpickler.names = set()
+        value = self._unpickler.load()
+        if not keep_memo:
+            self.clear_memo()
+        return value, names
+
+    def clear_memo(self) -> None:
+        """Drop the memo. What was loaded can be trusted only after this."""
+        spend(sys.getsizeof(self._unpickler) // 64)  # or each of many small pickles could fill a large memo
+        placeholder, self._unpickler = self._unpickler and self._unpickler.placeholder, None
+        if placeholder and placeholder() is not None:  # it outlives the memo only if the pickle fetched it
+            raise ValueError("it refers to the inner parts of an array")
+
+
+class _Placeholder:
+    """Takes the place in the memo of an array's inner parts, which no pickler refers to again."""
+
+
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, opcodes: IO[bytes], screen: Screen, load_stored: _PersistentLoad | None) -> None:
+        placeholder = _Placeholder()
+        super().__init__(opcodes, encoding="latin1", buffers=screen.rewriter.buffers(placeholder))
+        self.placeholder = weakref.ref(placeholder)
+        self.names: set[tuple[str, str]] = set()
+        self._screen = screen
+        self._load_stored = load_stored
+
+    def find_class(self, module: str, name: str) -> object:
+        """The constructor for a name that a pickle imports, None for pandas' missing values, or else a stand-in."""
+        self.names.add((module, name))
+        module, name = module[-LONGEST_NAME:], name[-LONGEST_NAME:]
+        kind = f"{_PYTHON2_MODULES.get(module, module)}.{name}"
+        short = f"{'cloudpickle' if 'cloudpickle' in module else kind.partition('.')[0]}.{name}"
+        if short in _MISSING_VALUES:
+            return None
+        key = PROTOCOL_4_GETATTR if kind == "builtins.getattr" and self._screen.protocol >= 4 else kind
+        return _ALLOWLIST.get(key) or _ALLOWLIST.get(short) or stand_in(kind)
+
+    def persistent_load(self, call: tuple[Any, bytes]) -> object:
+        """Do the work of an opcode that the rewriter intercepted. A file's own BINPERSID is one of them."""
+        operands, code = call
+        if code in (pickle.SETITEMS, pickle.SETITEM):
+            return _with_entries(*operands)
+        if code == pickle.DICT:
+            return _with_entries({}, operands)
+        if code == pickle.ADDITEMS:
+            set.update(operands[0], checked_keys(operands[1]))
+            return operands[0]
+        if code == pickle.FROZENSET:
+            return frozenset(checked_keys(operands))
+        if code == PROBE:
+            self._screen.rewriter.confirm_template(*operands)
+            return None
+        if code == pickle.BUILD:
+            return self._read_joblib_array(operands)
+        if self._load_stored is None:
+            raise UnsupportedError(PERSISTENT_IDS)
+        return self._load_stored(operands)
+
+    def _read_joblib_array(self, built: object) -> object:
+        """Replace joblib's description of an array by the array. Any other object is returned as it is.
+
+        joblib pickles only the description, and the data follows between two opcodes, at the screen's position.
+        """
+        if not isinstance(built, Instance) or JOBLIB_MODULE not in built.kind:
+            return built
+        if not built.kind.endswith(".NumpyArrayWrapper"):
+            raise UnsupportedError(_OLD_JOBLIB)
+        description, screen = built.attributes, self._screen
+        dtype = description["dtype"]
+        if not isinstance(dtype, PickledDtype) or dtype.resolved.hasobject:
+            # The data is a whole pickle, with a memo of its own.
+            outer = screen.protocol, screen.first_fetch
+            value, _ = _PickleReader(screen).load()
+            screen.protocol, screen.first_fetch = outer
+            return value
+        if dtype.resolved == UNKNOWN_DTYPE:
+            raise UnsupportedError("joblib wrote an array whose dtype is not one of numpy's own; save it as float32")
+        layout = layout_of(dtype.resolved, description["shape"], description["order"] == "F")
+        if description.get("numpy_array_alignment_bytes") is not None:
+            screen.read_raw(screen.read_raw(1)[0])
+        return PickledArray(layout, screen.read_raw(layout.length))
+
+
+def _with_entries(target: Any, keys_and_values: tuple[Any, ...]) -> object:
+    if len(keys_and_values) % 2:
+        raise ValueError("a dict has a key without a value")
+    if not isinstance(target, (dict, Instance)):
+        raise ValueError("something other than a dict is given keys")
+    target.update(zip(checked_keys(keys_and_values[::2]), keys_and_values[1::2]))  # noqa: B905 (a keyword is slow)
+    return target

@@ -23,7 +23,9 @@ from replaycli.sources.pickles.arrays import PickledArray, check_array_size, wid
 from replaycli.sources.pickles.budget import count_bytes, nested_read, spend
 from replaycli.sources.pickles.dtypes import ArrayLayout, checked_shape, layout_of
 from replaycli.sources.pickles.stand_ins import UnsupportedError, stand_in, stand_in_name
-from replaycli.sources.pickles.unpickler import Allowlist, unpickle
+
+Unpickle = Callable[..., Any]
+"""Loads one pickle from a stream. The loader passes it in, since it needs the constructors here."""
 
 _ZIP_MAGIC = b"PK\x03\x04"
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -90,15 +92,15 @@ def is_torch_file(stream: IO[bytes]) -> bool:
         stream.seek(start)
 
 
-def read_torch(stream: IO[bytes], allowlist: Allowlist) -> object:
+def read_torch(stream: IO[bytes], unpickle: Unpickle) -> object:
     """The saved object, from either format. Bad input may raise any exception."""
     start = stream.tell()
     is_zip = stream.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
     stream.seek(start)
-    return _read_zip(stream, allowlist) if is_zip else _read_legacy(stream, allowlist)
+    return _read_zip(stream, unpickle) if is_zip else _read_legacy(stream, unpickle)
 
 
-def read_nested_storage(blob: bytes | str, allowlist: Allowlist) -> object:
+def read_nested_storage(blob: bytes | str, unpickle: Unpickle) -> object:
     """The storage of a tensor in a plain pickle, where `blob` is a whole legacy file."""
     if isinstance(blob, str):
         spend(len(blob))
@@ -112,16 +114,16 @@ def read_nested_storage(blob: bytes | str, allowlist: Allowlist) -> object:
             return storage
     try:
         with nested_read():
-            return _read_legacy(io.BytesIO(blob), allowlist)
+            return _read_legacy(io.BytesIO(blob), unpickle)
     except EOFError as error:
         raise ValueError("a tensor's storage ends early") from error
 
 
-def _read_legacy(stream: IO[bytes], allowlist: Allowlist) -> object:
-    if unpickle(stream, allowlist) != _LEGACY_MAGIC:
+def _read_legacy(stream: IO[bytes], unpickle: Unpickle) -> object:
+    if unpickle(stream) != _LEGACY_MAGIC:
         raise ValueError("torch's magic number is missing")
-    unpickle(stream, allowlist)  # the format's version, which has never changed
-    unpickle(stream, allowlist)  # the writer's platform; the data is little-endian on all of them
+    unpickle(stream)  # the format's version, which has never changed
+    unpickle(stream)  # the writer's platform; the data is little-endian on all of them
     storages: dict[str | int, Storage] = {}
 
     def load_stored(reference: tuple[Any, ...]) -> object:
@@ -132,8 +134,8 @@ def _read_legacy(stream: IO[bytes], allowlist: Allowlist) -> object:
             raise UnsupportedError("it holds views of storages, from torch 0.4 or older; save it with a newer torch")
         return storages.setdefault(_storage_key(key), Storage(_element_of(storage_type), None))
 
-    value = unpickle(stream, allowlist, load_stored=load_stored)
-    for key in map(_storage_key, unpickle(stream, allowlist)):
+    value = unpickle(stream, load_stored=load_stored)
+    for key in map(_storage_key, unpickle(stream)):
         count = int.from_bytes(_read_exactly(stream, 8), "little")
         storages[key].data = _read_exactly(stream, count * storages[key].itemsize)
     if any(storage.data is None for storage in storages.values()):
@@ -141,7 +143,7 @@ def _read_legacy(stream: IO[bytes], allowlist: Allowlist) -> object:
     return value
 
 
-def _read_zip(stream: IO[bytes], allowlist: Allowlist) -> object:
+def _read_zip(stream: IO[bytes], unpickle: Unpickle) -> object:
     try:
         archive = zipfile.ZipFile(stream)
     except zipfile.BadZipFile as error:
@@ -166,7 +168,7 @@ def _read_zip(stream: IO[bytes], allowlist: Allowlist) -> object:
     with archive:
         # Read whole, so that its checksum is verified first.
         pickled = io.BytesIO(_read_member(archive, f"{folder}/data.pkl"))
-        return unpickle(pickled, allowlist, load_stored=load_stored)
+        return unpickle(pickled, load_stored=load_stored)
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
