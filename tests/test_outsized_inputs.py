@@ -121,6 +121,7 @@ def test_the_refusal_is_quick_and_names_the_limit(tmp_path, case):
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("write", "limit"),
     [

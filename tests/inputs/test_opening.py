@@ -87,6 +87,7 @@ def test_a_folder_that_holds_its_own_conversion():
     assert_reads("runs", [0, 1, 2])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("hashed", [0, 1 << 20])
 def test_a_source_that_has_changed(monkeypatch, hashed):
     monkeypatch.setattr(dataset_files, "MOST_HASHED_BYTES", hashed)
@@ -237,6 +238,7 @@ def test_unlike_normalization_gets_a_warning_whose_advice_works():
     assert "normalization/observations/std" in joined(["scaled.h5", "alike.h5"])[0].metadata.values
 
 
+@pytest.mark.campaign
 def test_an_export_of_normalized_rows_is_still_known_as_normalized():
     replaycli.normalize(ours("a.h5", 0), "scaled.h5")
     replaycli.export("scaled.h5", "scaled.hdf5", to="d4rl")
@@ -269,6 +271,7 @@ def test_source_ids_are_numbered_as_by_merge(mapped):
     assert np.array_equal(replaycli.open("kept")[:]["n"], np.arange(4).repeat(33))
 
 
+@pytest.mark.campaign
 def test_source_ids_that_don_t_collide_stay():
     mix = replaycli.merge([ours(f"{seed}.h5", seed, values={"seed": seed}) for seed in (0, 1)], "mix.h5").path
     replaycli.split(mix, "train.h5", "test.h5", fraction=0.75, contiguous=True)
@@ -289,15 +292,23 @@ def test_a_file_without_a_field_s_flag_has_the_value_in_every_row():
     assert buffer[:]["n_known"].tolist() == buffer[np.arange(66)]["n_known"].tolist() == [True] * 33 + [*known]
 
 
+@pytest.fixture(scope="module")
+def written_once(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("written")
+    ours(folder / "a.h5", 1)
+    write_rows(folder / "shards", make_rows(), shard_size=5)
+    return folder
+
+
 @pytest.fixture
-def shards():
-    ours("a.h5", 1)
-    write_rows("shards", make_rows(), shard_size=5)
+def shards(written_once):
+    shutil.copytree(written_once, ".", dirs_exist_ok=True)
     before = {path: path.read_bytes() for path in Path("shards").iterdir()}
     yield sorted(before)
     assert {path: path.read_bytes() for path in Path("shards").iterdir()} == before
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     "command",
     [
@@ -342,6 +353,7 @@ def test_some_shards_don_t_replace_their_set(shards, command):
     assert result.exit_code == 1 and "shard-00003.h5 would be lost" in result.stderr
 
 
+@pytest.mark.campaign
 def test_what_may_still_be_written():
     write_rows("shards", make_rows(), shard_size=5)
     shutil.copy("shards/shard-00001.h5", "runs")

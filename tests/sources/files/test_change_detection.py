@@ -75,6 +75,7 @@ def swap(path):
     other.replace(path)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("change", [shorten, overwrite, lengthen])
 @pytest.mark.parametrize("kind", ["hdf5", "npy", "memmap"])
 def test_arrays_on_disk_must_not_change(tmp_path, kind, change):
@@ -121,6 +122,7 @@ def test_a_log_that_grows_is_read_with_a_warning(tmp_path, monkeypatch):
     assert any("grew while it was read" in warning for warning in conversion.warnings)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("change", [shorten, overwrite])
 @pytest.mark.parametrize("compression", [None, "gzip"])
 def test_one_of_our_own_files(tmp_path, compression, change):

@@ -21,6 +21,7 @@ CONTENT = random.Random(0).randbytes(200_000)
 MB = 1 << 20
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("codec", [*CODECS, None])
 def test_pickles_follow_one_another(tmp_path, codec):
     path = tmp_path / "misnamed.gz"
@@ -68,6 +69,7 @@ def test_an_appended_member_with_a_damaged_start_is_not_skipped(tmp_path, codec)
         stream.read()
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("codec", CODECS)
 def test_seeking_in_a_padded_file(tmp_path, codec):
     path = tmp_path / "padded"

@@ -125,6 +125,7 @@ def test_joblib(name):
     }
 
 
+@pytest.mark.campaign
 def test_joblib_wherever_a_block_ends():
     data = (FOLDER / "joblib.pkl").read_bytes()
     for padding in range(1100):
@@ -202,6 +203,7 @@ def test_gyms_frames(monkeypatch):
     assert listed(values["lz4"]) == [GRID, LATER]
 
 
+@pytest.mark.campaign
 def test_shared_frames_are_within_the_limits(tmp_path):
     generator = np.random.default_rng(0)
     screens = list(generator.integers(0, 256, (204, 84, 84, 1), np.uint8))

@@ -183,6 +183,7 @@ def test_collector_is_restored():
     assert gc.isenabled()
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 @pytest.mark.parametrize("name", ["tensors_nested.pkl", "tensors_legacy.pt", "tensors_zip.pt", 0, 2, 5])
 def test_random_damage_gives_a_value_or_an_input_error(name):
