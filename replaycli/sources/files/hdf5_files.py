@@ -41,13 +41,14 @@ class Group(dict[str, Any]):
 class Hdf5Column:
     """A dataset that is opened by name when read. A file may have a million, and each open one costs kilobytes."""
 
-    def __init__(self, dataset: h5py.Dataset, reopen: Callable[[str], Array], path: Path) -> None:
+    def __init__(self, dataset: h5py.Dataset, reopen: Callable[[str], h5py.Dataset], path: Path) -> None:
         self._name, self._reopen, self._path = dataset.name, reopen, path
         self.shape, self.dtype = dataset.shape, dataset.dtype
 
     def __getitem__(self, rows: slice, /) -> Array:
         with reading(self._path):
-            return self._reopen(self._name)[rows]
+            values: Array = self._reopen(self._name)[rows]
+        return values
 
 
 class StoredPickle:

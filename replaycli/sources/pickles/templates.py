@@ -69,7 +69,7 @@ class ArrayTemplate:
         """An array for each match of the data, which is first made what the unpickler would have given."""
         if self.data_code == pickle.BINUNICODE:
             data = [counted[4:].decode().encode("latin1") for counted in data]
-            if any(len(one) != self.length for one in data):
+            if set(map(len, data)) - {self.length}:
                 raise ValueError("the data of an array does not fit its shape")
         elif self.data_code in (pickle.BINSTRING, pickle.SHORT_BINSTRING):  # Python 2's strings
             data = [one.decode("latin1") for one in data]
