@@ -9,6 +9,7 @@ from tests.support import write_rows
 pytestmark = pytest.mark.usefixtures("rows")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("now", "after"), [("memory", "next_memory"), ("infos/x", "infos/next_x")])
 @pytest.mark.parametrize("side", [0, 1])
 def test_partners_still_chain_after_normalize_and_linked_noise(rows, now, after, side):
@@ -29,6 +30,7 @@ def test_fillers_get_no_noise_and_are_not_measured(rows):
     assert np.array_equal(edit_in_full("noise", rows, fields="level", std=0, mean=1)[0]["level"], rows["level"] + known)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("dtype", [int, float])
 def test_real_values_beside_a_user_s_own_flag_are_no_fillers(rows, dtype):
     rows |= {"goal": np.arange(1, 101, dtype=dtype), "goal_known": np.arange(100) < 5}
@@ -38,6 +40,7 @@ def test_real_values_beside_a_user_s_own_flag_are_no_fillers(rows, dtype):
     assert np.array_equal(edit_in_full("merge", ["given.h5", floats])[0]["goal"][:100], rows["goal"])
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     ("command", "options", "warned"),
     [

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli import OutputError
+from replaycli import InputError, OutputError
 from replaycli.store import atomic
 from tests.edits.support import LENGTHS, edit, read
 from tests.faults import taken
@@ -39,6 +39,13 @@ def test_split_is_disjoint_and_complete(rows, options, unit, count, contiguous):
     assert not set(first[unit]) & set(rest[unit])
     assert sorted([*first["row"], *rest["row"]]) == list(range(100))
     assert not contiguous or first[unit].max() < rest[unit].min()
+
+
+@pytest.mark.parametrize("row", [63, 64, 65])
+def test_split_names_the_row_where_a_group_changes_whichever_block_it_is_in(rows, row):
+    source = write_rows("late.h5", rows | {"late": np.arange(100) >= row})
+    with pytest.raises(InputError, match=f"within an episode in row {row},"):
+        replaycli.split(source, fraction=0.5, group="late")
 
 
 @pytest.mark.parametrize("existing", [False, True])

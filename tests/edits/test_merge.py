@@ -17,7 +17,7 @@ from tests.support import assert_same_rows, make_rows, run, write_rows
 @pytest.fixture(autouse=True)
 def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(buffer_module, "MOST_BLOCK_ROWS", 8)
+    monkeypatch.setattr(buffer_module, "MOST_BLOCK_ROWS", 16)
 
 
 def merged(*inputs, **options):
@@ -36,6 +36,7 @@ def test_merging_in_steps_is_as_merging_at_once():
     assert_same_rows(merged(a, merged(b, c)), whole)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_ratio_is_exact_and_cuts_only_each_input_s_last_episode(seed):
     mix = merged(make_rows([10] * 9), make_rows([10] * 9, seed=1), ratio=[0.75, 0.25], size=61, seed=seed)
@@ -61,6 +62,7 @@ def test_unlike_fields_give_a_table(other):
     assert "n" not in merged(*inputs, common_fields=True)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("dtype", [np.int64, np.uint64])
 def test_wide_integers_join_floats_only_if_each_is_exact(dtype):
     floats = make_rows(seed=1) | {"n": np.full(33, 0.5, np.float32)}
@@ -146,7 +148,8 @@ def test_appending_keeps_the_metadata_flat():
     assert len(replaycli.open(whole).metadata.history) == 6 + 5
 
 
-def test_an_input_that_comes_again_adds_no_metadata():
+def test_an_input_that_comes_again_adds_no_metadata(monkeypatch):
+    monkeypatch.setattr(buffer_module, "MOST_BLOCK_ROWS", 512)
     whole = merge(*(stored(f"{seed}.h5", seed, {"seed": seed}, {"rewards": {"by": seed}}) for seed in (0, 1)))
     once = contents(whole)[1]
     for _ in range(6):

@@ -61,6 +61,7 @@ def test_integers_round_and_saturate(rows, dtype, shift):
     assert noised.tolist() == [min(max(value + round(shift), low), high) for value in values]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.uint8, np.int64])
 def test_noise_stops_at_the_limits_and_says_so(rows, dtype):
     floats = np.dtype(dtype).kind == "f"

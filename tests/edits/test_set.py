@@ -44,9 +44,8 @@ def test_set_keeps_partners_together_or_warns(rows):
 def test_a_cast_that_cannot_hold_a_value_warns(rows):
     rows["n"] = np.arange(100) * 3
     assert "can't hold 14 values" in edit_in_full("set", rows, assignments="n = uint8(n)")[2].warnings[0]
-    assert not edit_in_full("set", rows, assignments=["m = uint8(clip(n, 0, 255))", "k = uint8(n / 297 * 255.9)"])[
-        2
-    ].warnings
+    fitting = ["m = uint8(clip(n, 0, 255))", "k = uint8(n / 297 * 255.9)"]
+    assert not edit_in_full("set", rows, assignments=fitting)[2].warnings
 
 
 def test_inspect_gives_the_number_to_write_in():
@@ -55,6 +54,7 @@ def test_inspect_gives_the_number_to_write_in():
     assert made["rewards"].mean() == pytest.approx(0) and made["rewards"].any() and not said.warnings
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("dtype", "bits"), [(np.float16, 11), (np.float32, 24), (np.float64, 53)])
 def test_an_integer_that_its_float_field_would_round_is_refused(rows, dtype, bits):
     rows |= {"x": np.zeros(100, dtype), "n": 2**bits + (np.arange(100) == 40)}

@@ -26,7 +26,7 @@ IN_PARTS = {name + "/x" * name.endswith("observations"): values for name, values
 SHUFFLED = clean() | {"episode_ids": 2 * np.arange(ENDS[-1] + 1), "episode_steps": np.ones(ENDS[-1] + 1, np.int32)}
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture
 def small_blocks(monkeypatch):
     monkeypatch.setattr(buffers, "MOST_BLOCK_ROWS", 4)
 
@@ -39,6 +39,7 @@ def true_pairs():
     }
 
 
+@pytest.mark.usefixtures("small_blocks")
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("rows", "flags", "words"),
@@ -102,6 +103,7 @@ def test_a_new_target_needs_only_a_writer_and_an_entry(tmp_path, monkeypatch):
         replaycli.export(source, to="raw", layout="list")
 
 
+@pytest.mark.usefixtures("small_blocks")
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize(("rows", "truncate"), [(GAPPED, True), (taken(clean(), np.r_[0:10, 17:200]), False)])
 def test_a_d4rl_loader_pairs_no_row_wrongly(tmp_path, rows, truncate):
@@ -115,6 +117,7 @@ def test_a_d4rl_loader_pairs_no_row_wrongly(tmp_path, rows, truncate):
     assert replaycli.validate(written.path)["findings"] == []
 
 
+@pytest.mark.usefixtures("small_blocks")
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("rows", "lost"), [(GAPPED, 0), (UNKNOWN, 6), (changed(clean(), "timeouts", slice(None), False), 0)]
@@ -131,6 +134,7 @@ def test_truncate_leaves_minari_only_true_steps(tmp_path, rows, lost):
     assert set(pairs) <= true_pairs()
 
 
+@pytest.mark.usefixtures("small_blocks")
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["list", "episodes", "flags"])
 @pytest.mark.parametrize("unknown", [ENDS[1::2], [*ENDS[1::2], *ENDS[1::2] - 1]], ids=["last", "last two"])

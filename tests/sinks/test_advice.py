@@ -85,6 +85,7 @@ def test_the_edit_at_fault_is_run_again(command, flags, flag):
     assert exported("b.h5", "minari", "--strict")[0] == 0
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("field", ["obs.x", "obs['x']", "next_obs"])
 def test_noise_on_states_is_blamed_however_the_field_was_spelled(field):
     replaycli.noise(write_rows("a.h5", IN_PARTS), "b.h5", fields=field, std=0.1, seed=0)

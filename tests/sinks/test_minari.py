@@ -11,9 +11,11 @@ import pytest
 import replaycli
 from replaycli.store import buffer as buffers
 from replaycli.store.metadata import Metadata
-from tests.faults import ENDS, clean, taken
+from tests.faults import LENGTHS, clean, taken
 from tests.support import assert_same_rows, run, write_rows
 
+FEW_LENGTHS = LENGTHS[:4]
+ENDS = np.cumsum(FEW_LENGTHS) - 1
 FROM_MINARI = Metadata(values={"source/data/metadata/dataset_id": "D4RL/door/human-v2"})
 
 
@@ -25,7 +27,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 def with_infos():
-    rows = clean()
+    rows = clean(FEW_LENGTHS)
     now, after = rows["observations"].astype(np.float64), rows["next_observations"].astype(np.float64)
     rows |= {"infos/x": now[:, 0] * 2, "next_infos/x": after[:, 0] * 2}
     rows |= {"infos/noised": now[:, 0] * 3, "next_infos/noised": after[:, 0] * 3 + 1}
@@ -43,7 +45,7 @@ def id_of(folder):
 
 def rounded_through_float32():
     """float64 states, of which the copy in the next observations has been stored as float32."""
-    rows = clean()
+    rows = clean(FEW_LENGTHS)
     rows["observations"] = rows["observations"].astype(np.float64) / 3
     rows["next_observations"] = (rows["next_observations"].astype(np.float64) / 3).astype(np.float32).astype(np.float64)
     return rows

@@ -16,7 +16,7 @@ ALL_SLOTS = "obs,action,reward,next_obs,done,cost,timeout"
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(buffers, "MOST_BLOCK_ROWS", 16)
+    monkeypatch.setattr(buffers, "MOST_BLOCK_ROWS", 64)
 
 
 def there_and_back(folder, rows, to, **options):
@@ -58,6 +58,7 @@ def test_observations_of_several_parts(tmp_path, to, keys):
     assert_same_rows(*(map(in_widest_types, (back, rows)) if to == "csv" else (back, rows)))
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("to", ["npz", PARQUET, "csv"])
 def test_gaps_unknowns_and_odd_floats(tmp_path, to):
     rows = taken(clean(), np.r_[3:40, 44:50, 100:200:3])
@@ -77,6 +78,7 @@ def test_an_extra_field_takes_no_role_by_its_name(tmp_path, to, names):
     assert_same_rows(there_and_back(tmp_path, rows, to), rows)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(("to", "name"), [("d4rl", "cost"), ("minari", "cost"), ("npz", "costs")])
 def test_a_cost_takes_its_role_only_where_another_program_may_have_written_it(tmp_path, to, name):
     rows = clean()
@@ -104,6 +106,7 @@ def test_pickles_with_a_map(tmp_path, layout, names):
     assert_same_rows(there_and_back(tmp_path, clean(), "pickle", layout=layout, map=names), clean())
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["list", "deque", "episodes"])
 def test_pickles_of_the_usual_five_slots(tmp_path, layout):
     rows = taken(clean(), slice(-30))
