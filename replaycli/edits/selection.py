@@ -1,4 +1,4 @@
-"""Choosing rows: bit masks, the draws and passes that make them, and the plan that keeps the rows of one."""
+"""Choosing rows: bit masks, the random draws and passes that make them, and the plan that keeps a mask's rows."""
 
 from __future__ import annotations
 

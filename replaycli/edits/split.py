@@ -124,7 +124,7 @@ def _first_part(
 
 
 def _group_numbers(buffer: Buffer, names: list[str], numbers: dict[bytes, int], reporter: Reporter) -> Iterator[Block]:
-    """Blocks of `episode_ids` and `groups`. Each new value of these fields is added to `numbers`, with the next one."""
+    """Blocks of `episode_ids` and `groups`. `numbers` gains each value of these fields as it first appears."""
     for block in scan(buffer, [*names, "episode_ids"], reporter):
         ids = block["episode_ids"]
         # Adding False keeps the type, and turns -0.0 into 0.0.

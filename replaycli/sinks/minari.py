@@ -134,7 +134,10 @@ def _report_places(plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtype
 def _write_episodes(
     file: h5py.File, plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtypes: Mapping[str, np.dtype[Any]]
 ) -> int:
-    """Write a group for each episode, and give their number. The fields in `dtypes` end with the last next value."""
+    """Write a group for each episode, which must end in a flag, and give their number.
+
+    The fields in `dtypes` are states: each gets its last next value as an extra row.
+    """
     places = {name: _place_of(name, plan.buffer.fields) for name in stored}
     filler_first, filler_last, number = set(infos.of_steps), set(infos.of_states), 0
     for block in plan.blocks():

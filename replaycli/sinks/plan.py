@@ -76,7 +76,10 @@ class Slot:
 
 
 def slots_for(text: str | None, fields: Mapping[str, Field]) -> list[Slot]:
-    """The slots of a --map. A bare name is its own key; `NAME=KEY` gives another, and `NAME=2` a position."""
+    """The slots of a --map. A bare name is its own key; `NAME=KEY` gives another, and `NAME=2` a position.
+
+    Without a map, each field has a slot under its own name.
+    """
     if text is None:
         return [Slot(name, name, (name,)) for name in fields]
     parsed = UserMap.parse(text)
