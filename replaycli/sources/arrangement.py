@@ -29,7 +29,7 @@ from replaycli.sources.tables.table import PACKED, Slot, Table
 
 
 def arranged(table: Table, layout: Layout) -> Table:
-    """The table with the layout's fields from `written` to `columns` applied. Raises UnfitError if one can't be."""
+    """The table with the layout's fields from `written` to `columns` applied, or else a LayoutMismatchError."""
     if ENVIRONMENTS in layout.axes[:-1]:
         table = replace(table, episodic=False)
     for step in (_without_unwritten, _cut_to_lengths, _unrolled, _by_environment, _without_final_rows, _with_offsets):

@@ -50,7 +50,7 @@ class Flags:
 class Steps:
     """An arranged table's slots by role. `now` is the observations, and `after` the next ones if the source has them.
 
-    Raises UnfitError, naming any row at fault, if a column can't have the role that the layout gives it.
+    Raises LayoutMismatchError, naming any row at fault, if a column can't have the role that the layout gives it.
     """
 
     def __init__(self, table: Table, layout: Layout) -> None:
@@ -73,7 +73,7 @@ class Steps:
 
     @cached_property
     def flags(self) -> Flags:
-        flagged = {role: self.marked(role) for role in names.END_ROLES if role in self.slots}
+        flagged = {role: self.flagged_rows(role) for role in names.END_ROLES if role in self.slots}
         terminals, dones = flagged.get("terminals", flagged.get(names.MASKS)), flagged.get(names.DONES)
         timeouts, labels = flagged.get("timeouts", NO_ROWS), self.slots.get(names.EPISODE_LABELS)
         ends = [flagged[role] for role in (names.EPISODE_ENDS, names.CONTINUES) if role in flagged]
@@ -117,7 +117,7 @@ class Steps:
             equal &= same_states(part[start : start + rows], self.now.parts[key][following : following + rows])
         return equal
 
-    def marked(self, role: str) -> Array:
+    def flagged_rows(self, role: str) -> Array:
         """The rows in which the flag with this role is raised, moved back by its offset. Odd values don't count."""
         slot, bounds = self.slots[role], self.table.bounds
         rows = rows_where(slot.column, lambda values: values == 0 if role in names.INVERTED_ROLES else is_set(values))

@@ -68,7 +68,7 @@ class UserMap:
 
 def mapped_labels(table: Table) -> list[str]:
     """The slots that a --map without pairs names, in order."""
-    return [label for label in table.slots if (table.named or label[0].isdigit()) and label not in table.settled]
+    return [label for label in table.slots if (table.named or label[0].isdigit()) and label not in table.known_roles]
 
 
 def role_named(word: str) -> str:

@@ -57,7 +57,7 @@ def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iter
     table, layout = reading.table, reading.layout
     kept = arranged(table, layouts.Layout(written=layout.written)).items
     for widest in widest_slots(table)[:1]:
-        if kept < table.items and "written" not in table.proposed and holds_data(table, widest, kept):
+        if kept < table.items and "written" not in table.library_layout and holds_data(table, widest, kept):
             yield Doubt(fact("data_left_out", count=table.items - kept, key=layout.written))
         elif "written" in pinned and widest.width > 1 and 0 < (in_use := items_in_use(table)) < kept - 1:
             yield Doubt(fact("blank_kept", count=kept - in_use, key=layouts.NONBLANK))
@@ -94,7 +94,7 @@ def _check_ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     role = next((role for role in names.TERMINAL_ROLES if role in steps.slots), None)
     if role is None or steps.after is None or reading.layout.order in (layouts.NUMBERED, layouts.ASSUMED):
         return
-    label, marked = steps.slots[role].label, np.setdiff1d(steps.marked(role), steps.table.bounds - 1)
+    label, marked = steps.slots[role].label, np.setdiff1d(steps.flagged_rows(role), steps.table.bounds - 1)
     going_on = np.setdiff1d(marked, steps.breaks)
     if len(going_on) > (1 - priors.RARE) * steps.table.rows > priors.FEW_ROWS:
         opposite = {label: names.DONES if role == names.MASKS else names.MASKS}
@@ -156,7 +156,7 @@ def _check_missing_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
             continue
         role, sense = (names.DONES, "done") if share < 0.5 else (names.MASKS, "mask")
         better = reading.with_roles({slot.label: role})
-        marked, ends = Steps(table, better.layout).marked(role), np.union1d(steps.breaks, table.bounds - 1)
+        marked, ends = Steps(table, better.layout).flagged_rows(role), np.union1d(steps.breaks, table.bounds - 1)
         on_breaks = np.isin(marked, ends).sum() > priors.MOST * len(marked) and 2 * len(ends) < table.rows
         is_rare = min(share, 1 - share) < priors.RARE
         if slot.label in rewards:

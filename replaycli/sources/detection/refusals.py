@@ -27,8 +27,8 @@ SCORED_KEYS = ("axes", "written", "lengths", "final_rows", "offsets")
 class RefusalError(LayoutError):
     """Detection could not decide. `reading` is the likeliest, so that its layout can be saved and edited."""
 
-    def __init__(self, lines: list[str], reading: Reading) -> None:
-        super().__init__("\n".join(lines))
+    def __init__(self, message: str, reading: Reading) -> None:
+        super().__init__(message)
         self.reading = reading
 
 
@@ -38,7 +38,7 @@ def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions)
     lines = [f"it holds {len(paths)} buffers; choose one:"]
     for path in paths[: 2 * MOST_COMMANDS]:
         lines.append(f"  {shlex.join([*options.command, '--select', path])}  # {readings[path].table.description}")
-    return RefusalError(lines, readings[paths[0]])
+    return RefusalError("\n".join(lines), readings[paths[0]])
 
 
 def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], options: ReadOptions) -> RefusalError:
@@ -56,7 +56,7 @@ def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], o
         keys = dict.fromkeys([*disputed, *sorted(reading.guesses if options.no_guess else ())])
         pins = [word for key in keys for word in ("--pin", f"{key}={value_text(reading.layout, key)}")]
         lines.append(f"  {shlex.join([*options.command, '--map', map_text(reading), *pins])}")
-    return RefusalError(list(dict.fromkeys(lines)), offered[0])
+    return RefusalError("\n".join(dict.fromkeys(lines)), offered[0])
 
 
 def describe_difference(one: Reading, other: Reading) -> str:
@@ -74,10 +74,10 @@ def describe_difference(one: Reading, other: Reading) -> str:
 def map_text(reading: Reading) -> str:
     """The value of --map that gives a reading's roles."""
     table = reading.arranged()
-    roles = {label: role for label, role in reading.layout.columns if table.settled.get(label, ("",))[0] != role}
+    roles = {label: role for label, role in reading.layout.columns if table.known_roles.get(label, ("",))[0] != role}
     labels = mapped_labels(table)
     is_positional = not table.named and all(label.isdigit() for label in labels)
-    if not (is_positional and roles.keys() - table.settled.keys() <= {*labels}):
+    if not (is_positional and roles.keys() - table.known_roles.keys() <= {*labels}):
         return ",".join(f"{WORDS.get(role, role)}={label}" for label, role in roles.items() if role != DROPPED)
     extras = {label: extra_name(table.slots[label]) if table.slots[label].parts else DROPPED for label in labels}
     words = [WORDS.get(roles[label], roles[label]) if label in roles else extras[label] for label in labels]

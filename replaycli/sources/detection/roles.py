@@ -80,7 +80,7 @@ def _reason(label: str, choice: Choice, rivals: list[Choice], source: str) -> Re
     """Why a column has its role. It is a guess if, without the priors, giving it to another slot is as good."""
     slots, states, role = choice.slots, choice.states, choice.roles[label]
     if slots.fixed.get(label) == role:
-        return Reason(source if label in slots.given else slots.table.settled.get(label, ("", "its name"))[1])
+        return Reason(source if label in slots.given else slots.table.known_roles.get(label, ("", "its name"))[1])
     related = set(TERMINAL_ROLES if role in TERMINAL_ROLES else [role])
     close = [one for one in rivals if one.evidence > choice.evidence - priors.LEAD and one.outcome != choice.outcome]
     guessed = any(one.roles.get(label) != role and related & set(one.roles.values()) for one in close)

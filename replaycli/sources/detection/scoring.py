@@ -103,13 +103,15 @@ class Slots:
         self.profiles = {slot.label: Profile(slot, rows, packed=packed) for slot in usable}
         self.fixed = dict(given)
         if not complete:
-            settled = {label: role for label, (role, _) in table.settled.items()}
-            self.fixed = {label: role for label, role in settled.items() if role not in _taken_roles(given)} | given
+            known = {label: role for label, (role, _) in table.known_roles.items()}
+            self.fixed = {label: role for label, role in known.items() if role not in _taken_roles(given)} | given
             self.fixed |= self._by_name() if table.named else {}
         self.label_of = {role: label for label, roles in self.fixed.items() for role in roles.split("+")}
         core = self.label_of.keys() & {"observations", "actions", "next_observations"}
         self.by_position = not (core or given) if table.named else not core >= {"observations", "actions"}
-        self.order = [label for label in table.slots if (table.named or range_of(label)) and label not in table.settled]
+        self.order = [
+            label for label in table.slots if (table.named or range_of(label)) and label not in table.known_roles
+        ]
         free = [self.profiles[label] for label in self.order if label in self.profiles and label not in self.fixed]
         self.free = [] if complete else free[:MOST_FREE_SLOTS] if self.by_position else free
         self.states = cache(partial(States, table=table))

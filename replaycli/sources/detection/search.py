@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
@@ -61,6 +61,14 @@ class Candidate:
         return layouts.COLUMNS in next(iter(self.nestings)).axes
 
 
+class Failure(NamedTuple):
+    """Why a candidate could not be read. `command` converts just that one."""
+
+    candidate: Candidate
+    error: InputError
+    command: tuple[str, ...]
+
+
 def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
     """The reading of a loaded file, and its steps. Raises `RefusalError` if no buffer or reading is clearly best."""
     start = _selected_place(root, options.pins.get("select", ""))
@@ -73,19 +81,17 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
         try:
             read[where] = _best_reading(_readings_of(candidate, options), replace(options, command=command))
         except InputError as error:
-            if isinstance(error, LayoutMismatchError) and not options.converting:
-                error.args = (with_command(str(error), command, error.advice),)
-            failed.append((candidate, error))
+            failed.append(Failure(candidate, error, command))
     real = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
     if len(places := real if real or failed else list(read)) > 1:
         raise several_buffers_error({path_text(where): read[where][0] for where in places}, options)
     if not places:
-        raise _nothing_found(start, failed, () if options.converting else options.command)
+        raise _nothing_found(start, failed, options)
     reading, steps = read[places[0]]
     others = [one.place.where for one in candidates if one.place.where != places[0] and not one.is_bare_array]
     if others:
-        undecided_places = [one.place.where for one, error in failed if isinstance(error, RefusalError)]
-        other = next((path_text(where) for where in (*read, *undecided_places) if where in others), None)
+        undecided = [one.candidate.place.where for one in failed if isinstance(one.error, RefusalError)]
+        other = next((path_text(where) for where in (*read, *undecided) if where in others), None)
         paths = list(map(path_text, others))
         reading = reading.with_fact("other_places", path=path_text(places[0]), others=paths, other=other)
     return reading, steps
@@ -193,9 +199,9 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
         if not LIBRARIES[layout.library].recognises(saved := Container(place.where, children(plain(place.value)))):
             raise LayoutMismatchError(f"it is not in the format of {layout.library}", "library")
         table = LIBRARIES[layout.library].read(saved, options)
-        layout = replace(layout, **{key: value for key, value in table.proposed.items() if key not in pinned})
+        layout = replace(layout, **{key: value for key, value in table.library_layout.items() if key not in pinned})
         # Its format says all but how much of a preallocated storage was written.
-        pinned |= {*table.proposed, *(key for key in PROPOSERS if key != "written")}
+        pinned |= {*table.library_layout, *(key for key in PROPOSERS if key != "written")}
     else:
         try:
             table = build_table(place, layout, _mapped_keys(options))
@@ -229,7 +235,7 @@ def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Readin
     pinned = {*options.pins, *(["columns"] if options.map else [])}
 
     def completed(reading: Reading) -> tuple[Reading, Steps]:
-        return put_in_order(reading, options, {*pinned, *reading.table.proposed})
+        return put_in_order(reading, options, {*pinned, *reading.table.library_layout})
 
     def refusal(doubt: str, first: Reading | None = None) -> LayoutError:
         offered = [first] if first else []
@@ -264,16 +270,23 @@ def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Readin
     return replace(reading, facts=(*reading.facts, *(doubt.fact for doubt in doubts))), steps
 
 
-def _nothing_found(start: Place, failed: list[tuple[Candidate, InputError]], command: tuple[str, ...]) -> InputError:
+def _nothing_found(start: Place, failed: list[Failure], options: ReadOptions) -> InputError:
     """The error of the longest candidate that failed, or else an outline of what the file holds."""
-    node = plain(start.value)
-    if failed and (not failed[0][0].is_bare_array or len(children(node)) < 2 or failed[0][0].place is start):
-        candidate, error = max(failed, key=lambda failure: length_of(plain(failure[0].place.value)) or 0)
-        tree = f"\nIf the buffer is elsewhere, pick it with --select PATH. The file holds:\n{outline(start.value)}"
-        tree = with_command(tree, command, ("--select", "PATH"))
-        if candidate.place is not start:
-            error.args = (f"{path_text(candidate.place.where)}: {error}{tree if len(failed) > 1 else ''}",)
-        return error
+    node, command = plain(start.value), () if options.converting else options.command
+    if failed and (not (first := failed[0].candidate).is_bare_array or len(children(node)) < 2 or first.place is start):
+        longest = max(failed, key=lambda one: length_of(plain(one.candidate.place.value)) or 0)
+        place, error, message = longest.candidate.place, longest.error, str(longest.error)
+        if isinstance(error, LayoutMismatchError) and not options.converting:
+            message = with_command(message, longest.command, error.advice)
+        if place is not start:
+            tree = f"\nIf the buffer is elsewhere, pick it with --select PATH. The file holds:\n{outline(start.value)}"
+            message = f"{path_text(place.where)}: {message}"
+            message += with_command(tree, command, ("--select", "PATH")) if len(failed) > 1 else ""
+        if isinstance(error, RefusalError):
+            return RefusalError(message, error.reading)
+        if isinstance(error, LayoutMismatchError):
+            return LayoutMismatchError(message, error.key)
+        return error if place is start else type(error)(message)
     if isinstance(node, SEQUENCES) and all(item is None for item in node):
         return InputError(f"the buffer is empty: it is {describe(start.value)}{', all None' if node else ''}")
     message = (

@@ -25,7 +25,7 @@ class Library(Protocol):
         """Whether an object or a group is in this format. This is asked of each one that the search visits."""
 
     def read(self, saved: Container, options: ReadOptions) -> Table:
-        """Its table. The format's layout goes into `proposed` and `settled`, where the user can overrule it."""
+        """Its table. What the format says goes into `library_layout` and `known_roles`, for the user to overrule."""
 
 
 LIBRARIES: dict[str, Library] = {

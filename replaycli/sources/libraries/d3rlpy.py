@@ -48,5 +48,5 @@ def _read_flat(saved: Container) -> Table:
     table = table_of_columns(Columns(saved.members), saved.where)
     flags = [key for key in ("terminals", "episode_terminals") if key in table.slots]
     offsets = (("actions", 0), *((key, 1) for key in ("rewards", *flags)))
-    proposed = {"lengths": flags[-1], "final_rows": True, "offsets": offsets}
-    return replace(table, description=f"an early d3rlpy dump of {counted(table.rows, 'row')}", proposed=proposed)
+    layout = {"lengths": flags[-1], "final_rows": True, "offsets": offsets}
+    return replace(table, description=f"an early d3rlpy dump of {counted(table.rows, 'row')}", library_layout=layout)

@@ -53,16 +53,16 @@ def read(saved: Container, options: ReadOptions) -> Table:
         suggested = roles_of(key for key, slot in table.slots.items() if slot.is_scalar and len(key) > 1)
         roles |= {suggested[role][0]: role for role in NUMBER_ROLES if role in suggested and role not in table.slots}
     description = f"{table.description} with format 1's fields"
-    return replace(with_exact_roles(roles, table, options), description=description, proposed={"order": NUMBERED})
+    return replace(with_exact_roles(roles, table, options), description=description, library_layout={"order": NUMBERED})
 
 
 def with_exact_roles(roles: dict[str, str], table: Table, options: ReadOptions) -> Table:
     """The table with these roles and no others, so that an extra field called `t` or `done` stays what it was."""
-    settled = {key: (role, "its name") for key, role in roles.items() if key in table.slots}
-    extras = [key for key in table.slots if key not in settled]
+    known = {key: (role, "its name") for key, role in roles.items() if key in table.slots}
+    extras = [key for key in table.slots if key not in known]
     # A --map without keys counts off the named columns that have no role.
     if not roles_of(extras) or (options.map is not None and not UserMap.parse(options.map).keys):
-        return replace(table, settled=settled)
+        return replace(table, known_roles=known)
     # Beside columns that have no names, a flag called `unsafe` would be taken to mark the rewards as costs.
     flags = [key for key in extras if key.isidentifier() and RARE_WORDS.search(key.lower()) and not role_of(key)]
-    return replace(table, settled=settled | {key: (key, "kept as it is") for key in flags}, named=False)
+    return replace(table, known_roles=known | {key: (key, "kept as it is") for key in flags}, named=False)

@@ -31,5 +31,5 @@ def recognises(saved: Container) -> bool:
 
 def read(saved: Container, options: ReadOptions) -> Table:
     table = table_of_columns(Columns(saved.members), saved.where)
-    settled = {"terminals": ("timeouts", "ends trajectories that all have one length")}
-    return replace(table, description=f"an OGBench dataset of {counted(table.rows, 'row')}", settled=settled)
+    roles = {"terminals": ("timeouts", "ends trajectories that all have one length")}
+    return replace(table, description=f"an OGBench dataset of {counted(table.rows, 'row')}", known_roles=roles)

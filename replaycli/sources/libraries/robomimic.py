@@ -50,6 +50,6 @@ def _with_final_dones(table: Table, dones: Slot) -> Table:
         return table
     final = np.zeros(table.rows, bool)
     final[np.intersect1d(flagged, table.bounds - 1)] = True
-    table = replace(table, settled={"dones": ("source_dones", "set before the end of a demonstration too")})
+    table = replace(table, known_roles={"dones": ("source_dones", "set before the end of a demonstration too")})
     table = table.with_slot(Slot("last dones", {"": final}), "terminals", "dones in each demonstration's last row")
     return table.with_fact("success_flags", count=early)

@@ -46,7 +46,7 @@ def read(saved: Container, options: ReadOptions) -> Table:
     if (inner := saved.child("replay_buffer")).has(*REQUIRED):
         # HER with offline sampling: its own arrays only repeat the running episode.
         table = read(inner, options).with_fact("hindsight").with_used(*saved.paths(*COLUMNS, "_buffer"))
-        return replace(table, proposed={"order": GAPPED})
+        return replace(table, library_layout={"order": GAPPED})
     table = _read_old_her(saved) if saved.has("episode_lengths", "info_buffer") else _read_ring(saved)
     if not saved.is_set("handle_timeout_termination") and not table.slot("infos/TimeLimit.truncated"):
         table = table.with_fact("no_time_limits")

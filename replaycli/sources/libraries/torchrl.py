@@ -162,15 +162,15 @@ def _of_batch(columns: dict[str, Any], numbers: dict[str, int], options: ReadOpt
         return _of_stretches(episodes_in_columns(columns, (), ring["len"]), ring, is_stored=is_stored)
     if len(batch) > 2:
         raise UnsupportedError("its environments lie along several axes; flatten them into one, and save it again")
-    proposed: dict[str, Any] = {"axes": (*WHOLE_COLUMNS, ENVIRONMENTS)} if len(batch) == 2 else {}
-    proposed |= {key: name for key, name in (("written", "len"), ("cursor", "cursor")) if name in numbers}
+    layout: dict[str, Any] = {"axes": (*WHOLE_COLUMNS, ENVIRONMENTS)} if len(batch) == 2 else {}
+    layout |= {key: name for key, name in (("written", "len"), ("cursor", "cursor")) if name in numbers}
     ring = _ring_counters(numbers, size)
     if len(batch) < 2 and (ids := table.slot("collector/traj_ids")):
         # A collector's batches, flattened, leave each trajectory and come back to it, which is no reset.
         order = np.roll(ids.column[0 : ring["len"]].reshape(-1), -ring["cursor"])
-        proposed |= {"order": GAPPED} if np.count_nonzero(np.diff(order)) >= len(np.unique(order)) else {}
+        layout |= {"order": GAPPED} if np.count_nonzero(np.diff(order)) >= len(np.unique(order)) else {}
     counters = Counters({name: value for name, value in ring.items() if name in numbers})
-    return replace(table, counters=counters, proposed=proposed, used=frozenset())
+    return replace(table, counters=counters, library_layout=layout, used=frozenset())
 
 
 def _time_comes_first(columns: Mapping[str, Any]) -> bool:

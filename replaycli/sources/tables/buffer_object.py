@@ -22,7 +22,7 @@ class Counters:
     full: bool | None = None
 
     def named(self, names: Iterable[str]) -> dict[str, int]:
-        """Those under any of these squashed names, in the order of the names."""
+        """Those under any of these bare names, in the order of the names."""
         keys = {bare_name(key): key for key in self.numbers}
         return {keys[name]: self.numbers[keys[name]] for name in names if name in keys}
 

@@ -60,7 +60,7 @@ def with_priorities(table: Table, containers: Sequence[Container], positions: Ar
 
 
 def _has_priorities(table: Table) -> bool:
-    return any(role == "priorities" for role, _ in table.settled.values())
+    return any(role == "priorities" for role, _ in table.known_roles.values())
 
 
 def _trees(

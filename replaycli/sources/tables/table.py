@@ -97,9 +97,9 @@ class Table:
     """Whether the pieces, or which of them, may begin in the middle of an episode."""
     counters: Counters | None = None
     """The numbers beside data that could be preallocated or a ring. None where the container rules both out."""
-    settled: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    known_roles: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """Roles that the structure gives: label to (role, reason)."""
-    proposed: Mapping[str, Any] = field(default_factory=dict)
+    library_layout: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the layout that a library's format gives."""
     offsets: Mapping[str, int] = field(default_factory=dict)
     """How many rows late each of some flags is set."""
@@ -150,8 +150,8 @@ class Table:
         """The table with a further column, found outside the rows. A label that is taken gains underscores."""
         while slot.label in self.slots:
             slot = replace(slot, label=slot.label + "_")
-        settled = {**self.settled, slot.label: (role, reason)} if role else self.settled
-        return replace(self, slots={**self.slots, slot.label: slot}, settled=settled)
+        roles = {**self.known_roles, slot.label: (role, reason)} if role else self.known_roles
+        return replace(self, slots={**self.slots, slot.label: slot}, known_roles=roles)
 
     def with_details(self, details: Slot) -> Table:
         """The table with values of which there is one for each episode, such as seeds, for the metadata."""
