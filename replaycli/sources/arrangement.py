@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
@@ -50,7 +50,7 @@ def _counter_value(table: Table, text: str, key: str) -> int:
 
 def items_in_use(table: Table) -> int:
     """One past the last episode, or the last row of any environment, in which something is not zero."""
-    columns = [part for slot in table.slots.values() if not slot.per_episode for part in slot.parts.values()]
+    columns = [part for slot in table.step_slots for part in slot.parts.values()]
     # Flags and masks are often preallocated with ones, so beside a vector they are blank while they don't change.
     if any(Field.of(column).size > 1 for column in columns):
         columns = [column if Field.of(column).size > 1 else _differs_from_last(column) for column in columns]
@@ -64,9 +64,9 @@ def _differs_from_last(column: Column) -> Column:
     return Mapped(column, lambda rows: np.nan_to_num(rows) != last)
 
 
-def items_of(table: Table, ranges: Iterable[tuple[int, int]]) -> Table:
+def items_of(table: Table, ranges: Sequence[tuple[int, int]]) -> Table:
     """The table with only these ranges of its episodes, or of each environment's rows, in this order."""
-    ranges, spans = list(ranges), table.spans
+    spans = table.spans
     if table.episodic:
         return table.rearranged([[span] for start, stop in ranges for span in spans[start:stop]])
     return table.rearranged([[(first + start, first + stop) for start, stop in ranges] for first, _ in spans])
@@ -116,7 +116,7 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
     if (lengths == steps).all():
         return table
     kept = _first_steps(table, lengths)
-    last, padded = kept.bounds[1:] - 1, (lengths < steps)[lengths > 0]
+    last, padded = kept.last_rows, (lengths < steps)[lengths > 0]
     slots = {label: _without_blank_finals(one, last, padded) for label, one in kept.slots.items()}
     return replace(kept, slots=slots).with_fact("padding", key=key, count=table.rows - kept.rows)
 
@@ -134,9 +134,7 @@ def leading_runs(table: Table, flag: Slot) -> Array:
 
 def steps_in_use(table: Table) -> Array:
     """For each piece, one past the last step in which anything is set."""
-    columns = [
-        one for slot in table.slots.values() if not (slot.per_episode or slot.after) for one in slot.parts.values()
-    ]
+    columns = [part for slot in table.step_slots if not slot.after for part in slot.parts.values()]
     columns.sort(key=lambda column: -len(column.shape))
 
     def in_use(start: int, stop: int) -> int:
@@ -151,8 +149,7 @@ def _without_blank_finals(slot: Slot, last: Array, padded: Array) -> Slot:
     """Where the state after the last step is padding too, it is unknown rather than zero."""
     if slot.after is None or not padded.any():
         return slot
-    finals = slot.after.with_view(lambda column: SelectedRows(column, last))
-    blank = ~np.any([part[:].reshape(len(last), -1).any(axis=1) for part in finals.parts.values()], axis=0)
+    blank = (slot.after.values_at(last) == 0).all(axis=1)
     missing = np.isin(np.arange(slot.column.shape[0]), last[blank])
     return replace(slot, after=replace(slot.after, missing=missing)) if blank[padded].all() else slot
 
@@ -172,7 +169,7 @@ def _unrolled(table: Table, layout: Layout) -> Table:
 
 def shared_axis(table: Table) -> int | None:
     """The length of the second axis, if the columns all have one of the same length."""
-    slots = [slot for slot in table.slots.values() if not slot.per_episode and slot.parts]
+    slots = table.step_slots
     known = [slot for slot in slots if role_of(slot.label)]
     columns = [part for slot in (known if len(known) > 2 else slots) for part in slot.parts.values()]
     sizes = {column.shape[1:2] for column in columns}
@@ -195,9 +192,7 @@ def _by_environment(table: Table, layout: Layout) -> Table:
     lanes = [
         range(start + lane, stop, turns) for start, stop in table.spans for lane in range(min(turns, stop - start))
     ]
-    table = table.view(
-        lambda column: joined([SelectedRows(column, lane) for lane in lanes]), [len(lane) for lane in lanes]
-    )
+    table = table.view(lambda column: joined([SelectedRows(column, lane) for lane in lanes]), list(map(len, lanes)))
     table = replace(table, episodic=False, starts_lost=bool(np.any(table.starts_lost)))
     return table.with_fact("environments", count=turns)
 
@@ -211,10 +206,8 @@ def split_environments(table: Table, count: int) -> Table:
         return reshaped(column, column.shape[2:]) if count == 1 else joined([part_of(column, n) for n in range(count)])
 
     table = table.view(by_environment, np.tile(np.diff(table.bounds), count))
-    slots = {
-        key: replace(one, boxed=len(one.column.shape) > 1) if one.parts else one for key, one in table.slots.items()
-    }
-    table = replace(table, slots=slots)
+    filled = {key: replace(one, boxed=len(one.column.shape) > 1) for key, one in table.slots.items() if one.parts}
+    table = replace(table, slots={**table.slots, **filled})
     return table.with_fact("environments", count=count) if count > 1 else table
 
 
@@ -249,9 +242,8 @@ def packed_column(table: Table) -> Column | None:
     if table.named or PACKED in table.slots:
         return None if table.named else table.slots[PACKED].column
     slots = [slot for label, slot in table.slots.items() if label.isdigit()]
-    if not all(slot.is_scalar and slot.missing is None and not slot.after for slot in slots):
-        return None
-    return _packed(slots)
+    are_numbers = all(slot.is_scalar and slot.missing is None and not slot.after for slot in slots)
+    return _packed(slots) if are_numbers else None
 
 
 def _packed(slots: list[Slot]) -> Column:

@@ -48,7 +48,7 @@ def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundari
         facts += [fact("no_episodes")] if layout.time_limit else []
         return Boundaries(flags.terminals, flags.timeouts, NO_ROWS, None)
     breaks = NO_ROWS if layout.order == ASSUMED else np.setdiff1d(steps.breaks, steps.known_ends)
-    ends, piece_ends = np.union1d(steps.known_ends, breaks), table.bounds[1:] - 1
+    ends, piece_ends = np.union1d(steps.known_ends, breaks), table.last_rows
     in_order = layout.order in (CHAINED, ASSUMED)
     if table.episodic:
         unflagged = np.union1d(piece_ends, breaks if in_order else NO_ROWS)
@@ -76,9 +76,8 @@ def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundari
     cuts = np.concatenate([NO_ROWS, *(np.arange(firsts[run], ends[run], limit) for run in runs)])
     reached, places = ends[(known & (lengths % limit == 0)) | (lengths == limit)], np.searchsorted(starts, cuts + 1)
     facts.append(fact("time_limit", limit=limit, ends=int(np.isin(reached, terminals).sum()), cuts=len(cuts)))
-    numbering = Numbering(
-        np.insert(starts, places, cuts + 1), np.insert(known, places, 1), np.insert(succeeds, places, 1)
-    )
+    known, succeeds = np.insert(known, places, True), np.insert(succeeds, places, True)
+    numbering = Numbering(np.insert(starts, places, cuts + 1), known, succeeds)
     timeouts = np.union1d(timeouts, np.union1d(reached, cuts))
     return Boundaries(np.setdiff1d(terminals, reached), timeouts, np.union1d(ends, cuts), numbering)
 

@@ -14,6 +14,7 @@ import numpy as np
 from replaycli.dtypes import common_dtype, stack_exactly
 from replaycli.schema import STANDARD_NAMES, Array, Field, known_name, members
 from replaycli.sources.facts import Fact, fact
+from replaycli.sources.names import unused_name
 from replaycli.store.buffer import block_rows
 
 Span: TypeAlias = tuple[int, int]
@@ -160,6 +161,17 @@ class SelectedRows:
         return found
 
 
+class RowAsColumn:
+    """`column[number]`, read only when its rows are wanted."""
+
+    def __init__(self, column: Column, number: int) -> None:
+        self._column, self._number = column, number
+        self.shape, self.dtype = column.shape[1:], column.dtype
+
+    def __getitem__(self, rows: slice, /) -> Any:
+        return self._column[self._number : self._number + 1][0][rows]
+
+
 def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
     """Stretches `(column, start, stop)` as one column, in a dtype that holds them all."""
     columns = [column for column, start, stop in stretches if stop > start] or [stretches[0][0]]
@@ -254,16 +266,10 @@ def known_flags(
             facts.append(fact("rounded", column=label, fields=fields))
         if column.absent is None or not (count := sum(int(rows.sum()) for _, rows in slices(column.absent))):
             continue
-        flag = None if column.dtype.kind == "f" else _flag_name(name, [*taken, *flags])
-        if flag:
+        flag = None
+        if column.dtype.kind != "f":
+            flag = unused_name(known_name(name), lambda one: one in STANDARD_NAMES or members(one, [*taken, *flags]))
             flags[flag] = Mapped(column.absent, np.logical_not)
         filler = FILLERS.get(column.dtype.kind, "0")
         facts.append(fact("absent", column=label, count=count, filler=filler, fields=fields, known=flag))
     return flags
-
-
-def _flag_name(name: str, taken: Collection[str]) -> str:
-    flag = known_name(name)
-    while flag in STANDARD_NAMES or members(flag, taken):
-        flag += "_"
-    return flag

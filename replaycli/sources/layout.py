@@ -20,12 +20,16 @@ WHOLE_COLUMNS = (FIELDS, TIME)
 COLUMNS_OF_EPISODES = (FIELDS, EPISODES, TIME)
 PACKED_ROWS = (TIME, COLUMNS)
 PACKED_EPISODES = (EPISODES, TIME, COLUMNS)
+NESTINGS = (
+    *(ROWS, WINDOWS, ROWS_BY_STEP, EPISODES_OF_ROWS, EPISODES_OF_COLUMNS),
+    *(WHOLE_COLUMNS, COLUMNS_OF_EPISODES, PACKED_ROWS, PACKED_EPISODES),
+)
 
 # The words that `written`, `lengths` and `cursor` take, besides numbers and names.
 ALL, NONE, NONBLANK, UNKNOWN = "all", "none", "nonblank", "unknown"
 
-# The values of `order`.
-CHAINED, GAPPED, MOVED, SHUFFLED, ASSUMED, NUMBERED = "chained gapped moved shuffled assumed numbered".split()  # noqa: SIM905
+ORDERS = ("chained", "gapped", "moved", "shuffled", "assumed", "numbered")
+CHAINED, GAPPED, MOVED, SHUFFLED, ASSUMED, NUMBERED = ORDERS
 
 
 @dataclass(frozen=True)

@@ -12,27 +12,21 @@ from pathlib import Path
 from typing import Any
 
 from replaycli.errors import InputError, UsageError
-from replaycli.sources import layout as layouts
-from replaycli.sources.layout import Layout
+from replaycli.sources.layout import ALL, NESTINGS, NONBLANK, NONE, ORDERS, UNKNOWN, Axes, Layout
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.names import CONSTRAINT, DROPPED, SYNONYMS
 from replaycli.sources.user_map import WORDS, role_named
 
 AUTO, KEEP, SECTION = "auto", "keep", "[columns]"
-_ROLES = (*SYNONYMS, CONSTRAINT, DROPPED)
+_ROLES = (KEEP, *SYNONYMS, CONSTRAINT, DROPPED)
 MOST_BYTES = 1 << 20
-NESTINGS = (
-    *(layouts.ROWS, layouts.WINDOWS, layouts.ROWS_BY_STEP, layouts.EPISODES_OF_ROWS, layouts.EPISODES_OF_COLUMNS),
-    *(layouts.WHOLE_COLUMNS, layouts.COLUMNS_OF_EPISODES, layouts.PACKED_ROWS, layouts.PACKED_EPISODES),
-)
-ORDERS = (layouts.CHAINED, layouts.GAPPED, layouts.MOVED, layouts.SHUFFLED, layouts.ASSUMED, layouts.NUMBERED)
 # Text in double quotes, or anything up to a comment.
 _WORD = r'"(?:[^"\\]|\\.)*"'
 _LINE = re.compile(rf"\s*({_WORD}|[^=#\"]+?)\s*=\s*((?:{_WORD}|[^#\"])*?)\s*(?:#.*)?")
 
 
 def _name(text: str) -> str:
-    return json.loads(text) if re.fullmatch(_WORD, text) else "" if text.lower() == layouts.NONE else text
+    return json.loads(text) if re.fullmatch(_WORD, text) else "" if text.lower() == NONE else text
 
 
 def _counter(*words: str) -> Callable[[str], str]:
@@ -58,7 +52,7 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _axes(text: str) -> layouts.Axes:
+def _axes(text: str) -> Axes:
     axes = tuple(re.findall(r"[^\s,]+", text.lower()))
     if not axes or Layout(axes=axes).nesting not in NESTINGS:
         ways = "; ".join(", ".join(nesting) for nesting in NESTINGS)
@@ -76,21 +70,13 @@ def _offsets(text: str) -> tuple[tuple[str, int], ...]:
 # For each key: its parser, whether it is written even at its default, and the comment that explains it.
 KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
     "select": (_name, True, "the path to the steps in the file, or none for all of it"),
-    "library": (lambda text: _name(_one_of(layouts.NONE, *LIBRARIES)(text)), False, "whose format this is"),
+    "library": (lambda text: _name(_one_of(NONE, *LIBRARIES)(text)), False, "whose format this is"),
     "axes": (_axes, True, "what each level runs over, outermost first: episodes, environments, time, fields"),
     "inside": (_name, False, "the member of each episode that holds its steps"),
     "partition": (_name, False, "a second list beside the rows, of those that are kept apart"),
-    "written": (
-        _counter(layouts.ALL, layouts.NONBLANK),
-        True,
-        "how many rows hold data: all, nonblank, N or a counter",
-    ),
+    "written": (_counter(ALL, NONBLANK), True, "how many rows hold data: all, nonblank, N or a counter"),
     "lengths": (_name, False, "what gives each episode's length: a column, COLUMN - 1, or nonblank"),
-    "cursor": (
-        _counter(layouts.NONE, layouts.UNKNOWN),
-        True,
-        "a ring's oldest row: none, N, a counter, or COUNTER + 1",
-    ),
+    "cursor": (_counter(NONE, UNKNOWN), True, "a ring's oldest row: none, N, a counter, or COUNTER + 1"),
     "environments": (_count, True, "how many take turns, row by row"),
     "final_rows": (_yes, False, "whether each episode's last row holds only its final state"),
     "offsets": (_offsets, True, "values that are stored rows late, as in: reward +1, done +1"),
@@ -105,15 +91,15 @@ def value_text(layout: Layout, key: str) -> str:
     """One field of a layout as a layout file or --pin spells it."""
     value = getattr(layout, key)
     if key == "offsets":
-        return ", ".join(f"{_quoted(label)} {offset:+}" for label, offset in value) or layouts.NONE
+        return ", ".join(f"{_quoted(label)} {offset:+}" for label, offset in value) or NONE
     if isinstance(value, bool | tuple):
         return ", ".join(value) if isinstance(value, tuple) else "yes" if value else "no"
-    is_none = not value or (key == "cursor" and value == layouts.NONE)
-    return layouts.NONE if is_none else _quoted(str(value))
+    is_none = not value or (key == "cursor" and value == NONE)
+    return NONE if is_none else _quoted(str(value))
 
 
 def _quoted(text: str) -> str:
-    is_plain = re.fullmatch(r"\w([\w./:+\[\] -]*[\w\]])?", text) and text.lower() not in (layouts.NONE, AUTO)
+    is_plain = re.fullmatch(r"\w([\w./:+\[\] -]*[\w\]])?", text) and text.lower() not in (NONE, AUTO)
     return text if is_plain else json.dumps(text)
 
 
@@ -124,24 +110,17 @@ def layout_text(layout: Layout, title: str, columns: Mapping[str, str], guesses:
     """
     default, roles = Layout(), dict(layout.columns)
     keys = [key for key, (_, shown, _) in KEYS.items() if shown or getattr(layout, key) != getattr(default, key)]
-    lines = [
-        (f"{key} = {value_text(layout, key)}", ("guess; " if key in guesses else "") + KEYS[key][2]) for key in keys
-    ]
-    lines += [
-        ("", ""),
-        (SECTION, "obs, action, reward, next_obs, done (1 ends), mask (0 ends), timeout, cost, keep, or -"),
-    ]
+    lines = [(f"{key} = {value_text(layout, key)}", "guess; " * (key in guesses) + KEYS[key][2]) for key in keys]
+    words = "obs, action, reward, next_obs, done (1 ends), mask (0 ends), timeout, cost, keep, or -"
+    lines += [("", ""), (SECTION, words)]
     for label, comment in columns.items():
         role = roles.get(label, KEEP)
-        word = WORDS.get(role) or (role if role in (KEEP, *_ROLES) else f"{KEEP} as {role}")
+        word = WORDS.get(role) or (role if role in _ROLES else f"{KEEP} as {role}")
         lines.append((f"{_quoted(label)} = {word}", " ".join(comment.split())))
     width = min(max(len(line) for line, _ in lines), 40)
-    head = [
-        f"# {' '.join(title.split())}",
-        f"# For replaycli convert --layout. A value of {AUTO} is detected in each file.",
-        "",
-    ]
-    return "\n".join([*head, *(f"{line:{width}}  # {comment}" if comment else line for line, comment in lines)]) + "\n"
+    usage = f"For replaycli convert --layout. A value of {AUTO} is detected in each file."
+    body = "\n".join(f"{line:{width}}  # {comment}" if comment else line for line, comment in lines)
+    return f"# {' '.join(title.split())}\n# {usage}\n\n{body}\n"
 
 
 def read_layout(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
@@ -161,10 +140,10 @@ def read_layout(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     lines: dict[str, str] = {}
     columns: dict[str, str] | None = None
     for number, line in enumerate(re.split(r"\r\n|\r|\n", text.removesuffix("\x1a")), 1):
-        where = f"{path}, line {number}"
-        if line.partition("#")[0].strip().lower() == SECTION:
+        where, content = f"{path}, line {number}", line.partition("#")[0].strip()
+        if content.lower() == SECTION:
             columns = columns or {}
-        elif line.partition("#")[0].strip():
+        elif content:
             key, value = _setting(line, where) if columns is None else _column(line, where, columns)
             if key in lines:
                 raise UsageError(f"{where}: {key} is set twice")
@@ -206,7 +185,7 @@ def _column(line: str, where: str, columns: dict[str, str]) -> tuple[str, str]:
         role = KEEP if word.lower() == KEEP else role_named(renamed[1] if renamed else word)
     except ValueError as error:
         raise UsageError(f"{where}: {error}") from None
-    if not (renamed or role in (KEEP, *_ROLES)):
+    if not (renamed or role in _ROLES):
         raise UsageError(f"{where}: {word} is no role; write one of {', '.join(WORDS.values())}, or {KEEP} as {word}")
     taken = {part for other in columns.values() for part in other.split("+")} - {KEEP, DROPPED}
     if taken & set(role.split("+")):

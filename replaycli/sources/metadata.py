@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from replaycli.dtypes import stack_exactly
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.names import safe_name
+from replaycli.sources.names import clashes, safe_name
 from replaycli.sources.pickles.stand_ins import Instance
 from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_number, path_text, plain
 
@@ -62,10 +61,7 @@ class _Collector:
         # D4RL keeps its own under metadata/, which would otherwise come twice in the path.
         parts = where[1:] if len(where) > 1 and where[0] == "metadata" else where
         name = "/".join(map(safe_name, parts)) or "value"
-        clash = name in self.values or any(
-            name.startswith(f"{other}/") or other.startswith(f"{name}/") for other in self.values
-        )
-        if clash or len(self.values) >= MOST_VALUES:
+        if clashes(name, self.values) or len(self.values) >= MOST_VALUES:
             self.left_out.append(path_text(where))
         else:
             self.values[name] = value
@@ -92,7 +88,8 @@ def _storable(node: Any, room: int) -> Any:
 
 
 def _exact_array(numbers: list[Any]) -> Any:
-    with suppress(OverflowError):
+    try:
         array, rounds = stack_exactly(numbers)
-        return None if rounds else array
-    return None
+    except OverflowError:
+        return None
+    return None if rounds else array

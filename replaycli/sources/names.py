@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 # Besides format 1's fields, a column may have one of these roles, from which the flags are worked out.
@@ -147,10 +147,7 @@ def safe_names(keys: Iterable[str]) -> dict[str, str]:
     """A `safe_name` for each key, no two alike, whatever order the keys come in."""
     names: dict[str, str] = {}
     for key in sorted(keys, key=lambda key: (safe_name(key) != key, key)):
-        name = safe_name(key)
-        while name in names:
-            name += "_"
-        names[name] = key
+        names[unused_name(safe_name(key), lambda name: name in names)] = key
     return {key: name for name, key in names.items()}
 
 
@@ -158,3 +155,15 @@ def safe_name(name: str) -> str:
     """A key from a file as one part of an HDF5 path."""
     name = re.sub(r"[/\0]", "_", name).encode(errors="replace").decode()
     return name if name.strip(".") else f"_{name}"
+
+
+def unused_name(name: str, is_taken: Callable[[str], object]) -> str:
+    """The name, with underscores added until it is not taken."""
+    while is_taken(name):
+        name += "_"
+    return name
+
+
+def clashes(name: str, taken: Iterable[str]) -> bool:
+    """Whether an HDF5 path is one of those taken, or lies inside or above one."""
+    return any(name == other or name.startswith(f"{other}/") or other.startswith(f"{name}/") for other in taken)

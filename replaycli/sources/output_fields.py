@@ -62,14 +62,12 @@ def apply_layout(steps: Steps, layout: Layout, reasons: Mapping[str, tuple[str, 
         reason, guessed = reasons.get(label, (slot.unusable or kept, False))
         mapping.append(Assignment(column_name(label), slot.describe(), target, reason, guessed))
     fields = in_standard_order({name: Field.of(rows) for name, rows in plan.block(0, 1).items()})
-    step = block_rows(fields.values())
+    step, facts = block_rows(fields.values()), tuple(plan.facts)
 
     def blocks() -> Iterator[Block]:
         return (plan.block(start, min(start + step, table.rows)) for start in range(0, table.rows, step))
 
-    return Source(
-        table.description, tuple(mapping), fields, table.rows, blocks, table.values, tuple(plan.facts), layout
-    )
+    return Source(table.description, tuple(mapping), fields, table.rows, blocks, table.values, facts, layout)
 
 
 class _FieldPlan:
@@ -155,21 +153,17 @@ class _FieldPlan:
     def _store_as_extra(self, name: str, slot: Slot) -> str:
         """Store a slot that format 1 gives no meaning, under a name that has none either."""
         wanted = name
-        while root_of(name) in (*RESERVED_NAMES, *STANDARD_NAMES) or self._is_taken(name):
+        while root_of(name) in (*RESERVED_NAMES, *STANDARD_NAMES) or names.clashes(name, self._columns):
             name = f"source_{name}"
         if name != wanted:
             self.facts.append(fact("renamed", column=slot.label, name=name, wanted=wanted))
         self._add_parts(name, fill_missing(slot))
         if not slot.after:
             return name
-        following = f"next_{name}"
-        while self._is_taken(following) or following in self._steps.table.slots:
-            following += "_"
+        labels = self._steps.table.slots
+        following = names.unused_name(f"next_{name}", lambda one: names.clashes(one, self._columns) or one in labels)
         self._add_parts(following, fill_missing(slot.after))
         return f"{name}, {following}"
-
-    def _is_taken(self, name: str) -> bool:
-        return bool(members(name, self._columns)) or any(name.startswith(other + "/") for other in self._columns)
 
     def _add_parts(self, name: str, slot: Slot) -> None:
         for suffix, part in slot.parts.items():

@@ -11,8 +11,7 @@ from pathlib import Path
 from replaycli.errors import InputError, LayoutError, ReplayError
 from replaycli.limiting import limit_flags
 from replaycli.schema import Block
-from replaycli.sources.detection.readings import Reading
-from replaycli.sources.detection.refusals import RefusalError
+from replaycli.sources.detection.readings import Reading, RefusalError
 from replaycli.sources.detection.search import choose_reading
 from replaycli.sources.facts import fact
 from replaycli.sources.files.change_detection import FileWatcher

@@ -16,7 +16,7 @@ from replaycli.episodes.succession import same_states
 from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 from replaycli.sources import names
-from replaycli.sources.columns import NO_ROWS, Column, rows_where, slices
+from replaycli.sources.columns import NO_ROWS, rows_where, slices
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.tables.table import NOTHING, Slot, Table
@@ -59,9 +59,8 @@ class Steps:
         """By role."""
         for label, role in layout.columns:
             if (slot := table.slot(label)) is None:
-                raise LayoutMismatchError(
-                    f"there is no column {label}; there are {listed(table.slots, 20)}", f"column {label}"
-                )
+                fault = f"there is no column {label}; there are {listed(table.slots, 20)}"
+                raise LayoutMismatchError(fault, f"column {label}")
             if role != names.DROPPED:
                 _check_fit(slot, role, table, layout)
             self.slots |= dict.fromkeys(role.split("+"), slot)
@@ -91,22 +90,22 @@ class Steps:
             terminals = NO_ROWS if nones is None else np.flatnonzero(nones)
         timeouts = np.union1d(timeouts, np.setdiff1d(np.concatenate([NO_ROWS, *ends]), terminals))
         complete = "timeouts" in flagged or bool(ends) or labels is not None
-        id_changes = NO_ROWS if labels is None else _last_rows_of_ids(labels.column)
+        id_changes = NO_ROWS
+        if labels is not None:
+            id_changes = episode_bounds(rows.reshape(-1) for _, rows in slices(labels.column))[1:-1] - 1
         return Flags(terminals, timeouts, id_changes, complete or bool(flagged) or from_none, complete, from_none)
 
     @cached_property
     def known_ends(self) -> Array:
         """The rows after which the flags or the file's structure end an episode."""
-        return np.union1d(np.union1d(self.flags.ends, self.flags.id_changes), self.table.bounds[1:] - 1)
+        return np.union1d(np.union1d(self.flags.ends, self.flags.id_changes), self.table.last_rows)
 
     @cached_property
     def breaks(self) -> Array:
         """Every row whose next state is not the following row's state. The last row is not judged."""
         step, last = block_rows(map(Field.of, self.now.parts.values())), self.table.rows - 1
         starts = range(0, last if self.after else 0, step)
-        found = [
-            np.flatnonzero(~self.states_chain(start, start + 1, min(step, last - start))) + start for start in starts
-        ]
+        found = [row + np.flatnonzero(~self.states_chain(row, row + 1, min(step, last - row))) for row in starts]
         return np.concatenate([NO_ROWS, *found])
 
     def states_chain(self, start: int, following: int, rows: int = 1) -> Array:
@@ -153,14 +152,11 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
     if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := invalid_flag_rows(slot)) > table.rows:
         raise _unfit(slot, role, f"it holds other values than 0 and 1, first in row {odd[0]}")
     if slot.after and role in STEP_ROLES:
-        spare = [
-            label
-            for label, other in layout.columns
-            if other in STEP_ROLES and getattr(table.slot(label), "after", None)
-        ]
-        pin = ", ".join(f"{label} {offset:+}" for label, offset in (*layout.offsets, *((label, 0) for label in spare)))
-        fault = "there is one more of them than steps; --pin {} leaves out the last, and +1 the first"
-        raise _unfit(slot, role, fault.format(shlex.quote(f"offsets={pin}")), "--pin", f"offsets={pin}")
+        labels = [label for label, other in layout.columns if other in STEP_ROLES]
+        spare = [(label, 0) for label in labels if getattr(table.slot(label), "after", None)]
+        pin = "offsets=" + ", ".join(f"{label} {offset:+}" for label, offset in (*layout.offsets, *spare))
+        fault = f"there is one more of them than steps; --pin {shlex.quote(pin)} leaves out the last, and +1 the first"
+        raise _unfit(slot, role, fault, "--pin", pin)
     if slot.label in table.offsets and role not in names.END_ROLES:
         fault = "it has no spare value, so an offset would leave a row without one; final_rows = yes makes room"
         raise _unfit(slot, role, fault)
@@ -174,8 +170,3 @@ def _unfit_but_renamable(slot: Slot, role: str, fault: str) -> LayoutMismatchErr
 def _unfit(slot: Slot, role: str, fault: str, *advice: str) -> LayoutMismatchError:
     message = f"{column_name(slot.label)} can't be the {role.replace('_', ' ')}: {fault}"
     return LayoutMismatchError(message, f"column {slot.label}", advice)
-
-
-def _last_rows_of_ids(ids: Column) -> Array:
-    """The rows after which the id changes."""
-    return episode_bounds(rows.reshape(-1) for _, rows in slices(ids))[1:-1] - 1

@@ -18,10 +18,10 @@ from replaycli.sources.arrangement import arranged, items_in_use, range_of
 from replaycli.sources.columns import rows_where
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import same_scale, sample, states_recur
+from replaycli.sources.detection.ordering import Ring
 from replaycli.sources.detection.profiles import Profile
-from replaycli.sources.detection.readings import Reading
-from replaycli.sources.detection.refusals import map_text
-from replaycli.sources.detection.rings import Ring, holds_data, widest_slots
+from replaycli.sources.detection.proposals import holds_data, widest_slots
+from replaycli.sources.detection.readings import Reading, map_text
 from replaycli.sources.detection.roles import USUAL_SLOTS
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.steps import Steps, invalid_flag_rows, is_set

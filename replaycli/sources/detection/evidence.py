@@ -8,10 +8,8 @@ import numpy as np
 
 from replaycli.episodes.succession import state_precision
 from replaycli.schema import Array
-from replaycli.sources.boundaries import mask_of
-from replaycli.sources.columns import SelectedRows, head
+from replaycli.sources.columns import head
 from replaycli.sources.detection import priors
-from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot
 
 MOST_LAG, DISTANCE_ROWS = 512, 2000
@@ -23,14 +21,9 @@ def sample_size(width: int) -> int:
 
 
 def sample(slot: Slot, rows: int | None = None) -> Array:
-    """The first rows of a slot, as (rows, values). Parts are in the order of their keys, so two slots line up."""
-    heads = [head(slot.parts[key], rows or sample_size(slot.width)) for key in sorted(slot.parts)]
+    """The first rows of a slot, as (rows, values)."""
+    heads = [head(part, rows or sample_size(slot.width)) for part in slot.sorted_parts]
     return heads[0] if len(heads) == 1 else np.hstack(heads)
-
-
-def rows_of(slot: Slot, rows: Array | list[int]) -> Array:
-    """As `sample`, for some rows by ascending numbers."""
-    return sample(slot.with_view(lambda column: SelectedRows(column, np.asarray(rows))), len(rows))
 
 
 def fingerprints(one: Array, other: Array) -> tuple[Array, Array]:
@@ -69,17 +62,6 @@ def chain_gain(now: Array, after: Array, tried: Array, lag: int = 1) -> float:
     return max(0.0, *map(float, gains))
 
 
-def states_are_linked(steps: Steps) -> bool:
-    """Whether unflagged rows lead to the following row more often than by chance. True without next states."""
-    if steps.after is None:
-        return True
-    now, after = fingerprints(sample(steps.now), sample(steps.after))
-    tried = ~mask_of(steps.known_ends, 0, len(now))
-    linked, gain = (after[:-1] == now[1:])[tried[:-1]], chain_gain(now, after, tried)
-    # A few rows can't gain much, so there half of them must link, and each link count for something.
-    return bool(linked.all() or gain > priors.CHAIN / 2 or 2 * gain > linked.sum() >= len(linked) / 2)
-
-
 def likeliest_lag(now: Array, after: Array) -> int:
     """The lag at which `after[i] == now[i + lag]` holds most often: above 1 for interleaved environments."""
     rows = np.flatnonzero(after != now)[:256]
@@ -110,6 +92,15 @@ def similarity(one: Array, other: Array) -> float:
     ratio, error = distance_ratio(one, other)
     is_significant = ratio < min(1 - priors.SIGNIFICANT * error, priors.MOST)
     return -priors.SIMILARITY_SLOPE * math.log(max(ratio, 1e-9)) if is_significant else 0.0
+
+
+def is_usual_step(states: Slot, row: int, following: int) -> bool | None:
+    """Whether one state is only a usual step away from another. None if the states don't change smoothly."""
+    values = sample(states)
+    if not similarity(values[:-1], values[1:]):
+        return None
+    usual = np.quantile(distances(values[:-1], values[1:], values), 1 - priors.RARE)
+    return bool(distances(states.values_at([row]), states.values_at([following]), values)[0] <= 2 * usual)
 
 
 def same_scale(one: Array, other: Array) -> bool:

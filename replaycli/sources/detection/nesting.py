@@ -15,8 +15,8 @@ from replaycli.sources.columns import spans_of
 from replaycli.sources.detection import priors
 from replaycli.sources.layout import Layout
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.builder import Place, episodes_in_columns, keys_by_episode, numbered_items
-from replaycli.sources.tables.columnar import Columns
+from replaycli.sources.tables.builder import Place, keys_by_episode, numbered_items
+from replaycli.sources.tables.columnar import Columns, episodes_in_columns
 from replaycli.sources.values import (
     SEQUENCES,
     is_array,
@@ -39,7 +39,7 @@ def nestings_of(node: Any, wanted: Collection[str] = ()) -> list[Layout]:
     is_table = isinstance(node, Mapping) and _are_named_columns(plain_members(node), wanted)
     if is_table and not keys_by_episode(node, wanted):
         return _of_columns(node, wanted)
-    items = numbered_items(node).items if isinstance(node, Mapping) else node
+    items, _ = numbered_items(node)
     if not isinstance(items, SEQUENCES) or not (some := sample_of(items)):
         return []
     as_columns = _of_columns(items, wanted) if len(items) <= MOST_SLOTS and _are_columns(items) else []
@@ -65,9 +65,8 @@ def _of_items(items: Any, some: list[Any], wanted: Collection[str]) -> list[layo
     # A few bad rows should get an error that names them. Steps beside other things are a checkpoint, to be entered.
     records = [item for item in some if _is_record(item, wanted)]
     if 2 * len(records) > len(some) and not any(_is_list_of_rows(item) and len(item) > MOST_SLOTS for item in some):
-        longest = max(
-            map(plain, spaced_sample(items, MOST_ITEMS)), key=lambda item: length_of(plain_members(item)) or 0
-        )
+        spaced = map(plain, spaced_sample(items, MOST_ITEMS))
+        longest = max(spaced, key=lambda item: length_of(plain_members(item)) or 0)
         found += [layouts.EPISODES_OF_COLUMNS] * _are_episodes([*records, longest])
         holds_buffers = any(_holds_steps(member) for record in records for member in plain_members(record).values())
         found += [layouts.ROWS] * (not holds_buffers and not all(map(_holds_steps, some)))
@@ -215,9 +214,7 @@ def _are_columns(members: Any) -> bool:
     # Rows with flags beside them are a buffer in themselves.
     if len(series) == 2 and _holds_steps(series[0]) and len(sample_of(series[0])[0]) > 3:
         return False
-    forms = [
-        {member.shape[1:]} if is_array(member) else set(map(structure_of, spaced_sample(member))) for member in series
-    ]
+    forms = [{one.shape[1:]} if is_array(one) else set(map(structure_of, spaced_sample(one))) for one in series]
     # Members that are all alike are rows or episodes, unless they are too long for that.
     return any(one != forms[0] for one in forms) or min(lengths) > len(series) or len(forms[0]) > 1
 
@@ -233,7 +230,7 @@ def sample_place(place: Place, layout: Layout, wanted: Collection[str]) -> tuple
         members = {key: one for key, one in columns.members.items() if columns.sizes.get(key) == columns.rows}
         members = _first_rows(members, _sample_count(_first_rows(members, 1)))
         return Place(members if columns.named else list(members.values())), replace(layout, lengths="")
-    items = numbered_items(node).items if isinstance(node, Mapping) else node
+    items, _ = numbered_items(node)
     return Place(items[: _sample_count(sample_of(items)[0])]), layout
 
 

@@ -9,21 +9,20 @@ import numpy as np
 
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
-from replaycli.sources.boundaries import mask_of
-from replaycli.sources.detection import priors
-from replaycli.sources.detection.evidence import as_floats, distance_ratio, sample, states_are_linked
+from replaycli.sources import names
+from replaycli.sources.boundaries import mask_of, possible_seams
+from replaycli.sources.detection import evidence, priors
 from replaycli.sources.detection.readings import Reading
-from replaycli.sources.detection.rings import with_cursor
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
 
-MOST_LAG, LAG_ROWS = 64, 1000
+MOST_LAG, LAG_ROWS, MOST_STARTS = 64, 1000, 100_000
 
 
 def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]) -> tuple[Reading, Steps]:
     """Fills in the layout's `cursor`, `environments` and `order`, unless `pinned`. Gives the reading and its steps."""
     steps, before = Steps(reading.arranged(), reading.layout), reading.layout
-    reading = reading if "cursor" in pinned else with_cursor(reading, steps)
+    reading = reading if "cursor" in pinned else _with_cursor(reading, steps)
     if (lag := reading.lag) > 1 and "environments" not in pinned:
         interleaved = not steps.table.episodic and _are_interleaved(steps, lag)
         reading = reading.with_layout(environments=lag) if interleaved else reading.with_fact("n_step", lag=lag)
@@ -42,12 +41,133 @@ def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]
     return ordered, steps
 
 
+def _with_cursor(reading: Reading, steps: Steps) -> Reading:
+    """Sets the layout's `cursor` to where a ring's oldest item is: by a counter, or else by a break in the states."""
+    counters, episodic = reading.table.counters, steps.table.episodic
+    if counters is None or reading.layout.final_rows or reading.layout.lengths == layouts.NONBLANK:
+        return reading
+    ring = Ring(reading, steps)
+    items, cursors = ring.items, counters.named(names.CURSOR_NAMES)
+    # A counter that has not wrapped here still serves the layout in a file where it has.
+    at_the_end = next((key for key, value in cursors.items() if value == items), layouts.NONE)
+    unwrapped = reading.with_layout(cursor=at_the_end)
+    if not 1 < items >= reading.table.items or ((counters.capacity or 0) > items and not counters.full):
+        return unwrapped
+    sizes = {} if episodic else counters.named(names.SIZE_NAMES)
+    is_full = bool(counters.full) or items in (counters.capacity, *sizes.values())
+    closes, doubted = ring.is_surely_linked(0), []
+    for key, value in cursors.items():
+        oldest, is_named = value % items, names.bare_name(key) in names.SURE_CURSOR_NAMES and not episodic
+        if value == items or (not oldest and (closes or not (is_full or is_named))):
+            continue
+        if _is_seam(ring, oldest, is_full=is_full, is_named=is_named, is_exact=steps.after is not None):
+            unrolled = reading.with_layout(guess=episodic and not closes, cursor=key)
+            return unrolled.with_fact("seam_unseen", cursor=key) if episodic and not closes else unrolled
+        # Some cursors name the newest row, rather than the next to be written.
+        if closes and oldest + 1 < items and ring.is_linked(oldest + 1) is False:
+            return reading.with_layout(cursor=f"{key} + 1")
+        if ring.is_linked(oldest) is not True and ring.is_linked(0) is not False:
+            doubted.append({"key": key, "value": value})
+    if closes and steps.after is not None and reading.lag == 1 and (episodic or len(steps.table.bounds) == 2):
+        return _seam_by_evidence(reading, steps, items)
+    as_stored = reading.with_layout(guess=True, cursor=layouts.NONE)
+    if episodic and is_full and unwrapped.layout.cursor == layouts.NONE:
+        return as_stored.with_fact("seam_unseen", cursor=layouts.NONE)
+    return as_stored.with_fact("cursor_doubted", **doubted[0]) if doubted else unwrapped
+
+
+class Ring:
+    """Tests whether each item of a ring follows the one before it. Before item 0 comes the last."""
+
+    def __init__(self, reading: Reading, steps: Steps) -> None:
+        self._steps, self._lag = steps, reading.lag
+        self.items = steps.table.items
+        if reading.layout.axes[-1] == layouts.ENVIRONMENTS and steps.table.episodic:
+            self.items = reading.with_layout(axes=reading.layout.nesting).arranged().items
+
+    def _rows_around(self, item: int) -> list[tuple[int, int]]:
+        """The rows just before and at the start of an item, for each environment."""
+        table, before = self._steps.table, item or self.items
+        if table.episodic:
+            return [(int(table.bounds[before]) - 1, int(table.bounds[item]))]
+        return [(start + (before - self._lag) % self.items, start + item) for start, _ in table.spans]
+
+    def is_flagged(self, item: int) -> bool:
+        """Whether an episode ends just before an item."""
+        rows = [row for row, _ in self._rows_around(item)]
+        return self._steps.table.episodic or bool(np.isin(rows, self._steps.flags.ends).any())
+
+    def is_linked(self, item: int) -> bool | None:
+        """Whether the states go on into an item, in every environment. None where they can't show it."""
+        steps, rows = self._steps, self._rows_around(item)
+        if steps.after is not None:
+            return all(steps.states_chain(*pair)[0] for pair in rows)
+        return not self.is_flagged(item) and evidence.is_usual_step(steps.now, *rows[0])
+
+    def is_surely_linked(self, item: int) -> bool:
+        return bool(self.is_linked(item)) and not evidence.states_recur(evidence.sample(self._steps.now))
+
+
+def _is_seam(ring: Ring, oldest: int, *, is_full: bool, is_named: bool, is_exact: bool) -> bool:
+    """Whether starting at `oldest` mends no fewer breaks than it makes, or the object says that it is a full ring."""
+    if not oldest:
+        return True
+    wraps, linked = ring.is_linked(0), ring.is_linked(oldest)
+    if ring.is_surely_linked(oldest) and (is_exact or not wraps):
+        return False
+    if is_full or (is_named and wraps is not False and ((wraps and is_exact) or not linked)):
+        return True
+    if linked is not False:
+        return False
+    # A ring's last slot may happen to end an episode.
+    return ring.is_surely_linked(0) or (is_named and (ring.is_flagged(0) or not ring.is_flagged(oldest)))
+
+
+def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
+    """Finds the seam of a ring that was saved without its cursor, and whose last row leads to its first."""
+    if steps.table.episodic:
+        seams = np.flatnonzero(np.isin(steps.table.bounds[1:items] - 1, steps.breaks))
+        if len(seams) > 1:
+            return reading.with_layout(guess=True, cursor=layouts.NONE).with_fact("seam_unseen", cursor=layouts.NONE)
+    elif not len(steps.breaks) or not _states_are_linked(steps):
+        return reading
+    else:
+        numbers = reading.table.counters.numbers if reading.table.counters else {}
+        if len(pointers := {value: key for key, value in numbers.items() if value - 1 in steps.breaks}) == 1:
+            return reading.with_layout(cursor=next(iter(pointers.values())))
+        if len(seams := possible_seams(steps)) > 1 and len(seams := _before_odd_starts(steps, seams)) > 1:
+            return reading.with_layout(guess=True, cursor=layouts.UNKNOWN).with_fact("seam_unknown")
+    return reading.with_layout(cursor=str(seams[0] + 1)) if len(seams) else reading
+
+
+def _before_odd_starts(steps: Steps, seams: Array) -> Array:
+    """The seams after which the state is unlike the start of any other episode; or all of them, if there are none."""
+    if not priors.FEW_ROWS / 2 < len(steps.breaks) <= MOST_STARTS:
+        return seams
+    starts = evidence.as_floats(steps.now.values_at(steps.breaks + 1))
+    # Without its least and greatest, the range is that of the true starts.
+    low, high = np.sort(starts, axis=0)[[1, -2]]
+    odd = steps.breaks[((starts < low - (high - low)) | (starts > high + (high - low))).any(axis=1)]
+    return found if len(found := np.intersect1d(seams, odd)) else seams
+
+
+def _states_are_linked(steps: Steps) -> bool:
+    """Whether unflagged rows lead to the following row more often than by chance. True without next states."""
+    if steps.after is None:
+        return True
+    now, after = evidence.fingerprints(evidence.sample(steps.now), evidence.sample(steps.after))
+    tried = ~mask_of(steps.known_ends, 0, len(now))
+    linked, gain = (after[:-1] == now[1:])[tried[:-1]], evidence.chain_gain(now, after, tried)
+    # A few rows can't gain much, so there half of them must link, and each link count for something.
+    return bool(linked.all() or gain > priors.CHAIN / 2 or 2 * gain > linked.sum() >= len(linked) / 2)
+
+
 def _are_interleaved(steps: Steps, lag: int) -> bool:
     """Whether a lag above 1 comes from interleaved environments, rather than from n-step transitions.
 
     An environment's next state is nearer than its neighbour's state, whereas the rows of an n-step buffer overlap.
     """
-    now, after = as_floats(sample(steps.now)), as_floats(sample(steps.after or steps.now))
+    now, after = (evidence.as_floats(evidence.sample(slot)) for slot in (steps.now, steps.after or steps.now))
     to_neighbour, to_next = np.abs(np.diff(now, axis=0)), np.abs(after - now)[:-1]
     # What the environments share changes once a round.
     by_turn = np.sort([np.median(to_neighbour[turn::lag], axis=0) for turn in range(lag)], axis=0)
@@ -66,26 +186,26 @@ def _are_environments(reading: Reading, steps: Steps) -> bool:
         return False
     inner = np.diff(np.searchsorted(np.union1d(steps.known_ends, steps.breaks), bounds)) - 1
     is_several = (inner >= 2).mean() > 1 - priors.RARE or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
-    return bool(is_several) and states_are_linked(steps) and not any(slot.per_episode for slot in steps.slots.values())
+    return bool(is_several) and _states_are_linked(steps) and not any(slot.per_episode for slot in steps.slots.values())
 
 
 def _with_order(reading: Reading, steps: Steps) -> Reading:
     """Sets `order` if the rows are shuffled or have gaps, and notes what can't be seen without next states."""
     table, flags = steps.table, steps.flags
     if steps.after is not None:
-        if not states_are_linked(steps):
+        if not _states_are_linked(steps):
             return reading.with_layout(order=layouts.SHUFFLED).with_fact("shuffled")
         is_gapped = reading.layout.order != layouts.MOVED and not _are_resets(steps)
         return reading.with_layout(order=layouts.GAPPED) if is_gapped else reading
     if table.episodic:
         return reading
-    states = sample(steps.now)
+    states = evidence.sample(steps.now)
     if reading.layout.environments == 1 and (lag := nearest_lag(states[:LAG_ROWS])) > 1:
         reading = reading.with_fact("maybe_turns", lag=lag)
     if flags.complete:
         return reading
     rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
-    ratio, error = distance_ratio(states[rows], states[rows + 1])
+    ratio, error = evidence.distance_ratio(states[rows], states[rows + 1])
     stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < priors.RARE * table.rows
     is_unrelated = ratio > priors.MOST and ratio - priors.SIGNIFICANT * error > 0.5
     if is_unrelated and len(rows) > 5 * priors.FEW_ROWS and not stops_at_an_end:
@@ -98,10 +218,12 @@ def nearest_lag(states: Array) -> int:
 
     That is the least lag at which states are much closer together than those in neighbouring rows.
     """
-    if (neighbours := distance_ratio(states[:-1], states[1:])[0]) < 0.5:
+    if (neighbours := evidence.distance_ratio(states[:-1], states[1:])[0]) < 0.5:
         return 1
     lags = range(2, min(MOST_LAG, len(states) // priors.FEW_ROWS) + 1)
-    near = (lag for lag in lags if priors.ONE_SCALE * distance_ratio(states[:-lag], states[lag:])[0] < neighbours)
+    near = (
+        lag for lag in lags if priors.ONE_SCALE * evidence.distance_ratio(states[:-lag], states[lag:])[0] < neighbours
+    )
     return next(near, 1)
 
 

@@ -14,21 +14,7 @@ import numpy as np
 from replaycli.episodes.succession import same_states
 from replaycli.schema import Array
 from replaycli.sources.columns import slices
-from replaycli.sources.detection import priors
-from replaycli.sources.detection.evidence import (
-    as_floats,
-    association,
-    chain_gain,
-    distances,
-    fingerprints,
-    influence,
-    likeliest_lag,
-    occurrences,
-    same_distribution,
-    same_scale,
-    sample,
-    similarity,
-)
+from replaycli.sources.detection import evidence, priors
 from replaycli.sources.facts import column_name
 from replaycli.sources.names import MASKS
 from replaycli.sources.steps import invalid_flag_rows, is_set
@@ -46,7 +32,7 @@ class Profile:
 
     @cached_property
     def values(self) -> Array:
-        return sample(self.slot, self._rows)
+        return evidence.sample(self.slot, self._rows)
 
     @cached_property
     def present(self) -> Array:
@@ -78,21 +64,21 @@ class Profile:
     @cached_property
     def content_key(self) -> object:
         """Equal for two slots that hold the same numbers."""
-        return (as_floats(self.values).tobytes(), self.share_set) if self.slot.is_scalar else self.label
+        return (evidence.as_floats(self.values).tobytes(), self.share_set) if self.slot.is_scalar else self.label
 
     @cached_property
     def traits(self) -> frozenset[str]:
         slot, kind = self.slot, self.slot.column.dtype.kind
         general = traits_if(spare=slot.after, group=list(slot.parts) != [""], steady=slot.per_episode)
         if not slot.is_scalar:
-            even = [same_scale(*pair) for pair in pairwise(self.values.T)] if self.packed else [True]
+            even = [evidence.same_scale(*pair) for pair in pairwise(self.values.T)] if self.packed else [True]
             return general | traits_if(
                 matrix=len(slot.shapes.get("", ())) == 2,
                 whole_vector=kind in "iu" and not self.packed,
                 uneven=not all(even[:-1]),
                 uneven_end=not even[-1],
             )
-        values, share = as_floats(self.values[:, 0]), self.share_set
+        values, share = evidence.as_floats(self.values[:, 0]), self.share_set
         whole, many = bool((values == np.round(values)).all()), len(values) >= priors.FEW_ROWS
         binary, bare = share is not None and 0 < share < 1, not (self.packed or slot.boxed)
         rises = (steps := np.diff(values))[steps > 0]
@@ -147,7 +133,7 @@ class States:
     """
 
     def __init__(self, now: Profile, after: Profile | None, table: Table) -> None:
-        self.now, self.after, self._table, self._episodic = now, after, table, table.episodic
+        self.now, self.after, self._offsets, self._episodic = now, after, table.offsets, table.episodic
         rows = len(now.values)
         self._last = np.isin(np.arange(rows), [*(table.bounds - 1), rows - 1])
         self._next = Profile(now.slot.after, rows) if after is None and now.slot.after else after
@@ -155,10 +141,10 @@ class States:
         self.influence, self.is_steady, self.flag = cache(self._influence), cache(self._is_steady), cache(self._flag)
         self.lag, self.gain, self.backwards = 1, 0.0, False
         if self._next is not None:
-            self._fingerprints = first, second = fingerprints(now.values, self._next.values)
+            self._fingerprints = first, second = evidence.fingerprints(now.values, self._next.values)
             self.gain = self._gain(first, second, 1)
             self.backwards = self._gain(second, first, 1) > 2 * self.gain + priors.CHAIN / 2
-            lag = 1 if self.backwards else likeliest_lag(first, second)
+            lag = 1 if self.backwards else evidence.likeliest_lag(first, second)
             is_usual = lag > 1 and (second[:-lag] == first[lag:]).mean() > 1 - priors.MOST
             if is_usual and (gain := self._gain(first, second, lag)) > max(self.gain, priors.CHAIN):
                 self.lag, self.gain = lag, gain
@@ -172,7 +158,7 @@ class States:
         """
         pieces: Array = np.cumsum(self._last) - self._last
         tried = (pieces == np.roll(pieces, -lag)) & (self._next or self.now).present
-        return min(chain_gain(now, after, tried, lag), chain_gain(now, after, tried & (now != after), lag))
+        return min(evidence.chain_gain(now, after, rows, lag) for rows in (tried, tried & (now != after)))
 
     @cached_property
     def _transitions(self) -> tuple[Array, Array, Array]:
@@ -187,11 +173,12 @@ class States:
     def similarity(self) -> float:
         # One real number that changes smoothly is more often a loss than a state.
         is_log = self._next is None and self.now.traits & {"real", "counter"}
-        return 0.0 if is_log else min(similarity(*self._transitions[1:]), priors.SIMILARITY)
+        return 0.0 if is_log else min(evidence.similarity(*self._transitions[1:]), priors.SIMILARITY)
 
     @cached_property
     def traits(self) -> frozenset[str]:
-        related = self.after is None or self.chained or self.similarity or same_distribution(*self._transitions[1:])
+        related = self.after is None or self.chained or self.similarity
+        related = related or evidence.same_distribution(*self._transitions[1:])
         return self.now.traits | traits_if(unlike=not (related or self.backwards), lagging=self.lag > 1)
 
     @cached_property
@@ -222,10 +209,7 @@ class States:
     def _influence(self, slot: Profile) -> float:
         """The share of the states' change that a slot explains."""
         rows, now, after = (one[:INFLUENCE_ROWS] for one in self._transitions)
-        return influence(slot.values[rows], now, after) if len(rows) else 0.0
-
-    def action_evidence(self, slot: Profile) -> float:
-        return priors.INFLUENCE * min(self.influence(slot) / priors.RARE, 1)
+        return evidence.influence(slot.values[rows], now, after) if len(rows) else 0.0
 
     @cached_property
     def judged(self) -> Array:
@@ -239,7 +223,7 @@ class States:
         if self._next is None:
             return self._last & self.judged
         now, after = self._fingerprints
-        goes_on = after == np.roll(now, -self.lag) if self.chained else occurrences(after, now) > 0
+        goes_on = after == np.roll(now, -self.lag) if self.chained else evidence.occurrences(after, now) > 0
         return np.asarray(~(goes_on & self._next.present) | (self._last & self._episodic)) & self.judged
 
     def cut_short(self, ends: Array) -> Array:
@@ -259,11 +243,12 @@ class States:
             early = np.zeros_like(self.breaks)
         else:
             # In any order of rows, a state that is often reached and never left is an end.
-            early = self.breaks & (occurrences(self._fingerprints[1], self._fingerprints[1]) >= priors.FEW_ROWS)
+            _, after = self._fingerprints
+            early = self.breaks & (evidence.occurrences(after, after) >= priors.FEW_ROWS)
         return np.asarray(early & (early.sum() > 2))
 
     def _flag(self, slot: Profile, role: str) -> Flag:
-        marked = np.roll(slot.as_flag(inverted=role == MASKS), -self._table.offsets.get(slot.label, 0))
+        marked = np.roll(slot.as_flag(inverted=role == MASKS), -self._offsets.get(slot.label, 0))
         marked &= self._last | (not slot.slot.per_episode)
         on_breaks = self._on_breaks(marked)
         # Episodes of one step are borne out by as many breaks.
@@ -281,11 +266,11 @@ class States:
         elif self._next is not None and not self.chained:
             # Episodes of one step leave too few links to chain, but those few are where the flag is not.
             breaks.append((self._fingerprints[1] != np.roll(self._fingerprints[0], -1))[self.judged])
-        return max((association(marked, one) for one in breaks), key=abs)
+        return max((evidence.association(marked, one) for one in breaks), key=abs)
 
     @cached_property
     def _strides(self) -> Array:
-        strides = distances(self.now.values, np.roll(self.now.values, -1, axis=0), self.now.values)
+        strides = evidence.distances(self.now.values, np.roll(self.now.values, -1, axis=0), self.now.values)
         return np.where(self._last, strides.max() + 1, strides)
 
     def _contradicts(self, marked: Array) -> bool:
@@ -295,9 +280,8 @@ class States:
         """
         if self._next is None or ((self.breaks & ~marked).sum() <= 2 and marked.mean() < priors.RARE):
             return False
-        is_telling = (occurrences(self._fingerprints[1], self._fingerprints[0]) == 1) | (
-            self.chained and marked.mean() > priors.MOST
-        )
+        occurs_once = evidence.occurrences(self._fingerprints[1], self._fingerprints[0]) == 1
+        is_telling = occurs_once | (self.chained and marked.mean() > priors.MOST)
         going_on = marked & self.judged & ~self.breaks & is_telling
         return bool(2 * going_on.sum() > marked.sum())
 

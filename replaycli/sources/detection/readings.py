@@ -1,15 +1,28 @@
-"""A reading: one way to read a buffer, which is a layout with its score and the reasons for it."""
+"""A reading is a layout with its score and its reasons. A refusal gives a full command for each likely one."""
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from replaycli.errors import LayoutError
 from replaycli.sources.arrangement import arranged
-from replaycli.sources.facts import Fact, fact
+from replaycli.sources.columns import head
+from replaycli.sources.facts import Fact, column_name, fact
 from replaycli.sources.layout import Layout
-from replaycli.sources.tables.table import Table
+from replaycli.sources.layout_file import value_text
+from replaycli.sources.names import DROPPED, TERMINAL_ROLES
+from replaycli.sources.source import ReadOptions
+from replaycli.sources.tables.table import Slot, Table, extra_name
+from replaycli.sources.user_map import WORDS, mapped_labels
+
+MOST_COMMANDS, MOST_SHOWN_SLOTS = 6, 24
+# The fields of a layout that whole readings may differ in, besides the roles.
+SCORED_KEYS = ("axes", "written", "lengths", "final_rows", "offsets")
 
 
 class Reason(NamedTuple):
@@ -50,14 +63,14 @@ class Reading:
         """The table as the layout arranges it. Each call makes new views, and some layouts need a pass for that."""
         return arranged(self.table, self.layout)
 
-    def with_layout(self, prior: float = 0.0, evidence: float = 0.0, *, guess: bool = False, **fields: Any) -> Reading:
+    def with_layout(self, prior: float = 0.0, evidence: float = 0.0, *, guess: bool = False, **changes: Any) -> Reading:
         """A copy with these fields of its layout changed, and `prior` and `evidence` added to its score."""
         return replace(
             self,
-            layout=replace(self.layout, **fields),
+            layout=replace(self.layout, **changes),
             prior=self.prior + prior,
             evidence=self.evidence + evidence,
-            guesses=self.guesses | set(fields if guess else ()),
+            guesses=self.guesses | set(changes if guess else ()),
         )
 
     def with_roles(self, roles: Mapping[str, str]) -> Reading:
@@ -65,5 +78,73 @@ class Reading:
         return self.with_layout(columns=tuple({**dict(self.layout.columns), **roles}.items()))
 
     def with_fact(self, kind: str, **data: Any) -> Reading:
-        """A copy with one more fact."""
         return replace(self, facts=(*self.facts, fact(kind, **data)))
+
+
+class RefusalError(LayoutError):
+    """Detection could not decide. `reading` is the likeliest, so that its layout can be saved and edited."""
+
+    def __init__(self, message: str, reading: Reading) -> None:
+        super().__init__(message)
+        self.reading = reading
+
+
+def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions) -> RefusalError:
+    """Offers a --select for each of the buffers, which are given by path, longest first."""
+    paths = sorted(readings, key=lambda path: -readings[path].table.rows)
+    lines = [f"it holds {len(paths)} buffers; choose one:"]
+    for path in paths[: 2 * MOST_COMMANDS]:
+        lines.append(f"  {shlex.join([*options.command, '--select', path])}  # {readings[path].table.description}")
+    return RefusalError("\n".join(lines), readings[paths[0]])
+
+
+def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], options: ReadOptions) -> RefusalError:
+    """Gives a command for each `offered` reading: its roles, and a pin for whatever else the `rivals` disagree on."""
+    table = offered[0].arranged()
+    slots = list(table.slots.values())[:MOST_SHOWN_SLOTS]
+    width = max(len(column_name(slot.label)) for slot in slots)
+    lines = [f"can't tell what is what in {table.description}: {doubt}."]
+    for slot in slots:
+        lines.append(f"  {column_name(slot.label):{width}}  {slot.describe():20}  {_value_summary(slot)}".rstrip())
+    lines.append("Run the one that fits; the likeliest is first. done is 1 where an episode ends, and mask is 0 there:")
+    disputed = [key for key in SCORED_KEYS if len({getattr(one.layout, key) for one in rivals}) > 1]
+    disputed += ["environments"] * (len({one.layout.environments for one in offered}) > 1)
+    for reading in offered:
+        keys = dict.fromkeys([*disputed, *sorted(reading.guesses if options.no_guess else ())])
+        pins = [word for key in keys for word in ("--pin", f"{key}={value_text(reading.layout, key)}")]
+        lines.append(f"  {shlex.join([*options.command, '--map', map_text(reading), *pins])}")
+    return RefusalError("\n".join(dict.fromkeys(lines)), offered[0])
+
+
+def describe_difference(one: Reading, other: Reading) -> str:
+    """The first thing that two readings disagree on, in words."""
+    for key in (entry.name for entry in fields(Layout) if entry.name != "columns"):
+        if getattr(one.layout, key) != getattr(other.layout, key):
+            return f"{key} could be '{value_text(one.layout, key)}' or '{value_text(other.layout, key)}'"
+    for role in ("observations", "actions", "rewards", "next_observations"):
+        if len(labels := dict.fromkeys(reading.layout.label_of(role) for reading in (one, other))) > 1:
+            return f"{' or '.join(map(column_name, filter(None, labels)))} could be the {role.replace('_', ' ')}"
+    labels = dict.fromkeys(reading.layout.label_of(role) for reading in (one, other) for role in TERMINAL_ROLES)
+    return f"{' or '.join(map(column_name, filter(None, labels)))} could be done, a mask or neither"
+
+
+def map_text(reading: Reading) -> str:
+    """The value of --map that gives a reading's roles."""
+    table = reading.arranged()
+    roles = {label: role for label, role in reading.layout.columns if table.known_roles.get(label, ("",))[0] != role}
+    labels = mapped_labels(table)
+    is_positional = not table.named and all(label.isdigit() for label in labels)
+    if not (is_positional and roles.keys() - table.known_roles.keys() <= {*labels}):
+        return ",".join(f"{WORDS.get(role, role)}={label}" for label, role in roles.items() if role != DROPPED)
+    extras = {label: extra_name(table.slots[label]) if table.slots[label].parts else DROPPED for label in labels}
+    words = [WORDS.get(roles[label], roles[label]) if label in roles else extras[label] for label in labels]
+    return ",".join(word if word == DROPPED or words.count(word) == 1 else f"slot_{n}" for n, word in enumerate(words))
+
+
+def _value_summary(slot: Slot) -> str:
+    if not slot.parts:
+        return slot.unusable or ""
+    levels = np.unique(head(slot.column, 1000).astype(np.float64))
+    if len(levels) <= 4:
+        return "values " + ", ".join(f"{level:.3g}" for level in levels)
+    return f"from {levels[0]:.3g} to {levels[-1]:.3g}"

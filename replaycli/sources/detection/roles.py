@@ -12,8 +12,7 @@ from replaycli.errors import InputError, LayoutError
 from replaycli.schema import Array
 from replaycli.sources import names
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.readings import Reading, Reason
-from replaycli.sources.detection.refusals import map_text
+from replaycli.sources.detection.readings import Reading, Reason, map_text
 from replaycli.sources.detection.scoring import LETTERS, Choice, Slots, ranked_choices
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import MOVED
@@ -144,9 +143,8 @@ def _with_rare_list(reading: Reading, signal: Array | None) -> Reading | None:
         flag = table.slots.get(layout.label_of(DONES) or "")
         is_unclear = reading.by_position and rare.all() and flag is not None and flag.column.dtype.kind == "f"
         reading = replace(reading, supported=reading.supported and not is_unclear)
-        return _as_constraint(
-            reading, LIST_LABEL, DROPPED, "0 in every row of the first list, and above 0 in the second"
-        )
+        why = "0 in every row of the first list, and above 0 in the second"
+        return _as_constraint(reading, LIST_LABEL, DROPPED, why)
     set_apart = signal is not None and 0 < rare.sum() < len(rare) and signal[rare].min() > signal[~rare].max()
     return reading if is_named or set_apart else None
 

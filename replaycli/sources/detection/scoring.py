@@ -205,9 +205,8 @@ class Choice:
             states, episodic = self.states, slots.table.episodic
             # Single numbers with no successor and no flag could be any log. Episodes of vectors are none.
             is_log = states.now.slot.is_scalar and not (states.has_next or self.flag or episodic)
-            has_states = states.supported or (
-                episodic and self.reward and not (states.has_next or states.now.slot.is_scalar)
-            )
+            are_vectors = episodic and self.reward and not (states.has_next or states.now.slot.is_scalar)
+            has_states = states.supported or are_vectors
             is_unsure = self._looks_swapped(self.reward) if self.reward else self.action.packed
             return bool(has_states and not (is_log or is_unsure or priors.is_odd("actions", self._action_traits)))
         is_last = self.reward and not slots.slots_for("actions", self.states.now, self.states.after, self.action)
@@ -226,7 +225,7 @@ class Choice:
         named = [role for role in slots.label_of if role in END_ROLES and role not in TERMINAL_ROLES]
         ends += [slot.as_flag() for role in named for slot in slots.slots_for(role) if slot.slot.is_scalar]
         marked = np.any([*ends, *(one.marked for one in self._flags)], axis=0)
-        evidence = states.evidence + states.action_evidence(self.action)
+        evidence = states.evidence + priors.INFLUENCE * min(states.influence(self.action) / priors.RARE, 1)
         evidence += priors.trait_score("actions", self._action_traits)
         evidence += priors.NAME * sum(self.roles[label] == role in LETTERS for label, role in slots.fixed.items())
         evidence += priors.ON_BREAKS * min(sum(one.on_breaks for one in self._flags), 1)
@@ -273,9 +272,8 @@ class Choice:
         )
         self.roles[second.slot.label] = names.EPISODE_ENDS if covers else "timeouts"
         self.prior += priors.SECOND_FLAG
-        ends_more = bool(
-            first.marked.any() and (own & states.judged).any() and states.breaks[own & states.judged].all()
-        )
+        added = own & states.judged
+        ends_more = bool(first.marked.any() and added.any() and states.breaks[added].all())
         traits |= second.traits - traits_if(common=covers, number=ends_more)
         self.evidence += priors.trait_score("timeouts", traits) - priors.UNUSUAL * (ends_more and states.chained)
 

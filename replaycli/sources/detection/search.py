@@ -10,13 +10,14 @@ from typing import Any, NamedTuple
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
 from replaycli.sources import layout as layouts
-from replaycli.sources.detection import alignment, priors, rings
+from replaycli.sources.detection import priors
 from replaycli.sources.detection.audit import audit
 from replaycli.sources.detection.nesting import MOST_SLOTS, nestings_of, partition_lists, sample_place
 from replaycli.sources.detection.ordering import put_in_order
-from replaycli.sources.detection.readings import Reading
-from replaycli.sources.detection.refusals import (
+from replaycli.sources.detection.proposals import PROPOSERS
+from replaycli.sources.detection.readings import (
     MOST_COMMANDS,
+    Reading,
     RefusalError,
     ambiguity_error,
     describe_difference,
@@ -29,7 +30,6 @@ from replaycli.sources.layout_file import value_text
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
-from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.builder import Place, build_table
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import SEQUENCES, children, describe, is_array, length_of, outline, path_text, plain
@@ -37,14 +37,6 @@ from replaycli.sources.values import SEQUENCES, children, describe, is_array, le
 MOST_DEPTH, MOST_VISITS = 8, 20_000
 # With all of these given, there is nothing to search for.
 PLACE_KEYS = {"select", "library", "axes", "inside", "partition"}
-# These run in order before roles are assigned. Each gives a reading for each likely value of one field of the layout.
-PROPOSERS = {
-    "written": rings.propose_written,
-    "lengths": alignment.propose_lengths,
-    "axes": alignment.propose_environments,
-    "offsets": alignment.propose_offsets,
-    "columns": alignment.propose_cuts,
-}
 # Lists that hold the steps of an unfinished episode or n-step return, beside the real buffer.
 SCRATCH_WORDS = re.compile(r"n_?step|te?mp|cache|current|pending|local|ongoing")
 
@@ -137,8 +129,9 @@ def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Pla
     # A list of TorchRL's steps or rollouts has their `next`.
     first = plain(node[0]) if isinstance(node, list) and node else None
     if isinstance(node, Mapping) or (isinstance(first, Mapping) and "next" in first):
+        saved = place.container()
         for name, library in LIBRARIES.items():
-            if options.pins.get("library", name) == name and library.recognises(Container(place.where, children(node))):
+            if options.pins.get("library", name) == name and library.recognises(saved):
                 return {Layout(library=name, axes=layouts.WHOLE_COLUMNS): place}
     found = {Layout(partition=keys[1]): place.members()[keys[0]]} if (keys := partition_lists(node)) else {}
     if found and isinstance(node, Mapping):
@@ -196,7 +189,7 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
     """Builds the table of one nesting, and scores each way to fill in the rest of its layout."""
     user_map, pinned = UserMap.parse(options.map), set(options.pins)
     if layout.library:
-        if not LIBRARIES[layout.library].recognises(saved := Container(place.where, children(plain(place.value)))):
+        if not LIBRARIES[layout.library].recognises(saved := place.container()):
             raise LayoutMismatchError(f"it is not in the format of {layout.library}", "library")
         table = LIBRARIES[layout.library].read(saved, options)
         layout = replace(layout, **{key: value for key, value in table.library_layout.items() if key not in pinned})
@@ -261,9 +254,8 @@ def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Readin
     doubts = list(audit(reading, steps, pinned))
     if refused := next((doubt for doubt in doubts if doubt.refuses), None):
         raise refusal(refused.fact.statement, refused.better)
-    guesses = [
-        f"{column_name(label)} as {role}" for label, role in reading.layout.columns if reading.reasons[label].guessed
-    ]
+    roles = reading.layout.columns
+    guesses = [f"{column_name(label)} as {role}" for label, role in roles if reading.reasons[label].guessed]
     guesses += [f"{key} = {value_text(reading.layout, key)}" for key in sorted(reading.guesses)]
     if guesses and options.no_guess:
         raise refusal(f"only custom speaks for {listed(guesses)}, and --no-guess is set")

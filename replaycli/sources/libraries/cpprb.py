@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.reporting import counted
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Container, Counters
-from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.table import Table
+from replaycli.sources.tables.buffer_object import Container
+from replaycli.sources.tables.columnar import table_of_columns
+from replaycli.sources.tables.table import Counters, Table
 from replaycli.sources.user_map import UserMap
-from replaycli.sources.values import children, plain
+from replaycli.sources.values import children, plain, plain_members
 
 
 def recognises(saved: Container) -> bool:
@@ -23,11 +22,11 @@ def recognises(saved: Container) -> bool:
 
 
 def read(saved: Container, options: ReadOptions) -> Table:
-    columns = {key: plain(value) for key, value in children(saved.get("data")).items()}
+    columns = plain_members(saved.get("data"))
     if not saved.is_set("safe"):
         columns = _expanded(columns, saved)
-    table = table_of_columns(Columns(columns, UserMap.parse(options.map).keys), (*saved.where, "data"))
-    table = replace(table, description=f"a cpprb buffer of {counted(table.rows, 'row')}", counters=Counters())
+    table = table_of_columns(columns, (*saved.where, "data"), UserMap.parse(options.map).keys)
+    table = replace(table.described_as("a cpprb buffer"), counters=Counters())
     return (table.with_fact("summed") if saved.is_set("Nstep") else table).with_used(*saved.paths("cache", "next_of"))
 
 
@@ -41,8 +40,8 @@ def _expanded(columns: dict[str, Any], saved: Container) -> dict[str, Any]:
     columns |= {f"next_{name}": np.roll(columns[name], -1, axis=0) for name in names}
     try:
         for row, values in children(saved.get("cache")).items():
-            for key, value in children(plain(values)).items():
-                columns[key][int(row)] = plain(value)
+            for key, value in plain_members(plain(values)).items():
+                columns[key][int(row)] = value
     except (LookupError, ValueError, TypeError, OverflowError) as error:
         raise InputError("the buffer's cache does not fit its data") from error
     return columns

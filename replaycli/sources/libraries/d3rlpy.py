@@ -10,8 +10,7 @@ from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.episodes import table_of_episodes
+from replaycli.sources.tables.columnar import table_of_columns, table_of_episodes
 from replaycli.sources.tables.table import Table
 
 FLAT = ("observations", "actions", "rewards", "terminals", "discrete_action")
@@ -45,8 +44,7 @@ def read(saved: Container, options: ReadOptions) -> Table:
 
 def _read_flat(saved: Container) -> Table:
     """A row holds the reward for arriving at its state, and an episode's last row holds its final state."""
-    table = table_of_columns(Columns(saved.members), saved.where)
+    table = table_of_columns(saved.members, saved.where).described_as("an early d3rlpy dump")
     flags = [key for key in ("terminals", "episode_terminals") if key in table.slots]
     offsets = (("actions", 0), *((key, 1) for key in ("rewards", *flags)))
-    layout = {"lengths": flags[-1], "final_rows": True, "offsets": offsets}
-    return replace(table, description=f"an early d3rlpy dump of {counted(table.rows, 'row')}", library_layout=layout)
+    return replace(table, library_layout={"lengths": flags[-1], "final_rows": True, "offsets": offsets})

@@ -12,7 +12,7 @@ from replaycli.sources.layout import NUMBERED
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY, NUMBER_ROLES, RARE_WORDS, role_of, roles_of
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.columnar import Columns, table_of_columns
+from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.user_map import UserMap
@@ -41,7 +41,7 @@ def read(saved: Container, options: ReadOptions) -> Table:
     metadata = saved.child("metadata")
     derived = str(metadata.get(DERIVED_KEY)) if metadata.has(DERIVED_KEY) else None
     members = {key: value for key, value in saved.members.items() if key != derived}
-    table = table_of_columns(Columns(members), saved.where)
+    table = table_of_columns(members, saved.where)
     for key, value in members.items():
         # Elsewhere, a name such as `options` stands for settings.
         if key not in table.slots and key != "metadata" and is_array(value) and value.shape[0] == table.rows:

@@ -20,7 +20,7 @@ from replaycli.sources.libraries.exported import FIELDS, with_exact_roles
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.episodes import table_of_episodes
+from replaycli.sources.tables.columnar import table_of_episodes
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, is_integer, nested
@@ -36,9 +36,8 @@ EXPORTED_ROLES = {**{name: name for name in FIELDS}, "terminations": "terminals"
 def recognises(saved: Container) -> bool:
     first = saved.child("main_data") if saved.has("main_data") else saved
     in_arrow = saved.child("metadata").has("observation_space") and saved.has("0")
-    return in_arrow or (
-        isinstance(first.get("episode_0"), Group) and first.child("episode_0").has("observations", *PADDED)
-    )
+    in_hdf5 = isinstance(first.get("episode_0"), Group) and first.child("episode_0").has("observations", *PADDED)
+    return in_arrow or in_hdf5
 
 
 def read(saved: Container, options: ReadOptions) -> Table:

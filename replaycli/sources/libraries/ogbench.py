@@ -6,11 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from replaycli.reporting import counted
 from replaycli.sources.columns import rows_where
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.columnar import Columns, table_of_columns
+from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import is_array
 
@@ -30,6 +29,5 @@ def recognises(saved: Container) -> bool:
 
 
 def read(saved: Container, options: ReadOptions) -> Table:
-    table = table_of_columns(Columns(saved.members), saved.where)
-    roles = {"terminals": ("timeouts", "ends trajectories that all have one length")}
-    return replace(table, description=f"an OGBench dataset of {counted(table.rows, 'row')}", known_roles=roles)
+    table = table_of_columns(saved.members, saved.where).described_as("an OGBench dataset")
+    return replace(table, known_roles={"terminals": ("timeouts", "ends trajectories that all have one length")})

@@ -14,7 +14,7 @@ from replaycli.sources.layout import GAPPED
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.columnar import Columns, table_of_columns
+from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, length_of, plain, plain_members
@@ -50,9 +50,8 @@ def read(saved: Container, options: ReadOptions) -> Table:
     table = _read_old_her(saved) if saved.has("episode_lengths", "info_buffer") else _read_ring(saved)
     if not saved.is_set("handle_timeout_termination") and not table.slot("infos/TimeLimit.truncated"):
         table = table.with_fact("no_time_limits")
-    table = replace(table, description=f"a Stable-Baselines3 buffer of {counted(table.rows, 'row')}")
     table = _with_actions_restored(table, saved, unscale=options.pins.get("unscale_actions", False))
-    return table.with_used(*saved.paths(*COLUMNS, *BOOKKEEPING, "infos"))
+    return table.described_as("a Stable-Baselines3 buffer").with_used(*saved.paths(*COLUMNS, *BOOKKEEPING, "infos"))
 
 
 def _read_ring(saved: Container) -> Table:
@@ -67,7 +66,7 @@ def _read_ring(saved: Container) -> Table:
     if n_envs == 1 and is_array(actions := columns["actions"]) and len(actions.shape) == 2:
         # The first DictReplayBuffers had no axis for environments here.
         columns["actions"] = reshaped(actions, (1, actions.shape[1]))
-    table, position = table_of_columns(Columns(columns), saved.where), saved.integer("pos", 0, size)
+    table, position = table_of_columns(columns, saved.where), saved.integer("pos", 0, size)
     if absent := [key for key in (*REQUIRED[:3], "dones") if key not in table.slots or not table.slots[key].parts]:
         raise InputError(f"the buffer's {absent[0]} are not an array of numbers")
     if any(part.shape[1:2] != (n_envs,) for slot in table.slots.values() for part in slot.parts.values()):
@@ -89,9 +88,8 @@ def _read_ring(saved: Container) -> Table:
     table = replace(table.rearranged([spans]), starts_lost=full)
     if not table.rows:
         raise InputError("the buffer is empty")
-    return split_environments(
-        table.with_fact("unrolled", key="pos", value=position) if full and position else table, n_envs
-    )
+    table = table.with_fact("unrolled", key="pos", value=position) if full and position else table
+    return split_environments(table, n_envs)
 
 
 def _read_old_her(saved: Container) -> Table:
@@ -121,7 +119,7 @@ def _read_old_her(saved: Container) -> Table:
         # Each step has a list, with the info of its one environment.
         "infos": [info[0][0] if info and info[0] else {} for info in infos],
     }
-    table = table_of_columns(Columns(columns), saved.where).with_used(*saved.paths(name, "info_buffer"))
+    table = table_of_columns(columns, saved.where).with_used(*saved.paths(name, "info_buffer"))
     is_cut = steps[0][1] > 0
     if is_cut and not saved.is_set("handle_timeout_termination"):
         table = table.with_fact("first_end_unknown")
@@ -142,12 +140,11 @@ def _with_actions_restored(table: Table, saved: Container, *, unscale: bool) -> 
     low, high = low.reshape(-1), high.reshape(-1)
     bounds = f"[{low.min():g}, {high.max():g}]"
     beyond = len(rows_where(actions.column, lambda rows: np.abs(rows).max(axis=1) > 1 + 1e-6))
-    if unscale and beyond:
+    if not unscale:
+        seems_scaled = not beyond and ((low != -1).any() or (high != 1).any())
+        return table.with_fact("scaled", bounds=bounds) if seems_scaled else table
+    if beyond:
         raise LayoutError(f"--unscale-actions does not fit: {counted(beyond, 'action')} lie outside [-1, 1] already")
-    if unscale:
-        restored = Mapped(actions.column, lambda rows: (low + (rows + 1) / 2 * (high - low)).astype(rows.dtype))
-        slots = {**table.slots, "actions": replace(actions, parts={"": restored})}
-        return replace(table, slots=slots).with_fact("unscaled", bounds=bounds)
-    return (
-        table.with_fact("scaled", bounds=bounds) if not beyond and ((low != -1).any() or (high != 1).any()) else table
-    )
+    restored = Mapped(actions.column, lambda rows: (low + (rows + 1) / 2 * (high - low)).astype(rows.dtype))
+    slots = {**table.slots, "actions": replace(actions, parts={"": restored})}
+    return replace(table, slots=slots).with_fact("unscaled", bounds=bounds)

@@ -9,14 +9,12 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import Span
 from replaycli.sources.files.hdf5_files import StoredPickle
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.side_columns import with_priorities
+from replaycli.sources.tables.buffer_object import Container, with_priorities
+from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.table import Table
 from replaycli.sources.values import children, is_array, plain
 
@@ -37,7 +35,7 @@ def read(saved: Container, options: ReadOptions) -> Table:
         if is_array(altered := plain(members.get("_altered_indices", ()))) and altered.dtype.kind in "iu":
             columns = _without_relabelling(columns, _unpickled(members.get("_original_meta")), start + altered[:])
             relabelled += len(np.unique(altered[:]))
-    table = table_of_columns(Columns(columns), (*saved.where, "_meta"))
+    table = table_of_columns(columns, (*saved.where, "_meta"))
     size, table = table.rows, table.with_fact("relabelled", count=relabelled) if relabelled else table
     if "weight" in saved.members:
         owner = Container(saved.where, {**saved.members, "weight": _unpickled(saved.get("weight")), "_meta": None})
@@ -50,8 +48,7 @@ def read(saved: Container, options: ReadOptions) -> Table:
     if any(full for _, full in rings):
         table = table.with_fact("unrolled", key="last_index", value=saved.integers("last_index")[0])
     table = table.with_fact("last_frames") if saved.is_set("_save_only_last_obs") else table
-    description = f"a Tianshou buffer of {counted(table.rows, 'row')}"
-    return replace(table, description=description).with_used(*saved.paths(*REPEATS))
+    return table.described_as("a Tianshou buffer").with_used(*saved.paths(*REPEATS))
 
 
 def _sub_buffers(saved: Container) -> list[tuple[int, dict[str, Any]]]:

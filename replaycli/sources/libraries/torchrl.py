@@ -10,20 +10,17 @@ import numpy as np
 
 from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
-from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.arrangement import items_in_use
-from replaycli.sources.columns import Column, SelectedRows, rows_in_use
+from replaycli.sources.columns import rows_in_use
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.source import ReadOptions
-from replaycli.sources.tables.buffer_object import Container, Counters
-from replaycli.sources.tables.builder import episodes_in_columns
-from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.episodes import table_of_episodes
+from replaycli.sources.tables.buffer_object import Container
+from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes
 from replaycli.sources.tables.stacking import series_slot, stack_slot
-from replaycli.sources.tables.table import Slot, Table
+from replaycli.sources.tables.table import Counters, Table
 from replaycli.sources.values import children, is_array, nested, numbered_members, plain, plain_members
 
 COUNTERS = ("len", "cursor", "write_count")
@@ -70,8 +67,7 @@ def read(saved: Container, options: ReadOptions) -> Table:
     if is_array(index := columns.get("index", ())) and _holds_slot_numbers(index[0:2]):
         table = replace(table, slots={key: slot for key, slot in table.slots.items() if key != "index"})
     used = storage.paths(*(["_storage"] if storage.has("_storage") else set(storage.members) - {"storage_metadata"}))
-    description = f"a TorchRL buffer of {counted(table.rows, 'row')}"
-    return replace(table, description=description, facts=(*table.facts, *facts)).with_used(*used)
+    return replace(table, facts=(*table.facts, *facts)).described_as("a TorchRL buffer").with_used(*used)
 
 
 def _storage_of(saved: Container) -> tuple[Container, Any]:
@@ -147,7 +143,7 @@ def _ring_counters(numbers: Mapping[str, int], size: int) -> dict[str, int]:
 
 def _of_batch(columns: dict[str, Any], numbers: dict[str, int], options: ReadOptions, *, is_stored: bool) -> Table:
     """Columns of (steps), of (steps, environments), or of stretches: (items, steps) or (items, environments, steps)."""
-    table, batch = table_of_columns(Columns(columns), ()), _batch_shape(columns)
+    table, batch = table_of_columns(columns, ()), _batch_shape(columns)
     size, width = table.rows, int(np.prod(batch[1:]))
     by_step = len(batch) < 2 or _time_comes_first(columns)
     if len(batch) == 2 and "axes" in options.pins:
@@ -184,7 +180,7 @@ def _time_comes_first(columns: Mapping[str, Any]) -> bool:
         np.concatenate(
             [part[0:8].reshape(-1, *batch[1:], int(np.prod(part.shape[len(batch) :])))[:, :32] for part in parts], -1
         )
-        for parts in (_parts_by_key(series_slot("", columns[name], [])) for name in STATES)
+        for parts in (series_slot("", columns[name], []).sorted_parts for name in STATES)
     )
 
     def share(axis: int) -> float:
@@ -204,7 +200,7 @@ def _of_stretches(items: list[Any], ring: Mapping[str, int], *, is_stored: bool)
         items = [stretch for item in items for stretch in episodes_in_columns(item, ())]
     table = _without_padding(replace(table_of_episodes(items), episodic=False))
     flags = [table.slots[key] for key in FLAGS if key in table.slots]
-    is_open = ~np.any([_rows_of(flag, table.bounds[1:] - 1).any(axis=1) for flag in flags], axis=0)
+    is_open = ~np.any([flag.values_at(table.last_rows).any(axis=1) for flag in flags], axis=0)
     if environments := _environment_count(table, is_open):
         pieces = [table.spans[first::environments] for first in range(environments)]
         table = table.rearranged(pieces).with_fact("joined", count=environments)
@@ -213,9 +209,9 @@ def _of_stretches(items: list[Any], ring: Mapping[str, int], *, is_stored: bool)
         # Stored slices look just like rollouts that were stopped.
         lost = bool(is_open.any()) and (is_stored or "collector" in table.slots)
     if counts := table.slots.get("step_count"):
-        return replace(table, starts_lost=_rows_of(counts, table.bounds[:-1])[:, 0] != 0)
+        return replace(table, starts_lost=counts.values_at(table.bounds[:-1])[:, 0] != 0)
     if firsts := table.slots.get("is_init"):
-        return replace(table, starts_lost=_rows_of(firsts, table.bounds[:-1])[:, 0] == 0)
+        return replace(table, starts_lost=firsts.values_at(table.bounds[:-1])[:, 0] == 0)
     return replace(table.with_fact("stretches") if lost and not environments else table, starts_lost=lost)
 
 
@@ -225,7 +221,7 @@ def _without_padding(table: Table) -> Table:
     if mask is None or not mask.is_scalar:
         return table
     cuts = [(start, start + int(np.count_nonzero(mask.column[start:stop])), stop) for start, stop in table.spans]
-    columns = [part for slot in table.slots.values() if not slot.per_episode for part in slot.parts.values()]
+    columns = [part for slot in table.step_slots for part in slot.parts.values()]
     if any(rows_in_use(column, cut, stop) for _, cut, stop in cuts for column in columns):
         return table
     kept = table.rearranged([[(start, cut)] for start, cut, _ in cuts])
@@ -237,8 +233,8 @@ def _environment_count(table: Table, is_open: Array) -> int:
     """The lag in items at which every unfinished item goes on, as with a collector's environments; or else 0."""
     if not all(name in table.slots for name in STATES):
         return 0
-    firsts = _rows_of(table.slots["observations"], table.bounds[:-1])
-    lasts = _rows_of(table.slots["next_observations"], table.bounds[1:] - 1)
+    firsts = table.slots["observations"].values_at(table.bounds[:-1])
+    lasts = table.slots["next_observations"].values_at(table.last_rows)
     unfinished = np.flatnonzero(is_open)
     for lag in range(1, len(firsts) // 2 + 1):
         items = unfinished[: np.searchsorted(unfinished, len(firsts) - lag)]
@@ -246,13 +242,3 @@ def _environment_count(table: Table, is_open: Array) -> int:
         if len(items) and all(same_states(lasts[some], firsts[some + lag]).all() for some in (items[:1], items)):
             return lag
     return 0
-
-
-def _rows_of(slot: Slot, rows: Array) -> Array:
-    """Some rows of all of a slot's parts, side by side."""
-    return np.concatenate([SelectedRows(part, rows)[:].reshape(len(rows), -1) for part in _parts_by_key(slot)], axis=1)
-
-
-def _parts_by_key(slot: Slot) -> list[Column]:
-    """A nested observation may have its keys in another order under `next`."""
-    return [slot.parts[key] for key in sorted(slot.parts)]

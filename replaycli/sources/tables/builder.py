@@ -6,25 +6,22 @@ import re
 from collections import deque
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
 from replaycli.sources import layout as layouts
-from replaycli.sources.columns import Column, annotate, annotations_of, joined, stacked
+from replaycli.sources.columns import RowAsColumn, joined, stacked
 from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import are_successive, regrouped
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.names import CURSOR_NAMES, END_ROLES, SIZE_NAMES, role_of, roles_of
-from replaycli.sources.tables.buffer_object import Container, Counters
-from replaycli.sources.tables.columnar import Columns, table_of_columns
-from replaycli.sources.tables.episodes import table_of_episodes
-from replaycli.sources.tables.rows import filled_positions, table_of_rows
-from replaycli.sources.tables.side_columns import with_priorities, with_side_columns
-from replaycli.sources.tables.stacking import series_slot, stack_slot
-from replaycli.sources.tables.table import PACKED, Slot, Table, bounds_of
+from replaycli.sources.tables.buffer_object import Container, with_priorities, with_side_columns
+from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes
+from replaycli.sources.tables.stacking import filled_positions, series_slot, stack_slot, table_of_rows
+from replaycli.sources.tables.table import PACKED, Counters, Slot, Table, bounds_of
 from replaycli.sources.values import (
     NUMBERED_KEY,
     SEQUENCES,
@@ -50,18 +47,12 @@ class Place:
     where: KeyPath = ()
     containers: tuple[Container, ...] = ()
 
+    def container(self) -> Container:
+        return Container(self.where, children(plain(self.value)))
+
     def members(self) -> dict[str, Place]:
-        container = Container(self.where, children(plain(self.value)))
-        return {
-            key: Place(one, (*self.where, key), (container, *self.containers)) for key, one in container.members.items()
-        }
-
-
-class NumberedItems(NamedTuple):
-    """The items in order, and the keys that they came from. Both are empty if the keys number nothing."""
-
-    items: list[Any]
-    keys: list[str]
+        own = self.container()
+        return {key: Place(one, (*self.where, key), (own, *self.containers)) for key, one in own.members.items()}
 
 
 def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> Table:
@@ -80,18 +71,15 @@ def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> T
         table = _from_items(place, node, layout)
     if not table.named:
         return table
-    flat = {
-        key: slot for key, slot in table.slots.items() if slot.is_scalar and slot.missing is None and not slot.after
-    }
-    columns = regrouped({label: flat[label].column if label in flat else None for label in table.slots})
+    flat = {key for key, slot in table.slots.items() if slot.is_scalar and slot.missing is None and not slot.after}
+    columns = regrouped({key: slot.column if key in flat else None for key, slot in table.slots.items()})
     return replace(table, slots={key: table.slots.get(key) or Slot(key, {"": one}) for key, one in columns.items()})
 
 
-def _from_items(place: Place, items: Any, layout: Layout) -> Table:
+def _from_items(place: Place, node: Any, layout: Layout) -> Table:
     """A table whose outermost axis is time, episodes or environments."""
-    used = [place.where]
-    if isinstance(items, Mapping) and (numbered := numbered_items(items)).keys:
-        items, used = numbered.items, [(*place.where, key) for key in numbered.keys]
+    items, keys = numbered_items(node)
+    used = [(*place.where, key) for key in keys] or [place.where]
     is_packed = layouts.COLUMNS in layout.axes
     if not (isinstance(items, SEQUENCES) or (is_packed and is_array(items))):
         raise LayoutError(f"it is {describe(place.value)}, which has no axis of {layout.axes[0]}")
@@ -161,7 +149,7 @@ def _from_packed(items: Any, layout: Layout) -> Table:
     """A table of one slot, from arrays whose last axis holds all of a row's values side by side."""
     episodic = layout.nesting == layouts.PACKED_EPISODES
     if is_array(items):
-        arrays = [_RowAsColumn(items, number) for number in range(items.shape[0])] if episodic else [items]
+        arrays = [RowAsColumn(items, number) for number in range(items.shape[0])] if episodic else [items]
     else:
         arrays = [plain(item) for item in items if not is_filler(item)]
         if odd := [n for n, one in enumerate(arrays) if not is_array(one) or one.shape[-1] != arrays[0].shape[-1]]:
@@ -179,12 +167,12 @@ def _from_packed(items: Any, layout: Layout) -> Table:
 def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[str]) -> Table:
     """A table whose outermost axis is the fields."""
     own = Container(place.where, children(node))
-    if isinstance(node, Mapping) and not wanted and not any(map(role_of, own.members)) and numbered_members(node):
-        # Arrays that were saved without names, as `arr_0` and so on.
-        keys = numbered_members(node) or {}
-        return _from_columns(place, list(keys.values()), layout, wanted).with_used(*own.paths(*keys))
+    # Arrays may have been saved without names, as `arr_0` and so on.
+    is_unnamed = isinstance(node, Mapping) and not wanted and not any(map(role_of, own.members))
+    if is_unnamed and (arrays := numbered_members(node)):
+        return _from_columns(place, list(arrays.values()), layout, wanted).with_used(*own.paths(*arrays))
     if layout.nesting == layouts.WHOLE_COLUMNS:
-        table = table_of_columns(Columns(node, wanted), place.where, layout.lengths)
+        table = table_of_columns(node, place.where, wanted, layout.lengths)
         table = with_priorities(table, [own, *place.containers], np.arange(table.rows), table.rows)
     else:
         records = episodes_in_columns(node, wanted)
@@ -201,49 +189,18 @@ def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[st
     return replace(table, counters=counters)
 
 
-def episodes_in_columns(node: Any, wanted: Collection[str], most: int | None = None) -> list[Any]:
-    """The first `most` episodes as records, from columns that each hold one item for each episode."""
-    columns = {key: plain(value) for key, value in children(node).items()}
-    sizes = {key: size for key, value in columns.items() if (size := length_of(value))}
-    core = [key for key in sizes if key in wanted or role_of(key) in ("observations", "actions", "rewards")]
-    if not sizes:
-        raise InputError("the buffer is empty")
-    count = sizes[(core or list(sizes))[0]]
-    keys = [key for key, size in sizes.items() if size == count]
-    records = [{key: _item_of(columns[key], number) for key in keys} for number in range(count)[:most]]
-    return records if isinstance(node, Mapping) else [tuple(record.values()) for record in records]
+def numbered_items(node: Any) -> tuple[Any, list[str]]:
+    """The sequence that a mapping holds under keys such as `demo_0`, or `states_0` and `actions_0`; and those keys.
 
-
-def _item_of(column: Any, number: int, depth: int = 8) -> Any:
-    if isinstance(column, Mapping) and depth:
-        return {key: _item_of(plain(member), number, depth - 1) for key, member in column.items()}
-    if isinstance(column, (*SEQUENCES, np.ndarray)):
-        return column[number] if number < len(column) else None
-    if is_array(column):
-        if len(column.shape) == 1:
-            return column[number : number + 1][0]
-        return annotate(_RowAsColumn(column, number), rounded=annotations_of(column).rounded)
-    return None
-
-
-class _RowAsColumn:
-    """`column[number]`, read only when its rows are wanted."""
-
-    def __init__(self, column: Column, number: int) -> None:
-        self._column, self._number = column, number
-        self.shape, self.dtype = column.shape[1:], column.dtype
-
-    def __getitem__(self, rows: slice, /) -> Any:
-        return self._column[self._number : self._number + 1][0][rows]
-
-
-def numbered_items(node: Mapping[Any, Any]) -> NumberedItems:
-    """The sequence that a mapping holds under numbered keys: `demo_0`, `demo_1`, or `states_0`, `actions_0`."""
+    Any other value comes back as it is, with no keys.
+    """
+    if not isinstance(node, Mapping):
+        return node, []
     if members := numbered_members(node):
-        return NumberedItems(list(members.values()), list(members))
+        return list(members.values()), list(members)
     members, episodes = children(node), keys_by_episode(node)
     items = [{name: members[key] for name, key in keys.items()} for keys in episodes]
-    return NumberedItems(items, [key for keys in episodes for key in keys.values()])
+    return items or node, [key for keys in episodes for key in keys.values()]
 
 
 def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> list[dict[str, str]]:

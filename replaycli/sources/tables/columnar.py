@@ -1,9 +1,9 @@
-"""Tables from whole columns: a mapping or tuple of arrays or lists with one value a row."""
+"""Tables from columns of T or T + 1 values: one set of them for the whole buffer, or one for each episode."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,14 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.schema import Array
-from replaycli.sources.columns import spliced
+from replaycli.schema import Array, absent_value
+from replaycli.sources.columns import Column, RowAsColumn, annotate, annotations_of, constant, spliced
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, roles_of, stem
+from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
 from replaycli.sources.tables.buffer_object import Container
-from replaycli.sources.tables.stacking import series_slot
-from replaycli.sources.tables.table import Slot, Table, bounds_of
-from replaycli.sources.values import KeyPath, children, is_array, length_of, plain
+from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
+from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
+from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, length_of, plain, plain_members
 
 PER_ROW_ROLES = ("observations", "next_observations", "actions", "rewards", "costs", "terminals", DONES, "timeouts")
 NOT_COLUMNS = ("metadata", "observationspace", "actionspace", "obsshape", "config", "args", "options")
@@ -64,10 +64,9 @@ class Columns:
         if size >= rows:
             return None
         if stem(key) in FINAL_STATE_STEMS:
-            shapes = [
-                getattr(self.members.get(one), "shape", ())[1:] for one in (key, self.roles.get("observations", ""))
-            ]
-            return np.full(size, rows // size) if shapes[0] and shapes[0] == shapes[1] and not rows % size else None
+            states = self.members.get(self.roles.get("observations", ""))
+            shape, usual = (getattr(one, "shape", ())[1:] for one in (self.members[key], states))
+            return np.full(size, rows // size) if shape and shape == usual and not rows % size else None
         slot = series_slot(key, self.members[key], [])
         if not slot.is_scalar or slot.column.dtype.kind not in "iu":
             return None
@@ -79,14 +78,14 @@ class Columns:
         return np.diff(np.unique([0, *cuts, rows])) if cuts[0] >= 0 and cuts[-1] <= rows else None
 
 
-def table_of_columns(columns: Columns, where: KeyPath, lengths_key: str = "") -> Table:
+def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), lengths_key: str = "") -> Table:
     """A table of the members with one value a row. `lengths_key` is the one that divides the rows into episodes."""
-    facts: list[Fact] = []
+    columns, facts = Columns(node, wanted), list[Fact]()
     rows, roles, lengths = columns.rows, columns.roles, columns.lengths_in(lengths_key)
     if not rows:
         raise InputError("the buffer is empty")
     bounds = bounds_of([rows] if lengths is None else lengths)
-    episodes, slots = len(bounds) - 1, {}
+    episodes, flag, slots = len(bounds) - 1, roles.get("terminals", roles.get(DONES)), {}
     for key, size in columns.sizes.items():
         if size == rows:
             slots[key] = series_slot(key, columns.members[key], facts)
@@ -95,15 +94,13 @@ def table_of_columns(columns: Columns, where: KeyPath, lengths_key: str = "") ->
             edges = bounds if size == rows + episodes else bounds[[0, -1]]
             spans = [(int(edges[piece]) + piece, int(edges[piece + 1]) + piece) for piece in range(len(edges) - 1)]
             slots[key] = series_slot(key, columns.members[key], facts).with_following(spans)
-        elif lengths is not None and size == len(lengths) and roles.get("terminals", roles.get(DONES)) == key:
+        elif lengths is not None and size == len(lengths) and key == flag:
             slot = series_slot(key, columns.members[key], facts)
             slots[key] = replace(slot.with_view(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
         elif roles.get("rewards") == key and 4 * size <= rows:
             facts.append(fact("returns", key=key, count=size, rows=rows))
         elif roles.get("next_observations") == key and 4 * size <= rows:
-            facts.append(
-                fact("only_newest", key=key, count=size, rows=rows, flag=roles.get("terminals", roles.get(DONES)))
-            )
+            facts.append(fact("only_newest", key=key, count=size, rows=rows, flag=flag))
         elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
     description = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"
@@ -129,3 +126,138 @@ def _unwrapped(column: Any) -> Any:
         return data
     start, length = ring.integer("start", 0, size), ring.integer("length", 0, size)
     return np.roll(data[:], -start, axis=0)[:length] if is_array(data) else [*data[start:], *data[:start]][:length]
+
+
+def episodes_in_columns(node: Any, wanted: Collection[str], most: int | None = None) -> list[Any]:
+    """The first `most` episodes as records, from columns that each hold one item for each episode."""
+    columns = plain_members(node)
+    sizes = {key: size for key, value in columns.items() if (size := length_of(value))}
+    core = [key for key in sizes if key in wanted or role_of(key) in ("observations", "actions", "rewards")]
+    if not sizes:
+        raise InputError("the buffer is empty")
+    count = sizes[(core or list(sizes))[0]]
+    keys = [key for key, size in sizes.items() if size == count]
+    records = [{key: _item_of(columns[key], number) for key in keys} for number in range(count)[:most]]
+    return records if isinstance(node, Mapping) else [tuple(record.values()) for record in records]
+
+
+def _item_of(column: Any, number: int, depth: int = 8) -> Any:
+    if isinstance(column, Mapping) and depth:
+        return {key: _item_of(plain(member), number, depth - 1) for key, member in column.items()}
+    if isinstance(column, (*SEQUENCES, np.ndarray)):
+        return column[number] if number < len(column) else None
+    if is_array(column):
+        if len(column.shape) == 1:
+            return column[number : number + 1][0]
+        return annotate(RowAsColumn(column, number), rounded=annotations_of(column).rounded)
+    return None
+
+
+def table_of_episodes(episodes: Sequence[Any]) -> Table:
+    """One piece from each episode: a tuple or mapping of columns, and of values that hold for the whole episode."""
+    facts: list[Fact] = []
+    episodes = [plain(episode) for episode in episodes]
+    named = isinstance(episodes[0], Mapping)
+    records = list(map(plain_members, episodes))
+    members = {key: [record.get(key) for record in records] for key in kept_keys("", records, facts)}
+    sizes = {key: np.array([-1 if n is None else n for n in map(length_of, values)]) for key, values in members.items()}
+    steps = _step_counts(sizes, named)
+    if not steps.any():
+        raise InputError("every episode is empty")
+    slots = {}
+    for key, values in members.items():
+        # A column with a role must be in every episode.
+        lacking = np.array([not role_of(key) and _is_nothing(value) for value in values])
+        fits = np.isin(sizes[key] - steps, (0, 1))[~lacking]
+        if 2 * fits.sum() > len(fits) or (role_of(key) and (sizes[key] > 1).any()):
+            slots[key] = _joined_member(key, values, sizes[key], steps, lacking, facts)
+        else:
+            slot = stack_slot(key, values, facts, "episode {}".format)
+            slots[key] = replace(slot.with_view(lambda column: np.repeat(column[:], steps, axis=0)), per_episode=True)
+    if empty := int((steps == 0).sum()):
+        facts.append(fact("empty_episodes", count=empty))
+    description = f"{counted(len(episodes), 'episode')} of {counted(len(slots), 'named value' if named else 'slot')}"
+    return Table(slots, bounds_of(steps), description, named, episodic=True, facts=tuple(facts))
+
+
+def _step_counts(sizes: dict[str, Array], named: bool) -> Array:
+    """Each episode's number of actions."""
+    for key in roles_of(sizes).get("actions", []) if named else []:
+        if (sizes[key] < 0).any():
+            raise InputError(f"episode {int(sizes[key].argmin())} has no {key}")
+        return sizes[key]
+    whole = [size for size in sizes.values() if (size >= 0).all()]
+    if not whole:
+        raise InputError("the episodes do not hold the same members")
+    longest = max(whole, key=lambda size: int(size.sum()))
+    return min((size for size in whole if np.isin(longest - size, (0, 1)).all()), key=lambda size: int(size.sum()))
+
+
+def _is_nothing(value: Any) -> bool:
+    return value is None or (isinstance(value, (Mapping, *SEQUENCES)) and not value)
+
+
+def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lacking: Array, facts: list[Fact]) -> Slot:
+    """One member of all episodes. `lacking` marks those that do without it."""
+    own: list[Fact] = []
+    slots = {n: series_slot(key, values[n], own, f"step {{}} of episode {n}".format) for n in np.flatnonzero(steps)}
+    facts += _merged_facts(own)
+    number, first = next(((n, slot) for n, slot in slots.items() if slot.parts), next(iter(slots.items())))
+    spare = int(sizes[number] - steps[number])
+    # Episodes may differ in the keys of a dict such as infos, but not in the parts of an observation or a tuple.
+    is_open = bool(first.parts) and not role_of(key) and not any(one[1:2].isdigit() or not one for one in first.parts)
+    owners = {suffix: n for n, slot in reversed(slots.items()) for suffix in slot.parts}
+    suffixes = kept_keys(key, [slot.parts for slot in slots.values()], facts) if is_open else list(first.parts)
+    models = {suffix: slots[owners[suffix]].parts[suffix] for suffix in suffixes}
+    shapes, sizes = Slot(key, models).shapes, sizes.copy()
+    for n, slot in slots.items() if first.parts else ():
+        if lacking[n] or (is_open and slot.unusable == NO_NUMBERS and sizes[n] < 0):
+            sizes[n] = max(steps[n] + spare, 0)
+        if slot.unusable == NOTHING and sizes[n] > 0:
+            # Every value of this episode is None.
+            blank = {suffix: constant(0, one.dtype, (sizes[n], *one.shape[1:])) for suffix, one in models.items()}
+            slots[n] = Slot(key, dict(blank), missing=np.ones(sizes[n], bool))
+        elif is_open and slot.unusable in (None, NO_NUMBERS) and "" not in slot.parts and sizes[n] > 0:
+            parts = {suffix: slot.parts.get(suffix) for suffix in models}
+            filled = {
+                one: _absent_column(models[one], sizes[n]) if part is None else part for one, part in parts.items()
+            }
+            slots[n] = replace(slot, parts=filled, unusable=None)
+    for other, slot in slots.items():
+        fault = None
+        if slot.unusable and (slot.ragged or not first.parts):
+            return slot
+        if spare not in (0, 1) or sizes[other] - steps[other] != spare:
+            fault = f"episode {other} has {max(sizes[other], 0)} of them for {steps[other]} steps"
+        elif slot.shapes != shapes:
+            fault = f"episode {other} holds {slot.describe()}, where episode {number} holds {first.describe()}"
+        if fault:
+            return Slot(key, unusable=fault, ragged=True)
+
+    def shifted(by: int) -> Slot:
+        parts = {
+            suffix: spliced([(slot.parts[suffix], by, by + int(steps[n])) for n, slot in slots.items()])
+            for suffix in models
+        }
+        if all(slot.missing is None for slot in slots.values()):
+            return Slot(key, parts, boxed=first.boxed)
+        masks = [np.zeros(sizes[n], bool) if slot.missing is None else slot.missing for n, slot in slots.items()]
+        missing = np.concatenate([one[by : len(one) - spare + by] for one in masks])
+        return Slot(key, parts, missing=missing if missing.any() else None, boxed=first.boxed)
+
+    return replace(shifted(0), after=shifted(1) if spare else None)
+
+
+def _absent_column(model: Column, rows: int) -> Column:
+    fillers = constant(absent_value(model.dtype), model.dtype, (rows, *model.shape[1:]))
+    return annotate(fillers, constant(True, bool, (rows,)))
+
+
+def _merged_facts(facts: list[Fact]) -> list[Fact]:
+    """The facts of many episodes, as one of each kind for each column, with their counts added up."""
+    found: dict[tuple[str, str], Fact] = {}
+    for one in facts:
+        first = found.setdefault(key := (one.kind, one.data["column"]), one)
+        if first is not one and "count" in one.data:
+            found[key] = Fact(one.kind, {**first.data, "count": first.data["count"] + one.data["count"]})
+    return list(found.values())

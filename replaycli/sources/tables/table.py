@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from replaycli.reporting import counted
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, Span, apply_view, known_flags, part_of, reshaped, spans_of
+from replaycli.sources.columns import Column, SelectedRows, Span, apply_view, known_flags, part_of, reshaped, spans_of
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.names import bare_name, safe_name
-from replaycli.sources.tables.buffer_object import Counters
+from replaycli.sources.names import CAPACITY_NAMES, bare_name, safe_name, unused_name
 from replaycli.sources.values import KeyPath
 
 NOTHING = "it holds no values"
@@ -50,6 +50,11 @@ class Slot:
         return next(iter(self.parts.values()))
 
     @property
+    def sorted_parts(self) -> list[Column]:
+        """Its arrays in the order of their keys, so that they line up with another slot's."""
+        return [self.parts[key] for key in sorted(self.parts)]
+
+    @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """Row shapes without axes of length 1, to compare with another slot's."""
         return {key: tuple(size for size in part.shape[1:] if size != 1) for key, part in self.parts.items()}
@@ -58,6 +63,10 @@ class Slot:
     def width(self) -> int:
         """How many numbers a row holds."""
         return sum(Field.of(part).size for part in self.parts.values())
+
+    def values_at(self, rows: Array | list[int]) -> Array:
+        """One or more rows by ascending numbers, as (rows, values)."""
+        return np.hstack([SelectedRows(part, np.asarray(rows))[:].reshape(len(rows), -1) for part in self.sorted_parts])
 
     def with_view(self, view: Callable[[Column], Column]) -> Slot:
         """The slot with `view`, which picks or moves rows, applied to each of its arrays."""
@@ -79,6 +88,23 @@ class Slot:
         if list(self.parts) == [""]:
             return str(Field.of(self.column))
         return "{" + ", ".join(key[1:] for key in self.parts) + "}" if self.parts else "no numbers"
+
+
+@dataclass(frozen=True)
+class Counters:
+    """An object's whole numbers by their keys, and its flag for a full buffer if it has one."""
+
+    numbers: Mapping[str, int] = field(default_factory=dict)
+    full: bool | None = None
+
+    def named(self, names: Iterable[str]) -> dict[str, int]:
+        """Those under any of these bare names, in the order of the names."""
+        keys = {bare_name(key): key for key in self.numbers}
+        return {keys[name]: self.numbers[keys[name]] for name in names if name in keys}
+
+    @property
+    def capacity(self) -> int | None:
+        return next(iter(self.named(CAPACITY_NAMES).values()), None)
 
 
 @dataclass(frozen=True)
@@ -118,6 +144,15 @@ class Table:
         return list(zip(self.bounds[:-1].tolist(), self.bounds[1:].tolist(), strict=True))
 
     @property
+    def last_rows(self) -> Array:
+        return self.bounds[1:] - 1
+
+    @property
+    def step_slots(self) -> list[Slot]:
+        """The slots that hold numbers for each step."""
+        return [slot for slot in self.slots.values() if slot.parts and not slot.per_episode]
+
+    @property
     def items(self) -> int:
         """What a counter counts: the episodes, or each environment's rows."""
         return len(self.bounds) - 1 if self.episodic else int(np.diff(self.bounds).min())
@@ -148,8 +183,7 @@ class Table:
 
     def with_slot(self, slot: Slot, role: str | None = None, reason: str = "") -> Table:
         """The table with a further column, found outside the rows. A label that is taken gains underscores."""
-        while slot.label in self.slots:
-            slot = replace(slot, label=slot.label + "_")
+        slot = replace(slot, label=unused_name(slot.label, lambda label: label in self.slots))
         roles = {**self.known_roles, slot.label: (role, reason)} if role else self.known_roles
         return replace(self, slots={**self.slots, slot.label: slot}, known_roles=roles)
 
@@ -161,12 +195,14 @@ class Table:
         values = {name: part[:] for name, part in parts.items()}
         return replace(self, values={**self.values, **values}, facts=tuple(facts))
 
+    def described_as(self, source: str) -> Table:
+        return replace(self, description=f"{source} of {counted(self.rows, 'row')}")
+
     def with_used(self, *paths: KeyPath) -> Table:
         """The table with these paths of the file accounted for, so that they are not kept as metadata too."""
         return replace(self, used=self.used | set(paths))
 
     def with_fact(self, kind: str, **data: Any) -> Table:
-        """The table with one more fact."""
         return replace(self, facts=(*self.facts, fact(kind, **data)))
 
 

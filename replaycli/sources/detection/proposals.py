@@ -1,4 +1,4 @@
-"""Proposes which values make up a step: padding, an axis of environments, offsets in time, and cuts of packed rows.
+"""Proposes which values make up the steps: written rows, padding, environments, offsets, and cuts of packed rows.
 
 Each `propose_` function returns one or more readings, for the scores to choose among.
 """
@@ -8,25 +8,109 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import permutations
 
 import numpy as np
 
+from replaycli.episodes.succession import same_states
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
-from replaycli.sources.arrangement import leading_runs, packed_column, range_label, shared_axis, steps_in_use
+from replaycli.sources.arrangement import (
+    items_in_use,
+    items_of,
+    leading_runs,
+    packed_column,
+    range_label,
+    shared_axis,
+    steps_in_use,
+)
 from replaycli.sources.columns import head, rows_in_use
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.evidence import rows_of, sample, sample_size
+from replaycli.sources.detection.evidence import as_floats, is_usual_step, sample, sample_size, states_recur
 from replaycli.sources.detection.readings import Reading
-from replaycli.sources.names import bare_name
 from replaycli.sources.steps import STEP_ROLES
 from replaycli.sources.tables.table import PACKED, Slot, Table
 
 MOST_ENVIRONMENTS, SAMPLE_ROWS = 1 << 14, 2000
 # A longer row of single numbers has its vectors spread out.
 MOST_SINGLE_NUMBERS = 7
-MOST_AFTER_THE_ACTION = 4
+MOST_AFTER_THE_ACTION, MOST_STATE_SLOTS = 4, 4
+
+
+def propose_written(reading: Reading) -> list[Reading]:
+    """Finds how many items were written: by a counter that the data agrees with, or by a blank tail.
+
+    Many counters count something else, so none is believed against the data.
+    """
+    table, widest = reading.table, widest_slots(reading.table)
+    if not (widest and table.counters):
+        return [reading]
+    counters, items = table.counters, table.items
+    sizes, cursors = counters.named(names.SIZE_NAMES), counters.named(names.CURSOR_NAMES)
+    if counters.full:
+        return [reading.with_layout(written=next(iter(cursors), layouts.ALL))]
+    all_kept = reading.with_layout(guess=True, written=layouts.ALL)
+    *others, in_use = sorted(items_in_use(replace(table, slots={"": slot})) for slot in widest)
+    short = sorted(((key, value) for key, value in (sizes | cursors).items() if value < items), key=lambda one: one[1])
+    for key, value in short:
+        # The observation after the last step may have been written already.
+        if in_use <= value or (in_use == value + 1 < items and max(others, default=0) <= value):
+            if not value or value in sizes.values() or counters.full is False or _is_unwritten(table, widest, value):
+                return [reading.with_layout(written=key)]
+            # Past a mere cursor, these may be the oldest rows. A list is seldom preallocated with whole rows.
+            if reading.layout.nesting == layouts.ROWS:
+                return [all_kept.with_fact("blank_kept", count=items - value, key=key)]
+            return [reading.with_layout(guess=True, written=key).with_fact("blank_doubted", key=key)]
+    for key, value in short:
+        is_confirmed = key in sizes and any(other != key and cursor == value for other, cursor in cursors.items())
+        is_confirmed |= counters.full is False and key in cursors
+        if not (is_confirmed or (key in sizes and "size" in key.lower() and counters.capacity == items)):
+            continue
+        if not holds_data(table, widest[0], value):
+            return [reading.with_layout(written=key)]
+        is_telling = not (table.episodic or (is_confirmed and states_recur(sample(widest[0]))))
+        if not value or (is_telling and _continues(widest, value)):
+            return [all_kept.with_fact("size_doubted", key=key, value=value)]
+        return [reading.with_layout(written=key)] + [reading] * (not is_confirmed)
+    if (in_use := items_in_use(table)) and _is_unwritten(table, widest, in_use):
+        return [reading.with_layout(guess=True, written=layouts.NONBLANK)]
+    return [reading.with_layout(written=next((key for key, size in sizes.items() if size >= items), layouts.ALL))]
+
+
+def _is_unwritten(table: Table, widest: list[Slot], start: int) -> bool:
+    """Whether the blank items from `start` on are too many to be data.
+
+    One row may be data, and so may more where the slots are single numbers, or other rows are blank too.
+    """
+    count, is_vector = table.items - start, widest[0].width > 1
+    if table.episodic:
+        return count > 0 and is_vector
+    if count < (2 if is_vector else priors.FEW_ROWS):
+        return False
+    blank = ~np.any([sample(slot)[:start].any(axis=1) for slot in widest], axis=0)
+    return bool(blank.mean() ** count < math.exp(-priors.CHAIN))
+
+
+def widest_slots(table: Table) -> list[Slot]:
+    """The slots that show best which rows are in use, since flags and priorities are often preallocated with ones."""
+    width = max((slot.width for slot in table.step_slots), default=0)
+    return [slot for slot in table.step_slots if slot.width == width]
+
+
+def holds_data(table: Table, slot: Slot, start: int) -> bool:
+    """Whether the items from `start` on look like data: not constant, mostly zero or uninitialised memory."""
+    before, past = (sample(items_of(table, [one]).slots[slot.label]) for one in [(0, start or 1), (start, table.items)])
+    scales = sorted(float(np.abs(as_floats(values)).mean()) for values in (before, past))
+    return bool((past != past[0]).any() and past.any(axis=1).mean() > 0.5 and scales[1] <= priors.GARBAGE * scales[0])
+
+
+def _continues(widest: list[Slot], row: int) -> bool | None:
+    """Whether a row follows the one before it: exactly, where one of these slots is seen to hold next states."""
+    for now, after in permutations(widest[:MOST_STATE_SLOTS], 2):
+        if now.shapes == after.shapes and same_states(sample(after)[:-1], sample(now)[1:]).mean() > 0.5:
+            return bool(same_states(after.values_at([row - 1]), now.values_at([row]))[0])
+    return is_usual_step(widest[0], row - 1, row)
 
 
 def propose_lengths(reading: Reading) -> list[Reading]:
@@ -34,21 +118,21 @@ def propose_lengths(reading: Reading) -> list[Reading]:
     table = reading.arranged()
     if not table.episodic or reading.layout.lengths or reading.layout.nesting[-1] != layouts.TIME:
         return [reading]
-    steps, series = np.diff(table.bounds), [one for one in table.slots.values() if one.parts and not one.per_episode]
+    steps, series = np.diff(table.bounds), table.step_slots
     # States, which have one more value than there are steps, and all else.
     longer, others = [one for one in series if one.after], [one for one in series if not one.after]
     for label, slot in table.slots.items():
-        is_valid = bare_name(label) in names.VALIDITY_NAMES
-        if slot.is_scalar and not slot.per_episode and (is_valid or bare_name(label) in names.PADDING_NAMES):
+        is_valid = names.bare_name(label) in names.VALIDITY_NAMES
+        if slot.is_scalar and not slot.per_episode and (is_valid or names.bare_name(label) in names.PADDING_NAMES):
             stated = leading_runs(table, slot)
             blank = [slot] if is_valid else [one for one in others if one is not slot]
             if (is_valid or (stated < steps).any()) and all(_is_blank_past(table, one, stated) for one in blank):
                 return [reading.with_layout(lengths=label)]
-        is_named = bare_name(label).removesuffix("s") in names.LENGTH_NAMES
+        is_named = names.bare_name(label).removesuffix("s") in names.LENGTH_NAMES
         is_count = slot.per_episode and slot.is_scalar and slot.column.dtype.kind in "iu"
         if not (is_count and (is_named or label.isdigit())):
             continue
-        stated = rows_of(slot, table.bounds[:-1]).reshape(-1).astype(np.int64)
+        stated = slot.values_at(table.bounds[:-1]).reshape(-1).astype(np.int64)
         if (stated < 0).any() or (stated > steps + 1).any() or (stated > steps).all():
             continue
         # A length may count states, of which there is one more than steps.
@@ -59,11 +143,9 @@ def propose_lengths(reading: Reading) -> list[Reading]:
             return [reading.with_layout(evidence=priors.NAME, lengths=label)]
         reading = reading.with_fact("length_doubted", key=label) if steps.min() == steps.max() else reading
     # Without a vector among them, zeros may well be an action and its reward.
-    if steps.min() == steps.max() and any(one.width > 1 for one in others):
-        in_use = steps_in_use(table)
-        return [
-            reading.with_layout(guess=True, lengths=layouts.NONBLANK) if 0 < in_use.sum() < steps.sum() else reading
-        ]
+    could_be_padded = steps.min() == steps.max() and any(one.width > 1 for one in others)
+    if could_be_padded and 0 < steps_in_use(table).sum() < steps.sum():
+        return [reading.with_layout(guess=True, lengths=layouts.NONBLANK)]
     return [reading]
 
 
@@ -93,20 +175,19 @@ def propose_offsets(reading: Reading) -> list[Reading]:
     if ended := _none_in_last_rows(table):
         return [reading.with_layout(final_rows=True, offsets=tuple((label, 0) for label in ended))]
     if spare := [table.slots[label] for label in of_steps if table.slots[label].after]:
-        lasts = [(slot.after, table.bounds[1:] - 1) for slot in spare if slot.after]
+        lasts = [(slot.after, table.last_rows) for slot in spare if slot.after]
         evidence = [_blank_evidence(lasts), _blank_evidence([(slot, table.bounds[:-1]) for slot in spare])]
         return [
-            reading.with_layout(evidence=evidence[n], offsets=tuple((slot.label, n) for slot in spare)) for n in (0, 1)
+            reading.with_layout(evidence=evidence[n], offsets=tuple((one.label, n) for one in spare)) for n in (0, 1)
         ]
     if "next_observations" in roles.values() or any(slot.after for slot in table.slots.values()):
         return [reading]
     found = [reading, *_with_final_rows(reading, table, of_steps)]
-    for label in [label for label, role in roles.items() if role == names.DONES and not table.episodic]:
-        # PPO's storage sets `done` in the first row of the next episode.
-        if label not in dict(reading.layout.columns):
-            found.append(
-                reading.with_layout(priors.UNUSUAL, offsets=((label, 1),)).with_fact("late_flag", column=label)
-            )
+    # PPO's storage sets `done` in the first row of the next episode.
+    for label, role in roles.items():
+        if role == names.DONES and not table.episodic and label not in dict(reading.layout.columns):
+            late = reading.with_layout(priors.UNUSUAL, offsets=((label, 1),))
+            found.append(late.with_fact("late_flag", column=label))
     return found
 
 
@@ -115,7 +196,7 @@ def _with_final_rows(reading: Reading, table: Table, of_steps: list[str]) -> Ite
 
     Dreamer, ExORL and DrQ put both in the row of the state that they led to, DreamerV3 the reward, RLDS neither.
     """
-    marker = next((label for label in table.slots if bare_name(label) in ("isfirst", "steptype")), "")
+    marker = next((label for label in table.slots if names.bare_name(label) in ("isfirst", "steptype")), "")
     named = names.roles_of(of_steps)
     if not (marker or "discount" in table.slots) or not {"actions", "rewards"} <= named.keys():
         return
@@ -135,7 +216,7 @@ def _with_final_rows(reading: Reading, table: Table, of_steps: list[str]) -> Ite
 def _none_in_last_rows(table: Table) -> list[str]:
     """The slots that are None in just each episode's last row, where that row holds only the final state."""
     holes = {label: np.flatnonzero(slot.missing) for label, slot in table.slots.items() if slot.missing is not None}
-    ended = [label for label, rows in holes.items() if np.array_equal(rows, table.bounds[1:] - 1)]
+    ended = [label for label, rows in holes.items() if np.array_equal(rows, table.last_rows)]
     first = next((slot for label, slot in table.slots.items() if slot.parts and label not in ended), None)
     if not (table.episodic and first and np.diff(table.bounds).min() > 1):
         return []
@@ -147,7 +228,7 @@ def _blank_evidence(places: list[tuple[Slot, Array]]) -> float:
     """The evidence in nats from each slot being blank in all of its listed rows, or 0 if one is not."""
     gain = 0.0
     for slot, rows in places:
-        if np.nan_to_num(rows_of(slot, rows)).any():
+        if np.nan_to_num(slot.values_at(rows)).any():
             return 0.0
         blank = np.asarray(~sample(slot, min(SAMPLE_ROWS, sample_size(slot.width))).any(axis=1))
         others = np.delete(blank, rows[rows < len(blank)])
@@ -201,3 +282,13 @@ def _chained_ranges(values: Array, changes: Array) -> list[tuple[int, int]]:
             # An action that never changes seems to chain with a flag that is never set.
             found += [(n, shift) for n in (size, size - 1) if n > first and (n == size or not changes[:, n].any())]
     return found
+
+
+# These run in order before roles are assigned. Each gives a reading for each likely value of one field of the layout.
+PROPOSERS = {
+    "written": propose_written,
+    "lengths": propose_lengths,
+    "axes": propose_environments,
+    "offsets": propose_offsets,
+    "columns": propose_cuts,
+}
