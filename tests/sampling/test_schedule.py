@@ -35,6 +35,7 @@ def test_a_shuffle_of_a_billion_rows_needs_no_memory_for_them():
     assert np.abs(np.bincount(rows // 10**8) - 1000).max() < 5 * 1000**0.5
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("drop_last", [False, True])
 @pytest.mark.parametrize(("batch_size", "world_size"), [(8, 1), (8, 2), (4, 4), (5, 3), (100, 2), (1, 3)])
 def test_ranks_get_as_many_batches_and_no_row_twice(tmp_path, batch_size, world_size, drop_last):

@@ -34,10 +34,12 @@ def test_frequencies_from_whichever_level_a_draw_starts_at(peak):
         assert_frequencies(bins[drawn], np.bincount(bins, masses))
 
 
-def test_millions_of_updates_leave_no_drift():
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("turns", [100, 1000])
+def test_many_updates_leave_no_drift(turns):
     rng, masses = np.random.default_rng(0), np.zeros(20_000)
     tree = SumTree(masses)
-    for turn in range(1000):
+    for turn in range(turns):
         slots = rng.integers(len(masses), size=2048)
         masses[slots] = 10 ** rng.uniform(-30, 30, 2048) * (rng.random(2048) < 0.8)
         tree.set(slots, masses[slots])

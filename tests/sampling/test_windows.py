@@ -38,13 +38,13 @@ def rows_with_gaps(rng):
 
 
 @pytest.mark.sweep(1)
-@pytest.mark.parametrize("block_rows", [1, 16, 1 << 16])
-def test_finished_buffers(tmp_path, monkeypatch, block_rows):
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("block_rows", [16, 1, 1 << 16])
+def test_finished_buffers(tmp_path, monkeypatch, block_rows, seed):
     monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", block_rows)
-    for seed in range(1 if block_rows == 1 else 4):
-        buffer = replaycli.open(write_rows(tmp_path / f"{seed}.h5", rows_with_gaps(np.random.default_rng(seed))))
-        for window in WINDOWS:
-            assert assert_draws_every_window(replaycli.UniformSampler(buffer, window=window, **ALL), window)
+    buffer = replaycli.open(write_rows(tmp_path / "a.h5", rows_with_gaps(np.random.default_rng(seed))))
+    for window in WINDOWS:
+        assert assert_draws_every_window(replaycli.UniformSampler(buffer, window=window, **ALL), window)
 
 
 @pytest.mark.sweep(1)
@@ -69,8 +69,8 @@ def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
     assert found > 20
 
 
-@pytest.mark.sweep(2)
-@pytest.mark.parametrize("block_rows", [1, 7, 1 << 16])
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("block_rows", [7, 1, 1 << 16])
 @pytest.mark.parametrize("options", [{}, {"evict": "episodes"}, {"partition_capacity": 50}], ids=str)
 def test_terminals_inside_episodes_end_windows_alike_finished_and_live(tmp_path, monkeypatch, options, block_rows):
     monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", block_rows)

@@ -77,7 +77,7 @@ def test_a_failed_draft_is_blamed_on_its_output(tmp_path, monkeypatch, command, 
         raise OSError(errno.ENOSPC, "")
 
     monkeypatch.chdir(tmp_path)
-    write_rows("shards", make_rows(), shard_size=1)
+    write_rows("shards", make_rows((7, 12)), shard_size=1)
     monkeypatch.setattr(writer.FieldWriter, "append", full_disk)
     with pytest.raises(replaycli.OutputError) as caught:
         getattr(replaycli, command)("shards", output, seed=0, **options)

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import pickle
+import shutil
 
 import h5py
 import numpy as np
@@ -19,9 +20,14 @@ def rows_at(key):
     return {name: values[key] for name, values in ROWS.items()}
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return write_rows(tmp_path_factory.mktemp("original") / "a.h5", ROWS)
+
+
 @pytest.fixture(params=[True, False], ids=["mapped", "h5py"])
-def buffer(tmp_path, request):
-    with replaycli.open(write_rows(tmp_path / "a.h5", ROWS), mapped=request.param) as opened:
+def buffer(original, tmp_path, request):
+    with replaycli.open(shutil.copy(original, tmp_path), mapped=request.param) as opened:
         yield opened
 
 
@@ -137,6 +143,7 @@ def test_a_replaced_file_is_never_mixed_with_the_old_one(buffer):
         copy[[30, 2]]
 
 
+@pytest.mark.sweep(1)
 def test_forked_children_read_at_the_same_time(buffer):
     def read(seed):
         for indices in np.random.default_rng(seed).integers(33, size=(20, 8)):

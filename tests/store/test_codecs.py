@@ -46,6 +46,7 @@ def test_the_rows_and_their_checksum_are_unchanged(tmp_path, rows, compression, 
                 assert all(values.flags.writeable for values in found.values())
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("compression", CODECS)
 def test_frames_get_a_chunk_each_and_small_fields_are_left_alone(tmp_path, compression):
     rows = frame_rows()
@@ -100,6 +101,7 @@ def test_threads_give_the_same_rows_also_in_a_forked_child(tmp_path, monkeypatch
     assert child.exitcode == 0
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("compression", CODECS)
 def test_a_damaged_chunk_is_named(tmp_path, compression):
     path = write_rows(tmp_path / "a.h5", frame_rows(), compression=compression)

@@ -171,6 +171,7 @@ def test_a_known_row_count_lays_every_field_end_to_end(tmp_path, count):
     assert_reads_back(path, rows)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("count", [1, 1003, 8192, 20_000])
 def test_a_stream_of_unknown_length_is_still_mapped(tmp_path, count):
     rows = varied_rows([count])

@@ -1,5 +1,6 @@
 """A command that rewrites a file does not vouch for rows that fail their checksums."""
 
+import shutil
 from pathlib import Path
 
 import h5py
@@ -15,12 +16,18 @@ from tests.support import make_rows, write_rows
 RECORD = [{"name": "a.h5", "fields": ["rewards"]}]
 
 
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("originals")
+    write_rows(folder / "sound.h5", make_rows(seed=1))
+    change(write_rows(folder / "a.h5", make_rows()))
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def files(originals, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(originals, tmp_path, dirs_exist_ok=True))
     monkeypatch.setattr(buffer_module, "MOST_BLOCK_ROWS", 8)
-    write_rows("sound.h5", make_rows(seed=1))
-    change(write_rows("a.h5", make_rows()))
 
 
 def change(path, name="rewards"):

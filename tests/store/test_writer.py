@@ -23,6 +23,7 @@ def cut(start, stop):
     return {name: values[start:stop] for name, values in ROWS.items()}
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("promised", [18_077, None])
 @pytest.mark.parametrize("size", [97, 1024, 10_000])
 def test_rows_and_checksums_do_not_depend_on_the_blocks(tmp_path, size, promised):

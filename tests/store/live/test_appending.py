@@ -123,6 +123,7 @@ def test_rows_from_another_buffer_keep_their_gaps_and_seams(tmp_path):
         assert_same_rows(live[:], kept)
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("method", ["extend", "add_step"])
 @pytest.mark.parametrize(
     ("name", "values"),
@@ -206,6 +207,7 @@ def test_a_bad_row_is_refused_whole(tmp_path, change):
         assert (live.serials.tolist(), live[0]["episode_steps"]) == ([1], 1)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("kind", [int, np.int64, np.uint64])
 @pytest.mark.parametrize("declared", [False, True])
 def test_an_integer_that_float64_would_round_is_refused(tmp_path, declared, kind):

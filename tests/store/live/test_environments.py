@@ -174,6 +174,7 @@ def test_a_key_that_goes_and_rows_that_bring_their_flags(tmp_path):
     assert rows.keys() == live.fields.keys()
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     "change",
     [

@@ -22,7 +22,6 @@ PACKAGE = str(ROOT / "replaycli")
 @pytest.fixture(autouse=True)
 def small_files(monkeypatch):
     monkeypatch.setattr("replaycli.store.live.settings.FIRST_GROWING_BYTES", 600)
-    monkeypatch.setattr("os.fsync", lambda descriptor: None)
 
 
 @contextmanager

@@ -28,13 +28,14 @@ def start(path="exp/run.h5", rows=5, **options):
 
 
 def other_run(path="exp/run.h5"):
-    put(replaycli.create(path, force=True), range(900, 940)).close()
+    put(replaycli.create(path, 40, force=True), range(900, 940)).close()
 
 
 def copy_of(value):
     return pickle.loads(pickle.dumps(value))
 
 
+@pytest.mark.sweep(1)
 @finds_open_files
 @pytest.mark.parametrize("rows", [6, 40], ids=["closes", "grows"])
 def test_a_writer_and_its_follower_go_with_a_renamed_folder(rows):
@@ -104,6 +105,7 @@ def test_a_deleted_file_is_written_again():
     assert finished_numbers("exp/run.h5") == list(range(5))
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("rows", [5, 30], ids=["closes", "grows"])
 def test_a_replaced_file_goes_beside_the_other(rows):
     live = start()

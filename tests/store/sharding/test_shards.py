@@ -43,9 +43,14 @@ def assert_holds(buffer, rows):
     assert_same_rows(joined(*buffer.blocks(rows=8)), rows)
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    return write_rows(tmp_path_factory.mktemp("original") / "shards", ROWS, shard_size=10)
+
+
 @pytest.fixture
-def folder(tmp_path):
-    return write_rows(tmp_path / "shards", ROWS, shard_size=10)
+def folder(original, tmp_path):
+    return shutil.copytree(original, tmp_path / "shards")
 
 
 @pytest.mark.sweep(1)
@@ -118,6 +123,7 @@ def test_every_row_of_unequal_shards_is_equally_likely(folder):
     assert np.abs(counts - 500).max() < 5 * 500**0.5
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("compressions", [("none", "none"), ("none", "zstd"), ("gzip", "lzf")])
 def test_shards_may_be_stored_unlike_and_lack_next_known(tmp_path, compressions):
     first, second = make_rows((30,)), make_rows((25,), seed=1) | {"next_known": np.arange(25) % 3 > 0}

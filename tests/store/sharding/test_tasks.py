@@ -15,8 +15,8 @@ from tests.homemade import as_rows, rollout
 from tests.support import assert_same_rows, make_rows, run, write_rows
 
 EDITS = [
-    ("noise", {"std": 1, "seed": 1, "linked": True, "rate": 0.5, "relative": True}),
     ("subsample", {"size": 2, "seed": 1}),
+    ("noise", {"std": 1, "seed": 1, "linked": True, "rate": 0.5, "relative": True}),
     ("subsample", {"fraction": 0.5, "by": "episodes", "per_partition": True, "seed": 1}),
     ("filter", {"top": 0.5, "where": "rewards > 0"}),
     ("set", {"assignments": ["x = obs[0] * 2", "terminals = rewards > 1", "y = sqrt(rewards)"], "drop": "costs"}),
@@ -31,6 +31,7 @@ def originals(tmp_path_factory):
     rows["observations"][7] = rows["next_observations"][6]
     write_rows(folder / "one.h5", rows)
     write_rows(folder / "shards", rows, shard_size=1, compression="gzip")
+    write_rows(folder / "pair", rows, shard_size=30, compression="gzip")
     return folder
 
 
@@ -69,14 +70,15 @@ def test_empty_shards_keep_their_places_and_every_command_reads_them():
 
 def test_a_task_that_runs_twice_does_no_harm(monkeypatch):
     run_task = workers.run_task
-    expected = replaycli.noise("shards", "once/", std=1, seed=0)
+    expected = replaycli.noise("pair", "once/", std=1, seed=0)
     monkeypatch.setattr(workers, "run_task", lambda task, strict: run_task(task, strict) and run_task(task, strict))
-    assert replaycli.noise("shards", "twice/", std=1, seed=0).checksum == expected.checksum
+    assert replaycli.noise("pair", "twice/", std=1, seed=0).checksum == expected.checksum
     assert [path.read_bytes() for path in sorted(Path("twice").iterdir())] == [
         path.read_bytes() for path in sorted(Path("once").iterdir())
     ]
 
 
+@pytest.mark.campaign
 def test_a_task_does_not_grow_with_the_number_of_shards():
     def task_bytes(path):
         with replaycli.open(path) as buffer:
@@ -96,14 +98,14 @@ def test_a_folder_appears_whole_or_not_at_all():
         file.write(bytes(chunk.size))
     damaged = run("noise", "shards", "--std", 1, "-o", "out/")
     assert (failed.exit_code, damaged.exit_code) == (2, 1) and "shard-00005.h5" in damaged.stderr
-    assert sorted(path.name for path in Path().iterdir()) == ["one.h5", "shards"]
+    assert sorted(path.name for path in Path().iterdir()) == ["one.h5", "pair", "shards"]
 
 
 def test_a_folder_is_replaced_only_by_force_even_if_it_is_the_input():
-    before = rows_in("shards")["rewards"]
-    assert "--force" in run("set", "shards", "rewards = rewards + 1", "-o", "shards/").stderr
-    assert run("set", "shards", "rewards = rewards + 1", "-o", "shards/", "--force").exit_code == 0
-    np.testing.assert_array_equal(rows_in("shards")["rewards"], before + 1)
+    before = rows_in("pair")["rewards"]
+    assert "--force" in run("set", "pair", "rewards = rewards + 1", "-o", "pair/").stderr
+    assert run("set", "pair", "rewards = rewards + 1", "-o", "pair/", "--force").exit_code == 0
+    np.testing.assert_array_equal(rows_in("pair")["rewards"], before + 1)
 
 
 def test_validate_names_every_bad_shard():
@@ -130,5 +132,5 @@ def test_converted_runs_open_as_one_dataset():
 
 
 def test_a_set_of_shards_does_not_take_in_its_subfolders():
-    replaycli.noise("shards", "shards/noisy/", std=1, seed=0)
-    assert_same_rows(rows_in("shards"), rows_in("one.h5"))
+    replaycli.noise("pair", "pair/noisy/", std=1, seed=0)
+    assert_same_rows(rows_in("pair"), rows_in("one.h5"))
