@@ -74,7 +74,8 @@ class FinishedPopulation(Population):
         return [f"{reason} for {rows:,}" for reason, rows in self._left_out.items() if rows]
 
     def _build(self, criteria: Criteria) -> None:
-        self._rows, self._left_out, side_count = len(self.buffer), Counter[str](), 1 + criteria.partitioned
+        self._rows, side_count = len(self.buffer), 1 + criteria.partitioned
+        self._left_out: Counter[str] = Counter()
         if self._window is not None:
             blocks = self.buffer.blocks(self._chain_inputs)
             self._succession = Chains.scan(blocks, self._needs, self._same, known_next=self._chains_need_next)

@@ -90,7 +90,8 @@ class Steps(Window):
 
     def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
         slots = succession.ahead(drawn, self.length)
-        return _padded(fetch(names, slots), slots) if self.pad else fetch(names, slots), slots
+        batch = fetch(names, slots)
+        return (_padded(batch, slots) if self.pad else batch), slots
 
 
 @public

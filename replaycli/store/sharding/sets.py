@@ -34,8 +34,9 @@ def cut_into_shards(
 
     A shard ends with the episode in which it reaches `size`, uncompressed. No rows make one empty shard.
     """
-    (number, of_bytes), shard = parse_shard_size(size), None
+    number, of_bytes = parse_shard_size(size)
     least_rows = max(number // max(sum(field.row_bytes for field in fields.values()), 1), 1) if of_bytes else number
+    shard = None
     for _, shard in groupby(_numbered_pieces(blocks, least_rows), itemgetter(0)):
         yield _counted_if_small(map(itemgetter(1), shard))
     if shard is None:
