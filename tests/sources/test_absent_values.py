@@ -81,6 +81,7 @@ def test_the_flag_of_an_observation_is_no_part_of_it(tmp_path):
     np.testing.assert_array_equal(rows["next_observations_item_known"], rows["next_observations/x"][:, 0] > 0)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("form", ["column", "dict of columns", "dicts", "no infos", "one value"])
 def test_episodes_that_lack_a_key(tmp_path, form):
     episodes = [columns_of(episode) for episode in EPISODES]
@@ -114,6 +115,7 @@ def test_values_beside_some_episodes(tmp_path):
         assert buffer.metadata.values["source/episodes/seed_known"].tolist() == [False] + [True] * (len(EPISODES) - 1)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("container", ["json", "frame", "parquet"])
 def test_nulls(tmp_path, container):
     columns = {name: values.tolist() for name, values in columns_of(STEPS).items()}

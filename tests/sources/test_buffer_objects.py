@@ -25,7 +25,7 @@ Trajectory = namedtuple("Trajectory", "states actions times length")
 FILES = [path for path in sorted((DATA / "homemade").iterdir()) if not path.name.endswith(".truth.npz")]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.name)
 def test_files_from_homemade_buffers(tmp_path, path):
     rows, _ = converted(tmp_path / shutil.copy(path, tmp_path))
@@ -39,7 +39,7 @@ def test_files_from_homemade_buffers(tmp_path, path):
             np.testing.assert_allclose(rows[name], values, rtol=1e-9, err_msg=name)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("added", [150, 151, 163, 299, 300, 420])
 @pytest.mark.parametrize("cursor", ["position", "_next_idx", "mem_cntr"])
 def test_a_ring_is_unrolled_at_its_cursor(tmp_path, added, cursor):
@@ -62,6 +62,7 @@ def sum_tree(leaves, capacity, root):
     return [0.0] * root + nodes.tolist()
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("capacity", "root"), [(256, 1), (256, 0), (150, 0)])
 def test_priorities_come_from_the_sum_tree_and_turn_with_the_ring(tmp_path, capacity, root):
     steps, priorities = rollout("walk", 200), np.random.default_rng(0).uniform(0.1, 5, 200)
@@ -82,6 +83,7 @@ def test_a_sum_tree_without_alpha_gives_no_priorities(tmp_path):
     assert "no alpha" in said and "24 unfilled slots" in said
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("goals", [True, False])
 def test_a_goal_deque_is_the_partition(tmp_path, goals):
     steps = rollout("walk" if goals else "swing")
@@ -91,6 +93,7 @@ def test_a_goal_deque_is_the_partition(tmp_path, goals):
     assert not rows["timeouts"].any() and "costs" not in rows
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("container", [tuple, list])
 def test_the_two_pairs_hold_a_constraint_signal(tmp_path, container):
     stored = as_rows(rollout("walk"), "sarnm")
@@ -128,6 +131,7 @@ def test_unfilled_and_stale_slots_of_interactions(tmp_path):
     assert "3 unfilled slots" in said and "2 unfilled slots" in said and "split 1 episode" in said
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("counts_states", [False, True])
 def test_padding_is_not_data(tmp_path, counts_states):
     episodes = episodes_of(rollout("balance"))
@@ -169,6 +173,7 @@ def test_two_buffers_need_select(tmp_path):
         converted(path, select="valid")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("added", [150, 200])
 def test_a_full_constraint_buffer_whose_violations_end_nothing(tmp_path, added):
     steps = [(s, a, float(s[0] < 0), n, False, t) for s, a, _, n, _, t in rollout("swing", added)]

@@ -59,7 +59,7 @@ def in_csv(folder, first, rest):
     return as_csv(folder, {"key": list(map(str, [first] * FIRST + rest))})
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("store", [in_infos, in_vectors, in_episodes, in_files, in_json, in_csv])
 @pytest.mark.parametrize(
     ("first", "kind", "base", "dtype"),
@@ -81,6 +81,7 @@ def test_mixed_types(tmp_path, store, first, kind, base, dtype):
     assert found.tolist() == [first] * FIRST + [(int if dtype else float)(value) for value in rest]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("other", [1.0, 0.5])
 def test_numbered_columns(tmp_path, other):
     stamps = 2**62 + np.arange(ROWS)

@@ -48,7 +48,7 @@ def ring_object(added):
     return Memory(buffer=stored, position=position, capacity=100)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "path", [one for one in FILES if not re.search("truth|refused", one.name)], ids=lambda one: one.name
 )
@@ -74,6 +74,7 @@ def test_an_export_s_layout_and_odd_keys_survive(tmp_path):
     assert again.written.checksum == first.written.checksum
 
 
+@pytest.mark.campaign
 def test_one_layout_serves_rings_that_have_and_have_not_wrapped(tmp_path):
     for added in (60, 130, 275):
         (tmp_path / f"{added}.pkl").write_bytes(pickle.dumps(ring_object(added)))
@@ -139,7 +140,7 @@ def test_an_offset_for_a_reward_that_is_stored_a_row_late(tmp_path):
     assert rows["actions"].tolist() == [step[1] for one in episodes for step in one]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -183,6 +184,7 @@ def test_a_mistyped_key_a_missing_role_and_a_missing_column(tmp_path):
             converted(source, layout=layout)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_a_layout_written_by_hand_on_any_system(tmp_path, encoding):
     text = "# née\nAxes = Time, Fields\n\n[Columns]\n0=s\n1\t=\tA\n2 = r # !\n3 = s2\n4 = keep as ended\n"
@@ -241,6 +243,7 @@ def test_no_guess_refuses_custom_and_passes_proof(tmp_path):
             assert len(buffer) == 120
 
 
+@pytest.mark.campaign
 def test_resets_that_leave_no_break_are_pointed_out_and_cut(tmp_path):
     rows, said = converted(source := save(tmp_path, cliff()))
     assert rows["episode_steps"].max() > 12 and "--time-limit 12" in said
@@ -270,6 +273,7 @@ def test_a_ring_s_first_run_counts_back_from_its_timeout(tmp_path):
     assert np.flatnonzero(rows["timeouts"]).tolist() == list(range(4, 353, 12))
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("nested", [False, True])
 def test_ends_says_what_an_unflagged_end_is(tmp_path, nested):
     episodes = [as_rows(one, "sarn") for one in episodes_of(rollout("swing", 70))]

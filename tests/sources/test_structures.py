@@ -46,7 +46,7 @@ def padded(values, length, fill=0):
     return np.concatenate([values, np.full((length - len(values), *values.shape[1:]), fill, values.dtype)])
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("names", SPELLINGS, ids=lambda names: names[0])
 @pytest.mark.parametrize("kind", [np.array, list, deque])
 def test_named_columns(tmp_path, names, kind):
@@ -54,7 +54,7 @@ def test_named_columns(tmp_path, names, kind):
     assert_holds(converted(save(tmp_path, five(steps, names, kind)))[0], steps)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing", "walk", "grid"])
 @pytest.mark.parametrize("kind", [np.array, list, tuple])
 @pytest.mark.parametrize("outer", [tuple, list])
@@ -107,7 +107,7 @@ def test_episodes(tmp_path, task, kind, arrange):
     assert_holds(converted(save(tmp_path, arrange(episodes, kind)))[0], steps)
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing"])
 @pytest.mark.parametrize("order", ["sar", "asr", "sa"])
 @pytest.mark.parametrize("named", [False, True])
@@ -126,6 +126,7 @@ def test_episodes_with_a_final_state(tmp_path, task, order, named):
     assert "next_known" not in rows
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("order", ["sa", "sar", "sard"])
 def test_episodes_without_next_states_borrow_nothing(tmp_path, order):
     episodes, steps = finished("balance")
@@ -138,6 +139,7 @@ def test_episodes_without_next_states_borrow_nothing(tmp_path, order):
     np.testing.assert_array_equal(rows["next_observations"][last], rows["observations"][last])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing"])
 def test_arrays_of_padded_episodes(tmp_path, task):
     episodes, steps = finished(task)
@@ -146,6 +148,7 @@ def test_arrays_of_padded_episodes(tmp_path, task):
     assert_holds(converted(save(tmp_path, saved))[0], steps)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("as_list", [False, True])
 @pytest.mark.parametrize("task", ["balance", "swing"])
 def test_parallel_environments_along_an_axis(tmp_path, task, as_list):
@@ -157,7 +160,7 @@ def test_parallel_environments_along_an_axis(tmp_path, task, as_list):
     assert "4 parallel environments" in said
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("added", [90, 150, 200])
 @pytest.mark.parametrize("counters", ["ptr size", "idx full", "mem_cntr", ""])
 def test_preallocated_columns(tmp_path, added, counters):
@@ -188,6 +191,7 @@ def test_columns_in_wrappers_of_their_own(tmp_path):
     assert_holds(converted(save(tmp_path, saved))[0], steps)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "ends",
     [
@@ -207,7 +211,7 @@ def test_ways_to_mark_episodes(tmp_path, ends):
     np.testing.assert_array_equal(rows["next_known"], ~truth["timeouts"])
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("order", ["sarn", "sarnd", "sardn", "snard", "sanrd"])
 @pytest.mark.parametrize("task", ["balance", "swing", "walk"])
 def test_packed_rows(tmp_path, order, task):
@@ -236,6 +240,7 @@ def test_a_mask_before_the_reward(tmp_path):
     assert_holds(converted(save(tmp_path, [Step(s, a, int(not d), n, r) for s, a, r, n, d, _ in steps]))[0], steps)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing", "walk"])
 def test_the_following_action_is_an_extra(tmp_path, task):
     steps = rollout(task)
@@ -245,7 +250,7 @@ def test_the_following_action_is_an_extra(tmp_path, task):
     np.testing.assert_array_equal(rows["next_actions"][:-1], rows["actions"][1:])
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("task", ["balance", "swing", "walk"])
 def test_n_step_columns_stay_extras(tmp_path, task):
     steps = rollout(task)
@@ -309,7 +314,7 @@ def flat_frame(columns):
     return pd.concat(parts, axis=1)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "write",
     [

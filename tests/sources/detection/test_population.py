@@ -29,7 +29,7 @@ def test_none_is_misread_and_nearly_all_are_read(tmp_path):
     assert len(refused) <= 0.03 * BUFFERS, refused
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("number", range(BUFFERS, BUFFERS + 30))
 def test_a_saved_layout_gives_the_same_checksum(tmp_path, number):
     source, layout = save(tmp_path, Buffer.numbered(number).value()), tmp_path / "saved.layout"

@@ -53,7 +53,7 @@ def verdict(folder, buffer):
         return REFUSED
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("name", NEEDS)
 def test_a_weight_is_needed(tmp_path, monkeypatch, name):
     far, buffer, expected = NEEDS[name]

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import replaycli
+from replaycli.sources.tables import stacking
 from tests.homemade import (
     TASKS,
     as_rows,
@@ -23,7 +24,7 @@ from tests.homemade import (
 Transition = namedtuple("Transition", "state action next_state reward")
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("order", ["sarnd", "sarnm", "sardn", "sanrd", "snard", "sarndt", "sadnr"])
 def test_usual_orders(tmp_path, task, order):
@@ -31,7 +32,7 @@ def test_usual_orders(tmp_path, task, order):
     assert_holds(converted(save(tmp_path, as_rows(steps, order)))[0], steps)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("protocol", range(6))
 @pytest.mark.parametrize("container", [list, deque])
 def test_protocols_and_containers(tmp_path, protocol, container):
@@ -62,7 +63,7 @@ def test_any_order_is_read_exactly_or_refused(tmp_path, task, flag, shuffled):
             assert_holds(rows, steps, ordered=not shuffled)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 8])
 @pytest.mark.parametrize("task", ["balance", "swing"])
 def test_very_few_rows(tmp_path, task, count):
@@ -70,11 +71,13 @@ def test_very_few_rows(tmp_path, task, count):
     assert_holds(converted(save(tmp_path, as_rows(steps)))[0], steps)
 
 
-def test_a_long_list_whose_types_change_late(tmp_path):
-    steps = rollout("swing", 4500)
-    steps[4400] = (*steps[4400][:2], -3, *steps[4400][3:])
+@pytest.mark.parametrize("batch", [64, pytest.param(stacking.BATCH_ROWS, marks=pytest.mark.campaign)])
+def test_a_long_list_whose_types_change_late(tmp_path, monkeypatch, batch):
+    monkeypatch.setattr(stacking, "BATCH_ROWS", batch)
+    steps, late = rollout("swing", 2 * batch + 50), 2 * batch + 30
+    steps[late] = (*steps[late][:2], -3, *steps[late][3:])
     assert_holds(converted(save(tmp_path, as_rows(steps)))[0], steps)
-    assert_holds(converted(save(tmp_path, as_rows(steps[:4300])))[0], steps[:4300])
+    assert_holds(converted(save(tmp_path, as_rows(steps[:late])))[0], steps[:late])
 
 
 def test_seven_slots_give_a_cost_and_keep_the_array(tmp_path):
@@ -86,6 +89,7 @@ def test_seven_slots_give_a_cost_and_keep_the_array(tmp_path):
     np.testing.assert_array_equal(rows["slot_6"], extras)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("extra", [lambda n: n % 22, lambda n: -0.5 - n / 7, lambda n: 1.5 + np.sin(n)])
 def test_a_sixth_number_is_not_always_a_cost(tmp_path, extra):
     rows, _ = converted(save(tmp_path, [(*row, extra(n)) for n, row in enumerate(as_rows(rollout("swing")))]))
@@ -93,7 +97,7 @@ def test_a_sixth_number_is_not_always_a_cost(tmp_path, extra):
     np.testing.assert_array_equal(rows["slot_5"], [extra(n) for n in range(200)])
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing", "walk"])
 @pytest.mark.parametrize("noised", [False, True])
 def test_shuffled_rows_follow_nothing(tmp_path, task, noised):
@@ -122,6 +126,7 @@ def test_rows_dropped_at_random_leave_gaps_and_no_timeouts(tmp_path):
     np.testing.assert_array_equal(follows(rows), (np.diff(kept) == 1) & ~columns_of(steps)["timeouts"][kept[:-1]])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing"])
 def test_a_ring_without_its_cursor_is_unrolled(tmp_path, task):
     steps = rollout(task, 430)
@@ -186,6 +191,7 @@ def test_a_reset_s_info_and_mixed_types(tmp_path):
     assert_holds(converted(save(tmp_path, saved))[0], steps)
 
 
+@pytest.mark.campaign
 def test_an_ambiguity_is_refused_with_a_choice_that_works(tmp_path):
     steps, rng = rollout("walk"), np.random.default_rng(0)
     path = save(tmp_path, [(s, a, rng.normal(), r, n, d) for s, a, r, n, d, _ in steps])

@@ -29,7 +29,7 @@ def finished(task, rows=200):
     return episodes, [step for episode in episodes for step in episode]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("seed", range(3))
 def test_an_agent_that_favours_one_action_keeps_its_terminals(tmp_path, task, seed):
@@ -39,7 +39,7 @@ def test_an_agent_that_favours_one_action_keeps_its_terminals(tmp_path, task, se
     assert "next_actions" not in rows
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("dropped", [(), ("next_observations",)])
 @pytest.mark.parametrize("counters", [{"index": 3}, {"pos": 5}, {"count": 30}, {"size": 8, "buffer_size": 200}])
@@ -88,6 +88,7 @@ def with_final_rows(episode, late_action, late_reward):
     }
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("late", [(1, 1), (0, 1), (0, 0)], ids=["Dreamer", "DreamerV3", "RLDS"])
 @pytest.mark.parametrize("joined", [False, True])
 def test_a_row_for_each_state(tmp_path, late, joined):
@@ -110,6 +111,7 @@ def test_a_first_row_of_zeros_is_no_placeholder_if_the_dynamics_say_so(tmp_path)
         np.testing.assert_array_equal(buffer[:]["actions"], truth["actions"])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     "actions", [np.random.default_rng(0).normal(size=(60, 3)), np.eye(3, dtype=int)[[0, 1, 2] * 20]]
 )
@@ -119,6 +121,7 @@ def test_colour_channels_are_not_environments(tmp_path, actions):
     np.testing.assert_array_equal(rows["observations"], frames)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("length", [4, 22])
 def test_episodes_of_one_length_are_not_environments(tmp_path, length):
     episodes = episodes_of(rollout("swing", 220, limit=length))
@@ -126,6 +129,7 @@ def test_episodes_of_one_length_are_not_environments(tmp_path, length):
     assert_holds(converted(save(tmp_path, saved))[0], [step for one in episodes for step in one])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("shared", [0, 30])
 def test_environments_in_turn_that_share_most_of_their_state(tmp_path, shared):
     lanes, steps = in_turn(shared)
@@ -140,6 +144,7 @@ def test_environments_in_turn_without_next_states_are_pointed_out(tmp_path):
     )
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("odd", [None, 2, np.nan])
 @pytest.mark.parametrize("keys", [None, ("s", "a", "r", "s2", "done")])
 def test_one_odd_value_in_a_flag_is_named_and_the_terminals_stay(tmp_path, odd, keys):
@@ -150,6 +155,7 @@ def test_one_odd_value_in_a_flag_is_named_and_the_terminals_stay(tmp_path, odd, 
     assert "neither 0 nor 1 in row 3" in said
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("place", [2, 4])
 @pytest.mark.parametrize("odd", ["bad", (1, 2), {}])
 @pytest.mark.parametrize("keys", [None, ("s", "a", "reward", "s2", "done")])
@@ -185,6 +191,7 @@ def test_a_mask_of_ones_beside_done_hides_no_terminal(tmp_path):
     assert_holds(converted(save(tmp_path, saved | {"mask": np.ones(200)}))[0], STEPS)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "cards"])
 @pytest.mark.parametrize("order", ["de", "ed"])
 def test_terminated_beside_done(tmp_path, task, order):
@@ -235,6 +242,7 @@ def test_goal_columns_of_a_packed_row_are_no_action(tmp_path):
     assert "leaves the columns 3:5 over" in said
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("cursor", [{"position": 3}, {}])
 def test_a_ring_of_episodes_is_a_guess(tmp_path, cursor):
     episodes = [as_rows(one) for one in finished("swing")[0]]
@@ -249,6 +257,7 @@ def test_a_ring_of_interactions_that_chain_shows_its_seam(tmp_path):
     assert_holds(converted(save(tmp_path, interactions[6:] + interactions[:6]))[0], steps, ordered=False)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("key", "inverted"), [("valid", False), ("mask", False), ("padded", True)])
 def test_a_column_that_marks_padding(tmp_path, key, inverted):
     episodes, steps = finished("grid")
@@ -274,6 +283,7 @@ def test_a_late_first_terminal_and_a_late_fault_are_seen(tmp_path, monkeypatch):
         converted(save(tmp_path, saved))
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "walk"])
 def test_a_constant_setting_is_not_taken_for_the_reward(tmp_path, task):
     steps = rollout(task, 60)
@@ -285,7 +295,7 @@ def test_a_constant_setting_is_not_taken_for_the_reward(tmp_path, task):
         np.testing.assert_array_equal(rewards, columns_of(steps)["rewards"])
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("key", ["{name}_{number}", "ep{number}_{name}", "{name}{number}"])
 @pytest.mark.parametrize("dropped", [(), ("next_observations",)])
@@ -322,6 +332,7 @@ def test_a_third_camera_is_not_the_next_state(tmp_path):
     np.testing.assert_array_equal(rows["obs_2"], cameras["obs_2"])
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("stays", [1, 2, 3])
 def test_the_oldest_rows_of_a_ring_may_be_all_zeros(tmp_path, stays):
     saved, rows = blank_oldest(stays)
@@ -346,6 +357,7 @@ def test_dead_ends_show_the_flag_in_shuffled_rows(tmp_path):
         assert rewards.tolist() == [row[4] for row in saved]
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("task", ["balance", "swing"])
 def test_an_empty_numbered_episode_loses_no_other(tmp_path, task):
     episodes, steps = finished(task, 300)
