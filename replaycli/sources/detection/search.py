@@ -264,21 +264,9 @@ def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Readin
 
 def _nothing_found(start: Place, failed: list[Failure], options: ReadOptions) -> InputError:
     """The error of the longest candidate that failed, or else an outline of what the file holds."""
-    node, command = plain(start.value), () if options.converting else options.command
+    node = plain(start.value)
     if failed and (not (first := failed[0].candidate).is_bare_array or len(children(node)) < 2 or first.place is start):
-        longest = max(failed, key=lambda one: length_of(plain(one.candidate.place.value)) or 0)
-        place, error, message = longest.candidate.place, longest.error, str(longest.error)
-        if isinstance(error, LayoutMismatchError) and not options.converting:
-            message = with_command(message, longest.command, error.advice)
-        if place is not start:
-            tree = f"\nIf the buffer is elsewhere, pick it with --select PATH. The file holds:\n{outline(start.value)}"
-            message = f"{path_text(place.where)}: {message}"
-            message += with_command(tree, command, ("--select", "PATH")) if len(failed) > 1 else ""
-        if isinstance(error, RefusalError):
-            return RefusalError(message, error.reading)
-        if isinstance(error, LayoutMismatchError):
-            return LayoutMismatchError(message, error.key)
-        return error if place is start else type(error)(message)
+        return _error_of_longest(start, failed, options)
     if isinstance(node, SEQUENCES) and all(item is None for item in node):
         return InputError(f"the buffer is empty: it is {describe(start.value)}{', all None' if node else ''}")
     message = (
@@ -286,4 +274,22 @@ def _nothing_found(start: Place, failed: list[Failure], options: ReadOptions) ->
         f"were found in\n{outline(start.value)}\nIf they are there, point to them with --select PATH, and name them "
         "with --map, such as --map obs=KEY,action=KEY,reward=KEY"
     )
+    command = () if options.converting else options.command
     return LayoutError(with_command(message, command, ("--select", "PATH", "--map", "obs=KEY,action=KEY,reward=KEY")))
+
+
+def _error_of_longest(start: Place, failed: list[Failure], options: ReadOptions) -> InputError:
+    """The longest candidate's error, with its path, and with whole commands for a user who is not running convert."""
+    candidate, error, command = max(failed, key=lambda one: length_of(plain(one.candidate.place.value)) or 0)
+    message = str(error)
+    if isinstance(error, LayoutMismatchError) and not options.converting:
+        message = with_command(message, command, error.advice)
+    if candidate.place is not start:
+        tree = f"\nIf the buffer is elsewhere, pick it with --select PATH. The file holds:\n{outline(start.value)}"
+        tree = tree if options.converting else with_command(tree, options.command, ("--select", "PATH"))
+        message = f"{path_text(candidate.place.where)}: {message}{tree if len(failed) > 1 else ''}"
+    if isinstance(error, RefusalError):
+        return RefusalError(message, error.reading)
+    if isinstance(error, LayoutMismatchError):
+        return LayoutMismatchError(message, error.key)
+    return error if candidate.place is start else type(error)(message)
