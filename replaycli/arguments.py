@@ -68,3 +68,8 @@ def checked_expression(text: object, name: str) -> str | None:
     if not isinstance(text, str | None):
         raise UsageError(f"{name} must be an expression, such as 'costs > 0', not {type(text).__name__}")
     return text
+
+
+def check_time_limit(steps: object) -> None:
+    if steps is not None and (not isinstance(steps, numbers.Integral) or int(steps) < 1):
+        raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {steps!r}")

@@ -94,7 +94,7 @@ class Result:
 
 
 def operation(function: _Function) -> _Function:
-    """For a command's function: its result gets the notes and warnings that the call gave to `reporter=`."""
+    """For a command's function: its `Result` gets the notes and warnings that the call gave to `reporter=`."""
 
     @functools.wraps(function)
     def recorded(*arguments: Any, reporter: Reporter | None = None, **keywords: Any) -> Any:
@@ -112,10 +112,6 @@ def _with_messages(result: object, recorder: Recorder) -> object:
             key: _with_messages(one, recorder) for key, one in vars(result).items() if isinstance(one, Result)
         }
         return replace(result, notes=tuple(recorder.notes), warnings=tuple(recorder.warnings), **inner)
-    if isinstance(result, dict):
-        # validate's own `warnings` is a count of findings, and stays that.
-        result.setdefault("notes", recorder.notes)
-        result.setdefault("warnings", recorder.warnings)
     return result
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import graphlib
+import pkgutil
 import re
 import subprocess
 import sys
@@ -112,7 +113,8 @@ def test_no_module_reaches_into_another_s_objects():
 
 
 def test_only_the_store_writes_format_1():
-    writers = ("replaycli.store.writer.Writer", "replaycli.store.metadata.write_metadata")
+    writers = ("replaycli.store.writer.write_file", "replaycli.store.metadata.write_metadata")
+    assert all(map(pkgutil.resolve_name, writers))
     assert offenders(lambda part, name: part != "store" and name in writers) == []
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from replaycli.arguments import check_choice
+from replaycli.arguments import check_choice, check_time_limit
 from replaycli.errors import OutputError, UsageError
 from replaycli.inputs.conversion import Converter, cast_floats, open_foreign
 from replaycli.inputs.opening import format_breach, is_ours, open_input
@@ -147,8 +146,7 @@ def _open(
 def _read_options(reading: Mapping[str, Any], others: Mapping[str, Any]) -> ReadOptions:
     """Flags win over pins, and pins over a layout file. `others` are the flags that advised commands repeat too."""
     limit, ends = reading["time_limit"], reading["ends"]
-    if limit is not None and (not isinstance(limit, numbers.Integral) or limit < 1):
-        raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {limit!r}")
+    check_time_limit(limit)
     if ends is not None:
         check_choice(ends, "--ends", "terminal", "timeout")
     pins, lines = ({}, {}) if reading["layout"] is None else read_layout(Path(reading["layout"]))

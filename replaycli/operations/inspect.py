@@ -10,14 +10,15 @@ from replaycli.errors import ExpressionError, InputError
 from replaycli.inputs.comparison import open_all
 from replaycli.inputs.opening import open_input
 from replaycli.parallel.workers import workers
-from replaycli.reporting import Reporter, operation
+from replaycli.public import checks_arguments
+from replaycli.reporting import Recorder, Reporter
 from replaycli.stats.accumulators import scan
 from replaycli.stats.overview import Overview
 from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, dataset_name
 
 
-@operation
+@checks_arguments
 def inspect(
     source: OneSource | Sequence[Sources],
     *,
@@ -33,15 +34,21 @@ def inspect(
     `jobs` or `scheduler` shares a dataset's shards among Dask workers.
     """
     reporter = reporter or Reporter()
+    # What is said of the workers is left out, so that the result is the same with and without them.
+    recorder = Recorder(reporter)
     with workers(jobs, scheduler, reporter):
-        if isinstance(source, ONE_SOURCE):
-            dataset: Sources = source
-        elif len(source) == 1 and not isinstance(source[0], ONE_SOURCE):
-            dataset = source[0]
-        else:
-            return _compare(source, reporter)
-        with open_input(dataset, reporter) as buffer:
-            return _report(dataset, buffer, reporter)
+        return _inspect(source, recorder) | {"notes": recorder.notes, "warnings": recorder.warnings}
+
+
+def _inspect(source: OneSource | Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
+    if isinstance(source, ONE_SOURCE):
+        dataset: Sources = source
+    elif len(source) == 1 and not isinstance(source[0], ONE_SOURCE):
+        dataset = source[0]
+    else:
+        return _compare(source, reporter)
+    with open_input(dataset, reporter) as buffer:
+        return _report(dataset, buffer, reporter)
 
 
 def _compare(sources: Sequence[Sources], reporter: Reporter) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -11,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from replaycli.arguments import as_list, check_choice
+from replaycli.arguments import as_list, check_choice, check_time_limit
 from replaycli.edits.output import Destination, metadata_with_step
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.conversion import open_malformed
@@ -58,8 +57,7 @@ def repair(
     `mend` names checks to mend without proof. `compression`, `shard_size` and `force` are as for every edit.
     """
     reporter = reporter or Reporter()
-    if time_limit is not None and (not isinstance(time_limit, numbers.Integral) or time_limit < 1):
-        raise UsageError(f"--time-limit takes a whole number of steps from 1 up, not {time_limit!r}")
+    check_time_limit(time_limit)
     if keep_terminals and time_limit is None:
         raise UsageError("--keep-terminals goes with --time-limit N")
     asked = as_list(mend, "--mend")

@@ -16,7 +16,8 @@ from replaycli.errors import InputError
 from replaycli.inputs.conversion import open_malformed
 from replaycli.inputs.opening import format_breach, is_ours, open_input
 from replaycli.parallel.workers import workers
-from replaycli.reporting import Recorder, Reporter, operation
+from replaycli.public import checks_arguments
+from replaycli.reporting import Recorder, Reporter
 from replaycli.store.buffer import Buffer
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.paths import ONE_SOURCE, Sources, dataset_name, hdf5_files_in, named_paths
@@ -25,7 +26,7 @@ from replaycli.validation.file_checks import findings_by_file
 from replaycli.validation.findings import notes_on, run_checks
 
 
-@operation
+@checks_arguments
 def validate(
     source: Sources, *, jobs: int | None = None, scheduler: str | None = None, reporter: Reporter | None = None
 ) -> dict[str, Any]:
@@ -37,7 +38,7 @@ def validate(
     """
     reporter = reporter or Reporter()
     with workers(jobs, scheduler, reporter):
-        rows, findings = _check(source, _WarningsAsNotes(reporter))
+        rows, findings = _check(source, _WarningsAsNotes(recorder := Recorder(reporter)))
     given = [source] if isinstance(source, ONE_SOURCE) else source
     names = [os.fspath(one.path if isinstance(one, Buffer) else one) for one in given]
     errors = sum(CHECKS[finding.check].severity == ERROR for finding in findings)
@@ -61,6 +62,7 @@ def validate(
             for finding in findings
         ],
         "command": _command(names, findings),
+        "notes": recorder.notes,
     }
 
 

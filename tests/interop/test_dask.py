@@ -91,10 +91,6 @@ def files_in(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
-def with_sharing_note(result):
-    return result | {"notes": [*result["notes"], "sharing the work among 2 workers"]}
-
-
 def with_a_worker_killed(cluster, work, is_midway):
     with ThreadPoolExecutor(1) as thread:
         running = thread.submit(work)
@@ -137,7 +133,7 @@ def test_looking_gives_the_same_digits(cluster, command):
     assert "among 2 workers" in shared.stderr
     assert shared.exit_code == 0
     if "--json" in command:
-        assert json.loads(shared.stdout) == with_sharing_note(json.loads(alone.stdout))
+        assert json.loads(shared.stdout) == (json.loads(alone.stdout))
     else:
         assert shared.stdout == alone.stdout
 
@@ -202,7 +198,7 @@ def test_a_task_that_kills_its_workers_is_named_and_the_rest_finish(monkeypatch)
 def test_jobs_gives_the_same_result_in_silence():
     command = [sys.executable, "-m", "replaycli", "inspect", "shards", "--json", "--jobs", "2", "--quiet"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True)
-    assert (json.loads(result.stdout), result.stderr) == (with_sharing_note(replaycli.inspect("shards")), "")
+    assert (json.loads(result.stdout), result.stderr) == ((replaycli.inspect("shards")), "")
 
 
 def test_one_file_starts_no_cluster():
