@@ -1,7 +1,5 @@
 """Checks of the public functions' arguments. Each takes the flag or keyword to name in its `UsageError`."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Iterable

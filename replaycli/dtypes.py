@@ -1,7 +1,5 @@
 """Which dtype holds which values. numpy rounds and wraps in silence, so casts of users' values are judged here."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 

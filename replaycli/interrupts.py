@@ -4,8 +4,6 @@ h5py sometimes swallows an exception raised inside its destructors, so the signa
 between blocks and before an output is renamed into place.
 """
 
-from __future__ import annotations
-
 import signal
 import sys
 import threading

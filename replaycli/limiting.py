@@ -1,7 +1,5 @@
 """The limits that keep a damaged or hostile input from taking all the time or memory there is."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

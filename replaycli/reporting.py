@@ -1,7 +1,5 @@
 """How an operation tells its caller what it noticed and how far it has come, without printing."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import AbstractContextManager, nullcontext

@@ -1,7 +1,5 @@
 """Seeds, and the independent random streams that come from one."""
 
-from __future__ import annotations
-
 import secrets
 import zlib
 

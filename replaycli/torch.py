@@ -1,7 +1,5 @@
 """`ReplayDataset`: whole batches for a PyTorch DataLoader. This is the only module that needs torch."""
 
-from __future__ import annotations
-
 import os
 import threading
 import zlib

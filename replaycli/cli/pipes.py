@@ -1,7 +1,5 @@
 """`-` as a file name. HDF5 can't be read or written as a stream, so both ends go through temporary files."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -5,8 +5,6 @@ step in, since HDF5 holds the interpreter's lock. But the signal's number is sti
 where a small forked process waits for it. An exit that it forces is as safe as a kill.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import signal

@@ -1,7 +1,5 @@
 """Finds the episodes that several inputs share, from a 64-bit fingerprint of each."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping
 

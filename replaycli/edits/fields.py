@@ -1,7 +1,5 @@
 """What edits need to know of fields: which take arithmetic, which go together, and where their values are known."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """`replaycli.filter`: the rows and episodes that pass some rules."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """`replaycli.merge`: several datasets in one, with their episodes kept apart."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack

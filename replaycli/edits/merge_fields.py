@@ -1,7 +1,5 @@
 """The fields of a merged file, or a table of why its inputs don't fit together."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 

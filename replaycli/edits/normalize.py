@@ -1,7 +1,5 @@
 """`replaycli.normalize`: fields with a mean of 0 and a standard deviation of 1 in each dimension."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """Counts the rows that an edit moves into or out of the partition and the set of violations, and reports them."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress

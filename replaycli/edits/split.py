@@ -1,7 +1,5 @@
 """`replaycli.split`: two files that share no row and miss none."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path

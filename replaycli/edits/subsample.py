@@ -1,7 +1,5 @@
 """`replaycli.subsample`: a random part of a dataset, in its original order."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

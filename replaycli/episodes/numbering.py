@@ -1,7 +1,5 @@
 """What `episode_ids` and `episode_steps` mean, and how rows get them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 

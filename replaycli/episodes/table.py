@@ -11,8 +11,6 @@ A table is a `Block` with a line where others have a row, so expressions run on 
     total_cost    likewise, where there are costs
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np

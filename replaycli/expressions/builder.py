@@ -1,7 +1,5 @@
 """The whitelist: each form of syntax that an expression may use, turned into a checked term."""
 
-from __future__ import annotations
-
 import ast
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """What is wrong with an expression, and the message that points at the place."""
 
-from __future__ import annotations
-
 import difflib
 import textwrap
 import unicodedata

@@ -1,7 +1,5 @@
 """From the names that people type to the names of fields and groups."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """From an expression's text to a syntax tree, and from the tree's nodes back to their places in the text."""
 
-from __future__ import annotations
-
 import ast
 import re
 import warnings

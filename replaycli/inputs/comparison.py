@@ -1,7 +1,5 @@
 """Opens and labels several datasets, for the commands that show them side by side."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Iterator, Sequence

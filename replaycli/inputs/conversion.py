@@ -3,8 +3,6 @@
 `convert` and every command that is given such a file share this. Importing it loads every reader.
 """
 
-from __future__ import annotations
-
 import itertools
 import os
 import shlex

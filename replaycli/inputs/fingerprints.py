@@ -1,7 +1,5 @@
 """Recognises an export by hashes of its rows, since a pickle or a CSV does not say where it came from."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Opens whatever a command is given as one buffer: our own files as they are, and others through a conversion."""
 
-from __future__ import annotations
-
 import re
 import tempfile
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """What an output takes from its inputs: its default name, its compression, and their records in its history."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Turns another tool's buffer into a format-1 file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Converts many files, each to a file of its own. One bad file does not stop the rest."""
 
-from __future__ import annotations
-
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """`replaycli.export`: a buffer in the format that some trainer reads."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from shlex import quote
 

@@ -1,7 +1,5 @@
 """`replaycli.inspect`: what a buffer holds, from one pass over its rows, or how several compare."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """`replaycli.sample`: one batch from a file, saved as .npz."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 from collections.abc import Callable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """Starts or joins a Dask cluster, and gives it tasks. Dask places them, and repeats those of a worker that dies."""
 
-from __future__ import annotations
-
 import logging
 import os
 import pickle

@@ -1,7 +1,5 @@
 """The work on one file, and how it is run, in this process or on a worker."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Generator, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path

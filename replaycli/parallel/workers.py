@@ -1,7 +1,5 @@
 """Runs tasks: on Dask workers inside `with workers(...)`, and elsewhere in this process, one after another."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager

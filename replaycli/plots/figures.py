@@ -1,7 +1,5 @@
 """What every picture shares: its style, safe labels, and rendering without a display or pyplot's global state."""
 
-from __future__ import annotations
-
 import io
 import math
 import textwrap

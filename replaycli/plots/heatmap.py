@@ -1,7 +1,5 @@
 """`replaycli.heatmap`: how often buffers visit each part of a plane, as a picture and a CSV."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ The CSV's format has no room for a mark. Its digest is kept in the picture's met
 extended attribute of the CSV, which needs no picture. One with neither, as from an older release, is judged by form.
 """
 
-from __future__ import annotations
-
 import csv
 import hashlib
 import os

@@ -1,7 +1,5 @@
 """A picture's file: its format, and which existing files it may replace. Earlier pictures go, and data never does."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """What `replaycli.heatmap` returns: a panel for each map. It needs no matplotlib."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """`replaycli.plot`: the distributions of episodes and of fields, and cost against return, for one or more files."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Draws histograms and the scatter of cost against return, with a colour for each file."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from itertools import cycle, islice, product

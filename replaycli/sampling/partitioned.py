@@ -1,7 +1,5 @@
 """The sampler that gives rare rows, such as violations or goals, a fixed share of each batch."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

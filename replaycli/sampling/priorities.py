@@ -1,7 +1,5 @@
 """A sampler's raw priorities, and the sum trees that follow from them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from replaycli.sampling.sum_tree import SumTree

@@ -1,7 +1,5 @@
 """Prioritized experience replay (Schaul et al., arXiv 1511.05952), in its proportional form."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any

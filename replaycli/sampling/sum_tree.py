@@ -1,7 +1,5 @@
 """Draws slots in proportion to their masses, a whole batch at a time."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

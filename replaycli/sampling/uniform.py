@@ -1,7 +1,5 @@
 """The sampler that gives every row the same chance."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 

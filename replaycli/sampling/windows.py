@@ -1,7 +1,5 @@
 """Windows: which rows are gathered around a drawn row, and what a batch makes of them."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass

@@ -1,7 +1,5 @@
 """The targets that hold named columns, and so every field as it is: npz, Parquet and CSV."""
 
-from __future__ import annotations
-
 import csv
 import json
 import zipfile

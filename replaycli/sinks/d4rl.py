@@ -1,7 +1,5 @@
 """D4RL's HDF5: a plain dataset for each field. DSRL reads it too if it has costs, and so does d3rlpy's `load_v1`."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Mapping

@@ -5,8 +5,6 @@ This also names numpy's functions as numpy 1 does, which both versions load; a p
 numpy 1.
 """
 
-from __future__ import annotations
-
 import math
 import pickle
 import pickletools

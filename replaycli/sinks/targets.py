@@ -1,7 +1,5 @@
 """The table of the formats that `export` writes, with all that sets each apart."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Puts a table's rows in time order and cuts its columns, as a layout says. The results are views, not copies."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Makes episodes from the flags, the file's structure and the breaks in the states, and notices suspect ends."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 The functions here keep a column's annotations of absent and rounded values. The view classes need `apply_view`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias

@@ -1,7 +1,5 @@
 """What was done to a source, or noticed in it, as data. The history stores the data; the sentences are made here."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass

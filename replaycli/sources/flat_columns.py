@@ -1,7 +1,5 @@
 """Joins columns of single numbers, such as a CSV's `obs_0` and `obs_1`, back into arrays."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A layout: everything that must be known to read a buffer, as one frozen value."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from replaycli.errors import LayoutError

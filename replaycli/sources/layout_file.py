@@ -1,7 +1,5 @@
 """A layout as a short text that people can edit: one `key = value` a line, and then one line for each column."""
 
-from __future__ import annotations
-
 import codecs
 import difflib
 import json

@@ -1,7 +1,5 @@
 """What a file holds besides its rows: kept as metadata where it can be, and named where it can't."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The names that people give to fields and to their buffers' counters, and the keys of our own exports."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Applies a layout: turns a table into format-1 fields, block by block. Nothing is guessed here."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From a path to a `Source`: load the file, find its layout or take the user's, and apply it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace

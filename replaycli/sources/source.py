@@ -1,7 +1,5 @@
 """What reading another tool's file gives, and the options that steer it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any

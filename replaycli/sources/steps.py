@@ -3,8 +3,6 @@
 Each measurement takes one pass, block by block, and is kept as row numbers, so memory is per episode.
 """
 
-from __future__ import annotations
-
 import shlex
 from dataclasses import dataclass
 from functools import cached_property

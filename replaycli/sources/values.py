@@ -1,7 +1,5 @@
 """Unwraps and describes whatever a file holds, a level at a time: numbers, arrays, sequences and mappings."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Files and folders that appear whole or not at all: written in a temporary folder, synced, then renamed."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import secrets

@@ -1,7 +1,5 @@
 """Checksums of fields, of whole buffers, and of other tools' files."""
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Iterable, Mapping

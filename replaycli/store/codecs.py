@@ -1,7 +1,5 @@
 """The compressions that replaycli writes: how to ask HDF5 for each, and how to decode a chunk without HDF5."""
 
-from __future__ import annotations
-
 import math
 from array import array
 from collections.abc import Callable, Iterable

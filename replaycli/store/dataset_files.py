@@ -1,7 +1,5 @@
 """Decides which files a dataset is read from, so that no rows are left out in silence and none are read twice."""
 
-from __future__ import annotations
-
 import os
 import zipfile
 from collections.abc import Iterable, Sequence

@@ -4,8 +4,6 @@ Errors are clear, and nothing is read from outside the file. A dataset that decl
 refused before any memory or time goes into it.
 """
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -4,8 +4,6 @@ Metadata that was joined before is first taken apart into its origins: that of e
 always starts from these, so joining in steps gives the same as joining at once, and nothing nests.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """From a list, a glob or a folder to the files that it stands for."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

@@ -5,8 +5,6 @@ stale. Where there are no locks (Windows, some network file systems), nothing is
 one machine only, so a name says which machine made it, and no other removes it.
 """
 
-from __future__ import annotations
-
 import os
 import platform
 import secrets

@@ -1,7 +1,5 @@
 """Checks an input against its stored checksums as it is read, so that a copy does not vouch for damaged rows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

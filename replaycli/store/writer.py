@@ -1,7 +1,5 @@
 """Writes format 1 from a stream of blocks, as one file or as a folder of shards."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace

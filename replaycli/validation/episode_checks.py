@@ -1,7 +1,5 @@
 """The checks of whole episodes: duplicates, time limits stored as terminals, and ends that are spurious or missing."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from enum import IntEnum

@@ -1,7 +1,5 @@
 """The checks of a format-1 file against what it says of itself: its format, checksums and partition rule."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial

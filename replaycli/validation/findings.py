@@ -3,8 +3,6 @@
 A check is proved or skipped as a whole, so that a file is never half mended.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce

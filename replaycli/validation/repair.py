@@ -1,7 +1,5 @@
 """`replaycli.repair`: a copy of a buffer with what `validate` finds mended."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack

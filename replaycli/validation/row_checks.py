@@ -1,7 +1,5 @@
 """The checks of single rows. Each finds its faulty rows, the rows that speak against a mend, and the mended flags."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """`replaycli.validate`: what is wrong with a buffer, and the commands that mend it."""
 
-from __future__ import annotations
-
 import os
 import shlex
 from collections.abc import Iterable

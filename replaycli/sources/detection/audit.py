@@ -4,8 +4,6 @@ What was guessed and fails is refused. What was named or given is only reported,
 validated and repaired.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 

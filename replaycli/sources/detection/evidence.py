@@ -1,7 +1,5 @@
 """Statistical tests on samples of columns, each an array of (rows, values). Results in nats are not capped here."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

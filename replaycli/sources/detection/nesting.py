@@ -1,7 +1,5 @@
 """Proposes, from a few of its members, how a value could nest steps: as rows, columns or episodes of either."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection, Mapping

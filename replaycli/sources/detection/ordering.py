@@ -1,7 +1,5 @@
 """Finds the order of the rows, given the states: a ring's start, interleaved environments, gaps or a shuffle."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ Scores are in nats. A prior is the log of how common a layout is, relative to th
 they were counted.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 

@@ -3,8 +3,6 @@
 Their traits are the words that `priors.TRAITS` puts a cost on. Each measurement is made on first use, and cached.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import pairwise

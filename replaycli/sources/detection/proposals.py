@@ -3,8 +3,6 @@
 Each `propose_` function returns one or more readings, for the scores to choose among.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Turns the best choices of roles into readings, with a reason for each role, and the roles that are not scored."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from itertools import islice

@@ -1,7 +1,5 @@
 """Searches a file for its one buffer and the best reading of it, or refuses."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

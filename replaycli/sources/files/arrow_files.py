@@ -1,7 +1,5 @@
 """Loads Arrow and Parquet files, through the optional pyarrow, a batch at a time."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

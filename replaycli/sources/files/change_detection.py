@@ -1,7 +1,5 @@
 """Notices a source that changes while it is read. HDF5 gives zeros past a file's end, and others give mixed rows."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Opens a file through gzip, zlib, bz2, xz, lzma or lz4 when its first bytes say so, whatever its name."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io

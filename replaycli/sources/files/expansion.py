@@ -3,8 +3,6 @@
 Two bytes of a pickle, or one link in an HDF5 file, can repeat a value of any size, and repeats can be repeated.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from contextlib import suppress

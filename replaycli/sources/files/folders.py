@@ -1,7 +1,5 @@
 """Loads a folder of files: one for each episode, one for each column, or TorchRL's memory maps."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping

@@ -1,7 +1,5 @@
 """Loads a file or folder through the table of file formats, each recognised by its first bytes."""
 
-from __future__ import annotations
-
 import io
 import re
 import shutil

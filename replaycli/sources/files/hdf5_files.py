@@ -1,7 +1,5 @@
 """Loads other tools' HDF5 files, as nested mappings whose arrays stay on disk."""
 
-from __future__ import annotations
-
 import io
 import os
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Loads npy and npz files. Their object arrays are pickles, and go through the safe loader."""
 
-from __future__ import annotations
-
 import io
 import math
 import tokenize

@@ -1,7 +1,5 @@
 """Columns that stay on disk, and a temporary file for arrays that can only be read from front to back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from contextlib import ExitStack

@@ -1,7 +1,5 @@
 """Recognises and loads CSV and JSON files, which are read whole."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import io

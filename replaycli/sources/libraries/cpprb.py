@@ -1,7 +1,5 @@
 """cpprb's `save_transitions`: a ring in slot order, saved without its cursor."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

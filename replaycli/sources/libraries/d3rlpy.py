@@ -1,7 +1,5 @@
 """d3rlpy's dumps: from 2.0, a dataset for each column of each episode; before 1.1, flat, with rewards a row late."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Format 1's own fields in another container, as `replaycli export` writes them. Nothing needs to be inferred."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Minari's datasets: a group or a folder for each episode, with one more observation than steps."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """OGBench's datasets, whose `terminals` mark the ends of trajectories of one length, and no task's end."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

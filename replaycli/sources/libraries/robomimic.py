@@ -1,7 +1,5 @@
 """robomimic's datasets: a group for each demonstration, whose `dones` may stay set after a success."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Stable-Baselines3's replay buffers: rings of shape (steps, environments, ...)."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

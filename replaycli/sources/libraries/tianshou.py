@@ -1,7 +1,5 @@
 """Tianshou's buffers, pickled or in HDF5: one ring, or one for each environment laid end to end."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

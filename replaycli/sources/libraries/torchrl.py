@@ -1,7 +1,5 @@
 """TorchRL's buffers and rollouts: what follows each step is under `next`, and the counters count the first axis."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Lightweight stand-ins for pickled numpy arrays, and the quick way to stack a column of them into one array."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Callable, Sequence

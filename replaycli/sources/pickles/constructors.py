@@ -3,8 +3,6 @@
 dill and cloudpickle write some classes out whole. Of those, only the name and a namedtuple's fields are kept.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from typing import Any

@@ -3,8 +3,6 @@
 Each known class has a reader in `_READERS`. Any other is unpacked by what the file gives it.
 """
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Decodes pickled pandas objects, and the Arrow arrays and tables that pandas keeps text in, without either library."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 from typing import Any
 

@@ -3,8 +3,6 @@
 Python's own C unpickler does the work, with every name resolved to a checked constructor of ours or to a stand-in.
 """
 
-from __future__ import annotations
-
 import gc
 import pickle
 import sys

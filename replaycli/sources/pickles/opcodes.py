@@ -3,8 +3,6 @@
 A put stores a value in the unpickler's memo under an index, and a fetch (GET) refers to it again.
 """
 
-from __future__ import annotations
-
 import pickle
 import pickletools
 import re

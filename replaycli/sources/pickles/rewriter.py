@@ -1,7 +1,5 @@
 """Rewrites runs of opcodes: those that hash become calls of checked code, and repeated arrays are made directly."""
 
-from __future__ import annotations
-
 import pickle
 import re
 from collections import deque

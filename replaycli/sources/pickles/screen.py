@@ -1,7 +1,5 @@
 """Stands between a file and the unpickler, which gets no opcode that has not been checked first."""
 
-from __future__ import annotations
-
 import io
 import pickle
 from collections.abc import Iterator

@@ -4,8 +4,6 @@ The unpickler keeps five throwaway objects for every array until it ends, which 
 a list of transitions takes to load.
 """
 
-from __future__ import annotations
-
 import pickle
 import re
 from collections import Counter

@@ -3,8 +3,6 @@
 The file is a zip archive, or before torch 1.6 a run of pickles and raw bytes: the legacy format.
 """
 
-from __future__ import annotations
-
 import io
 import math
 import re

@@ -1,7 +1,5 @@
 """Tables from columns of T or T + 1 values: one set of them for the whole buffer, or one for each episode."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace

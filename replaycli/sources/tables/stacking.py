@@ -1,7 +1,5 @@
 """Stacks rows into arrays, choosing each dtype and shape over all rows. A row is a tuple, list, dict or object."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The rows that a live file holds in one state, in episode order or by serial number, and what changes between two."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from functools import cached_property
 from pathlib import Path

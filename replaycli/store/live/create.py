@@ -1,7 +1,5 @@
 """`replaycli.create`, and opening a file to append to it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace

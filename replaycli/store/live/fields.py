@@ -4,8 +4,6 @@ Fields are declared by `fields=`, inferred from the first row, or gained when la
 field outside the standard ones. Only some rows may bring it, as with an info key at an episode's end.
 """
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Mapping, Set
 from pathlib import Path

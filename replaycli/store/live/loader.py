@@ -1,7 +1,5 @@
 """Loads the rows of any buffer into the rings of a new live file, as resuming does."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

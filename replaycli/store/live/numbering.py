@@ -4,8 +4,6 @@ A stream is one source of consecutive rows: stream 0 is `add` and `extend`, and 
 Its ids start at its number times 10**12, so sorting by id and step puts each environment's rows together, in order.
 """
 
-from __future__ import annotations
-
 import warnings
 from collections import deque
 

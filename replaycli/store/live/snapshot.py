@@ -1,7 +1,5 @@
 """Reads a live file as the finished file that closing it now would give, even while a writer appends to it."""
 
-from __future__ import annotations
-
 import os
 import weakref
 import zlib

@@ -1,7 +1,5 @@
 """The record that says which of a live file's slots hold rows. It changes atomically."""
 
-from __future__ import annotations
-
 import mmap
 import platform
 import struct

@@ -3,8 +3,6 @@
 Buffers are told apart by an id, and by their rows: in a buffer and its copies, a serial number stands for one row.
 """
 
-from __future__ import annotations
-
 import os
 import zlib
 from contextlib import ExitStack, suppress

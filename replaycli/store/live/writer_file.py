@@ -1,7 +1,5 @@
 """Replaces a writer's file with a rewritten one, wherever that file is by now, and never replaces another file."""
 
-from __future__ import annotations
-
 import itertools
 import os
 import shutil

@@ -1,7 +1,5 @@
 """The metadata of several files as that of one buffer."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Writing a set of shards: where a stream of blocks is cut, and the folder that the shards appear in together."""
 
-from __future__ import annotations
-
 import numbers
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

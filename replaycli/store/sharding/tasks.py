@@ -1,7 +1,5 @@
 """Passes over a buffer that run as a task for each of its shards, to compute something or to write new shards."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
