@@ -25,10 +25,9 @@ from replaycli.schema import FIXED_DTYPES, Block, Field, members
 from replaycli.sources.boundaries import SUSPECT_END_FACTS
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
-from replaycli.sources.layout import Layout
+from replaycli.sources.layout import Layout, ReadOptions, Source
 from replaycli.sources.names import HISTORY_KEY
 from replaycli.sources.reader import convert_command, open_source
-from replaycli.sources.source import ReadOptions, Source
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum

@@ -147,8 +147,8 @@ def _convert_members(
 def _with_new_rows(files: list[Path], known: Fingerprints) -> list[Path]:
     """The files from the first whose rows are not those of ours. Empty if one up to there can't be read."""
     # Imported here, as in `_convert`.
+    from replaycli.sources.layout import ReadOptions
     from replaycli.sources.reader import open_source
-    from replaycli.sources.source import ReadOptions
 
     with suppress(InputError):
         for place, file in enumerate(files):

@@ -16,8 +16,8 @@ from replaycli.public import public
 from replaycli.reporting import Assignment, Reporter, Result, listed, operation
 from replaycli.schema import Field
 from replaycli.sources.facts import NOTES, WARNINGS, sentences
+from replaycli.sources.layout import ReadOptions, Source
 from replaycli.sources.layout_file import read_layout, read_pin
-from replaycli.sources.source import ReadOptions, Source
 from replaycli.store.atomic import atomic_output, check_parent
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import history_step

@@ -28,8 +28,7 @@ from replaycli.sources.columns import (
     spans_of,
 )
 from replaycli.sources.facts import column_name, fact
-from replaycli.sources.layout import NUMBERED, Layout
-from replaycli.sources.source import Source
+from replaycli.sources.layout import NUMBERED, Layout, Source
 from replaycli.sources.steps import Steps, invalid_flag_rows
 from replaycli.sources.tables.stacking import fill_missing
 from replaycli.sources.tables.table import NOTHING, Slot, extra_name

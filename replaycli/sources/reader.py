@@ -14,12 +14,11 @@ from replaycli.sources.detection.search import choose_reading
 from replaycli.sources.facts import fact
 from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.sources.files.formats import load
-from replaycli.sources.layout import LayoutMismatchError
+from replaycli.sources.layout import LayoutMismatchError, ReadOptions, Source
 from replaycli.sources.layout_file import layout_text
 from replaycli.sources.metadata import collect_metadata
 from replaycli.sources.output_fields import apply_layout
 from replaycli.sources.pickles.loader import gc_paused
-from replaycli.sources.source import ReadOptions, Source
 
 UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
 

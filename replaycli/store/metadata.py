@@ -130,6 +130,11 @@ def amend_last_step(metadata: Metadata, **entries: Any) -> Metadata:
     return replace(metadata, history=(*metadata.history[:-1], *(step | entries for step in metadata.history[-1:])))
 
 
+def options_of(step: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The options of a step, which another program may have written."""
+    return options if isinstance(options := step.get("options"), dict) else {}
+
+
 def inputs_of(step: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The name and checksum of each input of a step, which another program may have written."""
     records = step["inputs"] if isinstance(step.get("inputs"), list) else []

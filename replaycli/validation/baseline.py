@@ -13,6 +13,7 @@ from replaycli.expressions.names import targets_states
 from replaycli.schema import Array, members
 from replaycli.sources.detection.ordering import nearest_lag
 from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.metadata import options_of
 from replaycli.validation.features import RowFeatures, ahead, all_zero
 from replaycli.validation.resets import FLAGS, ResetPattern, StepScale, is_inverted
 
@@ -39,7 +40,9 @@ class History:
         steps = list(_steps_in(buffer.metadata.history))
         absences = [fact for step in steps for fact in step.get("facts", ()) if fact.get("kind") == "absent"]
         return cls(
-            noised=any(step["command"] == "noise" and targets_states(_options(step), buffer.fields) for step in steps),
+            noised=any(
+                step["command"] == "noise" and targets_states(options_of(step), buffer.fields) for step in steps
+            ),
             filtered=any(step["command"] == "filter" for step in steps),
             filled=frozenset(name for fact in absences for name in fact.get("fields", ())),
             may_be_filled=any("fields" not in fact for fact in absences) or any(map(_fills_unrecorded, steps)),
@@ -191,10 +194,6 @@ def _steps_in(history: Any) -> Iterator[dict[str, Any]]:
             yield from _steps_in(value)
 
 
-def _options(step: Mapping[str, Any]) -> Mapping[str, Any]:
-    return options if isinstance(options := step.get("options"), dict) else {}
-
-
 def _fills_unrecorded(step: Mapping[str, Any]) -> bool:
-    is_filling_merge = "fill_fields" in _options(step)
+    is_filling_merge = "fill_fields" in options_of(step)
     return step["command"] in ("create", "append") or is_filling_merge or ("notes" in step and "facts" not in step)

@@ -68,8 +68,7 @@ class _WarningsAsNotes(Recorder):
     """Passes a reader's warnings on as notes, since the findings are the warnings here."""
 
     def warn(self, message: str) -> None:
-        self._reporter.note(message)
-        self.warnings.append(message)
+        self.note(message)
 
 
 def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Finding]]:

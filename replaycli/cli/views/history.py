@@ -19,6 +19,7 @@ import typer
 
 from replaycli.cli.command import COMMANDS, as_command
 from replaycli.cli.formatting import printable
+from replaycli.store.metadata import options_of
 
 Step: TypeAlias = dict[str, Any]
 
@@ -93,14 +94,7 @@ class Command:
     @property
     def is_join(self) -> bool:
         """Whether it only stands for reading several files as one dataset."""
-        return (
-            self.step.get("command") == "convert" and len(_named_inputs(self.step)) > 1 and not _options_of(self.step)
-        )
-
-
-def _options_of(step: Step) -> dict[str, Any]:
-    options = step.get("options")
-    return options if isinstance(options, dict) else {}
+        return self.step.get("command") == "convert" and len(_named_inputs(self.step)) > 1 and not options_of(self.step)
 
 
 class Lineage:
@@ -127,7 +121,7 @@ class Lineage:
         self.originals = list(self._originals.values())
 
     def _add(self, step: Step) -> File | None:
-        options, found = _options_of(step), self._results_read_by(step)
+        options, found = options_of(step), self._results_read_by(step)
         is_reading = step.get("command") == "convert" and options.get("as_stored") and len(found) == 1
         if not found or not (is_reading or _can_run(step)):
             for name, _, file in found:
@@ -208,7 +202,7 @@ def _parameters(command: str) -> dict[str, Any]:
 
 
 def _shown_options(step: Step) -> dict[str, Any]:
-    options = {**_options_of(step), "seed": step.get("seed")}
+    options = {**options_of(step), "seed": step.get("seed")}
     return {name: value for name, value in options.items() if name not in NEVER_SHOWN and value is not None}
 
 

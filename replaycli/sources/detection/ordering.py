@@ -11,7 +11,7 @@ from replaycli.sources import names
 from replaycli.sources.boundaries import mask_of, possible_seams
 from replaycli.sources.detection import evidence, priors
 from replaycli.sources.detection.readings import Reading
-from replaycli.sources.source import ReadOptions
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.steps import Steps
 
 MOST_LAG, LAG_ROWS, MOST_STARTS = 64, 1000, 100_000

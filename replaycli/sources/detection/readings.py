@@ -13,10 +13,9 @@ from replaycli.errors import LayoutError
 from replaycli.sources.arrangement import arranged
 from replaycli.sources.columns import head
 from replaycli.sources.facts import Fact, column_name, fact
-from replaycli.sources.layout import Layout
+from replaycli.sources.layout import Layout, ReadOptions
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.names import DROPPED, TERMINAL_ROLES
-from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.table import Slot, Table, extra_name
 from replaycli.sources.user_map import WORDS, mapped_labels
 

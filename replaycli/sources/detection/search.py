@@ -23,10 +23,9 @@ from replaycli.sources.detection.readings import (
 )
 from replaycli.sources.detection.roles import assign_roles, with_rare_rows
 from replaycli.sources.facts import column_name, with_command
-from replaycli.sources.layout import Layout, LayoutMismatchError
+from replaycli.sources.layout import Layout, LayoutMismatchError, ReadOptions
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.libraries import LIBRARIES
-from replaycli.sources.source import ReadOptions
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.builder import Place, build_table
 from replaycli.sources.user_map import UserMap

@@ -2,6 +2,7 @@
 
 from typing import Protocol
 
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.libraries import (
     cpprb,
     d3rlpy,
@@ -13,7 +14,6 @@ from replaycli.sources.libraries import (
     tianshou,
     torchrl,
 )
-from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.table import Table
 

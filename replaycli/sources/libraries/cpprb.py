@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.source import ReadOptions
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.table import Counters, Table

@@ -6,7 +6,7 @@ from typing import Any
 
 from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.sources.source import ReadOptions
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_columns, table_of_episodes
 from replaycli.sources.tables.table import Table

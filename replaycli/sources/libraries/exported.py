@@ -6,9 +6,8 @@ import numpy as np
 
 from replaycli.schema import REQUIRED_NAMES
 from replaycli.sources.columns import slices
-from replaycli.sources.layout import NUMBERED
+from replaycli.sources.layout import NUMBERED, ReadOptions
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY, NUMBER_ROLES, RARE_WORDS, role_of, roles_of
-from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.stacking import series_slot

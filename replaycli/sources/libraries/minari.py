@@ -14,9 +14,9 @@ from replaycli.schema import Array
 from replaycli.sources.columns import Column, reshaped, spans_of
 from replaycli.sources.facts import fact
 from replaycli.sources.files.hdf5_files import Group
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.libraries.exported import FIELDS, with_exact_roles
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
-from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_episodes
 from replaycli.sources.tables.stacking import stack_slot

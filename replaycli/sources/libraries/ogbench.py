@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from replaycli.sources.columns import rows_where
-from replaycli.sources.source import ReadOptions
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.table import Table

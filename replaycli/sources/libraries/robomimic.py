@@ -9,7 +9,7 @@ from replaycli.reporting import counted
 from replaycli.sources.columns import rows_where
 from replaycli.sources.facts import Fact
 from replaycli.sources.files.hdf5_files import Group
-from replaycli.sources.source import ReadOptions
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_episodes
 from replaycli.sources.tables.stacking import stack_slot

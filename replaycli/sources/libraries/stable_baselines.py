@@ -8,9 +8,8 @@ from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
 from replaycli.sources.arrangement import split_environments
 from replaycli.sources.columns import Mapped, reshaped, rows_where, spans_of
-from replaycli.sources.layout import GAPPED
+from replaycli.sources.layout import GAPPED, ReadOptions
 from replaycli.sources.pickles.stand_ins import UnsupportedError
-from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.stacking import stack_slot

@@ -10,7 +10,7 @@ from replaycli.errors import InputError
 from replaycli.schema import Array
 from replaycli.sources.columns import Span
 from replaycli.sources.files.hdf5_files import StoredPickle
-from replaycli.sources.source import ReadOptions
+from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.buffer_object import Container, with_priorities
 from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.table import Table

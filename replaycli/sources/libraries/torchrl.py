@@ -12,9 +12,8 @@ from replaycli.schema import Array
 from replaycli.sources.arrangement import items_in_use
 from replaycli.sources.columns import rows_in_use
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS
+from replaycli.sources.layout import ENVIRONMENTS, GAPPED, WHOLE_COLUMNS, ReadOptions
 from replaycli.sources.pickles.stand_ins import UnsupportedError
-from replaycli.sources.source import ReadOptions
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes
 from replaycli.sources.tables.stacking import series_slot, stack_slot
