@@ -28,3 +28,9 @@ def pytest_collection_modifyitems(items):
         chosen = sorted(range(len(cases)), key=lambda number: number * 0.6180339887 % 1)[:quick]
         for number in set(range(len(cases))) - set(chosen):
             cases[number].add_marker(pytest.mark.campaign)
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """No test cuts the power, and the processes that tests start still sync."""
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)

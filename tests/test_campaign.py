@@ -57,7 +57,7 @@ def test_a_split_in_place_is_killed_at_each_step(inputs, folder, words):
     assert commands.kill_at_each_step(stage_for(words, inputs, folder), run_again=False) >= 6
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("words", ["noise in.h5", "--to minari", "--to d4rl"])
 def test_a_command_meets_each_fault(inputs, folder, words):
     stage, rng = stage_for(words, inputs, folder), np.random.default_rng(0)

@@ -47,7 +47,7 @@ def stopped(folder, number, *, seconds=(0.05, 0.05), wait=0, clean_up="pass"):
             process.kill()
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @linux_only
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGINT", "SIGHUP"])
 def test_a_command_that_is_stuck_in_c_is_stopped(tmp_path, name):

@@ -35,6 +35,7 @@ def buffer(request, tmp_path):
         yield live if request.param == "live" else replaycli.open(path)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("make", SAMPLERS)
 def test_a_pickle_names_only_public_classes_and_draws_on(buffer, make):
     class Unpickler(pickle.Unpickler):

@@ -138,6 +138,7 @@ def call(name, source, **options):
     return result[0] if name == "split" else result
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_a_result_has_the_notes_and_warnings_that_a_reporter_gets(name, tmp_path, monkeypatch):
     class Listener(replaycli.Reporter):
@@ -177,7 +178,7 @@ def opened(request, tmp_path, monkeypatch):
         yield buffer
 
 
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", [*OPERATIONS, "inspect", "validate"])
 def test_an_open_buffer_does_as_its_path_and_stays_open(opened, name):
     def outcome(source):

@@ -44,7 +44,7 @@ def test_a_dry_run_writes_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == [source]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("compress", [bytes, gzip.compress, bz2.compress, lzma.compress])
 def test_any_name_and_a_pipe(tmp_path, compress):
     (tmp_path / "sac buffer é").write_bytes(compress(PICKLE))

@@ -96,6 +96,7 @@ def sample_into(stdout, folder):
     return result.returncode, result.stderr
 
 
+@pytest.mark.campaign
 def test_a_reader_that_has_gone_is_no_error_message(tmp_path):
     reading_end, writing_end = os.pipe()
     os.close(reading_end)

@@ -148,6 +148,7 @@ def test_appending_keeps_the_metadata_flat():
     assert len(replaycli.open(whole).metadata.history) == 6 + 5
 
 
+@pytest.mark.campaign
 def test_an_input_that_comes_again_adds_no_metadata(monkeypatch):
     monkeypatch.setattr(buffer_module, "MOST_BLOCK_ROWS", 512)
     whole = merge(*(stored(f"{seed}.h5", seed, {"seed": seed}, {"rewards": {"by": seed}}) for seed in (0, 1)))
@@ -205,6 +206,7 @@ def test_a_loop_of_links_among_the_inputs_is_refused():
         merge("a.h5")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("one", "other", "same"),
     [(30, 30.0, True), ([1, 2], np.float32([1, 2]), True), (30, 30.5, False), (2**53 + 1, 2.0**53, False)],

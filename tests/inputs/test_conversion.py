@@ -42,6 +42,7 @@ def test_a_later_format_is_not_read_as_another_tool_s(malformed, tmp_path):
         open_malformed(malformed, replaycli.Reporter()).__enter__()
 
 
+@pytest.mark.campaign
 def test_a_command_on_our_own_file_loads_no_reader(tmp_path):
     code = "import sys, replaycli; replaycli.inspect(sys.argv[1]); assert 'replaycli.sources' not in sys.modules"
     subprocess.run([sys.executable, "-c", code, write_rows(tmp_path / "ours.h5", make_rows())], cwd=ROOT, check=True)

@@ -258,7 +258,7 @@ def test_unlike_partition_rules_can_be_given_one():
     assert_reads([paths[0], "alike.h5"], [0, 1])
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("mapped", [True, False])
 def test_source_ids_are_numbered_as_by_merge(mapped):
     paths = [ours(f"{seed}.h5", seed, values={"seed": seed}) for seed in range(4)]

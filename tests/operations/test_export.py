@@ -72,6 +72,7 @@ def test_refusals_name_the_cause_and_write_nothing(tmp_path, rows, flags, words)
     assert words in result.stderr
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     "flags",
     [

@@ -110,6 +110,7 @@ def test_x_runs_across_and_y_up_and_unvisited_cells_are_grey(tmp_path):
     assert len(unvisited) > 1.5 * len(rarest)
 
 
+@pytest.mark.campaign
 @pytest.mark.usefixtures("any_picture")
 def test_vector_formats_and_the_csv_beside_them(source):
     odd_name = shutil.copy(source, source.with_name("$\\x$\x1b.h5"))
@@ -119,6 +120,7 @@ def test_vector_formats_and_the_csv_beside_them(source):
     assert replaycli.heatmap(source, source.with_name("map.PDF")).picture.read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [

@@ -38,6 +38,7 @@ def test_a_mean_for_each_cell_leaves_out_values_that_are_not_finite():
     assert drawn.non_finite == 1
 
 
+@pytest.mark.campaign
 def test_files_share_their_bins_and_colours_and_a_difference_is_of_shares():
     drawn = replaycli.heatmap(["a.h5", "b.h5"], bins=4, diff=True)
     both = np.concatenate([ROWS["observations"], OTHER["observations"]]).astype(float)

@@ -66,6 +66,7 @@ def test_chosen_fields_images_and_values_that_are_not_finite():
     assert "2 in `odd name`" in reporter.warnings[0]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("rows", "options", "error", "words"),
     [

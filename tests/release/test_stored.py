@@ -31,6 +31,7 @@ def test_a_pickled_buffer_has_its_rows_and_metadata(release, name, tmp_path):
         stored.assert_as_frozen(stored.observe_file(buffer), case["seen"])
 
 
+@pytest.mark.sweep(16)
 @pytest.mark.parametrize(**stored.cases("samplers"))
 def test_a_pickled_sampler_draws_what_the_original_drew_next(release, name, tmp_path):
     case = release.expected["samplers"][name]
@@ -41,6 +42,7 @@ def test_a_pickled_sampler_draws_what_the_original_drew_next(release, name, tmp_
         stored.assert_as_frozen(stored.observe_sampler(sampler), case["seen"])
 
 
+@pytest.mark.sweep(16)
 @pytest.mark.parametrize(**stored.cases("states"))
 def test_a_sampler_with_a_stored_state_draws_what_the_original_drew_next(release, name, tmp_path):
     case = release.expected["states"][name]

@@ -53,6 +53,7 @@ def test_many_updates_leave_no_drift(turns):
     assert_frequencies(tree.draw(rng, 5000, replace=True), masses)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("tiny_slots", [0, 2000])
 def test_without_replacement_is_one_draw_after_another(tiny_slots):
     rng, masses = np.random.default_rng(0), np.array([1.0, 2, 5])

@@ -47,7 +47,7 @@ def test_finished_buffers(tmp_path, monkeypatch, block_rows, seed):
         assert assert_draws_every_window(replaycli.UniformSampler(buffer, window=window, **ALL), window)
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("environments", [0, 3])
 @pytest.mark.parametrize("kind", LIVE)
 def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
@@ -69,7 +69,7 @@ def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
     assert found > 20
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("block_rows", [7, 1, 1 << 16])
 @pytest.mark.parametrize("options", [{}, {"evict": "episodes"}, {"partition_capacity": 50}], ids=str)
 def test_terminals_inside_episodes_end_windows_alike_finished_and_live(tmp_path, monkeypatch, options, block_rows):

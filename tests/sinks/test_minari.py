@@ -118,6 +118,7 @@ def test_an_export_of_release_0_1_is_read_with_its_history():
     assert json.loads(metadata["source/data/metadata/replaycli_history"])[-1]["command"] == "export"
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("output", "metadata", "flags", "expected"),
     [

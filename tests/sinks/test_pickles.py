@@ -30,6 +30,7 @@ def test_the_default_is_a_list_of_five_slots(tmp_path):
     assert reporter.warnings == ["left out costs; --map can give each a slot"]
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("dtype", ["?", "i1", "u2", "i4", "i8", "u8", "f2", "f4", "f8"])
 def test_numbers_keep_their_type(tmp_path, dtype):
     rows = clean()

@@ -64,6 +64,7 @@ def test_a_file_size_limit_is_a_clear_error(tmp_path, share, promised):
     assert contents(tmp_path) == before
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("command", "output", "options", "blamed"),
     [

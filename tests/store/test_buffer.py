@@ -45,6 +45,7 @@ def test_indexing_is_numpy_s(buffer, key):
     assert_same_rows(buffer[key], rows_at(key))
 
 
+@pytest.mark.sweep(9)
 @pytest.mark.parametrize(
     ("key", "words"),
     [

@@ -15,7 +15,7 @@ def rows():
     return make_rows([3000, 2001], width=100)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("storage", [{}, {"rows": None}, {"compression": "lzf"}])
 def test_long_and_short_reads_give_the_rows(tmp_path, rows, storage):
     with replaycli.open(write_rows(tmp_path / "a.h5", rows, **storage)) as buffer:

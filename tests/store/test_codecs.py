@@ -25,7 +25,7 @@ def frame_rows(lengths=(150, 120)):
     return rows | {"observations": frames[:-1], "next_observations": frames[1:]}
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("count_known", [True, False])
 @pytest.mark.parametrize("compression", CODECS)
 @pytest.mark.parametrize(
@@ -128,6 +128,7 @@ def test_an_unknown_compression(tmp_path):
         write_rows(tmp_path / "a.h5", make_rows(), compression="zip")
 
 
+@pytest.mark.campaign
 def test_without_the_zstd_extra_the_error_says_what_to_install(tmp_path):
     code = """
 import sys

@@ -162,7 +162,7 @@ def test_an_integer_with_unused_bits_is_not_mapped(tmp_path):
     assert_reads_back(path, rows)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("count", [1, 63, 64, 65, 1003, 20_000])
 def test_a_known_row_count_lays_every_field_end_to_end(tmp_path, count):
     rows = varied_rows([count])

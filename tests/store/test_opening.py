@@ -59,6 +59,7 @@ def test_a_damaged_chunk_of_a_compressed_field(path):
     assert_refused(path, "damaged")
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("name", "values", "words"),
     [

@@ -32,7 +32,7 @@ def repaired(path, **options):
         return buffer[:]
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("case", planting.cases(ROLLOUTS, 120), ids=lambda case: "-".join([case[0].stem, *case[1:3]]))
 def test_the_result_is_the_truth_or_the_input(tmp_path, case):
     assert set(planting.outcomes(tmp_path, *case)) <= {"truth", "input"}

@@ -20,7 +20,7 @@ def scans(buffer, spans):
     return [scan_rows(baseline, buffer, range(*span), replaycli.Reporter()) for span in spans]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_ranges_combine_exactly_wherever_they_are_cut(tmp_path, fault):
     with replaycli.open(write_rows(tmp_path / "data.h5", FAULTS[fault][2])) as buffer:

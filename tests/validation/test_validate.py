@@ -152,7 +152,7 @@ def test_one_flipped_byte_is_found(tmp_path, name):
     assert first["message"].endswith(name)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("damage", ["no timeouts", "float flags", "rule", "ids", "steps"])
 def test_a_breach_of_the_format_is_an_error_that_repair_mends(tmp_path, damage):
     rows = clean()

@@ -22,6 +22,7 @@ def test_empty_arrays_are_kept(tmp_path, read):
     assert (costs.shape, costs.dtype) == ((0, 3), np.float32)
 
 
+@pytest.mark.campaign
 def test_records_with_many_fields(tmp_path, read):
     np.save(tmp_path / "a.npy", np.ones(2, [(f"field_{number}", "f4") for number in range(600)]))
     assert read(tmp_path / "a.npy")["field_599"].tolist() == [1, 1]

@@ -44,6 +44,7 @@ def test_nesting():
         assert load({key: 1}) == {key: 1}
 
 
+@pytest.mark.campaign
 def test_sharing():
     key = tuple(range(20_000))
     tables = [{key: number} for number in range(60)]

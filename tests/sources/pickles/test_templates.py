@@ -67,6 +67,7 @@ def test_lookalikes_and_odd_rows(protocol):
     assert_same(load_pickle(io.BytesIO(pickle.dumps(rows, protocol))), rows)
 
 
+@pytest.mark.campaign
 def test_each_pickle_has_its_own_templates():
     parts = [transitions(False, dtype="f4"), transitions(False, dtype="i4")]
     loaded = load_pickles(io.BytesIO(b"".join(pickle.dumps(rows, 4) for rows in parts)))

@@ -43,7 +43,7 @@ def test_closing_gives_an_ordinary_file_that_remembers_its_rules(path):
     assert [step["command"] for step in replaycli.open(path).metadata.history] == ["create", "append"]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("closed", [True, False])
 @pytest.mark.parametrize("capacity", [10, 20])
 def test_resuming_leaves_the_interrupted_episode_a_fragment(path, closed, capacity):

@@ -174,6 +174,7 @@ def test_a_handler_cannot_add_in_the_middle_of_an_add(tmp_path):
         assert numbers_in(put(live, [2])) == [0, 2]
 
 
+@pytest.mark.campaign
 def test_an_exit_handler_can_close(tmp_path):
     program = (
         "import atexit, sys, replaycli; from tests.store.live.support import put; "

@@ -71,7 +71,7 @@ def test_a_written_folder_reads_as_the_single_file(tmp_path, compression, mapped
     assert_same_rows(*batches)
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("held_bytes", [0, 1 << 20])
 @pytest.mark.parametrize("block", [1, 7, 19, 94])
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def rows_in(path):
         return buffer[:]
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize(("command", "options"), EDITS)
 def test_kept_shards_hold_what_one_file_would(command, options):
     edit, reporters = getattr(replaycli, command), [replaycli.Reporter(), replaycli.Reporter()]
@@ -119,6 +119,7 @@ def test_validate_names_every_bad_shard():
         assert [message[:21] for message in messages] == [f"shards/shard-0000{number}.h5" for number in (1, 4, 5)]
 
 
+@pytest.mark.campaign
 def test_converted_runs_open_as_one_dataset():
     sources = [Path("runs/2/buffer.pkl"), Path("runs/10/buffer.pkl"), Path("runs/last.pkl")]
     for seed, path in enumerate(sources):
