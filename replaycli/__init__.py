@@ -1,7 +1,7 @@
 """Convert, inspect, edit and sample offline reinforcement-learning replay datasets.
 
 The names here are the public library; the modules behind them may move. Each is imported on first use, so that the
-command line starts quickly. To make a name public, give it a line for type checkers and a place in `_HOMES`.
+command line starts quickly. To make a name public, add it to each of the three lists.
 """
 
 from importlib import import_module
@@ -125,9 +125,68 @@ _HOMES = {
 }
 _MODULES = {name: module for module, names in _HOMES.items() for name in names}
 
+# Spelled out for type checkers. A star import must not shadow the built-ins `open`, `filter` and `set`.
+__all__ = [
+    "Assignment",
+    "Buffer",
+    "ClusterError",
+    "Conversion",
+    "Edited",
+    "Episodes",
+    "ExpressionError",
+    "Field",
+    "FieldStats",
+    "FileBuffer",
+    "FormatError",
+    "FrameStack",
+    "Heatmap",
+    "InputError",
+    "LayoutError",
+    "Limits",
+    "LiveBuffer",
+    "Metadata",
+    "NStep",
+    "Outcome",
+    "OutputError",
+    "Panel",
+    "PartitionedSampler",
+    "Plot",
+    "PrioritizedSampler",
+    "ReplayError",
+    "Reporter",
+    "Result",
+    "RowIndexError",
+    "Sampled",
+    "Sampler",
+    "SamplingError",
+    "ShardedBuffer",
+    "Snapshot",
+    "Steps",
+    "StrictError",
+    "UniformSampler",
+    "UsageError",
+    "Window",
+    "Written",
+    "__version__",
+    "convert",
+    "convert_many",
+    "create",
+    "export",
+    "heatmap",
+    "inspect",
+    "limits",
+    "merge",
+    "noise",
+    "normalize",
+    "plot",
+    "repair",
+    "sample",
+    "split",
+    "subsample",
+    "validate",
+]
+
 if not TYPE_CHECKING:
-    # A star import must not shadow the built-ins of the same names.
-    __all__ = ["__version__", *(name for name in _MODULES if name not in ("open", "filter", "set"))]
 
     def __getattr__(name: str) -> object:
         if name not in _MODULES:

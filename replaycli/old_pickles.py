@@ -11,7 +11,12 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+# The key of a sampler's private parts in its state. It is no identifier, so no subclass has such an attribute.
+SAMPLER_PARTS = "replaycli parts"
+
 GONE = {
+    "replaycli.operations.editing",
+    "replaycli.plots.maps",
     "replaycli.sampling.births",
     "replaycli.sampling.chains",
     "replaycli.sampling.extremes",
@@ -23,6 +28,7 @@ GONE = {
     "replaycli.store.shard_sets",
     "replaycli.store.shards",
 }
+NOW_PUBLIC = ("Edited", "Heatmap", "Panel", "ShardedBuffer")
 KEPT = {
     "replaycli.expressions.expression": ["Expression"],
     "replaycli.sampling.finished": ["FinishedPopulation"],
@@ -65,7 +71,7 @@ def upgrade_sampler(state: dict[str, Any]) -> dict[str, Any]:
         return state
     stream, population = state["_stream"], state["_population"]
     replaced = ("_criteria", "_stream", "_population", "_layout", "_unsettled")
-    return {name: value for name, value in state.items() if name not in replaced} | {
+    parts = {
         "criteria": vars(state["_criteria"]),
         "stream": {
             "generator": stream["generator"].bit_generator.state,
@@ -76,6 +82,7 @@ def upgrade_sampler(state: dict[str, Any]) -> dict[str, Any]:
         # The population of a live buffer was pickled as a call of a function that is gone.
         "index": None if isinstance(population, Record | None) else _index_of(vars(population)),
     }
+    return {name: value for name, value in state.items() if name not in replaced} | {SAMPLER_PARTS: parts}
 
 
 def upgrade_schedule(schedule: object) -> dict[str, Any]:
@@ -112,4 +119,4 @@ class _GoneModules:
 def _old_name(name: str) -> object:
     if name.startswith("__"):
         raise AttributeError(name)
-    return getattr(sys.modules["replaycli"], name) if name == "ShardedBuffer" else Record
+    return getattr(sys.modules["replaycli"], name) if name in NOW_PUBLIC else Record

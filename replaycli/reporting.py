@@ -35,6 +35,9 @@ class Reporter:
     raises `StrictError`, before any output appears.
     """
 
+    # For a subclass whose constructor does not call this one.
+    strict = False
+
     def __init__(self, *, strict: bool = False) -> None:
         self.strict = strict
         self.notes: list[str] = []

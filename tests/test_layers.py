@@ -6,6 +6,7 @@ import pkgutil
 import re
 import subprocess
 import sys
+from functools import cache
 
 import pytest
 
@@ -28,10 +29,15 @@ LEVELS = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 PACKAGE = ROOT / "replaycli"
 
 
+@cache
+def tree_of(path):
+    return ast.parse(path.read_text(encoding="utf-8"))
+
+
 def imports_of(path):
     """The dotted name of all that a file imports, inside functions too."""
     package = path.relative_to(ROOT).parent.parts
-    for node in ast.walk(TREES[path]):
+    for node in ast.walk(tree_of(path)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -71,13 +77,17 @@ def foreign_private_names(tree):
     return [ast.unparse(node) for node in attributes if node.attr not in defined and ast.unparse(node.value) not in own]
 
 
-TREES = {path: ast.parse(path.read_text(encoding="utf-8")) for path in sorted(PACKAGE.rglob("*.py"))}
-MODULES = set(map(dotted, TREES))
-IMPORTS = [(path, name) for path in TREES for name in imports_of(path)]
+FILES = sorted(PACKAGE.rglob("*.py"))
+MODULES = set(map(dotted, FILES))
+
+
+@cache
+def all_imports():
+    return [(path, name) for path in FILES for name in imports_of(path)]
 
 
 def offenders(rule):
-    return [f"{path.relative_to(ROOT)} imports {name}" for path, name in IMPORTS if rule(part_of(path), name)]
+    return [f"{path.relative_to(ROOT)} imports {name}" for path, name in all_imports() if rule(part_of(path), name)]
 
 
 def test_every_part_has_a_layer():
@@ -92,7 +102,7 @@ def test_nothing_imports_from_above():
 def test_no_import_goes_in_a_circle(unit):
     """Imports inside functions, and those for type checkers, count too."""
     needs = {}
-    for path, name in IMPORTS:
+    for path, name in all_imports():
         own = unit(dotted(path))
         needs.setdefault(own, set()).update({unit(name)} - {own, None})
     order = list(graphlib.TopologicalSorter(needs).static_order())
@@ -109,7 +119,7 @@ def test_no_module_imports_a_private_name_of_another():
 
 def test_no_module_reaches_into_another_s_objects():
     assert foreign_private_names(ast.parse("class A:\n def f(self, b): self._x = b._x + b._y")) == ["b._y"]
-    assert [f"{dotted(path)}: {name}" for path, tree in TREES.items() for name in foreign_private_names(tree)] == []
+    assert [f"{dotted(path)}: {name}" for path in FILES for name in foreign_private_names(tree_of(path))] == []
 
 
 def test_only_the_store_writes_format_1():

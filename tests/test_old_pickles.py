@@ -44,13 +44,13 @@ def test_a_pickle_names_only_public_classes_and_draws_on(buffer, make):
             return super().find_class(module, name)
 
     sampler, named = make(buffer), set()
-    batch = sampler.sample(8)
+    batch, sampler.index = sampler.sample(8), 5
     if "weights" in batch and sampler.alpha is not None:
         sampler.update(batch["indices"], np.arange(8.0))
     assert buffer.metadata.history and len(buffer.episode(0)["rewards"])
     copy = Unpickler(io.BytesIO(pickle.dumps(sampler))).load()
     ours = {(module, name) for module, name in named if module.startswith("replaycli")}
-    assert len(ours) >= 3
+    assert (len(ours) >= 3, copy.index) == (True, 5)
     assert all(module == "replaycli" and name in replaycli.__all__ for module, name in ours), ours
     assert_same_rows(copy.sample(8), sampler.sample(8))
 

@@ -116,6 +116,7 @@ def test_type_checkers_see_the_same_names():
     block = next(node for node in tree.body if isinstance(node, ast.If))
     typed = {alias.asname: node.module for node in block.body for alias in node.names}
     assert typed == {name: f"replaycli.{module}" for name, module in replaycli._MODULES.items()}
+    assert set(typed) ^ set(replaycli.__all__) == {"__version__", "open", "filter", "set"}
 
 
 @pytest.mark.parametrize("name", [name for name, value in PUBLIC.items() if inspect.isfunction(value)])
@@ -143,6 +144,9 @@ def call(name, source, **options):
 def test_a_result_has_the_notes_and_warnings_that_a_reporter_gets(name, tmp_path, monkeypatch):
     class Listener(replaycli.Reporter):
         note = warn = staticmethod((heard := []).append)
+
+        def __init__(self):
+            pass
 
     monkeypatch.chdir(tmp_path)
     first, second = (write_rows(f"{seed}.h5", make_rows(seed=seed)) for seed in (0, 1))
@@ -203,3 +207,31 @@ def test_an_open_buffer_is_never_taken_for_the_file_that_replaced_it(tmp_path):
             with pytest.raises(replaycli.InputError, match="has changed since it was opened"):
                 replaycli.subsample(source, tmp_path / "out.h5", size=3)
         assert_same_rows(buffer[:], make_rows())
+
+
+def test_an_open_buffer_of_some_shards_does_not_replace_them_all(tmp_path):
+    folder = write_rows(tmp_path / "shards", make_rows(), shard_size=10)
+    with replaycli.open(folder / "shard-00000.h5") as part, pytest.raises(replaycli.OutputError, match="only some"):
+        replaycli.noise(part, folder, std=1, shard_size=10, force=True)
+    with replaycli.open(folder) as whole:
+        assert_same_rows(whole[:], make_rows())
+
+
+def test_an_open_buffer_is_found_from_another_folder(opened, tmp_path, monkeypatch):
+    other, size = write_rows(tmp_path / "b.h5", make_rows(seed=2)), replaycli.inspect("a.h5")["bytes"]
+    (tmp_path / "else").mkdir()
+    monkeypatch.chdir("else")
+    write_rows("a.h5", make_rows((3, 4)))
+    assert replaycli.inspect(opened)["bytes"] == size
+    assert replaycli.subsample(opened, size=3).path.parent == tmp_path
+    assert replaycli.validate([opened, other])["rows"] == 66
+    assert [outcome.conversion.rows for outcome in replaycli.convert_many(opened, "converted")] == [33]
+    with pytest.raises(replaycli.ReplayError, match=r"would replace|set of shards|being written|writer"):
+        replaycli.sample(opened, tmp_path / opened.shards[0], batch_size=2, force=True)
+    assert_same_rows(opened[:], make_rows())
+
+
+def test_an_open_buffer_that_lacks_a_shard_gets_the_warning(tmp_path):
+    (write_rows(tmp_path / "shards", make_rows(), shard_size=5) / "shard-00001.h5").unlink()
+    with replaycli.open(tmp_path / "shards" / "*.h5") as buffer:
+        assert "lacks shard-00001.h5" in replaycli.inspect(buffer)["warnings"][0]

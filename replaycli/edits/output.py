@@ -93,7 +93,7 @@ def save_edit(destination: Destination, buffer: Buffer, plan: Plan, metadata: Me
         part = plan.within(rows.start, rows.stop)
         return partial(_shard_blocks, part, watched), part.rows
 
-    def conclude(metadata: Metadata, shards: Iterable[_PassRecord]) -> Metadata:
+    def final_metadata(metadata: Metadata, shards: Iterable[_PassRecord]) -> Metadata:
         record = _PassRecord()
         for shard in shards:
             record.verifier.mismatches |= shard.verifier.mismatches
@@ -109,7 +109,7 @@ def save_edit(destination: Destination, buffer: Buffer, plan: Plan, metadata: Me
         compression=destination.compression or kept_compression(buffer),
         force=destination.force,
         reporter=reporter,
-        conclude=conclude,
+        final_metadata=final_metadata,
     )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
@@ -149,7 +149,7 @@ def save_parts(
             shard_size=destination.shard_size,
             force=destination.force,
             reporter=reporter,
-            conclude=partial(record.report, first, [one for own in watched for one in own], reporter),
+            final_metadata=partial(record.report, first, [one for own in watched for one in own], reporter),
         )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
@@ -192,7 +192,7 @@ class _PassRecord:
 
     def report(self, plan: Plan, watched: list[WatchedRule], reporter: Reporter, metadata: Metadata) -> Metadata:
         """Report what the pass found, and give the metadata with any checksum mismatches on record."""
-        metadata = self.verifier.conclude(metadata, reporter)
+        metadata = self.verifier.final_metadata(metadata, reporter)
         plan.report(self.counts, reporter)
         report_changes(watched, self.counts, plan.intended, reporter)
         return metadata

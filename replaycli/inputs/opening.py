@@ -37,9 +37,9 @@ def open_input(
     inputs' own, which then need not agree.
     """
     if isinstance(path, Buffer):
-        with frozen_copy(path) as buffer:
+        with frozen_copy(path) as buffer, protecting_inputs(buffer.shards):
             if isinstance(buffer, ShardedBuffer):
-                buffer.join_metadata(reporter, rule)
+                _join(buffer, reporter, rule)
             yield buffer
         return
     opening.check_unreplaced(path)
@@ -68,10 +68,7 @@ def open_input(
         else:
             sets = {folder: found.ours for folder, found in folders.items()}
             buffer = stack.enter_context(open_shards(dataset_name(path), list(shown_as), sets, shown_as=shown_as))
-            reporter.note(f"reading {buffer.path} as one dataset of {counted(len(buffer.shards), 'file')}")
-            if lack := missing_shards(buffer.labels):
-                reporter.warn(f"{buffer.path} {lack}")
-            buffer.join_metadata(reporter, rule)
+            _join(buffer, reporter, rule)
         yield buffer
 
 
@@ -91,9 +88,17 @@ def format_breach(source: Sources) -> FormatError | None:
     return None
 
 
+def _join(buffer: ShardedBuffer, reporter: Reporter, rule: str | None) -> None:
+    """Say that several files are one dataset, and join their metadata."""
+    reporter.note(f"reading {buffer.path} as one dataset of {counted(len(buffer.shards), 'file')}")
+    if lack := missing_shards(buffer.labels):
+        reporter.warn(f"{buffer.path} {lack}")
+    buffer.join_metadata(reporter, rule)
+
+
 def _folder_members(folder: Path, found: FolderFiles, known: Fingerprints, reporter: Reporter) -> list[Path]:
     """The files to read in a folder that has some of ours. The rest are named, with a warning if they hold rows."""
-    others = [*found.namesakes, *(file for file in found.others if not is_hdf5_name(file))]
+    others = [*found.same_stem, *(file for file in found.others if not is_hdf5_name(file))]
     # Of checkpoint_1.pt to checkpoint_99.pt, one is tried, unless it only repeats one of ours.
     alike: dict[str, list[Path]] = {}
     for file in others:

@@ -104,8 +104,8 @@ def convert(
             reporter.note(note)
         for warning in sentences(found.facts, WARNINGS):
             reporter.warn(warning)
-        conclude = partial(verifier.conclude, reporter=reporter)
-        written = None if dry_run else converter.write(target, reporter, conclude=conclude, **writing)
+        final_metadata = partial(verifier.final_metadata, reporter=reporter)
+        written = None if dry_run else converter.write(target, reporter, final_metadata=final_metadata, **writing)
     return Conversion(found.description, found.mapping, found.fields, found.rows, written)
 
 

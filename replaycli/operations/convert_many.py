@@ -21,7 +21,7 @@ from replaycli.store import opening
 from replaycli.store.checksums import file_checksum
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import history_step
-from replaycli.store.paths import OneSource, PathLike, dataset_name, hdf5_files_in
+from replaycli.store.paths import ONE_SOURCE, OneSource, PathLike, dataset_name, hdf5_files_in
 from replaycli.store.sharding.labels import label_at, missing_shards, of_one_set, shard_name
 from replaycli.store.sharding.sets import parse_shard_size
 
@@ -42,7 +42,7 @@ class Outcome(Result):
 
 @operation
 def convert_many(
-    sources: Iterable[OneSource],
+    sources: OneSource | Iterable[OneSource],
     folder: PathLike | None = None,
     *,
     map: str | None = None,
@@ -70,7 +70,7 @@ def convert_many(
     A failure is returned in its outcome, not raised. `jobs` or `scheduler` shares the files among Dask workers.
     """
     options = {name: value for name, value in locals().items() if name not in OWN_ARGUMENTS}
-    reporter, sources = reporter or Reporter(), list(sources)
+    reporter, sources = reporter or Reporter(), [sources] if isinstance(sources, ONE_SOURCE) else list(sources)
     opening.check_unreplaced(sources)
     paths = list({os.path.abspath(dataset_name(one)): dataset_name(one) for one in sources}.values())  # noqa: PTH100
     if not paths:

@@ -99,8 +99,8 @@ def _is_our_csv(table: Path, picture: Path) -> bool:
         file.seek(0)
         own = digest_of(file)
     # map.png and map.pdf share map.csv.
-    namesakes = list(filter(os.path.isfile, (table.parent / f"{table.stem}.{ending}" for ending in PICTURE_FORMATS)))
-    digests = {digest for one in (picture, *namesakes) for digest in _digests_in(one)}
+    same_stem = list(filter(os.path.isfile, (table.parent / f"{table.stem}.{ending}" for ending in PICTURE_FORMATS)))
+    digests = {digest for one in (picture, *same_stem) for digest in _digests_in(one)}
     if sys.platform == "linux":
         with suppress(OSError):
             digests.add(os.getxattr(table, ATTRIBUTE).decode("latin-1"))
@@ -108,7 +108,7 @@ def _is_our_csv(table: Path, picture: Path) -> bool:
         # Pictures of any name may have taken turns with one CSV.
         others = (other for ending in PICTURE_FORMATS for other in picture.parent.glob(f"*.{ending}"))
         return own in digests or any(own in _digests_in(other) for other in others)
-    times = [one.stat().st_mtime for one in namesakes]
+    times = [one.stat().st_mtime for one in same_stem]
     return not (times and table.stat().st_mtime > max(times) + MOST_SECONDS_APART) and _has_our_form(table)
 
 

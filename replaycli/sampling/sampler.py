@@ -10,13 +10,14 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from replaycli.arguments import checked_count, checked_expression
 from replaycli.errors import RowIndexError, SamplingError, UsageError
-from replaycli.old_pickles import upgrade_sampler
+from replaycli.old_pickles import SAMPLER_PARTS, upgrade_sampler
 from replaycli.public import public
 from replaycli.reporting import counted
 from replaycli.sampling.live import population_of
@@ -168,15 +169,17 @@ class Sampler(ABC):
         """Plain values, arrays, the buffer and the window: no private class, so that those stay free to change."""
         with self._lock:
             population: Population | None = self._population
-            return {name: value for name, value in vars(self).items() if name not in NOT_PICKLED} | {
+            attributes = {name: value for name, value in vars(self).items() if name not in NOT_PICKLED}
+            parts = {
                 "criteria": dict(vars(self._criteria)),
                 "stream": self._stream.pickled(),
                 "index": population and population.index(),
             }
+        return attributes | {SAMPLER_PARTS: parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(upgrade_sampler(state))
-        criteria, stream, index = (state.pop(name) for name in ("criteria", "stream", "index"))
+        criteria, stream, index = itemgetter("criteria", "stream", "index")(state.pop(SAMPLER_PARTS))
         vars(self).update(state)
         self._criteria, self._stream = Criteria(**criteria), BranchingStream.restored(self.seed, stream)
         # A buffer that was displaced refuses at the first use, so that the rest of a checkpoint loads.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, get_type_hints
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from replaycli.schema import Array, Block, is_next, root_of
 
 Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
 """Reads some fields at slots of any shape."""
+
+# How `--window` reads an option of each type. A flag is given by its name alone.
+OPTION_READERS: dict[object, Any] = {bool: {"": True}.__getitem__, int: int, float: float, str | None: str}
 
 
 class RowSuccession(Protocol):
@@ -197,15 +200,14 @@ def read_windows(
 def parse_window(text: str) -> Window:
     """A window from text such as `steps:32,pad`, `nstep:3,gamma=0.9`, `frames:4` or `episodes:5,same=task_id`."""
     kinds: dict[str, Any] = {kind._syntax.partition(":")[0]: kind for kind in Window.__subclasses__() if kind._syntax}
-    readers: dict[str, Callable[[str], object]] = {"pad": {"": True}.__getitem__, "gamma": float, "same": str}
     keyword, _, rest = text.partition(":")
     size, *options = (part.strip() for part in rest.split(","))
     try:
-        settings: dict[str, object] = {}
+        kind, settings = kinds[keyword.strip().lower().replace("framestack", "frames")], {}
         for option in options:
             name, _, value = option.partition("=")
-            settings[name] = readers[name](value)
-        window: Window = kinds[keyword.strip().lower().replace("framestack", "frames")](int(size), **settings)
+            settings[name] = OPTION_READERS[get_type_hints(kind)[name]](value)
+        window: Window = kind(int(size), **settings)
     except UsageError:
         raise
     except (KeyError, TypeError, ValueError):

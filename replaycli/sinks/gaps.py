@@ -19,7 +19,7 @@ from replaycli.expressions.names import targets_states
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Block, members
 from replaycli.store.buffer import Buffer, block_rows
-from replaycli.store.metadata import inputs_of
+from replaycli.store.metadata import inputs_of, options_of
 
 NUMBERING = ("terminals", "timeouts", "episode_ids", "episode_steps", "next_known")
 USE_NPZ = "export to npz without --map, which keeps every field as it is"
@@ -79,7 +79,7 @@ def check_succession(buffer: Buffer, counts: RowCounts, needs: Requirements, tar
         # Resets break a few links. Where most are broken, ending an episode at each would leave single steps.
         few = 2 * counts["unchained"] <= counts["pairs"]
         if not (few and truncate):
-            noised = _input_of(
+            noised = _input_of_step(
                 buffer, "noise", lambda options: not options.get("linked") and targets_states(options, buffer.fields)
             )
             raise refusal(
@@ -96,7 +96,7 @@ def check_succession(buffer: Buffer, counts: RowCounts, needs: Requirements, tar
     # A few pieces end unflagged where environments or runs meet. When most do, rows were dropped or shuffled.
     gaps = "gaps" if counts["gaps"] else "unfollowed" if counts["unfollowed"] > max(counts["flagged"], 1) else None
     if gaps and needs.consecutive and not truncate:
-        whole = _input_of(buffer, "subsample", lambda options: "by" not in options) if gaps == "gaps" else None
+        whole = _input_of_step(buffer, "subsample", lambda options: "by" not in options) if gaps == "gaps" else None
         raise refusal(
             f"can't hold gaps, since each row is paired with the next, and {buffer.path} has {rows_of(gaps, 'gap')}",
             "pass --truncate to end an episode at each",
@@ -199,10 +199,9 @@ class _RowMasks:
         self.rounded &= ~self.unchained & ~self.cut
 
 
-def _input_of(buffer: Buffer, command: str, is_at_fault: Callable[[Mapping[str, Any]], bool]) -> str | None:
-    """The file that the first such step of the history was run on."""
+def _input_of_step(buffer: Buffer, command: str, is_at_fault: Callable[[Mapping[str, Any]], bool]) -> str | None:
+    """The input of the history's first `command` step whose options pass `is_at_fault`."""
     for step in buffer.metadata.history:
-        options = step.get("options")
-        if step.get("command") == command and isinstance(options, dict) and is_at_fault(options):
+        if step.get("command") == command and is_at_fault(options_of(step)):
             return next((name for name, _ in inputs_of(step)), None)
     return None

@@ -58,6 +58,8 @@ class Buffer(ABC):
     fields: Mapping[str, Field]
     """Each field's dtype and row shape. The parts of dict or tuple observations are named `observations/KEY`."""
     _bounds: Array | None = None
+    # What the first of `shards` stood for when it was opened. Some old pickles don't say.
+    _absolute_path: Path | None = None
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -199,6 +201,9 @@ class Buffer(ABC):
     def __repr__(self) -> str:
         return f"<replaycli buffer {str(self.path)!r}: {counted(len(self), 'row')} of {listed(self.fields, 12)}>"
 
+    def _move_paths(self, folder: Path) -> None:
+        self.path = folder / self.path
+
     def _frozen_copy(self) -> Buffer:
         return copy.deepcopy(self)
 
@@ -294,4 +299,14 @@ def gatherer(buffer: Buffer, names: list[str]) -> Gather:
 
 def frozen_copy(buffer: Buffer) -> Buffer:
     """A buffer of the rows that this one has now. It does not change, and closing it leaves this one open."""
-    return buffer._frozen_copy()
+    frozen = buffer._frozen_copy()
+    frozen._move_paths(base_folder(buffer))
+    return frozen
+
+
+def base_folder(buffer: Buffer) -> Path:
+    """Where the buffer's relative paths start: `Path()`, unless the program has changed its folder since."""
+    given, absolute = buffer.shards[0], buffer._absolute_path
+    if absolute is None or absolute == given.absolute() or absolute.parts[-len(given.parts) :] != given.parts:
+        return Path()
+    return absolute.parents[len(given.parts) - 1]

@@ -30,7 +30,7 @@ class FolderFiles:
     """Files and folders of the same kind as the sources of ours."""
     outputs: list[Path] = field(default_factory=list)
     """Batches, and exports and tables with the names that a command gives them."""
-    namesakes: list[Path] = field(default_factory=list)
+    same_stem: list[Path] = field(default_factory=list)
     """Named after one of ours and newer, as an export may be, but so may another run."""
     others: list[Path] = field(default_factory=list)
 
@@ -75,7 +75,7 @@ def folder_files(folder: Path, reporter: Reporter) -> FolderFiles:
         elif file.suffix == ".npz" and _is_batch(file):
             found.outputs.append(file)
         elif any(stem in stems and _is_older(stems[stem], file) for stem in _stems(file)):
-            (found.outputs if Path(file.stem).suffix in OUTPUT_ENDINGS else found.namesakes).append(file)
+            (found.outputs if Path(file.stem).suffix in OUTPUT_ENDINGS else found.same_stem).append(file)
         else:
             (found.unconverted if alike else found.others).append(file)
     return found

@@ -37,7 +37,7 @@ class FileBuffer(Buffer):
 
     def __init__(self, path: Path, *, mapped: bool = True) -> None:
         self.path = path
-        self._absolute_path = path.absolute()
+        self._absolute_path: Path = path.absolute()
         self._mapped = mapped
         self._open: _OpenFile | None = _OpenFile(path, path, mapped)
         self._stamp = self._open.stamp

@@ -15,8 +15,15 @@ from replaycli.public import checks_arguments
 from replaycli.reporting import Reporter, listed
 from replaycli.store.buffer import Buffer, frozen_copy
 from replaycli.store.dataset_files import folder_files, is_replaycli_file, without_repeats
+from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
-from replaycli.store.live.snapshot import close_when_collected, finished_copy, open_finished_or_live, open_snapshot
+from replaycli.store.live.snapshot import (
+    Snapshot,
+    close_when_collected,
+    finished_copy,
+    open_finished_or_live,
+    open_snapshot,
+)
 from replaycli.store.paths import PathLike, Sources, dataset_name, hdf5_files_in, is_hdf5_name, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import ShardLabel, label_at, missing_shards
@@ -91,10 +98,13 @@ def open(
 
 
 def check_unreplaced(sources: Sources) -> None:
-    """The open buffers in a list are read through their paths, so refuse one whose path leads to other rows by now."""
+    """The open buffers in a list are read through their paths, so refuse one whose path leads to other rows by now.
+
+    A live buffer is meant to change, and keeps its path up to date.
+    """
     for buffer in sources if isinstance(sources, list | tuple) else ():
-        if isinstance(buffer, Buffer):
-            with frozen_copy(buffer) as held, open(buffer.shards) as found:
+        if isinstance(buffer, FileBuffer | ShardedBuffer | Snapshot):
+            with frozen_copy(buffer) as held, open(held.shards) as found:
                 if held.checksum != found.checksum:
                     raise InputError(f"{buffer.path} has changed since it was opened; open it again")
 

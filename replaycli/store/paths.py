@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from replaycli.errors import InputError, UsageError, cause_of
-from replaycli.store.buffer import Buffer
+from replaycli.store.buffer import Buffer, base_folder
 
 PathLike: TypeAlias = str | os.PathLike[str]
 OneSource: TypeAlias = PathLike | Buffer
@@ -32,7 +32,7 @@ def named_paths(sources: Sources) -> list[Path]:
     paths: list[Path] = []
     for item in items:
         if isinstance(item, Buffer):
-            paths += item.shards
+            paths += map(base_folder(item).joinpath, item.shards)
         elif isinstance(item, str | os.PathLike):
             paths += _matches(Path(item)) if is_glob(Path(item)) else [Path(item)]
         else:
@@ -97,7 +97,7 @@ def dataset_name(sources: Sources) -> Path:
     if isinstance(sources, str | os.PathLike):
         return Path(sources)
     if isinstance(sources, Buffer):
-        return sources.path
+        return base_folder(sources) / sources.path
     names = sorted({str(path) for path in named_paths(sources)})
     if len(names) == 1:
         return Path(names[0])

@@ -64,7 +64,7 @@ class Verifier:
                 changed = [name for name in differing if compute_checksum(file, name) != stored[name]]
                 self.mismatches[file.path] = changed + [name for name in stored if name not in file.fields]
 
-    def conclude(self, metadata: Metadata, reporter: Reporter) -> Metadata:
+    def final_metadata(self, metadata: Metadata, reporter: Reporter) -> Metadata:
         """Warn of what has not matched since the last call, and give the metadata with all of it on record."""
         fresh = [
             f"{listed(names)} in {path}"
@@ -81,11 +81,11 @@ class Verifier:
 
 
 def verify_fields(buffer: Buffer, names: Iterable[str], metadata: Metadata, reporter: Reporter) -> Metadata:
-    """Check these fields in a pass of their own, and `conclude`. It is for a writer that needs its history first."""
+    """`Verifier.final_metadata` after a pass over these fields, for a writer that needs its history first."""
     verifier = Verifier()
     for _ in with_progress(verifier.blocks(buffer, names), reporter, "checksums", len(buffer)):
         pass
-    return verifier.conclude(metadata, reporter)
+    return verifier.final_metadata(metadata, reporter)
 
 
 def with_mismatches(metadata: Metadata, mismatches: Mapping[Path, Sequence[str]]) -> Metadata:

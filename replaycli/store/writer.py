@@ -66,13 +66,13 @@ def write_buffer(
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
-    conclude: Callable[[Metadata], Metadata] = lambda metadata: metadata,
+    final_metadata: Callable[[Metadata], Metadata] = lambda metadata: metadata,
 ) -> Written:
     """Write the blocks to `path`, whole or not at all. Give `rows` where it is known: see `write_file`.
 
     With `shard_size`, a number of rows or a size such as `500MB`, `path` is a folder. That and the compression are
-    added to the options of the history's last step. `conclude` is called after the last block and before the output
-    appears, and gives the metadata with whatever the blocks have shown.
+    added to the options of the history's last step. `final_metadata` is called after the last block and before
+    the output appears, and gives the metadata with whatever the blocks have shown.
     """
     check_destination(path, force=force, compression=compression, shard_size=shard_size)
     metadata = with_storage_options(metadata, compression, shard_size)
@@ -80,14 +80,14 @@ def write_buffer(
     blocks = with_progress(blocks, reporter or Reporter(), "writing", rows)
     if shard_size is None:
         with atomic_output(path, force=force) as draft:
-            file = write_file(draft, fields, blocks, rows, compression, lambda: conclude(metadata))
+            file = write_file(draft, fields, blocks, rows, compression, lambda: final_metadata(metadata))
         return Written(path, file.rows, in_standard_order(fields), file.checksum)
     with atomic_shard_folder(path, force=force) as folder:
         shards = [
             write_file(folder / shard_name(number), fields, pieces, count, compression, lambda: metadata)
             for number, (pieces, count) in enumerate(cut_into_shards(blocks, shard_size, fields))
         ]
-        written = finish_shards(folder, shards, fields, metadata, conclude(metadata))
+        written = finish_shards(folder, shards, fields, metadata, final_metadata(metadata))
         _check_count(rows, written.rows)
     return replace(written, path=path)
 

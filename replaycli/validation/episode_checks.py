@@ -51,7 +51,7 @@ class Lengths:
         """Whether there are several timeouts, and all come at a length that no episode passes."""
         return 2 <= self.timeout[self.longest] == self.timeout.total()
 
-    def cut_short(self, added: int) -> bool:
+    def has_early_timeouts(self, added: int) -> bool:
         """Whether most timeouts come at one limit, but more come earlier than the `added` ones explain."""
         at_limit = self.timeout[self.longest]
         return 0 < self.timeout.total() - at_limit - added <= at_limit / 2
@@ -73,7 +73,10 @@ class Lengths:
 def episode_findings(
     baseline: Baseline, lengths: Lengths, duplicates: RowCount, *, goal_at_limit: bool
 ) -> Iterator[Finding]:
-    """Some may count nothing. `goal_at_limit` says that rewards stand out at the terminals of the longest episodes."""
+    """The findings about whole episodes, including those with a count of 0.
+
+    `goal_at_limit` says that rewards stand out at the terminals of the longest episodes.
+    """
     yield _check_duplicate_episodes(baseline, duplicates)
     # Lengths mean nothing while it is in doubt where episodes end.
     if baseline.skipped - {"borrowed_next"}:

@@ -47,7 +47,9 @@ def run_checks(buffer: Buffer, reporter: Reporter, asked: Collection[str] = ()) 
             baseline = replace(baseline, gapped=True)
             continue
         unasked = (one for one in findings if one.check in FLAG_CHECKS and one.check not in asked)
-        if (first := next(filter(None, (_if_unmended(one, scan, scan_with) for one in unasked)), None)) is None:
+        if (
+            first := next(filter(None, (_left_by_default_repair(one, scan, scan_with) for one in unasked)), None)
+        ) is None:
             return scan, damage + _in_order(unmended + findings)
         unmended.append(first)
         # While it is in doubt where the flags belong, nothing that rests on them can be judged.
@@ -59,7 +61,9 @@ def findings_of(scan: Scan) -> list[Finding]:
     """The findings of a scan of all rows, proved or not, in the order of `CHECKS`."""
     # Asking for the lengths counts the last episode, which may be a duplicate.
     lengths, duplicates = scan.lengths, RowCount.of(scan.episodes.duplicates())
-    of_episodes = episode_findings(scan.baseline, lengths, duplicates, goal_at_limit=bool(scan.doubts["time_limit"]))
+    of_episodes = episode_findings(
+        scan.baseline, lengths, duplicates, goal_at_limit=bool(scan.counter_evidence["time_limit"])
+    )
     return _in_order(one for one in (*_row_findings(scan), *_value_findings(scan), *of_episodes) if one.found)
 
 
@@ -111,7 +115,7 @@ def _value_findings(scan: Scan) -> Iterator[Finding]:
     sides = {
         side: bound
         for side, bound in zip(("low", "high"), scan.baseline.rewards, strict=True)
-        if scan.faults[f"undrawn {side}"] and not scan.doubts[f"undrawn {side}"]
+        if scan.faults[f"undrawn {side}"] and not scan.counter_evidence[f"undrawn {side}"]
     }
     found = sum((scan.faults[f"undrawn {side}"] for side in sides), RowCount())
     message = f"{counted(found.count, 'reward')} unlike any other, on last rows whose next observation is unknown"
@@ -124,10 +128,10 @@ def _in_extra_fields(found: RowCount, scan: Scan) -> str:
     return f"{counted(found.count, 'row')} with NaN or infinity, in {listed(names)}"
 
 
-def _if_unmended(finding: Finding, scan: Scan, scan_with: Callable[[Baseline], Scan]) -> Finding | None:
+def _left_by_default_repair(finding: Finding, scan: Scan, scan_with: Callable[[Baseline], Scan]) -> Finding | None:
     """The finding as it is reported if plain `repair` must leave it, and else None."""
     # Jumps in rows that alone have no reward may be reset rows, which end nothing.
-    may_reset = finding.check == "jumps" and 2 * scan.doubts["reset_jumps"].count > finding.found.count
+    may_reset = finding.check == "jumps" and 2 * scan.counter_evidence["reset_jumps"].count > finding.found.count
     has_period = finding.check == "jumps" and finding.flags
     if not may_reset and (has_period or _is_proved(finding.check, scan, scan_with)):
         return finding if finding.flags else None
@@ -135,34 +139,38 @@ def _if_unmended(finding: Finding, scan: Scan, scan_with: Callable[[Baseline], S
 
 
 def _is_proved(check: str, scan: Scan, scan_with: Callable[[Baseline], Scan]) -> bool:
-    baseline, lengths, doubts = scan.baseline, scan.lengths, scan.doubts[check].count
+    baseline, lengths, counter_evidence = scan.baseline, scan.lengths, scan.counter_evidence[check].count
 
     def as_stored() -> Lengths:
         return scan_with(replace(baseline, skipped=baseline.skipped | {check})).lengths
 
     if check in baseline.unproved:
         return False
-    if check in ("shifted_flags", "terminal_runs", "false_timeouts") and scan.doubts["stray"]:
+    if check in ("shifted_flags", "terminal_runs", "false_timeouts") and scan.counter_evidence["stray"]:
         return False
-    if check == "false_timeouts" and doubts:
+    if check == "false_timeouts" and counter_evidence:
         # The states may go on by chance, but then the pieces would not add up to the time limit.
         gained = lengths.timeout[lengths.longest] - as_stored().timeout[lengths.longest]
-        return lengths.is_regular() and 2 * gained > doubts
+        return lengths.is_regular() and 2 * gained > counter_evidence
     if check == "jumps":
         count = scan.faults[check].count
-        if 2 * scan.doubts["stray"].count >= count:
+        if 2 * scan.counter_evidence["stray"].count >= count:
             return False
         if baseline.gapped or lengths.is_regular():
             return True
-        return 2 * doubts <= count if baseline.recorded else not doubts and not lengths.cut_short(count)
-    if check == "terminal_runs" and not doubts:
+        return (
+            2 * counter_evidence <= count
+            if baseline.recorded
+            else not counter_evidence and not lengths.has_early_timeouts(count)
+        )
+    if check == "terminal_runs" and not counter_evidence:
         # A goal flag that stays on until the time limit: the last terminal of each run is the least real.
         at_limit = lengths.terminals_at_limit()
         return lengths.ends_early() and (not at_limit or at_limit <= as_stored().terminal[lengths.longest])
-    return not doubts
+    return not counter_evidence
 
 
 def _shows_gaps(scan: Scan) -> bool:
     """Whether the step counter ran on across the breaks, which were then no resets."""
     jumps, baseline = scan.faults["jumps"].count, scan.baseline
-    return baseline.recorded and not baseline.gapped and jumps > 0 and scan.lengths.cut_short(jumps)
+    return baseline.recorded and not baseline.gapped and jumps > 0 and scan.lengths.has_early_timeouts(jumps)

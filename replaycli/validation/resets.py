@@ -1,7 +1,7 @@
 """Where the environment was reset, by the states alone, and how a sample's flags lie against those resets.
 
 A recorded next observation shows a reset as a break: it differs from the following row's observation. Without one, a
-reset shows only as a leap: a step that is far longer than those around it.
+reset shows only as a jump: a step that is far longer than those around it.
 """
 
 from __future__ import annotations
@@ -21,17 +21,17 @@ FEWEST_MOVES = 20
 NEARLY_ALL, RARELY = 0.8, 0.2
 FEWEST_STEPS = 4
 # A quantile that the resets don't reach, even when episodes are short.
-USUAL = 0.75
-# A leap is this many interquartile ranges above the usual step (7 sigma for a Gaussian), within these multiples of it.
+USUAL_STEP_QUANTILE = 0.75
+# A jump is this many interquartile ranges above the usual step (7 sigma for a Gaussian), within these multiples of it.
 SPREADS, LEAST_MULTIPLE, MOST_MULTIPLE = 7, 3, 6
 # It is also this many times each of the steps around it.
 OVER_NEARBY = 2.5
 NEARBY = (-2, -1, 1, 2)
-# Only a bounce explains a step of this many times both.
-BEYOND_DOUBT = 25
+# Only a bounce explains a step of this many times both the usual step and those around it.
+CERTAIN_JUMP_RATIO = 25
 # A multiple of the usual step that is too little for one reset, but telling when it comes at most flags.
 SUDDEN = 2.5
-# A leap proves a reset only if it is this many times the longest ordinary step.
+# A jump proves a reset only if it is this many times the longest ordinary step.
 CLEAR_GAP = 2
 
 
@@ -69,7 +69,7 @@ class ResetPattern:
         # After early flags come rows that lead to a start. If they share one reward, they may be reset rows instead.
         if self.shift < 0 and not self.recorded and len(np.unique(sample.rewards[self._after(flagged)])) == 1:
             self.unproved.add("shifted_flags")
-        self.borrows_next = self._borrows_next()
+        self.borrows_next = self._last_next_is_reset_state()
         self.visible_ends = self._sudden_share(flagged & pairs) >= 0.75
 
     def _sudden_share(self, rows: Array) -> float:
@@ -79,7 +79,7 @@ class ResetPattern:
         """The rows after those ends at which no break in the states is seen."""
         return ahead(flag & self._pairs & (self._sample.chains | ~self._sample.known), -1)
 
-    def _are_idle(self, rows: Array) -> bool:
+    def _look_like_reset_rows(self, rows: Array) -> bool:
         """Whether nearly all of these rows have the reward of a reset, and end nothing."""
         idle = (self._sample.rewards == self.reset_reward) & ~self._flagged
         return bool(rows.any() and idle[rows].mean() >= NEARLY_ALL)
@@ -101,20 +101,20 @@ class ResetPattern:
         # Were the flag early instead, the states would break off after this row.
         if not rows.any() or (rows & self._pairs & sample.known & ~sample.chains).mean() > RARELY * rows.mean():
             return False
-        idle, known = self._are_idle(rows), bool(sample.known[ahead(rows)].all())
+        idle, known = self._look_like_reset_rows(rows), bool(sample.known[ahead(rows)].all())
         # One kind of end may be too rare to tell by itself.
-        alike = self._after(self._flagged) if self._are_idle(self._after(self._flagged)) else rows
+        alike = self._after(self._flagged) if self._look_like_reset_rows(self._after(self._flagged)) else rows
         unusual = idle and self._is_unusual(self.reset_reward, alike)
         if self._sizes is None:
             # Some tasks never pay for their first step.
             likely, proved = unusual, known and sample.rewards[0] != self.reset_reward
         else:
             here, before = (np.minimum(self._sizes[mask], 50).sum() for mask in (alike & self._pairs, ahead(alike)))
-            leaps = self._sudden_share(alike & self._pairs) >= 0.5 and here > before
+            jumps = self._sudden_share(alike & self._pairs) >= 0.5 and here > before
             # With stored next observations that lead through the flag, any reward may have been shaped.
-            likely = (leaps and (idle or (known and not self.recorded))) or (unusual and here >= before)
+            likely = (jumps and (idle or (known and not self.recorded))) or (unusual and here >= before)
             # Any reward but zero may be that of a goal or a crash, after an early flag.
-            proved = leaps and idle and (known or (unusual and not self.reset_reward))
+            proved = jumps and idle and (known or (unusual and not self.reset_reward))
         self.unproved |= {"reset_rows"} if likely and not proved else set()
         return likely
 
@@ -142,12 +142,15 @@ class ResetPattern:
         kinds = [alone & flag for flag in self._flags.values() if (alone & flag).any()]
         return shift, bool(resets[shift][alone].sum() >= 3) and {*map(rule_of, kinds)} == {shift}
 
-    def _borrows_next(self) -> bool:
-        """Flags on one continuous path chain too, but the state takes an ordinary step there."""
+    def _last_next_is_reset_state(self) -> bool:
+        """Whether an episode's last next observation is really the next episode's first.
+
+        Flags on one continuous path chain too, but the state takes an ordinary step there.
+        """
         if not self.chained or self.recorded or self.shift or self.reset_rows or not self._ends.any():
             return False
         if self._sizes is None:
-            self.unproved |= {"borrowed_next"} if self._are_idle(self._after(self._flagged)) else set()
+            self.unproved |= {"borrowed_next"} if self._look_like_reset_rows(self._after(self._flagged)) else set()
             return True
         ends = self._ends
         sizes, before = self._sizes[ends], ahead(self._sizes, -1)[ends]
@@ -206,11 +209,11 @@ class StepScale:
     angles: Array
     """The dimensions that span one turn in radians, and so wrap around."""
     usual: float
-    least_leap: float
+    least_jump: float
     unrelated: float
     """The usual distance between any two rows."""
     longest: float = 0
-    """The longest step that is no leap."""
+    """The longest step that is no jump."""
 
     @classmethod
     def fit(cls, states: Array, steps: Array) -> StepScale | None:
@@ -229,10 +232,10 @@ class StepScale:
         # A fixed shuffle, so that a file is always judged the same way.
         others = random_stream(0, "validate").permutation(rows)
         unrelated = _norms(_changes(states[rows], states[others], angles) * weights)
-        usual, short = _usual(distances[distances > 0]), np.quantile(distances[distances > 0], 1 - USUAL)
-        least_leap = np.clip(usual + SPREADS * (usual - short), LEAST_MULTIPLE * usual, MOST_MULTIPLE * usual)
-        found = cls(weights, angles, usual, float(least_leap), float(np.median(unrelated)))
-        return replace(found, longest=float(distances[~found.leaps(states, steps)[0][rows]].max(initial=usual)))
+        usual, short = _usual(distances[distances > 0]), np.quantile(distances[distances > 0], 1 - USUAL_STEP_QUANTILE)
+        least_jump = np.clip(usual + SPREADS * (usual - short), LEAST_MULTIPLE * usual, MOST_MULTIPLE * usual)
+        found = cls(weights, angles, usual, float(least_jump), float(np.median(unrelated)))
+        return replace(found, longest=float(distances[~found.jumps(states, steps)[0][rows]].max(initial=usual)))
 
     @property
     def smooth(self) -> bool:
@@ -243,27 +246,27 @@ class StepScale:
         """From each row to the following one; 0 in the last row, and where a value is not finite."""
         return _norms(self._scaled_changes(states))
 
-    def leaps(self, states: Array, pairs: Array) -> tuple[Array, Array]:
+    def jumps(self, states: Array, pairs: Array) -> tuple[Array, Array]:
         """Two (N,) masks: the rows that are too far from the following one for a step, and the certain resets."""
         changes = self._scaled_changes(states)
         distances = _norms(changes)
-        leaps = distances > self.least_leap
-        if not leaps.any():
-            return leaps, leaps
+        jumps = distances > self.least_jump
+        if not jumps.any():
+            return jumps, jumps
         nearby = np.maximum.reduce([ahead(distances * pairs, offset) for offset in NEARBY])
-        leaps &= (distances > OVER_NEARBY * nearby) & (sum(ahead(pairs, offset) for offset in NEARBY) >= 2)
-        rows = np.flatnonzero(leaps[:-1])
+        jumps &= (distances > OVER_NEARBY * nearby) & (sum(ahead(pairs, offset) for offset in NEARBY) >= 2)
+        rows = np.flatnonzero(jumps[:-1])
         # A collision changes the velocities and leaves the positions be. A reset changes both, and lands anywhere.
         around = np.maximum(*(changes[other] * pairs[other, None] for other in (rows - 1, rows + 1)))
         moved = (changes[rows] > np.maximum(1.5 * around, 1)).sum(axis=1)
         widely = (2 * moved > (changes[rows] + around > 0).sum(axis=1)) & (distances[rows] > 0.15 * self.unrelated)
         before, after = states[rows], states[rows + 1]
         rebounds = (before * after <= 0) & (np.abs(after) <= 1.1 * np.abs(before))
-        bounce = (rebounds | (changes[rows] < self.least_leap)).all(axis=1)
-        leaps[rows] = widely | (~bounce & (distances[rows] > BEYOND_DOUBT * np.maximum(nearby[rows], self.usual)))
-        certain = np.zeros_like(leaps)
+        bounce = (rebounds | (changes[rows] < self.least_jump)).all(axis=1)
+        jumps[rows] = widely | (~bounce & (distances[rows] > CERTAIN_JUMP_RATIO * np.maximum(nearby[rows], self.usual)))
+        certain = np.zeros_like(jumps)
         certain[rows] = widely & (distances[rows] > CLEAR_GAP * self.longest)
-        return leaps, certain
+        return jumps, certain
 
     def _scaled_changes(self, states: Array) -> Array:
         changes = np.zeros_like(states)
@@ -283,4 +286,4 @@ def _norms(changes: Array) -> Array:
 
 
 def _usual(values: Array) -> float:
-    return float(np.quantile(values, USUAL, method="lower"))
+    return float(np.quantile(values, USUAL_STEP_QUANTILE, method="lower"))

@@ -22,8 +22,8 @@ NEARBY = (-3, -2, -1, 1, 2, 3)
 class Verdicts:
     """N consecutive rows from row `start`, with dicts of (N,) masks over them.
 
-    `faults` and `doubts` are keyed by check, with a few more keys that `findings` weighs. A doubt is a row that speaks
-    against mending. `mended` holds `terminals` and `timeouts`, and:
+    `faults` and `counter_evidence`, the rows that speak against mending, are keyed by check, with a few more keys that
+    `findings` weighs. `mended` holds `terminals` and `timeouts`, and:
 
         begins       the row starts an episode or a fragment
         start_known  where it does so, that it is step 0
@@ -37,7 +37,7 @@ class Verdicts:
     start: int
     rows: Block
     faults: Block
-    doubts: Block
+    counter_evidence: Block
     mended: Block
     non_finite: Block
     """By field, for the fields that have such a value here."""
@@ -55,12 +55,12 @@ def check_rows(buffer: Buffer, baseline: Baseline, start: int, stop: int) -> Ite
         with np.errstate(all="ignore"):
             checks = _BlockChecks(block, baseline, origin)
         own = slice(first - origin, last - origin)
-        rows, faults, doubts, mended, non_finite = (
+        rows, faults, counter_evidence, mended, non_finite = (
             {name: values[own] for name, values in part.items()}
-            for part in (block, checks.faults, checks.doubts, checks.mended, checks.non_finite)
+            for part in (block, checks.faults, checks.counter_evidence, checks.mended, checks.non_finite)
         )
         following = {name: block[name][own.start + 1 : own.stop + 1] for name in members("observations", block)}
-        yield Verdicts(first, rows, faults, doubts, mended, non_finite, following)
+        yield Verdicts(first, rows, faults, counter_evidence, mended, non_finite, following)
 
 
 class _BlockChecks:
@@ -72,7 +72,7 @@ class _BlockChecks:
 
     def __init__(self, block: Block, baseline: Baseline, origin: int) -> None:
         self.faults: Block = {}
-        self.doubts: Block = {}
+        self.counter_evidence: Block = {}
         self.mended: Block = {}
         self._block, self._baseline, self._stored = block, baseline, RowFeatures.of(block)
         self._nowhere = np.zeros(len(block["terminals"]), bool)
@@ -145,7 +145,7 @@ class _BlockChecks:
         ends &= self._pairs & (stored.chains | ~stored.known)
         resets = self._record("reset_rows", ahead(ends, -1) & ~self._flagged)
         self._has_reset_reward = stored.rewards == self._baseline.reset_reward
-        self.doubts["reset_rows"] = resets & ~self._has_reset_reward
+        self.counter_evidence["reset_rows"] = resets & ~self._has_reset_reward
         no_step = self.mended["no_step"] = self.faults["padding"] | resets
         self._at_no_step = no_step | ahead(no_step)
         self._pairs = self._pairs & ~self._at_no_step
@@ -153,20 +153,20 @@ class _BlockChecks:
     def _measure_steps(self) -> None:
         """Find where the state jumps, flagged or not, and how surely each jump is a reset."""
         stored, baseline, scale = self._stored, self._baseline, self._baseline.scale
-        # Where next observations were recorded they settle it, and a leap that they confirm is the task's own doing.
+        # Where next observations were recorded they settle it, and a jump that they confirm is the task's own doing.
         self._recorded = stored.known & baseline.recorded
-        self._leaps = certain = self._ordinary = self._far = small = self._nowhere
+        self._large_steps = certain = self._ordinary = self._far = small = self._nowhere
         if scale is not None and scale.smooth:
-            self._leaps, certain = (self._pairs & rows for rows in scale.leaps(stored.states, self._pairs))
+            self._large_steps, certain = (self._pairs & rows for rows in scale.jumps(stored.states, self._pairs))
             sizes = scale.distances(stored.states) / scale.usual
             self._ordinary = self._pairs & (sizes <= SUDDEN)
             self._far = self._pairs & (sizes * scale.usual > CLEAR_GAP * scale.longest)
-            # After one wrong observation, the state leaps straight back.
+            # After one wrong observation, the state jumps straight back.
             small = self._ordinary | (sizes <= 1.5 * ahead(sizes * (self._pairs & stored.chains & ~self._flagged)))
         non_finite = self._non_finite_in("observations", "next_observations")
         breaks = self._pairs & stored.known & ~stored.chains & ~non_finite & ~ahead(non_finite) & baseline.chained
-        self._jumps = breaks | (self._leaps & ~self._recorded)
-        # A leap that the source's own next observation confirms may be the task's doing, as a crash before an end is.
+        self._jumps = breaks | (self._large_steps & ~self._recorded)
+        # A jump that the source's own next observation confirms may be the task's doing, as a crash before an end is.
         copied = baseline.borrows_next or "next_known" in self._block
         self._certain = breaks | (certain & ~self._recorded & copied)
         self._doubtful = self._jumps & (~self._certain | (ahead(self._flagged) & ~self._recorded))
@@ -206,7 +206,7 @@ class _BlockChecks:
         unseen = np.where(self._recorded, stored.chains & bool(shift), ~self._far & (not shift))
         unsure = unsure | (flagged & self._pairs & ~moved & unseen)
         self.faults["shifted_flags"], self._terminals, self._timeouts = moved, terminals, timeouts
-        self.doubts["shifted_flags"] = unsure
+        self.counter_evidence["shifted_flags"] = unsure
 
     def _check_terminal_runs(self) -> None:
         stored, baseline = self._stored, self._baseline
@@ -223,7 +223,7 @@ class _BlockChecks:
         brief = self._terminals & ahead(self._terminals) & self._pairs & ~early
         close = self._flagged & self._pairs & ~early & ~self._far
         brief |= (close | (early & (stored.steps == 0) & ~ahead(early, -1))) & ~self._recorded
-        self.doubts["terminal_runs"] = (last & (self._timeouts | ~reset)) | brief
+        self.counter_evidence["terminal_runs"] = (last & (self._timeouts | ~reset)) | brief
         self._terminals = self._terminals & ~early
 
     def _check_false_timeouts(self) -> None:
@@ -233,19 +233,21 @@ class _BlockChecks:
         early = stored.steps + 1 != baseline.limit
         timeouts = stored.timeouts & self._timeouts & ~self._terminals
         false = self._record("false_timeouts", timeouts & self._pairs & goes_on & early)
-        self.doubts["false_timeouts"] = false & (~self._recorded | baseline.few_states)
+        self.counter_evidence["false_timeouts"] = false & (~self._recorded | baseline.few_states)
         self._timeouts = self._timeouts & ~false
 
     def _check_jumps(self) -> None:
         baseline = self._baseline
         unflagged = self._jumps & ~self._flagged
         jumps = self._record("jumps", unflagged)
-        self.doubts["jumps"] = jumps & self._doubtful
-        self.doubts["reset_jumps"] = jumps & self._has_reset_reward & ~self._recorded & baseline.rare_reset_reward
+        self.counter_evidence["jumps"] = jumps & self._doubtful
+        self.counter_evidence["reset_jumps"] = (
+            jumps & self._has_reset_reward & ~self._recorded & baseline.rare_reset_reward
+        )
         # A flag with no reset beside a reset with no flag: the flags are out of place, in no way that is understood.
         going_on = self._flagged & self._pairs & np.where(self._recorded, self._stored.chains, self._ordinary)
         going_on |= self.faults["terminal_runs"]
-        self.doubts["stray"] = unflagged & self._any(ahead(going_on, by) for by in NEARBY)
+        self.counter_evidence["stray"] = unflagged & self._any(ahead(going_on, by) for by in NEARBY)
         if not baseline.gapped:
             self._timeouts = self._timeouts | jumps
         self.mended |= {"terminals": self._terminals, "timeouts": self._timeouts}
@@ -255,10 +257,10 @@ class _BlockChecks:
         ends, stored_ends = flagged & stored.chains & self._pairs, stored.terminals | stored.timeouts
         newly = ~stored_ends & (not baseline.recorded)
         as_a_rule = baseline.borrows_next & ~(ahead(flagged) & self._ordinary)
-        borrowed = self._record("borrowed_next", ends & (self._leaps | as_a_rule) & ~newly)
+        borrowed = self._record("borrowed_next", ends & (self._large_steps | as_a_rule) & ~newly)
         into_padding = stored.chains & ahead(self.faults["padding"]) & (not baseline.recorded)
         continuing = self.faults["continuing"] = ends & ~borrowed & ~newly
-        self.doubts["borrowed_next"] = continuing & (not baseline.recorded)
+        self.counter_evidence["borrowed_next"] = continuing & (not baseline.recorded)
         self.mended["next_lost"] = borrowed | (ends & newly) | into_padding
         self._end_cleared = stored_ends & ~flagged & ~self._certain & self._pairs
         # A reset row starts from the final observation.
@@ -285,7 +287,7 @@ class _BlockChecks:
         inside = stored_ends & flagged & stored.same_episode & ~backwards & ~self._at_no_step
         inner = self._record("inner_flags", inside)
         # The ids and the states both say that the episode goes on, so it may be the flag that is wrong.
-        self.doubts["inner_flags"] = inner & self.faults["continuing"]
+        self.counter_evidence["inner_flags"] = inner & self.faults["continuing"]
         ends = (flagged & (inner | ~inside)) | self.faults["jumps"] | self._at_no_step | backwards
         ends |= ~stored.same_episode & ~self._end_cleared
         # A piece that the ids had not set apart starts at step 0 only if it comes straight after a flagged end.
@@ -302,9 +304,9 @@ class _BlockChecks:
         kept = ~self.mended["dropped"]
         for side, rows in (("low", kept & (stored.rewards < low)), ("high", kept & (stored.rewards > high))):
             self.faults[f"undrawn {side}"] = rows & ~known & ~self._terminals
-            self.doubts[f"undrawn {side}"] = rows & (known | self._terminals)
+            self.counter_evidence[f"undrawn {side}"] = rows & (known | self._terminals)
         at_limit = self._terminals & (stored.steps + 1 >= self._baseline.longest)
-        self.doubts["time_limit"] = at_limit & ((stored.rewards < low) | (stored.rewards > high))
+        self.counter_evidence["time_limit"] = at_limit & ((stored.rewards < low) | (stored.rewards > high))
 
 
 def _rows_with(values: Array) -> Array:

@@ -31,13 +31,13 @@ def scan_rows(baseline: Baseline, buffer: Buffer, rows: range, reporter: Reporte
 
 
 class Scan:
-    """The faults and doubts in rows `start` to `stop`. Joined scans equal one scan of all their rows."""
+    """The faults and counter-evidence in rows `start` to `stop`. Joined scans equal one scan of all their rows."""
 
     def __init__(self, baseline: Baseline, start: int) -> None:
         self.baseline = baseline
         self.start = self.stop = start
         self.faults: defaultdict[str, RowCount] = defaultdict(RowCount)
-        self.doubts: defaultdict[str, RowCount] = defaultdict(RowCount)
+        self.counter_evidence: defaultdict[str, RowCount] = defaultdict(RowCount)
         self.non_finite_fields: set[str] = set()
         self.loses_next = False
         """Whether mending makes some next observation unknown."""
@@ -51,7 +51,7 @@ class Scan:
 
     def add(self, verdicts: Verdicts) -> None:
         self.stop += len(verdicts.rows["terminals"])
-        for totals, masks in ((self.faults, verdicts.faults), (self.doubts, verdicts.doubts)):
+        for totals, masks in ((self.faults, verdicts.faults), (self.counter_evidence, verdicts.counter_evidence)):
             for check, mask in masks.items():
                 totals[check] += RowCount.of(np.flatnonzero(mask) + verdicts.start)
         self.non_finite_fields |= {name for name, mask in verdicts.non_finite.items() if mask.any()}
@@ -63,7 +63,7 @@ class Scan:
         if later.start != self.stop:
             raise ValueError(f"a scan that stops at row {self.stop} can't go on at row {later.start}")
         self.stop = later.stop
-        for totals, more in ((self.faults, later.faults), (self.doubts, later.doubts)):
+        for totals, more in ((self.faults, later.faults), (self.counter_evidence, later.counter_evidence)):
             for check, rows in more.items():
                 totals[check] += rows
         self.non_finite_fields |= later.non_finite_fields

@@ -38,7 +38,7 @@ def validate(
     with workers(jobs, scheduler, reporter):
         rows, findings = _check(source, _WarningsAsNotes(recorder := Recorder(reporter)))
     given = [source] if isinstance(source, ONE_SOURCE) else source
-    names = [os.fspath(one.path if isinstance(one, Buffer) else one) for one in given]
+    names = [os.fspath(dataset_name(one) if isinstance(one, Buffer) else one) for one in given]
     errors = sum(CHECKS[finding.check].severity == ERROR for finding in findings)
     return {
         "file": names[0] if len(names) == 1 else str(dataset_name(source)),

@@ -25,8 +25,6 @@ Step: TypeAlias = dict[str, Any]
 
 SHARD_NAME = re.compile(r"shard-[0-9]{5,}\.h5")
 PIPE_NAME = re.compile(r"stdin|pipe\d+")
-# With `-o FOLDER/` these write a shard for each of the input's, which their steps don't record.
-KEEPING_SHARDS = ("filter", "noise", "set", "subsample")
 COMMA_SEPARATED = ("ratio",)
 NAMING_AN_INPUT = ("stats_from",)
 # Pasting a history must never replace a file, or reach another machine.
@@ -172,9 +170,14 @@ class Lineage:
         return self._originals.setdefault((name, checksum), File(None, checksum, [name]))
 
 
+def _can_keep_shards(command: str) -> bool:
+    """Whether `-o FOLDER/` gives a shard for each of the input's, which no step records: in the edits with --jobs."""
+    return command != "convert" and "jobs" in _parameters(command)
+
+
 def _as_folder(file: File) -> bool:
     """Whether the file can have been a folder of shards. If so, it is one from here on, as are those it came from."""
-    if not file.is_folder and file.maker and file.maker.step["command"] in KEEPING_SHARDS:
+    if not file.is_folder and file.maker and _can_keep_shards(file.maker.step["command"]):
         first, *others = file.maker.inputs
         is_one_file = PIPE_NAME.fullmatch(first.name) or re.fullmatch(r"[^*?]*\.(h5|hdf5)", first.name)
         file.is_folder = bool(others) or (not is_one_file and (not first.file.maker or _as_folder(first.file)))

@@ -133,12 +133,12 @@ def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
         numbers = reading.table.counters.numbers if reading.table.counters else {}
         if len(pointers := {value: key for key, value in numbers.items() if value - 1 in steps.breaks}) == 1:
             return reading.with_layout(cursor=next(iter(pointers.values())))
-        if len(seams := possible_seams(steps)) > 1 and len(seams := _before_odd_starts(steps, seams)) > 1:
+        if len(seams := possible_seams(steps)) > 1 and len(seams := _seams_before_unusual_states(steps, seams)) > 1:
             return reading.with_layout(guess=True, cursor=layouts.UNKNOWN).with_fact("seam_unknown")
     return reading.with_layout(cursor=str(seams[0] + 1)) if len(seams) else reading
 
 
-def _before_odd_starts(steps: Steps, seams: Array) -> Array:
+def _seams_before_unusual_states(steps: Steps, seams: Array) -> Array:
     """The seams after which the state is unlike the start of any other episode; or all of them, if there are none."""
     if not priors.FEW_ROWS / 2 < len(steps.breaks) <= MOST_STARTS:
         return seams

@@ -77,7 +77,7 @@ class LiveBuffer(RingBuffer):
     """
 
     def __init__(self, tracker: FileTracker, rings: Rings, appender: Appender | None) -> None:
-        self.path, self._tracker = tracker.path, tracker
+        self.path, self._absolute_path, self._tracker = tracker.path, tracker.location, tracker
         self._appender, self._file = appender, None if appender is None else appender.file
         self._last = Contents(rings, rings.state())
         # A signal handler can close the buffer in the middle of any call, on the same thread.
@@ -181,7 +181,7 @@ class LiveBuffer(RingBuffer):
                 file.lock.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        self._share(numbered=True)
+        self._track_for_copies(numbered=True)
         rings = self._last.rings if (appender := self._appender) is None else appender.rings
         return LiveBuffer._unpickle, (self._tracker.location, self._tracker.buffer_id, fingerprints_of(rings))
 
@@ -234,7 +234,7 @@ class LiveBuffer(RingBuffer):
         assert self._appender is not None
         file, rings = self._appender.file, self._appender.rings
         self._tracker = FileTracker(file.path, self._location(self._appender), rings.run or checksum)
-        self._tracker.ends_with(rings)
+        self._tracker.record_final_rows(rings)
         # A write that a signal handler has interrupted may go on.
         rings.commit = lambda state: file.check_open()
         self._last, self._appender, file.closed = Contents(rings, rings.state()), None, True
@@ -253,7 +253,7 @@ class LiveBuffer(RingBuffer):
         place = appender.rings.find(file.location) or file.location
         return given if given.resolve() == place else place
 
-    def _share(self, *, numbered: bool) -> None:
+    def _track_for_copies(self, *, numbered: bool) -> None:
         """Let copies find this buffer. Only a pickle, which can outlive all its rows, needs a random number for it."""
         with self._mutex:
             if self._appender is not None:
@@ -284,7 +284,7 @@ _follow = LiveBuffer._unpickle
 
 def _before_fork() -> None:
     for live in list(_buffers):
-        live._share(numbered=False)
+        live._track_for_copies(numbered=False)
 
 
 def _after_fork() -> None:

@@ -11,12 +11,12 @@ from replaycli.schema import Array, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.fields import check_stored_priorities, with_own_columns
 from replaycli.store.live.rings import IDS_PER_STREAM, INT64, NEVER, Rings, build_rings
-from replaycli.store.live.settings import MOST_SERIALS, Counters, Settings
+from replaycli.store.live.settings import MOST_SERIALS, Settings, StoredCounters
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.metadata import Metadata
 
 
-def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadata, counters: Counters) -> Rings:
+def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadata, counters: StoredCounters) -> Rings:
     """Write a live file with the source's rows at `path`. Raises UsageError if they don't fit the capacities.
 
     If the source was once live, its `counters` give rows back their serial numbers and their slots, so that a sampler's

@@ -188,7 +188,7 @@ class ResetDetector:
         return real, sure
 
     def _classify_noisy(self, last: Array, now: Array, after: Array, noise: float) -> bool:
-        """For states noised or normalized as they come. The jump to a start is before a real row, and in a reset."""
+        """For noised or normalized states: a jump before the row makes it real, and one within it a reset row."""
         gap, move = _distances(np.stack([last, after]), now)
         afresh = bool(gap > max(move / 2, CLEAR_OF_NOISE * noise))
         return self._vote(1 if afresh else -1 if gap > move / 2 else -RESET_WEIGHT) or afresh

@@ -20,7 +20,7 @@ from replaycli.schema import Array, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Gather, block_rows
 from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading
 from replaycli.store.live.lock import identity_at, last_path
-from replaycli.store.live.settings import ENTRY, Counters, Settings, parse_settings
+from replaycli.store.live.settings import ENTRY, Settings, StoredCounters, parse_settings
 from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, RECORD_BYTES, REORDERS, State, StateRecord, fence
 from replaycli.store.metadata import Metadata, check_format, read_metadata, write_metadata
 
@@ -122,8 +122,8 @@ class Rings:
         hidden = ("serial",) if state.flags & PRIORITIZED else ("serial", "priorities")
         return {name: field for name, field in self.types.items() if name not in hidden}
 
-    def counters(self, state: State) -> Counters:
-        return Counters(state.next_serial, (state.hi, state.marked_hi), state.top_priority, self.run)
+    def counters(self, state: State) -> StoredCounters:
+        return StoredCounters(state.next_serial, (state.hi, state.marked_hi), state.top_priority, self.run)
 
     def slots(self, ring: int, start: int, stop: int) -> Array:
         """Where a ring keeps the rows that it counts from `start` up to `stop`."""

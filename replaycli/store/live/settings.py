@@ -82,14 +82,14 @@ class Settings:
         rule = Expression.condition(text, columns)
         return admit, rule if self.partition_capacity else None
 
-    def to_json(self, counters: Counters | None = None) -> str:
+    def to_json(self, counters: StoredCounters | None = None) -> str:
         stored = asdict(self) | (counters._asdict() if counters else {})
         if stored.get("run") == 0:
             del stored["run"]
         return json.dumps(stored)
 
 
-class Counters(NamedTuple):
+class StoredCounters(NamedTuple):
     """What a closed file keeps of its state, so that it can carry on as it was. Any other file has zeros."""
 
     next_serial: int
@@ -100,7 +100,7 @@ class Counters(NamedTuple):
     """See `StateRecord.run`."""
 
 
-def parse_settings(text: object, path: Path) -> tuple[Settings, Counters]:
+def parse_settings(text: object, path: Path) -> tuple[Settings, StoredCounters]:
     """Raises FormatError for a bad setting. A bad counter is taken as 0."""
     try:
         stored = json.loads(str(text))
@@ -111,10 +111,10 @@ def parse_settings(text: object, path: Path) -> tuple[Settings, Counters]:
     ends, top = stored.get("ends"), stored.get("top_priority")
     ends = (_count(ends[0]), _count(ends[1])) if isinstance(ends, list) and len(ends) == 2 else (0, 0)
     top = top if isinstance(top, float) and 0 <= top < np.inf else 0.0
-    return settings, Counters(_count(stored.get("next_serial")), ends, top, _count(stored.get("run")))
+    return settings, StoredCounters(_count(stored.get("next_serial")), ends, top, _count(stored.get("run")))
 
 
-def stored_settings(metadata: Metadata, path: Path) -> tuple[Settings, Counters]:
+def stored_settings(metadata: Metadata, path: Path) -> tuple[Settings, StoredCounters]:
     """Those of any file. One that was never live has the defaults."""
     return parse_settings(metadata.values.get(ENTRY, "{}"), path)
 

@@ -44,6 +44,7 @@ class Snapshot(RingBuffer):
 
     def __init__(self, path: Path, rings: Rings, location: Path) -> None:
         self.path, self._location, self._identity = path, location.absolute(), rings.identity
+        self._absolute_path = path.absolute()
         self._state = state = rings.state()
         self._open: Contents | None = Contents(rings, state)
         self.on_close: Callable[[], object] | None = None

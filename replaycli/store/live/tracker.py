@@ -17,7 +17,7 @@ from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import INT64, Rings, live_rings
-from replaycli.store.live.settings import Counters, stored_settings
+from replaycli.store.live.settings import StoredCounters, stored_settings
 from replaycli.store.live.snapshot import close_when_collected, open_finished_or_live
 from replaycli.store.live.state import CLOSED, MOVED
 from replaycli.store.temporary import scratch
@@ -48,8 +48,8 @@ class FileTracker:
             return rings
         raise InputError(f"{self.path} goes on in a file that is no longer there; open that one to follow it")
 
-    def ends_with(self, rings: Rings) -> None:
-        """Note that the file has just these rows. A daemon thread that is inside HDF5 at exit would hang or crash."""
+    def record_final_rows(self, rings: Rings) -> None:
+        """Cache that the file has just these rows, so that no daemon thread reopens it at exit, and hangs in HDF5."""
         if rings.mapped:
             with suppress(OSError):
                 self._seen[self.location] = _stamp(self.location.stat(), rings), True
@@ -194,5 +194,5 @@ def _stamp(status: os.stat_result, rings: Rings) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_ctime_ns, rings.state().next_serial
 
 
-def _counters(file: Rings | Buffer) -> Counters:
+def _counters(file: Rings | Buffer) -> StoredCounters:
     return file.counters(file.state()) if isinstance(file, Rings) else stored_settings(file.metadata, file.path)[1]

@@ -75,6 +75,7 @@ class ShardedBuffer(Buffer):
                 id_ranges.append(_id_range(shard))
                 self._some_normalized |= shard.has_metadata(NORMALIZATION)
         self.fields = in_standard_order({name: field for shard in self._shards for name, field in shard.fields.items()})
+        self._absolute_path = self._shards[0].path.absolute()
         self._starts = np.cumsum([0, *map(len, self._shards)], dtype=np.int64)
         self._id_shifts = _id_shifts(id_ranges, self.labels, path)
         if SOURCE_IDS in self.fields and not of_one_set(self.labels):
@@ -155,6 +156,10 @@ class ShardedBuffer(Buffer):
         vars(self).update(state, labels=[label and ShardLabel(**label) for label in state["labels"]])
         # Some older pickles hold this cache.
         vars(self).pop("_numberings", None)
+
+    def _move_paths(self, folder: Path) -> None:
+        for buffer in (self, *self._shards):
+            buffer.path = folder / buffer.path
 
     def _read(self, start: int, stop: int, names: list[str]) -> Block:
         block = {name: self.fields[name].empty(stop - start) for name in names}

@@ -45,13 +45,13 @@ def write_by_shard(
     compression: str | None,
     force: bool,
     reporter: Reporter,
-    conclude: Callable[[Metadata, Iterable[Record]], Metadata],
+    final_metadata: Callable[[Metadata, Iterable[Record]], Metadata],
 ) -> Written:
     """Write a folder with a shard for each shard of `buffer`. Each is a task, and they appear together.
 
     `plan_shard` gives, for a shard's rows, what makes its output's blocks and how many rows those have. A shard with no
-    rows is written too, so that each output has its input's number. `conclude` is as for `write_buffer`, and also gets
-    each shard's record.
+    rows is written too, so that each output has its input's number. `final_metadata` is as for `write_buffer`, and
+    also gets each shard's record.
     """
     metadata = with_storage_options(metadata, compression, None)
     with atomic_shard_folder(path, force=force) as folder:
@@ -60,7 +60,7 @@ def write_by_shard(
             for number, rows in enumerate(shard_ranges(buffer))
         )
         shards, records = zip(*_run_by_shard(buffer, works, reporter, "writing"), strict=True)
-        return replace(finish_shards(folder, shards, fields, metadata, conclude(metadata, records)), path=path)
+        return replace(finish_shards(folder, shards, fields, metadata, final_metadata(metadata, records)), path=path)
 
 
 def shard_ranges(buffer: Buffer) -> list[range]:
