@@ -115,7 +115,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         return state | {"_schedule": dict(vars(self._schedule))}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         self._birth, self._schedule = _StartOrderCarrier(), Schedule(**upgrade_schedule(state["_schedule"]))
         # A worker is sent the shared number itself, but any other copy has only its value.
         _shared(self._claim)

@@ -235,3 +235,5 @@ def test_an_open_buffer_that_lacks_a_shard_gets_the_warning(tmp_path):
     (write_rows(tmp_path / "shards", make_rows(), shard_size=5) / "shard-00001.h5").unlink()
     with replaycli.open(tmp_path / "shards" / "*.h5") as buffer:
         assert "lacks shard-00001.h5" in replaycli.inspect(buffer)["warnings"][0]
+        with pytest.raises(replaycli.UsageError, match="pass it to convert"):
+            replaycli.convert_many([buffer])

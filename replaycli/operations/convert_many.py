@@ -18,10 +18,11 @@ from replaycli.parallel.workers import run_tasks, workers
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.store import opening
+from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import history_step
-from replaycli.store.paths import ONE_SOURCE, OneSource, PathLike, dataset_name, hdf5_files_in
+from replaycli.store.paths import ONE_SOURCE, OneSource, PathLike, dataset_name, hdf5_files_in, is_glob
 from replaycli.store.sharding.labels import label_at, missing_shards, of_one_set, shard_name
 from replaycli.store.sharding.sets import parse_shard_size
 
@@ -72,6 +73,9 @@ def convert_many(
     options = {name: value for name, value in locals().items() if name not in OWN_ARGUMENTS}
     reporter, sources = reporter or Reporter(), [sources] if isinstance(sources, ONE_SOURCE) else list(sources)
     opening.check_unreplaced(sources)
+    # Each source is read by its name, and such a buffer's name may match other files too.
+    if joined := [one.path for one in sources if isinstance(one, Buffer) and is_glob(dataset_name(one))]:
+        raise UsageError(f"{joined[0]} is an open buffer of several files, not of one folder; pass it to convert")
     paths = list({os.path.abspath(dataset_name(one)): dataset_name(one) for one in sources}.values())  # noqa: PTH100
     if not paths:
         raise UsageError("there is nothing to convert")

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.episodes.numbering import ID_GAP
 from replaycli.episodes.succession import ended, equal_rows, next_step, same_episode, same_states, usable_next
 from replaycli.errors import InputError
 from replaycli.expressions.names import targets_states
@@ -147,8 +148,8 @@ def exportable_blocks(buffer: Buffer, names: list[str], needs: Requirements) -> 
         if len(ids := block["episode_ids"]):
             # What goes on after a cut is now a fragment of its own.
             resumes = np.append(last_cut, cut[:-1]) & (ids == np.append(last_id, ids[:-1]))
-            block["episode_ids"] = ids + id_shift + 2 * np.cumsum(resumes)
-            id_shift, last_id, last_cut = id_shift + 2 * int(resumes.sum()), int(ids[-1]), bool(cut[-1])
+            block["episode_ids"] = ids + id_shift + ID_GAP * np.cumsum(resumes)
+            id_shift, last_id, last_cut = id_shift + ID_GAP * int(resumes.sum()), int(ids[-1]), bool(cut[-1])
             block["timeouts"] = block["timeouts"] | cut
             yield block
 
