@@ -17,7 +17,7 @@ from replaycli.edits.normalize import without_scales
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask, RandomKeys
-from replaycli.episodes.succession import next_episode, next_step, states_chain, with_previous_row
+from replaycli.episodes.succession import equal_rows, next_episode, next_step, states_chain, with_previous_row
 from replaycli.errors import InputError, UsageError
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import FLAG, Array, Block, Field, known_flag, members, next_partners
@@ -147,7 +147,7 @@ class NoisePlan(Plan):
                 # A placeholder follows its row's observation, but a filler stays as it is.
                 where &= known | (known_flag(name, self.fields) == "next_known")
             result[name], stopped = self._add_where(block[name], noise, where)
-            changed = _changed_rows(block[name], result[name])
+            changed = ~equal_rows(block[name], result[name])
             counts["stopped", name] += stopped
             counts["changed", name] += int(np.count_nonzero(changed))
             touched |= changed
@@ -329,14 +329,6 @@ def _integer_bounds(clip: tuple[float, float], field: Field) -> tuple[int, int]:
     limits = np.iinfo(field.dtype)
     low, high = (min(max(bound, limits.min - 1), limits.max + 1) for bound in clip)
     return max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
-
-
-def _changed_rows(before: Array, after: Array) -> Array:
-    """`~equal_rows`, but quicker: most of its passes are for NaN, and are made only where there is one."""
-    differs = before != after
-    if before.dtype.kind == "f" and (missing := np.isnan(after)).any():
-        differs &= ~(missing & np.isnan(before))
-    return np.asarray(differs.reshape(len(differs), -1).any(axis=1))
 
 
 def _saturating_sum(values: Array, noise: Array) -> tuple[Array, int]:

@@ -50,6 +50,13 @@ def next_step(block: Block) -> Array:
     return consecutive
 
 
+def out_of_order(block: Block) -> Array:
+    """The pairs that break format 1's order: the id falls, or it stays and the step does not rise."""
+    ids, steps = block["episode_ids"], block["episode_steps"]
+    backwards: Array = (ids[1:] < ids[:-1]) | (same_episode(block) & (steps[1:] <= steps[:-1]))
+    return backwards
+
+
 def continues(block: Block) -> Array:
     """The pairs that a learner may join: consecutive steps, of which the first is no terminal or timeout."""
     joined: Array = next_step(block) & ~ended(block)[:-1]
@@ -73,7 +80,10 @@ def with_previous_row(blocks: Iterable[Block]) -> Iterator[Block]:
 
 def equal_rows(left: Array, right: Array) -> Array:
     """(N,) flags for the rows of two (N, ...) arrays that hold exactly the same values. NaN equals NaN."""
-    equal = (left == right) | ((left != left) & (right != right))
+    equal = left == right
+    # The passes for NaN take most of the time, so they are made only where there is one.
+    if left.dtype.kind == "f" and (missing := np.isnan(left)).any():
+        equal |= missing & (right != right)
     return np.asarray(equal.all(axis=tuple(range(1, equal.ndim))))
 
 

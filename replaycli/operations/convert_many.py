@@ -15,8 +15,8 @@ from replaycli.inputs.outputs import converted_path, input_record, stem_of
 from replaycli.operations.convert import Conversion, convert
 from replaycli.parallel.tasks import Task
 from replaycli.parallel.workers import run_tasks, workers
-from replaycli.public import public
-from replaycli.reporting import Reporter, Result, counted, listed, operation
+from replaycli.public import checks_arguments, public
+from replaycli.reporting import Reporter, Result, counted, listed
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
@@ -41,7 +41,7 @@ class Outcome(Result):
     error: ReplayError | None = None
 
 
-@operation
+@checks_arguments
 def convert_many(
     sources: OneSource | Iterable[OneSource],
     folder: PathLike | None = None,

@@ -10,6 +10,7 @@ import numpy as np
 
 from replaycli.arguments import as_list, check_choice, check_time_limit
 from replaycli.edits.output import Destination, metadata_with_step
+from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.conversion import open_malformed
 from replaycli.inputs.opening import format_breach, open_input
@@ -133,7 +134,7 @@ class _Mender:
         steps, id_rises = self._renumbered(verdicts)
         dropped = mended["dropped"] | self._in_duplicates(verdicts)
         if self.drop_one_step:
-            alone = (steps == 0) & (rows["terminals"] | rows["timeouts"]) & ~dropped
+            alone = (steps == 0) & ended(rows) & ~dropped
             self.changes["one_step"] += int(alone.sum())
             dropped |= alone
         lost = mended["next_lost"]
@@ -178,9 +179,9 @@ class _Mender:
     def _follows_padded_end(self, verdicts: Verdicts) -> Array:
         """The rows that only padding or a reset row parts from a flagged end, or from the start of the file."""
         padding = verdicts.mended["no_step"]
-        ended = np.append(self._after_end, (verdicts.mended["terminals"] | verdicts.mended["timeouts"])[~padding])
-        self._after_end = bool(ended[-1])
-        return np.asarray(self._before("padding", padding) & ~padding & ended[np.cumsum(~padding) - ~padding])
+        ends = np.append(self._after_end, ended(verdicts.mended)[~padding])
+        self._after_end = bool(ends[-1])
+        return np.asarray(self._before("padding", padding) & ~padding & ends[np.cumsum(~padding) - ~padding])
 
     def _in_duplicates(self, verdicts: Verdicts) -> Array:
         begins = verdicts.mended["begins"]

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from replaycli.episodes.succession import ended
 from replaycli.schema import Array
 from replaycli.seeds import random_stream
 from replaycli.validation.features import RowFeatures, ahead
@@ -43,7 +44,7 @@ class ResetPattern:
 
     def __init__(self, sample: RowFeatures, pairs: Array, flags: dict[str, Array], *, few_states: bool) -> None:
         self._sample, self._pairs, self._flags = sample, pairs, flags
-        self._flagged = flagged = flags["terminals"] | flags["timeouts"]
+        self._flagged = flagged = ended(flags)
         unflagged = pairs & ~flagged
         self.scale = StepScale.fit(sample.states, unflagged)
         tested = unflagged & sample.known

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from replaycli.episodes.succession import out_of_order
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.schema import Array, Block, members, root_of
 from replaycli.store.buffer import Buffer, block_rows
@@ -280,8 +281,8 @@ class _BlockChecks:
     def _check_numbering_and_inner_flags(self, origin: int) -> None:
         """Also marks where the mended episodes begin, from which `repair` numbers the rows."""
         stored, flagged = self._stored, self._flagged
-        ids, steps = self._block["episode_ids"], self._block["episode_steps"]
-        backwards = pad_pairs(ids[1:] < ids[:-1]) | (stored.same_episode & pad_pairs(steps[1:] <= steps[:-1]))
+        steps = self._block["episode_steps"]
+        backwards = pad_pairs(out_of_order(self._block))
         self.faults["numbering"] = ahead(backwards, -1) | (steps < 0)
         stored_ends = stored.terminals | stored.timeouts
         inside = stored_ends & flagged & stored.same_episode & ~backwards & ~self._at_no_step

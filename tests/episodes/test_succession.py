@@ -21,6 +21,9 @@ def test_pairs_against_a_loop(seed):
     steps = [one[0] == other[0] and one[1] + 1 == other[1] for one, other in pairs]
     assert succession.next_step(block).tolist() == steps
     assert succession.next_episode(block).tolist() == [one[0] + 1 == other[0] for one, other in pairs]
+    shuffled = {name: rng.permutation(rows) % 3 for name, rows in block.items()}
+    keys = pairwise(zip(shuffled["episode_ids"], shuffled["episode_steps"], strict=True))
+    assert succession.out_of_order(shuffled).tolist() == [other <= one for one, other in keys]
     joined = [step and not any(one[2:]) for step, (one, _) in zip(steps, pairs, strict=True)]
     pieces = ({name: rows[start : start + 7] for name, rows in block.items()} for start in range(0, 200, 7))
     assert np.concatenate(list(map(succession.continues, succession.with_previous_row(pieces)))).tolist() == joined

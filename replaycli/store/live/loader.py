@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.episodes.numbering import id_increments
-from replaycli.episodes.succession import next_episode, same_episode
+from replaycli.episodes.succession import next_episode, out_of_order, same_episode
 from replaycli.errors import FormatError, InputError, UsageError
 from replaycli.schema import Array, root_of
 from replaycli.store.buffer import Buffer
@@ -68,8 +68,8 @@ def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadat
 def _episode_ids(source: Buffer) -> tuple[Array, Array]:
     """Ids that fit stream 0, and (N - 1,) flags for the pairs of consecutive rows that share an episode."""
     block = source.read(fields=["episode_ids", "episode_steps"])
-    (ids, steps), continues = block.values(), same_episode(block)
-    if len(wrong := np.flatnonzero((ids[1:] < ids[:-1]) | (continues & (steps[1:] <= steps[:-1])))):
+    ids, continues = block["episode_ids"], same_episode(block)
+    if len(wrong := np.flatnonzero(out_of_order(block))):
         raise FormatError(f"{source.path}: row {wrong[0] + 1} is out of episode order; run `replaycli repair` first")
     if len(ids) and not 0 <= ids[0] <= ids[-1] < IDS_PER_STREAM // 2:
         ids = np.append(0, id_increments(continues, next_episode(block)).cumsum())
