@@ -27,6 +27,7 @@ class Limits:
     expression_length: int = 4000
     bins: int = 1000
     sparse_keys: int = 100
+    labels: int = 250_000
 
 
 _DEFAULTS = Limits()
@@ -48,6 +49,7 @@ def limits(
     expression_length: int | EllipsisType = ...,
     bins: int | EllipsisType = ...,
     sparse_keys: int | EllipsisType = ...,
+    labels: int | EllipsisType = ...,
 ) -> Iterator[Limits]:
     """Change limits inside a `with` block, for this thread or task: `with replaycli.limits(expansion=10_000):`."""
     changes = {name: value for name, value in locals().items() if value is not ...}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from dataclasses import field as dataclass_field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -59,10 +60,14 @@ DEFAULT_PARTITION_RULE = "costs > 0"
 @public
 @dataclass(frozen=True)
 class Field:
-    """The type of one field: its dtype, and the shape of one row."""
+    """The type of one field: its dtype, and the shape of one row. Labels and names take no part in `==`."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...] = ()
+    labels: tuple[str, ...] | None = dataclass_field(default=None, compare=False, repr=False)
+    """For a field of text, which holds integer codes: the text of each code."""
+    names: tuple[str, ...] | None = dataclass_field(default=None, compare=False, repr=False)
+    """For a field of vectors: a name for each dimension, if it has any."""
 
     @classmethod
     def of(cls, rows: Any) -> Field:
@@ -86,6 +91,13 @@ class Field:
 
 
 FLAG = Field(np.dtype(bool))
+
+
+def telling_names(field: Field) -> tuple[str, ...] | None:
+    """The names to show for a field's dimensions. None too if they only count, as `obs_0` and `obs_1` do."""
+    names = field.names or ()
+    stems = {name.removesuffix(str(place)) if name.endswith(str(place)) else None for place, name in enumerate(names)}
+    return None if len(stems) <= 1 and None not in stems else field.names
 
 
 def root_of(name: str) -> str:

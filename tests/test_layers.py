@@ -16,7 +16,19 @@ from tests.support import ROOT
 # From the bottom up. A part may import from the layers below it, and from its own.
 LAYERS = [
     {"errors", "version", "public", "old_pickles", "interrupts", "reporting", "limiting"},
-    {"schema", "dtypes", "arguments", "seeds", "moments", "episodes", "expressions", "parallel"},
+    {
+        "schema",
+        "labels",
+        "card",
+        "spreadsheets",
+        "dtypes",
+        "arguments",
+        "seeds",
+        "moments",
+        "episodes",
+        "expressions",
+        "parallel",
+    },
     {"store"},
     {"sources", "sampling", "stats"},
     {"sinks", "inputs", "torch"},

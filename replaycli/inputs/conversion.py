@@ -60,7 +60,11 @@ class Converter:
 
 @contextmanager
 def open_foreign(
-    path: Path, options: ReadOptions, flags: Mapping[str, Any], save_layout: Callable[[str], None] | None = None
+    path: Path,
+    options: ReadOptions,
+    flags: Mapping[str, Any],
+    save_layout: Callable[[str], None] | None = None,
+    reporter: Reporter | None = None,
 ) -> Iterator[Converter]:
     """Open another tool's file or folder, or one of ours as if it were that.
 
@@ -72,7 +76,7 @@ def open_foreign(
             check_format(file, path)
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
     record = _record_in_background(path)
-    with open_source(path, options, save_layout) as source:
+    with open_source(path, options, save_layout, reporter) as source:
         source = cast_floats(source, flags.get("dtype"))
         yield Converter(source, _metadata(source, flags, record.result()), _image_compression(path, source.fields))
 
@@ -80,7 +84,7 @@ def open_foreign(
 def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:
     """Convert on behalf of another command, which shows the guesses and warnings but not the whole mapping."""
     options = ReadOptions(as_stored=as_stored, command=_output_flag(path))
-    with open_foreign(path, options, {"as_stored": as_stored}) as converter:
+    with open_foreign(path, options, {"as_stored": as_stored}, reporter=reporter) as converter:
         source = converter.source
         guesses = [f"{one.origin} as {one.target}" for one in source.mapping if one.guessed]
         guessing = f", guessing {listed(guesses)}" if guesses else ""
@@ -112,13 +116,14 @@ def foreign_record(path: Path) -> tuple[str, str]:
 
 
 def cast_floats(source: Source, dtype: str | None) -> Source:
-    """The source with all float fields but the priorities as `dtype`. Its blocks raise InputError on overflow."""
-    floats = [name for name, field in source.fields.items() if field.dtype.kind == "f" and name not in FIXED_DTYPES]
+    """The source with all floats but priorities and times as `dtype`. Its blocks raise InputError on overflow."""
+    fixed = [*FIXED_DTYPES, *(name for one in source.facts if one.kind == "times" for name in one.data["fields"])]
+    floats = [name for name, field in source.fields.items() if field.dtype.kind == "f" and name not in fixed]
     if dtype is None or not (names := [name for name in floats if source.fields[name].dtype != dtype]):
         return source
     return replace(
         source,
-        fields={**source.fields, **{name: Field(np.dtype(dtype), source.fields[name].shape) for name in names}},
+        fields={**source.fields, **{name: replace(source.fields[name], dtype=np.dtype(dtype)) for name in names}},
         facts=(*source.facts, fact("cast", fields=names, dtype=dtype)),
         blocks=lambda: _cast_blocks(source.blocks(), names, dtype),
     )
@@ -152,7 +157,7 @@ def _metadata(source: Source, flags: Mapping[str, Any], record: tuple[str, str])
     if HISTORY_KEY in source.values:
         # The rows of an export are still normalized, and would otherwise pass for raw ones.
         values |= {name: source.values[name] for name in members(NORMALIZATION, source.values)}
-    return Metadata(values=values).after(step)
+    return Metadata(values=values, card=source.card).after(step)
 
 
 def _image_compression(path: Path, fields: Mapping[str, Field]) -> str | None:

@@ -124,7 +124,7 @@ def _open(
     is_one_path = not others and not isinstance(source, Buffer)
     ours = isinstance(source, Buffer) or is_ours(path)
     if is_one_path and (not ours or (steered and format_breach(path))):
-        with open_foreign(path, options, flags, save_layout) as converter:
+        with open_foreign(path, options, flags, save_layout, reporter) as converter:
             yield converter
         return
     if steered and ours:

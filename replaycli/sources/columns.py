@@ -1,16 +1,18 @@
 """Columns that are read a slice at a time, and views that reorder them without copying.
 
-The functions here keep a column's annotations of absent and rounded values. The view classes need `apply_view`.
+The functions here keep a column's annotations, such as its labels. The view classes need `apply_view`.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from replaycli.dtypes import common_dtype, stack_exactly
-from replaycli.schema import STANDARD_NAMES, Array, Field, known_name, members
+from replaycli.errors import InputError
+from replaycli.labels import Labels, Vocabulary, joined_labels, recodings
+from replaycli.schema import STANDARD_NAMES, Array, Field, absent_value, known_name, members
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import unused_name
 from replaycli.store.buffer import block_rows
@@ -37,13 +39,28 @@ class Column(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class AnnotatedColumn:
-    """A column, with what its values can't show: which rows are absent, and whether integers were rounded."""
+    """A column, with what its values can't show: which rows are absent, and what the numbers stand for."""
 
     values: Column
     absent: Column | None = None
     """True in the rows that the source lacks, which hold a filler."""
     rounded: bool = False
     """Whether integers were rounded, because no dtype holds them and the other values."""
+    labels: Labels | None = None
+    """For text, whose values are codes: the text of each."""
+    categories: Labels = ()
+    """Labels whose codes the source has stated, as a pandas Categorical does. The output keeps those codes."""
+    names: tuple[str, ...] | None = None
+    """For vectors: a name for each dimension."""
+    times: bool = False
+    """Whether the values are dates and times, as float64 seconds since 1970."""
+    doubt: str | None = None
+    """Why text may have been meant as numbers or dates, with the way out. Such a column can only be an extra."""
+
+    @property
+    def kind(self) -> str:
+        """What the values are, in a word for messages."""
+        return "text" if self.labels is not None else "times" if self.times else "numbers"
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -63,13 +80,42 @@ def annotations_of(column: Column) -> AnnotatedColumn:
 
 
 def annotate(column: Column, absent: Column | None = None, *, rounded: bool = False) -> Column:
-    """The column with these annotations added to its own. With none to add, it stays as it is."""
-    if absent is None and not rounded:
-        return column
+    """The column with these absent rows and this rounding added to its own."""
     old = annotations_of(column)
     if absent is not None and old.absent is not None:
         absent = absent[:] | old.absent[:]
-    return AnnotatedColumn(old.values, old.absent if absent is None else absent, old.rounded or rounded)
+    return described(old, absent=old.absent if absent is None else absent, rounded=old.rounded or rounded)
+
+
+def described(column: Column, **annotations: Any) -> Column:
+    """The column with these attributes of `AnnotatedColumn` replaced. With none left, it is just its values."""
+    new = replace(annotations_of(column), **annotations)
+    is_bare = new.absent is None and new.labels is None and not (new.rounded or new.names or new.times)
+    return new.values if is_bare else new
+
+
+def text_column(texts: Iterable[str], shape: tuple[int, ...]) -> Column:
+    """Texts in C order as a column of codes with this shape. Raises TooManyLabelsError."""
+    vocabulary = Vocabulary()
+    return described(vocabulary.codes(texts).reshape(shape), labels=vocabulary.labels)
+
+
+def with_one_table(columns: Sequence[Column], labels: Labels | None = None) -> list[Column]:
+    """Columns of text with their codes into `labels`, which has all that their rows use, or else into a joint table."""
+    tables = [annotations_of(column).labels or () for column in columns]
+    labels = joined_labels(tables) if labels is None else labels
+    found: list[Column] = []
+    for column, codes in zip(map(annotations_of, columns), recodings(tables, labels), strict=True):
+        values = column.values if codes is None else Mapped(column.values, codes.take)
+        found.append(replace(column, values=values, labels=labels))
+    return found
+
+
+def absent_like(model: Column, rows: int) -> Column:
+    """Rows of the model's type that are all absent. Absent text is the empty label."""
+    labels = None if annotations_of(model).labels is None else ("",)
+    fillers = constant(absent_value(model.dtype), model.dtype, (rows, *model.shape[1:]))
+    return described(model, values=fillers, absent=constant(True, bool, (rows,)), labels=labels)
 
 
 def apply_view(column: Column, view: Callable[[Column], Column]) -> Column:
@@ -77,7 +123,7 @@ def apply_view(column: Column, view: Callable[[Column], Column]) -> Column:
     if not isinstance(column, AnnotatedColumn):
         return view(column)
     absent = None if column.absent is None else view(column.absent)
-    return AnnotatedColumn(view(column.values), absent, column.rounded)
+    return replace(column, values=view(column.values), absent=absent)
 
 
 def constant(value: float, dtype: Any, shape: tuple[int, ...]) -> Array:
@@ -171,12 +217,24 @@ class RowAsColumn:
 
 
 def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
-    """Stretches `(column, start, stop)` as one column, in a dtype that holds them all."""
-    columns = [column for column, start, stop in stretches if stop > start] or [stretches[0][0]]
-    (dtype, rounded), absent = joint_dtype(columns), None
-    if any(isinstance(column, AnnotatedColumn) and column.absent is not None for column in columns):
+    """Stretches `(column, start, stop)` as one column, in a dtype that holds them all. Tables of labels are joined."""
+    stretches = [(column, start, stop) for column, start, stop in stretches if stop > start] or stretches[:1]
+    dtype, rounded = joint_dtype([column for column, _, _ in stretches])
+    if not any(isinstance(column, AnnotatedColumn) for column, _, _ in stretches):
+        return annotate(Spliced(stretches, dtype), rounded=rounded)
+    parts, absent, labels = [annotations_of(column) for column, _, _ in stretches], None, None
+    if len(kinds := sorted({part.kind for part in parts})) > 1:
+        raise InputError(f"a column holds {kinds[0]} in some rows, and {kinds[1]} in others")
+    if any(part.absent is not None for part in parts):
         absent = Spliced([(absent_mask(column), start, stop) for column, start, stop in stretches], np.dtype(bool))
-    return annotate(Spliced(stretches, dtype), absent, rounded=rounded)
+    if parts[0].labels is not None:
+        columns = with_one_table(parts)
+        labels = annotations_of(columns[0]).labels
+        stretches = [(column, start, stop) for column, (_, start, stop) in zip(columns, stretches, strict=True)]
+    names = parts[0].names if len({part.names for part in parts}) == 1 else None
+    doubt = next((part.doubt for part in parts if part.doubt), None)
+    values = Spliced(stretches, dtype)
+    return described(parts[0], values=values, absent=absent, rounded=rounded, labels=labels, names=names, doubt=doubt)
 
 
 def stacked(values: Sequence[Any]) -> Column:
@@ -215,7 +273,7 @@ def reshaped(column: Column, row_shape: tuple[int, ...]) -> Column:
 
 def _within_rows(column: Column, function: Callable[[Array], Array]) -> Column:
     old = annotations_of(column)
-    return annotate(Mapped(old.values, function), old.absent, rounded=old.rounded)
+    return described(old, values=Mapped(old.values, function), names=None)
 
 
 def slices(column: Column) -> Iterator[tuple[int, Array]]:
@@ -268,6 +326,6 @@ def known_flags(
         if column.dtype.kind != "f":
             flag = unused_name(known_name(name), lambda one: one in STANDARD_NAMES or members(one, [*taken, *flags]))
             flags[flag] = Mapped(column.absent, np.logical_not)
-        filler = FILLERS.get(column.dtype.kind, "0")
+        filler = FILLERS.get(column.dtype.kind, "0") if column.labels is None else "empty text"
         facts.append(fact("absent", column=label, count=count, filler=filler, fields=fields, known=flag))
     return flags

@@ -12,6 +12,9 @@ from replaycli.reporting import counted, listed
 # {flags} is the fact's entry in ADVICE.
 NOTES = {
     "custom_axes": "guess: the axes are {axes:list}, as is the custom; the data would allow others",
+    "title_lines": "skipped {count:line} above the header",
+    "encoding": "guess: the text is not UTF-8, and was read as {encoding}; a layout can name another encoding",
+    "decimal_commas": "commas were read as decimal points",
     "unfilled": "skipped {count:unfilled slot}",
     "empty_episodes": "skipped {count:episode} with no steps",
     "windows": "each item is a window that starts one step later, so its first row was taken",
@@ -43,6 +46,7 @@ NOTES = {
     "maybe_reward": "{column:slot} could be the reward, of which there is none; if it is, pass {flags}",
     "renamed": "{column:slot} is stored as {name}, since the name {wanted} is taken",
     "not_stored": "not kept, being neither rows nor plain values, or too large: {paths:list}",
+    "times": "dates and times are stored as seconds since 1970, in {fields:list}",
     "cast": "--dtype makes {fields:list} {dtype}",
     "jpeg": "the images were stored as JPEG, which is lossy, and are decoded",
     "last_frames": "the buffer kept only the last frame of each stacked observation",

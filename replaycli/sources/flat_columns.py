@@ -12,7 +12,7 @@ from replaycli.errors import InputError
 from replaycli.schema import Array
 from replaycli.sources.columns import Column, absent_mask, annotate, annotations_of, head, joint_dtype
 from replaycli.sources.names import role_of
-from replaycli.sources.values import is_array
+from replaycli.sources.values import Frame, is_array, nested
 
 SAMPLE_ROWS = 2000
 _INDEXED = re.compile(r"(.+)\[(\d{1,9}(?:, ?\d{1,9})*)\]")
@@ -34,6 +34,11 @@ def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...]) -> Colum
     dtype, rounded = joint_dtype(columns)
     holes = [absent_mask(column)[:] for column in columns if annotations_of(column).absent is not None]
     return annotate(_SideBySide(columns, row_shape, dtype), np.any(holes, axis=0) if holes else None, rounded=rounded)
+
+
+def frame_of(columns: dict[str, Any]) -> Frame:
+    """A table's columns by their headings, with `pose[0]` and `pose[1]` joined, and `infos/x` nested."""
+    return Frame(nested(regrouped(columns)))
 
 
 def regrouped(columns: dict[str, Any]) -> dict[str, Any]:

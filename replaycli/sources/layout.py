@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from replaycli.card import Card
 from replaycli.errors import LayoutError
 from replaycli.reporting import Assignment
 from replaycli.schema import Block, Field
@@ -39,6 +40,13 @@ CHAINED, GAPPED, MOVED, SHUFFLED, ASSUMED, NUMBERED = ORDERS
 class Layout:
     """The fields are applied in this order. `layout_file` describes each, and writes and reads them as text."""
 
+    encoding: str = ""
+    separator: str = ""
+    header: int = 0
+    decimal: str = ""
+    dates: str = ""
+    text: tuple[str, ...] = ()
+    """These first six say how a text file is spelled. Whatever is left empty is found in each file."""
     select: str = ""
     library: str = ""
     axes: Axes = ROWS
@@ -111,3 +119,4 @@ class Source:
     """The file's values that are not per row, by their path in it."""
     facts: tuple[Fact, ...] = ()
     layout: Layout | None = None
+    card: Card = field(default_factory=dict)

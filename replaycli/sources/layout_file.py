@@ -18,6 +18,7 @@ from replaycli.sources.user_map import WORDS, role_named
 AUTO, KEEP, SECTION = "auto", "keep", "[columns]"
 _ROLES = (KEEP, *SYNONYMS, CONSTRAINT, DROPPED)
 MOST_BYTES = 1 << 20
+SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # Text in double quotes, or anything up to a comment.
 _WORD = r'"(?:[^"\\]|\\.)*"'
 _LINE = re.compile(rf"\s*({_WORD}|[^=#\"]+?)\s*=\s*((?:{_WORD}|[^#\"])*?)\s*(?:#.*)?")
@@ -50,6 +51,24 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def _encoding(text: str) -> str:
+    try:
+        "a".encode(name := _name(text))
+    except LookupError:
+        raise ValueError("write the name of an encoding, such as utf-8 or cp1251") from None
+    return name
+
+
+def _separator(text: str) -> str:
+    if len(character := SEPARATOR_WORDS.get(text.lower()) or _name(text)) != 1:
+        raise ValueError("write one character, tab or space")
+    return character
+
+
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, (_name(name.strip()) for name in re.findall(rf"\s*{_WORD}|[^,]+", text))))
+
+
 def _axes(text: str) -> Axes:
     axes = tuple(re.findall(r"[^\s,]+", text.lower()))
     if not axes or Layout(axes=axes).nesting not in NESTINGS:
@@ -67,6 +86,12 @@ def _offsets(text: str) -> tuple[tuple[str, int], ...]:
 
 # For each key: its parser, whether it is written even at its default, and the comment that explains it.
 KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
+    "encoding": (_encoding, False, "a text file's encoding, such as utf-8 or cp1251"),
+    "separator": (_separator, False, "what stands between cells: one character, tab or space"),
+    "header": (_count, False, "the line that names the columns, counting from 1"),
+    "decimal": (_one_of("point", "comma"), False, "what stands before a number's fraction: point or comma"),
+    "dates": (_one_of("day-first", "month-first"), False, "how to read 01/02/2024: day-first or month-first"),
+    "text": (_names, False, "the columns to keep as text, whatever they look like"),
     "select": (_name, True, "the path to the steps in the file, or none for all of it"),
     "library": (lambda text: _name(_one_of(NONE, *LIBRARIES)(text)), False, "whose format this is"),
     "axes": (_axes, True, "what each level runs over, outermost first: episodes, environments, time, fields"),
@@ -91,7 +116,7 @@ def value_text(layout: Layout, key: str) -> str:
     if key == "offsets":
         return ", ".join(f"{_quoted(label)} {offset:+}" for label, offset in value) or NONE
     if isinstance(value, bool | tuple):
-        return ", ".join(value) if isinstance(value, tuple) else "yes" if value else "no"
+        return ", ".join(map(_quoted, value)) if isinstance(value, tuple) else "yes" if value else "no"
     is_none = not value or (key == "cursor" and value == NONE)
     return NONE if is_none else _quoted(str(value))
 

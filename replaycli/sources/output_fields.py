@@ -1,9 +1,12 @@
 """Applies a layout: turns a table into format-1 fields, block by block. Nothing is guessed here."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
+from replaycli.labels import joined_labels
 from replaycli.reporting import Assignment
 from replaycli.schema import (
     FIXED_DTYPES,
@@ -13,6 +16,7 @@ from replaycli.schema import (
     Field,
     in_standard_order,
     members,
+    next_partners,
     root_of,
 )
 from replaycli.sources import names
@@ -22,10 +26,13 @@ from replaycli.sources.columns import (
     Mapped,
     annotate,
     annotations_of,
+    described,
     known_flags,
     reshaped,
     rows_where,
+    slices,
     spans_of,
+    with_one_table,
 )
 from replaycli.sources.facts import column_name, fact
 from replaycli.sources.layout import NUMBERED, Layout, Source
@@ -58,13 +65,15 @@ def apply_layout(steps: Steps, layout: Layout, reasons: Mapping[str, tuple[str, 
         kept = "kept as it is" + ("; --map can name it" if label[:1].isdigit() else "")
         reason, guessed = reasons.get(label, (slot.unusable or kept, False))
         mapping.append(Assignment(column_name(label), slot.describe(), target, reason, guessed))
-    fields = in_standard_order({name: Field.of(rows) for name, rows in plan.block(0, 1).items()})
+    fields = in_standard_order(plan.fields())
     step, facts = block_rows(fields.values()), tuple(plan.facts)
 
     def blocks() -> Iterator[Block]:
         return (plan.block(start, min(start + step, table.rows)) for start in range(0, table.rows, step))
 
-    return Source(table.description, tuple(mapping), fields, table.rows, blocks, table.values, facts, layout)
+    return Source(
+        table.description, tuple(mapping), fields, table.rows, blocks, table.values, facts, layout, table.card
+    )
 
 
 class _FieldPlan:
@@ -84,6 +93,13 @@ class _FieldPlan:
         self.targets = {label: targets[label] for label in (*table.slots, *roles)}
         self.facts += suspect_ends(steps, self._boundaries)
         self._columns |= known_flags(self._origins, self._columns, self.facts)
+        self._describe()
+
+    def fields(self) -> dict[str, Field]:
+        fields = {name: Field.of(rows) for name, rows in self.block(0, 1).items()}
+        for name, column in self._columns.items():
+            fields[name] = replace(fields[name], labels=(stored := annotations_of(column)).labels, names=stored.names)
+        return fields
 
     def block(self, start: int, stop: int) -> Block:
         block = {name: np.asarray(column[start:stop]) for name, column in self._columns.items()}
@@ -99,6 +115,19 @@ class _FieldPlan:
             following = block[f"next_{name}"] = block[f"next_{name}"].copy()
             following[unknown] = block[name][unknown]
         return block
+
+    def _describe(self) -> None:
+        """Give each text field its final table. A field and its `next_` partner share their table and their names."""
+        columns = self._columns
+        partners = next_partners({name: Field.of(column) for name, column in columns.items()})
+        for name in [name for name in columns if name not in partners.values()]:
+            pair = [name, partners[name]] if name in partners else [name]
+            if len(texts := [one for one in pair if annotations_of(columns[one]).labels is not None]):
+                columns |= zip(texts, _with_final_table([columns[one] for one in texts]), strict=True)
+            if shared := next(filter(None, (annotations_of(columns[one]).names for one in pair)), None):
+                columns |= {one: described(columns[one], names=shared) for one in pair}
+        if times := [name for name, column in columns.items() if annotations_of(column).times]:
+            self.facts.append(fact("times", fields=times))
 
     def _add_states(self) -> None:
         now, after, rows = self._steps.now, self._steps.after, self._steps.table.rows
@@ -168,3 +197,14 @@ class _FieldPlan:
 
     def _add(self, name: str, label: str, column: Column) -> None:
         self._columns[name], self._origins[name] = column, (label, column)
+
+
+def _with_final_table(columns: list[Column]) -> list[Column]:
+    """Text with one table of the labels in use. It is sorted, so that like files get like codes."""
+    used = set[str]()
+    for column in map(annotations_of, columns):
+        seen = np.zeros(len(column.labels or ()), bool)
+        for _, codes in slices(column):
+            seen[codes] = True
+        used.update(compress(column.labels or (), seen))
+    return with_one_table(columns, joined_labels([annotations_of(columns[0]).categories, tuple(sorted(used))]))

@@ -8,12 +8,16 @@ from pathlib import Path
 
 from replaycli.errors import InputError, LayoutError, ReplayError
 from replaycli.limiting import limit_flags
+from replaycli.reporting import Reporter
 from replaycli.schema import Block
+from replaycli.sources.card import card_in
 from replaycli.sources.detection.readings import Reading, RefusalError
 from replaycli.sources.detection.search import choose_reading
 from replaycli.sources.facts import fact
 from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.sources.files.formats import load
+from replaycli.sources.files.opened import Loading
+from replaycli.sources.files.spool import Spool
 from replaycli.sources.layout import LayoutMismatchError, ReadOptions, Source
 from replaycli.sources.layout_file import layout_text
 from replaycli.sources.metadata import collect_metadata
@@ -24,16 +28,19 @@ UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
 
 
 @contextmanager
-def open_source(path: Path, options: ReadOptions, save: Callable[[str], None] | None = None) -> Iterator[Source]:
+def open_source(
+    path: Path, options: ReadOptions, save: Callable[[str], None] | None = None, reporter: Reporter | None = None
+) -> Iterator[Source]:
     """Load another tool's file or folder, and find how to read it. Its blocks can be read until the context ends.
 
-    `save` is given the layout as text: the one that is applied, or before a refusal the likeliest.
+    `save` is given the layout as text: the one that is applied, or before a refusal the likeliest. `reporter`
+    is told only of progress.
     """
     options, watch = replace(options, command=convert_command(path, *options.command)), FileWatcher()
     with ExitStack() as open_files:
         # Each collection would walk millions of objects that are all still in use.
         with _errors_named(path, options), watch.unchanged(), gc_paused():
-            source = _read(path, options, open_files, watch, save)
+            source = _read(path, options, Loading(Spool(open_files, watch), options.pins, reporter or Reporter()), save)
         facts = (*source.facts, *(fact("grown", name=file.name) for file in watch.grown))
         yield replace(
             source,
@@ -47,10 +54,8 @@ def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
     return ("replaycli", "convert", f"./{path}" if str(path).startswith("-") else str(path), *flags, *limit_flags())
 
 
-def _read(
-    path: Path, options: ReadOptions, open_files: ExitStack, watch: FileWatcher, save: Callable[[str], None] | None
-) -> Source:
-    contents = load(path, open_files, watch)
+def _read(path: Path, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None) -> Source:
+    contents = load(path, loading)
     try:
         reading, steps = choose_reading(contents, options)
     except RefusalError as refusal:
@@ -69,9 +74,15 @@ def _read(
     del contents
     source = apply_layout(steps, reading.layout, reading.reasons)
     place = "" if reading.layout.partition else reading.layout.select
-    facts = (*source.facts, *reading.facts, *([fact("not_stored", paths=left_out[:100])] if left_out else ()))
+    facts = (
+        *loading.facts,
+        *source.facts,
+        *reading.facts,
+        *([fact("not_stored", paths=left_out[:100])] if left_out else ()),
+    )
     description = source.description + (f", in {place}" if place else "")
-    return replace(source, description=description, values={**values, **source.values}, facts=facts)
+    values, card = {**values, **source.values}, {**card_in(values), **source.card}
+    return replace(source, description=description, values=values, facts=facts, card=card)
 
 
 def _watched_blocks(source: Source, watch: FileWatcher) -> Iterator[Block]:

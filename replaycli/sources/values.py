@@ -3,6 +3,7 @@
 import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import Any, TypeAlias
 
@@ -28,6 +29,20 @@ MOST_MEMBERS = 12
 
 class InOrder(dict[str, Any]):
     """Members that are a sequence, though they have names: the files of a folder, in natural order."""
+
+
+class Frame(dict[str, Any]):
+    """A table's columns by name, each with one value a row, as in a CSV file. A column with no values is None."""
+
+
+@dataclass(frozen=True)
+class UnusableColumn:
+    """Takes the place of a column that can't be kept. A `ragged` one has rows that disagree."""
+
+    rows: int
+    reason: str
+    """A clause, such as `it holds bytes`."""
+    ragged: bool = False
 
 
 def plain(value: Any) -> Any:
@@ -118,6 +133,8 @@ def length_of(node: Any, seen: set[int] | None = None) -> int | None:
         return int(node.shape[0])
     if isinstance(node, SEQUENCES):
         return len(node)
+    if isinstance(node, UnusableColumn):
+        return node.rows
     if isinstance(node, Mapping):
         # Settings may point back at their parent.
         seen = set() if seen is None else seen

@@ -127,6 +127,11 @@ class Buffer(ABC):
         return (self.path,)
 
     @property
+    def card(self) -> Mapping[str, Any]:
+        """What the dataset is, such as its `env_id`, its spaces and its reference scores."""
+        return self.metadata.card
+
+    @property
     def compression(self) -> str:
         """`gzip`, `lzf`, `zstd` or `none`: that of the compressed field with the largest rows."""
         return "none"

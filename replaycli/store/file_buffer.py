@@ -16,6 +16,7 @@ from replaycli.schema import Array, Block, Field, format_errors, in_standard_ord
 from replaycli.store.buffer import Buffer, Gather
 from replaycli.store.chunks import Chunks, MappedRows, Prefetcher, find_chunks, map_field, map_file, read_direct
 from replaycli.store.codecs import NONE, compression_of, largest_compression
+from replaycli.store.descriptions import read_descriptions
 from replaycli.store.hdf5 import check_row_sizes, check_written, datasets_in, member, open_hdf5, reading
 from replaycli.store.metadata import Metadata, check_format, read_metadata
 from replaycli.store.sharding.labels import ShardLabel, read_label
@@ -46,7 +47,9 @@ class FileBuffer(Buffer):
             with reading(path):
                 check_format(self._open.handle, path)
                 self._open.datasets = datasets_in(self._open.handle, path, skip=("metadata",))
-            self.fields, self._rows = _fields_and_rows(self._open.datasets, path, self.file_size)
+            fields, self._rows = _fields_and_rows(self._open.datasets, path, self.file_size)
+            with reading(path):
+                self.fields = read_descriptions(self._open.handle, fields, path)
             # Found now, so that asking does not reopen a file that was closed to spare descriptors.
             self._compression = largest_compression(self._open.datasets.values())
         except BaseException:

@@ -14,13 +14,15 @@ import numpy as np
 
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
-from replaycli.schema import FORMAT_VERSION
+from replaycli.schema import FORMAT_VERSION, Field
+from replaycli.store.descriptions import ENTRIES, description_entries
 from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member, not_replaycli_file, subgroup
 from replaycli.version import __version__
 
 FORMAT_ATTRIBUTE = "replaycli_format"
 SHARD_ENTRY = "shard"
 ORIGINS_ENTRY = "joined_origins"
+CARD_ENTRY = "dataset_card"
 INPUTS_GROUP = "inputs"
 """The group in which joined datasets keep the values that they don't share."""
 # Release 0.1 nested that group once more with each merge. This many such steps count as one level of nesting.
@@ -43,6 +45,12 @@ class Metadata:
     """HDF5 attributes by the name of their field or group, with `/` for the root."""
     origins: str | None = None
     """JSON that says which datasets were joined into this one, so that the next join can tell them apart."""
+    card: Mapping[str, Any] = field(default_factory=dict)
+    """What the dataset is, such as its `env_id`, its spaces and its reference scores."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release 0.1 had no card.
+        vars(self).update({"card": {}} | state)
 
     def after(self, step: dict[str, Any]) -> Metadata:
         """The metadata of a file that `step` makes from this one."""
@@ -54,14 +62,16 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
     group = subgroup(file, "metadata", path)
     datasets = {} if group is None else _datasets_under(group, path)
     check_loadable(datasets, path, file.id.get_filesize())
-    # A shard's label is not true of any file that is made from it.
-    values = {name: _value_of(dataset) for name, dataset in datasets.items() if name != SHARD_ENTRY}
+    # A shard's label is not true of any file that is made from it, and descriptions go with their fields.
+    apart = (SHARD_ENTRY, *ENTRIES.values())
+    values = {name: _value_of(dataset) for name, dataset in datasets.items() if name not in apart}
     history = _parse_json(values.pop("history", "[]"), list, "history", path)
     if not all(isinstance(step, dict) for step in history):
         raise FormatError(f"{path}: metadata/history is damaged: a step is not a JSON object")
     checksums = _parse_json(values.pop("checksums", "{}"), dict, "checksums", path)
     rule = values.pop("partition_rule", None)
     origins = values.pop(ORIGINS_ENTRY, None)
+    card = _parse_json(values.pop(CARD_ENTRY, "{}"), dict, CARD_ENTRY, path)
     owners = with_groups([*field_names, *(f"metadata/{name}" for name in datasets)])
     attributes = {owner: _attributes_of(file[owner]) for owner in ("/", *owners) if owner in file}
     attributes["/"].pop(FORMAT_ATTRIBUTE, None)
@@ -72,18 +82,21 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
         values=values,
         attributes={owner: found for owner, found in attributes.items() if found},
         origins=None if origins is None else str(origins),
+        card=card,
     )
 
 
-def write_metadata(file: h5py.File, metadata: Metadata) -> None:
-    """Create `metadata/` and set the attributes, the format's version among them. The fields must exist by now."""
+def write_metadata(file: h5py.File, metadata: Metadata, fields: Mapping[str, Field]) -> None:
+    """Create `metadata/` and set the attributes, the format's version among them. The `fields` must exist by now."""
     group = file.create_group("metadata")
     entries = {
         **metadata.values,
+        **description_entries(fields),
         "history": json.dumps(metadata.history, allow_nan=False),
         "checksums": json.dumps(dict(metadata.checksums)),
     }
-    optional = {"partition_rule": metadata.partition_rule, ORIGINS_ENTRY: metadata.origins}
+    card = json.dumps(dict(metadata.card)) if metadata.card else None
+    optional = {"partition_rule": metadata.partition_rule, ORIGINS_ENTRY: metadata.origins, CARD_ENTRY: card}
     entries |= {name: text for name, text in optional.items() if text is not None}
     for name, value in entries.items():
         group.create_dataset(name, data=value, track_times=False)

@@ -126,7 +126,7 @@ def finish_shards(
     for path, shard in zip(paths, shards, strict=True) if final is not written else ():
         with h5py.File(path, "r+", locking=False) as file:
             del file["metadata"]
-            write_metadata(file, _as_stored(final, fields, shard))
+            write_metadata(file, _as_stored(final, fields, shard), fields)
     label_shards(paths, (shard.checksum for shard in shards))
     rows = sum(shard.rows for shard in shards)
     checksum = buffer_checksum(fields, rows, joined_checksums(fields, ((one.rows, one.checksums) for one in shards)))
@@ -163,7 +163,7 @@ def write_file(
         _check_count(rows, count)
         checksums = {name: writer.finish() for name, writer in writers.items()}
         finished = FinishedFile(buffer_checksum(fields, count, checksums), count, checksums)
-        write_metadata(file, _as_stored(final, fields, finished))
+        write_metadata(file, _as_stored(final, fields, finished), fields)
         file.close()
     finally:
         # An unfinished file is about to be deleted, and a second failure would hide the first.

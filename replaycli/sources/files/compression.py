@@ -55,11 +55,17 @@ def open_decompressed(path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
         yield file, None
 
 
+def stored_position(stream: BinaryIO) -> int:
+    """How far a stream from `open_decompressed` has come through the bytes on disk."""
+    raw = getattr(stream, "raw", None)
+    return raw.stored.tell() if isinstance(raw, _Decompressed) else stream.tell()
+
+
 class _Decompressed(io.RawIOBase):
     """A file's decompressed bytes. It has no `fileno`, so nothing can map the compressed ones by mistake."""
 
     def __init__(self, file: BinaryIO, codec: str) -> None:
-        self._file = file
+        self.stored = file
         self._codec = codec
         self._failure: InputError | None = None
         self._most_bytes = most_expanded_bytes(file.seek(0, io.SEEK_END))
@@ -87,8 +93,8 @@ class _Decompressed(io.RawIOBase):
         return self._position
 
     def _rewind(self) -> None:
-        self._file.seek(0)
-        self._pieces = _decompress(self._file, self._codec)
+        self.stored.seek(0)
+        self._pieces = _decompress(self.stored, self._codec)
         self._pending = memoryview(b"")
         self._position = 0
 

@@ -2,24 +2,22 @@
 
 import io
 import re
-import shutil
 from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 
+from replaycli.sources.files import csv_files, excel_files, json_files, matlab_files
 from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load_arrow
-from replaycli.sources.files.change_detection import FileStamp, FileWatcher
+from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.files.expansion import check_expansion
-from replaycli.sources.files.folders import UnknownFormatError, load_folder
+from replaycli.sources.files.folders import UnknownFormatError, files_in, load_folder
 from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy, load_npz
-from replaycli.sources.files.spool import Spool
-from replaycli.sources.files.text_files import csv_header, load_csv, load_json, looks_like_json
+from replaycli.sources.files.opened import File, Loading
 from replaycli.sources.pickles.loader import load_pickles, load_torch
 from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.torch_files import is_torch_file
@@ -37,8 +35,6 @@ _UNSUPPORTED = {
     rb".{257}ustar(\x0000|  \0)": ("a tar archive", _UNPACK),
     rb"7z\xbc\xaf\x27\x1c": ("a 7z archive", _UNPACK),
     rb"Rar!\x1a\x07": ("a RAR archive", _UNPACK),
-    # Version 7.3 is HDF5, but would be misread as that: its axes are reversed.
-    rb"MATLAB \d\.\d MAT-file": ("a MATLAB file", _AS_NPZ),
     rb"\xff\xff\xff\xff..\0\0": ("in Arrow's stream form", "save it as Parquet, or in Arrow's file form"),
     rb"FEA1\0": ("a Feather file of version 1", "save it as Parquet"),
     rb"PARE.\0": ("an encrypted Parquet file", "save it without encryption"),
@@ -51,27 +47,28 @@ _UNSUPPORTED = {
 }
 
 
-def load(path: Path, open_files: ExitStack, watch: FileWatcher | None = None) -> Any:
-    """What a file or folder holds. Its large arrays stay on disk, and can be read until `open_files` closes.
-
-    `watch` gains the files that those arrays lie in.
-    """
-    spool = Spool(open_files, watch or FileWatcher())
-    if path.is_dir():
-        maps = [file for file in path.rglob("*.memmap") if file.is_file()]
-        spool.watch.stamps += map(FileStamp, maps)
-        contents = load_folder(path, lambda file: _load_file(file, spool))
-        read_bytes = spool.read_bytes + sum(file.stat().st_size for file in maps)
-    else:
-        check_readable(path)
-        contents, read_bytes = _load_file(path, spool), spool.read_bytes
+def load(path: Path, loading: Loading) -> Any:
+    """What a file or folder holds. Its large arrays stay on disk, and can be read until the spool's files close."""
+    spool = loading.spool
+    with loading.until_loaded:
+        if path.is_dir():
+            maps = [file for file in path.rglob("*.memmap") if file.is_file()]
+            spool.watch.stamps += map(FileStamp, maps)
+            loading.total_bytes = sum(file.stat().st_size for file in files_in(path))
+            contents = load_folder(path, lambda file: _load_file(file, loading))
+            read_bytes = spool.read_bytes + sum(file.stat().st_size for file in maps)
+        else:
+            check_readable(path)
+            loading.total_bytes = path.stat().st_size
+            contents, read_bytes = _load_file(path, loading), spool.read_bytes
     check_expansion(contents, read_bytes)
     return contents
 
 
-def _load_file(path: Path, spool: Spool) -> Any:
+def _load_file(path: Path, loading: Loading) -> Any:
+    spool = loading.spool
     with open_decompressed(path) as (stream, codec):
-        file = _File(path, stream, codec is not None, stream.read(HEAD_BYTES), spool)
+        file = File(path, stream, codec is not None, stream.read(HEAD_BYTES), loading)
         for magic, (name, advice) in _UNSUPPORTED.items():
             if re.match(magic, file.head, re.DOTALL):
                 raise UnknownFormatError(f"it is {name}, which replaycli does not read; {advice}")
@@ -95,48 +92,32 @@ def _load_file(path: Path, spool: Spool) -> Any:
     )
 
 
-@dataclass(frozen=True)
-class _File:
-    """An open file. `stream` and `head` are its bytes after any decompression."""
-
-    path: Path
-    stream: BinaryIO
-    compressed: bool
-    head: bytes
-    spool: Spool
-
-    def on_disk(self) -> Path:
-        """The path of its decompressed bytes, for readers that seek. A compressed file is copied for this."""
-        if not self.compressed:
-            return self.path
-        with (copy := self.spool.new_file()).open("wb") as file:
-            shutil.copyfileobj(self.stream, file)
-        return copy
-
-
-def _is_hdf5(file: _File) -> bool:
+def _is_hdf5(file: File) -> bool:
     return file.head.startswith(HDF5_MAGIC) or (not file.compressed and h5py.is_hdf5(file.path))
 
 
-def _load_pickles(file: _File) -> Any:
+def _load_pickles(file: File) -> Any:
     values = load_pickles(file.stream)
     return values[0] if len(values) == 1 else values
 
 
 # A test and a loader each. In order: torch files are zip archives or pickles too, and text has no magic number.
-FORMATS: tuple[tuple[Callable[[_File], object], Callable[[_File], Any]], ...] = (
+FORMATS: tuple[tuple[Callable[[File], object], Callable[[File], Any]], ...] = (
     (
         lambda file: file.head.startswith(NPY_MAGIC),
         lambda file: load_npy(file.stream, None if file.compressed else file.path, file.spool),
     ),
+    # Its version 7.3 is HDF5, but would be misread as that.
+    (matlab_files.recognises, matlab_files.load),
     (_is_hdf5, lambda file: load_hdf5(file.on_disk(), file.spool)),
     (
         lambda file: file.head.startswith((ARROW_MAGIC, PARQUET_MAGIC)),
         lambda file: load_arrow(file.on_disk(), file.spool),
     ),
+    (excel_files.recognises, excel_files.load),
     (lambda file: is_torch_file(file.stream), lambda file: load_torch(file.stream)),
     (lambda file: file.head.startswith(ZIP_MAGICS), lambda file: load_npz(file.stream, file.spool)),
-    (lambda file: looks_like_json(file.head), lambda file: load_json(file.stream)),
+    (json_files.recognises, json_files.load),
     (lambda file: looks_like_pickle(file.head), _load_pickles),
-    (lambda file: csv_header(file.stream), lambda file: load_csv(file.stream)),
+    (csv_files.recognises, csv_files.load),
 )

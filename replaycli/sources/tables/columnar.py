@@ -9,8 +9,8 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import counted
-from replaycli.schema import Array, absent_value
-from replaycli.sources.columns import Column, RowAsColumn, annotate, annotations_of, constant, spliced
+from replaycli.schema import Array
+from replaycli.sources.columns import RowAsColumn, absent_like, annotate, annotations_of, constant, spliced
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
 from replaycli.sources.tables.buffer_object import Container
@@ -217,9 +217,7 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
             slots[n] = Slot(key, dict(blank), missing=np.ones(sizes[n], bool))
         elif is_open and slot.unusable in (None, NO_NUMBERS) and "" not in slot.parts and sizes[n] > 0:
             parts = {suffix: slot.parts.get(suffix) for suffix in models}
-            filled = {
-                one: _absent_column(models[one], sizes[n]) if part is None else part for one, part in parts.items()
-            }
+            filled = {one: absent_like(models[one], sizes[n]) if part is None else part for one, part in parts.items()}
             slots[n] = replace(slot, parts=filled, unusable=None)
     for other, slot in slots.items():
         fault = None
@@ -244,11 +242,6 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
         return Slot(key, parts, missing=missing if missing.any() else None, boxed=first.boxed)
 
     return replace(shifted(0), after=shifted(1) if spare else None)
-
-
-def _absent_column(model: Column, rows: int) -> Column:
-    fillers = constant(absent_value(model.dtype), model.dtype, (rows, *model.shape[1:]))
-    return annotate(fillers, constant(True, bool, (rows,)))
 
 
 def _merged_facts(facts: list[Fact]) -> list[Fact]:

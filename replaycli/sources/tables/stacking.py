@@ -18,7 +18,17 @@ from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
 from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
-from replaycli.sources.values import SEQUENCES, children, is_array, is_filler, is_number, length_of, plain, structure_of
+from replaycli.sources.values import (
+    SEQUENCES,
+    UnusableColumn,
+    children,
+    is_array,
+    is_filler,
+    is_number,
+    length_of,
+    plain,
+    structure_of,
+)
 
 RowName: TypeAlias = Callable[[int], str]
 """Says where a row is in the file, for messages."""
@@ -151,6 +161,8 @@ def series_slot(
         if 0 in series.shape[1:]:
             return Slot(label, unusable=NOTHING)
         return Slot(label, {"": series}, boxed=len(series.shape) > 1)
+    if isinstance(series, UnusableColumn):
+        return Slot(label, unusable=series.reason, ragged=series.ragged)
     if isinstance(series, SEQUENCES):
         return stack_slot(label, series, facts, row_name)
     if series is None or id(value) in parents or (isinstance(series, Mapping) and not series):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.card import Card
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import Column, SelectedRows, Span, apply_view, known_flags, part_of, reshaped, spans_of
@@ -131,6 +132,8 @@ class Table:
     """How many rows late each of some flags is set."""
     values: Mapping[str, Array] = field(default_factory=dict)
     """What the structure holds that is not per row, for the metadata."""
+    card: Card = field(default_factory=dict)
+    """What a library's format says of the dataset."""
     used: frozenset[KeyPath] = frozenset()
     """The paths in the file that the table accounts for."""
     facts: tuple[Fact, ...] = ()

@@ -236,7 +236,7 @@ def build_rings(
             creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never", track_times=False)
-        write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS))
+        write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS), {})
     reserve_space(path)
     return Rings(path, writable=True)
 

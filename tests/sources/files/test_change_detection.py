@@ -100,23 +100,25 @@ def test_a_change_that_can_no_longer_reach_the_rows_is_harmless(tmp_path, kind, 
         np.testing.assert_array_equal(buffer[:]["observations"], COLUMNS["observations"])
 
 
-def while_loading(monkeypatch, reader, act):
-    load = getattr(formats, reader)
-    monkeypatch.setattr(formats, reader, lambda *arguments: (load(*arguments), act())[0])
+def while_loading(monkeypatch, act):
+    def after_acting(load):
+        return lambda file: (load(file), act())[0]
+
+    monkeypatch.setattr(formats, "FORMATS", [(test, after_acting(load)) for test, load in formats.FORMATS])
 
 
 @pytest.mark.parametrize("change", [shorten, overwrite, lengthen])
-@pytest.mark.parametrize(("kind", "reader"), [("json", "load_json"), ("pickle", "load_pickles"), ("npz", "load_npz")])
-def test_a_file_that_changes_while_it_is_loaded(tmp_path, monkeypatch, kind, reader, change):
+@pytest.mark.parametrize("kind", ["json", "pickle", "npz"])
+def test_a_file_that_changes_while_it_is_loaded(tmp_path, monkeypatch, kind, change):
     source, path = stored(tmp_path, kind)
-    while_loading(monkeypatch, reader, lambda: change(path))
+    while_loading(monkeypatch, lambda: change(path))
     with pytest.raises(replaycli.InputError, match="changed while it was read"):
         replaycli.convert(source, dry_run=True)
 
 
 def test_a_log_that_grows_is_read_with_a_warning(tmp_path, monkeypatch):
     source, path = stored(tmp_path, "json")
-    while_loading(monkeypatch, "load_json", lambda: path.write_bytes(path.read_bytes() * 2))
+    while_loading(monkeypatch, lambda: path.write_bytes(path.read_bytes() * 2))
     conversion = replaycli.convert(source, dry_run=True)
     assert conversion.rows == 300
     assert any("grew while it was read" in warning for warning in conversion.warnings)

@@ -16,7 +16,10 @@ import pytest
 
 import replaycli
 from replaycli.errors import InputError
+from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.sources.files.formats import load
+from replaycli.sources.files.opened import Loading
+from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.pickles.loader import load_pickle
@@ -66,7 +69,7 @@ def reloaded(value, protocol=4):
 
 def fixture(name):
     with ExitStack() as open_files:
-        return load(FOLDER / name, open_files)
+        return load(FOLDER / name, Loading(Spool(open_files, FileWatcher())))
 
 
 def listed(value):

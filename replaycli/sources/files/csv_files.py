@@ -1,9 +1,8 @@
-"""Recognises and loads CSV and JSON files, which are read whole."""
+"""Recognises and loads CSV files, which are read whole."""
 
 import codecs
 import csv
 import io
-import json
 import re
 import warnings
 from collections import Counter
@@ -15,6 +14,7 @@ from replaycli.dtypes import is_large
 from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.columns import stacked
+from replaycli.sources.files.opened import File
 from replaycli.sources.flat_columns import regrouped
 from replaycli.sources.names import role_of
 from replaycli.sources.values import nested
@@ -22,32 +22,10 @@ from replaycli.sources.values import nested
 DELIMITERS = ",;\t|"
 MOST_TITLE_LINES = 8
 HEAD_BYTES = 1 << 20
-JSON_WORDS = {b"true", b"false", b"null", b"NaN", b"Infinity", b"e", b"E"}
-NOT_SPACE = re.compile(r"\S")
 
 
-def looks_like_json(head: bytes) -> bool:
-    """Whether `head` starts a JSON file. Logs and Python's notation start alike, but soon have a word it lacks."""
-    if re.match(rb"(\xef\xbb\xbf)?\s*(\{\s*[\"}]|\[\s*[\[{\d\"tfnNI\]-])", head) is None:
-        return False
-    bare = re.sub(rb'"(?:[^"\\]|\\.)*(?:"|\\?$)', b"0", head, flags=re.DOTALL)
-    words = re.findall(rb"[A-Za-z']+(?=[^A-Za-z'])", bare)
-    return JSON_WORDS.issuperset(words) and not re.search(rb"\d +\d|\d-\d", bare)
-
-
-def load_json(stream: BinaryIO) -> Any:
-    """One value, or a list of them where several follow each other."""
-    values, decoder, end = [], json.JSONDecoder(), 0
-    try:
-        text = stream.read().decode("utf-8-sig")
-        while start := NOT_SPACE.search(text, end):
-            value, end = decoder.raw_decode(text, start.start())
-            values.append(value)
-    except UnicodeDecodeError as error:
-        raise InputError(f"its JSON is not in UTF-8, at byte {error.start:,}") from error
-    except ValueError as error:
-        raise InputError(f"it starts as JSON, but does not go on as JSON: {error}") from error
-    return values[0] if len(values) == 1 else values
+def recognises(file: File) -> bool:
+    return csv_header(file.stream) is not None
 
 
 def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
@@ -64,9 +42,9 @@ def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
     return None
 
 
-def load_csv(stream: BinaryIO) -> dict[str, Any]:
+def load(file: File) -> dict[str, Any]:
     """The columns by name, of a file that has a `csv_header`. Numbered ones such as obs_0 and obs_1 are joined."""
-    header = csv_header(stream)
+    header = csv_header(stream := file.stream)
     assert header is not None
     encoding, header_line, delimiter = header
     text = io.TextIOWrapper(stream, encoding, errors="replace")

@@ -1,0 +1,56 @@
+"""A dataset's card: what it is and where it came from, as a JSON object. A few keys have a meaning, and a type."""
+
+import json
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+Card: TypeAlias = Mapping[str, Any]
+
+# An environment's spec is as gymnasium's `EnvSpec.to_json` has it, and a space as Minari's metadata does.
+KNOWN_KEYS: dict[str, type] = {
+    "env_id": str,
+    "env_spec": dict,
+    "description": str,
+    "licence": str,
+    "fps": float,
+    "observation_space": dict,
+    "action_space": dict,
+    "ref_min_score": float,
+    "ref_max_score": float,
+}
+SPACE_KEYS = {"observations": "observation_space", "actions": "action_space"}
+_WORDS = {str: "text", dict: "a JSON object", float: "a finite number"}
+
+
+def card_value(key: str, value: Any) -> Any:
+    """A value as the card holds it under `key`. Text is parsed where the key takes a number or an object.
+
+    Raises ValueError, whose message says what the key takes.
+    """
+    kind = KNOWN_KEYS.get(key)
+    try:
+        value = json.loads(value if isinstance(value, str) and kind in (dict, float) else _as_json(value))
+    except (TypeError, ValueError, RecursionError):
+        raise ValueError(f"{key} takes {_WORDS[kind] if kind else 'a value that JSON can hold'}") from None
+    fits = type(value) in (int, float) and abs(value) < math.inf if kind is float else isinstance(value, kind or object)
+    if kind and not fits:
+        raise ValueError(f"{key} takes {_WORDS[kind]}")
+    return value
+
+
+def normalized_return(card: Card, total: float) -> float | None:
+    """A return on D4RL's scale, from 0 at `ref_min_score` to 100 at `ref_max_score`. None without both."""
+    low, high = card.get("ref_min_score"), card.get("ref_max_score")
+    if not (isinstance(low, int | float) and isinstance(high, int | float)) or low == high:
+        return None
+    return 100 * (total - low) / (high - low)
+
+
+def _as_json(value: Any) -> str:
+    def as_python(array: Any) -> Any:
+        if not hasattr(array, "tolist"):
+            raise TypeError
+        return array.tolist()
+
+    return json.dumps(value, default=as_python)

@@ -1,0 +1,93 @@
+"""Gathers a table's columns from batches of rows, in bounded memory. Every streaming loader ends here."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from replaycli.labels import TooManyLabelsError, Vocabulary
+from replaycli.sources.columns import Column, absent_like, annotate, annotations_of, described, joined
+from replaycli.sources.files.spool import Spool
+from replaycli.sources.flat_columns import frame_of
+from replaycli.sources.values import Frame, UnusableColumn
+
+
+class Batches:
+    """Takes batches of columns by name, keeps their values in the spool, and gives them back as one `Frame`.
+
+    A column of a batch is an array or an annotated one: text comes as codes into labels of the batch's own. Batches
+    may differ in their numbers' dtypes, and may lack a column, whose rows are then absent.
+    """
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool = spool
+        self._columns: dict[str, _Pieces] = {}
+        self.rows = 0
+
+    def add(self, batch: Mapping[str, Column | UnusableColumn | None], rows: int) -> None:
+        """A column that is None has no value in any of these rows."""
+        for name, column in batch.items():
+            if name not in self._columns:
+                self._columns[name] = _Pieces(self._spool)
+            if column is not None and rows:
+                self._columns[name].add(column, self.rows)
+        self.rows += rows
+
+    def is_unusable(self, name: str) -> bool:
+        """Whether a column has been given up, so that a loader need not parse it any more."""
+        return name in self._columns and self._columns[name].unusable is not None
+
+    def frame(self) -> Frame:
+        return frame_of({name: pieces.column(self.rows) for name, pieces in self._columns.items()})
+
+
+class _Pieces:
+    """One column's pieces by their first rows."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._spool, self._vocabulary = spool, Vocabulary()
+        self._pieces: dict[int, Column] = {}
+        self.unusable: UnusableColumn | None = None
+
+    def add(self, column: Column | UnusableColumn, first_row: int) -> None:
+        if self.unusable:
+            return
+        if isinstance(column, UnusableColumn):
+            return self._give_up(column)
+        piece = annotations_of(column)
+        if self._pieces and (fault := _mismatch(next(iter(self._pieces.values())), piece)):
+            return self._give_up(UnusableColumn(0, f"from row {first_row} on {fault}", ragged=True))
+        values = np.asarray(piece[:])
+        if piece.labels is not None:
+            try:
+                values = self._vocabulary.codes(piece.labels)[values]
+            except TooManyLabelsError as error:
+                return self._give_up(UnusableColumn(0, f"it {error}"))
+        absent = None if piece.absent is None else self._spool.keep(piece.absent[:])
+        # The whole table takes the place of the batch's own at the end.
+        labels = None if piece.labels is None else ()
+        kept = replace(piece, values=self._spool.keep(values), absent=absent, labels=labels)
+        self._pieces[first_row] = annotate(kept)
+
+    def column(self, rows: int) -> Column | UnusableColumn | None:
+        if self.unusable or not self._pieces:
+            return self.unusable and replace(self.unusable, rows=rows)
+        labels, stretches, row = self._vocabulary.labels, list[Column](), 0
+        for start, piece in self._pieces.items():
+            piece = piece if annotations_of(piece).labels is None else described(piece, labels=labels)
+            stretches += [absent_like(piece, start - row), piece] if start > row else [piece]
+            row = start + piece.shape[0]
+        return joined([*stretches, absent_like(stretches[-1], rows - row)] if rows > row else stretches)
+
+    def _give_up(self, unusable: UnusableColumn) -> None:
+        self.unusable, self._pieces, self._vocabulary = unusable, {}, Vocabulary()
+
+
+def _mismatch(first: Column, later: Column) -> str | None:
+    """Why a later piece can't follow the first."""
+    kinds = [annotations_of(piece).kind for piece in (first, later)]
+    if kinds[0] != kinds[1]:
+        return f"it holds {kinds[1]}, where earlier rows hold {kinds[0]}"
+    if first.shape[1:] != later.shape[1:]:
+        return f"it is ragged: rows have the shape {later.shape[1:]}, where earlier ones have {first.shape[1:]}"
+    return None

@@ -1,0 +1,68 @@
+"""What a format's loader is given: an open file, and what all the files of one source share."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from replaycli.interrupts import raise_if_interrupted
+from replaycli.reporting import Reporter
+from replaycli.sources.facts import Fact, fact
+from replaycli.sources.files.compression import stored_position
+from replaycli.sources.files.spool import Spool
+
+
+@dataclass
+class Loading:
+    """The loading of one source, which may be a folder of `total_bytes` in many files."""
+
+    spool: Spool
+    pins: Mapping[str, Any] = field(default_factory=dict)
+    """The fields of the layout that the user has given, among them how text is spelled."""
+    reporter: Reporter = field(default_factory=Reporter)
+    facts: list[Fact] = field(default_factory=list)
+    total_bytes: int = 0
+    until_loaded: ExitStack = field(default_factory=ExitStack)
+    _advance: Callable[[int], None] | None = None
+
+    def note(self, kind: str, **data: Any) -> None:
+        """Record a fact, once however many files show it."""
+        if (found := fact(kind, **data)) not in self.facts:
+            self.facts.append(found)
+
+    def advance(self, rows: int, stored_bytes: int) -> None:
+        """Report a batch of rows. The first estimates the total, from the `stored_bytes` that it took on disk."""
+        raise_if_interrupted()
+        if self._advance is None:
+            total = max(rows * self.total_bytes // max(stored_bytes, 1), rows)
+            self._advance = self.until_loaded.enter_context(self.reporter.progress("reading", total))
+        self._advance(rows)
+
+
+@dataclass(frozen=True)
+class File:
+    """An open file. `stream` and `head` are its bytes after any decompression."""
+
+    path: Path
+    stream: BinaryIO
+    compressed: bool
+    head: bytes
+    loading: Loading
+
+    @property
+    def spool(self) -> Spool:
+        return self.loading.spool
+
+    def advance(self, rows: int) -> None:
+        """Report a batch of rows that was read from `stream`."""
+        self.loading.advance(rows, stored_position(self.stream))
+
+    def on_disk(self) -> Path:
+        """The path of its decompressed bytes, for readers that seek. A compressed file is copied for this."""
+        if not self.compressed:
+            return self.path
+        with (copy := self.spool.new_file()).open("wb") as file:
+            shutil.copyfileobj(self.stream, file)
+        return copy
