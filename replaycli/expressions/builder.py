@@ -2,24 +2,27 @@
 
 import ast
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from types import EllipsisType
 from typing import TypeAlias
 
 import numpy as np
 
-from replaycli.expressions import terms
-from replaycli.expressions.errors import SpanError, suggestion
-from replaycli.expressions.names import look_up
+from replaycli.expressions import terms, text
+from replaycli.expressions.errors import SpanError, suggestion, type_of
+from replaycli.expressions.names import look_up, spelled
 from replaycli.expressions.parsing import SyntaxTree
-from replaycli.expressions.terms import BOOL, FUNCTIONS, INT, Compute, Term, apply, constant, reduces_one_value
+from replaycli.expressions.terms import BOOL, FUNCTIONS, INT, Compute, Term, constant, reduces_one_value
+from replaycli.reporting import listed
 from replaycli.schema import NUMERIC_KINDS, Field, is_tuple, keys_of, members
 
 Group: TypeAlias = str
 Index: TypeAlias = int | slice | list[int] | EllipsisType | None
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
+SHOWN_NAMES = 40
 
 _ARITHMETIC: dict[type, Compute] = {
     ast.Add: np.add,
@@ -53,7 +56,8 @@ class Builder:
     def __init__(self, tree: SyntaxTree, fields: Mapping[str, Field]) -> None:
         self._tree = tree
         self._fields = fields
-        self.warnings: list[str] = []
+        # They are worded on demand, since the search for close labels takes a while.
+        self.warnings: list[Callable[[], str]] = []
 
     def term(self, node: ast.expr) -> Term:
         """The node's term. A name for a whole group of fields is refused."""
@@ -77,8 +81,8 @@ class Builder:
             match node:
                 case ast.Constant(value=bool() | int() | float() as number):
                     return constant(number)
-                case ast.Constant(value=str()):
-                    raise SpanError("text in quotes can only be a key, as in obs['pos']")
+                case ast.Constant(value=str() as words):
+                    return text.literal(words)
                 case ast.Name():
                     return self._name(self._tree.text_of(node).strip("`"))
                 case ast.Attribute():
@@ -88,11 +92,11 @@ class Builder:
                 case ast.Call():
                     return self._call(node)
                 case ast.List(elts=items) | ast.Tuple(elts=items):
-                    return terms.stack([self.term(item) for item in items])
+                    return text.chosen(lambda *values: terms.stack(values), *map(self.term, items))
                 case ast.UnaryOp(op=ast.Not() | ast.Invert()):
                     return terms.predicate(np.logical_not, self._flag(node.operand))
                 case ast.UnaryOp():
-                    return terms.arithmetic(_ARITHMETIC[type(node.op)], self.term(node.operand))
+                    return terms.arithmetic(_ARITHMETIC[type(node.op)], self._number(node.operand))
                 case ast.BinOp():
                     return self._binary(node)
                 case ast.BoolOp():
@@ -100,7 +104,8 @@ class Builder:
                 case ast.Compare():
                     return self._compare(node)
                 case ast.IfExp():
-                    return terms.choice(self._flag(node.test), self.term(node.body), self.term(node.orelse))
+                    choice = partial(terms.choice, self._flag(node.test))
+                    return text.chosen(choice, self.term(node.body), self.term(node.orelse))
             raise SpanError("this is not part of the expression language")
 
     def _name(self, name: str) -> Term | Group:
@@ -120,10 +125,27 @@ class Builder:
     def _flag(self, node: ast.expr, hint: str = "") -> Term:
         term = self.term(node)
         if term.field.dtype != BOOL:
-            text = self._tree.text_of(node)
-            problem = f"expected true or false, but {text} is {term.field}; {hint or f'compare it, as in {text} != 0'}"
+            typed = self._tree.text_of(node)
+            hint = hint or f"compare it, as in {_example(typed, term) if text.is_text(term) else f'{typed} != 0'}"
+            problem = f"expected true or false, but {typed} is {type_of(term.field)}; {hint}"
             raise SpanError(problem, self._tree.span(node))
         return term
+
+    def _number(self, node: ast.expr) -> Term:
+        term = self.term(node)
+        if text.is_text(term):
+            raise self._not_a_number(node, term)
+        return term
+
+    def _not_a_number(self, node: ast.expr, term: Term) -> SpanError:
+        typed, words = self._tree.text_of(node), text.texts_in(term)
+        if term.value is None:
+            hint = f"compare it with text, as in {_example(typed, term)}, or take its codes with int({typed})"
+        elif words[0] in self._fields:
+            hint = f"for the field, write {spelled(words[0])}"
+        else:
+            hint = "it can only be compared with a field of text, by ==, != or in"
+        return SpanError(f"{typed} is text, not a number; {hint}", self._tree.span(node))
 
     def _binary(self, node: ast.BinOp) -> Term:
         kind = type(node.op)
@@ -131,22 +153,41 @@ class Builder:
             hint = "& and | bind tighter than comparisons, so write 'and' and 'or', or add parentheses"
             return terms.logic(_LOGIC[kind], self._flag(node.left, hint), self._flag(node.right, hint))
         if kind in _FLOATING:
-            return terms.floating(_FLOATING[kind], self.term(node.left), self.term(node.right))
+            return terms.floating(_FLOATING[kind], self._number(node.left), self._number(node.right))
         if kind in _ARITHMETIC:
-            return terms.arithmetic(_ARITHMETIC[kind], self.term(node.left), self.term(node.right))
+            return terms.arithmetic(_ARITHMETIC[kind], self._number(node.left), self._number(node.right))
         raise SpanError("for a power, write **" if kind is ast.BitXor else "the operators are + - * / // % ** & |")
 
     def _compare(self, node: ast.Compare) -> Term:
-        operands = [self.term(operand) for operand in (node.left, *node.comparators)]
-        kinds = [type(op) for op in node.ops]
+        nodes, kinds = [node.left, *node.comparators], [type(op) for op in node.ops]
+        operands = list(map(self.term, nodes))
+        if ast.Is in kinds or ast.IsNot in kinds:
+            raise SpanError("write == or != in place of 'is'")
+        if any(map(text.is_text, operands)):
+            operands = self._comparable_texts(nodes, operands, kinds)
         if kinds in ([ast.In], [ast.NotIn]):
             found = terms.membership(*operands)
             return found if kinds == [ast.In] else terms.predicate(np.logical_not, found)
-        if ast.Is in kinds or ast.IsNot in kinds:
-            raise SpanError("write == or != in place of 'is'")
         if ast.In in kinds or ast.NotIn in kinds:
             raise SpanError("'in' can't be part of a chain of comparisons; join them with 'and'")
         return terms.comparison([_COMPARISONS[kind] for kind in kinds], operands)
+
+    def _comparable_texts(
+        self, nodes: list[ast.expr], operands: list[Term], kinds: list[type[ast.cmpop]]
+    ) -> list[Term]:
+        """The operands of a comparison that has text in it, as codes of one table."""
+        pairs = list(zip(nodes, operands, strict=True))
+        if not all(map(text.is_text, operands)) or not {ast.Eq, ast.NotEq, ast.In, ast.NotIn}.issuperset(kinds):
+            raise self._not_a_number(*next(pair for pair in pairs if text.is_text(pair[1])))
+        if len(kinds) > 1:
+            raise SpanError("text can't be part of a chain of comparisons; join them with 'and'")
+        if all(operand.value is not None for operand in operands):
+            raise SpanError("both sides are text in quotes; write a field's name bare, or in backticks")
+        for (node, term), (_, other) in (pairs, pairs[::-1]):
+            subject, labels = self._tree.text_of(node), term.field.labels or ()
+            lacking = [words for words in text.texts_in(other) if words not in labels]
+            self.warnings += [partial(text.why_never, subject, words, labels) for words in lacking]
+        return list(text.comparable(*operands))
 
     def _call(self, node: ast.Call) -> Term:
         with self._at(node.func):
@@ -159,24 +200,30 @@ class Builder:
         function = FUNCTIONS[name]
         if node.keywords:
             raise SpanError(f"arguments have no names here; write {name}({function.parameters})")
-        arguments = [self.term(argument) for argument in node.args]
+        arguments = list(map(self.term if function.takes_text else self._number, node.args))
         if not function.fewest <= len(arguments) <= (function.most or len(arguments)):
             raise SpanError(f"expected {name}({function.parameters}), but got {len(arguments)} argument(s)")
+        if function.build is terms.choice:
+            return text.chosen(partial(terms.choice, arguments[0]), *arguments[1:])
+        if text.texts_in(arguments[0]):
+            raise self._not_a_number(node.args[0], arguments[0])
         term = function.build(*arguments)
         if reduces_one_value(name, arguments):
             self.warnings.append(
-                f"`{self._tree.text_of(node)}` reduces a single value, since {name} never looks beyond one row or "
-                "episode; for a figure over the dataset, write in the number that replaycli inspect --json gives"
+                lambda: (
+                    f"`{self._tree.text_of(node)}` reduces a single value, since {name} never looks beyond one row or "
+                    "episode; for a figure over the dataset, write in the number that replaycli inspect --json gives"
+                )
             )
         return term
 
     def _attribute(self, node: ast.Attribute) -> Term | Group:
         if isinstance(node.value, ast.Name) and node.value.id in ("np", "math") and node.attr in CONSTANTS:
             raise SpanError(f"write {node.attr} on its own")
-        base = self._term_or_group(node.value)
+        base, key = self._term_or_group(node.value), self._tree.attribute_of(node)
         if isinstance(base, Term):
-            raise SpanError(f"{self._tree.text_of(node.value)} is {base.field}, not a group with keys")
-        return self._name(f"{base}/{node.attr}")
+            return terms.part(base, (_dimension(key, base, self._tree.text_of(node.value)),), ())
+        return self._name(f"{base}/{key}")
 
     def _subscript(self, node: ast.Subscript) -> Term | Group:
         base = self._term_or_group(node.value)
@@ -186,10 +233,10 @@ class Builder:
             return self._name(f"{base}/{self._key(base, node.slice)}")
 
     def _key(self, group: Group, node: ast.expr) -> str:
-        if isinstance(node, ast.Constant) and isinstance(node.value, str):
-            return node.value
+        if (key := _quoted_text(node)) is not None:
+            return key
         keys = keys_of(group, self._fields)
-        if isinstance(node, ast.Slice | ast.Tuple | ast.Name):
+        if isinstance(node, ast.Slice | ast.Tuple | ast.List | ast.Name):
             raise SpanError(f"{group} is a group of fields; pick one key first, as in {group}[{keys[0]!r}]")
         position = self._integer(node)
         return str(position + len(keys) if is_tuple(group, self._fields) and -len(keys) <= position < 0 else position)
@@ -197,34 +244,61 @@ class Builder:
     def _part_of_row(self, base: Term, node: ast.Subscript) -> Term:
         label, shape = self._tree.text_of(node.value), base.field.shape
         parts = node.slice.elts if isinstance(node.slice, ast.Tuple) else [node.slice]
-        if any(isinstance(part, ast.Constant) and isinstance(part.value, str) for part in parts):
-            raise SpanError(f"{label} is {base.field}, not a group with keys")
+        if len(parts) > 1 and any(_quoted_text(part) is not None for part in parts):
+            # Names are of the only axis, so several of them are a list.
+            parts = [ast.List(parts, ast.Load())]
         if len(parts) > 1 and any(isinstance(part, ast.List) for part in parts):
             raise SpanError("a list of indices must stand alone, as in obs[[0, 2]]")
-        index = (slice(None), *[self._index(part) for part in parts])
+        index = tuple(self._index(part, base, label) for part in parts)
         try:
             # numpy checks the index and finds the shape, on a stand-in that takes no memory.
-            result = np.broadcast_to(False, (1, *shape))[index].shape[1:]
+            result = np.broadcast_to(False, (1, *shape))[(slice(None), *index)].shape[1:]
         except (IndexError, ValueError):
             if not shape:
                 raise SpanError(f"{label} is one number a row, so it takes no index") from None
             raise SpanError(f"this index does not fit {label}, whose rows have the shape {shape}") from None
         if 0 in result:
             raise SpanError(f"this selects nothing from {label}, whose rows have the shape {shape}")
-        return apply(lambda array: array[index], [base], base.field.dtype, result)
+        return terms.part(base, index, result)
 
-    def _index(self, node: ast.expr) -> Index:
+    def _index(self, node: ast.expr, base: Term, label: str) -> Index:
         match node:
             case ast.Constant(value=None | EllipsisType() as marker):
                 return marker
             case ast.Slice():
                 return slice(*[part and self._integer(part) for part in (node.lower, node.upper, node.step)])
             case ast.List():
-                return [self._integer(item) for item in node.elts]
-        return self._integer(node)
+                return [self._position(item, base, label) for item in node.elts]
+        return self._position(node, base, label)
+
+    def _position(self, node: ast.expr, base: Term, label: str) -> int:
+        with self._at(node):
+            name = _quoted_text(node)
+            return self._integer(node) if name is None else _dimension(name, base, label)
 
     def _integer(self, node: ast.expr) -> int:
         term = self.term(node)
         if term.value is None or term.field != Field(INT):
             raise SpanError("an index must be a constant integer", self._tree.span(node))
         return int(term.value[0])
+
+
+def _quoted_text(node: ast.expr) -> str | None:
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else None
+
+
+def _dimension(name: str, base: Term, label: str) -> int:
+    """The position of a named dimension in a term, which was typed as `label`."""
+    names = base.field.names
+    if names is None:
+        unnamed = ", and its dimensions have no names" if len(base.field.shape) == 1 else ""
+        raise SpanError(f"{label} is {type_of(base.field)}, not a group with keys{unnamed}")
+    if name not in names:
+        known = listed(map(repr, names), SHOWN_NAMES)
+        raise SpanError(f"{label} has no dimension {name!r}, only {known}{suggestion(name, names)}")
+    return names.index(name)
+
+
+def _example(typed: str, term: Term) -> str:
+    """A comparison of some text with one of its own labels."""
+    return f"{typed} == {text.shown(next(filter(None, term.field.labels or ()), 'text'))}"

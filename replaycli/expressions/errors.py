@@ -32,7 +32,7 @@ class SpanError(Exception):
         lines = [_printable(str(self)), f"  {before}{after}", "  " + " " * _columns(before) + carets]
         if fields:
             # A no-break space keeps each name on one line with its shape.
-            entries = (f"{name} {field.shape}" if field.shape else name for name, field in fields.items())
+            entries = (_entry(name, field) for name, field in fields.items())
             listing = "Fields: " + ", ".join(_printable(entry).replace(" ", "\xa0") for entry in entries)
             wrapped = textwrap.fill(listing, 78, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
             lines.append(wrapped.replace("\xa0", " "))
@@ -43,8 +43,18 @@ class SpanError(Exception):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A clause that offers the nearest known name, or nothing when none is near."""
-    near = difflib.get_close_matches(name.lower(), list(known), n=1)
-    return f"; did you mean {near[0]}?" if near else ""
+    lowered = {one.lower(): one for one in known}
+    near = difflib.get_close_matches(name.lower(), list(lowered), n=1)
+    return f"; did you mean {lowered[near[0]]}?" if near else ""
+
+
+def type_of(field: Field) -> str:
+    """A field's type for a message, in which codes are called text."""
+    return str(field) if field.labels is None else str(field).replace(str(field.dtype), "text")
+
+
+def _entry(name: str, field: Field) -> str:
+    return name + f" {field.shape}" * bool(field.shape) + " (text)" * (field.labels is not None)
 
 
 def _printable(text: str) -> str:

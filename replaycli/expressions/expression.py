@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from replaycli.expressions.builder import Builder
-from replaycli.expressions.errors import SpanError
+from replaycli.expressions.errors import SpanError, type_of
 from replaycli.expressions.parsing import SyntaxTree
 from replaycli.expressions.terms import BOOL
 from replaycli.reporting import Reporter
@@ -21,8 +22,9 @@ WORKING_VALUES = 1 << 21
 class Expression:
     """A formula over one row's fields. Any fault in its syntax, names, indices or shapes is raised on construction.
 
-    `inputs` names the fields that it reads, and `field` gives the dtype and row shape of its result. `warnings` has
-    a sentence for each part that is valid but likely a mistake.
+    `inputs` names the fields that it reads. `field` gives the dtype and row shape of its result, with `labels` if that
+    is text, and `names` if its dimensions still have them. Texts are looked up once, so a table that has grown needs a
+    new expression.
     """
 
     def __init__(self, text: str, fields: Mapping[str, Field]) -> None:
@@ -38,7 +40,7 @@ class Expression:
         terms = list(self._root.walk())
         self.inputs: tuple[str, ...] = tuple(dict.fromkeys(term.name for term in terms if term.name is not None))
         self.field: Field = self._root.field
-        self.warnings: tuple[str, ...] = tuple(dict.fromkeys(builder.warnings))
+        self._warnings = builder.warnings
         self._run_rows = max(1, WORKING_VALUES // sum(term.field.size for term in terms))
 
     @classmethod
@@ -47,15 +49,29 @@ class Expression:
         expression = cls(text, fields)
         is_flag = expression.field.dtype == BOOL
         if not is_flag and expression.field.size == 1:
-            problem = f"expected true or false, but this is {expression.field}; use a comparison, such as > 0"
+            problem = f"expected true or false, but this is {type_of(expression.field)}; use a comparison, such as "
+            problem += "> 0" if expression.field.labels is None else "== 'text'"
             raise SpanError(problem).explain(text, fields)
         hint = "wrap it in any(...) or all(...)" if is_flag else "use a comparison inside any(...) or all(...)"
         return expression._one_a_row("true or false", hint)
 
     @classmethod
     def number(cls, text: str, fields: Mapping[str, Field]) -> Expression:
-        """An expression with one number for each row, where a flag counts as a number. It evaluates to (N,)."""
+        """An expression with one number or flag for each row. It evaluates to (N,). `single` also takes text."""
+        expression = cls.single(text, fields)
+        if expression.field.labels is not None:
+            raise SpanError("expected a number, but this is text; int(...) gives its codes").explain(text, fields)
+        return expression
+
+    @classmethod
+    def single(cls, text: str, fields: Mapping[str, Field]) -> Expression:
+        """As `number`, but it may also be one text for each row."""
         return cls(text, fields)._one_a_row("number", "pick one with an index, or use norm(...), sum(...) or max(...)")
+
+    @cached_property
+    def warnings(self) -> tuple[str, ...]:
+        """A sentence for each part that is valid but likely a mistake."""
+        return tuple(dict.fromkeys(worded() for worded in self._warnings))
 
     def reported(self, reporter: Reporter) -> Expression:
         """Itself, once the reporter has heard its warnings. Commands call this on each expression they take."""
@@ -105,9 +121,9 @@ class Expression:
 
     def _one_a_row(self, what: str, hint: str) -> Expression:
         if self.field.size != 1:
-            problem = f"expected one {what} a row, but this is {self.field}; {hint}"
+            problem = f"expected one {what} a row, but this is {type_of(self.field)}; {hint}"
             raise SpanError(problem).explain(self.text, self._fields)
-        self.field = Field(self.field.dtype)
+        self.field = Field(self.field.dtype, labels=self.field.labels)
         return self
 
     def _input(self, name: str, block: Mapping[str, Array]) -> Array:

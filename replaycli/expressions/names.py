@@ -1,5 +1,6 @@
 """From the names that people type to the names of fields and groups."""
 
+import keyword
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -55,6 +56,12 @@ def targets_states(options: Mapping[str, Any], fields: Mapping[str, Field]) -> b
     return not roots.isdisjoint({"observations", "next_observations"})
 
 
+def spelled(name: str) -> str:
+    """A field's name as an expression has it: in backticks, unless each of its parts is a plain word."""
+    plain = all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("/"))
+    return name if plain else f"`{name}`"
+
+
 def expand(path: str, fields: Mapping[str, Field]) -> str:
     """Spell out a leading short form, unless a field really has that name."""
     root = root_of(path)
@@ -95,6 +102,11 @@ def _why_unknown(path: str, fields: Mapping[str, Field]) -> str:
     for name in fields:
         if name.endswith("/" + path):
             return f"unknown name {path!r}; did you mean {name}?"
+    for name, field in fields.items():
+        if path in (field.names or ()):
+            return f"unknown name {path!r}; did you mean {spelled(name)}[{path!r}]?"
+        if path in (field.labels or ()):
+            return f"unknown name {path!r}; for the label of {name}, put it in quotes"
     roots = {root_of(name) for name in fields}
     known = {*fields, *roots, *(short for short, full in SHORT_FORMS.items() if full in roots)}
     return f"unknown name {path!r}{suggestion(path, known)}"

@@ -71,6 +71,7 @@ class Function(NamedTuple):
     parameters: str = "x"
     fewest: int = 1
     most: int | None = 1
+    takes_text: bool = False
 
 
 def constant(number: float) -> Term:
@@ -126,7 +127,8 @@ def membership(item: Term, choices: Term) -> Term:
         columns = options.T.reshape(options.shape[1], len(options), *[1] * (items.ndim - 1))
         return np.asarray(reduce(np.logical_or, (items == column for column in columns)))
 
-    return apply(_computed_in(_promoted_dtype([item, choices]), among), [item, choices], BOOL, item.field.shape)
+    compute = _computed_in(_promoted_dtype([item, choices]), among)
+    return apply(compute, [item, choices], BOOL, item.field.shape, names=item.field.names)
 
 
 def choice(test: Term, if_true: Term, if_false: Term) -> Term:
@@ -157,9 +159,25 @@ def stack(items: Sequence[Term]) -> Term:
     return apply(_computed_in(dtype, stacked), items, dtype, (len(items), *shapes[0]))
 
 
-def apply(compute: Compute, operands: Sequence[Term], dtype: DType, shape: tuple[int, ...]) -> Term:
+def part(whole: Term, index: tuple[Any, ...], shape: tuple[int, ...]) -> Term:
+    """The values at `index` in each row, which have this `shape`. Text stays text, and dimensions keep their names."""
+    names = None
+    if whole.field.names and len(shape) == 1:
+        names = tuple(np.array(whole.field.names, object)[index])
+        names = names if len(set(names)) == len(names) else None
+    term = apply(lambda array: array[(slice(None), *index)], [whole], whole.field.dtype, shape, names=names)
+    return replace(term, field=replace(term.field, labels=whole.field.labels))
+
+
+def apply(
+    compute: Compute,
+    operands: Sequence[Term],
+    dtype: DType,
+    shape: tuple[int, ...],
+    names: tuple[str, ...] | None = None,
+) -> Term:
     """The term for `compute(*operands)`, worked out at once if they are all constant."""
-    field = Field(dtype, shape)
+    field = Field(dtype, shape, names=names)
     if len(shape) > max(MAX_AXES, *(len(operand.field.shape) for operand in operands)):
         raise SpanError(f"this would have more than {MAX_AXES} axes")
     if field.size > MAX_ROW_VALUES:
@@ -174,7 +192,7 @@ def apply(compute: Compute, operands: Sequence[Term], dtype: DType, shape: tuple
 
 
 def _elementwise(compute: Compute, operands: Sequence[Term], dtype: DType) -> Term:
-    """Like `apply`, with the operands broadcast as one row's values would be."""
+    """Like `apply`, with the operands broadcast as one row's values would be. It has the names that they agree on."""
     shapes = [operand.field.shape for operand in operands]
     try:
         shape = reduce(np.broadcast_shapes, shapes)
@@ -185,7 +203,8 @@ def _elementwise(compute: Compute, operands: Sequence[Term], dtype: DType) -> Te
         # New axes go after the row axis, where numpy would put them before it.
         return compute(*(array[(slice(None), *[None] * (len(shape) + 1 - array.ndim))] for array in arrays))
 
-    return apply(aligned, operands, dtype, shape)
+    names = {operand.field.names for operand in operands if operand.field.shape == shape} - {None}
+    return apply(aligned, operands, dtype, shape, names=names.pop() if len(names) == 1 else None)
 
 
 def _computed_in(dtype: DType, compute: Compute) -> Compute:
@@ -340,7 +359,7 @@ FUNCTIONS: dict[str, Function] = {
     "ceil": Function(partial(_to_whole, np.ceil)),
     "round": Function(_round, "x[, digits]", 1, 2),
     "clip": Function(_clip, "x, low, high", 3, 3),
-    "where": Function(choice, "condition, x, y", 3, 3),
+    "where": Function(choice, "condition, x, y", 3, 3, takes_text=True),
     "isfinite": Function(partial(predicate, np.isfinite)),
     "isnan": Function(partial(predicate, np.isnan)),
     "min": Function(partial(_extreme, np.minimum), "x, ...", 1, None),
@@ -352,5 +371,5 @@ FUNCTIONS: dict[str, Function] = {
     "argmax": Function(partial(_along_row, np.argmax, INT)),
     "any": Function(partial(_along_row, np.any, BOOL)),
     "all": Function(partial(_along_row, np.all, BOOL)),
-    **{name: Function(partial(_cast, dtype)) for name, dtype in _CASTS.items()},
+    **{name: Function(partial(_cast, dtype), takes_text=dtype.kind in "iu") for name, dtype in _CASTS.items()},
 }
