@@ -7,8 +7,10 @@ import numpy as np
 
 from replaycli.dtypes import stack_exactly
 from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.columns import annotations_of
 from replaycli.sources.names import clashes, safe_name
 from replaycli.sources.pickles.stand_ins import Instance
+from replaycli.sources.texts import as_metadata, encoded
 from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_number, path_text, plain
 
 MOST_BYTES = 1 << 25
@@ -74,9 +76,14 @@ def _storable(node: Any, room: int) -> Any:
     if isinstance(node, np.dtype):
         return str(node)
     if is_array(node):
-        return np.array(node[:]) if np.prod(node.shape, dtype=float) * node.dtype.itemsize <= room else None
+        item_bytes = max(map(len, annotations_of(node).labels or ()), default=node.dtype.itemsize)
+        return as_metadata(node) if np.prod(node.shape, dtype=float) * item_bytes <= room else None
     if isinstance(node, np.ndarray) and node.dtype.kind in "SU" and node.nbytes <= room:
-        return node if node.dtype.kind == "S" else np.char.encode(node, errors="replace")
+        return node if node.dtype.kind == "S" else encoded(node)
+    if isinstance(node, np.datetime64):
+        return str(node)
+    if isinstance(node, SEQUENCES) and len(node) > MOST_MEMBERS and all(type(member) is str for member in node):
+        return encoded(node) if 4 * len(node) * max(map(len, node)) <= room else None
     if isinstance(node, SEQUENCES) and node and 8 * len(node) <= room and is_number(plain(node[0])):
         numbers = [plain(member) for member in node]
         node = _exact_array(numbers) if all(map(is_number, numbers)) else None

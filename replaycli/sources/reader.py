@@ -13,6 +13,7 @@ from replaycli.schema import Block
 from replaycli.sources.card import card_in
 from replaycli.sources.detection.readings import Reading, RefusalError
 from replaycli.sources.detection.search import choose_reading
+from replaycli.sources.dimension_names import with_names
 from replaycli.sources.facts import fact
 from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.sources.files.formats import load
@@ -82,7 +83,8 @@ def _read(path: Path, options: ReadOptions, loading: Loading, save: Callable[[st
     )
     description = source.description + (f", in {place}" if place else "")
     values, card = {**values, **source.values}, {**card_in(values), **source.card}
-    return replace(source, description=description, values=values, facts=facts, card=card)
+    fields = with_names(source.fields, values, reading.layout.select)
+    return replace(source, description=description, fields=fields, values=values, facts=facts, card=card)
 
 
 def _watched_blocks(source: Source, watch: FileWatcher) -> Iterator[Block]:

@@ -11,8 +11,10 @@ import numpy as np
 
 from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.columns import annotations_of
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.contents import contents_of
+from replaycli.sources.pickles.data_frames import FrameColumns
 from replaycli.sources.pickles.stand_ins import Instance
 
 KeyPath: TypeAlias = tuple[str, ...]
@@ -51,7 +53,8 @@ def plain(value: Any) -> Any:
         value = value.to_array()
     if isinstance(value, np.ndarray | np.void):
         if value.dtype.names:
-            return {name: value[name] for name in value.dtype.names}
+            members = {name: value[name] for name in value.dtype.names}
+            return Frame(members) if value.ndim == 1 else members
         if value.ndim == 0:
             return plain(value[()]) if isinstance(value, np.ndarray) else None
         return value.tolist() if value.dtype.hasobject else value
@@ -59,6 +62,8 @@ def plain(value: Any) -> Any:
         return list(value)
     if isinstance(value, Instance):
         contents = contents_of(value)
+        if type(contents) is FrameColumns:
+            return Frame(contents)
         return plain(contents) if isinstance(contents, (PickledArray, np.ndarray)) else contents
     return value
 
@@ -76,6 +81,11 @@ def is_array(value: Any) -> bool:
     if isinstance(value, (*SEQUENCES, dict, str, type)) or not getattr(value, "shape", None):
         return False
     return isinstance(getattr(value, "dtype", None), np.dtype) and value.dtype.kind in NUMERIC_KINDS
+
+
+def is_text_or_times(value: Any) -> bool:
+    """Whether a plain value is a numpy array of strings, bytes, times or durations, which is not yet a column."""
+    return isinstance(value, np.ndarray) and value.dtype.kind in "SUMm"
 
 
 def is_filler(value: Any) -> bool:
@@ -129,7 +139,7 @@ def _key_text(key: Any) -> str:
 
 def length_of(node: Any, seen: set[int] | None = None) -> int | None:
     """How many steps a plain value could hold: its length, or the commonest one among a mapping's members."""
-    if is_array(node):
+    if is_array(node) or is_text_or_times(node):
         return int(node.shape[0])
     if isinstance(node, SEQUENCES):
         return len(node)
@@ -140,8 +150,10 @@ def length_of(node: Any, seen: set[int] | None = None) -> int | None:
         seen = set() if seen is None else seen
         members = {id(member): member for member in node.values() if id(member) not in seen}
         seen.update(members)
-        lengths = [length_of(plain(member), seen) for member in members.values()]
-        known = [length for length in lengths if length is not None]
+        lengths = [(length_of(one, seen), is_text_or_times(one)) for one in map(plain, members.values())]
+        # Text beside numbers may be a list of names.
+        known = [length for length, is_text in lengths if length is not None and not is_text]
+        known = known or [length for length, _ in lengths if length is not None]
         return max(set(known), key=known.count) if known else None
     return None
 
@@ -198,8 +210,9 @@ def path_text(where: KeyPath) -> str:
 def describe(value: Any) -> str:
     """`a list of 12 items`, `float32 (300, 4)`."""
     node = plain(value)
-    if is_array(node):
-        return f"{node.dtype} {node.shape}"
+    if is_array(node) or is_text_or_times(node):
+        is_text = node.dtype.kind in "SU" or annotations_of(node).labels is not None
+        return f"{'text' if is_text else node.dtype} {node.shape}"
     if isinstance(value, Instance):
         return f"an object of class {value.kind}"
     if isinstance(node, Mapping):

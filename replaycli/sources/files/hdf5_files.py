@@ -1,6 +1,7 @@
 """Loads other tools' HDF5 files, as nested mappings whose arrays stay on disk."""
 
 import io
+import math
 import os
 from collections.abc import Callable
 from functools import lru_cache
@@ -14,12 +15,15 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.limiting import most_expanded_bytes
 from replaycli.schema import NUMERIC_KINDS, Array
-from replaycli.sources.columns import Mapped
+from replaycli.sources.columns import Column, Mapped, described
+from replaycli.sources.dimension_names import as_names
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.spool import Spool
+from replaycli.sources.files.text_arrays import MOST_PLAIN_BYTES, PIECE_VALUES, spooled_texts
 from replaycli.sources.pickles.loader import load_pickle
 from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.stand_ins import opaque
+from replaycli.sources.values import Frame
 from replaycli.store.hdf5 import check_nesting, check_written, member, open_hdf5, reading
 
 OPEN_DATASETS = 16
@@ -27,6 +31,8 @@ CHUNK_CACHE_BYTES = 1 << 21
 METADATA_CACHE_BYTES = 1 << 21
 SMALL_BYTES = 1 << 15
 MOST_TEXT_VALUES = 1 << 16
+PIECE_BYTES = 1 << 22
+NAMES_ATTRIBUTES = ("names", "columns", "column_names", "feature_names")
 NO_DTYPE = "value of an HDF5 type that numpy lacks"
 
 
@@ -78,7 +84,7 @@ class _Loader:
         self._path, self._spool, self._file_size = path, spool, file.id.get_filesize()
         self._allowance = most_expanded_bytes(self._file_size)
         self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
-        self._is_swmr = is_swmr
+        self._is_swmr, self._plain_bytes = is_swmr, MOST_PLAIN_BYTES
         self._groups: dict[int, Group | None] = {}
 
     def group(self, group: h5py.Group, depth: int = 0) -> Group:
@@ -115,12 +121,27 @@ class _Loader:
         if dataset.dtype == np.int8 and dataset.attrs.get("__data_type__", "ndarray") not in ("ndarray", "Tensor"):
             return StoredPickle(column)
         if dataset.dtype.names:
-            return {name: Mapped(column, itemgetter(name)) for name in dataset.dtype.names}
-        if h5py.check_string_dtype(dataset.dtype) and dataset.size <= MOST_TEXT_VALUES:
-            return np.array(dataset[()], "S")
+            parts = {name: Mapped(column, itemgetter(name)) for name in dataset.dtype.names}
+            texts = [name for name in parts if h5py.check_string_dtype(dataset.dtype[name].base)]
+            found = parts | {name: self._texts(name, parts[name]) for name in texts}
+            return Frame(found) if dataset.ndim == 1 else found
+        if h5py.check_string_dtype(dataset.dtype):
+            return self._texts(dataset.name, column)
         # Opening a dataset costs more than reading a small one, and an episode's flags are read several times.
         is_small = dataset.dtype.kind in NUMERIC_KINDS and 0 < dataset.nbytes <= SMALL_BYTES
-        return self._spool.keep(dataset[()]) if is_small else column
+        values = self._spool.keep(dataset[()]) if is_small else column
+        return described(values, names=_dimension_names(dataset)) if len(column.shape) == 2 else values
+
+    def _texts(self, name: str, column: Column) -> Any:
+        """Strings as an array of bytes if they are few, or else as a column."""
+        rows, width = column.shape[0], max(math.prod(column.shape[1:]), 1)
+        if rows * width <= MOST_TEXT_VALUES:
+            values = column[:]
+            if (size := values.size * max(map(len, values.flat), default=0)) <= self._plain_bytes:
+                self._plain_bytes -= size
+                return np.array(values, "S")
+        step = max(min(PIECE_VALUES, PIECE_BYTES // column.dtype.itemsize) // width, 1)
+        return spooled_texts(name, (column[row : row + step] for row in range(0, rows, step)), rows, self._spool)
 
     def _check_complete(self, dataset: h5py.Dataset) -> None:
         """HDF5 does not check the length of a file that may still grow, and reads zeros past its end."""
@@ -131,7 +152,14 @@ class _Loader:
             raise InputError(f"it is truncated: it ends before the data of {dataset.name.lstrip('/')} does")
 
 
-def _attribute(group: h5py.Group, key: str) -> Any:
+def _dimension_names(dataset: h5py.Dataset) -> tuple[str, ...] | None:
+    """The names that an attribute gives a matrix's columns."""
+    keys = [key for key in NAMES_ATTRIBUTES if key in dataset.attrs] if h5py.h5a.get_num_attrs(dataset.id) else []
+    lists = (as_names(_attribute(dataset, key)) for key in keys)
+    return next((names for names in lists if names and len(names) == dataset.shape[1]), None)
+
+
+def _attribute(group: h5py.HLObject, key: str) -> Any:
     try:
         return _scalar(group.attrs[key])
     except TypeError:

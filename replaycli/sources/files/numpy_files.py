@@ -13,10 +13,12 @@ from typing import IO, Any, BinaryIO
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.schema import NUMERIC_KINDS
+from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.folders import UnknownFormatError
 from replaycli.sources.files.spool import RawColumn, Spool, join_exactly
+from replaycli.sources.files.text_arrays import MOST_PLAIN_BYTES, spooled_texts
+from replaycli.sources.pickles.arrays import check_text
 from replaycli.sources.pickles.loader import load_pickle
 from replaycli.sources.pickles.stand_ins import UnsupportedError, opaque
 from replaycli.sources.values import nested
@@ -56,7 +58,8 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
                 if entry.flag_bits & ENCRYPTED:
                     raise UnsupportedError("the zip archive is encrypted; unpack it first")
                 with archive.open(entry) as member:
-                    members[entry.filename.removesuffix(".npy")] = _load_array(member, None, spool)
+                    name = entry.filename.removesuffix(".npy")
+                    members[name] = _load_array(member, None, spool, name)
                     # The checksum is verified at the end.
                     member.read(1)
     except NotImplementedError as error:
@@ -66,7 +69,7 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
     return nested(members)
 
 
-def _load_array(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
+def _load_array(stream: IO[bytes], path: Path | None, spool: Spool, name: str = "") -> Any:
     """The array at the stream's position. `path` is the file that holds these very bytes, if there is one."""
     shape, fortran, dtype = _read_header(stream)
     if dtype.hasobject:
@@ -78,10 +81,15 @@ def _load_array(stream: IO[bytes], path: Path | None, spool: Spool) -> Any:
         column = RawColumn(path, stream.tell(), dtype, shape)
         stream.seek(size, io.SEEK_CUR)
         return column
+    if shape and size > MOST_PLAIN_BYTES and not fortran and dtype.kind in "SU":
+        end = stream.tell() + size
+        texts = spooled_texts(name, _rows_of(stream, dtype, shape), shape[0], spool)
+        stream.seek(end)
+        return texts
     data = join_exactly(_read_pieces(stream, size), size)
     if not size:
         return np.empty(shape, dtype) if 0 in shape else opaque("column of empty values")
-    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran else "C")
+    return _checked(np.frombuffer(data, dtype)).reshape(shape, order="F" if fortran else "C")
 
 
 def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -97,6 +105,23 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any
     if any(size < 0 for size in shape) or len(shape) > 32 or dtype.subdtype:
         raise InputError(f"an npy header is damaged: it gives the shape {shape}")
     return shape, fortran, dtype
+
+
+def _rows_of(stream: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iterator[Array]:
+    """An array in pieces of whole rows."""
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    step = max(PIECE_BYTES // row_bytes, 1)
+    for row in range(0, shape[0], step):
+        size = min(step, shape[0] - row) * row_bytes
+        yield _checked(np.frombuffer(join_exactly(_read_pieces(stream, size), size), dtype).reshape(-1, *shape[1:]))
+
+
+def _checked(array: Array) -> Array:
+    try:
+        check_text(array)
+    except ValueError as error:
+        raise InputError(f"an array is damaged: {error}") from error
+    return array
 
 
 def _read_pieces(stream: IO[bytes], size: int) -> Iterator[bytes]:

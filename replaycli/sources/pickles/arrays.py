@@ -76,7 +76,7 @@ class PickledArray:
                 f"an array of shape {self.shape} has a dtype that is not one of numpy's own; save it as float32"
             )
         flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, layout.dtype)
-        _check_text(flat)
+        check_text(flat)
         if layout.dtype.names and layout.dtype == BFLOAT16:
             flat = widen_bfloat16(flat.view("<u2"))
         return flat.reshape(layout.shape, order="F" if layout.fortran else "C")
@@ -252,10 +252,10 @@ def _parse_state(state: Any) -> tuple[ArrayLayout, Any]:
     return layout_of(dtype.resolved, shape, fortran), data
 
 
-def _check_text(array: NDArray[Any]) -> None:
+def check_text(array: NDArray[Any]) -> None:
     """numpy raises SystemError when it is asked for a character beyond Unicode."""
     for name in array.dtype.names or ():
-        _check_text(array[name])
+        check_text(array[name])
     if array.dtype.kind == "U" and array.nbytes:
         characters = np.ascontiguousarray(array).view(array.dtype.str[0] + "u4")
         if characters.max() > sys.maxunicode:

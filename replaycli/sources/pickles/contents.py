@@ -18,6 +18,7 @@ from replaycli.sources.pickles.arrays import ComputedArray, PickledArray, check_
 from replaycli.sources.pickles.data_frames import arrow_contents, pandas_contents
 from replaycli.sources.pickles.dtypes import PickledDtype, checked_shape, layout_of
 from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque
+from replaycli.sources.pickles.times import pandas_timedelta, pandas_timestamp, pickled_datetime, pickled_timedelta
 from replaycli.sources.pickles.torch_files import Storage, tensor_from_buffer
 
 # What their functions are called with encodes a value. It is never the values of a row.
@@ -328,11 +329,17 @@ _READERS: dict[str, Callable[[Instance], Any]] = {
     "array.array": _standard_array,
     "builtins.range": lambda numbers: range_array(range(*numbers.args)),
     "builtins.xrange": lambda numbers: range_array(range(*numbers.args)),
+    "datetime.date": pickled_datetime,
+    "datetime.datetime": pickled_datetime,
+    "datetime.timedelta": pickled_timedelta,
     "dill._eval_repr": _dill_repr,
     "numpy.MaskedConstant": lambda _: None,
     "pandas.*": pandas_contents,
+    "pandas.Timestamp": pandas_timestamp,
     "pandas.__nat_unpickle": lambda _: None,
     "pandas._nat_unpickle": lambda _: None,
+    "pandas._timedelta_unpickle": pandas_timedelta,
+    "pandas._unpickle_timestamp": pandas_timestamp,
     "pyarrow.*": arrow_contents,
     "scipy.sparse.*": _sparse_matrix,
     "tensordict.MetaData": _non_tensor,

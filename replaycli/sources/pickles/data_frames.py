@@ -1,11 +1,15 @@
 """Decodes pickled pandas objects, and the Arrow arrays and tables that pandas keeps text in, without either library."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from replaycli.labels import CODE, TooManyLabelsError, Vocabulary
+from replaycli.sources.columns import described
 from replaycli.sources.names import role_of
 from replaycli.sources.pickles.arrays import PickledArray, check_array_size, object_array, range_array, with_missing
 from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque, stand_in_name
@@ -15,15 +19,52 @@ _ARROW_NUMBERS |= {"halffloat": "f2", "float": "f4", "double": "f8", "date32[day
 _ARROW_NUMBERS |= {f"duration[{unit}]": f"m8[{unit}]" for unit in ("s", "ms", "us", "ns")}
 
 
-def pandas_contents(value: Any) -> Any:
-    """A frame as a dict of its columns, and a series, an index or an extension array as one array."""
+class FrameColumns(dict[str, Any]):
+    """A DataFrame's columns by name."""
+
+
+def named_columns(columns: Iterable[tuple[Any, Any]], index: Iterable[tuple[Any, Any]]) -> FrameColumns:
+    """A frame's (label, values) by name, nested where labels are tuples, and then the named levels of its index."""
+    found = FrameColumns()
+    for label, column in columns:
+        texts = [str(_scalar(part)) for part in (label if isinstance(label, tuple) else [label])]
+        *groups, name = [text for text in texts if text] or [""]
+        node: Any = found
+        for group in groups:
+            node = node.setdefault(group, {}) if isinstance(node, dict) else node
+        if not isinstance(node, dict) or name in node:
+            raise UnsupportedError(f"a pandas DataFrame has two columns called {name}; rename one")
+        node[name] = column
+    found.update({name: labels for name, labels in index if isinstance(name, str) and name not in found})
+    return found
+
+
+def categorical_column(codes: NDArray[Any], categories: NDArray[Any]) -> Any:
+    """Categories of text as a column that keeps their codes, and any others as their values. Code -1 is absent."""
+    texts, absent, vocabulary = categories.tolist(), codes < 0, Vocabulary()
+    if texts and all(isinstance(text, str) for text in texts):
+        with suppress(TooManyLabelsError):
+            # The last entry is the one that -1 picks.
+            known = vocabulary.codes([*texts, ""]).astype(CODE)
+            labels = vocabulary.labels
+            return described(
+                known[codes], labels=labels, categories=labels[: len(texts)], absent=absent if absent.any() else None
+            )
+    return _decode_categories(codes, categories)
+
+
+def pandas_contents(value: Any, *, is_column: bool = False) -> Any:
+    """A frame as a dict of its columns, and a series, an index or an extension array as one array.
+
+    A Categorical that `is_column` keeps its codes.
+    """
     if isinstance(value, PickledArray):
         return value.to_array()
     members = value.attributes
     if members.get("_typ") == "series":
-        return _series(members)
+        return value.unpacked_once(lambda: _series(members))
     if members.get("_typ") == "dataframe":
-        return _frame(members)
+        return value.unpacked_once(lambda: _frame(members))
     if value.name in ("_new_Index", "_new_DatetimeIndex"):
         return _index(value.args[1])
     if "_mask" in members:
@@ -32,7 +73,7 @@ def pandas_contents(value: Any) -> Any:
         return _sparse(members)
     if value.name.startswith("Arrow") and value.name.endswith("Array"):
         return arrow_contents(members.get("_pa_array") or members["_data"])
-    return _extension_array(value)
+    return _extension_array(value, is_column)
 
 
 def _frame(members: dict[str, Any]) -> dict[str, Any] | tuple[Any, ...]:
@@ -40,7 +81,7 @@ def _frame(members: dict[str, Any]) -> dict[str, Any] | tuple[Any, ...]:
     blocks, (column_axis, row_axis) = _blocks(members)
     by_place: dict[int, Any] = {}
     for block, places in blocks:
-        values = pandas_contents(block)
+        values = pandas_contents(block, is_column=True)
         # Only numpy's own blocks, and those of times, have a line for each column.
         is_lines = isinstance(block, PickledArray) or (getattr(values, "ndim", 1) == 2 and block.args)
         lines = values if is_lines else [values]
@@ -48,27 +89,15 @@ def _frame(members: dict[str, Any]) -> dict[str, Any] | tuple[Any, ...]:
     ordered = tuple(by_place[place] for place in range(len(by_place)))
     if "stop" in column_axis:
         return ordered
-    columns: dict[str, Any] = {}
-    for label, column in zip(_index(column_axis), ordered, strict=True):
-        texts = [str(_scalar(part)) for part in (label if isinstance(label, tuple) else [label])]
-        *groups, name = [text for text in texts if text] or [""]
-        node = columns
-        for group in groups:
-            node = node.setdefault(group, {}) if isinstance(node, dict) else node
-        if not isinstance(node, dict) or name in node:
-            raise UnsupportedError(f"a pandas DataFrame has two columns called {name}; rename one")
-        node[name] = column
     names = row_axis.get("names") or [row_axis.get("name")]
-    if any(isinstance(name, str) for name in names):
-        levels = zip(names, _levels(row_axis), strict=True)
-        columns |= {name: labels for name, labels in levels if isinstance(name, str) and name not in columns}
-    return columns
+    levels = zip(names, _levels(row_axis), strict=True) if any(isinstance(name, str) for name in names) else ()
+    return named_columns(zip(_index(column_axis), ordered, strict=True), levels)
 
 
 def _series(members: dict[str, Any]) -> Any:
     """A series' values as an array, or as a dict by label where it is one step, as `iterrows` gives."""
     [(block, _)], [axis] = _blocks(members)
-    values, labels = pandas_contents(block), _index(axis) if "data" in axis else None
+    values, labels = pandas_contents(block, is_column=True), _index(axis) if "data" in axis else None
     if isinstance(labels, np.ndarray) and labels.dtype.hasobject and isinstance(values, np.ndarray):
         names = [label for label in labels if isinstance(label, str)]
         if len(set(names)) == len(labels) and any(map(role_of, names)):
@@ -119,7 +148,7 @@ def _levels(parts: dict[str, Any]) -> list[Any]:
     ]
 
 
-def _extension_array(array: Instance) -> Any:
+def _extension_array(array: Instance, is_column: bool) -> Any:
     kind = stand_in_name(array.args[0]) if array.name == "__pyx_unpickle_NDArrayBacked" else array.kind
     name = str(kind).rpartition(".")[2].removesuffix("Array")
     if name not in ("Categorical", "Datetime", "Timedelta", "String", "NumpyExtension", "Pandas"):
@@ -131,7 +160,9 @@ def _extension_array(array: Instance) -> Any:
     if name != "Categorical":
         return values
     labels = pandas_contents(dtype.attributes["categories"])
-    return labels if isinstance(labels, Opaque) else _decode_categories(values, labels)
+    if isinstance(labels, Opaque):
+        return labels
+    return categorical_column(values, labels) if is_column else _decode_categories(values, labels)
 
 
 def _decode_categories(codes: NDArray[Any], labels: NDArray[Any]) -> NDArray[Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, ClassVar
@@ -24,6 +24,7 @@ class _Contents:
     items: list[Any] = field(default_factory=list)
     entries: dict[Any, Any] = field(default_factory=dict)
     keywords: dict[str, Any] = field(default_factory=dict)
+    unpacked: Any = None
 
 
 class Instance:
@@ -90,6 +91,12 @@ class Instance:
     def entries(self) -> dict[Any, Any]:
         """The keys and values of a subclass of dict."""
         return self._contents.entries if self._contents else {}
+
+    def unpacked_once(self, unpack: Callable[[], Any]) -> Any:
+        """The result of `unpack`, which is kept, for an object that is dear to unpack and is looked at often."""
+        if (own := self._own_contents()).unpacked is None:
+            own.unpacked = unpack()
+        return own.unpacked
 
     def __repr__(self) -> str:
         return f"<{self.kind}>"

@@ -10,14 +10,28 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.schema import Array
+from replaycli.schema import Array, Field
+from replaycli.sources.columns import Column, annotations_of
+from replaycli.sources.dimension_names import names_under
 from replaycli.sources.names import ALPHA_NAMES, FULL_NAMES, bare_name, role_of
-from replaycli.sources.tables.stacking import series_slot
+from replaycli.sources.tables.stacking import fill_missing, series_slot
 from replaycli.sources.tables.table import Counters, Slot, Table
-from replaycli.sources.values import KeyPath, children, is_array, is_integer, is_number, length_of, path_text, plain
+from replaycli.sources.values import (
+    NUMBERS,
+    SEQUENCES,
+    KeyPath,
+    children,
+    is_array,
+    is_integer,
+    is_number,
+    length_of,
+    path_text,
+    plain,
+)
 
 # Trees that are updated by differences drift, most of all in float32.
 DRIFT = 1e-3
+SINGLE_VALUES = (*NUMBERS, str, np.datetime64)
 
 
 @dataclass(frozen=True)
@@ -85,10 +99,12 @@ def with_side_columns(table: Table, containers: Sequence[Container], positions: 
     table = with_priorities(table, containers, positions, places)
     for key, member in containers[0].members.items() if containers else ():
         where = (*containers[0].where, key)
-        if where in table.used or (values := _numbers_in(member, max(places, 2))) is None:
+        if where in table.used or (column := _column_in(key, member, max(places, 2))) is None:
             continue
-        if len(values) in (places, containers[0].counters().capacity) or not values[places:].any():
-            slot = Slot(f"beside_{key}" if key.isdigit() else key, {"": values[positions]})
+        is_blank_beyond = annotations_of(column).kind == "numbers" and not column[places:].any()
+        if column.shape[0] in (places, containers[0].counters().capacity) or is_blank_beyond:
+            slot = Slot(f"beside_{key}" if key.isdigit() else key, {"": column})
+            slot = slot.with_view(lambda values: values[:][positions])
             is_priority = role_of(key) == "priorities" and slot.is_scalar and not _has_priorities(table)
             table = table.with_slot(slot, "priorities" if is_priority else None, "its name; kept as stored")
             table = table.with_used(where)
@@ -132,19 +148,22 @@ def _trees(
             where = (*container.where, key)
             if where in table.used or len(getattr(plain(member), "shape", ())) > 1:
                 continue
-            if (values := _numbers_in(member, places + 1)) is not None and values.size == len(values):
-                yield where, values.reshape(-1).astype(np.float64), owners
+            column = _column_in(key, member, places + 1)
+            if column is not None and annotations_of(column).kind == "numbers" and Field.of(column).size == 1:
+                yield where, column[:].reshape(-1).astype(np.float64), owners
 
 
-def _numbers_in(member: Any, shortest: int) -> Array | None:
-    """A member as one array, if it is a sequence of at least `shortest` numbers or arrays."""
+def _column_in(key: str, member: Any, shortest: int) -> Column | None:
+    """A member as one column, if it is a sequence of at least `shortest` numbers, arrays, texts or times."""
     series = plain(member)
-    if isinstance(series, Mapping) or (length_of(series) or 0) < shortest:
+    if isinstance(series, Mapping) or (length_of(series) or 0) < shortest or names_under(key, series):
         return None
-    if not (is_array(series) or is_number(first := plain(series[0])) or is_array(first)):
+    if isinstance(series, SEQUENCES) and not (isinstance(first := plain(series[0]), SINGLE_VALUES) or is_array(first)):
         return None
-    slot = series_slot("", series, [])
-    return slot.column[:] if list(slot.parts) == [""] else None
+    slot = series_slot(key, series, [])
+    if list(slot.parts) != [""]:
+        return None
+    return slot.column if annotations_of(slot.column).kind == "numbers" else fill_missing(slot).column
 
 
 def _is_sum_tree(nodes: Array, positions: Array) -> bool:

@@ -1,25 +1,41 @@
 """Tables from columns of T or T + 1 values: one set of them for the whole buffer, or one for each episode."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.labels import TooManyLabelsError, Vocabulary, joined_labels
 from replaycli.reporting import counted
 from replaycli.schema import Array
-from replaycli.sources.columns import RowAsColumn, absent_like, annotate, annotations_of, constant, spliced
+from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, constant, described, spliced
+from replaycli.sources.dimension_names import names_under
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
-from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, length_of, plain, plain_members
+from replaycli.sources.texts import encoded, item_in
+from replaycli.sources.values import (
+    SEQUENCES,
+    KeyPath,
+    children,
+    is_array,
+    is_text_or_times,
+    length_of,
+    plain,
+    plain_members,
+)
 
 PER_ROW_ROLES = ("observations", "next_observations", "actions", "rewards", "costs", "terminals", DONES, "timeouts")
 NOT_COLUMNS = ("metadata", "observationspace", "actionspace", "obsshape", "config", "args", "options")
+# A short list of text is taken to have one item for each episode only under such a name.
+TASK_WORDS = re.compile(r"task|instruction|lang|mission|prompt|goal")
 
 
 class Columns:
@@ -32,7 +48,7 @@ class Columns:
         self.named = isinstance(node, Mapping)
         members = children(node).items()
         self.members = {key: _unwrapped(plain(value)) for key, value in members if bare_name(key) not in NOT_COLUMNS}
-        self.sizes = {key: size for key, value in self.members.items() if (size := length_of(value))}
+        self.sizes = _sizes_of(self.members, wanted)
         self.roles = {role: keys[0] for role, keys in roles_of(self.sizes).items()}
         self.rows = self._row_count([self.sizes[key] for key in wanted if key in self.sizes])
 
@@ -76,6 +92,27 @@ class Columns:
         return np.diff(np.unique([0, *cuts, rows])) if cuts[0] >= 0 and cuts[-1] <= rows else None
 
 
+def _sizes_of(members: Mapping[str, Any], wanted: Collection[str]) -> dict[str, int]:
+    """The lengths of the members that could be columns. Lists of names could not, nor could a few words."""
+    sizes = {key: size for key, value in members.items() if (size := length_of(value))}
+    shortest = min((size for key, size in sizes.items() if role_of(key) and not _is_text(members[key])), default=0)
+
+    def is_aside(key: str) -> bool:
+        return _is_text(members[key]) and (2 * sizes[key] < shortest or names_under(key, members[key]) is not None)
+
+    return {key: size for key, size in sizes.items() if key in wanted or not is_aside(key)}
+
+
+def _is_text(series: Any) -> bool:
+    if isinstance(series, SEQUENCES):
+        return bool(series) and isinstance(plain(series[0]), str | bytes)
+    return is_text_or_times(series) or (is_array(series) and annotations_of(series).labels is not None)
+
+
+def _for_each_episode(slot: Slot, lengths: Array) -> Slot:
+    return replace(slot.with_view(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
+
+
 def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), lengths_key: str = "") -> Table:
     """A table of the members with one value a row. `lengths_key` is the one that divides the rows into episodes."""
     columns, facts = Columns(node, wanted), list[Fact]()
@@ -93,17 +130,22 @@ def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), le
             spans = [(int(edges[piece]) + piece, int(edges[piece + 1]) + piece) for piece in range(len(edges) - 1)]
             slots[key] = series_slot(key, columns.members[key], facts).with_following(spans)
         elif lengths is not None and size == len(lengths) and key == flag:
-            slot = series_slot(key, columns.members[key], facts)
-            slots[key] = replace(slot.with_view(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
+            slots[key] = _for_each_episode(series_slot(key, columns.members[key], facts), lengths)
         elif roles.get("rewards") == key and 4 * size <= rows:
             facts.append(fact("returns", key=key, count=size, rows=rows))
         elif roles.get("next_observations") == key and 4 * size <= rows:
             facts.append(fact("only_newest", key=key, count=size, rows=rows, flag=flag))
         elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
+    for key, member in columns.members.items():
+        is_task = key not in slots and TASK_WORDS.search(key.lower()) and _is_text(member)
+        if is_task and lengths is not None and length_of(member) == len(lengths):
+            slots[key] = _for_each_episode(series_slot(key, member, facts), lengths)
     description = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"
     table = Table(slots, bounds, description, columns.named, facts=tuple(facts))
-    table = table.with_used(*((*where, key) for key in slots))
+    # An array of text that can't be a field may still be kept as metadata.
+    used = [key for key, slot in slots.items() if slot.parts or not is_text_or_times(columns.members[key])]
+    table = table.with_used(*((*where, key) for key in used))
     if lengths is None:
         return table
     if stem(lengths_key) in FINAL_STATE_STEMS:
@@ -129,7 +171,7 @@ def _unwrapped(column: Any) -> Any:
 def episodes_in_columns(node: Any, wanted: Collection[str], most: int | None = None) -> list[Any]:
     """The first `most` episodes as records, from columns that each hold one item for each episode."""
     columns = plain_members(node)
-    sizes = {key: size for key, value in columns.items() if (size := length_of(value))}
+    sizes = _sizes_of(columns, wanted)
     core = [key for key in sizes if key in wanted or role_of(key) in ("observations", "actions", "rewards")]
     if not sizes:
         raise InputError("the buffer is empty")
@@ -144,11 +186,7 @@ def _item_of(column: Any, number: int, depth: int = 8) -> Any:
         return {key: _item_of(plain(member), number, depth - 1) for key, member in column.items()}
     if isinstance(column, (*SEQUENCES, np.ndarray)):
         return column[number] if number < len(column) else None
-    if is_array(column):
-        if len(column.shape) == 1:
-            return column[number : number + 1][0]
-        return annotate(RowAsColumn(column, number), rounded=annotations_of(column).rounded)
-    return None
+    return item_in(column, number) if is_array(column) else None
 
 
 def table_of_episodes(episodes: Sequence[Any]) -> Table:
@@ -158,6 +196,9 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
     named = isinstance(episodes[0], Mapping)
     records = list(map(plain_members, episodes))
     members = {key: [record.get(key) for record in records] for key in kept_keys("", records, facts)}
+    lists = {key: {names_under(key, one) for one in own} for key, own in members.items() if names_under(key, own[0])}
+    names = {key: encoded(*found) for key, found in lists.items() if len(found) == 1}
+    members = {key: values for key, values in members.items() if key not in names}
     sizes = {key: np.array([-1 if n is None else n for n in map(length_of, values)]) for key, values in members.items()}
     steps = _step_counts(sizes, named)
     if not steps.any():
@@ -170,12 +211,11 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
         if 2 * fits.sum() > len(fits) or (role_of(key) and (sizes[key] > 1).any()):
             slots[key] = _joined_member(key, values, sizes[key], steps, lacking, facts)
         else:
-            slot = stack_slot(key, values, facts, "episode {}".format)
-            slots[key] = replace(slot.with_view(lambda column: np.repeat(column[:], steps, axis=0)), per_episode=True)
+            slots[key] = _for_each_episode(stack_slot(key, values, facts, "episode {}".format), steps)
     if empty := int((steps == 0).sum()):
         facts.append(fact("empty_episodes", count=empty))
     description = f"{counted(len(episodes), 'episode')} of {counted(len(slots), 'named value' if named else 'slot')}"
-    return Table(slots, bounds_of(steps), description, named, episodic=True, facts=tuple(facts))
+    return Table(slots, bounds_of(steps), description, named, episodic=True, values=names, facts=tuple(facts))
 
 
 def _step_counts(sizes: dict[str, Array], named: bool) -> Array:
@@ -213,8 +253,8 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
             sizes[n] = max(steps[n] + spare, 0)
         if slot.unusable == NOTHING and sizes[n] > 0:
             # Every value of this episode is None.
-            blank = {suffix: constant(0, one.dtype, (sizes[n], *one.shape[1:])) for suffix, one in models.items()}
-            slots[n] = Slot(key, dict(blank), missing=np.ones(sizes[n], bool))
+            blank = {suffix: _zeros_like(one, sizes[n]) for suffix, one in models.items()}
+            slots[n] = Slot(key, blank, missing=np.ones(sizes[n], bool))
         elif is_open and slot.unusable in (None, NO_NUMBERS) and "" not in slot.parts and sizes[n] > 0:
             parts = {suffix: slot.parts.get(suffix) for suffix in models}
             filled = {one: absent_like(models[one], sizes[n]) if part is None else part for one, part in parts.items()}
@@ -230,6 +270,13 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
         if fault:
             return Slot(key, unusable=fault, ragged=True)
 
+    for suffix in list(models):
+        if fault := _unjoinable({n: slot.parts[suffix] for n, slot in slots.items()}):
+            if len(models) == 1 or suffix[1:2].isdigit():
+                return Slot(key, unusable=fault, ragged=True)
+            facts.append(fact("not_kept", column=key + suffix, why=fault))
+            del models[suffix]
+
     def shifted(by: int) -> Slot:
         parts = {
             suffix: spliced([(slot.parts[suffix], by, by + int(steps[n])) for n, slot in slots.items()])
@@ -242,6 +289,25 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
         return Slot(key, parts, missing=missing if missing.any() else None, boxed=first.boxed)
 
     return replace(shifted(0), after=shifted(1) if spare else None)
+
+
+def _zeros_like(model: Column, rows: int) -> Column:
+    return described(model, values=constant(0, model.dtype, (rows, *model.shape[1:])), absent=None)
+
+
+def _unjoinable(columns: Mapping[Any, Column]) -> str | None:
+    """Why the episodes' columns, by number, can't be one: they are text and numbers, or too much text."""
+    if not any(isinstance(column, AnnotatedColumn) for column in columns.values()):
+        return None
+    kinds = {annotations_of(column).kind: number for number, column in reversed(list(columns.items()))}
+    if len(kinds) > 1:
+        (kind, number), (other_kind, other) = sorted(kinds.items(), key=itemgetter(1))[:2]
+        return f"episode {other} holds {other_kind}, where episode {number} holds {kind}"
+    try:
+        Vocabulary().codes(joined_labels(annotations_of(column).labels or () for column in columns.values()))
+    except TooManyLabelsError as error:
+        return f"it {error}"
+    return None
 
 
 def _merged_facts(facts: list[Fact]) -> list[Fact]:

@@ -3,21 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from replaycli.dtypes import stack_exactly
 from replaycli.errors import InputError
+from replaycli.labels import joined_labels
 from replaycli.limiting import current_limits
 from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS, Array, Field, absent_value
-from replaycli.sources.columns import AnnotatedColumn, Column, absent_mask, annotate, annotations_of, stacked
+from replaycli.sources.columns import AnnotatedColumn, Column, absent_mask, annotate, annotations_of, described, stacked
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
 from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
+from replaycli.sources.texts import column_of_array, column_of_texts, item_in, spelled, with_row_mask
 from replaycli.sources.values import (
     SEQUENCES,
     UnusableColumn,
@@ -25,6 +27,7 @@ from replaycli.sources.values import (
     is_array,
     is_filler,
     is_number,
+    is_text_or_times,
     length_of,
     plain,
     structure_of,
@@ -38,6 +41,7 @@ BATCH_ROWS = 2048
 MOST_DEPTH = 16
 MOST_NAMED_KEYS = 3
 NO_NUMBERS = "it holds no numbers"
+TEXTS = (str, bytes)
 
 
 class _UnusableError(Exception):
@@ -157,6 +161,10 @@ def series_slot(
 ) -> Slot:
     """A slot from a whole column: an array, a list of values, or a mapping of those."""
     series = plain(value)
+    if is_text_or_times(series):
+        series = column_of_array(label, series)
+    elif isinstance(series, AnnotatedColumn) and series.categories:
+        series = meanings if (meanings := spelled(label, series)) is not None else series
     if is_array(series):
         if 0 in series.shape[1:]:
             return Slot(label, unusable=NOTHING)
@@ -187,8 +195,9 @@ def fill_missing(slot: Slot) -> Slot:
     parts = {}
     for key, part in slot.parts.items():
         values, old = np.array(part[:]), annotations_of(part)
-        values[slot.missing] = absent_value(values.dtype)
-        parts[key] = annotate(replace(old, values=values), slot.missing)
+        labels = None if old.labels is None else joined_labels([old.labels, ("",)])
+        values[slot.missing] = absent_value(values.dtype) if labels is None else labels.index("")
+        parts[key] = annotate(replace(old, values=values, labels=labels), slot.missing)
     return replace(slot, parts=parts, missing=None)
 
 
@@ -212,14 +221,25 @@ class _Stacker:
         types = set(map(type, values))
         if types and types <= {bool, int, float}:
             return Slot(label, {"": self._numbers(values)})
-        if not types <= {list, tuple, dict}:
+        if types == {np.ndarray} and (array := _like_arrays(values)) is not None:
+            return Slot(label, {"": array}, boxed=array.ndim > 1)
+        if not types <= {list, tuple, dict, *TEXTS}:
             values = [plain(value) for value in values]
+            types = set(map(type, values))
+        if types and all(issubclass(kind, TEXTS) for kind in types):
+            return _usable(label, column_of_texts(label, [values], (len(values),)))
+        if types in ({np.datetime64}, {np.timedelta64}):
+            return _usable(label, column_of_array(label, np.array(values)))
+        if not types <= {list, tuple, dict}:
+            values = _with_gaps_as_none(values, types)
         present = [row for row, value in enumerate(values) if value is not None]
         if not present:
             raise _UnusableError(NOTHING, ragged=False)
         if len(present) < len(values):
             return self._with_missing(label, values, present, parents)
         values = self._without_reset_infos(label, values)
+        if any(map(_is_coded, values)):
+            return self.stack(label, [_uncoded(value) for value in values], parents)
         if all(isinstance(value, Mapping) for value in values):
             return self._group(label, [children(value) for value in values], inside)
         if all(isinstance(value, SEQUENCES) for value in values):
@@ -265,13 +285,15 @@ class _Stacker:
         width = len(values[0])
         if not width:
             raise _UnusableError(NOTHING, ragged=False)
-        if not isinstance(structure_of(values[0]), tuple):
+        if not isinstance(structure_of(values[0]), tuple) and not all(map(_is_words, values)):
             return self._group(label, [children(value) for value in values], parents)
         inner = _Stacker(self._facts, lambda position: self._row_name(position // width))
         flat = inner.stack(label, [member for value in values for member in value], parents)
         if flat.missing is not None:
             raise _UnusableError(f"{self._row_name(int(flat.missing.argmax()) // width)} holds None", ragged=True)
-        return replace(flat.with_view(lambda part: part[:].reshape(len(values), width, *part.shape[1:])), boxed=True)
+        rows = flat.with_view(lambda part: part[:].reshape(len(values), width, *part.shape[1:]))
+        parts = {key: with_row_mask(described(part, names=None)) for key, part in rows.parts.items()}
+        return replace(rows, parts=parts, boxed=True)
 
     def _group(self, label: str, records: list[dict[str, Any]], parents: tuple[Any, ...]) -> Slot:
         parts: dict[str, Column] = {}
@@ -303,7 +325,10 @@ class _Stacker:
         usable = [array for array in arrays if array is not None]
         if len(usable) < len(arrays):
             row = next(row for row, array in enumerate(arrays) if array is None)
-            kind = "text" if isinstance(values[row], str | bytes) else f"a {type(values[row]).__name__}"
+            kind = _kind_of(values[row])
+            if odd := [n for n, value in enumerate(values) if not usable and _kind_of(value) != kind][:1]:
+                fault = f"{self._row_name(odd[0])} holds {_kind_of(values[odd[0]])}, where the first holds {kind}"
+                raise _UnusableError(fault, ragged=False)
             if not usable:
                 raise _UnusableError(f"it holds {kind}, not numbers", ragged=False)
             raise _UnusableError(f"{self._row_name(row)} holds {kind}, where others hold numbers", ragged=True)
@@ -322,6 +347,49 @@ class _Stacker:
                 raise _UnusableError(f"{self._row_name(row)} has {noun} {trait}, where most have {usual}", ragged=True)
 
 
+def _usable(label: str, column: Column | UnusableColumn) -> Slot:
+    if isinstance(column, UnusableColumn):
+        raise _UnusableError(column.reason, ragged=column.ragged)
+    return Slot(label, {"": column}, boxed=len(column.shape) > 1)
+
+
+def _like_arrays(arrays: Sequence[Array]) -> Array | None:
+    """The quick way for arrays of numbers that have one dtype and shape."""
+    forms = set(map(attrgetter("dtype", "shape"), arrays))
+    return np.array(arrays) if len(forms) == 1 and arrays[0].dtype.kind in NUMERIC_KINDS and arrays[0].size else None
+
+
+def _with_gaps_as_none(values: Sequence[Any], types: set[type]) -> Sequence[Any]:
+    """pandas marks absent text with NaN."""
+    if not any(issubclass(kind, TEXTS) for kind in types):
+        return values
+    return [None if isinstance(value, float | np.floating) and value != value else value for value in values]
+
+
+def _is_words(value: Any, depth: int = 2) -> bool:
+    """Whether a value is text, or sequences of nothing else."""
+    if isinstance(value := plain(value), SEQUENCES):
+        return bool(value and depth) and all(_is_words(member, depth - 1) for member in value)
+    return isinstance(value, TEXTS)
+
+
+def _is_coded(value: Any) -> bool:
+    """Whether one row's value is an array of text or times, whose numbers would mean nothing among another row's."""
+    return is_text_or_times(value) or (isinstance(value, AnnotatedColumn) and value.kind != "numbers")
+
+
+def _uncoded(value: Any) -> Any:
+    if not _is_coded(value):
+        return value
+    if isinstance(value, np.ndarray):
+        return list(value)
+    return [item_in(value, row) for row in range(value.shape[0])]
+
+
+def _kind_of(value: Any) -> str:
+    return "text" if isinstance(value, TEXTS) else f"a {type(value).__name__}"
+
+
 def _as_array(value: Any, rounded: list[bool]) -> Array | None:
     """One row's value, if it is numbers. `rounded` gains whether integers were rounded in it."""
     if isinstance(value, SEQUENCES):
@@ -332,7 +400,7 @@ def _as_array(value: Any, rounded: list[bool]) -> Array | None:
         whole, rounds = stack_exactly(members)
         rounded.append(rounds)
         return whole
-    array = np.asarray(value) if is_number(value) else value[:] if is_array(value) else None
+    array = np.asarray(value) if is_number(value) else value[:] if is_array(value) and not _is_coded(value) else None
     return array if array is not None and array.dtype.kind in NUMERIC_KINDS else None
 
 

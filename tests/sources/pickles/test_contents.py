@@ -224,11 +224,13 @@ def test_pandas(name):
     values = fixture(f"{name}.pkl")
     columns = plain(values.pop("frame"))
     assert columns.pop("times").astype("M8[D]").astype(str).tolist() == ["2020-01-01", "NaT", "2020-01-03"]
+    labels = columns.pop("labels")
+    assert ([labels.labels[code] for code in labels[:]], labels.categories) == (["b", "", "a"], ("a", "b"))
     assert listed(columns) == {
         **dict.fromkeys(["integers", "arrow_integers"], [1, None, 3]),  # noqa: RUF024
         **dict.fromkeys(["floats", "runs"], [1, "nan", 3]),  # noqa: RUF024
         **dict.fromkeys(["flags", "arrow_flags"], [True, None, False]),  # noqa: RUF024
-        **dict.fromkeys(["labels", "text", "arrow_text", "arrow_labels"], ["b", None, "a"]),  # noqa: RUF024
+        **dict.fromkeys(["text", "arrow_text", "arrow_labels"], ["b", None, "a"]),  # noqa: RUF024
         **dict.fromkeys(["arrow_lists", "arrow_pairs"], GRID),
         "categories": [5, None, 7],
         "sparse": [4, 9, 4],
@@ -298,8 +300,7 @@ def test_tensors_in_other_files_are_not_followed():
     [
         1 + 2j,
         Fraction(1, 3),
-        datetime.timedelta(1, 2, 3),
-        pd.Timestamp("2020"),
+        datetime.time(1, 2, 3),
         pd.period_range("2020", periods=2).array,
         Made("cupy._core.core.array", np.ones(2)),
         Made("unknown.rebuild", (2, 1), b"12345678"),
