@@ -1,13 +1,14 @@
 """Text as integer codes with a table of labels: making codes, joining tables, and getting the text back."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, count
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.limiting import current_limits, how_to_raise
-from replaycli.schema import Array
+from replaycli.schema import Array, Field, next_partners
 
 Labels: TypeAlias = tuple[str, ...]
 """Distinct texts. A text's code is its position."""
@@ -38,13 +39,53 @@ class Vocabulary:
     def codes(self, texts: Iterable[str]) -> Array:
         """A code for each text. Raises TooManyLabelsError, and stays as it was, if the new ones pass the limit."""
         texts = list(texts)
-        new = [text for text in dict.fromkeys(texts) if text not in self._codes]
-        size = self._size + sum(map(_size_of, new))
-        if new and size > current_limits().labels:
-            raise TooManyLabelsError(f"has too much distinct text for a table of labels; {how_to_raise('labels')}")
-        self._size = size
-        self._codes.update((str(text), code) for code, text in enumerate(new, len(self._codes)))
+        self.extend(self.new_among(texts))
         return np.fromiter(map(self._codes.__getitem__, texts), CODE, len(texts))
+
+    def get(self, text: str) -> int | None:
+        """The code of a text that it has."""
+        return self._codes.get(text)
+
+    def new_among(self, texts: Iterable[str]) -> list[str]:
+        """The distinct texts that it lacks. Raises TooManyLabelsError if they would pass the limit."""
+        new = [text for text in dict.fromkeys(texts) if text not in self._codes]
+        if new and self._size + sum(map(_size_of, new)) > current_limits().labels:
+            raise TooManyLabelsError(f"has too much distinct text for a table of labels; {how_to_raise('labels')}")
+        return new
+
+    def extend(self, labels: Iterable[str]) -> None:
+        """Give the next codes to those of these distinct labels that it lacks, whatever the limit."""
+        new = [str(label) for label in labels if label not in self._codes]
+        self._size += sum(map(_size_of, new))
+        self._codes.update(zip(new, count(len(self._codes))))
+
+
+class Recoder:
+    """Turns the codes of several tables into those of one that has all their labels.
+
+    A code that its own table lacks becomes -1, so that it never takes on another file's text.
+    """
+
+    def __init__(self, tables: Sequence[Labels], new: Labels) -> None:
+        distinct = {id(table): table for table in tables}
+        found = recodings(list(distinct.values()), new)
+        self.changes = any(codes is not None for codes in found)
+        """Whether any label gets another code."""
+        pieces = [
+            np.append(np.arange(len(table)) if codes is None else codes, -1)
+            for table, codes in zip(distinct.values(), found, strict=True)
+        ]
+        starts = dict(zip(distinct, accumulate(map(len, pieces), initial=0), strict=False))
+        self._codes = np.concatenate(pieces, dtype=CODE)
+        self._starts = np.array([starts[id(table)] for table in tables], np.uint64)
+        self._sizes = np.array(list(map(len, tables)), np.uint64)
+
+    def recoded(self, codes: Array, tables: Array | int = 0) -> Array:
+        """The new codes, as `CODE`. `tables` numbers the table of all the rows, or of each."""
+        own = np.reshape(tables, np.shape(tables) + (1,) * (codes.ndim - np.ndim(tables)))
+        # Read as unsigned, a negative code is too large as well.
+        places = np.minimum(codes.astype(np.uint64), self._sizes.take(own)) + self._starts.take(own)
+        return np.asarray(self._codes.take(places.view(np.int64)))
 
 
 def joined_labels(tables: Iterable[Labels]) -> Labels:
@@ -67,6 +108,22 @@ def texts_of(codes: Array, labels: Labels) -> Array:
     distinct, places = np.unique(codes, return_inverse=True)
     texts = [labels[code] if 0 <= code < len(labels) else str(code) for code in distinct.tolist()]
     return np.array(texts, object)[places.reshape(np.shape(codes))]
+
+
+def most_labels(dtype: np.dtype[Any]) -> int:
+    """How many labels a field of these integers has codes for."""
+    return int(np.iinfo(dtype).max) + 1
+
+
+def partner_groups(fields: Mapping[str, Field]) -> list[list[str]]:
+    """The fields in groups that share their table and their names: each with its `next_` partner, if it has one."""
+    partners = next_partners(fields)
+    later = set(partners.values())
+    groups = [[name] for name in fields if name not in later]
+    for group in groups:
+        while group[-1] in partners:
+            group.append(partners[group[-1]])
+    return groups
 
 
 def _size_of(text: str) -> int:

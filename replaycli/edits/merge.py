@@ -13,7 +13,7 @@ import numpy as np
 from replaycli.arguments import checked_count, checked_number, exact_decimal
 from replaycli.edits.duplicates import DuplicateFinder
 from replaycli.edits.fields import filler_rows
-from replaycli.edits.merge_fields import filled_priorities, filler_priority, merged_fields
+from replaycli.edits.merge_fields import filled_priorities, filler_priority, merged_fields, reordered
 from replaycli.edits.output import Destination, Edited, release, save_parts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask, RandomKeys, Selection, episode_numbers, nth_smallest
@@ -21,10 +21,12 @@ from replaycli.episodes.numbering import ID_GAP
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record
+from replaycli.labels import Recoder
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, absent_value, known_flags, members
 from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
+from replaycli.store.joined_fields import Orders, with_joined_names
 from replaycli.store.joins import SOURCE_IDS, JoinInput, joint_metadata, source_range
 from replaycli.store.metadata import history_step
 from replaycli.store.paths import ONE_SOURCE, PathLike, Sources
@@ -51,7 +53,8 @@ def merge(
 
     With `ratio` and `size`, each source gives its share of `size` rows: whole episodes drawn at random, of which the
     last is cut to fit. `common_fields` leaves out the fields that the sources don't share, and `fill_fields` keeps
-    the extra fields that only some have. `force=True` replaces an existing output.
+    the extra fields that only some have. Text gets one table, and named dimensions are joined by name.
+    `force=True` replaces an existing output.
     """
     reporter = reporter or Reporter()
     paths = [sources] if isinstance(sources, ONE_SOURCE) else list(sources)
@@ -72,19 +75,21 @@ def merge(
             raise InputError("the inputs have no rows, so the result would be empty")
         seed = None if shares is None else resolve_seed(seed, reporter)
         fields = merged_fields(buffers, reporter, common_only=common_fields, fill=fill_fields)
+        fields, orders = with_joined_names(fields, buffers, reporter)
         priority = filler_priority(buffers, reporter)
-        inputs = list(_inputs(buffers, [checksum for _, checksum in records]))
-        parts = list(_plans(buffers, inputs, fields, priority, shares, seed, reporter))
+        given = _inputs(buffers, [checksum for _, checksum in records])
+        inputs = [reordered(one, order, reporter) for one, order in zip(given, orders, strict=True)]
+        parts = list(_plans(buffers, inputs, orders, fields, priority, shares, seed, reporter))
         options = {"ratio": weights, "size": size, "common_fields": common_fields, "fill_fields": fill_fields}
         step = history_step("merge", options, records, seed=seed)
-        metadata = joint_metadata(inputs, reporter, priority=priority).after(step)
+        metadata = joint_metadata(inputs, fields, reporter, priority=priority).after(step)
         watch = partial(_warn_of_duplicates, parts, reporter)
         return save_parts(destination, parts, metadata, reporter, watch=watch)
 
 
 @dataclass(frozen=True)
 class MergePlan(Plan):
-    """Casts, fills and renumbers one input's rows for the merged file."""
+    """Casts, fills, recodes and renumbers one input's rows for the merged file."""
 
     share: Selection | None
     """The rows to take, if not all."""
@@ -94,6 +99,8 @@ class MergePlan(Plan):
     """The value of each field that the input may lack."""
     filled_priorities: tuple[tuple[range, float], ...]
     """Source ids whose rows an earlier merge gave a priority, with that priority."""
+    recoders: Mapping[str, Recoder]
+    orders: Orders
 
     def needs(self, start: int, stop: int) -> bool:
         return self.share is None or self.share.needs(start, stop)
@@ -102,6 +109,8 @@ class MergePlan(Plan):
         if self.share is not None:
             block = self.share.apply(block, first_row, counts)
         rows = len(block["terminals"])
+        block = block | {name: recoder.recoded(block[name]) for name, recoder in self.recoders.items()}
+        block |= {name: block[name].take(order, 1) for name, order in self.orders.items()}
         result: dict[str, Any] = {
             name: _as_field(block[name], field)
             if name in block
@@ -166,13 +175,15 @@ def _inputs(buffers: list[Buffer], checksums: list[str]) -> Iterator[JoinInput]:
                 f"{buffer.path}: {SOURCE_IDS} must hold one small whole number from 0 up for each row; give it another "
                 f"name with replaycli set FILE 'NAME = {SOURCE_IDS}' --drop {SOURCE_IDS}"
             )
-        yield JoinInput(buffer.path, metadata, checksum, range(ids.stop), first, "priorities" not in buffer.fields)
+        lacks_priorities = "priorities" not in buffer.fields
+        yield JoinInput(buffer.path, buffer.fields, metadata, checksum, range(ids.stop), first, lacks_priorities)
         first += ids.stop
 
 
 def _plans(
     buffers: list[Buffer],
     inputs: list[JoinInput],
+    orders: list[Orders],
     fields: dict[str, Field],
     priority: float | None,
     shares: list[int] | None,
@@ -198,7 +209,14 @@ def _plans(
         fillers = {name: absent_value(field.dtype) for name, field in fields.items()} | flags
         if priority is not None:
             fillers["priorities"] = priority
-        yield buffer, MergePlan(fields, rows, share, id_shift, own.shift, fillers, filled_priorities(buffer))
+        recoders = {}
+        for name, field in fields.items():
+            if field.labels is not None and name not in buffer.fields:
+                fillers[name] = field.labels.index("")
+            elif field.labels is not None and (table := buffer.fields[name].labels or ()) != field.labels:
+                recoders[name] = Recoder([table], field.labels)
+        stale = filled_priorities(buffer)
+        yield buffer, MergePlan(fields, rows, share, id_shift, own.shift, fillers, stale, recoders, orders[number])
         span = f" to {own.shift + own.ids[-1]}" if len(own.ids) > 1 else ""
         summary.append(f"{own.shift}{span} for {buffer.path} ({counted(rows, 'row')})")
     reporter.note(f"{SOURCE_IDS} is {listed(summary)}")

@@ -1,10 +1,13 @@
 """The fields of a merged file, or a table of why its inputs don't fit together."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
+from replaycli.card import SPACE_KEYS
 from replaycli.dtypes import WIDE_INTEGERS, holds
 from replaycli.edits.fields import known_stats
 from replaycli.edits.output import release
@@ -13,11 +16,12 @@ from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import FLAG, STANDARD_NAMES, Field, format_errors, known_flags, known_name, members, root_of
 from replaycli.store.buffer import Buffer
-from replaycli.store.joins import SOURCE_IDS, stored_origins
+from replaycli.store.joined_fields import Orders, kind_of, text_or_numbers, with_joined_labels
+from replaycli.store.joins import FORMER_SCALES, NORMALIZATION, SOURCE_IDS, JoinInput, stored_origins
 
 
 def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only: bool, fill: bool) -> dict[str, Field]:
-    """The output's fields, each in a type that holds all inputs' values.
+    """The output's fields, each in a type that holds all inputs' values, and with a table that holds all their text.
 
     Those that differ are refused, or with `common_only` left out. With `fill`, extra fields that only some inputs have
     are kept.
@@ -37,7 +41,10 @@ def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only:
         way_out = f"Pass --common-fields to leave out {listed(differing)},{keep} or make them alike with replaycli set."
         if format_errors(fields):
             way_out = "--common-fields can't leave out observations or actions; replaycli set can make them alike."
+        if mixed := [name for name in differing if _mixes_text_and_numbers(name, buffers)]:
+            way_out += f"\nAs for {mixed[0]}: {text_or_numbers(mixed[0])}."
         raise InputError(f"the inputs' fields differ:\n{_differences(differing, buffers)}\n{way_out}")
+    fields = with_joined_labels(fields, buffers)
     if differing:
         reporter.note(f"leaving out {listed(differing)}, which the inputs don't share")
     for name, field in fields.items():
@@ -48,9 +55,28 @@ def merged_fields(buffers: Sequence[Buffer], reporter: Reporter, *, common_only:
     for name in filled:
         sign = "hold NaN"
         if fields[name].dtype.kind != "f":
-            fields[known_name(name)], sign = FLAG, f"hold 0, and {known_name(name)} is false there"
+            filler = 0 if fields[name].labels is None else '""'
+            fields[known_name(name)], sign = FLAG, f"hold {filler}, and {known_name(name)} is false there"
         reporter.note(f"the rows of {listed(_lacking(name, buffers))} have no {name}: they {sign}")
     return {**fields, SOURCE_IDS: Field(np.dtype(np.int32))}
+
+
+def reordered(dataset: JoinInput, orders: Orders, reporter: Reporter) -> JoinInput:
+    """An input with its names, its statistics and its spaces in the order that its rows get."""
+    fields, values, card = dict(dataset.fields), dict(dataset.metadata.values), dict(dataset.metadata.card)
+    for name, order in orders.items():
+        if names := fields[name].names:
+            fields[name] = replace(fields[name], names=tuple(names[place] for place in order))
+        for key in (*members(f"{NORMALIZATION}/{name}", values), *members(f"{FORMER_SCALES}/{name}", values)):
+            values[key] = values[key][order] if np.shape(values[key]) == (len(order),) else values[key]
+        root, *path = name.split("/")
+        if SPACE_KEYS.get(root) in card:
+            card[SPACE_KEYS[root]] = _reordered_space(card[SPACE_KEYS[root]], path, order)
+    if orders:
+        reporter.note(
+            f"{dataset.path} has the dimensions of {listed(orders)} in another order; they are joined by name"
+        )
+    return replace(dataset, fields=fields, metadata=replace(dataset.metadata, values=values, card=card))
 
 
 def filler_priority(buffers: Sequence[Buffer], reporter: Reporter) -> float | None:
@@ -76,6 +102,24 @@ def filled_priorities(buffer: Buffer) -> tuple[tuple[range, float], ...]:
     return tuple((run, one.priority) for one in origins if one.priority is not None for run in one.ids)
 
 
+def _reordered_space(space: Any, path: list[str], order: list[int]) -> Any:
+    """A space, in which the bounds of the part at `path` are put in order."""
+    if not isinstance(space, dict):
+        return space
+    if not path:
+        bounds = {key: own for key in ("low", "high", "nvec", "start") if isinstance(own := space.get(key), list)}
+        return space | {key: [own[place] for place in order] for key, own in bounds.items() if len(own) == len(order)}
+    if not isinstance(parts := space.get("subspaces"), dict | list):
+        return space
+    keyed = parts if isinstance(parts, dict) else {str(place): part for place, part in enumerate(parts)}
+    keyed = {key: _reordered_space(part, path[1:], order) if key == path[0] else part for key, part in keyed.items()}
+    return space | {"subspaces": keyed if isinstance(parts, dict) else list(keyed.values())}
+
+
+def _mixes_text_and_numbers(name: str, buffers: Sequence[Buffer]) -> bool:
+    return len({buffer.fields[name].labels is None for buffer in buffers if name in buffer.fields}) > 1
+
+
 def _lacking(name: str, buffers: Sequence[Buffer]) -> list[object]:
     return [buffer.path for buffer in buffers if name not in buffer.fields]
 
@@ -95,6 +139,8 @@ def _joint_field(name: str, buffers: Sequence[Buffer], reporter: Reporter) -> Fi
     having = [buffer for buffer in buffers if name in buffer.fields]
     found = [buffer.fields[name] for buffer in having]
     if len({field.shape for field in found}) > 1 and any(field.size > 1 for field in found):
+        return None
+    if _mixes_text_and_numbers(name, having):
         return None
     dtype = reduce(np.promote_types, (field.dtype for field in found))
     if dtype.kind == "f":
@@ -117,7 +163,7 @@ def _differences(names: list[str], buffers: Sequence[Buffer]) -> str:
     for name in names:
         paths_by_type: dict[str, list[object]] = {}
         for buffer in buffers:
-            paths_by_type.setdefault(str(buffer.fields.get(name, "missing")), []).append(buffer.path)
+            paths_by_type.setdefault(kind_of(buffer.fields.get(name)), []).append(buffer.path)
         for place, (kind, paths) in enumerate(paths_by_type.items()):
             lines.append(("" if place else name, kind, listed(paths, 4)))
     name_width, kind_width = (max(len(line[column]) for line in lines) for column in (0, 1))

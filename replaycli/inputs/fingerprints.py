@@ -1,7 +1,7 @@
 """Recognises an export by hashes of its rows, since a pickle or a CSV does not say where it came from."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.schema import Block, root_of
+from replaycli.labels import Labels
+from replaycli.schema import Array, Block, Field, root_of
 from replaycli.store import opening
 
 HEAD_FIELDS = ("observations", "actions")
@@ -34,10 +35,12 @@ class _Dataset:
     paths: tuple[Path, ...]
     rows: int
     head: tuple[object, ...]
+    as_text: bool
+    """Whether text counts by its labels. Otherwise it does by its codes, which is all that some exports hold."""
 
     @cached_property
     def digests(self) -> frozenset[object]:
-        return _digests(_blocks_of(self.paths), COMPARED_FIELDS)
+        return _digests(_blocks_of(self.paths, as_text=self.as_text), COMPARED_FIELDS)
 
 
 class Fingerprints:
@@ -46,8 +49,9 @@ class Fingerprints:
     def __init__(self, paths: list[Path]) -> None:
         self._paths = paths
 
-    def match(self, rows: int, blocks: Iterator[Block]) -> Match | None:
+    def match(self, rows: int, fields: Mapping[str, Field], blocks: Iterator[Block]) -> Match | None:
         """The file, or all of them together, with these rows in this order; or else one that starts with them."""
+        blocks = _with_hashed_text(blocks, fields)
         head = _head(first := next(blocks, {"terminals": np.empty(0)}))
         alike = [one for one in self._by_first_row.get(head[:1], []) if one.head[: len(head)] == head]
         if as_long := [one for one in alike if one.rows == rows]:
@@ -58,24 +62,48 @@ class Fingerprints:
 
     @cached_property
     def _by_first_row(self) -> dict[object, list[_Dataset]]:
-        each = []
+        as_codes: list[_Dataset] = []
+        as_text: list[_Dataset] = []
         for path in self._paths:
             # Whoever reads the file next explains its damage.
             with suppress(InputError), opening.open(path) as buffer:
-                each.append(_Dataset((path,), len(buffer), _head(buffer.read(0, HEAD_ROWS))))
-        if len(each) > 1:
-            head = tuple(chain.from_iterable(one.head for one in each))[:HEAD_ROWS]
-            each.append(_Dataset(tuple(self._paths), sum(one.rows for one in each), head))
+                rows = buffer.read(0, HEAD_ROWS)
+                as_codes.append(_Dataset((path,), len(buffer), _head(rows), as_text=False))
+                if _texts_among(buffer.fields):
+                    head = _head(next(_with_hashed_text([rows], buffer.fields)))
+                    as_text.append(_Dataset((path,), len(buffer), head, as_text=True))
+        for each in (as_codes, as_text):
+            if len(each) > 1:
+                head = tuple(chain.from_iterable(one.head for one in each))[:HEAD_ROWS]
+                each.append(_Dataset(tuple(self._paths), sum(one.rows for one in each), head, each[0].as_text))
         found: dict[object, list[_Dataset]] = {}
-        for one in each:
+        for one in (*as_codes, *as_text):
             found.setdefault(one.head[:1], []).append(one)
         return found
 
 
-def _blocks_of(paths: Iterable[Path]) -> Iterator[Block]:
+def _blocks_of(paths: Iterable[Path], *, as_text: bool) -> Iterator[Block]:
     for path in paths:
         with opening.open(path) as buffer:
-            yield from buffer.blocks(name for name in buffer.fields if root_of(name) in COMPARED_FIELDS)
+            blocks = buffer.blocks(name for name in buffer.fields if root_of(name) in COMPARED_FIELDS)
+            yield from _with_hashed_text(blocks, buffer.fields) if as_text else blocks
+
+
+def _texts_among(fields: Mapping[str, Field]) -> dict[str, Labels]:
+    return {name: own.labels for name, own in fields.items() if own.labels and root_of(name) in COMPARED_FIELDS}
+
+
+def _with_hashed_text(blocks: Iterable[Block], fields: Mapping[str, Field]) -> Iterator[Block]:
+    """The blocks with a hash of each label in place of its code, which depends on the rest of the table."""
+    hashes = {name: _hashes(labels) for name, labels in _texts_among(fields).items()}
+    for block in blocks:
+        yield block | {name: own.take(block[name], mode="clip") for name, own in hashes.items()}
+
+
+def _hashes(labels: Labels) -> Array:
+    # Six bytes, so that float64 holds each exactly.
+    digests = (hashlib.blake2b(label.encode(errors="surrogatepass"), digest_size=6).digest() for label in labels)
+    return np.array([int.from_bytes(digest, "little") for digest in digests])
 
 
 def _head(block: Block) -> tuple[object, ...]:

@@ -130,7 +130,7 @@ def _convert_members(
             reporter.warn(f"{path} is left out, since it can't be read as it is:\n{error}")
             continue
         with opening.open(converted) as buffer:
-            match = known.match(len(buffer), buffer.blocks())
+            match = known.match(len(buffer), buffer.fields, buffer.blocks())
         if match and match.whole:
             reporter.note(f"{path} is left out, since it has the same rows as {listed(match.paths, 3)}")
             continue
@@ -158,7 +158,7 @@ def _with_new_rows(files: list[Path], known: Fingerprints) -> list[Path]:
     with suppress(InputError):
         for place, file in enumerate(files):
             with open_source(file, ReadOptions()) as source:
-                if not (match := known.match(source.rows, source.blocks())) or not match.whole:
+                if not (match := known.match(source.rows, source.fields, source.blocks())) or not match.whole:
                     return files[place:]
     return []
 

@@ -1,5 +1,6 @@
 """Stores the fields' labels and the names of their dimensions, each as one JSON object under `metadata/`."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from dataclasses import replace
@@ -12,8 +13,9 @@ from replaycli.errors import FormatError
 from replaycli.schema import Field
 from replaycli.store.hdf5 import check_loadable, member, subgroup
 
+NAMES_ENTRY = "dimension_names"
 # By the attribute of `Field` that each holds.
-ENTRIES = {"labels": "field_labels", "names": "dimension_names"}
+ENTRIES = {"labels": "field_labels", "names": NAMES_ENTRY}
 
 
 def read_descriptions(file: h5py.File, fields: Mapping[str, Field], path: Path) -> dict[str, Field]:
@@ -45,6 +47,18 @@ def description_entries(fields: Mapping[str, Field]) -> dict[str, str]:
         tables = {name: table for name, field in fields.items() if (table := getattr(field, attribute)) is not None}
         entries |= {entry: json.dumps(tables, sort_keys=True)} if tables else {}
     return entries
+
+
+def descriptions_checksum(fields: Mapping[str, Field]) -> str:
+    """Tells apart datasets whose rows have one checksum, but stand for other things. Empty without labels and names."""
+    text = "".join(description_entries(fields).values())
+    return text and hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def same_descriptions(one: Mapping[str, Field], other: Mapping[str, Field]) -> bool:
+    """Whether the fields that both have have the same labels and names."""
+    shared = one.keys() & other.keys()
+    return all((one[name].labels, one[name].names) == (other[name].labels, other[name].names) for name in shared)
 
 
 # The shards of a set hold the same text, and then share one table.

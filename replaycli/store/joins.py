@@ -15,12 +15,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import DEFAULT_PARTITION_RULE, root_of
+from replaycli.schema import DEFAULT_PARTITION_RULE, Field, root_of
 from replaycli.store.buffer import Buffer
-from replaycli.store.metadata import INPUTS_GROUP, Metadata, same_value, with_groups
+from replaycli.store.descriptions import NAMES_ENTRY, descriptions_checksum
+from replaycli.store.joined_cards import difference, entries_of_origins, joined_card, own_entries
+from replaycli.store.metadata import CARD_ENTRY, INPUTS_GROUP, Metadata, same_value, with_groups
 
 SOURCE_IDS = "source_ids"
 NORMALIZATION = "normalization"
+FORMER_SCALES = "former_scales"
 
 Entries: TypeAlias = dict[str, Any]
 """Values or attributes, by name."""
@@ -35,6 +38,7 @@ class JoinInput:
     """One of the datasets that are joined."""
 
     path: Path
+    fields: Mapping[str, Field]
     metadata: Metadata
     checksum: str
     ids: range
@@ -54,6 +58,8 @@ class Origin:
     """The priority that its rows were given, if they had none."""
     values: Entries = field(default_factory=dict)
     attributes: dict[str, Entries] = field(default_factory=dict)
+    descriptions: str = ""
+    """The checksum of its labels and names, which that of its rows leaves out."""
 
     @property
     def number(self) -> int:
@@ -61,20 +67,24 @@ class Origin:
         return self.ids[0].start
 
 
-def joint_metadata(inputs: Sequence[JoinInput], reporter: Reporter, *, priority: float | None = None) -> Metadata:
-    """The inputs' metadata as one, without checksums. Warns of unlike normalization and partition rules.
+def joint_metadata(
+    inputs: Sequence[JoinInput], fields: Mapping[str, Field], reporter: Reporter, *, priority: float | None = None
+) -> Metadata:
+    """The metadata of the joined `fields`, without checksums. Warns of unlike normalization, partition rules and cards.
 
     What all origins agree on stays in place. Other values go to `inputs/K/NAME`, and attributes to `NAME.K`.
     `priority` is what rows without one are given, if that changes.
     """
     check_normalized_alike({one.path: one.metadata for one in inputs}, reporter)
     rule = _joint_rule([one.metadata.partition_rule for one in inputs], reporter)
-    origins = _distinct_origins(inputs, priority)
+    card = joint_card([(one.path, one.metadata) for one in inputs], reporter)
+    origins = _distinct_origins(inputs, priority, fields, card)
     for origin in origins:
         if same_value(origin.values.get("partition_rule"), rule or DEFAULT_PARTITION_RULE):
             del origin.values["partition_rule"]
     shared = common_entries(origin.values for origin in origins)
-    shared = {name: value for name, value in shared.items() if root_of(name) not in (INPUTS_GROUP, "partition_rule")}
+    apart = (INPUTS_GROUP, "partition_rule", CARD_ENTRY, NAMES_ENTRY)
+    shared = {name: value for name, value in shared.items() if root_of(name) not in apart}
     in_place = set(with_groups(shared))
     own: dict[int, Origin] = {}
     attributes: dict[str, Entries] = {}
@@ -91,7 +101,15 @@ def joint_metadata(inputs: Sequence[JoinInput], reporter: Reporter, *, priority:
                     name += f".{origin.number}"
     separate = {_prefix_text((k,)) + name: value for k, one in own.items() for name, value in one.values.items()}
     history = joint_history(one.metadata.history for one in inputs)
-    return Metadata(history, {}, rule, shared | separate, attributes, _origins_json(origins))
+    return Metadata(history, {}, rule, shared | separate, attributes, _origins_json(origins), card)
+
+
+def joint_card(inputs: Iterable[tuple[Path, Metadata]], reporter: Reporter) -> dict[str, Any]:
+    """The card of these datasets as one. All that they were joined from have a say."""
+    cards = [(path, list(entries_of_origins(CARD_ENTRY, one.card, one.values))) for path, one in inputs]
+    if all(own == cards[0][1] for _, own in cards):
+        return cards[0][1][0]
+    return joined_card([(path, card) for path, own in cards for card in own], reporter)
 
 
 def joint_history(histories: Iterable[Sequence[dict[str, Any]]]) -> tuple[dict[str, Any], ...]:
@@ -131,6 +149,7 @@ def stored_origins(metadata: Metadata) -> list[Origin]:
                 str(one["checksum"]),
                 tuple(range(*run) for run in one["ids"]),
                 float(one["priority"]) if "priority" in one else None,
+                descriptions=str(one.get("descriptions", "")),
             )
             for one in json.loads(metadata.origins or "[]")
         ]
@@ -185,16 +204,27 @@ def _joint_rule(stored: Sequence[str | None], reporter: Reporter) -> str | None:
     return chosen
 
 
-def _distinct_origins(inputs: Sequence[JoinInput], priority: float | None) -> list[Origin]:
-    """The inputs' origins, with shifted ids. A dataset that comes several times is one origin with several ids."""
+def _distinct_origins(
+    inputs: Sequence[JoinInput], priority: float | None, fields: Mapping[str, Field], card: Mapping[str, Any]
+) -> list[Origin]:
+    """The inputs' origins, with shifted ids. A dataset that comes several times is one origin with several ids.
+
+    Their values say how their own cards and names differ from the joined `card`, and from the names of `fields`.
+    """
     distinct: list[Origin] = []
-    positions: dict[tuple[str, float | None], list[int]] = {}
+    joined_names = {name: own.names for name, own in fields.items() if own.names}
+    positions: dict[tuple[str, str, float | None], list[int]] = {}
     for one in inputs:
-        for origin in _origins_of(one.metadata, one.checksum, one.ids):
+        names = {name: own.names for name, own in one.fields.items() if own.names and name in fields}
+        entries = {CARD_ENTRY: (one.metadata.card, card), NAMES_ENTRY: (names, joined_names)}
+        for origin in _origins_of(one):
+            for entry, (given, joined) in entries.items():
+                if text := difference(own_entries(given, origin.values.pop(entry, None)), joined):
+                    origin.values[entry] = text
             if priority is not None and (one.lacks_priorities or origin.priority is not None):
                 origin = replace(origin, priority=priority)
             ids = tuple(range(run.start + one.shift, run.stop + one.shift, run.step) for run in origin.ids)
-            alike = positions.setdefault((origin.checksum, origin.priority), [])
+            alike = positions.setdefault((origin.checksum, origin.descriptions, origin.priority), [])
             same = next((position for position in alike if same_contents(distinct[position], origin)), None)
             if same is None:
                 alike.append(len(distinct))
@@ -221,13 +251,15 @@ def _origins_json(origins: Iterable[Origin]) -> str:
         [
             {"checksum": one.checksum, "ids": [[run.start, run.stop, run.step] for run in one.ids]}
             | ({} if one.priority is None else {"priority": one.priority})
+            | ({"descriptions": one.descriptions} if one.descriptions else {})
             for one in origins
         ]
     )
 
 
-def _origins_of(metadata: Metadata, checksum: str, ids: range) -> list[Origin]:
-    """The origins of a dataset whose sources have these `ids`, each with all the values that it brought."""
+def _origins_of(dataset: JoinInput) -> list[Origin]:
+    """A dataset's origins, each with all the values that it brought."""
+    metadata, checksum, ids = dataset.metadata, dataset.checksum, dataset.ids
     prefixes = _by_prefix(metadata)
     if origins := stored_origins(metadata):
         if (known := stored_id_count(metadata)) < ids.stop:
@@ -236,7 +268,7 @@ def _origins_of(metadata: Metadata, checksum: str, ids: range) -> list[Origin]:
     elif leaves := _source_prefixes(metadata, prefixes, len(ids)):
         origins = [Origin(f"{checksum}/{id_}", (range(id_, id_ + 1),)) for id_ in ids[: len(leaves)]]
     else:
-        return [_flattened(prefixes, Origin(checksum, (ids,)))]
+        return [_flattened(prefixes, Origin(checksum, (ids,), descriptions=descriptions_checksum(dataset.fields)))]
     # Each prefix belongs to the deepest leaf at or above it, or else is shared by all the leaves below it.
     nodes: dict[Prefix, Origin] = {leaf[:depth]: Origin() for leaf in leaves for depth in range(len(leaf) + 1)}
     for prefix, found in prefixes.items():

@@ -15,6 +15,7 @@ from replaycli.public import checks_arguments
 from replaycli.reporting import Reporter, listed
 from replaycli.store.buffer import Buffer, frozen_copy
 from replaycli.store.dataset_files import folder_files, is_replaycli_file, without_repeats
+from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.live.snapshot import (
@@ -25,7 +26,7 @@ from replaycli.store.live.snapshot import (
     open_snapshot,
 )
 from replaycli.store.paths import PathLike, Sources, dataset_name, hdf5_files_in, is_hdf5_name, named_paths, natural_key
-from replaycli.store.sharding.buffer import ShardedBuffer
+from replaycli.store.sharding.buffer import ShardedBuffer, warn_of_names
 from replaycli.store.sharding.labels import ShardLabel, label_at, missing_shards
 
 if TYPE_CHECKING:
@@ -60,7 +61,8 @@ def open(
     """Open a replaycli file without reading its rows. The buffer can be pickled, and is safe across a fork.
 
     A list, a glob or a folder of files is opened as one buffer, in natural order: part2 comes before part10. A file
-    that is named twice is read once. That, and files that were not normalized alike, give a `UserWarning`.
+    that is named twice is read once. That gives a `UserWarning`, as do files that were not normalized alike or
+    name their dimensions otherwise. Codes of text are read as those of one table.
     `mapped=False` reads everything through h5py: slower, for file systems where memory maps misbehave.
 
     A live file is read as it is at this moment. Mode `"a"` makes any one file a live buffer instead. It takes the
@@ -94,6 +96,7 @@ def open(
         dataset_name(path if isinstance(path, str | os.PathLike) else paths), files, folders, mapped=mapped
     )
     buffer.check_scales(reporter)
+    warn_of_names(buffer, reporter)
     return buffer
 
 
@@ -105,7 +108,7 @@ def check_unreplaced(sources: Sources) -> None:
     for buffer in sources if isinstance(sources, list | tuple) else ():
         if isinstance(buffer, FileBuffer | ShardedBuffer | Snapshot):
             with frozen_copy(buffer) as held, open(held.shards) as found:
-                if held.checksum != found.checksum:
+                if held.checksum != found.checksum or not same_descriptions(held.fields, found.fields):
                     raise InputError(f"{buffer.path} has changed since it was opened; open it again")
 
 

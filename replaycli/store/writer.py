@@ -16,6 +16,7 @@ from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, format
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import FieldChecksum, buffer_checksum, joined_checksums
 from replaycli.store.codecs import NONE, check_compression, creation_options
+from replaycli.store.descriptions import descriptions_checksum
 from replaycli.store.hdf5 import create_hdf5
 from replaycli.store.metadata import Metadata, amend_last_step, write_metadata
 from replaycli.store.sharding.labels import label_shards, shard_name
@@ -127,7 +128,7 @@ def finish_shards(
         with h5py.File(path, "r+", locking=False) as file:
             del file["metadata"]
             write_metadata(file, _as_stored(final, fields, shard), fields)
-    label_shards(paths, (shard.checksum for shard in shards))
+    label_shards(paths, [*(shard.checksum for shard in shards), descriptions_checksum(fields)])
     rows = sum(shard.rows for shard in shards)
     checksum = buffer_checksum(fields, rows, joined_checksums(fields, ((one.rows, one.checksums) for one in shards)))
     return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))

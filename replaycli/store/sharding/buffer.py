@@ -18,13 +18,16 @@ import numpy as np
 
 from replaycli.episodes.numbering import ID_GAP
 from replaycli.errors import InputError
+from replaycli.labels import Recoder
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, Field, in_standard_order, known_flags
 from replaycli.store.buffer import Buffer, Gather, gatherer
 from replaycli.store.chunks import Chunks, DecodedRows, Prefetcher, ScatteredRows, concatenate_chunks
 from replaycli.store.codecs import NONE
+from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.joined_fields import kind_of, text_or_numbers, with_joined_labels, with_joined_names
 from replaycli.store.joins import NORMALIZATION, SOURCE_IDS, check_normalized_alike
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.labels import ShardLabel, missing_shards, of_one_set
@@ -44,6 +47,8 @@ MAP_FIXED = 0x10
 ALIGNMENT = 1 << 21
 # Linux allows a process 65,530 maps, and each file takes two.
 MOST_FILES = 24_000
+# What a buffer works out from its shards when it is first needed.
+_CACHES = ("metadata", "_numberings", "_recoders")
 
 
 @public
@@ -52,7 +57,8 @@ class ShardedBuffer(Buffer):
 
     Episode ids are raised where they must be, so that they never decrease and skip between shards that are not known
     to follow each other. So are source ids, where they would collide. A shard without `next_known`, or without a
-    field's `NAME_known`, has that value in every row.
+    field's `NAME_known`, has that value in every row. Codes of text are read as those of one table, in which the first
+    file's keep their meaning.
     """
 
     # The default is for pickles from before source ids were raised.
@@ -75,6 +81,8 @@ class ShardedBuffer(Buffer):
                 id_ranges.append(_id_range(shard))
                 self._some_normalized |= shard.has_metadata(NORMALIZATION)
         self.fields = in_standard_order({name: field for shard in self._shards for name, field in shard.fields.items()})
+        if not all(same_descriptions(self.fields, shard.fields) for shard in self._shards):
+            self._join_descriptions()
         self._absolute_path = self._shards[0].path.absolute()
         self._starts = np.cumsum([0, *map(len, self._shards)], dtype=np.int64)
         self._id_shifts = _id_shifts(id_ranges, self.labels, path)
@@ -102,7 +110,8 @@ class ShardedBuffer(Buffer):
     def join_metadata(self, reporter: Reporter, rule: str | None = None) -> None:
         """Keep all the files' metadata, with the checks and in the form of `merge`. `rule` overrides their own."""
         numberings = self._numberings
-        merged = merged_metadata(self._with_metadata(), numberings, reporter, rule)
+        warn_of_names(self, reporter)
+        merged = merged_metadata(self._with_metadata(), self.fields, numberings, reporter, rule)
         vars(self)["metadata"] = self._with_provenance(merged)
         if self._source_shifts is not None:
             raised = (
@@ -139,7 +148,7 @@ class ShardedBuffer(Buffer):
         part._shards, part.labels = [copy(shard) for shard in self._shards[own]], self.labels[own]
         part._starts, part._id_shifts = self._starts[first : own.stop + 1], self._id_shifts[own]
         part._source_shifts = None if self._source_shifts is None else self._source_shifts[own]
-        for whole in ("metadata", "_numberings"):
+        for whole in _CACHES:
             vars(part).pop(whole, None)
         return part
 
@@ -149,7 +158,7 @@ class ShardedBuffer(Buffer):
         self._open, self._map = {}, None
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name not in ("metadata", "_numberings")}
+        state = {name: value for name, value in vars(self).items() if name not in _CACHES}
         return state | {"labels": [label and asdict(label) for label in self.labels], "_open": {}, "_map": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -178,7 +187,8 @@ class ShardedBuffer(Buffer):
         shifts = {name: by_shard for name, by_shard in self._shifts().items() if name in mapped}
         lacks = {name: np.array([name not in shard.fields for shard in self._shards]) for name in mapped}
         lacks = {name: by_shard for name, by_shard in lacks.items() if by_shard.any()}
-        if not (others or shifts or lacks):
+        recoders = {name: recoder for name, recoder in self._recoders.items() if name in mapped}
+        if not (others or shifts or lacks or recoders):
             return gather_mapped
 
         def gather(indices: Array) -> Block:
@@ -187,6 +197,8 @@ class ShardedBuffer(Buffer):
                 block[name] += by_shard.take(numbers)
             for name, by_shard in lacks.items():
                 block[name] |= by_shard.take(numbers)
+            for name, recoder in recoders.items():
+                block[name][...] = recoder.recoded(block[name], numbers)
             if not others:
                 return block
             block |= self._gather_shard_by_shard(indices, others)
@@ -207,8 +219,10 @@ class ShardedBuffer(Buffer):
         return {name: rows.reshape(indices.shape + self.fields[name].shape) for name, rows in block.items()}
 
     def _copy_rows(self, number: int, rows: Block, block: Block, places: Array | slice) -> None:
-        """Put a shard's rows at these places of `block`, with ids shifted, and flags that it lacks set."""
+        """Put a shard's rows at these places of `block`, with ids shifted, text recoded, and absent flags set."""
         for name, target in block.items():
+            if name in self._recoders:
+                rows[name] = self._recoders[name].recoded(rows[name], number)
             shifts = self._id_shifts if name == "episode_ids" else self._source_shifts if name == SOURCE_IDS else None
             target[places] = rows.get(name, True) if shifts is None else rows[name] + shifts[number]
 
@@ -216,6 +230,37 @@ class ShardedBuffer(Buffer):
         """What each shard adds to each field that does not read as it is stored."""
         shifts = {"episode_ids": self._id_shifts, SOURCE_IDS: self._source_shifts}
         return {name: by_shard for name, by_shard in shifts.items() if by_shard is not None and by_shard.any()}
+
+    def _join_descriptions(self) -> None:
+        """Give the fields one table each, and the names that the files agree on."""
+        try:
+            joined, orders = with_joined_names(self.fields, self._with_metadata(), Reporter())
+        finally:
+            self.close()
+        joined, way_out = with_joined_labels(joined, self._shards), "if each file is an argument of its own"
+        for shard, order in zip(self._shards, orders, strict=True):
+            for name in order:
+                raise InputError(
+                    f"{shard.path} has the dimensions of {name} in another order than a file before it, as "
+                    f"{listed(shard.fields[name].names or ())}; `replaycli merge` orders them by name, {way_out}"
+                )
+        for name, field in self.fields.items():
+            if joined[name].dtype != field.dtype:
+                raise InputError(
+                    f"{name} has more labels in all of {self.path} than its {field.dtype} has codes; "
+                    f"`replaycli merge` widens it, {way_out}"
+                )
+        self.fields = joined
+
+    @cached_property
+    def _recoders(self) -> dict[str, Recoder]:
+        """For each field of text whose codes don't read as they are stored."""
+        recoders = {}
+        for name, field in self.fields.items():
+            tables = [shard.fields[name].labels or () for shard in self._shards] if field.labels else []
+            if field.labels and any(table is not field.labels for table in tables):
+                recoders[name] = Recoder(tables, field.labels)
+        return {name: recoder for name, recoder in recoders.items() if recoder.changes}
 
     @cached_property
     def _numberings(self) -> list[SourceNumbering]:
@@ -231,13 +276,19 @@ class ShardedBuffer(Buffer):
     def _with_provenance(self, metadata: Metadata) -> Metadata:
         in_order = all(label and label.follows(before) for before, label in pairwise(self.labels))
         whole_set = in_order and missing_shards(self.labels) is None
-        return with_provenance(metadata, self._shards, self.fields, self._shifts(), whole_set)
+        return with_provenance(metadata, self._shards, self.fields, {*self._shifts(), *self._recoders}, whole_set)
 
     def _stored(self, number: int, names: list[str]) -> list[str]:
         return [name for name in names if name in self._shards[number].fields]
 
     def _shard_of(self, indices: Array) -> Array:
         return self._starts[1:].searchsorted(indices, "right")
+
+
+def warn_of_names(buffer: ShardedBuffer, reporter: Reporter) -> None:
+    """Warn of the names of dimensions that were dropped, since the files disagree on them."""
+    if any(own.names and not buffer.fields[name].names for one in buffer._shards for name, own in one.fields.items()):
+        with_joined_names(buffer.fields, buffer._with_metadata(), reporter)
 
 
 class ShardMap:
@@ -339,8 +390,11 @@ def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
     """Refuse shards with unlike fields. Only the flags from `known_flags` may be missing from some."""
 
     def describe(shard: FileBuffer, name: str) -> str:
-        return f"{shard.fields.get(name, 'missing')} in {shard.path}"
+        return f"{kind_of(shard.fields.get(name))} in {shard.path}"
 
+    for name, field in first.fields.items():
+        if (field.labels is None) != (other.fields.get(name, field).labels is None):
+            raise InputError(f"{name} is {describe(first, name)} but {describe(other, name)}; {text_or_numbers(name)}")
     names = [name for name in {**first.fields, **other.fields} if first.fields.get(name) != other.fields.get(name)]
     both = first.fields.keys() & other.fields.keys()
     optional = known_flags({**first.fields, **other.fields}).keys() - both if names else ()

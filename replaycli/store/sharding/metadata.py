@@ -12,10 +12,12 @@ from replaycli.reporting import Reporter, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import buffer_checksum, joined_checksums
+from replaycli.store.descriptions import same_descriptions
 from replaycli.store.joins import (
     SOURCE_IDS,
     JoinInput,
     common_entries,
+    joint_card,
     joint_history,
     joint_metadata,
     last_merge,
@@ -75,7 +77,7 @@ def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]
 
 
 def common_metadata(shards: Sequence[Buffer]) -> Metadata:
-    """The rule, values and attributes that all the shards have."""
+    """The rule, values and attributes that all the shards have, and their joined card."""
     parts = [shard.metadata for shard in shards]
     rules = [metadata.partition_rule or DEFAULT_PARTITION_RULE for metadata in parts]
     for shard, rule in zip(shards, rules, strict=True):
@@ -92,26 +94,33 @@ def common_metadata(shards: Sequence[Buffer]) -> Metadata:
         values=common_entries(one.values for one in parts),
         attributes={owner: found for owner, found in attributes.items() if found},
         origins=parts[0].origins if len({one.origins for one in parts}) == 1 else None,
+        card=joint_card([(shard.path, shard.metadata) for shard in shards], Reporter()),
     )
 
 
 def merged_metadata(
-    shards: Sequence[Buffer], numberings: Sequence[SourceNumbering], reporter: Reporter, rule: str | None
+    shards: Sequence[Buffer],
+    fields: Mapping[str, Field],
+    numberings: Sequence[SourceNumbering],
+    reporter: Reporter,
+    rule: str | None,
 ) -> Metadata:
     """All the shards' values and attributes, as `merge` would keep them, under `rule` if one is given."""
     _warn_of_shared_rows(shards, numberings, reporter)
     parts = [shard.metadata if rule is None else replace(shard.metadata, partition_rule=rule) for shard in shards]
     first = parts[0]
     if not any(one.shift for one in numberings) and all(
-        (one.partition_rule, one.origins) == (first.partition_rule, first.origins) and same_contents(one, first)
-        for one in parts[1:]
+        (one.partition_rule, one.origins, one.card) == (first.partition_rule, first.origins, first.card)
+        and same_contents(one, first)
+        and all(own.names == fields[name].names for name, own in shard.fields.items())
+        for shard, one in zip(shards, parts, strict=True)
     ):
         return first
     inputs = [
-        JoinInput(shard.path, metadata, numbering.set or _stored_checksum(shard), numbering.ids, numbering.shift)
-        for shard, metadata, numbering in zip(shards, parts, numberings, strict=True)
+        JoinInput(shard.path, shard.fields, metadata, own.set or _stored_checksum(shard), own.ids, own.shift)
+        for shard, metadata, own in zip(shards, parts, numberings, strict=True)
     ]
-    return joint_metadata(inputs, reporter)
+    return joint_metadata(inputs, fields, reporter)
 
 
 def with_provenance(
@@ -140,23 +149,31 @@ def _warn_of_shared_rows(shards: Sequence[Buffer], numberings: Sequence[SourceNu
     families = [numbering.set or number for number, numbering in enumerate(numberings)]
     if len(set(families)) == 1:
         return
-    first_with: dict[str, int] = {}
+    having: dict[str, list[int]] = {}
     found: dict[object, str] = {}
     for number, shard in enumerate(shards):
         if len(shard) and shard.fields.keys() <= shard.metadata.checksums.keys():
-            first = first_with.setdefault(_stored_checksum(shard), number)
+            (alike := having.setdefault(_stored_checksum(shard), [])).append(number)
+            first = next(one for one in alike if same_descriptions(shards[one].fields, shard.fields))
             if families[first] != families[number]:
                 found.setdefault(families[number], f"{shard.path} has the same rows as {shards[first].path}")
     for shard, family in zip(shards, families, strict=True):
         for step in shard.metadata.history:
             # The second input of `normalize` gives statistics, and no rows.
             for _, checksum in inputs_of(step)[: 1 if step.get("command") == "normalize" else None]:
-                if checksum in first_with and families[first_with[checksum]] != family:
-                    found.setdefault(family, f"{shard.path} was made from {shards[first_with[checksum]].path}")
+                source = next((one for one in having.get(checksum, ()) if _shares_text(shards[one], shard)), None)
+                if source is not None and families[source] != family:
+                    found.setdefault(family, f"{shard.path} was made from {shards[source].path}")
     if found:
         reporter.warn(
             f"some episodes are read twice, so a split may put them on both sides: {listed(found.values(), 4)}"
         )
+
+
+def _shares_text(source: Buffer, made: Buffer) -> bool:
+    """Whether `made` has the labels that an edit of `source` would. A history knows its inputs only by their codes."""
+    tables = [(own.labels, made.fields[name].labels) for name, own in source.fields.items() if name in made.fields]
+    return all({*before} <= {*after} or {*after} <= {*before} for before, after in tables if before and after)
 
 
 def _stored_checksum(shard: Buffer) -> str:
