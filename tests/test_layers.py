@@ -20,6 +20,7 @@ LAYERS = [
         "schema",
         "labels",
         "card",
+        "spaces",
         "spreadsheets",
         "dtypes",
         "arguments",
