@@ -1,17 +1,20 @@
 """What a format's loader is given: an open file, and what all the files of one source share."""
 
+import importlib
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from replaycli.card import Card
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.files.compression import stored_position
 from replaycli.sources.files.spool import Spool
+from replaycli.sources.pickles.stand_ins import UnsupportedError
 
 
 @dataclass
@@ -22,10 +25,20 @@ class Loading:
     pins: Mapping[str, Any] = field(default_factory=dict)
     """The fields of the layout that the user has given, among them how text is spelled."""
     reporter: Reporter = field(default_factory=Reporter)
+    wanted: Collection[str] = ()
+    """The keys that the user has named as columns."""
     facts: list[Fact] = field(default_factory=list)
+    cards: list[Card] = field(default_factory=list)
+    """What each dataset in the source says of itself."""
     total_bytes: int = 0
     until_loaded: ExitStack = field(default_factory=ExitStack)
     _advance: Callable[[int], None] | None = None
+
+    @property
+    def card(self) -> Card:
+        """What all of `cards` agree on."""
+        first = self.cards[0] if self.cards else {}
+        return {key: value for key, value in first.items() if all(card.get(key) == value for card in self.cards)}
 
     def note(self, kind: str, **data: Any) -> None:
         """Record a fact, once however many files show it."""
@@ -66,3 +79,11 @@ class File:
         with (copy := self.spool.new_file()).open("wb") as file:
             shutil.copyfileobj(self.stream, file)
         return copy
+
+
+def needed_library(name: str, user: str) -> Any:
+    """An optional module, without which `user`, such as "Parquet files", can't be read."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        raise UnsupportedError(f"{user} need {name}; install it with: pip install 'replaycli[formats]'") from None
