@@ -66,7 +66,7 @@ def test_checksums_rules_and_tasks_see_the_rows_as_read():
     buffer = replaycli.open(paths)
     assert buffer.partition_rows == 2
     whole = replaycli.convert(paths, "whole.h5")
-    assert whole.checksum == buffer.checksum and not whole.warnings
+    assert replaycli.open("whole.h5").checksum == buffer.checksum and not whole.warnings
     assert text("whole.h5", "actions") == expected
     assert not replaycli.filter(paths, "kept/", where="actions != 'right'").warnings
     assert text("kept", "actions") == [label for label in expected if label != "right"]
