@@ -4,8 +4,12 @@ import shutil
 import unicodedata
 from collections.abc import Sequence
 
+from replaycli.display import padded, width_of
+
 GAP = "  "
 LEAST_WIDTH = 80
+# Unicode's categories of controls, and of the separators of lines and paragraphs.
+UNPRINTABLE = ("C", "Zl", "Zp")
 
 
 def screen_width() -> int:
@@ -35,16 +39,16 @@ def table(lines: Sequence[Sequence[str]], *, text_columns: int, width: int) -> l
 
     Nothing is cut short: a first cell that would push the table past `width` gets a line of its own.
     """
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*lines, strict=True)]
     room = width - sum(len(GAP) + other for other in widths[1:])
-    widths[0] = max((len(line[0]) for line in lines if len(line[0]) <= room), default=0)
+    widths[0] = max((size for line in lines if (size := width_of(line[0])) <= room), default=0)
     laid_out = []
     for first, *rest in lines:
-        if len(first) > widths[0]:
+        if width_of(first) > widths[0]:
             laid_out.append(first)
             first = ""
         cells = (
-            cell.ljust(size) if column < text_columns else cell.rjust(size)
+            padded(cell, size, left=column < text_columns)
             for column, (cell, size) in enumerate(zip([first, *rest], widths, strict=True))
         )
         laid_out.append(GAP.join(cells).rstrip())
@@ -53,7 +57,7 @@ def table(lines: Sequence[Sequence[str]], *, text_columns: int, width: int) -> l
 
 def wrapped_table(lines: Sequence[Sequence[str]], *, width: int) -> list[str]:
     """A table whose columns go on below when they don't fit `width`, each part starting with the first column."""
-    first, *sizes = (max(map(len, column)) for column in zip(*lines, strict=True))
+    first, *sizes = (max(map(width_of, column)) for column in zip(*lines, strict=True))
     parts, used = [[0]], first
     for column, size in enumerate(sizes, 1):
         if used + len(GAP) + size > width and len(parts[-1]) > 1:
@@ -67,12 +71,22 @@ def wrapped_table(lines: Sequence[Sequence[str]], *, width: int) -> list[str]:
     return [line for own in tables for line in ("", *own)][1:]
 
 
+def filled(label: str, phrases: Sequence[str], width: int, indent: int) -> list[str]:
+    """The label, and after it the phrases on as few lines as will hold them whole."""
+    lines = [padded(label + " ", indent) + phrases[0]]
+    for phrase in phrases[1:]:
+        if width_of(f"{lines[-1]} {phrase}") <= width:
+            lines[-1] += f" {phrase}"
+        else:
+            lines.append(" " * indent + phrase)
+    return lines
+
+
 def printable(text: object) -> str:
     """The text with control characters spelled out, so that it can't move the cursor or change colours."""
-    return "".join(
-        character.encode("unicode_escape").decode() if unicodedata.category(character)[0] == "C" else character
-        for character in str(text)
-    )
+    if (shown := str(text)).isprintable():
+        return shown
+    return "".join(ascii(one)[1:-1] if unicodedata.category(one).startswith(UNPRINTABLE) else one for one in shown)
 
 
 def byte_size(size: float) -> str:

@@ -7,6 +7,8 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
+from replaycli.cli.formatting import printable
+
 
 class _RateColumn(ProgressColumn):
     def render(self, task: Task) -> Text:
@@ -24,5 +26,5 @@ def progress_bar(console: Console, label: str, total: int | None) -> Iterator[Ca
         TimeRemainingColumn(),
     )
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as progress:
-        task = progress.add_task(label, total=total)
+        task = progress.add_task(printable(label), total=total)
         yield lambda rows: progress.advance(task, rows)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from replaycli.cli.formatting import byte_size, printable
 from replaycli.cli.pipes import Pipes
+from replaycli.display import padded, width_of
 from replaycli.reporting import Assignment, Reporter, counted
 from replaycli.store.paths import bytes_on_disk
 
@@ -102,13 +103,14 @@ def _console(*, stderr: bool) -> Console:
 def _mapping_table(layout: str, assignments: Sequence[Assignment]) -> str:
     """One line for each slot: what it holds, where it goes, and why."""
     cells = [[printable(text) for text in (one.origin, _shortened(one.holds), one.target)] for one in assignments]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(width_of, column)) for column in zip(*cells, strict=True)]
     lines = [printable(layout)]
-    for one, (origin, holds, target) in zip(assignments, cells, strict=True):
-        start = f"  {origin:{widths[0]}}  {holds:{widths[1]}} -> {target:{widths[2]}}  "
-        room = max(shutil.get_terminal_size((120, 24)).columns - len(start), NARROWEST_REASON)
+    for one, own in zip(assignments, cells, strict=True):
+        origin, holds, target = map(padded, own, widths)
+        start = f"  {origin}  {holds} -> {target}  "
+        room = max(shutil.get_terminal_size((120, 24)).columns - width_of(start), NARROWEST_REASON)
         reason = textwrap.wrap(printable(f"guess: {one.reason}" if one.guessed else one.reason), room)
-        lines.append(start + f"\n{' ' * len(start)}".join(reason))
+        lines.append(start + f"\n{' ' * width_of(start)}".join(reason))
     return "\n".join(lines)
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from replaycli.card import Card, normalized_return
 from replaycli.errors import ExpressionError, InputError
 from replaycli.inputs.comparison import open_all
 from replaycli.inputs.opening import open_input
@@ -24,7 +25,7 @@ def inspect(
     scheduler: str | None = None,
     reporter: Reporter | None = None,
 ) -> dict[str, Any]:
-    """The counts, statistics and history of a buffer, or of anything that `convert` reads.
+    """The counts, statistics, card and history of a buffer, or of anything that `convert` reads.
 
     The result is what `replaycli inspect --json` prints: plain values, with None where a statistic has no value. A list
     of paths is compared: `files` has each one's result, and `coverage` the bins on which their states were counted.
@@ -71,16 +72,32 @@ def _report(source: Sources, buffer: Buffer, reporter: Reporter) -> dict[str, An
         reporter.warn(f"{buffer.path}: the stored partition rule does not fit the fields: {error}")
         partition = None
     found = scan(buffer, Overview(buffer.fields, partition), reporter, "reading").result()
+    for name, field in found["fields"].items():
+        if field.get("unlabelled"):
+            reporter.warn(f"{buffer.path}: {name} has codes without a label, {field['unlabelled']:,} in all")
     rule = buffer.partition_rule
     return {
         "file": str(source if isinstance(source, str) else dataset_name(source)),
         "bytes": bytes_on_disk(source),
         **found,
         "partition": None if rule is None else {"rule": rule, "rows": found["partition"]},
+        "normalized_return": _without_non_finite(_normalized(found["per_episode"].get("total_reward"), buffer.card)),
+        "card": _without_non_finite(dict(buffer.card)),
         "history": _without_non_finite(buffer.metadata.history),
     }
 
 
+def _normalized(returns: dict[str, Any] | None, card: Card) -> dict[str, Any] | None:
+    """The statistics of the returns on the scale of the card's reference scores, if there are both."""
+    if returns is None or returns["mean"] is None:
+        return None
+    low, high, mean = (normalized_return(card, returns[key]) for key in ("min", "max", "mean"))
+    if low is None or high is None:
+        return None
+    std = returns["std"] and returns["std"] * 100 / abs(card["ref_max_score"] - card["ref_min_score"])
+    return {"min": min(low, high), "max": max(low, high), "mean": mean, "std": std, "non_finite": returns["non_finite"]}
+
+
 def _without_non_finite(value: object) -> Any:
-    """A history that another program wrote may hold NaN or infinity, which strict JSON can't."""
+    """A space's bounds, or a history that another program wrote, may hold NaN or infinity. Strict JSON can't."""
     return json.loads(json.dumps(value), parse_constant=lambda _: None)

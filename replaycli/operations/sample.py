@@ -21,10 +21,11 @@ from replaycli.sampling.prioritized import PrioritizedSampler
 from replaycli.sampling.sampler import Sampler, describe_drawable
 from replaycli.sampling.uniform import UniformSampler
 from replaycli.sampling.windows import Window, parse_window
-from replaycli.schema import Block, Field
+from replaycli.schema import Array, Block, Field, telling_names
 from replaycli.seeds import resolve_seed
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import file_checksum
+from replaycli.store.descriptions import description_entries
 from replaycli.store.metadata import history_step
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.writer import Written
@@ -71,8 +72,9 @@ def sample(
     """Save the first batch of a sampler with these options, by default as `STEM.sample.npz`.
 
     `strategy` is `uniform`, `prioritized` or `partitioned`: by default, the first that takes the options given. A
-    window can be text, such as `steps:32`. The archive has the batch's arrays. Its zip comment records the options, the
-    seed and the input, as one step of history in JSON.
+    window can be text, such as `steps:32`. The archive has the batch's arrays, in which text is codes. Labels and
+    names go with them as JSON, under the names that format 1 gives them. The zip comment records the options, the seed
+    and the input, as one step of history in JSON.
     """
     reporter = reporter or Reporter()
     batch_size = checked_count(batch_size, "batch_size", least=1)
@@ -123,10 +125,18 @@ def sample(
             "allow_short": allow_short,
         }
         step = history_step("sample", options, [input_record(buffer)], seed=seed)
+        stored = {name: _described(rows, buffer.fields.get(name)) for name, rows in batch.items()}
+    tables = {f"metadata/{entry}": np.array(text) for entry, text in description_entries(stored).items()}
     with atomic_output(path, force=force) as temporary:
-        _write_npz(temporary, batch, step)
+        _write_npz(temporary, batch | tables, step)
         checksum = file_checksum([temporary])
-    return Sampled(path, rows, {name: Field.of(values) for name, values in batch.items()}, checksum, seed)
+    return Sampled(path, rows, stored, checksum, seed)
+
+
+def _described(rows: Array, field: Field | None) -> Field:
+    """The type of a batch's array. Under a window it has more axes than its field, and the names are of the last."""
+    own = Field.of(rows)
+    return own if field is None else Field(own.dtype, own.shape, field.labels, telling_names(field))
 
 
 def _checked_strategy(strategy: str | None, given: Mapping[str, object]) -> str:

@@ -4,14 +4,21 @@ import io
 import math
 import textwrap
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 import matplotlib.style
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import MaxNLocator
 
+from replaycli.display import short_labels, width_of
+from replaycli.plots.fonts import drawable
+
 DOTS_PER_INCH = 200
+# What a line of a tick's text takes, and one column of it.
+LINE_INCHES = 0.17
+COLUMN_INCHES = 0.075
+TICK_COLUMNS = 40
 STYLE = {
     "font.size": 10,
     "axes.titlesize": 10,
@@ -46,9 +53,9 @@ def render(draw: Callable[[Figure], None], file_format: str, keyword: str | None
     return file.getvalue()
 
 
-def panel_grid(figure: Figure, count: int, columns: int) -> list[Axes]:
-    """`count` axes, in reading order."""
-    places = figure.add_gridspec(math.ceil(count / columns), columns)
+def panel_grid(figure: FigureBase, count: int, columns: int, heights: Sequence[float] | None = None) -> list[Axes]:
+    """`count` axes, in reading order. `heights` are of the lines, in proportion."""
+    places = figure.add_gridspec(math.ceil(count / columns), columns, height_ratios=heights)
     return [figure.add_subplot(places[divmod(place, columns)]) for place in range(count)]
 
 
@@ -63,6 +70,17 @@ def whole_ticks() -> MaxNLocator:
 
 
 def label(text: str, *, width: int = 56) -> str:
-    """Text in at most three lines, without the control characters that would break an SVG."""
-    shown = "".join(character if character.isprintable() else "?" for character in " ".join(text.split()))
-    return textwrap.fill(shown, width, max_lines=3, placeholder=" ...")
+    """Text in at most three lines, with only characters that can be drawn."""
+    shown = drawable(text)
+    # textwrap counts characters, and some are twice as wide.
+    return textwrap.fill(shown, max(width * len(shown) // max(width_of(shown), 1), 5), max_lines=3, placeholder=" ...")
+
+
+def tick_texts(labels: Sequence[str]) -> list[str]:
+    """The labels of text, each on one short line."""
+    return short_labels([drawable(text) for text in labels], TICK_COLUMNS)
+
+
+def inches_of(texts: Iterable[str]) -> float:
+    """About the width of the widest of these ticks."""
+    return COLUMN_INCHES * max(map(width_of, texts), default=0)

@@ -2,17 +2,19 @@
 
 import math
 import numbers
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.expressions import Expression
+from replaycli.expressions.spelling import quoted
 from replaycli.inputs.comparison import datasets_to_compare, open_all, path_in_errors, short_names
 from replaycli.inputs.outputs import output_path
 from replaycli.parallel.workers import workers
@@ -22,15 +24,17 @@ from replaycli.plots.panels import Heatmap, Panel, difference_of
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array
 from replaycli.stats.accumulators import scan
-from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes, principal_components
+from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes, principal_components, shared_axes, shared_fields
 from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges, check_bins
 from replaycli.stats.points import CellCounts, PointExtents, Points, extents_of, slices_of
+from replaycli.stats.text import LabelBins
 from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.paths import OneSource, PathLike, Sources
 
 Limits: TypeAlias = tuple[float, float] | None
 RANGE_FLAGS = ("--x-range", "--y-range")
 MOST_PANELS = 36
+MOST_LABELS = 50
 STRIP_EDGES = (0.0, 1.0)
 
 
@@ -40,11 +44,20 @@ class _Options:
     y: str | None
     pca: bool
     bins: int | None
-    limits: tuple[Limits, Limits]
+    range: Limits
+    own_ranges: tuple[Limits, Limits]
     where: str | None
     value: str | None
     by_partition: bool
     slices: int | None
+
+
+class _Axis(NamedTuple):
+    """An axis as it is drawn. One of text has `ticks`."""
+
+    label: str
+    edges: Array
+    ticks: tuple[str, ...] | None
 
 
 @operation
@@ -75,15 +88,15 @@ def heatmap(
 
     `output` is a PNG, SVG or PDF, by default STEM.heatmap.png beside the first input, and `csv` is by default beside
     that. `range` is (low, high) for both axes, and `x_range` and `y_range` win over it; an axis without one spans its
-    data. A list of paths, `by_partition` and `slices` each give several panels on the same bins, and `diff` adds the
-    second less the first of two. The rows are streamed twice, or once if the bins and both ranges are given.
+    data, and text has a bin for each label. A list of paths, `by_partition` and `slices` each give several panels on
+    the same bins, and `diff` adds the second less the first of two. The rows are streamed twice, or once if the bins
+    and both ranges are given.
     `jobs` or `scheduler` shares a dataset's shards among Dask workers. A CSV that is not as this function wrote it is
     replaced only with `force`.
     """
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
-    both = _limits(range, "--range")
-    limits = _limits(x_range, "--x-range") or both, _limits(y_range, "--y-range") or both
-    options = _Options(x, y, pca, bins, limits, where, value, by_partition, slices)
+    both, own = _limits(range, "--range"), (_limits(x_range, "--x-range"), _limits(y_range, "--y-range"))
+    options = _Options(x, y, pca, bins, both, own, where, value, by_partition, slices)
     _check(options, len(sources), diff=diff)
     picture = output_path(sources[0], output, ".heatmap.png")
     file_format = picture_format(picture)
@@ -91,16 +104,32 @@ def heatmap(
     with workers(jobs, scheduler, reporter), open_all(sources, reporter) as buffers:
         inputs = [file for buffer in buffers for file in buffer.shards]
         check_outputs(picture, table, inputs, force=force)
-        labels, edges, panels = _count_panels(buffers, options, reporter)
-    y, y_edges = (labels[1], edges[1]) if len(labels) > 1 else (None, np.array(STRIP_EDGES))
+        (across, *others), panels = _count_panels(buffers, options, reporter)
+    y, y_edges, y_labels = others[0] if others else (None, np.array(STRIP_EDGES), None)
     difference = difference_of(*panels) if diff else None
-    drawn = Heatmap(picture, table, labels[0], y, edges[0], y_edges, tuple(panels), value, where, difference)
+    drawn = Heatmap(
+        picture,
+        table,
+        across.label,
+        y,
+        across.edges,
+        y_edges,
+        tuple(panels),
+        value,
+        where,
+        difference,
+        across.ticks,
+        y_labels,
+    )
 
     from replaycli.plots.figures import render
+    from replaycli.plots.fonts import with_fonts
     from replaycli.plots.heatmap_drawing import draw_maps
 
     digest = digest_of(line.encode() for line in csv_lines(drawn))
-    drawing = render(partial(draw_maps, heatmap=drawn, log=log), file_format, digest)
+    texts = [drawn.x, y, value, where, *(panel.file for panel in panels), *(across.ticks or ()), *(y_labels or ())]
+    draw = with_fonts(partial(draw_maps, heatmap=drawn, log=log), filter(None, texts), reporter)
+    drawing = render(draw, file_format, digest)
     # Counting may have taken hours.
     check_outputs(picture, table, inputs, force=force)
     write_outputs(picture, drawing, table, csv_lines(drawn))
@@ -138,10 +167,8 @@ def _limits(given: Sequence[float] | None, flag: str) -> Limits:
     return low, high
 
 
-def _count_panels(
-    buffers: Sequence[Buffer], options: _Options, reporter: Reporter
-) -> tuple[list[str], list[Array], list[Panel]]:
-    """The label and the edges of each axis (a strip has one), and the panels: by file, then part, then slice."""
+def _count_panels(buffers: Sequence[Buffer], options: _Options, reporter: Reporter) -> tuple[list[_Axis], list[Panel]]:
+    """The axes (a strip has one), and the panels: by file, then part, then slice."""
     axes = _axes(buffers, options, reporter)
     placed = []
     for buffer, own in zip(buffers, axes, strict=True):
@@ -149,31 +176,40 @@ def _count_panels(
             placed.append((buffer, _points(buffer, own, options, reporter)))
     for text in dict.fromkeys(filter(None, (options.x, options.y, options.where, options.value))):
         Expression(text, buffers[0].fields).reported(reporter)
-    edges = _edges(placed, options, reporter)
+    edges, text_bins = _bins(placed, options, reporter)
     panels: list[Panel] = []
     for name, (buffer, points) in zip(short_names([buffer.path for buffer in buffers]), placed, strict=True):
-        cells = scan(buffer, CellCounts(points, edges), reporter, "counting")
+        cells = scan(buffer, CellCounts(points, edges, text_bins), reporter, "counting")
         panels += _panels(name, points, cells)
         _report_left_out(f"{buffer.path}: " if len(buffers) > 1 else "", points, cells, reporter)
     if all(panel.rows == panel.non_finite for panel in panels):
         raise _nothing_to_draw(placed, sum(panel.non_finite for panel in panels))
-    return axes[0].labels, edges, panels
+    ticks = [text_bins[axis].ticks if axis in text_bins else None for axis in range(len(edges))]
+    return list(map(_Axis, axes[0].labels, edges, ticks)), panels
 
 
 def _axes(buffers: Sequence[Buffer], options: _Options, reporter: Reporter) -> list[Axes]:
     if options.pca:
         return [principal_components(buffers, 2, reporter)] * len(buffers)
-    texts = [text for text in choose_axes(buffers[0].fields, options.x, options.y, reporter) if text is not None]
-    axes: list[Axes] = []
+    x, y = options.x, options.y
+    if x is None or y is None:
+        x, y = choose_axes(shared_fields(buffers, reporter), x, y, reporter)
+    axes = []
     for buffer in buffers:
         with path_in_errors(buffer, buffers):
-            axes.append(ExpressionAxes(texts, buffer.fields))
-    return axes
+            axes.append(ExpressionAxes([x] if y is None else [x, y], buffer.fields))
+    return shared_axes(axes)
 
 
 def _points(buffer: Buffer, axes: Axes, options: _Options, reporter: Reporter) -> Points:
     where = None if options.where is None else Expression.condition(options.where, buffer.fields)
-    value = None if options.value is None else Expression.number(options.value, buffer.fields)
+    value = None if options.value is None else Expression.single(options.value, buffer.fields)
+    if value is not None and value.field.labels is not None:
+        example = f"{value.text} == {quoted(next(filter(None, value.field.labels), ''))}"
+        raise UsageError(
+            f"--value takes a mean, and {value.text} is text; give it as --x or --y, or take one label's share "
+            f"with --value {shlex.quote(example)}"
+        )
     try:
         partition = partition_of(buffer) if options.by_partition or options.slices else None
     except ExpressionError as error:
@@ -187,19 +223,35 @@ def _points(buffer: Buffer, axes: Axes, options: _Options, reporter: Reporter) -
     return Points(axes, where, value, partition if options.by_partition else None, slices)
 
 
-def _edges(placed: list[tuple[Buffer, Points]], options: _Options, reporter: Reporter) -> list[Array]:
-    """Lay out the cells, from a pass over the rows unless the options give the bins and ranges."""
-    labels, ranges = placed[0][1].axes.labels, PointExtents(placed[0][1])
-    if options.bins is None or None in options.limits[: len(labels)]:
+def _bins(
+    placed: list[tuple[Buffer, Points]], options: _Options, reporter: Reporter
+) -> tuple[list[Array], dict[int, LabelBins]]:
+    """Each axis's edges, and the bins of those of text. It takes a pass, unless the options give bins and ranges."""
+    axes, ranges = placed[0][1].axes, PointExtents(placed[0][1])
+    limits = _ranges(axes, options)
+    if options.bins is None or None in limits:
         ranges = extents_of(placed, reporter)
         if ranges.extents[0].is_empty:
             raise _nothing_to_draw(placed, ranges.non_finite)
-    edges = []
-    for text, extent, limits, flag in zip(labels, ranges.extents, options.limits, RANGE_FLAGS, strict=False):
-        if limits is None and extent.is_too_wide:
+    edges, text_bins = [], {}
+    for axis, (text, table, extent) in enumerate(zip(axes.labels, axes.tables, ranges.extents, strict=True)):
+        if table is not None:
+            text_bins[axis] = LabelBins(table, extent, max(options.bins or 0, MOST_LABELS)).reported(text, reporter)
+        elif limits[axis] is None and extent.is_too_wide:
+            flag = RANGE_FLAGS[axis]
             raise InputError(f"{text} runs from {extent.low:g} to {extent.high:g}, too far to draw; give {flag}")
-        edges.append(bin_edges(extent, options.bins, limits))
-    return edges
+        edges.append(bin_edges(extent, options.bins, limits[axis]) if table is None else text_bins[axis].edges)
+    return edges, text_bins
+
+
+def _ranges(axes: Axes, options: _Options) -> list[Limits]:
+    """Each axis's range, if it was given one. `--range` is for those of numbers."""
+    limits = []
+    for text, table, own, flag in zip(axes.labels, axes.tables, options.own_ranges, RANGE_FLAGS, strict=False):
+        if table is not None and (own or (options.range and None not in axes.tables)):
+            raise UsageError(f"{text} is text, which takes no {flag if own else '--range'}; choose labels with --where")
+        limits.append((own or options.range) if table is None else None)
+    return limits
 
 
 def _panels(name: str, points: Points, cells: CellCounts) -> Iterator[Panel]:

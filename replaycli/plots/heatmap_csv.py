@@ -19,6 +19,7 @@ from replaycli.inputs.comparison import csv_text
 from replaycli.plots.outputs import HEAD_BYTES, PICTURE_FORMATS, check_picture, check_replaceable, picture_metadata
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
 from replaycli.schema import Array
+from replaycli.spreadsheets import as_cell
 from replaycli.store.atomic import atomic_outputs
 
 ATTRIBUTE = "user.replaycli.csv"
@@ -30,7 +31,7 @@ _HEADER = re.compile(r"x,y,(count(,mean)?(,file)?(,part)?(,slice)?|count_1,count
 
 
 def csv_lines(heatmap: Heatmap) -> Iterator[str]:
-    """One line a cell, by its lower edges, with every digit that is needed to get the same numbers back."""
+    """One line a cell, by its lower edges or its labels, with every digit needed to get the same numbers back."""
     if heatmap.difference is not None:
         first, second = (_measures(panel) for panel in heatmap.panels)
         pairs = {f"{name}_{place}": own[name] for name in first for place, own in enumerate((first, second), 1)}
@@ -38,10 +39,10 @@ def csv_lines(heatmap: Heatmap) -> Iterator[str]:
     else:
         tables = [(_measures(panel), _keys(panel, with_file=has_several_files(heatmap))) for panel in heatmap.panels]
     yield ",".join(["x", "y", *tables[0][0], *tables[0][1]]) + "\n"
-    y_edges = _cells(heatmap.y_edges[:-1])
+    y_edges = _bin_cells(heatmap.y_edges, heatmap.y_labels)
     for measures, keys in tables:
         ending = "".join(f",{key}" for key in keys.values()) + "\n"
-        for place, x_edge in enumerate(_cells(heatmap.x_edges[:-1])):
+        for place, x_edge in enumerate(_bin_cells(heatmap.x_edges, heatmap.x_labels)):
             for line in zip(y_edges, *(_cells(measure[place]) for measure in measures.values()), strict=True):
                 yield f"{x_edge},{','.join(line)}{ending}"
 
@@ -85,6 +86,10 @@ def _measures(panel: Panel) -> dict[str, Array]:
 def _keys(panel: Panel, *, with_file: bool) -> dict[str, str]:
     keys = {"file": csv_text(panel.file) if with_file else None, "part": panel.part, "slice": panel.slice}
     return {name: str(key) for name, key in keys.items() if key is not None}
+
+
+def _bin_cells(edges: Array, labels: Sequence[str] | None) -> list[str]:
+    return _cells(edges[:-1]) if labels is None else [csv_text(as_cell(label)) for label in labels]
 
 
 def _cells(numbers: Array) -> list[str]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
@@ -14,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from replaycli.plots.figures import even_columns, label, panel_grid, whole_ticks
+from replaycli.plots.figures import LINE_INCHES, even_columns, inches_of, label, panel_grid, tick_texts, whole_ticks
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
 from replaycli.reporting import counted
 from replaycli.schema import Array
@@ -23,6 +25,8 @@ from replaycli.schema import Array
 ALONE_INCHES = 4.2
 PANEL_INCHES = 2.5
 STRIP_ASPECT = 0.3
+# A map grows up to this, to give each label a line. Beyond it, only some are written.
+MOST_INCHES = 17.0
 CHARACTERS_PER_INCH = 13
 # Light and without hue, where the rarest cells are dark purple.
 UNVISITED = "#eeeeee"
@@ -35,7 +39,16 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
     groups = colour_groups(heatmap, log=log)
     count = sum(len(group.maps) for group in groups)
     columns = count if heatmap.difference is not None else _columns(heatmap)
-    rows, inches, aspect = math.ceil(count / columns), ALONE_INCHES if count == 1 else PANEL_INCHES, _aspect(heatmap)
+    rows, (inches, aspect) = math.ceil(count / columns), _size(heatmap, ALONE_INCHES if count == 1 else PANEL_INCHES)
+    across, up = _ticks(heatmap.x_labels), _ticks(heatmap.y_labels)
+    # Labels that would run into each other are turned.
+    angle = (
+        0
+        if not across or (inches_of(across.values()) + 0.1) * len(across) <= inches
+        else 45
+        if 0.3 * len(across) <= inches
+        else 90
+    )
     shared, width = _shared_title(heatmap), round(inches * CHARACTERS_PER_INCH)
     if count == 1:
         # The file is cropped to what is drawn, so one map needs no layout, which would take as long as the drawing.
@@ -46,8 +59,11 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         title_lines = max(len(title) for group in groups for title, _ in group.maps)
         # The height sets the maps' size. Spare width is cropped, where spare height would part them from the heading.
         figure.set_size_inches(
-            columns * (inches + 0.6) + 2 * len(groups),
-            rows * (inches * aspect + 0.17 * title_lines + 0.2) + 0.45 + 0.25 * bool(shared),
+            columns * (inches + 0.6) + 2 * len(groups) + inches_of(up.values()),
+            rows * (inches * aspect + 0.17 * title_lines + 0.2)
+            + 0.45
+            + 0.25 * bool(shared)
+            + inches_of(across.values()) * math.sin(math.radians(angle)),
         )
         figure.set_layout_engine("compressed", w_pad=0.09, wspace=0)
         grid = panel_grid(figure, count, columns)
@@ -65,6 +81,15 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         bar = _add_colour_bar(figure, neighbour, group, width=inches, height=inches * aspect)
     for place, axes in enumerate(grid):
         lowest, leftmost = place + columns >= count, place % columns == 0
+        if across:
+            turned: dict[str, Any] = (
+                {"rotation": angle, "ha": "right", "va": "center", "rotation_mode": "anchor"} if angle else {}
+            )
+            axes.set_xticks(list(across), list(across.values()), **turned)
+        if up:
+            axes.set_yticks(list(up), list(up.values()))
+            # Text is read from the top.
+            axes.invert_yaxis()
         axes.tick_params(labelbottom=lowest, labelleft=leftmost)
         if lowest:
             axes.set_xlabel(label(heatmap.x, width=width))
@@ -92,12 +117,28 @@ def _columns(heatmap: Heatmap) -> int:
     return across if 1 < across < len(panels) else even_columns(len(panels))
 
 
+def _ticks(labels: Sequence[str] | None) -> dict[int, str]:
+    """The text under or beside each bin that has room for it."""
+    texts = list(enumerate(tick_texts(labels or ())))
+    return dict(texts[:: max(math.ceil(len(texts) * LINE_INCHES / MOST_INCHES), 1)])
+
+
+def _size(heatmap: Heatmap, usual: float) -> tuple[float, float]:
+    """A map's width in inches, and its height over that."""
+    aspect = _aspect(heatmap)
+    width, height = (
+        max(least, min(len(labels or ()) * LINE_INCHES, MOST_INCHES))
+        for least, labels in ((usual, heatmap.x_labels), (usual * aspect, heatmap.y_labels))
+    )
+    return (width, height / width) if heatmap.x_labels or heatmap.y_labels else (usual, aspect)
+
+
 def _aspect(heatmap: Heatmap) -> float:
     """A map's height over its width. Axes of a like span are probably a position, which should not be stretched."""
     if heatmap.y is None:
         return STRIP_ASPECT
     spans = float(np.ptp(heatmap.y_edges)) / float(np.ptp(heatmap.x_edges))
-    return spans if 0.5 <= spans <= 1.5 else 0.9
+    return spans if 0.5 <= spans <= 1.5 and not (heatmap.x_labels or heatmap.y_labels) else 0.9
 
 
 def _draw_cells(axes: Axes, heatmap: Heatmap, group: ColourGroup, cells: Array) -> None:

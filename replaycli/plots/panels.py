@@ -59,6 +59,9 @@ class Heatmap(Result):
     where: str | None = None
     difference: Array | None = None
     """With `diff`: the second panel's shares, or means, less the first's. NaN where there is nothing to compare."""
+    x_labels: tuple[str, ...] | None = None
+    y_labels: tuple[str, ...] | None = None
+    """For an axis of text: the label of each bin. The bins are centred on 0, 1, 2 and so on."""
 
     @property
     def counts(self) -> Array:

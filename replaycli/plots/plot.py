@@ -1,7 +1,8 @@
 """`replaycli.plot`: the distributions of episodes and of fields, and cost against return, for one or more files."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -10,18 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.card import normalized_return
 from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
+from replaycli.expressions.spelling import expression_for, indices_of
 from replaycli.inputs.comparison import datasets_to_compare, open_all, path_in_errors, short_names
 from replaycli.inputs.outputs import output_path
 from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
-from replaycli.schema import Array, members
+from replaycli.schema import Array, Field, members, telling_names
 from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues, scan
-from replaycli.stats.axes import expression_for
+from replaycli.stats.axes import shared_field
 from replaycli.stats.histograms import LARGEST_LIMIT, FiniteExtent, Histogram, OutcomeSample, bin_edges, check_bins
+from replaycli.stats.text import LabelBins, LabelCounts, shared_table
 from replaycli.store.atomic import atomic_output
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.paths import OneSource, PathLike, Sources
@@ -30,6 +34,7 @@ KINDS = ("returns", "cost-return", "fields")
 USUAL_FIELDS = ("observations", "actions", "rewards", "costs")
 EPISODE_BINS = 30
 VALUE_BINS = 50
+MOST_LABELS = 30
 MOST_DIMENSIONS = 32
 MOST_HISTOGRAMS = 72
 MOST_POINTS = 20_000
@@ -46,6 +51,8 @@ class Plot(Result):
     """By column, such as `total_reward` or `obs[0]`: the counts, of shape (files, bins), and the bins' edges."""
     points: list[Array] = field(default_factory=list)
     """For `cost-return`: arrays of shape (episodes, 2), with each episode's cost and return."""
+    labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each of `histograms` that is of text: the label of each bin. The bins are centred on 0, 1, 2 and so on."""
 
 
 @operation
@@ -79,18 +86,30 @@ def plot(
             histograms, sizes = _episode_histograms(buffers, bins, reporter)
             drawn = Plot(picture, names, histograms)
         else:
-            drawn = Plot(picture, names, _field_histograms(buffers, fields, bins, reporter))
+            histograms, labels = _field_histograms(buffers, fields, bins, reporter)
+            drawn = Plot(picture, names, histograms, labels=labels)
             sizes = [counted(len(buffer), "row") for buffer in buffers]
+        scores = None if kind == "fields" else _reference_scores(buffers, reporter)
 
     from replaycli.plots.figures import render
+    from replaycli.plots.fonts import with_fonts
     from replaycli.plots.plot_drawing import draw_histograms, draw_outcomes
 
     keys = list(zip(names, sizes, strict=True))
     if kind == "cost-return":
-        draw = partial(draw_outcomes, points=drawn.points, keys=keys, cost_limit=cost_limit)
+        draw = partial(draw_outcomes, points=drawn.points, keys=keys, cost_limit=cost_limit, scores=scores)
     else:
-        draw = partial(draw_histograms, histograms=drawn.histograms, keys=keys, of_episodes=kind == "returns", log=log)
-    drawing = render(draw, file_format)
+        draw = partial(
+            draw_histograms,
+            histograms=drawn.histograms,
+            labels=drawn.labels,
+            keys=keys,
+            of_episodes=kind == "returns",
+            log=log,
+            scores=scores,
+        )
+    texts = [*names, *drawn.histograms, *(text for own in drawn.labels.values() for text in own)]
+    drawing = render(with_fonts(draw, texts, reporter), file_format)
     with atomic_output(picture, force=True) as draft:
         draft.write_bytes(drawing)
     return drawn
@@ -108,6 +127,18 @@ def _check(kind: str, fields: Sequence[str] | None, bins: int | None, cost_limit
         raise UsageError(f"--cost-limit must be a finite number, not {cost_limit}")
     if kind == "cost-return" and (bins is not None or log):
         raise UsageError("--bins and --log are for histograms: --kind returns or --kind fields")
+
+
+def _reference_scores(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[float, float] | None:
+    """The returns that are 0 and 100 on the normalized scale, if all the files have the same."""
+    cards = [buffer.card for buffer in buffers]
+    scores = {
+        None if normalized_return(own, 0) is None else (own["ref_min_score"], own["ref_max_score"]) for own in cards
+    }
+    if len(scores) > 1:
+        reporter.note("there is no normalized scale, since the files don't all have the same reference scores")
+        return None
+    return scores.pop()
 
 
 def _outcomes(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[list[Array], list[str]]:
@@ -144,7 +175,7 @@ def _episode_histograms(
             reporter.note(f"{buffer.path} has no rewards, and so no returns")
     scans = [scanned(buffer, ByColumn({name: FiniteExtent() for name in names})) for buffer in buffers]
     sizes = _episodes_found(buffers, scans, reporter)
-    return _histograms(buffers, scans, scanned, bins, EPISODE_BINS, reporter), sizes
+    return _histograms(buffers, _merged(scans), scanned, bins, EPISODE_BINS, {}, reporter), sizes
 
 
 def _episodes_found(buffers: Sequence[Buffer], scans: Sequence[OverEpisodes[Any]], reporter: Reporter) -> list[str]:
@@ -168,7 +199,9 @@ def _episodes_found(buffers: Sequence[Buffer], scans: Sequence[OverEpisodes[Any]
 
 def _field_histograms(
     buffers: Sequence[Buffer], wanted: Sequence[str] | None, bins: int | None, reporter: Reporter
-) -> dict[str, tuple[Array, Array]]:
+) -> tuple[dict[str, tuple[Array, Array]], dict[str, tuple[str, ...]]]:
+    """The histograms, and the labels of those that are of text."""
+
     def scanned(buffer: Buffer, inner: Any) -> OverValues[Any]:
         return scan(buffer, OverValues(buffer.fields, columns, inner), reporter, "reading")
 
@@ -177,8 +210,17 @@ def _field_histograms(
     if len(columns) > MOST_HISTOGRAMS:
         reporter.note(f"drawing the first {MOST_HISTOGRAMS} of {len(columns):,} histograms; --field chooses others")
         del columns[MOST_HISTOGRAMS:]
-    scans = [scanned(buffer, ByColumn({own.label: FiniteExtent() for own in columns})) for buffer in buffers]
-    return _histograms(buffers, scans, scanned, bins, VALUE_BINS, reporter)
+    empty = ByColumn[Any](
+        {own.label: FiniteExtent() if own.table is None else LabelCounts(own.table) for own in columns}
+    )
+    ranges = _merged([scanned(buffer, empty) for buffer in buffers])
+    text = {
+        label: LabelBins(table, ranges[label], max(bins or 0, MOST_LABELS)).reported(label, reporter)
+        for label, _, _, table in columns
+        if table is not None and not ranges[label].is_empty
+    }
+    histograms = _histograms(buffers, ranges, scanned, bins, VALUE_BINS, text, reporter)
+    return histograms, {label: own.ticks for label, own in text.items()}
 
 
 def _expressions(buffers: Sequence[Buffer], wanted: Sequence[str] | None, reporter: Reporter) -> list[str]:
@@ -193,8 +235,7 @@ def _expressions(buffers: Sequence[Buffer], wanted: Sequence[str] | None, report
                 texts.append(text)
         return texts
     names = dict.fromkeys(name for own in buffers for root in USUAL_FIELDS for name in members(root, own.fields))
-    shapes = {name: {own.fields[name].shape if name in own.fields else None for own in buffers} for name in names}
-    shared = [name for name in names if len(shapes[name]) == 1]
+    shared = [name for name in names if len({_form(own.fields.get(name)) for own in buffers}) == 1]
     if not shared:
         raise InputError("the files share no observations, actions, rewards or costs of one shape; choose with --field")
     if len(shared) < len(names):
@@ -204,51 +245,66 @@ def _expressions(buffers: Sequence[Buffer], wanted: Sequence[str] | None, report
     return [expression_for(name, first.fields) for name in shared]
 
 
+def _form(field: Field | None) -> object:
+    return field and (field.shape, field.labels is None)
+
+
 def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterator[Column]:
     """A column for each dimension of a vector, and one for all the values of an image."""
-    shapes = set()
+    expressions = []
     for buffer in buffers:
         with path_in_errors(buffer, buffers):
-            shapes.add(Expression(text, buffer.fields).field.shape)
+            expressions.append(Expression(text, buffer.fields))
+    shapes = {own.field.shape for own in expressions}
     if len(shapes) > 1:
         raise InputError(
             f"{text} has unlike shapes in these files: {listed(sorted(shapes))}; pick a part with an index"
         )
     (shape,) = shapes
-    Expression(text, buffers[0].fields).reported(reporter)
-    size = math.prod(shape)
+    expressions[0].reported(reporter)
+    size, table = math.prod(shape), shared_table(expressions)
     if size > MOST_DIMENSIONS and len(shape) > 1:
-        yield Column(f"{text}, all values", text, None)
+        yield Column(f"{text}, all values", text, None, table)
         return
     if size > MOST_DIMENSIONS:
         more = f"{text}[{MOST_DIMENSIONS}:{min(2 * MOST_DIMENSIONS, size)}]"
         reporter.note(f"drawing the first {MOST_DIMENSIONS} of {size:,} dimensions of {text}; --field '{more}' goes on")
-    name = f"({text})" if " " in text else text
-    for place, index in enumerate(islice(np.ndindex(shape), MOST_DIMENSIONS)):
-        yield Column(f"{name}{list(index)}" if index else text, text, place)
+    shared = shared_field(text, [own.field for own in expressions], reporter)
+    # A name such as obs["inlet temp"] needs no brackets around it.
+    name = f"({text})" if " " in re.sub(r"`.*?`|'.*?'|\".*?\"", "", text) else text
+    places: Sequence[int | str] = telling_names(shared) or range(size)
+    for place, index in islice(zip(places, indices_of(shared), strict=True), MOST_DIMENSIONS):
+        yield Column(name + index if index else text, text, place, table)
+
+
+def _merged(scans: Sequence[OverEpisodes[ByColumn[Any]] | OverValues[ByColumn[Any]]]) -> ByColumn[Any]:
+    whole, *others = (own.finish() for own in scans)
+    for other in others:
+        whole.merge(other)
+    return whole
 
 
 def _histograms(
     buffers: Sequence[Buffer],
-    extent_scans: Sequence[OverEpisodes[ByColumn[FiniteExtent]] | OverValues[ByColumn[FiniteExtent]]],
+    ranges: ByColumn[Any],
     scanned: Callable[[Buffer, ByColumn[Histogram]], OverEpisodes[Any] | OverValues[Any]],
     bins: int | None,
     default_bins: int,
+    text: Mapping[str, LabelBins],
     reporter: Reporter,
 ) -> dict[str, tuple[Array, Array]]:
-    """Count each column in a second pass, on bins that span its values in all of the files."""
-    ranges, *others = (own.finish() for own in extent_scans)
-    for other in others:
-        ranges.merge(other)
+    """Count each column in a second pass, on bins that span its `ranges` in all of the files."""
     edges = {}
     for name, extent in ranges.items():
-        if extent.is_empty or extent.is_too_wide:
+        if name in text:
+            edges[name] = text[name].edges
+        elif extent.is_empty or extent.is_too_wide:
             reporter.warn(f"left out {name}, which has no finite range")
         else:
             edges[name] = bin_edges(extent, bins, None, default=default_bins)
     if not edges:
         raise InputError(f"nothing to draw in {listed(buffer.path for buffer in buffers)}: there are no finite values")
-    empty = ByColumn({name: Histogram(own) for name, own in edges.items()})
+    empty = ByColumn({name: Histogram(own, text.get(name)) for name, own in edges.items()})
     filled = [scanned(buffer, empty).finish() for buffer in buffers]
     for buffer, own in zip(buffers, filled, strict=True):
         if lost := [f"{column.non_finite:,} in {name}" for name, column in own.items() if column.non_finite]:

@@ -1,19 +1,22 @@
 """Draws histograms and the scatter of cost against return, with a colour for each file."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import cycle, islice, product
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from replaycli.plots.figures import even_columns, label, panel_grid, whole_ticks
+from replaycli.display import width_of
+from replaycli.plots.figures import LINE_INCHES, even_columns, inches_of, label, panel_grid, tick_texts, whole_ticks
 from replaycli.schema import Array
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -23,52 +26,122 @@ MARKERS = "os^Dv"
 EPISODE_LABELS = {"total_reward": "episode return", "total_cost": "episode cost", "length": "episode length (steps)"}
 # Above this, a vector file would be slow to open, so the points become an image within it.
 MOST_VECTOR_POINTS = 2000
+NORMALIZED_LABEL = "normalized return"
+BARS_INCHES = 3.0
+
+Scores: TypeAlias = tuple[float, float] | None
+"""The returns that are 0 and 100 on the normalized scale."""
 
 
 def draw_histograms(
     figure: Figure,
     histograms: Mapping[str, tuple[Array, Array]],
+    labels: Mapping[str, Sequence[str]],
     keys: Sequence[tuple[str, str]],
     *,
     of_episodes: bool,
     log: bool,
+    scores: Scores,
 ) -> None:
-    """A panel for each column. Heights are shares of a file's own values, so that files of any size compare."""
-    count = len(histograms)
-    columns = even_columns(count)
-    width, height = (2.7, 2.3) if count <= 3 else (2.1, 1.6)
-    figure.set_size_inches(columns * width + 0.4, math.ceil(count / columns) * height + 0.4)
-    grid = panel_grid(figure, count, columns)
+    """A panel for each column, with those of text below. Sizes are shares of a file's own values, so files compare."""
     shade = 0.5 / len(keys) if len(keys) <= 4 else 0
     styles: list[dict[str, Any]] = [
         {"edgecolor": colour, "facecolor": to_rgba(colour, shade), "linestyle": line}
         for line, colour in islice(cycle(product(LINES, COLOURS)), len(keys))
     ]
-    for place, (axes, (name, (counts, edges))) in enumerate(zip(grid, histograms.items(), strict=True)):
-        shares = 100 * counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-        # A log scale has no zero, so there the bars stand on half of the least height.
-        floor = float(shares.min(where=shares > 0, initial=100)) / 2 if log else 0.0
-        for own, style in zip(shares, styles, strict=True):
-            if own.any():
-                axes.stairs(np.maximum(own, floor), edges, baseline=floor, fill=True, linewidth=1, **style)
-        if len(edges) == 2:
-            # One bin would fill the panel, and look like an even spread.
-            axes.set_xlim(edges[0] - 2 * np.ptp(edges), edges[1] + 2 * np.ptp(edges))
-        axes.xaxis.set_major_locator(whole_ticks() if (edges % 1 == 0.5).all() else MaxNLocator(4, steps=[1, 2, 5, 10]))
-        axes.spines[["top", "right"]].set_visible(False)
+    shares = {name: 100 * own / np.maximum(own.sum(axis=1, keepdims=True), 1) for name, (own, _) in histograms.items()}
+    numeric = [name for name in histograms if name not in labels]
+    ticks = {name: tick_texts(own) for name, own in labels.items()}
+    grid, text_grid, columns = _lay_out(figure, len(numeric), list(ticks.values()), len(keys))
+    for place, (axes, name) in enumerate(zip(grid, numeric, strict=True)):
+        _draw_steps(axes, shares[name], histograms[name][1], styles, log=log)
         axes.set_xlabel(label(EPISODE_LABELS[name] if of_episodes else name, width=28))
-        if log:
-            axes.set_yscale("log")
-            axes.set_ylim(floor, max(1.5 * shares.max(), 12 * floor))
-            axes.yaxis.set_major_formatter("{x:g}")
-            axes.yaxis.set_minor_formatter("")
         if place % columns == 0:
             axes.set_ylabel("% of episodes" if of_episodes else "% of values")
+        if scores and name == "total_reward":
+            axes.secondary_xaxis("top", _normalized_scale(*scores), xlabel=NORMALIZED_LABEL)
+    for axes, (name, texts) in zip(text_grid, ticks.items(), strict=True):
+        _draw_bars(axes, shares[name], texts, styles, log=log)
+        axes.set(title=label(name, width=36), xlabel="% of values")
+    for axes in (*grid, *text_grid):
+        axes.spines[["top", "right"]].set_visible(False)
     _add_key(figure, [Patch(linewidth=1, **style) for style in styles], _texts(keys))
 
 
+def _lay_out(figure: Figure, count: int, ticks: list[list[str]], files: int) -> tuple[list[Axes], list[Axes], int]:
+    """Size the figure, and give axes for `count` histograms, axes for the text, and the histograms' columns."""
+    columns = even_columns(max(count, 1))
+    width, height = (2.7, 2.3) if count <= 3 else (2.1, 1.6)
+    width, height = columns * width + 0.4, math.ceil(count / columns) * height
+    if not ticks:
+        figure.set_size_inches(width, height + 0.4)
+        return panel_grid(figure, count, columns), [], columns
+    across = min(len(ticks), 2 if len(ticks) <= 6 else 4)
+    # A label's bars lie one under another, a bar for each file.
+    line = max(LINE_INCHES, 0.08 * files + 0.06)
+    heights = [line * max(2, *map(len, ticks[start : start + across])) for start in range(0, len(ticks), across)]
+    below = sum(heights) + 0.8 * len(heights)
+    width = max(width, across * (BARS_INCHES + max(map(inches_of, ticks))))
+    figure.set_size_inches(width, height + below + 0.4)
+    figure.set_layout_engine("constrained")
+    if not count:
+        return [], panel_grid(figure, len(ticks), across, heights), columns
+    places = figure.add_gridspec(2, height_ratios=[height, below])
+    top, bottom = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
+    return panel_grid(top, count, columns), panel_grid(bottom, len(ticks), across, heights), columns
+
+
+def _floor(shares: Array, *, log: bool) -> float:
+    """A log scale has no zero, so there the bars stand on half of the least height."""
+    return float(shares.min(where=shares > 0, initial=100)) / 2 if log else 0.0
+
+
+def _draw_steps(axes: Axes, shares: Array, edges: Array, styles: list[dict[str, Any]], *, log: bool) -> None:
+    floor = _floor(shares, log=log)
+    for own, style in zip(shares, styles, strict=True):
+        if own.any():
+            axes.stairs(np.maximum(own, floor), edges, baseline=floor, fill=True, linewidth=1, **style)
+    if len(edges) == 2:
+        # One bin would fill the panel, and look like an even spread.
+        axes.set_xlim(edges[0] - 2 * np.ptp(edges), edges[1] + 2 * np.ptp(edges))
+    axes.xaxis.set_major_locator(whole_ticks() if (edges % 1 == 0.5).all() else MaxNLocator(4, steps=[1, 2, 5, 10]))
+    if log:
+        axes.set(yscale="log", ylim=(floor, max(1.5 * shares.max(), 12 * floor)))
+        _plain_numbers(axes.yaxis)
+
+
+def _draw_bars(axes: Axes, shares: Array, texts: list[str], styles: list[dict[str, Any]], *, log: bool) -> None:
+    """Bars that lie on their sides, so that long labels can be read."""
+    floor, thickness = _floor(shares, log=log), 0.8 / len(shares)
+    for place, (own, style) in enumerate(zip(shares, styles, strict=True)):
+        (seen,) = own.nonzero()
+        axes.barh(
+            seen - 0.4 + place * thickness, own[seen] - floor, thickness, floor, align="edge", linewidth=1, **style
+        )
+    axes.set_yticks(range(len(texts)), texts)
+    axes.set_ylim(len(texts) - 0.4, -0.6)
+    if log:
+        axes.set(xscale="log", xlim=(floor, max(1.5 * shares.max(), 12 * floor)))
+        _plain_numbers(axes.xaxis)
+
+
+def _plain_numbers(axis: Axis) -> None:
+    axis.set_major_formatter("{x:g}")
+    axis.set_minor_formatter("")
+
+
+def _normalized_scale(low: float, high: float) -> tuple[Callable[[Any], Any], Callable[[Any], Any]]:
+    """From returns to the normalized scale, and back."""
+    return lambda total: 100 * (total - low) / (high - low), lambda score: low + score * (high - low) / 100
+
+
 def draw_outcomes(
-    figure: Figure, points: Sequence[Array], keys: Sequence[tuple[str, str]], *, cost_limit: float | None
+    figure: Figure,
+    points: Sequence[Array],
+    keys: Sequence[tuple[str, str]],
+    *,
+    cost_limit: float | None,
+    scores: Scores,
 ) -> None:
     """A point for each episode: its cost across and its return up."""
     figure.set_size_inches(5.0, 3.9 + 0.2 * len(keys))
@@ -89,13 +162,15 @@ def draw_outcomes(
         axes.xaxis.set_major_locator(whole_ticks())
     axes.set(xlabel=EPISODE_LABELS["total_cost"], ylabel=EPISODE_LABELS["total_reward"], axisbelow=True)
     axes.spines[["top", "right"]].set_visible(False)
+    if scores:
+        axes.secondary_yaxis("right", _normalized_scale(*scores), ylabel=NORMALIZED_LABEL)
     axes.grid(color="0.92", linewidth=0.6)
     _add_key(figure, handles, texts)
 
 
 def _add_key(figure: Figure, handles: Sequence[Artist], texts: list[str]) -> None:
     """Above the panels, where it hides no data."""
-    longest = max(len(line) for text in texts for line in text.splitlines())
+    longest = max(width_of(line) for text in texts for line in text.splitlines())
     across = max(int(figure.get_figwidth() / (0.07 * longest + 0.5)), 1)
     figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, handlelength=1.4)
 

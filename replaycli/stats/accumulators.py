@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -11,8 +11,10 @@ import numpy as np
 
 from replaycli.episodes.table import EpisodeScanner
 from replaycli.expressions import Expression
+from replaycli.labels import Labels
 from replaycli.reporting import Reporter
 from replaycli.schema import Block, Field
+from replaycli.stats.text import recoder
 from replaycli.store.buffer import Buffer
 from replaycli.store.sharding.tasks import blocks_in, over_shards
 
@@ -49,15 +51,16 @@ AnyPart = TypeVar("AnyPart", bound=PartAccumulator)
 
 def scan(buffer: Buffer, accumulator: AnyAccumulator, reporter: Reporter, label: str) -> AnyAccumulator:
     """Give each shard's rows to a copy of an empty accumulator, and return the copies merged in order."""
-    parts = over_shards(buffer, partial(_filled, accumulator, label), reporter, label)
-    whole = next(parts)
+    # Loading a pickle copies a long table of labels several times as fast as `deepcopy` does.
+    parts = over_shards(buffer, partial(_filled, pickle.dumps(accumulator), label), reporter, label)
+    whole: AnyAccumulator = next(parts)
     for part in parts:
         whole.merge(part)
     return whole
 
 
-def _filled(empty: AnyAccumulator, label: str, buffer: Buffer, rows: range, reporter: Reporter) -> AnyAccumulator:
-    accumulator, first_row = deepcopy(empty), rows.start
+def _filled(empty: bytes, label: str, buffer: Buffer, rows: range, reporter: Reporter) -> Any:
+    accumulator, first_row = pickle.loads(empty), rows.start
     for block in blocks_in(buffer, rows, accumulator.inputs, reporter, label):
         accumulator.add(block, first_row)
         first_row += len(next(iter(block.values())))
@@ -108,28 +111,35 @@ class ByColumn(dict[str, AnyPart]):
 
 
 class Column(NamedTuple):
-    """One value of an expression's row, by its flat `place`, or all of them together where that is None."""
+    """One value of an expression's row, by its flat `place` or its name, or all of them together where that is None."""
 
     label: str
     text: str
-    place: int | None
+    place: int | str | None
+    table: Labels | None = None
+    """For text: the table whose codes it is given in, whichever file it is from."""
 
 
 class OverValues(Generic[AnyPart]):
     """Gives `inner` some columns of the rows, under their labels."""
 
     def __init__(self, fields: Mapping[str, Field], columns: Sequence[Column], inner: AnyPart) -> None:
-        self._columns, self._inner = list(columns), inner
+        self._inner = inner
         self._expressions = {text: Expression(text, fields) for text in dict.fromkeys(own.text for own in columns)}
         self.inputs = [name for expression in self._expressions.values() for name in expression.inputs]
+        self._columns = []
+        for label, text, place, table in columns:
+            field = self._expressions[text].field
+            position = (field.names or ()).index(place) if isinstance(place, str) else place
+            self._columns.append((label, text, position, recoder(field, table)))
 
     def add(self, block: Block, first_row: int) -> None:
         results = {text: expression.evaluate(block) for text, expression in self._expressions.items()}
-        for label, text, place in self._columns:
+        for label, text, place, recode in self._columns:
             rows = results[text]
             values = rows.reshape(-1) if place is None else rows.reshape(len(rows), -1)[:, place]
             for start in range(0, len(values), PIECE_VALUES):
-                self._inner.add({label: values[start : start + PIECE_VALUES]})
+                self._inner.add({label: recode(values[start : start + PIECE_VALUES])})
 
     def merge(self, other: OverValues[AnyPart]) -> None:
         self._inner.merge(other._inner)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import keyword
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from typing import Protocol
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.expressions import Expression
-from replaycli.expressions.names import SHORT_FORMS
+from replaycli.expressions.spelling import expression_for, indices_of
 from replaycli.interrupts import raise_if_interrupted
+from replaycli.labels import Labels
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, members
+from replaycli.schema import Array, Block, Field, members, telling_names
 from replaycli.stats.accumulators import scan
+from replaycli.stats.text import recoder, shared_table
 from replaycli.store.buffer import Buffer
 
 # Up to this many values in a row, the covariance is taken over all rows. Wider rows are sampled.
@@ -30,6 +33,8 @@ class Axes(Protocol):
     """Gives each row its coordinates, from the fields in `inputs`."""
 
     labels: list[str]
+    tables: Sequence[Labels | None]
+    """For each axis of text, the table whose codes are its coordinates."""
     inputs: list[str]
 
     def place(self, block: Block) -> list[Array]:
@@ -37,15 +42,57 @@ class Axes(Protocol):
 
 
 class ExpressionAxes:
-    """An axis for each expression, which must give one number a row."""
+    """An axis for each expression, which gives one number or one text a row."""
 
     def __init__(self, texts: Sequence[str], fields: Mapping[str, Field]) -> None:
         self.labels = list(texts)
-        self._expressions = [Expression.number(text, fields) for text in texts]
-        self.inputs = [name for expression in self._expressions for name in expression.inputs]
+        self.expressions = [Expression.single(text, fields) for text in texts]
+        self.inputs = [name for expression in self.expressions for name in expression.inputs]
+        self.use_tables([expression.field.labels for expression in self.expressions])
+
+    def use_tables(self, tables: Sequence[Labels | None]) -> None:
+        """Place text by these tables, which hold the labels of its own."""
+        self.tables = tables
+        self._recoders = [recoder(own.field, table) for own, table in zip(self.expressions, tables, strict=True)]
 
     def place(self, block: Block) -> list[Array]:
-        return [expression.evaluate(block).astype(np.float64, copy=False) for expression in self._expressions]
+        parts = zip(self.expressions, self._recoders, strict=True)
+        return [recode(own.evaluate(block)).astype(np.float64, copy=False) for own, recode in parts]
+
+
+def shared_axes(axes: Sequence[ExpressionAxes]) -> list[Axes]:
+    """Several files' axes, once each text has the same place on all of them."""
+    tables = [shared_table(alike) for alike in zip(*(own.expressions for own in axes), strict=True)]
+    for own in axes:
+        own.use_tables(tables)
+    return list(axes)
+
+
+def shared_field(name: str, alike: Sequence[Field], reporter: Reporter) -> Field:
+    """The first of several files' fields, with names only if all have the same, in any order.
+
+    Without them, dimensions are matched by their positions, which gets a warning where the names speak against it.
+    """
+    if len({frozenset(field.names or ()) for field in alike}) == 1:
+        return alike[0]
+    _warn_of_unlike_names(name, alike, reporter)
+    return replace(alike[0], names=None)
+
+
+def shared_fields(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Field]:
+    """The first buffer's fields, with a `shared_field` for each part of the observations."""
+    fields = dict(buffers[0].fields)
+    for name in members("observations", fields):
+        fields[name] = shared_field(name, [own.fields[name] for own in buffers if name in own.fields], reporter)
+    return fields
+
+
+def _warn_of_unlike_names(name: str, alike: Sequence[Field], reporter: Reporter) -> None:
+    if len(unlike := [f"({listed(names, 4)})" for names in dict.fromkeys(map(telling_names, alike)) if names]) > 1:
+        reporter.warn(
+            f"the dimensions of {name} are matched by position, though these files name them differently: "
+            f"{listed(unlike, 3)}"
+        )
 
 
 def choose_axes(
@@ -55,14 +102,12 @@ def choose_axes(
 
     y is None where the observations have no second dimension.
     """
-    if x is not None and y is not None:
-        return x, y
     dimensions = observation_dimensions(fields)
     first, second = next(dimensions), next(dimensions, None)
     if x is None:
-        x = second if second is not None and _same(y, first) else first
+        x = second if second is not None and _same(y, first, fields) else first
     if y is None:
-        y = first if second is not None and _same(x, second) else second
+        y = first if second is not None and _same(x, second, fields) else second
     names = members("observations", fields)
     if y is None:
         reporter.note("the observations have one dimension, so the map is a strip; try --y episode_steps or an action")
@@ -72,25 +117,26 @@ def choose_axes(
 
 
 def observation_dimensions(fields: Mapping[str, Field]) -> Iterator[str]:
-    """An expression for each number in an observation. Images come last, since two pixels say little of a state."""
-    for name in sorted(members("observations", fields), key=lambda name: len(fields[name].shape) > 1):
+    """An expression for each value in an observation: numbers, then text, and last images, whose pixels say little."""
+
+    def rank(name: str) -> tuple[bool, bool]:
+        return len(fields[name].shape) > 1, fields[name].labels is not None
+
+    for name in sorted(members("observations", fields), key=rank):
         path = expression_for(name, fields)
-        for index in np.ndindex(fields[name].shape):
-            yield f"{path}{list(index)}" if index else path
+        yield from (path + index for index in indices_of(fields[name]))
 
 
-def expression_for(name: str, fields: Mapping[str, Field]) -> str:
-    """The shortest expression for a field, such as `obs/pos`."""
-    root, *keys = name.split("/")
-    root = next((short for short, full in SHORT_FORMS.items() if full == root and not members(short, fields)), root)
-    if not root.isidentifier() or keyword.iskeyword(root):
-        return f"`{name}`"
-    plain = all(re.fullmatch(r"\w+", key, re.ASCII) for key in keys)
-    return "/".join([root, *keys]) if plain else root + "".join(f"[{key!r}]" for key in keys)
+def _same(given: str | None, dimension: str, fields: Mapping[str, Field]) -> bool:
+    """Whether a typed expression is this one of the first two dimensions, by its name or by its position."""
+    unnamed = {name: replace(field, names=None) for name, field in fields.items()}
+    positions = dict(islice(zip(observation_dimensions(fields), observation_dimensions(unnamed), strict=True), 2))
+    return given is not None and _bare(given) in (_bare(dimension), _bare(positions[dimension]))
 
 
-def _same(given: str | None, dimension: str) -> bool:
-    return given is not None and given.replace(" ", "") == dimension.replace(" ", "")
+def _bare(text: str) -> list[str]:
+    """The words of an expression that only picks, so that `observations["speed"]` is like `obs.speed`."""
+    return re.findall(r"""[^\s./\[\]'"]+""", text.strip().replace("observations", "obs", 1))
 
 
 class Components:
@@ -98,6 +144,7 @@ class Components:
 
     def __init__(self, names: list[str], mean: Array, directions: Array, shares: Array) -> None:
         self.inputs, self._mean = names, mean
+        self.tables: Sequence[Labels | None] = [None] * len(shares)
         # A component's sign is arbitrary, so fix it: its largest weight is positive.
         largest = directions[abs(directions).argmax(axis=0), np.arange(len(shares))]
         self._directions = directions * np.where(largest < 0, -1, 1)
@@ -135,8 +182,10 @@ class Covariance:
         self.rows += rows
 
 
-def observation_shapes(buffer: Buffer) -> dict[str, tuple[int, ...]]:
-    return {name: buffer.fields[name].shape for name in members("observations", buffer.fields)}
+def observation_shapes(buffer: Buffer) -> dict[str, tuple[tuple[int, ...], bool]]:
+    """The shape of each part of the observations, and whether it is text."""
+    parts = {name: buffer.fields[name] for name in members("observations", buffer.fields)}
+    return {name: (field.shape, field.labels is not None) for name, field in parts.items()}
 
 
 def principal_components(buffers: Sequence[Buffer], count: int, reporter: Reporter) -> Components:
@@ -145,10 +194,17 @@ def principal_components(buffers: Sequence[Buffer], count: int, reporter: Report
     for buffer in buffers:
         if observation_shapes(buffer) != shapes:
             raise InputError(f"{buffers[0].path} and {buffer.path} have unlike observations, so they share no axes")
-    names = list(shapes)
+    names = [name for name, (_, is_text) in shapes.items() if not is_text]
     width = sum(buffers[0].fields[name].size for name in names)
     if width < count:
-        raise InputError(f"{buffers[0].path} has too few observation dimensions for --pca: {width}; leave it out")
+        besides = " besides text" * (len(names) < len(shapes))
+        raise InputError(
+            f"{buffers[0].path} has too few observation dimensions{besides} for --pca: {width}; leave it out"
+        )
+    if len(names) < len(shapes):
+        reporter.note(f"the components leave out the text in {listed(name for name in shapes if name not in names)}")
+    for name in names:
+        _warn_of_unlike_names(name, [buffer.fields[name] for buffer in buffers], reporter)
     if width > MOST_EXACT_WIDTH:
         return _from_sample(buffers, names, count, reporter)
     whole = Covariance(names, width)

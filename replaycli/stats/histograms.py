@@ -12,6 +12,7 @@ from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.limiting import current_limits, how_to_raise
 from replaycli.schema import Array, Block
+from replaycli.stats.text import LabelBins
 
 DEFAULT_BINS = 50
 # Beyond this, a float64 can't hold a half, and every value looks whole.
@@ -125,13 +126,13 @@ class FiniteExtent(Extent):
 
 
 class Histogram:
-    """A column's finite values by bin, and the number of the others."""
+    """A column's finite values by bin, and the number of the others. With `text`, the values are codes."""
 
-    def __init__(self, edges: Array) -> None:
-        self.grid, self.non_finite = Grid([edges]), 0
+    def __init__(self, edges: Array, text: LabelBins | None = None) -> None:
+        self.grid, self.non_finite, self._text = Grid([edges]), 0, text
 
     def add(self, values: Array) -> None:
-        finite = _finite(values)
+        finite = _finite(values) if self._text is None else self._text.place(values)
         self.non_finite += len(values) - len(finite)
         self.grid.add([finite])
 

@@ -11,10 +11,14 @@ import numpy as np
 from replaycli.episodes.table import EpisodeScanner
 from replaycli.expressions import Expression
 from replaycli.moments import FieldStats, Moments
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, telling_names
 from replaycli.stats.accumulators import ByColumn, OverEpisodes
+from replaycli.stats.text import LabelCounts
 
 MOST_DIMENSIONS = 64
+COMMONEST = 10
+# A table of ids may have hundreds of thousands, which would bury the rest of a report.
+MOST_REPORTED_LABELS = 1000
 # Moments copies what it is given to float64, which for a block of images is eight times the size.
 PIECE_VALUES = 1 << 20
 COUNTED_ROWS = {
@@ -25,6 +29,8 @@ COUNTED_ROWS = {
 }
 """Each count's field, without which it is 0, and the condition that its rows meet."""
 EPISODE_COLUMNS = ("total_reward", "total_cost", "length")
+# Codes are no quantities.
+STATISTICS_OF_TEXT = {"min": None, "max": None, "mean": None, "std": None, "non_finite": 0}
 
 
 class Overview:
@@ -33,7 +39,9 @@ class Overview:
     def __init__(self, fields: Mapping[str, Field], partition: Expression | None) -> None:
         self._fields = dict(fields)
         self.inputs = list(fields)
-        self._summaries = ByColumn({name: FieldSummary(field) for name, field in fields.items()})
+        self._summaries = ByColumn[Any](
+            {name: (FieldSummary if own.labels is None else TextSummary)(own) for name, own in fields.items()}
+        )
         columns = EpisodeScanner(fields).columns
         summarised = {name: FieldSummary(columns[name]) for name in EPISODE_COLUMNS if name in columns}
         self._episodes = OverEpisodes(fields, ByColumn(summarised))
@@ -70,10 +78,32 @@ class Overview:
             "fragment_rows": episodes.fragment_rows,
             "per_episode": per_episode,
             "effective_sample_size": _effective_size(summaries.get("priorities"), self._counts["rows"]),
-            "fields": {
-                name: {"dtype": field.dtype.name, "shape": list(field.shape), **summaries[name]}
-                for name, field in self._fields.items()
-            },
+            "fields": {name: _type_of(field) | summaries[name] for name, field in self._fields.items()},
+        }
+
+
+def _type_of(field: Field) -> dict[str, Any]:
+    return {"dtype": field.dtype.name, "shape": list(field.shape)} | (
+        {"names": list(field.names)} if field.names else {}
+    )
+
+
+class TextSummary(LabelCounts):
+    """Takes in the rows of a field of text, and reports on its labels."""
+
+    def __init__(self, field: Field) -> None:
+        self._field = field
+        super().__init__(field.labels or ())
+
+    def result(self) -> dict[str, Any]:
+        labels, counts = self._field.labels or (), self.counts[:-1]
+        is_short = len(labels) <= MOST_REPORTED_LABELS
+        return STATISTICS_OF_TEXT | {
+            "labels": list(labels) if is_short else None,
+            "counts": counts.tolist() if is_short else None,
+            "distinct": int(np.count_nonzero(counts)),
+            "commonest": [{"label": labels[code], "count": int(counts[code])} for code in self.commonest(COMMONEST)],
+            "unlabelled": int(self.counts[-1]),
         }
 
 
@@ -82,12 +112,12 @@ class FieldSummary:
 
     def __init__(self, field: Field) -> None:
         self._field = field
-        self._by_dimension = 2 <= field.size <= MOST_DIMENSIONS
+        self._by_dimension = 2 <= field.size <= MOST_DIMENSIONS or telling_names(field) is not None
         self._width = field.size if self._by_dimension else 1
         self._moments = Moments(Field(field.dtype, (self._width,)))
 
     def add(self, rows: Array) -> None:
-        lines, step = rows.reshape(-1, self._width), PIECE_VALUES // self._width
+        lines, step = rows.reshape(-1, self._width), max(PIECE_VALUES // self._width, 1)
         for start in range(0, len(lines), step):
             self._moments.add(lines[start : start + step])
 

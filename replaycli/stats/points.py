@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,8 +13,17 @@ from replaycli.expressions import Expression
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block
 from replaycli.stats.accumulators import scan
-from replaycli.stats.axes import Axes, ExpressionAxes, observation_dimensions, observation_shapes, principal_components
+from replaycli.stats.axes import (
+    Axes,
+    ExpressionAxes,
+    observation_dimensions,
+    observation_shapes,
+    principal_components,
+    shared_axes,
+    shared_fields,
+)
 from replaycli.stats.histograms import Extent, Grid, bin_edges, count_by_layer
+from replaycli.stats.text import LabelBins, LabelCounts
 from replaycli.store.buffer import Buffer
 
 SERIAL = "serial"
@@ -83,12 +91,12 @@ class Points:
 
 
 class PointExtents:
-    """An accumulator of the points' extent on each axis."""
+    """An accumulator of the points' extent on each axis. That of text is the counts of its labels."""
 
     def __init__(self, points: Points) -> None:
         self._points = points
         self.inputs = points.inputs
-        self.extents = [Extent() for _ in points.axes.labels]
+        self.extents: list[Any] = [Extent() if table is None else LabelCounts(table) for table in points.axes.tables]
         self.non_finite = 0
 
     def add(self, block: Block, first_row: int) -> None:
@@ -104,10 +112,10 @@ class PointExtents:
 
 
 class CellCounts:
-    """An accumulator of the points in each cell."""
+    """An accumulator of the points in each cell. `text` has the bins of the axes of text, by the axis's number."""
 
-    def __init__(self, points: Points, edges: Sequence[Array]) -> None:
-        self._points = points
+    def __init__(self, points: Points, edges: Sequence[Array], text: Mapping[int, LabelBins] | None = None) -> None:
+        self._points, self._text = points, text or {}
         self.inputs = points.inputs
         self.grid = Grid(edges, layers=points.layers, summing=points.value is not None)
         self.non_finite = np.zeros(points.layers, np.int64)
@@ -115,6 +123,8 @@ class CellCounts:
     def add(self, block: Block, first_row: int) -> None:
         placed = self._points.place(block, first_row)
         self.non_finite += placed.non_finite
+        for axis, bins in self._text.items():
+            placed.axes[axis] = bins.place(placed.axes[axis])
         self.grid.add(placed.axes, placed.layers, placed.values)
 
     def merge(self, other: CellCounts) -> None:
@@ -226,18 +236,28 @@ def coverage(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Any]:
     """
     if any(observation_shapes(buffer) != observation_shapes(buffers[0]) for buffer in buffers):
         raise InputError("the files' observations have unlike keys or shapes")
-    dimensions = list(islice(observation_dimensions(buffers[0].fields), MOST_AXES + 1))
+    fields, parts = buffers[0].fields, observation_shapes(buffers[0])
     axes: list[Axes]
-    if len(dimensions) > MOST_AXES:
-        axes = [principal_components(buffers, MOST_AXES, reporter)] * len(buffers)
+    if sum(fields[name].size for name in parts) > MOST_AXES:
+        numbers = sum(fields[name].size for name, (_, is_text) in parts.items() if not is_text)
+        if not numbers:
+            raise InputError(f"the observations are more than {MOST_AXES} texts")
+        axes = [principal_components(buffers, min(numbers, MOST_AXES), reporter)] * len(buffers)
     else:
-        axes = [ExpressionAxes(dimensions, buffer.fields) for buffer in buffers]
+        dimensions = list(observation_dimensions(shared_fields(buffers, reporter)))
+        axes = shared_axes([ExpressionAxes(dimensions, buffer.fields) for buffer in buffers])
     placed = [(buffer, Points(own)) for buffer, own in zip(buffers, axes, strict=True)]
     extents = extents_of(placed, reporter).extents
-    if any(extent.is_empty or extent.is_too_wide for extent in extents):
+    if any(extent.is_empty or (isinstance(extent, Extent) and extent.is_too_wide) for extent in extents):
         raise InputError("the observations have no finite range")
-    edges = [bin_edges(extent, None, None, default=COVERAGE_BINS[len(extents)]) for extent in extents]
-    grids = (scan(buffer, CellCounts(points, edges), reporter, "counting").grid for buffer, points in placed)
+    bins = COVERAGE_BINS[len(extents)]
+    # As many labels as there may be whole numbers.
+    text = {axis: LabelBins(own, extents[axis], 2 * bins) for axis, own in enumerate(axes[0].tables) if own is not None}
+    edges = [
+        text[axis].edges if axis in text else bin_edges(own, None, None, default=bins)
+        for axis, own in enumerate(extents)
+    ]
+    grids = (scan(buffer, CellCounts(points, edges, text), reporter, "counting").grid for buffer, points in placed)
     visited = [grid.counts > 0 for grid in grids]
     visitors = np.sum(visited, axis=0)
     cells = int(np.count_nonzero(visitors))

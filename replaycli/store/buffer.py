@@ -6,9 +6,8 @@ import copy
 import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,28 +19,14 @@ from replaycli.interrupts import raise_if_interrupted
 from replaycli.moments import FieldStats, Moments
 from replaycli.public import public
 from replaycli.reporting import counted, listed
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, members, partition_rule_of
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, is_next, members, partition_rule_of
 from replaycli.store.checksums import FieldChecksum, buffer_checksum
 from replaycli.store.metadata import Metadata
+from replaycli.store.tables import as_frame, free_name, pd
 
 BLOCK_BYTES = 1 << 23
 MOST_BLOCK_ROWS = 1 << 16
 MOST_DEFAULT_COLUMNS = 1024
-
-
-class _LazyPandas:
-    """Imports pandas on first use, which takes longer than most commands. Annotations can still be resolved."""
-
-    def __getattr__(self, name: str) -> object:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(import_module("pandas"), name)
-
-
-if TYPE_CHECKING:
-    import pandas as pd
-else:
-    pd = _LazyPandas()
 
 
 Gather: TypeAlias = Callable[[Array], Block]
@@ -140,18 +125,19 @@ class Buffer(ABC):
         """A pandas table with a line for each episode or fragment, indexed by the number that `episode` takes.
 
         Its columns are `id`, `first_row`, `length`, `complete`, `terminated`, and where the buffer has rewards and
-        costs, `total_reward` and `total_cost`.
+        costs, `total_reward` and `total_cost`. Each field of text that never changes within an episode follows.
         """
-        scanner = EpisodeScanner(self.fields)
-        pieces = list(scanner.pieces(self.blocks(scanner.inputs)))
-        columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in scanner.columns}
-        return pd.DataFrame(columns).rename_axis("episode")
+        table = EpisodeTable(self)
+        pieces = list(table.pieces())
+        columns = {name: np.concatenate([piece[name] for piece in pieces]) for name in pieces[0]}
+        return as_frame(columns, table.fields).rename_axis("episode")
 
     def to_pandas(
         self, start: int = 0, stop: int | None = None, *, fields: Iterable[str] | None = None
     ) -> pd.DataFrame:
         """Consecutive rows as a pandas table, with a column for each value: `observations[0]`, ..., `rewards`.
 
+        A named dimension is `observations.speed` or `observations["inlet temp"]`, and text is a Categorical.
         A field with more than 1,024 values in a row, such as an image, is refused unless `fields` names it.
         """
         names = field_names(self, fields)
@@ -161,7 +147,7 @@ class Buffer(ABC):
                 f"{self.path} has rows too wide for a table: {sizes}; choose what you want, "
                 f"as in to_pandas(fields={[name for name in names if name not in wide][:3]})"
             )
-        frame = pd.DataFrame(flat_columns(self.read(start, stop, fields=names)))
+        frame = as_frame(self.read(start, stop, fields=names), self.fields)
         first = slice(start, stop).indices(len(self))[0]
         return frame.set_axis(pd.RangeIndex(first, first + len(frame), name="row"))
 
@@ -188,7 +174,10 @@ class Buffer(ABC):
         return buffer_checksum(self.fields, len(self), checksums)
 
     def stats(self, field: str) -> FieldStats:
-        """The minimum, maximum, mean and standard deviation of each dimension of a field, in one pass over it."""
+        """The minimum, maximum, mean and standard deviation of each dimension of a field, in one pass over it.
+
+        For text they are of its codes. `replaycli.inspect` counts the labels.
+        """
         name, *others = field_names(self, [field])
         if others:
             raise UsageError(f"{field} is a group of fields; ask for one of {listed([name, *others])}")
@@ -279,13 +268,39 @@ def compute_checksum(buffer: Buffer, name: str) -> str:
     return str(checksum)
 
 
-def flat_columns(block: Block) -> Block:
-    """A column for each value in a row, named as an expression would index it: `observations[0]`, `pose[1][2]`."""
-    return {
-        name + "".join(f"[{place}]" for place in index): rows[(slice(None), *index)]
-        for name, rows in block.items()
-        for index in np.ndindex(rows.shape[1:])
-    }
+class EpisodeTable:
+    """A line for each episode or fragment: the scanner's columns, and the text that all the episode's rows share.
+
+    Finding that text takes a pass over it, which ends once every field has changed within some episode.
+    """
+
+    def __init__(self, buffer: Buffer) -> None:
+        self._buffer, self._scanner = buffer, EpisodeScanner(buffer.fields)
+        self._texts = {name: free_name(name, self._scanner.columns) for name in _steady_texts(buffer)}
+
+    @property
+    def fields(self) -> dict[str, Field]:
+        """The type of each column."""
+        return {**self._scanner.columns, **{column: self._buffer.fields[name] for name, column in self._texts.items()}}
+
+    def pieces(self) -> Iterator[Block]:
+        """The lines in order, in at least one piece."""
+        gather = gatherer(self._buffer, list(self._texts)) if self._texts else None
+        for piece in self._scanner.pieces(self._buffer.blocks(self._scanner.inputs)):
+            texts = gather(piece["first_row"]) if gather else {}
+            yield piece | {self._texts[name]: codes for name, codes in texts.items()}
+
+
+def _steady_texts(buffer: Buffer) -> list[str]:
+    names = [name for name, own in buffer.fields.items() if own.labels and not own.shape and not is_next(name)]
+    start = 0
+    while names and start < len(buffer):
+        # Each block reaches one row into the next.
+        block = buffer.read(start, start + MOST_BLOCK_ROWS + 1, fields=["episode_ids", *names])
+        within = np.diff(block["episode_ids"]) == 0
+        names = [name for name in names if not np.diff(block[name])[within].any()]
+        start += MOST_BLOCK_ROWS
+    return names
 
 
 def partition_of(buffer: Buffer) -> Expression | None:

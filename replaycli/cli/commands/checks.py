@@ -40,7 +40,7 @@ def inspect(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Show fields, episodes and history, or compare buffers.
+    """Show the card, fields, episodes and history, or compare buffers.
 
     Statistics are of the finite values. Returns, costs and lengths are of the complete episodes only.
 

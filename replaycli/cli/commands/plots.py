@@ -23,13 +23,16 @@ Limits: TypeAlias = tuple[float, float] | None
 def heatmap(
     terminal: "Terminal",
     files: FilesToLookAt = None,
-    x: Annotated[str | None, typer.Option(metavar="EXPR", help="What runs across. By default, obs[0].")] = None,
+    x: Annotated[
+        str | None, typer.Option(metavar="EXPR", help="What runs across: a number or text. By default, obs[0].")
+    ] = None,
     y: Annotated[str | None, typer.Option(metavar="EXPR", help="What runs up. By default, obs[1].")] = None,
     pca: Annotated[
         bool, typer.Option("--pca", help="Use the observations' first two principal components as the axes.")
     ] = False,
     bins: Annotated[
-        int | None, typer.Option(metavar="N", help="Bins on each axis. By default 50, or one for each whole number.")
+        int | None,
+        typer.Option(metavar="N", help="Bins on each axis. By default 50, or one for each whole number or label."),
     ] = None,
     range: Annotated[
         Limits, typer.Option(metavar="LO HI", help="The range of both axes. By default, the data's own.")
@@ -64,7 +67,7 @@ def heatmap(
 ) -> None:
     """Draw how often each state is visited.
 
-    Writes a picture, and a CSV with a line for each cell: its lower edges and its count. Several files
+    Writes a picture, and a CSV with a line for each cell: its lower edges, or labels, and its count. Several files
     are drawn side by side, on shared axes and one colour scale.
 
     \b

@@ -1,33 +1,96 @@
 """What `replaycli inspect` shows: a screen for one dataset, or a table with a column for each of several."""
 
+import math
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from replaycli.cli.formatting import byte_size, number, printable, screen_width, share, table, wrapped_table
+import numpy as np
+
+from replaycli.cli.formatting import (
+    GAP,
+    byte_size,
+    filled,
+    number,
+    printable,
+    screen_width,
+    share,
+    table,
+    wrapped_table,
+)
+from replaycli.cli.views.card import card_entries
 from replaycli.cli.views.history import history_commands
+from replaycli.display import short_labels, shortened, width_of
 from replaycli.inputs.comparison import short_names
-from replaycli.reporting import counted
-from replaycli.schema import DEFAULT_PARTITION_RULE, members
+from replaycli.reporting import counted, listed
+from replaycli.schema import DEFAULT_PARTITION_RULE, Field, members, next_partners, telling_names
 
 STATISTICS = ("min", "max", "mean", "std")
-EPISODE_LABELS = {"total_reward": "return", "total_cost": "cost", "length": "length"}
+EPISODE_LABELS = {
+    "total_reward": "return",
+    "normalized_return": "normalized return",
+    "total_cost": "cost",
+    "length": "length",
+}
 LABEL_WIDTH = 12
+MOST_LABEL_WIDTH = 24
+MOST_TEXT_WIDTH = 40
+MOST_DIMENSIONS = 32
+COMMONEST = 5
 
 
 def inspection_lines(report: dict[str, Any]) -> list[str]:
     """The result of `replaycli.inspect`, laid out for the terminal's width."""
     width = screen_width()
     heading = f"{printable(report['file'])}: {counted(report['rows'], 'row')}, {byte_size(report['bytes'])}"
-    sections = [_fields(report, width), _counts(report, width), _episodes(report, width), _history(report, width)]
+    sections = [section(report, width) for section in (_card, _fields, _texts, _counts, _episodes, _history)]
     return [heading, *(line for section in sections if section for line in ("", *section))]
 
 
+def _card(report: dict[str, Any], width: int) -> list[str]:
+    entries = card_entries(report["card"])
+    indent = _indent_for(entries)
+    return [line for key, text in entries.items() for line in _labelled(key, text, width, indent)]
+
+
 def _fields(report: dict[str, Any], width: int) -> list[str]:
-    lines = [["field", "type", *STATISTICS]]
+    lines, names = [["field", "type", *STATISTICS]], _names_to_show(report)
     for name, field in report["fields"].items():
         lines.append([printable(name), _kind([field]), *(number(field[statistic]) for statistic in STATISTICS)])
+        own = names.get(name, ()) if "per_dimension" in field else ()
+        for place, dimension in enumerate(own[:MOST_DIMENSIONS]):
+            cells = (number(field["per_dimension"][statistic][place]) for statistic in STATISTICS)
+            lines.append([GAP + shortened(printable(dimension), MOST_TEXT_WIDTH), "", *cells])
+        if len(own) > MOST_DIMENSIONS:
+            lines.append([f"{GAP}and {len(own) - MOST_DIMENSIONS:,} more in --json", *[""] * (1 + len(STATISTICS))])
     return table(lines, text_columns=2, width=width)
+
+
+def _names_to_show(report: dict[str, Any]) -> dict[str, tuple[str, ...]]:
+    """The dimensions' names, if any, of each field but the `next_` ones, which would say it all again."""
+    fields = {
+        name: Field(np.dtype(own["dtype"]), tuple(own["shape"]), names=tuple(own.get("names", ())))
+        for name, own in report["fields"].items()
+    }
+    repeats = next_partners(fields).values()
+    return {name: telling_names(field) or () for name, field in fields.items() if name not in repeats}
+
+
+def _texts(report: dict[str, Any], width: int) -> list[str]:
+    """For each field of text, its number of labels, and the commonest with their shares."""
+    texts = {name: own for name, own in _names_to_show(report).items() if "labels" in report["fields"][name]}
+    lines, indent = [], _indent_for(map(printable, texts))
+    for name, dimensions in texts.items():
+        field = report["fields"][name]
+        values, commonest = report["rows"] * math.prod(field["shape"]), field["commonest"][:COMMONEST]
+        shown = short_labels([f'"{printable(own["label"])}"' for own in commonest], MOST_TEXT_WIDTH)
+        parts = [f"{text} {share(own['count'], values)}" for text, own in zip(shown, commonest, strict=True)]
+        if field["distinct"] > len(parts):
+            parts.append(f"and {field['distinct'] - len(parts):,} more")
+        count = counted(field["distinct"], "label") + f" in {printable(listed(dimensions))}" * bool(dimensions)
+        phrases = [count + ":" * bool(parts), *(f"{part}," for part in parts[:-1]), *parts[-1:]]
+        lines += filled(printable(name), phrases, width, indent)
+    return lines
 
 
 def _counts(report: dict[str, Any], width: int) -> list[str]:
@@ -71,10 +134,15 @@ def _episodes(report: dict[str, Any], width: int) -> list[str]:
     if not report["complete_episodes"]:
         return []
     lines = [["complete episodes", *STATISTICS]]
-    for name, summary in report["per_episode"].items():
+    for name, summary in _episode_statistics(report).items():
         left_out = f" ({summary['non_finite']:,} not finite)" if summary["non_finite"] else ""
         lines.append([EPISODE_LABELS[name] + left_out, *(number(summary[statistic]) for statistic in STATISTICS)])
     return table(lines, text_columns=1, width=width)
+
+
+def _episode_statistics(report: dict[str, Any]) -> dict[str, Any]:
+    found = report["per_episode"] | {"normalized_return": report["normalized_return"]}
+    return {name: found[name] for name in EPISODE_LABELS if found.get(name)}
 
 
 def _history(report: dict[str, Any], width: int) -> list[str]:
@@ -83,14 +151,12 @@ def _history(report: dict[str, Any], width: int) -> list[str]:
     return ["history", *commands] if commands else _labelled("history", "none recorded", width)
 
 
-def _labelled(label: str, text: str, width: int) -> list[str]:
-    return textwrap.wrap(
-        printable(text),
-        width,
-        initial_indent=label.ljust(LABEL_WIDTH),
-        subsequent_indent=" " * LABEL_WIDTH,
-        break_on_hyphens=False,
-    )
+def _indent_for(labels: Iterable[str]) -> int:
+    return max([LABEL_WIDTH, *(size + len(GAP) for size in map(width_of, labels) if size <= MOST_LABEL_WIDTH)])
+
+
+def _labelled(label: str, text: str, width: int, indent: int = LABEL_WIDTH) -> list[str]:
+    return filled(label, printable(text).split(" "), width, indent)
 
 
 def comparison_lines(result: dict[str, Any]) -> list[str]:
@@ -114,6 +180,8 @@ def comparison_lines(result: dict[str, Any]) -> list[str]:
 def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     """Each line's label and this file's cell, which is None where the line does not apply to it."""
     rows, fields, partition, coverage = (report[key] for key in ("rows", "fields", "partition", "coverage"))
+    env_id = card_entries(report["card"]).get("env_id")
+    yield "env_id", env_id and shortened(env_id, MOST_TEXT_WIDTH)
     yield "rows", f"{rows:,}"
     yield "size", byte_size(report["bytes"])
     for root in ("observations", "actions"):
@@ -123,7 +191,7 @@ def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     for key in ("fragments", "terminals", "timeouts"):
         yield key, f"{report[key]:,}"
     for name, label in EPISODE_LABELS.items():
-        summary = report["per_episode"].get(name, {"mean": None})
+        summary = _episode_statistics(report).get(name, {"mean": None})
         known = summary["mean"] is not None
         yield f"{label} mean (std)", f"{number(summary['mean'])} ({number(summary['std'])})" if known else None
         yield f"{label} range", f"{number(summary['min'])} to {number(summary['max'])}" if known else None
@@ -140,7 +208,8 @@ def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
 def _kind(parts: list[dict[str, Any]]) -> str:
     if len(parts) > 1:
         return f"{len(parts)} parts"
-    return f"{parts[0]['dtype']} {'x'.join(map(str, parts[0]['shape']))}".rstrip()
+    kind = "text" if "labels" in parts[0] else parts[0]["dtype"]
+    return f"{kind} {'x'.join(map(str, parts[0]['shape']))}".rstrip()
 
 
 def _part(part: int, whole: int) -> str:

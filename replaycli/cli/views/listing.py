@@ -1,26 +1,37 @@
 """The lists of `replaycli inspect`, episodes or first rows, as text, CSV or JSON. They are printed as they are read."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from replaycli.cli.formatting import number, printable, screen_width, wrapped_table
 from replaycli.cli.terminal import Terminal
-from replaycli.episodes.table import EpisodeScanner
+from replaycli.display import EMPTY, padded, short_labels, width_of
+from replaycli.expressions.spelling import expression_for
 from replaycli.inputs.comparison import csv_text, open_all, short_names
-from replaycli.reporting import counted
-from replaycli.schema import Array, Block
-from replaycli.stats.axes import expression_for
-from replaycli.store.buffer import Buffer, flat_columns
+from replaycli.labels import texts_of
+from replaycli.reporting import counted, listed
+from replaycli.schema import Array, Block, Field, telling_names
+from replaycli.spreadsheets import as_cell
+from replaycli.store.buffer import Buffer, EpisodeTable
+from replaycli.store.tables import flat_columns, free_name, headings_of
 
 # As Python objects, values take many times their size, so they are printed a page at a time.
 PAGE_VALUES = 1 << 16
 MOST_SHOWN_VALUES = 32
 SHOWN_OF_WIDE_FIELD = 4
+MOST_TEXT_WIDTH = 60
+
+
+class _List(NamedTuple):
+    """The type of each column, and the lines in pages. The first column numbers them."""
+
+    fields: dict[str, Field]
+    pages: Iterator[Block]
 
 
 def show_list(
@@ -29,38 +40,37 @@ def show_list(
     """Print the first `head` episodes or rows of each file, or all of them. `form` is text, csv or json."""
     with open_all(paths, terminal) as buffers:
         names = short_names(paths) if len(paths) > 1 else [None]
-        lists = [_pages(buffer, head, episodes=episodes) for buffer in buffers]
+        lists = [_list_of(buffer, head, episodes=episodes) for buffer in buffers]
         if form == "json":
             _print_json(zip(names, lists, strict=True))
         elif form == "csv":
             _print_csv(names, lists)
         else:
-            for place, (name, buffer, pages) in enumerate(zip(names, buffers, lists, strict=True)):
+            for place, (name, own) in enumerate(zip(names, lists, strict=True)):
                 if name is not None:
                     print("\n" * bool(place) + printable(name))
-                _print_text(buffer, pages, terminal, episodes=episodes)
+                _print_text(own, terminal, episodes=episodes)
 
 
-def _pages(buffer: Buffer, most: int | None, *, episodes: bool) -> Iterator[Block]:
-    """An empty page that shows the columns, and then the lines. The first column numbers them."""
-    key = "episode" if episodes else "row"
-    size = max(PAGE_VALUES // (8 if episodes else sum(field.size for field in buffer.fields.values())), 1)
-    done, left = 0, len(buffer) if most is None else most
-    tables: Iterable[Block] = buffer.blocks(rows=size) if len(buffer) else [buffer.read()]
-    if episodes:
-        scanner = EpisodeScanner(buffer.fields)
-        tables = _joined(scanner.pieces(buffer.blocks(scanner.inputs)), min(size, left))
-    for place, table in enumerate(tables):
-        lines = min(len(next(iter(table.values()))), left - done)
-        # A field of the same name keeps it.
-        numbered = {f"_{key}" if key in table else key: np.arange(done, done + lines)}
-        numbered |= {name: column[:lines] for name, column in table.items()}
-        if not place:
-            yield {name: column[:0] for name, column in numbered.items()}
+def _list_of(buffer: Buffer, most: int | None, *, episodes: bool) -> _List:
+    most = len(buffer) if most is None else most
+    table = EpisodeTable(buffer) if episodes else None
+    fields = buffer.fields if table is None else table.fields
+    size = max(PAGE_VALUES // sum(field.size for field in fields.values()), 1)
+    tables = buffer.blocks(rows=size) if table is None else _joined(table.pieces(), min(size, most))
+    key = free_name("episode" if episodes else "row", fields)
+    return _List({key: Field(np.dtype(np.int64)), **fields}, _pages(tables, key, size, most))
+
+
+def _pages(tables: Iterable[Block], key: str, size: int, most: int) -> Iterator[Block]:
+    done = 0
+    for table in tables:
+        lines = min(len(next(iter(table.values()))), most - done)
+        numbered = {key: np.arange(done, done + lines)} | {name: column[:lines] for name, column in table.items()}
         for start in range(0, lines, size):
             yield {name: column[start : start + size] for name, column in numbered.items()}
         done += lines
-        if done == left:
+        if done == most:
             return
 
 
@@ -76,16 +86,27 @@ def _joined(tables: Iterable[Block], least: int) -> Iterator[Block]:
         yield held
 
 
-def _print_json(lists: Iterable[tuple[str | None, Iterator[Block]]]) -> None:
+def _print_json(lists: Iterable[tuple[str | None, _List]]) -> None:
     separator = "\n"
     print("[", end="")
-    for name, pages in lists:
+    for file, (fields, pages) in lists:
+        source = {} if file is None else {free_name("file", fields): file}
         for page in pages:
-            source = {} if name is None else {"_file" if "file" in page else "file": name}
-            for line in zip(*map(_strict, page.values()), strict=True):
-                print(separator + json.dumps(source | dict(zip(page, line, strict=True)), allow_nan=False), end="")
+            columns = dict(_json_columns(page, fields))
+            for line in zip(*columns.values(), strict=True):
+                print(separator + json.dumps(source | dict(zip(columns, line, strict=True)), allow_nan=False), end="")
                 separator = ",\n"
     print("\n]")
+
+
+def _json_columns(page: Block, fields: dict[str, Field]) -> Iterator[tuple[str, Any]]:
+    """Named dimensions get keys of their own. Their vector stays a list, so that naming them breaks no program."""
+    for name, rows in page.items():
+        field = fields[name]
+        values = rows if field.labels is None else texts_of(rows, field.labels)
+        yield name, _strict(values)
+        if telling_names(field):
+            yield from zip((free_name(own, page) for own in headings_of(name, field)), _strict(values.T), strict=True)
 
 
 def _strict(values: Array) -> Any:
@@ -95,21 +116,26 @@ def _strict(values: Array) -> Any:
     return np.where(np.isfinite(values), values.astype(np.float64).astype(object), np.array(None)).tolist()
 
 
-def _print_csv(names: Sequence[str | None], lists: list[Iterator[Block]]) -> None:
+def _print_csv(names: Sequence[str | None], lists: list[_List]) -> None:
     """One table for all files, with empty cells where a file lacks a column."""
-    header = list(dict.fromkeys(column for pages in lists for column in flat_columns(next(pages))))
-    source = [] if names[0] is None else ["_file" if "file" in header else "file"]
-    print(",".join([*source, *map(csv_text, header)]))
-    for name, pages in zip(names, lists, strict=True):
+    nothing = [({name: field.empty(0) for name, field in fields.items()}, fields) for fields, _ in lists]
+    header = list(dict.fromkeys(heading for own in nothing for heading, _, _ in flat_columns(*own)))
+    source = [] if names[0] is None else [free_name("file", header)]
+    print(",".join([*source, *(csv_text(as_cell(heading)) for heading in header)]))
+    for name, (fields, pages) in zip(names, lists, strict=True):
         start = "" if name is None else csv_text(name) + ","
         for page in pages:
-            columns = {column: _csv_cells(values) for column, values in flat_columns(page).items()}
+            columns = {heading: _csv_cells(values, field) for heading, values, field in flat_columns(page, fields)}
             blank = [""] * len(next(iter(page.values())))
             lines = zip(*(columns.get(column, blank) for column in header), strict=True)
             print("\n".join(start + ",".join(line) for line in lines))
 
 
-def _csv_cells(values: Array) -> list[str]:
+def _csv_cells(values: Array, field: Field) -> list[str]:
+    if field.labels is not None:
+        texts = texts_of(values, field.labels).tolist()
+        written = {text: csv_text(as_cell(text)) for text in set(texts)}
+        return [written[text] for text in texts]
     # numpy 1.24 warns when it makes text of a NaN.
     with np.errstate(invalid="ignore"):
         cells: list[str] = values.astype(str).tolist()
@@ -117,29 +143,41 @@ def _csv_cells(values: Array) -> list[str]:
     return ["-1e999" if cell == "-inf" else cell for cell in cells] if values.dtype.kind == "f" else cells
 
 
-def _print_text(buffer: Buffer, pages: Iterator[Block], terminal: Terminal, *, episodes: bool) -> None:
-    wide = [name for name, column in next(pages).items() if math.prod(column.shape[1:]) > MOST_SHOWN_VALUES]
-    for name in wide:
-        values = counted(buffer.fields[name].size, "value")
-        terminal.note(f"showing {SHOWN_OF_WIDE_FIELD} of the {values} in {name}; --csv and --json give all")
-    empty = True
-    for page in pages:
-        shown = {}
-        for name, rows in page.items():
-            if name in wide:
-                corner = (slice(None), *[slice(1)] * (rows.ndim - 2), slice(SHOWN_OF_WIDE_FIELD))
-                rows = rows[corner]
-            shown[expression_for(name, buffer.fields).strip("`")] = rows
-        columns = flat_columns(shown)
-        cells = zip(*([_text_cell(value) for value in column.tolist()] for column in columns.values()), strict=True)
-        lines = wrapped_table([list(map(printable, columns)), *cells], width=screen_width())
-        print("\n" * (not empty) + "\n".join(lines))
+def _print_text(shown: _List, terminal: Terminal, *, episodes: bool) -> None:
+    fields, empty, cut = dict(shown.fields), True, dict[str, None]()
+    for name, field in shown.fields.items():
+        if field.size > MOST_SHOWN_VALUES:
+            values = counted(field.size, "value")
+            terminal.note(f"showing {SHOWN_OF_WIDE_FIELD} of the {values} in {name}; --csv and --json give all")
+            corner = (*[1] * (len(field.shape) - 1), min(field.shape[-1], SHOWN_OF_WIDE_FIELD))
+            fields[name] = replace(field, shape=corner, names=field.names and field.names[:SHOWN_OF_WIDE_FIELD])
+    short = {name: expression_for(name, fields).strip("`") for name in fields}
+    for page in shown.pages:
+        corners = {short[name]: rows[(slice(None), *map(slice, fields[name].shape))] for name, rows in page.items()}
+        columns = []
+        for heading, column, field in flat_columns(corners, {short[name]: own for name, own in fields.items()}):
+            if field.labels is None:
+                columns.append([printable(heading), *map(_number_cell, column.tolist())])
+                continue
+            texts = [printable(text) or EMPTY for text in texts_of(column, field.labels)]
+            long = [text for text in dict.fromkeys(texts) if width_of(text) > MOST_TEXT_WIDTH]
+            shortened = dict(zip(long, short_labels(long, MOST_TEXT_WIDTH), strict=True))
+            cut |= {heading: None} if long else {}
+            columns.append(_at_the_left([printable(heading), *(shortened.get(text, text) for text in texts)]))
+        print("\n" * (not empty) + "\n".join(wrapped_table(list(zip(*columns, strict=True)), width=screen_width())))
         empty = False
     if empty:
         print("no episodes" if episodes else "no rows")
+    if cut:
+        terminal.note(f"shortened the long text in {listed(cut)}; --csv and --json give all")
 
 
-def _text_cell(value: float) -> str:
+def _at_the_left(cells: list[str]) -> list[str]:
+    width = max(map(width_of, cells))
+    return [padded(cell, width) for cell in cells]
+
+
+def _number_cell(value: float) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:,}" if isinstance(value, int) else number(value)
