@@ -19,6 +19,8 @@ DOTS_PER_INCH = 200
 LINE_INCHES = 0.17
 COLUMN_INCHES = 0.075
 TICK_COLUMNS = 40
+# Panels grow to give each label a line, until together they are this wide or high. Then only some labels are written.
+MOST_INCHES = 24.0
 STYLE = {
     "font.size": 10,
     "axes.titlesize": 10,
@@ -76,9 +78,10 @@ def label(text: str, *, width: int = 56) -> str:
     return textwrap.fill(shown, max(width * len(shown) // max(width_of(shown), 1), 5), max_lines=3, placeholder=" ...")
 
 
-def tick_texts(labels: Sequence[str]) -> list[str]:
-    """The labels of text, each on one short line."""
-    return short_labels([drawable(text) for text in labels], TICK_COLUMNS)
+def text_ticks(labels: Sequence[str], panels: int = 1) -> dict[int, str]:
+    """Each label on one short line, by its bin: all that have room, with so many panels along the same axis."""
+    texts = list(enumerate(short_labels([drawable(text) for text in labels], TICK_COLUMNS)))
+    return dict(texts[:: max(math.ceil(len(texts) * LINE_INCHES * panels / MOST_INCHES), 1)])
 
 
 def inches_of(texts: Iterable[str]) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
-from replaycli.plots.figures import LINE_INCHES, even_columns, inches_of, label, panel_grid, tick_texts, whole_ticks
+from replaycli.plots.figures import LINE_INCHES, even_columns, inches_of, label, panel_grid, text_ticks, whole_ticks
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
 from replaycli.reporting import counted
 from replaycli.schema import Array
@@ -25,8 +24,6 @@ from replaycli.schema import Array
 ALONE_INCHES = 4.2
 PANEL_INCHES = 2.5
 STRIP_ASPECT = 0.3
-# A map grows up to this, to give each label a line. Beyond it, only some are written.
-MOST_INCHES = 17.0
 CHARACTERS_PER_INCH = 13
 # Light and without hue, where the rarest cells are dark purple.
 UNVISITED = "#eeeeee"
@@ -39,16 +36,13 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
     groups = colour_groups(heatmap, log=log)
     count = sum(len(group.maps) for group in groups)
     columns = count if heatmap.difference is not None else _columns(heatmap)
-    rows, (inches, aspect) = math.ceil(count / columns), _size(heatmap, ALONE_INCHES if count == 1 else PANEL_INCHES)
-    across, up = _ticks(heatmap.x_labels), _ticks(heatmap.y_labels)
-    # Labels that would run into each other are turned.
-    angle = (
-        0
-        if not across or (inches_of(across.values()) + 0.1) * len(across) <= inches
-        else 45
-        if 0.3 * len(across) <= inches
-        else 90
-    )
+    rows = math.ceil(count / columns)
+    across, up = text_ticks(heatmap.x_labels or (), columns), text_ticks(heatmap.y_labels or (), rows)
+    inches, aspect = ALONE_INCHES if count == 1 else PANEL_INCHES, _aspect(heatmap)
+    if across or up:
+        height, inches = max(inches * aspect, len(up) * LINE_INCHES), max(inches, len(across) * LINE_INCHES)
+        aspect = height / inches
+    angle = _angle(list(across.values()), inches)
     shared, width = _shared_title(heatmap), round(inches * CHARACTERS_PER_INCH)
     if count == 1:
         # The file is cropped to what is drawn, so one map needs no layout, which would take as long as the drawing.
@@ -117,20 +111,11 @@ def _columns(heatmap: Heatmap) -> int:
     return across if 1 < across < len(panels) else even_columns(len(panels))
 
 
-def _ticks(labels: Sequence[str] | None) -> dict[int, str]:
-    """The text under or beside each bin that has room for it."""
-    texts = list(enumerate(tick_texts(labels or ())))
-    return dict(texts[:: max(math.ceil(len(texts) * LINE_INCHES / MOST_INCHES), 1)])
-
-
-def _size(heatmap: Heatmap, usual: float) -> tuple[float, float]:
-    """A map's width in inches, and its height over that."""
-    aspect = _aspect(heatmap)
-    width, height = (
-        max(least, min(len(labels or ()) * LINE_INCHES, MOST_INCHES))
-        for least, labels in ((usual, heatmap.x_labels), (usual * aspect, heatmap.y_labels))
-    )
-    return (width, height / width) if heatmap.x_labels or heatmap.y_labels else (usual, aspect)
+def _angle(ticks: list[str], inches: float) -> int:
+    """How far the labels under a map of this width are turned, so that they don't run into each other."""
+    if (inches_of(ticks) + 0.1) * len(ticks) <= inches:
+        return 0
+    return 45 if 0.3 * len(ticks) <= inches else 90
 
 
 def _aspect(heatmap: Heatmap) -> float:

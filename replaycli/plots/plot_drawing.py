@@ -16,7 +16,16 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from replaycli.display import width_of
-from replaycli.plots.figures import LINE_INCHES, even_columns, inches_of, label, panel_grid, tick_texts, whole_ticks
+from replaycli.plots.figures import (
+    LINE_INCHES,
+    MOST_INCHES,
+    even_columns,
+    inches_of,
+    label,
+    panel_grid,
+    text_ticks,
+    whole_ticks,
+)
 from replaycli.schema import Array
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -51,8 +60,8 @@ def draw_histograms(
     ]
     shares = {name: 100 * own / np.maximum(own.sum(axis=1, keepdims=True), 1) for name, (own, _) in histograms.items()}
     numeric = [name for name in histograms if name not in labels]
-    ticks = {name: tick_texts(own) for name, own in labels.items()}
-    grid, text_grid, columns = _lay_out(figure, len(numeric), list(ticks.values()), len(keys))
+    ticks = {name: text_ticks(own, math.ceil(len(labels) / _text_columns(len(labels)))) for name, own in labels.items()}
+    grid, text_grid, columns = _lay_out(figure, len(numeric), [list(own.values()) for own in ticks.values()], len(keys))
     for place, (axes, name) in enumerate(zip(grid, numeric, strict=True)):
         _draw_steps(axes, shares[name], histograms[name][1], styles, log=log)
         axes.set_xlabel(label(EPISODE_LABELS[name] if of_episodes else name, width=28))
@@ -76,11 +85,11 @@ def _lay_out(figure: Figure, count: int, ticks: list[list[str]], files: int) -> 
     if not ticks:
         figure.set_size_inches(width, height + 0.4)
         return panel_grid(figure, count, columns), [], columns
-    across = min(len(ticks), 2 if len(ticks) <= 6 else 4)
+    across = _text_columns(len(ticks))
     # A label's bars lie one under another, a bar for each file.
     line = max(LINE_INCHES, 0.08 * files + 0.06)
     heights = [line * max(2, *map(len, ticks[start : start + across])) for start in range(0, len(ticks), across)]
-    below = sum(heights) + 0.8 * len(heights)
+    below = min(sum(heights), MOST_INCHES) + 0.8 * len(heights)
     width = max(width, across * (BARS_INCHES + max(map(inches_of, ticks))))
     figure.set_size_inches(width, height + below + 0.4)
     figure.set_layout_engine("constrained")
@@ -89,6 +98,10 @@ def _lay_out(figure: Figure, count: int, ticks: list[list[str]], files: int) -> 
     places = figure.add_gridspec(2, height_ratios=[height, below])
     top, bottom = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
     return panel_grid(top, count, columns), panel_grid(bottom, len(ticks), across, heights), columns
+
+
+def _text_columns(panels: int) -> int:
+    return min(panels, 2 if panels <= 6 else 4)
 
 
 def _floor(shares: Array, *, log: bool) -> float:
@@ -110,7 +123,7 @@ def _draw_steps(axes: Axes, shares: Array, edges: Array, styles: list[dict[str, 
         _plain_numbers(axes.yaxis)
 
 
-def _draw_bars(axes: Axes, shares: Array, texts: list[str], styles: list[dict[str, Any]], *, log: bool) -> None:
+def _draw_bars(axes: Axes, shares: Array, ticks: dict[int, str], styles: list[dict[str, Any]], *, log: bool) -> None:
     """Bars that lie on their sides, so that long labels can be read."""
     floor, thickness = _floor(shares, log=log), 0.8 / len(shares)
     for place, (own, style) in enumerate(zip(shares, styles, strict=True)):
@@ -118,8 +131,8 @@ def _draw_bars(axes: Axes, shares: Array, texts: list[str], styles: list[dict[st
         axes.barh(
             seen - 0.4 + place * thickness, own[seen] - floor, thickness, floor, align="edge", linewidth=1, **style
         )
-    axes.set_yticks(range(len(texts)), texts)
-    axes.set_ylim(len(texts) - 0.4, -0.6)
+    axes.set_yticks(list(ticks), list(ticks.values()))
+    axes.set_ylim(shares.shape[1] - 0.4, -0.6)
     if log:
         axes.set(xscale="log", xlim=(floor, max(1.5 * shares.max(), 12 * floor)))
         _plain_numbers(axes.xaxis)

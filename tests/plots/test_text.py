@@ -128,7 +128,7 @@ def test_characters_without_a_font_are_spelled_out():
     recorder = Recorder(Reporter())
     fonts.with_fonts(print, ["naïve", "温"], recorder)
     assert "no installed font has 温" in recorder.notes[0]
-    assert figures.tick_texts(["naïve\n温\x1b"]) == [r"naïve \u6e29?"]
+    assert figures.text_ticks(["naïve\n温\x1b"]) == {0: r"naïve \u6e29?"}
 
 
 @pytest.mark.campaign
