@@ -270,8 +270,9 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
         more = f"{text}[{MOST_DIMENSIONS}:{min(2 * MOST_DIMENSIONS, size)}]"
         reporter.note(f"drawing the first {MOST_DIMENSIONS} of {size:,} dimensions of {text}; --field '{more}' goes on")
     shared = shared_field(text, [own.field for own in expressions], reporter)
-    # A name such as obs["inlet temp"] needs no brackets around it.
-    name = f"({text})" if " " in re.sub(r"`.*?`|'.*?'|\".*?\"", "", text) else text
+    # obs["inlet temp"] needs no brackets around it, and obs*2 needs them before a name.
+    outline = re.sub(r"`.*?`|'.*?'|\".*?\"", "", text)
+    name = f"({text})" if re.search(r"[-+*% ]" if telling_names(shared) else " ", outline) else text
     places: Sequence[int | str] = telling_names(shared) or range(size)
     for place, index in islice(zip(places, indices_of(shared), strict=True), MOST_DIMENSIONS):
         yield Column(name + index if index else text, text, place, table)
