@@ -20,6 +20,7 @@ KNOWN_KEYS: dict[str, type] = {
     "ref_max_score": float,
 }
 SPACE_KEYS = {"observations": "observation_space", "actions": "action_space"}
+SCORE_KEYS = ("ref_min_score", "ref_max_score")
 _WORDS = {str: "text", dict: "a JSON object", float: "a finite number"}
 
 
@@ -30,18 +31,22 @@ def card_value(key: str, value: Any) -> Any:
     """
     kind = KNOWN_KEYS.get(key)
     try:
-        value = json.loads(value if isinstance(value, str) and kind in (dict, float) else _as_json(value))
+        if isinstance(value, str) and kind is float:
+            value = int(value) if value.lstrip("+-").isdecimal() else float(value)
+        value = json.loads(value if isinstance(value, str) and kind is dict else _as_json(value))
     except (TypeError, ValueError, RecursionError):
         raise ValueError(f"{key} takes {_WORDS[kind] if kind else 'a value that JSON can hold'}") from None
     fits = type(value) in (int, float) and abs(value) < math.inf if kind is float else isinstance(value, kind or object)
     if kind and not fits:
         raise ValueError(f"{key} takes {_WORDS[kind]}")
+    if key == "fps" and value <= 0:
+        raise ValueError("fps takes a number above 0")
     return value
 
 
 def normalized_return(card: Card, total: float) -> float | None:
     """A return on D4RL's scale, from 0 at `ref_min_score` to 100 at `ref_max_score`. None without both."""
-    low, high = card.get("ref_min_score"), card.get("ref_max_score")
+    low, high = map(card.get, SCORE_KEYS)
     if not (isinstance(low, int | float) and isinstance(high, int | float)) or low == high:
         return None
     return 100 * (total - low) / (high - low)

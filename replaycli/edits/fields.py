@@ -20,20 +20,24 @@ _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
 def chosen_fields(buffer: Buffer, wanted: list[str], verb: str, reporter: Reporter) -> list[str]:
     """The fields that `--field` names, or else the observations. `verb` is for messages, as in "noised".
 
-    Flags and ids are refused, or passed over within a group.
+    Flags, ids and text are refused, or passed over within a group.
     """
     names: list[str] = []
     for one in wanted or ["observations"]:
         found = field_names(buffer, [one])
-        labels = [name for name in found if _is_flag_or_id(name, buffer.fields[name])]
-        if labels == found:
+        texts = [name for name in found if buffer.fields[name].labels is not None]
+        marks = [name for name in found if name not in texts and _is_flag_or_id(name, buffer.fields[name])]
+        if not (numbers := [name for name in found if name not in (*texts, *marks)]):
+            held = " and ".join(["text"] * bool(texts) + ["flags or ids"] * bool(marks))
             raise UsageError(
-                f"{listed(labels)} can't be {verb}, since it holds flags or ids; pick other fields with --field, "
+                f"{listed(found)} can't be {verb}, since it holds {held}; pick other fields with --field, "
                 "or rewrite it with replaycli set"
             )
-        if labels:
-            reporter.note(f"flags and ids are not {verb}: {listed(labels)}")
-        names += [name for name in found if name not in labels]
+        if marks:
+            reporter.note(f"flags and ids are not {verb}: {listed(marks)}")
+        if texts:
+            reporter.note(f"text is not {verb}: {listed(texts)}")
+        names += numbers
     return list(dict.fromkeys(names))
 
 
@@ -69,6 +73,16 @@ def filler_rows(values: Array, flag: Array) -> Array:
     return np.asarray(~flag & absent.all(axis=tuple(range(1, values.ndim))))
 
 
+def shows_absence(field: Field) -> bool:
+    """Whether a filler reads as the empty text, and so can't pass for a value."""
+    return field.labels is not None and field.labels[:1] == ("",)
+
+
+def outside_table(codes: Array, labels: int) -> Array:
+    """Flags for the codes that a table of this many labels lacks."""
+    return np.asarray((codes < 0) | (codes >= labels))
+
+
 def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
     """A field's statistics, without its placeholders and fillers."""
     flag, moments = known_flag(name, buffer.fields), Moments(buffer.fields[name])
@@ -100,6 +114,8 @@ def _warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter)
     for name in expression.inputs:
         flag = known_flag(name, buffer.fields) if name in buffer.fields else None
         if flag is None or flag in ("next_known", *expression.inputs) or buffer.fields[name].dtype.kind not in "iu":
+            continue
+        if shows_absence(buffer.fields[name]):
             continue
         rows = 0
         for block in scan(buffer, [flag, *(one for one in expression.inputs if one in buffer.fields)], reporter):

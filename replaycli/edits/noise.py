@@ -13,7 +13,7 @@ import numpy as np
 
 from replaycli.arguments import as_list, check_choice, checked_number, checked_share, nearest_count
 from replaycli.edits.fields import check_priorities, chosen_fields, known_rows, known_stats, with_partners
-from replaycli.edits.normalize import without_scales
+from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask, RandomKeys
@@ -104,6 +104,8 @@ def noise(
         # Noisy or corrupted values are still in the normalized units. Values that are all replaced are in none.
         if plan.replace and (hit is None or hit.count == len(buffer)):
             metadata = without_scales(metadata, with_partners(names, buffer.fields), reporter.warn)
+        if (spread or mean or plan.replace or bounds) and (hit is None or hit.count):
+            metadata = without_card_parts(metadata, names, reporter)
         return save_edit(destination, buffer, plan, metadata, reporter)
 
 

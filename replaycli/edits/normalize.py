@@ -1,7 +1,7 @@
 """`replaycli.normalize`: fields with a mean of 0 and a standard deviation of 1 in each dimension."""
 
 import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -10,23 +10,23 @@ import numpy as np
 
 from replaycli.arguments import as_list
 from replaycli.edits.fields import chosen_fields, known_rows, known_stats, with_partners
+from replaycli.edits.outdated import without_card_parts
 from replaycli.edits.output import Destination, Edited, open_rows, require_rows, save_parts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError, UsageError
+from replaycli.expressions.names import spelled
 from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record
 from replaycli.moments import FieldStats
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import Array, Block, Field, members
+from replaycli.schema import Array, Block, Field, telling_names
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import NORMALIZATION, joint_history
-from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.metadata import history_step
 from replaycli.store.paths import PathLike, Sources
 
 OUTLIER_STDS = 10_000
 """No value is this many standard deviations from a mean that it is part of, short of 10**8 rows."""
-FORMER_SCALES = "former_scales"
-"""The metadata group for statistics that a later edit has made untrue."""
 ROUNDING_EPSILONS = 2
 """A standard deviation of up to this many of the dtype's epsilons, relative to the mean, is rounding."""
 
@@ -62,7 +62,7 @@ def normalize(
         for name in bases:
             if stored[name].dtype.kind != "f":
                 reporter.note(f"{name} goes from {stored[name].dtype} to float32")
-                stored[name] = Field(np.dtype(np.float32), stored[name].shape)
+                stored[name] = replace(stored[name], dtype=np.dtype(np.float32))
         plan = NormalizePlan(stored, len(buffer), {name: scales[bases[name]] for name in bases})
         reporter.note(f"normalizing {listed(bases)}; the statistics are stored under metadata/{NORMALIZATION}")
 
@@ -78,7 +78,7 @@ def normalize(
         step = history_step("normalize", options, map(input_record, inputs))
         history = buffer.metadata.history if other is None else joint_history(one.metadata.history for one in inputs)
         metadata = replace(buffer.metadata, history=history, values=values).after(step)
-        return save_parts(destination, [(buffer, plan)], metadata, reporter)
+        return save_parts(destination, [(buffer, plan)], without_card_parts(metadata, bases, reporter), reporter)
 
 
 class Scale(NamedTuple):
@@ -121,20 +121,6 @@ class NormalizePlan(Plan):
                 )
 
 
-def without_scales(metadata: Metadata, names: Collection[str], report: Callable[[str], None]) -> Metadata:
-    """The metadata for an edit after which these fields no longer follow from the raw values by their statistics."""
-    stored = {name: members(f"{NORMALIZATION}/{name}", metadata.values) for name in names}
-    moved = {key: FORMER_SCALES + key.removeprefix(NORMALIZATION) for keys in stored.values() for key in keys}
-    if not moved:
-        return metadata
-    report(
-        f"the statistics that {listed(name for name in names if stored[name])} was normalized with don't hold for "
-        f"the result; they move from metadata/{NORMALIZATION} to metadata/{FORMER_SCALES}"
-    )
-    kept = {key: value for key, value in metadata.values.items() if key not in moved}
-    return replace(metadata, values=kept | {new: metadata.values[old] for old, new in moved.items()})
-
-
 def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) -> Scale:
     """A field's statistics, measured in one pass over `other` or else `buffer`, unless `other` has stored some."""
     if other is not None:
@@ -144,6 +130,7 @@ def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) 
                 f"--stats-from needs {name} of the shape {buffer.fields[name].shape}, as in {buffer.path}, "
                 f"but in {other.path} it is {other.fields.get(name, 'missing')}"
             )
+        _check_same_meaning(name, buffer, other)
         if _stored_scale(buffer, name) is not None:
             raise InputError(f"{buffer.path}: {name} is normalized already; use --stats-from on the file it came from")
         if (stored := _stored_scale(other, name)) is not None:
@@ -165,6 +152,17 @@ def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) 
     return Scale(np.nan_to_num(stats.mean), np.where(varies, stats.std, 1.0))
 
 
+def _check_same_meaning(name: str, buffer: Buffer, other: Buffer) -> None:
+    own, theirs = buffer.fields[name], other.fields[name]
+    if theirs.labels is not None:
+        raise InputError(f"--stats-from needs numbers in {name}, but in {other.path} it is text")
+    if (ours := telling_names(own)) and (names := telling_names(theirs)) and ours != names:
+        raise InputError(
+            f"--stats-from needs the dimensions of {name} as in {buffer.path}, {listed(ours)}, but in {other.path} "
+            f"they are {listed(names)}; replaycli set can reorder them, or give them other --names"
+        )
+
+
 def _rounding(stats: FieldStats, field: Field) -> Array:
     """The spread that rounding alone could give each dimension. Integers are exact, but are measured in float64."""
     limits = np.finfo(field.dtype if field.dtype.kind == "f" else np.float64)
@@ -183,8 +181,7 @@ def _check_overflow(name: str, lost: Array, exact: Array, dtype: np.dtype[np.gen
     if not lost.any():
         return
     place = tuple(np.argwhere(lost)[0])
-    spelled = name if name.isidentifier() else f"`{name}`"
-    widening = shlex.quote(f"{spelled} = float{16 * dtype.itemsize}({spelled})")
+    widening = shlex.quote(f"{spelled(name)} = float{16 * dtype.itemsize}({spelled(name)})")
     raise InputError(
         f"{name} would be {exact[place]:g} in row {first_row + place[0]}, which its {dtype} can't hold"
         + (f"; widen it first with replaycli set FILE {widening}" if dtype.itemsize < 8 else "")

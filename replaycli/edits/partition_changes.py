@@ -25,6 +25,8 @@ class WatchedRule:
     title: str
     before: Expression
     after: Expression
+    redefined: bool
+    """Whether the two can differ on the same values."""
 
     def count(self, given: Block, made: Block, counts: Counts) -> None:
         """Add to `counts` the rows that were marked in an input block, and those that joined or left in its output."""
@@ -33,7 +35,7 @@ class WatchedRule:
         with suppress(ExpressionError):
             was = self.before.evaluate(given, rows)
             counts["marked", self.title] += int(np.count_nonzero(was))
-            if self.before.text != self.after.text or any(given[name] is not made[name] for name in self.after.inputs):
+            if self.redefined or any(given[name] is not made[name] for name in self.after.inputs):
                 now = self.after.evaluate(made, rows)
                 counts["joined", self.title] += int(np.count_nonzero(now & ~was))
                 counts["left", self.title] += int(np.count_nonzero(was & ~now))
@@ -49,9 +51,19 @@ def watched_rules(buffer: Buffer, plan: Plan, stored_rule: str | None) -> list[W
     found = []
     for title, (old, new) in rules.items():
         before, after = condition_or_none(old, buffer.fields), condition_or_none(new, plan.fields)
-        if before and after and (old != new or any(map(plan.rewrites, after.inputs))):
-            found.append(WatchedRule(title, before, after))
+        if before and after:
+            redefined = old != new or any(
+                _words(buffer.fields[name]) != _words(plan.fields[name])
+                for name in after.inputs
+                if name in buffer.fields
+            )
+            if redefined or any(map(plan.rewrites, after.inputs)):
+                found.append(WatchedRule(title, before, after, redefined))
     return found
+
+
+def _words(field: Field) -> tuple[object, object]:
+    return field.labels, field.names
 
 
 def report_changes(

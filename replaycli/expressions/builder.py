@@ -58,6 +58,8 @@ class Builder:
         self._fields = fields
         # They are worded on demand, since the search for close labels takes a while.
         self.warnings: list[Callable[[], str]] = []
+        self.mentions: dict[tuple[int, int], str] = {}
+        """The field that each span of the text names."""
 
     def term(self, node: ast.expr) -> Term:
         """The node's term. A name for a whole group of fields is refused."""
@@ -77,6 +79,12 @@ class Builder:
             raise
 
     def _term_or_group(self, node: ast.expr) -> Term | Group:
+        found = self._build(node)
+        if isinstance(found, Term) and found.name is not None and not isinstance(node, ast.Call):
+            self.mentions[self._tree.span(node)] = found.name
+        return found
+
+    def _build(self, node: ast.expr) -> Term | Group:
         with self._at(node):
             match node:
                 case ast.Constant(value=bool() | int() | float() as number):

@@ -10,6 +10,7 @@ import numpy as np
 
 from replaycli.expressions.builder import Builder
 from replaycli.expressions.errors import SpanError, type_of
+from replaycli.expressions.names import spelled
 from replaycli.expressions.parsing import SyntaxTree
 from replaycli.expressions.terms import BOOL
 from replaycli.reporting import Reporter
@@ -40,7 +41,7 @@ class Expression:
         terms = list(self._root.walk())
         self.inputs: tuple[str, ...] = tuple(dict.fromkeys(term.name for term in terms if term.name is not None))
         self.field: Field = self._root.field
-        self._warnings = builder.warnings
+        self._warnings, self._mentions = builder.warnings, builder.mentions
         self._run_rows = max(1, WORKING_VALUES // sum(term.field.size for term in terms))
 
     @classmethod
@@ -78,6 +79,14 @@ class Expression:
         for warning in self.warnings:
             reporter.warn(warning)
         return self
+
+    def renamed(self, names: Mapping[str, str]) -> str:
+        """Its text, with these fields under their new names."""
+        text = self.text
+        for (start, end), name in sorted(self._mentions.items(), reverse=True):
+            if name in names:
+                text = text[:start] + spelled(names[name]) + text[end:]
+        return text
 
     def evaluate(self, block: Mapping[str, Array], rows: int | None = None) -> Array:
         """The result for each row of `block`, as a new array of shape (N, *field.shape).

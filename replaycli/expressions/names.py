@@ -21,7 +21,7 @@ _ASSIGNMENT = re.compile(r"\s*((?:`[^`]*`|'[^']*'|[^=`'])*)=(?!=)(.*)", re.DOTAL
 def resolve_name(name: str, fields: Mapping[str, Field]) -> str:
     """The field or group that `name` stands for: `obs`, `obs.pos`, `obs['pos']` and `obs/pos` are all understood."""
     try:
-        return look_up(name if members(name, fields) else _as_path(name.strip()), fields)
+        return look_up(full_name(name, fields), fields)
     except SpanError as error:
         raise error.explain(name, fields) from None
 
@@ -56,6 +56,11 @@ def targets_states(options: Mapping[str, Any], fields: Mapping[str, Field]) -> b
     return not roots.isdisjoint({"observations", "next_observations"})
 
 
+def full_name(typed: str, fields: Mapping[str, Field]) -> str:
+    """As `resolve_name`, for a field or group that need not exist."""
+    return typed if members(typed, fields) else expand(_as_path(typed.strip()), fields)
+
+
 def spelled(name: str) -> str:
     """A field's name as an expression has it: in backticks, unless each of its parts is a plain word."""
     plain = all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("/"))
@@ -80,6 +85,8 @@ def look_up(typed: str, fields: Mapping[str, Field]) -> str:
     if members(path, fields):
         return path
     parent, _, key = path.rpartition("/")
+    if parent in fields and key in (fields[parent].names or ()):
+        raise SpanError(f"{key} is one dimension of {parent}, but a whole field is needed here")
     if parent in fields:
         raise SpanError(f"{parent} is one field, not a group with the key {key!r}")
     if is_group(parent, fields):

@@ -8,7 +8,7 @@ import numpy as np
 
 from replaycli.expressions.errors import SpanError
 from replaycli.expressions.terms import INT, Term, apply
-from replaycli.labels import CODE, Labels, joined_labels, recodings
+from replaycli.labels import CODE, Labels, Recoder, joined_labels
 from replaycli.reporting import listed
 from replaycli.schema import Array, Field
 
@@ -35,7 +35,7 @@ def chosen(build: Callable[..., Term], *options: Term) -> Term:
     if None in tables:
         raise SpanError("text and numbers can't be mixed here; put a text in quotes, or take the codes with int(...)")
     labels = joined_labels(table or () for table in tables)
-    term = build(*(_in_table(option, labels, CODE, -1) for option in options))
+    term = build(*(_in_table(option, labels, -1) for option in options))
     return replace(term, field=replace(term.field, labels=labels))
 
 
@@ -43,24 +43,7 @@ def comparable(left: Term, right: Term) -> tuple[Term, Term]:
     """Two terms of text as numbers that are equal where the texts are."""
     if left.value is not None and right.value is None:
         return comparable(right, left)[::-1]
-    codes = _in_table(right, left.field.labels or (), INT, NO_CODE)
-    return left, replace(codes, adapts=codes.value is not None)
-
-
-def recoder(old: Labels, new: Labels, dtype: np.dtype[np.integer], missing: int = -1) -> Callable[[Array], Array]:
-    """A function from codes of one table to those of another. What either table lacks becomes `missing`."""
-    if old == new:
-        return lambda codes: codes.astype(dtype, copy=False)
-    # One text is found far sooner by a search than through a dict of the whole table.
-    found = [new.index(old[0]) if old[0] in new else -1] if len(old) == 1 else recodings([old], new)[0]
-    lookup = np.append(np.arange(len(old)) if found is None else found, -1).astype(dtype)
-    lookup[lookup < 0] = missing
-
-    def recode(codes: Array) -> Array:
-        wide = codes.astype(INT, copy=False)
-        return lookup[np.where((wide >= 0) & (wide < len(old)), wide, -1)]
-
-    return recode
+    return left, _in_table(right, left.field.labels or (), NO_CODE)
 
 
 def texts_in(constant: Term) -> list[str]:
@@ -85,6 +68,19 @@ def shown(label: str) -> str:
     return repr(label[:SHOWN_CHARACTERS]) + "..." * (len(label) > SHOWN_CHARACTERS)
 
 
-def _in_table(term: Term, labels: Labels, dtype: np.dtype[np.integer], missing: int) -> Term:
-    recode = recoder(term.field.labels or (), labels, dtype, missing)
+def _in_table(term: Term, labels: Labels, missing: int) -> Term:
+    """The same text as codes of another table. What either table lacks becomes `missing`."""
+    own, dtype = term.field.labels or (), CODE if missing == -1 else INT
+    if own == labels and term.field.dtype == CODE:
+        return term
+    if term.value is not None:
+        # A few texts are found far sooner by a search than through a dict of the whole table.
+        lookup = np.array([labels.index(text) if text in labels else missing for text in own], dtype)
+        return Term(Field(dtype, term.field.shape), value=lookup[term.value], adapts=dtype == INT)
+    recoder = Recoder([own], labels)
+
+    def recode(codes: Array) -> Array:
+        new = recoder.recoded(codes).astype(dtype, copy=False)
+        return np.where(new < 0, missing, new)
+
     return apply(recode, [term], dtype, term.field.shape, names=term.field.names)

@@ -259,11 +259,26 @@ def set(
         list[str] | None, typer.Argument(metavar="'NAME = EXPR'...", help="Done in turn.", show_default=False)
     ] = None,
     output: Output = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="EXPR", help="Assign only in the rows for which this is true.")
+    ] = None,
     drop: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Leave out this field or group. Can be repeated.")
     ] = None,
+    rename: Annotated[
+        list[str] | None, typer.Option(metavar="OLD=NEW", help="Rename a field or group. Can be repeated.")
+    ] = None,
+    names: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=A,B", help="Name a field's dimensions. Can be repeated.")
+    ] = None,
+    labels: Annotated[
+        list[str] | None, typer.Option(metavar="FIELD=A,B", help="Give the codes 0, 1, ... a text. Can be repeated.")
+    ] = None,
     partition: Annotated[
         str | None, typer.Option(metavar="EXPR", help="Store this as the rule that marks the partition.")
+    ] = None,
+    meta: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Put this in the dataset's card. Can be repeated.")
     ] = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -271,15 +286,21 @@ def set(
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
-    """Add, rewrite or drop fields, or store a partition rule.
+    """Compute, drop, rename or describe fields, or edit the card.
 
-    A field keeps its type, unless the expression starts with a cast such as float32(...).
+    A field keeps its type, unless the expression starts with a cast such as float32(...). Assignments come first, then
+    --drop and --rename; the other flags take the new names. With nothing after the =, --names, --labels and --meta
+    remove what is there.
+
+    The card's known keys are env_id, env_spec, description, licence, fps, observation_space, action_space,
+    ref_min_score and ref_max_score.
 
     \b
     Examples:
       replaycli set buffer.h5 'rewards = rewards - 1'
       replaycli set buffer.h5 'costs = norm(obs[:2]) < 1' 'priorities = abs(rewards) + 0.01'
       replaycli set buffer.h5 --drop costs --partition 'rewards > 1'
+      replaycli set buffer.h5 --names obs=x,y,vx,vy --meta env_id=PointGoal-v0
     """
     options = forwarded(locals(), "file")
     # A shell may have expanded a pattern into several names.

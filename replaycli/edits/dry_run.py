@@ -1,0 +1,109 @@
+"""The pass in which `set` tries its plan on the fields that it changes, to warn before anything is written."""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+
+from replaycli.edits.fields import filler_rows, outside_table, shows_absence, warn_of_placeholders
+from replaycli.edits.plan import Counts
+from replaycli.edits.set_plan import SetPlan
+from replaycli.episodes.succession import episode_starts
+from replaycli.errors import InputError
+from replaycli.reporting import Reporter, counted
+from replaycli.schema import Array, Block, known_flag, members
+from replaycli.store.buffer import Buffer
+from replaycli.store.sharding.tasks import blocks_in, over_shards
+
+END_FLAGS = ("terminals", "timeouts")
+WARNINGS = {
+    "cast_overflow": (
+        "the cast for {name} can't hold {values}, and gives its limit for each, or 0 for NaN; "
+        "cast to a wider type, or use clip(...) or where(...) inside it"
+    ),
+    "non_finite": "{name} is NaN or infinite in {rows} of the result",
+    "early_end": (
+        "{name} is true in {rows} in the middle of an episode, whose ids and steps stay as they were; "
+        "replaycli repair --mend inner_flags numbers the episodes anew"
+    ),
+    "filler": "{name} is absent in {rows}, whose filler of 0 now passes for a value",
+}
+
+
+def dry_run(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> list[str]:
+    """Warn of likely mistakes, and give the old names of the fields that get other values, beyond a cast."""
+    if not (plan.formulas or plan.fittings or plan.labelled):
+        return []
+    if plan.where is not None:
+        warn_of_placeholders(buffer, plan.where, reporter)
+    for formula in plan.formulas:
+        # Placeholders that go back into next observations are still marked as such.
+        if not members("next_observations", [formula.name]):
+            warn_of_placeholders(buffer, formula.expression, reporter)
+    counts: Counts = sum(over_shards(buffer, partial(_counts, plan), reporter, "reading"), Counter())
+    if plan.where is not None:
+        if not (rows := counts["chosen", ""]):
+            reporter.warn(f"--where `{plan.where.text}` matches no row of {buffer.path}")
+        else:
+            reporter.note(f"--where matches {rows:,} of {counted(len(buffer), 'row')}")
+    for (what, name), count in sorted(counts.items()):
+        if template := WARNINGS.get(what):
+            reporter.warn(template.format(name=name, rows=counted(count, "row"), values=counted(count, "value")))
+    return [name for name in plan.assigned_fields if counts["changed", name]]
+
+
+def _counts(plan: SetPlan, buffer: Buffer, rows: range, reporter: Reporter) -> Counts:
+    """By field, how often each of the `WARNINGS` comes up in these rows, and whether its values change."""
+    assigned = [old for old in plan.origins.values() if plan.assigns(old)]
+    reread = [*(formula.name for formula in plan.fittings if formula.recoder is None), *plan.labelled]
+    filled = [name for name in reread if not shows_absence(plan.fields[name])]
+    flags = {name: flag for name in filled if (flag := known_flag(name, plan.fields)) and flag != "next_known"}
+    made = [
+        new for new, old in plan.origins.items() if old in assigned or any(new == one.name for one in plan.fittings)
+    ]
+    used = [*plan.inputs, *(plan.origins[name] for name in (*made, *reread, *flags.values()))]
+    read = [name for name in (*used, "terminals", "episode_ids") if name in buffer.fields]
+    counts: Counts = Counter()
+    start, open_ends = rows.start, dict.fromkeys(END_FLAGS, np.empty(0, np.int64))
+    for given in blocks_in(buffer, rows, read, reporter, "reading"):
+        block, ids, chosen = dict(given), given["episode_ids"], plan.chosen_rows(given)
+        counts["chosen", ""] += len(ids if chosen is None else chosen)
+        for formula in plan.formulas:
+            overflows = formula.expression.count_cast_overflows(formula.operands(block, chosen))
+            counts["cast_overflow", formula.name] += overflows
+            block[formula.name] = formula.evaluate(block, start, chosen)
+        for name in assigned:
+            if not counts["changed", name]:
+                counts["changed", name] = name not in given or not _only_cast(given[name], block[name])
+        output = plan.fitted(block, start)
+        for name in made:
+            counts["non_finite", name] += _rows_with_any(~np.isfinite(output[name]))
+            if name in END_FLAGS:
+                counts["early_end", name] += _rows_with_any(output[name][:-1] & ~episode_starts(ids)[1:])
+                counts["early_end", name] += _rows_with_any(open_ends[name] == ids[0])
+                open_ends[name] = ids[-1:][output[name][-1:]]
+        for name, flag in flags.items():
+            counts["filler", name] += _rows_with_any(filler_rows(output[name] != 0, output[flag]))
+        _check_codes(plan, output, start)
+        start += len(ids)
+    return counts
+
+
+def _check_codes(plan: SetPlan, block: Block, first_row: int) -> None:
+    for name in plan.labelled:
+        codes, count = block[name], len(plan.fields[name].labels or ())
+        if len(outside := np.argwhere(outside_table(codes, count))):
+            raise InputError(
+                f"{name} is {codes[tuple(outside[0])]} in row {first_row + outside[0][0]}, but its "
+                f"{counted(count, 'label')} name only the codes from 0 to {count - 1}; give --labels one for each code"
+            )
+
+
+def _only_cast(old: Array, new: Array) -> bool:
+    """Whether the values are the same, but for the rounding of a shorter float."""
+    with np.errstate(over="ignore"):
+        return np.array_equal(old.astype(new.dtype, copy=False) if new.dtype.kind == "f" else old, new, equal_nan=True)
+
+
+def _rows_with_any(flags: Array) -> int:
+    return int(np.count_nonzero(flags.any(axis=tuple(range(1, flags.ndim)))))
