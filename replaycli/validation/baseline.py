@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
 from replaycli.episodes.numbering import usual_rewards
 from replaycli.expressions.names import targets_states
-from replaycli.schema import Array, members
+from replaycli.schema import STANDARD_NAMES, Array, members, root_of, telling_names
 from replaycli.sources.detection.ordering import nearest_lag
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.store.metadata import options_of
@@ -38,13 +38,20 @@ class History:
     @classmethod
     def of(cls, buffer: Buffer) -> History:
         steps = list(_steps_in(buffer.metadata.history))
-        absences = [fact for step in steps for fact in step.get("facts", ()) if fact.get("kind") == "absent"]
+        absences: list[dict[str, Any]] = []
+        filled: set[str] = set()
+        for step in steps:
+            absences += (own := [fact for fact in step.get("facts", ()) if fact.get("kind") == "absent"])
+            filled |= {name for fact in own for name in fact.get("fields", ())}
+            filled |= {
+                new for old, new in step.get("renamed", ()) if old in filled and root_of(new) not in STANDARD_NAMES
+            }
         return cls(
             noised=any(
                 step["command"] == "noise" and targets_states(options_of(step), buffer.fields) for step in steps
             ),
             filtered=any(step["command"] == "filter" for step in steps),
-            filled=frozenset(name for fact in absences for name in fact.get("fields", ())),
+            filled=frozenset(filled),
             may_be_filled=any("fields" not in fact for fact in absences) or any(map(_fills_unrecorded, steps)),
         )
 
@@ -101,6 +108,8 @@ class Baseline:
     """The checks that find and mend nothing in this scan, because an earlier scan did not prove them."""
     drops_extras: bool = False
     """Whether NaN or infinity in an extra field drops the row."""
+    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names to show for the fields' dimensions."""
 
     @property
     def ordered(self) -> bool:
@@ -114,11 +123,11 @@ def estimate_baseline(buffer: Buffer) -> Baseline:
     if not len(buffer):
         return Baseline()
     history = History.of(buffer)
-    parts = [RowFeatures.of(buffer.read(*span)) for span in _sample_spans(buffer)]
+    parts = [RowFeatures.of(buffer.read(*span), buffer.fields) for span in _sample_spans(buffer)]
     with np.errstate(all="ignore"):
         sample, noised = RowFeatures.concatenated(parts), history.noised
         discrete = all(map(_is_discrete, sample.states[~sample.blank].T))
-        few_states = discrete and len(np.unique(sample.states[~sample.blank], axis=0)) < 0.4 * (~sample.blank).sum()
+        few_states = discrete and len(np.unique(sample.identities[~sample.blank], axis=0)) < 0.4 * (~sample.blank).sum()
         # Padding leads nowhere, but for its last row, whose next observation may be a copy of the following row.
         moves = discrete & sample.blank & ~sample.stays & ~(sample.chains & ahead(sample.blank, -1))
         zero_is_a_state = ((sample.at_zero & ~sample.blank) | moves).sum() >= (1 if few_states else 3)
@@ -135,7 +144,7 @@ def estimate_baseline(buffer: Buffer) -> Baseline:
             from_states = {one.name: getattr(resets, one.name) for one in fields(Baseline) if hasattr(resets, one.name)}
             # Next observations that may be copies of the following row say nothing of the order.
             from_states["environments"] = 1 if resets.recorded else nearest_lag(parts[0].states)
-        starts = np.unique(sample.states[sample.steps == 0], axis=0, return_counts=True)[1]
+        starts = np.unique(sample.identities[sample.steps == 0], axis=0, return_counts=True)[1]
         longest = int(sample.steps.max()) + 1
         at_limit = flags["timeouts"] & (sample.steps + 1 == longest)
         from_states["unproved"] = frozenset(unproved)
@@ -152,6 +161,7 @@ def estimate_baseline(buffer: Buffer) -> Baseline:
             fixed_start=bool(starts.max(initial=0) > max(2, 0.5 * starts.sum())),
             rewards=usual_rewards(sample.rewards[real & ~flags["terminals"] & ~flags["timeouts"] & sample.known]),
             padding_from=_trailing_zeros(buffer) if zero_is_a_state else None,
+            names={name: names for name, one in buffer.fields.items() if (names := telling_names(one))},
             **from_states,
         )
 
@@ -177,7 +187,7 @@ def _trailing_zeros(buffer: Buffer) -> int:
     step, stop = block_rows(buffer.fields[name] for name in names), len(buffer)
     while stop:
         start = max(stop - step, 0)
-        used = np.flatnonzero(~all_zero(buffer.read(start, stop, fields=names), *groups))
+        used = np.flatnonzero(~all_zero(buffer.read(start, stop, fields=names), buffer.fields, *groups))
         if len(used):
             first = start + int(used[-1]) + 1
             return first if len(buffer) - first >= FEWEST_PADDING_ROWS else len(buffer)

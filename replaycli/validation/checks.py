@@ -57,6 +57,9 @@ CHECKS = {
         symptom=("row", "with NaN or infinity, in {fields}"),
         done="dealt with {rows} holding NaN or infinity: dropped, unless only a needless next observation was hit",
     ),
+    "unlabelled_codes": Check(
+        ERROR, "Looking up the text fails, or for a negative code gives another label. So does an embedding."
+    ),
     "non_finite_extras": Check(
         WARNING,
         "A loss that reads the field becomes NaN.",

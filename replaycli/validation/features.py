@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 import numpy as np
 
+from replaycli.edits.fields import shows_absence
 from replaycli.episodes.succession import ended, next_episode, next_step, same_episode, states_chain
-from replaycli.schema import Array, Block, members
+from replaycli.schema import Array, Block, Field, members
 
 MOST_DIMENSIONS = 64
 
@@ -37,16 +39,26 @@ class RowFeatures:
     rewards: Array
     """Zero, if the buffer has none."""
     states: Array
-    """The observation as (N, D) floats. A wide one gives evenly spaced dimensions."""
+    """The observation's numbers as (N, D) floats, or one zero a row. A wide one gives evenly spaced dimensions."""
+    texts: Array
+    """The observation's codes, as (N, T). They tell states apart, but say nothing of how far apart."""
+
+    @property
+    def identities(self) -> Array:
+        """Rows that are equal where the states are."""
+        return np.hstack([self.states, self.texts])
 
     @classmethod
-    def of(cls, block: Block) -> RowFeatures:
+    def of(cls, block: Block, types: Mapping[str, Field]) -> RowFeatures:
         terminals, timeouts, steps = block["terminals"], block["timeouts"], block["episode_steps"].astype(np.int64)
         known = block.get("next_known", np.ones(len(steps), bool))
         linked = pad_pairs(next_step(block))
         succeeded = pad_pairs(next_episode(block) & (steps[1:] == 0))
-        at_zero = all_zero(block, "observations")
-        blank = at_zero & all_zero(block, "actions", "rewards") if at_zero.any() else at_zero
+        at_zero = all_zero(block, types, "observations")
+        blank = at_zero & all_zero(block, types, "actions", "rewards") if at_zero.any() else at_zero
+        parts = members("observations", block)
+        numbers = [block[name] for name in parts if types[name].labels is None]
+        texts = [block[name] for name in parts if types[name].labels is not None]
         return cls(
             terminals=terminals,
             timeouts=timeouts,
@@ -57,10 +69,11 @@ class RowFeatures:
             chains=known & pad_pairs(states_chain(block)),
             at_zero=at_zero,
             blank=blank,
-            stays=blank & all_zero(block, "next_observations") if blank.any() else blank,
+            stays=blank & all_zero(block, types, "next_observations") if blank.any() else blank,
             steps=steps,
             rewards=block.get("rewards", np.zeros(len(steps))).astype(np.float64),
-            states=_states([block[name] for name in members("observations", block)]),
+            states=_states(numbers or [np.zeros(len(steps))]),
+            texts=_states(texts) if texts else np.empty((len(steps), 0)),
         )
 
     @classmethod
@@ -83,10 +96,12 @@ def ahead(values: Array, rows: int = 1) -> Array:
     return moved
 
 
-def all_zero(block: Block, *groups: str) -> Array:
-    """(N,) flags for the rows in which every field of these groups is zero."""
+def all_zero(block: Block, types: Mapping[str, Field], *groups: str) -> Array:
+    """(N,) flags for the rows in which every field of these groups is zero. Text is so only where it is empty."""
     zero = np.ones(len(block["terminals"]), bool)
     for name in (name for group in groups for name in members(group, block)):
+        if types[name].labels is not None and not shows_absence(types[name]):
+            return np.zeros_like(zero)
         values = block[name].reshape(len(zero), -1)
         # Most rows fail on their first value, which saves reading the rest.
         zero &= values[:, 0] == 0

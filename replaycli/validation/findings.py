@@ -3,6 +3,7 @@
 A check is proved or skipped as a whole, so that a file is never half mended.
 """
 
+import shlex
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
 from functools import partial, reduce
@@ -89,7 +90,7 @@ def _in_order(findings: Iterable[Finding]) -> list[Finding]:
 def _row_findings(scan: Scan) -> Iterator[Finding]:
     baseline = scan.baseline
     details = {
-        "fields": listed(sorted(name for name in scan.non_finite_fields if root_of(name) in CORE)),
+        "fields": _non_finite_places(scan, core=True),
         "inverted": " and ".join(baseline.inverted),
         "side": {1: "one row after", -1: "one row before"}.get(baseline.shift, "one row off from"),
         "cause": ", as if rows had been dropped" if baseline.gapped else "",
@@ -110,6 +111,12 @@ def _row_findings(scan: Scan) -> Iterator[Finding]:
 
 
 def _value_findings(scan: Scan) -> Iterator[Finding]:
+    if found := scan.faults["unlabelled_codes"]:
+        names = sorted(scan.unlabelled_fields)
+        message = f"{counted(found.count, 'row')} with a code that has no label, in {listed(names)}"
+        plain = shlex.join(word for name in names for word in ("--labels", f"{name}="))
+        advice = f"give each code a label with set --labels, or keep the bare codes: replaycli set FILE {plain}"
+        yield Finding("unlabelled_codes", found, message, None, advice)
     found = scan.faults["non_finite_extras"]
     yield Finding("non_finite_extras", found, _in_extra_fields(found, scan), None, CHECKS["non_finite_extras"].unproved)
     sides = {
@@ -124,8 +131,14 @@ def _value_findings(scan: Scan) -> Iterator[Finding]:
 
 
 def _in_extra_fields(found: RowCount, scan: Scan) -> str:
-    names = sorted(name for name in scan.non_finite_fields if root_of(name) not in CORE)
-    return f"{counted(found.count, 'row')} with NaN or infinity, in {listed(names)}"
+    return f"{counted(found.count, 'row')} with NaN or infinity, in {_non_finite_places(scan, core=False)}"
+
+
+def _non_finite_places(scan: Scan, *, core: bool) -> str:
+    """The core or the extra fields that are hit, each with its named dimensions that are."""
+    hit = {name: sorted(found) for name, found in scan.non_finite_fields.items() if (root_of(name) in CORE) == core}
+    names = {name: listed((scan.baseline.names[name][place] for place in hit[name]), 4) for name in sorted(hit)}
+    return listed(f"{name} ({dimensions})" if dimensions else name for name, dimensions in names.items())
 
 
 def _left_by_default_repair(finding: Finding, scan: Scan, scan_with: Callable[[Baseline], Scan]) -> Finding | None:

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.arguments import as_list, check_choice, check_time_limit
+from replaycli.edits.formulas import NUMBERING
 from replaycli.edits.output import Destination, metadata_with_step
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
-from replaycli.inputs.conversion import open_malformed
 from replaycli.inputs.opening import format_breach, open_input
 from replaycli.inputs.outputs import kept_compression
 from replaycli.reporting import Reporter, counted, operation
@@ -27,10 +27,9 @@ from replaycli.validation.baseline import Baseline
 from replaycli.validation.checks import CHECKS, Finding
 from replaycli.validation.file_checks import unfit_partition_rule
 from replaycli.validation.findings import run_checks
+from replaycli.validation.malformed import open_despite_breach
 from replaycli.validation.row_checks import Verdicts, check_rows
 from replaycli.validation.scan import Scan
-
-NUMBERING = ("episode_ids", "episode_steps")
 
 
 @operation
@@ -228,7 +227,7 @@ def _open_and_check(
     """The buffer to mend, which `stack` closes, and what `run_checks` makes of it."""
     if (breach := format_breach(source)) is not None:
         try:
-            buffer = stack.enter_context(open_malformed(dataset_name(source), reporter))
+            buffer = stack.enter_context(open_despite_breach(dataset_name(source), reporter))
         except InputError as error:
             raise breach from error
         reporter.note(f"{breach}; it was read as another tool's file would be")

@@ -170,7 +170,8 @@ def _relative_steps(sample: RowFeatures, ordinary: Array, scale: StepScale | Non
     Among a few discrete states distance means little, so a move counts as large if no `ordinary` step makes it.
     """
     if few_states and ordinary.sum() >= FEWEST_MOVES:
-        moves = np.unique(np.round(ahead(sample.states) - sample.states, 3), axis=0, return_inverse=True)[1].reshape(-1)
+        changes = np.hstack([np.round(ahead(sample.states) - sample.states, 3), sample.texts, ahead(sample.texts)])
+        moves = np.unique(changes, axis=0, return_inverse=True)[1].reshape(-1)
         seen = np.bincount(moves[ordinary], minlength=moves.max() + 1)
         if (seen == 1).sum() < 0.1 * ordinary.sum():
             return np.where(seen[moves] > 0, 1.0, 2 * SUDDEN)
@@ -181,7 +182,7 @@ def is_inverted(sample: RowFeatures, name: str, pairs: Array, *, noised: bool, f
     """Whether a flag seems to be set where episodes go on, and whether that is proved."""
     flag: Array = getattr(sample, name)
     marked, clear = flag & pairs, ~flag & pairs
-    if marked.sum() < 4 or not np.ptp(sample.states, axis=0).any():
+    if marked.sum() < 4 or not np.ptp(sample.identities, axis=0).any():
         return False, False
     chained = not noised and bool(sample.chains[marked].mean() > (0.9 if few_states else 0.5))
     ends = clear if clear.any() else pairs & sample.timeouts & (name == "terminals")

@@ -1,13 +1,14 @@
 """The checks of single rows. Each finds its faulty rows, the rows that speak against a mend, and the mended flags."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from replaycli.edits.fields import known_rows, outside_table
 from replaycli.episodes.succession import out_of_order
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.schema import Array, Block, members, root_of
+from replaycli.schema import Array, Block, Field, members, root_of
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.validation.baseline import Baseline
 from replaycli.validation.features import RowFeatures, ahead, pad_pairs
@@ -42,6 +43,8 @@ class Verdicts:
     mended: Block
     non_finite: Block
     """By field, for the fields that have such a value here."""
+    unlabelled: Block
+    """Likewise, for codes that their field's table lacks."""
     following: Block
     """The observations from the second row on. They stop a row short at the end of the buffer."""
 
@@ -54,14 +57,14 @@ def check_rows(buffer: Buffer, baseline: Baseline, start: int, stop: int) -> Ite
         last, origin = min(first + step, stop), max(first - MARGIN, 0)
         block = buffer.read(origin, last + MARGIN)
         with np.errstate(all="ignore"):
-            checks = _BlockChecks(block, baseline, origin)
+            checks = _BlockChecks(block, buffer.fields, baseline, origin)
         own = slice(first - origin, last - origin)
-        rows, faults, counter_evidence, mended, non_finite = (
-            {name: values[own] for name, values in part.items()}
-            for part in (block, checks.faults, checks.counter_evidence, checks.mended, checks.non_finite)
+        parts = (block, checks.faults, checks.counter_evidence, checks.mended, checks.non_finite, checks.unlabelled)
+        rows, faults, counter_evidence, mended, non_finite, unlabelled = (
+            {name: values[own] for name, values in part.items()} for part in parts
         )
         following = {name: block[name][own.start + 1 : own.stop + 1] for name in members("observations", block)}
-        yield Verdicts(first, rows, faults, counter_evidence, mended, non_finite, following)
+        yield Verdicts(first, rows, faults, counter_evidence, mended, non_finite, unlabelled, following)
 
 
 class _BlockChecks:
@@ -71,13 +74,14 @@ class _BlockChecks:
     the steps that the following row came after, and `_stored` has the rows as they are in the file.
     """
 
-    def __init__(self, block: Block, baseline: Baseline, origin: int) -> None:
+    def __init__(self, block: Block, fields: Mapping[str, Field], baseline: Baseline, origin: int) -> None:
         self.faults: Block = {}
         self.counter_evidence: Block = {}
         self.mended: Block = {}
-        self._block, self._baseline, self._stored = block, baseline, RowFeatures.of(block)
+        self._block, self._baseline, self._stored = block, baseline, RowFeatures.of(block, fields)
         self._nowhere = np.zeros(len(block["terminals"]), bool)
         self._terminals, self._timeouts = self._stored.terminals, self._stored.timeouts
+        self._check_unlabelled_codes(fields)
         self._check_non_finite_extras()
         self._check_padding(origin)
         self._check_inverted_flag()
@@ -103,6 +107,13 @@ class _BlockChecks:
 
     def _any(self, masks: Iterable[Array]) -> Array:
         return np.asarray(np.logical_or.reduce([self._nowhere, *masks]))
+
+    def _check_unlabelled_codes(self, fields: Mapping[str, Field]) -> None:
+        self.unlabelled: Block = {}
+        for name, field in fields.items():
+            if field.labels is not None and (outside := outside_table(self._block[name], len(field.labels))).any():
+                self.unlabelled[name] = _rows_with(outside) & known_rows(name, self._block, fields)
+        self.faults["unlabelled_codes"] = self._any(self.unlabelled.values())
 
     def _check_non_finite_extras(self) -> None:
         history, masked, odd = self._baseline.history, [], []

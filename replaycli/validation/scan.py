@@ -38,7 +38,9 @@ class Scan:
         self.start = self.stop = start
         self.faults: defaultdict[str, RowCount] = defaultdict(RowCount)
         self.counter_evidence: defaultdict[str, RowCount] = defaultdict(RowCount)
-        self.non_finite_fields: set[str] = set()
+        self.non_finite_fields: dict[str, set[int]] = {}
+        """With the dimensions that are hit, for those that have names."""
+        self.unlabelled_fields: set[str] = set()
         self.loses_next = False
         """Whether mending makes some next observation unknown."""
         self.episodes = EpisodeCounts(few_states=baseline.few_states)
@@ -54,7 +56,11 @@ class Scan:
         for totals, masks in ((self.faults, verdicts.faults), (self.counter_evidence, verdicts.counter_evidence)):
             for check, mask in masks.items():
                 totals[check] += RowCount.of(np.flatnonzero(mask) + verdicts.start)
-        self.non_finite_fields |= {name for name, mask in verdicts.non_finite.items() if mask.any()}
+        for name in (name for name, mask in verdicts.non_finite.items() if mask.any()):
+            dimensions = self.non_finite_fields.setdefault(name, set())
+            if name in self.baseline.names:
+                dimensions.update(np.flatnonzero(~np.isfinite(verdicts.rows[name]).all(axis=0)).tolist())
+        self.unlabelled_fields |= {name for name, mask in verdicts.unlabelled.items() if mask.any()}
         self.loses_next |= bool((verdicts.mended["next_lost"] & ~verdicts.mended["dropped"]).any())
         self.episodes.add(verdicts)
 
@@ -66,7 +72,9 @@ class Scan:
         for totals, more in ((self.faults, later.faults), (self.counter_evidence, later.counter_evidence)):
             for check, rows in more.items():
                 totals[check] += rows
-        self.non_finite_fields |= later.non_finite_fields
+        for name, dimensions in later.non_finite_fields.items():
+            self.non_finite_fields.setdefault(name, set()).update(dimensions)
+        self.unlabelled_fields |= later.unlabelled_fields
         self.loses_next |= later.loses_next
         self.episodes.extend(later.episodes)
         return self

@@ -11,7 +11,6 @@ import h5py
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.inputs.conversion import open_malformed
 from replaycli.inputs.opening import format_breach, is_ours, open_input
 from replaycli.parallel.workers import workers
 from replaycli.public import checks_arguments
@@ -22,6 +21,7 @@ from replaycli.store.paths import ONE_SOURCE, Sources, dataset_name, hdf5_files_
 from replaycli.validation.checks import ALL_ZEROS, CHECKS, ERROR, Finding, RowCount
 from replaycli.validation.file_checks import findings_by_file
 from replaycli.validation.findings import notes_on, run_checks
+from replaycli.validation.malformed import open_despite_breach
 
 
 @checks_arguments
@@ -80,7 +80,7 @@ def _check(source: Sources, reporter: Reporter) -> tuple[int | None, list[Findin
             if (breach := format_breach(source)) is not None:
                 findings.append(Finding("format", RowCount(1), str(breach)))
             buffer = stack.enter_context(
-                open_malformed(path, reporter) if breach else open_input(source, reporter, as_stored=True)
+                open_despite_breach(path, reporter) if breach else open_input(source, reporter, as_stored=True)
             )
             scan, found = run_checks(buffer, reporter)
             found += _unwritten_rows(buffer)
