@@ -8,6 +8,7 @@ import numpy as np
 
 from replaycli.episodes.succession import usable_next
 from replaycli.errors import RowIndexError, UsageError
+from replaycli.expressions import Expression
 from replaycli.sampling.finished import FinishedPopulation
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.priorities import Priorities
@@ -61,6 +62,8 @@ class LivePopulation(Population):
         inputs = [*own_inputs, *self._side_inputs, *(self._chain_inputs if self._window else ())]
         self._inputs = list(dict.fromkeys(inputs))
         self._block_rows = block_rows(rings.types[name] for name in self._inputs)
+        # The sizes of the tables that the rules were built with: not known yet.
+        self._table_sizes = {name: -1 for name in self._side_inputs if rings.types[name].labels is not None}
 
     def refreshed(self) -> LivePopulation:
         now = contents_of(self.buffer)
@@ -69,6 +72,8 @@ class LivePopulation(Population):
         if now.rings is not self._rings:
             return self.rebuilt()
         self.overtaken = False
+        if self._table_sizes:
+            self._follow_labels()
         if self._tracks_slots:
             gone, new = changes(self._rings, self._contents.state, now.state)
             if len(gone) <= 1 and len(new) == 1 and not self._needs.episodes:
@@ -132,6 +137,14 @@ class LivePopulation(Population):
         needs += ["have a known next observation"] * self._check_next
         needs += [f"have a window of {self._window}"] if self._window else []
         return [f"a row must {' and '.join(needs)}"] if needs else []
+
+    def _follow_labels(self) -> None:
+        """Build the rules again if their text has new labels. No earlier row has those, so all keep their sides."""
+        types = self._rings.types
+        if (sizes := {name: len(types[name].labels or ()) for name in self._table_sizes}) != self._table_sizes:
+            self._where = self._where and Expression.condition(self._where.text, types)
+            self._rule = self._rule and Expression.condition(self._rule.text, types)
+            self._table_sizes = sizes
 
     def _step_once(self, gone: list[int], new: Array, state: State) -> None:
         """The usual change between two batches: one row came, and perhaps one went."""

@@ -15,7 +15,7 @@ import numpy as np
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
 from replaycli.schema import FORMAT_VERSION, Field
-from replaycli.store.descriptions import ENTRIES, description_entries
+from replaycli.store.descriptions import ADDED_ENTRY, ENTRIES, description_entries
 from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member, not_replaycli_file, subgroup
 from replaycli.version import __version__
 
@@ -63,7 +63,7 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
     datasets = {} if group is None else _datasets_under(group, path)
     check_loadable(datasets, path, file.id.get_filesize())
     # A shard's label is not true of any file that is made from it, and descriptions go with their fields.
-    apart = (SHARD_ENTRY, *ENTRIES.values())
+    apart = (SHARD_ENTRY, ADDED_ENTRY, *ENTRIES.values())
     values = {name: _value_of(dataset) for name, dataset in datasets.items() if name not in apart}
     history = _parse_json(values.pop("history", "[]"), list, "history", path)
     if not all(isinstance(step, dict) for step in history):

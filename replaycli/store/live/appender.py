@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +15,9 @@ from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
 from replaycli.reporting import listed
 from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
+from replaycli.store.descriptions import Added, with_added
 from replaycli.store.live.fields import (
     RowFormat,
-    as_numbers,
-    checked_array,
     checked_priorities,
     completed_types,
     flattened,
@@ -28,6 +28,8 @@ from replaycli.store.live.fields import (
 from replaycli.store.live.numbering import ParallelNumbering, ResetDetector, StreamNumbering, fresh_ids
 from replaycli.store.live.rings import IDS_PER_STREAM, NEVER, OWN_COLUMNS, Rings, build_rings
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
+from replaycli.store.live.text import decoded
+from replaycli.store.live.values import as_texts, as_values, checked_array
 from replaycli.store.live.writer_file import WriterFile
 
 
@@ -36,8 +38,10 @@ class Appender:
 
     _eviction: EpisodeEviction | None
 
-    def __init__(self, file: WriterFile, rings: Rings) -> None:
+    def __init__(self, file: WriterFile, rings: Rings, declared: Mapping[str, Field]) -> None:
         self.file = file
+        self._trusted_codes = {name: len(field.labels or ()) for name, field in declared.items()}
+        """For each field, how many codes another buffer's rows may bring without a warning."""
         self._fresh_ids = fresh_ids(rings.columns["episode_ids"].take(rings.held(rings.state())))
         self._stream = StreamNumbering(self._fresh_ids.get(0, 0))
         self._environments: ParallelNumbering | None = None
@@ -49,23 +53,30 @@ class Appender:
 
     def add(self, row: dict[str, Any]) -> None:
         if "episode_ids" in row or "episode_steps" in row:
-            self.extend({name: as_numbers(name, value)[None] for name, value in flattened(row).items()})
+            self.extend({name: as_values(name, value)[None] for name, value in flattened(row).items()})
             return
         if (given := row.pop("priorities", None)) is not None:
             given = float(checked_priorities(given))
         if row.keys() != self._names or not row:
             row = self._format.defaults | row if self._fields_known else row
             if row.keys() != self._names and (row := flattened(row, self._names)).keys() != self._names:
-                row = self._completed(row, ())
-        state = self.rings.state()
-        if state.hi - state.lo == self._size:
-            state = self._grow(1)
-        columns, slot, flags = self.rings.columns, state.hi % self._size, state.flags
+                row = self._completed(row, (), {})
+        try:
+            coded = self._with_codes(row) if self._has_text else row
+            state = self.rings.state()
+            if state.hi - state.lo == self._size:
+                state = self._grow(1)
+            columns, slot, flags = self.rings.columns, state.hi % self._size, state.flags
+            self._format.write(coded, columns, slot)
+        except UsageError:
+            # Looking for extras that are None only now spares all other rows the cost.
+            if len(present := flattened(row, self._names)) == len(row):
+                raise
+            return self.add(present | {"priorities": given})
         if given is None:
             priority = state.top_priority or 1.0
         else:
             priority, flags = given, flags | PRIORITIZED
-        self._format.write(row, columns, slot)
         ended = columns["terminals"][slot] or columns["timeouts"][slot]
         columns["episode_ids"][slot], columns["episode_steps"][slot] = self._stream.take(ended)
         columns["priorities"][slot], columns["serial"][slot] = priority, state.next_serial
@@ -80,7 +91,10 @@ class Appender:
                     column[target] = column[slot]
         self._commit(state, 1 - marked, marked, flags, priority)
 
-    def extend(self, given: dict[str, Any]) -> None:
+    def extend(self, given: dict[str, Any], source: Mapping[str, Field] | None = None) -> None:
+        """`source` has the fields of the buffer that the rows were read from, if that is known."""
+        if source is not None:
+            given = decoded(flattened(given, self._names, many=True), source, self._format.types if self._names else {})
         numbering = {name: given.pop(name) for name in ("episode_ids", "episode_steps") if name in given}
         if numbering:
             # The rows come from another buffer, whose order of arrival this one's replaces.
@@ -89,19 +103,21 @@ class Appender:
             raise UsageError("give both episode_ids and episode_steps, or neither; nothing was added")
         rows = leading_shape(given)
         numbers = [checked_array(name, value, OWN_COLUMNS[name], rows) for name, value in numbering.items()]
-        block = self._checked(given, rows, parallel=False)
+        block, added = self._checked(given, rows, source or {}, parallel=False)
+        if numbering and source is None:
+            self._warn_of_codes(given)
         ended = block["terminals"] | block["timeouts"]
         if len(ended):
             taken = self._stream.take_given(numbers[0], numbers[1], ended) if numbers else self._stream.take_many(ended)
             block["episode_ids"], block["episode_steps"] = taken
-            self._append(block, None, 0)
+            self._append(block, added, None, 0)
 
     def add_step(self, given: dict[str, Any], resets_next_step: bool | None) -> None:
         """With None for `resets_next_step`, the rows themselves show which of them only reset."""
         rows, environments = leading_shape(given), self._environments
         if environments is not None and rows[0] != (count := len(environments.episodes)):
             raise UsageError(f"add_step had rows from {count} environments, and now {rows[0]}; nothing was added")
-        block = self._checked(given, rows, parallel=True)
+        block, added = self._checked(given, rows, {}, parallel=True)
         if not rows[0]:
             return
         if environments is None or self._resets is None:
@@ -113,7 +129,7 @@ class Appender:
         else:
             real = self._resets.real(block, ended, environments.just_ended, stated=bool(resets_next_step))
         ids, steps = environments.take(ended, real)
-        self._append(block | {"episode_ids": ids, "episode_steps": steps}, real, MIXED)
+        self._append(block | {"episode_ids": ids, "episode_steps": steps}, added, real, MIXED)
 
     def clear(self) -> None:
         state = self.rings.state()
@@ -144,26 +160,77 @@ class Appender:
         self._marked_capacity = settings.partition_capacity or 0
         self._format = RowFormat(rings.types)
         self._names = self._format.names if settings.fields_known else frozenset()
+        self._has_text, self._labels_end = bool(self._format.text.types), 0
+        self._build_rules()
+        self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
+        self._evicting = False
+
+    def _build_rules(self) -> None:
+        rings, settings = self.rings, self.rings.settings
         rules = settings.rules(rings.types, rings.metadata.partition_rule) if settings.fields_known else (None, None)
         self._admit, self._partition_rule = rules
         self._rule_inputs = {name for rule in rules if rule for name in rule.inputs}
-        self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
-        self._evicting = False
+
+    def _encoded(self, given: dict[str, Any], rows: tuple[int, ...]) -> tuple[dict[str, Any], Added]:
+        self._follow_labels()
+        return self._format.text.encoded(given, rows)
+
+    def _with_codes(self, row: dict[str, Any]) -> dict[str, Any]:
+        """One row with codes for its text. New labels are stored, unless the row is refused."""
+        row, added = self._encoded(row, ())
+        if added:
+            self._format.checked(row, ())
+            self._store_labels(added)
+        return row
+
+    def _store_labels(self, added: Added) -> None:
+        """Make new labels part of the file, which must come before the commit of a row that has their codes."""
+        if not self.rings.labels.append(added):
+            self.rewrite(with_added(self.rings.types, added))
+        self._follow_labels()
+
+    def _follow_labels(self) -> None:
+        """Bring the tables and the rules up to the file, which alone says what is stored if Ctrl-C cut a call short."""
+        if found := self.rings.labels.since(self._labels_end):
+            end, added = found
+            self._format.text.extend(added)
+            if not self._rule_inputs.isdisjoint(added):
+                self._build_rules()
+            self._labels_end = end
+
+    def _warn_of_codes(self, given: dict[str, Any]) -> None:
+        """Rows with ids come from a buffer, whose codes may stand for other text, unless `fields=` gave its table."""
+        for name in self._format.text.types.keys() & given.keys():
+            if as_texts(name, given[name]) is None and np.any(
+                np.asarray(given[name]) >= self._trusted_codes.get(name, 0)
+            ):
+                warnings.warn(
+                    f"{name} is text, and its codes in these rows are read by this buffer's labels; for rows of "
+                    "another buffer, use live.extend(other, **rows), which reads them by that one's",
+                    stacklevel=5,
+                )
+                self._trusted_codes[name] = sys.maxsize
 
     def _is_running(self, episode: int) -> bool:
         stream = episode // IDS_PER_STREAM
         running = () if self._environments is None else self._environments.episodes
         return bool(episode == (running[stream - 1] if 0 < stream <= len(running) else self._stream.episode))
 
-    def _checked(self, given: dict[str, Any], rows: tuple[int, ...], *, parallel: bool) -> Block:
+    def _checked(
+        self, given: dict[str, Any], rows: tuple[int, ...], source: Mapping[str, Field], *, parallel: bool
+    ) -> tuple[Block, Added]:
+        """The rows as a block, and the new labels that its codes count on."""
         priorities = given.pop("priorities", None)
         own = {} if priorities is None else {"priorities": checked_priorities(priorities, rows)}
         if given.keys() != self._names or (parallel and self._format.has_extras):
-            given = self._completed(flattened(given, self._names), rows, parallel=parallel)
-        return self._format.checked(given, rows) | own
+            given = self._completed(flattened(given, self._names, many=True), rows, source, parallel=parallel)
+        given, added = self._encoded(given, rows) if self._has_text else (given, {})
+        return self._format.checked(given, rows) | own, added
 
-    def _append(self, block: Block, kept: Array | None, flags: int) -> None:
+    def _append(self, block: Block, added: Added, kept: Array | None, flags: int) -> None:
         """Store the `kept` and admitted rows of a numbered block, with one commit each time the spare slots fill."""
+        if added:
+            self._store_labels(added)
         state, rows = self.rings.state(), len(block["terminals"])
         flags |= state.flags | (PRIORITIZED if "priorities" in block else 0)
         block.setdefault("priorities", np.full(rows, state.top_priority or 1.0))
@@ -219,8 +286,13 @@ class Appender:
         self._evicting = False
         return state
 
-    def _completed(self, flat: dict[str, Any], rows: tuple[int, ...], *, parallel: bool = False) -> dict[str, Any]:
-        """The rows with exactly the buffer's fields. Unless they are refused, it first gains those that they need."""
+    def _completed(
+        self, flat: dict[str, Any], rows: tuple[int, ...], source: Mapping[str, Field], *, parallel: bool = False
+    ) -> dict[str, Any]:
+        """The rows with exactly the buffer's fields. Unless they are refused, it first gains those that they need.
+
+        These get their labels and names from `source`.
+        """
         known, settings = self._fields_known, self.rings.settings
         first = not self.rings.state().next_serial
         self._sparse |= self._names - flat.keys() if first else self._names ^ flat.keys()
@@ -234,13 +306,16 @@ class Appender:
                 f"the rows keep bringing new keys, now {listed(gained)}, and each would fill every row; nothing was "
                 f"added; `with replaycli.limits(sparse_keys=VALUE)` raises the limit from {limit}"
             )
-        types = completed_types(row_format.types | gained)
+        kept = {name: self.rings.types[name] for name in self._names}
+        new = {name: _like(field, source.get(name)) for name, field in (row_format.types | gained).items()}
+        types = completed_types(new | kept, () if first else gained)
         settings.rules(types, self.rings.metadata.partition_rule)
         row_format = RowFormat(types)
-        checked = row_format.checked(row_format.completed(flat, present, rows), rows)
+        complete = row_format.completed(flat, present, rows)
+        row_format.checked(row_format.text.encoded(complete, rows)[0], rows)
         self.rewrite(types)
         self._field_rewrites += 1
-        return checked
+        return complete
 
     def _grow(self, more: int) -> State:
         self.rewrite(self.rings.types, more)
@@ -252,15 +327,30 @@ class Appender:
         sizes = settings.ring_sizes(types, state.hi - state.lo + more - 1)
         rings = build_rings(draft, types, sizes, settings, old.metadata)
         flags = {known_name(name) for name in old.types}
+        fillers = {
+            name: True if name in flags and field == FLAG else _filler(field)
+            for name, field in types.items()
+            if name not in old.types and state.rows
+        }
         for ring in (0, 1):
             for first, last in old.copy_to(rings, ring, *state.span(ring)):
-                for name in types.keys() - old.types.keys():
-                    filler = True if name in flags and types[name] == FLAG else absent_value(types[name].dtype)
+                for name, filler in fillers.items():
                     rings.columns[name][rings.slots(ring, first, last)] = filler
         rings.commit(state)
         rings.run = old.run
         rings.sync()
         return rings
+
+
+def _like(field: Field, source: Field | None) -> Field:
+    """A new field, with the labels and names that it has in the buffer that its rows come from."""
+    if source is None or source.shape != field.shape:
+        return field
+    return replace(field, labels=None if field.labels is None else source.labels or (), names=source.names)
+
+
+def _filler(field: Field) -> float:
+    return absent_value(field.dtype) if field.labels is None else field.labels.index("")
 
 
 class EpisodeEviction:

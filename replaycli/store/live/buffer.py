@@ -104,7 +104,7 @@ class LiveBuffer(RingBuffer):
 
     @property
     def fields(self) -> Mapping[str, Field]:  # type: ignore[override]
-        """Empty until they are known, from `fields=` or from the first row."""
+        """Empty until they are known, from `fields=` or from the first row. Tables of labels only ever grow."""
         rings = self._rings()
         return rings.fields(rings.state()) if rings.settings.fields_known else {}
 
@@ -126,16 +126,25 @@ class LiveBuffer(RingBuffer):
         """Append one row, given by field name. A terminal or a timeout ends its episode.
 
         `timeouts` is false if left out, and `priorities` the largest so far. An extra field, such as an info key, may
-        come and go. A row that does not fit is refused whole.
+        come and go. Text gets the next free code of its field when it first comes. A row that does not fit is
+        refused whole.
         """
         self._write(Appender.add, row)
 
-    def extend(self, **rows: Any) -> None:
+    def extend(self, source: Buffer | None = None, /, **rows: Any) -> None:
         """Append consecutive rows, as arrays with a leading row axis. If one is refused, all are.
 
-        Rows read from another buffer can bring their `episode_ids` and `episode_steps`, which keeps their gaps.
+        Rows read from another buffer can bring their `episode_ids` and `episode_steps`, which keeps their gaps. Give
+        that buffer as `source`, and their codes are read as its text. Without `rows`, all of its own are added.
         """
-        self._write(Appender.extend, rows)
+        if source is None:
+            self._write(Appender.extend, rows)
+        elif isinstance(source, Buffer):
+            self._write(lambda appender, given: appender.extend(given, source.fields), rows or source[:])
+        else:
+            raise UsageError(
+                f"extend takes a buffer, or rows by name as in extend(**rows), not {type(source).__name__}"
+            )
 
     def add_step(self, *, autoreset: object = UNSTATED, **rows: Any) -> None:
         """Append one row from each parallel environment, as arrays with a leading environment axis.

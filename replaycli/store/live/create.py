@@ -7,13 +7,17 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
+from replaycli.card import Card, card_value
 from replaycli.errors import OutputError, UsageError
 from replaycli.public import checks_arguments
+from replaycli.reporting import listed
 from replaycli.schema import Field
 from replaycli.store.atomic import check_output, writing
 from replaycli.store.buffer import Buffer
+from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
+from replaycli.store.joined_fields import kind_of
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.buffer import LiveBuffer
 from replaycli.store.live.fields import DEFAULTS, declared_types, is_extra
@@ -22,6 +26,7 @@ from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_s
 from replaycli.store.live.settings import Settings, stored_settings
 from replaycli.store.live.snapshot import Snapshot
 from replaycli.store.live.state import PRIORITIZED, State
+from replaycli.store.live.text import with_shared_descriptions
 from replaycli.store.live.tracker import FileTracker
 from replaycli.store.live.writer_file import WriterFile
 from replaycli.store.metadata import Metadata, history_step
@@ -37,6 +42,7 @@ def create(
     capacity: int | EllipsisType | None = ...,
     *,
     fields: Mapping[str, Any] | None = None,
+    card: Mapping[str, Any] | None = None,
     evict: str | EllipsisType = ...,
     partition: str | EllipsisType | None = ...,
     partition_capacity: int | EllipsisType | None = ...,
@@ -46,7 +52,9 @@ def create(
 ) -> LiveBuffer:
     """Make a live buffer, which holds the newest `capacity` rows; without a capacity, or with None, it grows.
 
-    - `fields` gives each field a dtype, a (shape, dtype) pair or a gymnasium space. By default the first row does.
+    - `fields` gives each field a dtype, a (shape, dtype) pair, a gymnasium space, or a `Field` with labels or
+      names. The dtype of text is `str`. By default the first row gives the types.
+    - `card` says what the dataset is, as in `{"env_id": "CartPole-v1"}`.
     - `evict="episodes"` evicts the oldest episode whole, where the default, `"rows"`, evicts the oldest row.
     - `partition` is the expression that marks rare rows: by default, `costs > 0`. With `partition_capacity`, they get a
       ring of their own, from which other rows never evict them.
@@ -58,39 +66,49 @@ def create(
     given = dict(zip(OPTIONS, (capacity, evict, partition, partition_capacity, admit), strict=True))
     options = {name: value for name, value in given.items() if value is not ...}
     types = None if fields is None else declared_types(fields)
+    card = _checked_card({} if card is None else card)
     flags = PRIORITIZED if fields is not None and "priorities" in fields else 0
 
     def start(file: WriterFile) -> Rings:
         if resume and path.exists():
-            return _resume(file, options, types)
+            return _resume(file, options, types, card)
         if path.exists() and not force:
             raise OutputError(
                 f"{path} already exists; pass resume=True to carry on with it, or force=True to replace it"
             )
         settings = Settings(**options)  # type: ignore[arg-type]
-        metadata = Metadata(partition_rule=settings.partition).after(_step("create", settings, []))
+        metadata = Metadata(partition_rule=settings.partition, card=card).after(_step("create", settings, []))
         return file.replace(None, lambda draft: _empty_rings(draft, settings, metadata, types, flags))
 
-    return _locked(path, start)
+    return _locked(path, start, types or {})
 
 
 def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:
     """`replaycli.open(path, "a")`. `options` are those of `OPTIONS` that the caller gave."""
     check_hdf5(path)
-    return _locked(path, lambda file: _resume(file, options, None))
+    return _locked(path, lambda file: _resume(file, options, None, {}), {})
 
 
-def _locked(path: Path, start: Callable[[WriterFile], Rings]) -> LiveBuffer:
+def _locked(path: Path, start: Callable[[WriterFile], Rings], declared: Mapping[str, Field]) -> LiveBuffer:
     """The buffer of the rings that `start` gives, once the writer's lock is held."""
     check_output(path, force=True)
     with writing(path):
         file = WriterFile(path)
         try:
             rings = start(file)
-            return LiveBuffer(FileTracker(path, path.absolute(), None), rings, Appender(file, rings))
+            return LiveBuffer(FileTracker(path, path.absolute(), None), rings, Appender(file, rings, declared))
         except BaseException:
             file.lock.release()
             raise
+
+
+def _checked_card(card: object) -> Card:
+    if not isinstance(card, Mapping) or not all(isinstance(key, str) for key in card):
+        raise UsageError("card must be a dict with text for keys, such as {'env_id': 'CartPole-v1'}")
+    try:
+        return {key: card_value(key, value) for key, value in card.items() if value is not None}
+    except ValueError as error:
+        raise UsageError(f"in the card, {error}") from None
 
 
 def _empty_rings(
@@ -105,7 +123,7 @@ def _empty_rings(
     return rings
 
 
-def _resume(file: WriterFile, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+def _resume(file: WriterFile, options: Mapping[str, Any], types: Mapping[str, Field] | None, card: Card) -> Rings:
     """The rings of an existing file. It is rewritten, unless it is live with these very options."""
     check_hdf5(path := file.path)
     # A rename would replace a file that is protected from writing.
@@ -116,19 +134,23 @@ def _resume(file: WriterFile, options: Mapping[str, Any], types: Mapping[str, Fi
         rings.flag_replaced(0)
         if rings.settings.fields_known and replace(rings.settings, **options) == rings.settings:
             _check_same_fields(path, rings.types, types)
-            reserve_space(path)
-            return rings
+            described, stored = _as_declared(path, rings.types, types), rings.metadata.card
+            if same_descriptions(described, rings.types) and {**stored, **card} == stored:
+                reserve_space(path)
+                return rings
 
     def write(draft: Path) -> Rings:
         with FileBuffer(path) if rings is None else Snapshot(path, rings, path) as source:
-            return _reload(source, draft, options, types)
+            return _reload(source, draft, options, types, card)
 
     return file.replace(rings, write)
 
 
-def _reload(source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapping[str, Field] | None) -> Rings:
+def _reload(
+    source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapping[str, Field] | None, card: Card
+) -> Rings:
     """Write `draft` as a live file with the source's rows, and with its settings as changed by `options`."""
-    metadata, path = source.metadata, source.path
+    metadata, path = replace(source.metadata, card={**source.metadata.card, **card}), source.path
     before, counters = stored_settings(metadata, path)
     settings = replace(before, **options)
     if isinstance(source, FileBuffer):
@@ -142,6 +164,7 @@ def _reload(source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapp
         rings.run = counters.run
         return rings
     metadata = metadata.after(_step("append", settings, [(path.name, source.checksum)]))
+    source.fields = _as_declared(path, source.fields, types)
     rings = load_rings(source, draft, replace(settings, fields_known=True), metadata, counters)
     _check_same_fields(path, rings.types, types)
     rings.sync()
@@ -152,10 +175,23 @@ def _check_same_fields(path: Path, found: Mapping[str, Field], wanted: Mapping[s
     if wanted is None:
         return
     for name in {**found, **wanted}:
-        if found.get(name) != wanted.get(name) and (name in wanted or not (name in DEFAULTS or is_extra(name))):
-            raise UsageError(
-                f"{name} is {found.get(name, 'missing')} in {path}, but {wanted.get(name, 'missing')} in fields="
-            )
+        stored, given = kind_of(found.get(name)), kind_of(wanted.get(name))
+        if stored != given and (name in wanted or not (name in DEFAULTS or is_extra(name))):
+            raise UsageError(f"{name} is {stored} in {path}, but {given} in fields=")
+
+
+def _as_declared(path: Path, found: Mapping[str, Field], wanted: Mapping[str, Field] | None) -> dict[str, Field]:
+    """A file's fields, with the names and the further labels of `fields=`. What it has must keep its meaning."""
+    described = dict(found)
+    for name, given in (wanted or {}).items():
+        if (stored := found.get(name)) is None or kind_of(stored) != kind_of(given):
+            continue
+        for what, own, other in (("labels", stored.labels, given.labels), ("names", stored.names, given.names)):
+            if own and other and own[: len(other)] != other[: len(own)]:
+                raise UsageError(f"the {what} of {name} are {listed(own)} in {path}, but {listed(other)} in fields=")
+        labels = given.labels if len(given.labels or ()) > len(stored.labels or ()) else stored.labels
+        described[name] = replace(stored, labels=labels, names=stored.names or given.names)
+    return described if same_descriptions(described, found) else with_shared_descriptions(described, ())
 
 
 def _step(command: str, settings: Settings, inputs: list[tuple[str, str]]) -> dict[str, Any]:

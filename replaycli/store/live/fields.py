@@ -1,24 +1,24 @@
-"""A live buffer's fields, and the conversion of what a training loop passes to their types, which must lose nothing.
+"""A live buffer's fields, and how the rows that a training loop passes are matched with them.
 
 Fields are declared by `fields=`, inferred from the first row, or gained when later rows bring extras. An extra is a
 field outside the standard ones. Only some rows may bring it, as with an info key at an episode's end.
 """
 
 import difflib
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from replaycli.dtypes import cast_checked, is_large, stack_exactly
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions.names import SHORT_FORMS
-from replaycli.reporting import listed
+from replaycli.labels import CODE, most_labels
+from replaycli.reporting import counted, listed
 from replaycli.schema import (
     FIXED_DTYPES,
     FLAG,
-    NUMERIC_KINDS,
     STANDARD_NAMES,
     Array,
     Block,
@@ -32,6 +32,8 @@ from replaycli.schema import (
     root_of,
 )
 from replaycli.store.live.rings import OWN_COLUMNS
+from replaycli.store.live.text import TextCoder, with_shared_descriptions
+from replaycli.store.live.values import as_numbers, as_values, checked_array, type_of_values
 
 # Taken for extra fields, these would leave `timeouts` or `priorities` at its default in silence.
 SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "priority", *SHORT_FORMS)
@@ -51,8 +53,7 @@ def declared_types(fields: object) -> dict[str, Field]:
 
 def inferred_types(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
     """From one row, or with `many` from arrays of rows."""
-    arrays = {name: as_numbers(name, value) for name, value in flat.items()}
-    types = {name: Field.of(array if many else array[None]) for name, array in arrays.items()}
+    types = {name: type_of_values(name, value, many=many) for name, value in flat.items()}
     for name in members("observations", types):
         # A first observation of zeros is often made of integers.
         if (after := types.get(f"next_{name}")) and (after.dtype.kind == "f") > (types[name].dtype.kind == "f"):
@@ -61,11 +62,14 @@ def inferred_types(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
     return completed_types(types | fixed)
 
 
-def completed_types(types: dict[str, Field]) -> dict[str, Field]:
-    """With the fields that every live buffer has. Raises UsageError if they break the format."""
+def completed_types(types: dict[str, Field], filled: Collection[str] = ()) -> dict[str, Field]:
+    """With the fields that every live buffer has. Raises UsageError if they break the format.
+
+    `filled` are those that earlier rows lack.
+    """
     if members("serial", types):
         raise UsageError("a live buffer numbers its rows itself, as `serial`; leave that field out or rename it")
-    columns = with_own_columns({"terminals": FLAG, "timeouts": FLAG} | types)
+    columns = with_own_columns({"terminals": FLAG, "timeouts": FLAG} | with_shared_descriptions(types, filled))
     if found := format_errors(columns):
         raise UsageError(f"these fields can't be stored: {'; '.join(found)}")
     return columns
@@ -89,12 +93,13 @@ def is_extra(name: str) -> bool:
 class RowFormat:
     """Checks and stores rows against the fields that a caller gives, which are all but `OWN_COLUMNS`.
 
-    It completes rows that lack extras: with `absent_value`, and for an integer or flag, false in its `known_name`.
+    It completes rows that lack extras: with `absent_value` or "", and unless it is a float, false in its `known_name`.
     """
 
     def __init__(self, types: Mapping[str, Field]) -> None:
         self.types = {name: field for name, field in types.items() if name not in OWN_COLUMNS}
         self.names = frozenset(self.types)
+        self.text = TextCoder(self.types)
         self.defaults = {name: value for name, value in DEFAULTS.items() if name in self.types}
         self._plan = [
             (name, field.dtype, field.shape, _safe_types(field), _float_limit(field))
@@ -104,6 +109,8 @@ class RowFormat:
         self._flags = {name: known_name(name) for name in self.types if extras.get(known_name(name)) == FLAG}
         self._fillers = {
             name: np.full(field.shape, absent_value(field.dtype), field.dtype)
+            if field.labels is None
+            else np.full(field.shape, "", object)
             for name, field in extras.items()
             if name not in self._flags.values()
         }
@@ -113,7 +120,7 @@ class RowFormat:
         self._partners = {name: partner for name in extras if (partner := _partner_of(name))}
 
     def write(self, row: dict[str, Any], columns: Mapping[str, Array], slot: int) -> None:
-        """Store one row that has just these fields. If it is refused, the slot holds rubbish."""
+        """Store one row that has just these fields, with codes for text. If it is refused, the slot holds rubbish."""
         for name, dtype, shape, safe, limit in self._plan:
             value = row[name]
             kind = type(value)
@@ -127,7 +134,7 @@ class RowFormat:
             columns[name][slot] = value
 
     def checked(self, given: dict[str, Any], rows: tuple[int, ...]) -> Block:
-        """Rows that have just these fields, as arrays of their types. `rows` is their number, or () for one row."""
+        """As `write`, but into arrays of the fields' types. `rows` is the number of rows, or () for one."""
         return {name: checked_array(name, given[name], field, rows) for name, field in self.types.items()}
 
     def gained(
@@ -138,7 +145,7 @@ class RowFormat:
         required = self._required | {name for name, partner in self._partners.items() if partner in flat}
         if new or not required <= flat.keys():
             self._check_names(flat, required, new, first=first)
-        gained = {name: Field.of(as_numbers(name, flat[name])[... if many else None]) for name in new}
+        gained = {name: type_of_values(name, flat[name], many=many) for name in new}
         lacked = [name for name in self._unflagged if name not in flat or name in present]
         lacked += [name for name in new if _needs_flag(name, gained[name]) and (name in present or not first)]
         # A flag that comes with its field, as in another buffer's rows, needs none of its own.
@@ -158,7 +165,10 @@ class RowFormat:
             complete = {name: np.full(rows + np.shape(one), one) for name, one in complete.items() if name not in flat}
         complete |= flat
         for name, has in present.items():
-            values = checked_array(name, flat[name], self.types[name], rows)
+            if name in self.text.types:
+                values = self.text.texts(name, flat[name], rows)
+            else:
+                values = checked_array(name, flat[name], self.types[name], rows)
             complete[name] = np.where(has.reshape(-1, *[1] * (values.ndim - 1)), values, self._fillers.get(name, False))
             if name in self._flags:
                 complete[self._flags[name]] = has
@@ -175,20 +185,28 @@ class RowFormat:
             raise UsageError(f"the row {' and '.join(problems)}; the fields are {listed(types, 20)}")
 
 
-def flattened(given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), prefix: str = "") -> dict[str, Any]:
-    """Nested dicts and tuples as `group/key` fields, but for names in `whole`. An extra that is None is dropped."""
+def flattened(
+    given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), prefix: str = "", *, many: bool = False
+) -> dict[str, Any]:
+    """Nested dicts and tuples as `group/key` fields, but for names in `whole`. An extra that is None is dropped.
+
+    Among `many` rows, a tuple of text is one field, as gymnasium's vector environments give it.
+    """
     flat: dict[str, Any] = {}
     for key, value in given.items():
         name = f"{prefix}{key}"
-        if name not in whole and isinstance(value, Mapping | tuple):
-            flat |= flattened(dict(enumerate(value)) if isinstance(value, tuple) else value, whole, name + "/")
+        if many and isinstance(value, tuple) and value and isinstance(value[0], str):
+            flat[name] = value
+        elif name not in whole and isinstance(value, Mapping | tuple):
+            parts = dict(enumerate(value)) if isinstance(value, tuple) else value
+            flat |= flattened(parts, whole, name + "/", many=many)
         elif value is not None or not is_extra(name):
             flat[name] = value
     return flat
 
 
 def presence_masks(flat: dict[str, Any], whole: frozenset[str], environments: int, sparse: Set[str]) -> Block:
-    """Which environments have each extra that some of them lack. Arrays of objects in `flat` become numbers.
+    """Which environments have each extra that some of them lack. Arrays of objects in `flat` are stacked.
 
     gymnasium says so with a mask `_KEY` beside an info key, and leaves zeros or None for the others. That counts
     only for the `sparse` keys, which some steps lack. One that every step brings is stored as it is, beside its mask.
@@ -215,39 +233,6 @@ def leading_shape(given: Mapping[str, Any]) -> tuple[int, ...]:
     if len(rows) != 1:
         raise UsageError(f"terminals must have one flag for each row, not the shape {rows}; `add` takes one row")
     return rows
-
-
-def as_numbers(name: str, value: object) -> Array:
-    """A field's value as a numeric array of any dtype and shape."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(f"{name} is not an array of numbers ({error}); nothing was added") from error
-    if array.dtype.kind not in NUMERIC_KINDS:
-        raise UsageError(f"{name} must hold numbers that numpy has a type for, not {value!r:.60}; nothing was added")
-    if array is value or not array.ndim or hasattr(value, "dtype") or array.dtype != np.float64 or not is_large(array):
-        return array
-    # numpy has joined the numbers of a list as floats, which may have rounded an integer among them.
-    exact, rounds = stack_exactly(np.array(value, object).ravel().tolist())
-    if rounds:
-        raise UsageError(f"{name} mixes numbers that no one dtype holds exactly: {value!r:.60}; nothing was added")
-    return exact.reshape(array.shape)
-
-
-def checked_array(name: str, value: object, field: Field, rows: tuple[int, ...] = ()) -> Array:
-    """The value as an array of the field's dtype, with `rows` before its shape. A cast that loses is refused."""
-    array = as_numbers(name, value)
-    if array.shape != rows + field.shape:
-        raise UsageError(f"{name} must have the shape {rows + field.shape}, not {array.shape}; nothing was added")
-    if array.dtype == field.dtype:
-        return array
-    cast, changed = cast_checked(array, field.dtype)
-    if np.count_nonzero(changed):
-        raise UsageError(
-            f"{name} is {field.dtype}, which can't hold {array[changed].flat[0]}; nothing was added "
-            "(fields= in replaycli.create sets the types)"
-        )
-    return cast
 
 
 def checked_priorities(value: object, rows: tuple[int, ...] = ()) -> Array:
@@ -297,11 +282,34 @@ def _type_of(name: str, value: Any) -> Field:
             shape, dtype = value[::-1] if value and isinstance(value[0], str | type | np.dtype) else value
         else:
             shape, dtype = value.shape, value.dtype
-        return Field.of(np.empty((0, *np.atleast_1d(shape).tolist()), dtype))
+        if np.dtype(dtype).kind in "UT":
+            # gymnasium's spaces of text have no shape.
+            return replace(_type_of(name, (() if shape is None else shape, CODE)), labels=())
+        field = Field.of(np.empty((0, *np.atleast_1d(shape).tolist()), dtype))
     except (AttributeError, TypeError, ValueError):
         raise UsageError(
             f"the type of {name} must be a dtype, a pair such as ((4,), 'float32'), or a gymnasium space, not {value!r}"
         ) from None
+    return _described(name, field, value) if isinstance(value, Field) else field
+
+
+def _described(name: str, field: Field, given: Field) -> Field:
+    """The field with the labels and names of the one that was `given`, once they are checked."""
+    labels, names = _distinct(given.labels, f"the labels of {name}"), _distinct(given.names, f"the names of {name}")
+    if labels is not None and (field.dtype.kind not in "iu" or len(labels) > most_labels(field.dtype)):
+        raise UsageError(f"{name} has labels, so it needs integers that hold their codes, not {field.dtype}")
+    if names is not None and field.shape != (len(names),):
+        raise UsageError(f"{name} has {counted(len(names), 'name')}, so it needs that shape, not {field.shape}")
+    return replace(field, labels=labels, names=names)
+
+
+def _distinct(given: Any, what: str) -> tuple[str, ...] | None:
+    if given is None:
+        return None
+    texts = list(given) if isinstance(given, list | tuple | np.ndarray) else [None]
+    if not all(isinstance(text, str) for text in texts) or len(set(texts)) < len(texts):
+        raise UsageError(f"{what} must be a list of distinct text, not {given!r:.60}")
+    return tuple(map(str.__str__, texts))
 
 
 def _stacked(name: str, entries: Array, whole: frozenset[str]) -> dict[str, tuple[Array, Array]]:
@@ -309,8 +317,8 @@ def _stacked(name: str, entries: Array, whole: frozenset[str]) -> dict[str, tupl
     rows = [flattened({name: entry}, whole) for entry in entries]
     parts = {}
     for part in dict.fromkeys(part for row in rows for part in row):
-        has, own = np.array([part in row for row in rows]), as_numbers(part, [row[part] for row in rows if part in row])
-        parts[part] = np.zeros((len(rows), *own.shape[1:]), own.dtype), has
+        has, own = np.array([part in row for row in rows]), as_values(part, [row[part] for row in rows if part in row])
+        parts[part] = np.full((len(rows), *own.shape[1:]), "" if own.dtype.hasobject else 0, own.dtype), has
         parts[part][0][has] = own
     return parts
 

@@ -19,6 +19,7 @@ from replaycli.errors import FormatError
 from replaycli.schema import Array, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Gather, block_rows
 from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading
+from replaycli.store.live.label_log import LabelLog, make_room
 from replaycli.store.live.lock import identity_at, last_path
 from replaycli.store.live.settings import ENTRY, Settings, StoredCounters, parse_settings
 from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, RECORD_BYTES, REORDERS, State, StateRecord, fence
@@ -59,17 +60,22 @@ class Rings:
                     raise NotLiveError(f"{shown_as} is not a live buffer")
                 datasets = datasets_in(member(file, GROUP, shown_as), shown_as)
                 self._layout = {name: _layout_of(dataset, shown_as) for name, dataset in datasets.items()}
-                names = [f"{GROUP}/{name}" for name in datasets if name.startswith("rows/")]
-                self.metadata = _with_prefix(read_metadata(file, shown_as, names), ROWS, "")
+                types = {name[5:]: Field.of(dataset) for name, dataset in datasets.items() if name.startswith("rows/")}
+                self.metadata = _with_prefix(read_metadata(file, shown_as, [ROWS + name for name in types]), ROWS, "")
+                self.labels = LabelLog(file, in_standard_order(types), shown_as)
             self.settings, _ = parse_settings(self.metadata.values[ENTRY], shown_as)
             arrays = self._map(stream)
             main, marked = map(int, arrays["sizes"])
             status = os.fstat(stream.fileno())
         self.sizes = main, marked
         self.identity = status.st_dev, status.st_ino
-        self.types = in_standard_order({name: Field.of(array) for name, array in self.columns.items()})
         if found := self._find_damage(arrays["state"]):
             raise FormatError(f"{shown_as} is a damaged live buffer: {'; '.join(found)}")
+
+    @property
+    def types(self) -> dict[str, Field]:
+        """Each column's type. Its table has the text of the rows of any state that was read before."""
+        return self.labels.fields()
 
     @property
     def run(self) -> int:
@@ -109,6 +115,8 @@ class Rings:
         """Let go of the file, and keep only its state. Nobody may hold on to a column."""
         offset = self._layout["state"][0]
         self._use_record(StateRecord(bytearray(self._memory[offset : offset + RECORD_BYTES]), 0))
+        self.labels.fields()
+        self.labels.memory = None
         self.columns.clear()
         self.retired = None
         try:
@@ -180,6 +188,7 @@ class Rings:
 
     def _map(self, stream: IO[Any]) -> dict[str, Array]:
         self._memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_WRITE if self._writable else mmap.ACCESS_READ)
+        self.labels.memory = self._memory
         self._descriptor = os.dup(stream.fileno())
         self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
         # The program's own exit handlers may still close the buffer.
@@ -236,7 +245,8 @@ def build_rings(
             creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never", track_times=False)
-        write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS), {})
+        write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS), types)
+        make_room(file, types, slots * sum(field.row_bytes for field in types.values()))
     reserve_space(path)
     return Rings(path, writable=True)
 

@@ -190,7 +190,12 @@ def _copy(rings: Rings, location: Path, path: Path) -> Rings:
     for attempt in range(COPY_ATTEMPTS):
         state = rings.state()
         spans = [hi - lo for lo, hi in map(state.span, (0, 1))]
-        if copy is None or spans[0] > copy.sizes[0] or spans[1] > copy.sizes[1]:
+        if (
+            copy is None
+            or spans[0] > copy.sizes[0]
+            or spans[1] > copy.sizes[1]
+            or not copy.labels.catch_up(rings.types)
+        ):
             location.unlink(missing_ok=True)
             main, marked = (min(rings.sizes[ring], spans[ring] + COPY_SPARE_ROWS) for ring in (0, 1))
             copy = build_rings(location, rings.types, (main, marked), rings.settings, rings.metadata)

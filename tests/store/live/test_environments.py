@@ -183,7 +183,7 @@ def test_a_key_that_goes_and_rows_that_bring_their_flags(tmp_path):
         {"priority": 2.0},
         {"costs": 1.0},
         {"weights": 1.0},
-        {"infos": {"name": "text"}},
+        {"infos": {"name": b"bytes"}},
         {"infos": {"x": 1.0}, "actions": 0.5},
         {"infos": {"x": 1, "x_known": 0.5}},
     ],
