@@ -16,14 +16,23 @@ class Numbering:
     """The ids and steps of rows that come in unbroken runs, each an episode or a fragment. Memory is per run.
 
     `starts` holds each run's first row, ascending from 0. `start_known` says whether that row began its episode, and
-    `succeeds` whether the episode directly followed the run before it.
+    `succeeds` whether the episode directly followed the run before it. `gaps` has the rows within runs after which
+    steps are missing, and how many.
     """
 
-    def __init__(self, starts: Array, start_known: Array, succeeds: Array) -> None:
+    def __init__(
+        self, starts: Array, start_known: Array, succeeds: Array, gaps: tuple[Array, Array] | None = None
+    ) -> None:
         self._starts = starts
         self._step_zero = starts - ~start_known
         increments = id_increments(False, succeeds)
         self._ids = np.cumsum(increments, dtype=np.int64) - increments[:1]
+        if gaps is not None and len(gaps[0]):
+            places, total = np.searchsorted(starts, gaps[0] + 1), np.append(0, np.cumsum(gaps[1]))
+            within = total[1:] - total[np.searchsorted(places, places)]
+            self._starts = np.insert(starts, places, gaps[0] + 1)
+            self._step_zero = np.insert(self._step_zero, places, self._step_zero[places - 1] - within)
+            self._ids = np.insert(self._ids, places, self._ids[places - 1])
 
     def rows(self, start: int, stop: int) -> Block:
         rows = np.arange(start, stop)

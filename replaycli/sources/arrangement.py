@@ -22,7 +22,7 @@ from replaycli.sources.columns import (
 )
 from replaycli.sources.flat_columns import side_by_side
 from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout, LayoutMismatchError
-from replaycli.sources.names import EPISODE_STARTS, bare_name, role_of
+from replaycli.sources.names import EPISODE_LABELS, EPISODE_STARTS, bare_name, role_of
 from replaycli.sources.tables.table import PACKED, Slot, Table
 
 
@@ -97,7 +97,9 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
         kept = _first_steps(table, steps_in_use(table))
         return kept.with_fact("blank_steps", count=table.rows - kept.rows) if kept.rows < table.rows else table
     slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
-    if slot is None or not slot.is_scalar:
+    if slot is not None and EPISODE_LABELS in (role_of(key), dict(layout.columns).get(key)):
+        return replace(table, bounds=np.union1d(table.bounds, slot.changes() + 1), episodic=True)
+    if slot is None or not slot.is_number:
         raise LayoutMismatchError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
     is_start_flag = role_of(key) == EPISODE_STARTS or bare_name(key) == "steptype"
     if is_start_flag or not table.episodic:
@@ -240,7 +242,7 @@ def packed_column(table: Table) -> Column | None:
     if table.named or PACKED in table.slots:
         return None if table.named else table.slots[PACKED].column
     slots = [slot for label, slot in table.slots.items() if label.isdigit()]
-    are_numbers = all(slot.is_scalar and slot.missing is None and not slot.after for slot in slots)
+    are_numbers = all(slot.is_number and slot.missing is None and not slot.after for slot in slots)
     return _packed(slots) if are_numbers else None
 
 

@@ -1,7 +1,8 @@
 """Makes episodes from the flags, the file's structure and the breaks in the states, and notices suspect ends."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from replaycli.schema import Array, Block
 from replaycli.sources.columns import NO_ROWS, Column, slices
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ASSUMED, CHAINED, GAPPED, MOVED, NUMBERED, SHUFFLED, UNKNOWN, Layout
+from replaycli.sources.names import END_ROLES
 from replaycli.sources.steps import Steps
 
 # The kinds of fact that `suspect_ends` gives.
@@ -24,6 +26,12 @@ class Boundaries:
     timeouts: Array
     ends: Array
     numbering: Numbering | None
+    gaps: Array = field(default_factory=NO_ROWS.copy)
+
+    @cached_property
+    def unfollowed(self) -> Array:
+        """The rows that the following row does not continue, if there is a `numbering`."""
+        return np.union1d(self.ends, self.gaps)
 
     def flags(self, start: int, stop: int) -> Block:
         """`terminals`, `timeouts`, `episode_ids` and `episode_steps` of some rows."""
@@ -34,7 +42,7 @@ class Boundaries:
 
     def followed(self, start: int, stop: int) -> Array:
         """Which of some rows the following row continues."""
-        return np.zeros(stop - start, bool) if self.numbering is None else ~mask_of(self.ends, start, stop)
+        return np.zeros(stop - start, bool) if self.numbering is None else ~mask_of(self.unfollowed, start, stop)
 
 
 def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundaries:
@@ -53,16 +61,25 @@ def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundari
         if inner := np.setdiff1d(ends, piece_ends).tolist():
             facts.append(fact("split", count=len(inner), rows=inner[:9]))
     else:
-        unflagged = np.setdiff1d(ends, piece_ends) if in_order else NO_ROWS
+        # A log with ids and no flags can't show that its last episode is any less whole than the others.
+        is_closed = layout.grouped and steps.slots.keys().isdisjoint(END_ROLES) and not flags.from_none
+        unflagged = np.setdiff1d(ends, NO_ROWS if is_closed else piece_ends) if in_order else NO_ROWS
         facts += [fact("gaps", count=len(breaks))] if len(breaks) and not in_order else []
     terminals, timeouts = flags.terminals, flags.timeouts
     if len(unflagged := np.setdiff1d(unflagged, flags.ends)):
-        facts.append(fact("episode_ends" if table.episodic else "resets", count=len(unflagged), ending=layout.ends))
+        kind = "episode_ends" if table.episodic or layout.grouped else "resets"
+        facts.append(fact(kind, count=len(unflagged), ending=layout.ends))
         terminals = np.union1d(terminals, unflagged if layout.ends == "terminal" else NO_ROWS)
         timeouts = np.union1d(timeouts, unflagged if layout.ends == "timeout" else NO_ROWS)
     starts = np.append(0, ends[:-1] + 1)
     known, succeeds = _known_starts(steps, layout, starts, np.union1d(terminals, timeouts))
-    found = Boundaries(terminals, timeouts, ends, Numbering(starts, known, succeeds))
+    gaps, skipped = NO_ROWS, NO_ROWS
+    if layout.order != ASSUMED:
+        facts += _step_facts(steps)
+        gaps, skipped = steps.gaps, np.ones(len(steps.gaps), np.int64)
+        skipped[np.isin(gaps, steps.faults.gaps)] = steps.faults.skipped[np.isin(steps.faults.gaps, gaps)]
+        known = known & ~np.isin(starts, steps.faults.late_starts)
+    found = Boundaries(terminals, timeouts, ends, Numbering(starts, known, succeeds, (gaps, skipped)), gaps)
     lengths, timed_out = ends - starts + 1, np.isin(ends, timeouts)
     if not (limit := layout.time_limit):
         period = common_period(lengths[timed_out & known].tolist(), int(lengths.max()))
@@ -72,12 +89,28 @@ def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundari
     firsts = np.where(known, starts + limit - 1, starts + (lengths - 1) % limit)
     runs = np.flatnonzero((known | timed_out) & (firsts < ends))
     cuts = np.concatenate([NO_ROWS, *(np.arange(firsts[run], ends[run], limit) for run in runs)])
+    lengths += np.bincount(np.searchsorted(ends, gaps), skipped, len(ends)).astype(np.int64)
     reached, places = ends[(known & (lengths % limit == 0)) | (lengths == limit)], np.searchsorted(starts, cuts + 1)
     facts.append(fact("time_limit", limit=limit, ends=int(np.isin(reached, terminals).sum()), cuts=len(cuts)))
     known, succeeds = np.insert(known, places, True), np.insert(succeeds, places, True)
-    numbering = Numbering(np.insert(starts, places, cuts + 1), known, succeeds)
+    inner = ~np.isin(gaps, cuts)
+    numbering = Numbering(np.insert(starts, places, cuts + 1), known, succeeds, (gaps[inner], skipped[inner]))
     timeouts = np.union1d(timeouts, np.union1d(reached, cuts))
-    return Boundaries(np.setdiff1d(terminals, reached), timeouts, np.union1d(ends, cuts), numbering)
+    return Boundaries(np.setdiff1d(terminals, reached), timeouts, np.union1d(ends, cuts), numbering, gaps)
+
+
+def _step_facts(steps: Steps) -> Iterator[Fact]:
+    """What the source's own column of steps shows."""
+    if steps.step is None:
+        return
+    faults, label = steps.faults, steps.step.label
+    if faults.spacing is None and steps.after is None:
+        yield fact("uneven_steps", column=label)
+    found = {"missing_steps": faults.gaps, "repeated_steps": faults.repeats, "restarts": faults.restarts}
+    for kind, rows in {**found, "late_starts": faults.late_starts}.items():
+        count = int(faults.skipped.sum()) if kind == "missing_steps" else len(rows)
+        if count:
+            yield fact(kind, column=label, count=count, where=steps.where(int(rows[0])))
 
 
 def _known_starts(steps: Steps, layout: Layout, starts: Array, flagged: Array) -> tuple[Array, Array]:

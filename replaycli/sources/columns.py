@@ -9,7 +9,7 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from replaycli.dtypes import common_dtype, stack_exactly
+from replaycli.dtypes import common_dtype, holds, stack_exactly
 from replaycli.errors import InputError
 from replaycli.labels import Labels, Vocabulary, joined_labels, recodings
 from replaycli.schema import STANDARD_NAMES, Array, Field, absent_value, known_name, members
@@ -109,6 +109,25 @@ def with_one_table(columns: Sequence[Column], labels: Labels | None = None) -> l
         values = column.values if codes is None else Mapped(column.values, codes.take)
         found.append(replace(column, values=values, labels=labels))
     return found
+
+
+def with_nan(column: Column) -> Column:
+    """Numbers with NaN in their absent rows, as floats if they have such rows and were not."""
+    old = annotations_of(column)
+    if old.absent is None or old.dtype.kind == "f" or not len(rows_where(old.absent, np.asarray)):
+        return column
+    rounds = not all(holds(np.dtype(np.float64), rows) for _, rows in slices(old))
+    return replace(old, values=_WithNan(old.values, old.absent), rounded=old.rounded or rounds)
+
+
+class _WithNan:
+    def __init__(self, values: Column, absent: Column) -> None:
+        self._values, self._absent, self.shape, self.dtype = values, absent, values.shape, np.dtype(np.float64)
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        floats = self._values[rows].astype(self.dtype)
+        floats[self._absent[rows]] = np.nan
+        return floats
 
 
 def absent_like(model: Column, rows: int) -> Column:
@@ -287,6 +306,11 @@ def rows_where(column: Column, test: Callable[[Array], Array]) -> Array:
     """The numbers of the rows that pass a test, which gives one bool a row."""
     found = [np.flatnonzero(test(rows)) + start for start, rows in slices(column)]
     return np.concatenate([NO_ROWS, *found])
+
+
+def nan_counts(rows: Array) -> Array:
+    """How many of each row's values are NaN."""
+    return np.asarray(np.isnan(rows).reshape(len(rows), -1).sum(axis=1))
 
 
 def rows_in_use(column: Column, start: int, stop: int) -> int:

@@ -15,6 +15,11 @@ NOTES = {
     "title_lines": "skipped {count:line} above the header",
     "encoding": "guess: the text is not UTF-8, and was read as {encoding}; a layout can name another encoding",
     "decimal_commas": "commas were read as decimal points",
+    "parts": "joined {count:part} of one table",
+    "grouped": "{column:slot} groups rows that stood apart into {count:episode}",
+    "sorted": "put the rows of {count:episode} in the order of {column:slot}",
+    "guessed": "guess: {setting}, though nothing in the data shows it; {flags} leaves the rows as they stand",
+    "uneven_steps": "{column:slot} is not evenly spaced, so a step that is missing can't be seen",
     "unfilled": "skipped {count:unfilled slot}",
     "empty_episodes": "skipped {count:episode} with no steps",
     "windows": "each item is a window that starts one step later, so its first row was taken",
@@ -61,6 +66,18 @@ WARNINGS = {
     "not_kept": "{column:slot} was not kept: {why}",
     "sparse_keys": "{column:slot} keeps gaining keys, and each would fill every row, so {count:key} that few rows have "
     "were left out, such as {keys:list}; --limit sparse_keys=VALUE raises the limit from {limit}",
+    "matched_twice": "{pattern} also matches {columns:list}, which the map gives another role too",
+    "ids_recur": "an id in {column:slot} comes back after others in {count:place}, and starts a new episode there; if "
+    "all rows with one id are one episode, pass {flags}",
+    "missing_steps": "{column:slot} shows {count:missing step}, first after {where}, which leave gaps; if none is "
+    "missing, pass {flags}",
+    "repeated_steps": "{column:slot} is repeated in {count:row}, first at {where}: all are kept, in the file's order, "
+    "with a gap between them unless the states go on",
+    "restarts": "{column:slot} starts again in {count:place}, first after {where}, so the same steps are repeated: "
+    "a new episode starts there unless the states go on",
+    "late_starts": "the first steps are missing in {count:episode}, first at {where}: each is a fragment",
+    "holes": "{column:slot} has no value in {count:row}, first in row {row}, where the {role} hold {filler}",
+    "doubted": "{column:slot} is kept as text: {why}",
     "rounded": "{column:slot} holds large integers that were rounded, since no dtype holds all of its values",
     "grown": "{name} grew while it was read, so its newest rows may be missing, and its last one cut short",
     "other_places": "read {path}, not {others:list}, which may hold steps too; {flags} picks another",
@@ -133,6 +150,9 @@ ADVICE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("maybe_reward", "maybe_flag", "columns_over", "swapped", "inverted"), ("--map", "{map}")),
     **dict.fromkeys(("blank_doubted", "data_left_out"), ("--pin", "written=all")),
     **dict.fromkeys(("blank_kept", "size_doubted"), ("--pin", "written={key}")),
+    "missing_steps": ("--assume-ordered",),
+    "ids_recur": ("--pin", "grouped=yes"),
+    "guessed": ("--pin", "{undone}"),
     "scaled": ("--unscale-actions",),
     "other_places": ("--select", "{other}"),
     "only_newest": ("--pin", "offsets={flag} +1"),

@@ -1,67 +1,108 @@
-"""Joins columns of single numbers, such as a CSV's `obs_0` and `obs_1`, back into arrays."""
+"""Joins columns of single values, such as a CSV's `pose[0]` and `pose[1]`, back into arrays."""
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
-from replaycli.schema import Array
-from replaycli.sources.columns import Column, absent_mask, annotate, annotations_of, head, joint_dtype
-from replaycli.sources.names import role_of
+from replaycli.schema import Array, Field
+from replaycli.sources.columns import (
+    Column,
+    Mapped,
+    annotations_of,
+    described,
+    head,
+    joint_dtype,
+    with_nan,
+    with_one_table,
+)
+from replaycli.sources.names import VECTOR_ROLES, role_of
 from replaycli.sources.values import Frame, is_array, nested
 
 SAMPLE_ROWS = 2000
+# Rows that are interleaved at a time, so that they stay in the processor's cache.
+CACHED_BYTES = 1 << 18
 _INDEXED = re.compile(r"(.+)\[(\d{1,9}(?:, ?\d{1,9})*)\]")
-_NUMBERED = re.compile(r"(.*[^\d/])(\d{1,9})")
+_NAMED = re.compile(r"([^\[]*[^\[\s])\[(.+)\]", re.DOTALL)
 
 
 class _SideBySide:
     def __init__(self, columns: Sequence[Column], row_shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._columns = columns
+        self._columns, self._edges = columns, np.cumsum([0, *(Field.of(one).size for one in columns)]).tolist()
         self.dtype, self.shape = dtype, (columns[0].shape[0], *row_shape)
 
     def __getitem__(self, rows: slice, /) -> Array:
-        values = np.stack([column[rows] for column in self._columns], 1, dtype=self.dtype, casting="unsafe")
+        parts = [column[rows] for column in self._columns]
+        values = np.empty((len(parts[0]), self._edges[-1]), self.dtype)
+        step = max(CACHED_BYTES // (self._edges[-1] * self.dtype.itemsize), 1024)
+        for row in range(0, len(values), step):
+            for part, (start, stop) in zip(parts, itertools.pairwise(self._edges), strict=True):
+                values[row : row + step, start:stop] = part[row : row + step].reshape(-1, stop - start)
         return values.reshape(-1, *self.shape[1:])
 
 
-def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...]) -> Column:
-    """Columns of single numbers as one column of arrays. A row is absent where any of its numbers is."""
+def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...], names: Sequence[str] = ()) -> Column:
+    """Columns that are all numbers or all text as one column of arrays. A row is absent where any part of it is."""
+    parts = [annotations_of(column) for column in columns]
+    holes = [part.absent for part in parts if part.absent is not None]
+    absent = (
+        Mapped(_SideBySide(holes, (len(holes),), np.dtype(bool)), lambda rows: np.asarray(rows.any(axis=1)))
+        if holes
+        else None
+    )
+    # One flag for the row could not say which of its numbers is a filler.
+    columns = [with_nan(part) for part in parts] if parts[0].labels is None else with_one_table(parts)
     dtype, rounded = joint_dtype(columns)
-    holes = [absent_mask(column)[:] for column in columns if annotations_of(column).absent is not None]
-    return annotate(_SideBySide(columns, row_shape, dtype), np.any(holes, axis=0) if holes else None, rounded=rounded)
+    return described(
+        _SideBySide(columns, row_shape, dtype),
+        absent=absent,
+        rounded=rounded,
+        labels=annotations_of(columns[0]).labels,
+        categories=parts[0].categories,
+        names=tuple(names) if len(set(names)) == len(names) > 0 else None,
+        times=all(part.times for part in parts),
+        doubt=next((part.doubt for part in parts if part.doubt), None),
+    )
 
 
-def frame_of(columns: dict[str, Any]) -> Frame:
+def frame_of(columns: Mapping[str, Any]) -> Frame:
     """A table's columns by their headings, with `pose[0]` and `pose[1]` joined, and `infos/x` nested."""
     return Frame(nested(regrouped(columns)))
 
 
-def regrouped(columns: dict[str, Any]) -> dict[str, Any]:
-    """The columns, with `obs[0]`, `obs[1]` or `obs_0`, `obs_1` joined as `obs`. A gap in the numbers is an error."""
-    arrays: dict[str, dict[tuple[int, ...], str]] = {}
+def regrouped(columns: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns, with `pose[0]`, `pose[1]` or `obs[x]`, `obs[y]` joined as one. A gap in the numbers is an error."""
+    is_export = {"episode_ids", "episode_steps"} <= columns.keys()
+    arrays: dict[str, dict[Any, str]] = {}
     for name, column in columns.items():
-        base, index = _base_and_index(name) if is_array(column) and len(column.shape) == 1 else (name, ())
+        base, index = _base_and_index(name, is_export) if is_array(column) and len(column.shape) == 1 else (name, ())
         arrays.setdefault(name if base in columns else base, {})[() if base in columns else index] = name
     joined = {}
-    for base, names in arrays.items():
-        first = next(iter(names.values()))
-        is_pair = len(names) == 2 and not _INDEXED.fullmatch(first)
-        if len(names) == 1 and not _INDEXED.fullmatch(first):
-            joined[base if role_of(first) is None and role_of(base) else first] = columns[first]
-        elif () in names or (is_pair and are_successive(*(columns[name] for name in names.values()))):
-            joined |= {name: columns[name] for name in names.values()}
-        else:
-            axes = [range(min(axis), max(axis) + 1) for axis in zip(*names, strict=False)]
-            shape = tuple(map(len, axes))
-            if np.prod(shape, dtype=float) != len(names) or set(itertools.product(*axes)) != set(names):
-                raise InputError(f"the numbered columns of {base} have a gap, or one of them holds text")
-            joined[base] = side_by_side([columns[names[index]] for index in sorted(names)], shape)
+    for base, members in arrays.items():
+        if () in members:
+            joined[base] = columns[base]
+            continue
+        is_named = any(isinstance(index, str) for index in members)
+        shape = (len(members),) if is_named else shape_of(base, members)
+        parts = [columns[members[index]] for index in (members if is_named else sorted(members))]
+        if len({annotations_of(part).labels is None for part in parts}) > 1:
+            doubt = next((f": {doubt}" for part in parts if (doubt := annotations_of(part).doubt)), "")
+            raise InputError(f"some of the columns of {base} hold text, and others numbers{doubt}")
+        joined[base] = side_by_side(parts, shape, [name[len(base) + 1 : -1] for name in members.values() if is_named])
     return joined
+
+
+def shape_of(base: str, members: Mapping[tuple[int, ...], str]) -> tuple[int, ...]:
+    """The shape of the array that has these indexes. Raises InputError if one is missing."""
+    axes = [range(min(axis), max(axis) + 1) for axis in zip(*members, strict=False)]
+    shape = tuple(map(len, axes))
+    if np.prod(shape, dtype=float) != len(members) or set(itertools.product(*axes)) != set(members):
+        raise InputError(f"the numbered columns of {base} have a gap, or one of them holds no numbers")
+    return shape
 
 
 def are_successive(first: Column, second: Column) -> bool:
@@ -71,10 +112,13 @@ def are_successive(first: Column, second: Column) -> bool:
     return bool(2 * same_states(after[:-1], now[1:])[moves].sum() > moves.sum())
 
 
-def _base_and_index(name: str) -> tuple[str, tuple[int, ...]]:
+def _base_and_index(name: str, is_export: bool) -> tuple[str, tuple[int, ...] | str]:
     if indexed := _INDEXED.fullmatch(name):
         return indexed[1], tuple(map(int, indexed[2].split(",")))
-    numbered = _NUMBERED.fullmatch(name)
-    if numbered and role_of(base := numbered[1].rstrip("_-. ")) in ("observations", "next_observations", "actions"):
-        return base, (int(numbered[2]),)
-    return name, ()
+    # In other people's tables, brackets mostly hold a unit.
+    named = _NAMED.fullmatch(name)
+    return (
+        (named[1], named[2])
+        if named and (is_export or (len(named[1]) > 1 and role_of(named[1]) in VECTOR_ROLES))
+        else (name, ())
+    )

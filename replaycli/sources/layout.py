@@ -52,6 +52,9 @@ class Layout:
     axes: Axes = ROWS
     inside: str = ""
     partition: str = ""
+    parts: bool = False
+    grouped: bool = False
+    step: str = ""
     written: str = ALL
     lengths: str = ""
     cursor: str = NONE

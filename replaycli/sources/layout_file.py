@@ -13,6 +13,7 @@ from replaycli.errors import InputError, UsageError
 from replaycli.sources.layout import ALL, NESTINGS, NONBLANK, NONE, ORDERS, UNKNOWN, Axes, Layout
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.names import CONSTRAINT, DROPPED, SYNONYMS
+from replaycli.sources.targets import QUOTED
 from replaycli.sources.user_map import WORDS, role_named
 
 AUTO, KEEP, SECTION = "auto", "keep", "[columns]"
@@ -20,12 +21,11 @@ _ROLES = (KEEP, *SYNONYMS, CONSTRAINT, DROPPED)
 MOST_BYTES = 1 << 20
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # Text in double quotes, or anything up to a comment.
-_WORD = r'"(?:[^"\\]|\\.)*"'
-_LINE = re.compile(rf"\s*({_WORD}|[^=#\"]+?)\s*=\s*((?:{_WORD}|[^#\"])*?)\s*(?:#.*)?")
+_LINE = re.compile(rf"\s*({QUOTED}|[^=#\"]+?)\s*=\s*((?:{QUOTED}|[^#\"])*?)\s*(?:#.*)?")
 
 
 def _name(text: str) -> str:
-    return json.loads(text) if re.fullmatch(_WORD, text) else "" if text.lower() == NONE else text
+    return json.loads(text) if re.fullmatch(QUOTED, text) else "" if text.lower() == NONE else text
 
 
 def _counter(*words: str) -> Callable[[str], str]:
@@ -66,7 +66,7 @@ def _separator(text: str) -> str:
 
 
 def _names(text: str) -> tuple[str, ...]:
-    return tuple(filter(None, (_name(name.strip()) for name in re.findall(rf"\s*{_WORD}|[^,]+", text))))
+    return tuple(filter(None, (_name(name.strip()) for name in re.findall(rf"\s*{QUOTED}|[^,]+", text))))
 
 
 def _axes(text: str) -> Axes:
@@ -78,7 +78,7 @@ def _axes(text: str) -> Axes:
 
 
 def _offsets(text: str) -> tuple[tuple[str, int], ...]:
-    entry = rf"\s*({_WORD}|[^,\"]+?)\s+([-+]?\d{{1,6}})\s*(?:,|$)"
+    entry = rf"\s*({QUOTED}|[^,\"]+?)\s+([-+]?\d{{1,6}})\s*(?:,|$)"
     if _name(text) and not re.fullmatch(f"(?:{entry})+", text):
         raise ValueError("write none, or columns with a number each, as in: reward +1, done +1")
     return tuple((_name(label), int(offset)) for label, offset in re.findall(entry, text))
@@ -97,6 +97,9 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
     "axes": (_axes, True, "what each level runs over, outermost first: episodes, environments, time, fields"),
     "inside": (_name, False, "the member of each episode that holds its steps"),
     "partition": (_name, False, "a second list beside the rows, of those that are kept apart"),
+    "parts": (_yes, False, "whether the files or batches are parts of one table, rather than episodes"),
+    "grouped": (_yes, False, "whether the rows with one episode id belong together, wherever they stand"),
+    "step": (_name, False, "the column of numbers or times that orders each episode's rows"),
     "written": (_counter(ALL, NONBLANK), True, "how many rows hold data: all, nonblank, N or a counter"),
     "lengths": (_name, False, "what gives each episode's length: a column, COLUMN - 1, or nonblank"),
     "cursor": (_counter(NONE, UNKNOWN), True, "a ring's oldest row: none, N, a counter, or COUNTER + 1"),

@@ -13,6 +13,9 @@ EPISODE_ENDS = "episode_ends"
 EPISODE_LABELS = "episode_labels"
 CONSTRAINT = "rewards+costs"
 DROPPED = "-"
+# Stored under this name, as any extra is. Beside episode ids, it also orders their rows.
+STEP = "step"
+VECTOR_ROLES = ("observations", "next_observations", "actions")
 TERMINAL_ROLES = ("terminals", DONES, MASKS)
 END_ROLES = (*TERMINAL_ROLES, "timeouts", CONTINUES, EPISODE_STARTS, EPISODE_ENDS)
 FLAG_ROLES = (*END_ROLES, "next_known", "partition")
@@ -22,7 +25,8 @@ NUMBER_ROLES = ("rewards", "costs", "priorities", CONSTRAINT)
 # Written as `stem` gives them. Where a file has several for one role, the earliest here wins.
 SYNONYMS = {
     "observations": "observation ob obse o state s curob currob currentob currentobservation curstate currstate "
-    "currentstate lastob prevob oldob prevstate previousstate oldstate laststate prestate frame image screen x",
+    "currentstate lastob prevob oldob prevstate previousstate oldstate laststate prestate statefeature "
+    "frame image screen x",
     "next_observations": "ns sp sprime stateprime obprime poststate resultstate successor successorstate",
     "actions": "action act ac a control u",
     "rewards": "reward rew r rwd",
@@ -35,7 +39,8 @@ SYNONYMS = {
     EPISODE_STARTS: "episodestart isfirst first firststep firsttimestep start isinit",
     EPISODE_ENDS: "episodeend episodeterminal islast last endofepisode donefloat",
     CONTINUES: "notepisodeend",
-    EPISODE_LABELS: "episodeid episodeindex episodeidx episode epid epsid trajid trajectoryid trajindex",
+    EPISODE_LABELS: "episodeid episodeindex episodeidx episode epid epsid trajid trajectoryid trajindex mdpid "
+    "episodenumber episodenum episodeno ep trajectory traj",
     "priorities": "priority prioritie prio",
     "next_known": "nextknown",
     "partition": "partition",
@@ -49,6 +54,9 @@ _PADDING_WORDS = {
 _OUTCOMES = ("actions", "rewards", "terminals", DONES)
 _TIMED = {"t": ("observations", *_OUTCOMES), "0": ("observations", *_OUTCOMES), "1": _OUTCOMES}
 _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t1|tplus1|2)$")
+
+STEP_STEMS = ("step", "episodestep", "timestep", "t", "stepid", "stepindex", "stepidx", "stepnumber", "sequencenumber")
+TIME_STEMS = ("time", "timestamp", "datetime", "date")
 
 SURE_CURSOR_NAMES = (
     *("nextidx", "nextindex", "position", "pos", "ptr", "pointer", "cursor", "insertionidx", "write", "writeidx"),

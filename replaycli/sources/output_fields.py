@@ -32,6 +32,7 @@ from replaycli.sources.columns import (
     rows_where,
     slices,
     spans_of,
+    with_nan,
     with_one_table,
 )
 from replaycli.sources.facts import column_name, fact
@@ -132,7 +133,7 @@ class _FieldPlan:
     def _add_states(self) -> None:
         now, after, rows = self._steps.now, self._steps.after, self._steps.table.rows
         if after is None:
-            self.facts.append(fact("next_borrowed", count=len(self._boundaries.ends) or rows))
+            self.facts.append(fact("next_borrowed", count=len(self._boundaries.unfollowed) or rows))
             after = now.with_view(lambda column: spans_of(column, [(1, rows), (rows - 1, rows)]))
         elif after.missing is not None:
             self.facts.append(fact("next_unknown", count=int(after.missing.sum())))
@@ -157,7 +158,7 @@ class _FieldPlan:
             return f"{target}, {self._store_as_extra(f'source_{role}', slot)}" if is_odd else target
         if role in ("rewards", "costs", names.CONSTRAINT):
             # An absent reward or cost is a fault, and no filler.
-            stored = annotations_of(slot.column)
+            stored = annotations_of(with_nan(slot.column))
             column = annotate(stored.values, rounded=stored.rounded)
             for name in role.split("+"):
                 self._add(name, slot.label, reshaped(column, ()))
@@ -178,6 +179,7 @@ class _FieldPlan:
 
     def _store_as_extra(self, name: str, slot: Slot) -> str:
         """Store a slot that format 1 gives no meaning, under a name that has none either."""
+        self.facts += [fact("doubted", column=slot.label, why=slot.doubt)] if slot.doubt else []
         wanted = name
         while root_of(name) in (*RESERVED_NAMES, *STANDARD_NAMES) or names.clashes(name, self._columns):
             name = f"source_{name}"

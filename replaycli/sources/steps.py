@@ -9,14 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from replaycli.episodes.numbering import episode_bounds
 from replaycli.episodes.succession import same_states
-from replaycli.reporting import listed
+from replaycli.reporting import counted
 from replaycli.schema import Array, Field
 from replaycli.sources import names
-from replaycli.sources.columns import NO_ROWS, rows_where, slices
+from replaycli.sources.columns import NO_ROWS, rows_where
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import Layout, LayoutMismatchError
+from replaycli.sources.step_numbers import StepFaults, step_faults
+from replaycli.sources.tables.joins import no_column
 from replaycli.sources.tables.table import NOTHING, Slot, Table
 from replaycli.store.buffer import block_rows
 
@@ -57,14 +58,14 @@ class Steps:
         """By role."""
         for label, role in layout.columns:
             if (slot := table.slot(label)) is None:
-                fault = f"there is no column {label}; there are {listed(table.slots, 20)}"
-                raise LayoutMismatchError(fault, f"column {label}")
+                raise LayoutMismatchError(no_column(label, table.slots), f"column {label}")
             if role != names.DROPPED:
                 _check_fit(slot, role, table, layout)
             self.slots |= dict.fromkeys(role.split("+"), slot)
+        self.step = table.slot(layout.step) if layout.step else None
         self.now = self.slots["observations"]
         self.after = self.slots.get("next_observations", self.now.after)
-        if self.after and self.after.shapes != self.now.shapes:
+        if self.after and (self.after.shapes, self.after.is_text) != (self.now.shapes, self.now.is_text):
             fault = f"it is {self.after.describe()}, where the observations are {self.now.describe()}"
             raise _unfit_but_renamable(self.after, "next_observations", fault)
 
@@ -88,19 +89,42 @@ class Steps:
             terminals = NO_ROWS if nones is None else np.flatnonzero(nones)
         timeouts = np.union1d(timeouts, np.setdiff1d(np.concatenate([NO_ROWS, *ends]), terminals))
         complete = "timeouts" in flagged or bool(ends) or labels is not None
-        id_changes = NO_ROWS
-        if labels is not None:
-            id_changes = episode_bounds(rows.reshape(-1) for _, rows in slices(labels.column))[1:-1] - 1
+        id_changes = NO_ROWS if labels is None else labels.changes()
         return Flags(terminals, timeouts, id_changes, complete or bool(flagged) or from_none, complete, from_none)
 
     @cached_property
     def known_ends(self) -> Array:
-        """The rows after which the flags or the file's structure end an episode."""
-        return np.union1d(np.union1d(self.flags.ends, self.flags.id_changes), self.table.last_rows)
+        """The rows after which the flags, the file's structure or its steps end an episode."""
+        restarts = self._unchained(self.faults.restarts)
+        return np.unique(np.concatenate([self.flags.ends, self.flags.id_changes, self.table.last_rows, restarts]))
+
+    @cached_property
+    def faults(self) -> StepFaults:
+        if self.step is None:
+            return StepFaults()
+        return step_faults(self.step, np.union1d(self.flags.id_changes, self.table.last_rows), self.flags.ends)
+
+    @cached_property
+    def gaps(self) -> Array:
+        """The rows within an episode that the following row does not continue, since a step is missing or repeated."""
+        return self._unchained(np.union1d(self.faults.gaps, np.setdiff1d(self.faults.repeats, self.flags.ends)))
 
     @cached_property
     def breaks(self) -> Array:
-        """Every row whose next state is not the following row's state. The last row is not judged."""
+        """Every row but the `gaps` whose next state is not the following row's state. The last row is not judged."""
+        return np.setdiff1d(self._all_breaks, self.gaps) if len(self.gaps) else self._all_breaks
+
+    def where(self, row: int) -> str:
+        """A row by the source's own step and episode, for a message."""
+        slots = (self.step, self.slots.get(names.EPISODE_LABELS))
+        return " of ".join(f"{slot.label} {slot.shown(row)}" for slot in slots if slot)
+
+    def _unchained(self, rows: Array) -> Array:
+        """Those of some rows that the states don't show to go on."""
+        return rows if self.after is None or not len(rows) else np.intersect1d(rows, self._all_breaks)
+
+    @cached_property
+    def _all_breaks(self) -> Array:
         step, last = block_rows(map(Field.of, self.now.parts.values())), self.table.rows - 1
         starts = range(0, last if self.after else 0, step)
         found = [row + np.flatnonzero(~self.states_chain(row, row + 1, min(step, last - row))) for row in starts]
@@ -143,10 +167,18 @@ def invalid_flag_rows(slot: Slot) -> Array:
 def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
     if not slot.parts:
         raise _unfit(slot, role, slot.unusable or NOTHING)
+    if slot.doubt and role in (*names.VECTOR_ROLES, *names.NUMBER_ROLES, *names.FLAG_ROLES):
+        raise _unfit(slot, role, slot.doubt)
+    if role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and slot.is_text:
+        raise _unfit_but_renamable(slot, role, f"it holds text, such as {slot.shown(0)}, not numbers")
     if role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and not slot.is_scalar:
         raise _unfit_but_renamable(slot, role, f"it is {slot.describe()}, not one number a row")
     if slot.missing is not None and role in ("observations", "actions", *names.NUMBER_ROLES):
         raise _unfit(slot, role, f"row {int(slot.missing.argmax())} holds None")
+    # A float has NaN for that, and text the empty label.
+    is_whole = slot.column.dtype.kind != "f" and not slot.is_text
+    if role in ("observations", "actions") and is_whole and len(rows := slot.absent_rows()):
+        raise _unfit(slot, role, f"it has no value in {counted(len(rows), 'row')}, first in row {rows[0]}")
     if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := invalid_flag_rows(slot)) > table.rows:
         raise _unfit(slot, role, f"it holds other values than 0 and 1, first in row {odd[0]}")
     if slot.after and role in STEP_ROLES:

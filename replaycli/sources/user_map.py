@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from replaycli.errors import LayoutError, UsageError
 from replaycli.reporting import counted
@@ -11,6 +12,7 @@ from replaycli.sources import names
 from replaycli.sources.arrangement import packed_column, range_label
 from replaycli.sources.names import CONSTRAINT, DROPPED, role_of
 from replaycli.sources.tables.table import PACKED, Table
+from replaycli.sources.targets import QUOTED
 
 EXAMPLES = "such as obs,action,reward,next_obs,done or observations=obs_buf,actions=acts"
 # How commands and layout files spell the roles. `role_named` reads these, and their synonyms.
@@ -33,7 +35,7 @@ class UserMap:
     def parse(cls, text: str | None) -> UserMap:
         if text is None:
             return cls()
-        entries = [[word.strip() for word in entry.split("=", 1)] for entry in text.split(",")]
+        entries = [[word.strip() for word in entry.split("=", 1)] for entry in _entries(text)]
         if not all(word for entry in entries for word in entry) or len({len(entry) for entry in entries}) > 1:
             raise UsageError(f"--map takes one name for each slot, or NAME=WHERE pairs, {EXAMPLES}; not {text!r}")
         roles = tuple(role_named(entry[0]) for entry in entries)
@@ -80,6 +82,13 @@ def role_named(word: str) -> str:
     if not re.fullmatch(r"\w+(/\w+)*", word):
         raise UsageError(f"a field can't be called {word!r}: use letters, digits and underscores")
     return word if "/" in word else role_of(word) or word
+
+
+def _entries(text: str) -> list[str]:
+    """The text cut at each comma that is not in a quoted name, or between the indexes of `pose[0,1]`."""
+    hidden = re.sub(rf"(?<=[=+])\s*{QUOTED}|\[[\d, ]+\]", lambda match: "_" * len(match[0]), text)
+    cuts = [-1, *(place for place, character in enumerate(hidden) if character == ","), len(text)]
+    return [text[start + 1 : stop] for start, stop in pairwise(cuts)]
 
 
 def _range(text: str, width: int) -> str:

@@ -79,6 +79,9 @@ def _check_values(steps: Steps) -> Iterator[Doubt]:
             # A dict of infos may have its flag for time limits only where that is set.
             if role != "timeouts" or len(rows_where(slot.column, lambda x: np.nan_to_num(x) != is_set(x))):
                 yield Doubt(fact("odd_flag", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
+        elif role in ("observations", "actions") and len(rows := slot.absent_rows()):
+            filler = "empty text" if slot.is_text else "NaN"
+            yield Doubt(fact("holes", column=slot.label, count=len(rows), row=int(rows[0]), role=role, filler=filler))
         elif role == "rewards" and len(rows := rows_where(slot.column, lambda values: ~np.isfinite(values))):
             yield Doubt(fact("odd_reward", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
     if "next_observations" in steps.slots:
@@ -132,7 +135,7 @@ def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str
     for slot in [slot for slot in extras if slot.parts and not slot.per_episode and not slot.after and not has_reward]:
         if names.role_of(slot.label) == "rewards" and not slot.is_scalar:
             yield Doubt(fact("vector_reward", column=slot.label))
-        elif slot.is_scalar and slot.column.dtype.kind == "f" and "columns" not in pinned:
+        elif slot.is_scalar and slot.column.dtype.kind == "f" and not slot.is_time and "columns" not in pinned:
             better = reading.with_roles({slot.label: "rewards"})
             refuses = reading.by_position and "counter" not in Profile(slot).traits
             yield Doubt(fact("maybe_reward", column=slot.label, map=map_text(better)), refuses, better)

@@ -15,6 +15,7 @@ from replaycli.sources.layout import Layout
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.builder import Place, keys_by_episode, numbered_items
 from replaycli.sources.tables.columnar import Columns, episodes_in_columns
+from replaycli.sources.targets import columns_named, mentions
 from replaycli.sources.values import (
     SEQUENCES,
     is_array,
@@ -175,7 +176,11 @@ def _names_steps(keys: Collection[str], wanted: Collection[str]) -> bool:
     """Whether keys name enough of a step's fields, or include all that are `wanted`."""
     roles = names.roles_of(keys)
     core = sum(role in roles for role in ("observations", "actions", "next_observations"))
-    has_wanted = all(key in keys or re.split(r"[/\[]", key)[0] in keys for key in wanted)
+    has_wanted = all(
+        found or re.split(r"[/\[]", term)[0] in keys
+        for one in wanted
+        for term, found in columns_named(one, keys).items()
+    )
     return (bool(wanted) and has_wanted) or core >= 2 or (core == 1 and "rewards" in roles)
 
 
@@ -187,7 +192,8 @@ def _has_equal_shapes(members: dict[str, Any]) -> bool:
 
 def _are_named_columns(members: dict[str, Any], wanted: Collection[str]) -> bool:
     """Whether a mapping's members are a table's columns, by their names or else by their lengths and shapes."""
-    known = [key for key in members if names.role_of(key) or key in wanted]
+    mentioned = set(mentions(wanted, members))
+    known = [key for key in members if names.role_of(key) or key in mentioned]
     # Only look into what could be a column: a member may be a whole agent.
     sizes = {key: length_of(one) for key, one in members.items() if key in known or not isinstance(one, Mapping)}
     lengths = {key: size for key, size in sizes.items() if size is not None and not _holds_steps(members[key])}

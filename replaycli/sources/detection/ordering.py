@@ -34,7 +34,7 @@ def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]
     if options.as_stored and reading.layout.order != layouts.MOVED:
         return reading.with_layout(order=layouts.ASSUMED), steps
     ordered = reading if "order" in pinned else _with_order(reading, steps)
-    if options.assume_ordered and ordered.layout.order in (layouts.SHUFFLED, layouts.GAPPED):
+    if options.assume_ordered and (ordered.layout.order in (layouts.SHUFFLED, layouts.GAPPED) or len(steps.gaps)):
         ordered = replace(reading.with_layout(order=layouts.ASSUMED), guesses=reading.guesses).with_fact("assumed")
     return ordered, steps
 

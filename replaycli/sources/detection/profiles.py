@@ -26,7 +26,7 @@ class Profile:
 
     def __init__(self, slot: Slot, rows: int | None = None, *, packed: bool = False) -> None:
         self.slot, self.label, self.packed, self._rows = slot, slot.label, packed, rows
-        self.is_number = slot.is_scalar and not (slot.per_episode or slot.after)
+        self.is_number = slot.is_number and not (slot.per_episode or slot.after)
 
     @cached_property
     def values(self) -> Array:
@@ -39,7 +39,7 @@ class Profile:
     @cached_property
     def share_set(self) -> float | None:
         """The share of all rows that hold 1 or a discount, or None if it can't be a flag. A flag takes a full pass."""
-        if not self.slot.is_scalar:
+        if not self.slot.is_number:
             return None
         values, rows = self.values[:, 0], self.slot.column.shape[0]
         most_odd = max(priors.FAULTY * rows, rows >= 2 * priors.FEW_ROWS)
@@ -93,7 +93,7 @@ class Profile:
             choices=discrete and kind in "iu",
             counter=many and not binary and (counts_steps or counts_episodes),
             constant=many and self.constant is not None,
-            ones=many and self.constant == 1,
+            ones=many and self.constant == 1 and not slot.is_text,
             setting=many and self.constant not in (None, -1, 0, 1),
             blank=self.packed and self.constant == 0,
             binary=binary,
@@ -171,7 +171,11 @@ class States:
     def similarity(self) -> float:
         # One real number that changes smoothly is more often a loss than a state.
         is_log = self._next is None and self.now.traits & {"real", "counter"}
-        return 0.0 if is_log else min(evidence.similarity(*self._transitions[1:]), priors.SIMILARITY)
+        return (
+            0.0
+            if is_log or self.now.slot.is_text
+            else min(evidence.similarity(*self._transitions[1:]), priors.SIMILARITY)
+        )
 
     @cached_property
     def traits(self) -> frozenset[str]:
@@ -189,7 +193,7 @@ class States:
     @property
     def supported(self) -> bool:
         """Whether anything but their positions shows that these are states at all."""
-        is_vector = not self.now.slot.is_scalar
+        is_vector = not (self.now.slot.is_scalar or self.now.slot.is_text)
         is_pair = self.after is not None and (is_vector or self.gain > 0 or self.backwards)
         return self.chained or (bool(self.similarity or is_pair) and not priors.is_odd("observations", self.traits))
 

@@ -121,13 +121,13 @@ def propose_lengths(reading: Reading) -> list[Reading]:
     longer, others = [one for one in series if one.after], [one for one in series if not one.after]
     for label, slot in table.slots.items():
         is_valid = names.bare_name(label) in names.VALIDITY_NAMES
-        if slot.is_scalar and not slot.per_episode and (is_valid or names.bare_name(label) in names.PADDING_NAMES):
+        if slot.is_number and not slot.per_episode and (is_valid or names.bare_name(label) in names.PADDING_NAMES):
             stated = leading_runs(table, slot)
             blank = [slot] if is_valid else [one for one in others if one is not slot]
             if (is_valid or (stated < steps).any()) and all(_is_blank_past(table, one, stated) for one in blank):
                 return [reading.with_layout(lengths=label)]
         is_named = names.bare_name(label).removesuffix("s") in names.LENGTH_NAMES
-        is_count = slot.per_episode and slot.is_scalar and slot.column.dtype.kind in "iu"
+        is_count = slot.per_episode and slot.is_number and slot.column.dtype.kind in "iu"
         if not (is_count and (is_named or label.isdigit())):
             continue
         stated = slot.values_at(table.bounds[:-1]).reshape(-1).astype(np.int64)
@@ -172,6 +172,8 @@ def propose_offsets(reading: Reading) -> list[Reading]:
     of_steps = [label for label, role in roles.items() if role in STEP_ROLES]
     if ended := _none_in_last_rows(table):
         return [reading.with_layout(final_rows=True, offsets=tuple((label, 0) for label in ended))]
+    if found := _with_final_rows_of_log(reading, table, roles):
+        return found
     if spare := [table.slots[label] for label in of_steps if table.slots[label].after]:
         lasts = [(slot.after, table.last_rows) for slot in spare if slot.after]
         evidence = [_blank_evidence(lasts), _blank_evidence([(slot, table.bounds[:-1]) for slot in spare])]
@@ -209,6 +211,36 @@ def _with_final_rows(reading: Reading, table: Table, of_steps: list[str]) -> Ite
             late |= {action: late_action, reward: late_reward} | dict.fromkeys(late.keys() & {marker}, 0)
             # The states' extra value will count as a chain, but only follows from this proposal.
             yield divided.with_layout(priors.MILD, blank - priors.CHAIN, final_rows=True, offsets=tuple(late.items()))
+
+
+def _with_final_rows_of_log(reading: Reading, table: Table, roles: dict[str, str]) -> list[Reading]:
+    """A log may give each state a row, so that the last or the first row of each episode has no action."""
+    labels = {role: label for label, role in roles.items()}
+    if "actions" not in labels or "next_observations" in labels or table.slots[labels["actions"]].after:
+        return []
+    if not len(idle := table.slots[labels["actions"]].absent_rows()):
+        return []
+    divided = reading.with_layout(lengths=reading.layout.lengths or labels.get(names.EPISODE_LABELS, ""))
+    table = divided.arranged()
+    firsts, lasts = table.bounds[:-1], table.last_rows
+    if not table.episodic or not (np.array_equal(idle, lasts) or np.array_equal(idle, firsts)):
+        return []
+    offsets = {label: _lateness(table, label, role) for label, role in roles.items() if role in STEP_ROLES}
+    if None in offsets.values():
+        return []
+    return [divided.with_layout(final_rows=True, offsets=tuple(offsets.items()))]
+
+
+def _lateness(table: Table, label: str, role: str) -> int | None:
+    """1 if the first row of each episode has no value in a column, 0 if the last has none, and None if both have."""
+    slot, spare_rows = table.slots[label], (table.last_rows, table.bounds[:-1])
+    absent = [bool(np.isin(rows, slot.absent_rows()).all()) for rows in spare_rows]
+    values = (np.nan_to_num(slot.values_at(rows)) for rows in spare_rows)
+    blank = [bool(one.all() if role in names.INVERTED_ROLES else not one.any()) for one in values]
+    if any(absent) or blank[0] != blank[1]:
+        return (absent if any(absent) else blank).index(True)
+    # Zeros at both ends hide nothing in a flag, but leave a reward's row open.
+    return 0 if all(blank) and role in names.FLAG_ROLES else None
 
 
 def _none_in_last_rows(table: Table) -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from replaycli.errors import LayoutError
+from replaycli.reporting import listed
 from replaycli.sources.arrangement import arranged
 from replaycli.sources.columns import head
 from replaycli.sources.facts import Fact, column_name, fact
@@ -17,6 +18,7 @@ from replaycli.sources.layout import Layout, ReadOptions
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.names import DROPPED, TERMINAL_ROLES
 from replaycli.sources.tables.table import Slot, Table, extra_name
+from replaycli.sources.targets import as_term
 from replaycli.sources.user_map import WORDS, mapped_labels
 
 MOST_COMMANDS, MOST_SHOWN_SLOTS = 6, 24
@@ -100,11 +102,7 @@ def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions)
 def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], options: ReadOptions) -> RefusalError:
     """Gives a command for each `offered` reading: its roles, and a pin for whatever else the `rivals` disagree on."""
     table = offered[0].arranged()
-    slots = list(table.slots.values())[:MOST_SHOWN_SLOTS]
-    width = max(len(column_name(slot.label)) for slot in slots)
-    lines = [f"can't tell what is what in {table.description}: {doubt}."]
-    for slot in slots:
-        lines.append(f"  {column_name(slot.label):{width}}  {slot.describe():20}  {_value_summary(slot)}".rstrip())
+    lines = [f"can't tell what is what in {table.description}: {doubt}.", *slot_lines(table)]
     lines.append("Run the one that fits; the likeliest is first. done is 1 where an episode ends, and mask is 0 there:")
     disputed = [key for key in SCORED_KEYS if len({getattr(one.layout, key) for one in rivals}) > 1]
     disputed += ["environments"] * (len({one.layout.environments for one in offered}) > 1)
@@ -113,6 +111,16 @@ def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], o
         pins = [word for key in keys for word in ("--pin", f"{key}={value_text(reading.layout, key)}")]
         lines.append(f"  {shlex.join([*options.command, '--map', map_text(reading), *pins])}")
     return RefusalError("\n".join(dict.fromkeys(lines)), offered[0])
+
+
+def slot_lines(table: Table) -> list[str]:
+    """A line for each of the first slots, with its type and some of its values, and one that names the rest."""
+    slots, rest = list(table.slots.values())[:MOST_SHOWN_SLOTS], list(table.slots)[MOST_SHOWN_SLOTS:]
+    width = max(len(column_name(slot.label)) for slot in slots)
+    lines = [
+        f"  {column_name(one.label):{width}}  {one.describe():20}  {_value_summary(one)}".rstrip() for one in slots
+    ]
+    return lines + [f"  and {listed(map(column_name, rest), 4 * MOST_SHOWN_SLOTS)}"] * bool(rest)
 
 
 def describe_difference(one: Reading, other: Reading) -> str:
@@ -134,15 +142,25 @@ def map_text(reading: Reading) -> str:
     labels = mapped_labels(table)
     is_positional = not table.named and all(label.isdigit() for label in labels)
     if not (is_positional and roles.keys() - table.known_roles.keys() <= {*labels}):
-        return ",".join(f"{WORDS.get(role, role)}={label}" for label, role in roles.items() if role != DROPPED)
+        return ",".join(
+            f"{WORDS.get(role, role)}={_as_target(label, table)}" for label, role in roles.items() if role != DROPPED
+        )
     extras = {label: extra_name(table.slots[label]) if table.slots[label].parts else DROPPED for label in labels}
     words = [WORDS.get(roles[label], roles[label]) if label in roles else extras[label] for label in labels]
     return ",".join(word if word == DROPPED or words.count(word) == 1 else f"slot_{n}" for n, word in enumerate(words))
 
 
+def _as_target(label: str, table: Table) -> str:
+    """A real name wins over the syntax of --map, so only a comma needs quotes."""
+    return as_term(label) if "," in label and not table.slots.get(label, Slot(label)).is_joined else label
+
+
 def _value_summary(slot: Slot) -> str:
     if not slot.parts:
         return slot.unusable or ""
+    if slot.is_scalar and (slot.is_text or slot.is_time):
+        firsts = np.sort(np.unique(head(slot.column, 1000), return_index=True)[1]).tolist()
+        return ", ".join([*map(slot.shown, firsts[: 3 if slot.is_text else 1]), *["..."] * (len(firsts) > 3)])
     levels = np.unique(head(slot.column, 1000).astype(np.float64))
     if len(levels) <= 4:
         return "values " + ", ".join(f"{level:.3g}" for level in levels)

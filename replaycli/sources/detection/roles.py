@@ -17,6 +17,7 @@ from replaycli.sources.layout import MOVED
 from replaycli.sources.names import DONES, DROPPED, END_ROLES, MASKS, TERMINAL_ROLES, VIOLATION_WORDS, role_of
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.builder import LIST_LABEL
+from replaycli.sources.tables.table import Slot
 
 MOST_READINGS = 12
 USUAL_SLOTS = 5
@@ -53,7 +54,11 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
     if "timeouts" not in choice.roles.values():
         # gym's TimeLimit wrapper reports in the info dict.
         parts = [(one.label + key, key[1:], part) for one in slots.free for key, part in one.slot.parts.items()]
-        labels = [label for label, key, part in parts if len(part.shape) == 1 and role_of(key) == "timeouts"]
+        labels = [
+            label
+            for label, key, part in parts
+            if Slot(label, {"": part}).is_number and len(part.shape) == 1 and role_of(key) == "timeouts"
+        ]
         found |= {label: ("timeouts", Reason("its name")) for label in labels[:1]}
     labels = [label for label in dict.fromkeys([*slots.table.slots, *found]) if label in found]
     reading = reading.with_layout(choice.prior, choice.evidence, columns=tuple((one, found[one][0]) for one in labels))
@@ -150,7 +155,7 @@ def _with_rare_list(reading: Reading, signal: Array | None) -> Reading | None:
 def _with_violation_flags(reading: Reading, signal: Array, labels: list[str]) -> Reading:
     for label in labels:
         slot = reading.table.slots[label]
-        if not slot.is_scalar or not np.isin(flags := slot.column[:].reshape(-1), (0, 1)).all():
+        if not slot.is_number or not np.isin(flags := slot.column[:].reshape(-1), (0, 1)).all():
             continue
         if (signal < 0).any() or (flags[signal > 0] == 0).any() or (flags.any() and not signal.any()):
             return reading.with_fact("flags_unmatched", column=label)

@@ -113,6 +113,8 @@ class Slots:
             label for label in table.slots if (table.named or range_of(label)) and label not in table.known_roles
         ]
         free = [self.profiles[label] for label in self.order if label in self.profiles and label not in self.fixed]
+        # Beside named columns, text is most often a note or an id.
+        free = free if self.by_position else [one for one in free if not one.slot.is_text]
         self.free = [] if complete else free[:MOST_FREE_SLOTS] if self.by_position else free
         self.states = cache(partial(States, table=table))
 
@@ -153,6 +155,8 @@ class Slots:
             return slot.ragged or (is_plain and slot.unusable != NOTHING)
         if role == names.EPISODE_LABELS:
             return slot.is_scalar and "bool" not in profile.traits
+        if slot.is_text:
+            return is_plain or (slot.doubt is not None and len(label) > 1)
         if role in names.FLAG_ROLES:
             has_holes = role == "timeouts" and slot.missing is not None
             return profile.share_set is not None or (slot.is_scalar and (is_plain or has_holes))
@@ -289,9 +293,9 @@ class Choice:
         is_first = len(self._flags) < 2
         for place, label in enumerate(slots.order):
             if label in roles or (slot := slots.profiles.get(label)) is None:
-                # An action that is text would leave the reward to be taken for it.
-                is_text = label not in roles and slots.table.slots[label].unusable != NOTHING
-                self.prior += priors.EXTRA_AMONG if is_text and place < places[-1] else 0
+                # An action that can't be used would leave the reward to be taken for it.
+                is_unusable = label not in roles and slots.table.slots[label].unusable != NOTHING
+                self.prior += priors.EXTRA_AMONG if is_unusable and place < places[-1] else 0
                 continue
             explained = self._is_explained(slot) or (place > places[0] and (slot in paired or "group" in slot.traits))
             self.evidence += 0 if explained else priors.trait_score("extra", slot.traits)

@@ -10,6 +10,8 @@ from replaycli.reporting import listed
 from replaycli.sources import layout as layouts
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.audit import audit
+from replaycli.sources.detection.headings import has_named_states, headings_error
+from replaycli.sources.detection.logs import put_in_episodes
 from replaycli.sources.detection.nesting import MOST_SLOTS, nestings_of, partition_lists, sample_place
 from replaycli.sources.detection.ordering import put_in_order
 from replaycli.sources.detection.proposals import PROPOSERS
@@ -27,9 +29,20 @@ from replaycli.sources.layout import Layout, LayoutMismatchError, ReadOptions
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.steps import Steps
-from replaycli.sources.tables.builder import Place, build_table
+from replaycli.sources.tables.builder import Place, build_table, holds_frames
+from replaycli.sources.tables.preparation import with_columns_for
 from replaycli.sources.user_map import UserMap
-from replaycli.sources.values import SEQUENCES, children, describe, is_array, length_of, outline, path_text, plain
+from replaycli.sources.values import (
+    SEQUENCES,
+    Frame,
+    children,
+    describe,
+    is_array,
+    length_of,
+    outline,
+    path_text,
+    plain,
+)
 
 MOST_DEPTH, MOST_VISITS = 8, 20_000
 # With all of these given, there is nothing to search for.
@@ -44,10 +57,8 @@ class Candidate:
 
     place: Place
     nestings: Mapping[Layout, Place]
-
-    @property
-    def is_bare_array(self) -> bool:
-        return layouts.COLUMNS in next(iter(self.nestings)).axes
+    is_vague: bool = False
+    """Whether it is just any matrix or table, which is tried only when there is nothing else."""
 
 
 class Failure(NamedTuple):
@@ -77,7 +88,7 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
     if not places:
         raise _nothing_found(start, failed, options)
     reading, steps = read[places[0]]
-    others = [one.place.where for one in candidates if one.place.where != places[0] and not one.is_bare_array]
+    others = [one.place.where for one in candidates if one.place.where != places[0] and not one.is_vague]
     if others:
         undecided = [one.candidate.place.where for one in failed if isinstance(one.error, RefusalError)]
         other = next((path_text(where) for where in (*read, *undecided) if where in others), None)
@@ -113,13 +124,19 @@ def _candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
         seen[id(place.value)] = place.value
         is_small = isinstance(node, Mapping) or (is_container and len(node) <= MOST_SLOTS)
         if nestings := _nestings(place, node, options):
-            found.append(Candidate(place, nestings))
+            found.append(Candidate(place, nestings, layouts.COLUMNS in next(iter(nestings)).axes))
+        elif holds_frames(node) and not any(
+            _nestings(one, plain(one.value), options)
+            for one in place.members().values()
+            if isinstance(one.value, Mapping)
+        ):
+            axes = layouts.WHOLE_COLUMNS if isinstance(node, Frame) else layouts.EPISODES_OF_COLUMNS
+            found.append(Candidate(place, {Layout(axes=axes): place}, is_vague=True))
         elif is_small and len(place.where) < len(start.where) + MOST_DEPTH:
             waiting += reversed(place.members().values())
     if not found and "axes" in options.pins:
         return [Candidate(start, {Layout(): start})]
-    # Any matrix could be packed rows, so those are tried only when there is nothing else.
-    return [candidate for candidate in found if not candidate.is_bare_array] or found
+    return [candidate for candidate in found if not candidate.is_vague] or found
 
 
 def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
@@ -199,7 +216,9 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
             if "axes" in pinned and not isinstance(error, LayoutMismatchError):
                 raise LayoutMismatchError(str(error), "axes") from None
             raise error from None
-    readings, pinned = [Reading(layout, table)], pinned | ({"columns"} if user_map.names else set())
+    table, given = with_columns_for(table, layout, user_map)
+    readings = [put_in_episodes(Reading(layout, table), given, pinned)]
+    pinned |= {"columns"} if user_map.names else set()
     for key, propose in PROPOSERS.items():
         if key == "offsets" and user_map.names:
             readings = [one.with_layout(columns=user_map.columns(one.arranged())) for one in readings]
@@ -214,6 +233,12 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
             found += scored if complete else filter(None, map(with_rare_rows, scored))
         except InputError as error:
             errors.append(error)
+    if table.headed and not given and not any(map(has_named_states, found)):
+        raise (
+            headings_error(readings[0], options)
+            if not errors or not isinstance(errors[0], LayoutMismatchError)
+            else errors[0]
+        )
     if errors and not found:
         raise errors[0]
     return found
@@ -262,7 +287,7 @@ def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Readin
 def _nothing_found(start: Place, failed: list[Failure], options: ReadOptions) -> InputError:
     """The error of the longest candidate that failed, or else an outline of what the file holds."""
     node = plain(start.value)
-    if failed and (not (first := failed[0].candidate).is_bare_array or len(children(node)) < 2 or first.place is start):
+    if failed and (not (first := failed[0].candidate).is_vague or len(children(node)) < 2 or first.place is start):
         return _error_of_longest(start, failed, options)
     if isinstance(node, SEQUENCES) and all(item is None for item in node):
         return InputError(f"the buffer is empty: it is {describe(start.value)}{', all None' if node else ''}")

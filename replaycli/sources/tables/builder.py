@@ -15,16 +15,19 @@ from replaycli.reporting import counted
 from replaycli.sources import layout as layouts
 from replaycli.sources.columns import RowAsColumn, joined, stacked
 from replaycli.sources.facts import Fact
-from replaycli.sources.flat_columns import are_successive, regrouped
+from replaycli.sources.flat_columns import are_successive
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.names import CURSOR_NAMES, END_ROLES, SIZE_NAMES, role_of, roles_of
 from replaycli.sources.tables.buffer_object import Container, with_priorities, with_side_columns
 from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes
 from replaycli.sources.tables.stacking import filled_positions, series_slot, stack_slot, table_of_rows
 from replaycli.sources.tables.table import PACKED, Counters, Slot, Table, bounds_of
+from replaycli.sources.targets import mentions
 from replaycli.sources.values import (
     NUMBERED_KEY,
     SEQUENCES,
+    Frame,
+    InOrder,
     KeyPath,
     children,
     describe,
@@ -69,11 +72,13 @@ def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> T
         table = _from_columns(place, node, layout, wanted)
     else:
         table = _from_items(place, node, layout)
-    if not table.named:
-        return table
-    flat = {key for key, slot in table.slots.items() if slot.is_scalar and slot.missing is None and not slot.after}
-    columns = regrouped({key: slot.column if key in flat else None for key, slot in table.slots.items()})
-    return replace(table, slots={key: table.slots.get(key) or Slot(key, {"": one}) for key, one in columns.items()})
+    return replace(table, headed=table.named and holds_frames(node))
+
+
+def holds_frames(node: Any) -> bool:
+    """Whether a plain value is a table with headings, or a sequence of them."""
+    items = list(node.values()) if isinstance(node, InOrder) else node if isinstance(node, SEQUENCES) else [node]
+    return bool(items) and all(isinstance(plain(item), Frame) for item in items)
 
 
 def _from_items(place: Place, node: Any, layout: Layout) -> Table:
@@ -207,7 +212,7 @@ def keys_by_episode(node: Mapping[Any, Any], wanted: Collection[str] = ()) -> li
     """Each episode's keys by name, if the numbers in `states_0`, `actions_0`, `states_1` and so on count episodes."""
     members = children(node)
     numbers = {key: match for key in members if (match := NUMBERED_KEY.fullmatch(key))}
-    if not numbers or any(key in numbers for key in wanted):
+    if not numbers or isinstance(node, Frame) or mentions(wanted, numbers):
         return []
     words = {key: re.findall(r"[^\W_]+", f"{match[1]} {match[3]}") for key, match in numbers.items()}
     # A word that all have, such as `episode`, is no part of a name.

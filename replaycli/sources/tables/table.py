@@ -12,13 +12,28 @@ import numpy as np
 from replaycli.card import Card
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, SelectedRows, Span, apply_view, known_flags, part_of, reshaped, spans_of
+from replaycli.sources.columns import (
+    NO_ROWS,
+    Column,
+    SelectedRows,
+    Span,
+    annotations_of,
+    apply_view,
+    known_flags,
+    nan_counts,
+    part_of,
+    reshaped,
+    rows_where,
+    spans_of,
+)
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import CAPACITY_NAMES, bare_name, safe_name, unused_name
 from replaycli.sources.values import KeyPath
+from replaycli.store.buffer import block_rows
 
 NOTHING = "it holds no values"
 PACKED = "packed"
+MOST_SHOWN_VALUES, MOST_SECONDS = 4, 6e10
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +61,29 @@ class Slot:
         return list(self.parts) == [""] and self.width == 1
 
     @property
+    def is_number(self) -> bool:
+        """Whether it is one number or time a row, rather than a code for text."""
+        return self.is_scalar and not self.is_text
+
+    @property
+    def is_text(self) -> bool:
+        return bool(self.parts) and all(annotations_of(part).labels is not None for part in self.parts.values())
+
+    @property
+    def is_time(self) -> bool:
+        return self.is_scalar and annotations_of(self.column).times
+
+    @property
+    def is_joined(self) -> bool:
+        """Whether it was made from several named columns."""
+        return any(annotations_of(part).names for part in self.parts.values())
+
+    @property
+    def doubt(self) -> str | None:
+        """Why some of its text may have been meant as numbers or dates."""
+        return next(filter(None, (annotations_of(part).doubt for part in self.parts.values())), None)
+
+    @property
     def column(self) -> Column:
         """Its only array, or the first."""
         return next(iter(self.parts.values()))
@@ -69,6 +107,39 @@ class Slot:
         """One or more rows by ascending numbers, as (rows, values)."""
         return np.hstack([SelectedRows(part, np.asarray(rows))[:].reshape(len(rows), -1) for part in self.sorted_parts])
 
+    def keys(self, start: int, stop: int) -> Array:
+        """One value for each of some rows, which is equal where the rows are."""
+        parts = [np.ascontiguousarray(part[start:stop]).reshape(stop - start, -1) for part in self.parts.values()]
+        if self.width == 1:
+            return parts[0][:, 0]
+        data = np.hstack([part.view(np.uint8) for part in parts])
+        return data.view(f"S{data.shape[1]}")[:, 0]
+
+    def changes(self) -> Array:
+        """The rows that differ from the following one."""
+        rows, step = self.column.shape[0], block_rows(map(Field.of, self.parts.values()))
+        blocks = ((row, self.keys(row, min(row + step + 1, rows))) for row in range(0, rows, step))
+        return np.concatenate([row + np.flatnonzero(keys[1:] != keys[:-1]) for row, keys in blocks])
+
+    def absent_rows(self, *, nan: bool = False) -> Array:
+        """The rows that hold None, or lack the value of a slot that has only one array. NaN counts if `nan`."""
+        found = [NO_ROWS if self.missing is None else np.flatnonzero(self.missing)]
+        for part in map(annotations_of, self.parts.values() if nan or list(self.parts) == [""] else ()):
+            found += [] if part.absent is None else [rows_where(part.absent, np.asarray)]
+            if nan and part.dtype.kind == "f":
+                found.append(rows_where(part, lambda rows: nan_counts(rows) > 0))
+        return np.unique(np.concatenate(found))
+
+    def shown(self, row: int) -> str:
+        """One row's values for a message."""
+        words = []
+        for part in map(annotations_of, self.parts.values()):
+            for value in part[row : row + 1].reshape(-1)[:MOST_SHOWN_VALUES].tolist():
+                is_date = part.times and abs(value) < MOST_SECONDS
+                value = np.datetime64(round(value * 1e6), "us").item() if is_date else value
+                words.append(str(value) if part.labels is None else repr(part.labels[value][:40]))
+        return ", ".join(words)
+
     def with_view(self, view: Callable[[Column], Column]) -> Slot:
         """The slot with `view`, which picks or moves rows, applied to each of its arrays."""
         missing = None if self.missing is None else view(self.missing)[:]
@@ -87,7 +158,8 @@ class Slot:
 
     def describe(self) -> str:
         if list(self.parts) == [""]:
-            return str(Field.of(self.column))
+            field, kind = Field.of(self.column), annotations_of(self.column).kind
+            return str(field) if kind == "numbers" else f"{kind} {field.shape or ''}".strip()
         return "{" + ", ".join(key[1:] for key in self.parts) + "}" if self.parts else "no numbers"
 
 
@@ -137,6 +209,8 @@ class Table:
     used: frozenset[KeyPath] = frozenset()
     """The paths in the file that the table accounts for."""
     facts: tuple[Fact, ...] = ()
+    headed: bool = False
+    """Whether it comes from tables with a heading for each column, such as CSV files."""
 
     @property
     def rows(self) -> int:
@@ -168,9 +242,12 @@ class Table:
             rest = label.removeprefix(slot.label)
             if rest != label and rest in slot.parts:
                 return Slot(label, {"": slot.parts[rest]}, per_episode=slot.per_episode)
-            index = re.fullmatch(r"\[(\d{1,9})\]", rest)
-            if index and list(slot.parts) == [""] and int(index[1]) < slot.width:
-                return Slot(label, {"": part_of(reshaped(slot.column, (slot.width,)), int(index[1]))})
+            if not (index := re.fullmatch(r"\[(.+)\]", rest)) or rest == label or list(slot.parts) != [""]:
+                continue
+            names = annotations_of(slot.column).names or ()
+            place = int(index[1]) if re.fullmatch(r"\d{1,9}", index[1]) else None
+            if (place := names.index(index[1]) if index[1] in names else place) is not None and place < slot.width:
+                return Slot(label, {"": part_of(reshaped(slot.column, (slot.width,)), place)})
         return None
 
     def view(self, view: Callable[[Column], Column], lengths: Sequence[int] | Array) -> Table:
