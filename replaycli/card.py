@@ -5,6 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+from replaycli.spaces import parse_space
+
 Card: TypeAlias = Mapping[str, Any]
 
 # An environment's spec is as gymnasium's `EnvSpec.to_json` has it, and a space as Minari's metadata does.
@@ -29,6 +31,11 @@ def card_value(key: str, value: Any) -> Any:
 
     Raises ValueError, whose message says what the key takes.
     """
+    if key in SPACE_KEYS.values():
+        try:
+            return parse_space(value)
+        except ValueError as error:
+            raise ValueError(f"{key} takes {error}") from None
     kind = KNOWN_KEYS.get(key)
     try:
         if isinstance(value, str) and kind is float:

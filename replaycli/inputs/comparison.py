@@ -12,6 +12,9 @@ from replaycli.reporting import Reporter
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, dataset_name
 
+# All but tabs and the ends of lines. Half a surrogate pair can't be written as UTF-8.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]|\r(?!\n)")
+
 
 def datasets_to_compare(given: OneSource | Sequence[Sources]) -> list[Sources]:
     """The datasets to compare. A list within the list is one of them."""
@@ -51,7 +54,7 @@ def path_in_errors(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
 
 def csv_text(text: str) -> str:
     """Text as one CSV cell, which a spreadsheet won't take for a formula and a terminal won't obey."""
-    text = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    text = _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
     # Where a spreadsheet splits at semicolons, what follows one starts a cell too.
     text = re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", text)
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[,";]', text) else text
+    return '"' + text.replace('"', '""') + '"' if re.search(r'[,";\t\n]', text) else text

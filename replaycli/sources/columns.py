@@ -243,13 +243,17 @@ def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
         return annotate(Spliced(stretches, dtype), rounded=rounded)
     parts, absent, labels = [annotations_of(column) for column, _, _ in stretches], None, None
     if len(kinds := sorted({part.kind for part in parts})) > 1:
-        raise InputError(f"a column holds {kinds[0]} in some rows, and {kinds[1]} in others")
+        cause = next((f": {part.doubt}" for part in parts if part.doubt), "")
+        raise InputError(f"a column holds {kinds[0]} in some rows, and {kinds[1]} in others{cause}")
     if any(part.absent is not None for part in parts):
         absent = Spliced([(absent_mask(column), start, stop) for column, start, stop in stretches], np.dtype(bool))
     if parts[0].labels is not None:
         columns = with_one_table(parts)
         labels = annotations_of(columns[0]).labels
         stretches = [(column, start, stop) for column, (_, start, stop) in zip(columns, stretches, strict=True)]
+    if absent is not None and dtype.kind == "f":
+        # Among floats an absent value is NaN, and a piece of integers has 0 there.
+        stretches = [(with_nan(column), start, stop) for column, start, stop in stretches]
     names = parts[0].names if len({part.names for part in parts}) == 1 else None
     doubt = next((part.doubt for part in parts if part.doubt), None)
     values = Spliced(stretches, dtype)

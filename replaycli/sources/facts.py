@@ -13,13 +13,19 @@ from replaycli.reporting import counted, listed
 NOTES = {
     "custom_axes": "guess: the axes are {axes:list}, as is the custom; the data would allow others",
     "title_lines": "skipped {count:line} above the header",
-    "encoding": "guess: the text is not UTF-8, and was read as {encoding}; a layout can name another encoding",
+    "units_row": "skipped line {line}, which holds units",
+    "comments": "skipped the comments among the rows, first on line {line}",
+    "repeated_header": "skipped the header where it is repeated, first on line {line}",
+    "encoding": "guess: the text is not UTF-8, and was read as {encoding}, which gives {example!r}; a layout or a pin "
+    "can name another encoding",
     "decimal_commas": "commas were read as decimal points",
     "parts": "joined {count:part} of one table",
     "grouped": "{column:slot} groups rows that stood apart into {count:episode}",
     "sorted": "put the rows of {count:episode} in the order of {column:slot}",
     "guessed": "guess: {setting}, though nothing in the data shows it; {flags} leaves the rows as they stand",
     "uneven_steps": "{column:slot} is not evenly spaced, so a step that is missing can't be seen",
+    "spelled": "in {column}, {text!r} was read as {value}, and the other cells likewise",
+    "padded": "{column} has leading zeros, as in {text!r}, and was read as numbers; {flags} keeps them",
     "unfilled": "skipped {count:unfilled slot}",
     "empty_episodes": "skipped {count:episode} with no steps",
     "windows": "each item is a window that starts one step later, so its first row was taken",
@@ -77,9 +83,16 @@ WARNINGS = {
     "a new episode starts there unless the states go on",
     "late_starts": "the first steps are missing in {count:episode}, first at {where}: each is a fragment",
     "holes": "{column:slot} has no value in {count:row}, first in row {row}, where the {role} hold {filler}",
+    "unique_text": "{column:slot} has other text in each row, such as {example}, so its codes only count the rows: "
+    "encoded values and the names of files are kept as they are written",
     "doubted": "{column:slot} is kept as text: {why}",
     "rounded": "{column:slot} holds large integers that were rounded, since no dtype holds all of its values",
     "grown": "{name} grew while it was read, so its newest rows may be missing, and its last one cut short",
+    "footer": "left out line {line} of {column}, which seems to be {what}, not a step: {text!r}",
+    "inner_totals": "line {line} of {column} may hold totals, but stands among the steps, and was read as one",
+    "alike_labels": "{column} has both {first!r} and {second!r}, which are kept as two labels",
+    "same_heading": "two columns are called {column}, so the later one is read as {name}",
+    "no_such_text": "{column} is pinned as text, but no column is called that",
     "other_places": "read {path}, not {others:list}, which may hold steps too; {flags} picks another",
     "returns": "{key} has {count:value} for {rows:row}, so it is kept as metadata, not as rewards",
     "only_newest": "{key} has {count:value} for {rows:row}, so it is kept as metadata; PPO's storage is like that, and "
@@ -154,6 +167,7 @@ ADVICE: dict[str, tuple[str, ...]] = {
     "ids_recur": ("--pin", "grouped=yes"),
     "guessed": ("--pin", "{undone}"),
     "scaled": ("--unscale-actions",),
+    "padded": ("--pin", "{pin}"),
     "other_places": ("--select", "{other}"),
     "only_newest": ("--pin", "offsets={flag} +1"),
     "cursor_doubted": ("--pin", "cursor={key}"),
@@ -165,6 +179,8 @@ ADVICE: dict[str, tuple[str, ...]] = {
 }
 # What is said in place of more than a few facts of one kind.
 SUMMARIES = {
+    "footer": "left out the last lines of {count:table}, which seem not to be steps: {columns:list}; in the first, "
+    "line {line} is {text!r}",
     "absent": "{count:column} are absent in some rows, which hold NaN, or else 0 or false beside a _known flag: "
     "{columns:list}",
     "not_kept": "{count:column} were not kept: {columns:list}; the first because {why}",

@@ -24,6 +24,7 @@ from replaycli.sources.layout_file import layout_text
 from replaycli.sources.metadata import collect_metadata
 from replaycli.sources.output_fields import apply_layout
 from replaycli.sources.pickles.loader import gc_paused
+from replaycli.sources.user_map import UserMap
 
 UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
 
@@ -39,9 +40,11 @@ def open_source(
     """
     options, watch = replace(options, command=convert_command(path, *options.command)), FileWatcher()
     with ExitStack() as open_files:
+        wanted = UserMap.parse(options.map).keys or [label for label, _ in options.pins.get("columns", ())]
+        loading = Loading(Spool(open_files, watch), options.pins, reporter or Reporter(), wanted)
         # Each collection would walk millions of objects that are all still in use.
         with _errors_named(path, options), watch.unchanged(), gc_paused():
-            source = _read(path, options, Loading(Spool(open_files, watch), options.pins, reporter or Reporter()), save)
+            source = _read(path, options, loading, save)
         facts = (*source.facts, *(fact("grown", name=file.name) for file in watch.grown))
         yield replace(
             source,
@@ -82,7 +85,7 @@ def _read(path: Path, options: ReadOptions, loading: Loading, save: Callable[[st
         *([fact("not_stored", paths=left_out[:100])] if left_out else ()),
     )
     description = source.description + (f", in {place}" if place else "")
-    values, card = {**values, **source.values}, {**card_in(values), **source.card}
+    values, card = {**values, **source.values}, {**card_in(values), **loading.card, **source.card}
     fields = with_names(source.fields, values, reading.layout.select)
     return replace(source, description=description, fields=fields, values=values, facts=facts, card=card)
 

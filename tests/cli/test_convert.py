@@ -111,7 +111,7 @@ def test_a_bad_map(tmp_path, names, code, cause):
 
 
 def test_strict_fails_on_a_warning(tmp_path):
-    source = save(tmp_path, [(*row, "label") for row in as_rows(STEPS)])
+    source = save(tmp_path, [(*row, {1, 2}) for row in as_rows(STEPS)])
     assert run("convert", source, "--strict").exit_code == 1 and not (tmp_path / "old.h5").exists()
     assert "slot 5 was not kept" in run("convert", source).stderr
 

@@ -29,6 +29,16 @@ def slices():
     return {"_storage": {"_storage": [item(columns_of(one[: 5 + n])) for n, one in enumerate(EPISODES)], "_len": 9}}
 
 
+def log(ids):
+    steps = np.array([(ids[:row] == one).sum() for row, one in enumerate(ids)])
+    return without(NO_NEXT, "terminals") | {"episode": ids, "step": steps}
+
+
+def text_file(text):
+    Path("log.csv").write_text(text)
+    return Path("log.csv")
+
+
 # For each fact: a source that raises it, and any flags that that needs.
 SOURCES = {
     "shuffled": lambda: [as_rows(STEPS)[row] for row in ORDER],
@@ -53,6 +63,10 @@ SOURCES = {
     "maybe_turns": lambda: without(columns_of(in_turn(0)[1]), "next_observations"),
     "period": cliff,
     "stretches": slices,
+    "missing_steps": lambda: {name: np.delete(values, 3, axis=0) for name, values in log(np.arange(200) // 20).items()},
+    "ids_recur": lambda: without(log(np.arange(200) // 20 % 5), "step"),
+    "guessed": lambda: without(log(np.arange(200) % 10), "step"),
+    "padded": lambda: text_file("obs,action,reward,lot\n" + "".join(f"{n},{n % 2},1,0{n % 3}\n" for n in range(9))),
 }
 
 

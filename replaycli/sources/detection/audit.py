@@ -84,6 +84,9 @@ def _check_values(steps: Steps) -> Iterator[Doubt]:
             yield Doubt(fact("holes", column=slot.label, count=len(rows), row=int(rows[0]), role=role, filler=filler))
         elif role == "rewards" and len(rows := rows_where(slot.column, lambda values: ~np.isfinite(values))):
             yield Doubt(fact("odd_reward", column=slot.label, rows=rows[:MOST_NAMED_ROWS].tolist()))
+    for slot in (steps.now, steps.slots["actions"]):
+        if slot.is_text and _is_unique(slot):
+            yield Doubt(fact("unique_text", column=slot.label, example=slot.shown(0)))
     if "next_observations" in steps.slots:
         now, after = sample(steps.now), sample(steps.slots["next_observations"])
         if len(now) > 2 and same_states(now, after).all() and not same_states(now[:-1], now[1:]).all():
@@ -130,8 +133,9 @@ def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str
     for slot in extras if reading.by_position else ():
         last = max(labels.index(steps.slots[role].label) for role in ("actions", "rewards") if role in steps.slots)
         last = last if steps.flags.stated and has_reward else USUAL_SLOTS - 1
-        if slot.unusable not in (None, NOTHING) and labels.index(slot.label) <= last:
-            yield Doubt(fact("unusable", column=slot.label, why=slot.unusable), True)
+        why = "it holds text" if slot.is_text and not _is_name(slot, steps) else slot.unusable
+        if why not in (None, NOTHING) and labels.index(slot.label) <= last:
+            yield Doubt(fact("unusable", column=slot.label, why=why), True)
     for slot in [slot for slot in extras if slot.parts and not slot.per_episode and not slot.after and not has_reward]:
         if names.role_of(slot.label) == "rewards" and not slot.is_scalar:
             yield Doubt(fact("vector_reward", column=slot.label))
@@ -140,6 +144,18 @@ def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str
             refuses = reading.by_position and "counter" not in Profile(slot).traits
             yield Doubt(fact("maybe_reward", column=slot.label, map=map_text(better)), refuses, better)
             return
+
+
+def _is_name(text: Slot, steps: Steps) -> bool:
+    """Whether text that comes before the states names something, such as a task, and can't be the action."""
+    labels, changes = list(steps.table.slots), text.changes()
+    is_steady = np.isin(changes, np.union1d(steps.known_ends, steps.breaks)).all()
+    return labels.index(text.label) < labels.index(steps.now.label) and bool(is_steady or _is_unique(text))
+
+
+def _is_unique(slot: Slot) -> bool:
+    """Whether a sample's rows are all different."""
+    return len(np.unique(values := sample(slot), axis=0)) == len(values) >= priors.FEW_ROWS
 
 
 def _check_missing_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:

@@ -19,6 +19,7 @@ from replaycli.sources.targets import columns_named, mentions
 from replaycli.sources.values import (
     SEQUENCES,
     is_array,
+    is_text_or_times,
     length_of,
     plain,
     plain_members,
@@ -255,4 +256,4 @@ def _first_rows(column: Any, rows: int, depth: int = 8) -> Any:
         return {key: _first_rows(member, rows, depth - 1) for key, member in plain_members(column).items() if depth}
     if is_array(column):
         return spans_of(column, [(0, min(rows, column.shape[0]))])
-    return column[:rows] if isinstance(column, SEQUENCES) else column
+    return column[:rows] if isinstance(column, SEQUENCES) or is_text_or_times(column) else column

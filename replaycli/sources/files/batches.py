@@ -55,7 +55,7 @@ class _Pieces:
         if isinstance(column, UnusableColumn):
             return self._give_up(column)
         piece = annotations_of(column)
-        if self._pieces and (fault := _mismatch(next(iter(self._pieces.values())), piece)):
+        if self._pieces and (fault := mismatch(next(iter(self._pieces.values())), piece)):
             return self._give_up(UnusableColumn(0, f"from row {first_row} on {fault}", ragged=True))
         values = np.asarray(piece[:])
         if piece.labels is not None:
@@ -83,7 +83,7 @@ class _Pieces:
         self.unusable, self._pieces, self._vocabulary = unusable, {}, Vocabulary()
 
 
-def _mismatch(first: Column, later: Column) -> str | None:
+def mismatch(first: Column, later: Column) -> str | None:
     """Why a later piece can't follow the first."""
     kinds = [annotations_of(piece).kind for piece in (first, later)]
     if kinds[0] != kinds[1]:

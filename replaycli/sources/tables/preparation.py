@@ -32,23 +32,35 @@ def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[T
 
 def _as_role_needs(slot: Slot, role: str | None, *, is_given: bool) -> Slot:
     """Text that spells a reward or a flag as numbers; and an absent flag or next state as a None would be."""
-    if list(slot.parts) != [""] or slot.after or role is None:
+    if not slot.parts or slot.after:
         return slot
-    column = annotations_of(slot.column)
-    if is_given and role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and column.labels and not column.doubt:
-        # Absent text is empty, and its filler is never read.
-        texts = [label or "0" if column.absent is not None else label for label in column.labels]
-        if (numbers := as_numbers(texts)) is not None:
-            column = annotations_of(described(column, values=Mapped(column.values, numbers.take), labels=None))
-            slot = replace(slot, parts={"": described(column)})
-    is_flag = role in names.END_ROLES and column.labels is None and (is_given or column.dtype.kind == "b")
-    if column.absent is None or slot.missing is not None or not (is_flag or role == "next_observations"):
+    if is_given and role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and slot.is_scalar and not slot.doubt:
+        slot = replace(slot, parts={"": _spelled(slot.column)})
+    is_flag = role in names.END_ROLES and slot.is_number and (is_given or slot.column.dtype.kind == "b")
+    parts = [annotations_of(part) for part in slot.parts.values()]
+    masks = [part.absent for part in parts if part.absent is not None]
+    if len(masks) < len(parts) or slot.missing is not None or not (is_flag or role == "next_observations"):
         return slot
-    missing = np.array(column.absent[:])
-    if column.dtype.kind == "f":
-        # One sensor that failed leaves the rest of a next state known.
-        missing[rows_where(column, lambda rows: nan_counts(rows) < slot.width)] = False
-    return replace(slot, parts={"": described(column, absent=None)}, missing=missing) if missing.any() else slot
+    missing = np.ones(masks[0].shape[0], bool)
+    for part, absent in zip(parts, masks, strict=True):
+        missing &= absent[:]
+        if part.dtype.kind == "f":
+            # One sensor that failed leaves the rest of a next state known.
+            missing[rows_where(part, lambda rows: nan_counts(rows) < rows[0].size)] = False
+    if not missing.any():
+        return slot
+    others = {key: absent[:] & ~missing for key, absent in zip(slot.parts, masks, strict=True)}
+    kept = {key: described(slot.parts[key], absent=rows if rows.any() else None) for key, rows in others.items()}
+    return replace(slot, parts=kept, missing=missing)
+
+
+def _spelled(column: Column) -> Column:
+    """Text as the numbers or flags that it spells, if all of it does."""
+    text = annotations_of(column)
+    # Absent text is empty, and its filler is never read.
+    words = [label or "0" if text.absent is not None else label for label in text.labels or ()]
+    numbers = as_numbers(words) if words else None
+    return column if numbers is None else described(text, values=Mapped(text.values, numbers.take), labels=None)
 
 
 def _with_one_vocabulary(table: Table) -> Table:

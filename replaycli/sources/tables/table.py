@@ -28,6 +28,7 @@ from replaycli.sources.columns import (
 )
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import CAPACITY_NAMES, bare_name, safe_name, unused_name
+from replaycli.sources.texts import as_metadata
 from replaycli.sources.values import KeyPath
 from replaycli.store.buffer import block_rows
 
@@ -272,7 +273,7 @@ class Table:
         parts = {f"episodes{suffix}": part for suffix, part in details.parts.items()}
         facts = list(self.facts)
         parts |= known_flags({name: (name, part) for name, part in parts.items()}, parts, facts, are_fields=False)
-        values = {name: part[:] for name, part in parts.items()}
+        values = {name: as_metadata(part) for name, part in parts.items()}
         return replace(self, values={**self.values, **values}, facts=tuple(facts))
 
     def described_as(self, source: str) -> Table:

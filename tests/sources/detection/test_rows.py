@@ -173,14 +173,14 @@ def test_dict_tuple_and_nested_rows(tmp_path):
     assert_holds(converted(save(tmp_path, [[list(step[:4]), step[4]] for step in steps]))[0], steps)
 
 
-def test_infos_are_kept_and_text_is_named(tmp_path):
+def test_infos_are_kept_with_their_text(tmp_path):
     steps = rollout("swing")
     infos = [{"name": "x", "height": step[2], **({"TimeLimit.truncated": True} if step[5] else {})} for step in steps]
     saved = [(*step[:4], step[4] or step[5], info) for step, info in zip(steps, infos, strict=True)]
     rows, said = converted(save(tmp_path, saved))
     assert_holds(rows, steps)
     np.testing.assert_array_equal(rows["infos/height"], rows["rewards"])
-    assert "name was not kept" in said
+    assert not rows["infos/name"].any() and "not kept" not in said
 
 
 def test_a_reset_s_info_and_mixed_types(tmp_path):
