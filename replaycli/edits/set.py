@@ -141,14 +141,14 @@ def _note_assignments(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> None
 
 def _note_descriptions(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> None:
     for attribute in ("names", "labels"):
-        groups: dict[tuple[str, ...] | None, list[str]] = {}
+        groups: dict[tuple[tuple[str, ...], ...], list[str]] = {}
         for name, field in plan.fields.items():
-            old = buffer.fields.get(plan.origins[name])
-            if (words := getattr(field, attribute)) != getattr(old, attribute, None):
-                groups.setdefault(words, []).append(name)
-        for words, names in groups.items():
-            now = "dropped" if words is None else listed(map(shown, words))
-            reporter.note(f"the {attribute} of {listed(names)} are {now}")
+            old, new = (getattr(one, attribute, None) or () for one in (buffer.fields.get(plan.origins[name]), field))
+            if old != new:
+                groups.setdefault((old, new), []).append(name)
+        for (old, new), names in groups.items():
+            before = f"; they were {listed(map(shown, old))}" if new[: len(old)] != old else ""
+            reporter.note(f"the {attribute} of {listed(names)} are {listed(map(shown, new)) or 'dropped'}{before}")
 
 
 def _warn_of_partners(buffer: Buffer, plan: SetPlan, changed: list[str], reporter: Reporter) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from replaycli.expressions.builder import Builder
 from replaycli.expressions.errors import SpanError, type_of
-from replaycli.expressions.names import spelled
+from replaycli.expressions.names import spelled, with_backticks_hint
 from replaycli.expressions.parsing import SyntaxTree
 from replaycli.expressions.terms import BOOL
 from replaycli.reporting import Reporter
@@ -37,7 +37,7 @@ class Expression:
             with np.errstate(all="ignore"):
                 self._root = builder.term(tree.root)
         except SpanError as error:
-            raise error.explain(text, fields) from None
+            raise with_backticks_hint(error, text, fields).explain(text, fields) from None
         terms = list(self._root.walk())
         self.inputs: tuple[str, ...] = tuple(dict.fromkeys(term.name for term in terms if term.name is not None))
         self.field: Field = self._root.field

@@ -34,7 +34,8 @@ def parse_assignment(text: str, *, fields: Mapping[str, Field] | None = None) ->
     fields = fields or {}
     match = _ASSIGNMENT.fullmatch(text)
     if not match or not match[2].strip() or not _TARGET.fullmatch(target := match[1].rstrip()):
-        raise SpanError("expected NAME = EXPR, as in 'rewards = rewards - 1'").explain(text, fields)
+        hint = "; a name that is not one word goes in backticks" if match and " " in match[1].strip() else ""
+        raise SpanError(f"expected NAME = EXPR, as in 'rewards = rewards - 1'{hint}").explain(text, fields)
     name = expand(_as_path(target), fields)
     span = (match.start(1), match.start(1) + len(target))
     if is_group(name, fields):
@@ -65,6 +66,18 @@ def spelled(name: str) -> str:
     """A field's name as an expression has it: in backticks, unless each of its parts is a plain word."""
     plain = all(part.isidentifier() and not keyword.iskeyword(part) for part in name.split("/"))
     return name if plain else f"`{name}`"
+
+
+def with_backticks_hint(error: SpanError, text: str, fields: Mapping[str, Field]) -> SpanError:
+    """The error, or if it lies in a bare name such as `flow (l)`, which reads as something else, the cure for that."""
+    start, end = error.span or (0, len(text))
+    # A keyword, or any key after a group's plain name, is understood as it is. A bare number is meant as one.
+    odd = [name for name in fields if not root_of(name).isidentifier() and not name.isdecimal()]
+    for name in sorted(odd, key=len, reverse=True):
+        for match in re.finditer(rf"""(?<![\w`'"]){re.escape(name)}(?!\w)""", text):
+            if match.start() < end and start < match.end():
+                return SpanError(f"write {spelled(name)}, with the backticks", match.span())
+    return error
 
 
 def expand(path: str, fields: Mapping[str, Field]) -> str:

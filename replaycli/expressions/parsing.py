@@ -82,10 +82,8 @@ class SyntaxTree:
 
 
 def _spelling_hints(code: str, fields: Mapping[str, Field]) -> Iterator[str]:
-    """How to write each name or label in `code` that is more than a word."""
-    for name, field in fields.items():
-        if name in code and spelled(name) != name:
-            yield f"write {spelled(name)}, with the backticks"
+    """How to write each dimension or label in `code` that is more than a word."""
+    for field in fields.values():
         for one in field.names or ():
             if f".{one}" in code and spelled(one) != one:
                 yield f"write [{one!r}] for .{one}"

@@ -125,6 +125,7 @@ def test_names_and_labels_are_removed(edit):
     made = edit(names={"next_obs": None}, labels="task=", assignments="n = task + 1")
     assert not any(field.labels or field.names for field in made.fields.values())
     assert made.metadata.card == CARD
+    assert "the labels of next_task, task are dropped; they were 'close', 'open', 'wait'" in made.notes
 
 
 def test_all_that_knows_a_name_follows_it(edit):

@@ -124,6 +124,7 @@ def test_names_stay_where_each_dimension_keeps_its_meaning(text, names):
         ("task == open the door", "put 'open the door' in quotes"),
         ("'wheel speed' > 1", "write `wheel speed`"),
         ("wheel speed > 1", "write `wheel speed`"),
+        ("1 + flow (m3/h)", "write `flow (m3/h)`"),
         ("obs.inlet temp", "write ['inlet temp']"),
         ("obs.sped", "only 'speed', 'inlet temp', 'class', 'flow (m3/h)', 'µ'; did you mean speed?"),
         ("`inlet temp`", "did you mean observations['inlet temp']?"),
