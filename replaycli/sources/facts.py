@@ -26,6 +26,8 @@ NOTES = {
     "uneven_steps": "{column:slot} is not evenly spaced, so a step that is missing can't be seen",
     "spelled": "in {column}, {text!r} was read as {value}, and the other cells likewise",
     "padded": "{column} has leading zeros, as in {text!r}, and was read as numbers; {flags} keeps them",
+    "time_axis": "time runs along the {end} axis of {paths:list}",
+    "time_axis_guess": "guess: time runs along the {end} axis of {paths:list}, the longer; {flags} takes the other",
     "unfilled": "skipped {count:unfilled slot}",
     "empty_episodes": "skipped {count:episode} with no steps",
     "windows": "each item is a window that starts one step later, so its first row was taken",
@@ -70,6 +72,7 @@ NOTES = {
 }
 WARNINGS = {
     "not_kept": "{column:slot} was not kept: {why}",
+    "matlab_class": "a MATLAB {name} can't be read, so {paths:list} was left out; to keep such an X, save {way}",
     "sparse_keys": "{column:slot} keeps gaining keys, and each would fill every row, so {count:key} that few rows have "
     "were left out, such as {keys:list}; --limit sparse_keys=VALUE raises the limit from {limit}",
     "matched_twice": "{pattern} also matches {columns:list}, which the map gives another role too",
@@ -166,6 +169,7 @@ ADVICE: dict[str, tuple[str, ...]] = {
     "missing_steps": ("--assume-ordered",),
     "ids_recur": ("--pin", "grouped=yes"),
     "guessed": ("--pin", "{undone}"),
+    "time_axis_guess": ("--pin", "time_axis={other}"),
     "scaled": ("--unscale-actions",),
     "padded": ("--pin", "{pin}"),
     "other_places": ("--select", "{other}"),
@@ -198,11 +202,14 @@ class Fact:
     data: Mapping[str, Any]
     command: tuple[str, ...] = ()
     """The convert command to add the advice to, where the user is running another."""
+    in_memory: bool = False
+    """Whether the source is no file, so that the advice is given as keywords."""
 
     def __str__(self) -> str:
         if self.kind in ADVICE and not self.advice:
             return self.statement
-        sentence = _Wording().format(self._template, **self.data, flags=shlex.join(self.advice))
+        flags = command_text(self.advice) if self.in_memory else shlex.join(self.advice)
+        sentence = _Wording().format(self._template, **self.data, flags=flags)
         return with_command(sentence, self.command, self.advice)
 
     @property
@@ -218,6 +225,20 @@ class Fact:
     @property
     def _template(self) -> str:
         return NOTES.get(self.kind) or WARNINGS[self.kind]
+
+
+def command_text(words: Sequence[str]) -> str:
+    """A command as a shell takes it. Data in memory has only flags, which are given as keywords of `convert`."""
+    if words and not words[0].startswith("--"):
+        return shlex.join(words)
+    keywords: dict[str, Any] = {}
+    for flag, value in zip(words, [*words[1:], "--"], strict=False):
+        if flag == "--pin":
+            keywords.setdefault("pin", []).append(value)
+        elif flag.startswith("--"):
+            is_count = flag == "--time-limit"
+            keywords[flag[2:].replace("-", "_")] = value.startswith("--") or (int(value) if is_count else value)
+    return ", ".join(f"{name}={value!r}" for name, value in keywords.items())
 
 
 def with_command(message: str, command: Sequence[str], advice: Sequence[str]) -> str:

@@ -47,6 +47,7 @@ class Layout:
     dates: str = ""
     text: tuple[str, ...] = ()
     """These first six say how a text file is spelled. Whatever is left empty is found in each file."""
+    time_axis: str = ""
     select: str = ""
     library: str = ""
     axes: Axes = ROWS

@@ -92,6 +92,7 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
     "decimal": (_one_of("point", "comma"), False, "what stands before a number's fraction: point or comma"),
     "dates": (_one_of("day-first", "month-first"), False, "how to read 01/02/2024: day-first or month-first"),
     "text": (_names, False, "the columns to keep as text, whatever they look like"),
+    "time_axis": (_one_of("first", "last"), False, "which axis of a MATLAB matrix runs over time: first or last"),
     "select": (_name, True, "the path to the steps in the file, or none for all of it"),
     "library": (lambda text: _name(_one_of(NONE, *LIBRARIES)(text)), False, "whose format this is"),
     "axes": (_axes, True, "what each level runs over, outermost first: episodes, environments, time, fields"),

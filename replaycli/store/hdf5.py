@@ -144,7 +144,12 @@ def member(group: h5py.Group, key: str, path: Path) -> Any:
     name = f"{group.name}/{key}".lstrip("/")
     if not isinstance(group.get(key, getlink=True), h5py.HardLink):
         raise InputError(f"{path}: {name} is a soft or external link, which is not followed; store the data itself")
-    item = group[key]
+    check_inside(item := group[key], name, path)
+    return item
+
+
+def check_inside(item: Any, name: str, path: Path) -> None:
+    """Refuse a dataset whose values lie in other files, and load the filters that any other needs."""
     if isinstance(item, h5py.Dataset):
         creation = item.id.get_create_plist()
         if creation.get_layout() == h5py.h5d.VIRTUAL or creation.get_external_count():
@@ -153,7 +158,6 @@ def member(group: h5py.Group, key: str, path: Path) -> Any:
                 "read; store the data itself"
             )
         load_filters(item, f"{path}: {name}")
-    return item
 
 
 def subgroup(group: h5py.Group, key: str, path: Path) -> h5py.Group | None:

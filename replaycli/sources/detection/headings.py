@@ -1,7 +1,6 @@
 """Refuses a table whose headings don't say which columns are the states, and offers a --map to edit."""
 
 import re
-import shlex
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from replaycli.sources import names
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import sample
 from replaycli.sources.detection.readings import Reading, RefusalError, slot_lines
+from replaycli.sources.facts import command_text
 from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.targets import as_term
@@ -41,7 +41,7 @@ def headings_error(reading: Reading, options: ReadOptions) -> RefusalError:
         *slot_lines(table),
         "Name them with --map. + joins columns, * matches names, episode= groups the rows, and step= orders them.",
         "This goes only by the columns' types, so edit it:",
-        f"  {shlex.join([*options.command, '--map', pairs])}",
+        f"  {command_text([*options.command, '--map', pairs])}",
     ]
     columns = tuple(("+".join(map(as_term, labels)), role) for role, labels in roles.items())
     step = roles.get(names.STEP, [""])[0]

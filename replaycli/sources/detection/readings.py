@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from replaycli.errors import LayoutError
 from replaycli.reporting import listed
 from replaycli.sources.arrangement import arranged
 from replaycli.sources.columns import head
-from replaycli.sources.facts import Fact, column_name, fact
+from replaycli.sources.facts import Fact, column_name, command_text, fact
 from replaycli.sources.layout import Layout, ReadOptions
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.names import DROPPED, TERMINAL_ROLES
@@ -95,7 +94,7 @@ def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions)
     paths = sorted(readings, key=lambda path: -readings[path].table.rows)
     lines = [f"it holds {len(paths)} buffers; choose one:"]
     for path in paths[: 2 * MOST_COMMANDS]:
-        lines.append(f"  {shlex.join([*options.command, '--select', path])}  # {readings[path].table.description}")
+        lines.append(f"  {command_text([*options.command, '--select', path])}  # {readings[path].table.description}")
     return RefusalError("\n".join(lines), readings[paths[0]])
 
 
@@ -109,7 +108,7 @@ def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], o
     for reading in offered:
         keys = dict.fromkeys([*disputed, *sorted(reading.guesses if options.no_guess else ())])
         pins = [word for key in keys for word in ("--pin", f"{key}={value_text(reading.layout, key)}")]
-        lines.append(f"  {shlex.join([*options.command, '--map', map_text(reading), *pins])}")
+        lines.append(f"  {command_text([*options.command, '--map', map_text(reading), *pins])}")
     return RefusalError("\n".join(dict.fromkeys(lines)), offered[0])
 
 

@@ -140,9 +140,9 @@ def _candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
 
 
 def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
-    # A list of TorchRL's steps or rollouts has their `next`.
+    # A list of TorchRL's steps or rollouts has their `next`, and one of imitation's trajectories has `acts`.
     first = plain(node[0]) if isinstance(node, list) and node else None
-    if isinstance(node, Mapping) or (isinstance(first, Mapping) and "next" in first):
+    if isinstance(node, Mapping) or (isinstance(first, Mapping) and ("next" in first or "acts" in first)):
         saved = place.container()
         for name, library in LIBRARIES.items():
             if options.pins.get("library", name) == name and library.recognises(saved):
