@@ -14,7 +14,7 @@ from replaycli.sources.card import card_in
 from replaycli.sources.detection.readings import Reading, RefusalError
 from replaycli.sources.detection.search import choose_reading
 from replaycli.sources.dimension_names import with_names
-from replaycli.sources.facts import fact
+from replaycli.sources.facts import WARNINGS, Fact, fact, sentences
 from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.sources.files.formats import load
 from replaycli.sources.files.opened import Loading
@@ -27,6 +27,7 @@ from replaycli.sources.pickles.loader import gc_paused
 from replaycli.sources.user_map import UserMap
 
 UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
+LOADERS_GUESSES = ("time_axis_guess",)
 
 
 @contextmanager
@@ -60,8 +61,11 @@ def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
 
 def _read(path: Path, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None) -> Source:
     contents = load(path, loading)
+    if options.no_guess and (guess := next((one for one in loading.facts if one.kind in LOADERS_GUESSES), None)):
+        raise LayoutError(f"--no-guess is set, and it takes a {guess}")
     try:
-        reading, steps = choose_reading(contents, options)
+        with _explained_by(loading.facts):
+            reading, steps = choose_reading(contents, options)
     except RefusalError as refusal:
         if save:
             title = f"A guess at how to read {path.name}, which was refused: check each line"
@@ -88,6 +92,16 @@ def _read(path: Path, options: ReadOptions, loading: Loading, save: Callable[[st
     values, card = {**values, **source.values}, {**card_in(values), **loading.card, **source.card}
     fields = with_names(source.fields, values, reading.layout.select)
     return replace(source, description=description, fields=fields, values=values, facts=facts, card=card)
+
+
+@contextmanager
+def _explained_by(facts: list[Fact]) -> Iterator[None]:
+    """Add to an error what the loader had to leave out, since the steps may have been there."""
+    try:
+        yield
+    except InputError as error:
+        error.args = ("\n".join([str(error), *sentences(facts, WARNINGS)]),)
+        raise
 
 
 def _watched_blocks(source: Source, watch: FileWatcher) -> Iterator[Block]:

@@ -65,26 +65,40 @@ class StoredPickle:
         return load_pickle(io.BytesIO(self._column[:].tobytes()))
 
 
+class SourceFile:
+    """An HDF5 file that stays open, and watched for changes, until `spool.open_files` closes."""
+
+    def __init__(self, path: Path, spool: Spool) -> None:
+        self.file = file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
+        with reading(path):
+            descriptor = file.id.get_vfd_handle() if os.name == "posix" else None
+            self.is_swmr = bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
+            spool.watch.stamps.append(FileStamp(path, descriptor, swmr=self.is_swmr))
+            # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
+            cache = file.id.get_mdc_config()
+            cache.set_initial_size = True
+            cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
+            file.id.set_mdc_config(cache)
+            self._path, self._size = path, file.id.get_filesize()
+        self._allowance = most_expanded_bytes(self._size)
+
+    def check(self, dataset: h5py.Dataset, name: str) -> None:
+        """Refuse a dataset if, with the earlier ones, it declares too much that was never written."""
+        self._allowance -= check_written({name: dataset}, self._path, self._size, allowance=self._allowance)
+
+
 def load_hdf5(path: Path, spool: Spool) -> Group:
-    """The root group. The file stays open, and watched for changes, until `spool.open_files` closes."""
-    file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
+    """The root group, whose arrays can be read until `spool.open_files` closes."""
+    source = SourceFile(path, spool)
     with reading(path):
-        descriptor = file.id.get_vfd_handle() if os.name == "posix" else None
-        is_swmr = bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
-        spool.watch.stamps.append(FileStamp(path, descriptor, swmr=is_swmr))
-        # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
-        cache = file.id.get_mdc_config()
-        cache.set_initial_size, cache.initial_size, cache.min_size, cache.max_size = True, *[METADATA_CACHE_BYTES] * 3
-        file.id.set_mdc_config(cache)
-        return _Loader(file, path, spool, is_swmr).group(file)
+        return _Loader(source, path, spool).group(source.file)
 
 
 class _Loader:
-    def __init__(self, file: h5py.File, path: Path, spool: Spool, is_swmr: bool) -> None:
-        self._path, self._spool, self._file_size = path, spool, file.id.get_filesize()
-        self._allowance = most_expanded_bytes(self._file_size)
-        self._reopen = lru_cache(OPEN_DATASETS)(file.__getitem__)
-        self._is_swmr, self._plain_bytes = is_swmr, MOST_PLAIN_BYTES
+    def __init__(self, source: SourceFile, path: Path, spool: Spool) -> None:
+        self._source, self._path, self._spool = source, path, spool
+        self._reopen = lru_cache(OPEN_DATASETS)(source.file.__getitem__)
+        self._plain_bytes = MOST_PLAIN_BYTES
         self._groups: dict[int, Group | None] = {}
 
     def group(self, group: h5py.Group, depth: int = 0) -> Group:
@@ -107,14 +121,13 @@ class _Loader:
         return loaded
 
     def _dataset(self, dataset: h5py.Dataset) -> Any:
-        if self._is_swmr:
+        if self._source.is_swmr:
             self._check_complete(dataset)
         try:
             _ = dataset.dtype
         except TypeError:
             return opaque(NO_DTYPE)
-        named = {dataset.name.lstrip("/"): dataset}
-        self._allowance -= check_written(named, self._path, self._file_size, allowance=self._allowance)
+        self._source.check(dataset, dataset.name.lstrip("/"))
         if not dataset.shape:
             return _scalar(dataset[()])
         column = Hdf5Column(dataset, self._reopen, self._path)

@@ -58,7 +58,7 @@ FOREIGN = {
     "tar archive": tarred(),
     "zstd": b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00",
     "compressed twice": gzip.compress(gzip.compress(b"N.")),
-    "MATLAB": b"MATLAB 7.3 MAT-file".ljust(512) + b"\x89HDF\r\n\x1a\n",
+    "Octave": b"# Created by Octave 10.3.0\n# name: obs\n",
     "stream form": b"\xff\xff\xff\xff\x70\x00\x00\x00\x10",
     "safetensors": (8).to_bytes(8, "little") + b'{"a":{}}',
     "not a pickle": b"{'reward': True}",
