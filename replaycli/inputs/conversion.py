@@ -20,17 +20,18 @@ import numpy as np
 from replaycli.dtypes import cast_checked
 from replaycli.errors import InputError
 from replaycli.inputs.outputs import converted_path
-from replaycli.reporting import Reporter, listed
+from replaycli.reporting import Reporter, listed, with_progress
 from replaycli.schema import FIXED_DTYPES, Block, Field, members
 from replaycli.sources.boundaries import SUSPECT_END_FACTS
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
 from replaycli.sources.layout import Layout, ReadOptions, Source
+from replaycli.sources.memory import InMemory
 from replaycli.sources.names import HISTORY_KEY
 from replaycli.sources.reader import convert_command, open_source
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
-from replaycli.store.checksums import file_checksum
+from replaycli.store.checksums import FieldChecksum, buffer_checksum, file_checksum
 from replaycli.store.codecs import NONE, compression_in
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.hdf5 import open_hdf5, reading
@@ -79,6 +80,25 @@ def open_foreign(
     with open_source(path, options, save_layout, reporter) as source:
         source = cast_floats(source, flags.get("dtype"))
         yield Converter(source, _metadata(source, flags, record.result()), _image_compression(path, source.fields))
+
+
+@contextmanager
+def open_in_memory(
+    data: InMemory,
+    options: ReadOptions,
+    flags: Mapping[str, Any],
+    save_layout: Callable[[str], None] | None,
+    reporter: Reporter,
+) -> Iterator[Converter]:
+    """As `open_foreign`. With no bytes to hash, the history has the checksum of the rows as they were read."""
+    with open_source(data, options, save_layout, reporter) as source:
+        sums = {name: FieldChecksum() for name in source.fields}
+        for block in with_progress(source.blocks(), reporter, "reading", source.rows):
+            for name, checksum in sums.items():
+                checksum.add(block[name])
+        record = data.name, buffer_checksum(source.fields, source.rows, {name: str(one) for name, one in sums.items()})
+        source = cast_floats(source, flags.get("dtype"))
+        yield Converter(source, _metadata(source, flags, record), None)
 
 
 def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 from replaycli.arguments import check_choice, check_time_limit
 from replaycli.errors import OutputError, UsageError
-from replaycli.inputs.conversion import Converter, cast_floats, open_foreign
+from replaycli.inputs.conversion import Converter, cast_floats, open_foreign, open_in_memory
 from replaycli.inputs.opening import format_breach, is_ours, open_input
 from replaycli.inputs.outputs import converted_path, input_record, kept_compression, output_path
 from replaycli.public import public
@@ -18,6 +18,7 @@ from replaycli.schema import Field
 from replaycli.sources.facts import NOTES, WARNINGS, sentences
 from replaycli.sources.layout import ReadOptions, Source
 from replaycli.sources.layout_file import read_layout, read_pin
+from replaycli.sources.memory import InMemory, is_data, peeked
 from replaycli.store.atomic import atomic_output, check_parent
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import history_step
@@ -43,7 +44,7 @@ class Conversion(Result):
 
 @operation
 def convert(
-    source: Sources,
+    source: Sources | Any,
     output: PathLike | None = None,
     *,
     map: str | None = None,
@@ -65,6 +66,7 @@ def convert(
 ) -> Conversion:
     """Read `source`, whatever made it, and write it to `output`: by default STEM.h5 beside it.
 
+    `source` may be in memory: columns in a dict, rows or episodes in a list or an iterator, an array or a DataFrame.
     `map` names the slots (`"obs,action,reward,next_obs,done"` or `"obs=obs_buf"`), and `select` is the path to the
     buffer in a larger checkpoint. `assume_ordered` has each row follow the last even where the states don't chain.
     `unscale_actions` maps Stable-Baselines3's actions from [-1, 1] back to their space.
@@ -75,12 +77,12 @@ def convert(
     `compression` is by default the input's, and `shard_size` makes `output` a folder. A list, a glob or a folder of
     replaycli files is read as one dataset.
     """
-    path, reporter = dataset_name(source), reporter or Reporter()
+    source, reporter = InMemory(source) if is_data(source) else source, reporter or Reporter()
+    path, inputs = (source, []) if isinstance(source, InMemory) else (dataset_name(source), named_paths(source))
     if dtype is not None and dtype not in FLOAT_TYPES:
         raise UsageError(f"--dtype takes {listed(FLOAT_TYPES)}, not {dtype!r}")
-    sharded = shard_size is not None
-    target = converted_path(path) if output is None and not sharded else output_path(path, output, "", sharded=sharded)
-    if not dry_run and all(one.exists() for one in named_paths(source)):
+    target = _target(path, output, sharded=shard_size is not None, dry_run=dry_run)
+    if not dry_run and all(one.exists() for one in inputs):
         check_destination(target, force=force, compression=compression, shard_size=shard_size)
     reading = {
         "map": map,
@@ -95,7 +97,7 @@ def convert(
     }
     writing: dict[str, Any] = {"compression": compression, "shard_size": shard_size, "force": force}
     options = _read_options(reading, {"output": output, "dtype": dtype, "dry_run": dry_run, **writing})
-    save = None if save_layout is None else _layout_saver(Path(save_layout), [*named_paths(source), target], force)
+    save = None if save_layout is None else _layout_saver(Path(save_layout), [*inputs, target], force)
     verifier = Verifier()
     with _open(source, options, {**reading, "dtype": dtype}, save, verifier, reporter) as converter:
         found = converter.source
@@ -109,9 +111,18 @@ def convert(
     return Conversion(found.description, found.mapping, found.fields, found.rows, written)
 
 
+def _target(path: Path | InMemory, output: PathLike | None, *, sharded: bool, dry_run: bool) -> Path:
+    if isinstance(path, Path):
+        is_default = output is None and not sharded
+        return converted_path(path) if is_default else output_path(path, output, "", sharded=sharded)
+    if output is None and not dry_run:
+        raise UsageError(f"{path} has no file to name the output after; give one, as in convert(data, 'out.h5')")
+    return Path(output or "")
+
+
 @contextmanager
 def _open(
-    source: Sources,
+    source: Sources | InMemory,
     options: ReadOptions,
     flags: Mapping[str, Any],
     save_layout: Callable[[str], None] | None,
@@ -119,6 +130,10 @@ def _open(
     reporter: Reporter,
 ) -> Iterator[Converter]:
     """One file of another tool is read as `options` say. Our own files, and any list, are copied as one dataset."""
+    if isinstance(source := peeked(source) if isinstance(source, InMemory) else source, InMemory):
+        with open_in_memory(source, options, flags, save_layout, reporter) as converter:
+            yield converter
+        return
     path, *others = named_paths(source)
     steered = options.pins or options.map or options.assume_ordered or save_layout
     is_one_path = not others and not isinstance(source, Buffer)

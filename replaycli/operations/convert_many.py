@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -17,6 +17,7 @@ from replaycli.parallel.tasks import Task
 from replaycli.parallel.workers import run_tasks, workers
 from replaycli.public import checks_arguments, public
 from replaycli.reporting import Reporter, Result, counted, listed
+from replaycli.sources.memory import is_data
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import file_checksum
@@ -71,6 +72,8 @@ def convert_many(
     A failure is returned in its outcome, not raised. `jobs` or `scheduler` shares the files among Dask workers.
     """
     options = {name: value for name, value in locals().items() if name not in OWN_ARGUMENTS}
+    if is_data(sources) and not isinstance(sources, Iterator):
+        raise UsageError("convert_many takes files; pass data that is in memory to convert, with an output")
     reporter, sources = reporter or Reporter(), [sources] if isinstance(sources, ONE_SOURCE) else list(sources)
     opening.check_unreplaced(sources)
     # Each source is read by its name, and such a buffer's name may match other files too.

@@ -21,6 +21,7 @@ from replaycli.sources.files.opened import Loading
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.layout import LayoutMismatchError, ReadOptions, Source
 from replaycli.sources.layout_file import layout_text
+from replaycli.sources.memory import InMemory, contents_in
 from replaycli.sources.metadata import collect_metadata
 from replaycli.sources.output_fields import apply_layout
 from replaycli.sources.pickles.loader import gc_paused
@@ -32,14 +33,19 @@ LOADERS_GUESSES = ("time_axis_guess",)
 
 @contextmanager
 def open_source(
-    path: Path, options: ReadOptions, save: Callable[[str], None] | None = None, reporter: Reporter | None = None
+    path: Path | InMemory,
+    options: ReadOptions,
+    save: Callable[[str], None] | None = None,
+    reporter: Reporter | None = None,
 ) -> Iterator[Source]:
-    """Load another tool's file or folder, and find how to read it. Its blocks can be read until the context ends.
+    """Load another tool's file or folder, or data in memory, and find how to read it.
 
     `save` is given the layout as text: the one that is applied, or before a refusal the likeliest. `reporter`
-    is told only of progress.
+    is told only of progress. The blocks can be read until the context ends.
     """
-    options, watch = replace(options, command=convert_command(path, *options.command)), FileWatcher()
+    # No shell command could read data that is in memory.
+    command = convert_command(path, *options.command) if isinstance(path, Path) else ()
+    options, watch = replace(options, command=command), FileWatcher()
     with ExitStack() as open_files:
         wanted = UserMap.parse(options.map).keys or [label for label, _ in options.pins.get("columns", ())]
         loading = Loading(Spool(open_files, watch), options.pins, reporter or Reporter(), wanted)
@@ -47,11 +53,9 @@ def open_source(
         with _errors_named(path, options), watch.unchanged(), gc_paused():
             source = _read(path, options, loading, save)
         facts = (*source.facts, *(fact("grown", name=file.name) for file in watch.grown))
-        yield replace(
-            source,
-            facts=facts if options.converting else tuple(replace(one, command=options.command) for one in facts),
-            blocks=partial(_watched_blocks, source, watch),
-        )
+        advised = () if options.converting else command
+        facts = tuple(replace(one, command=advised, in_memory=not command) for one in facts)
+        yield replace(source, facts=facts, blocks=partial(_watched_blocks, source, watch))
 
 
 def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
@@ -59,8 +63,8 @@ def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
     return ("replaycli", "convert", f"./{path}" if str(path).startswith("-") else str(path), *flags, *limit_flags())
 
 
-def _read(path: Path, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None) -> Source:
-    contents = load(path, loading)
+def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None) -> Source:
+    contents = load(path, loading) if isinstance(path, Path) else contents_in(path, loading)
     if options.no_guess and (guess := next((one for one in loading.facts if one.kind in LOADERS_GUESSES), None)):
         raise LayoutError(f"--no-guess is set, and it takes a {guess}")
     try:
@@ -128,7 +132,7 @@ def _layout_file_text(reading: Reading, title: str) -> str:
 
 
 @contextmanager
-def _errors_named(path: Path, options: ReadOptions) -> Iterator[None]:
+def _errors_named(path: Path | InMemory, options: ReadOptions) -> Iterator[None]:
     """Turn any failure into an InputError that names the file, and the line of a layout file that is at fault."""
     try:
         yield

@@ -61,6 +61,11 @@ def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
     return stack_pickled(values)
 
 
+def has_own_reader(kind: str) -> bool:
+    """Whether the attributes of this "module.Class" are not simply its contents."""
+    return _reader_by_name(kind) is not None or kind.endswith(".Subset")
+
+
 def _reader_of(instance: Instance) -> Callable[[Instance], Any] | None:
     read = _reader_by_name(instance.kind)
     if read is None and type(instance.state) is dict and not _KNOWN_MEMBERS.isdisjoint(instance.state):

@@ -99,10 +99,14 @@ def _series(members: dict[str, Any]) -> Any:
     [(block, _)], [axis] = _blocks(members)
     values, labels = pandas_contents(block, is_column=True), _index(axis) if "data" in axis else None
     if isinstance(labels, np.ndarray) and labels.dtype.hasobject and isinstance(values, np.ndarray):
-        names = [label for label in labels if isinstance(label, str)]
-        if len(set(names)) == len(labels) and any(map(role_of, names)):
-            return dict(zip(names, values, strict=True))
+        return dict(zip(labels, values, strict=True)) if names_a_step(labels.tolist()) else values
     return values
+
+
+def names_a_step(labels: list[Any]) -> bool:
+    """Whether a series with these labels is a row, rather than a column."""
+    names = [label for label in labels if isinstance(label, str)]
+    return len(set(names)) == len(labels) and any(map(role_of, names))
 
 
 def _blocks(members: dict[str, Any]) -> tuple[list[Any], list[Any]]:
