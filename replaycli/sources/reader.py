@@ -28,7 +28,8 @@ from replaycli.sources.pickles.loader import gc_paused
 from replaycli.sources.user_map import UserMap
 
 UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
-LOADERS_GUESSES = ("time_axis_guess",)
+# The facts that are a loader's guesses, with the pin that confirms each.
+LOADERS_GUESSES = {"time_axis_guess": "time_axis={end}"}
 
 
 @contextmanager
@@ -66,7 +67,8 @@ def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
 def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None) -> Source:
     contents = load(path, loading) if isinstance(path, Path) else contents_in(path, loading)
     if options.no_guess and (guess := next((one for one in loading.facts if one.kind in LOADERS_GUESSES), None)):
-        raise LayoutError(f"--no-guess is set, and it takes a {guess}")
+        pin = LOADERS_GUESSES[guess.kind].format(**guess.data)
+        raise LayoutError(f"--no-guess is set, and this is a {guess}, and --pin {pin} confirms it")
     try:
         with _explained_by(loading.facts):
             reading, steps = choose_reading(contents, options)
