@@ -9,7 +9,7 @@ import numpy as np
 
 from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
-from replaycli.schema import Array, Field
+from replaycli.schema import Array, Field, root_of
 from replaycli.sources.columns import (
     Column,
     Mapped,
@@ -27,6 +27,7 @@ SAMPLE_ROWS = 2000
 # Rows that are interleaved at a time, so that they stay in the processor's cache.
 CACHED_BYTES = 1 << 18
 _INDEXED = re.compile(r"(.+)\[(\d{1,9}(?:, ?\d{1,9})*)\]")
+_PATH = re.compile(r"[\w.-]+(/[^/]+)+")
 _NAMED = re.compile(r"([^\[]*[^\[\s])\[(.+)\]", re.DOTALL)
 
 
@@ -71,12 +72,18 @@ def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...], names: S
 
 def frame_of(columns: Mapping[str, Any]) -> Frame:
     """A table's columns by their headings, with `pose[0]` and `pose[1]` joined, and `infos/x` nested."""
-    return Frame(nested(regrouped(columns)))
+    joined = regrouped(columns)
+    # In `flow (m3/h)`, the slash is no path.
+    whole = [] if _is_export(columns) else [name for name in joined if "/" in name and not _PATH.fullmatch(name)]
+    tree = nested({name: column for name, column in joined.items() if name not in whole})
+    places = {key: place for place, name in reversed(list(enumerate(joined))) for key in (name, root_of(name))}
+    members = tree | {name: joined[name] for name in whole}
+    return Frame({key: members[key] for key in sorted(members, key=places.__getitem__)})
 
 
 def regrouped(columns: Mapping[str, Any]) -> dict[str, Any]:
     """The columns, with `pose[0]`, `pose[1]` or `obs[x]`, `obs[y]` joined as one. A gap in the numbers is an error."""
-    is_export = {"episode_ids", "episode_steps"} <= columns.keys()
+    is_export = _is_export(columns)
     arrays: dict[str, dict[Any, str]] = {}
     for name, column in columns.items():
         base, index = _base_and_index(name, is_export) if is_array(column) and len(column.shape) == 1 else (name, ())
@@ -122,3 +129,7 @@ def _base_and_index(name: str, is_export: bool) -> tuple[str, tuple[int, ...] | 
         if named and (is_export or (len(named[1]) > 1 and role_of(named[1]) in VECTOR_ROLES))
         else (name, ())
     )
+
+
+def _is_export(columns: Mapping[str, Any]) -> bool:
+    return {"episode_ids", "episode_steps"} <= columns.keys()

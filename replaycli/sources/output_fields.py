@@ -175,7 +175,10 @@ class _FieldPlan:
     def _add_extra(self, slot: Slot) -> str:
         if not slot.parts and slot.unusable != NOTHING:
             self.facts.append(fact("not_kept", column=slot.label, why=slot.unusable))
-        return self._store_as_extra(extra_name(slot), slot) if slot.parts else "(left out)"
+        # A heading such as `flow (m3/h)` keeps its slash.
+        is_path = self._steps.table.headed and "/" in slot.label
+        name = "/".join(map(names.safe_name, slot.label.split("/"))) if is_path else extra_name(slot)
+        return self._store_as_extra(name, slot) if slot.parts else "(left out)"
 
     def _store_as_extra(self, name: str, slot: Slot) -> str:
         """Store a slot that format 1 gives no meaning, under a name that has none either."""

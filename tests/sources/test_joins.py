@@ -38,7 +38,8 @@ def with_columns(*names):
 def test_targets(tmp_path, columns, target, names):
     log = with_columns(*columns)
     rows, fields, _ = read_log(tmp_path, log, map=f"obs={target},action=action,reward=reward,done=done")
-    assert fields["observations"].names == fields["next_observations"].names == (names := names or tuple(columns))
+    names = names or tuple(columns)
+    assert fields["observations"].names == fields["next_observations"].names == names
     np.testing.assert_array_equal(rows["observations"], log[list(names)])
     assert [name for name in columns if name in rows] == [name for name in columns if name not in names]
 

@@ -114,17 +114,11 @@ class _Joiner:
         is_next = role_of(base) == "next_observations" and states and self._successors(self._joins[states][1])
         if base not in self._roles and (picked.intersection(names) or is_next):
             return
-        if names != list(members.values()):
-            # The next state's columns may stand in another order.
-            now = next((one for key, (one, _) in self._joins.items() if role_of(key) == "observations"), None)
-            order = annotations_of(now.column).names if now and role_of(base) == "next_observations" else None
-            if order and set(order) == set(members.values()):
-                names.sort(key=lambda name: order.index(members[name]))
-        elif len(names) == 1:
+        if len(names) == 1:
             if not role_of(names[0]) or base in self._roles:
                 self._joins[base] = replace(self._slot(names[0]), label=base), names
             return
-        else:
+        if names == list(members.values()):
             indexes: dict[tuple[int, ...], str] = {
                 (int(name[len(name.rstrip("0123456789")) :]),): name for name in names
             }
@@ -153,6 +147,13 @@ class _Joiner:
         successors = self._successors(self._joins[states][1])
         if "next_observations" not in given and successors and {*self._consumed(), *self._roles}.isdisjoint(successors):
             self._join_as("next_observations", successors)
+        elif not successors:
+            # Alone, `next_x` would pass for all of the next state.
+            some = [
+                name for name in self._successors(self._joins[states][1], complete=False) if name not in self._roles
+            ]
+            kept = {name: (name, "kept as it is") for name in some if role_of(name) and name.isidentifier()}
+            self.table = replace(self.table, known_roles={**self.table.known_roles, **kept})
 
     def finished(self) -> Table:
         """The table, with each join where its first member stood."""

@@ -1,7 +1,9 @@
 """Gives a table the columns that its roles call for: vectors joined, text comparable, and absent values understood."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +14,8 @@ from replaycli.sources.layout import Layout
 from replaycli.sources.tables.joins import with_joins
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.user_map import UserMap, mapped_labels
+
+_NEXT = re.compile(r"next|[\W_]")
 
 
 def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[Table, dict[str, str]]:
@@ -27,6 +31,12 @@ def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[T
     roles = {label: names.role_of(label) for label in table.slots}
     roles |= {label: role for label, (role, _) in table.known_roles.items()} | given
     slots = {label: _as_role_needs(slot, roles[label], is_given=label in given) for label, slot in table.slots.items()}
+    now, after = (
+        next((label for label, own in reversed(roles.items()) if own == role and label in slots), None)
+        for role in names.VECTOR_ROLES[:2]
+    )
+    if now and after:
+        slots[after] = _in_order_of(slots[now], slots[after])
     return _with_one_vocabulary(replace(table, slots=slots)), given
 
 
@@ -52,6 +62,22 @@ def _as_role_needs(slot: Slot, role: str | None, *, is_given: bool) -> Slot:
     others = {key: absent[:] & ~missing for key, absent in zip(slot.parts, masks, strict=True)}
     kept = {key: described(slot.parts[key], absent=rows if rows.any() else None) for key, rows in others.items()}
     return replace(slot, parts=kept, missing=missing)
+
+
+def _in_order_of(now: Slot, after: Slot) -> Slot:
+    """The next states with their dimensions in the states' order, if their names show that it is another."""
+    parts = dict(after.parts)
+    for key in now.parts.keys() & after.parts.keys():
+        stored = annotations_of(after.parts[key])
+        own, other = (
+            [_NEXT.sub("", name.lower()) for name in annotations_of(one.parts[key]).names or ()] for one in (now, after)
+        )
+        if own != other and sorted(own) == sorted(other) and len(set(own)) == len(own):
+            order = [other.index(name) for name in own]
+            parts[key] = described(
+                stored, values=Mapped(stored.values, partial(np.take, indices=order, axis=1)), names=None
+            )
+    return replace(after, parts=parts)
 
 
 def _spelled(column: Column) -> Column:
