@@ -39,6 +39,11 @@ def text_file(text):
     return Path("log.csv")
 
 
+def matlab_file():
+    pytest.importorskip("scipy.io").savemat("log.mat", {"log": np.random.default_rng(0).normal(size=(8, 40))})
+    return Path("log.mat")
+
+
 # For each fact: a source that raises it, and any flags that that needs.
 SOURCES = {
     "shuffled": lambda: [as_rows(STEPS)[row] for row in ORDER],
@@ -63,6 +68,7 @@ SOURCES = {
     "maybe_turns": lambda: without(columns_of(in_turn(0)[1]), "next_observations"),
     "period": cliff,
     "stretches": slices,
+    "time_axis_guess": (matlab_file, "--map", "obs=0:4,action=4,reward=5"),
     "missing_steps": lambda: {name: np.delete(values, 3, axis=0) for name, values in log(np.arange(200) // 20).items()},
     "ids_recur": lambda: without(log(np.arange(200) // 20 % 5), "step"),
     "guessed": lambda: without(log(np.arange(200) % 10), "step"),

@@ -98,8 +98,9 @@ def test_a_gap_among_text_is_absent(gap):
     assert (texts_in(column), absent_mask(column)[:].tolist()) == (["b", "", "a"], [False, True, False])
 
 
-def test_an_enum_member_is_its_name():
-    assert texts_in(slot_of([Named(), Named()]).column) == ["LEFT", "LEFT"]
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_an_enum_member_is_its_name(protocol):
+    assert texts_in(slot_of([Named(), Named()], protocol).column) == ["LEFT", "LEFT"]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,11 @@ def test_dates_and_durations():
     assert slot_of([dt.date(1970, 1, 2)]).column[:].tolist() == [86400]
     assert slot_of([dt.timedelta(seconds=1.5), pd.Timedelta("2min")]).column[:].tolist() == [1.5, 120]
     assert absent_mask(slot_of(np.array(["2020", "NaT"], "M8[D]")).column)[:].tolist() == [False, True]
+
+
+def test_times_in_records_that_hold_objects():
+    slot = slot_of(np.array([(NOON, "a")], [("when", "M8[us]"), ("what", object)]))
+    assert (slot.parts["/when"][:].tolist(), texts_in(slot.parts["/what"])) == ([SECONDS], ["a"])
 
 
 def test_episodes_with_other_words_share_one_table(tmp_path):

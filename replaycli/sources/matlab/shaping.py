@@ -6,6 +6,7 @@ Values that stand in the same place in each element of an array must be treated 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,7 @@ from replaycli.sources.layout import LayoutMismatchError
 from replaycli.sources.matlab.time_axis import FIRST, LAST, Variable, time_axes
 from replaycli.sources.matlab.values import Matrix, Shape, class_of
 from replaycli.sources.pickles.stand_ins import Opaque
+from replaycli.sources.targets import mentions
 from replaycli.sources.values import SEQUENCES, KeyPath, UnusableColumn, path_text
 
 EACH = "*"
@@ -50,6 +52,7 @@ class _Place:
     role: str | None = None
     """By its own name, or by that of the struct or cell that it is a part of."""
     beside_steps: bool = False
+    """Whether it stands beside states and actions, so that a struct here holds parts of a step."""
     inner: dict[Any, _Place] = field(default_factory=dict)
     """By field, by position in a cell that is a record, or under EACH."""
     moved: int = 0
@@ -58,6 +61,7 @@ class _Place:
     """If they run over time: the shape of one step, which is all that is left of an episode with no more."""
     dtype: Any = None
     unusable: UnusableColumn | None = None
+    is_wanted: bool = False
 
     def of_type(self, kind: Any) -> list[Any]:
         return [value for value in self.values if isinstance(value, kind)]
@@ -65,7 +69,8 @@ class _Place:
     def variable(self) -> Variable:
         lists = self.of_type(SEQUENCES) if EACH in self.inner else []
         shapes = {one.sizes for one in self.of_type(Matrix)} | {(len(items),) for items in lists}
-        return Variable(frozenset(shapes | ({()} if self.of_type(str) else set())), self.role, EACH in self.where)
+        shapes |= {()} if self.of_type(str) else set()
+        return Variable(frozenset(shapes), self.role, EACH in self.where, self.is_wanted)
 
 
 def plain_variables(variables: dict[str, Any], loading: Loading) -> Any:
@@ -73,13 +78,17 @@ def plain_variables(variables: dict[str, Any], loading: Loading) -> Any:
     places = list(_places_in(root := _Place((), [variables])))
     families: dict[tuple[Any, ...], list[_Place]] = {}
     classes: dict[str, list[str]] = {}
+    targets = [re.split(r"[/\[]", target)[0] for target in loading.wanted]
+    wanted = set(mentions(targets, {key for place in places for key in place.where}))
     for place in places:
+        place.is_wanted = not wanted.isdisjoint(place.where)
         families.setdefault(place.family, []).append(place)
         for kind in dict.fromkeys(map(class_of, place.of_type(Opaque))):
             classes.setdefault(kind, []).append(path_text(place.where))
         if _may_count(place) and all(map(_is_whole, place.of_type(Matrix))):
             place.dtype = np.int64
     named = {key for key, family in families.items() if _names_steps(place.role for place in family)}
+    named = {key for key, family in families.items() if sum(place.is_wanted for place in family) > 1} or named
     for key, family in families.items():
         _settle_time(family, loading, is_named=key in named, is_shown=key in named or not named)
     # Code is no data, and is named with whatever else was not kept.
@@ -98,7 +107,7 @@ def _places_in(place: _Place) -> Iterator[_Place]:
         lists, records = lists + [[record] for record in records], []
     keys = list(dict.fromkeys(key for record in records for key in record))
     holds_steps = _names_steps(map(names.role_of, keys))
-    is_part = not holds_steps and bool(place.role or place.beside_steps)
+    is_part = not holds_steps and place.beside_steps
     for key in keys:
         family, role = (place.family, place.role) if is_part else (place.where, None)
         role, values = role or names.role_of(key), [record.get(key) for record in records]
@@ -109,7 +118,9 @@ def _places_in(place: _Place) -> Iterator[_Place]:
             place.inner[position] = _Place((*place.where, str(position)), list(column), family, place.role)
     elif lists:
         items, family = [item for items in lists for item in items], (*place.family, max(map(len, lists)))
-        place.inner[EACH] = _Place((*place.where, EACH), items, family, place.role)
+        place.inner[EACH] = _Place(
+            (*place.where, EACH), items, family, place.role, bool(place.role) and place.beside_steps
+        )
     for inner in place.inner.values():
         yield from _places_in(inner)
 

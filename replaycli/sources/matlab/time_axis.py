@@ -9,6 +9,8 @@ from replaycli.sources.names import END_ROLES
 
 FIRST, LAST = "first", "last"
 CORE = {"observations", "actions"}
+# One step's action may by chance be as long as an axis of its state.
+MOST_ACTION_VALUES = 16
 
 
 class Variable(NamedTuple):
@@ -18,6 +20,8 @@ class Variable(NamedTuple):
     role: str | None
     is_repeated: bool
     """Whether it stands in an array's elements."""
+    is_wanted: bool
+    """Whether the user has named it as a column."""
 
     @property
     def largest(self) -> Shape:
@@ -49,8 +53,11 @@ def time_axes(variables: Mapping[str, Variable], pin: str = "") -> TimeAxes | No
     ends = {name: own for name, one in variables.items() if (own := one.ends(pin))}
     if not ends or _are_steps(variables):
         return None
-    named = [name for name in ends if variables[name].role]
+    named = [name for name in ends if variables[name].is_wanted]
+    named = named if len(named) > 1 else [name for name in ends if variables[name].role]
     judges = named if len(named) > 1 else list(ends)
+    # A system's A, B, C and D have the names of roles too, and share an axis with its states, but they are small.
+    weights = {name: math.prod(variables[name].largest) if len(named) > 1 else 1 for name in judges}
 
     def fitting(name: str, steps: int) -> list[str]:
         # Observations may have one more than there are steps.
@@ -58,14 +65,18 @@ def time_axes(variables: Mapping[str, Variable], pin: str = "") -> TimeAxes | No
         return exact or [end for end, size in ends[name].items() if size == steps + 1]
 
     def support(steps: int) -> tuple[int, int]:
-        return sum(bool(fitting(name, steps)) for name in judges), sum(steps in ends[name].values() for name in judges)
+        exact = sum(steps in ends[name].values() for name in judges)
+        return sum(weights[name] for name in judges if fitting(name, steps)), exact
 
     lengths = sorted({size for name in judges for size in ends[name].values()}, reverse=True)
-    steps, *rivals = [size for size in lengths if support(size) == max(map(support, lengths))]
+    best = max(map(support, lengths))
+    steps, *rivals = [size for size in lengths if support(size) == best]
     fits = {name: found for name in ends if (found := fitting(name, steps))}
-    roles = {one.role for one in variables.values()}
-    if _are_regular(variables) and "observations" in roles and not {variables[name].role for name in fits} >= CORE:
-        return None
+    if _are_regular(variables):
+        roles, timed = {one.role for one in variables.values()}, {variables[name].role for name in fits}
+        is_chance = steps <= MOST_ACTION_VALUES and "rewards" not in timed and not pin
+        if is_chance or ("observations" in roles and not timed >= CORE):
+            return None
     if moved := _with_episodes_last({name: variables[name] for name in fits}, judges, pin):
         return TimeAxes(steps, moved)
     # A square matrix goes the way of the others.
@@ -74,7 +85,7 @@ def time_axes(variables: Mapping[str, Variable], pin: str = "") -> TimeAxes | No
     square = [name for name in judges if len(fits.get(name, ())) > 1 and len(usual) != 1]
     if rivals and any(len(variables[name].largest) > 1 for name in judges):
         return TimeAxes(steps, moved, f"there could be {steps:,} steps or {rivals[0]:,}")
-    return TimeAxes(steps, moved, f"{square[0]} is as long on its first axis as on its last" if square else "")
+    return TimeAxes(steps, moved, f"either end of {square[0]} would fit" if square else "")
 
 
 def _are_steps(variables: Mapping[str, Variable]) -> bool:

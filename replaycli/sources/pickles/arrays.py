@@ -22,6 +22,7 @@ from replaycli.sources.pickles.dtypes import (
     layout_of,
 )
 from replaycli.sources.pickles.stand_ins import Instance, UnsupportedError
+from replaycli.sources.pickles.times import pickled_datetime, pickled_timedelta
 
 # Columns are joined in pieces that stay in the processor's cache: `bytes.join` also needs 80 bytes for each part.
 _PIECE_ROWS = 1024
@@ -272,6 +273,8 @@ def _from_objects(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
     records = np.zeros(len(values), dtype)
     for row, record in enumerate(values):
         for name, value in zip(dtype.names, record, strict=True):
+            if isinstance(value, Instance) and dtype[name].kind in "mM":
+                value = pickled_datetime(value) if dtype[name].kind == "M" else pickled_timedelta(value)
             is_packed = isinstance(value, PickledArray) and dtype[name].kind != "O"
             records[name][row] = value.to_array() if is_packed else value
     return records

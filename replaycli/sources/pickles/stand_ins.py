@@ -136,6 +136,12 @@ def stand_in_name(value: object) -> str | None:
     return value.kind if isinstance(value, type) and issubclass(value, Instance) else None
 
 
+def enum_member_name(value: object) -> str | None:
+    """Below protocol 4 a member that is pickled by name looks like a nested class, but for its capitals."""
+    name = (stand_in_name(value) or "").rpartition(".")[2]
+    return name if name.isupper() else None
+
+
 class Opaque:
     """A value that can't be read, in a file that may not need it. The name of its class says what it is."""
 

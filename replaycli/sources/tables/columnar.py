@@ -113,6 +113,18 @@ def _for_each_episode(slot: Slot, lengths: Array) -> Slot:
     return replace(slot.with_view(lambda column: np.repeat(column[:], lengths, axis=0)), per_episode=True)
 
 
+def with_tasks(table: Table, details: Slot) -> Table:
+    """`Table.with_details`, but text that says what each episode is for is a column too."""
+    for suffix, part in details.parts.items():
+        if table.episodic and part.shape[0] == table.items and _is_task(suffix, part):
+            table = table.with_slot(_for_each_episode(Slot(suffix[1:], {"": part}), np.diff(table.bounds)))
+    return table.with_details(details)
+
+
+def _is_task(key: str, series: Any) -> bool:
+    return bool(TASK_WORDS.search(key.lower())) and _is_text(series)
+
+
 def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), lengths_key: str = "") -> Table:
     """A table of the members with one value a row. `lengths_key` is the one that divides the rows into episodes."""
     columns, facts = Columns(node, wanted), list[Fact]()
@@ -135,11 +147,13 @@ def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), le
             facts.append(fact("returns", key=key, count=size, rows=rows))
         elif roles.get("next_observations") == key and 4 * size <= rows:
             facts.append(fact("only_newest", key=key, count=size, rows=rows, flag=flag))
+        elif len(key) == 1 and 4 * size <= rows and key not in wanted and (wanted or role_of(key) != "observations"):
+            # A few values under one letter are a model's matrix, as in A, B, C and D.
+            continue
         elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
     for key, member in columns.members.items():
-        is_task = key not in slots and TASK_WORDS.search(key.lower()) and _is_text(member)
-        if is_task and lengths is not None and length_of(member) == len(lengths):
+        if key not in slots and lengths is not None and _is_task(key, member) and length_of(member) == len(lengths):
             slots[key] = _for_each_episode(series_slot(key, member, facts), lengths)
     description = f"{counted(len(slots), 'column')} of {counted(rows, 'row')}"
     table = Table(slots, bounds, description, columns.named, facts=tuple(facts))

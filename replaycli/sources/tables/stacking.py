@@ -18,6 +18,7 @@ from replaycli.sources.columns import AnnotatedColumn, Column, absent_mask, anno
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
 from replaycli.sources.pickles.contents import stack_arrays
+from replaycli.sources.pickles.stand_ins import enum_member_name
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.texts import column_of_array, column_of_texts, item_in, spelled, with_row_mask
 from replaycli.sources.values import (
@@ -228,6 +229,8 @@ class _Stacker:
             types = set(map(type, values))
         if types and all(issubclass(kind, TEXTS) for kind in types):
             return _usable(label, column_of_texts(label, [values], (len(values),)))
+        if types == {type} and all(members := list(map(enum_member_name, values))):
+            return self.stack(label, members, parents)
         if types in ({np.datetime64}, {np.timedelta64}):
             return _usable(label, column_of_array(label, np.array(values)))
         if not types <= {list, tuple, dict}:

@@ -112,7 +112,7 @@ def test_the_time_axis_is_shown_and_large_arrays_are_read_in_blocks(save):
 def test_steps_keep_their_matrices(save):
     steps = [step | dict.fromkeys(["Observation", "NextObservation"], np.arange(6.0).reshape(2, 3)) for step in STEPS]
     cells = {name: cell([step[name] for step in steps]) for name in NAMES[:2]}
-    for variables in ({"memory": structs(steps)}, cells):
+    for variables in ({"memory": structs(steps)}, cells, cells | {"Action": cell([np.ones((3, 1))] * ROWS)}):
         assert read(save(variables))[0]["observations"][0].tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
@@ -139,6 +139,15 @@ def test_one_matrix_has_time_along_its_longer_axis_as_a_guess(save):
     assert result.notes[0].startswith("guess: time runs along the last axis of D")
     with pytest.raises(LayoutError, match="--pin time_axis=last confirms"):
         read(path, map=columns, no_guess=True)
+
+
+@pytest.mark.campaign
+def test_a_workspace_with_a_model_beside_the_steps(save):
+    model = {"A": np.eye(4) / 2, "B": np.ones((4, 1)) / 3, "C": np.ones((2, 4)) / 3}
+    states, inputs = RANDOM.normal(size=(4, 41)), RANDOM.normal(size=(1, 40))
+    for names, given in (("XU", "obs=X,action=U"), (("temp", "valve"), "obs=temp,action=valve")):
+        rows, _ = read(save(model | dict(zip(names, (states, inputs), strict=True))), map=given)
+        np.testing.assert_array_equal(rows["next_observations"], states.T[1:])
 
 
 def test_text_and_names(save):
