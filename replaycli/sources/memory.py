@@ -79,8 +79,16 @@ def peeked(source: InMemory) -> InMemory | list[Any]:
 
 
 def contents_in(source: InMemory, loading: Loading) -> Any:
-    """What the source holds. An iterator is used up."""
-    return _Walker(loading).value(source.data)
+    """What the source holds. If it is an iterator it is used up, but none inside it is: that might never end."""
+    if not isinstance(source.data, Iterator):
+        return _Walker(loading).value(source.data)
+    # A generator may fill the same array or object again for each row, so each row is copied as it comes.
+    walker, rows = _Walker(loading, copies=True), []
+    for row in source.data:
+        raise_if_interrupted()
+        rows.append(walker.value(row))
+        walker.forget_objects()
+    return rows
 
 
 class _Walker:
@@ -111,7 +119,7 @@ class _Walker:
             "pandas.Series": self._pandas_series,
             **dict.fromkeys(("pandas.Index", "pandas.ExtensionArray"), self._pandas_column),
             **dict.fromkeys(("pandas.Interval", "pandas.Period"), str),
-            **dict.fromkeys(("pyarrow.Table", "pyarrow.RecordBatch", "pyarrow.RecordBatchReader"), self._arrow_table),
+            **dict.fromkeys(("pyarrow.Table", "pyarrow.RecordBatch"), self._arrow_table),
             "pyarrow.ChunkedArray": self._arrow_column,
             "pyarrow.Array": self._arrow_column,
             "datasets.Dataset": lambda dataset: self._arrow_table(dataset.with_format("arrow")[:]),
@@ -120,7 +128,6 @@ class _Walker:
             "polars.Series": self._polars_column,
         }
         by_type: list[tuple[Any, Callable[[Any], Any]]] = [
-            (bool, bool),
             (int, int),
             (float | Decimal | Fraction, float),
             (str, str.__str__),
@@ -133,13 +140,12 @@ class _Walker:
             (tuple, self._tuple),
             (deque, lambda items: deque(self._list(items), items.maxlen)),
             (list | range, self._list),
-            (Iterator, self._iterator),
         ]
         found = [read for name, read in by_name.items() if name in classes]
         found += [read for kind, read in by_type if isinstance(value, kind)]
         if found:
             return found[0]
-        if isinstance(value, type | ModuleType | io.IOBase) or (callable(value) and not is_dataclass(value)):
+        if isinstance(value, type | ModuleType | Iterator) or (callable(value) and not is_dataclass(value)):
             return lambda code: opaque(type(code).__name__)
         if has_own_reader(f"{type(value).__module__}.{type(value).__name__}"):
             return lambda known: load_pickle(io.BytesIO(pickle.dumps(known, pickle.HIGHEST_PROTOCOL)))
@@ -151,15 +157,6 @@ class _Walker:
     def _list(self, items: Iterable[Any]) -> list[Any]:
         raise_if_interrupted()
         return list(items) if ATOMS.issuperset(map(type, items)) else list(map(self.value, items))
-
-    def _iterator(self, items: Iterator[Any]) -> list[Any]:
-        """A generator may fill the same array or object again for each row, so each row is copied as it comes."""
-        walker, rows = _Walker(self._loading, copies=True), []
-        for item in items:
-            raise_if_interrupted()
-            rows.append(walker.value(item))
-            walker.forget_objects()
-        return rows
 
     def forget_objects(self) -> None:
         self._objects.clear()
@@ -227,7 +224,7 @@ class _Walker:
         import pyarrow.ipc
 
         with pyarrow.ipc.new_file(str(path := self._loading.spool.new_file()), table.schema) as writer:
-            writer.write(table.read_all() if hasattr(table, "read_all") else table)
+            writer.write(table)
         return load(path, self._loading)
 
     def _arrow_column(self, column: Any) -> Any:

@@ -7,10 +7,9 @@ import numpy as np
 
 from replaycli.dtypes import stack_exactly
 from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.columns import annotations_of
 from replaycli.sources.names import clashes, safe_name
 from replaycli.sources.pickles.stand_ins import Instance
-from replaycli.sources.texts import as_metadata, encoded
+from replaycli.sources.texts import as_metadata, encoded, metadata_bytes
 from replaycli.sources.values import SEQUENCES, KeyPath, children, is_array, is_number, path_text, plain
 
 MOST_BYTES = 1 << 25
@@ -76,8 +75,7 @@ def _storable(node: Any, room: int) -> Any:
     if isinstance(node, np.dtype):
         return str(node)
     if is_array(node):
-        item_bytes = max(map(len, annotations_of(node).labels or ()), default=node.dtype.itemsize)
-        return as_metadata(node) if np.prod(node.shape, dtype=float) * item_bytes <= room else None
+        return as_metadata(node) if metadata_bytes(node) <= room else None
     if isinstance(node, np.ndarray) and node.dtype.kind in "SU" and node.nbytes <= room:
         return node if node.dtype.kind == "S" else encoded(node)
     if isinstance(node, np.datetime64):

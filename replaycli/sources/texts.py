@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.labels import CODE, TooManyLabelsError, Vocabulary, texts_of
+from replaycli.labels import CODE, TooManyLabelsError, Vocabulary
 from replaycli.schema import Array
 from replaycli.sources.cells import from_text
 from replaycli.sources.columns import Column, RowAsColumn, annotate, annotations_of, apply_view, described, slices
@@ -102,9 +102,16 @@ def as_metadata(column: Column) -> Array:
     """A whole column as an array that stands alone: text as UTF-8 bytes, in place of codes."""
     if (labels := annotations_of(column).labels) is None:
         return np.array(column[:])
-    return encoded(texts_of(column[:], labels))
+    return encoded(labels)[column[:]]
+
+
+def metadata_bytes(column: Column) -> float:
+    """About how large `as_metadata` would be: each text takes as much room as the longest."""
+    item_bytes = max(map(len, annotations_of(column).labels or ()), default=column.dtype.itemsize)
+    return float(np.prod(column.shape, dtype=float)) * item_bytes
 
 
 def encoded(texts: Any) -> Array:
     """Strings as an array of UTF-8 bytes, which HDF5 can hold."""
-    return np.char.encode(np.asarray(texts, str), errors="replace")
+    objects = np.asarray(texts, object)
+    return np.array([text.encode(errors="replace") for text in objects.flat], "S").reshape(objects.shape)

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import enum
+import itertools
 import re
 import tracemalloc
 from collections import deque, namedtuple
@@ -60,7 +61,7 @@ FORMS = {
     "namedtuples": lambda: list(map(namedtuple("Step", NAMES)._make, STEPS)),
     "dataclasses": lambda: [kind(*step) for kind in [make_dataclass("Step", NAMES, slots=True)] for step in STEPS],
     "episodes": lambda: [{name: values[a:b] for name, values in COLUMNS.items()} for a, b in zip([0, *ENDS], ENDS)],  # noqa: B905
-    "object": lambda: SimpleNamespace(memory=STEPS, position=0),
+    "object": lambda: SimpleNamespace(memory=STEPS, position=0, ids=itertools.count()),
     "records": lambda: np.array(STEPS, [(name, values.dtype, values.shape[1:]) for name, values in COLUMNS.items()]),
     "objects": lambda: np.array(STEPS, object),
     "frame": frame,
