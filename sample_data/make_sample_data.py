@@ -1,4 +1,7 @@
-"""Roll out a small navigation task, and save the rows as homemade replay buffers do: as pickles."""
+"""Roll out a small navigation task, and save the rows as homemade replay buffers do: as pickles.
+
+Also writes a plant's log, as a CSV file.
+"""
 
 import gzip
 import math
@@ -18,6 +21,7 @@ HAZARD_RADIUS = 1.0  # a disc at the origin, on the straight way to the goal
 TOP_SPEED = 0.22
 TIME_LIMIT = 80
 TRAINING_EPISODES = 130
+HEATING = {"lower": -4.0, "hold": 0.0, "raise": 4.0}
 
 # Unlike Generator's, the stream of RandomState is frozen, so the files come out the same under any numpy.
 Random = np.random.RandomState
@@ -122,6 +126,22 @@ def constraint_pair(random: Random) -> tuple[list[tuple], list[tuple]]:
     return safe, violating
 
 
+def plant_log(random: Random) -> Iterator[str]:
+    """Lines of a log in which six kilns are read every ten minutes, and an operator keeps each near 200 degrees."""
+    yield "time,unit,inlet temp,sensor_flow,sensor_pressure,setting,yield"
+    temperatures, readings = random.uniform(170, 230, 6), random.randint(30, 49, 6)
+    for step in range(readings.max()):
+        for unit in np.flatnonzero(readings > step):
+            heat = temperatures[unit]
+            setting = "hold" if abs(heat - 200) < 6 else "raise" if heat < 200 else "lower"
+            setting = random.choice(list(HEATING)) if random.uniform() < 0.25 else setting
+            temperatures[unit] += HEATING[setting] + random.normal(0, 1.5)
+            flow, pressure = random.normal([40 - heat / 20, heat / 100], [0.3, 0.02])
+            product = 1 - abs(temperatures[unit] - 200) / 40
+            time = f"2024-03-01 {8 + step // 6:02}:{step % 6}0"
+            yield f"{time},kiln-{'abcdef'[unit]},{heat:.1f},{flow:.2f},{pressure:.3f},{setting},{product:.3f}"
+
+
 def save(value: object, path: Path) -> None:
     # Name numpy's module as version 1 does, which both versions read. Protocol 3 stores no length for the name.
     data = pickle.dumps(value, protocol=3).replace(b"cnumpy._core.multiarray\n", b"cnumpy.core.multiarray\n")
@@ -136,6 +156,7 @@ def main(folder: Path) -> None:
     save(training_run(Random([SEED, 0])), folder / "old.pkl")
     save(wrapped_ring(Random([SEED, 1])), folder / "old_masks.pkl.gz")
     save(constraint_pair(Random([SEED, 2])), folder / "old_constraints.pkl")
+    (folder / "plant.csv").write_bytes("".join(f"{line}\n" for line in plant_log(Random([SEED, 3]))).encode())
 
     import replaycli  # late, so that the pickles need only numpy
 
