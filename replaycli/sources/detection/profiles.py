@@ -5,7 +5,7 @@ Their traits are the words that `priors.TRAITS` puts a cost on. Each measurement
 
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -44,6 +44,10 @@ class Profile:
         values, rows = self.values[:, 0], self.slot.column.shape[0]
         most_odd = max(priors.FAULTY * rows, rows >= 2 * priors.FEW_ROWS)
         if len(np.unique(values[is_set(values)])) > 1 or ((values != 0) & ~is_set(values)).sum() > most_odd:
+            return None
+        # A column of ids starts as a flag does, and listing its odd rows would take 16 bytes for each row.
+        counts = accumulate(int(((block != 0) & ~is_set(block)).sum()) for _, block in slices(self.slot.column))
+        if self.slot.column.dtype.kind != "b" and any(count > most_odd for count in counts):
             return None
         if (odd := len(invalid_flag_rows(self.slot))) > most_odd:
             return None

@@ -19,7 +19,7 @@ from replaycli.sources.flat_columns import are_successive
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.names import CURSOR_NAMES, END_ROLES, SIZE_NAMES, role_of, roles_of
 from replaycli.sources.tables.buffer_object import Container, with_priorities, with_side_columns
-from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes
+from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes, with_tasks
 from replaycli.sources.tables.stacking import filled_positions, series_slot, stack_slot, table_of_rows
 from replaycli.sources.tables.table import PACKED, Counters, Slot, Table, bounds_of
 from replaycli.sources.targets import mentions
@@ -132,7 +132,7 @@ def _from_nested(items: list[Any], layout: Layout) -> Table:
         table = table_of_rows(items)
         table = replace(table, episodic=True, description=f"{table.description} in {counted(len(items), 'list')}")
     if details:
-        table = table.with_details(stack_slot("the episodes' other values", details, facts))
+        table = with_tasks(table, stack_slot("the episodes' other values", details, facts))
     return replace(table, facts=(*table.facts, *facts))
 
 

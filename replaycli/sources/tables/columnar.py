@@ -23,6 +23,7 @@ from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.texts import encoded, item_in
 from replaycli.sources.values import (
     SEQUENCES,
+    Frame,
     KeyPath,
     children,
     is_array,
@@ -47,7 +48,8 @@ class Columns:
     def __init__(self, node: Any, wanted: Collection[str] = ()) -> None:
         self.named = isinstance(node, Mapping)
         members = children(node).items()
-        self.members = {key: _unwrapped(plain(value)) for key, value in members if bare_name(key) not in NOT_COLUMNS}
+        others = () if isinstance(node, Frame) else NOT_COLUMNS
+        self.members = {key: _unwrapped(plain(value)) for key, value in members if bare_name(key) not in others}
         self.sizes = _sizes_of(self.members, wanted)
         self.roles = {role: keys[0] for role, keys in roles_of(self.sizes).items()}
         self.rows = self._row_count([self.sizes[key] for key in wanted if key in self.sizes])
