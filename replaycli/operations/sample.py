@@ -23,9 +23,9 @@ from replaycli.sampling.uniform import UniformSampler
 from replaycli.sampling.windows import Window, parse_window
 from replaycli.schema import Array, Block, Field, telling_names
 from replaycli.seeds import resolve_seed
+from replaycli.sources.descriptions import description_texts
 from replaycli.store.atomic import atomic_output, check_output
 from replaycli.store.checksums import file_checksum
-from replaycli.store.descriptions import description_entries
 from replaycli.store.metadata import history_step
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.writer import Written
@@ -72,9 +72,9 @@ def sample(
     """Save the first batch of a sampler with these options, by default as `STEM.sample.npz`.
 
     `strategy` is `uniform`, `prioritized` or `partitioned`: by default, the first that takes the options given. A
-    window can be text, such as `steps:32`. The archive has the batch's arrays, in which text is codes. Labels and
-    names go with them as JSON, under the names that format 1 gives them. The zip comment records the options, the seed
-    and the input, as one step of history in JSON.
+    window can be text, such as `steps:32`. The archive has the batch's arrays. Text is codes, and the member
+    `replaycli_fields` then has the `labels` and `names` by field, as JSON. The zip comment records the options, the
+    seed and the input, as one step of history in JSON.
     """
     reporter = reporter or Reporter()
     batch_size = checked_count(batch_size, "batch_size", least=1)
@@ -126,7 +126,9 @@ def sample(
         }
         step = history_step("sample", options, [input_record(buffer)], seed=seed)
         stored = {name: _described(rows, buffer.fields.get(name)) for name, rows in batch.items()}
-    tables = {f"metadata/{entry}": np.array(text) for entry, text in description_entries(stored).items()}
+    # Loaders take every member for an array of rows, so names alone don't earn one.
+    has_text = any(field.labels is not None for field in stored.values())
+    tables = {key: np.array(text) for key, text in description_texts(stored, {}).items() if has_text}
     with atomic_output(path, force=force) as temporary:
         _write_npz(temporary, batch | tables, step)
         checksum = file_checksum([temporary])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping
+import re
+from collections.abc import Callable, Container, Iterator, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,9 @@ from replaycli.expressions.spelling import name_index
 from replaycli.labels import Labels, texts_of
 from replaycli.schema import Array, Block, Field, telling_names
 
-__all__ = ["as_frame", "flat_columns", "free_name", "headings_of", "pd"]
+__all__ = ["as_frame", "csv_headings", "flat_columns", "free_name", "headings_of", "named_headings", "pd"]
+
+_POSITION = re.compile(r"[\d, ]*")
 
 
 class _LazyPandas:
@@ -37,11 +40,24 @@ def headings_of(name: str, field: Field) -> list[str]:
     return [name + "".join(f"[{place}]" for place in index) for index in np.ndindex(field.shape)]
 
 
-def flat_columns(block: Block, fields: Mapping[str, Field]) -> Iterator[tuple[str, Array, Field]]:
+def named_headings(name: str, field: Field) -> list[str] | None:
+    """A CSV's `observations[speed]`, which `convert` joins again. None if it would take a name for a position."""
+    names = telling_names(field)
+    return [f"{name}[{own}]" for own in names] if names and not any(map(_POSITION.fullmatch, names)) else None
+
+
+def csv_headings(name: str, field: Field) -> list[str]:
+    """`named_headings`, or else positions."""
+    return named_headings(name, field) or headings_of(name, Field(field.dtype, field.shape))
+
+
+def flat_columns(
+    block: Block, fields: Mapping[str, Field], headings: Callable[[str, Field], list[str]] = headings_of
+) -> Iterator[tuple[str, Array, Field]]:
     """A column for each value in a row, with its heading and its field."""
     for name, rows in block.items():
         field = fields[name]
-        for heading, column in zip(headings_of(name, field), rows.reshape(len(rows), field.size).T, strict=True):
+        for heading, column in zip(headings(name, field), rows.reshape(len(rows), field.size).T, strict=True):
             # A field of the same name keeps it.
             yield heading if heading == name else free_name(heading, block), column, field
 

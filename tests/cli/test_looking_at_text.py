@@ -92,7 +92,7 @@ def test_shards_give_the_same_counts(jobs):
 def test_lists_show_text_and_names():
     rows = list(csv.DictReader(io.StringIO(run("inspect", "a.h5", "--head", 33, "--csv").stdout)))
     assert ([from_cell(row["unit"]) for row in rows], rows[7]["unit"]) == (UNITS, "'=1+1")
-    assert np.float32(rows[0]['observations["inlet temp"]']) == make_rows()["observations"][0, 1]
+    assert np.float32(rows[0]["observations[inlet temp]"]) == make_rows()["observations"][0, 1]
     (first,) = json.loads(run("inspect", "a.h5", "--head", 1, "--json").stdout)
     assert (first["actions"], first["observations.speed"]) == ("up", first["observations"][0])
     header, line = run("inspect", "a.h5", "--head", 1).stdout.splitlines()[:2]
@@ -141,7 +141,9 @@ def test_names_that_only_count_keep_the_old_headings():
 def test_a_batch_takes_its_tables_along():
     written = replaycli.sample("a.h5", batch_size=9, seed=0, fields=["obs", "unit"])
     with np.load(written.path) as batch:
-        labels = json.loads(batch["metadata/field_labels"].item())
-        assert json.loads(batch["metadata/dimension_names"].item()) == {"observations": list(NAMES)}
+        labels, names = json.loads(batch["replaycli_fields"].item()).values()
+        assert names == {"observations": list(NAMES)}
         assert [labels["unit"][code] for code in batch["unit"]] == [UNITS[row] for row in batch["indices"]]
     assert labels == {"unit": list(written.fields["unit"].labels)}
+    with np.load(replaycli.sample("a.h5", "plain.npz", batch_size=9, fields=["obs"]).path) as batch:
+        assert batch.files == ["observations", "indices"]

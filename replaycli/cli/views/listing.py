@@ -18,7 +18,7 @@ from replaycli.reporting import counted, listed
 from replaycli.schema import Array, Block, Field, telling_names
 from replaycli.spreadsheets import as_cell
 from replaycli.store.buffer import Buffer, EpisodeTable
-from replaycli.store.tables import flat_columns, free_name, headings_of
+from replaycli.store.tables import csv_headings, flat_columns, free_name, headings_of
 
 # As Python objects, values take many times their size, so they are printed a page at a time.
 PAGE_VALUES = 1 << 16
@@ -119,13 +119,14 @@ def _strict(values: Array) -> Any:
 def _print_csv(names: Sequence[str | None], lists: list[_List]) -> None:
     """One table for all files, with empty cells where a file lacks a column."""
     nothing = [({name: field.empty(0) for name, field in fields.items()}, fields) for fields, _ in lists]
-    header = list(dict.fromkeys(heading for own in nothing for heading, _, _ in flat_columns(*own)))
+    header = list(dict.fromkeys(heading for own in nothing for heading, _, _ in flat_columns(*own, csv_headings)))
     source = [] if names[0] is None else [free_name("file", header)]
     print(",".join([*source, *(csv_text(as_cell(heading)) for heading in header)]))
     for name, (fields, pages) in zip(names, lists, strict=True):
         start = "" if name is None else csv_text(name) + ","
         for page in pages:
-            columns = {heading: _csv_cells(values, field) for heading, values, field in flat_columns(page, fields)}
+            flat = flat_columns(page, fields, csv_headings)
+            columns = {heading: _csv_cells(values, field) for heading, values, field in flat}
             blank = [""] * len(next(iter(page.values())))
             lines = zip(*(columns.get(column, blank) for column in header), strict=True)
             print("\n".join(start + ",".join(line) for line in lines))
