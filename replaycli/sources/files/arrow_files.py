@@ -1,30 +1,39 @@
-"""Loads Arrow and Parquet files, through the optional pyarrow, a batch at a time."""
+"""Loads Parquet files and Arrow's file and stream forms, through the optional pyarrow, a batch at a time."""
 
-import math
+import json
+import mmap
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.columns import annotate, joined
-from replaycli.sources.files.spool import Spool
-from replaycli.sources.flat_columns import regrouped
+from replaycli.labels import Labels
+from replaycli.schema import Array
+from replaycli.sources.columns import Column, joined
+from replaycli.sources.files import rllib_files
+from replaycli.sources.files.arrow_columns import categorical, leaves_of
+from replaycli.sources.files.arrow_episodes import are_episodes, episodes_in
+from replaycli.sources.files.opened import File, Loading, needed_library
+from replaycli.sources.files.records import Leaves, Records
 from replaycli.sources.pickles.stand_ins import UnsupportedError
-from replaycli.sources.values import nested
+from replaycli.sources.values import Frame
 
-ARROW_MAGIC = b"ARROW1"
-PARQUET_MAGIC = b"PAR1"
-BATCH_BYTES = 1 << 21
-TEXT = "text"
+PARQUET_MAGIC, FILE_MAGIC, FEATHER_1_MAGIC = b"PAR1", b"ARROW1", b"FEA1\0"
+JPEG_MAGIC = b"\xff\xd8\xff"
+BATCH_BYTES = 1 << 23
+# Arrow reads a batch whole unless the file is mapped, and one batch may be all of the file.
+MAPPED_BYTES = 1 << 26
 
 
 class Blobs:
     """A column of byte strings, such as JPEG frames."""
 
-    def __init__(self, data: Any, bounds: Any) -> None:
+    def __init__(self, data: Column, bounds: Array) -> None:
         self._data, self._bounds = data, bounds
         self.shape, self.dtype = (len(bounds) - 1,), np.dtype(object)
 
@@ -32,112 +41,194 @@ class Blobs:
         return [self._data[int(self._bounds[row]) : int(self._bounds[row + 1])] for row in range(self.shape[0])[rows]]
 
 
-def load_arrow(path: Path, spool: Spool) -> dict[str, Any]:
-    """The table's columns by name, with structs as nested mappings. Numeric ones are copied into the spool."""
+def is_parquet(file: File) -> bool:
+    return file.head.startswith(PARQUET_MAGIC)
+
+
+def is_arrow(file: File) -> bool:
+    """The stream form starts with a marker, and the size of its schema."""
+    is_stream = re.match(rb"\xff{4}...\0[\x04-\x40]\0\0\0", file.head, re.DOTALL)
+    return bool(is_stream) or file.head.startswith((FILE_MAGIC, FEATHER_1_MAGIC))
+
+
+def load(file: File) -> Any:
+    """A `Frame`, with structs as nested mappings; or where each row is an episode, a list of those."""
+    pyarrow = needed_library("pyarrow", "Arrow and Parquet files")
+    path, loading = file.on_disk(), file.loading
+    read = _parquet_batches if is_parquet(file) else _arrow_batches
     try:
-        import pyarrow
-    except ImportError:
-        raise UnsupportedError("Arrow and Parquet files need pyarrow; install it with: pip install pyarrow") from None
-    pieces: dict[str, list[Any]] = {}
-    try:
-        for batch in _batches(path):
-            for field, values in zip(batch.schema, batch.columns, strict=True):
-                for name, piece in _leaf_columns(field.name, field, values, spool):
-                    pieces.setdefault(name, []).append(piece)
-        pyarrow.default_memory_pool().release_unused()
+        with closing(read(path)) as sized:
+            batches = _reported(sized, file)
+            if (first := next(batches, None)) is None:
+                return Frame()
+            if rllib_files.recognises(_first_row(first)):
+                return rllib_files.steps_in((batch.to_pylist() for batch in chain([first], batches)), loading)
+            found = _table(chain([first], batches), loading)
+        if isinstance(found, Frame):
+            return found
+        with closing(read(path)) as sized:
+            return episodes_in(_reported(sized, file, skipped=found), loading)
     except pyarrow.ArrowNotImplementedError as error:
         raise UnsupportedError(f"it uses a feature that this pyarrow lacks: {error}") from error
     except MemoryError as error:
         raise InputError("one of its batches does not fit in memory") from error
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is truncated or damaged: {error}") from error
-    return nested(regrouped({name: _join_batches(name, parts) for name, parts in pieces.items()}))
+    finally:
+        pyarrow.default_memory_pool().release_unused()
 
 
-def _batches(path: Path) -> Iterator[Any]:
-    import pyarrow.ipc
+def _reported(sized: Iterable[tuple[Any, float]], file: File, skipped: int = 0) -> Iterator[Any]:
+    """The batches that have rows, each with its share of the file. The first `skipped` rows were reported before."""
+    size = file.path.stat().st_size
+    for batch, share in sized:
+        if (skipped := skipped - batch.num_rows) < 0:
+            file.loading.advance(batch.num_rows, int(size * share))
+        if batch.num_rows:
+            yield batch
+
+
+def _parquet_batches(path: Path) -> Generator[tuple[Any, float], None, None]:
     import pyarrow.parquet
 
+    with pyarrow.OSFile(bytes(path)) as source:
+        metadata = pyarrow.parquet.read_metadata(source)
+        groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+        # Sizes are judged by the largest group.
+        model = max(groups, key=lambda group: group.num_rows, default=None)
+        if model is None or not model.num_rows:
+            return
+        chunks = [model.column(number) for number in range(model.num_columns)]
+        size = sum(max(8 * chunk.num_values, chunk.total_uncompressed_size) for chunk in chunks)
+        rows = max(BATCH_BYTES * model.num_rows // max(size, 1), 1)
+        options = {"buffer_size": 1 << 16, "pre_buffer": False, "page_checksum_verification": True}
+        parquet = pyarrow.parquet.ParquetFile(source, metadata=metadata, read_dictionary=_coded(metadata), **options)
+        # A few groups at a time, on one thread: pyarrow holds on to what it has read, and so does each of its threads.
+        step = max(rows // model.num_rows, 1)
+        spans = (range(first, min(first + step, len(groups))) for first in range(0, len(groups), step))
+        batches = (one for span in spans for one in parquet.iter_batches(rows, span, use_threads=False))
+        for batch in batches if step == 1 else _coalesced(batches):
+            yield batch, batch.num_rows / max(metadata.num_rows, 1)
+
+
+def _coded(metadata: Any) -> list[str]:
+    """The strings that are stored as codes, and so can stay codes. For others, the dictionary would keep growing."""
+    strings = {field.name for field in metadata.schema.to_arrow_schema() if str(field.type).endswith("string")}
+    places = {name: place for place in range(metadata.num_columns) if (name := metadata.schema[place].path) in strings}
+
+    def is_coded(place: int) -> bool:
+        chunks = (metadata.row_group(number).column(place) for number in range(metadata.num_row_groups))
+        return all(
+            one.total_uncompressed_size < 3 * one.num_values and "DELTA" not in str(one.encodings) for one in chunks
+        )
+
+    return [name for name, place in places.items() if is_coded(place)]
+
+
+def _arrow_batches(path: Path) -> Generator[tuple[Any, float], None, None]:
+    import pyarrow.feather
+    import pyarrow.ipc
+
+    size, options = path.stat().st_size, pyarrow.ipc.IpcReadOptions(use_threads=False)
     with path.open("rb") as file:
-        if file.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC:
-            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
-            groups = [parquet.metadata.row_group(number) for number in range(parquet.num_row_groups)]
-            values = sum(group.column(n).num_values for group in groups for n in range(group.num_columns))
-            rows = BATCH_BYTES * max(parquet.metadata.num_rows, 1) // max(8 * values, 1)
-            # One group at a time: asked for all, pyarrow holds on to what it has read.
-            for number in range(len(groups)):
-                yield from parquet.iter_batches(max(rows, 1), row_groups=[number], use_threads=False)
+        head = file.read(len(FILE_MAGIC))
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size > MAPPED_BYTES else None
+    with pyarrow.OSFile(bytes(path)) if mapped is None else pyarrow.BufferReader(mapped) as source:
+        if head.startswith(FEATHER_1_MAGIC):
+            stored = pyarrow.feather.read_table(source).to_batches()
+        elif head == FILE_MAGIC:
+            reader = pyarrow.ipc.open_file(source, options=options)
+            stored = map(reader.get_batch, range(reader.num_record_batches))
         else:
-            reader = pyarrow.ipc.open_file(file)
-            yield from map(reader.get_batch, range(reader.num_record_batches))
+            stored = pyarrow.ipc.open_stream(source, options=options)
+        for batch in _coalesced(piece for whole in stored for piece in _checked_pieces(whole)):
+            yield batch, min(batch.nbytes / size, 1)
+            # Pages that have been touched would count as our memory.
+            if mapped is not None and hasattr(mmap, "MADV_DONTNEED"):
+                mapped.madvise(mmap.MADV_DONTNEED)
 
 
-def _leaf_columns(name: str, field: Any, values: Any, spool: Spool) -> Iterator[tuple[str, Any]]:
-    """The (name, piece) of each column within one field of a batch. A piece is a column, a list, or `TEXT`."""
-    from pyarrow import types
-
-    if types.is_struct(field.type):
-        for child, members in zip(field.type, values.flatten(), strict=True):
-            yield from _leaf_columns(f"{name}/{child.name}", child, members, spool)
-        return
-    if types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if _is_list(values) and values.null_count:
-        # Lists, in which None marks the absent rows, are stacked as a pickle's are.
-        present = values.drop_null()
-        piece = next(_leaf_columns(name, field, present, spool))[1] if len(present) else []
-        found = iter(piece if piece is TEXT or isinstance(piece, list) else piece[:])
-        are_valid = values.is_valid().to_pylist()
-        yield name, TEXT if piece is TEXT else [next(found) if valid else None for valid in are_valid]
-        return
-    rows, shape = len(values), list[int]()
-    while _is_list(values):
-        lengths = np.unique(values.value_lengths().to_numpy(zero_copy_only=False))
-        if len(lengths) > 1 or values.null_count:
-            raise InputError(f"{name} is ragged: its rows have unlike lengths")
-        shape.append(int(lengths[0]) if len(lengths) else 0)
-        values = values.flatten()
-    if types.is_binary(values.type) and not shape and not values.null_count:
-        blobs = values.to_pylist()
-        data = spool.keep(np.frombuffer(b"".join(blobs), np.uint8))
-        yield name, Blobs(data, np.cumsum([0, *map(len, blobs)]))
-    elif not (types.is_integer(values.type) or types.is_floating(values.type) or types.is_boolean(values.type)):
-        yield name, TEXT
-    elif values.null_count and not types.is_floating(values.type):
-        yield name, np.array(values.to_pylist(), object).reshape(rows, *_stated_shape(field, shape)).tolist()
-    else:
-        array = values.to_numpy(zero_copy_only=False)
-        nulls = values.is_null().to_numpy(zero_copy_only=False) if values.null_count else None
-        absent = None if nulls is None else nulls.reshape(rows, -1).any(axis=1)
-        yield name, annotate(spool.keep(array.reshape(rows, *_stated_shape(field, shape))), absent)
+def _checked_pieces(batch: Any) -> Iterator[Any]:
+    """pyarrow trusts the offsets in a file, so they are checked before anything follows them."""
+    batch.validate(full=True)
+    rows = max(BATCH_BYTES * batch.num_rows // max(batch.nbytes, 1), 1)
+    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 
-def _is_list(values: Any) -> bool:
-    from pyarrow import types
+def _coalesced(batches: Iterable[Any]) -> Iterator[Any]:
+    """Small batches joined into large ones, since each costs time and a piece of every column."""
+    import pyarrow
 
-    return any(test(values.type) for test in (types.is_list, types.is_large_list, types.is_fixed_size_list))
-
-
-def _stated_shape(field: Any, shape: list[int]) -> list[int]:
-    """Lists are flat, so writers put the shape in metadata: `[2, 3]`, `2,3`, or in Minari 0.5.0 a byte a size."""
-    note = (field.metadata or {}).get(b"shape", b"")
-    as_text = re.findall(rb"\d+", note) if re.fullmatch(rb"[\[(]?(\d{1,18}(, *|(?=\D|$)))+[\])]?", note) else []
-    readings = [int(size) for size in as_text], list(note[:32])
-    return next((stated for stated in readings if stated and math.prod(stated) == math.prod(shape)), shape)
-
-
-def _join_batches(name: str, parts: list[Any]) -> Any:
-    if any(part is TEXT for part in parts):
-        return np.array([b"text"])
-    if isinstance(parts[0], Blobs):
-        return parts[0] if len(parts) == 1 else [blob for part in parts for blob in part[:]]
-    if any(isinstance(part, list) for part in parts):  # it has missing values, which are None
-        return [row for part in parts for row in _rows_of(part)]
-    if len({part.shape[1:] for part in parts}) > 1:
-        raise InputError(f"{name} is ragged: its rows have unlike lengths")
-    return joined(parts)
+    held, size = [], 0
+    for batch in chain(batches, [None]):
+        if batch is not None:
+            held.append(batch)
+            size += batch.nbytes
+        if held and (batch is None or 2 * size >= BATCH_BYTES):
+            yield from held if len(held) == 1 else pyarrow.Table.from_batches(held).combine_chunks().to_batches()
+            held, size = [], 0
 
 
-def _rows_of(part: Any) -> Any:
-    """Floats stay arrays, which keep their dtype."""
-    return part[:] if isinstance(part, list) or part.dtype.kind == "f" else part[:].tolist()
+def _first_row(batch: Any) -> dict[str, Any]:
+    """The strings and bytes of a batch's first row, by which RLlib's records are known."""
+    kinds = {number: str(field.type) for number, field in enumerate(batch.schema)}
+    plain = [number for number, kind in kinds.items() if re.match(r"(dictionary<values=|large_)?(string|binary)", kind)]
+    return {batch.schema[number].name: batch.column(number)[0].as_py() for number in plain}
+
+
+def _table(batches: Iterable[Any], loading: Loading) -> Frame | int:
+    """The rows as a table of steps; or as soon as they prove to be episodes, the number that have been read."""
+    records, stated, seen = Records(loading), dict[str, Labels](), dict[str, set[int]]()
+    frames: dict[str, list[tuple[Column, list[int]]]] = {}
+    for batch in batches:
+        if are_episodes(batch, seen, loading):
+            return records.rows + int(batch.num_rows)
+        if not records.rows:
+            stated = _stated_categories(batch, loading)
+            frames = {name: [] for name, value in _first_row(batch).items() if value and value[:3] == JPEG_MAGIC}
+        for name, pieces in frames.items():
+            blobs = [blob or b"" for blob in batch.column(name).to_pylist()]
+            pieces.append((loading.spool.keep(np.frombuffer(b"".join(blobs), np.uint8)), list(map(len, blobs))))
+        records.add(_leaves(batch, stated, frames, records), batch.num_rows)
+    frame = records.frame(slashes_nest=True)
+    for name, pieces in frames.items():
+        bounds = np.cumsum([0, *(size for _, sizes in pieces for size in sizes)])
+        frame[name] = Blobs(joined([data for data, _ in pieces]), bounds)
+    return frame
+
+
+def _leaves(batch: Any, stated: dict[str, Labels], skipped: Iterable[str], records: Records) -> Leaves:
+    if twice := [name for name, following in pairwise(sorted(batch.schema.names)) if name == following]:
+        raise InputError(f"two columns are called {twice[0]}")
+    # pandas stores an index that only counts as its first value and its step.
+    for index in _notes(batch.schema, b"pandas").get("index_columns", ()):
+        if isinstance(index, dict) and isinstance(index.get("name"), str) and index["name"] not in batch.schema.names:
+            yield (index["name"],), index["start"] + index["step"] * (records.rows + np.arange(batch.num_rows))
+    for field, values in zip(batch.schema, batch.columns, strict=True):
+        if field.name in skipped:
+            yield (field.name,), None
+        elif field.name in stated:
+            yield (field.name,), categorical(values, stated[field.name])
+        else:
+            yield from leaves_of((field.name,), field, values, records)
+
+
+def _stated_categories(batch: Any, loading: Loading) -> dict[str, Labels]:
+    """The labels of pandas' Categoricals of text, and of HuggingFace's ClassLabels, in the order of their codes."""
+    found = {}
+    for column in _notes(batch.schema, b"pandas").get("columns", ()):
+        if column.get("pandas_type") == "categorical" and (name := column.get("field_name")) in batch.schema.names:
+            with suppress(AttributeError):
+                found[name] = batch.column(name).dictionary.to_pylist()
+    for name, feature in _notes(batch.schema, b"huggingface").get("info", {}).get("features", {}).items():
+        if isinstance(feature, dict) and feature.get("_type") == "ClassLabel" and name in batch.schema.names:
+            found[name] = feature.get("names") if "int" in str(batch.schema.field(name).type)[:4] else None
+    return {name: tuple(texts) for name, texts in found.items() if texts and set(map(type, texts)) == {str}}
+
+
+def _notes(schema: Any, writer: bytes) -> dict[str, Any]:
+    try:
+        notes = json.loads((schema.metadata or {}).get(writer, b"{}"))
+    except ValueError:
+        return {}
+    return notes if isinstance(notes, dict) else {}

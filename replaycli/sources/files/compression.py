@@ -1,10 +1,11 @@
-"""Opens a file through gzip, zlib, bz2, xz, lzma or lz4 when its first bytes say so, whatever its name."""
+"""Opens a file through gzip, zlib, bz2, xz, lzma, lz4, zstd or zip when its first bytes say so, whatever its name."""
 
 import bz2
 import gzip
 import io
 import lzma
 import re
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +28,12 @@ _MAGIC = {
     # It has no magic number. These are the usual settings, and the unknown size that Python writes.
     "lzma": rb"\x5d\0\0..\xff{8}",
     "lz4": rb"\x04\x22\x4d\x18",
+    "zstd": rb"\x28\xb5\x2f\xfd",
 }
+_ZIP_MAGIC = b"PK\3\4"
+_ZIPPED_TABLE = re.compile(r"(.*/)?[^./]+|.*\.([ct]sv|(nd)?json|jsonl|parquet|arrow|feather)", re.IGNORECASE)
+# zstd's decompressor takes no limit on its output, which may be 32,000 times its input.
+_ZSTD_PIECE_BYTES = 1 << 11
 
 
 @contextmanager
@@ -47,12 +53,29 @@ def open_decompressed(path: Path) -> Iterator[tuple[BinaryIO, str | None]]:
             raise InputError("a pipe can't be read twice, as finding its format needs; save it to a file first")
         head = file.read(_HEAD_BYTES)
         file.seek(0)
-        for codec, magic in _MAGIC.items():
-            if re.match(magic, head, re.DOTALL) and not _TEXT.fullmatch(head):
-                with io.BufferedReader(_Decompressed(file, codec), _BUFFER_BYTES) as stream:
-                    yield stream, codec
-                return
-        yield file, None
+        codecs = [name for name, magic in _MAGIC.items() if re.match(magic, head, re.DOTALL)]
+        codecs += ["zip"] if head.startswith(_ZIP_MAGIC) and _zipped_table(file) else []
+        if not codecs or _TEXT.fullmatch(head):
+            file.seek(0)
+            yield file, None
+            return
+        with io.BufferedReader(_Decompressed(file, codecs[0]), _BUFFER_BYTES) as stream:
+            yield stream, codecs[0]
+
+
+def _zipped_table(file: BinaryIO) -> str | None:
+    """The name of an archive's only file, if that is a table's. Other archives are formats of their own, as npz is."""
+    try:
+        names = zipfile.ZipFile(file).namelist()
+    except (zipfile.BadZipFile, OSError, ValueError, RuntimeError):
+        return None
+    names = [name for name in names if not (name.endswith("/") or name.startswith("__MACOSX/"))]
+    return names[0] if len(names) == 1 and _ZIPPED_TABLE.fullmatch(names[0]) else None
+
+
+def decompressed(data: bytes, codec: str) -> bytes:
+    """Compressed bytes that lie within a file, with the same errors and limit as for a whole one."""
+    return _Decompressed(io.BytesIO(data), codec).readall()
 
 
 def stored_position(stream: BinaryIO) -> int:
@@ -81,6 +104,9 @@ class _Decompressed(io.RawIOBase):
         piece = self._take(len(buffer))
         buffer[: len(piece)] = piece
         return len(piece)
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self._take(_BUFFER_BYTES), b""))
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         while whence == io.SEEK_END and self._take(_BUFFER_BYTES):
@@ -112,7 +138,7 @@ class _Decompressed(io.RawIOBase):
         except InputError as error:
             self._failure = error
             raise
-        except (EOFError, OSError, zlib.error, lzma.LZMAError, RuntimeError) as error:
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError) as error:
             fault = "truncated: it ends before its data does" if isinstance(error, EOFError) else f"damaged: {error}"
             self._failure = InputError(f"the {self._codec} stream is {fault}")
             raise self._failure from error
@@ -121,9 +147,10 @@ class _Decompressed(io.RawIOBase):
 
 def _decompress(file: BinaryIO, codec: str) -> Iterator[bytes]:
     """The contents in small pieces, none of them empty, through every member that was appended to the file."""
-    if codec == "gzip":
-        members = gzip.GzipFile(fileobj=file)
-        yield from iter(lambda: members.read(_BUFFER_BYTES), b"")
+    if codec in ("gzip", "zip"):
+        name = _zipped_table(file) if codec == "zip" else None
+        with zipfile.ZipFile(file).open(name) if name else gzip.GzipFile(fileobj=file) as members:
+            yield from iter(lambda: members.read(_BUFFER_BYTES), b"")
         return
     # BZ2File and LZMAFile take a later member whose start is damaged for trailing junk, and stop without a word.
     data = b""
@@ -141,12 +168,17 @@ def _decompress(file: BinaryIO, codec: str) -> Iterator[bytes]:
 
 
 def _decompressor(codec: str) -> Any:
-    if codec == "lz4":
-        try:
+    try:
+        if codec == "lz4":
             import lz4.frame
-        except ImportError:
-            raise UnsupportedError("it is compressed with lz4; install that with: pip install lz4") from None
-        return lz4.frame.LZ4FrameDecompressor()
+
+            return lz4.frame.LZ4FrameDecompressor()
+        if codec == "zstd":
+            return _ZstdFrame()
+    except ImportError:
+        library = "lz4" if codec == "lz4" else "zstandard"
+        advice = f"pip install {library}, or with all readers: pip install 'replaycli[formats]'"
+        raise UnsupportedError(f"it is compressed with {codec}; install that with: {advice}") from None
     if codec in ("xz", "lzma"):
         return lzma.LZMADecompressor(lzma.FORMAT_XZ if codec == "xz" else lzma.FORMAT_ALONE)
     return bz2.BZ2Decompressor() if codec == "bz2" else _Inflater()
@@ -162,4 +194,26 @@ class _Inflater:
     def decompress(self, data: bytes, most_bytes: int) -> bytes:
         piece = self._zlib.decompress(self._zlib.unconsumed_tail + data, most_bytes)
         self.eof, self.needs_input, self.unused_data = self._zlib.eof, len(piece) < most_bytes, self._zlib.unused_data
+        return piece
+
+
+class _ZstdFrame:
+    """zstandard's decompressor, with the same interface."""
+
+    def __init__(self) -> None:
+        import zstandard
+
+        self._zstd, self._error = zstandard.ZstdDecompressor().decompressobj(), zstandard.ZstdError
+        self._pending = memoryview(b"")
+        self.eof, self.needs_input, self.unused_data = False, True, b""
+
+    def decompress(self, data: bytes, most_bytes: int) -> bytes:
+        pending = self._pending or memoryview(data)
+        try:
+            piece: bytes = self._zstd.decompress(pending[:_ZSTD_PIECE_BYTES])
+        except self._error as error:
+            raise OSError(str(error)) from error
+        self._pending = pending[_ZSTD_PIECE_BYTES:]
+        self.eof, self.needs_input = self._zstd.eof, not self._pending
+        self.unused_data = self._zstd.unused_data + self._pending if self.eof else b""
         return piece

@@ -1,8 +1,9 @@
-"""Loads a folder of files: one for each episode, one for each column, or TorchRL's memory maps."""
+"""Loads a folder of files: one for each episode or column, the parts of a table, or TorchRL's memory maps."""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,30 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.columns import joined
+from replaycli.sources.files import huggingface, parts
+from replaycli.sources.files.opened import Loading
 from replaycli.sources.files.spool import RawColumn
-from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, bare_name, role_of
+from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, bare_name, role_of, unused_name
 from replaycli.sources.pickles.stand_ins import Opaque, UnsupportedError
-from replaycli.sources.values import InOrder, is_array, plain
+from replaycli.sources.values import Frame, InOrder, is_array, length_of, plain
 from replaycli.store.paths import natural_key
 
 MOST_DEPTH = 8
 MOST_REASONS = 5
-SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})?(\.(gz|bz2|xz|z|lzma|lz4|zst))?$")
-SERIALS = re.compile(r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}|\d+")
+SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})?(\.(gz|bz2|xz|z|lzma|lz4|zst|zip))?$")
+TEXT_SUFFIX = re.compile(r"\.([ct]sv|(nd)?json|jsonl|part)(\.\w+)?$|^[^.]*$")
+TABLE_SUFFIX = re.compile(rf"\.(parquet|parq|pq|arrows?|feather|ipc)(\.\w+)?$|{TEXT_SUFFIX.pattern}")
+# What a table is called if its parts' names don't say.
+TABLE = "table"
+SERIALS = re.compile(rf"{parts.UUID}|\d+")
 
 
 class UnknownFormatError(UnsupportedError):
     """A file is of no format that replaycli reads. In a folder, that alone does not stop the load."""
+
+
+class EmptyFileError(UnknownFormatError):
+    """Among the parts of a table in a text format, such a file is one without rows."""
 
 
 class Unread(Opaque):
@@ -32,6 +43,10 @@ class Unread(Opaque):
 
     def __init__(self, reason: str = "it has no values, or nothing gives its shape and dtype") -> None:
         self.reason = reason
+
+
+class _Empty(Unread):
+    """Takes the place of a file with no bytes."""
 
 
 class _Folder(dict[str, Any]):
@@ -56,37 +71,126 @@ def files_in(path: Path, depth: int = 0) -> list[Path]:
     return [file for entry in _entries(path, depth) for file in files_in(entry, depth + 1)]
 
 
-def load_folder(folder: Path, load_file: Callable[[Path], Any]) -> dict[str, Any]:
-    """The folder's members by their names without suffixes, grouped into episodes or column sets where they fit."""
-    members = _load_folder(folder, load_file, 0)
-    if members and all(isinstance(value, Unread) for value in members.values()):
+def load_folder(folder: Path, load_file: Callable[[Path], Any], loading: Loading) -> Any:
+    """The folder's members by their names without suffixes, grouped into tables, episodes or column sets."""
+    members = _load_folder(folder, lambda file: _load_member(file, load_file), loading, 0)
+    if isinstance(members, dict) and members and all(isinstance(value, Unread) for value in members.values()):
         examples = {value.reason: key for key, value in reversed(members.items())}
         lines = [f"  {key}: {reason}" for reason, key in reversed(examples.items())]
         raise UnknownFormatError("\n".join(["none of its files can be read:", *lines[:MOST_REASONS]]))
     return members
 
 
-def _load_folder(folder: Path, load_file: Callable[[Path], Any], depth: int) -> dict[str, Any]:
-    loaded: dict[Path, Any] = {}
-    for entry in _entries(folder, depth):
-        try:
-            if entry.is_dir():
-                loaded[entry] = _load_folder(entry, load_file, depth + 1)
-            else:
-                loaded[entry] = entry if entry.suffix == ".memmap" else load_file(entry)
-        except UnknownFormatError as error:
-            loaded[entry] = Unread(str(error))
-        except _MemberError:
-            raise
-        except InputError as error:
-            named = _UnsupportedMemberError if isinstance(error, UnsupportedError) else _MemberError
-            raise named(f"{entry}: {error}") from error
+def _load_member(file: Path, load_file: Callable[[Path], Any]) -> Any:
+    try:
+        with _named(file):
+            return file if file.suffix == ".memmap" else load_file(file)
+    except UnknownFormatError as error:
+        return (_Empty if isinstance(error, EmptyFileError) else Unread)(str(error))
+
+
+@contextmanager
+def _named(entry: Path) -> Iterator[None]:
+    try:
+        yield
+    except (UnknownFormatError, _MemberError):
+        raise
+    except InputError as error:
+        named = _UnsupportedMemberError if isinstance(error, UnsupportedError) else _MemberError
+        raise named(f"{entry}: {error}") from error
+
+
+def _load_folder(folder: Path, load_file: Callable[[Path], Any], loading: Loading, depth: int) -> Any:
+    entries = _entries(folder, depth)
+    with _named(folder):
+        parts.check_plain(entries)
+        if (files := huggingface.saved_files(folder)) is not None:
+            table = _table_of_parts({file: load_file(file) for file in files}, loading)
+            return huggingface.with_description(table, folder, loading)
+        has_marker = any(parts.MARKERS.fullmatch(entry.name) for entry in entries)
+        entries = [entry for entry in entries if not parts.MARKERS.fullmatch(entry.name)]
+        partitions = _partitions(entries, depth)
+        loaded = {
+            entry: _load_folder(entry, load_file, loading, depth + 1) if entry.is_dir() else load_file(entry)
+            for entry in entries
+            if not (partitions and "=" in entry.name)
+        }
+        if partitions:
+            tables = {
+                place.relative_to(folder).parts: _table_of_parts({file: load_file(file) for file in files}, loading)
+                for place, files in partitions.items()
+            }
+            loaded[folder / TABLE] = parts.with_partition_keys(tables, loading)
+        elif not any(map(_is_manifest, loaded.values())):
+            loaded = _with_parts_joined(loaded, folder, loading, has_marker=has_marker)
+    if list(loaded) == [folder / TABLE] and not (folder / TABLE).exists():
+        return loaded[folder / TABLE]
+    return _grouped(loaded)
+
+
+def _partitions(entries: list[Path], depth: int) -> dict[Path, list[Path]]:
+    """The files in each hive partition, such as `day=3/unit=a`. None if any is not named as a table's part is."""
+    found: dict[Path, list[Path]] = {}
+    for top in (entry for entry in entries if "=" in entry.name):
+        for file in files_in(top, depth + 1):
+            if parts.MARKERS.fullmatch(file.name):
+                continue
+            is_part = parts.table_named(_part_name(file), in_partition=True) is not None and TABLE_SUFFIX.search(
+                file.name
+            )
+            if not is_part or not top.is_dir() or any("=" not in name for name in file.parent.relative_to(top).parts):
+                return {}
+            found.setdefault(file.parent, []).append(file)
+    return found
+
+
+def _with_parts_joined(loaded: dict[Path, Any], folder: Path, loading: Loading, *, has_marker: bool) -> dict[Path, Any]:
+    """The members, with each table's parts replaced by the whole, under a path that bears the table's name."""
+    tables: dict[str, dict[Path, Any]] = {}
+    for entry, value in loaded.items():
+        name = parts.table_named(_part_name(entry)) if entry.is_file() else None
+        if name is not None and (isinstance(value, Frame) or TABLE_SUFFIX.search(entry.name)):
+            tables.setdefault(name, {})[entry] = value
+        elif isinstance(value, Frame) and value.keys() >= parts.RLLIB_COLUMNS:
+            tables.setdefault("", {})[entry] = value
+    if has_marker and not tables:
+        suffixes = {entry.suffix for entry, value in loaded.items() if isinstance(value, Frame) and entry.is_file()}
+        marked = {entry: value for entry, value in loaded.items() if entry.suffix in suffixes and entry.is_file()}
+        tables = {"": marked} if marked else {}
+    for name, files in tables.items():
+        loaded = {entry: value for entry, value in loaded.items() if entry not in files}
+        key = TABLE if len(tables) == 1 and not loaded else name or TABLE
+        key = unused_name(key, lambda key: folder / key in loaded)  # noqa: B023
+        loaded[folder / key] = _table_of_parts(files, loading)
+    return dict(sorted(loaded.items(), key=lambda item: natural_key(item[0]))) if tables else loaded
+
+
+def _table_of_parts(files: dict[Path, Any], loading: Loading) -> Any:
+    if twice := [stem for stem, count in Counter(map(_stem, files)).items() if count > 1]:
+        raise InputError(f"it holds {twice[0]} in several formats; give a folder with one copy of each part")
+    parts.check_complete(list(map(_stem, files)))
+    for file, value in files.items():
+        if isinstance(value, Unread) and not (isinstance(value, _Empty) and TEXT_SUFFIX.search(file.name)):
+            raise _MemberError(f"{file}: this part of the table can't be read: {value.reason}")
+    found = [files[file] for file in parts.by_job(list(files)) if not isinstance(files[file], Unread)]
+    return parts.joined_parts(found, loading)
+
+
+def _part_name(file: Path) -> str:
+    return file.name if file.suffix == ".part" else _stem(file)
+
+
+def _stem(file: Path) -> str:
+    return SUFFIXES.sub("", file.name)
+
+
+def _grouped(loaded: dict[Path, Any]) -> dict[str, Any]:
     side_files = {entry for entry, value in loaded.items() if _is_side_file(entry, value)}
     keys: dict[Path, str] = {}
     taken = set[str]()
     # Of episode_1.npz and episode_1.json, the one with the steps gets the short name.
     for entry in sorted(loaded, key=lambda entry: (entry in side_files, not entry.is_dir())):
-        key = entry.name if entry.is_dir() else SUFFIXES.sub("", entry.name)
+        key = entry.name if not entry.is_file() else _stem(entry)
         while key in taken:
             key = entry.name if entry.name not in taken else key + "_"
         keys[entry] = key
@@ -101,10 +205,10 @@ def _is_side_file(entry: Path, value: Any) -> bool:
     """Whether a file only describes steps that lie elsewhere, or is of no known format."""
     if isinstance(value, _Folder):
         return value.side_keys == value.keys()
-    if not isinstance(value, dict) or entry.is_dir():
+    if not isinstance(value, dict) or entry.is_dir() or (isinstance(value, Frame) and length_of(value)):
         return isinstance(value, Unread)
     if ".json" in entry.suffixes:
-        return not _holds_steps(value, role_of(SUFFIXES.sub("", entry.name)) is not None)
+        return not _holds_steps(value, role_of(_stem(entry)) is not None)
     return all(member is None or np.isscalar(member) for member in value.values())
 
 
@@ -177,17 +281,17 @@ def _as_episodes(members: _Folder) -> dict[str, Any] | None:
 
 def _take_side_files(episodes: InOrder, name: str) -> dict[str, Any]:
     """Leave only the steps in each episode's folder, and give the rest under `name`, if there is any."""
-    parts = dict.fromkeys(key for folder in episodes.values() for key in folder if key not in folder.side_keys)
+    names = dict.fromkeys(key for folder in episodes.values() for key in folder if key not in folder.side_keys)
     side_files = {}
-    for episode, folder in episodes.items() if parts else ():
-        for key in parts:
+    for episode, folder in episodes.items() if names else ():
+        for key in names:
             if isinstance(file := folder.get(key), Unread):
                 raise InputError(f"{episode}/{key} is not of the format of the other folders' files: {file.reason}")
-        steps = {key: value for key, value in folder.items() if key in parts}
+        steps = {key: value for key, value in folder.items() if key in names}
         if not steps:
             raise InputError(f"{episode} has no file of steps, as the folders beside it have; remove it")
         if len(steps) < len(folder):
-            side_files[episode] = {key: value for key, value in folder.items() if key not in parts}
+            side_files[episode] = {key: value for key, value in folder.items() if key not in names}
         episodes[episode] = _merge_episode_files(steps)
     return {name: side_files} if side_files else {}
 

@@ -5,16 +5,15 @@ import re
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 
-from replaycli.sources.files import csv_files, excel_files, json_files, matlab_files
-from replaycli.sources.files.arrow_files import ARROW_MAGIC, PARQUET_MAGIC, load_arrow
+from replaycli.sources.files import arrow_files, csv_files, excel_files, json_files, matlab_files
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.files.expansion import check_expansion
-from replaycli.sources.files.folders import UnknownFormatError, files_in, load_folder
+from replaycli.sources.files.folders import EmptyFileError, UnknownFormatError, files_in, load_folder
 from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy, load_npz
 from replaycli.sources.files.opened import File, Loading
@@ -29,14 +28,11 @@ _UNPACK = "unpack it first"
 # first bytes: what it is, and the way out.
 _UNSUPPORTED = {
     rb"version https://git-lfs": ("a Git LFS pointer", "fetch the data with: git lfs pull"),
-    rb"\x28\xb5\x2f\xfd": ("compressed with zstd", "unpack it first, with: zstd -d"),
     rb"\x02\x21\x4c\x18": ("compressed in lz4's legacy format", "unpack it first, with: lz4 -d"),
-    rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh[1-9]1AY&SY": ("compressed twice", _UNPACK),
+    rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh[1-9]1AY&SY|\x28\xb5\x2f\xfd": ("compressed twice", _UNPACK),
     rb".{257}ustar(\x0000|  \0)": ("a tar archive", _UNPACK),
     rb"7z\xbc\xaf\x27\x1c": ("a 7z archive", _UNPACK),
     rb"Rar!\x1a\x07": ("a RAR archive", _UNPACK),
-    rb"\xff\xff\xff\xff..\0\0": ("in Arrow's stream form", "save it as Parquet, or in Arrow's file form"),
-    rb"FEA1\0": ("a Feather file of version 1", "save it as Parquet"),
     rb"PARE.\0": ("an encrypted Parquet file", "save it without encryption"),
     rb"SQLite format 3\0": ("an SQLite database", "export its table as CSV or Parquet"),
     rb"...\0{5}\{\s*\"": ("a safetensors file", _AS_NPZ),
@@ -47,6 +43,12 @@ _UNSUPPORTED = {
 }
 
 
+class Format(NamedTuple):
+    name: str
+    recognises: Callable[[File], object]
+    load: Callable[[File], Any]
+
+
 def load(path: Path, loading: Loading) -> Any:
     """What a file or folder holds. Its large arrays stay on disk, and can be read until the spool's files close."""
     spool = loading.spool
@@ -54,8 +56,9 @@ def load(path: Path, loading: Loading) -> Any:
         if path.is_dir():
             maps = [file for file in path.rglob("*.memmap") if file.is_file()]
             spool.watch.stamps += map(FileStamp, maps)
+            loading.is_folder = True
             loading.total_bytes = sum(file.stat().st_size for file in files_in(path))
-            contents = load_folder(path, lambda file: _load_file(file, loading))
+            contents = load_folder(path, lambda file: _load_file(file, loading), loading)
             read_bytes = spool.read_bytes + sum(file.stat().st_size for file in maps)
         else:
             check_readable(path)
@@ -72,7 +75,7 @@ def _load_file(path: Path, loading: Loading) -> Any:
         for magic, (name, advice) in _UNSUPPORTED.items():
             if re.match(magic, file.head, re.DOTALL):
                 raise UnknownFormatError(f"it is {name}, which replaycli does not read; {advice}")
-        for recognises, read in FORMATS:
+        for _, recognises, read in FORMATS:
             stream.seek(0)
             if recognises(file):
                 stream.seek(0)
@@ -85,11 +88,9 @@ def _load_file(path: Path, loading: Loading) -> Any:
                     spool.read_bytes += max(stream.raw.tell() - stored, 0)
                 return contents
     if not file.head:
-        raise UnknownFormatError("it is empty")
-    raise UnknownFormatError(
-        "it is not a pickle, torch, npy, npz, HDF5, Arrow, Parquet or JSON file, nor a CSV with columns such as obs "
-        f"and action; it begins with {file.head[:16]!r}"
-    )
+        raise EmptyFileError("it is empty")
+    *others, last = sorted((one.name for one in FORMATS), key=lambda name: (name != "pickle", name.lower()))
+    raise UnknownFormatError(f"it is not a {', '.join(others)} or {last} file; it begins with {file.head[:16]!r}")
 
 
 def _is_hdf5(file: File) -> bool:
@@ -101,23 +102,22 @@ def _load_pickles(file: File) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-# A test and a loader each. In order: torch files are zip archives or pickles too, and text has no magic number.
-FORMATS: tuple[tuple[Callable[[File], object], Callable[[File], Any]], ...] = (
-    (
+# In order: torch files are zip archives or pickles too, and text has no magic number.
+FORMATS = (
+    Format(
+        "npy",
         lambda file: file.head.startswith(NPY_MAGIC),
         lambda file: load_npy(file.stream, None if file.compressed else file.path, file.spool),
     ),
     # Its version 7.3 is HDF5, but would be misread as that.
-    (matlab_files.recognises, matlab_files.load),
-    (_is_hdf5, lambda file: load_hdf5(file.on_disk(), file.spool)),
-    (
-        lambda file: file.head.startswith((ARROW_MAGIC, PARQUET_MAGIC)),
-        lambda file: load_arrow(file.on_disk(), file.spool),
-    ),
-    (excel_files.recognises, excel_files.load),
-    (lambda file: is_torch_file(file.stream), lambda file: load_torch(file.stream)),
-    (lambda file: file.head.startswith(ZIP_MAGICS), lambda file: load_npz(file.stream, file.spool)),
-    (json_files.recognises, json_files.load),
-    (lambda file: looks_like_pickle(file.head), _load_pickles),
-    (csv_files.recognises, csv_files.load),
+    Format("MATLAB", matlab_files.recognises, matlab_files.load),
+    Format("HDF5", _is_hdf5, lambda file: load_hdf5(file.on_disk(), file.spool)),
+    Format("Parquet", arrow_files.is_parquet, arrow_files.load),
+    Format("Arrow", arrow_files.is_arrow, arrow_files.load),
+    Format("Excel", excel_files.recognises, excel_files.load),
+    Format("torch", lambda file: is_torch_file(file.stream), lambda file: load_torch(file.stream)),
+    Format("npz", lambda file: file.head.startswith(ZIP_MAGICS), lambda file: load_npz(file.stream, file.spool)),
+    Format("JSON", json_files.recognises, json_files.load),
+    Format("pickle", lambda file: looks_like_pickle(file.head), _load_pickles),
+    Format("CSV", csv_files.recognises, csv_files.load),
 )

@@ -15,6 +15,7 @@ from replaycli.sources.facts import Fact, fact
 from replaycli.sources.files.compression import stored_position
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles.stand_ins import UnsupportedError
+from replaycli.sources.targets import mentions
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Loading:
     cards: list[Card] = field(default_factory=list)
     """What each dataset in the source says of itself."""
     total_bytes: int = 0
+    is_folder: bool = False
     until_loaded: ExitStack = field(default_factory=ExitStack)
     _advance: Callable[[int], None] | None = None
 
@@ -39,6 +41,10 @@ class Loading:
         """What all of `cards` agree on."""
         first = self.cards[0] if self.cards else {}
         return {key: value for key, value in first.items() if all(card.get(key) == value for card in self.cards)}
+
+    def named(self, keys: Collection[str]) -> list[str]:
+        """Those of a file's keys that the user has named as columns."""
+        return mentions(self.wanted, keys)
 
     def note(self, kind: str, **data: Any) -> None:
         """Record a fact, once however many files show it."""

@@ -7,8 +7,10 @@ from replaycli.sources.libraries import (
     cpprb,
     d3rlpy,
     exported,
+    imitation,
     minari,
     ogbench,
+    rllib,
     robomimic,
     stable_baselines,
     tianshou,
@@ -38,4 +40,6 @@ LIBRARIES: dict[str, Library] = {
     "minari": minari,
     "robomimic": robomimic,
     "ogbench": ogbench,
+    "rllib": rllib,
+    "imitation": imitation,
 }

@@ -104,7 +104,7 @@ def while_loading(monkeypatch, act):
     def after_acting(load):
         return lambda file: (load(file), act())[0]
 
-    monkeypatch.setattr(formats, "FORMATS", [(test, after_acting(load)) for test, load in formats.FORMATS])
+    monkeypatch.setattr(formats, "FORMATS", [one._replace(load=after_acting(one.load)) for one in formats.FORMATS])
 
 
 @pytest.mark.parametrize("change", [shorten, overwrite, lengthen])

@@ -6,6 +6,7 @@ import io
 import lzma
 import pickle
 import random
+import zipfile
 import zlib
 
 import pytest
@@ -100,3 +101,23 @@ def test_the_expansion_limit_can_be_raised(tmp_path):
         stream.read()
     with replaycli.limits(expansion=3), open_decompressed(path) as (stream, _):
         assert len(stream.read()) == 3 * MB
+
+
+def test_zstd_frames(tmp_path):
+    frame = pytest.importorskip("zstandard").ZstdCompressor(write_checksum=True).compress(CONTENT)
+    (path := tmp_path / "a").write_bytes(frame * 2)
+    with open_decompressed(path) as (stream, codec):
+        assert (codec, stream.read()) == ("zstd", CONTENT * 2)
+    for fault, data in {"truncated": frame + frame[:-9], "damaged": frame[:-1] + bytes([frame[-1] ^ 1])}.items():
+        path.write_bytes(data)
+        with pytest.raises(InputError, match=f"zstd stream is {fault}"), open_decompressed(path) as (stream, _):
+            stream.read()
+
+
+@pytest.mark.parametrize(("names", "codec"), [(["log.csv"], "zip"), (["obs.npy"], None), (["a.csv", "b.csv"], None)])
+def test_an_archive_of_one_table(tmp_path, names, codec):
+    with zipfile.ZipFile(path := tmp_path / "a", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name in names:
+            archive.writestr(name, b"obs,action\n")
+    with open_decompressed(path) as (stream, found):
+        assert (found, stream.read()) == (codec, b"obs,action\n" if codec else path.read_bytes())

@@ -31,7 +31,7 @@ def test_records_with_many_fields(tmp_path, read):
 def test_json_values_that_follow_each_other(tmp_path, read):
     rows = [{"note": "a\u2028b", "action": 1e-9}, {"note": "it's", "action": None}]
     (tmp_path / "a").write_text("".join(json.dumps(row, indent=1, ensure_ascii=False) for row in rows), "utf-8")
-    assert read(tmp_path / "a") == rows
+    assert read(tmp_path / "a")["note"].labels == ("a\u2028b", "it's")
 
 
 def test_a_table_that_starts_like_zlib(tmp_path, read):
@@ -56,10 +56,8 @@ FOREIGN = {
     "zip archive with notes.txt": zipped("notes.txt"),
     "TorchScript": zipped("model/data.pkl", "model/constants.pkl"),
     "tar archive": tarred(),
-    "zstd": b"\x28\xb5\x2f\xfd\x20\x00\x01\x00\x00",
     "compressed twice": gzip.compress(gzip.compress(b"N.")),
     "Octave": b"# Created by Octave 10.3.0\n# name: obs\n",
-    "stream form": b"\xff\xff\xff\xff\x70\x00\x00\x00\x10",
     "safetensors": (8).to_bytes(8, "little") + b'{"a":{}}',
     "not a pickle": b"{'reward': True}",
 }
@@ -111,4 +109,4 @@ def test_arrow_shapes_and_missing_values(tmp_path, read, note):
         writer.write(arrow.record_batch(columns, schema=schema))
     table = read(tmp_path / "a")
     assert table["grid"][:].tolist() == [[[0, 1, 2], [3, 4, 5]]] * 2
-    assert (table["holes"], table["codes"][:].tolist()) == ([1, None], [7, 5])
+    assert (table["holes"].absent.tolist(), table["codes"][:].tolist()) == ([False, True], [7, 5])

@@ -1,0 +1,169 @@
+"""Unpacks the records that RLlib writes as JSON or Parquet into one table of steps.
+
+A record is a batch of steps, one step, or a stretch of an episode in msgpack. Its columns may be packed: a pickle,
+compressed with lz4, in base64. libraries/rllib.py says what the table's columns mean.
+"""
+
+import base64
+import binascii
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.reporting import listed
+from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.files.compression import decompressed
+from replaycli.sources.files.expansion import check_expansion
+from replaycli.sources.files.opened import Loading, needed_library
+from replaycli.sources.files.records import Records
+from replaycli.sources.pickles.loader import load_pickle
+from replaycli.sources.pickles.stand_ins import UnsupportedError
+from replaycli.sources.values import SEQUENCES, Frame, UnusableColumn, children, is_array, length_of, plain
+
+BATCH_TYPES = ("SampleBatch", "MultiAgentBatch")
+# lz4's magic number, in base64.
+PACKED_START = "BCJNG"
+MOST_HELD_BYTES = 1 << 23
+
+
+def recognises(record: Any) -> bool:
+    """Whether a file's first record needs unpacking. Steps in plain columns are read as any table is."""
+    if not isinstance(record, dict):
+        return False
+    return record.get("type") in BATCH_TYPES or _is_packed(record.get("obs")) or _is_episode(record)
+
+
+def steps_in(batches: Iterable[list[Any]], loading: Loading) -> Frame:
+    """The steps of all records, which come a few megabytes at a time."""
+    steps, count = _Steps(loading), 0
+    for batch in batches:
+        for record in batch:
+            count += 1
+            try:
+                steps.add(record)
+            except InputError as error:
+                raise type(error)(f"RLlib's record {count:,}: {error}") from error
+        steps.flush()
+    return steps.records.frame()
+
+
+class _Steps:
+    """Holds steps as a list for each column, until there are enough for a batch."""
+
+    def __init__(self, loading: Loading) -> None:
+        self.records = Records(loading)
+        self._columns: dict[str, list[Any]] = {}
+        self._faults: dict[str, UnusableColumn] = {}
+        self._rows = self._bytes = 0
+        self._policies: dict[str, None] = {}
+
+    def add(self, record: Any) -> None:
+        if not isinstance(record, dict):
+            raise InputError("it is not a batch, as the first one is")
+        if _is_episode(record):
+            self._add_columns(_episode_columns(record["item"]))
+        elif record.get("type") == "MultiAgentBatch":
+            batches = {name: batch for name, batch in children(record.get("policy_batches")).items() if batch}
+            self._policies |= dict.fromkeys(batches)
+            if len(self._policies) > 1:
+                raise UnsupportedError(
+                    f"it has steps of several policies ({listed(self._policies)}), and a buffer holds those of one; "
+                    "write batch.policy_batches[NAME] of each batch to a file of its own"
+                )
+            for batch in batches.values():
+                self._add_columns(children(batch))
+        else:
+            self._add_columns({key: value for key, value in record.items() if key != "type"})
+        if self._bytes > MOST_HELD_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        columns = {key: [*values, *[None] * (self._rows - len(values))] for key, values in self._columns.items()}
+        if "infos" in columns:
+            # RLlib fills the first row of a batch with a 0.
+            columns["infos"] = [info if isinstance(info, dict | str) else None for info in map(plain, columns["infos"])]
+        leaves = [leaf for key, values in columns.items() for leaf in self.records.leaves((key,), values)]
+        self.records.add([*leaves, *(((key,), fault) for key, fault in self._faults.items())], self._rows)
+        self._columns, self._rows, self._bytes = {}, 0, 0
+
+    def _add_columns(self, stored: Mapping[str, Any]) -> None:
+        columns = {key: self._unpacked(key, value) if _is_packed(value) else value for key, value in stored.items()}
+        rows = length_of(columns.get("rewards", columns.get("actions")))
+        for key, column in columns.items():
+            values = [column] if rows is None else _rows_of(column, rows)
+            if values is None:
+                self._faults[key] = UnusableColumn(0, f"a batch of {rows:,} steps does not have one for each", True)
+            else:
+                held = self._columns.setdefault(key, [])
+                held += [*[None] * (self._rows - len(held)), *values]
+        self._rows += 1 if rows is None else rows
+
+    def _unpacked(self, key: str, text: str | bytes) -> Any:
+        try:
+            data = decompressed(base64.b64decode(text, validate=True), "lz4")
+        except binascii.Error as error:
+            raise InputError(f"its packed {key} is damaged: {error}") from error
+        self._bytes += len(data)
+        value = load_pickle(io.BytesIO(data))
+        check_expansion(value, len(data))
+        return plain(value)
+
+
+def _is_packed(value: Any) -> bool:
+    return isinstance(value, str | bytes) and value[:5] in (PACKED_START, PACKED_START.encode())
+
+
+def _rows_of(column: Any, rows: int) -> list[Any] | None:
+    """A value for each step, from a column or a dict or tuple of columns. None if it has another length."""
+    if isinstance(column, Mapping | tuple):
+        members = {key: _rows_of(plain(member), rows) for key, member in children(column).items()}
+        found = {key: values for key, values in members.items() if values is not None}
+        return [{key: found[key][row] for key in found} for row in range(rows)] if found == members else None
+    if is_array(column) or isinstance(column, (*SEQUENCES, np.ndarray)):
+        return list(column[:]) if length_of(column) == rows or len(column[:]) == rows else None
+    return [column] * rows
+
+
+def _is_episode(record: Mapping[str, Any]) -> bool:
+    """Whether it is the state of an episode: a msgpack map whose first key is `id_`."""
+    return isinstance(item := record.get("item"), bytes) and b"\xa3id_" in item[:8]
+
+
+def _episode_columns(packed: bytes) -> dict[str, Any]:
+    """A stretch of an episode, as the columns that RLlib gives steps elsewhere."""
+    msgpack = needed_library("msgpack", "RLlib's episodes")
+    try:
+        state = msgpack.unpackb(packed, object_hook=_array_in, strict_map_key=False)
+        if "agent_episodes" in state:
+            raise UnsupportedError("it is an episode of several agents; record the steps of one")
+        states, actions, rewards, infos = (_own(state[key]) for key in ("observations", "actions", "rewards", "infos"))
+        steps, first = len(rewards), state["t_started"]
+        last = np.arange(steps) == steps - 1
+        return {
+            "eps_id": state["id_"],
+            "t": np.arange(first, first + steps),
+            **{"obs": states[:-1], "actions": actions, "rewards": rewards, "new_obs": states[1:]},
+            **{"terminateds": last & bool(state["is_terminated"]), "truncateds": last & bool(state["is_truncated"])},
+            "infos": infos[1:] or None,
+            **{key: _own(value) for key, value in (state.get("extra_model_outputs") or {}).items() if value},
+        }
+    except (ValueError, TypeError, LookupError) as error:
+        raise InputError(f"its episode is damaged, or of an unknown form: {error!r}") from error
+
+
+def _own(buffer: Mapping[str, Any]) -> Any:
+    """An episode's values without those that it repeats from the stretch before."""
+    return buffer["data"][buffer["lookback"] :]
+
+
+def _array_in(members: dict[Any, Any]) -> Any:
+    """An array or a numpy number, as msgpack-numpy writes it. Arrays of objects are pickles, and stay bytes."""
+    if b"nd" not in members:
+        return members
+    if members.get(b"kind") or (dtype := np.dtype(members[b"type"])).kind not in NUMERIC_KINDS:
+        return members[b"data"]
+    values = np.frombuffer(members[b"data"], dtype)
+    return values.reshape(members[b"shape"]) if members[b"nd"] else values[0]
