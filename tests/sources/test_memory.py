@@ -87,6 +87,7 @@ def read(data, **options):
 
 
 @pytest.mark.parametrize("make", FORMS.values(), ids=FORMS)
+@pytest.mark.sweep(3)
 def test_every_form_gives_the_same_rows(make):
     rows = read(make())
     for field, values in zip(FIELDS, COLUMNS.values(), strict=True):
@@ -109,6 +110,7 @@ def test_a_frame_of_many_types():
     pd.testing.assert_frame_equal(data, before)
 
 
+@pytest.mark.campaign
 def test_levels_of_headings_are_groups():
     columns = {
         ("obs", "x"): COLUMNS["obs"][:, 0],
@@ -118,6 +120,7 @@ def test_levels_of_headings_are_groups():
     np.testing.assert_array_equal(read(pd.DataFrame(columns))["observations/y"], COLUMNS["obs"][:, 1])
 
 
+@pytest.mark.campaign
 def test_python_s_own_values():
     move, level = enum.Enum("Move", "LEFT"), enum.IntEnum("Level", "LOW")
     extras = {"move": move.LEFT, "level": level.LOW, "day": dt.date(1970, 1, 2), "file": Path("a.png")}
@@ -131,6 +134,7 @@ def test_the_history_has_a_name_and_the_checksum_of_the_rows():
         assert buffer.metadata.history[-1]["inputs"] == [{"name": "<dict in memory>", "checksum": buffer.checksum}]
 
 
+@pytest.mark.campaign
 def test_an_output_is_needed_and_no_row_is_used_up_before_that_is_known():
     rows = iter(STEPS)
     with pytest.raises(UsageError, match=r"the iterator has no file to name the output after"):
@@ -142,6 +146,7 @@ def test_an_output_is_needed_and_no_row_is_used_up_before_that_is_known():
     assert replaycli.convert(STEPS, "shards", layout="saved.txt", shard_size=ROWS // 2, dtype="float16").rows == ROWS
 
 
+@pytest.mark.campaign
 def test_a_refusal_offers_keywords_that_work():
     data = {"first": STEPS, "second": STEPS[:20]}
     with pytest.raises(LayoutError, match=r"(?s)^the dict: it holds 2 buffers.*\n  select='first'"):
@@ -153,6 +158,7 @@ def test_a_refusal_offers_keywords_that_work():
     assert len(read(unclear, map=re.search(r"\n  map='(.*?)'", str(refusal.value))[1])["actions"]) == ROWS
 
 
+@pytest.mark.campaign
 def test_paths_still_name_files():
     replaycli.convert(COLUMNS, "a.h5")
     replaycli.convert(COLUMNS | {"reward": COLUMNS["reward"] + 1}, "b.h5")

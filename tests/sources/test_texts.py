@@ -158,6 +158,7 @@ def test_episodes_with_other_words_share_one_table(tmp_path):
     assert (fields["observations"].names, "obs_names" in fields, warnings) == (("x", "y", "z"), False, ())
 
 
+@pytest.mark.campaign
 def test_text_in_one_episode_and_numbers_in_another_is_left_out(tmp_path):
     episodes = [EPISODES[0] | {"mode": ["a"] * 6}, EPISODES[1] | {"mode": [1] * 6}]
     rows, _, _, warnings = read(pickled(tmp_path, episodes))
@@ -165,11 +166,13 @@ def test_text_in_one_episode_and_numbers_in_another_is_left_out(tmp_path):
     assert warnings == ("mode was not kept: episode 1 holds numbers, where episode 0 holds text",)
 
 
+@pytest.mark.campaign
 def test_a_task_for_each_episode_of_whole_columns(tmp_path):
     rows, _, values, _ = read(pickled(tmp_path, COLUMNS | {"lengths": [6, 6], "task": ["a", "b"], "by": ["c", "d"]}))
     assert (rows["task"], values["source/by/1"]) == (["a"] * 6 + ["b"] * 6, "d")
 
 
+@pytest.mark.campaign
 def test_text_beside_a_list_of_rows(tmp_path):
     steps = list(zip(*COLUMNS.values(), strict=True))
     rows = read(pickled(tmp_path, {"memory": steps, "source": WORDS}), map="obs,action,reward,next_obs,done")[0]
@@ -186,6 +189,7 @@ def test_a_frame_keeps_its_categories_codes(tmp_path):
 
 
 @pytest.mark.parametrize("large", [False, True])
+@pytest.mark.campaign
 def test_strings_in_npz_and_hdf5(tmp_path, monkeypatch, large):
     for module in (hdf5_files, numpy_files) if large else ():
         monkeypatch.setattr(module, "MOST_PLAIN_BYTES", 40)
@@ -200,6 +204,7 @@ def test_strings_in_npz_and_hdf5(tmp_path, monkeypatch, large):
         assert not {"state", "env_id", "mode_known"} & fields.keys()
 
 
+@pytest.mark.campaign
 def test_text_over_the_limit_stays_metadata_unless_it_has_a_role(tmp_path):
     np.savez(tmp_path / "in.npz", **COLUMNS, mode=WORDS)
     with replaycli.limits(labels=2):
@@ -209,6 +214,7 @@ def test_text_over_the_limit_stays_metadata_unless_it_has_a_role(tmp_path):
             read(tmp_path / "in.npz", map="action=mode")
 
 
+@pytest.mark.campaign
 def test_text_in_records(tmp_path):
     dtype = [(key, values.dtype, values.shape[1:]) for key, values in COLUMNS.items()]
     records = np.array(list(zip(*COLUMNS.values(), np.char.encode(WORDS), strict=True)), [*dtype, ("mode", "S9")])
@@ -219,18 +225,21 @@ def test_text_in_records(tmp_path):
 
 
 @pytest.mark.parametrize("key", ["feature_names", "observation_names", "state_columns", "obsNames"])
+@pytest.mark.sweep(1)
 def test_a_list_of_names_names_the_dimensions(tmp_path, key):
     fields = read(pickled(tmp_path, COLUMNS | {key: ["x", "y", "z"], "action_names": ["a", "b", "c"]}))[1]
     assert fields["observations"].names == fields["next_observations"].names == ("x", "y", "z")
     assert fields["actions"].names is None
 
 
+@pytest.mark.campaign
 def test_as_many_names_as_rows_are_no_field(tmp_path):
     np.savez(tmp_path / "in.npz", **{key: values[:3] for key, values in COLUMNS.items()}, obs_names=["x", "y", "z"])
     fields = read(tmp_path / "in.npz")[1]
     assert ("obs_names" in fields, fields["observations"].names) == (False, ("x", "y", "z"))
 
 
+@pytest.mark.campaign
 def test_an_attribute_names_the_dimensions(tmp_path):
     with h5py.File(tmp_path / "in.h5", "w") as file:
         file.update(COLUMNS | {"extra": STATES[1:]})

@@ -92,7 +92,7 @@ def assert_true_rows(rows):
         np.testing.assert_array_equal(rows[name], values, strict=True)
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_layouts(save, layout):
     options = {"map": "obs,action,reward,next_obs,done"} if layout == "a cell of rows" else {}
@@ -124,6 +124,7 @@ def test_episodes_along_the_last_axis(save):
     np.testing.assert_array_equal(rows["rewards"], rewards.T.ravel())
 
 
+@pytest.mark.campaign
 def test_an_ambiguous_axis_is_refused_with_a_way_out(save):
     path = save({"obs": TRUTH["observations"].T, "action": TRUTH["next_observations"].T / 3})
     with pytest.raises(LayoutError, match=r"there could be 12 steps or 4; pass --pin time_axis=first"):
@@ -150,12 +151,14 @@ def test_a_workspace_with_a_model_beside_the_steps(save):
         np.testing.assert_array_equal(rows["next_observations"], states.T[1:])
 
 
+@pytest.mark.campaign
 def test_text_and_names(save):
     rows, result = read(save(COLUMNS | {"mode": cell(WORDS), "obs_names": cell(list("wxyz")), "env_id": "Walk"}))
     assert texts_of(rows["mode"], result.fields["mode"].labels).tolist() == WORDS
     assert result.fields["observations"].names == tuple("wxyz")
 
 
+@pytest.mark.campaign
 def test_char_matrices_and_sparse_matrices(tmp_path):
     sparse = pytest.importorskip("scipy.sparse").csc_matrix(TRUTH["observations"].T)
     scipy_io.savemat(tmp_path / "in.mat", COLUMNS | {"Observation": sparse, "mode": [f"{word:5}" for word in WORDS]})
@@ -195,6 +198,7 @@ def test_a_table_is_named_with_the_way_to_save_it(tmp_path):
             read(tmp_path / name)
 
 
+@pytest.mark.campaign
 def test_a_reward_that_cannot_be_read_is_not_passed_over(save):
     with pytest.raises(InputError, match=r"Reward can't be the rewards: it is a MATLAB complex array"):
         read(save(COLUMNS | {"Reward": COLUMNS["Reward"] * 1j}))
