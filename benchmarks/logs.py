@@ -36,7 +36,7 @@ with h5py.File(sys.argv[2], "w") as file:
 def run(folder):
     output = folder / "out.h5"
     lines = [
-        "| log | file (MB) | replaycli (s) | (MB) | at most 300 MB | pandas reads (s) | (MB) | ratio | and writes (s) | ratio |",
+        "| log | MB | replaycli (s) | MB | at most 300 | pandas reads (s) | MB | ratio | and writes (s) | ratio |",
         "|---|---:|---:|---:|---|---:|---:|---:|---:|---:|",
     ]
     for kind, reader in READERS.items():
@@ -52,9 +52,10 @@ def run(folder):
             ours, peer, script = time_commands(
                 commands, rounds=rounds, before_each=lambda _: output.unlink(True)
             ).values()
+            verdict = "met" if ours.peak_bytes <= MOST_BYTES else "MISSED"
             lines.append(
                 f"| {kind}, {'interleaved' if interleaved else 'by unit'} | {path.stat().st_size / 1e6:,.0f} "
-                f"| {ours.seconds:.1f} | {ours.peak_bytes / 1e6:.0f} | {'met' if ours.peak_bytes <= MOST_BYTES else 'MISSED'} "
+                f"| {ours.seconds:.1f} | {ours.peak_bytes / 1e6:.0f} | {verdict} "
                 f"| {peer.seconds:.1f} | {peer.peak_bytes / 1e6:,.0f} | {peer.seconds / ours.seconds:.2f} "
                 f"| {script.seconds:.1f} | {script.seconds / ours.seconds:.2f} |"
             )

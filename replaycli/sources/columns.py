@@ -50,6 +50,8 @@ class AnnotatedColumn:
     """For text, whose values are codes: the text of each."""
     categories: Labels = ()
     """Labels whose codes the source has stated, as a pandas Categorical does. The output keeps those codes."""
+    verbatim: bool = False
+    """Whether the categories are text even if they spell times or numbers."""
     names: tuple[str, ...] | None = None
     """For vectors: a name for each dimension."""
     times: bool = False

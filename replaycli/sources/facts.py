@@ -66,6 +66,7 @@ NOTES = {
     "relabelled": "sampling had relabelled {count:row} in place; their original goals and rewards were put back",
     "joined": "the items continue each other, and were joined into the steps of {count:environment}",
     "success_flags": "dones is set in {count:row} inside a demonstration, which goes on after them",
+    "unfit_space": "the source's {key}, {space}, is left off the card, since {why}",
     "unscaled": "scaled the actions from [-1, 1] back to the action space's {bounds}",
     "scaled": "the actions are kept as stored, within [-1, 1], but the action space is {bounds}; Stable-Baselines3's "
     "algorithms store them rescaled, which {flags} undoes",

@@ -10,7 +10,7 @@ from replaycli.errors import InputError, LayoutError, ReplayError
 from replaycli.limiting import limit_flags
 from replaycli.reporting import Reporter
 from replaycli.schema import Block
-from replaycli.sources.card import card_in
+from replaycli.sources.card import card_in, with_card
 from replaycli.sources.detection.readings import Reading, RefusalError
 from replaycli.sources.detection.search import choose_reading
 from replaycli.sources.dimension_names import with_names
@@ -84,6 +84,7 @@ def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: C
     if save:
         save(_layout_file_text(reading, f"How to read {path.name}"))
     values, left_out = collect_metadata(contents, reading.table.used)
+    card = card_in(contents, reading.table.used)
     # The pickle's own objects take far more room than the columns made from them.
     del contents
     source = apply_layout(steps, reading.layout, reading.reasons)
@@ -95,9 +96,10 @@ def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: C
         *([fact("not_stored", paths=left_out[:100])] if left_out else ()),
     )
     description = source.description + (f", in {place}" if place else "")
-    values, card = {**values, **source.values}, {**card_in(values), **loading.card, **source.card}
+    values = {**values, **source.values}
     fields = with_names(source.fields, values, reading.layout.select)
-    return replace(source, description=description, fields=fields, values=values, facts=facts, card=card)
+    source = replace(source, description=description, fields=fields, values=values, facts=facts)
+    return with_card(source, steps, card, loading.card)
 
 
 @contextmanager

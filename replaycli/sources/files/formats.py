@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import h5py
 
+from replaycli.sources.descriptions import with_descriptions
 from replaycli.sources.files import arrow_files, csv_files, excel_files, json_files, matlab_files
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.compression import open_decompressed
@@ -86,7 +87,7 @@ def _load_file(path: Path, loading: Loading) -> Any:
                 if isinstance(stream, io.BufferedReader) and file.compressed:
                     # A reader may have closed the stream, but its raw side still knows how much was unpacked.
                     spool.read_bytes += max(stream.raw.tell() - stored, 0)
-                return contents
+                return with_descriptions(contents)
     if not file.head:
         raise EmptyFileError("it is empty")
     *others, last = sorted((one.name for one in FORMATS), key=lambda name: (name != "pickle", name.lower()))

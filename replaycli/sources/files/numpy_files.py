@@ -14,6 +14,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import NUMERIC_KINDS, Array
+from replaycli.sources.descriptions import json_object, stated_in
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.folders import UnknownFormatError
 from replaycli.sources.files.spool import RawColumn, Spool, join_exactly
@@ -62,6 +63,7 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
                     members[name] = _load_array(member, None, spool, name)
                     # The checksum is verified at the end.
                     member.read(1)
+            members |= stated_in(json_object(archive.comment))
     except NotImplementedError as error:
         raise UnsupportedError(f"the zip archive uses a feature that is not read ({error}); unpack it first") from error
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError, OverflowError) as error:

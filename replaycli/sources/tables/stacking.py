@@ -164,7 +164,7 @@ def series_slot(
     series = plain(value)
     if is_text_or_times(series):
         series = column_of_array(label, series)
-    elif isinstance(series, AnnotatedColumn) and series.categories:
+    elif isinstance(series, AnnotatedColumn) and series.categories and not series.verbatim:
         series = meanings if (meanings := spelled(label, series)) is not None else series
     if is_array(series):
         if 0 in series.shape[1:]:

@@ -27,8 +27,9 @@ from replaycli.sources.columns import (
     spans_of,
 )
 from replaycli.sources.facts import Fact, fact
+from replaycli.sources.metadata import MOST_BYTES
 from replaycli.sources.names import CAPACITY_NAMES, bare_name, safe_name, unused_name
-from replaycli.sources.texts import as_metadata
+from replaycli.sources.texts import as_metadata, metadata_bytes
 from replaycli.sources.values import KeyPath
 from replaycli.store.buffer import block_rows
 
@@ -271,7 +272,10 @@ class Table:
     def with_details(self, details: Slot) -> Table:
         """The table with values of which there is one for each episode, such as seeds, for the metadata."""
         parts = {f"episodes{suffix}": part for suffix, part in details.parts.items()}
-        facts = list(self.facts)
+        # A demonstration may carry its whole scene as text.
+        large = [name for name, part in parts.items() if metadata_bytes(part) > MOST_BYTES]
+        facts = [*self.facts, *(fact("not_kept", column=name, why="it is too large for metadata") for name in large)]
+        parts = {name: part for name, part in parts.items() if name not in large}
         parts |= known_flags({name: (name, part) for name, part in parts.items()}, parts, facts, are_fields=False)
         values = {name: as_metadata(part) for name, part in parts.items()}
         return replace(self, values={**self.values, **values}, facts=tuple(facts))
