@@ -26,6 +26,7 @@ def with_columns(*names):
         (["s_b", "t", "s_a"], "t+s_*", ("t", "s_b", "s_a")),
         (["obs_10", "obs_2", "obs_1"], "obs_*", ("obs_10", "obs_2", "obs_1")),
         (["obs_0", "obs_1", "obs_2"], "obs_2 + obs_0", ("obs_2", "obs_0")),
+        (["obs_0", "obs_1", "obs_2", "obs_3"], "obs_0+obs_1", ("obs_0", "obs_1")),
         (["p_1", "p_0", "q"], "p+q", ("p_0", "p_1", "q")),
         (["a", "b", "a+b", "k"], "a+b+k", ("a+b", "k")),
         (["a", "b", "a+b"], '"a"+"b"', ("a", "b")),

@@ -167,7 +167,10 @@ def propose_environments(reading: Reading) -> list[Reading]:
 def propose_offsets(reading: Reading) -> list[Reading]:
     """Finds the actions, rewards and flags that are stored a row late, or have a spare value in each episode."""
     table = reading.arranged()
-    roles = {labels[0]: role for role, labels in names.roles_of(table.slots).items()} | dict(reading.layout.columns)
+    roles = {
+        labels[0]: role
+        for role, labels in names.roles_of(one for one in table.slots if one not in table.left_over).items()
+    } | dict(reading.layout.columns)
     roles = {label: role for label, role in roles.items() if label in table.slots and table.slots[label].parts}
     of_steps = [label for label, role in roles.items() if role in STEP_ROLES]
     if ended := _none_in_last_rows(table):

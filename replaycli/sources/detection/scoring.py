@@ -130,7 +130,8 @@ class Slots:
     def _by_name(self) -> dict[str, str]:
         """The roles that names suggest and the values allow, by label."""
         slots, found = self.table.slots, {}
-        suggested = roles_of(label for label in slots if label not in self.fixed)
+        passed_over = self.table.left_over.union(self.fixed)
+        suggested = roles_of(label for label in slots if label not in passed_over)
         for role, labels in suggested.items():
             fitting = [label for label in labels if self._fits(label, role)]
             if role == "next_observations" and "observations" in suggested:

@@ -113,7 +113,7 @@ class _Joiner:
         )
         is_next = role_of(base) == "next_observations" and states and self._successors(self._joins[states][1])
         if base not in self._roles and (picked.intersection(names) or is_next):
-            return
+            return self._leave_over(names)
         if len(names) == 1:
             if not role_of(names[0]) or base in self._roles:
                 self._joins[base] = replace(self._slot(names[0]), label=base), names
@@ -148,12 +148,7 @@ class _Joiner:
         if "next_observations" not in given and successors and {*self._consumed(), *self._roles}.isdisjoint(successors):
             self._join_as("next_observations", successors)
         elif not successors:
-            # Alone, `next_x` would pass for all of the next state.
-            some = [
-                name for name in self._successors(self._joins[states][1], complete=False) if name not in self._roles
-            ]
-            kept = {name: (name, "kept as it is") for name in some if role_of(name) and name.isidentifier()}
-            self.table = replace(self.table, known_roles={**self.table.known_roles, **kept})
+            self._leave_over(self._successors(self._joins[states][1], complete=False))
 
     def finished(self) -> Table:
         """The table, with each join where its first member stood."""
@@ -167,6 +162,9 @@ class _Joiner:
                 after = slot.after and replace(slot.after, parts={key: slot.after.parts[key] for key in parts})
                 slots[label] = replace(slot, parts=parts, after=after)
         return replace(self.table, slots=slots | {key: one for key, (one, _) in self._joins.items()})
+
+    def _leave_over(self, names: Sequence[str]) -> None:
+        self.table = replace(self.table, left_over=self.table.left_over.union(names))
 
     def _terms(self, target: str) -> dict[str, list[str]]:
         """As `columns_named`, where a term may also be a group of columns, or one value of a vector."""

@@ -200,6 +200,8 @@ class Table:
     """The numbers beside data that could be preallocated or a ring. None where the container rules both out."""
     known_roles: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """Roles that the structure gives: label to (role, reason)."""
+    left_over: frozenset[str] = frozenset()
+    """Parts of a vector that the user has left out of it. Alone, `obs_2` would pass for the next observations."""
     library_layout: Mapping[str, Any] = field(default_factory=dict)
     """Fields of the layout that a library's format gives."""
     offsets: Mapping[str, int] = field(default_factory=dict)
