@@ -7,14 +7,16 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, suppress
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.labels import Labels
 from replaycli.schema import Array
+from replaycli.sources.card import card_in
 from replaycli.sources.columns import Column, joined
+from replaycli.sources.descriptions import CARD_KEY, FIELDS_KEY, Descriptions, stated_in
 from replaycli.sources.files import rllib_files
 from replaycli.sources.files.arrow_columns import categorical, leaves_of
 from replaycli.sources.files.arrow_episodes import are_episodes, episodes_in
@@ -180,11 +182,14 @@ def _table(batches: Iterable[Any], loading: Loading) -> Frame | int:
     """The rows as a table of steps; or as soon as they prove to be episodes, the number that have been read."""
     records, stated, seen = Records(loading), dict[str, Labels](), dict[str, set[int]]()
     frames: dict[str, list[tuple[Column, list[int]]]] = {}
+    notes: dict[str, bytes] = {}
     for batch in batches:
         if are_episodes(batch, seen, loading):
             return records.rows + int(batch.num_rows)
         if not records.rows:
             stated = _stated_categories(batch, loading)
+            notes = stated_in({key.decode("latin1"): text for key, text in (batch.schema.metadata or {}).items()})
+            records.keep_as_text(Descriptions(notes.get(FIELDS_KEY)).labels)
             frames = {name: [] for name, value in _first_row(batch).items() if value and value[:3] == JPEG_MAGIC}
         for name, pieces in frames.items():
             blobs = [blob or b"" for blob in batch.column(name).to_pylist()]
@@ -194,7 +199,10 @@ def _table(batches: Iterable[Any], loading: Loading) -> Frame | int:
     for name, pieces in frames.items():
         bounds = np.cumsum([0, *(size for _, sizes in pieces for size in sizes)])
         frame[name] = Blobs(joined([data for data, _ in pieces]), bounds)
-    return frame
+    # A frame holds only columns, since it may be joined with others.
+    if CARD_KEY in notes:
+        loading.cards.append(card_in({CARD_KEY: notes[CARD_KEY]}))
+    return cast(Frame, Descriptions(notes.get(FIELDS_KEY)).applied(frame))
 
 
 def _leaves(batch: Any, stated: dict[str, Labels], skipped: Iterable[str], records: Records) -> Leaves:

@@ -49,6 +49,10 @@ class Records:
     def has_left_out_keys(self) -> bool:
         return bool(self._left_out)
 
+    def keep_as_text(self, names: Iterable[str]) -> None:
+        """The strings of these columns are text, whatever they spell."""
+        self._is_text |= {(name,): True for name in names}
+
     def add_rows(self, rows: Sequence[dict[str, Any]]) -> None:
         self.add(self._members((), rows), len(rows))
 
