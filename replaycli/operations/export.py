@@ -149,6 +149,8 @@ def _report_lost_metadata(buffer: Buffer, target: Target, reporter: Reporter, *,
     if statistics := set(members(NORMALIZATION, values)):
         reporter.warn(f"{target.title} has no place for the statistics that normalize stored; keep {buffer.path}")
     attributes = [f"the attribute {name}" for own in buffer.metadata.attributes.values() for name in own]
+    if buffer.card and not target.holds_card:
+        reporter.note(f"{target.title} has no place for the card: {listed(buffer.card, 4)}")
     if lost := [*(name for name in values if name not in statistics), *attributes]:
         reporter.note(f"left out the metadata {listed(lost, 4)}")
     if whole and rule not in (None, "partition", DEFAULT_PARTITION_RULE):

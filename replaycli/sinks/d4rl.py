@@ -13,8 +13,10 @@ from replaycli.episodes.succession import ended
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import FLAG, members
-from replaycli.sinks.gaps import USE_NPZ
+from replaycli.sinks.gaps import PLAIN_TERMINALS, USE_NPZ
 from replaycli.sinks.plan import ExportPlan
+from replaycli.sinks.text import as_strings
+from replaycli.sources.descriptions import description_texts
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5
@@ -25,20 +27,21 @@ ENDS = "episode_terminals"
 
 
 def write_d4rl(path: Path, plan: ExportPlan) -> None:
-    """One pass. The metadata and the history go into attributes."""
+    """One pass. The metadata, the card and the history go into attributes."""
     derives_ends = not members(ENDS, plan.buffer.fields)
     fields = {**plan.buffer.fields, **({ENDS: FLAG} if derives_ends else {})}
-    counts, start = Counter[str](), 0
+    counts, start, strings = Counter[str](), 0, as_strings(fields, plan.reporter, for_learners=True)
+    dtypes = {name: h5py.string_dtype() if name in strings.tables else field.dtype for name, field in fields.items()}
     # With a chunk cache, HDF5 reports a full disk late, and then crashes.
     with create_hdf5(path) as file:
         datasets = {
-            name: file.create_dataset(name, (plan.rows, *field.shape), field.dtype, track_times=False)
+            name: file.create_dataset(name, (plan.rows, *field.shape), dtypes[name], track_times=False)
             for name, field in fields.items()
         }
         for block in plan.blocks():
             ends = ended(block)
             stop = start + len(ends)
-            counts.update(timeouts=int(block["timeouts"].sum()), both=int(block["timeouts"][block["terminals"]].sum()))
+            counts.update(timeouts=int(block["timeouts"].sum()))
             counts["tail"] = int(ends[::-1].argmax()) if ends.any() else counts["tail"] + len(ends)
             if derives_ends:
                 # d3rlpy would drop an unfinished last episode.
@@ -46,9 +49,10 @@ def write_d4rl(path: Path, plan: ExportPlan) -> None:
             else:
                 counts["unlike"] += not np.array_equal(block.get(ENDS, ()), ends)
             for name, values in block.items():
-                datasets[name][start:stop] = values
+                datasets[name][start:stop] = strings.of(name, values)
             start = stop
         own = {HISTORY_KEY: json.dumps(plan.history), **({DERIVED_KEY: ENDS} if derives_ends else {})}
+        own |= description_texts(fields, plan.buffer.card, always=True)
         _write_attributes(file, {**plan.buffer.metadata.values, **own})
     _report_loader_losses(counts, plan)
 
@@ -82,11 +86,10 @@ def _report_loader_losses(counts: Counter[str], plan: ExportPlan) -> None:
     if counts["tail"]:
         tail = counted(counts["tail"], "row")
         plan.reporter.note(f"D4RL's sequence_dataset will leave out the unfinished episode of {tail} at the end")
-    if counts["both"]:
+    if both := plan.counts["both"]:
         plan.reporter.note(
-            f"a terminal is a timeout too in {counted(counts['both'], 'row')}, which D4RL's qlearning_dataset will "
-            "leave out, and d3rlpy's MDPDataset refuse; replaycli set FILE 'timeouts = timeouts and not terminals' "
-            "makes them plain terminals"
+            f"a terminal is a timeout too in {counted(both, 'row')}, which D4RL's qlearning_dataset will "
+            f"leave out, and d3rlpy's MDPDataset refuse; {PLAIN_TERMINALS}"
         )
     if 2 * counts["timeouts"] > plan.rows:
         plan.reporter.warn(

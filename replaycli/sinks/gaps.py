@@ -24,6 +24,7 @@ from replaycli.store.metadata import inputs_of, options_of
 
 NUMBERING = ("terminals", "timeouts", "episode_ids", "episode_steps", "next_known")
 USE_NPZ = "export to npz without --map, which keeps every field as it is"
+PLAIN_TERMINALS = "replaycli set FILE 'timeouts = timeouts and not terminals' makes them plain terminals"
 
 
 @dataclass(frozen=True)
@@ -177,6 +178,7 @@ class _RowMasks:
         ids = block["episode_ids"]
         unknown = ~block.get("next_known", np.ones(len(ids), bool))[:rows]
         self.flagged = ended(block)[:rows]
+        self.both = (block["terminals"] & block["timeouts"])[:rows]
         goes_on = np.append(same_episode(block), False)[:rows]
         self.linked = np.append(next_step(block), False)[:rows]
         unusable = ~usable_next(block) if needs.known_next and "next_known" in block else np.zeros(len(ids), bool)

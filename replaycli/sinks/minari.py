@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from pathlib import Path
@@ -18,9 +18,14 @@ from replaycli.episodes.succession import ended, equal_rows, with_previous_row
 from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Field, absent_value, is_tuple, keys_of, members, next_partners, root_of
+from replaycli.schema import Array, absent_value, members, next_partners, root_of
+from replaycli.sinks.gaps import PLAIN_TERMINALS
+from replaycli.sinks.minari_metadata import card_entries, card_of, spaces_for, stored_dtype
 from replaycli.sinks.plan import ExportPlan
+from replaycli.sinks.text import Strings, as_strings
+from replaycli.sources.descriptions import EPISODE_FIELDS_KEY, description_texts
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
+from replaycli.spaces import Space, leaf_spaces, shape_of
 from replaycli.store.atomic import already_exists, check_parent, writing
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5
@@ -46,26 +51,33 @@ def write_minari(folder: Path, plan: ExportPlan) -> None:
     states, infos = members("observations", buffer.fields), _classify_infos(plan)
     left_out = [*(f"next_{name}" for name in infos.chained), *([] if plan.counts["placeholders"] else ["next_known"])]
     stored = [name for name in buffer.fields if root_of(name) not in NOT_STORED and name not in left_out]
-    dtypes = {name: _stored_dtype(name, buffer.fields) for name in (*states, *infos.chained)}
+    dtypes = {name: stored_dtype(name, buffer.fields) for name in (*states, *infos.chained)}
     _report_places(plan, stored, infos, dtypes)
+    spaces, fields = spaces_for(plan), {name: buffer.fields[name] for name in stored}
+    entries = card_entries(plan, spaces)
+    leaves = {path: leaf for name, space in spaces.items() for path, leaf in leaf_spaces(space, name).items()}
+    stated = [name for name, leaf in leaves.items() if leaf["type"] == "Text"]
+    strings = as_strings(fields, plan.reporter, for_learners=True, stated=stated)
+    places = {name: RENAMED.get(name, name) for name in stored}
+    places |= {path: place for name, space in spaces.items() for path, place in _places(space, name, name)}
+    shapes = {name: shape_of(leaves[name]) if name in leaves else field.shape for name, field in fields.items()}
     data.mkdir()
     with create_hdf5(data / "main_data.hdf5") as file:
-        episodes = _write_episodes(file, plan, stored, infos, dtypes)
+        episodes = _write_episodes(file, plan, _Columns(places, shapes, dtypes, strings), infos)
         file.attrs[SPARE_KEY] = json.dumps({"first": infos.of_steps, "last": infos.of_states})
-    spaces = {f"{name[:-1]}_space": _space_of(name, buffer) for name in ("observations", "actions")}
+        file.attrs.update(description_texts(fields, card_of(buffer), EPISODE_FIELDS_KEY, always=True))
+    has_images = any(leaf.get("dtype") == "uint8" and len(leaf.get("shape", ())) in (2, 3) for leaf in leaves.values())
     metadata = {
         "dataset_id": dataset_id,
         "total_episodes": episodes,
         "total_steps": plan.rows,
         "data_format": "hdf5",
         "jpeg_encoding": False,
-        "minari_version": VERSION_WITH_IMAGES if any(map(_holds_images, spaces.values())) else VERSION,
+        "minari_version": VERSION_WITH_IMAGES if has_images else VERSION,
         "dataset_size": round((data / "main_data.hdf5").stat().st_size / 1e6, 1),
-        **{name: json.dumps(space) for name, space in spaces.items()},
+        **entries,
         HISTORY_KEY: json.dumps(plan.history),
     }
-    if spec := _source_key(buffer, "env_spec"):
-        metadata["env_spec"] = values[spec]
     (data / "metadata.json").write_text(json.dumps(metadata), encoding="utf-8")
 
 
@@ -103,8 +115,9 @@ def check_names(buffer: Buffer) -> None:
 
 
 def kept_metadata(buffer: Buffer) -> list[str]:
-    """Minari has a place only for the environment's spec."""
-    return [key] if (key := _source_key(buffer, "env_spec")) else []
+    """Minari has a place only for the card, which has taken up these values of a source."""
+    card = card_of(buffer)
+    return [name for name in buffer.metadata.values if card.keys() & name.split("/")[-2:]]
 
 
 def _source_key(buffer: Buffer, key: str) -> str | None:
@@ -119,7 +132,7 @@ def _report_places(plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtype
         note(
             f"Minari has no place for {listed(unseen)}: kept in each episode's group, where h5py and convert find them"
         )
-    filler = "a filler of NaN, 0 or false"
+    filler = "a filler of NaN, 0, false or empty text"
     if infos.of_steps:
         note(
             f"Minari's infos start with the reset's, so in {listed(infos.of_steps)} step t is at t + 1, after {filler}"
@@ -128,32 +141,46 @@ def _report_places(plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtype
         note(f"Minari's infos end with the final state's, which is {filler} in {listed(infos.of_states)}")
     if widened := [name for name in dtypes if fields[name].dtype != fields[f"next_{name}"].dtype]:
         note(f"Minari has one array for {listed(widened)} and the next values, so both take a type that holds both")
-    note("the spaces are inferred from the data, and may be narrower than the environment's")
+    if plan.counts["both"]:
+        note(
+            f"a terminal is a timeout too in {plan.counts.describe('both')}, which d3rlpy's get_minari will refuse; "
+            f"{PLAIN_TERMINALS}"
+        )
 
 
-def _write_episodes(
-    file: h5py.File, plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtypes: Mapping[str, np.dtype[Any]]
-) -> int:
-    """Write a group for each episode, which must end in a flag, and give their number.
+@dataclass(frozen=True)
+class _Columns:
+    """How the fields are stored in each episode's group."""
 
-    The fields in `dtypes` are states: each gets its last next value as an extra row.
-    """
-    places = {name: _place_of(name, plan.buffer.fields) for name in stored}
+    places: Mapping[str, str]
+    shapes: Mapping[str, tuple[int, ...]]
+    """Of a row. A space may have axes of length 1 that its field lacks, or the reverse."""
+    states: Mapping[str, np.dtype[Any]]
+    """The types of those that get their last next value as an extra row."""
+    strings: Strings
+
+    def rows(self, name: str, values: Array) -> Array:
+        values = values.astype(self.states.get(name, values.dtype), copy=False)
+        return self.strings.of(name, values.reshape(len(values), *self.shapes[name]))
+
+
+def _write_episodes(file: h5py.File, plan: ExportPlan, columns: _Columns, infos: _InfoKinds) -> int:
+    """Write a group for each episode, which must end in a flag, and give their number."""
     filler_first, filler_last, number = set(infos.of_steps), set(infos.of_states), 0
     for block in plan.blocks():
-        block |= {name: block[name].astype(dtype, copy=False) for name, dtype in dtypes.items()}
         ends = ended(block)
+        now = {name: columns.rows(name, block[name]) for name in columns.places}
         for start, stop in pairwise(np.union1d(np.flatnonzero(ends) + 1, [0, len(ends)]).tolist()):
             raise_if_interrupted()
             group, last = file.require_group(f"episode_{number}"), bool(ends[stop - 1])
-            for name, place in places.items():
-                values = block[name][start:stop]
+            for name, place in columns.places.items():
+                values = now[name][start:stop]
                 if name in filler_first and place not in group:
                     values = np.concatenate([_filler(values), values])
                 elif last and name in filler_last:
                     values = np.concatenate([values, _filler(values)])
-                elif last and name in dtypes:
-                    values = np.concatenate([values, block[f"next_{name}"][stop - 1 : stop]])
+                elif last and name in columns.states:
+                    values = np.concatenate([values, columns.rows(name, block[f"next_{name}"][stop - 1 : stop])])
                 _append(group, place, values, last=last)
             if last:
                 group.attrs.update(id=number, total_steps=len(group["rewards"]))
@@ -162,7 +189,7 @@ def _write_episodes(
 
 
 def _filler(values: Array) -> Array:
-    return np.full_like(values[:1], absent_value(values.dtype))
+    return np.full_like(values[:1], "" if values.dtype.hasobject else absent_value(values.dtype))
 
 
 def _append(group: h5py.Group, name: str, values: Array, *, last: bool) -> None:
@@ -172,21 +199,17 @@ def _append(group: h5py.Group, name: str, values: Array, *, last: bool) -> None:
         dataset.resize(len(dataset) + len(values), axis=0)
         dataset[-len(values) :] = values
     else:
-        group.create_dataset(name, data=values, maxshape=None if last else (None, *values.shape[1:]), track_times=False)
+        dtype = h5py.string_dtype() if values.dtype.hasobject else None
+        most = None if last else (None, *values.shape[1:])
+        group.create_dataset(name, data=values, dtype=dtype, maxshape=most, track_times=False)
 
 
-def _place_of(name: str, fields: Mapping[str, Any]) -> str:
-    """A field's path within an episode's group."""
-    root, *parts = name.split("/")
-    if root not in ("observations", "actions"):
-        return RENAMED.get(name, name)
-    tuples = [is_tuple("/".join([root, *parts[:depth]]), fields) for depth in range(len(parts))]
-    return "/".join([root, *(f"_index_{part}" if one else part for part, one in zip(parts, tuples, strict=True))])
-
-
-def _stored_dtype(name: str, fields: Mapping[str, Field]) -> np.dtype[Any]:
-    """The type of one array for a field and its next values."""
-    return np.result_type(fields[name].dtype, fields[f"next_{name}"].dtype)
+def _places(space: Space, name: str, place: str) -> Iterator[tuple[str, str]]:
+    """Each field of a space, with its path within an episode's group."""
+    if (parts := space.get("subspaces")) is None:
+        yield name, place
+    for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts or ()):
+        yield from _places(part, f"{name}/{key}", f"{place}/{'_index_' * isinstance(key, int)}{key}")
 
 
 @dataclass(frozen=True)
@@ -245,46 +268,6 @@ def _repeating_observations(names: list[str], buffer: Buffer) -> list[str]:
     # Stacked frames hold a value twice, a step apart.
     before = [name for name in names if own[name] & now and not own[name] & after]
     return names if before and not any(one & after for one in own.values()) else before
-
-
-def _space_of(name: str, buffer: Buffer) -> dict[str, Any]:
-    """A Gymnasium space, as Minari writes it in JSON. Format 1 holds none, so it is inferred from the fields.
-
-    Whole numbers are Discrete, up to the largest seen. Actions lie within 1, or else within what is seen.
-    """
-    if name not in buffer.fields:
-        spaces = {key: _space_of(f"{name}/{key}", buffer) for key in keys_of(name, buffer.fields)}
-        if is_tuple(name, buffer.fields):
-            return {"type": "Tuple", "subspaces": [spaces[str(index)] for index in range(len(spaces))]}
-        return {"type": "Dict", "subspaces": spaces}
-    field = buffer.fields[name]
-    if not name.startswith("actions"):
-        field = Field(_stored_dtype(name, buffer.fields), field.shape)
-    low: Any
-    high: Any
-    if field.dtype.kind in "iu" and not field.shape:
-        seen = [buffer.stats(one) for one in (name, f"next_{name}") if one in buffer.fields]
-        low, high = min(0, *(int(stats.min) for stats in seen)), max(int(stats.max) for stats in seen)
-        return {"type": "Discrete", "dtype": "int64", "start": low, "n": high - low + 1}
-    if field.dtype.kind == "b":
-        low, high = False, True
-    elif name.startswith("actions"):
-        stats = buffer.stats(name)
-        low, high = np.nan_to_num(stats.min), np.nan_to_num(stats.max)
-        if field.dtype.kind == "f" and low.min() >= -1 and high.max() <= 1:
-            low, high = -1, 1
-    elif field.dtype.kind == "f":
-        low, high = -np.inf, np.inf
-    else:
-        low, high = np.iinfo(field.dtype).min, np.iinfo(field.dtype).max
-    low, high = (np.full(field.shape, bound, field.dtype).tolist() for bound in (low, high))
-    return {"type": "Box", "dtype": field.dtype.name, "shape": list(field.shape), "low": low, "high": high}
-
-
-def _holds_images(space: dict[str, Any]) -> bool:
-    inner = space.get("subspaces", [])
-    own = space.get("dtype") == "uint8" and len(space["shape"]) in (2, 3)
-    return own or any(map(_holds_images, inner.values() if isinstance(inner, dict) else inner))
 
 
 def _default_id(output: Path, source_id: str | None) -> str:

@@ -9,7 +9,7 @@ import math
 import pickle
 import pickletools
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,8 +17,10 @@ import numpy as np
 
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError
-from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, is_tuple
+from replaycli.reporting import listed
+from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field, is_tuple, telling_names
 from replaycli.sinks.plan import ExportPlan, slot_fields
+from replaycli.sinks.text import checked_codes
 from replaycli.store.buffer import Buffer, partition_of
 
 LAYOUTS = ("list", "deque", "flags", "pair", "episodes")
@@ -26,7 +28,7 @@ PARTITIONED = ("flags", "pair")
 PROTOCOL = 3
 PIECE_ROWS = 4096
 MOST_BYTES = 2**32 - 1
-# The memo holds these first, and then the dtypes in this order.
+# The memo holds these first, then the dtypes in this order, and then the labels of each text field.
 GLOBALS = (b"numpy.core.multiarray\n_reconstruct\n", b"numpy\nndarray\n", b"numpy.core.multiarray\nscalar\n")
 DTYPES = [np.dtype(code) for code in ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "g")]
 RECONSTRUCT, NDARRAY, SCALAR = (pickle.BINGET + bytes([index]) for index in range(len(GLOBALS)))
@@ -39,8 +41,11 @@ Part: TypeAlias = bytes | Array
 def write_pickle(path: Path, plan: ExportPlan) -> None:
     """Streams, so the rows are never all in memory."""
     writers = {"flags": _with_flags, "pair": _pair, "episodes": _episodes}
+    fields = slot_fields(plan.slots, plan.buffer.fields)
+    if named := [name for name, field in fields.items() if telling_names(field)]:
+        plan.reporter.note(f"a pickle of rows has no place for the names of the dimensions of {listed(named)}")
     with path.open("wb") as file:
-        file.write(_preamble(plan))
+        file.write(_preamble(fields))
         file.writelines(writers.get(plan.layout or "list", _sequence)(plan))
         file.write(pickle.STOP)
 
@@ -101,23 +106,57 @@ def _episodes(plan: ExportPlan) -> Iterator[bytes]:
             between = is_last
 
 
-def _preamble(plan: ExportPlan) -> bytes:
+def _preamble(fields: Mapping[str, Field]) -> bytes:
     """Starts the pickle, and puts what all rows share into its memo."""
-    used = {np.dtype(np.float64), *(field.dtype for field in slot_fields(plan.slots, plan.buffer.fields).values())}
+    used = {np.dtype(np.float64), *(field.dtype for field in fields.values())}
     entries = {index: pickle.GLOBAL + name for index, name in enumerate(GLOBALS)}
     entries |= {_memo_index(dtype): _constant(dtype) for dtype in used}
-    remembered = (entries[index] + pickle.BINPUT + bytes([index]) + pickle.POP for index in sorted(entries))
+    remembered = [entries[index] + pickle.BINPUT + bytes([index]) + pickle.POP for index in sorted(entries)]
+    for name, indexes in _label_indexes(fields).items():
+        for index, label in zip(indexes, fields[name].labels or (), strict=True):
+            text = label.encode(errors="surrogatepass")
+            head, tail = struct.pack("<cI", pickle.BINUNICODE, len(text)), struct.pack("<cI", pickle.LONG_BINPUT, index)
+            remembered.append(head + text + tail + pickle.POP)
     return pickle.PROTO + bytes([PROTOCOL]) + b"".join(remembered)
+
+
+def _label_indexes(fields: Mapping[str, Field]) -> dict[str, range]:
+    """Where each text field's labels are in the memo. Rows refer to them there, and so all have one size."""
+    found, start = {}, len(GLOBALS) + len(DTYPES)
+    for name, field in fields.items():
+        if field.labels is not None:
+            found[name] = range(start, start := start + len(field.labels))
+    return found
 
 
 def _appends(plan: ExportPlan, block: Block) -> Iterator[Array]:
     """Matrices in which each line builds a row, and appends it to the list on top of the stack."""
+    indexes = _label_indexes(slot_fields(plan.slots, plan.buffer.fields))
+
+    def leaf(name: str, values: Array) -> list[Part]:
+        if (own := indexes.get(name)) is None:
+            return _leaf(values)
+        return [_remembered(own.start + checked_codes(name, values, len(own)).astype(np.int64))]
+
     for start in range(0, len(block["terminals"]), PIECE_ROWS):
         piece = {name: values[start : start + PIECE_ROWS] for name, values in block.items()}
-        values = [(slot.key, _value(slot.values(piece))) for slot in plan.slots]
-        parts = [*_container(values, keyed=plan.keyed), pickle.APPEND]
-        rows = len(piece["terminals"])
-        yield np.hstack([_for_each_row(part, rows) if isinstance(part, bytes) else part for part in parts])
+        values = [
+            (slot.key, _value({suffix: leaf(slot.key + suffix, one) for suffix, one in slot.values(piece).items()}))
+            for slot in plan.slots
+        ]
+        yield _joined([*_container(values, keyed=plan.keyed), pickle.APPEND], len(piece["terminals"]))
+
+
+def _joined(parts: list[Part], rows: int) -> Array:
+    return np.hstack([_for_each_row(part, rows) if isinstance(part, bytes) else part for part in parts])
+
+
+def _remembered(indexes: Array) -> Array:
+    """For each row, the memo's entry at an index, or nested lists of those."""
+    if indexes.ndim == 1:
+        return _joined([pickle.LONG_BINGET, _bytes_of(indexes.astype("<u4"))], len(indexes))
+    members = _remembered(indexes.reshape(-1, *indexes.shape[2:])).reshape(len(indexes), -1)
+    return _joined([pickle.MARK, members, pickle.LIST], len(indexes))
 
 
 def _array_frame(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, bytes]:
@@ -127,13 +166,13 @@ def _array_frame(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, b
     return empty + state + _bytes_header(math.prod(shape) * dtype.itemsize), pickle.TUPLE + pickle.BUILD
 
 
-def _value(members: Block) -> list[Part]:
-    """A number or an array; a group as a dict or a tuple; or None for an empty slot."""
+def _value(members: Mapping[str, list[Part]]) -> list[Part]:
+    """A single value; a group as a dict or a tuple; or None for an empty slot."""
     if not members:
         return [pickle.NONE]
     if "" in members:
-        return _leaf(members[""])
-    groups: dict[str, Block] = {}
+        return members[""]
+    groups: dict[str, dict[str, list[Part]]] = {}
     for suffix, values in members.items():
         key = suffix.split("/")[1]
         groups.setdefault(key, {})[suffix[len(key) + 1 :]] = values

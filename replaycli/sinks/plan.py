@@ -104,9 +104,12 @@ def slot_values(slots: Iterable[Slot], block: Block) -> Block:
 
 
 def slot_fields(slots: Iterable[Slot], fields: Mapping[str, Field]) -> dict[str, Field]:
-    """The name and type of each column that these slots give."""
-    no_rows = {name: field.empty(0) for name, field in fields.items()}
-    return {name: Field.of(values) for name, values in slot_values(slots, no_rows).items()}
+    """The name and type of each column that these slots give, with its labels and names."""
+    no_rows, found = {name: field.empty(0) for name, field in fields.items()}, {}
+    for slot in slots:
+        for suffix, values in slot.values(no_rows).items():
+            found[slot.key + suffix] = Field.of(values) if slot.role in DERIVED else fields[slot.role + suffix]
+    return found
 
 
 def _slot(word: str, role: str, key: str, fields: Mapping[str, Field]) -> Slot:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from replaycli.sinks import columns, d4rl, minari, pickles
+from replaycli.sinks import columns, csv_table, d4rl, minari, pickles
 from replaycli.sinks.gaps import Requirements
 from replaycli.sinks.plan import ExportPlan
 from replaycli.store.buffer import Buffer
@@ -25,6 +25,7 @@ class Target:
     default_map: Callable[[Buffer, str | None], str] | None = None
     """The slots for a buffer and a layout, unless it takes every field."""
     kept_metadata: Callable[[Buffer], Collection[str]] = lambda buffer: ()
+    holds_card: bool = True
     check_installed: Callable[[], None] = lambda: None
     check_input: Callable[[Buffer], None] = lambda buffer: None
     check_folder: Callable[..., None] | None = None
@@ -52,8 +53,13 @@ TARGETS = {
     ),
     "npz": Target("npz", ".export.npz", columns.write_npz),
     "pickle": Target(
-        "a pickle of rows", ".export.pkl", pickles.write_pickle, flags=("--layout",), default_map=pickles.default_map
+        "a pickle of rows",
+        ".export.pkl",
+        pickles.write_pickle,
+        flags=("--layout",),
+        default_map=pickles.default_map,
+        holds_card=False,
     ),
     "parquet": Target("Parquet", ".export.parquet", columns.write_parquet, check_installed=columns.require_pyarrow),
-    "csv": Target("CSV", ".export.csv", columns.write_csv),
+    "csv": Target("CSV", ".export.csv", csv_table.write_csv, holds_card=False),
 }

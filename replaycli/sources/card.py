@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice, starmap
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from replaycli.sources.columns import slices
 from replaycli.sources.descriptions import CARD_KEY, json_object
 from replaycli.sources.facts import fact
 from replaycli.sources.layout import Source
-from replaycli.sources.names import bare_name, stem
+from replaycli.sources.names import bare_name, role_of, stem
 from replaycli.sources.pickles.dtypes import PickledDtype
 from replaycli.sources.pickles.stand_ins import Instance
 from replaycli.sources.steps import Steps
@@ -43,6 +44,7 @@ _KEYS = {
 OTHER_SUBJECTS = ("eval", "test", "video", "render", "log", "time", "stat", "metric", "model", "policy", "network")
 MOST_DEPTH = 4
 MOST_MEMBERS = 2000
+MOST_VALUES = 10_000
 LONGEST_TEXT = 1 << 16
 # The attribute of a pickled space behind each key of its JSON.
 _SPACE_ATTRIBUTES = {
@@ -121,16 +123,16 @@ def _values_near(
         yield from _values_near(members[key], (*where, key), used, leads)
     # A group that is laid out as the one with the rows holds another dataset.
     layout = {inner for key in ahead for inner in children(plain(members[key])) if (*where, key, inner) in leads}
-    level, seen = [(key, one) for key, one in members.items() if (*where, key) not in leads], {id(value): value}
+    items: Iterator[tuple[str, Any]] = ((key, one) for key, one in members.items() if (*where, key) not in leads)
     for depth in range(MOST_DEPTH):
+        level = list(islice(items, MOST_VALUES))
         yield from (((-len(where), depth), key, one) for key, one in level)
-        groups = [_settings_in(key, one) for key, one in level if seen.setdefault(id(one), depth) == depth]
-        level = [item for group in groups if depth or layout.isdisjoint(group) for item in group.items()]
-        level = level[: MOST_MEMBERS * MOST_DEPTH]
+        groups = starmap(_settings_in, level)
+        items = (item for group in (groups if depth else filter(layout.isdisjoint, groups)) for item in group.items())
 
 
 def _settings_in(key: str, value: Any) -> dict[str, Any]:
-    """The members of a group, an object or a JSON text that may say something of the data."""
+    """The members of a group, an object or a JSON text that may say something of the data, and has no steps itself."""
     name = bare_name(key)
     is_environment = name in ("env", "environment", "envspec", "spec")
     if stem(key).startswith(OTHER_SUBJECTS) or (name in _KEYS and not is_environment):
@@ -138,6 +140,8 @@ def _settings_in(key: str, value: Any) -> dict[str, Any]:
     node = plain(value)
     node = json_object(node) if isinstance(node, str | bytes) and len(node) <= LONGEST_TEXT else node
     members = children(node) if isinstance(node, Mapping) and len(node) <= MOST_MEMBERS else {}
+    if any(role_of(inner) == "actions" and len(inner) > 1 and is_array(plain(one)) for inner, one in members.items()):
+        return {}
     own = {"env_id": members.get("id"), "env_name": members.get("name")} if is_environment else {}
     return own if name.endswith("spec") else own | members
 

@@ -82,7 +82,7 @@ def test_the_edit_at_fault_is_run_again(command, flags, flag):
     assert succeeds(line)
     assert f"{command} a.h5 again with {flag}" in exported("b.h5", "minari")[1]
     assert succeeds(f"{line} {flag}")
-    assert exported("b.h5", "minari", "--strict")[0] == 0
+    assert all("inferred" in warning for warning in replaycli.export("b.h5", to="minari").warnings)
 
 
 @pytest.mark.sweep(2)
@@ -91,7 +91,7 @@ def test_noise_on_states_is_blamed_however_the_field_was_spelled(field):
     replaycli.noise(write_rows("a.h5", IN_PARTS), "b.h5", fields=field, std=0.1, seed=0)
     assert "noise a.h5 again with --linked" in exported("b.h5", "minari")[1]
     replaycli.noise("a.h5", "c.h5", fields=field, std=0.1, seed=0, linked=True)
-    assert exported("c.h5", "minari", "--strict")[0] == 0
+    assert all("inferred" in warning for warning in replaycli.export("c.h5", to="minari").warnings)
 
 
 @pytest.mark.parametrize("options", [{"linked": True}, {"fields": "rewards"}])
@@ -118,9 +118,10 @@ def test_noise_is_not_blamed_for_resets(options):
 def test_the_advised_set_command_ends_the_message(rows, flags):
     said = exported(write_rows("a.h5", rows), *flags)[1]
     [words] = re.findall(r"replaycli set FILE ('.*?'|--\w+ \w+)", said)
-    assert succeeds(f"set a.h5 {words.replace('EXPR', 'terminals')} -o b.h5")
+    known = "--meta 'observation_space=Box(-inf, inf, 4)' --meta 'action_space=Box(-1, 1, 2)'"
+    assert succeeds(f"set a.h5 {words.replace('EXPR', 'terminals')} {known} -o b.h5")
     code, said = exported("b.h5", *flags, "--strict")
-    assert (code, "replaycli set" in said) == (0, False)
+    assert (code, words in said) == (0, False)
 
 
 def test_a_partition_rule_is_kept_as_a_field():

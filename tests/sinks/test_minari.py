@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import replaycli
+from replaycli.spaces import parse_space
 from replaycli.store import buffer as buffers
 from replaycli.store.metadata import Metadata
 from tests.faults import LENGTHS, clean, taken
@@ -16,7 +17,9 @@ from tests.support import assert_same_rows, run, write_rows
 
 FEW_LENGTHS = LENGTHS[:4]
 ENDS = np.cumsum(FEW_LENGTHS) - 1
-FROM_MINARI = Metadata(values={"source/data/metadata/dataset_id": "D4RL/door/human-v2"})
+SPACES = {"observation_space": parse_space("Box(-inf, inf, (4,))"), "action_space": parse_space("Box(-1, 1, (2,))")}
+WITH_SPACES = Metadata(card=SPACES)
+FROM_MINARI = Metadata(values={"source/data/metadata/dataset_id": "D4RL/door/human-v2"}, card=SPACES)
 
 
 @pytest.fixture(autouse=True)
@@ -53,7 +56,7 @@ def rounded_through_float32():
 
 def test_rounded_next_observations_pass_validate_and_export_with_a_warning():
     rows = rounded_through_float32()
-    source, inner = write_rows("data.h5", rows), np.setdiff1d(np.arange(ENDS[-1]), ENDS)
+    source, inner = write_rows("data.h5", rows, metadata=WITH_SPACES), np.setdiff1d(np.arange(ENDS[-1]), ENDS)
     differing = inner[(rows["next_observations"][inner] != rows["observations"][inner + 1]).any(axis=1)]
     assert replaycli.validate(source)["findings"] == []
     assert not replaycli.export(source, to="d4rl").warnings
@@ -77,7 +80,7 @@ def test_a_difference_beyond_rounding_is_still_refused():
 
 def test_no_rounding_is_reported_for_a_row_that_keeps_its_next_observation():
     rows = taken(rounded_through_float32(), slice(2)) | {"next_known": np.array([True, False])}
-    written = replaycli.export(write_rows("data.h5", rows), to="minari", truncate=True)
+    written = replaycli.export(write_rows("data.h5", rows, metadata=WITH_SPACES), to="minari", truncate=True)
     assert not written.warnings
     with h5py.File(written.path / "data/main_data.hdf5") as file:
         np.testing.assert_array_equal(file["episode_0/observations"][1], rows["next_observations"][0])
@@ -122,12 +125,12 @@ def test_an_export_of_release_0_1_is_read_with_its_history():
 @pytest.mark.parametrize(
     ("output", "metadata", "flags", "expected"),
     [
-        ("out/walk-v1", Metadata(), [], "walk-v1"),
+        ("out/walk-v1", WITH_SPACES, [], "walk-v1"),
         ("out/walk-v1", FROM_MINARI, [], "D4RL/door/walk-v1"),
         ("root/lab/walk-v1", FROM_MINARI, [], "lab/walk-v1"),
         ("root/walk-v1", FROM_MINARI, [], "walk-v1"),
         ("marked/robots/legs/walk-v1", FROM_MINARI, [], "robots/legs/walk-v1"),
-        ("home/.minari/datasets/lab/walk-v1", Metadata(), [], "lab/walk-v1"),
+        ("home/.minari/datasets/lab/walk-v1", WITH_SPACES, [], "lab/walk-v1"),
         ("out/walk", FROM_MINARI, ["--dataset-id", "lab/run-v3"], "lab/run-v3"),
     ],
 )

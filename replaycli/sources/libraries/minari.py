@@ -1,17 +1,18 @@
 """Minari's datasets: a group or a folder for each episode, with one more observation than steps."""
 
 import io
-import json
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from replaycli.card import SPACE_KEYS
 from replaycli.errors import InputError
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import Column, reshaped, spans_of
+from replaycli.sources.descriptions import EPISODE_FIELDS_KEY, Descriptions, as_text_column, json_object
 from replaycli.sources.facts import fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.layout import ReadOptions
@@ -44,9 +45,10 @@ def read(saved: Container, options: ReadOptions) -> Table:
     keys = list(parent.numbered("episode_").values())
     if metadata.has("total_episodes") and metadata.get("total_episodes") != len(keys):
         raise InputError(f"metadata.json counts {metadata.get('total_episodes')} episodes, but {len(keys):,} are there")
-    spaces = {name: _json_object(metadata.get(f"{name[:-1]}_space")) for name in ("observations", "actions")}
+    # Up to 0.4, the metadata are attributes of the HDF5 file.
+    spaces = {name: json_object(metadata.get(key) or parent.get(key)) for name, key in SPACE_KEYS.items()}
     is_export = parent.has(SPARE_KEY) or metadata.has(HISTORY_KEY)
-    spare = _json_object(parent.get(SPARE_KEY))
+    spare, descriptions = json_object(parent.get(SPARE_KEY)), Descriptions(parent.get(EPISODE_FIELDS_KEY))
     episodes, details, jpeg = [], [], list[bool]()
     for key in keys:
         columns, detail = _episode(parent.child(key), parent.get(key))
@@ -54,11 +56,11 @@ def read(saved: Container, options: ReadOptions) -> Table:
             name: _restored(value, spaces.get(name, {}), jpeg) if name in spaces or not is_export else value
             for name, value in columns.items()
         }
-        episodes.append(_with_step_infos(columns, spare) if is_export else columns)
+        episodes.append(_with_step_infos(descriptions.applied(columns), spare) if is_export else columns)
         details.append({name: value for name, value in detail.items() if name not in DERIVED})
     table, facts = table_of_episodes(episodes), [fact("jpeg")] if jpeg else []
     table = table.with_details(stack_slot("the episodes' metadata", details, facts))
-    table = table.with_used(*parent.paths(*keys, SPARE_KEY))
+    table = table.with_used(*parent.paths(*keys, SPARE_KEY, EPISODE_FIELDS_KEY))
     table = with_exact_roles(EXPORTED_ROLES, table, options) if is_export else table
     description = f"a Minari dataset of {counted(len(episodes), 'episode')}"
     return replace(table, description=description, facts=(*table.facts, *facts))
@@ -103,20 +105,14 @@ def _without_last_row(value: Any) -> Any:
     return spans_of(value, [(0, value.shape[0] - 1)]) if is_array(value) else value
 
 
-def _json_object(text: Any) -> dict[str, Any]:
-    try:
-        parsed = json.loads(text)
-    except (TypeError, ValueError):
-        return {}
-    return parsed if isinstance(parsed, dict) else {}
-
-
 def _restored(value: Any, space: dict[str, Any], jpeg: list[bool]) -> Any:
     """A column with its space's shape and dtype, and its images decoded, which is noted in `jpeg`."""
     if isinstance(value, Mapping):
         inner = children(space.get("subspaces"))
         members = {key.removeprefix("_index_"): member for key, member in value.items()}
         return {key: _restored(member, inner.get(key, {}), jpeg) for key, member in members.items()}
+    if space.get("type") == "Text":
+        return as_text_column(value)
     if _is_jpeg(value):
         jpeg.append(True)
         value = _Frames(value)

@@ -139,7 +139,8 @@ def _with_actions_restored(table: Table, saved: Container, *, unscale: bool) -> 
     beyond = len(rows_where(actions.column, lambda rows: np.abs(rows).max(axis=1) > 1 + 1e-6))
     if not unscale:
         seems_scaled = not beyond and ((low != -1).any() or (high != 1).any())
-        return table.with_fact("scaled", bounds=bounds) if seems_scaled else table
+        # The bounds are then the environment's, but perhaps not those of the stored actions.
+        return replace(table, card={"action_space": None}).with_fact("scaled", bounds=bounds) if seems_scaled else table
     if beyond:
         raise LayoutError(f"--unscale-actions does not fit: {counted(beyond, 'action')} lie outside [-1, 1] already")
     restored = Mapped(actions.column, lambda rows: (low + (rows + 1) / 2 * (high - low)).astype(rows.dtype))
