@@ -12,7 +12,7 @@ from replaycli.sources.columns import spans_of
 from replaycli.sources.files.arrow_columns import extension_of, is_list, leaves_of, lengths_of
 from replaycli.sources.files.opened import Loading
 from replaycli.sources.files.records import Records
-from replaycli.sources.names import bare_name, role_of
+from replaycli.sources.names import role_of
 from replaycli.sources.texts import item_in
 from replaycli.sources.values import KeyPath, UnusableColumn, is_array
 
@@ -23,32 +23,39 @@ def are_episodes(batch: Any, seen: dict[str, set[int]], loading: Loading) -> boo
     Lists that all have one length may as well be vectors or environments, which detection tells apart.
     """
     series = {path: values for path, field, values in _columns_of(batch) if _is_series(field)}
-    if axes := loading.pins.get("axes"):
-        return bool(series) and axes[0] == layouts.EPISODES
+    outermost = loading.pins.get("axes", [None])[0]
+    # In a folder, the episodes of a layout may be the files.
+    if not series or outermost == layouts.FIELDS or (outermost == layouts.EPISODES and not loading.is_folder):
+        return bool(series) and outermost == layouts.EPISODES
     lengths = {path[0]: lengths_of(values) for path, values in reversed(series.items())}
     for name, own in lengths.items():
         filled = own[own > 0]
         seen.setdefault(name, set()).update([int(filled.min()), int(filled.max())] if len(filled) else [])
-    ragged = [name for name in lengths if len(seen[name]) > 1]
-    if wanted := loading.named(batch.schema.names):
-        return len(set(wanted) & set(ragged)) > 1
+    ragged, wanted = [name for name in lengths if len(seen[name]) > 1], loading.named(batch.schema.names)
+    if len({*wanted} & {*ragged}) > 1:
+        return True
     roles = {role_of(name): name for name in reversed(batch.schema.names) if len(name) > 1}
     if "actions" not in roles:
         kinds = [values.type.value_type for values in series.values()]
         inner = [child.name for kind in kinds if str(kind).startswith("struct") for child in kind]
-        alike = [name for name in ragged if (abs(lengths[name] - lengths[ragged[0]]) <= 1).all()]
-        holds_steps = "actions" in map(role_of, inner) or len(loading.named(inner)) > 1
-        return holds_steps or (len(alike) > 1 and 2 * len(alike) > batch.num_columns)
-    states, actions = (lengths.get(roles.get(role, "")) for role in ("observations", "actions"))
-    if actions is None or (states is None and "observations" in roles):
+        alike = [name for name in ragged if _are_alike(lengths[name], lengths[ragged[0]])]
+        if "actions" in map(role_of, inner) or len(loading.named(inner)) > 1:
+            return len(wanted) < 2
+        return not wanted and len(alike) > 1 and 2 * len(alike) > batch.num_columns
+    named = {role: lengths.get(name) for role, name in roles.items() if role in ("observations", "actions", "rewards")}
+    lists = {role: own for role, own in named.items() if own is not None}
+    if len(lists) < max(len(named), 2):
         return False
     if roles["actions"] in ragged:
-        others = [own for name, own in lengths.items() if name != roles["actions"]]
-        return any(
-            2 * (abs(own - actions) <= 1).sum() > len(own) for own in ([states] if states is not None else others)
-        )
-    outcomes = [own for name, own in lengths.items() if role_of(name) == "rewards" or bare_name(name) == "infos"]
-    return states is not None and (states == actions + 1).all() and any((own == actions).all() for own in outcomes)
+        return all(_are_alike(own, lists["actions"]) for own in lists.values())
+    has_final_states = "observations" in lists and bool((lists["observations"] == lists["actions"] + 1).all())
+    outcomes = lists.get("rewards", lengths["infos"] if ("infos",) in series else None)
+    return has_final_states and outcomes is not None and bool((outcomes == lists["actions"]).all())
+
+
+def _are_alike(lengths: Array, others: Array) -> bool:
+    """Whether most lists could belong to the same steps."""
+    return bool(2 * (abs(lengths - others) <= 1).sum() > len(lengths))
 
 
 def episodes_in(batches: Iterable[Any], loading: Loading) -> list[dict[str, Any]]:

@@ -129,16 +129,16 @@ def _load_folder(folder: Path, load_file: Callable[[Path], Any], loading: Loadin
 
 
 def _partitions(entries: list[Path], depth: int) -> dict[Path, list[Path]]:
-    """The files in each hive partition, such as `day=3/unit=a`. None if any is not named as a table's part is."""
+    """The files in each hive partition, such as `day=3/unit=a`. Empty if any is not named as a table's part is."""
     found: dict[Path, list[Path]] = {}
     for top in (entry for entry in entries if "=" in entry.name):
         for file in files_in(top, depth + 1):
             if parts.MARKERS.fullmatch(file.name):
                 continue
-            is_part = parts.table_named(_part_name(file), in_partition=True) is not None and TABLE_SUFFIX.search(
-                file.name
-            )
-            if not is_part or not top.is_dir() or any("=" not in name for name in file.parent.relative_to(top).parts):
+            name = parts.table_named(_part_name(file), in_partition=True)
+            if name is None or not (top.is_dir() and TABLE_SUFFIX.search(file.name)):
+                return {}
+            if any("=" not in folder for folder in file.parent.relative_to(top).parts):
                 return {}
             found.setdefault(file.parent, []).append(file)
     return found
@@ -153,6 +153,12 @@ def _with_parts_joined(loaded: dict[Path, Any], folder: Path, loading: Loading, 
             tables.setdefault(name, {})[entry] = value
         elif isinstance(value, Frame) and value.keys() >= parts.RLLIB_COLUMNS:
             tables.setdefault("", {})[entry] = value
+    # A file without a suffix may be anything.
+    tables = {
+        name: files
+        for name, files in tables.items()
+        if any(file.suffix or isinstance(one, Frame) for file, one in files.items())
+    }
     if has_marker and not tables:
         suffixes = {entry.suffix for entry, value in loaded.items() if isinstance(value, Frame) and entry.is_file()}
         marked = {entry: value for entry, value in loaded.items() if entry.suffix in suffixes and entry.is_file()}
@@ -160,8 +166,8 @@ def _with_parts_joined(loaded: dict[Path, Any], folder: Path, loading: Loading, 
     for name, files in tables.items():
         loaded = {entry: value for entry, value in loaded.items() if entry not in files}
         key = TABLE if len(tables) == 1 and not loaded else name or TABLE
-        key = unused_name(key, lambda key: folder / key in loaded)  # noqa: B023
-        loaded[folder / key] = _table_of_parts(files, loading)
+        taken = {entry.name for entry in loaded}
+        loaded[folder / unused_name(key, taken.__contains__)] = _table_of_parts(files, loading)
     return dict(sorted(loaded.items(), key=lambda item: natural_key(item[0]))) if tables else loaded
 
 

@@ -29,7 +29,7 @@ _CONTAINERS = (list, dict)
 def are_steps(items: Sequence[Any], loading: Loading) -> bool:
     """Whether values are the rows of a table, and not episodes, or a few notes that go with one."""
     axes = loading.pins.get("axes", layouts.WHOLE_COLUMNS)
-    if axes != layouts.WHOLE_COLUMNS and axes[1:] != layouts.WHOLE_COLUMNS:
+    if layouts.FIELDS not in axes or layouts.TIME not in axes[axes.index(layouts.FIELDS) :]:
         return False
     if not items or not all(isinstance(item, dict) for item in items):
         return False

@@ -8,13 +8,15 @@ import base64
 import binascii
 import io
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import listed
-from replaycli.schema import NUMERIC_KINDS
+from replaycli.schema import NUMERIC_KINDS, Array, Field
 from replaycli.sources.files.compression import decompressed
 from replaycli.sources.files.expansion import check_expansion
 from replaycli.sources.files.opened import Loading, needed_library
@@ -59,6 +61,8 @@ class _Steps:
         self._faults: dict[str, UnusableColumn] = {}
         self._rows = self._bytes = 0
         self._policies: dict[str, None] = {}
+        self._moulds: dict[str, _Mould | None] = {}
+        self._sizes: dict[str, int] = {}
 
     def add(self, record: Any) -> None:
         if not isinstance(record, dict):
@@ -107,9 +111,46 @@ class _Steps:
         except binascii.Error as error:
             raise InputError(f"its packed {key} is damaged: {error}") from error
         self._bytes += len(data)
-        value = load_pickle(io.BytesIO(data))
-        check_expansion(value, len(data))
-        return plain(value)
+        mould, size = self._moulds.get(key), self._sizes.get(key)
+        if mould and (array := mould.array_in(data)) is not None:
+            return array
+        value, self._sizes[key] = _unpickled(data), len(data)
+        if size == len(data) and is_array(value):
+            self._moulds[key] = _Mould.of(data, value)
+        return value
+
+
+@dataclass(frozen=True)
+class _Mould:
+    """The bytes around an array's values in its pickle. Each step may have a pickle, and most differ only in those."""
+
+    start: bytes
+    end: bytes
+    model: Array
+
+    @classmethod
+    def of(cls, data: bytes, array: Array) -> "_Mould | None":
+        """None unless other bytes in the place of the array's do load as its values."""
+        start, found, end = data.rpartition(array.tobytes()) if array.size else (b"", b"", b"")
+        probe = np.random.default_rng(0).bytes(array.nbytes)
+        with suppress(InputError):
+            loaded = _unpickled(start + probe + end) if found else None
+            if isinstance(loaded, np.ndarray) and Field.of(loaded[None]) == Field.of(array[None]):
+                return cls(start, end, array) if loaded.tobytes() == probe else None
+        return None
+
+    def array_in(self, data: bytes) -> Array | None:
+        model, first = self.model, len(self.start)
+        if len(data) - len(self.end) != first + model.nbytes or not data.startswith(self.start):
+            return None
+        values = np.frombuffer(data, model.dtype, model.size, first)
+        return values.reshape(model.shape) if data.endswith(self.end) else None
+
+
+def _unpickled(data: bytes) -> Any:
+    value = load_pickle(io.BytesIO(data))
+    check_expansion(value, len(data))
+    return plain(value)
 
 
 def _is_packed(value: Any) -> bool:

@@ -149,6 +149,16 @@ def test_ragged_extras_do_not_make_steps_episodes(tmp_path):
 
 
 @pytest.mark.campaign
+def test_a_saved_layout_fits_a_file_for_each_episode(tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    for number in (3, 4):
+        table = pa.table({"obs": [[number, t] for t in range(number)], "action": [[t, 0.5] for t in range(number)]})
+        parquet.write_table(table, folder / f"episode_{number}.parquet")
+    replaycli.convert(folder, tmp_path / "a.h5", save_layout=tmp_path / "layout")
+    assert replaycli.convert(folder, tmp_path / "b.h5", layout=tmp_path / "layout").written.rows == 7
+
+
+@pytest.mark.campaign
 def test_pandas_is_not_imported(tmp_path):
     columns = {name: pa.array([*values, None], kind) for name, (values, kind, _) in TYPES.items()}
     parquet.write_table(pa.table(columns | {"obs": [1.0, 2, 3], "action": [0, 1, 0]}), tmp_path / "a")

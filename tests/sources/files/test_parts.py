@@ -78,6 +78,13 @@ def test_other_files_stay_apart(tmp_path, read):
     assert isinstance(found["episodes"], InOrder) and not isinstance(found["sweep"], Frame)
 
 
+@pytest.mark.parametrize("name", ["20240101_12000{}", "20240101_120000_00000{}", "episode_{}_of_2", "part_1_trial_{}"])
+def test_names_that_only_look_like_parts(tmp_path, read, name):
+    for number in (1, 2):
+        write(tmp_path / f"{name.format(number)}.json", 0, 2)
+    assert isinstance(read(tmp_path), InOrder)
+
+
 def test_partition_keys_become_columns(tmp_path, read):
     places = ["unit=a%2Fb/episode=2", "unit=a%2Fb/episode=10", "unit=c/episode=__HIVE_DEFAULT_PARTITION__"]
     for number, place in enumerate(places):
