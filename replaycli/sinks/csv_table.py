@@ -11,7 +11,7 @@ from replaycli.schema import Field, telling_names
 from replaycli.sinks.plan import ExportPlan, slot_fields
 from replaycli.sinks.text import UNWRITABLE, Strings
 from replaycli.spreadsheets import as_cell
-from replaycli.store.tables import csv_headings, named_headings
+from replaycli.store.tables import named_headings
 
 CELLS = 1 << 17
 DTYPES = ("bool", "int64", "float64")
@@ -22,7 +22,9 @@ QUOTED = re.compile(r'[",;\t|\r\n]')
 def write_csv(path: Path, plan: ExportPlan) -> None:
     """A float has the digits of a float64, so it reads back equal in any type."""
     fields = slot_fields(plan.slots, plan.buffer.fields)
-    headings = [heading for name, field in fields.items() for heading in csv_headings(name, field)]
+    headings = [
+        heading for name, field in fields.items() for heading in named_headings(name, field) or _positions(name, field)
+    ]
     _report_losses(fields, headings, plan.reporter)
     strings, step = Strings(fields, _cell), max(CELLS // len(headings), 1)
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -32,6 +34,10 @@ def write_csv(path: Path, plan: ExportPlan) -> None:
             for start in range(0, len(flat[0]), step):
                 rows = np.hstack([values[start : start + step].astype(object) for values in flat]).tolist()
                 file.writelines([",".join(map(str, row)) + "\n" for row in rows])
+
+
+def _positions(name: str, field: Field) -> list[str]:
+    return [name + (f"[{','.join(map(str, index))}]" if index else "") for index in np.ndindex(field.shape)]
 
 
 def _cell(text: str) -> str:
