@@ -15,6 +15,7 @@ from replaycli.edits.plan import scan
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import FLAG, STANDARD_NAMES, Field, format_errors, known_flags, known_name, members, root_of
+from replaycli.spaces import leaf_spaces, parse_space
 from replaycli.store.buffer import Buffer
 from replaycli.store.joined_fields import Orders, kind_of, text_or_numbers, with_joined_labels
 from replaycli.store.joins import FORMER_SCALES, NORMALIZATION, SOURCE_IDS, JoinInput, stored_origins
@@ -69,9 +70,8 @@ def reordered(dataset: JoinInput, orders: Orders, reporter: Reporter) -> JoinInp
             fields[name] = replace(fields[name], names=tuple(names[place] for place in order))
         for key in (*members(f"{NORMALIZATION}/{name}", values), *members(f"{FORMER_SCALES}/{name}", values)):
             values[key] = values[key][order] if np.shape(values[key]) == (len(order),) else values[key]
-        root, *path = name.split("/")
-        if SPACE_KEYS.get(root) in card:
-            card[SPACE_KEYS[root]] = _reordered_space(card[SPACE_KEYS[root]], path, order)
+        if (space := SPACE_KEYS.get(root_of(name), "")) in card:
+            card[space] = _reordered_space(card[space], name, order)
     if orders:
         reporter.note(
             f"{dataset.path} has the dimensions of {listed(orders)} in another order; they are joined by name"
@@ -102,18 +102,17 @@ def filled_priorities(buffer: Buffer) -> tuple[tuple[range, float], ...]:
     return tuple((run, one.priority) for one in origins if one.priority is not None for run in one.ids)
 
 
-def _reordered_space(space: Any, path: list[str], order: list[int]) -> Any:
-    """A space, in which the bounds of the part at `path` are put in order."""
-    if not isinstance(space, dict):
-        return space
-    if not path:
-        bounds = {key: own for key in ("low", "high", "nvec", "start") if isinstance(own := space.get(key), list)}
-        return space | {key: [own[place] for place in order] for key, own in bounds.items() if len(own) == len(order)}
-    if not isinstance(parts := space.get("subspaces"), dict | list):
-        return space
-    keyed = parts if isinstance(parts, dict) else {str(place): part for place, part in enumerate(parts)}
-    keyed = {key: _reordered_space(part, path[1:], order) if key == path[0] else part for key, part in keyed.items()}
-    return space | {"subspaces": keyed if isinstance(parts, dict) else list(keyed.values())}
+def _reordered_space(stored: Any, name: str, order: list[int]) -> Any:
+    """A card's space, with the bounds of the field `name` in this order. What is not a space stays as it is."""
+    try:
+        space = parse_space(stored)
+    except ValueError:
+        return stored
+    leaf = leaf_spaces(space, root_of(name)).get(name, {})
+    for key in ("low", "high", "nvec", "start"):
+        if np.shape(leaf.get(key)) == (len(order),):
+            leaf[key] = [leaf[key][place] for place in order]
+    return space
 
 
 def _mixes_text_and_numbers(name: str, buffers: Sequence[Buffer]) -> bool:

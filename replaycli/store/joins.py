@@ -24,6 +24,7 @@ from replaycli.store.metadata import CARD_ENTRY, INPUTS_GROUP, Metadata, same_va
 SOURCE_IDS = "source_ids"
 NORMALIZATION = "normalization"
 FORMER_SCALES = "former_scales"
+"""The metadata group for statistics that a later edit has made untrue."""
 
 Entries: TypeAlias = dict[str, Any]
 """Values or attributes, by name."""

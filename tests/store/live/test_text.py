@@ -124,6 +124,7 @@ def test_rules_and_samplers_learn_labels_that_come_later(path):
     assert set(follower.sample(50)["actions"].tolist()) == {2, 6}
 
 
+@pytest.mark.campaign
 def test_new_labels_seldom_rewrite_the_file(path):
     live, files = replaycli.create(path, 4), set()
     words = [f"{number:0200}" for number in range(2 * LEAST_ROOM // 200)]
@@ -154,6 +155,7 @@ def test_rows_of_another_buffer_keep_their_text(path):
     assert caught[0].filename == __file__
 
 
+@pytest.mark.campaign
 def test_declared_labels_names_and_the_card_survive_and_are_checked(path):
     def create(labels, names=VECTOR.names, **options):
         fields = {"observations": Field(np.float32, (3,), names=names), "actions": Field(np.int8, labels=labels)}

@@ -12,6 +12,7 @@ import replaycli
 from replaycli import Field, InputError
 from replaycli.inputs.fingerprints import Fingerprints
 from replaycli.labels import Recoder, texts_of
+from replaycli.spaces import parse_space
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.writer import write_buffer
 from tests.support import assert_same_rows, make_rows, run
@@ -47,7 +48,7 @@ def three_files(**options):
     return paths, [label for table in tables for label in table * (ROWS // len(table))]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(("mapped", "compression"), [(True, None), (True, "gzip"), (True, "lzf"), (False, None)])
 def test_every_read_gives_codes_of_one_table(mapped, compression):
     paths, expected = three_files(compression=compression)
@@ -61,6 +62,7 @@ def test_every_read_gives_codes_of_one_table(mapped, compression):
         assert set(batch["indices"].tolist()) == {0, 2, 4, 8, 11}
 
 
+@pytest.mark.campaign
 def test_checksums_rules_and_tasks_see_the_rows_as_read():
     paths, expected = three_files(metadata={"partition_rule": "actions == 'stay'"})
     buffer = replaycli.open(paths)
@@ -85,6 +87,7 @@ def test_a_code_without_a_label_takes_no_other():
     assert recoder.recoded(np.array([[0, 1], [1, -2]], np.int8), np.array([0, 1])).tolist() == [[0, -1], [2, -1]]
 
 
+@pytest.mark.campaign
 def test_equal_codes_for_other_text_are_other_data():
     one, other = write("one.h5", actions=("a", "b")), write("other.h5", actions=("c", "d"))
     assert not replaycli.convert([one, other], "both.h5").warnings
@@ -136,7 +139,7 @@ def test_merging_fills_text_and_gives_partners_one_table():
 
 def test_names_in_another_order_are_merged_by_name():
     def described(order):
-        space = {"type": "Box", "shape": [3], "low": order}
+        space = parse_space(f"Box({order}, 9)")
         return {"card": {"observation_space": space}, "values": {"normalization/observations/mean": np.array(order)}}
 
     one = write("one.h5", names=("x", "y", "z"), metadata=described([1, 2, 3]))
@@ -152,6 +155,7 @@ def test_names_in_another_order_are_merged_by_name():
         np.testing.assert_array_equal(buffer[ROWS:][name], replaycli.open(other)[:][name][:, [1, 2, 0]])
 
 
+@pytest.mark.campaign
 def test_other_names_are_dropped_and_lone_ones_kept():
     paths = [write(f"{n}.h5", seed=n, names=names) for n, names in enumerate([tuple("xyz"), None, tuple("pqr")])]
     assert replaycli.open(paths[:2]).fields["observations"].names == ("x", "y", "z")
@@ -185,6 +189,7 @@ def test_cards_keep_what_agrees(cards, kept, warning):
             assert {key: value for key, value in own.items() if value is not None} == card
 
 
+@pytest.mark.campaign
 def test_files_that_were_joined_without_source_ids_still_have_their_say():
     paths = [write(f"{n}.h5", seed=n, metadata={"card": {"env_id": env}}) for n, env in enumerate("ab")]
     replaycli.convert(paths, "both.h5")
@@ -192,7 +197,7 @@ def test_files_that_were_joined_without_source_ids_still_have_their_say():
     assert replaycli.open("merged.h5").card == {}
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("seed", range(40))
 def test_merging_in_steps_is_as_merging_at_once(seed):
     rng = np.random.default_rng(seed)
