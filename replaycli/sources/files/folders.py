@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,10 @@ class EmptyFileError(UnknownFormatError):
     """Among the parts of a table in a text format, such a file is one without rows."""
 
 
+class SideTableError(UnknownFormatError):
+    """A table that is read only with `Loading.any_table`."""
+
+
 class Unread(Opaque):
     """Takes the place of a file in a folder that can't be read, and says why."""
 
@@ -47,6 +52,10 @@ class Unread(Opaque):
 
 class _Empty(Unread):
     """Takes the place of a file with no bytes."""
+
+
+class _SideTable(Unread):
+    """Takes the place of a table that may only describe the steps in other files."""
 
 
 class _Folder(dict[str, Any]):
@@ -73,7 +82,7 @@ def files_in(path: Path, depth: int = 0) -> list[Path]:
 
 def load_folder(folder: Path, load_file: Callable[[Path], Any], loading: Loading) -> Any:
     """The folder's members by their names without suffixes, grouped into tables, episodes or column sets."""
-    members = _load_folder(folder, lambda file: _load_member(file, load_file), loading, 0)
+    members = _load_folder(folder, _member_loader(folder, load_file, loading), loading, 0)
     if isinstance(members, dict) and members and all(isinstance(value, Unread) for value in members.values()):
         examples = {value.reason: key for key, value in reversed(members.items())}
         lines = [f"  {key}: {reason}" for reason, key in reversed(examples.items())]
@@ -81,10 +90,28 @@ def load_folder(folder: Path, load_file: Callable[[Path], Any], loading: Loading
     return members
 
 
+def _member_loader(folder: Path, load_file: Callable[[Path], Any], loading: Loading) -> Callable[[Path], Any]:
+    """Loads each file once. A table with no usual names is read if it is selected, or if no other file holds steps."""
+    selected = loading.pins.get("select", "").split("/")
+
+    @cache
+    def loaded(file: Path, any_table: bool) -> Any:
+        loading.any_table = any_table or _stem(file) in selected
+        return _load_member(file, load_file)
+
+    @cache
+    def has_steps() -> bool:
+        return not all(_is_side_file(file, loaded(file, False)) for file in files_in(folder))
+
+    return lambda file: loaded(file, isinstance(loaded(file, False), _SideTable) and not has_steps())
+
+
 def _load_member(file: Path, load_file: Callable[[Path], Any]) -> Any:
     try:
         with _named(file):
             return file if file.suffix == ".memmap" else load_file(file)
+    except SideTableError:
+        return _SideTable("it is a table with no usual names, beside other files of steps; --select reads it")
     except UnknownFormatError as error:
         return (_Empty if isinstance(error, EmptyFileError) else Unread)(str(error))
 

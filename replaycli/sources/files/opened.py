@@ -32,6 +32,8 @@ class Loading:
     cards: list[Card] = field(default_factory=list)
     """What each dataset in the source says of itself."""
     total_bytes: int = 0
+    any_table: bool = True
+    """Whether to read a workbook, or a text table with no usual names. Beside other files of steps, it is a log."""
     is_folder: bool = False
     until_loaded: ExitStack = field(default_factory=ExitStack)
     _advance: Callable[[int], None] | None = None
