@@ -2,9 +2,9 @@
 
 import difflib
 import textwrap
-import unicodedata
 from collections.abc import Iterable, Mapping
 
+from replaycli.display import width_of
 from replaycli.errors import ExpressionError
 from replaycli.schema import Field
 
@@ -28,8 +28,8 @@ class SpanError(Exception):
         first, last = max(0, start - CONTEXT), start + CONTEXT
         before = ("..." if first else "") + _printable(text[first:start])
         after = _printable(text[start:last]) + ("..." if last < len(text) else "")
-        carets = "^" * max(1, _columns(_printable(text[start : min(end, last)])))
-        lines = [_printable(str(self)), f"  {before}{after}", "  " + " " * _columns(before) + carets]
+        carets = "^" * max(1, width_of(_printable(text[start : min(end, last)])))
+        lines = [_printable(str(self)), f"  {before}{after}", "  " + " " * width_of(before) + carets]
         if fields:
             # A no-break space keeps each name on one line with its shape.
             entries = (_entry(name, field) for name, field in fields.items())
@@ -60,7 +60,3 @@ def _entry(name: str, field: Field) -> str:
 def _printable(text: str) -> str:
     """Rules and names can come from a file, so control codes must not reach the terminal."""
     return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
-
-
-def _columns(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text if not unicodedata.combining(char))
