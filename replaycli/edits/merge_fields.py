@@ -110,7 +110,7 @@ def _reordered_space(stored: Any, name: str, order: list[int]) -> Any:
         return stored
     leaf = leaf_spaces(space, root_of(name)).get(name, {})
     for key in ("low", "high", "nvec", "start"):
-        if np.shape(leaf.get(key)) == (len(order),):
+        if np.shape(leaf.get(key, 0)) == (len(order),):
             leaf[key] = [leaf[key][place] for place in order]
     return space
 

@@ -201,9 +201,8 @@ class Appender:
     def _warn_of_codes(self, given: dict[str, Any]) -> None:
         """Rows with ids come from a buffer, whose codes may stand for other text, unless `fields=` gave its table."""
         for name in self._format.text.types.keys() & given.keys():
-            if as_texts(name, given[name]) is None and np.any(
-                np.asarray(given[name]) >= self._trusted_codes.get(name, 0)
-            ):
+            trusted = self._trusted_codes.get(name, 0)
+            if as_texts(name, given[name]) is None and (np.asarray(given[name]) >= trusted).any():
                 warnings.warn(
                     f"{name} is text, and its codes in these rows are read by this buffer's labels; for rows of "
                     "another buffer, use live.extend(other, **rows), which reads them by that one's",

@@ -66,7 +66,7 @@ def checked_codes(name: str, value: object, labels: int) -> Array:
     if len(wrong):
         raise UsageError(
             f"{name} takes text, or the code of one of its {counted(labels, 'label')}, not {wrong[0]}; "
-            "nothing was added"
+            "nothing was added (for another buffer's codes, use extend(other, **rows))"
         )
     return codes if codes.size else codes.astype(CODE)
 

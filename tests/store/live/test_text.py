@@ -195,6 +195,18 @@ def test_a_label_that_a_kill_cut_short_does_not_count(path):
     assert replaycli.open(path).fields["task"].labels == ("a", "b")
 
 
+def test_added_labels_count_in_a_finished_file_as_release_0_1_leaves_them(path):
+    with replaycli.create(path, 10) as live:
+        live.add(**row(0), task="a")
+    with h5py.File(path, "r+") as file:
+        file["metadata/added_labels"] = '{"task": ["b"], "gone": ["x"]}\n{"task": ["c"]}\n'
+    assert replaycli.open(path).fields["task"].labels == ("a", "b", "c")
+    with h5py.File(path, "r+") as file:
+        file["metadata/added_labels"][()] = '{"task": ["a"]}\n'
+    with pytest.raises(replaycli.InputError, match="metadata/added_labels is damaged"):
+        replaycli.open(path)
+
+
 def test_ctrl_c_after_a_label_is_stored(path, monkeypatch):
     def interrupted(log, added, append=LabelLog.append):
         append(log, added)
