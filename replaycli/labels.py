@@ -1,7 +1,7 @@
 """Text as integer codes with a table of labels: making codes, joining tables, and getting the text back."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import accumulate, count
+from itertools import accumulate, count, repeat
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -39,8 +39,11 @@ class Vocabulary:
     def codes(self, texts: Iterable[str]) -> Array:
         """A code for each text. Raises TooManyLabelsError, and stays as it was, if the new ones pass the limit."""
         texts = list(texts)
-        self.extend(self.new_among(texts))
-        return np.fromiter(map(self._codes.__getitem__, texts), CODE, len(texts))
+        codes = np.fromiter(map(self._codes.get, texts, repeat(-1)), CODE, len(texts))
+        if unknown := [texts[place] for place in np.flatnonzero(codes < 0).tolist()]:
+            self.extend(self.new_among(unknown))
+            codes[codes < 0] = list(map(self._codes.__getitem__, unknown))
+        return codes
 
     def get(self, text: str) -> int | None:
         """The code of a text that it has."""

@@ -1,6 +1,7 @@
 """Gymnasium's spaces, without gymnasium: as the JSON that a card and Minari hold, and as text such as `Discrete(6)`."""
 
 import ast
+import inspect
 import json
 import math
 import re
@@ -23,7 +24,7 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 
 
 def parse_space(value: Any) -> Space:
-    """A checked space, from its JSON, or from text as gymnasium's spaces are made or printed. Raises ValueError."""
+    """A checked space, from gymnasium's own, its JSON, or text as it is made or printed. Raises ValueError."""
     try:
         if isinstance(value, str) and not value.lstrip().startswith("{"):
             tokens = _TOKEN.findall(value)[::-1]
@@ -175,6 +176,11 @@ _MAKERS: dict[str, Callable[..., Space]] = {
 
 
 def _checked(space: Any) -> Space:
+    if hasattr(space, "sample"):
+        # One of gymnasium's own, whose attributes are named as the keys of its JSON, but for two.
+        maker, attributes = _MAKERS[type(space).__name__], {"subspaces": "spaces", "charset": "characters"}
+        given = {key: getattr(space, attributes.get(key, key)) for key in inspect.signature(maker).parameters}
+        return maker(**{key: str(value) if key == "dtype" else value for key, value in given.items()})
     return _MAKERS[space["type"]](**{key: value for key, value in space.items() if key != "type"})
 
 

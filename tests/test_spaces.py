@@ -87,3 +87,11 @@ def test_what_is_no_space_is_refused(bad):
 def test_misfit(text, rows, why):
     rows = np.array(rows)
     assert misfit(parse_space(text), "actions", {"actions": Field.of(rows)}, lambda name: [rows]) == why
+
+
+def test_gymnasiums_own_spaces_are_read_exactly():
+    spaces = pytest.importorskip("gymnasium").spaces
+    parts = [spaces.Discrete(3, start=1), spaces.Text(4, charset="ab"), spaces.MultiDiscrete([2, 3])]
+    given = spaces.Dict(a=spaces.Box(-1, 1 / 3, (2,), "float64"), b=spaces.Tuple(parts))
+    text = "Tuple(Discrete(3, start=1), Text(4, charset='ab'), MultiDiscrete([2, 3]))"
+    assert parse_space(given) == parse_space(f"Dict(a=Box(-1, {1 / 3}, (2,), float64), b={text})")

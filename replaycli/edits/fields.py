@@ -9,9 +9,10 @@ import numpy as np
 from replaycli.edits.plan import scan
 from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.expressions import Expression
+from replaycli.labels import partner_groups
 from replaycli.moments import FieldStats, Moments
 from replaycli.reporting import Reporter, counted, listed
-from replaycli.schema import Array, Block, Field, invalid_priorities, known_flag, next_partners, root_of
+from replaycli.schema import Array, Block, Field, invalid_priorities, known_flag, root_of
 from replaycli.store.buffer import Buffer, field_names
 
 _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
@@ -47,13 +48,8 @@ def _is_flag_or_id(name: str, field: Field) -> bool:
 
 def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[str, str]:
     """The names and all their partners, each with the field whose units it shares: `memory` for `next_memory`."""
-    earlier = {after: now for now, after in next_partners(fields).items()}
-
-    def base(name: str) -> str:
-        return base(earlier[name]) if name in earlier else name
-
-    wanted = set(map(base, names))
-    return {name: base(name) for name in fields if base(name) in wanted}
+    bases = {name: group[0] for group in partner_groups(fields) if not {*group}.isdisjoint(names) for name in group}
+    return {name: bases[name] for name in fields if name in bases}
 
 
 def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:

@@ -6,11 +6,8 @@ from dataclasses import replace
 from replaycli.card import SCORE_KEYS, SPACE_KEYS
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import members, root_of
-from replaycli.store.joins import NORMALIZATION
+from replaycli.store.joins import FORMER_SCALES, NORMALIZATION
 from replaycli.store.metadata import Metadata
-
-FORMER_SCALES = "former_scales"
-"""The metadata group for statistics that a later edit has made untrue."""
 
 
 def without_scales(metadata: Metadata, names: Collection[str], report: Callable[[str], None]) -> Metadata:

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from replaycli.edits.formulas import NUMBERING
-from replaycli.edits.outdated import FORMER_SCALES
 from replaycli.edits.partition_changes import condition_or_none
 from replaycli.errors import UsageError
 from replaycli.expressions import resolve_name
@@ -24,7 +23,7 @@ from replaycli.schema import (
     next_partners,
     root_of,
 )
-from replaycli.store.joins import NORMALIZATION
+from replaycli.store.joins import FORMER_SCALES, NORMALIZATION
 from replaycli.store.metadata import Metadata, with_groups
 
 Origins: TypeAlias = dict[str, str]
