@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from replaycli.labels import TooManyLabelsError, Vocabulary
-from replaycli.sources.columns import Column, absent_like, annotate, annotations_of, described, joined
+from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, described, joined, with_nan
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import frame_of
 from replaycli.sources.values import Frame, UnusableColumn
@@ -37,8 +37,11 @@ class Batches:
         """Whether a column has been given up, so that a loader need not parse it any more."""
         return name in self._columns and self._columns[name].unusable is not None
 
+    def columns(self) -> dict[str, Column | UnusableColumn | None]:
+        return {name: pieces.column(self.rows) for name, pieces in self._columns.items()}
+
     def frame(self) -> Frame:
-        return frame_of({name: pieces.column(self.rows) for name, pieces in self._columns.items()})
+        return frame_of(self.columns())
 
 
 class _Pieces:
@@ -46,7 +49,7 @@ class _Pieces:
 
     def __init__(self, spool: Spool) -> None:
         self._spool, self._vocabulary = spool, Vocabulary()
-        self._pieces: dict[int, Column] = {}
+        self._pieces: dict[int, AnnotatedColumn] = {}
         self.unusable: UnusableColumn | None = None
 
     def add(self, column: Column | UnusableColumn, first_row: int) -> None:
@@ -60,24 +63,27 @@ class _Pieces:
         values = np.asarray(piece[:])
         if piece.labels is not None:
             try:
-                values = self._vocabulary.codes(piece.labels)[values]
+                values = self._vocabulary.codes(piece.labels).take(values)
             except TooManyLabelsError as error:
                 return self._give_up(UnusableColumn(0, f"it {error}"))
         absent = None if piece.absent is None else self._spool.keep(piece.absent[:])
         # The whole table takes the place of the batch's own at the end.
         labels = None if piece.labels is None else ()
-        kept = replace(piece, values=self._spool.keep(values), absent=absent, labels=labels)
-        self._pieces[first_row] = annotate(kept)
+        self._pieces[first_row] = replace(piece, values=self._spool.keep(values), absent=absent, labels=labels)
 
     def column(self, rows: int) -> Column | UnusableColumn | None:
         if self.unusable or not self._pieces:
             return self.unusable and replace(self.unusable, rows=rows)
         labels, stretches, row = self._vocabulary.labels, list[Column](), 0
-        for start, piece in self._pieces.items():
-            piece = piece if annotations_of(piece).labels is None else described(piece, labels=labels)
+        for start, kept in self._pieces.items():
+            piece = described(kept, labels=None if kept.labels is None else labels)
             stretches += [absent_like(piece, start - row), piece] if start > row else [piece]
             row = start + piece.shape[0]
-        return joined([*stretches, absent_like(stretches[-1], rows - row)] if rows > row else stretches)
+        if rows > row:
+            stretches.append(absent_like(stretches[-1], rows - row))
+        # The 0 in the absent rows of a batch of integers would pass for a value among floats.
+        has_floats = any(piece.dtype.kind == "f" for piece in stretches)
+        return joined(list(map(with_nan, stretches)) if has_floats else stretches)
 
     def _give_up(self, unusable: UnusableColumn) -> None:
         self.unusable, self._pieces, self._vocabulary = unusable, {}, Vocabulary()

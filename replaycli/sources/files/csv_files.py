@@ -1,118 +1,216 @@
-"""Recognises and loads CSV files, which are read whole."""
+"""Recognises delimited text, such as CSV and TSV, and streams it a block of lines at a time."""
 
-import codecs
-import csv
-import io
+import os
 import re
-import warnings
-from collections import Counter
-from typing import Any, BinaryIO, TextIO
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
 
 import numpy as np
 
-from replaycli.dtypes import is_large
 from replaycli.errors import InputError
-from replaycli.schema import NUMERIC_KINDS
-from replaycli.sources.columns import stacked
+from replaycli.sources.cells import is_value
+from replaycli.sources.columns import Column, absent_mask
+from replaycli.sources.files.compression import stored_position
+from replaycli.sources.files.csv_parsers import Parsed, quick_parser, regular_end
+from replaycli.sources.files.dialects import LINE_END, SPACES, Dialect, Record
+from replaycli.sources.files.folders import SideTableError
+from replaycli.sources.files.headers import Header, find_header, is_blank
 from replaycli.sources.files.opened import File
-from replaycli.sources.flat_columns import regrouped
-from replaycli.sources.names import role_of
-from replaycli.sources.values import nested
+from replaycli.sources.files.text_columns import Texts
+from replaycli.sources.files.text_encodings import is_text, rough_chunks, utf8_chunks
+from replaycli.sources.files.text_tables import Batch, TextTable
 
-DELIMITERS = ",;\t|"
-MOST_TITLE_LINES = 8
-HEAD_BYTES = 1 << 20
+USUAL_SEPARATORS, RARE_SEPARATORS = ",;\t|", " \x01\x1f^~:"
+TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}
+# Prose, code and settings, some lines of which may look like a table.
+OTHER_SUFFIXES = re.compile(
+    r"\.(md|rst|tex|html?|xml|svg|css|js|ts|py|ipynb|r|m|jl|c|cc|cpp|h|java|rs|go|sh|bat|sql|ya?ml|toml|ini|cfg|gin)"
+)
+HEAD_BYTES = 1 << 16
+HEAD_LINES = 100
+LEAST_FIT = 0.7
+FIRST_BLOCK_BYTES = 1 << 14
+# Below this, importing a parser takes longer than doing without.
+QUICK_BYTES = 1 << 18
+MOST_CELL_BYTES = 1 << 24
+MOST_THREADS = 4
 
 
 def recognises(file: File) -> bool:
-    return csv_header(file.stream) is not None
+    if OTHER_SUFFIXES.fullmatch(file.path.suffix.lower()) and not file.loading.pins.get("separator"):
+        return False
+    return is_text(file) and _sniff(file, _head(file, rough_chunks(file))) is not None
 
 
-def csv_header(stream: BinaryIO) -> tuple[str, int, str] | None:
-    """The encoding, the header's line number and the delimiter, if an early line names some columns of a buffer."""
-    head = stream.read(HEAD_BYTES)
-    stream.seek(0)
-    encoding = "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-    text = head.decode(encoding, errors="replace")
-    for number, line in enumerate(re.split(r"\r\n|\r|\n", text)[:MOST_TITLE_LINES] if "\0" not in text else ()):
-        for delimiter in sorted(DELIMITERS, key=line.count, reverse=True):
-            names = [re.split(r"[\[/]|[_. -]?\d+$", name.strip(' "'))[0] for name in line.split(delimiter)]
-            if len({role_of(name) for name in names[:100_000]} - {None}) >= 2:
-                return encoding, number, delimiter
+def load(file: File) -> Any:
+    """A `Frame`, or one array for a file that is only numbers."""
+    if not file.loading.any_table:
+        _, header = _sniff(file, _head(file, rough_chunks(file))) or (None, None)
+        if not (header and (header.is_familiar or len(file.loading.named(header.cells)) > 1)):
+            raise SideTableError
+    if not (found := _sniff(file, _head(file, utf8_chunks(file)))):
+        raise InputError("no table is left once its text is decoded; pass --pin encoding=NAME")
+    dialect, header = found
+    # A spreadsheet that writes decimal commas separates its cells by semicolons or tabs.
+    custom = "" if dialect.separator in ";\t" else "point"
+    table = TextTable(header, file.loading, file.path.name, custom=custom)
+    stream = _Stream(file, dialect, table)
+    return table.read(stream.batches, stream.advance)
+
+
+def _head(file: File, chunks: Iterator[bytes]) -> str:
+    """The first whole lines: enough of them to get well past comments and a pinned header."""
+    data, lines, end = b"", -file.loading.pins.get("header", 0), 0
+    for chunk in chunks:
+        if len(data) > MOST_CELL_BYTES:
+            return data[:end].decode()
+        data += chunk
+        for match in re.compile(LINE_END.pattern.encode()).finditer(data, end):
+            lines, end = lines + (data[end] not in b"#\r\n"), match.end()
+            if lines >= HEAD_LINES or (lines >= HEAD_LINES // 10 and end > HEAD_BYTES):
+                return data[:end].decode()
+    return data.decode()
+
+
+def _sniff(file: File, head: str) -> tuple[Dialect, Header] | None:
+    """The dialect in which the first lines make the best table, if they make one in any."""
+    pins, stated = file.loading.pins, re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', head, re.IGNORECASE)
+    given = pins.get("separator") or (stated and stated[1])
+    head = head[stated.end() :] if stated else head
+    is_named = bool(given or pins.get("header") or TABLE_SUFFIXES & {one.lower() for one in file.path.suffixes})
+    for separators in [given] if given else (USUAL_SEPARATORS, RARE_SEPARATORS, ","):
+        found = []
+        for dialect in _dialects(head, separators):
+            header = find_header(dialect.records(head)[0], pins.get("header", 0))
+            is_usual = bool(given) or dialect.separator in USUAL_SEPARATORS
+            is_wide = header is not None and (header.width > 1) == (len(separators) > 1)
+            if header and (given or is_wide) and _is_table(header, is_named=is_named, is_usual=is_usual):
+                found.append((dialect, header))
+        if found:
+            return max(found, key=lambda pair: _rank(pair[1]))
     return None
 
 
-def load(file: File) -> dict[str, Any]:
-    """The columns by name, of a file that has a `csv_header`. Numbered ones such as obs_0 and obs_1 are joined."""
-    header = csv_header(stream := file.stream)
-    assert header is not None
-    encoding, header_line, delimiter = header
-    text = io.TextIOWrapper(stream, encoding, errors="replace")
-    table = _read_table(text, header_line, delimiter, [])
-    # If a column has one float, pandas rounds its integers.
-    if large := [name for name in table if table[name].dtype.kind == "f" and is_large(table[name].to_numpy())]:
-        text.seek(0)
-        table = _read_table(text, header_line, delimiter, large)
-    lines = table.index.to_numpy() + header_line + 2
-    return nested(regrouped({name: _parse_column(name, table[name].to_numpy(), lines, delimiter) for name in table}))
+def _dialects(head: str, separators: str) -> Iterator[Dialect]:
+    for separator in separators:
+        if separator in head or len(separators) == 1:
+            mark = re.escape(separator)
+            quoted = re.search(rf"^'[^'\n]*'(?:{mark} ?'[^'\n]*')+\r?$", head, re.MULTILINE)
+            yield (dialect := Dialect(separator, "'" if quoted else '"'))
+            if re.search(rf"(?:^|{mark}) *[\w.]*[\[({{]+[^\])}}\n]*[{mark}\n]", head, re.MULTILINE):
+                yield replace(dialect, bracketed=True)
 
 
-def _read_table(text: TextIO, header_line: int, delimiter: str, as_text: list[str]) -> Any:
-    import pandas
-
-    # Before 3.1, pandas' default parser can be off in the last digit.
-    is_old = tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1)
-    exact_floats: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
-    for _ in range(header_line):
-        text.readline()
-    try:
-        cells = next(csv.reader([text.readline()], delimiter=delimiter, skipinitialspace=True))
-        names = [cell.strip() or f"unnamed_{place}" for place, cell in enumerate(cells)]
-        if twice := [name for name, count in Counter(names).items() if count > 1]:
-            raise InputError(f"two columns are called {twice[0]}")
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", pandas.errors.ParserWarning)
-            table = pandas.read_csv(
-                text,
-                sep=delimiter,
-                names=names,
-                dtype=dict.fromkeys(as_text, object) or None,
-                index_col=False,
-                skipinitialspace=True,
-                skip_blank_lines=False,
-                low_memory=False,
-                # Only a spelled-out NaN is one: an empty cell may be a line that was cut short.
-                keep_default_na=False,
-                na_values=[],
-                **exact_floats,
-            )
-    except (ValueError, csv.Error, pandas.errors.ParserWarning) as error:
-        raise InputError(f"its lines do not all have the header's columns: {str(error).strip()}") from error
-    return table[~(table.isna() | table.eq("")).all(axis=1)]
+def _is_table(header: Header, *, is_named: bool, is_usual: bool) -> bool:
+    """Prose and logs can be split somehow too, so what the file's name and headings don't show, its rows must."""
+    if is_usual and header.line and header.width > 1 and (is_named or (header.is_familiar and header.values)):
+        return True
+    if header.fit < LEAST_FIT or header.titles > (HEAD_LINES if is_named else HEAD_LINES // 4):
+        return False
+    if not header.line:
+        return (header.values == 1 and (is_named or header.steps > 1)) or (is_named and is_usual and header.width > 1)
+    if not is_usual and (
+        header.values < 0.5 or any(cell.endswith((":", "=")) or is_value(cell) for cell in header.cells)
+    ):
+        return False
+    return header.values > 0 and max(map(len, header.cells)) <= 100 and (is_named or header.steps > 1)
 
 
-def _parse_column(name: str, cells: Any, lines: Any, delimiter: str) -> Any:
-    """A column as numbers, or as text if no cell is a number."""
-    if cells.dtype.kind in NUMERIC_KINDS:
-        return cells
-    words = [str(cell).strip().lower() for cell in cells]
-    if not any(words):
-        return None
-    if set(words) <= {"true", "false"}:
-        return np.array(words) == "true"
-    # Where commas are decimal, a point can only group thousands, which is refused below.
-    commas = delimiter != "," and any("," in word for word in words)
-    numbers = [_parse_number(word.translate(str.maketrans(",.", ".?")) if commas else word) for word in words]
-    if all(number is None for number in numbers):
-        return [str(cell) for cell in cells]
-    if None in numbers:
-        row = numbers.index(None)
-        raise InputError(f"line {lines[row]} has {str(cells[row])!r} for {name}, where a plain number was expected")
-    return stacked(numbers)
+def _rank(header: Header) -> tuple[float, ...]:
+    return (header.fit >= LEAST_FIT, header.is_familiar, header.values, header.line > 0, header.fit, header.width)
 
 
-def _parse_number(word: str) -> float | None:
-    try:
-        return int(word) if re.fullmatch(r"[-+]?\d{1,300}", word) else float(word.replace("_", "?"))
-    except ValueError:
-        return None
+@dataclass(frozen=True)
+class _Block:
+    """Whole rows. If their quotes are irregular, finding where they end took splitting them into `records`."""
+
+    data: bytes
+    line: int
+    records: list[Record] | None
+
+
+class _Stream:
+    """Passes over a file. A C parser takes the blocks that it can, a few ahead; the rest are split in Python."""
+
+    def __init__(self, file: File, dialect: Dialect, table: TextTable) -> None:
+        self._file, self._dialect, self._table = file, dialect, table
+        self._parse = quick_parser() if file.compressed or file.loading.total_bytes > QUICK_BYTES else None
+        self._size: int | None = None
+        self._stored_share, self._block_bytes = 1.0, 0
+
+    def advance(self, rows: int) -> None:
+        self._file.loading.advance(rows, int(self._block_bytes * self._stored_share))
+
+    def batches(self) -> Iterator[Batch]:
+        threads = min(os.cpu_count() or 1, MOST_THREADS)
+        ahead: deque[tuple[_Block, tuple[int, ...], Future[Parsed]]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for block in self._blocks():
+                # The first rows show what the columns hold.
+                if not self._parse or block.line <= self._table.header.start:
+                    yield self._batch(block, None)
+                    continue
+                ahead.append((block, hints := self._table.hints, pool.submit(self._parsed, block, hints)))
+                if len(ahead) > threads:
+                    yield self._finished(*ahead.popleft())
+            while ahead:
+                yield self._finished(*ahead.popleft())
+
+    def _parsed(self, block: _Block, hints: tuple[int, ...]) -> Parsed:
+        return self._parse(block.data, self._dialect, hints) if self._parse and block.records is None else None
+
+    def _finished(self, block: _Block, hints: tuple[int, ...], parsed: Future[Parsed]) -> Batch:
+        now = self._table.hints
+        return self._batch(block, parsed.result() if hints == now else self._parsed(block, now))
+
+    def _batch(self, block: _Block, columns: Parsed) -> Batch:
+        @cache
+        def records() -> list[Record]:
+            return block.records or self._dialect.records(block.data.decode(), block.line)[0]
+
+        self._block_bytes = len(block.data)
+        if columns and not (self._dialect.separator == SPACES and any(map(_has_gaps, columns))):
+            rows = len(columns[0].codes) if isinstance(columns[0], Texts) else columns[0].shape[0]
+            lines = cache(lambda: [line for line, cells in records() if not is_blank(cells)])
+            batch = Batch(columns, rows, lambda row: lines()[row])
+            if self._table.takes(batch):
+                return batch
+        return self._table.batch_of(records())
+
+    def _blocks(self) -> Iterator[_Block]:
+        rest, line = b"", 1
+        for chunk, is_last in self._chunks():
+            data = rest + chunk
+            # A CR at the very end may be half of a CRLF.
+            end = len(data) if is_last else (data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -2) + 1)
+            records, regular = None, end and regular_end(data, end, self._dialect)
+            if regular is None or (is_last and regular < end):
+                final = is_last or len(rest) > MOST_CELL_BYTES
+                records, unfinished = self._dialect.records(data[:end].decode(), line, final=final)
+                regular = end - len(unfinished.encode())
+            data, rest = data[:regular], data[regular:]
+            if data:
+                yield _Block(data, line, records)
+                line += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) or data.count(b"\r")
+
+    def _chunks(self) -> Iterator[tuple[bytes, bool]]:
+        """Each with whether it is the last. A later pass ends where the first did, though the file may have grown."""
+        size = 0
+        for chunk in utf8_chunks(self._file):
+            chunk = chunk if self._size is None else chunk[: self._size - size]
+            if not size:
+                self._stored_share = stored_position(self._file.stream) / max(len(chunk), 1)
+                yield chunk[:FIRST_BLOCK_BYTES], False
+            yield chunk if size else chunk[FIRST_BLOCK_BYTES:], False
+            size += len(chunk)
+        self._size = size
+        yield b"", True
+
+
+def _has_gaps(column: Texts | Column) -> bool:
+    """Between two spaces, a parser sees an empty cell."""
+    return "" in column.distinct if isinstance(column, Texts) else bool(absent_mask(column)[:].any())

@@ -1,14 +1,141 @@
-"""Recognises spreadsheets."""
+"""Recognises and loads workbooks: xlsx, xlsm, xlsb, xls and ods. A sheet is held in memory while it is read."""
 
+import re
+import zipfile
+import zlib
+from collections.abc import Iterator
+from datetime import date, time
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
-from replaycli.sources.files.folders import UnknownFormatError
-from replaycli.sources.files.opened import File
+from replaycli.dtypes import EXACT_INTEGERS
+from replaycli.errors import InputError
+from replaycli.sources.files.dialects import Record
+from replaycli.sources.files.folders import SideTableError, UnknownFormatError, Unread
+from replaycli.sources.files.headers import Header, find_header
+from replaycli.sources.files.opened import File, needed_library
+from replaycli.sources.files.text_tables import Batch, TextTable
+from replaycli.sources.values import InOrder
+
+OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
+HEAD_ROWS = 100
+BATCH_CELLS = 1 << 17
+# What calamine takes for each cell between the first and the last, empty or not.
+CELL_BYTES = 32
+_AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 def recognises(file: File) -> bool:
-    return file.head.startswith(b"PK") and b"[Content_Types].xml" in file.head
+    """Other documents of an office suite start alike, and `load` turns them down."""
+    parts = rb"PK\x03\x04.{26}(\[Content_Types\]\.xml|_rels/|docProps/|xl/|mimetype.*opendocument|META-INF/)"
+    return file.head.startswith(OFFICE_MAGIC) or re.match(parts, file.head, re.DOTALL) is not None
 
 
 def load(file: File) -> Any:
-    raise UnknownFormatError("it is a spreadsheet, which replaycli does not read; save it as CSV")
+    """The one sheet that holds a table, or all of them by name. Sheets with the same columns are in order."""
+    if not file.loading.any_table:
+        raise SideTableError
+    path = file.on_disk()
+    if file.head.startswith(b"PK"):
+        _check_archive(file, path)
+    python_calamine = needed_library("python_calamine", "workbooks")
+    try:
+        # Given a path, calamine would go by its suffix.
+        with path.open("rb") as stream, python_calamine.load_workbook(stream) as book:
+            names = [one.name for one in book.sheets_metadata if one.typ == python_calamine.SheetTypeEnum.WorkSheet]
+            return _tables(file, book, names)
+    except python_calamine.CalamineError as error:
+        raise UnknownFormatError(f"it is not a workbook, or is damaged or has a password: {error}") from None
+
+
+def _tables(file: File, book: Any, names: list[str]) -> Any:
+    pins, tables, headers = file.loading.pins, dict[str, Any](), dict[str, Header]()
+    selected = str(pins.get("select", "")).partition("/")[0]
+    for name in [selected] if selected in names else names:
+        sheet = _Sheet(file, book.get_sheet_by_name(name))
+        if not (header := find_header(list(islice(sheet.records(), HEAD_ROWS)), pins.get("header", 0))):
+            continue
+        if not (header.steps and (header.values or header.is_familiar or pins.get("header"))):
+            tables[name] = Unread("it holds no table")
+            continue
+        headers[name] = header
+        try:
+            tables[name] = sheet.read(header)
+        except InputError as error:
+            tables[name] = InputError(f"sheet {name}: {error}")
+    if not headers:
+        raise InputError("none of its sheets holds a table")
+    for name, header in headers.items():
+        # A summary may be laid out in any way, but a part of the data must not go missing.
+        if isinstance(error_or_table := tables[name], InputError):
+            if (
+                header.is_familiar
+                or [other.cells for other in headers.values()].count(header.cells) > 1
+                or len(headers) == 1
+            ):
+                raise error_or_table
+            tables[name] = Unread(str(error_or_table))
+    if selected in tables or len(headers) > 1:
+        are_alike = len(headers) > 1 and len({frozenset(header.cells) for header in headers.values()}) == 1
+        return InOrder({name: tables[name] for name in headers}) if are_alike else tables
+    return tables[next(iter(headers))]
+
+
+class _Sheet:
+    """A sheet's cells as text, so that they mean what they would in a CSV file."""
+
+    def __init__(self, file: File, sheet: Any) -> None:
+        self._loading, self._sheet = file.loading, sheet
+        self._mark = "," if file.loading.pins.get("decimal") == "comma" else "."
+
+    def read(self, header: Header) -> Any:
+        table = TextTable(header, self._loading, f"sheet {self._sheet.name}", typed=True)
+
+        def batches() -> Iterator[Batch]:
+            records = self.records()
+            while some := list(islice(records, BATCH_CELLS // header.width + 1)):
+                yield table.batch_of(some)
+
+        share = self._loading.total_bytes / self._sheet.height
+        return table.read(batches, lambda rows: self._loading.advance(rows, int(rows * share)))
+
+    def records(self) -> Iterator[Record]:
+        if self._sheet.start is not None:
+            for line, row in enumerate(self._sheet.iter_rows(), 1):
+                yield line, [cell if type(cell) is str else self._text(cell) for cell in row]
+
+    def _text(self, cell: Any) -> str:
+        if type(cell) is float:
+            if cell.is_integer() and abs(cell) < EXACT_INTEGERS:
+                return str(int(cell))
+            # 1.2340 can't be taken for a thousand.
+            text = repr(cell)
+            return (text + "0" if text[-4:-3] == "." and _AMBIGUOUS.fullmatch(text) else text).replace(".", self._mark)
+        return cell.isoformat() if isinstance(cell, date | time) else str(cell)
+
+
+def _check_archive(file: File, path: Path) -> None:
+    """Apply the `expansion` limit to the parts of a zipped workbook, and to the area that each sheet's cells span."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if not any(name.startswith("xl/") or name == "content.xml" for name in archive.namelist()):
+                raise UnknownFormatError("it is a document, but not a workbook")
+            file.spool.check_size(sum(entry.file_size for entry in archive.infolist()))
+            for name in archive.namelist():
+                if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+                    file.spool.check_size(CELL_BYTES * _area(archive, name))
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+        raise InputError(f"it is a damaged workbook: {error}") from error
+
+
+def _area(archive: zipfile.ZipFile, name: str) -> int:
+    """The cells from A1 to the farthest row and column that have a value."""
+    rows, letters, rest = 0, {b"A"}, b""
+    with archive.open(name) as part:
+        while chunk := part.read(1 << 20):
+            found = re.findall(rb' r="([A-Z]{1,3})(\d{1,10})"[^<>/]*>', rest + chunk)
+            letters.update(column for column, _ in found)
+            rows, rest = max([rows, *(int(row) for _, row in found[-1:])]), chunk[-100:]
+    last = max(letters, key=lambda column: (len(column), column))
+    return rows * sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last)))

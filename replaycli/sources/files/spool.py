@@ -1,9 +1,11 @@
 """Columns that stay on disk, and a temporary file for arrays that can only be read from front to back."""
 
 import math
+import threading
 from collections.abc import Iterable
 from contextlib import ExitStack
 from functools import cached_property
+from io import FileIO
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +43,45 @@ class RawColumn:
             raise InputError(f"can't read {self._path}: it changed while it was read") from error
 
 
+class _ArraysFile:
+    """The temporary file, which stays open: a table may lie in it as many thousands of pieces."""
+
+    def __init__(self, file: FileIO) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self.size = 0
+
+    def append(self, piece: bytes | memoryview) -> None:
+        with self._lock:
+            self._file.seek(self.size)
+            rest = memoryview(piece)
+            while rest:
+                rest = rest[self._file.write(rest) :]
+            self.size += len(piece)
+
+    def read_into(self, array: Array, offset: int) -> None:
+        with self._lock:
+            self._file.seek(offset)
+            rest = _bytes_of(array)
+            while rest:
+                if not (count := self._file.readinto(rest)):
+                    raise InputError(f"can't read {self._file.name}: it changed while it was read")
+                rest = rest[count:]
+
+
+class _SpooledColumn:
+    __slots__ = ("_file", "_offset", "dtype", "shape")
+
+    def __init__(self, file: _ArraysFile, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
+        self._file, self._offset = file, offset
+        self.dtype, self.shape = dtype, shape
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        found = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
+        self._file.read_into(found, self._offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        return found
+
+
 class Spool:
     """Keeps the first few megabytes of arrays in memory, and the rest in one temporary file."""
 
@@ -60,9 +101,9 @@ class Spool:
 
     def keep(self, array: Array) -> Column:
         """A copy of `array` as a column, in memory or on disk."""
-        return self.keep_bytes([np.ascontiguousarray(array).tobytes()], array.dtype, array.shape)
+        return self.keep_bytes([_bytes_of(np.ascontiguousarray(array))], array.dtype, array.shape)
 
-    def keep_bytes(self, pieces: Iterable[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
+    def keep_bytes(self, pieces: Iterable[bytes | memoryview], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
         """A column from an array's bytes in C order."""
         size = math.prod(shape) * dtype.itemsize
         self.check_size(size)
@@ -70,32 +111,41 @@ class Spool:
         if size <= self._memory_left:
             self._memory_left -= size
             return np.frombuffer(join_exactly(pieces, size), dtype, math.prod(shape)).reshape(shape)
-        path = self._arrays_file
+        folder = self._folder
         try:
-            with path.open("ab") as file:
-                offset = file.tell()
-                file.writelines(pieces)
+            file = self._arrays_file
+            offset = file.size
+            for piece in pieces:
+                file.append(piece)
         except OSError as error:
-            raise OutputError(f"can't unpack into {path.parent.parent}: {cause_of(error)}; set TMPDIR") from error
-        return RawColumn(path, offset, dtype, shape)
+            raise OutputError(f"can't unpack into {folder.parent}: {cause_of(error)}; set TMPDIR") from error
+        _check_whole(file.size - offset, size)
+        return _SpooledColumn(file, offset, dtype, shape)
 
     def new_file(self) -> Path:
         """A name for an unpacked copy of a whole file."""
         return self._folder / str(len(list(self._folder.iterdir())))
 
     @cached_property
-    def _arrays_file(self) -> Path:
-        """One object for all columns, of which there may be a million."""
-        return self._folder / "values"
+    def _arrays_file(self) -> _ArraysFile:
+        return _ArraysFile(self.open_files.enter_context((self._folder / "values").open("w+b", buffering=0)))
 
     @cached_property
     def _folder(self) -> Path:
         return self.open_files.enter_context(scratch(folder=True))
 
 
-def join_exactly(pieces: Iterable[bytes], size: int) -> bytes:
+def join_exactly(pieces: Iterable[bytes | memoryview], size: int) -> bytes:
     """An array's bytes, which are refused as truncated if there are fewer than `size`."""
     data = b"".join(pieces)
-    if len(data) < size:
-        raise InputError(f"it is truncated: an array has {len(data):,} of {size:,} bytes")
+    _check_whole(len(data), size)
     return data
+
+
+def _check_whole(found: int, size: int) -> None:
+    if found < size:
+        raise InputError(f"it is truncated: an array has {found:,} of {size:,} bytes")
+
+
+def _bytes_of(contiguous: Array) -> memoryview:
+    return contiguous.reshape(-1).view(np.uint8).data
