@@ -9,7 +9,7 @@ import numpy as np
 from replaycli.sources import names
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import sample
-from replaycli.sources.detection.readings import Reading, RefusalError, slot_lines
+from replaycli.sources.detection.readings import Reading, Reason, RefusalError, slot_lines
 from replaycli.sources.facts import command_text
 from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.table import Slot, Table
@@ -46,7 +46,11 @@ def headings_error(reading: Reading, options: ReadOptions) -> RefusalError:
     columns = tuple(("+".join(map(as_term, labels)), role) for role, labels in roles.items())
     step = roles.get(names.STEP, [""])[0]
     layout = replace(reading.layout, columns=columns, grouped=names.EPISODE_LABELS in roles, step=step)
-    return RefusalError("\n".join(lines), replace(reading, layout=layout))
+    reasons = {label: Reason("by its type", guessed=True) for label, _ in columns}
+    others = {label: slot for label, slot in table.slots.items() if label not in roles["observations"]}
+    return RefusalError(
+        "\n".join(lines), replace(reading, layout=layout, table=replace(table, slots=others), reasons=reasons)
+    )
 
 
 def _likely_roles(table: Table) -> dict[str, list[str]]:
