@@ -20,6 +20,7 @@ from replaycli.sources.files.json_text import JsonText, Values
 from replaycli.sources.files.opened import File
 from replaycli.sources.files.records import Records
 from replaycli.sources.files.spool import Spool
+from replaycli.sources.files.text_encodings import rough_chunks, utf8_chunks
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import NOTHING
 from replaycli.sources.values import Frame, UnusableColumn, describe, is_filler, structure_of
@@ -30,9 +31,9 @@ MOST_HELD_BYTES = 1 << 23
 
 
 def recognises(file: File) -> bool:
-    """Whether `head` starts a JSON file. Logs and Python's notation start alike, but soon have a word it lacks."""
-    head = file.head
-    if re.match(rb"(\xef\xbb\xbf)?\s*(\{\s*[\"}]|\[\s*[\[{\d\"tfnNI\]-])", head) is None:
+    """Whether a file starts as JSON. Logs and Python's notation start alike, but soon have a word it lacks."""
+    head = next(rough_chunks(file), b"")[: len(file.head)]
+    if re.match(rb"\s*(\{\s*[\"}]|\[\s*[\[{\d\"tfnNI\]-])", head) is None:
         return False
     bare = re.sub(rb'"(?:[^"\\]|\\.)*(?:"|\\?$)', b"0", head, flags=re.DOTALL)
     words = re.findall(rb"[A-Za-z']+(?=[^A-Za-z'])", bare)
@@ -41,7 +42,7 @@ def recognises(file: File) -> bool:
 
 def load(file: File) -> Any:
     """A `Frame` if the file is a table of steps. Otherwise its one value, or a list of them."""
-    text = JsonText(file, "utf-8")
+    text = JsonText(utf8_chunks(file))
     chunks, first = text.chunks(), Values([], [])
     while len(first.items) < 2 and (chunk := next(chunks, None)):
         more = text.parse(chunk)

@@ -1,6 +1,5 @@
 """Cuts a file of JSON values into chunks of whole lines, and parses them."""
 
-import io
 import json
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from replaycli.errors import InputError
-from replaycli.sources.files.opened import File
 
 FIRST_CHUNK_BYTES, CHUNK_BYTES = 1 << 19, 1 << 22
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
@@ -34,11 +32,10 @@ class Values:
 
 
 class JsonText:
-    """A file's text, a chunk of UTF-8 at a time. Each chunk that is taken must be either parsed or skipped."""
+    """A file's text, a chunk of UTF-8 at a time. Whoever parses a chunk in another way adds its lines to `line`."""
 
-    def __init__(self, file: File, encoding: str) -> None:
-        self._stream, self._encoding = file.stream, encoding
-        self._decoded = None if encoding in ("utf-8", "utf-8-sig") else io.TextIOWrapper(file.stream, encoding)
+    def __init__(self, pieces: Iterator[bytes]) -> None:
+        self._pieces, self._unread = pieces, bytearray()
         self.line = 1
         """The number of the present chunk's first line."""
         self.size = 0
@@ -51,7 +48,7 @@ class JsonText:
 
     def parse(self, chunk: bytes) -> Values:
         """The values in a chunk. One that goes on past its end is left for the next, unless it is the first."""
-        text = self._text_of(chunk)
+        text = chunk.decode()
         lines, first = text.rstrip().split("\n"), self.line
         numbers = [number for number, line in enumerate(lines, first) if line and not line.isspace()]
         if len(numbers) > 1:
@@ -80,7 +77,7 @@ class JsonText:
                     self._carried = text[start:].encode()
                     return Values(items, lines)
                 if is_open and (more := self._read(15 * (len(text) - start))):
-                    text, start, end = text[start:] + self._text_of(more), 0, 0
+                    text, start, end = text[start:] + more.decode(), 0, 0
                     continue
                 raise self._fault(text, start, error) from error
             except ValueError as error:
@@ -100,24 +97,15 @@ class JsonText:
         return InputError(f"it starts as JSON, but does not go on as JSON in line {line:,}: {cause}")
 
     def _read(self, size: int) -> bytes:
-        if self._decoded is None:
-            chunk = self._stream.read(size) + self._stream.readline()
-        else:
-            try:
-                chunk = (self._decoded.read(size) + self._decoded.readline()).encode()
-            except UnicodeError as error:
-                raise self._misspelled(self.line, "in or after") from error
+        """At least `size` bytes, up to the end of a line or of the file."""
+        unread, searched = self._unread, size
+        while not (end := unread.find(b"\n", searched) + 1) and (piece := next(self._pieces, None)) is not None:
+            searched = max(size, len(unread))
+            unread += piece
+        chunk = bytes(memoryview(unread)[: end or None])
+        del unread[: len(chunk)]
         self.size += len(chunk)
         return chunk
-
-    def _text_of(self, chunk: bytes) -> str:
-        try:
-            return chunk.decode("utf-8-sig")
-        except UnicodeDecodeError as error:
-            raise self._misspelled(self.line + chunk.count(b"\n", 0, error.start), "in") from error
-
-    def _misspelled(self, line: int, where: str) -> InputError:
-        return InputError(f"its JSON is not {self._encoding} {where} line {line:,}; --pin encoding=NAME gives another")
 
 
 def _as_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

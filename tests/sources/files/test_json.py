@@ -143,6 +143,13 @@ def test_whatever_lies_between_values(tmp_path, read, small_chunks, end):
     assert values_of(read(as_lines(tmp_path / "a", steps(30), end))["reward"]) == [n / 4 for n in range(30)]
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+def test_encodings(tmp_path, read, small_chunks, encoding):
+    path = as_lines(tmp_path / "a", [row | {"site": "Zürich"} for row in steps(30)], "\r\n")
+    path.write_bytes(path.read_bytes().decode().encode(encoding))
+    assert values_of(read(path)["site"]) == ["Zürich"] * 30
+
+
 def test_values_that_span_lines_and_chunks(tmp_path, read, small_chunks):
     (tmp_path / "a").write_text("\n".join(json.dumps(row, indent=1) for row in steps(30)))
     assert values_of(read(tmp_path / "a")["obs"]) == [row["obs"] for row in steps(30)]
