@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.card import SPACE_KEYS, Card
+from replaycli.card import SCORE_KEYS, SPACE_KEYS, Card
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Field, is_tuple, keys_of, members
 from replaycli.sinks.plan import ExportPlan
@@ -20,10 +20,7 @@ from replaycli.sources.values import nested
 from replaycli.spaces import EXAMPLES, Space, leaf_spaces, misfit, parse_space, space_text
 from replaycli.store.buffer import Buffer
 
-COPIED = (
-    *("description", "algorithm_name", "code_permalink"),
-    *("ref_min_score", "ref_max_score", "num_episodes_average_score"),
-)
+COPIED = ("description", "algorithm_name", "code_permalink", *SCORE_KEYS, "num_episodes_average_score")
 # Minari goes through these member by member, and so would through a name letter by letter.
 LISTS = ("author", "author_email", "requirements")
 SPECS = ("env_spec", "eval_env_spec")
@@ -39,8 +36,10 @@ LONGEST_SPACE = 200
 def card_of(buffer: Buffer) -> Card:
     """The card. Release 0.1 made none, but kept what a Minari source said among the metadata's values."""
     values = {name.removeprefix("source/"): one for name, one in buffer.metadata.values.items()}
-    is_from_minari = any(name.endswith("env_spec") for name in values)
-    return buffer.card or (card_in(nested(values)) if is_from_minari else {})
+    if buffer.card or not any(name.endswith("env_spec") for name in values):
+        return buffer.card
+    # An edit may have changed the rewards since.
+    return {key: value for key, value in card_in(nested(values)).items() if key not in SCORE_KEYS}
 
 
 def spaces_for(plan: ExportPlan) -> dict[str, Space]:

@@ -29,7 +29,7 @@ def exported(folder, actions, card, labels=None, values=None):
     return result, json.loads((result.path / "data/metadata.json").read_text())
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("actions", "labels", "stated", "written", "warning"),
     [

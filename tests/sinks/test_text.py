@@ -59,7 +59,7 @@ def assert_comes_back(source, to):
     assert contents(back)[1:] == contents(source)[1:]
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("to", ["d4rl", "minari", "npz", PARQUET])
 @pytest.mark.parametrize(
     "tasks",
@@ -70,7 +70,7 @@ def test_codes_tables_names_and_card_come_back(to, tasks):
     assert_comes_back(written(tasks), to)
 
 
-@pytest.mark.sweep(1)
+@pytest.mark.campaign
 @pytest.mark.parametrize("to", ["d4rl", "minari", "npz"])
 def test_large_arrays_of_text_come_back(to, monkeypatch):
     monkeypatch.setattr(hdf5_files, "MOST_PLAIN_BYTES", 0)
@@ -115,6 +115,7 @@ def test_a_card_that_was_emptied_stays_so():
     assert_comes_back("data.h5", "d4rl")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("layout", ["list", "episodes"])
 def test_pickles_hold_strings(layout):
     path = replaycli.export(written((*TASKS, "\ud800")), to="pickle", layout=layout, map="action,task,info").path
@@ -137,7 +138,7 @@ def test_csv_shows_text_and_names_and_no_formula():
     assert [(row["actions"], row["infos/tags[1]"]) for row in rows[:2]] == [("wait", "c"), ("open", "b")]
 
 
-@pytest.mark.sweep(2)
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("to", "names", "kept"),
     [("csv", NAMES, True), ("csv", ("2", "1", "0"), False), ("csv", ("x", "03", "3"), False), ("pickle", NAMES, False)],

@@ -90,6 +90,7 @@ def test_a_space_must_describe_its_field(tmp_path, space, actions, why):
     assert any(f"{space}, is left off the card, since {why}" in note for note in notes) == bool(why)
 
 
+@pytest.mark.campaign
 def test_minari_in_arrow(tmp_path):
     pytest.importorskip("pyarrow")
     card, _ = converted(LIBRARIES / "minari_arrow_dict_infos", tmp_path)

@@ -121,7 +121,8 @@ def export(
 ) -> None:
     """Write a buffer in another tool's format.
 
-    What the format can't hold is named, and what would come out wrong is refused. A Minari dataset is a folder.
+    What the format can't hold is named, and what would come out wrong is refused. A Minari dataset is a folder. It
+    takes its spaces, its environment and its reference scores from the card, which set --meta fills.
 
     \b
     Examples:
