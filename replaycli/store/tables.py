@@ -15,7 +15,7 @@ from replaycli.schema import Array, Block, Field, telling_names
 
 __all__ = ["as_frame", "csv_headings", "flat_columns", "free_name", "headings_of", "named_headings", "pd"]
 
-_POSITION = re.compile(r"[\d, ]*")
+_POSITION = re.compile(r"(.*\[)?[\d, ]*", re.DOTALL)
 
 
 class _LazyPandas:

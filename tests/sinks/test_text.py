@@ -141,7 +141,11 @@ def test_csv_shows_text_and_names_and_no_formula():
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize(
     ("to", "names", "kept"),
-    [("csv", NAMES, True), ("csv", ("2", "1", "0"), False), ("csv", ("x", "03", "3"), False), ("pickle", NAMES, False)],
+    [
+        ("csv", NAMES, True),
+        *(("csv", names, False) for names in [("2", "1", "0"), ("x", "03", "3"), ("x", "y", "z[7")]),
+        ("pickle", NAMES, False),
+    ],
 )
 def test_text_comes_back_without_a_table(to, names, kept):
     words = {"map": "obs=obs,action=action,next_obs=next_obs,done=done,task=task,info=info"} if to == "pickle" else {}

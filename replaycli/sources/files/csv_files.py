@@ -25,7 +25,7 @@ from replaycli.sources.files.text_encodings import is_text, rough_chunks, utf8_c
 from replaycli.sources.files.text_tables import Batch, TextTable
 
 USUAL_SEPARATORS, RARE_SEPARATORS = ",;\t|", " \x01\x1f^~:"
-TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".psv"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".psv", ".part"}
 # Prose, code and settings, some lines of which may look like a table.
 OTHER_SUFFIXES = re.compile(
     r"\.(md|rst|tex|html?|xml|svg|css|js|ts|py|ipynb|r|m|jl|c|cc|cpp|h|java|rs|go|sh|bat|sql|ya?ml|toml|ini|cfg|gin)"
