@@ -16,33 +16,64 @@ from replaycli.sources.files import rllib_files
 from replaycli.sources.files.arrow_columns import leaves_of
 from replaycli.sources.files.json_arrow import ArrowParser
 from replaycli.sources.files.json_tables import are_steps, table_in
-from replaycli.sources.files.json_text import JsonText, Values
+from replaycli.sources.files.json_text import REMARK, JsonText, Values
 from replaycli.sources.files.opened import File
 from replaycli.sources.files.records import Records
 from replaycli.sources.files.spool import Spool
-from replaycli.sources.files.text_encodings import rough_chunks, utf8_chunks
+from replaycli.sources.files.text_encodings import is_text, rough_chunks, utf8_chunks
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import NOTHING
 from replaycli.sources.values import Frame, UnusableColumn, describe, is_filler, structure_of
 
 JSON_WORDS = {b"true", b"false", b"null", b"NaN", b"Infinity", b"e", b"E"}
+HEAD_BYTES, MOST_TITLE_LINES = 512, 8
+_FIRST_VALUE = re.compile(rb'\{\s*("|$)|\[\s*(\{|$)')
 # Lines that are not steps with named values stay Python's objects, up to this much text.
 MOST_HELD_BYTES = 1 << 23
 
 
 def recognises(file: File) -> bool:
-    """Whether a file starts as JSON. Logs and Python's notation start alike, but soon have a word it lacks."""
-    head = next(rough_chunks(file), b"")[: len(file.head)]
+    return _title_lines(file) is not None
+
+
+def _title_lines(file: File) -> int | None:
+    """How many lines stand above a file's JSON, or None if it is not JSON."""
+    head = next(rough_chunks(file), b"")
+    if _starts_as_json(head[:HEAD_BYTES]):
+        return 0
+    lines = head.split(b"\n", MOST_TITLE_LINES)
+    count = next((number for number, line in enumerate(lines) if _FIRST_VALUE.match(line)), 0)
+    are_remarks = all(REMARK.match(line.decode()) for line in lines[:count] if line.strip())
+    # Under any other title, an object could be a table's first cell.
+    if count and (are_remarks or (re.fullmatch(rb"\{[^\t\n]*\}\s*", lines[count]) and is_text(file))):
+        return count if _starts_as_json(b"\n".join(lines[count:])[:HEAD_BYTES]) else None
+    return None
+
+
+def _starts_as_json(head: bytes) -> bool:
+    """Logs and Python's notation start alike, but soon have a word that JSON lacks."""
     if re.match(rb"\s*(\{\s*[\"}]|\[\s*[\[{\d\"tfnNI\]-])", head) is None:
         return False
-    bare = re.sub(rb'"(?:[^"\\]|\\.)*(?:"|\\?$)', b"0", head, flags=re.DOTALL)
+    bare = re.sub(rb'"(?:[^"\\]|\\.)*(?:"|\\?$)|\n(?://|#|```)[^\n]*', b"0", head, flags=re.DOTALL)
     words = re.findall(rb"[A-Za-z']+(?=[^A-Za-z'])", bare)
     return JSON_WORDS.issuperset(words) and not re.search(rb"\d +\d|\d-\d", bare)
 
 
 def load(file: File) -> Any:
     """A `Frame` if the file is a table of steps. Otherwise its one value, or a list of them."""
+    title = _title_lines(file) or 0
     text = JsonText(utf8_chunks(file))
+    for _ in range(title):
+        text.skip_line()
+    contents = _contents(text, file)
+    if title:
+        file.loading.note("title_lines", count=title)
+    if text.first_remark:
+        file.loading.note("comments", line=text.first_remark)
+    return contents
+
+
+def _contents(text: JsonText, file: File) -> Any:
     chunks, first = text.chunks(), Values([], [])
     while len(first.items) < 2 and (chunk := next(chunks, None)):
         more = text.parse(chunk)

@@ -10,6 +10,8 @@ from replaycli.errors import InputError
 
 FIRST_CHUNK_BYTES, CHUNK_BYTES = 1 << 19, 1 << 22
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
+# What may stand between values: comments, and the fence of a block in Markdown.
+REMARK = re.compile(r"(?://|#|```).*")
 # What is left of a number or a word where a file was cut.
 _STUMP = re.compile(r"[-+.\w\\]*[\s\0]*")
 
@@ -38,13 +40,19 @@ class JsonText:
         self._pieces, self._unread = pieces, bytearray()
         self.line = 1
         """The number of the present chunk's first line."""
+        self.first_remark = 0
+        """The line of the first comment that was skipped, if any."""
         self.size = 0
         self._carried = b""
 
     def chunks(self) -> Iterator[bytes]:
-        while chunk := self._carried + self._read(CHUNK_BYTES if self.size else FIRST_CHUNK_BYTES):
+        while chunk := self._carried + self._read(CHUNK_BYTES if self.size > FIRST_CHUNK_BYTES else FIRST_CHUNK_BYTES):
             self._carried = b""
             yield chunk
+
+    def skip_line(self) -> None:
+        self._read(0)
+        self.line += 1
 
     def parse(self, chunk: bytes) -> Values:
         """The values in a chunk. One that goes on past its end is left for the next, unless it is the first."""
@@ -69,6 +77,9 @@ class JsonText:
         start = end = 0
         while found := _NOT_SPACE.search(text, end):
             self.line, start = self.line + text.count("\n", start, found.start()), found.start()
+            if remark := REMARK.match(text, start):
+                end, self.first_remark = remark.end(), self.first_remark or self.line
+                continue
             try:
                 value, end = decoder.raw_decode(text, start)
             except json.JSONDecodeError as error:

@@ -10,11 +10,11 @@ import numpy as np
 from replaycli.labels import CODE
 from replaycli.limiting import current_limits
 from replaycli.schema import Array
-from replaycli.sources.cells import from_text
-from replaycli.sources.columns import Column, annotate, apply_view, described
+from replaycli.sources.columns import Column, apply_view, described
 from replaycli.sources.facts import Fact
 from replaycli.sources.files.batches import Batches
 from replaycli.sources.files.opened import Loading
+from replaycli.sources.files.strings import Strings, with_numbers_for_texts
 from replaycli.sources.flat_columns import frame_of
 from replaycli.sources.names import VECTOR_ROLES, bare_name, role_of, safe_names
 from replaycli.sources.tables.stacking import MOST_DEPTH, MOST_NAMED_KEYS, RowName, fill_missing, kept_keys, stack_slot
@@ -35,7 +35,7 @@ class Records:
         self.row_name = row_name or (lambda row: f"row {self.rows + row}")
         """Says where a row of the present batch is in the file."""
         self._numbers: dict[KeyPath, str] = {}
-        self._is_text: dict[KeyPath, bool] = {}
+        self._strings: dict[KeyPath, Strings] = {}
         self._keys: dict[KeyPath, dict[str, None]] = {}
         self._sparse_keys = 0
         self._left_out: list[KeyPath] = []
@@ -51,7 +51,8 @@ class Records:
 
     def keep_as_text(self, names: Iterable[str]) -> None:
         """The strings of these columns are text, whatever they spell."""
-        self._is_text |= {(name,): True for name in names}
+        for name in names:
+            self._strings_at((name,)).is_text = True
 
     def add_rows(self, rows: Sequence[dict[str, Any]]) -> None:
         self.add(self._members((), rows), len(rows))
@@ -76,7 +77,7 @@ class Records:
             keys, limit = [path[-1] for path in self._left_out], current_limits().sparse_keys
             column = path_text(self._left_out[0][:-1]) or "the buffer"
             self._loading.note("sparse_keys", column=column, count=self._left_out_count, keys=keys, limit=limit)
-        numbered = self._batches.frame()
+        numbered = self._batches.columns()
         found: Any = _tree({own: numbered[number] for own, number in self._numbers.items()})
         for key in path:
             found = found and found.get(key)
@@ -98,31 +99,34 @@ class Records:
             yield from self._members(path, [value or {} for value in values])
         elif kinds == {list} and (vectors := _float_vectors(values)) is not None:
             yield path, vectors
+        elif str in types and types <= {str, bool, int, float} and not self._strings_at(path).is_text:
+            yield from self._stacked(path, with_numbers_for_texts(path[-1], values))
         else:
             yield from self._stacked(path, values)
 
     def strings(self, path: KeyPath, texts: Sequence[str | None], codes: Array) -> Leaves:
         """The columns that strings spell, from the distinct `texts`, of which None is absent, and a code a row."""
-        name, filled = path_text(path), [text or "" for text in texts]
-        absent = np.array([text is None for text in texts])[codes] if None in texts else None
-        if not self._is_text.get(path) and name not in self._loading.pins.get("text", ()):
-            if not any(filled):
-                yield path, None
-                return
-            if bare_name(path[-1]) in ("info", "infos") and (infos := _json_objects(filled)):
-                self._is_text[path] = False
-                yield from self.leaves(path, [infos[code] for code in codes.tolist()])
-                return
-            if (spelled := from_text(next(filter(role_of, path), name), filled)) is not None:
-                self._is_text[path] = False
-                yield path, apply_view(spelled, lambda column: column[:][codes])
-                return
-            if path in self._is_text:
-                reason = f"it turns into plain text in or after {self.row_name(0)}; --pin text={name} keeps all as text"
-                yield path, UnusableColumn(0, reason, ragged=True)
-                return
-        self._is_text[path] = True
-        yield path, annotate(described(codes, labels=tuple(filled)), absent)
+        known, filled = self._strings_at(path), [text or "" for text in texts]
+        if not (known.is_text or any(filled)):
+            yield path, None
+        elif not known.is_text and bare_name(path[-1]) in ("info", "infos") and (infos := _json_objects(filled)):
+            known.is_text = False
+            yield from self.leaves(path, [infos[code] for code in codes.tolist()])
+        elif not known.is_text and (spelled := known.spelled(filled)) is not None:
+            known.is_text = False
+            yield path, apply_view(spelled, lambda column: column[:][codes])
+        elif known.is_text is False:
+            fault = f"its strings are of another kind in or after {self.row_name(0)}; {known.text_advice()}"
+            yield path, UnusableColumn(0, known.doubt or fault, ragged=True)
+        else:
+            known.is_text = True
+            absent = np.array([text is None for text in texts])[codes] if None in texts else None
+            yield path, described(codes, labels=tuple(filled), absent=absent, doubt=known.doubt)
+
+    def _strings_at(self, path: KeyPath) -> Strings:
+        if path not in self._strings:
+            self._strings[path] = Strings(path, self._loading)
+        return self._strings[path]
 
     def _members(self, path: KeyPath, records: Sequence[dict[Any, Any]]) -> Leaves:
         keys = self._keys.setdefault(path, {})

@@ -150,6 +150,21 @@ def test_encodings(tmp_path, read, small_chunks, encoding):
     assert values_of(read(path)["site"]) == ["Zürich"] * 30
 
 
+@pytest.mark.parametrize(("title", "end"), [("```json", "```"), ("// made today\n", "# end"), ("Run 7, hall B", "")])
+def test_lines_around_the_values(tmp_path, read, title, end):
+    path = as_lines(tmp_path / "a", steps(3))
+    path.write_text(f"{title}\n{path.read_text()}{end}")
+    assert values_of(read(path)) == pd.DataFrame(steps(3)).to_dict("list")
+
+
+def test_values_that_were_saved_as_strings(tmp_path, read):
+    columns = {"obs_0": ["0.5", "2"], "action": ["1", "2"], "reward": [1.5, "n/a"], "run_id": ["007", "7"]}
+    columns |= {"day": ["01.01.2024", "13.01.2024"], "unclear": ["01/02/2024"] * 2}
+    table = read(as_lines(tmp_path / "a", pd.DataFrame(columns).to_dict("records")))
+    assert values_of(table) == columns | {"obs_0": [0.5, 2], "reward": [1.5, None], "day": [START, START + 12 * 86_400]}
+    assert "--pin dates=day-first" in table["unclear"].doubt
+
+
 def test_values_that_span_lines_and_chunks(tmp_path, read, small_chunks):
     (tmp_path / "a").write_text("\n".join(json.dumps(row, indent=1) for row in steps(30)))
     assert values_of(read(tmp_path / "a")["obs"]) == [row["obs"] for row in steps(30)]
