@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -34,6 +34,7 @@ _MISSING_UNLESS_NUMBERS = MISSING | _cased("NaN []")
 _ID = re.compile(r"(?i:(?<![a-z])(?:ids?|uid|code|zip|serial|sku))$|[a-z]I[dD]$")
 # An integer that a float may not hold.
 _LARGE = re.compile(r"[\[( ,-]\d{16,}(?![\d.])")
+_COMMON_VALUE = re.compile(r"-?\d+([.,]\d+)?(e[-+]\d+)?")
 _MAY_BE_VALUE = re.compile(r"[\W\d]|[\w.]+\(|[a-z]{3,9}\.?,?[-/ ].*\d{4}|p[t\d]|nan$|inf", re.IGNORECASE)
 
 
@@ -120,15 +121,20 @@ class MisfitError(ValueError):
 def spellings_for(name: str) -> list[Spelling]:
     """All the ways to read a column with this heading. The first that fits every cell is the one to take."""
     own_unit = re.search(r"[\[(]([^\d\[\]()][^\[\]()]*)[\])]$|[_ ](\D\w*)$", name)
-    units = dict.fromkeys(["", "%", *CURRENCIES, *filter(None, own_unit.groups() if own_unit else ())])
-    in_percent = re.search("%|percent|pct", name, re.IGNORECASE)
+    unit = (own_unit[1] or own_unit[2]) if own_unit else ""
+    in_percent = re.search("%|percent|pct", name, re.IGNORECASE) is not None
+    return list(_spellings(unit, in_percent=in_percent, are_ids=is_id(name), short=role_of(name) in FLAG_ROLES))
+
+
+@lru_cache(maxsize=256)
+def _spellings(own_unit: str, *, in_percent: bool, are_ids: bool, short: bool) -> list[Spelling]:
     numbers = [
-        Spelling(NUMBERS, decimal, unit, hundredths=unit == "%" and not in_percent, are_ids=is_id(name))
-        for unit in units
+        Spelling(NUMBERS, decimal, unit, hundredths=unit == "%" and not in_percent, are_ids=are_ids)
+        for unit in dict.fromkeys(["", "%", *CURRENCIES, own_unit])
         for decimal in CONVENTIONS[NUMBERS][1]
     ]
     times = [Spelling(TIMES, order, zoned=zoned) for zoned in (False, True) for order in CONVENTIONS[TIMES][1]]
-    flags = Spelling(FLAGS, short=role_of(name) in FLAG_ROLES)
+    flags = Spelling(FLAGS, short=short)
     # (1,5) is a pair before it is an accountant's -1.5.
     return [Spelling(VECTORS), *numbers[:2], flags, *times, Spelling(DURATIONS), Spelling(DICTS), *numbers[2:]]
 
@@ -143,9 +149,9 @@ _ANY = spellings_for("")
 
 def is_value(text: str) -> bool:
     """Whether a cell spells anything but text."""
-    if text.lower() in FLAG_WORDS:
+    if _COMMON_VALUE.fullmatch(text) or text.lower() in FLAG_WORDS:
         return True
-    return bool(_MAY_BE_VALUE.match(text)) and (_ANY[1].fits(text) or any(one.fits(text) for one in _ANY))
+    return bool(_MAY_BE_VALUE.match(text)) and any(one.fits(text) for one in _ANY)
 
 
 def with_gaps(values: Column, texts: Sequence[str], missing: frozenset[str], codes: Array | None = None) -> Column:

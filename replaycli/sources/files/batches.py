@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from replaycli.labels import TooManyLabelsError, Vocabulary
-from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, described, joined, with_nan
+from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, described, joined, with_nan
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import frame_of
 from replaycli.sources.values import Frame, UnusableColumn
@@ -49,7 +49,7 @@ class _Pieces:
 
     def __init__(self, spool: Spool) -> None:
         self._spool, self._vocabulary = spool, Vocabulary()
-        self._pieces: dict[int, AnnotatedColumn] = {}
+        self._pieces: dict[int, Column] = {}
         self.unusable: UnusableColumn | None = None
 
     def add(self, column: Column | UnusableColumn, first_row: int) -> None:
@@ -57,9 +57,11 @@ class _Pieces:
             return
         if isinstance(column, UnusableColumn):
             return self._give_up(column)
-        piece = annotations_of(column)
-        if self._pieces and (fault := mismatch(next(iter(self._pieces.values())), piece)):
+        if self._pieces and (fault := mismatch(next(iter(self._pieces.values())), column)):
             return self._give_up(UnusableColumn(0, f"from row {first_row} on {fault}", ragged=True))
+        if not isinstance(piece := column, AnnotatedColumn):
+            self._pieces[first_row] = self._spool.keep(column[:])
+            return
         values = np.asarray(piece[:])
         if piece.labels is not None:
             try:
@@ -75,8 +77,8 @@ class _Pieces:
         if self.unusable or not self._pieces:
             return self.unusable and replace(self.unusable, rows=rows)
         labels, stretches, row = self._vocabulary.labels, list[Column](), 0
-        for start, kept in self._pieces.items():
-            piece = described(kept, labels=None if kept.labels is None else labels)
+        for start, piece in self._pieces.items():
+            piece = described(piece, labels=labels) if labels else piece
             stretches += [absent_like(piece, start - row), piece] if start > row else [piece]
             row = start + piece.shape[0]
         if rows > row:
@@ -91,7 +93,7 @@ class _Pieces:
 
 def mismatch(first: Column, later: Column) -> str | None:
     """Why a later piece can't follow the first."""
-    kinds = [annotations_of(piece).kind for piece in (first, later)]
+    kinds = [piece.kind if isinstance(piece, AnnotatedColumn) else "numbers" for piece in (first, later)]
     if kinds[0] != kinds[1]:
         return f"it holds {kinds[1]}, where earlier rows hold {kinds[0]}"
     if first.shape[1:] != later.shape[1:]:

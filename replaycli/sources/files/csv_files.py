@@ -6,16 +6,14 @@ from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.sources.cells import is_value
-from replaycli.sources.columns import Column, absent_mask
 from replaycli.sources.files.compression import stored_position
-from replaycli.sources.files.csv_parsers import Parsed, quick_parser, regular_end
+from replaycli.sources.files.csv_parsers import Parsed, quick_parser, regular_end, single_spaced
 from replaycli.sources.files.dialects import LINE_END, SPACES, Dialect, Record
 from replaycli.sources.files.folders import SideTableError
 from replaycli.sources.files.headers import Header, find_header, is_blank
@@ -24,7 +22,7 @@ from replaycli.sources.files.text_columns import Texts
 from replaycli.sources.files.text_encodings import is_text, rough_chunks, utf8_chunks
 from replaycli.sources.files.text_tables import Batch, TextTable
 
-USUAL_SEPARATORS, RARE_SEPARATORS = ",;\t|", " \x01\x1f^~:"
+USUAL_SEPARATORS, RARE_SEPARATORS = ",;\t|", " \x01\x1f^~"
 TABLE_SUFFIXES = {".csv", ".tsv", ".tab", ".psv", ".part"}
 # Prose, code and settings, some lines of which may look like a table.
 OTHER_SUFFIXES = re.compile(
@@ -32,8 +30,11 @@ OTHER_SUFFIXES = re.compile(
 )
 HEAD_BYTES = 1 << 16
 HEAD_LINES = 100
-LEAST_FIT = 0.7
-FIRST_BLOCK_BYTES = 1 << 14
+LEAST_FIT, LEAST_UNNAMED_FIT = 0.7, 0.9
+LONGEST_HEADING = 100
+FIRST_BLOCK_BYTES = 1 << 15
+# Each column of a block has its cost, so blocks grow with each this many columns.
+WIDE, MOST_WIDENING = 600, 6
 # Below this, importing a parser takes longer than doing without.
 QUICK_BYTES = 1 << 18
 MOST_CELL_BYTES = 1 << 24
@@ -78,30 +79,38 @@ def _head(file: File, chunks: Iterator[bytes]) -> str:
 
 def _sniff(file: File, head: str) -> tuple[Dialect, Header] | None:
     """The dialect in which the first lines make the best table, if they make one in any."""
-    pins, stated = file.loading.pins, re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', head, re.IGNORECASE)
-    given = pins.get("separator") or (stated and stated[1])
-    head = head[stated.end() :] if stated else head
-    is_named = bool(given or pins.get("header") or TABLE_SUFFIXES & {one.lower() for one in file.path.suffixes})
+    pins, has_suffix = file.loading.pins, not TABLE_SUFFIXES.isdisjoint(map(str.lower, file.path.suffixes))
+    return _best_table(head, pins.get("separator", ""), pins.get("header", 0), has_suffix)
+
+
+# Loading a file asks again what recognising it has asked.
+@lru_cache(maxsize=1)
+def _best_table(head: str, given: str, line: int, has_suffix: bool) -> tuple[Dialect, Header] | None:
+    if stated := re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', head, re.IGNORECASE):
+        head, given = head[stated.end() :], given or stated[1]
+    is_named = bool(given or line or has_suffix)
+    found = []
+    # The last try is for a single column.
     for separators in [given] if given else (USUAL_SEPARATORS, RARE_SEPARATORS, ","):
-        found = []
         for dialect in _dialects(head, separators):
-            header = find_header(dialect.records(head)[0], pins.get("header", 0))
+            header = find_header(dialect.records(head)[0], line)
             is_usual = bool(given) or dialect.separator in USUAL_SEPARATORS
             is_wide = header is not None and (header.width > 1) == (len(separators) > 1)
             if header and (given or is_wide) and _is_table(header, is_named=is_named, is_usual=is_usual):
                 found.append((dialect, header))
-        if found:
-            return max(found, key=lambda pair: _rank(pair[1]))
-    return None
+        if any(header.fit >= LEAST_FIT and (header.line or header.values == 1) for _, header in found):
+            break
+    return max(found, key=lambda pair: _rank(pair[1]), default=None)
 
 
 def _dialects(head: str, separators: str) -> Iterator[Dialect]:
     for separator in separators:
         if separator in head or len(separators) == 1:
             mark = re.escape(separator)
-            quoted = re.search(rf"^'[^'\n]*'(?:{mark} ?'[^'\n]*')+\r?$", head, re.MULTILINE)
+            quoted = "'" in head and re.search(rf"^'[^'\n]*'(?:{mark} ?'[^'\n]*')+\r?$", head, re.MULTILINE)
             yield (dialect := Dialect(separator, "'" if quoted else '"'))
-            if re.search(rf"(?:^|{mark}) *[\w.]*[\[({{]+[^\])}}\n]*[{mark}\n]", head, re.MULTILINE):
+            has_brackets = any(bracket in head for bracket in "[({")
+            if has_brackets and re.search(rf"(?:^|{mark}) *[\w.]*[\[({{]+[^\])}}\n]*[{mark}\n]", head, re.MULTILINE):
                 yield replace(dialect, bracketed=True)
 
 
@@ -109,15 +118,12 @@ def _is_table(header: Header, *, is_named: bool, is_usual: bool) -> bool:
     """Prose and logs can be split somehow too, so what the file's name and headings don't show, its rows must."""
     if is_usual and header.line and header.width > 1 and (is_named or (header.is_familiar and header.values)):
         return True
-    if header.fit < LEAST_FIT or header.titles > (HEAD_LINES if is_named else HEAD_LINES // 4):
+    if header.fit < (LEAST_FIT if is_named else LEAST_UNNAMED_FIT) or not (is_named or header.steps > 1):
         return False
     if not header.line:
-        return (header.values == 1 and (is_named or header.steps > 1)) or (is_named and is_usual and header.width > 1)
-    if not is_usual and (
-        header.values < 0.5 or any(cell.endswith((":", "=")) or is_value(cell) for cell in header.cells)
-    ):
-        return False
-    return header.values > 0 and max(map(len, header.cells)) <= 100 and (is_named or header.steps > 1)
+        return header.values == 1 or (is_named and is_usual and header.width > 1)
+    are_names = not any(len(cell) > LONGEST_HEADING or cell.endswith(":") for cell in header.cells)
+    return are_names and header.values > (0 if is_usual or header.is_familiar else 0.5)
 
 
 def _rank(header: Header) -> tuple[float, ...]:
@@ -161,7 +167,10 @@ class _Stream:
                 yield self._finished(*ahead.popleft())
 
     def _parsed(self, block: _Block, hints: tuple[int, ...]) -> Parsed:
-        return self._parse(block.data, self._dialect, hints) if self._parse and block.records is None else None
+        if not self._parse or block.records is not None:
+            return None
+        is_spaced = self._dialect.separator == SPACES
+        return self._parse(single_spaced(block.data, self._dialect) if is_spaced else block.data, self._dialect, hints)
 
     def _finished(self, block: _Block, hints: tuple[int, ...], parsed: Future[Parsed]) -> Batch:
         now = self._table.hints
@@ -173,7 +182,7 @@ class _Stream:
             return block.records or self._dialect.records(block.data.decode(), block.line)[0]
 
         self._block_bytes = len(block.data)
-        if columns and not (self._dialect.separator == SPACES and any(map(_has_gaps, columns))):
+        if columns:
             rows = len(columns[0].codes) if isinstance(columns[0], Texts) else columns[0].shape[0]
             lines = cache(lambda: [line for line, cells in records() if not is_blank(cells)])
             batch = Batch(columns, rows, lambda row: lines()[row])
@@ -199,18 +208,14 @@ class _Stream:
 
     def _chunks(self) -> Iterator[tuple[bytes, bool]]:
         """Each with whether it is the last. A later pass ends where the first did, though the file may have grown."""
-        size = 0
-        for chunk in utf8_chunks(self._file):
+        size, width = 0, self._table.header.width
+        first = max(FIRST_BLOCK_BYTES, FIRST_BLOCK_BYTES * width // WIDE)
+        for chunk in utf8_chunks(self._file, min(width // WIDE + 1, MOST_WIDENING)):
             chunk = chunk if self._size is None else chunk[: self._size - size]
             if not size:
                 self._stored_share = stored_position(self._file.stream) / max(len(chunk), 1)
-                yield chunk[:FIRST_BLOCK_BYTES], False
-            yield chunk if size else chunk[FIRST_BLOCK_BYTES:], False
+                yield chunk[:first], False
+            yield chunk if size else chunk[first:], False
             size += len(chunk)
         self._size = size
         yield b"", True
-
-
-def _has_gaps(column: Texts | Column) -> bool:
-    """Between two spaces, a parser sees an empty cell."""
-    return "" in column.distinct if isinstance(column, Texts) else bool(absent_mask(column)[:].any())

@@ -12,7 +12,7 @@ import numpy as np
 
 from replaycli.schema import Array
 from replaycli.sources.cells import MISSING
-from replaycli.sources.columns import Column, described
+from replaycli.sources.columns import AnnotatedColumn, Column
 from replaycli.sources.files.dialects import Dialect
 from replaycli.sources.files.text_columns import (
     COMMA_FLOATS,
@@ -27,6 +27,8 @@ from replaycli.sources.spellings.times import seconds_of
 
 Parsed: TypeAlias = "list[Texts | Column] | None"
 Parser: TypeAlias = Callable[[bytes, Dialect, Sequence[int]], Parsed]
+# A space may follow each separator.
+_MISSING = [space + word for word in MISSING for space in ("", " ")]
 
 
 def quick_parser() -> Parser:
@@ -52,6 +54,24 @@ def regular_end(data: bytes, end: int, dialect: Dialect) -> int | None:
     return end or None
 
 
+def single_spaced(data: bytes, dialect: Dialect) -> bytes:
+    """Aligned columns with one space between cells, since a parser sees an empty cell between two."""
+    chars = np.frombuffer(b"\n" + data + b"\n", np.uint8).copy()
+    spaces = ((chars == ord(" ")) | (chars == ord("\t"))) & _unquoted(chars, dialect)
+    chars[spaces] = ord(" ")
+    ends = (chars == ord("\n")) | (chars == ord("\r"))
+    # The first of each run stays, unless it starts or ends a line.
+    kept = ~(spaces & np.roll(spaces | ends, 1))
+    chars, spaces, ends = chars[kept], spaces[kept], ends[kept]
+    return bytes(chars[~(spaces & np.roll(ends, -1))][1:-1])
+
+
+def _unquoted(chars: Array, dialect: Dialect) -> Array:
+    quotes = chars == ord(dialect.quote)
+    outside: Array = ~np.logical_xor.accumulate(quotes) if quotes.any() else ~quotes
+    return outside
+
+
 def _floats_in(hints: Sequence[int]) -> tuple[int, str]:
     """A parser takes one decimal mark for all columns."""
     return (COMMA_FLOATS, ",") if hints.count(COMMA_FLOATS) > hints.count(POINT_FLOATS) else (POINT_FLOATS, ".")
@@ -73,7 +93,7 @@ def _with_pyarrow(data: bytes, dialect: Dialect, hints: Sequence[int]) -> Parsed
             pyarrow.BufferReader(data),
             csv.ReadOptions(column_names=list(columns), use_threads=False, block_size=len(data) + 1),
             csv.ParseOptions(delimiter=dialect.separator, quote_char=quote, newlines_in_values=bool(quote)),
-            csv.ConvertOptions(column_types=columns, null_values=list(MISSING), decimal_point=mark, check_utf8=False),
+            csv.ConvertOptions(column_types=columns, null_values=_MISSING, decimal_point=mark, check_utf8=False),
         )
     except pyarrow.ArrowException:
         return None
@@ -94,10 +114,14 @@ def _with_pyarrow(data: bytes, dialect: Dialect, hints: Sequence[int]) -> Parsed
                 values = np.where(absent, np.nan, values)
             if hint == floats and may_be_rounded(values):
                 return None
-            found.append(described(values, absent=absent, times=hint != floats))
+            found.append(_column(values, absent, times=hint != floats))
         else:
             found.append(_texts(array))
     return found
+
+
+def _column(values: Array, absent: Array | None, *, times: bool = False) -> Column:
+    return AnnotatedColumn(values, absent, times=times) if times or absent is not None else values
 
 
 def _integers(strings: Any) -> Texts | Array:
@@ -134,7 +158,7 @@ def _with_pandas(data: bytes, dialect: Dialect, hints: Sequence[int]) -> Parsed:
     is_old = tuple(map(int, pandas.__version__.split(".")[:2])) < (3, 1)
     options: dict[str, Any] = {"float_precision": "round_trip"} if is_old else {}
     options["dtype"] = {place: object for place, hint in enumerate(hints) if hint != floats}
-    options["na_values"] = {place: list(MISSING) for place, hint in enumerate(hints) if hint == floats}
+    options["na_values"] = {place: _MISSING for place, hint in enumerate(hints) if hint == floats}
     if b"\0" in data:
         return None
     try:
@@ -162,14 +186,11 @@ def _with_pandas(data: bytes, dialect: Dialect, hints: Sequence[int]) -> Parsed:
         elif values.dtype.kind not in "if" or may_be_rounded(values := values.astype(np.float64)):
             return None
         else:
-            found.append(described(values, absent=absent if (absent := np.isnan(values)).any() else None))
+            found.append(_column(values, absent if (absent := np.isnan(values)).any() else None))
     return found
 
 
 def _separators(data: bytes, dialect: Dialect) -> int:
     """How many stand outside quotes."""
     chars = np.frombuffer(data, np.uint8)
-    marks = chars == ord(dialect.separator)
-    if dialect.quote.encode() in data:
-        marks &= ~np.logical_xor.accumulate(chars == ord(dialect.quote))
-    return int(np.count_nonzero(marks))
+    return int(np.count_nonzero((chars == ord(dialect.separator)) & _unquoted(chars, dialect)))

@@ -16,8 +16,9 @@ from replaycli.spreadsheets import from_cell
 
 SAMPLED_ROWS = 8
 SAMPLED_COLUMNS = 32
-RULE = re.compile(r"[-=_*+|: ]*[-=_*]{3}[-=_*+|: ]*|```\w*")
-"""A line that is drawn across a table, or a code fence around it."""
+MOST_COMPARED_HEADINGS = 200
+# A line that is drawn across a table, or a code fence around it.
+_RULE = re.compile(r"(?=[-=_*+|: ]*$).*[-=_*]{3}.*|```\w*")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def is_blank(cells: Sequence[str]) -> bool:
     if cells and cells[0][:1].isalnum():
         return False
     text = "".join(cells).strip(" \t\f\0\x1a\xa0")
-    return not text or (RULE.fullmatch(text) is not None and not MISSING.issuperset(map(str.strip, cells)))
+    return not text or (_RULE.fullmatch(text) is not None and not MISSING.issuperset(map(str.strip, cells)))
 
 
 def is_comment(cells: Sequence[str]) -> bool:
@@ -99,7 +100,7 @@ def find_header(records: Sequence[Record], line: int = 0) -> Header | None:
     if not line and _counts_columns(dict(rows).get(first, []), steps):
         line = first
     elif not line:
-        line = _likeliest([row for row in rows if row[0] < first], width, has_values=bool(typed))
+        line = _likeliest([row for row in rows if row[0] < first], width, typed)
     cells = _headings(dict(rows)[line], width) if line else []
     steps = [row for row in steps if row[0] > line] if line else [row for row in steps if _has_values(row[1], typed)]
     units = tuple(takewhile(lambda row: line and row[0] < first and _are_units(row[1], typed), steps))
@@ -152,25 +153,32 @@ def _counts_columns(cells: Sequence[str], steps: Sequence[Record]) -> bool:
     return not cells[0] or any(len(row) > 1 and not row[1].lstrip("-").isdigit() for _, row in steps)
 
 
-def _likeliest(rows: Sequence[Record], width: int, *, has_values: bool) -> int:
-    """The line with the most different words, of those above the first step; or 0 if none can be the header."""
+def _likeliest(rows: Sequence[Record], width: int, typed: Sequence[int]) -> int:
+    """The line with the most different words, of those above the first step; or 0 if none can be the header.
+
+    In a table of nothing but text, steps look like headers, so it is the first full row.
+    """
     ranks, paragraph, previous = {}, 0, 0
     for number, cells in rows:
         paragraph, previous = paragraph + (number > previous + 1), number
-        headings = _headings(cells, width)
-        words = sum(not is_value(cell) for cell in set(headings[:200]) - {""})
-        fits, is_plain = filled_width(headings) <= width <= len(headings) + 1, not is_comment(cells)
+        headings, is_plain = _headings(cells, width), not is_comment(cells)
+        words = sum(not is_value(cell) for cell in set(headings[:MOST_COMPARED_HEADINGS]) - {""})
         # A header with the wrong number of cells must lead to an error, not pass for a title.
-        if (
-            words
-            and (len(headings) == width or (is_plain and words > 1))
-            and (words > 1 or width < 3 or all(cells[1:]))
-        ):
-            is_full = fits and 2 * filled_width(headings) > width
+        is_possible = words and len(headings) == width and (words > 1 or width < 3 or all(headings[1:]))
+        values, typed_words = _kinds(headings, typed)
+        if (is_possible or (is_plain and words > 1)) and (typed_words or not typed):
+            is_full = width / 2 < filled_width(headings) <= width <= len(headings) + 1
             is_setting = width == 2 and (is_value(headings[-1]) or headings[0].endswith(":"))
             # Of equals, units come after the header, and settings before an empty line or other comments.
-            order = (paragraph, -number if is_plain else number)
-            ranks[number] = (is_full, not is_setting, is_plain, words if has_values else sum(map(bool, cells)), order)
+            merits = (words, paragraph) if typed else (2 * words > width, 0)
+            ranks[number] = (
+                is_full,
+                not is_setting,
+                typed_words >= values,
+                is_plain,
+                merits,
+                -number if is_plain else number,
+            )
     return max(ranks, key=ranks.__getitem__, default=0)
 
 

@@ -74,6 +74,7 @@ class TextColumn:
         self._ambiguous: dict[Spelling, Cell] = {}
         self.is_settled, self._is_plain, self._members = False, True, dict[str, TextColumn]()
         self._doubt: str | None = None
+        self._is_spaced = False
         self.restart()
 
     def restart(self) -> None:
@@ -98,7 +99,7 @@ class TextColumn:
         if not (self.spelling and self._has_values and self._is_plain):
             return TEXT
         if self.spelling.kind == cells.TIMES:
-            return ZONED_TIMES if self.spelling.zoned else LOCAL_TIMES
+            return TEXT if self._is_spaced else ZONED_TIMES if self.spelling.zoned else LOCAL_TIMES
         if not self._has_floats:
             return INTEGERS
         return TEXT if self._rival else POINT_FLOATS if self.spelling.convention == "point" else COMMA_FLOATS
@@ -160,6 +161,8 @@ class TextColumn:
         absent = None if all(texts) else np.array([not text for text in texts])[batch.codes]
         codes = batch.codes if absent is None else batch.codes[~absent]
         self._sample += [texts[code] for code in codes[:: len(codes) // SAMPLED_CELLS + 1]]
+        # A parser takes spaces around a number, but not around a time.
+        self._is_spaced |= texts != batch.distinct
         while self.spelling:
             try:
                 return self._add_values(self.spelling, texts, batch.codes, cell, line_of)

@@ -43,12 +43,12 @@ def rough_chunks(file: File) -> Iterator[bytes]:
         yield text.removeprefix("\ufeff").encode()
 
 
-def utf8_chunks(file: File) -> Iterator[bytes]:
+def utf8_chunks(file: File, widening: int = 1) -> Iterator[bytes]:
     """The whole file, with no byte replaced. Unless it is stated, the first bytes past ASCII decide the encoding."""
     file.stream.seek(0)
     encoding, decoder, position = _stated_encoding(file), None, 0
     while True:
-        chunk = file.stream.read(CHUNK_BYTES) + file.stream.readline(CHUNK_BYTES)
+        chunk = file.stream.read(widening * CHUNK_BYTES) + file.stream.readline(CHUNK_BYTES)
         if not encoding and not chunk.isascii():
             encoding = _guessed_encoding(file, chunk)
         data = chunk

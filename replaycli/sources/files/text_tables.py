@@ -181,11 +181,8 @@ class TextTable:
             return list(map(str, range(self.header.width)))
         names: dict[str, None] = {}
         for place, cell in enumerate(self.header.cells):
-            name = (
-                from_cell(cell)
-                if self._is_ours
-                else " ".join(unicodedata.normalize("NFC", cell).split()) or f"unnamed_{place}"
-            )
+            tidy = " ".join(unicodedata.normalize("NFC", cell).split()) or f"unnamed_{place}"
+            name = from_cell(cell) if self._is_ours else tidy
             if name in names:
                 if role_of(name) or re.search(r"[\d\]]$", name):
                     raise InputError(f"two columns are called {name}, on line {self.header.line}")
@@ -258,7 +255,7 @@ def _last_cell(column: Texts | Column) -> str:
     """A value that is parsed already counts as 0."""
     if isinstance(column, Texts):
         return column.distinct[int(column.codes[-1])]
-    return "" if absent_mask(column)[column.shape[0] - 1 :][0] else "0"
+    return "0" if isinstance(column, np.ndarray) or not absent_mask(column)[-1:][0] else ""
 
 
 def _is_totals(row: Sequence[str]) -> bool:
@@ -286,9 +283,8 @@ def _ends_with_sums(columns: Mapping[str, Any], rows: int) -> bool:
         if not np.isclose(total, recent[-1], rtol=1e-6, atol=1e-9):
             return False
         telling += bool(recent[-1] and np.count_nonzero(np.nan_to_num(recent)) > 3)
-    return telling > 0 and (
-        telling > 1 or any(is_array(one) and absent_mask(one)[rows - 1 :][0] for one in columns.values())
-    )
+    # One sum may be chance, unless the row also leaves cells empty.
+    return telling + any(is_array(one) and absent_mask(one)[-1:][0] for one in columns.values()) > 1
 
 
 def _alike(labels: Iterable[str]) -> tuple[str, str] | None:

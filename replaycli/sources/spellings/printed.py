@@ -20,7 +20,7 @@ _FLAT = re.compile(r"\[[-+\d\s.e]*\]|(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:(?: +|[,;] ?)
 _NOT_JSON = re.compile(r"[^-+\d\s.,e\[\]]")
 _STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
 _STRUCTURE = re.compile(rf"{_STRING}|[\[\](){{}},]")
-_ENTRY = re.compile(rf"\s*({_STRING}|-?\d+)\s*:\s*(.*?)\s*", re.DOTALL)
+_ENTRY = re.compile(rf"\s*({_STRING}|-?\d+)\s*:(.*)", re.DOTALL)
 
 
 class ShortenedError(ValueError):
@@ -75,7 +75,7 @@ def printed_members(text: str, depth: int = 0) -> dict[str, str]:
     for entry in _entries(text[1:-1]):
         if not (match := _ENTRY.fullmatch(entry)):
             raise ValueError(text)
-        key, value = _unquoted(match[1]), match[2]
+        key, value = _unquoted(match[1]), match[2].strip()
         if value.startswith("{"):
             members |= {f"{key}/{path}": inner for path, inner in printed_members(value, depth + 1).items()}
         elif value not in ("None", "null"):

@@ -148,6 +148,8 @@ def test_headings(table):
     assert table("0,1\n0.5,1.5\n2.5,3.5\n")[0] == {"0": [0.5, 2.5], "1": [1.5, 3.5]}
     assert table("2023,2024\n5,6\n7,8\n", header=1)[0] == {"2023": [5, 7], "2024": [6, 8]}
     assert table("when,a,when\n1,2,3\n")[0] == {"when": [1], "a": [2], "when (column 3)": [3]}
+    assert table("# u,v,x,y\na,b,,1\na,c,2,3\na,c,4,5\n")[0]["y"] == [1, 3, 5]
+    assert table("who,what\nann,\n\nbob,left\ncy,right\n")[0]["who"] == ["ann", "bob", "cy"]
     assert table("a b!c\n1 2!3\n", separator="!")[0] == {"a b": ["1 2"], "c": [3]}
 
 
@@ -230,6 +232,13 @@ def test_late_evidence_settles_earlier_rows(table, small_blocks):
         "on": [True, True],
         "big": [1, 2**53 + 1],
     }
+
+
+@pytest.mark.campaign
+def test_aligned_columns_and_spaces_after_separators(table, small_blocks):
+    expected = {"a": [0.5, -10.5] * 40, "b": ["x y", "z"] * 40, "c": [None, 2.5] * 40}
+    assert table("a b c\n" + '  0.5   "x y" NA \r\n-10.5 z\t2.5\n' * 40)[0] == expected
+    assert table("a, b, c\n" + "0.5, x y, \n-10.5, z, 2.5\n" * 40)[0] == expected
 
 
 @pytest.mark.campaign
