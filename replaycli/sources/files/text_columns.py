@@ -290,9 +290,7 @@ class TextColumn:
             return
         if self._padded and spelling.kind == cells.NUMBERS:
             self._loading.note("padded", column=self.name, text=self._padded, pin=self._text_pin)
-        elif spelling.kind in (cells.TIMES, cells.DURATIONS) or (
-            spelling.kind == cells.NUMBERS and _is_odd(self._example)
-        ):
+        elif _is_odd(self._example, spelling):
             value = spelling.value(self._example)
             if spelling.kind == cells.TIMES:
                 value = f"{np.datetime64(int(value), 's')} UTC".replace("T", " ", 1)
@@ -300,9 +298,12 @@ class TextColumn:
             self._loading.note("spelled", column=self.name, text=self._example, value=shown)
 
 
-def _is_odd(number: str) -> bool:
-    """Whether a number has a unit, groups of digits, or an accountant's minus."""
-    return not re.fullmatch(r"[-+]?(\d*[.,]?\d*(e[-+]?\d+)?|[a-z]+)|[<\w.].*\(.*", number, re.IGNORECASE | re.DOTALL)
+def _is_odd(text: str, spelling: Spelling) -> bool:
+    """Whether it is a time, or a number with a unit, groups of digits or an accountant's minus."""
+    if spelling.kind != cells.NUMBERS:
+        return spelling.kind in (cells.TIMES, cells.DURATIONS)
+    mark = "." if spelling.convention == "point" else ","
+    return not re.fullmatch(rf"[-+]?(\d*[{mark}]?\d*(e[-+]?\d+)?|[a-z]+)|[<\w.].*\(.*", text, re.IGNORECASE | re.DOTALL)
 
 
 def _tidied(texts: list[str]) -> list[str]:

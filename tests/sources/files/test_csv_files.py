@@ -2,6 +2,8 @@ import csv
 import gzip
 import io
 import random
+import subprocess
+import sys
 from contextlib import ExitStack
 from datetime import datetime, timezone
 
@@ -206,6 +208,7 @@ def test_what_is_ambiguous_names_its_pin(table):
     assert columns["n"] == "line 3 has 'abc' among numbers; correct the file, or pass --pin text=n if it is text"
     columns, _ = table(text, dates="month-first", decimal="comma", text=("N",))
     assert columns == {"day": [1706832000, 1704153600, 1709337600], "flow": [7, 1234, 2000], "n": ["1", "abc", "3"]}
+    assert "in a, '1.234' was read as 1234" in table("a;b\n1.234;0,5\n")[1]
     assert table("a,b\n1.234,1\n2.345,1\n")[0]["a"] == [1.234, 2.345]
     assert "where other columns have decimal points" in table('at,r\n"3,4",0.5\n"3,10",1\n')[0]["at"]
 
@@ -350,3 +353,12 @@ def test_a_doubt_is_refused_with_a_way_out(tmp_path):
     assert run("convert", source, "-o", tmp_path / "a.h5", "--pin", "decimal=comma").exit_code == 0
     with replaycli.open(tmp_path / "a.h5") as buffer:
         assert buffer[:2]["observations"].ravel().tolist() == [1234, 2234]
+
+
+@pytest.mark.campaign
+def test_pandas_is_not_imported_beside_pyarrow(tmp_path):
+    pytest.importorskip("pyarrow")
+    lines = (f"{row / 7},{row % 30},left,2024-01-01,{row % 9 or ''}\n" for row in range(20_000))
+    (tmp_path / "log.csv").write_text("obs,reward,action,day,n\n" + "".join(lines))
+    code = "import sys, replaycli; replaycli.convert(sys.argv[1]); assert 'pandas' not in sys.modules"
+    subprocess.run([sys.executable, "-c", code, tmp_path / "log.csv"], check=True)
