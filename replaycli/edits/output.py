@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,6 +15,7 @@ from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError
 from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record, kept_compression, names_folder, output_path
+from replaycli.parallel.prefetch import prefetched
 from replaycli.parallel.workers import has_workers, workers
 from replaycli.public import public
 from replaycli.reporting import Reporter
@@ -138,7 +138,7 @@ def save_parts(
         for block in _output_blocks(plan, own, record, buffer, range(len(buffer)))
     )
     compression = destination.compression or kept_compression(*(buffer for buffer, _ in parts))
-    with closing(_prefetched(watch(blocks))) as stream:
+    with closing(prefetched(watch(blocks))) as stream:
         written = write_buffer(
             destination.path,
             first.fields,
@@ -215,15 +215,6 @@ def _shard_blocks(
 ) -> tuple[Iterator[Block], _PassRecord]:
     record = _PassRecord()
     return _output_blocks(plan, watched, record, buffer, rows), record
-
-
-def _prefetched(blocks: Iterator[Block]) -> Generator[Block, None, None]:
-    """Make the next block on a thread while this one is written. numpy and the disk both release Python's lock."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, blocks, None)
-        while (block := coming.result()) is not None:
-            coming = thread.submit(next, blocks, None)
-            yield block
 
 
 def _without_invalid_rule(metadata: Metadata, fields: Mapping[str, Field], reporter: Reporter) -> Metadata:

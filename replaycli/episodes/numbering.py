@@ -35,9 +35,10 @@ class Numbering:
             self._ids = np.insert(self._ids, places, self._ids[places - 1])
 
     def rows(self, start: int, stop: int) -> Block:
-        rows = np.arange(start, stop)
-        run = np.searchsorted(self._starts, rows, side="right") - 1
-        return {"episode_ids": self._ids[run], "episode_steps": (rows - self._step_zero[run]).astype(np.int32)}
+        runs = slice(np.searchsorted(self._starts, start, side="right") - 1, np.searchsorted(self._starts, stop))
+        lengths = np.diff(np.maximum(self._starts[runs], start), append=stop)
+        steps = np.arange(start, stop) - np.repeat(self._step_zero[runs], lengths)
+        return {"episode_ids": np.repeat(self._ids[runs], lengths), "episode_steps": steps.astype(np.int32)}
 
 
 def id_increments(same: Array | bool, succeeds: Array) -> Array:

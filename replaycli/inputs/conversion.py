@@ -9,7 +9,7 @@ import shlex
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ import numpy as np
 from replaycli.dtypes import cast_checked
 from replaycli.errors import InputError
 from replaycli.inputs.outputs import converted_path
+from replaycli.parallel.prefetch import prefetched
 from replaycli.reporting import Reporter, listed, with_progress
 from replaycli.schema import FIXED_DTYPES, Block, Field, members
 from replaycli.sources.boundaries import SUSPECT_END_FACTS
@@ -56,7 +57,8 @@ class Converter:
         """Stream the rows to a format-1 file. `options` are those of `write_buffer`."""
         source = self.source
         options |= {"rows": source.rows, "compression": compression or self.compression, "reporter": reporter}
-        return write_buffer(path, source.fields, source.blocks(), self.metadata, **options)
+        with closing(prefetched(source.blocks())) as blocks:
+            return write_buffer(path, source.fields, blocks, self.metadata, **options)
 
 
 @contextmanager

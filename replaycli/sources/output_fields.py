@@ -103,7 +103,16 @@ class _FieldPlan:
         return fields
 
     def block(self, start: int, stop: int) -> Block:
-        block = {name: np.asarray(column[start:stop]) for name, column in self._columns.items()}
+        block = {}
+        # Where next states are the following rows', one read serves both.
+        for name in (
+            members("observations", self._columns)
+            if self._steps.after is None and stop < self._steps.table.rows
+            else ()
+        ):
+            states = np.asarray(self._columns[name][start : stop + 1])
+            block[name], block[f"next_{name}"] = states[:-1], states[1:]
+        block |= {name: np.asarray(column[start:stop]) for name, column in self._columns.items() if name not in block}
         block, after = self._boundaries.flags(start, stop) | block, self._steps.after
         if after is None:
             block["next_known"] = self._boundaries.followed(start, stop) & block.get("next_known", True)

@@ -4,7 +4,8 @@ import math
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from functools import cached_property
 from typing import Any
 
@@ -12,11 +13,12 @@ import numpy as np
 
 from replaycli.errors import OutputError, cause_of
 from replaycli.interrupts import raise_if_interrupted
+from replaycli.parallel.prefetch import prefetched
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import Column
 
 MEMORY_BYTES = 1 << 23
-BUCKET_BYTES = 1 << 23
+BUCKET_BYTES = 1 << 22
 MOST_BUCKET_ROWS = 1 << 17
 
 
@@ -94,10 +96,13 @@ class Permutation:
         if size not in self._plans:
             self._plans[size] = _Plan(self._destinations, size, self._scratch)
         plan, moved = self._plans[size], self._scratch.array(column.shape, np.dtype(column.dtype))
-        for block, pieces in zip(_blocks(column.shape[0], size), plan.pieces, strict=True):
-            _deal(column[block].take(plan.by_bucket[block], axis=0), pieces, moved)
-        for bucket in _blocks(column.shape[0], size):
-            moved[bucket] = moved[bucket].take(plan.in_bucket[bucket], axis=0)
+        rows = column.shape[0]
+        with closing(_taken(column, plan.by_bucket, size)) as blocks:
+            for block, pieces in zip(blocks, plan.pieces, strict=True):
+                _deal(block, pieces, moved)
+        with closing(_taken(moved, plan.in_bucket, size)) as buckets:
+            for bucket, place in zip(buckets, _blocks(rows, size), strict=True):
+                moved[place] = bucket
         return moved  # type: ignore[no-any-return]
 
 
@@ -145,6 +150,12 @@ def _blocks(rows: int, size: int) -> Iterator[slice]:
     for start in range(0, rows, size):
         raise_if_interrupted()
         yield slice(start, min(start + size, rows))
+
+
+def _taken(column: Column, orders: Column, size: int) -> Generator[Array, None, None]:
+    """Each block of a column in its own order, made on a thread if there are several."""
+    blocks = (column[block].take(orders[block], axis=0) for block in _blocks(column.shape[0], size))
+    return prefetched(blocks) if column.shape[0] > size else blocks
 
 
 def _deal(rows: Array, pieces: Array, target: Any) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 
 QUOTED = r'"(?:[^"\\]|\\.)*"'
@@ -47,7 +48,7 @@ def _same(term: str, names: Collection[str]) -> list[str]:
         term = re.sub(r'\\(["\\])', r"\1", term.strip()[1:-1])
     if term in names:
         return [term]
-    alike = [name for name in names if name.casefold().split() == term.casefold().split()]
+    alike = [name for name in names if _folded(name) == _folded(term)]
     return alike if len(alike) == 1 else []
 
 
@@ -57,6 +58,13 @@ def _matching(term: str, names: Collection[str]) -> list[str]:
         numbered = {name: re.fullmatch(rf"{re.escape(term)}[-_. ]?(\d{{1,9}})", name, re.IGNORECASE) for name in names}
         numbers = {name: int(match[1]) for name, match in numbered.items() if match and not term[-1:].isdigit()}
         return sorted(numbers, key=numbers.__getitem__) if term else []
-    pattern = ".*".join(map(re.escape, re.split(r"\*+", term)))
-    found = ([name for name in names if re.fullmatch(pattern, name, re.DOTALL | flag)] for flag in (0, re.IGNORECASE))
-    return next(filter(None, found), [])
+    for spelled in (str, _folded):
+        pattern = re.compile(".*".join(map(re.escape, re.split(r"\*+", spelled(term)))), re.DOTALL)
+        if found := [name for name in names if pattern.fullmatch(spelled(name))]:
+            return found
+    return []
+
+
+def _folded(name: str) -> str:
+    """`sensor_a` for `Sensor A` too."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())

@@ -182,7 +182,7 @@ class FieldWriter:
         self._pending = field.empty(_chunk_rows(field, rows if compression == NONE else None))
         self._held = self._written = 0
         # Without a row count, wait for the first run: a short file then gets short chunks.
-        self._dataset = self._create(rows) if rows else None
+        self._dataset, self._grows = self._create(rows) if rows else None, not rows
 
     def append(self, rows: Array) -> None:
         rows = np.ascontiguousarray(rows, self._field.dtype)
@@ -212,7 +212,7 @@ class FieldWriter:
     def _write(self, run: Array, used: int) -> None:
         if self._dataset is None:
             self._dataset = self._create(0, growing=True)
-        if len(self._dataset) < self._written + used:
+        if self._grows:
             self._dataset.resize(self._written + used, axis=0)
         if self._compression == NONE:
             corner = (self._written,) + (0,) * len(self._field.shape)

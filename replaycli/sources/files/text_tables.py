@@ -116,7 +116,13 @@ class TextTable:
         if self._held or self._may_be_footer([_last_cell(one) for one in batch.columns]):
             return False
         texts = [one.distinct for one in batch.columns if isinstance(one, Texts)]
-        if texts and not self._is_ours and _NEEDS_CARE.search(("\n" + "\n".join(texts[0])).lower()):
+        first = batch.columns[0]
+        starts_with_values = not isinstance(first, Texts) and not absent_mask(first)[:].any()
+        if (
+            texts
+            and not (self._is_ours or starts_with_values)
+            and _NEEDS_CARE.search(("\n" + "\n".join(texts[0])).lower())
+        ):
             return False
         # With a repeated header in it, no column could have been parsed as values.
         if len(texts) == len(batch.columns) and any(row[-1] in map(str.strip, texts[-1]) for row in self._repeats):
