@@ -135,15 +135,14 @@ class _Plan:
 
 class _Moved:
     def __init__(self, permutation: Permutation, column: Column) -> None:
-        self._permutation, self._column = permutation, column
-        self.shape, self.dtype = column.shape, column.dtype
-
-    @cached_property
-    def _rows(self) -> Column:
-        return self._permutation.apply(self._column)
+        self._permutation: Permutation | None = permutation
+        self._column, self.shape, self.dtype = column, column.shape, column.dtype
 
     def __getitem__(self, rows: slice, /) -> Array:
-        return self._rows[rows]
+        # No cached_property: before Python 3.12 all instances share its lock, and a thread may be reading another.
+        if self._permutation is not None:
+            self._column, self._permutation = self._permutation.apply(self._column), None
+        return self._column[rows]
 
 
 def _blocks(rows: int, size: int) -> Iterator[slice]:
