@@ -12,6 +12,7 @@ from replaycli.sources.columns import NO_ROWS, Column, slices
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.layout import ASSUMED, CHAINED, GAPPED, MOVED, NUMBERED, SHUFFLED, UNKNOWN, Layout
 from replaycli.sources.names import END_ROLES
+from replaycli.sources.row_sets import are_in, common, union, without
 from replaycli.sources.steps import Steps
 
 # The kinds of fact that `suspect_ends` gives.
@@ -31,7 +32,7 @@ class Boundaries:
     @cached_property
     def unfollowed(self) -> Array:
         """The rows that the following row does not continue, if there is a `numbering`."""
-        return np.union1d(self.ends, self.gaps)
+        return union(self.ends, self.gaps)
 
     def flags(self, start: int, stop: int) -> Block:
         """`terminals`, `timeouts`, `episode_ids` and `episode_steps` of some rows."""
@@ -53,34 +54,34 @@ def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundari
     if layout.order in (SHUFFLED, NUMBERED):
         facts += [fact("no_episodes")] if layout.time_limit else []
         return Boundaries(flags.terminals, flags.timeouts, NO_ROWS, None)
-    breaks = NO_ROWS if layout.order == ASSUMED else np.setdiff1d(steps.breaks, steps.known_ends)
-    ends, piece_ends = np.union1d(steps.known_ends, breaks), table.last_rows
+    breaks = NO_ROWS if layout.order == ASSUMED else without(steps.breaks, steps.known_ends)
+    ends, piece_ends = union(steps.known_ends, breaks), table.last_rows
     in_order = layout.order in (CHAINED, ASSUMED)
     if table.episodic:
-        unflagged = np.union1d(piece_ends, breaks if in_order else NO_ROWS)
-        if inner := np.setdiff1d(ends, piece_ends).tolist():
+        unflagged = union(piece_ends, breaks if in_order else NO_ROWS)
+        if inner := without(ends, piece_ends).tolist():
             facts.append(fact("split", count=len(inner), rows=inner[:9]))
     else:
         # A log with ids and no flags can't show that its last episode is any less whole than the others.
         is_closed = layout.grouped and steps.slots.keys().isdisjoint(END_ROLES) and not flags.from_none
-        unflagged = np.setdiff1d(ends, NO_ROWS if is_closed else piece_ends) if in_order else NO_ROWS
+        unflagged = without(ends, NO_ROWS if is_closed else piece_ends) if in_order else NO_ROWS
         facts += [fact("gaps", count=len(breaks))] if len(breaks) and not in_order else []
     terminals, timeouts = flags.terminals, flags.timeouts
-    if len(unflagged := np.setdiff1d(unflagged, flags.ends)):
+    if len(unflagged := without(unflagged, flags.ends)):
         kind = "episode_ends" if table.episodic or layout.grouped else "resets"
         facts.append(fact(kind, count=len(unflagged), ending=layout.ends))
-        terminals = np.union1d(terminals, unflagged if layout.ends == "terminal" else NO_ROWS)
-        timeouts = np.union1d(timeouts, unflagged if layout.ends == "timeout" else NO_ROWS)
+        terminals = union(terminals, unflagged if layout.ends == "terminal" else NO_ROWS)
+        timeouts = union(timeouts, unflagged if layout.ends == "timeout" else NO_ROWS)
     starts = np.append(0, ends[:-1] + 1)
-    known, succeeds = _known_starts(steps, layout, starts, np.union1d(terminals, timeouts))
+    known, succeeds = _known_starts(steps, layout, starts, union(terminals, timeouts))
     gaps, skipped = NO_ROWS, NO_ROWS
     if layout.order != ASSUMED:
         facts += _step_facts(steps)
         gaps, skipped = steps.gaps, np.ones(len(steps.gaps), np.int64)
-        skipped[np.isin(gaps, steps.faults.gaps)] = steps.faults.skipped[np.isin(steps.faults.gaps, gaps)]
-        known = known & ~np.isin(starts, steps.faults.late_starts)
+        skipped[are_in(gaps, steps.faults.gaps)] = steps.faults.skipped[are_in(steps.faults.gaps, gaps)]
+        known = known & ~are_in(starts, steps.faults.late_starts)
     found = Boundaries(terminals, timeouts, ends, Numbering(starts, known, succeeds, (gaps, skipped)), gaps)
-    lengths, timed_out = ends - starts + 1, np.isin(ends, timeouts)
+    lengths, timed_out = ends - starts + 1, are_in(ends, timeouts)
     if not (limit := layout.time_limit):
         period = common_period(lengths[timed_out & known].tolist(), int(lengths.max()))
         facts += [fact("period", period=period)] if period and not (flags.complete or table.episodic) else []
@@ -91,12 +92,12 @@ def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundari
     cuts = np.concatenate([NO_ROWS, *(np.arange(firsts[run], ends[run], limit) for run in runs)])
     lengths += np.bincount(np.searchsorted(ends, gaps), skipped, len(ends)).astype(np.int64)
     reached, places = ends[(known & (lengths % limit == 0)) | (lengths == limit)], np.searchsorted(starts, cuts + 1)
-    facts.append(fact("time_limit", limit=limit, ends=int(np.isin(reached, terminals).sum()), cuts=len(cuts)))
+    facts.append(fact("time_limit", limit=limit, ends=int(are_in(reached, terminals).sum()), cuts=len(cuts)))
     known, succeeds = np.insert(known, places, True), np.insert(succeeds, places, True)
-    inner = ~np.isin(gaps, cuts)
+    inner = ~are_in(gaps, cuts)
     numbering = Numbering(np.insert(starts, places, cuts + 1), known, succeeds, (gaps[inner], skipped[inner]))
-    timeouts = np.union1d(timeouts, np.union1d(reached, cuts))
-    return Boundaries(np.setdiff1d(terminals, reached), timeouts, np.union1d(ends, cuts), numbering, gaps)
+    timeouts = union(timeouts, reached, cuts)
+    return Boundaries(without(terminals, reached), timeouts, union(ends, cuts), numbering, gaps)
 
 
 def _step_facts(steps: Steps) -> Iterator[Fact]:
@@ -116,16 +117,16 @@ def _step_facts(steps: Steps) -> Iterator[Fact]:
 def _known_starts(steps: Steps, layout: Layout, starts: Array, flagged: Array) -> tuple[Array, Array]:
     """For each run of rows, whether it begins an episode, and whether that directly followed the run before."""
     table = steps.table
-    begins_piece = np.isin(starts, table.bounds)
+    begins_piece = are_in(starts, table.bounds)
     if table.episodic:
         # A stale fragment hides whether the episodes around it followed each other.
         return begins_piece, begins_piece & np.append(True, begins_piece[:-1])
     lost = table.bounds[:-1][np.broadcast_to(table.starts_lost, len(table.bounds) - 1)]
     if layout.order not in (GAPPED, MOVED):
         seams = possible_seams(steps) if layout.cursor == UNKNOWN else NO_ROWS
-        return ~np.isin(starts, lost), ~begins_piece & ~np.isin(starts - 1, seams)
+        return ~are_in(starts, lost), ~begins_piece & ~are_in(starts - 1, seams)
     # After a flagged end comes a start, unless that row may itself have been taken away.
-    after_flag = np.isin(starts - 1, flagged) & (only_ends_dropped := layout.order == MOVED and len(table.bounds) == 2)
+    after_flag = are_in(starts - 1, flagged) & (only_ends_dropped := layout.order == MOVED and len(table.bounds) == 2)
     return after_flag | ((starts == 0) & (0 not in lost) & only_ends_dropped), after_flag
 
 
@@ -134,8 +135,8 @@ def possible_seams(steps: Steps) -> Array:
 
     A ring that was saved between episodes has its seam at a true end, so with no such episode, all ends could be.
     """
-    ends = np.union1d(steps.breaks, steps.flags.ends)
-    unflagged = ~np.isin(ends, steps.flags.ends)
+    ends = union(steps.breaks, steps.flags.ends)
+    unflagged = ~are_in(ends, steps.flags.ends)
     lengths = np.diff(ends, prepend=ends[-1:] - steps.table.rows)
     at_limit = unflagged & (lengths == lengths.max(initial=0))
     odd = np.flatnonzero(unflagged & ~at_limit)
@@ -144,7 +145,7 @@ def possible_seams(steps: Steps) -> Array:
     # The seam cuts short the episode before it, and the one after it too, which may end at its time limit.
     if len(odd) == 2 and (odd[1] - odd[0]) in (1, len(ends) - 1):
         return np.asarray(ends[odd[:1] if odd[1] - odd[0] == 1 else odd[1:]])
-    return np.union1d(ends[odd], ends[odd - 1])
+    return union(ends[odd], ends[odd - 1])
 
 
 def mask_of(rows: Array, start: int, stop: int) -> Array:
@@ -170,12 +171,12 @@ def _false_timeouts(steps: Steps, boundaries: Boundaries) -> Array:
     """The timeouts after which the states go on, short of the time limit, in a source that does show its resets."""
     ends = boundaries.ends
     lengths = np.diff(ends, prepend=-1)
-    suspects = np.setdiff1d(steps.flags.timeouts, np.union1d(boundaries.terminals, steps.table.bounds - 1))
-    at_limit = np.intersect1d(ends[lengths == lengths.max()], boundaries.timeouts)
-    suspects = np.setdiff1d(suspects, at_limit if len(at_limit) > 1 else NO_ROWS)
-    if not len(suspects) or not len(np.intersect1d(steps.breaks, ends)):
+    suspects = without(steps.flags.timeouts, union(boundaries.terminals, steps.table.bounds - 1))
+    at_limit = common(ends[lengths == lengths.max()], boundaries.timeouts)
+    suspects = without(suspects, at_limit if len(at_limit) > 1 else NO_ROWS)
+    if not len(suspects) or not len(common(steps.breaks, ends)):
         return NO_ROWS
-    return np.setdiff1d(suspects, steps.breaks)
+    return without(suspects, steps.breaks)
 
 
 def _undrawn_rewards(rewards: Column, boundaries: Boundaries, unknown: Array) -> Iterator[Fact]:
@@ -189,7 +190,7 @@ def _undrawn_rewards(rewards: Column, boundaries: Boundaries, unknown: Array) ->
         extremes += [inner.min(), inner.max()] if len(inner) else []
         at_ends.append(values[is_end])
     (low, high), values = usual_rewards(np.array(extremes)), np.concatenate(at_ends)
-    undrawn = np.isin(boundaries.ends, np.setdiff1d(unknown, boundaries.terminals))
+    undrawn = are_in(boundaries.ends, without(unknown, boundaries.terminals))
     beyond = {"low": (low, values < low), "high": (high, values > high)}
     sides = {side: bound for side, (bound, rows) in beyond.items() if rows.any() and undrawn[rows].all()}
     if sides:

@@ -7,6 +7,7 @@ import numpy as np
 from replaycli.schema import Array
 from replaycli.sources.columns import NO_ROWS, SelectedRows, head, reshaped, slices
 from replaycli.sources.names import STEP_STEMS, stem
+from replaycli.sources.row_sets import are_in, union
 from replaycli.sources.tables.table import Slot
 
 SAMPLE_ROWS = 10_000
@@ -34,7 +35,7 @@ class StepFaults:
 def step_faults(slot: Slot, lasts: Array, flagged: Array) -> StepFaults:
     """`lasts` are the last rows of the groups, and `flagged` the rows after which any step may follow."""
     column, starts = reshaped(slot.column, ()), np.append(0, lasts[:-1] + 1)
-    firsts, ends = SelectedRows(column, starts)[:], np.union1d(lasts, flagged)
+    firsts, ends = SelectedRows(column, starts)[:], union(lasts, flagged)
     starts_alike = not slot.is_time and 2 * (firsts == firsts.min()).sum() > len(firsts) > 1
     rises = np.delete(_differences(values := head(column, SAMPLE_ROWS)[:, 0]), ends[ends < len(values) - 1])
     rises = np.sort(rises[rises > 0])
@@ -44,10 +45,10 @@ def step_faults(slot: Slot, lasts: Array, flagged: Array) -> StepFaults:
         rises_here = _differences(np.concatenate([column[max(start - 1, 0) : start], values]))
         odd = np.flatnonzero((rises_here <= 0) | (rises_here > 1.5 * (spacing or np.inf)))
         rows = odd + max(start - 1, 0)
-        inner = lasts.take(np.searchsorted(lasts, rows)) != rows
+        inner = ~are_in(rows, lasts)
         found.append((rows[inner], rises_here[odd[inner]]))
     rows, sizes = (np.concatenate(parts) for parts in zip(*found, strict=True))
-    goes_on = ~np.isin(rows, flagged)
+    goes_on = ~are_in(rows, flagged)
     is_gap = (sizes > 0) & goes_on
     # Steps are stored in 32 bits, and one long pause could take more.
     skipped = np.minimum(np.round(sizes[is_gap] / (spacing or 1)) - 1, (1 << 30) // max(is_gap.sum(), 1))

@@ -16,6 +16,7 @@ from replaycli.sources import names
 from replaycli.sources.columns import NO_ROWS, rows_where
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import Layout, LayoutMismatchError
+from replaycli.sources.row_sets import are_in, common, union, without
 from replaycli.sources.step_numbers import StepFaults, step_faults
 from replaycli.sources.tables.joins import no_column
 from replaycli.sources.tables.table import NOTHING, Slot, Table
@@ -43,7 +44,7 @@ class Flags:
 
     @property
     def ends(self) -> Array:
-        return np.union1d(self.terminals, self.timeouts)
+        return union(self.terminals, self.timeouts)
 
 
 class Steps:
@@ -76,7 +77,7 @@ class Steps:
         timeouts, labels = flagged.get("timeouts", NO_ROWS), self.slots.get(names.EPISODE_LABELS)
         ends = [flagged[role] for role in (names.EPISODE_ENDS, names.CONTINUES) if role in flagged]
         if names.EPISODE_STARTS in flagged:
-            ends.append(np.setdiff1d(flagged[names.EPISODE_STARTS], self.table.bounds) - 1)
+            ends.append(without(flagged[names.EPISODE_STARTS], self.table.bounds) - 1)
         nones = self.slots["next_observations"].missing if "next_observations" in self.slots else None
         from_none = terminals is None and dones is None and nones is not None
         if terminals is not None:
@@ -84,10 +85,10 @@ class Steps:
             ends += [] if dones is None else [dones]
         elif dones is not None:
             # A done flag that is set at every timeout means "either"; otherwise it means "terminated".
-            terminals = np.setdiff1d(dones, timeouts) if np.isin(timeouts, dones).all() else dones
+            terminals = without(dones, timeouts) if are_in(timeouts, dones).all() else dones
         else:
             terminals = NO_ROWS if nones is None else np.flatnonzero(nones)
-        timeouts = np.union1d(timeouts, np.setdiff1d(np.concatenate([NO_ROWS, *ends]), terminals))
+        timeouts = union(timeouts, without(union(NO_ROWS, *ends), terminals))
         complete = "timeouts" in flagged or bool(ends) or labels is not None
         id_changes = NO_ROWS if labels is None else labels.changes()
         return Flags(terminals, timeouts, id_changes, complete or bool(flagged) or from_none, complete, from_none)
@@ -96,23 +97,23 @@ class Steps:
     def known_ends(self) -> Array:
         """The rows after which the flags, the file's structure or its steps end an episode."""
         restarts = self._unchained(self.faults.restarts)
-        return np.unique(np.concatenate([self.flags.ends, self.flags.id_changes, self.table.last_rows, restarts]))
+        return union(self.flags.ends, self.flags.id_changes, self.table.last_rows, restarts)
 
     @cached_property
     def faults(self) -> StepFaults:
         if self.step is None:
             return StepFaults()
-        return step_faults(self.step, np.union1d(self.flags.id_changes, self.table.last_rows), self.flags.ends)
+        return step_faults(self.step, union(self.flags.id_changes, self.table.last_rows), self.flags.ends)
 
     @cached_property
     def gaps(self) -> Array:
         """The rows within an episode that the following row does not continue, since a step is missing or repeated."""
-        return self._unchained(np.union1d(self.faults.gaps, np.setdiff1d(self.faults.repeats, self.flags.ends)))
+        return self._unchained(union(self.faults.gaps, without(self.faults.repeats, self.flags.ends)))
 
     @cached_property
     def breaks(self) -> Array:
         """Every row but the `gaps` whose next state is not the following row's state. The last row is not judged."""
-        return np.setdiff1d(self._all_breaks, self.gaps) if len(self.gaps) else self._all_breaks
+        return without(self._all_breaks, self.gaps)
 
     def where(self, row: int) -> str:
         """A row by the source's own step and episode, for a message."""
@@ -121,7 +122,7 @@ class Steps:
 
     def _unchained(self, rows: Array) -> Array:
         """Those of some rows that the states don't show to go on."""
-        return rows if self.after is None or not len(rows) else np.intersect1d(rows, self._all_breaks)
+        return rows if self.after is None or not len(rows) else common(rows, self._all_breaks)
 
     @cached_property
     def _all_breaks(self) -> Array:
@@ -145,7 +146,7 @@ class Steps:
         if slot.missing is not None:
             rows = rows[~slot.missing[rows]]
         if slot.per_episode:
-            return np.intersect1d(rows, bounds - 1)
+            return common(rows, bounds - 1)
         moved = rows - self.table.offsets.get(slot.label, 0)
         return np.asarray(moved[np.searchsorted(bounds, moved, "right") == np.searchsorted(bounds, rows, "right")])
 
@@ -161,7 +162,7 @@ def invalid_flag_rows(slot: Slot) -> Array:
     # A flag that is mostly None, and else set, has None for false.
     if slot.missing is None or (slot.missing.mean() > 0.5 and is_set(slot.column[:])[~slot.missing].all()):
         return rows
-    return np.union1d(rows, np.flatnonzero(slot.missing))
+    return union(rows, np.flatnonzero(slot.missing))
 
 
 def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:

@@ -22,6 +22,7 @@ from replaycli.sources.detection.proposals import holds_data, widest_slots
 from replaycli.sources.detection.readings import Reading, map_text
 from replaycli.sources.detection.roles import USUAL_SLOTS
 from replaycli.sources.facts import Fact, fact
+from replaycli.sources.row_sets import are_in, union, without
 from replaycli.sources.steps import Steps, invalid_flag_rows, is_set
 from replaycli.sources.tables.table import NOTHING, Slot
 
@@ -67,7 +68,7 @@ def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iter
         yield Doubt(fact("bad_turn", cursor=layout.cursor))
     if layout.environments > 1 or layouts.ENVIRONMENTS in layout.axes:
         unflagged = steps.table.rows - len(steps.known_ends)
-        if len(np.setdiff1d(steps.breaks, steps.known_ends)) > priors.MOST * unflagged > 0:
+        if len(without(steps.breaks, steps.known_ends)) > priors.MOST * unflagged > 0:
             refuses = layout.environments > 1 and "environments" not in pinned
             yield Doubt(fact("bad_split"), refuses, reading.with_layout(environments=1, order=layouts.GAPPED))
 
@@ -98,15 +99,15 @@ def _check_ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     role = next((role for role in names.TERMINAL_ROLES if role in steps.slots), None)
     if role is None or steps.after is None or reading.layout.order in (layouts.NUMBERED, layouts.ASSUMED):
         return
-    label, marked = steps.slots[role].label, np.setdiff1d(steps.flagged_rows(role), steps.table.bounds - 1)
-    going_on = np.setdiff1d(marked, steps.breaks)
+    label, marked = steps.slots[role].label, without(steps.flagged_rows(role), steps.table.bounds - 1)
+    going_on = without(marked, steps.breaks)
     if len(going_on) > (1 - priors.RARE) * steps.table.rows > priors.FEW_ROWS:
         opposite = {label: names.DONES if role == names.MASKS else names.MASKS}
         yield Doubt(fact("inverted", column=label, map=map_text(reading.with_roles(opposite))), reading.by_position)
     elif 2 * len(going_on) > len(marked):
         # Among few states, a reset may land on the one that was left.
         are_rare = not states_recur(sample(steps.now))
-        refuses = reading.by_position and are_rare and len(np.setdiff1d(steps.breaks, steps.known_ends)) > 2
+        refuses = reading.by_position and are_rare and len(without(steps.breaks, steps.known_ends)) > 2
         yield Doubt(fact("goes_on", column=label, count=len(going_on), row=int(going_on[0])), refuses)
 
 
@@ -149,7 +150,7 @@ def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str
 def _is_name(text: Slot, steps: Steps) -> bool:
     """Whether text that comes before the states names something, such as a task, and can't be the action."""
     labels, changes = list(steps.table.slots), text.changes()
-    is_steady = np.isin(changes, np.union1d(steps.known_ends, steps.breaks)).all()
+    is_steady = are_in(changes, union(steps.known_ends, steps.breaks)).all()
     return labels.index(text.label) < labels.index(steps.now.label) and bool(is_steady or _is_unique(text))
 
 
@@ -173,8 +174,8 @@ def _check_missing_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
             continue
         role, sense = (names.DONES, "done") if share < 0.5 else (names.MASKS, "mask")
         better = reading.with_roles({slot.label: role})
-        marked, ends = Steps(table, better.layout).flagged_rows(role), np.union1d(steps.breaks, table.bounds - 1)
-        on_breaks = np.isin(marked, ends).sum() > priors.MOST * len(marked) and 2 * len(ends) < table.rows
+        marked, ends = Steps(table, better.layout).flagged_rows(role), union(steps.breaks, table.bounds - 1)
+        on_breaks = are_in(marked, ends).sum() > priors.MOST * len(marked) and 2 * len(ends) < table.rows
         is_rare = min(share, 1 - share) < priors.RARE
         if slot.label in rewards:
             is_last = steps.after is not None and slot.label == list(table.slots)[-1]

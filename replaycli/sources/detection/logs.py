@@ -21,11 +21,13 @@ from replaycli.sources.detection.scoring import Slots
 from replaycli.sources.grouping import Groups, as_one_piece
 from replaycli.sources.layout import NUMBERED, Layout, LayoutMismatchError
 from replaycli.sources.layout_file import value_text
+from replaycli.sources.row_sets import union, without
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
 
 # Shorter stretches of one id are bursts of events, and no episodes.
 SHORT_RUN = 4
+COMPARED_ROWS = 1 << 18
 
 
 def put_in_episodes(reading: Reading, given: Mapping[str, str], pinned: Collection[str]) -> Reading:
@@ -142,7 +144,7 @@ class _Log:
         """Whether the states go on from most files that end with no flag into the next."""
         if len(self.table.bounds) == 2 or (steps := self._steps(self.table)).after is None:
             return False
-        rows = np.setdiff1d(self.table.last_rows[:-1], steps.flags.ends).tolist()
+        rows = without(self.table.last_rows[:-1], steps.flags.ends).tolist()
         linked = sum(bool(steps.states_chain(row, row + 1)[0]) for row in rows)
         return 2 * linked > len(rows) and (linked > priors.FEW_ROWS or not states_recur(sample(steps.now)))
 
@@ -161,7 +163,7 @@ class _Log:
 
     def _sorted(self, reading: Reading, groups: Groups, label: str) -> Reading:
         steps = self._steps(table := groups.sorted_by(label), label)
-        repeats = np.setdiff1d(steps.faults.repeats, steps.flags.ends)
+        repeats = without(steps.faults.repeats, steps.flags.ends)
         if len(repeats) > max(priors.RARE * table.rows, priors.FEW_ROWS):
             raise LayoutMismatchError(
                 f"{label} can't be the step: it repeats in {counted(len(repeats), 'row')} of {table.rows:,}, first "
@@ -186,7 +188,7 @@ class _Log:
         is_counter = names.stem(label) in names.STEP_STEMS or label == self._named_step
         if ordered.table is plain.table:
             return ordered if steps.faults.is_exact or (is_counter and steps.faults.spacing) else None
-        after, before = (_unlinked(self._steps(one.table)) for one in (ordered, plain))
+        after, before = (_unlinked(self._steps(_first_rows(one.table))) for one in (ordered, plain))
         if after != before:
             return ordered if after < before else None
         is_time = steps.step is not None and steps.step.is_time
@@ -215,11 +217,18 @@ class _Log:
 
 def _unlinked(steps: Steps) -> int:
     """How many rows are not continued by the following one."""
-    return len(np.union1d(np.union1d(steps.known_ends, steps.breaks), steps.gaps))
+    return len(union(steps.known_ends, steps.breaks, steps.gaps))
 
 
 def _guessed(reading: Reading, key: str, otherwise: str) -> Reading:
     reading = reading.with_layout(guess=True, **{key: getattr(reading.layout, key)})
     return reading.with_fact(
         "guessed", setting=f"{key} = {value_text(reading.layout, key)}", undone=f"{key}={otherwise}"
+    )
+
+
+def _first_rows(table: Table) -> Table:
+    """Enough to compare two orders by. In the wrong one every row is a break, and takes memory."""
+    return table.rearranged(
+        [[(start, min(stop, COMPARED_ROWS))] for start, stop in table.spans if start < COMPARED_ROWS]
     )

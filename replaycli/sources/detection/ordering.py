@@ -12,6 +12,7 @@ from replaycli.sources.boundaries import mask_of, possible_seams
 from replaycli.sources.detection import evidence, priors
 from replaycli.sources.detection.readings import Reading
 from replaycli.sources.layout import ReadOptions
+from replaycli.sources.row_sets import are_in, common, union, without
 from replaycli.sources.steps import Steps
 
 MOST_LAG, LAG_ROWS, MOST_STARTS = 64, 1000, 100_000
@@ -93,7 +94,7 @@ class Ring:
     def is_flagged(self, item: int) -> bool:
         """Whether an episode ends just before an item."""
         rows = [row for row, _ in self._rows_around(item)]
-        return self._steps.table.episodic or bool(np.isin(rows, self._steps.flags.ends).any())
+        return self._steps.table.episodic or bool(are_in(np.array(rows), self._steps.flags.ends).any())
 
     def is_linked(self, item: int) -> bool | None:
         """Whether the states go on into an item, in every environment. None where they can't show it."""
@@ -124,7 +125,7 @@ def _is_seam(ring: Ring, oldest: int, *, is_full: bool, is_named: bool, is_exact
 def _seam_by_evidence(reading: Reading, steps: Steps, items: int) -> Reading:
     """Finds the seam of a ring that was saved without its cursor, and whose last row leads to its first."""
     if steps.table.episodic:
-        seams = np.flatnonzero(np.isin(steps.table.bounds[1:items] - 1, steps.breaks))
+        seams = np.flatnonzero(are_in(steps.table.bounds[1:items] - 1, steps.breaks))
         if len(seams) > 1:
             return reading.with_layout(guess=True, cursor=layouts.NONE).with_fact("seam_unseen", cursor=layouts.NONE)
     elif not len(steps.breaks) or not _states_are_linked(steps):
@@ -146,7 +147,7 @@ def _seams_before_unusual_states(steps: Steps, seams: Array) -> Array:
     # Without its least and greatest, the range is that of the true starts.
     low, high = np.sort(starts, axis=0)[[1, -2]]
     odd = steps.breaks[((starts < low - (high - low)) | (starts > high + (high - low))).any(axis=1)]
-    return found if len(found := np.intersect1d(seams, odd)) else seams
+    return found if len(found := common(seams, odd)) else seams
 
 
 def _states_are_linked(steps: Steps) -> bool:
@@ -182,7 +183,7 @@ def _are_environments(reading: Reading, steps: Steps) -> bool:
         return False
     if layout.cursor != layouts.NONE or steps.table.rows < reading.table.rows:
         return False
-    inner = np.diff(np.searchsorted(np.union1d(steps.known_ends, steps.breaks), bounds)) - 1
+    inner = np.diff(np.searchsorted(union(steps.known_ends, steps.breaks), bounds)) - 1
     is_several = (inner >= 2).mean() > 1 - priors.RARE or (len(set(np.diff(bounds).tolist())) > 1 and inner.mean() >= 1)
     return bool(is_several) and _states_are_linked(steps) and not any(slot.per_episode for slot in steps.slots.values())
 
@@ -227,9 +228,9 @@ def nearest_lag(states: Array) -> int:
 
 def _are_resets(steps: Steps) -> bool:
     """Whether breaks come as resets do. Dropped or noised rows leave many runs of a single row."""
-    breaks = np.setdiff1d(steps.breaks, steps.known_ends)
-    ends = np.union1d(breaks, steps.known_ends)
-    lengths = np.diff(ends, prepend=-1)[np.isin(ends, breaks)]
+    breaks = without(steps.breaks, steps.known_ends)
+    ends = union(breaks, steps.known_ends)
+    lengths = np.diff(ends, prepend=-1)[are_in(ends, breaks)]
     if not len(breaks) or (len(lengths) > 2 and (lengths == lengths.max()).mean() > priors.MOST and lengths.max() > 1):
         return True
     mostly_linked = len(breaks) <= (steps.table.rows - len(steps.known_ends)) / 2

@@ -76,8 +76,6 @@ def load(file: File) -> Any:
         raise InputError("one of its batches does not fit in memory") from error
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise InputError(f"it is truncated or damaged: {error}") from error
-    finally:
-        pyarrow.default_memory_pool().release_unused()
 
 
 def _reported(sized: Iterable[tuple[Any, float]], file: File, skipped: int = 0) -> Iterator[Any]:

@@ -94,6 +94,8 @@ def _with_pyarrow(data: bytes, dialect: Dialect, hints: Sequence[int]) -> Parsed
             csv.ReadOptions(column_names=list(columns), use_threads=False, block_size=len(data) + 1),
             csv.ParseOptions(delimiter=dialect.separator, quote_char=quote, newlines_in_values=bool(quote)),
             csv.ConvertOptions(column_types=columns, null_values=_MISSING, decimal_point=mark, check_utf8=False),
+            # pyarrow's own pool keeps what each thread has freed, and numpy could not use it later.
+            pyarrow.system_memory_pool(),
         )
     except pyarrow.ArrowException:
         return None

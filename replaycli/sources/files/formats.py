@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
@@ -65,6 +66,8 @@ def load(path: Path, loading: Loading) -> Any:
             check_readable(path)
             loading.total_bytes = path.stat().st_size
             contents, read_bytes = _load_file(path, loading), spool.read_bytes
+    if pyarrow := sys.modules.get("pyarrow"):
+        pyarrow.default_memory_pool().release_unused()
     check_expansion(contents, read_bytes)
     return contents
 

@@ -111,10 +111,10 @@ def with_side_columns(table: Table, containers: Sequence[Container], positions: 
     return table
 
 
-def with_priorities(table: Table, containers: Sequence[Container], positions: Array, places: int) -> Table:
+def with_priorities(table: Table, containers: Sequence[Container], positions: Array | range, places: int) -> Table:
     """Recover raw priorities from a sum tree, whose leaves hold priority ** alpha."""
     for where, nodes, owners in _trees(table, containers, places):
-        if not _is_sum_tree(nodes, positions):
+        if not _is_sum_tree(nodes, positions := np.asarray(positions)):
             continue
         table, path, leaves = table.with_used(where), path_text(where), nodes[len(nodes) // 2 + positions]
         numbers = [owner.numbers() for owner in owners]

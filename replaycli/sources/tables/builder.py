@@ -178,7 +178,7 @@ def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[st
         return _from_columns(place, list(arrays.values()), layout, wanted).with_used(*own.paths(*arrays))
     if layout.nesting == layouts.WHOLE_COLUMNS:
         table = table_of_columns(node, place.where, wanted, layout.lengths)
-        table = with_priorities(table, [own, *place.containers], np.arange(table.rows), table.rows)
+        table = with_priorities(table, [own, *place.containers], range(table.rows), table.rows)
     else:
         records = episodes_in_columns(node, wanted)
         table = table_of_episodes(records).with_used(*own.paths(*children(records[0])))

@@ -29,6 +29,7 @@ from replaycli.sources.columns import (
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.metadata import MOST_BYTES
 from replaycli.sources.names import CAPACITY_NAMES, bare_name, safe_name, unused_name
+from replaycli.sources.row_sets import union
 from replaycli.sources.texts import as_metadata, metadata_bytes
 from replaycli.sources.values import KeyPath
 from replaycli.store.buffer import block_rows
@@ -130,7 +131,7 @@ class Slot:
             found += [] if part.absent is None else [rows_where(part.absent, np.asarray)]
             if nan and part.dtype.kind == "f":
                 found.append(rows_where(part, lambda rows: nan_counts(rows) > 0))
-        return np.unique(np.concatenate(found))
+        return union(*found)
 
     def shown(self, row: int) -> str:
         """One row's values for a message."""
