@@ -21,6 +21,7 @@ NOTES = {
     "decimal_commas": "commas were read as decimal points",
     "parts": "joined {count:part} of one table",
     "grouped": "{column:slot} groups rows that stood apart into {count:episode}",
+    "filled_down": "{column:slot} has each id only once, so an empty cell was taken for the id above it",
     "sorted": "put the rows of {count:episode} in the order of {column:slot}",
     "guessed": "guess: {setting}, though nothing in the data shows it; {flags} leaves the rows as they stand",
     "uneven_steps": "{column:slot} is not evenly spaced, so a step that is missing can't be seen",

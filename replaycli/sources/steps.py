@@ -180,6 +180,9 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
     is_whole = slot.column.dtype.kind != "f" and not slot.is_text
     if role in ("observations", "actions") and is_whole and len(rows := slot.absent_rows()):
         raise _unfit(slot, role, f"it has no value in {counted(len(rows), 'row')}, first in row {rows[0]}")
+    if role == names.EPISODE_LABELS and len(rows := slot.absent_rows(nan=True)):
+        fault = f"it has no value in {counted(len(rows), 'row')}, first in row {rows[0]}"
+        raise _unfit_but_renamable(slot, role, fault)
     if role in names.FLAG_ROLES and role != "timeouts" and 2 * len(odd := invalid_flag_rows(slot)) > table.rows:
         raise _unfit(slot, role, f"it holds other values than 0 and 1, first in row {odd[0]}")
     if slot.after and role in STEP_ROLES:

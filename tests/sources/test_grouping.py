@@ -83,6 +83,13 @@ def test_episodes_run_across_files(tmp_path, mix, dropped):
     assert "joined 5 parts of one table" in conversion.notes
 
 
+def test_an_id_that_is_written_once_holds_for_the_rows_below_and_no_other_may_be_empty(tmp_path):
+    log = usual(LONG, *NEXT, "done")
+    assert_is_log(read_log(tmp_path, log.assign(episode=log.episode.where(log.step == 0)))[0], LONG)
+    with pytest.raises(replaycli.LayoutError, match="episode labels: it has no value in 1 row, first in row 2"):
+        read_log(tmp_path, log.assign(episode=log.episode.where(log.index != 2)))
+
+
 def test_an_id_of_several_columns(tmp_path):
     log = interleaved(
         LOG.assign(site=LOG.unit.str[-1].astype(int) // 2, line=LOG.unit.map(lambda u: "ab"[int(u[-1]) % 2]))

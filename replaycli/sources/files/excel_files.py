@@ -53,7 +53,7 @@ def _tables(file: File, book: Any, names: list[str]) -> Any:
     pins, tables, headers = file.loading.pins, dict[str, Any](), dict[str, Header]()
     selected = str(pins.get("select", "")).partition("/")[0]
     for name in [selected] if selected in names else names:
-        sheet = _Sheet(file, book.get_sheet_by_name(name))
+        sheet = _Sheet(file, *_opened(book, name))
         if not (header := find_header(list(islice(sheet.records(), HEAD_ROWS)), pins.get("header", 0))):
             continue
         if not (header.steps and (header.values or header.is_familiar or pins.get("header"))):
@@ -82,11 +82,28 @@ def _tables(file: File, book: Any, names: list[str]) -> Any:
     return tables[next(iter(headers))]
 
 
+def _opened(book: Any, name: str) -> tuple[Any, list[Any]]:
+    """A sheet, and the first and last (row, column) of its merged cells, which calamine can't give for ods."""
+    import python_calamine
+
+    if not hasattr(python_calamine, "MergedCellsNotLoaded"):
+        return (sheet := book.get_sheet_by_name(name)), sheet.merged_cell_ranges or []
+    try:
+        return (sheet := book.get_sheet_by_name(name, load_merged_cells=True)), sheet.merged_cell_ranges
+    except python_calamine.MergedCellsNotSupported:
+        return book.get_sheet_by_name(name, load_merged_cells=False), []
+
+
 class _Sheet:
     """A sheet's cells as text, so that they mean what they would in a CSV file."""
 
-    def __init__(self, file: File, sheet: Any) -> None:
+    def __init__(self, file: File, sheet: Any, merged: list[Any]) -> None:
         self._loading, self._sheet = file.loading, sheet
+        self._merged: dict[int, list[tuple[int, int]]] = {}
+        """By first line, the column and the last line of the cells that are merged downwards."""
+        for (top, left), (bottom, right) in merged:
+            if left == right and sheet.start:
+                self._merged.setdefault(top + 1, []).append((left - sheet.start[1], bottom + 1))
         self._mark = "," if file.loading.pins.get("decimal") == "comma" else "."
 
     def read(self, header: Header) -> Any:
@@ -101,9 +118,14 @@ class _Sheet:
         return table.read(batches, lambda rows: self._loading.advance(rows, int(rows * share)))
 
     def records(self) -> Iterator[Record]:
-        if self._sheet.start is not None:
-            for line, row in enumerate(self._sheet.iter_rows(), 1):
-                yield line, [cell if type(cell) is str else self._text(cell) for cell in row]
+        held: list[tuple[int, int, str]] = []
+        for line, row in enumerate(self._sheet.iter_rows() if self._sheet.start else (), 1):
+            cells = [cell if type(cell) is str else self._text(cell) for cell in row]
+            held = [one for one in held if one[1] >= line]
+            held += [(at, last, cells[at]) for at, last in self._merged.get(line, ()) if 0 <= at < len(cells)]
+            for column, _, text in held if any(cells) else ():
+                cells[column] = text
+            yield line, cells
 
     def _text(self, cell: Any) -> str:
         if type(cell) is float:

@@ -9,8 +9,18 @@ import numpy as np
 
 from replaycli.sources import names
 from replaycli.sources.cells import as_numbers
-from replaycli.sources.columns import Column, Mapped, annotations_of, described, nan_counts, rows_where, with_one_table
+from replaycli.sources.columns import (
+    Column,
+    Mapped,
+    SelectedRows,
+    annotations_of,
+    described,
+    nan_counts,
+    rows_where,
+    with_one_table,
+)
 from replaycli.sources.layout import Layout
+from replaycli.sources.row_sets import without
 from replaycli.sources.tables.joins import with_joins
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.user_map import UserMap, mapped_labels
@@ -31,6 +41,9 @@ def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[T
     roles = {label: names.role_of(label) for label in table.slots}
     roles |= {label: role for label, (role, _) in table.known_roles.items()} | given
     slots = {label: _as_role_needs(slot, roles[label], is_given=label in given) for label, slot in table.slots.items()}
+    for label in (label for label in slots if roles[label] == names.EPISODE_LABELS):
+        if filled := _filled_down(slots[label]):
+            table, slots[label] = table.with_fact("filled_down", column=label), filled
     now, after = (
         next((label for label, own in reversed(roles.items()) if own == role and label in slots), None)
         for role in names.VECTOR_ROLES[:2]
@@ -62,6 +75,18 @@ def _as_role_needs(slot: Slot, role: str | None, *, is_given: bool) -> Slot:
     others = {key: absent[:] & ~missing for key, absent in zip(slot.parts, masks, strict=True)}
     kept = {key: described(slot.parts[key], absent=rows if rows.any() else None) for key, rows in others.items()}
     return replace(slot, parts=kept, missing=missing)
+
+
+def _filled_down(ids: Slot) -> Slot | None:
+    """Ids in every row, if each is written only once, in its episode's first row, as in a printed report."""
+    if not ids.is_scalar or ids.after or not len(blanks := ids.absent_rows(nan=True)) or blanks[0] == 0:
+        return None
+    firsts = without(np.arange(rows := ids.column.shape[0]), blanks)
+    values = SelectedRows(ids.column, firsts)[:]
+    if len(np.unique(values)) < len(values) or len(blanks) < len(firsts):
+        return None
+    column = described(ids.column, values=values.repeat(np.diff(firsts, append=rows), axis=0), absent=None)
+    return replace(ids, parts={"": column}, missing=None)
 
 
 def _in_order_of(now: Slot, after: Slot) -> Slot:

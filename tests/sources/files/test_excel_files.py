@@ -1,6 +1,7 @@
 import sys
 import zipfile
 
+import pandas as pd
 import pytest
 
 import replaycli
@@ -78,3 +79,12 @@ def test_a_workbook_without_its_library_or_its_end(read, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "python_calamine", None)
     with pytest.raises(InputError, match=r"pip install 'replaycli\[formats\]'"):
         read(BOOKS / "log.xlsx")
+
+
+def test_cells_that_are_merged_downwards_fill_their_rows(read, calamine, tmp_path):
+    pytest.importorskip("openpyxl")
+    log = pd.DataFrame({"task": list("aabb"), "unit": [7, 7, 7, 8], "step": [0, 1, 0, 0], "obs": [0.5, 1.5, 2.5, 3.5]})
+    log.set_index(["task", "unit", "step"]).to_excel(tmp_path / "a.xlsx", startrow=2, startcol=1)
+    table = read(tmp_path / "a.xlsx")
+    assert table["task"].labels == ("a", "b")
+    assert [table[name][:].tolist() for name in ("task", "unit")] == [[0, 0, 1, 1], [7, 7, 7, 8]]
