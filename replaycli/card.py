@@ -37,6 +37,7 @@ def card_value(key: str, value: Any) -> Any:
         except ValueError as error:
             raise ValueError(f"{key} takes {error}") from None
     kind = KNOWN_KEYS.get(key)
+    value = value.to_json() if key == "env_spec" and hasattr(value, "to_json") else value
     try:
         if isinstance(value, str) and kind is float:
             value = int(value) if value.lstrip("+-").isdecimal() else float(value)

@@ -1,11 +1,13 @@
 """Takes out of the metadata what an edit makes untrue: normalization statistics, and parts of the card."""
 
+import json
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from replaycli.card import SCORE_KEYS, SPACE_KEYS
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import members, root_of
+from replaycli.store.joined_cards import FORMER_CARD
 from replaycli.store.joins import FORMER_SCALES, NORMALIZATION
 from replaycli.store.metadata import Metadata
 
@@ -44,4 +46,5 @@ def without_card_parts(
         return metadata
     causes = " and ".join(dict.fromkeys(untrue[key] for key in lost))
     reporter.note(f"leaving {listed(lost)} out of the card, since the {causes} change")
-    return replace(metadata, card={key: value for key, value in metadata.card.items() if key not in lost})
+    values = {**metadata.values, **{f"{FORMER_CARD}/{key}": json.dumps(metadata.card[key]) for key in lost}}
+    return replace(metadata, values=values, card={key: one for key, one in metadata.card.items() if key not in lost})

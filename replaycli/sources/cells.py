@@ -51,7 +51,7 @@ class Spelling:
     """Whether to reject numbers that would not come back as written, such as 007."""
     zoned: bool = False
     short: bool = False
-    """For flags: whether t, f, y, n, on and off count."""
+    """For flags: whether t, y, on, x, oui and the like count."""
 
     @cached_property
     def rival(self) -> "Spelling | None":

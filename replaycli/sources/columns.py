@@ -243,6 +243,8 @@ def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
     dtype, rounded = joint_dtype([column for column, _, _ in stretches])
     if not any(isinstance(column, AnnotatedColumn) for column, _, _ in stretches):
         return annotate(Spliced(stretches, dtype), rounded=rounded)
+    order = annotations_of(stretches[0][0]).names
+    stretches = [(in_order_of(order, column), start, stop) for column, start, stop in stretches]
     parts, absent, labels = [annotations_of(column) for column, _, _ in stretches], None, None
     if len(kinds := sorted({part.kind for part in parts})) > 1:
         cause = next((f": {part.doubt}" for part in parts if part.doubt), "")
@@ -260,6 +262,15 @@ def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
     doubt = next((part.doubt for part in parts if part.doubt), None)
     values = Spliced(stretches, dtype)
     return described(parts[0], values=values, absent=absent, rounded=rounded, labels=labels, names=names, doubt=doubt)
+
+
+def in_order_of(names: tuple[str, ...] | None, column: Column) -> Column:
+    """A column of vectors with its dimensions in the order of these names, if it has the same ones."""
+    own = annotations_of(column).names
+    if not (names and own) or own == names or {*own} != {*names}:
+        return column
+    order = [own.index(name) for name in names]
+    return described(_within_rows(column, lambda rows: rows.take(order, axis=1)), names=names)
 
 
 def stacked(values: Sequence[Any]) -> Column:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 from replaycli.schema import Field, next_partners, telling_names
+from replaycli.sources.columns import annotations_of, described
 from replaycli.sources.names import role_of
 from replaycli.sources.texts import as_text
-from replaycli.sources.values import SEQUENCES, is_text_or_times, plain
+from replaycli.sources.values import SEQUENCES, is_array, is_text_or_times, plain
 
 _LIST_OF_NAMES = re.compile(r"(?:(.*?)[ _]?(?:dim_?|feature_?)?names|(?:(.*?)[ _]?)?(?:columns|cols))", re.IGNORECASE)
 
@@ -39,7 +40,7 @@ def with_names(fields: Mapping[str, Field], values: Mapping[str, Any], place: st
     offers: dict[str, dict[str, tuple[str, ...]]] = {}
     for path, names in _lists_in(values).items():
         subject = _subject(path.rpartition("/")[2]) or ""
-        name = subject if subject in fields else "observations" if subject.lower() == "feature" else role_of(subject)
+        name = subject if subject in fields else _role_of(subject)
         if name and name in fields and fields[name].shape == (len(names),) and not telling_names(fields[name]):
             offers.setdefault(name, {})[path] = names
     named, partners = dict(fields), next_partners(fields)
@@ -49,6 +50,21 @@ def with_names(fields: Mapping[str, Field], values: Mapping[str, Any], place: st
             names = agreed.pop()
             named |= {one: replace(fields[one], names=names) for one in (name, partners.get(name, name))}
     return named
+
+
+def with_own_names(episode: Mapping[str, Any]) -> dict[str, Any]:
+    """An episode's members with its lists of names put on its arrays, so that episodes are joined by name."""
+    arrays = {key: one for key, one in episode.items() if is_array(one) and role_of(key)}
+    names = {role_of(key): annotations_of(one).names for key, one in arrays.items()}
+    lists = {key: found for key, one in episode.items() if (found := names_under(key, one))}
+    names |= {_role_of(_subject(key) or ""): found for key, found in lists.items()}
+    names["next_observations"] = names.get("next_observations") or names.get("observations")
+    fitting = (key for key, one in arrays.items() if one.shape[1:] == (len(names[role_of(key)] or ()),))
+    return {**episode, **{key: described(arrays[key], names=names[role_of(key)]) for key in fitting}}
+
+
+def _role_of(subject: str) -> str | None:
+    return "observations" if subject.lower() == "feature" else role_of(subject)
 
 
 def _subject(key: str) -> str | None:

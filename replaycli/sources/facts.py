@@ -8,8 +8,8 @@ from typing import Any
 
 from replaycli.reporting import counted, listed
 
-# In these, {n:row} is "1 row" or "2 rows", {x:list} is a short list, and {x:slot} is a column as messages call it.
-# {flags} is the fact's entry in ADVICE.
+# In these, {n:row} is "1 row" or "2 rows", {x:list} is a short list, {x:all} a long one, and {x:slot} is a column as
+# messages call it. {flags} is the fact's entry in ADVICE.
 NOTES = {
     "custom_axes": "guess: the axes are {axes:list}, as is the custom; the data would allow others",
     "title_lines": "skipped {count:line} above the header",
@@ -21,6 +21,7 @@ NOTES = {
     "decimal_commas": "commas were read as decimal points",
     "parts": "joined {count:part} of one table",
     "grouped": "{column:slot} groups rows that stood apart into {count:episode}",
+    "members": "{column} joins {columns:all}",
     "filled_down": "{column:slot} has each id only once, so an empty cell was taken for the id above it",
     "sorted": "put the rows of {count:episode} in the order of {column:slot}",
     "guessed": "guess: {setting}, though nothing in the data shows it; {flags} leaves the rows as they stand",
@@ -80,6 +81,9 @@ WARNINGS = {
     "matched_twice": "{pattern} also matches {columns:list}, which the map gives another role too",
     "ids_recur": "an id in {column:slot} comes back after others in {count:place}, and starts a new episode there; if "
     "all rows with one id are one episode, pass {flags}",
+    "odd_step": "guess: {column:slot} orders the rows, though neither its name nor the states show it; {flags} leaves "
+    "them as they stand",
+    "other_ids": "rows with another {column} were linked, though it may tell episodes apart; if so, pass {flags}",
     "missing_steps": "{column:slot} shows {count:missing step}, first after {where}, which leave gaps; if none is "
     "missing, pass {flags}",
     "repeated_steps": "{column:slot} is repeated in {count:row}, first at {where}: all are kept, in the file's order, "
@@ -94,6 +98,7 @@ WARNINGS = {
     "rounded": "{column:slot} holds large integers that were rounded, since no dtype holds all of its values",
     "grown": "{name} grew while it was read, so its newest rows may be missing, and its last one cut short",
     "footer": "left out line {line} of {column}, which seems to be {what}, not a step: {text!r}",
+    "other_records": "left out {count:row}, first row {row}, with {keys:list} and no state or action",
     "inner_totals": "line {line} of {column} may hold totals, but stands among the steps, and was read as one",
     "alike_labels": "{column} has both {first!r} and {second!r}, which are kept as two labels",
     "same_heading": "two columns are called {column}, so the later one is read as {name}",
@@ -166,6 +171,8 @@ WARNINGS = {
 ADVICE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("shuffled", "unrelated"), ("--assume-ordered",)),
     **dict.fromkeys(("maybe_reward", "maybe_flag", "columns_over", "swapped", "inverted"), ("--map", "{map}")),
+    "other_ids": ("--map", "{map}"),
+    "odd_step": ("--pin", "step=none"),
     **dict.fromkeys(("blank_doubted", "data_left_out"), ("--pin", "written=all")),
     **dict.fromkeys(("blank_kept", "size_doubted"), ("--pin", "written={key}")),
     "missing_steps": ("--assume-ordered",),
@@ -193,7 +200,7 @@ SUMMARIES = {
     "rounded": "{count:column} hold large integers that were rounded, since no dtype holds all their values: "
     "{columns:list}",
 }
-MOST_ALIKE = 5
+MOST_ALIKE, MOST_MEMBERS = 5, 24
 
 
 @dataclass(frozen=True)
@@ -275,6 +282,8 @@ class _Wording(Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
         if format_spec == "flag":
             return f", and {value} is false there" if value else ""
+        if format_spec == "all":
+            return listed(value, MOST_MEMBERS)
         if format_spec in ("list", "slot"):
             return listed(value) if format_spec == "list" else column_name(value)
         return counted(value, format_spec) if len(format_spec) > 1 else format(value, format_spec)

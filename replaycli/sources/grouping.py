@@ -12,6 +12,7 @@ from replaycli.schema import Array
 from replaycli.sources.columns import Column, reshaped
 from replaycli.sources.layout import LayoutMismatchError
 from replaycli.sources.reordering import Permutation, Scratch
+from replaycli.sources.step_numbers import rises_of, step_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table
 
 BLOCK_BITS = 17
@@ -55,14 +56,14 @@ class Groups:
 
     def sorted_by(self, label: str) -> Table:
         """That table with each group in the order of a column of numbers or times. It is the same if none moves."""
-        if (slot := self.table.slot(label)) is None or not slot.is_number:
-            fault = "there is no such column" if slot is None else slot.doubt or "it is not one number or time a row"
+        if (slot := step_slot(self.table, label)) is None or not slot.is_number:
+            fault = "there is no such column" if slot is None else slot.doubt or slot.unusable or _no_step(slot)
             raise LayoutMismatchError(f"{label} can't be the step: {fault}", "step")
         _check_whole(slot, "step")
         steps, destinations, unordered = reshaped(slot.column, ()), None, 0
         for start, sizes in self._batches():
             values, groups = steps[start : start + int(sizes.sum())], np.repeat(np.arange(len(sizes)), sizes)
-            falls = np.flatnonzero((values[1:] < values[:-1]) & (groups[1:] == groups[:-1])) + 1
+            falls = np.flatnonzero((rises_of(values) < 0) & (groups[1:] == groups[:-1])) + 1
             if len(falls) and len(moving := _groups_to_sort(values, groups, falls)):
                 destinations, unordered = (
                     self._unmoved() if destinations is None else destinations,
@@ -149,6 +150,11 @@ def _groups_to_sort(values: Array, groups: Array, falls: Array) -> Array:
     least, fallen = np.minimum.reduceat(values, firsts), groups[falls]
     restarts = (values[falls] == least[fallen]) & (values[firsts] == least)[fallen]
     return np.unique(fallen[~restarts])
+
+
+def _no_step(slot: Slot) -> str:
+    held = f"text, such as {slot.shown(0)}" if slot.is_text else slot.describe()
+    return f"it is not one number or time a row, but {held}; if the rows are in order already, leave step= out"
 
 
 def _moved(table: Table, permutation: Permutation) -> Table:

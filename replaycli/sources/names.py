@@ -57,6 +57,15 @@ _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t
 
 STEP_STEMS = ("step", "episodestep", "timestep", "t", "stepid", "stepindex", "stepidx", "stepnumber", "sequencenumber")
 TIME_STEMS = ("time", "timestamp", "datetime", "date")
+# These count the steps only where they rise evenly.
+COUNTER_STEMS = ("turn", "tick", "frame", "frameindex", "frameidx", "frameid", "framenumber", "round", "sequence")
+ORDER_STEMS = (*STEP_STEMS, *COUNTER_STEMS, *TIME_STEMS)
+ID_WORDS = re.compile(
+    r"(?<![a-z])(id|unit|run|session|user|patient|subject|trial|batch|game|device|machine|agent|env|worker|seed)s?"
+    r"(?![a-z])"
+)
+# A column without a heading, such as pandas' index, as we and pandas call it.
+UNNAMED = re.compile(r"unnamed_\d+|Unnamed: \d+")
 
 SURE_CURSOR_NAMES = (
     *("nextidx", "nextindex", "position", "pos", "ptr", "pointer", "cursor", "insertionidx", "write", "writeidx"),
@@ -101,10 +110,15 @@ def bare_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.strip("_").rpartition("__")[2].lower())
 
 
+def spaced(name: str) -> str:
+    """`user_id` for `userId`."""
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
 @lru_cache(maxsize=4096)
 def stem(name: str) -> str:
     """A name without its case, plurals, and words such as `buf`: `nextob` for `next_obs_buf`."""
-    words = re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name.strip("_").rpartition("__")[2]).lower())
+    words = re.findall(r"[a-z]+|\d+", spaced(name.strip("_").rpartition("__")[2]))
     words = [word for word in words if word not in _PADDING_WORDS] or words
     return "".join(word[:-1] if len(word) > 2 and word.endswith("s") else word for word in words)
 
@@ -112,7 +126,8 @@ def stem(name: str) -> str:
 @lru_cache(maxsize=4096)
 def role_of(name: str) -> str | None:
     """The role that a name suggests, if any."""
-    word = stem(name)
+    # What follows the action, as LeRobot and TorchRL spell it.
+    word = stem(re.sub(r"^next\.(?=(reward|done|terminated|truncated)$)", "", name))
     # A time index may follow: s_t, obs0, terminals1.
     if word not in _ROLE_OF_STEM and _ROLE_OF_STEM.get(word[:-1]) in _TIMED.get(word[-1:], ()):
         word = word[:-1]

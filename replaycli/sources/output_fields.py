@@ -157,6 +157,8 @@ class _FieldPlan:
         role = "episode_ids" if role == names.EPISODE_LABELS and self._numbered else role
         if role == names.DROPPED:
             return "(left out)"
+        if role == names.EPISODE_LABELS and slot.is_joined and slot.width > 1:
+            return "episodes"
         if role in FLAG_TARGETS:
             either = role == names.DONES and {"terminals", names.MASKS} & self._steps.slots.keys()
             target = FLAG_TARGETS[names.EPISODE_ENDS if either else role]

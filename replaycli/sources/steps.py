@@ -17,7 +17,7 @@ from replaycli.sources.columns import NO_ROWS, rows_where
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.row_sets import are_in, common, union, without
-from replaycli.sources.step_numbers import StepFaults, step_faults
+from replaycli.sources.step_numbers import StepFaults, step_faults, step_slot
 from replaycli.sources.tables.joins import no_column
 from replaycli.sources.tables.table import NOTHING, Slot, Table
 from replaycli.store.buffer import block_rows
@@ -63,7 +63,7 @@ class Steps:
             if role != names.DROPPED:
                 _check_fit(slot, role, table, layout)
             self.slots |= dict.fromkeys(role.split("+"), slot)
-        self.step = table.slot(layout.step) if layout.step else None
+        self.step = step_slot(table, layout.step) if layout.step else None
         self.now = self.slots["observations"]
         self.after = self.slots.get("next_observations", self.now.after)
         if self.after and (self.after.shapes, self.after.is_text) != (self.now.shapes, self.now.is_text):

@@ -37,7 +37,10 @@ class UserMap:
             return cls()
         entries = [[word.strip() for word in entry.split("=", 1)] for entry in _entries(text)]
         if not all(word for entry in entries for word in entry) or len({len(entry) for entry in entries}) > 1:
-            raise UsageError(f"--map takes one name for each slot, or NAME=WHERE pairs, {EXAMPLES}; not {text!r}")
+            joins = "; + joins columns, as in obs=x+y" * ("=" in text)
+            raise UsageError(
+                f"--map takes one name for each slot, or NAME=WHERE pairs, {EXAMPLES}; not {text!r}{joins}"
+            )
         roles = tuple(role_named(entry[0]) for entry in entries)
         targets = tuple(entry[1] for entry in entries if len(entry) == 2)
         fields = [field for name in roles if name != DROPPED for field in name.split("+")]
@@ -49,7 +52,7 @@ class UserMap:
     @property
     def keys(self) -> list[str]:
         """The targets that are names in the file."""
-        return [target for target in self.targets if not re.fullmatch(r"[-\d:]+", target)]
+        return [target for target in self.targets if not re.fullmatch(r"[-+\d:]+", target)]
 
     def columns(self, table: Table) -> tuple[tuple[str, str], ...]:
         """(label, role) pairs, as a layout has them."""

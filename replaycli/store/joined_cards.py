@@ -13,12 +13,15 @@ from replaycli.store.metadata import CARD_ENTRY, INPUTS_GROUP
 # The other keys tell of the rows that they came with, so they hold only if all inputs have them.
 ENVIRONMENT_KEYS = KNOWN_KEYS.keys() - {"description", "licence"}
 MOST_SHOWN_CHARACTERS = 60
+FORMER_CARD = "former_card"
+"""The metadata group for the card's entries that an edit has made untrue, as JSON."""
 
 
-def joined_card(cards: Sequence[tuple[Path, Card]], reporter: Reporter) -> dict[str, Any]:
+def joined_card(cards: Sequence[tuple[Path, Card]], reporter: Reporter, names: Iterable[str]) -> dict[str, Any]:
     """What the cards agree on, with a warning of what they don't.
 
-    A key that only some have is kept if it tells of the environment, and no two cards tell of different ones.
+    A key that only some have is kept if it tells of the environment, no two cards tell of different ones, and the
+    `names` of the inputs' metadata show no edit that made it untrue.
     """
     found: dict[str, list[tuple[Path, Any]]] = {}
     for path, card in cards:
@@ -28,7 +31,8 @@ def joined_card(cards: Sequence[tuple[Path, Card]], reporter: Reporter) -> dict[
     unlike = [key for key, own in found.items() if any([value] != [own[0][1]] for _, value in own)]
     partial = [key for key, own in found.items() if len(own) < len(cards) and key not in unlike]
     mixed = {"env_id", "env_spec", *SPACE_KEYS.values()} & {*unlike} or len(_environment_ids(cards)) > 1
-    assumed = [] if mixed else [key for key in partial if key in ENVIRONMENT_KEYS]
+    untrue = {name.rpartition("/")[2] for name in names if FORMER_CARD in name.split("/")}
+    assumed = [] if mixed else [key for key in partial if key in ENVIRONMENT_KEYS - untrue]
     left_out = [key for key in partial if key not in assumed]
     kept_apart = f"each input's own is under metadata/{INPUTS_GROUP}/K/{CARD_ENTRY}"
     if unlike:

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
+from replaycli.card import SPACE_KEYS
 from replaycli.expressions.names import spelled
 from replaycli.labels import CODE, TooManyLabelsError, Vocabulary, joined_labels, most_labels, partner_groups
 from replaycli.reporting import Reporter
-from replaycli.schema import Field
+from replaycli.schema import Field, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.descriptions import NAMES_ENTRY
 from replaycli.store.joined_cards import entries_of_origins, where_each
@@ -36,12 +37,14 @@ def text_or_numbers(name: str) -> str:
 def with_joined_labels(fields: Mapping[str, Field], buffers: Sequence[Buffer]) -> dict[str, Field]:
     """The fields, each with one table for all the buffers, in a dtype that holds its codes.
 
-    The first buffer's codes stay. One that lacks a field of text brings the label "".
+    The codes stay of the first buffer whose card has the field's space, or else of the first. One that lacks a
+    field of text brings the label "".
     """
     joined = dict(fields)
     texts = {name: own for name, own in fields.items() if _is_text(name, buffers)}
     for group in partner_groups(texts):
-        tables = [one.fields.get(name, _ABSENT).labels or () for one in buffers for name in group]
+        ranked = sorted(buffers, key=lambda one: SPACE_KEYS.get(root_of(group[0])) not in one.card)
+        tables = [one.fields.get(name, _ABSENT).labels or () for one in ranked for name in group]
         labels, longest = joined_labels(tables), max(tables, key=len)
         try:
             Vocabulary(longest).new_among(labels)

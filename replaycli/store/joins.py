@@ -105,12 +105,13 @@ def joint_metadata(
     return Metadata(history, {}, rule, shared | separate, attributes, _origins_json(origins), card)
 
 
-def joint_card(inputs: Iterable[tuple[Path, Metadata]], reporter: Reporter) -> dict[str, Any]:
+def joint_card(inputs: Sequence[tuple[Path, Metadata]], reporter: Reporter) -> dict[str, Any]:
     """The card of these datasets as one. All that they were joined from have a say."""
     cards = [(path, list(entries_of_origins(CARD_ENTRY, one.card, one.values))) for path, one in inputs]
     if all(own == cards[0][1] for _, own in cards):
         return cards[0][1][0]
-    return joined_card([(path, card) for path, own in cards for card in own], reporter)
+    names = (name for _, one in inputs for name in one.values)
+    return joined_card([(path, card) for path, own in cards for card in own], reporter, names)
 
 
 def joint_history(histories: Iterable[Sequence[dict[str, Any]]]) -> tuple[dict[str, Any], ...]:

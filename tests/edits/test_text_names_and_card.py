@@ -193,7 +193,7 @@ def test_a_stored_rule_on_the_costs_follows_them_unless_others_take_their_place(
         ({"labels": "task=open,close,wait"}, "other rows"),
         ({"meta": "fps=fast"}, "fps takes a finite number"),
         ({"meta": "fps=0"}, "above 0"),
-        ({"meta": "action_space=Discrete(3)"}, "JSON object"),
+        ({"meta": "env_spec=Hopper"}, "JSON object"),
         ({"meta": ["a=1", "a=2"]}, "twice"),
         ({"rename": "act=moves"}, "every dataset has actions"),
         ({"rename": "gear=rewards"}, "--drop rewards"),
@@ -286,3 +286,15 @@ def test_statistics_of_other_dimensions_are_refused(edit):
     edit(names={"obs": NAMES[::-1]}, output="other.h5")
     with pytest.raises(InputError, match="they are speed, inlet temp, x"):
         edit("normalize", stats_from="other.h5")
+
+
+def test_a_merge_does_not_bring_back_what_an_edit_made_untrue(edit, source):
+    edit(output="scaled.h5", assignments=["rewards = rewards * 100"])
+    card = edit("merge", [source, "scaled.h5"]).metadata.card
+    assert card.keys() == CARD.keys() - SCORES
+
+
+def test_a_merge_keeps_the_codes_that_the_action_space_is_about(edit):
+    for name, labels, meta in (("log.h5", ["a", "b"], ""), ("env.h5", ["b", "a"], "Discrete(2)")):
+        edit(output=name, assignments=["act = int32(gear)"], labels={"act": labels}, meta={"action_space": meta})
+    assert edit("merge", ["log.h5", "env.h5"]).fields["actions"].labels == ("b", "a")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
 import replaycli
@@ -37,6 +38,11 @@ def log(ids):
 def text_file(text):
     Path("log.csv").write_text(text)
     return Path("log.csv")
+
+
+def table_file(**columns):
+    states = np.random.default_rng(0).normal(size=40)
+    return text_file(pd.DataFrame({"obs": states, "action": 1, "reward": 0.5, **columns}).to_csv(index=False))
 
 
 def matlab_file():
@@ -72,6 +78,8 @@ SOURCES = {
     "missing_steps": lambda: {name: np.delete(values, 3, axis=0) for name, values in log(np.arange(200) // 20).items()},
     "ids_recur": lambda: without(log(np.arange(200) // 20 % 5), "step"),
     "guessed": lambda: without(log(np.arange(200) % 10), "step"),
+    "other_ids": lambda: table_file(user_id=np.arange(40) // 10),
+    "odd_step": lambda: table_file(episode=np.arange(40) // 10, born=np.datetime64("2000-01-01") + ORDER[:40] ** 2),
     "padded": lambda: text_file("obs,action,reward,lot\n" + "".join(f"{n},{n % 2},1,0{n % 3}\n" for n in range(9))),
 }
 

@@ -123,3 +123,39 @@ def test_a_refusal_lists_the_columns_and_offers_a_map(tmp_path, log):
     for name in ("a.h5", "b.h5"):
         with replaycli.open(tmp_path / name) as buffer:
             assert_is_log(buffer[:], LOG)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(
+    ("columns", "target", "names"),
+    [
+        (["state_x", "state_y", "state_value", "state_logprob"], None, ("x", "y")),
+        (["obs_x", "obs_y", "obs_t"], None, ("x", "y", "t")),
+        (["Unnamed: 0", "p", "v", "next_p", "next_v", "timestamp"], "obs=*,action=action", ("p", "v")),
+    ],
+)
+def test_a_prefix_or_a_star_takes_only_the_state_and_says_so(tmp_path, columns, target, names):
+    rows, fields, conversion = read_log(tmp_path, with_columns(*columns), map=target)
+    assert fields["observations"].names == names and rows["terminals"].tolist() == LOG.done.tolist()
+    assert any(" joins " in note for note in conversion.notes)
+
+
+def test_vectors_under_one_prefix_are_joined(tmp_path):
+    log = STEPS.assign(**{"observation.pos": LOG[["x", "y"]].to_numpy().tolist(), "observation.speed": 1.5})
+    assert read_log(tmp_path, log)[1]["observations"].names == ("pos[0]", "pos[1]", "speed")
+
+
+def test_columns_without_names_are_joined_by_number(tmp_path):
+    interleaved(LOG)[["unit", "x", "y", "action", "reward"]].to_json(path := tmp_path / "log.json", orient="values")
+    with replaycli.open(replaycli.convert(path, map="episode=0,obs=1+2,action=3,reward=4").written.path) as buffer:
+        np.testing.assert_allclose(buffer[:]["observations"], LOG[["x", "y"]], atol=1e-9)
+
+
+def test_episodes_with_their_dimensions_in_other_orders_are_joined_by_name(tmp_path):
+    episodes = []
+    for (_, one), names in zip(LOG.groupby("unit"), [["x", "y"], ["y", "x"]] * 2, strict=True):
+        states = {"obs": one[names].to_numpy(), "next_obs": one[[f"next_{name}" for name in names]].to_numpy()}
+        episodes.append(states | {"obs_names": names} | {name: one[name].to_numpy() for name in STEPS})
+    with replaycli.open(replaycli.convert(episodes, tmp_path / "log.h5").written.path) as buffer:
+        assert_is_log(buffer[:], LOG)
+        assert buffer.fields["observations"].names == ("x", "y") and "obs_names" not in buffer.fields

@@ -13,9 +13,12 @@ from replaycli.episodes.succession import same_states
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
 from replaycli.sources.arrangement import arranged, items_in_use, range_of
+from replaycli.sources.boundaries import mask_of
 from replaycli.sources.columns import rows_where
 from replaycli.sources.detection import priors
+from replaycli.sources.detection.episode_ids import id_columns, joined_label
 from replaycli.sources.detection.evidence import same_scale, sample, states_recur
+from replaycli.sources.detection.logs import SHORT_RUN
 from replaycli.sources.detection.ordering import Ring
 from replaycli.sources.detection.profiles import Profile
 from replaycli.sources.detection.proposals import holds_data, widest_slots
@@ -49,6 +52,7 @@ def audit(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[D
     yield from _check_cuts(reading, steps)
     yield from _check_missing_reward(reading, steps, pinned)
     yield from _check_missing_flag(reading, steps)
+    yield from _check_missing_ids(reading, steps)
 
 
 def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
@@ -189,4 +193,25 @@ def _check_missing_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
             if slot.label in rewards and numbers:
                 better = better.with_roles({numbers[0]: "rewards"})
             yield Doubt(fact("maybe_flag", column=slot.label, sense=sense, map=map_text(better)), guessed, better)
+            return
+
+
+def _check_missing_ids(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+    """Where no next states show which row follows which, no column that could tell episodes apart is passed over."""
+    table, key = steps.table, steps.slots.get(names.EPISODE_LABELS)
+    if steps.after is not None or not table.headed or reading.layout.order == layouts.NUMBERED:
+        return
+    rows = min(table.rows, priors.SAMPLE_ROWS)
+    is_linked, flagged = ~mask_of(steps.known_ends, 0, rows - 1), steps.flags.ends[steps.flags.ends < rows]
+    for slot in id_columns(table, dict(reading.layout.columns)):
+        ids = slot.keys(0, rows)
+        lasts = np.sort(rows - 1 - np.unique(ids[::-1], return_index=True)[1])
+        if not ((ids[1:] != ids[:-1]) & is_linked).any() or len(lasts) * SHORT_RUN > rows:
+            continue
+        # Items and rooms change within an episode too, but they don't end where it does.
+        ends_with_flags = len(flagged) > 1 and are_in(flagged, lasts).mean() > priors.MOST
+        if (ends_with_flags and len(lasts) < 2 * len(flagged)) or not (key or steps.flags.stated or table.episodic):
+            roles = tuple(pair for pair in reading.layout.columns if pair[1] != names.EPISODE_LABELS)
+            text = f"{map_text(reading.with_layout(columns=roles))},episode={joined_label(key, slot)}"
+            yield Doubt(fact("other_ids", column=slot.label, map=text))
             return

@@ -1,6 +1,5 @@
 """Refuses a table whose headings don't say which columns are the states, and offers a --map to edit."""
 
-import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -16,9 +15,6 @@ from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.targets import as_term
 from replaycli.sources.user_map import WORDS
 
-ID_WORDS = re.compile(
-    r"(?<![a-z])(id|unit|run|session|user|patient|subject|trial|batch|game|device|machine)s?(?![a-z])"
-)
 MOST_CHOICES = 32
 
 
@@ -68,12 +64,17 @@ def _likely_roles(table: Table) -> dict[str, list[str]]:
         if label is not None and not roles.get(role) and len(free) > 1:
             roles[role] = [free.pop(label).label]
 
-    take(names.EPISODE_LABELS, lambda label, slot: ID_WORDS.search(label.lower()) and _levels(slot) < len(sample(slot)))
+    take(
+        names.EPISODE_LABELS,
+        lambda label, slot: names.ID_WORDS.search(names.spaced(label)) and _levels(slot) < len(sample(slot)),
+    )
     take(names.STEP, lambda label, slot: slot.is_time or names.stem(label) in stems)
     take("actions", lambda _, slot: slot.is_text and 1 < _levels(slot) <= MOST_CHOICES)
     take("rewards", lambda _, slot: slot.is_number and not slot.is_time and len(free) > 2, last=True)
     take("actions", lambda _, slot: slot.is_number and not slot.is_time, last=True)
-    rest = [label for label, slot in free.items() if not (slot.is_text or slot.is_time or label.startswith("unnamed_"))]
+    rest = [
+        label for label, slot in free.items() if not (slot.is_text or slot.is_time or names.UNNAMED.fullmatch(label))
+    ]
     roles["observations"] = roles["observations"] or rest
     return {role: labels or ["COLUMN"] for role, labels in roles.items()}
 

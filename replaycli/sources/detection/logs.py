@@ -15,13 +15,15 @@ from replaycli.reporting import counted
 from replaycli.sources import names
 from replaycli.sources.arrangement import items_in_use
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.evidence import sample, states_recur
+from replaycli.sources.detection.episode_ids import with_hidden_ids
+from replaycli.sources.detection.evidence import distance_ratio, sample, states_recur
 from replaycli.sources.detection.readings import Reading
 from replaycli.sources.detection.scoring import Slots
 from replaycli.sources.grouping import Groups, as_one_piece
 from replaycli.sources.layout import NUMBERED, Layout, LayoutMismatchError
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.row_sets import union, without
+from replaycli.sources.spellings.times import DAY
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
 
@@ -40,6 +42,8 @@ def put_in_episodes(reading: Reading, given: Mapping[str, str], pinned: Collecti
         return reading
     if log.is_storage and not log.is_asked:
         return reading
+    if log.may_hide_ids and (table := with_hidden_ids(log.table, log.roles, log.key)) is not log.table:
+        log = _Log(replace(reading, table=table), given, pinned)
     return log.read()
 
 
@@ -53,8 +57,9 @@ class _Log:
     @cached_property
     def key(self) -> Slot | None:
         """The column of episode ids."""
-        suggested = names.EPISODE_LABELS in {*self._given.values(), *map(names.role_of, self.table.slots)}
-        labels = [label for label, role in self._roles.items() if role == names.EPISODE_LABELS] if suggested else []
+        known = (role for role, _ in self.table.known_roles.values() if self.table.headed)
+        suggested = names.EPISODE_LABELS in {*self._given.values(), *known, *map(names.role_of, self.table.slots)}
+        labels = [label for label, role in self.roles.items() if role == names.EPISODE_LABELS] if suggested else []
         slot = self.table.slot(labels[0]) if labels else None
         # Ids along an axis of environments are split with the other columns, later.
         is_key = slot and (slot.is_scalar or not slot.parts or slot.is_joined)
@@ -70,6 +75,11 @@ class _Log:
         is_pinned = (layout.written, layout.cursor, layout.environments) != (Layout.written, Layout.cursor, 1)
         return bool(has_counters or is_pinned or (self.key and self._has_blank_tail()))
 
+    @property
+    def may_hide_ids(self) -> bool:
+        is_told = self._is_key_given or self._layout.library or {"columns", "grouped", "environments"} & {*self._pinned}
+        return self.table.headed and not is_told
+
     def read(self) -> Reading:
         reading, layout = self._reading, self._layout
         table = as_one_piece(self.table) if layout.parts else self.table
@@ -78,11 +88,9 @@ class _Log:
         if self.key is None or ("grouped" in self._pinned and not layout.grouped):
             if "parts" not in self._pinned and self.key is None and self._pieces_chain():
                 reading, table = reading.with_layout(parts=True), as_one_piece(table)
-            return (
-                self._in_order(reading, Groups(table, None))
-                if layout.step or self._named_step
-                else replace(reading, table=table)
-            )
+            if layout.step or self._named_step:
+                return self._in_order(reading, Groups(table, None))
+            return self._with_restarts(replace(reading, table=table))
         try:
             groups = Groups(table, self.key)
         except LayoutMismatchError:
@@ -106,7 +114,7 @@ class _Log:
         return self._if_it_links(joined, apart, len(whole.sizes)) or best
 
     @cached_property
-    def _roles(self) -> dict[str, str]:
+    def roles(self) -> dict[str, str]:
         """The roles that are given or named, by label."""
         reading = self._reading.with_layout(columns=tuple(self._given.items()))
         slots = Slots(
@@ -131,8 +139,8 @@ class _Log:
     def _steps(self, table: Table, step: str = "") -> Steps:
         """The table with only the roles that show which row follows which."""
         shown = ("observations", "next_observations", names.EPISODE_LABELS, *names.END_ROLES)
-        slots = {label: slot for label in self._roles if (slot := table.slot(label)) and slot.parts and not slot.after}
-        roles = {label: role for label, role in self._roles.items() if role in shown and label in slots}
+        slots = {label: slot for label in self.roles if (slot := table.slot(label)) and slot.parts and not slot.after}
+        roles = {label: role for label, role in self.roles.items() if role in shown and label in slots}
         states = [slots[label] for label, role in roles.items() if role.endswith("observations")]
         if len(states) < 2 or states[0].shapes != states[1].shapes:
             roles = {label: role for label, role in roles.items() if not role.endswith("observations")}
@@ -161,6 +169,18 @@ class _Log:
                     return found
         return plain
 
+    def _with_restarts(self, reading: Reading) -> Reading:
+        """The reading with a counter as its step, if it shows where episodes start by going back to its first."""
+        label = next((one for one in self._step_candidates() if names.stem(one) in names.STEP_STEMS), None)
+        if label is None or "step" in self._pinned or self.key or "next_observations" in self.roles.values():
+            return reading
+        steps = self._steps(reading.table, label)
+        if steps.step is None or not len(restarts := steps.faults.restarts) or len(steps.step.absent_rows(nan=True)):
+            return reading
+        firsts = steps.step.values_at(union(np.zeros(1, np.int64), restarts + 1))
+        is_counter = steps.faults.is_exact and not len(steps.faults.repeats) and (firsts == firsts[0]).all()
+        return reading.with_layout(step=label) if is_counter else reading
+
     def _sorted(self, reading: Reading, groups: Groups, label: str) -> Reading:
         steps = self._steps(table := groups.sorted_by(label), label)
         repeats = without(steps.faults.repeats, steps.flags.ends)
@@ -174,12 +194,18 @@ class _Log:
         return replace(reading.with_layout(step=label), table=table)
 
     def _step_candidates(self) -> list[str]:
-        free = {label: slot for label, slot in self.table.slots.items() if label not in self._roles and slot.is_number}
-        stems = (*names.STEP_STEMS, *names.TIME_STEMS)
+        free = {label: slot for label, slot in self.table.slots.items() if label not in self.roles and slot.is_number}
+        stems = names.ORDER_STEMS
         named = sorted(
             (label for label in free if names.stem(label) in stems), key=lambda one: stems.index(names.stem(one))
         )
-        return list(dict.fromkeys([*named, *(label for label, slot in free.items() if slot.is_time)]))
+        dates = [label for label, slot in free.items() if slot.is_time]
+        # Beside dates, a time is the time of day.
+        days = [label for label in dates if names.stem(label) in ("date", "day")]
+        named = [
+            f"{days[0]}+{one}" if days and one not in dates and _is_time_of_day(free[one]) else one for one in named
+        ]
+        return list(dict.fromkeys([*named, *dates]))
 
     def _if_it_orders(self, ordered: Reading, plain: Reading) -> Reading | None:
         """A column that was not given as the step may be a duration, a countdown, or the logger's own clock."""
@@ -188,12 +214,25 @@ class _Log:
         is_counter = names.stem(label) in names.STEP_STEMS or label == self._named_step
         if ordered.table is plain.table:
             return ordered if steps.faults.is_exact or (is_counter and steps.faults.spacing) else None
-        after, before = (_unlinked(self._steps(_first_rows(one.table))) for one in (ordered, plain))
-        if after != before:
-            return ordered if after < before else None
+        if change := int(np.diff([_unlinked(self._steps(_first_rows(one.table))) for one in (plain, ordered)])[0]):
+            return ordered if change < 0 else None
         is_time = steps.step is not None and steps.step.is_time
-        # Ends and breaks that stay as many can't speak for it.
-        return _guessed(ordered, "step", "none") if is_counter or is_time or steps.faults.is_exact else None
+        if not (is_counter or is_time or steps.faults.is_exact):
+            return None
+        # Ends and breaks that stay as many can't speak for it, but states that change less from row to row do.
+        (after, error), (before, other_error) = (self._roughness(one.table) for one in (ordered, plain))
+        if abs(after - before) > priors.SIGNIFICANT * (error + other_error):
+            return ordered if after < before else None
+        if is_counter or steps.faults.is_exact or names.stem(label.rpartition("+")[2]) in names.TIME_STEMS:
+            return _guessed(ordered, "step", "none")
+        return ordered.with_layout(guess=True, step=label).with_fact("odd_step", column=label)
+
+    def _roughness(self, table: Table) -> tuple[float, float]:
+        """The `distance_ratio` of neighbouring states."""
+        slot = table.slot(next((label for label, role in self.roles.items() if role == "observations"), ""))
+        if slot is None or not slot.parts:
+            return 1.0, 1.0
+        return distance_ratio((states := sample(slot))[:-1], states[1:])
 
     def _if_it_links(self, grouped: Reading, apart: int, groups: int) -> Reading | None:
         """The grouped reading, if it links most of the stretches that stood `apart` to another of their group."""
@@ -213,6 +252,11 @@ class _Log:
         if steps and (steps.after is not None or 2 * len(steps.flags.ends) >= groups.runs):
             return reading
         return reading.with_fact("ids_recur", column=self.key.label, count=groups.runs - len(groups.sizes))
+
+
+def _is_time_of_day(slot: Slot) -> bool:
+    values = sample(slot)
+    return names.stem(slot.label) == "time" and values.dtype.kind == "f" and 0 <= values.min() <= values.max() <= DAY
 
 
 def _unlinked(steps: Steps) -> int:

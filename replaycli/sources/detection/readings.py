@@ -13,7 +13,7 @@ from replaycli.reporting import listed
 from replaycli.sources.arrangement import arranged
 from replaycli.sources.columns import head
 from replaycli.sources.facts import Fact, column_name, command_text, fact
-from replaycli.sources.layout import Layout, ReadOptions
+from replaycli.sources.layout import Axes, Layout, ReadOptions
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.names import DROPPED, TERMINAL_ROLES
 from replaycli.sources.tables.table import Slot, Table, extra_name
@@ -89,12 +89,15 @@ class RefusalError(LayoutError):
         self.reading = reading
 
 
-def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions) -> RefusalError:
-    """Offers a --select for each of the buffers, which are given by path, longest first."""
+def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions, axes: Axes | None) -> RefusalError:
+    """Offers a --select for each of the buffers, longest first, and the `axes` that would make them episodes."""
     paths = sorted(readings, key=lambda path: -readings[path].table.rows)
     lines = [f"it holds {len(paths)} buffers; choose one:"]
     for path in paths[: 2 * MOST_COMMANDS]:
         lines.append(f"  {command_text([*options.command, '--select', path])}  # {readings[path].table.description}")
+    if axes:
+        pin = command_text([*options.command, "--pin", f"axes={','.join(axes)}"])
+        lines += ["Or if each is an episode, read them all:", f"  {pin}"]
     return RefusalError("\n".join(lines), readings[paths[0]])
 
 

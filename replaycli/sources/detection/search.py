@@ -84,7 +84,8 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
             failed.append(Failure(candidate, error, command))
     real = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
     if len(places := real if real or failed else list(read)) > 1:
-        raise several_buffers_error({path_text(where): read[where][0] for where in places}, options)
+        axes = _axes_as_episodes(candidates[0]) if _are_siblings(candidates, start) else None
+        raise several_buffers_error({path_text(where): read[where][0] for where in places}, options, axes)
     if not places:
         raise _nothing_found(start, failed, options)
     reading, steps = read[places[0]]
@@ -134,9 +135,22 @@ def _candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
             found.append(Candidate(place, {Layout(axes=axes): place}, is_vague=True))
         elif is_small and len(place.where) < len(start.where) + MOST_DEPTH:
             waiting += reversed(place.members().values())
-    if not found and "axes" in options.pins:
+    # Pinned episodes may be the very values that were found.
+    are_episodes = options.pins.get("axes", [""])[0] == layouts.EPISODES and _are_siblings(found, start)
+    if "axes" in options.pins and (not found or are_episodes):
         return [Candidate(start, {Layout(): start})]
     return [candidate for candidate in found if not candidate.is_vague] or found
+
+
+def _are_siblings(found: list[Candidate], start: Place) -> bool:
+    """Whether these are all of a mapping's members, and each could be one episode."""
+    members = {one.place.where[len(start.where) :] for one in found if _axes_as_episodes(one)}
+    return len(members) > 1 and members == {(key,) for key in children(plain(start.value))}
+
+
+def _axes_as_episodes(candidate: Candidate) -> layouts.Axes | None:
+    axes = next(iter(candidate.nestings)).axes
+    return (layouts.EPISODES, *axes) if axes in (layouts.ROWS, layouts.WHOLE_COLUMNS) else None
 
 
 def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
@@ -156,7 +170,7 @@ def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Pla
 
 def _mapped_keys(options: ReadOptions) -> list[str]:
     """The keys that the user has named as columns."""
-    labels = [label for label, _ in options.pins.get("columns", ()) if not re.fullmatch(r"[\d:\[\]]+", label)]
+    labels = [label for label, _ in options.pins.get("columns", ()) if not re.fullmatch(r"[+\d:\[\]]+", label)]
     return UserMap.parse(options.map).keys or labels
 
 
@@ -217,7 +231,7 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
                 raise LayoutMismatchError(str(error), "axes") from None
             raise error from None
     table, given = with_columns_for(table, layout, user_map)
-    readings = [put_in_episodes(Reading(layout, table), given, pinned)]
+    readings = [put_in_episodes(Reading(layout, table), given, {*options.pins, *table.library_layout})]
     pinned |= {"columns"} if user_map.names else set()
     for key, propose in PROPOSERS.items():
         if key == "offsets" and user_map.names:

@@ -77,9 +77,20 @@ def _tables(file: File, book: Any, names: list[str]) -> Any:
                 raise error_or_table
             tables[name] = Unread(str(error_or_table))
     if selected in tables or len(headers) > 1:
-        are_alike = len(headers) > 1 and len({frozenset(header.cells) for header in headers.values()}) == 1
-        return InOrder({name: tables[name] for name in headers}) if are_alike else tables
+        return _with_alike_together(tables, headers)
     return tables[next(iter(headers))]
+
+
+def _with_alike_together(tables: dict[str, Any], headers: dict[str, Header]) -> Any:
+    """Sheets with the same headings in order, under a name of their own if there are other tables."""
+    groups: dict[frozenset[str], list[str]] = {}
+    for name, header in headers.items():
+        groups.setdefault(frozenset(header.cells), []).append(name)
+    found = {name: table for name, table in tables.items() if name not in headers}
+    for first, *others in groups.values():
+        together = InOrder({name: tables[name] for name in (first, *others)})
+        found |= {f"{first} to {others[-1]}": together} if others else {first: tables[first]}
+    return together if len(groups) == 1 < len(headers) else found
 
 
 def _opened(book: Any, name: str) -> tuple[Any, list[Any]]:

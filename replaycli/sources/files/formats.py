@@ -60,7 +60,7 @@ def load(path: Path, loading: Loading) -> Any:
             spool.watch.stamps += map(FileStamp, maps)
             loading.is_folder = True
             loading.total_bytes = sum(file.stat().st_size for file in files_in(path))
-            contents = load_folder(path, lambda file: _load_file(file, loading), loading)
+            contents = _load_folder(path, loading)
             read_bytes = spool.read_bytes + sum(file.stat().st_size for file in maps)
         else:
             check_readable(path)
@@ -70,6 +70,16 @@ def load(path: Path, loading: Loading) -> Any:
         pyarrow.default_memory_pool().release_unused()
     check_expansion(contents, read_bytes)
     return contents
+
+
+def _load_folder(path: Path, loading: Loading) -> Any:
+    """A second time, if some of its text tables show how the others are meant."""
+    contents = load_folder(path, lambda file: _load_file(file, loading), loading)
+    if not (pins := loading.spellings.pins()):
+        return contents
+    loading.pins = {**pins, **loading.pins, "text": (*loading.pins.get("text", ()), *pins.get("text", ()))}
+    loading.facts.clear()
+    return load_folder(path, lambda file: _load_file(file, loading), loading)
 
 
 def _load_file(path: Path, loading: Loading) -> Any:

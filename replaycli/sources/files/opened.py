@@ -13,6 +13,7 @@ from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.files.compression import stored_position
+from replaycli.sources.files.shared_spellings import Spellings
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.targets import mentions
@@ -31,6 +32,7 @@ class Loading:
     facts: list[Fact] = field(default_factory=list)
     cards: list[Card] = field(default_factory=list)
     """What each dataset in the source says of itself."""
+    spellings: Spellings = field(default_factory=Spellings)
     total_bytes: int = 0
     any_table: bool = True
     """Whether to read a workbook, or a text table with no usual names. Beside other files of steps, it is a log."""

@@ -141,6 +141,7 @@ class TextColumn:
             ways = "a fraction or thousands" if key == "decimal" else "the day or the month first"
             cell = replace(cell, why=f"which may have {ways}, and no other cell tells")
             self._doubt = f"{cell}; pass --pin {key}={one} or --pin {key}={other}"
+            self._loading.spellings.wanted.add(key)
         else:
             cell = self._misfits[replace(self._spellings[0], convention=one)]
             self._doubt = self._text_advice(replace(cell, why="where other columns have decimal points"))
@@ -253,6 +254,10 @@ class TextColumn:
             column = replace(column, reason=doubt)
         elif doubt and column is not None and not isinstance(column, UnusableColumn):
             column = described(column, doubt=doubt)
+        if column is not None and not doubt:
+            shared = self._loading.spellings
+            shared.proven.add(self.proven)
+            (shared.values if self.spelling else shared.texts)[self.name] += 1
         self._tell()
         yield self.name, column
 

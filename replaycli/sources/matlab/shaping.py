@@ -160,7 +160,9 @@ def _settle_time(family: list[_Place], loading: Loading, *, is_named: bool, is_s
     for name, moved in found.moved.items():
         shape = variables[name].largest
         places[name].moved, places[name].step = moved, None if moved > 1 else shape[:-1] if moved else shape[1:]
-    for end in (FIRST, LAST) if is_shown else ():
+    # Beside a matrix of rewards, the axis that was moved may count episodes.
+    has_episodes = any(variables[name].role == "rewards" for name in matrices)
+    for end in (FIRST, LAST) if is_shown and (found.doubt or not has_episodes) else ():
         if paths := [name for name in matrices if bool(found.moved[name]) == (end == LAST)]:
             other = {"other": FIRST if end == LAST else LAST} if found.doubt else {}
             loading.note("time_axis_guess" if found.doubt else "time_axis", end=end, paths=paths, **other)

@@ -104,11 +104,15 @@ def _are_regular(variables: Mapping[str, Variable]) -> bool:
 
 
 def _with_episodes_last(variables: Mapping[str, Variable], judges: list[str], pin: str) -> dict[str, int]:
-    """For observations of 4 x steps x episodes beside rewards of steps x episodes, both of those axes are moved."""
+    """Beside rewards of steps x episodes, observations may be 4 x steps x episodes, or steps x 4 x episodes."""
     shapes = {name: one.largest for name, one in variables.items()}
     rewards = next((shapes[name] for name, one in variables.items() if one.role == "rewards"), ())
     if pin == FIRST or len(rewards) != 2:
         return {}
     both = [name for name, shape in shapes.items() if shape[-2:] in (rewards, (rewards[0] + 1, rewards[1]))]
     is_shown = any(len(shapes[name]) > 2 and shapes[name][:2] != rewards for name in both)
-    return dict.fromkeys(both, 2) if is_shown and set(judges) <= set(both) else {}
+    if is_shown and set(judges) <= set(both):
+        return dict.fromkeys(both, 2)
+    around = [name for name, shape in shapes.items() if shape[-1] == rewards[1] and shape[0] - rewards[0] in (0, 1)]
+    is_shown = any(len(shapes[name]) > 2 and shapes[name][1] != rewards[1] for name in around)
+    return dict.fromkeys(around, 1) if is_shown and set(judges) <= set(around) else {}

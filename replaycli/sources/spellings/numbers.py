@@ -16,7 +16,8 @@ _YES = "true yes wahr vrai verdadero verdadeiro vero waar prawda истина np
 _NO = "false no falsch faux falso onwaar fałsz ложь np.false_"
 FLAG_WORDS = dict.fromkeys(_YES.split(), True) | dict.fromkeys(_NO.split(), False)
 # These mean yes and no only where a flag is expected.
-SHORT_FLAG_WORDS = {"t": True, "y": True, "on": True, "f": False, "n": False, "off": False}
+_SHORT_YES, _SHORT_NO = "t y on x ✓ oui ja si sí sì sim tak да", "f n off non nein nee nej não nie нет"
+SHORT_FLAG_WORDS = dict.fromkeys(_SHORT_YES.split(), True) | dict.fromkeys(_SHORT_NO.split(), False)
 
 # Full-width characters, minus signs and dashes, narrow spaces, and the Swiss apostrophe.
 _TO_ASCII = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans(

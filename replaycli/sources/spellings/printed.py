@@ -15,6 +15,8 @@ _KEYWORDS = re.compile(
     r",\s*(?:dtype|device|grad_fn|requires_grad|shape|weak_type)=(?:<[^<>]*>|\([^()]*\)|'[^']*'|[\w.]+)"
     r"|^<tf\.Tensor: shape=\([^()]*\), dtype=\w+, numpy=|(?<=[\d)])>$"
 )
+# What gymnasium's `reset` returns, where the whole of it was logged as the first state.
+_RESET = re.compile(r"^\((.*), \{\}\)$", re.DOTALL)
 _TOKEN = re.compile(r"[\[\]),]|[^\s\[\](),]*\(|[^\s\[\](),]+")
 _FLAT = re.compile(r"\[[-+\d\s.e]*\]|(?:-?\d+\.\d+(?:e[-+]?\d+)?(?:(?: +|[,;] ?)(?=[-\d])|$)){2,}", re.ASCII)
 _NOT_JSON = re.compile(r"[^-+\d\s.,e\[\]]")
@@ -37,7 +39,7 @@ def printed_value(text: str) -> Any:
     if "..." not in text and _FLAT.fullmatch(text):
         words = text.strip("[]").replace(",", " ").replace(";", " ").split()
         return list(map(float if "." in text or "e" in text else int, words))
-    tokens = _TOKEN.findall(_KEYWORDS.sub("", text))[::-1]
+    tokens = _TOKEN.findall(_KEYWORDS.sub("", _RESET.sub(r"\1", text)))[::-1]
     try:
         value = _value(tokens, 0)
     except IndexError:

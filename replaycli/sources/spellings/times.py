@@ -18,6 +18,9 @@ _ZONES |= {"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _CLOCK = r"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?: ?([ap])\.?m\b\.?)?"
 _CLOCK_AFTER_DATE = re.compile(rf"(?:(?<=\d)[t_:]|,? +(?:at )?){_CLOCK} ?")
 _OFFSET = re.compile(r"(?:utc|gmt)? ?([-+])([01]?\d)(?::?([0-5]\d))?(?: [a-z]+|\[[\w/]+\])?")
+# As in the names of files: 2024-03-14_08-00-00, 20240314T080000.
+_STAMP = re.compile(r"^(\d{4})-?(\d\d)-?(\d\d)[-_t ](\d\d)([-_]?)(\d\d)\5(\d\d)(?=$|[.z])")
+_MONTH = re.compile(r"(?:19|20)\d\d-(?:0[1-9]|1[0-2])")
 _WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +")
 _YEAR_FIRST = re.compile(r"(\d{4})(?:([-/.])(\d\d?)\2|年(\d\d?)月)(\d\d?)日?")
 # Two digits for the year would also fit 24-03-01, and the version 1.2.10.
@@ -36,7 +39,7 @@ _ISO_SHAPE = re.compile(r"0000-00-00(?:[T ]00:00(?::00(?:\.0{1,9})?)?(?P<zone>Z|
 
 def moment(text: str, order: str, *, zoned: bool) -> float:
     """`order` is `day-first` or `month-first`. A time has a zone if `zoned`, and else it has none and counts as UTC."""
-    day, seconds, fraction, zone = text.lower(), 0, 0.0, ""
+    day, seconds, fraction, zone = _STAMP.sub(r"\1-\2-\3 \4:\6:\7", text.lower()), 0, 0.0, ""
     if clock := _CLOCK_AFTER_DATE.search(day):
         day, zone = day[: clock.start()], day[clock.end() :]
         seconds, fraction = _time_of_day(*clock.groups())
@@ -91,7 +94,7 @@ def seconds_of(ticks: Array, per_second: int) -> Array:
 
 @lru_cache(maxsize=4096)
 def _days(text: str, order: str) -> int:
-    text = _WEEKDAY.sub("", text)
+    text = f"{text}-01" if _MONTH.fullmatch(text) else _WEEKDAY.sub("", text)
     if match := _YEAR_FIRST.fullmatch(text):
         year, month, day = match[1], match[3] or match[4], match[5]
     elif _YEAR_LAST.fullmatch(text):

@@ -84,6 +84,9 @@ def holds_frames(node: Any) -> bool:
 def _from_items(place: Place, node: Any, layout: Layout) -> Table:
     """A table whose outermost axis is time, episodes or environments."""
     items, keys = numbered_items(node)
+    if isinstance(items, Mapping) and layout.nesting[0] == layouts.EPISODES:
+        # Episodes under ids or names, which only a layout can tell from several buffers.
+        items, keys = list(children(items).values()), list(children(items))
     used = [(*place.where, key) for key in keys] or [place.where]
     is_packed = layouts.COLUMNS in layout.axes
     if not (isinstance(items, SEQUENCES) or (is_packed and is_array(items))):

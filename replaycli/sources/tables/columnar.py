@@ -14,9 +14,9 @@ from replaycli.labels import TooManyLabelsError, Vocabulary, joined_labels
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, constant, described, spliced
-from replaycli.sources.dimension_names import names_under
+from replaycli.sources.dimension_names import names_under, with_own_names
 from replaycli.sources.facts import Fact, fact
-from replaycli.sources.names import DONES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
+from replaycli.sources.names import DONES, END_ROLES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
@@ -51,7 +51,10 @@ class Columns:
         others = () if isinstance(node, Frame) else NOT_COLUMNS
         self.members = {key: _unwrapped(plain(value)) for key, value in members if bare_name(key) not in others}
         self.sizes = _sizes_of(self.members, wanted)
-        self.roles = {role: keys[0] for role, keys in roles_of(self.sizes).items()}
+        # A few values under one letter are a model's matrix, as in A, B, C and D.
+        longest = max(self.sizes.values(), default=0)
+        keys = [key for key, size in self.sizes.items() if not (key in tuple("ABCD") and 4 * size <= longest)]
+        self.roles = {role: keys[0] for role, keys in roles_of(keys).items()}
         self.rows = self._row_count([self.sizes[key] for key in wanted if key in self.sizes])
 
     def _row_count(self, wanted: list[int]) -> int:
@@ -116,9 +119,13 @@ def _for_each_episode(slot: Slot, lengths: Array) -> Slot:
 
 
 def with_tasks(table: Table, details: Slot) -> Table:
-    """`Table.with_details`, but text that says what each episode is for is a column too."""
+    """`Table.with_details`, but text that says what each episode is for is a column too, as is how it ended."""
+    flags = (
+        {"terminals", DONES, "timeouts"} if table.named and roles_of(table.slots).keys().isdisjoint(END_ROLES) else ()
+    )
     for suffix, part in details.parts.items():
-        if table.episodic and part.shape[0] == table.items and _is_task(suffix, part):
+        is_flag = len(suffix) > 2 and role_of(suffix[1:]) in flags and part.dtype.kind == "b"
+        if table.episodic and part.shape[0] == table.items and (is_flag or _is_task(suffix, part)):
             table = table.with_slot(_for_each_episode(Slot(suffix[1:], {"": part}), np.diff(table.bounds)))
     return table.with_details(details)
 
@@ -150,7 +157,6 @@ def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), le
         elif roles.get("next_observations") == key and 4 * size <= rows:
             facts.append(fact("only_newest", key=key, count=size, rows=rows, flag=flag))
         elif len(key) == 1 and 4 * size <= rows and key not in wanted and (wanted or role_of(key) != "observations"):
-            # A few values under one letter are a model's matrix, as in A, B, C and D.
             continue
         elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
@@ -211,9 +217,13 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
     episodes = [plain(episode) for episode in episodes]
     named = isinstance(episodes[0], Mapping)
     records = list(map(plain_members, episodes))
+    if any(names_under(key, one) or (is_array(one) and annotations_of(one).names) for key, one in records[0].items()):
+        records = list(map(with_own_names, records))
     members = {key: [record.get(key) for record in records] for key in kept_keys("", records, facts)}
-    lists = {key: {names_under(key, one) for one in own} for key, own in members.items() if names_under(key, own[0])}
-    names = {key: encoded(*found) for key, found in lists.items() if len(found) == 1}
+    lists = {
+        key: [names_under(key, one) or () for one in own] for key, own in members.items() if names_under(key, own[0])
+    }
+    names = {key: encoded(found[0]) for key, found in lists.items() if len(set(map(frozenset, found))) == 1}
     members = {key: values for key, values in members.items() if key not in names}
     sizes = {key: np.array([-1 if n is None else n for n in map(length_of, values)]) for key, values in members.items()}
     steps = _step_counts(sizes, named)
@@ -318,7 +328,8 @@ def _unjoinable(columns: Mapping[Any, Column]) -> str | None:
     kinds = {annotations_of(column).kind: number for number, column in reversed(list(columns.items()))}
     if len(kinds) > 1:
         (kind, number), (other_kind, other) = sorted(kinds.items(), key=itemgetter(1))[:2]
-        return f"episode {other} holds {other_kind}, where episode {number} holds {kind}"
+        cause = next((f": {doubt}" for one in columns.values() if (doubt := annotations_of(one).doubt)), "")
+        return f"episode {other} holds {other_kind}, where episode {number} holds {kind}{cause}"
     try:
         Vocabulary().codes(joined_labels(annotations_of(column).labels or () for column in columns.values()))
     except TooManyLabelsError as error:

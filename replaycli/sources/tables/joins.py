@@ -12,7 +12,20 @@ from replaycli.schema import Field
 from replaycli.sources.columns import Column, annotations_of
 from replaycli.sources.flat_columns import are_successive, regrouped, shape_of, side_by_side
 from replaycli.sources.layout import LayoutMismatchError
-from replaycli.sources.names import VECTOR_ROLES, role_of, roles_of, safe_names, unused_name
+from replaycli.sources.names import (
+    EPISODE_LABELS,
+    STEP,
+    STEP_STEMS,
+    TIME_STEMS,
+    UNNAMED,
+    VECTOR_ROLES,
+    role_of,
+    roles_of,
+    safe_names,
+    stem,
+    unused_name,
+)
+from replaycli.sources.step_numbers import date_and_time
 from replaycli.sources.tables.stacking import fill_missing
 from replaycli.sources.tables.table import NOTHING, Slot, Table
 from replaycli.sources.targets import as_term, columns_named, is_pattern
@@ -21,6 +34,12 @@ _NUMBERED = re.compile(r"(.*[^\d/])(\d{1,9})")
 _PREFIXED = re.compile(r"((?:next[-_. ]?)?(?:obs|observations?|states?|actions?|act))[-_. :](.+)", re.IGNORECASE)
 # How a column is named after the step.
 _NEXT_FORMS = ("next_{}", "next {}", "next.{}", "next{}", "{}_next", "{} next", "{}.next", "{}next", "new_{}", "{}'")
+# What a policy logs about a state or an action, under its prefix: `action_logprob`, `state_value`.
+_BOOKKEEPING = re.compile(
+    r".*(logp(rob)?|prob(ability)?|logit|entropy|propensity|mask|timestamp|^time|^id)|^(mean|std)"
+)
+# Roles whose usual names, such as `x` and `priority`, are as usual for a part of the state.
+_FEATURES = ("observations", "priorities", "partition")
 THEIR_NAMES = "their names"
 
 
@@ -58,6 +77,13 @@ def _is_flat(slot: Slot) -> bool:
     return slot.is_scalar and not slot.after
 
 
+def _may_be_part(slot: Slot, suffix: str, table: Table) -> bool:
+    """Whether a column such as `obs_x` may be a part of the vector that its prefix names."""
+    is_vector = table.headed and list(slot.parts) == [""] and len(slot.column.shape) == 2 and not slot.after
+    is_aside = slot.is_time or _BOOKKEEPING.fullmatch(stem(suffix)) or stem(slot.label) == "statevalue"
+    return (_is_flat(slot) or is_vector) and not is_aside and (not role_of(slot.label) or suffix.lower() == "t")
+
+
 class _Joiner:
     """Collects the joins of one table, by the names of their members. A member may serve several."""
 
@@ -76,7 +102,7 @@ class _Joiner:
             if not names:
                 raise LayoutMismatchError(no_column(term, self._leaves), f"column {target}")
             if term == "*":
-                names = [name for name in names if name not in others and self._slot(name).parts]
+                names = self._unspoken([name for name in names if name not in others and self._slot(name).parts])
             elif is_pattern(term, self._leaves) and (shared := [name for name in names if name in others]):
                 self.table = self.table.with_fact("matched_twice", pattern=term, columns=shared)
             members += [name for name in names if name not in members]
@@ -84,23 +110,42 @@ class _Joiner:
             raise LayoutMismatchError("no column is left for * to match", f"column {target}")
         if len(members) == len(terms) == 1 and not is_pattern(target, self._leaves):
             self._joins[target] = replace(self._slot(members[0]), label=target), members
+        elif self._roles[target] == STEP and (both := date_and_time(target, list(map(self._slot, members)))):
+            self._joins[target] = both, members
         else:
             self._join(target, members, members)
+        if any(is_pattern(term, self._leaves) for term in terms):
+            self.table = self.table.with_fact("members", column=target, columns=members)
+
+    def _unspoken(self, names: list[str]) -> list[str]:
+        """Without the columns whose names give them a role that is still free, next states, and an unnamed index."""
+        named = roles_of(name for name in names if len(name) > 2)
+        free = {role: labels[0] for role, labels in named.items() if role not in (*self._roles.values(), *_FEATURES)}
+        steps = (
+            [] if STEP in self._roles.values() else [name for name in names if stem(name) in (*STEP_STEMS, *TIME_STEMS)]
+        )
+        spoken = {*free.values(), *steps, *self._successors(names, complete=False)}
+        return [name for name in names if name not in spoken and not UNNAMED.fullmatch(name)]
 
     def usual_groups(self, *, prefixes: bool) -> dict[str, dict[str, str]]:
         """The columns that their names make parts of one vector, by its name: each with its dimension's name."""
         numbered: dict[str, dict[str, str]] = {}
         prefixed: dict[str, dict[str, str]] = {}
-        for name in self._flat:
-            if (match := _NUMBERED.fullmatch(name)) and role_of(base := match[1].rstrip("_-. ")) in VECTOR_ROLES:
+        for name, slot in self.table.slots.items():
+            match = _NUMBERED.fullmatch(name) if name in self._flat else None
+            if match and role_of(base := match[1].rstrip("_-. ")) in VECTOR_ROLES:
                 numbered.setdefault(base, {})[name] = name
-            elif prefixes and (match := _PREFIXED.fullmatch(name)) and not role_of(name):
+            elif prefixes and (match := _PREFIXED.fullmatch(name)) and _may_be_part(slot, match[2], self.table):
                 prefixed.setdefault(match[1], {})[name] = match[2]
-        taken = {*roles_of([*self.table.slots, *numbered]), *self._roles.values()}
         for base, members in prefixed.items():
             successors = self._successors(list(members), complete=False)
-            members = {name: short for name, short in members.items() if name not in successors}
-            if len(members) > 1 and (role_of(base) not in taken or base in self._roles):
+            # `state_t` is the state at time t, unless it stands among several parts of one.
+            timed = [name for name in members if role_of(name)] if len(members) < 3 else []
+            members = {name: short for name, short in members.items() if name not in (*successors, *timed)}
+            others = [label for label in (*self.table.slots, *numbered) if label not in members]
+            is_free = role_of(base) not in {*roles_of(others), *self._roles.values()}
+            is_vector = len(members) > 1 or not {*members} <= {*self._flat}
+            if is_vector and (is_free or base in self._roles):
                 numbered.setdefault(base, members)
         return {base: members for base, members in numbered.items() if base not in self.table.slots}
 
@@ -130,6 +175,8 @@ class _Joiner:
                 return
             shape_of(base, indexes)
             names = [indexes[index] for index in sorted(indexes)]
+        else:
+            self.table = self.table.with_fact("members", column=base, columns=names)
         self._join(base, names, [members[name] for name in names])
 
     def join_states_with_successors(self) -> None:
@@ -152,7 +199,10 @@ class _Joiner:
 
     def finished(self) -> Table:
         """The table, with each join where its first member stood."""
-        consumed, slots = self._consumed() - self._roles.keys(), dict[str, Slot]()
+        # The columns of an id that is made of several are stored as they are, in place of it.
+        ids = (self._members(target) for target, role in self._roles.items() if role == EPISODE_LABELS)
+        kept = {name for names in ids if len(names) > 1 for name in names}
+        consumed, slots = self._consumed() - self._roles.keys() - kept, dict[str, Slot]()
         for label, slot in self.table.slots.items():
             slots |= {key: one for key, (one, names) in self._joins.items() if self._leaves.get(names[0]) == label}
             parts = {suffix: part for suffix, part in slot.parts.items() if label + suffix not in consumed}

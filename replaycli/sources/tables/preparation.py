@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -15,14 +14,15 @@ from replaycli.sources.columns import (
     SelectedRows,
     annotations_of,
     described,
+    in_order_of,
     nan_counts,
     rows_where,
     with_one_table,
 )
 from replaycli.sources.layout import Layout
-from replaycli.sources.row_sets import without
+from replaycli.sources.row_sets import common, without
 from replaycli.sources.tables.joins import with_joins
-from replaycli.sources.tables.table import Slot, Table
+from replaycli.sources.tables.table import PACKED, Slot, Table
 from replaycli.sources.user_map import UserMap, mapped_labels
 
 _NEXT = re.compile(r"next|[\W_]")
@@ -30,9 +30,11 @@ _NEXT = re.compile(r"next|[\W_]")
 
 def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[Table, dict[str, str]]:
     """The table, and the roles that --map or the layout gives its named columns, by label."""
-    if not table.named:
-        return _with_one_vocabulary(table), {}
     given = dict(zip(user_map.targets, user_map.names, strict=True)) if user_map.targets else dict(layout.columns)
+    if not table.named:
+        if joins := {label: role for label, role in given.items() if "+" in label and PACKED not in table.slots}:
+            table = with_joins(table, joins, usual=False, further=False, complete=True)
+        return _with_one_vocabulary(table), given if all(map(table.slot, given)) else {}
     # A --map without pairs counts the columns, and a layout has listed them.
     by_position = bool(user_map.names and not user_map.targets)
     table = with_joins(table, given, usual=not layout.library, further=not by_position, complete=bool(layout.columns))
@@ -50,7 +52,33 @@ def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[T
     )
     if now and after:
         slots[after] = _in_order_of(slots[now], slots[after])
-    return _with_one_vocabulary(replace(table, slots=slots)), given
+    table = _with_one_vocabulary(replace(table, slots=slots))
+    return _without_other_records(table, roles) if table.headed else table, given
+
+
+def _without_other_records(table: Table, roles: Mapping[str, str | None]) -> Table:
+    """The table without the rows that have keys of their own and none of a step's, such as a line of settings."""
+    core = [slot for label, slot in table.slots.items() if roles.get(label) in ("observations", "actions", "rewards")]
+    if len(core) < 2 or not len(rows := core[0].absent_rows()):
+        return table
+    for slot in core[1:]:
+        rows = common(rows, slot.absent_rows())
+    if not len(rows) or 2 * len(rows) > table.rows:
+        return table
+    sparse = (slot for slot in table.slots.values() if slot not in core and slot.parts)
+    own = [slot.label for slot in sparse if len(without(slot.absent_rows(), rows)) == table.rows - len(rows)]
+    blank = rows
+    for label in own:
+        blank = common(blank, table.slots[label].absent_rows())
+    # A row with no value at all may be a step that was lost, and so must part its neighbours.
+    if not len(rows := without(rows, blank)):
+        return table
+    pieces = []
+    for start, stop in table.spans:
+        cuts = rows[np.searchsorted(rows, start) : np.searchsorted(rows, stop)].tolist()
+        pieces.append(list(zip([start, *(row + 1 for row in cuts)], [*cuts, stop], strict=True)))
+    steps = replace(table, slots={label: slot for label, slot in table.slots.items() if label not in own})
+    return steps.rearranged(pieces).with_fact("other_records", count=len(rows), row=int(rows[0]), keys=own)
 
 
 def _as_role_needs(slot: Slot, role: str | None, *, is_given: bool) -> Slot:
@@ -93,15 +121,12 @@ def _in_order_of(now: Slot, after: Slot) -> Slot:
     """The next states with their dimensions in the states' order, if their names show that it is another."""
     parts = dict(after.parts)
     for key in now.parts.keys() & after.parts.keys():
-        stored = annotations_of(after.parts[key])
         own, other = (
-            [_NEXT.sub("", name.lower()) for name in annotations_of(one.parts[key]).names or ()] for one in (now, after)
+            tuple(_NEXT.sub("", name.lower()) for name in annotations_of(one.parts[key]).names or ())
+            for one in (now, after)
         )
         if own != other and sorted(own) == sorted(other) and len(set(own)) == len(own):
-            order = [other.index(name) for name in own]
-            parts[key] = described(
-                stored, values=Mapped(stored.values, partial(np.take, indices=order, axis=1)), names=None
-            )
+            parts[key] = described(in_order_of(own, described(parts[key], names=other)), names=None)
     return replace(after, parts=parts)
 
 

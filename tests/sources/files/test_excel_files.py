@@ -88,3 +88,10 @@ def test_cells_that_are_merged_downwards_fill_their_rows(read, calamine, tmp_pat
     table = read(tmp_path / "a.xlsx")
     assert table["task"].labels == ("a", "b")
     assert [table[name][:].tolist() for name in ("task", "unit")] == [[0, 0, 1, 1], [7, 7, 7, 8]]
+
+
+@pytest.mark.campaign
+def test_like_sheets_are_joined_beside_one_of_settings(calamine, tmp_path):
+    steps = [["obs", "action", "reward"], *([step + 0.5, step % 2, 1.5] for step in range(5))]
+    sheets = {"Config": [["key", "value"], ["seed", 3], ["gamma", 0.9]], "one": steps, "two": steps}
+    assert replaycli.convert(write_book(tmp_path / "a.xlsx", sheets)).written.rows == 10

@@ -117,9 +117,11 @@ def test_steps_keep_their_matrices(save):
 
 
 @pytest.mark.campaign
-def test_episodes_along_the_last_axis(save):
+@pytest.mark.parametrize("axes", [(0, 1, 2), (1, 0, 2)])
+def test_episodes_along_the_last_axis(save, axes):
     states, actions, rewards = (RANDOM.normal(size=shape) for shape in ((4, 10, 3), (2, 9, 3), (9, 3)))
-    rows, _ = read(save({"obs": states, "action": actions, "reward": rewards}), pin=["axes=fields, episodes, time"])
+    variables = {"obs": states.transpose(axes), "action": actions.transpose(axes), "reward": rewards}
+    rows, _ = read(save(variables), pin=["axes=fields, episodes, time"])
     np.testing.assert_array_equal(rows["next_observations"], states.T[:, 1:].reshape(-1, 4))
     np.testing.assert_array_equal(rows["rewards"], rewards.T.ravel())
 
@@ -146,7 +148,7 @@ def test_one_matrix_has_time_along_its_longer_axis_as_a_guess(save):
 def test_a_workspace_with_a_model_beside_the_steps(save):
     model = {"A": np.eye(4) / 2, "B": np.ones((4, 1)) / 3, "C": np.ones((2, 4)) / 3}
     states, inputs = RANDOM.normal(size=(4, 41)), RANDOM.normal(size=(1, 40))
-    for names, given in (("XU", "obs=X,action=U"), (("temp", "valve"), "obs=temp,action=valve")):
+    for names, given in (("xu", None), ("XU", "obs=X,action=U"), (("temp", "valve"), "obs=temp,action=valve")):
         rows, _ = read(save(model | dict(zip(names, (states, inputs), strict=True))), map=given)
         np.testing.assert_array_equal(rows["next_observations"], states.T[1:])
 

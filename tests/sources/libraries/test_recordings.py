@@ -119,3 +119,14 @@ def test_only_the_listed_files_of_a_dataset_count(tmp_path):
     last.unlink()
     with pytest.raises(replaycli.InputError, match=f"lists {last.name}, which is missing"):
         replaycli.convert(folder, tmp_path / "other.h5")
+
+
+def test_an_episode_goes_on_in_a_later_batch(tmp_path):
+    def batch(episode, first):
+        states = [[10.0 * episode + first + step, 0.5] for step in range(3)]
+        columns = {"eps_id": [episode] * 2, "t": [first, first + 1], "obs": states[:2], "new_obs": states[1:]}
+        return columns | {"type": "SampleBatch", "actions": [0, 1], "rewards": [1.0, 1.0], "dones": [False, first > 0]}
+
+    path = written(tmp_path, [batch(episode, first) for first in (0, 2) for episode in (1, 2)])
+    with replaycli.open(replaycli.convert(path).written.path) as buffer:
+        assert buffer[:]["episode_steps"].tolist() == [0, 1, 2, 3] * 2

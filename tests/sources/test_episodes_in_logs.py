@@ -1,0 +1,101 @@
+"""A log's episodes and their order, where no usual heading gives them."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import replaycli
+from tests.homemade import commands_in
+from tests.sources.logs import assert_is_log, interleaved, plant_log, read_log, usual
+from tests.support import run
+
+LOG = plant_log([20, 25, 30, 15, 22, 28], seed=1)
+NEXT = ("next_x", "next_y")
+NUMBERS = LOG.unit.str[-1].astype(int)
+RECORDS = usual(LOG).to_dict("records")
+
+
+def rows_of(source, output, **options):
+    with replaycli.open(replaycli.convert(source, output, **options).written.path) as buffer:
+        return buffer[:]
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("dropped", [NEXT, ("step",), (*NEXT, "done")])
+@pytest.mark.parametrize("ids", [{"sessionId": LOG.unit}, {"seed": NUMBERS // 2, "episode": NUMBERS % 2}])
+def test_ids_are_found_by_the_steps_that_they_link(tmp_path, ids, dropped):
+    log = usual(interleaved(LOG), "unit", *dropped).assign(item_id=np.arange(len(LOG)) % 7, **ids)
+    rows, fields, conversion = read_log(tmp_path, log, no_guess=True)
+    assert_is_log(rows, LOG)
+    assert fields.keys() >= ids.keys() and not conversion.warnings
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("dropped", [NEXT, (*NEXT, "unit"), (*NEXT, "unit", "step")])
+def test_ids_that_change_within_episodes_cut_none(tmp_path, dropped):
+    rows, _, conversion = read_log(tmp_path, usual(LOG, *dropped).assign(room_id=np.arange(len(LOG)) // 9))
+    assert_is_log(rows, LOG)
+    assert not conversion.warnings
+
+
+def test_a_counter_that_starts_again_needs_no_ids(tmp_path):
+    assert_is_log(read_log(tmp_path, usual(LOG, *NEXT, "unit", "done"))[0], LOG)
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("options", [{}, {"map": "episode=episode,step=time"}])
+def test_times_of_day_pass_midnight(tmp_path, options):
+    times = (LOG.time - pd.Timedelta("10min")).dt.strftime("%H:%M")
+    rows, _, conversion = read_log(tmp_path, usual(LOG, *NEXT, "step").assign(time=times), **options)
+    assert_is_log(rows, LOG)
+    assert not conversion.warnings
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("options", [{}, {"map": "episode=episode,step=date+time"}])
+def test_a_date_and_a_time_order_the_rows_together(tmp_path, options):
+    times = pd.Timestamp("2024-03-01") + pd.to_timedelta(5 * LOG.step, "h")
+    log = usual(LOG, *NEXT, "step").assign(date=times.dt.date, time=times.dt.time)
+    assert_is_log(read_log(tmp_path, log.sort_values(["episode", "time"]), **options)[0], LOG)
+
+
+def test_dates_as_numbers_have_no_gaps_at_the_end_of_a_month(tmp_path):
+    days = (pd.Timestamp("2024-02-20") + pd.to_timedelta(LOG.step, "D")).dt.strftime("%Y%m%d")
+    assert_is_log(read_log(tmp_path, usual(LOG, *NEXT, "step").assign(date=days))[0], LOG)
+
+
+def test_dates_that_would_make_the_states_jump_order_nothing(tmp_path):
+    log = plant_log([300, 400])
+    dates = np.datetime64("1990-01-01") + np.random.default_rng(0).integers(10_000, size=len(log)) ** 2 // 1000
+    assert_is_log(read_log(tmp_path, usual(log, *NEXT, "step").assign(released=dates))[0], log)
+
+
+def test_lines_of_settings_and_summaries_are_no_steps(tmp_path):
+    lines = [{"seed": 3}, *(one for row in RECORDS for one in [row, *[{"return": 1.5}] * row["done"]])]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    assert_is_log(rows_of(tmp_path / "log.jsonl", tmp_path / "log.h5"), LOG)
+
+
+def test_an_episode_may_say_how_it_ended_beside_its_steps(tmp_path):
+    steps = [one[["x", "action", "reward"]].to_dict("records") for _, one in LOG.groupby("unit")]
+    episodes = [{"terminated": number % 2 == 0, "steps": one} for number, one in enumerate(steps)]
+    rows = rows_of(episodes, tmp_path / "log.h5")
+    assert rows["terminals"].tolist() == (LOG.done & (NUMBERS % 2 == 0)).tolist()
+
+
+def test_episodes_under_names_are_offered_as_one(tmp_path):
+    named = {name: [row for row in RECORDS if row["episode"] == f"unit-{n}"] for n, name in enumerate("abcdef")}
+    (path := tmp_path / "log.json").write_text(json.dumps(named))
+    *_, together = commands_in(run("convert", path).stderr)
+    assert run(*together).exit_code == 0
+    with replaycli.open(tmp_path / "log.h5") as buffer:
+        assert_is_log(buffer[:], LOG)
+
+
+def test_the_files_of_a_folder_are_each_other_s_evidence(tmp_path):
+    first, second = (usual(one, "step") for _, one in list(LOG.groupby("unit"))[:2])
+    days = [first.assign(day="01/02/2024", answer="no"), second.assign(day="13/02/2024", answer="maybe")]
+    rows, fields, _ = read_log(tmp_path, days)
+    assert fields["answer"].labels == ("maybe", "no") and np.ptp(rows["day"]) == 12 * 86_400
