@@ -58,7 +58,10 @@ _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t
 STEP_STEMS = ("step", "episodestep", "timestep", "t", "stepid", "stepindex", "stepidx", "stepnumber", "sequencenumber")
 TIME_STEMS = ("time", "timestamp", "datetime", "date")
 # These count the steps only where they rise evenly.
-COUNTER_STEMS = ("turn", "tick", "frame", "frameindex", "frameidx", "frameid", "framenumber", "round", "sequence")
+COUNTER_STEMS = (
+    *("turn", "tick", "frame", "frameindex", "frameidx", "frameid", "framenumber", "round", "sequence", "visit"),
+    *("globalstep", "totalstep", "envstep", "iteration"),
+)
 ORDER_STEMS = (*STEP_STEMS, *COUNTER_STEMS, *TIME_STEMS)
 ID_WORDS = re.compile(
     r"(?<![a-z])(id|unit|run|session|user|patient|subject|trial|batch|game|device|machine|agent|env|worker|seed)s?"

@@ -99,3 +99,8 @@ def test_the_files_of_a_folder_are_each_other_s_evidence(tmp_path):
     days = [first.assign(day="01/02/2024", answer="no"), second.assign(day="13/02/2024", answer="maybe")]
     rows, fields, _ = read_log(tmp_path, days)
     assert fields["answer"].labels == ("maybe", "no") and np.ptp(rows["day"]) == 12 * 86_400
+
+
+def test_no_clock_is_taken_for_an_action_that_is_missing(tmp_path):
+    with pytest.raises(replaycli.LayoutError, match="action=COLUMN"):
+        read_log(tmp_path, usual(LOG, *NEXT, "action").assign(time=LOG.time))

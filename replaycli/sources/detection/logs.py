@@ -221,7 +221,7 @@ class _Log:
             return None
         # Ends and breaks that stay as many can't speak for it, but states that change less from row to row do.
         (after, error), (before, other_error) = (self._roughness(one.table) for one in (ordered, plain))
-        if abs(after - before) > priors.SIGNIFICANT * (error + other_error):
+        if abs(after - before) > priors.SIGNIFICANT * (error + other_error) * min(after, before):
             return ordered if after < before else None
         if is_counter or steps.faults.is_exact or names.stem(label.rpartition("+")[2]) in names.TIME_STEMS:
             return _guessed(ordered, "step", "none")

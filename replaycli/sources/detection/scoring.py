@@ -16,7 +16,7 @@ from replaycli.sources.detection.evidence import same_scale, sample_size
 from replaycli.sources.detection.profiles import Flag, Profile, States, traits_if
 from replaycli.sources.detection.readings import Reading
 from replaycli.sources.names import DONES, END_ROLES, MASKS, TERMINAL_ROLES, roles_of, stem
-from replaycli.sources.tables.table import NOTHING, PACKED
+from replaycli.sources.tables.table import NOTHING, PACKED, Slot
 
 LETTERS = {"observations": "s", "actions": "a", "rewards": "r", "next_observations": "n"}
 LETTERS |= {"terminals": "d", DONES: "d", MASKS: "m"}
@@ -115,6 +115,7 @@ class Slots:
         free = [self.profiles[label] for label in self.order if label in self.profiles and label not in self.fixed]
         # Beside named columns, text is most often a note or an id.
         free = free if self.by_position else [one for one in free if not one.slot.is_text]
+        free = [one for one in free if not (table.headed and _only_orders(one.slot))]
         self.free = [] if complete else free[:MOST_FREE_SLOTS] if self.by_position else free
         self.states = cache(partial(States, table=table))
 
@@ -162,6 +163,12 @@ class Slots:
             has_holes = role == "timeouts" and slot.missing is not None
             return profile.share_set is not None or (slot.is_scalar and (is_plain or has_holes))
         return slot.is_scalar and not slot.per_episode and (label.lower() != "c" or profile.values.min() >= 0)
+
+
+def _only_orders(slot: Slot) -> bool:
+    """Whether a log's column is a time, a counter or an index, and so no state or action."""
+    is_counter = slot.is_number and len(slot.label) > 1 and stem(slot.label) in names.ORDER_STEMS
+    return slot.is_time or is_counter or names.UNNAMED.fullmatch(slot.label) is not None
 
 
 def _leaves_out_time_limits(mask: Profile, flag: Profile) -> bool:
