@@ -56,17 +56,19 @@ _TIMED = {"t": ("observations", *_OUTCOMES), "0": ("observations", *_OUTCOMES), 
 _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t1|tplus1|2)$")
 
 STEP_STEMS = ("step", "episodestep", "timestep", "t", "stepid", "stepindex", "stepidx", "stepnumber", "sequencenumber")
-TIME_STEMS = ("time", "timestamp", "datetime", "date")
+TIME_STEMS = ("time", "timestamp", "datetime", "date", "ts")
 # These count the steps only where they rise evenly.
 COUNTER_STEMS = (
     *("turn", "tick", "frame", "frameindex", "frameidx", "frameid", "framenumber", "round", "sequence", "visit"),
-    *("globalstep", "totalstep", "envstep", "iteration"),
+    *("globalstep", "totalstep", "envstep", "iteration", "seq", "hour", "day", "week"),
 )
 ORDER_STEMS = (*STEP_STEMS, *COUNTER_STEMS, *TIME_STEMS)
-ID_WORDS = re.compile(
-    r"(?<![a-z])(id|unit|run|session|user|patient|subject|trial|batch|game|device|machine|agent|env|worker|seed)s?"
-    r"(?![a-z])"
-)
+# What has steps of its own, so that no episode goes on from one to another.
+_RUN_WORDS = {
+    *("unit", "run", "session", "user", "patient", "subject", "trial", "batch", "game", "device", "machine", "agent"),
+    *("env", "worker", "seed", "actor", "vehicle", "robot", "stay", "ticker", "symbol", "pid"),
+}
+_ID_WORDS = ("id", "idx", "index", "no", "nr", "num", "number", "name")
 # A column without a heading, such as pandas' index, as we and pandas call it.
 UNNAMED = re.compile(r"unnamed_\d+|Unnamed: \d+")
 
@@ -113,15 +115,24 @@ def bare_name(name: str) -> str:
     return re.sub(r"[^a-z0-9]", "", name.strip("_").rpartition("__")[2].lower())
 
 
-def spaced(name: str) -> str:
-    """`user_id` for `userId`."""
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+def _words(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+
+
+def names_runs(name: str) -> bool:
+    """Whether a heading, such as `worker` or `userId`, names what has steps of its own."""
+    *rest, last = [word for word in _words(name) if word not in _ID_WORDS] or [""]
+    return last in _RUN_WORDS and len(rest) < 2 and not {"n", "user", "per"}.intersection(rest)
+
+
+def names_ids(name: str) -> bool:
+    return names_runs(name) or "id" in _words(name)
 
 
 @lru_cache(maxsize=4096)
 def stem(name: str) -> str:
     """A name without its case, plurals, and words such as `buf`: `nextob` for `next_obs_buf`."""
-    words = re.findall(r"[a-z]+|\d+", spaced(name.strip("_").rpartition("__")[2]))
+    words = _words(name.strip("_").rpartition("__")[2])
     words = [word for word in words if word not in _PADDING_WORDS] or words
     return "".join(word[:-1] if len(word) > 2 and word.endswith("s") else word for word in words)
 

@@ -23,11 +23,11 @@ def rows_of(source, output, **options):
 
 
 @pytest.mark.sweep(2)
-@pytest.mark.parametrize("dropped", [NEXT, ("step",), (*NEXT, "done")])
+@pytest.mark.parametrize("dropped", [NEXT, ("step",), (*NEXT, "done"), (*NEXT, "step")])
 @pytest.mark.parametrize("ids", [{"sessionId": LOG.unit}, {"seed": NUMBERS // 2, "episode": NUMBERS % 2}])
 def test_ids_are_found_by_the_steps_that_they_link(tmp_path, ids, dropped):
     log = usual(interleaved(LOG), "unit", *dropped).assign(item_id=np.arange(len(LOG)) % 7, **ids)
-    rows, fields, conversion = read_log(tmp_path, log, no_guess=True)
+    rows, fields, conversion = read_log(tmp_path, log)
     assert_is_log(rows, LOG)
     assert fields.keys() >= ids.keys() and not conversion.warnings
 
@@ -104,3 +104,16 @@ def test_the_files_of_a_folder_are_each_other_s_evidence(tmp_path):
 def test_no_clock_is_taken_for_an_action_that_is_missing(tmp_path):
     with pytest.raises(replaycli.LayoutError, match="action=COLUMN"):
         read_log(tmp_path, usual(LOG, *NEXT, "action").assign(time=LOG.time))
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("column", [{"time": (LOG.step + 15) % 24}, {"T": np.sin(np.arange(len(LOG)))}])
+def test_rows_that_are_in_order_stay_so(tmp_path, column):
+    log = LOG[LOG.step < 20].assign(done=lambda log: log.step == 19)
+    kept = {name: np.asarray(values)[LOG.step < 20] for name, values in column.items()}
+    assert_is_log(read_log(tmp_path, usual(log, *NEXT, "step", "done").assign(**kept))[0], log)
+
+
+def test_a_log_that_is_newest_first_is_turned_round(tmp_path):
+    times = pd.date_range("2024-03-01", periods=len(LOG), freq="min")
+    assert_is_log(read_log(tmp_path, usual(LOG, "unit", "step").assign(timestamp=times)[::-1])[0], LOG)

@@ -16,7 +16,7 @@ from replaycli.sources.arrangement import arranged, items_in_use, range_of
 from replaycli.sources.boundaries import mask_of
 from replaycli.sources.columns import rows_where
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.episode_ids import id_columns, joined_label
+from replaycli.sources.detection.episode_ids import divided, id_columns, joined_label
 from replaycli.sources.detection.evidence import same_scale, sample, states_recur
 from replaycli.sources.detection.logs import SHORT_RUN
 from replaycli.sources.detection.ordering import Ring
@@ -178,7 +178,8 @@ def _check_missing_flag(reading: Reading, steps: Steps) -> Iterator[Doubt]:
             continue
         role, sense = (names.DONES, "done") if share < 0.5 else (names.MASKS, "mask")
         better = reading.with_roles({slot.label: role})
-        marked, ends = Steps(table, better.layout).flagged_rows(role), union(steps.breaks, table.bounds - 1)
+        marked = Steps(table, better.layout).flagged_rows(role)
+        ends = union(steps.breaks, table.bounds - 1, steps.flags.id_changes)
         on_breaks = are_in(marked, ends).sum() > priors.MOST * len(marked) and 2 * len(ends) < table.rows
         is_rare = min(share, 1 - share) < priors.RARE
         if slot.label in rewards:
@@ -203,14 +204,16 @@ def _check_missing_ids(reading: Reading, steps: Steps) -> Iterator[Doubt]:
         return
     rows = min(table.rows, priors.SAMPLE_ROWS)
     is_linked, flagged = ~mask_of(steps.known_ends, 0, rows - 1), steps.flags.ends[steps.flags.ends < rows]
-    for slot in id_columns(table, dict(reading.layout.columns)):
-        ids = slot.keys(0, rows)
+    groups = divided(np.zeros(rows, np.int64), key)
+    for slot in (one for one in id_columns(table, dict(reading.layout.columns)) if names.names_ids(one.label)):
+        ids = divided(groups, slot)
         lasts = np.sort(rows - 1 - np.unique(ids[::-1], return_index=True)[1])
         if not ((ids[1:] != ids[:-1]) & is_linked).any() or len(lasts) * SHORT_RUN > rows:
             continue
         # Items and rooms change within an episode too, but they don't end where it does.
         ends_with_flags = len(flagged) > 1 and are_in(flagged, lasts).mean() > priors.MOST
-        if (ends_with_flags and len(lasts) < 2 * len(flagged)) or not (key or steps.flags.stated or table.episodic):
+        is_unbounded = not (key or steps.flags.stated or table.episodic)
+        if names.names_runs(slot.label) or is_unbounded or (ends_with_flags and len(lasts) < 2 * len(flagged)):
             roles = tuple(pair for pair in reading.layout.columns if pair[1] != names.EPISODE_LABELS)
             text = f"{map_text(reading.with_layout(columns=roles))},episode={joined_label(key, slot)}"
             yield Doubt(fact("other_ids", column=slot.label, map=text))

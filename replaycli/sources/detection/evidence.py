@@ -8,6 +8,7 @@ from replaycli.episodes.succession import state_precision
 from replaycli.schema import Array
 from replaycli.sources.columns import head
 from replaycli.sources.detection import priors
+from replaycli.sources.row_sets import union
 from replaycli.sources.tables.table import Slot
 
 MOST_LAG, DISTANCE_ROWS = 512, 2000
@@ -73,6 +74,14 @@ def distances(one: Array, other: Array, among: Array) -> Array:
     one, other, among = map(as_floats, (one, other, among))
     scale = np.abs(among - among[_shuffle(len(among))]).mean(axis=0)
     return np.asarray((np.abs(one - other)[:, scale > 0] / scale[scale > 0]).sum(axis=1) / max((scale > 0).sum(), 1))
+
+
+def roughness(states: Array, rows: Array, following: Array) -> float:
+    """How far apart some pairs of rows are, over the spread of all of them: about 1 if they are unrelated."""
+    states = as_floats(states)
+    if not len(rows) or not (varies := (spread := states[union(rows, following)].std(axis=0)) > 0).any():
+        return 1.0
+    return float((np.abs(states[rows] - states[following]).mean(axis=0)[varies] / spread[varies]).mean())
 
 
 def distance_ratio(one: Array, other: Array) -> tuple[float, float]:

@@ -66,7 +66,7 @@ def _likely_roles(table: Table) -> dict[str, list[str]]:
 
     take(
         names.EPISODE_LABELS,
-        lambda label, slot: names.ID_WORDS.search(names.spaced(label)) and _levels(slot) < len(sample(slot)),
+        lambda label, slot: names.names_ids(label) and _levels(slot) < len(sample(slot)),
     )
     take(names.STEP, lambda label, slot: slot.is_time or names.stem(label) in stems)
     take("actions", lambda _, slot: slot.is_text and 1 < _levels(slot) <= MOST_CHOICES)

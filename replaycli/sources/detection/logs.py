@@ -15,8 +15,8 @@ from replaycli.reporting import counted
 from replaycli.sources import names
 from replaycli.sources.arrangement import items_in_use
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.episode_ids import with_hidden_ids
-from replaycli.sources.detection.evidence import distance_ratio, sample, states_recur
+from replaycli.sources.detection.episode_ids import divided, with_hidden_ids
+from replaycli.sources.detection.evidence import roughness, sample, states_recur
 from replaycli.sources.detection.readings import Reading
 from replaycli.sources.detection.scoring import Slots
 from replaycli.sources.grouping import Groups, as_one_piece
@@ -24,12 +24,16 @@ from replaycli.sources.layout import NUMBERED, Layout, LayoutMismatchError
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.row_sets import union, without
 from replaycli.sources.spellings.times import DAY
+from replaycli.sources.step_numbers import step_slot
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
 
 # Shorter stretches of one id are bursts of events, and no episodes.
 SHORT_RUN = 4
 COMPARED_ROWS = 1 << 18
+# By this factor, states that change less show an order.
+SMOOTHER = 1.5
+LEAST_UNIX_TIME = 10**9
 
 
 def put_in_episodes(reading: Reading, given: Mapping[str, str], pinned: Collection[str]) -> Reading:
@@ -80,6 +84,12 @@ class _Log:
         is_told = self._is_key_given or self._layout.library or {"columns", "grouped", "environments"} & {*self._pinned}
         return self.table.headed and not is_told
 
+    @property
+    def _is_newest_first(self) -> bool:
+        times = (self.table.slots.get(label) for label in self._step_candidates())
+        named = (slot for slot in times if slot and slot.is_time and names.stem(slot.label) in names.TIME_STEMS)
+        return self.table.rows > 2 and any(map(_falls, named))
+
     def read(self) -> Reading:
         reading, layout = self._reading, self._layout
         table = as_one_piece(self.table) if layout.parts else self.table
@@ -88,7 +98,7 @@ class _Log:
         if self.key is None or ("grouped" in self._pinned and not layout.grouped):
             if "parts" not in self._pinned and self.key is None and self._pieces_chain():
                 reading, table = reading.with_layout(parts=True), as_one_piece(table)
-            if layout.step or self._named_step:
+            if layout.step or self._named_step or self._is_newest_first:
                 return self._in_order(reading, Groups(table, None))
             return self._with_restarts(replace(reading, table=table))
         try:
@@ -216,23 +226,31 @@ class _Log:
             return ordered if steps.faults.is_exact or (is_counter and steps.faults.spacing) else None
         if change := int(np.diff([_unlinked(self._steps(_first_rows(one.table))) for one in (plain, ordered)])[0]):
             return ordered if change < 0 else None
-        is_time = steps.step is not None and steps.step.is_time
-        if not (is_counter or is_time or steps.faults.is_exact):
-            return None
         # Ends and breaks that stay as many can't speak for it, but states that change less from row to row do.
-        (after, error), (before, other_error) = (self._roughness(one.table) for one in (ordered, plain))
-        if abs(after - before) > priors.SIGNIFICANT * (error + other_error) * min(after, before):
-            return ordered if after < before else None
-        if is_counter or steps.faults.is_exact or names.stem(label.rpartition("+")[2]) in names.TIME_STEMS:
+        after, before = (self._roughness(one.table) for one in (ordered, plain))
+        if SMOOTHER * after < before:
+            return ordered
+        assert steps.step is not None
+        is_time = steps.step.is_time or sample(steps.step).min() > LEAST_UNIX_TIME
+        # Backwards, states change just as much.
+        is_in_order = before < min(after, 1 / SMOOTHER) and not _falls(step_slot(plain.table, label))
+        if is_in_order or not (is_counter or is_time or steps.faults.is_exact):
+            return None
+        if is_counter or (is_time and names.stem(label.rpartition("+")[2]) in names.TIME_STEMS):
             return _guessed(ordered, "step", "none")
         return ordered.with_layout(guess=True, step=label).with_fact("odd_step", column=label)
 
-    def _roughness(self, table: Table) -> tuple[float, float]:
-        """The `distance_ratio` of neighbouring states."""
+    def _roughness(self, table: Table) -> float:
+        """Of neighbouring states, within the first episodes."""
         slot = table.slot(next((label for label, role in self.roles.items() if role == "observations"), ""))
         if slot is None or not slot.parts:
-            return 1.0, 1.0
-        return distance_ratio((states := sample(slot))[:-1], states[1:])
+            return 1.0
+        states, key = sample(slot), table.slot(self.key.label) if self.key else None
+        groups = divided(np.searchsorted(table.bounds, np.arange(len(states)), "right"), key)
+        # The sample may end within an episode, and so hold other rows of it in another order.
+        is_whole = (groups != groups[-1]) | (len(states) == table.rows or groups[0] == groups[-1])
+        rows = np.flatnonzero((groups[1:] == groups[:-1]) & is_whole[1:])
+        return roughness(states, rows, rows + 1)
 
     def _if_it_links(self, grouped: Reading, apart: int, groups: int) -> Reading | None:
         """The grouped reading, if it links most of the stretches that stood `apart` to another of their group."""
@@ -252,6 +270,10 @@ class _Log:
         if steps and (steps.after is not None or 2 * len(steps.flags.ends) >= groups.runs):
             return reading
         return reading.with_fact("ids_recur", column=self.key.label, count=groups.runs - len(groups.sizes))
+
+
+def _falls(step: Slot | None) -> bool:
+    return step is not None and (np.diff(sample(step)[:, 0].astype(np.float64)) < 0).mean() > priors.MOST
 
 
 def _is_time_of_day(slot: Slot) -> bool:

@@ -19,6 +19,7 @@ from replaycli.sources.names import (
     TIME_STEMS,
     UNNAMED,
     VECTOR_ROLES,
+    names_runs,
     role_of,
     roles_of,
     safe_names,
@@ -34,9 +35,10 @@ _NUMBERED = re.compile(r"(.*[^\d/])(\d{1,9})")
 _PREFIXED = re.compile(r"((?:next[-_. ]?)?(?:obs|observations?|states?|actions?|act))[-_. :](.+)", re.IGNORECASE)
 # How a column is named after the step.
 _NEXT_FORMS = ("next_{}", "next {}", "next.{}", "next{}", "{}_next", "{} next", "{}.next", "{}next", "new_{}", "{}'")
-# What a policy logs about a state or an action, under its prefix: `action_logprob`, `state_value`.
+# As `stem` gives them: what is logged about a state or an action under its prefix, such as `action_logprob`.
 _BOOKKEEPING = re.compile(
-    r".*(logp(rob)?|prob(ability)?|logit|entropy|propensity|mask|timestamp|^time|^id)|^(mean|std)"
+    r"statevalue|.*(logp|logprob|stamp|headerseq)|(ob|observation|state|act|action)(time|ts|id)"
+    r"|act.*(prob|probability|logit|entropy|propensity|mask|mean|std|source|latency.*)"
 )
 # Roles whose usual names, such as `x` and `priority`, are as usual for a part of the state.
 _FEATURES = ("observations", "priorities", "partition")
@@ -80,7 +82,7 @@ def _is_flat(slot: Slot) -> bool:
 def _may_be_part(slot: Slot, suffix: str, table: Table) -> bool:
     """Whether a column such as `obs_x` may be a part of the vector that its prefix names."""
     is_vector = table.headed and list(slot.parts) == [""] and len(slot.column.shape) == 2 and not slot.after
-    is_aside = slot.is_time or _BOOKKEEPING.fullmatch(stem(suffix)) or stem(slot.label) == "statevalue"
+    is_aside = slot.is_time or _BOOKKEEPING.fullmatch(stem(slot.label))
     return (_is_flat(slot) or is_vector) and not is_aside and (not role_of(slot.label) or suffix.lower() == "t")
 
 
@@ -118,14 +120,15 @@ class _Joiner:
             self.table = self.table.with_fact("members", column=target, columns=members)
 
     def _unspoken(self, names: list[str]) -> list[str]:
-        """Without the columns whose names give them a role that is still free, next states, and an unnamed index."""
+        """Without the columns whose names give them a role that is still free, next states, and bookkeeping."""
         named = roles_of(name for name in names if len(name) > 2)
         free = {role: labels[0] for role, labels in named.items() if role not in (*self._roles.values(), *_FEATURES)}
         steps = (
             [] if STEP in self._roles.values() else [name for name in names if stem(name) in (*STEP_STEMS, *TIME_STEMS)]
         )
         spoken = {*free.values(), *steps, *self._successors(names, complete=False)}
-        return [name for name in names if name not in spoken and not UNNAMED.fullmatch(name)]
+        spoken |= {name for name in names if names_runs(name) or UNNAMED.fullmatch(name)}
+        return [name for name in names if name not in spoken and not _BOOKKEEPING.fullmatch(stem(name))]
 
     def usual_groups(self, *, prefixes: bool) -> dict[str, dict[str, str]]:
         """The columns that their names make parts of one vector, by its name: each with its dimension's name."""
