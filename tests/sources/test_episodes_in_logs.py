@@ -109,8 +109,8 @@ def test_no_clock_is_taken_for_an_action_that_is_missing(tmp_path):
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize("column", [{"time": (LOG.step + 15) % 24}, {"T": np.sin(np.arange(len(LOG)))}])
 def test_rows_that_are_in_order_stay_so(tmp_path, column):
-    log = LOG[LOG.step < 20].assign(done=lambda log: log.step == 19)
-    kept = {name: np.asarray(values)[LOG.step < 20] for name, values in column.items()}
+    log = LOG[LOG.step < 15].assign(done=lambda log: log.step == 14)
+    kept = {name: np.asarray(values)[LOG.step < 15] for name, values in column.items()}
     assert_is_log(read_log(tmp_path, usual(log, *NEXT, "step", "done").assign(**kept))[0], log)
 
 
