@@ -121,8 +121,8 @@ def _words(name: str) -> list[str]:
 
 def names_runs(name: str) -> bool:
     """Whether a heading, such as `worker` or `userId`, names what has steps of its own."""
-    *rest, last = [word for word in _words(name) if word not in _ID_WORDS] or [""]
-    return last in _RUN_WORDS and len(rest) < 2 and not {"n", "user", "per"}.intersection(rest)
+    words = [word for word in _words(name) if word not in _ID_WORDS]
+    return 0 < len(words) < 3 and words[-1] in _RUN_WORDS and words[0] != "per" and words != ["user", "agent"]
 
 
 def names_ids(name: str) -> bool:

@@ -117,3 +117,9 @@ def test_rows_that_are_in_order_stay_so(tmp_path, column):
 def test_a_log_that_is_newest_first_is_turned_round(tmp_path):
     times = pd.date_range("2024-03-01", periods=len(LOG), freq="min")
     assert_is_log(read_log(tmp_path, usual(LOG, "unit", "step").assign(timestamp=times)[::-1])[0], LOG)
+
+
+def test_states_that_describe_an_item_don_t_make_it_the_episode(tmp_path):
+    items = np.random.default_rng(0).integers(5, size=len(LOG))
+    log = usual(LOG, *NEXT, "unit", "step").assign(item_id=items, obs_0=np.sin(items), obs_1=np.cos(items))
+    assert read_log(tmp_path, log)[0]["item_id"].tolist() == items.tolist()

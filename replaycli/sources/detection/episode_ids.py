@@ -107,8 +107,8 @@ class _Rows:
         return candidates[found.index(best)] if best.broken <= SLACK * before.broken and best.kept > least else None
 
     def smoothing(self, candidates: list[Slot]) -> Slot | None:
-        """The column of ids within which the states change far less from row to row."""
-        named = [slot for slot in candidates if names.names_ids(slot.label)]
+        """The column within which the states change far less. Not just any id: states may describe an item."""
+        named = [slot for slot in candidates if names.names_runs(slot.label)]
         if not named or self._states is not None or self._now is None:
             return None
         states = sample(self._now, self._count)

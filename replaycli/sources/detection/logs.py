@@ -224,8 +224,9 @@ class _Log:
         is_counter = names.stem(label) in names.STEP_STEMS or label == self._named_step
         if ordered.table is plain.table:
             return ordered if steps.faults.is_exact or (is_counter and steps.faults.spacing) else None
-        if change := int(np.diff([_unlinked(self._steps(_first_rows(one.table))) for one in (plain, ordered)])[0]):
-            return ordered if change < 0 else None
+        apart, apart_before = (_unlinked(self._steps(_first_rows(one.table))) for one in (ordered, plain))
+        if apart != apart_before:
+            return ordered if apart < apart_before else None
         # Ends and breaks that stay as many can't speak for it, but states that change less from row to row do.
         after, before = (self._roughness(one.table) for one in (ordered, plain))
         if SMOOTHER * after < before:

@@ -127,7 +127,8 @@ class _Joiner:
             [] if STEP in self._roles.values() else [name for name in names if stem(name) in (*STEP_STEMS, *TIME_STEMS)]
         )
         spoken = {*free.values(), *steps, *self._successors(names, complete=False)}
-        spoken |= {name for name in names if names_runs(name) or UNNAMED.fullmatch(name)}
+        ids = (name for name in names if names_runs(name) and self._slot(name).column.dtype.kind != "f")
+        spoken |= {*ids, *filter(UNNAMED.fullmatch, names)}
         return [name for name in names if name not in spoken and not _BOOKKEEPING.fullmatch(stem(name))]
 
     def usual_groups(self, *, prefixes: bool) -> dict[str, dict[str, str]]:
@@ -135,7 +136,7 @@ class _Joiner:
         numbered: dict[str, dict[str, str]] = {}
         prefixed: dict[str, dict[str, str]] = {}
         for name, slot in self.table.slots.items():
-            match = _NUMBERED.fullmatch(name) if name in self._flat else None
+            match = _NUMBERED.fullmatch(name) if _is_flat(slot) else None
             if match and role_of(base := match[1].rstrip("_-. ")) in VECTOR_ROLES:
                 numbered.setdefault(base, {})[name] = name
             elif prefixes and (match := _PREFIXED.fullmatch(name)) and _may_be_part(slot, match[2], self.table):
