@@ -145,7 +145,7 @@ def test_limits_and_strictness_reach_the_workers(cluster):
     assert result.exit_code == 0, result.stderr
     paths = write_pickles(2)
     rows = pickle.loads(paths[0].read_bytes())
-    paths[0].write_bytes(pickle.dumps([(*row, "a remark") for row in rows]))
+    paths[0].write_bytes(pickle.dumps([(*row, b"\xff\x00") for row in rows]))
     assert "warning: runs/0.pkl" in run("convert", *paths, "-o", "lax/", *there).stderr
     assert run("convert", *paths, "-o", "strict/", "--strict", *there).exit_code == 1
     assert list(files_in("strict")) == ["1.h5"]
