@@ -157,7 +157,7 @@ class _FieldPlan:
         role = "episode_ids" if role == names.EPISODE_LABELS and self._numbered else role
         if role == names.DROPPED:
             return "(left out)"
-        if role == names.EPISODE_LABELS and slot.is_joined and slot.width > 1:
+        if role == names.EPISODE_LABELS and slot.width > 1 and self._stands_in_columns(slot):
             return "episodes"
         if role in FLAG_TARGETS:
             either = role == names.DONES and {"terminals", names.MASKS} & self._steps.slots.keys()
@@ -182,6 +182,11 @@ class _FieldPlan:
         elif role == "observations" and slot.after and "next_observations" not in self._steps.slots:
             return "observations, next_observations"
         return role.replace("+", ", ")
+
+    def _stands_in_columns(self, slot: Slot) -> bool:
+        """Whether a slot was joined from columns that are still in the table."""
+        members = [name for part in slot.parts.values() for name in annotations_of(part).names or ()]
+        return bool(members) and all(name in self._steps.table.slots for name in members)
 
     def _add_extra(self, slot: Slot) -> str:
         if not slot.parts and slot.unusable != NOTHING:

@@ -44,6 +44,8 @@ def step_slot(table: Table, label: str) -> Slot | None:
 def date_and_time(label: str, slots: Sequence[Slot | None]) -> Slot | None:
     """The sum of a column of dates and one of times of day, if that is what they are."""
     columns = [slot.column for slot in slots if slot and slot.is_number and not slot.after]
+    # Times of day are seconds, as floats. A whole number may count hours or shifts.
+    columns = [column for column in columns if column.dtype.kind == "f"]
     if len(columns) != 2 or sorted(bool(slot and slot.is_time) for slot in slots) != [False, True]:
         return None
     total = Mapped(side_by_side(columns, (2,)), lambda rows: rows.sum(axis=1))

@@ -123,3 +123,16 @@ def test_states_that_describe_an_item_don_t_make_it_the_episode(tmp_path):
     items = np.random.default_rng(0).integers(5, size=len(LOG))
     log = usual(LOG, *NEXT, "unit", "step").assign(item_id=items, obs_0=np.sin(items), obs_1=np.cos(items))
     assert read_log(tmp_path, log)[0]["item_id"].tolist() == items.tolist()
+
+
+def test_an_id_that_is_a_vector_in_the_source_is_stored(tmp_path):
+    log = usual(LOG, "unit").assign(**{"key[site]": NUMBERS // 2, "key[line]": NUMBERS % 2})
+    rows, fields, _ = read_log(tmp_path, log, map="episode=key")
+    assert_is_log(rows, LOG)
+    assert fields["key"].names == ("site", "line")
+
+
+def test_a_count_of_hours_is_not_added_to_a_date_as_seconds(tmp_path):
+    log = usual(LOG, "step").assign(date="2024-03-01", hour=LOG.step)
+    with pytest.raises(replaycli.LayoutError, match="can't be the step"):
+        read_log(tmp_path, log, map="episode=episode,step=date+hour")
