@@ -23,6 +23,7 @@ from replaycli.sources.columns import (
 from replaycli.sources.flat_columns import side_by_side
 from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout, LayoutMismatchError
 from replaycli.sources.names import EPISODE_LABELS, EPISODE_STARTS, bare_name, role_of
+from replaycli.sources.row_sets import union
 from replaycli.sources.tables.table import PACKED, Slot, Table
 
 
@@ -98,13 +99,13 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
         return kept.with_fact("blank_steps", count=table.rows - kept.rows) if kept.rows < table.rows else table
     slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
     if slot is not None and EPISODE_LABELS in (role_of(key), dict(layout.columns).get(key)):
-        return replace(table, bounds=np.union1d(table.bounds, slot.changes() + 1), episodic=True)
+        return replace(table, bounds=union(table.bounds, slot.changes() + 1), episodic=True)
     if slot is None or not slot.is_number:
         raise LayoutMismatchError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
     is_start_flag = role_of(key) == EPISODE_STARTS or bare_name(key) == "steptype"
     if is_start_flag or not table.episodic:
         flagged = rows_where(slot.column, lambda rows: (rows == 0) == (bare_name(key) == "steptype"))
-        bounds = np.union1d(table.bounds[[0, -1]] if table.episodic else table.bounds, flagged + (not is_start_flag))
+        bounds = union(table.bounds[[0, -1]] if table.episodic else table.bounds, flagged + (not is_start_flag))
         return replace(table, bounds=bounds, episodic=True).with_fact("divided", key=key, count=len(bounds) - 1)
     if slot.per_episode:
         lengths = np.maximum(slot.column[:].reshape(-1)[starts].astype(np.int64) - (key != layout.lengths), 0)

@@ -170,8 +170,9 @@ WARNINGS = {
 # The flags of convert that a fact advises. {map} names every role, so that it can take the place of the user's --map.
 ADVICE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(("shuffled", "unrelated"), ("--assume-ordered",)),
-    **dict.fromkeys(("maybe_reward", "maybe_flag", "columns_over", "swapped", "inverted"), ("--map", "{map}")),
-    "other_ids": ("--map", "{map}"),
+    **dict.fromkeys(
+        ("maybe_reward", "maybe_flag", "columns_over", "swapped", "inverted", "other_ids"), ("--map", "{map}")
+    ),
     "odd_step": ("--pin", "step=none"),
     **dict.fromkeys(("blank_doubted", "data_left_out"), ("--pin", "written=all")),
     **dict.fromkeys(("blank_kept", "size_doubted"), ("--pin", "written={key}")),

@@ -3,7 +3,7 @@
 Items and rooms have ids too. So a column counts only if, within its groups, the rows go on where they otherwise don't.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,6 +57,17 @@ def divided(groups: Array, ids: Slot | None) -> Array:
     return np.asarray(np.unique(groups * len(groups) + own, return_inverse=True)[1])
 
 
+def first_groups(table: Table, key: Slot | None, rows: int) -> Array:
+    """A number for each of the first rows, by its piece of the table and its key."""
+    return divided(np.searchsorted(table.bounds, np.arange(rows), "right"), key)
+
+
+def clocks(table: Table, roles: Mapping[str, str]) -> list[Slot]:
+    """The columns without a role whose names suggest steps or times, likeliest first."""
+    free = [slot for label, slot in table.slots.items() if label not in roles and slot.is_number]
+    return [slot for stem in names.ORDER_STEMS for slot in free if names.stem(slot.label) == stem]
+
+
 def with_hidden_ids(table: Table, roles: Mapping[str, str], key: Slot | None) -> Table:
     """The table with better ids than its `key` among its known roles, if it has any. `roles` are by label."""
     if not (candidates := id_columns(table, roles)):
@@ -80,18 +91,18 @@ class _Rows:
         self._count, self._states = min(table.rows, MOST_ROWS, most), None
         if self._now and after and self._now.shapes == after.shapes:
             self._states = fingerprints(sample(self._now, self._count), sample(after, self._count))
-        self._groups, self._has_key = divided(np.searchsorted(table.bounds, np.arange(self._count), "right"), key), key
+        self._groups, self._has_key = first_groups(table, key, self._count), key is not None
         self._ends = np.zeros(self._count, bool)
         for role in ("terminals", names.DONES, "timeouts", names.EPISODE_ENDS):
             if role in slots and slots[role].is_number:
                 self._ends |= is_set(slots[role].keys(0, self._count))
-        clock = slots.get(names.STEP) or next(_clocks(table, roles), None)
+        clock = slots.get(names.STEP) or next((one for one in clocks(table, roles) if not one.after), None)
         self._clock = clock.keys(0, self._count).astype(np.float64) if clock and clock.is_number else None
         self._counts = clock is not None and not clock.is_time and names.stem(clock.label) not in names.TIME_STEMS
 
     def linking(self, candidates: list[Slot]) -> Slot | None:
         """The column that mends nearly all the links that are broken, and costs hardly any."""
-        before = self._links(self._groups, may_sort=bool(self._has_key), evenly=self._counts)
+        before = self._links(self._groups, may_sort=self._has_key, evenly=self._counts)
         if not before.broken:
             return None
         # Times rise within any groups, so unless a name speaks for them, they must do so evenly.
@@ -141,8 +152,3 @@ class _Rows:
             return np.zeros(0, bool)
         goes_on = (rises := self._clock[following] - self._clock[rows]) > 0
         return np.asarray(goes_on & (rises <= 1.5 * np.median(rises[goes_on])) if evenly and goes_on.any() else goes_on)
-
-
-def _clocks(table: Table, roles: Mapping[str, str]) -> Iterator[Slot]:
-    free = [slot for label, slot in table.slots.items() if label not in roles and slot.is_number and not slot.after]
-    return (slot for stem in names.ORDER_STEMS for slot in free if names.stem(slot.label) == stem)

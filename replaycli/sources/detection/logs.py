@@ -15,7 +15,7 @@ from replaycli.reporting import counted
 from replaycli.sources import names
 from replaycli.sources.arrangement import items_in_use
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.episode_ids import divided, with_hidden_ids
+from replaycli.sources.detection.episode_ids import clocks, first_groups, with_hidden_ids
 from replaycli.sources.detection.evidence import roughness, sample, states_recur
 from replaycli.sources.detection.readings import Reading
 from replaycli.sources.detection.scoring import Slots
@@ -204,16 +204,12 @@ class _Log:
         return replace(reading.with_layout(step=label), table=table)
 
     def _step_candidates(self) -> list[str]:
-        free = {label: slot for label, slot in self.table.slots.items() if label not in self.roles and slot.is_number}
-        stems = names.ORDER_STEMS
-        named = sorted(
-            (label for label in free if names.stem(label) in stems), key=lambda one: stems.index(names.stem(one))
-        )
-        dates = [label for label, slot in free.items() if slot.is_time]
+        dates = [label for label, slot in self.table.slots.items() if label not in self.roles and slot.is_time]
         # Beside dates, a time is the time of day.
         days = [label for label in dates if names.stem(label) in ("date", "day")]
         named = [
-            f"{days[0]}+{one}" if days and one not in dates and _is_time_of_day(free[one]) else one for one in named
+            f"{days[0]}+{one.label}" if days and not one.is_time and _is_time_of_day(one) else one.label
+            for one in clocks(self.table, self.roles)
         ]
         return list(dict.fromkeys([*named, *dates]))
 
@@ -247,7 +243,7 @@ class _Log:
         if slot is None or not slot.parts:
             return 1.0
         states, key = sample(slot), table.slot(self.key.label) if self.key else None
-        groups = divided(np.searchsorted(table.bounds, np.arange(len(states)), "right"), key)
+        groups = first_groups(table, key, len(states))
         # The sample may end within an episode, and so hold other rows of it in another order.
         is_whole = (groups != groups[-1]) | (len(states) == table.rows or groups[0] == groups[-1])
         rows = np.flatnonzero((groups[1:] == groups[:-1]) & is_whole[1:])

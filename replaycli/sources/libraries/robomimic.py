@@ -10,6 +10,7 @@ from replaycli.sources.columns import rows_where
 from replaycli.sources.facts import Fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.layout import ReadOptions
+from replaycli.sources.row_sets import common, without
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_episodes
 from replaycli.sources.tables.stacking import stack_slot
@@ -44,10 +45,10 @@ def read(saved: Container, options: ReadOptions) -> Table:
 def _with_final_dones(table: Table, dones: Slot) -> Table:
     """If `dones` is set inside a demonstration, keeps it as an extra, and takes terminals from last rows only."""
     flagged = rows_where(dones.column, lambda rows: rows != 0)
-    if not (early := len(np.setdiff1d(flagged, table.last_rows))):
+    if not (early := len(without(flagged, table.last_rows))):
         return table
     final = np.zeros(table.rows, bool)
-    final[np.intersect1d(flagged, table.last_rows)] = True
+    final[common(flagged, table.last_rows)] = True
     table = replace(table, known_roles={"dones": ("source_dones", "set before the end of a demonstration too")})
     table = table.with_slot(Slot("last dones", {"": final}), "terminals", "dones in each demonstration's last row")
     return table.with_fact("success_flags", count=early)

@@ -157,6 +157,7 @@ def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), le
         elif roles.get("next_observations") == key and 4 * size <= rows:
             facts.append(fact("only_newest", key=key, count=size, rows=rows, flag=flag))
         elif len(key) == 1 and 4 * size <= rows and key not in wanted and (wanted or role_of(key) != "observations"):
+            # A model's matrix, such as R or K, is no ragged column.
             continue
         elif any(roles.get(role) == key for role in PER_ROW_ROLES):
             raise InputError(f"the columns are ragged: {key} has {counted(size, 'row')}, where others have {rows:,}")
