@@ -21,6 +21,7 @@ NOTES = {
     "decimal_commas": "commas were read as decimal points",
     "parts": "joined {count:part} of one table",
     "grouped": "{column:slot} groups rows that stood apart into {count:episode}",
+    "made_text": "{column} is text in half of the files or more, so it was read as text in all",
     "members": "{column} joins {columns:all}",
     "filled_down": "{column:slot} has each id only once, so an empty cell was taken for the id above it",
     "sorted": "put the rows of {count:episode} in the order of {column:slot}",

@@ -59,7 +59,11 @@ def rises_of(values: Array) -> Array:
         return np.diff(values.astype(np.int64)).astype(np.float64)
     rises = np.diff(values).astype(np.float64, copy=False)
     falls = np.flatnonzero(rises < -DAY / 2)
-    rises[falls[(values[falls] < DAY) & (values[falls + 1] >= 0)]] += DAY
+    falls = falls[(values[falls] < DAY) & (values[falls + 1] >= 0)]
+    if len(falls) and (rises > 0).any():
+        # Elapsed seconds start again at 0, wherever they had got to.
+        falls = falls[(values[falls + 1] > 0) | (rises[falls] + DAY <= 1.5 * np.median(rises[rises > 0]))]
+    rises[falls] += DAY
     return rises
 
 

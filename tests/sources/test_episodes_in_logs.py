@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,7 @@ from tests.support import run
 LOG = plant_log([20, 25, 30, 15, 22, 28], seed=1)
 NEXT = ("next_x", "next_y")
 NUMBERS = LOG.unit.str[-1].astype(int)
+TIMES = pd.date_range("2024-03-01", periods=len(LOG), freq="h")
 RECORDS = usual(LOG).to_dict("records")
 
 
@@ -97,7 +99,8 @@ def test_episodes_under_names_are_offered_as_one(tmp_path):
 def test_the_files_of_a_folder_are_each_other_s_evidence(tmp_path):
     first, second = (usual(one, "step") for _, one in list(LOG.groupby("unit"))[:2])
     days = [first.assign(day="01/02/2024", answer="no"), second.assign(day="13/02/2024", answer="maybe")]
-    rows, fields, _ = read_log(tmp_path, days)
+    rows, fields, _ = read_log(tmp_path, days, save_layout=tmp_path / "days.layout")
+    assert read_log(tmp_path, days, layout=tmp_path / "days.layout")[1] == fields
     assert fields["answer"].labels == ("maybe", "no") and np.ptp(rows["day"]) == 12 * 86_400
 
 
@@ -114,9 +117,13 @@ def test_rows_that_are_in_order_stay_so(tmp_path, column):
     assert_is_log(read_log(tmp_path, usual(log, *NEXT, "step", "done").assign(**kept))[0], log)
 
 
-def test_a_log_that_is_newest_first_is_turned_round(tmp_path):
-    times = pd.date_range("2024-03-01", periods=len(LOG), freq="min")
-    assert_is_log(read_log(tmp_path, usual(LOG, "unit", "step").assign(timestamp=times)[::-1])[0], LOG)
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize(
+    "times",
+    [{"timestamp": TIMES}, {"timestamp": 1_709_251_200 + LOG.index}, {"date": TIMES.date, "time": TIMES.time}],
+)
+def test_a_log_that_is_newest_first_is_turned_round(tmp_path, times):
+    assert_is_log(read_log(tmp_path, usual(LOG, "unit", "step").assign(**times)[::-1])[0], LOG)
 
 
 def test_states_that_describe_an_item_don_t_make_it_the_episode(tmp_path):
@@ -126,13 +133,54 @@ def test_states_that_describe_an_item_don_t_make_it_the_episode(tmp_path):
 
 
 def test_an_id_that_is_a_vector_in_the_source_is_stored(tmp_path):
-    log = usual(LOG, "unit").assign(**{"key[site]": NUMBERS // 2, "key[line]": NUMBERS % 2})
-    rows, fields, _ = read_log(tmp_path, log, map="episode=key")
-    assert_is_log(rows, LOG)
-    assert fields["key"].names == ("site", "line")
+    with h5py.File(tmp_path / "log.hdf5", "w") as file:
+        file.update(obs=LOG[["x", "y"]], action=LOG.step, key=np.stack([NUMBERS // 2, NUMBERS % 2], axis=1))
+        file["key"].attrs["names"] = ["site", "line"]
+    rows = rows_of(tmp_path / "log.hdf5", tmp_path / "log.h5", map="obs=obs,action=action,episode=key")
+    assert (rows["key"] @ [2, 1]).tolist() == rows["episode_ids"].tolist() == NUMBERS.tolist()
 
 
 def test_a_count_of_hours_is_not_added_to_a_date_as_seconds(tmp_path):
     log = usual(LOG, "step").assign(date="2024-03-01", hour=LOG.step)
     with pytest.raises(replaycli.LayoutError, match="can't be the step"):
         read_log(tmp_path, log, map="episode=episode,step=date+hour")
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("name", ["phase", "room_id"])
+def test_a_missing_step_is_no_reason_to_divide_episodes(tmp_path, name):
+    log = usual(LOG, *NEXT).assign(**{name: (LOG.step > 7) * 1})[LOG.step != 7]
+    rows, _, conversion = read_log(tmp_path, log)
+    assert rows["episode_ids"].max() == 5 and "6 missing steps" in conversion.warnings[0]
+
+
+def test_players_who_take_turns_stay_in_one_episode(tmp_path):
+    log = usual(LOG, *NEXT, "step").assign(player=LOG.step % 2, turn=LOG.step // 2)
+    rows, _, conversion = read_log(tmp_path, log)
+    assert_is_log(rows, LOG)
+    assert "another player" in conversion.warnings[0]
+
+
+@pytest.mark.sweep(1)
+@pytest.mark.parametrize("column", [{"hour": (LOG.step + 15) % 30}, {"time": 400 - LOG.step}])
+def test_a_regular_clock_orders_nothing_by_itself(tmp_path, column):
+    log = usual(LOG, *NEXT, "step", "done").assign(obs_0=LOG.reward, obs_1=-LOG.reward, **column)
+    np.testing.assert_array_equal(read_log(tmp_path, log)[0]["rewards"], LOG.reward)
+
+
+def test_elapsed_seconds_start_again_and_pass_no_midnight(tmp_path):
+    log = usual(LOG, *NEXT, "step", "done").assign(episode=NUMBERS // 2, time=LOG.step * 2900.0 + 0.0)
+    assert_is_log(read_log(tmp_path, log[NUMBERS < 3], map="episode=episode,step=time")[0], LOG[NUMBERS < 3])
+
+
+def test_a_line_that_only_ends_an_episode_is_not_left_out(tmp_path):
+    steps = [{key: row[key] for key in ("obs_0", "obs_1", "reward")} | {"action": 1} for row in RECORDS]
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, [*steps[:20], {"done": True}, *steps[20:]])))
+    with pytest.raises(replaycli.LayoutError, match="no value in 1 row"):
+        replaycli.convert(tmp_path / "log.jsonl")
+
+
+def test_a_file_of_a_sensor_s_errors_makes_no_text_of_its_readings(tmp_path):
+    first, second = (usual(one, *NEXT) for _, one in list(LOG.groupby("unit"))[:2])
+    with pytest.raises(replaycli.InputError, match="holds text"):
+        read_log(tmp_path, [first, second.assign(obs_1="Bad Input")])

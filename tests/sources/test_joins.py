@@ -130,6 +130,7 @@ def test_a_refusal_lists_the_columns_and_offers_a_map(tmp_path, log):
     ("columns", "target", "names"),
     [
         (["state_x", "state_y", "state_value", "state_logprob"], None, ("x", "y")),
+        (["activity_mean", "actual_std", "action_prob"], "obs=*,action=action", ("activity_mean", "actual_std")),
         (["obs_x", "obs_y", "obs_t"], None, ("x", "y", "t")),
         (["Unnamed: 0", "p", "v", "next_p", "next_v", "timestamp"], "obs=*,action=action", ("p", "v")),
     ],

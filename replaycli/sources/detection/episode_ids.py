@@ -76,6 +76,9 @@ def with_hidden_ids(table: Table, roles: Mapping[str, str], key: Slot | None) ->
     found = rows.linking(candidates) or rows.smoothing(candidates)
     if found is None or len(found.absent_rows(nan=True)):
         return table
+    if not names.names_ids(found.label):
+        # Players take turns within one episode too.
+        return table.with_fact("other_ids", column=found.label, map=None)
     label, role = joined_label(key, found), names.EPISODE_LABELS
     table = with_joins(table, {label: role}, usual=False, further=False, complete=True)
     return replace(table, known_roles={**table.known_roles, label: (role, "its rows follow each other")})
@@ -112,8 +115,9 @@ class _Rows:
             )
             for one in candidates
         ]
-        # Next states show the ends by themselves, so beside them only rows that stood apart gain.
-        least = max(before.kept * (1 - SLACK if self._states is None else 1 + SLACK), self._count / 2)
+        # Where something else shows the ends, a column must link rows that stood apart, and not only cut.
+        has_ends = self._states is not None or self._has_key or self._ends.any()
+        least = max(before.kept * (1 + SLACK if has_ends else 1 - SLACK), self._count / 2)
         best = max(found, key=lambda links: links.kept - links.broken)
         return candidates[found.index(best)] if best.broken <= SLACK * before.broken and best.kept > least else None
 

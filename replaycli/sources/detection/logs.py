@@ -24,7 +24,7 @@ from replaycli.sources.layout import NUMBERED, Layout, LayoutMismatchError
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.row_sets import union, without
 from replaycli.sources.spellings.times import DAY
-from replaycli.sources.step_numbers import step_slot
+from replaycli.sources.step_numbers import rises_of, step_slot
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import Slot, Table
 
@@ -86,9 +86,8 @@ class _Log:
 
     @property
     def _is_newest_first(self) -> bool:
-        times = (self.table.slots.get(label) for label in self._step_candidates())
-        named = (slot for slot in times if slot and slot.is_time and names.stem(slot.label) in names.TIME_STEMS)
-        return self.table.rows > 2 and any(map(_falls, named))
+        times = (step_slot(self.table, label) for label in self._step_candidates() if _names_time(label))
+        return self.table.rows > 2 and any(slot and _is_time(slot) and _falls(slot) for slot in times)
 
     def read(self) -> Reading:
         reading, layout = self._reading, self._layout
@@ -227,13 +226,14 @@ class _Log:
         after, before = (self._roughness(one.table) for one in (ordered, plain))
         if SMOOTHER * after < before:
             return ordered
-        assert steps.step is not None
-        is_time = steps.step.is_time or sample(steps.step).min() > LEAST_UNIX_TIME
+        step = step_slot(plain.table, label)
+        assert step is not None
         # Backwards, states change just as much.
-        is_in_order = before < min(after, 1 / SMOOTHER) and not _falls(step_slot(plain.table, label))
-        if is_in_order or not (is_counter or is_time or steps.faults.is_exact):
+        is_in_order = before < min(after, 1 / SMOOTHER) and not _falls(step)
+        # An hour that wraps, or a countdown, is as regular as it stands.
+        if is_in_order or not (is_counter or _is_time(step) or (steps.faults.is_exact and not _is_regular(step))):
             return None
-        if is_counter or (is_time and names.stem(label.rpartition("+")[2]) in names.TIME_STEMS):
+        if is_counter or (_is_time(step) and _names_time(label)):
             return _guessed(ordered, "step", "none")
         return ordered.with_layout(guess=True, step=label).with_fact("odd_step", column=label)
 
@@ -269,8 +269,21 @@ class _Log:
         return reading.with_fact("ids_recur", column=self.key.label, count=groups.runs - len(groups.sizes))
 
 
-def _falls(step: Slot | None) -> bool:
-    return step is not None and (np.diff(sample(step)[:, 0].astype(np.float64)) < 0).mean() > priors.MOST
+def _names_time(label: str) -> bool:
+    return names.stem(label.rpartition("+")[2]) in names.TIME_STEMS
+
+
+def _is_time(step: Slot) -> bool:
+    return step.is_time or bool(sample(step).min() > LEAST_UNIX_TIME)
+
+
+def _falls(step: Slot) -> bool:
+    return bool((rises_of(sample(step)[:, 0]) < 0).mean() > priors.MOST)
+
+
+def _is_regular(step: Slot) -> bool:
+    rises = rises_of(sample(step)[:, 0])
+    return bool(np.isclose(rises, np.median(rises)).mean() > 1 - priors.RARE)
 
 
 def _is_time_of_day(slot: Slot) -> bool:

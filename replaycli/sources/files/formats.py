@@ -77,8 +77,10 @@ def _load_folder(path: Path, loading: Loading) -> Any:
     contents = load_folder(path, lambda file: _load_file(file, loading), loading)
     if not (pins := loading.spellings.pins()):
         return contents
-    loading.pins = {**pins, **loading.pins, "text": (*loading.pins.get("text", ()), *pins.get("text", ()))}
+    loading.pins = {**loading.pins, **pins, "text": (*loading.pins.get("text", ()), *pins.get("text", ()))}
     loading.facts.clear()
+    for name in pins.get("text", ()):
+        loading.note("made_text", column=name)
     return load_folder(path, lambda file: _load_file(file, loading), loading)
 
 

@@ -18,6 +18,8 @@ class Spellings:
     texts: Counter[str] = field(default_factory=Counter)
     values: Counter[str] = field(default_factory=Counter)
     """By heading, in how many files it is plainly text, and in how many it has values."""
+    quantities: set[str] = field(default_factory=set)
+    """The headings that have floats in some file. Text under one is a fault, such as a sensor's error."""
 
     def pins(self) -> dict[str, Any]:
         """Those with which all the files would be read alike."""
@@ -25,5 +27,7 @@ class Spellings:
         for key, conventions in CONVENTIONS.values():
             if key in self.wanted and len(found := self.proven.intersection(conventions)) == 1:
                 pins[key] = found.pop()
-        text = [name for name, count in self.values.items() if self.texts[name] >= count]
+        text = [
+            name for name, count in self.values.items() if self.texts[name] >= count and name not in self.quantities
+        ]
         return pins | ({"text": tuple(text)} if text else {})

@@ -258,6 +258,7 @@ class TextColumn:
             shared = self._loading.spellings
             shared.proven.add(self.proven)
             (shared.values if self.spelling else shared.texts)[self.name] += 1
+            shared.quantities.update([self.name] if self.spelling and self._has_floats else [])
         self._tell()
         yield self.name, column
 

@@ -38,7 +38,7 @@ _NEXT_FORMS = ("next_{}", "next {}", "next.{}", "next{}", "{}_next", "{} next", 
 # As `stem` gives them: what is logged about a state or an action under its prefix, such as `action_logprob`.
 _BOOKKEEPING = re.compile(
     r"statevalue|.*(logp|logprob|stamp|headerseq)|(ob|observation|state|act|action)(time|ts|id)"
-    r"|act.*(prob|probability|logit|entropy|propensity|mask|mean|std|source|latency.*)"
+    r"|(act|action.*)(prob|probability|logit|entropy|propensity|mask|mean|std|source|latency.*)"
 )
 # Roles whose usual names, such as `x` and `priority`, are as usual for a part of the state.
 _FEATURES = ("observations", "priorities", "partition")

@@ -58,7 +58,8 @@ def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[T
 
 def _without_other_records(table: Table, roles: Mapping[str, str | None]) -> Table:
     """The table without the rows that have keys of their own and none of a step's, such as a line of settings."""
-    core = [slot for label, slot in table.slots.items() if roles.get(label) in ("observations", "actions", "rewards")]
+    of_steps = ("observations", "actions", "rewards", *names.END_ROLES)
+    core = [slot for label, slot in table.slots.items() if roles.get(label) in of_steps]
     if len(core) < 2 or not len(rows := core[0].absent_rows()):
         return table
     for slot in core[1:]:
