@@ -16,6 +16,7 @@ KNOWN_KEYS: dict[str, type] = {
     "description": str,
     "licence": str,
     "fps": float,
+    "agents": list,
     "observation_space": dict,
     "action_space": dict,
     "ref_min_score": float,
@@ -23,11 +24,11 @@ KNOWN_KEYS: dict[str, type] = {
 }
 SPACE_KEYS = {"observations": "observation_space", "actions": "action_space"}
 SCORE_KEYS = ("ref_min_score", "ref_max_score")
-_WORDS = {str: "text", dict: "a JSON object", float: "a finite number"}
+_WORDS = {str: "text", dict: "a JSON object", float: "a finite number", list: "distinct names, such as left,right"}
 
 
 def card_value(key: str, value: Any) -> Any:
-    """A value as the card holds it under `key`. Text is parsed where the key takes a number or an object.
+    """A value as the card holds it under `key`. Text is parsed where the key takes a number, names or an object.
 
     Raises ValueError, whose message says what the key takes.
     """
@@ -41,10 +42,14 @@ def card_value(key: str, value: Any) -> Any:
     try:
         if isinstance(value, str) and kind is float:
             value = int(value) if value.lstrip("+-").isdecimal() else float(value)
-        value = json.loads(value if isinstance(value, str) and kind is dict else _as_json(value))
+        elif isinstance(value, str) and kind is list and not value.startswith("["):
+            value = [name.strip() for name in value.split(",")]
+        value = json.loads(value if isinstance(value, str) and kind in (dict, list) else _as_json(value))
     except (TypeError, ValueError, RecursionError):
         raise ValueError(f"{key} takes {_WORDS[kind] if kind else 'a value that JSON can hold'}") from None
     fits = type(value) in (int, float) and abs(value) < math.inf if kind is float else isinstance(value, kind or object)
+    if kind is list and fits:
+        fits = all(name and isinstance(name, str) for name in value) and len(set(value)) == len(value) > 0
     if kind and not fits:
         raise ValueError(f"{key} takes {_WORDS[kind]}")
     if key == "fps" and value <= 0:

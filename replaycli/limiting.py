@@ -28,6 +28,7 @@ class Limits:
     bins: int = 1000
     sparse_keys: int = 100
     labels: int = 250_000
+    padding: int = 32
 
 
 _DEFAULTS = Limits()
@@ -50,6 +51,7 @@ def limits(
     bins: int | EllipsisType = ...,
     sparse_keys: int | EllipsisType = ...,
     labels: int | EllipsisType = ...,
+    padding: int | EllipsisType = ...,
 ) -> Iterator[Limits]:
     """Change limits inside a `with` block, for this thread or task: `with replaycli.limits(expansion=10_000):`."""
     changes = {name: value for name, value in locals().items() if value is not ...}

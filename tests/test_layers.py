@@ -20,6 +20,8 @@ LAYERS = [
         "schema",
         "labels",
         "card",
+        "parts",
+        "padding",
         "spaces",
         "spreadsheets",
         "dtypes",

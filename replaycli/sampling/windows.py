@@ -9,12 +9,16 @@ import numpy as np
 
 from replaycli.arguments import checked_count, checked_number
 from replaycli.errors import UsageError
+from replaycli.padding import LENGTHS
+from replaycli.parts import PARTS, TIMEOUT_PARTS
 from replaycli.public import public
 from replaycli.schema import Array, Block, is_next, root_of
 
 Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
 """Reads some fields at slots of any shape."""
 
+SUMMED = ("rewards", "costs", PARTS["rewards"], PARTS["costs"])
+OUTCOMES = ("next_known", "terminals", "timeouts", PARTS["terminals"], TIMEOUT_PARTS)
 # How `--window` reads an option of each type. A flag is given by its name alone.
 OPTION_READERS: dict[object, Any] = {bool: {"": True}.__getitem__, int: int, float: float, str | None: str}
 
@@ -100,8 +104,8 @@ class Steps(Window):
 class NStep(Window):
     """The drawn row as one transition over `n` steps, or over the m < n that there are before its chain ends.
 
-    Rewards and costs are discounted sums. Every `next_*` field, `terminals` and `timeouts` are the last step's, and
-    the other fields the first's. `discounts` is gamma**m, so the target is
+    Rewards, costs and their parts are discounted sums. Every `next_*` field, `terminals`, `timeouts` and their parts
+    are the last step's, and the other fields the first's. `discounts` is gamma**m, so the target is
     `rewards + discounts * ~terminals * value(next_observations)`.
     """
 
@@ -119,13 +123,15 @@ class NStep(Window):
 
     def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
         slots = succession.ahead(drawn, self.n)
-        summed = [name for name in names if name in ("rewards", "costs")]
+        summed = [name for name in names if name in SUMMED]
         last = [name for name in names if _is_outcome(name)]
         batch = fetch([name for name in names if name not in summed + last], slots[:, 0]) | fetch(last, slots[:, -1])
         real, powers = _real(slots), float(self.gamma) ** np.arange(self.n + 1)
         for name, values in fetch(summed, slots).items():
             dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind == "f" else np.float64
-            batch[name] = (np.where(real, values, 0) @ powers[:-1]).astype(dtype)
+            steps_last = values if values.ndim == 2 else np.moveaxis(values, 1, -1)
+            within = real.reshape(len(real), *[1] * (values.ndim - 2), self.n)
+            batch[name] = (np.where(within, steps_last, 0) @ powers[:-1]).astype(dtype)
         discounts = powers.take(real.sum(1)).astype(batch["rewards"].dtype if "rewards" in batch else np.float64)
         return {name: batch[name] for name in names} | {"discounts": discounts}, slots
 
@@ -150,12 +156,12 @@ class FrameStack(Window):
 
     def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
         slots = succession.behind(drawn, self.frames)
-        stacked = [name for name in names if root_of(name) in ("observations", "next_observations")]
-        stacks = fetch(dict.fromkeys(name.removeprefix("next_") for name in stacked), slots)
+        stacked = {name: now for name in names if (now := _state_behind(name))}
+        stacks = fetch(dict.fromkeys(stacked.values()), slots)
         batch = fetch([name for name in names if name not in stacks], slots[:, -1])
-        for name in stacked:
+        for name, now in stacked.items():
             if name not in stacks:
-                batch[name] = np.concatenate([stacks[name.removeprefix("next_")][:, 1:], batch[name][:, None]], 1)
+                batch[name] = np.concatenate([stacks[now][:, 1:], batch[name][:, None]], 1)
         return {name: stacks[name] if name in stacks else batch[name] for name in names}, slots
 
 
@@ -216,9 +222,16 @@ def parse_window(text: str) -> Window:
     return window
 
 
+def _state_behind(name: str) -> str | None:
+    """The field of the observations, or of their lengths, that this one is, or holds one step later."""
+    own = name.removeprefix(f"{LENGTHS}/")
+    is_state = root_of(own) in ("observations", "next_observations")
+    return name.removesuffix(own) + own.removeprefix("next_") if is_state else None
+
+
 def _is_outcome(name: str) -> bool:
     """Whether a field tells where a step led."""
-    return is_next(name) or name in ("next_known", "terminals", "timeouts")
+    return is_next(name) or name in OUTCOMES
 
 
 def _real(slots: Array) -> Array:

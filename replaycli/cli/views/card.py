@@ -29,6 +29,8 @@ def _readable(key: str, value: Any) -> str:
             return space_text(_with_infinities(value))
         if key == "env_spec":
             return _spec(value)
+        if key == "agents" and isinstance(value, list):
+            return ", ".join(value)
     return " ".join(value.split()) if isinstance(value, str) else _json(value)
 
 

@@ -1,0 +1,43 @@
+"""Rewards, costs and terminals in parts: one for each agent, objective or constraint, and the whole that they make."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from replaycli.schema import Array, Field
+
+PARTS = {"rewards": "reward_parts", "costs": "cost_parts", "terminals": "terminal_parts"}
+"""The field that holds the parts of each whole."""
+TIMEOUT_PARTS = "timeout_parts"
+"""The agents' own flags for time limits, which are stored only where they differ."""
+EVERY_AGENT = "__all__"
+"""The key under which a dict of flags may speak for all agents, as RLlib's does."""
+
+
+def whole_of(name: str, parts: Array) -> Array:
+    """The (N,) `rewards`, `costs` or `terminals` of (N, ...) parts. Slack in one constraint makes up for no other."""
+    flat = parts.reshape(len(parts), Field.of(parts).size)
+    if name == "terminals":
+        return np.asarray(flat.all(axis=1))
+    dtype = np.promote_types(flat.dtype, np.float32) if flat.dtype.kind == "f" else np.dtype(np.int64)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return np.asarray((flat.clip(min=flat.dtype.type(0)) if name == "costs" else flat).sum(axis=1, dtype=dtype))
+
+
+def joint_timeouts(terminated: Array, truncated: Array) -> Array:
+    """(N,) flags from (N, agents) ones: some agent has run out of time, and none goes on."""
+    return np.asarray(truncated.any(axis=1) & (terminated | truncated).all(axis=1))
+
+
+def parts_in(fields: Mapping[str, Field]) -> dict[str, str]:
+    """The name of the parts, for each whole that has them."""
+    return {
+        whole: name
+        for whole, name in PARTS.items()
+        if whole in fields and name in fields and fields[name].shape and fields[name].labels is None
+    }
+
+
+def counted_names(noun: str, count: int) -> tuple[str, ...]:
+    """Names for agents or parts that have none: `agent_0`, `agent_1` and so on."""
+    return tuple(f"{noun}_{number}" for number in range(count))
