@@ -14,6 +14,7 @@ from replaycli.expressions import terms, text
 from replaycli.expressions.errors import SpanError, suggestion, type_of
 from replaycli.expressions.names import look_up, spelled
 from replaycli.expressions.parsing import SyntaxTree
+from replaycli.expressions.picking import RowIndex, picked
 from replaycli.expressions.terms import BOOL, FUNCTIONS, INT, Compute, Term, constant, reduces_one_value
 from replaycli.reporting import listed
 from replaycli.schema import NUMERIC_KINDS, Field, is_tuple, keys_of, members
@@ -257,7 +258,9 @@ class Builder:
             parts = [ast.List(parts, ast.Load())]
         if len(parts) > 1 and any(isinstance(part, ast.List) for part in parts):
             raise SpanError("a list of indices must stand alone, as in obs[[0, 2]]")
-        index = tuple(self._index(part, base, label) for part in parts)
+        given = [self._index(part, base, label) for part in parts]
+        # The constants are applied first, and leave whole each axis that a row's own index picks along.
+        index = tuple(slice(None) if isinstance(own, RowIndex) else own for own in given)
         try:
             # numpy checks the index and finds the shape, on a stand-in that takes no memory.
             result = np.broadcast_to(False, (1, *shape))[(slice(None), *index)].shape[1:]
@@ -267,9 +270,13 @@ class Builder:
             raise SpanError(f"this index does not fit {label}, whose rows have the shape {shape}") from None
         if 0 in result:
             raise SpanError(f"this selects nothing from {label}, whose rows have the shape {shape}")
-        return terms.part(base, index, result)
+        found = terms.part(base, index, result)
+        for place, own in reversed(list(enumerate(given))):
+            if isinstance(own, RowIndex):
+                found = picked(found, label, own, _axis_of(place, index, len(result)) if len(index) > 1 else None)
+        return found
 
-    def _index(self, node: ast.expr, base: Term, label: str) -> Index:
+    def _index(self, node: ast.expr, base: Term, label: str) -> Index | RowIndex:
         match node:
             case ast.Constant(value=None | EllipsisType() as marker):
                 return marker
@@ -277,7 +284,12 @@ class Builder:
                 return slice(*[part and self._integer(part) for part in (node.lower, node.upper, node.step)])
             case ast.List():
                 return [self._position(item, base, label) for item in node.elts]
-        return self._position(node, base, label)
+        if _quoted_text(node) is not None:
+            return self._position(node, base, label)
+        term = self._number(node)
+        if term.value is None:
+            return RowIndex(term, self._tree.text_of(node), self._tree.span(node))
+        return _constant_integer(term, self._tree.span(node))
 
     def _position(self, node: ast.expr, base: Term, label: str) -> int:
         with self._at(node):
@@ -285,10 +297,21 @@ class Builder:
             return self._integer(node) if name is None else _dimension(name, base, label)
 
     def _integer(self, node: ast.expr) -> int:
-        term = self.term(node)
-        if term.value is None or term.field != Field(INT):
-            raise SpanError("an index must be a constant integer", self._tree.span(node))
-        return int(term.value[0])
+        return _constant_integer(self.term(node), self._tree.span(node))
+
+
+def _constant_integer(term: Term, span: tuple[int, int]) -> int:
+    if term.value is None:
+        raise SpanError("in a slice, a list or a group, an index must be a constant integer", span)
+    if term.field != Field(INT):
+        raise SpanError("a constant index must be one integer", span)
+    return int(term.value[0])
+
+
+def _axis_of(place: int, index: tuple[Index, ...], axes: int) -> int:
+    """Which of a result's `axes` comes from the slice at this place in its index."""
+    gives_axis = [not isinstance(own, int) for own in index]
+    return axes - sum(gives_axis[place:]) if ... in index[:place] else sum(gives_axis[:place])
 
 
 def _quoted_text(node: ast.expr) -> str | None:

@@ -117,8 +117,11 @@ class Expression:
         if not self._root.casts or self.field.dtype.kind not in "iu" or not self._root.operands:
             return 0
         limits = np.iinfo(self.field.dtype)
-        with np.errstate(all="ignore"):
-            exact = np.trunc(self._root.operands[0].evaluate(block).astype(np.float64))
+        try:
+            with np.errstate(all="ignore"):
+                exact = np.trunc(self._root.operands[0].evaluate(block).astype(np.float64))
+        except SpanError as error:
+            raise error.explain(self.text, self._fields) from None
         return int(np.count_nonzero(~((exact >= float(limits.min)) & (exact <= float(limits.max)))))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -32,7 +32,7 @@ pytestmark = pytest.mark.filterwarnings("error")
         ("obs[3]", "shape (3,)", "3"),
         ("obs[0, 0]", "shape (3,)", "0, 0"),
         ("obs[5:]", "selects nothing", "5:"),
-        ("obs[act]", "constant integer", "act"),
+        ("obs[:act]", "constant integer", "act"),
         ("rewards[0]", "takes no index", "0"),
         ("1 + obs * infos/qpos", "(3,) and (2,)", "obs * infos/qpos"),
         ("nrom(obs)", "did you mean norm?", "nrom"),

@@ -129,7 +129,7 @@ def test_names_stay_where_each_dimension_keeps_its_meaning(text, names):
         ("obs.sped", "only 'speed', 'inlet temp', 'class', 'flow (m3/h)', 'µ'; did you mean speed?"),
         ("`inlet temp`", "did you mean observations['inlet temp']?"),
         ("(obs + other).speed", "its dimensions have no names"),
-        ("obs[task]", "constant integer"),
+        ("obs[task]", "take its codes with int(task)"),
     ],
 )
 def test_mistakes(text, problem):
