@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from replaycli.schema import Array, Field
+from replaycli.schema import Array, Field, telling_names
 
 PARTS = {"rewards": "reward_parts", "costs": "cost_parts", "terminals": "terminal_parts"}
 """The field that holds the parts of each whole."""
@@ -12,6 +12,16 @@ TIMEOUT_PARTS = "timeout_parts"
 """The agents' own flags for time limits, which are stored only where they differ."""
 EVERY_AGENT = "__all__"
 """The key under which a dict of flags may speak for all agents, as RLlib's does."""
+
+
+def is_parts(name: str) -> bool:
+    """Whether a field holds parts, or a column of the episode table their totals."""
+    return name.removeprefix("total_") in (*PARTS.values(), TIMEOUT_PARTS)
+
+
+def shown_names(name: str, field: Field) -> tuple[str, ...] | None:
+    """`telling_names`, but any names of parts, where even `agent_0` says whose a value is."""
+    return field.names if is_parts(name) else telling_names(field)
 
 
 def whole_of(name: str, parts: Array) -> Array:

@@ -13,8 +13,11 @@ from tests.support import make_rows
 NAMES = ("speed", "inlet temp", "温度")
 
 
-def write_described(path, texts=None, *, names=NAMES, card=None, rows=None, tables=None, **options):
-    """`make_rows`, or `rows`, with fields of text from lists of str. `tables` has labels for codes among the rows."""
+def write_described(path, texts=None, *, names=NAMES, card=None, rows=None, tables=None, named=None, **options):
+    """`make_rows`, or `rows`, with fields of text from lists of str. `tables` has labels for codes among the rows.
+
+    `names` are the observations', and `named` has those of other fields.
+    """
     rows, tables = dict(rows or make_rows()), dict(tables or {})
     for name, values in (texts or {}).items():
         labels, codes = np.unique(np.array(values, object), return_inverse=True)
@@ -22,5 +25,6 @@ def write_described(path, texts=None, *, names=NAMES, card=None, rows=None, tabl
     fields = {name: replace(Field.of(values), labels=tables.get(name)) for name, values in rows.items()}
     for name in {"observations", "next_observations"} & fields.keys():
         fields[name] = replace(fields[name], names=names)
+    fields |= {name: replace(fields[name], names=own) for name, own in (named or {}).items()}
     metadata = Metadata(card=card or {})
     return write_buffer(Path(path), fields, [rows], metadata, rows=len(rows["terminals"]), **options).path

@@ -9,13 +9,16 @@ A table is a `Block` with a line where others have a row, so expressions run on 
     terminated    its last row is a terminal
     total_reward  the sum over the rows present, in float64; only where there are rewards
     total_cost    likewise, where there are costs
+
+Where those have parts, `total_reward_parts` and `total_cost_parts` have each part's plain sum, under its name.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 
 import numpy as np
 
 from replaycli.episodes.succession import episode_starts
+from replaycli.parts import parts_in
 from replaycli.schema import Block, Field
 
 TOTALS = {"total_reward": "rewards", "total_cost": "costs"}
@@ -25,16 +28,25 @@ class EpisodeScanner:
     """Turns consecutive blocks of rows into consecutive pieces of the table: `add` each block, then `finish`.
 
     `inputs` names the fields that a block must hold, and `columns` gives the table's types. Only the episode in
-    progress is remembered, since a shuffled file has as many fragments as rows.
+    progress is remembered, since a shuffled file has as many fragments as rows. With `totals`, only those are
+    summed, so the fields of the others need not be read.
     """
 
-    def __init__(self, fields: Mapping[str, Field]) -> None:
-        self._totals = {total: name for total, name in TOTALS.items() if name in fields}
+    def __init__(self, fields: Mapping[str, Field], totals: Container[str] | None = None) -> None:
+        parts = {f"total_{name}": name for whole, name in parts_in(fields).items() if whole in TOTALS.values()}
+        self._totals = {
+            total: name
+            for total, name in (TOTALS | parts).items()
+            if name in fields and (totals is None or total in totals)
+        }
         self.inputs = ("episode_ids", "episode_steps", "terminals", "timeouts", *self._totals.values())
         self.columns = {
             **dict.fromkeys(("id", "first_row", "length"), Field(np.dtype(np.int64))),
             **dict.fromkeys(("complete", "terminated"), Field(np.dtype(bool))),
-            **dict.fromkeys(self._totals, Field(np.dtype(np.float64))),
+            **{
+                total: Field(np.dtype(np.float64), fields[name].shape, names=fields[name].names)
+                for total, name in self._totals.items()
+            },
         }
         self._rows = 0
         self._open: Block | None = None

@@ -25,7 +25,7 @@ class Expression:
 
     `inputs` names the fields that it reads. `field` gives the dtype and row shape of its result, with `labels` if that
     is text, and `names` if its dimensions still have them. Texts are looked up once, so a table that has grown needs a
-    new expression.
+    new expression. `source` is the field that it is, or from which it only picks by constant indices, as `obs[0]` does.
     """
 
     def __init__(self, text: str, fields: Mapping[str, Field]) -> None:
@@ -41,6 +41,7 @@ class Expression:
         terms = list(self._root.walk())
         self.inputs: tuple[str, ...] = tuple(dict.fromkeys(term.name for term in terms if term.name is not None))
         self.field: Field = self._root.field
+        self.source = self._root.name or self._root.part_of
         self._warnings, self._mentions = builder.warnings, builder.mentions
         self._run_rows = max(1, WORKING_VALUES // sum(term.field.size for term in terms))
 

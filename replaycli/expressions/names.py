@@ -11,7 +11,7 @@ from replaycli.expressions.errors import SpanError, suggestion
 from replaycli.schema import STANDARD_NAMES, Field, keys_of, members, root_of
 
 SHORT_FORMS = {"obs": "observations", "next_obs": "next_observations", "act": "actions"}
-EPISODE_NAMES = ("total_reward", "total_cost", "length", "terminated")
+EPISODE_NAMES = ("total_reward", "total_cost", "total_reward_parts", "total_cost_parts", "length", "terminated")
 
 _KEY = r"""\.(\w+)|\[\s*(?:'([^']+)'|"([^"]+)"|([0-9]+))\s*\]"""
 _TARGET = re.compile(r"`[^`]+`|(?!\d)\w+(?:/[\w.-]*\w|" + _KEY + ")*")

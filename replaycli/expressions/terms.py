@@ -48,6 +48,8 @@ class Term:
     """Whether this is a constant with no dtype of its own, which takes on that of the values it meets."""
     casts: bool = False
     """Whether it is a call such as `uint8(x)`."""
+    part_of: str | None = None
+    """The field from which it only picks, by constant indices."""
 
     def evaluate(self, block: Mapping[str, Array]) -> Array:
         if self.name is not None:
@@ -166,7 +168,7 @@ def part(whole: Term, index: tuple[Any, ...], shape: tuple[int, ...]) -> Term:
         names = tuple(np.array(whole.field.names, object)[index])
         names = names if len(set(names)) == len(names) else None
     term = apply(lambda array: array[(slice(None), *index)], [whole], whole.field.dtype, shape, names=names)
-    return replace(term, field=replace(term.field, labels=whole.field.labels))
+    return replace(term, field=replace(term.field, labels=whole.field.labels), part_of=whole.name or whole.part_of)
 
 
 def apply(

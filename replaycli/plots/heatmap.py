@@ -25,6 +25,7 @@ from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array
 from replaycli.stats.accumulators import scan
 from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes, principal_components, shared_axes, shared_fields
+from replaycli.stats.fillers import Fillers
 from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges, check_bins
 from replaycli.stats.points import CellCounts, PointExtents, Points, extents_of, slices_of
 from replaycli.stats.text import LabelBins
@@ -178,12 +179,14 @@ def _count_panels(buffers: Sequence[Buffer], options: _Options, reporter: Report
         Expression(text, buffers[0].fields).reported(reporter)
     edges, text_bins = _bins(placed, options, reporter)
     panels: list[Panel] = []
+    fillers = 0
     for name, (buffer, points) in zip(short_names([buffer.path for buffer in buffers]), placed, strict=True):
         cells = scan(buffer, CellCounts(points, edges, text_bins), reporter, "counting")
         panels += _panels(name, points, cells)
+        fillers += cells.fillers
         _report_left_out(f"{buffer.path}: " if len(buffers) > 1 else "", points, cells, reporter)
     if all(panel.rows == panel.non_finite for panel in panels):
-        raise _nothing_to_draw(placed, sum(panel.non_finite for panel in panels))
+        raise _nothing_to_draw(placed, sum(panel.non_finite for panel in panels), fillers)
     ticks = [text_bins[axis].ticks if axis in text_bins else None for axis in range(len(edges))]
     return list(map(_Axis, axes[0].labels, edges, ticks)), panels
 
@@ -220,7 +223,7 @@ def _points(buffer: Buffer, axes: Axes, options: _Options, reporter: Reporter) -
             "give it one with `replaycli set --partition EXPR`, or choose rows with --where"
         )
     slices = slices_of(buffer, options.slices, partition, reporter) if options.slices else None
-    return Points(axes, where, value, partition if options.by_partition else None, slices)
+    return Points(axes, where, value, partition if options.by_partition else None, slices, Fillers(buffer.fields))
 
 
 def _bins(
@@ -232,7 +235,7 @@ def _bins(
     if options.bins is None or None in limits:
         ranges = extents_of(placed, reporter)
         if ranges.extents[0].is_empty:
-            raise _nothing_to_draw(placed, ranges.non_finite)
+            raise _nothing_to_draw(placed, ranges.non_finite, ranges.fillers)
     edges, text_bins = [], {}
     for axis, (text, table, extent) in enumerate(zip(axes.labels, axes.tables, ranges.extents, strict=True)):
         if table is not None:
@@ -271,6 +274,8 @@ def _panels(name: str, points: Points, cells: CellCounts) -> Iterator[Panel]:
 def _report_left_out(prefix: str, points: Points, cells: CellCounts, reporter: Reporter) -> None:
     drawn, outside, non_finite = (int(part.sum()) for part in (cells.grid.counts, cells.grid.outside, cells.non_finite))
     total = counted(drawn + outside + non_finite, "row")
+    if cells.fillers:
+        reporter.note(f"{prefix}left out {counted(cells.fillers, 'row')}, where {_labels(points)} is padding or absent")
     if non_finite:
         reporter.warn(f"{prefix}left out {non_finite:,} of {total}, where {_labels(points)} is not finite")
     if outside and drawn:
@@ -282,10 +287,12 @@ def _report_left_out(prefix: str, points: Points, cells: CellCounts, reporter: R
         )
 
 
-def _nothing_to_draw(placed: list[tuple[Buffer, Points]], non_finite: int) -> InputError:
+def _nothing_to_draw(placed: list[tuple[Buffer, Points]], non_finite: int, fillers: int) -> InputError:
     points = placed[0][1]
     if non_finite:
         why = f"{_labels(points)} is NaN or infinite in every row"
+    elif fillers:
+        why = f"{_labels(points)} is padding or absent in every row"
     elif points.where is not None and any(len(buffer) for buffer, _ in placed):
         why = f"no row has {points.where.text}"
     else:

@@ -15,13 +15,14 @@ from replaycli.card import normalized_return
 from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.expressions.spelling import expression_for, indices_of
+from replaycli.expressions.spelling import expression_for, indices_of, name_index
 from replaycli.inputs.comparison import datasets_to_compare, open_all, path_in_errors, short_names
 from replaycli.inputs.outputs import output_path
+from replaycli.parts import shown_names
 from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
-from replaycli.schema import Array, Field, members, telling_names
+from replaycli.schema import Array, Field, members
 from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues, scan
 from replaycli.stats.axes import shared_field
 from replaycli.stats.histograms import LARGEST_LIMIT, FiniteExtent, Histogram, OutcomeSample, bin_edges, check_bins
@@ -149,7 +150,8 @@ def _outcomes(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[list[Array
                 f"{buffer.path} has no {' or '.join(missing)}, which cost-return needs; try --kind returns"
             )
     scans = [
-        scan(buffer, OverEpisodes(buffer.fields, OutcomeSample(MOST_POINTS)), reporter, "reading") for buffer in buffers
+        scan(buffer, OverEpisodes(buffer.fields, OutcomeSample(MOST_POINTS), TOTALS), reporter, "reading")
+        for buffer in buffers
     ]
     sizes, points = _episodes_found(buffers, scans, reporter), []
     for place, (buffer, episodes) in enumerate(zip(buffers, scans, strict=True)):
@@ -167,7 +169,7 @@ def _episode_histograms(
     buffers: Sequence[Buffer], bins: int | None, reporter: Reporter
 ) -> tuple[dict[str, tuple[Array, Array]], list[str]]:
     def scanned(buffer: Buffer, inner: Any) -> OverEpisodes[Any]:
-        return scan(buffer, OverEpisodes(buffer.fields, inner), reporter, "reading")
+        return scan(buffer, OverEpisodes(buffer.fields, inner, TOTALS), reporter, "reading")
 
     names = [total for total, name in TOTALS.items() if any(name in buffer.fields for buffer in buffers)] + ["length"]
     for buffer in buffers:
@@ -272,9 +274,11 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
     shared = shared_field(text, [own.field for own in expressions], reporter)
     # obs["inlet temp"] needs no brackets around it, and obs*2 needs them before a name.
     outline = re.sub(r"`.*?`|'.*?'|\".*?\"", "", text)
-    name = f"({text})" if re.search(r"[-+*% ]" if telling_names(shared) else " ", outline) else text
-    places: Sequence[int | str] = telling_names(shared) or range(size)
-    for place, index in islice(zip(places, indices_of(shared), strict=True), MOST_DIMENSIONS):
+    names = shown_names(expressions[0].source or text, shared)
+    name = f"({text})" if re.search(r"[-+*% ]" if names else " ", outline) else text
+    places: Sequence[int | str] = names or range(size)
+    indices = map(name_index, names) if names else indices_of(shared)
+    for place, index in islice(zip(places, indices, strict=True), MOST_DIMENSIONS):
         yield Column(name + index if index else text, text, place, table)
 
 

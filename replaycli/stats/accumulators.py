@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
@@ -13,7 +13,8 @@ from replaycli.episodes.table import EpisodeScanner
 from replaycli.expressions import Expression
 from replaycli.labels import Labels
 from replaycli.reporting import Reporter
-from replaycli.schema import Block, Field
+from replaycli.schema import Array, Block, Field
+from replaycli.stats.fillers import Fillers
 from replaycli.stats.text import recoder
 from replaycli.store.buffer import Buffer
 from replaycli.store.sharding.tasks import blocks_in, over_shards
@@ -70,8 +71,8 @@ def _filled(empty: bytes, label: str, buffer: Buffer, rows: range, reporter: Rep
 class OverEpisodes(Generic[AnyPart]):
     """Gives `inner` the totals of each complete episode. Fragments are only counted, as they would skew returns."""
 
-    def __init__(self, fields: Mapping[str, Field], inner: AnyPart) -> None:
-        self._scanner = EpisodeScanner(fields)
+    def __init__(self, fields: Mapping[str, Field], inner: AnyPart, totals: Container[str] | None = None) -> None:
+        self._scanner = EpisodeScanner(fields, totals)
         self._inner = inner
         self.inputs = self._scanner.inputs
         self.complete = self.fragments = self.fragment_rows = 0
@@ -121,12 +122,14 @@ class Column(NamedTuple):
 
 
 class OverValues(Generic[AnyPart]):
-    """Gives `inner` some columns of the rows, under their labels."""
+    """Gives `inner` some columns of the rows, under their labels. Fillers are left out."""
 
     def __init__(self, fields: Mapping[str, Field], columns: Sequence[Column], inner: AnyPart) -> None:
         self._inner = inner
         self._expressions = {text: Expression(text, fields) for text in dict.fromkeys(own.text for own in columns)}
         self.inputs = [name for expression in self._expressions.values() for name in expression.inputs]
+        self._fillers = Fillers(fields)
+        self.inputs += [mark for own in self._expressions.values() for mark in self._fillers.inputs(own.source)]
         self._columns = []
         for label, text, place, table in columns:
             field = self._expressions[text].field
@@ -135,9 +138,11 @@ class OverValues(Generic[AnyPart]):
 
     def add(self, block: Block, first_row: int) -> None:
         results = {text: expression.evaluate(block) for text, expression in self._expressions.items()}
+        real = {text: self._fillers.real_results(expression, block) for text, expression in self._expressions.items()}
         for label, text, place, recode in self._columns:
-            rows = results[text]
-            values = rows.reshape(-1) if place is None else rows.reshape(len(rows), -1)[:, place]
+            values = _column(results[text], place)
+            if (flags := real[text]) is not None:
+                values = values[_column(flags, place)]
             for start in range(0, len(values), PIECE_VALUES):
                 self._inner.add({label: recode(values[start : start + PIECE_VALUES])})
 
@@ -146,3 +151,7 @@ class OverValues(Generic[AnyPart]):
 
     def finish(self) -> AnyPart:
         return self._inner
+
+
+def _column(rows: Array, place: int | None) -> Array:
+    return rows.reshape(-1) if place is None else rows.reshape(len(rows), -1)[:, place]

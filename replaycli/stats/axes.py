@@ -40,6 +40,10 @@ class Axes(Protocol):
     def place(self, block: Block) -> list[Array]:
         """An (N,) float64 array for each axis."""
 
+    @property
+    def expressions(self) -> Sequence[Expression]:
+        """Those that give the coordinates, if any do."""
+
 
 class ExpressionAxes:
     """An axis for each expression, which gives one number or one text a row."""
@@ -141,6 +145,8 @@ def _bare(text: str) -> list[str]:
 
 class Components:
     """Axes along which the observations vary most. `directions` has a unit column for each."""
+
+    expressions = ()
 
     def __init__(self, names: list[str], mean: Array, directions: Array, shares: Array) -> None:
         self.inputs, self._mean = names, mean

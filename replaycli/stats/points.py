@@ -22,6 +22,7 @@ from replaycli.stats.axes import (
     shared_axes,
     shared_fields,
 )
+from replaycli.stats.fillers import Fillers
 from replaycli.stats.histograms import Extent, Grid, bin_edges, count_by_layer
 from replaycli.stats.text import LabelBins, LabelCounts
 from replaycli.store.buffer import Buffer
@@ -37,12 +38,13 @@ MOST_AXES = max(COVERAGE_BINS)
 
 
 class Placed(NamedTuple):
-    """The finite points of a block, and how many in each layer were not finite."""
+    """The finite points of a block, and how many in each layer were not finite. `fillers` counts rows with no point."""
 
     axes: list[Array]
     layers: Array | None
     values: Array | None
     non_finite: Array
+    fillers: int
 
 
 @dataclass(frozen=True)
@@ -54,11 +56,18 @@ class Points:
     value: Expression | None = None
     partition: Expression | None = None
     slices: Slices | None = None
+    fillers: Fillers | None = None
+    """With these, a row has no point where an axis or the value is a filler."""
 
     @property
     def inputs(self) -> list[str]:
         parts = (self.axes, self.where, self.value, self.partition, self.slices)
-        return [name for part in parts if part is not None for name in part.inputs]
+        marks = [name for own in self.drawn for name in self.fillers.inputs(own.source)] if self.fillers else []
+        return [name for part in parts if part is not None for name in part.inputs] + marks
+
+    @property
+    def drawn(self) -> list[Expression]:
+        return [*self.axes.expressions, *([self.value] if self.value else [])]
 
     @property
     def layers(self) -> int:
@@ -72,15 +81,24 @@ class Points:
         kept = np.isfinite(numbers[0])
         for column in numbers[1:]:
             kept &= np.isfinite(column)
-        lost = ~kept
-        if self.where is not None:
-            wanted = self.where.evaluate(block)
+        lost, (wanted, fillers) = ~kept, self._wanted(block)
+        if wanted is not None:
             kept, lost = kept & wanted, lost & wanted
         non_finite = count_by_layer(lost, layers, self.layers)
         if not kept.all():
             numbers, layers = [column[kept] for column in numbers], None if layers is None else layers[kept]
         values = None if self.value is None else numbers.pop()
-        return Placed(numbers, layers, values, non_finite)
+        return Placed(numbers, layers, values, non_finite, fillers)
+
+    def _wanted(self, block: Block) -> tuple[Array | None, int]:
+        """Flags for the rows to place, unless that is all, and how many that meet `where` have fillers."""
+        wanted, fillers = None if self.where is None else self.where.evaluate(block), 0
+        for expression in self.drawn:
+            if self.fillers and (real := self.fillers.real_results(expression, block)) is not None:
+                wanted = np.ones_like(real) if wanted is None else wanted
+                fillers += int(np.count_nonzero(wanted & ~real))
+                wanted = wanted & real
+        return wanted, fillers
 
     def _layers_of(self, block: Block, first_row: int) -> Array | None:
         layers = None if self.slices is None else self.slices.of(block, first_row)
@@ -97,16 +115,18 @@ class PointExtents:
         self._points = points
         self.inputs = points.inputs
         self.extents: list[Any] = [Extent() if table is None else LabelCounts(table) for table in points.axes.tables]
-        self.non_finite = 0
+        self.non_finite = self.fillers = 0
 
     def add(self, block: Block, first_row: int) -> None:
         placed = self._points.place(block, first_row)
         self.non_finite += int(placed.non_finite.sum())
+        self.fillers += placed.fillers
         for extent, places in zip(self.extents, placed.axes, strict=True):
             extent.add(places)
 
     def merge(self, other: PointExtents) -> None:
         self.non_finite += other.non_finite
+        self.fillers += other.fillers
         for extent, more in zip(self.extents, other.extents, strict=True):
             extent.merge(more)
 
@@ -118,17 +138,19 @@ class CellCounts:
         self._points, self._text = points, text or {}
         self.inputs = points.inputs
         self.grid = Grid(edges, layers=points.layers, summing=points.value is not None)
-        self.non_finite = np.zeros(points.layers, np.int64)
+        self.non_finite, self.fillers = np.zeros(points.layers, np.int64), 0
 
     def add(self, block: Block, first_row: int) -> None:
         placed = self._points.place(block, first_row)
         self.non_finite += placed.non_finite
+        self.fillers += placed.fillers
         for axis, bins in self._text.items():
             placed.axes[axis] = bins.place(placed.axes[axis])
         self.grid.add(placed.axes, placed.layers, placed.values)
 
     def merge(self, other: CellCounts) -> None:
         self.non_finite += other.non_finite
+        self.fillers += other.fillers
         self.grid.merge(other.grid)
 
 

@@ -125,7 +125,8 @@ class Buffer(ABC):
         """A pandas table with a line for each episode or fragment, indexed by the number that `episode` takes.
 
         Its columns are `id`, `first_row`, `length`, `complete`, `terminated`, and where the buffer has rewards and
-        costs, `total_reward` and `total_cost`. Each field of text that never changes within an episode follows.
+        costs, `total_reward` and `total_cost`. Parts have a column each, such as `total_reward_parts.agent_0`. Each
+        field of text that never changes within an episode follows.
         """
         table = EpisodeTable(self)
         pieces = list(table.pieces())

@@ -11,7 +11,8 @@ import numpy as np
 
 from replaycli.expressions.spelling import name_index
 from replaycli.labels import Labels, texts_of
-from replaycli.schema import Array, Block, Field, telling_names
+from replaycli.parts import shown_names
+from replaycli.schema import Array, Block, Field
 
 __all__ = ["as_frame", "csv_headings", "flat_columns", "free_name", "headings_of", "named_headings", "pd"]
 
@@ -35,14 +36,14 @@ else:
 
 def headings_of(name: str, field: Field) -> list[str]:
     """One for each value in a row, as an expression would index it: `pose[1][2]`, `observations.speed`."""
-    if names := telling_names(field):
+    if names := shown_names(name, field):
         return [name + name_index(own) for own in names]
     return [name + "".join(f"[{place}]" for place in index) for index in np.ndindex(field.shape)]
 
 
 def named_headings(name: str, field: Field) -> list[str] | None:
     """A CSV's `observations[speed]`, which `convert` joins again. None if it would take a name for a position."""
-    names = telling_names(field)
+    names = shown_names(name, field)
     return [f"{name}[{own}]" for own in names] if names and not any(map(_POSITION.fullmatch, names)) else None
 
 

@@ -65,3 +65,19 @@ def test_totals_do_not_overflow_a_narrow_dtype_and_are_never_invented():
 
 def test_no_rows_give_no_lines():
     assert not len(scan({name: values[:0] for name, values in make_rows().items()}, 4)["id"])
+
+
+@pytest.mark.parametrize("size", [1, 5, 1000])
+def test_parts_are_summed_as_they_are(size):
+    rows, random = make_rows(), np.random.default_rng(0)
+    rows |= {"reward_parts": random.normal(size=(33, 2, 3)), "cost_parts": random.integers(-100, 100, (33, 2), np.int8)}
+    table = scan(rows, size)
+    for name in ("reward_parts", "cost_parts"):
+        expected = [rows[name][rows["episode_ids"] == episode].sum(axis=0) for episode in range(4)]
+        np.testing.assert_allclose(table[f"total_{name}"], expected)
+
+
+def test_only_the_totals_that_are_wanted_are_read():
+    fields = {name: Field.of(values) for name, values in (make_rows() | {"cost_parts": np.ones((33, 2))}).items()}
+    assert "cost_parts" in EpisodeScanner(fields).inputs
+    assert not {"cost_parts", "costs"} & {*EpisodeScanner(fields, ["total_reward"]).inputs}

@@ -2,8 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -21,9 +21,12 @@ from replaycli.cli.formatting import (
 from replaycli.cli.views.card import card_entries
 from replaycli.cli.views.history import history_commands
 from replaycli.display import short_labels, shortened, width_of
+from replaycli.episodes.table import TOTALS
+from replaycli.expressions.spelling import indices_of
 from replaycli.inputs.comparison import short_names
+from replaycli.parts import PARTS, is_parts, shown_names
 from replaycli.reporting import counted, listed
-from replaycli.schema import DEFAULT_PARTITION_RULE, Field, members, next_partners, telling_names
+from replaycli.schema import DEFAULT_PARTITION_RULE, Field, members, next_partners
 
 STATISTICS = ("min", "max", "mean", "std")
 EPISODE_LABELS = {
@@ -32,11 +35,15 @@ EPISODE_LABELS = {
     "total_cost": "cost",
     "length": "length",
 }
+PARTS_OF_TOTALS = {total: PARTS[whole] for total, whole in TOTALS.items()}
 LABEL_WIDTH = 12
 MOST_LABEL_WIDTH = 24
 MOST_TEXT_WIDTH = 40
 MOST_DIMENSIONS = 32
 COMMONEST = 5
+
+Summary: TypeAlias = dict[str, Any]
+"""The statistics of a field, or of one of its dimensions."""
 
 
 def inspection_lines(report: dict[str, Any]) -> list[str]:
@@ -56,14 +63,26 @@ def _card(report: dict[str, Any], width: int) -> list[str]:
 def _fields(report: dict[str, Any], width: int) -> list[str]:
     lines, names = [["field", "type", *STATISTICS]], _names_to_show(report)
     for name, field in report["fields"].items():
-        lines.append([printable(name), _kind([field]), *(number(field[statistic]) for statistic in STATISTICS)])
-        own = names.get(name, ()) if "per_dimension" in field else ()
-        for place, dimension in enumerate(own[:MOST_DIMENSIONS]):
-            cells = (number(field["per_dimension"][statistic][place]) for statistic in STATISTICS)
-            lines.append([GAP + shortened(printable(dimension), MOST_TEXT_WIDTH), "", *cells])
-        if len(own) > MOST_DIMENSIONS:
-            lines.append([f"{GAP}and {len(own) - MOST_DIMENSIONS:,} more in --json", *[""] * (1 + len(STATISTICS))])
+        lines.append([printable(name), _kind([field]), *_cells(field)])
+        lines += [[label, "", *_cells(own)] for label, own in _dimensions(field, names.get(name, ()))]
     return table(lines, text_columns=2, width=width)
+
+
+def _cells(summary: Summary) -> list[str]:
+    return [number(summary[statistic]) if summary else "" for statistic in STATISTICS]
+
+
+def _dimensions(summary: Summary, names: Sequence[str]) -> Iterator[tuple[str, Summary]]:
+    """The indented name and the statistics of each of the first dimensions, and a line without any for the rest."""
+    if lists := summary.get("per_dimension"):
+        for place, name in enumerate(names[:MOST_DIMENSIONS]):
+            yield _indented(name), {key: values[place] for key, values in lists.items()}
+        if len(names) > MOST_DIMENSIONS:
+            yield f"{GAP}and {len(names) - MOST_DIMENSIONS:,} more in --json", {}
+
+
+def _indented(name: str) -> str:
+    return GAP + shortened(printable(name), MOST_TEXT_WIDTH)
 
 
 def _names_to_show(report: dict[str, Any]) -> dict[str, tuple[str, ...]]:
@@ -73,7 +92,12 @@ def _names_to_show(report: dict[str, Any]) -> dict[str, tuple[str, ...]]:
         for name, own in report["fields"].items()
     }
     repeats = next_partners(fields).values()
-    return {name: telling_names(field) or () for name, field in fields.items() if name not in repeats}
+    # Parts have a line each, even without names.
+    return {
+        name: shown_names(name, field) or (tuple(indices_of(field)) if is_parts(name) and field.shape else ())
+        for name, field in fields.items()
+        if name not in repeats
+    }
 
 
 def _texts(report: dict[str, Any], width: int) -> list[str]:
@@ -82,7 +106,8 @@ def _texts(report: dict[str, Any], width: int) -> list[str]:
     lines, indent = [], _indent_for(map(printable, texts))
     for name, dimensions in texts.items():
         field = report["fields"][name]
-        values, commonest = report["rows"] * math.prod(field["shape"]), field["commonest"][:COMMONEST]
+        values = report["rows"] * math.prod(field["shape"]) - field.get("fillers", 0)
+        commonest = field["commonest"][:COMMONEST]
         shown = short_labels([f'"{printable(own["label"])}"' for own in commonest], MOST_TEXT_WIDTH)
         parts = [f"{text} {share(own['count'], values)}" for text, own in zip(shown, commonest, strict=True)]
         if field["distinct"] > len(parts):
@@ -99,9 +124,13 @@ def _counts(report: dict[str, Any], width: int) -> list[str]:
     if report["fragments"]:
         episodes += f" holding {_rows(report['fragment_rows'], rows)}"
     non_finite = [f"{field['non_finite']:,} in {name}" for name, field in fields.items() if field["non_finite"]]
+    fillers = [f"{field['fillers']:,} in {name}" for name, field in fields.items() if field.get("fillers")]
+    by_part = [f"{name} {_part(count, rows)}" for name, count in _part_violations(report)]
     facts = {
         "non-finite": ", ".join(non_finite) or "none",
+        "fillers": f"zeros that are left out above: {', '.join(fillers)}" if fillers else "",
         "violations": f"{_rows(report['violations'], rows)} with costs > 0" if "costs" in fields else "no costs field",
+        f"{GAP}by part": listed(by_part, MOST_DIMENSIONS),
         "partition": "none" if partition is None else _partition(partition, rows),
         "priorities": _priorities(report["effective_sample_size"], rows) if "priorities" in fields else "",
         "next state": f"unknown in {_rows(report['next_unknown'], rows)}" if report["next_unknown"] else "",
@@ -109,6 +138,12 @@ def _counts(report: dict[str, Any], width: int) -> list[str]:
         "episodes": episodes,
     }
     return [line for label, fact in facts.items() if fact for line in _labelled(label, fact, width)]
+
+
+def _part_violations(report: dict[str, Any]) -> list[tuple[str, int]]:
+    """The name of each part of the costs, and the rows in which it is above 0."""
+    counts = report["part_violations"]
+    return list(zip(_names_to_show(report)[PARTS["costs"]], counts, strict=True)) if counts else []
 
 
 def _rows(part: int, whole: int) -> str:
@@ -134,15 +169,22 @@ def _episodes(report: dict[str, Any], width: int) -> list[str]:
     if not report["complete_episodes"]:
         return []
     lines = [["complete episodes", *STATISTICS]]
-    for name, summary in _episode_statistics(report).items():
-        left_out = f" ({summary['non_finite']:,} not finite)" if summary["non_finite"] else ""
-        lines.append([EPISODE_LABELS[name] + left_out, *(number(summary[statistic]) for statistic in STATISTICS)])
+    for name, whole in _episode_statistics(report).items():
+        for label, summary in [(EPISODE_LABELS[name], whole), *_parts_of(name, report)]:
+            left_out = f" ({summary['non_finite']:,} not finite)" if summary.get("non_finite") else ""
+            lines.append([label + left_out, *_cells(summary)])
     return table(lines, text_columns=1, width=width)
 
 
 def _episode_statistics(report: dict[str, Any]) -> dict[str, Any]:
     found = report["per_episode"] | {"normalized_return": report["normalized_return"]}
     return {name: found[name] for name in EPISODE_LABELS if found.get(name)}
+
+
+def _parts_of(total: str, report: dict[str, Any]) -> Iterator[tuple[str, Summary]]:
+    """As `_dimensions`, for the parts of a statistic of episodes. Most have none."""
+    parts = PARTS_OF_TOTALS.get(total, "")
+    return _dimensions(report["per_episode"].get(f"total_{parts}", {}), _names_to_show(report).get(parts, ()))
 
 
 def _history(report: dict[str, Any], width: int) -> list[str]:
@@ -162,10 +204,11 @@ def _labelled(label: str, text: str, width: int, indent: int = LABEL_WIDTH) -> l
 def comparison_lines(result: dict[str, Any]) -> list[str]:
     """The result of `replaycli.inspect` for a list of files. Columns that don't fit go on below."""
     reports, width = result["files"], screen_width()
-    columns = [dict(_facts(report)) for report in reports]
-    labels = [label for label in columns[0] if any(column[label] is not None for column in columns)]
+    columns, parts = [dict(_facts(report)) for report in reports], list(map(_facts_of_parts, reports))
     lines = [["", *map(printable, short_names([report["file"] for report in reports]))]]
-    lines += [[label, *(column[label] or "-" for column in columns)] for label in labels]
+    for label in columns[0]:
+        lines += _side_by_side([{label: column[label]} for column in columns])
+        lines += _side_by_side([own.get(label, {}) for own in parts])
     notes = ["Returns, costs and lengths are of complete episodes."]
     if grid := result["coverage"]:
         axes = grid["axes"]
@@ -175,6 +218,25 @@ def comparison_lines(result: dict[str, Any]) -> list[str]:
             f"on {'x'.join(map(str, grid['bins']))} shared bins of {printable(over)}."
         )
     return [*wrapped_table(lines, width=width), "", *textwrap.wrap(" ".join(notes), width)]
+
+
+def _side_by_side(columns: Sequence[Mapping[str, str | None]]) -> list[list[str]]:
+    """A line for each label under which some column has a cell."""
+    labels = dict.fromkeys(label for column in columns for label, cell in column.items() if cell is not None)
+    return [[label, *(column.get(label) or "-" for column in columns)] for label in labels]
+
+
+def _facts_of_parts(report: dict[str, Any]) -> dict[str, dict[str, str | None]]:
+    """The cells of the parts, by the line that they go under."""
+    violations = _part_violations(report)[:MOST_DIMENSIONS]
+    return {
+        f"{label} mean (std)": {part: _spread(own) if own else "" for part, own in _parts_of(name, report)}
+        for name, label in EPISODE_LABELS.items()
+    } | {"violations": {_indented(name): _part(count, report["rows"]) for name, count in violations}}
+
+
+def _spread(summary: Summary) -> str | None:
+    return None if summary.get("mean") is None else f"{number(summary['mean'])} ({number(summary['std'])})"
 
 
 def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
@@ -193,7 +255,7 @@ def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     for name, label in EPISODE_LABELS.items():
         summary = _episode_statistics(report).get(name, {"mean": None})
         known = summary["mean"] is not None
-        yield f"{label} mean (std)", f"{number(summary['mean'])} ({number(summary['std'])})" if known else None
+        yield f"{label} mean (std)", _spread(summary)
         yield f"{label} range", f"{number(summary['min'])} to {number(summary['max'])}" if known else None
     yield "violations", _part(report["violations"], rows) if "costs" in fields else None
     has_own_rule = partition and partition["rule"] != DEFAULT_PARTITION_RULE and partition["rows"] is not None
@@ -209,7 +271,9 @@ def _kind(parts: list[dict[str, Any]]) -> str:
     if len(parts) > 1:
         return f"{len(parts)} parts"
     kind = "text" if "labels" in parts[0] else parts[0]["dtype"]
-    return f"{kind} {'x'.join(map(str, parts[0]['shape']))}".rstrip()
+    ragged = parts[0].get("ragged", {}).get("axis")
+    sizes = ("<=" * (axis == ragged) + str(size) for axis, size in enumerate(parts[0]["shape"]))
+    return f"{kind} {'x'.join(sizes)}".rstrip()
 
 
 def _part(part: int, whole: int) -> str:

@@ -14,8 +14,9 @@ from replaycli.display import EMPTY, padded, short_labels, width_of
 from replaycli.expressions.spelling import expression_for
 from replaycli.inputs.comparison import csv_text, open_all, short_names
 from replaycli.labels import texts_of
+from replaycli.parts import shown_names
 from replaycli.reporting import counted, listed
-from replaycli.schema import Array, Block, Field, telling_names
+from replaycli.schema import Array, Block, Field
 from replaycli.spreadsheets import as_cell
 from replaycli.store.buffer import Buffer, EpisodeTable
 from replaycli.store.tables import csv_headings, flat_columns, free_name, headings_of
@@ -105,7 +106,7 @@ def _json_columns(page: Block, fields: dict[str, Field]) -> Iterator[tuple[str, 
         field = fields[name]
         values = rows if field.labels is None else texts_of(rows, field.labels)
         yield name, _strict(values)
-        if telling_names(field):
+        if shown_names(name, field):
             yield from zip((free_name(own, page) for own in headings_of(name, field)), _strict(values.T), strict=True)
 
 
