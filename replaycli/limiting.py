@@ -29,6 +29,7 @@ class Limits:
     sparse_keys: int = 100
     labels: int = 250_000
     padding: int = 32
+    groups: int = 24
 
 
 _DEFAULTS = Limits()
@@ -52,6 +53,7 @@ def limits(
     sparse_keys: int | EllipsisType = ...,
     labels: int | EllipsisType = ...,
     padding: int | EllipsisType = ...,
+    groups: int | EllipsisType = ...,
 ) -> Iterator[Limits]:
     """Change limits inside a `with` block, for this thread or task: `with replaycli.limits(expansion=10_000):`."""
     changes = {name: value for name, value in locals().items() if value is not ...}

@@ -71,6 +71,12 @@ FilesToLookAt: TypeAlias = Annotated[
 AsOne: TypeAlias = Annotated[
     bool, typer.Option("--as-one", help="Read the files as one dataset, and do not compare them.")
 ]
+By: TypeAlias = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FIELD", help="Compare the rows by their value of a field or an expression, such as source_ids."
+    ),
+]
 Picture: TypeAlias = Annotated[
     str | None,
     typer.Option(

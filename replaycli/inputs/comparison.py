@@ -1,14 +1,18 @@
-"""Opens and labels several datasets, for the commands that show them side by side."""
+"""Opens and labels several datasets, or the groups of their rows, for the commands that show them side by side."""
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
-from replaycli.errors import ExpressionError, UsageError
+from replaycli.display import EMPTY
+from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.inputs.opening import open_input
-from replaycli.reporting import Reporter
+from replaycli.reporting import Reporter, listed
+from replaycli.stats.accumulators import AnyAccumulator, scan
+from replaycli.stats.groups import ByGroup, Group, Grouping, grouping_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, dataset_name
 
@@ -50,6 +54,99 @@ def path_in_errors(buffer: Buffer, among: Sequence[Buffer]) -> Iterator[None]:
         if len(among) == 1:
             raise
         raise ExpressionError(f"{buffer.path}: {error}") from None
+
+
+class Dataset(NamedTuple):
+    """One of the datasets that are compared: as it was given, as it is labelled, and its groups, if it has any."""
+
+    source: Sources
+    name: str
+    buffer: Buffer
+    grouping: Grouping | None
+
+
+class Series(NamedTuple):
+    """The rows that get a column or a colour: a dataset's, or those of one of its groups."""
+
+    dataset: Dataset
+    group: Group | None
+
+    def __str__(self) -> str:
+        """How a message names it."""
+        return str(self.dataset.buffer.path) + ("" if self.group is None else f", group {self.group.name!r}")
+
+
+class Comparison:
+    """Open datasets as `series`. With `by`, it takes a pass over each to find its groups among the rows of `where`."""
+
+    def __init__(
+        self,
+        sources: Sequence[Sources],
+        buffers: Sequence[Buffer],
+        reporter: Reporter,
+        by: str | None = None,
+        where: str | None = None,
+    ) -> None:
+        self._reporter, self.by = reporter, by
+        self.datasets = [Dataset(*own, None) for own in zip(sources, short_names(sources), buffers, strict=True)]
+        if by is not None:
+            self.datasets = _grouped(self.datasets, by, where, reporter)
+        self.buffers = [dataset.buffer for dataset in self.datasets]
+        self.series = [
+            Series(dataset, group)
+            for dataset in self.datasets
+            for group in (dataset.grouping.groups if dataset.grouping else [None])
+        ]
+
+    def scan(self, empty: Callable[[Buffer], AnyAccumulator]) -> list[AnyAccumulator]:
+        """An accumulator for each series, from one pass over each dataset."""
+        filled = []
+        for _, _, buffer, grouping in self.datasets:
+            if grouping is None:
+                filled.append(scan(buffer, empty(buffer), self._reporter, "reading"))
+            else:
+                filled += scan(buffer, ByGroup(grouping, empty(buffer)), self._reporter, "reading").parts
+        return filled
+
+    def note_cut_episodes(self) -> None:
+        """For those who show statistics of episodes."""
+        if cut := [own.buffer.path for own in self.datasets if own.grouping and own.grouping.cuts_episodes]:
+            self._reporter.note(
+                f"{listed(cut)}: {self.by} changes within some episodes, which are fragments in each of their groups"
+            )
+
+
+def _grouped(datasets: Sequence[Dataset], by: str, where: str | None, reporter: Reporter) -> list[Dataset]:
+    """Those of the datasets that have any rows to group, with their groups."""
+    buffers, found, empty = [dataset.buffer for dataset in datasets], [], []
+    for dataset in datasets:
+        with path_in_errors(dataset.buffer, buffers):
+            grouping = grouping_of(dataset.buffer, by, where, reporter)
+        if grouping.groups:
+            found.append(dataset._replace(grouping=grouping))
+        else:
+            empty.append(dataset.buffer.path)
+    grouping.key.expression.reported(reporter)
+    problem = f"nothing to group in {listed(empty)}: {'there are no rows' if where is None else f'no row has {where}'}"
+    if not found:
+        raise InputError(problem)
+    if empty:
+        reporter.warn(problem)
+    return found
+
+
+def series_names(files: Sequence[str], groups: Sequence[str | None]) -> list[str]:
+    """A heading for each series. The file's name is left to a title where all are groups of the same one."""
+    named = len(set(files)) > 1
+    return [
+        file if group is None else f"{file}: " * named + (group or EMPTY)
+        for file, group in zip(files, groups, strict=True)
+    ]
+
+
+def csv_name(name: str) -> str:
+    """A file's or a group's name as `csv_text`, but a negative number is no formula, and stays a number."""
+    return name if re.fullmatch(r"-[0-9.]+(e[-+][0-9]+)?", name) else csv_text(name)
 
 
 def csv_text(text: str) -> str:

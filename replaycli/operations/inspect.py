@@ -6,12 +6,11 @@ from typing import Any
 
 from replaycli.card import Card, normalized_return
 from replaycli.errors import ExpressionError, InputError
-from replaycli.inputs.comparison import open_all
-from replaycli.inputs.opening import open_input
+from replaycli.expressions import Expression
+from replaycli.inputs.comparison import Comparison, Series, datasets_to_compare, open_all
 from replaycli.parallel.workers import workers
 from replaycli.public import checks_arguments
 from replaycli.reporting import Recorder, Reporter
-from replaycli.stats.accumulators import scan
 from replaycli.stats.overview import Overview
 from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, dataset_name
@@ -21,6 +20,7 @@ from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk,
 def inspect(
     source: OneSource | Sequence[Sources],
     *,
+    by: str | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
     reporter: Reporter | None = None,
@@ -29,55 +29,63 @@ def inspect(
 
     The result is what `replaycli inspect --json` prints: plain values, with None where a statistic has no value. A list
     of paths is compared: `files` has each one's result, and `coverage` the bins on which their states were counted.
-    A glob, a folder or a list within the list is one dataset.
+    A glob, a folder or a list within the list is one dataset. `by` is a field or an expression, whose values are
+    compared as files are, under `groups`.
     `jobs` or `scheduler` shares a dataset's shards among Dask workers.
     """
     reporter = reporter or Reporter()
     # What is said of the workers is left out, so that the result is the same with and without them.
     recorder = Recorder(reporter)
     with workers(jobs, scheduler, reporter):
-        return _inspect(source, recorder) | {"notes": recorder.notes, "warnings": recorder.warnings}
+        return _inspect(source, by, recorder) | {"notes": recorder.notes, "warnings": recorder.warnings}
 
 
-def _inspect(source: OneSource | Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
-    if isinstance(source, ONE_SOURCE):
-        dataset: Sources = source
-    elif len(source) == 1 and not isinstance(source[0], ONE_SOURCE):
-        dataset = source[0]
-    else:
-        return _compare(source, reporter)
-    with open_input(dataset, reporter) as buffer:
-        return _report(dataset, buffer, reporter)
+def _inspect(source: OneSource | Sequence[Sources], by: str | None, reporter: Reporter) -> dict[str, Any]:
+    sources = datasets_to_compare(source)
+    is_one = isinstance(source, ONE_SOURCE) or (len(sources) == 1 and not isinstance(sources[0], ONE_SOURCE))
+    with open_all(sources, reporter) as buffers:
+        compared = Comparison(sources, buffers, reporter, by)
+        compared.note_cut_episodes()
+        overviews = compared.scan(lambda buffer: Overview(buffer.fields, _partition(buffer, reporter)))
+        reports = [
+            _report(series, own.result(), reporter) for series, own in zip(compared.series, overviews, strict=True)
+        ]
+        if is_one and by is None:
+            return reports[0]
+        grid = _coverage(compared, reporter)
+    parts = grid.pop("files") if grid else [None] * len(reports)
+    reports = [{**report, "coverage": own} for report, own in zip(reports, parts, strict=True)]
+    return ({"files": reports} if by is None else {"by": by, "groups": reports}) | {"coverage": grid}
 
 
-def _compare(sources: Sequence[Sources], reporter: Reporter) -> dict[str, Any]:
+def _coverage(compared: Comparison, reporter: Reporter) -> dict[str, Any] | None:
     from replaycli.stats.points import coverage
 
-    with open_all(sources, reporter) as buffers:
-        reports = [_report(own, buffer, reporter) for own, buffer in zip(sources, buffers, strict=True)]
-        try:
-            grid = coverage(buffers, reporter)
-        except InputError as error:
-            reporter.note(f"there is no state coverage: {error}")
-            return {"files": [{**report, "coverage": None} for report in reports], "coverage": None}
-    files = [{**report, "coverage": own} for report, own in zip(reports, grid.pop("files"), strict=True)]
-    return {"files": files, "coverage": grid}
-
-
-def _report(source: Sources, buffer: Buffer, reporter: Reporter) -> dict[str, Any]:
     try:
-        partition = partition_of(buffer)
+        return coverage(compared.buffers, [dataset.grouping for dataset in compared.datasets], reporter)
+    except InputError as error:
+        reporter.note(f"there is no state coverage: {error}")
+        return None
+
+
+def _partition(buffer: Buffer, reporter: Reporter) -> Expression | None:
+    try:
+        return partition_of(buffer)
     except ExpressionError as error:
         # The rest of the report is what someone needs to mend the rule.
         reporter.warn(f"{buffer.path}: the stored partition rule does not fit the fields: {error}")
-        partition = None
-    found = scan(buffer, Overview(buffer.fields, partition), reporter, "reading").result()
+        return None
+
+
+def _report(series: Series, found: dict[str, Any], reporter: Reporter) -> dict[str, Any]:
     for name, field in found["fields"].items():
         if field.get("unlabelled"):
-            reporter.warn(f"{buffer.path}: {name} has codes without a label, {field['unlabelled']:,} in all")
+            reporter.warn(f"{series}: {name} has codes without a label, {field['unlabelled']:,} in all")
+    source, buffer, group = series.dataset.source, series.dataset.buffer, series.group
     rule = buffer.partition_rule
     return {
         "file": str(source if isinstance(source, str) else dataset_name(source)),
+        **({} if group is None else {"group": group.name, "value": group.value}),
         "bytes": bytes_on_disk(source),
         **found,
         "partition": None if rule is None else {"rule": rule, "rows": found["partition"]},

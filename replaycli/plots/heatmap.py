@@ -15,8 +15,9 @@ import numpy as np
 from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.expressions.spelling import quoted
-from replaycli.inputs.comparison import datasets_to_compare, open_all, path_in_errors, short_names
+from replaycli.inputs.comparison import Comparison, Dataset, datasets_to_compare, open_all, path_in_errors
 from replaycli.inputs.outputs import output_path
+from replaycli.limiting import current_limits, how_to_raise
 from replaycli.parallel.workers import workers
 from replaycli.plots.heatmap_csv import check_outputs, csv_lines, digest_of, write_outputs
 from replaycli.plots.outputs import picture_format
@@ -49,6 +50,7 @@ class _Options:
     own_ranges: tuple[Limits, Limits]
     where: str | None
     value: str | None
+    by: str | None
     by_partition: bool
     slices: int | None
 
@@ -76,6 +78,7 @@ def heatmap(
     y_range: Sequence[float] | None = None,
     where: str | None = None,
     value: str | None = None,
+    by: str | None = None,
     by_partition: bool = False,
     slices: int | None = None,
     diff: bool = False,
@@ -89,23 +92,27 @@ def heatmap(
 
     `output` is a PNG, SVG or PDF, by default STEM.heatmap.png beside the first input, and `csv` is by default beside
     that. `range` is (low, high) for both axes, and `x_range` and `y_range` win over it; an axis without one spans its
-    data, and text has a bin for each label. A list of paths, `by_partition` and `slices` each give several panels on
-    the same bins, and `diff` adds the second less the first of two. The rows are streamed twice, or once if the bins
-    and both ranges are given.
+    data, and text has a bin for each label. A list of paths, `by` (a field or an expression), `by_partition` and
+    `slices` each give several panels on the same bins, and `diff` adds the second less the first of two. The rows are
+    streamed twice, or once if the bins and both ranges are given, and once more for `by`.
     `jobs` or `scheduler` shares a dataset's shards among Dask workers. A CSV that is not as this function wrote it is
     replaced only with `force`.
     """
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     both, own = _limits(range, "--range"), (_limits(x_range, "--x-range"), _limits(y_range, "--y-range"))
-    options = _Options(x, y, pca, bins, both, own, where, value, by_partition, slices)
-    _check(options, len(sources), diff=diff)
+    options = _Options(x, y, pca, bins, both, own, where, value, by, by_partition, slices)
+    _check(options)
+    if by is None:
+        _check_panels(options, len(sources), diff=diff)
     picture = output_path(sources[0], output, ".heatmap.png")
     file_format = picture_format(picture)
     table = picture.parent / f"{picture.stem}.csv" if csv is None else Path(csv)
     with workers(jobs, scheduler, reporter), open_all(sources, reporter) as buffers:
         inputs = [file for buffer in buffers for file in buffer.shards]
         check_outputs(picture, table, inputs, force=force)
-        (across, *others), panels = _count_panels(buffers, options, reporter)
+        compared = Comparison([buffer.path for buffer in buffers], buffers, reporter, by, where)
+        _check_panels(options, len(compared.series), diff=diff)
+        (across, *others), panels = _count_panels(compared, options, reporter)
     y, y_edges, y_labels = others[0] if others else (None, np.array(STRIP_EDGES), None)
     difference = difference_of(*panels) if diff else None
     drawn = Heatmap(
@@ -121,6 +128,7 @@ def heatmap(
         difference,
         across.ticks,
         y_labels,
+        by,
     )
 
     from replaycli.plots.figures import render
@@ -128,7 +136,8 @@ def heatmap(
     from replaycli.plots.heatmap_drawing import draw_maps
 
     digest = digest_of(line.encode() for line in csv_lines(drawn))
-    texts = [drawn.x, y, value, where, *(panel.file for panel in panels), *(across.ticks or ()), *(y_labels or ())]
+    names = [name for panel in panels for name in (panel.file, panel.group)]
+    texts = [drawn.x, y, value, where, by, *names, *(across.ticks or ()), *(y_labels or ())]
     draw = with_fonts(partial(draw_maps, heatmap=drawn, log=log), filter(None, texts), reporter)
     drawing = render(draw, file_format, digest)
     # Counting may have taken hours.
@@ -137,22 +146,27 @@ def heatmap(
     return drawn
 
 
-def _check(options: _Options, files: int, *, diff: bool) -> None:
+def _check(options: _Options) -> None:
     slices = options.slices
     if slices is not None and not (isinstance(slices, numbers.Integral) and 1 <= slices <= MOST_PANELS):
         raise UsageError(f"--slices must be a whole number from 1 to {MOST_PANELS}, not {slices!r}")
     if options.pca and (options.x is not None or options.y is not None):
         raise UsageError("--pca chooses both axes; leave out --x and --y, or --pca")
-    panels = files * (2 if options.by_partition else 1) * (slices or 1)
+
+
+def _check_panels(options: _Options, series: int, *, diff: bool) -> None:
+    """`series` is the number of files, or with `by`, of their groups."""
+    panels = series * (2 if options.by_partition else 1) * (options.slices or 1)
     if diff and panels != 2:
-        raise UsageError(
-            f"--diff compares two maps, not {panels}: name two files, or one with --by-partition or --slices 2"
-        )
-    if panels > MOST_PANELS:
-        raise UsageError(
-            f"that makes {panels} maps, and a picture holds {MOST_PANELS}; "
-            "to draw many files as one dataset, name their folder or quote the pattern"
-        )
+        advice = "name two files, or one with --by-partition or --slices 2"
+        if options.by is not None:
+            advice = f"--by {options.by} makes {counted(series, 'group')}, and --where chooses among them"
+        raise UsageError(f"--diff compares two maps, not {panels}: {advice}")
+    if panels > (most := MOST_PANELS if options.by is None else max(MOST_PANELS, current_limits().groups)):
+        advice = "to draw many files as one dataset, name their folder or quote the pattern"
+        if options.by is not None:
+            advice = f"choose groups with --where, or {how_to_raise('groups')}, and the maps with it"
+        raise UsageError(f"that makes {panels} maps, and a picture holds {most}; {advice}")
     check_bins(options.bins, maps=panels + diff)
 
 
@@ -168,21 +182,22 @@ def _limits(given: Sequence[float] | None, flag: str) -> Limits:
     return low, high
 
 
-def _count_panels(buffers: Sequence[Buffer], options: _Options, reporter: Reporter) -> tuple[list[_Axis], list[Panel]]:
-    """The axes (a strip has one), and the panels: by file, then part, then slice."""
+def _count_panels(compared: Comparison, options: _Options, reporter: Reporter) -> tuple[list[_Axis], list[Panel]]:
+    """The axes (a strip has one), and the panels: by file, then group, then part, then slice."""
+    buffers = compared.buffers
     axes = _axes(buffers, options, reporter)
     placed = []
-    for buffer, own in zip(buffers, axes, strict=True):
-        with path_in_errors(buffer, buffers):
-            placed.append((buffer, _points(buffer, own, options, reporter)))
+    for dataset, own in zip(compared.datasets, axes, strict=True):
+        with path_in_errors(dataset.buffer, buffers):
+            placed.append((dataset.buffer, _points(dataset, own, options, reporter)))
     for text in dict.fromkeys(filter(None, (options.x, options.y, options.where, options.value))):
         Expression(text, buffers[0].fields).reported(reporter)
     edges, text_bins = _bins(placed, options, reporter)
     panels: list[Panel] = []
     fillers = 0
-    for name, (buffer, points) in zip(short_names([buffer.path for buffer in buffers]), placed, strict=True):
+    for dataset, (buffer, points) in zip(compared.datasets, placed, strict=True):
         cells = scan(buffer, CellCounts(points, edges, text_bins), reporter, "counting")
-        panels += _panels(name, points, cells)
+        panels += _panels(dataset.name, points, cells)
         fillers += cells.fillers
         _report_left_out(f"{buffer.path}: " if len(buffers) > 1 else "", points, cells, reporter)
     if all(panel.rows == panel.non_finite for panel in panels):
@@ -204,7 +219,8 @@ def _axes(buffers: Sequence[Buffer], options: _Options, reporter: Reporter) -> l
     return shared_axes(axes)
 
 
-def _points(buffer: Buffer, axes: Axes, options: _Options, reporter: Reporter) -> Points:
+def _points(dataset: Dataset, axes: Axes, options: _Options, reporter: Reporter) -> Points:
+    buffer = dataset.buffer
     where = None if options.where is None else Expression.condition(options.where, buffer.fields)
     value = None if options.value is None else Expression.single(options.value, buffer.fields)
     if value is not None and value.field.labels is not None:
@@ -223,7 +239,15 @@ def _points(buffer: Buffer, axes: Axes, options: _Options, reporter: Reporter) -
             "give it one with `replaycli set --partition EXPR`, or choose rows with --where"
         )
     slices = slices_of(buffer, options.slices, partition, reporter) if options.slices else None
-    return Points(axes, where, value, partition if options.by_partition else None, slices, Fillers(buffer.fields))
+    return Points(
+        axes,
+        where,
+        value,
+        partition if options.by_partition else None,
+        slices,
+        Fillers(buffer.fields),
+        dataset.grouping,
+    )
 
 
 def _bins(
@@ -263,12 +287,14 @@ def _panels(name: str, points: Points, cells: CellCounts) -> Iterator[Panel]:
     if points.partition is not None:
         parts = ("safe", "violating") if points.partition.text == DEFAULT_PARTITION_RULE else ("rest", "partition")
     periods = [(None, None)] if slices is None else [(part + 1, slices.label(part)) for part in range(slices.count)]
-    for layer, (part, (number, period)) in enumerate(product(parts, periods)):
+    groups = [None] if points.grouping is None else [group.name for group in points.grouping.groups]
+    for layer, (group, part, (number, period)) in enumerate(product(groups, parts, periods)):
         counts = grid.counts[layer].reshape(len(grid.edges[0]) - 1, -1)
         means = None
         if grid.sums is not None:
             means = np.where(counts > 0, grid.sums[layer].reshape(counts.shape) / np.maximum(counts, 1), np.nan)
-        yield Panel(name, part, number, period, counts, means, int(grid.outside[layer]), int(cells.non_finite[layer]))
+        outside, non_finite = int(grid.outside[layer]), int(cells.non_finite[layer])
+        yield Panel(name, part, number, period, counts, means, outside, non_finite, group)
 
 
 def _report_left_out(prefix: str, points: Points, cells: CellCounts, reporter: Reporter) -> None:

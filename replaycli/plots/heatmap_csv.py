@@ -15,7 +15,7 @@ from itertools import pairwise, product
 from pathlib import Path
 
 from replaycli.errors import UsageError
-from replaycli.inputs.comparison import csv_text
+from replaycli.inputs.comparison import csv_name, csv_text
 from replaycli.plots.outputs import HEAD_BYTES, PICTURE_FORMATS, check_picture, check_replaceable, picture_metadata
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
 from replaycli.schema import Array
@@ -27,7 +27,9 @@ DIGEST_PREFIX = "replaycli-csv-"
 # The CSV is written just after its picture. One that is this much newer has been saved since.
 MOST_SECONDS_APART = 10
 _DIGEST = re.compile(DIGEST_PREFIX.encode() + rb"[0-9a-f]{64}")
-_HEADER = re.compile(r"x,y,(count(,mean)?(,file)?(,part)?(,slice)?|count_1,count_2(,mean_1,mean_2)?,difference)\n")
+_HEADER = re.compile(
+    r"x,y,(count(,mean)?(,file)?(,group)?(,part)?(,slice)?|count_1,count_2(,mean_1,mean_2)?,difference)\n"
+)
 
 
 def csv_lines(heatmap: Heatmap) -> Iterator[str]:
@@ -84,7 +86,13 @@ def _measures(panel: Panel) -> dict[str, Array]:
 
 
 def _keys(panel: Panel, *, with_file: bool) -> dict[str, str]:
-    keys = {"file": csv_text(panel.file) if with_file else None, "part": panel.part, "slice": panel.slice}
+    group = None if panel.group is None else csv_name(panel.group)
+    keys = {
+        "file": csv_name(panel.file) if with_file else None,
+        "group": group,
+        "part": panel.part,
+        "slice": panel.slice,
+    }
     return {name: str(key) for name, key in keys.items() if key is not None}
 
 
@@ -144,7 +152,7 @@ def _has_our_form(table: Path) -> bool:
 
 
 def _is_our_cell(column: str, text: str) -> bool:
-    if column in ("file", "part"):
+    if column in ("file", "group", "part"):
         return True
     if column.startswith(("count", "slice")):
         return text == str(int(text))

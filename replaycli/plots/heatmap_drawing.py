@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
+from replaycli.display import short_labels
 from replaycli.plots.figures import LINE_INCHES, even_columns, inches_of, label, panel_grid, text_ticks, whole_ticks
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
 from replaycli.reporting import counted
@@ -25,6 +26,7 @@ ALONE_INCHES = 4.2
 PANEL_INCHES = 2.5
 STRIP_ASPECT = 0.3
 CHARACTERS_PER_INCH = 13
+GROUP_COLUMNS = 56
 # Light and without hue, where the rarest cells are dark purple.
 UNVISITED = "#eeeeee"
 # The middle of the diverging map is itself grey.
@@ -50,7 +52,9 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         figure.set_size_inches(inches, inches * aspect)
         grid = [figure.add_axes((0, 0, 1, 1))]
     else:
-        title_lines = max(len(title) for group in groups for title, _ in group.maps)
+        title_lines = max(
+            sum(label(line, width=width).count("\n") + 1 for line in title) for own in groups for title, _ in own.maps
+        )
         # The height sets the maps' size. Spare width is cropped, where spare height would part them from the heading.
         figure.set_size_inches(
             columns * (inches + 0.6) + 2 * len(groups) + inches_of(up.values()),
@@ -103,11 +107,14 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
 
 
 def _columns(heatmap: Heatmap) -> int:
-    """A line of maps for each file or part where they are cut further, and otherwise even lines."""
+    """A line of maps for each file, group or part where they are cut further, and otherwise even lines."""
     panels = heatmap.panels
     across = len({panel.slice for panel in panels})
     if across == 1:
         across = 1 if panels[0].part is None else 2
+    groups = list(dict.fromkeys(panel.group for panel in panels))
+    if across == 1 and [panel.group for panel in panels] == groups * (len(panels) // len(groups)):
+        across = len(groups)
     return across if 1 < across < len(panels) else even_columns(len(panels))
 
 
@@ -197,7 +204,9 @@ def _unvisited_colour(heatmap: Heatmap) -> str:
 def _shared_title(heatmap: Heatmap) -> str:
     """What holds for all panels, and so is not in each one's title."""
     file = None if has_several_files(heatmap) else heatmap.panels[0].file
-    return ", ".join(filter(None, (file, heatmap.where and f"where {heatmap.where}")))
+    return ", ".join(
+        filter(None, (file, heatmap.by and f"by {heatmap.by}", heatmap.where and f"where {heatmap.where}"))
+    )
 
 
 def _difference(heatmap: Heatmap, difference: Array, *, log: bool) -> ColourGroup:
@@ -233,7 +242,13 @@ def _linear_part(sizes: Array) -> float:
 
 
 def _name(panel: Panel, heatmap: Heatmap) -> list[str]:
-    lines = [panel.file if has_several_files(heatmap) else "", ", ".join(filter(None, (panel.part, panel.period)))]
+    groups = list(dict.fromkeys(own.group for own in heatmap.panels if own.group is not None))
+    group = "" if panel.group is None else short_labels(groups, GROUP_COLUMNS)[groups.index(panel.group)]
+    lines = [
+        panel.file if has_several_files(heatmap) else "",
+        group,
+        ", ".join(filter(None, (panel.part, panel.period))),
+    ]
     return list(filter(None, lines))
 
 

@@ -13,7 +13,7 @@ from replaycli.schema import Array
 @public
 @dataclass(frozen=True)
 class Panel:
-    """One map: a file's rows, or those of them in one part and one slice."""
+    """One map: a file's rows, or those of them in one group, part and slice."""
 
     file: str
     part: str | None
@@ -30,6 +30,8 @@ class Panel:
     """Rows left out because they lie outside the range."""
     non_finite: int
     """Rows left out because x, y or the value is NaN or infinite."""
+    group: str | None = None
+    """With `by`: its value, as text."""
 
     @property
     def rows(self) -> int:
@@ -62,6 +64,7 @@ class Heatmap(Result):
     x_labels: tuple[str, ...] | None = None
     y_labels: tuple[str, ...] | None = None
     """For an axis of text: the label of each bin. The bins are centred on 0, 1, 2 and so on."""
+    by: str | None = None
 
     @property
     def counts(self) -> Array:
@@ -85,4 +88,8 @@ def difference_of(first: Panel, second: Panel) -> Array:
 
 
 def has_several_files(heatmap: Heatmap) -> bool:
-    return len(heatmap.panels) > len({(panel.part, panel.slice) for panel in heatmap.panels})
+    panels = heatmap.panels
+    # One file may be named twice, and two files may share no group.
+    return len({own.file for own in panels}) > 1 or len(panels) > len(
+        {(own.group, own.part, own.slice) for own in panels}
+    )

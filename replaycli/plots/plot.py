@@ -1,4 +1,4 @@
-"""`replaycli.plot`: the distributions of episodes and of fields, and cost against return, for one or more files."""
+"""`replaycli.plot`: the distributions of episodes and of fields, and cost against return, for files or groups."""
 
 import math
 import re
@@ -16,14 +16,14 @@ from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.expressions.spelling import expression_for, indices_of, name_index
-from replaycli.inputs.comparison import datasets_to_compare, open_all, path_in_errors, short_names
+from replaycli.inputs.comparison import Comparison, datasets_to_compare, open_all, path_in_errors, series_names
 from replaycli.inputs.outputs import output_path
 from replaycli.parts import shown_names
 from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.schema import Array, Field, members
-from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues, scan
+from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues
 from replaycli.stats.axes import shared_field
 from replaycli.stats.histograms import LARGEST_LIMIT, FiniteExtent, Histogram, OutcomeSample, bin_edges, check_bins
 from replaycli.stats.text import LabelBins, LabelCounts, shared_table
@@ -54,6 +54,8 @@ class Plot(Result):
     """For `cost-return`: arrays of shape (episodes, 2), with each episode's cost and return."""
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
     """For each of `histograms` that is of text: the label of each bin. The bins are centred on 0, 1, 2 and so on."""
+    groups: list[str] = field(default_factory=list)
+    """With `by`: each series' value, as text. `files` then names a file once for each of its groups."""
 
 
 @operation
@@ -63,53 +65,58 @@ def plot(
     *,
     kind: str = "returns",
     fields: Sequence[str] | None = None,
+    by: str | None = None,
     bins: int | None = None,
     cost_limit: float | None = None,
     log: bool = False,
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> Plot:
-    """Draw `returns`, `cost-return` or `fields` for some files, each in its own colour.
+    """Draw `returns`, `cost-return` or `fields` with a colour for each file, or for each value of `by` in each.
 
     `output` is a PNG, SVG or PDF, by default STEM.plot.png beside the first input. `fields` are names or expressions.
     Episodes are the complete ones only. `force` replaces a file of the default name that is no earlier picture.
     """
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     _check(kind, fields, bins, cost_limit, log=log)
-    picture, names = output_path(sources[0], output, ".plot.png"), short_names(sources)
+    picture = output_path(sources[0], output, ".plot.png")
     file_format = picture_format(picture)
     with open_all(sources, reporter) as buffers:
         check_picture(picture, [file for buffer in buffers for file in buffer.shards], force=force)
+        compared = Comparison(sources, buffers, reporter, by)
+        names = [series.dataset.name for series in compared.series]
+        groups = [series.group.name for series in compared.series if series.group]
         if kind == "cost-return":
-            points, sizes = _outcomes(buffers, reporter)
-            drawn = Plot(picture, names, points=points)
+            points, sizes = _outcomes(compared, reporter)
+            drawn = Plot(picture, names, points=points, groups=groups)
         elif kind == "returns":
-            histograms, sizes = _episode_histograms(buffers, bins, reporter)
-            drawn = Plot(picture, names, histograms)
+            histograms, sizes = _episode_histograms(compared, bins, reporter)
+            drawn = Plot(picture, names, histograms, groups=groups)
         else:
-            histograms, labels = _field_histograms(buffers, fields, bins, reporter)
-            drawn = Plot(picture, names, histograms, labels=labels)
-            sizes = [counted(len(buffer), "row") for buffer in buffers]
-        scores = None if kind == "fields" else _reference_scores(buffers, reporter)
+            histograms, labels, sizes = _field_histograms(compared, fields, bins, reporter)
+            drawn = Plot(picture, names, histograms, labels=labels, groups=groups)
+        scores = None if kind == "fields" else _reference_scores(compared.buffers, reporter)
 
     from replaycli.plots.figures import render
     from replaycli.plots.fonts import with_fonts
     from replaycli.plots.plot_drawing import draw_histograms, draw_outcomes
 
-    keys = list(zip(names, sizes, strict=True))
+    keys = list(zip(series_names(names, groups or [None] * len(names)), sizes, strict=True))
+    title = by and (f"by {by}" if len(set(names)) > 1 else f"{names[0]}, by {by}")
     if kind == "cost-return":
-        draw = partial(draw_outcomes, points=drawn.points, keys=keys, cost_limit=cost_limit, scores=scores)
+        draw = partial(draw_outcomes, points=drawn.points, keys=keys, title=title, cost_limit=cost_limit, scores=scores)
     else:
         draw = partial(
             draw_histograms,
             histograms=drawn.histograms,
             labels=drawn.labels,
             keys=keys,
+            title=title,
             of_episodes=kind == "returns",
             log=log,
             scores=scores,
         )
-    texts = [*names, *drawn.histograms, *(text for own in drawn.labels.values() for text in own)]
+    texts = [*names, *groups, by or "", *drawn.histograms, *(text for own in drawn.labels.values() for text in own)]
     drawing = render(with_fonts(draw, texts, reporter), file_format)
     with atomic_output(picture, force=True) as draft:
         draft.write_bytes(drawing)
@@ -142,71 +149,70 @@ def _reference_scores(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[fl
     return scores.pop()
 
 
-def _outcomes(buffers: Sequence[Buffer], reporter: Reporter) -> tuple[list[Array], list[str]]:
-    """For each file, its (episodes, 2) costs and returns, and their number in words."""
-    for buffer in buffers:
+def _outcomes(compared: Comparison, reporter: Reporter) -> tuple[list[Array], list[str]]:
+    """For each series, its (episodes, 2) costs and returns, and their number in words."""
+    for buffer in compared.buffers:
         if missing := [name for name in TOTALS.values() if name not in buffer.fields]:
             raise InputError(
                 f"{buffer.path} has no {' or '.join(missing)}, which cost-return needs; try --kind returns"
             )
-    scans = [
-        scan(buffer, OverEpisodes(buffer.fields, OutcomeSample(MOST_POINTS), TOTALS), reporter, "reading")
-        for buffer in buffers
-    ]
-    sizes, points = _episodes_found(buffers, scans, reporter), []
-    for place, (buffer, episodes) in enumerate(zip(buffers, scans, strict=True)):
+    scans = compared.scan(lambda buffer: OverEpisodes(buffer.fields, OutcomeSample(MOST_POINTS), TOTALS))
+    sizes, points = _episodes_found(compared, scans, reporter), []
+    for place, (series, episodes) in enumerate(zip(compared.series, scans, strict=True)):
         outcomes = episodes.finish()
         points.append(np.column_stack([outcomes.table["total_cost"], outcomes.table["total_reward"]]))
         if outcomes.non_finite:
-            reporter.warn(f"{buffer.path}: left out {counted(outcomes.non_finite, 'episode')} without finite totals")
+            reporter.warn(f"{series}: left out {counted(outcomes.non_finite, 'episode')} without finite totals")
         if len(points[-1]) < episodes.complete:
             sizes[place] = f"{len(points[-1]):,} of {sizes[place]}"
-            reporter.note(f"{buffer.path}: drawing {sizes[place]}")
+            reporter.note(f"{series}: drawing {sizes[place]}")
     return points, sizes
 
 
 def _episode_histograms(
-    buffers: Sequence[Buffer], bins: int | None, reporter: Reporter
+    compared: Comparison, bins: int | None, reporter: Reporter
 ) -> tuple[dict[str, tuple[Array, Array]], list[str]]:
-    def scanned(buffer: Buffer, inner: Any) -> OverEpisodes[Any]:
-        return scan(buffer, OverEpisodes(buffer.fields, inner, TOTALS), reporter, "reading")
+    def scanned(inner: Any) -> list[OverEpisodes[Any]]:
+        return compared.scan(lambda buffer: OverEpisodes(buffer.fields, inner, TOTALS))
 
+    buffers = compared.buffers
     names = [total for total, name in TOTALS.items() if any(name in buffer.fields for buffer in buffers)] + ["length"]
     for buffer in buffers:
         if "rewards" not in buffer.fields:
             reporter.note(f"{buffer.path} has no rewards, and so no returns")
-    scans = [scanned(buffer, ByColumn({name: FiniteExtent() for name in names})) for buffer in buffers]
-    sizes = _episodes_found(buffers, scans, reporter)
-    return _histograms(buffers, _merged(scans), scanned, bins, EPISODE_BINS, {}, reporter), sizes
+    scans = scanned(ByColumn({name: FiniteExtent() for name in names}))
+    sizes = _episodes_found(compared, scans, reporter)
+    return _histograms(compared, _merged(scans), scanned, bins, EPISODE_BINS, {}, reporter), sizes
 
 
-def _episodes_found(buffers: Sequence[Buffer], scans: Sequence[OverEpisodes[Any]], reporter: Reporter) -> list[str]:
-    """Each file's number of complete episodes, in words. Says what was left out."""
+def _episodes_found(compared: Comparison, scans: Sequence[OverEpisodes[Any]], reporter: Reporter) -> list[str]:
+    """Each series' number of complete episodes, in words. Says what was left out."""
     for episodes in scans:
         episodes.finish()
+    compared.note_cut_episodes()
     if not any(episodes.complete for episodes in scans):
+        within = "" if compared.by is None else "any group of "
         raise InputError(
-            f"no complete episode in {listed(buffer.path for buffer in buffers)}, only "
+            f"no complete episode in {within}{listed(buffer.path for buffer in compared.buffers)}, only "
             f"{counted(sum(episodes.fragments for episodes in scans), 'fragment')}; --kind fields needs none"
         )
-    for buffer, episodes in zip(buffers, scans, strict=True):
+    for series, episodes in zip(compared.series, scans, strict=True):
         if not episodes.complete:
-            reporter.warn(
-                f"{buffer.path} has no complete episode to draw, and {counted(episodes.fragments, 'fragment')}"
-            )
+            reporter.warn(f"{series} has no complete episode to draw, and {counted(episodes.fragments, 'fragment')}")
         elif episodes.fragments:
-            reporter.note(f"{buffer.path}: left out {counted(episodes.fragments, 'fragment')}")
+            reporter.note(f"{series}: left out {counted(episodes.fragments, 'fragment')}")
     return [counted(episodes.complete, "episode") for episodes in scans]
 
 
 def _field_histograms(
-    buffers: Sequence[Buffer], wanted: Sequence[str] | None, bins: int | None, reporter: Reporter
-) -> tuple[dict[str, tuple[Array, Array]], dict[str, tuple[str, ...]]]:
-    """The histograms, and the labels of those that are of text."""
+    compared: Comparison, wanted: Sequence[str] | None, bins: int | None, reporter: Reporter
+) -> tuple[dict[str, tuple[Array, Array]], dict[str, tuple[str, ...]], list[str]]:
+    """The histograms, the labels of those that are of text, and each series' number of rows in words."""
 
-    def scanned(buffer: Buffer, inner: Any) -> OverValues[Any]:
-        return scan(buffer, OverValues(buffer.fields, columns, inner), reporter, "reading")
+    def scanned(inner: Any) -> list[OverValues[Any]]:
+        return compared.scan(lambda buffer: OverValues(buffer.fields, columns, inner))
 
+    buffers = compared.buffers
     texts = _expressions(buffers, [wanted] if isinstance(wanted, str) else wanted, reporter)
     columns = list({own.label: own for text in texts for own in _columns(text, buffers, reporter)}.values())
     if len(columns) > MOST_HISTOGRAMS:
@@ -215,14 +221,15 @@ def _field_histograms(
     empty = ByColumn[Any](
         {own.label: FiniteExtent() if own.table is None else LabelCounts(own.table) for own in columns}
     )
-    ranges = _merged([scanned(buffer, empty) for buffer in buffers])
+    scans = scanned(empty)
+    ranges, sizes = _merged(scans), [counted(own.rows, "row") for own in scans]
     text = {
         label: LabelBins(table, ranges[label], max(bins or 0, MOST_LABELS)).reported(label, reporter)
         for label, _, _, table in columns
         if table is not None and not ranges[label].is_empty
     }
-    histograms = _histograms(buffers, ranges, scanned, bins, VALUE_BINS, text, reporter)
-    return histograms, {label: own.ticks for label, own in text.items()}
+    histograms = _histograms(compared, ranges, scanned, bins, VALUE_BINS, text, reporter)
+    return histograms, {label: own.ticks for label, own in text.items()}, sizes
 
 
 def _expressions(buffers: Sequence[Buffer], wanted: Sequence[str] | None, reporter: Reporter) -> list[str]:
@@ -290,15 +297,15 @@ def _merged(scans: Sequence[OverEpisodes[ByColumn[Any]] | OverValues[ByColumn[An
 
 
 def _histograms(
-    buffers: Sequence[Buffer],
+    compared: Comparison,
     ranges: ByColumn[Any],
-    scanned: Callable[[Buffer, ByColumn[Histogram]], OverEpisodes[Any] | OverValues[Any]],
+    scanned: Callable[[ByColumn[Histogram]], Sequence[OverEpisodes[Any] | OverValues[Any]]],
     bins: int | None,
     default_bins: int,
     text: Mapping[str, LabelBins],
     reporter: Reporter,
 ) -> dict[str, tuple[Array, Array]]:
-    """Count each column in a second pass, on bins that span its `ranges` in all of the files."""
+    """Count each column in a second pass, on bins that span its `ranges` in all of the series."""
     edges = {}
     for name, extent in ranges.items():
         if name in text:
@@ -308,10 +315,11 @@ def _histograms(
         else:
             edges[name] = bin_edges(extent, bins, None, default=default_bins)
     if not edges:
-        raise InputError(f"nothing to draw in {listed(buffer.path for buffer in buffers)}: there are no finite values")
+        paths = listed(buffer.path for buffer in compared.buffers)
+        raise InputError(f"nothing to draw in {paths}: there are no finite values")
     empty = ByColumn({name: Histogram(own, text.get(name)) for name, own in edges.items()})
-    filled = [scanned(buffer, empty).finish() for buffer in buffers]
-    for buffer, own in zip(buffers, filled, strict=True):
+    filled = [own.finish() for own in scanned(empty)]
+    for series, own in zip(compared.series, filled, strict=True):
         if lost := [f"{column.non_finite:,} in {name}" for name, column in own.items() if column.non_finite]:
-            reporter.warn(f"{buffer.path}: left out values that are not finite: {listed(lost)}")
+            reporter.warn(f"{series}: left out values that are not finite: {listed(lost)}")
     return {name: (np.concatenate([own[name].grid.counts for own in filled]), edges[name]) for name in edges}

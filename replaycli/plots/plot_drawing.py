@@ -1,4 +1,4 @@
-"""Draws histograms and the scatter of cost against return, with a colour for each file."""
+"""Draws histograms and the scatter of cost against return, with a colour for each file or group."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from replaycli.display import width_of
+from replaycli.display import short_labels, width_of
 from replaycli.plots.figures import (
     LINE_INCHES,
     MOST_INCHES,
@@ -37,6 +37,8 @@ EPISODE_LABELS = {"total_reward": "episode return", "total_cost": "episode cost"
 MOST_VECTOR_POINTS = 2000
 NORMALIZED_LABEL = "normalized return"
 BARS_INCHES = 3.0
+KEY_COLUMNS = 96
+KEY_LINE_INCHES = 0.19
 
 Scores: TypeAlias = tuple[float, float] | None
 """The returns that are 0 and 100 on the normalized scale."""
@@ -48,6 +50,7 @@ def draw_histograms(
     labels: Mapping[str, Sequence[str]],
     keys: Sequence[tuple[str, str]],
     *,
+    title: str | None,
     of_episodes: bool,
     log: bool,
     scores: Scores,
@@ -74,13 +77,16 @@ def draw_histograms(
         axes.set(title=label(name, width=36), xlabel="% of values")
     for axes in (*grid, *text_grid):
         axes.spines[["top", "right"]].set_visible(False)
-    _add_key(figure, [Patch(linewidth=1, **style) for style in styles], _texts(keys))
+    _add_key(figure, [Patch(linewidth=1, **style) for style in styles], _texts(keys), title)
 
 
 def _lay_out(figure: Figure, count: int, ticks: list[list[str]], files: int) -> tuple[list[Axes], list[Axes], int]:
     """Size the figure, and give axes for `count` histograms, axes for the text, and the histograms' columns."""
     columns = even_columns(max(count, 1))
     width, height = (2.7, 2.3) if count <= 3 else (2.1, 1.6)
+    if count == 1 and files > len(COLOURS):
+        # So that the key, which is as wide as the figure, is not many times as high.
+        width *= 2
     width, height = columns * width + 0.4, math.ceil(count / columns) * height
     if not ticks:
         figure.set_size_inches(width, height + 0.4)
@@ -153,11 +159,12 @@ def draw_outcomes(
     points: Sequence[Array],
     keys: Sequence[tuple[str, str]],
     *,
+    title: str | None,
     cost_limit: float | None,
     scores: Scores,
 ) -> None:
     """A point for each episode: its cost across and its return up."""
-    figure.set_size_inches(5.0, 3.9 + 0.2 * len(keys))
+    figure.set_size_inches(5.0, 4.1)
     axes = figure.add_subplot()
     total, texts = sum(map(len, points)), _texts(keys)
     size, opacity = (18, 0.65) if total <= 500 else (8, 0.45) if total <= 5000 else (3, 0.3)
@@ -178,16 +185,21 @@ def draw_outcomes(
     if scores:
         axes.secondary_yaxis("right", _normalized_scale(*scores), ylabel=NORMALIZED_LABEL)
     axes.grid(color="0.92", linewidth=0.6)
-    _add_key(figure, handles, texts)
+    _add_key(figure, handles, texts, title)
 
 
-def _add_key(figure: Figure, handles: Sequence[Artist], texts: list[str]) -> None:
-    """Above the panels, where it hides no data."""
+def _add_key(figure: Figure, handles: Sequence[Artist], texts: list[str], title: str | None) -> None:
+    """Above the panels, where it hides no data. The figure has room for one line of it, and grows for the rest."""
     longest = max(width_of(line) for text in texts for line in text.splitlines())
     across = max(int(figure.get_figwidth() / (0.07 * longest + 0.5)), 1)
-    figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, handlelength=1.4)
+    key = figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, handlelength=1.4)
+    if title:
+        key.set_title(label(title))
+    lines = math.ceil(len(texts) / across) * max(text.count("\n") + 1 for text in texts) + bool(title)
+    figure.set_figheight(figure.get_figheight() + KEY_LINE_INCHES * (lines - 1))
 
 
 def _texts(keys: Sequence[tuple[str, str]]) -> list[str]:
+    names = zip(short_labels([name for name, _ in keys], KEY_COLUMNS), keys, strict=True)
     # matplotlib leaves out a key that starts with an underscore.
-    return [(" " if name.startswith("_") else "") + label(f"{name} ({size})", width=64) for name, size in keys]
+    return [" " * name.startswith("_") + label(f"{name} ({size})", width=64) for name, (_, size) in names]

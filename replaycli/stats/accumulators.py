@@ -130,13 +130,14 @@ class OverValues(Generic[AnyPart]):
         self.inputs = [name for expression in self._expressions.values() for name in expression.inputs]
         self._fillers = Fillers(fields)
         self.inputs += [mark for own in self._expressions.values() for mark in self._fillers.inputs(own.source)]
-        self._columns = []
+        self.rows, self._columns = 0, []
         for label, text, place, table in columns:
             field = self._expressions[text].field
             position = (field.names or ()).index(place) if isinstance(place, str) else place
             self._columns.append((label, text, position, recoder(field, table)))
 
     def add(self, block: Block, first_row: int) -> None:
+        self.rows += len(next(iter(block.values())))
         results = {text: expression.evaluate(block) for text, expression in self._expressions.items()}
         real = {text: self._fillers.real_results(expression, block) for text, expression in self._expressions.items()}
         for label, text, place, recode in self._columns:
@@ -147,6 +148,7 @@ class OverValues(Generic[AnyPart]):
                 self._inner.add({label: recode(values[start : start + PIECE_VALUES])})
 
     def merge(self, other: OverValues[AnyPart]) -> None:
+        self.rows += other.rows
         self._inner.merge(other._inner)
 
     def finish(self) -> AnyPart:

@@ -1,4 +1,4 @@
-"""A buffer's rows as points on some axes, in layers by partition and time: their extents, counts and coverage."""
+"""A buffer's rows as points on some axes, in layers by group, partition and time: extents, counts and coverage."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from replaycli.stats.axes import (
     shared_fields,
 )
 from replaycli.stats.fillers import Fillers
+from replaycli.stats.groups import Grouping
 from replaycli.stats.histograms import Extent, Grid, bin_edges, count_by_layer
 from replaycli.stats.text import LabelBins, LabelCounts
 from replaycli.store.buffer import Buffer
@@ -49,7 +50,7 @@ class Placed(NamedTuple):
 
 @dataclass(frozen=True)
 class Points:
-    """Places the rows that meet `where`, and sorts them into layers: by partition first, and then by slice."""
+    """Places the rows that meet `where`, and sorts them into layers: by group, then by partition, then by slice."""
 
     axes: Axes
     where: Expression | None = None
@@ -58,10 +59,11 @@ class Points:
     slices: Slices | None = None
     fillers: Fillers | None = None
     """With these, a row has no point where an axis or the value is a filler."""
+    grouping: Grouping | None = None
 
     @property
     def inputs(self) -> list[str]:
-        parts = (self.axes, self.where, self.value, self.partition, self.slices)
+        parts = (self.axes, self.where, self.value, self.partition, self.slices, self.grouping)
         marks = [name for own in self.drawn for name in self.fillers.inputs(own.source)] if self.fillers else []
         return [name for part in parts if part is not None for name in part.inputs] + marks
 
@@ -71,7 +73,8 @@ class Points:
 
     @property
     def layers(self) -> int:
-        return (2 if self.partition else 1) * (self.slices.count if self.slices else 1)
+        groups = len(self.grouping.groups) if self.grouping else 1
+        return groups * (2 if self.partition else 1) * (self.slices.count if self.slices else 1)
 
     def place(self, block: Block, first_row: int) -> Placed:
         numbers = self.axes.place(block)
@@ -101,11 +104,14 @@ class Points:
         return wanted, fillers
 
     def _layers_of(self, block: Block, first_row: int) -> Array | None:
-        layers = None if self.slices is None else self.slices.of(block, first_row)
-        if self.partition is None:
-            return layers
-        offsets: Array = self.partition.evaluate(block) * np.intp(self.layers // 2)
-        return offsets if layers is None else offsets + layers
+        layers = None if self.grouping is None else self.grouping.of(block)
+        if self.partition is not None:
+            inside = self.partition.evaluate(block).astype(np.intp)
+            layers = inside if layers is None else 2 * layers + inside
+        if self.slices is not None:
+            periods = self.slices.of(block, first_row)
+            layers = periods if layers is None else self.slices.count * layers + periods
+        return layers
 
 
 class PointExtents:
@@ -250,11 +256,11 @@ def _times(block: Block, first_row: int, by_serial: bool) -> Array:
     return block[SERIAL] if by_serial else np.arange(first_row, first_row + len(next(iter(block.values()))))
 
 
-def coverage(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Any]:
+def coverage(buffers: Sequence[Buffer], groupings: Sequence[Grouping | None], reporter: Reporter) -> dict[str, Any]:
     """The grid's `axes` and `bins`, the `cells` that any buffer visits, and under `files`, each one's part in those.
 
-    The axes are the observation dimensions, or the first principal components of more than four. Raises InputError
-    where the buffers can share no grid.
+    A buffer with a grouping has a part for each group. The axes are the observation dimensions, or the first principal
+    components of more than four. Raises InputError where the buffers can share no grid.
     """
     if any(observation_shapes(buffer) != observation_shapes(buffers[0]) for buffer in buffers):
         raise InputError("the files' observations have unlike keys or shapes")
@@ -268,7 +274,9 @@ def coverage(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Any]:
     else:
         dimensions = list(observation_dimensions(shared_fields(buffers, reporter)))
         axes = shared_axes([ExpressionAxes(dimensions, buffer.fields) for buffer in buffers])
-    placed = [(buffer, Points(own)) for buffer, own in zip(buffers, axes, strict=True)]
+    placed = [
+        (buffer, Points(own, grouping=groups)) for buffer, own, groups in zip(buffers, axes, groupings, strict=True)
+    ]
     extents = extents_of(placed, reporter).extents
     if any(extent.is_empty or (isinstance(extent, Extent) and extent.is_too_wide) for extent in extents):
         raise InputError("the observations have no finite range")
@@ -280,7 +288,7 @@ def coverage(buffers: Sequence[Buffer], reporter: Reporter) -> dict[str, Any]:
         for axis, own in enumerate(extents)
     ]
     grids = (scan(buffer, CellCounts(points, edges, text), reporter, "counting").grid for buffer, points in placed)
-    visited = [grid.counts > 0 for grid in grids]
+    visited = [layer > 0 for grid in grids for layer in grid.counts]
     visitors = np.sum(visited, axis=0)
     cells = int(np.count_nonzero(visitors))
     return {

@@ -276,18 +276,19 @@ class EpisodeTable:
     """
 
     def __init__(self, buffer: Buffer) -> None:
-        self._buffer, self._scanner = buffer, EpisodeScanner(buffer.fields)
-        self._texts = {name: free_name(name, self._scanner.columns) for name in _steady_texts(buffer)}
+        self._buffer, self._columns = buffer, EpisodeScanner(buffer.fields).columns
+        self._texts = {name: free_name(name, self._columns) for name in _steady_texts(buffer)}
 
     @property
     def fields(self) -> dict[str, Field]:
         """The type of each column."""
-        return {**self._scanner.columns, **{column: self._buffer.fields[name] for name, column in self._texts.items()}}
+        return {**self._columns, **{column: self._buffer.fields[name] for name, column in self._texts.items()}}
 
     def pieces(self) -> Iterator[Block]:
         """The lines in order, in at least one piece."""
         gather = gatherer(self._buffer, list(self._texts)) if self._texts else None
-        for piece in self._scanner.pieces(self._buffer.blocks(self._scanner.inputs)):
+        scanner = EpisodeScanner(self._buffer.fields)
+        for piece in scanner.pieces(self._buffer.blocks(scanner.inputs)):
             texts = gather(piece["first_row"]) if gather else {}
             yield piece | {self._texts[name]: codes for name, codes in texts.items()}
 

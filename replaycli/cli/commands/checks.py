@@ -10,6 +10,7 @@ import replaycli
 from replaycli.cli.command import command, forwarded
 from replaycli.cli.options import (
     AsOne,
+    By,
     Compression,
     DatasetToLookAt,
     Files,
@@ -36,6 +37,7 @@ def inspect(
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with each dimension's statistics too.")] = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print the list of --episodes or --head as CSV.")] = False,
+    by: By = None,
     as_one: AsOne = False,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -48,6 +50,7 @@ def inspect(
     Examples:
       replaycli inspect buffer.h5
       replaycli inspect random.h5 expert.h5
+      replaycli inspect mix.h5 --by source_ids
       replaycli inspect buffer.h5 --episodes --csv > episodes.csv
       replaycli inspect old.pkl --head 5
     """
@@ -60,11 +63,11 @@ def inspect(
         if jobs is not None or scheduler is not None:
             terminal.note("a list is printed as it is read, so it uses no workers")
         form = "csv" if as_csv else "json" if as_json else "text"
-        show_list(paths, terminal, episodes=episodes, head=head, form=form)
+        show_list(paths, terminal, episodes=episodes, head=head, by=by, form=form)
         return
     source = paths[0] if len(paths) == 1 and isinstance(paths[0], Path) else paths
-    result = replaycli.inspect(source, jobs=jobs, scheduler=scheduler, reporter=terminal)
-    for report in result.get("files", [result]):
+    result = replaycli.inspect(source, by=by, jobs=jobs, scheduler=scheduler, reporter=terminal)
+    for report in result.get("files") or result.get("groups") or [result]:
         report["file"] = terminal.pipes.renamed(report["file"])
     for key in ("notes", "warnings"):
         result[key] = list(map(terminal.pipes.renamed, result[key]))
@@ -73,7 +76,7 @@ def inspect(
     else:
         from replaycli.cli.views.inspection import comparison_lines, inspection_lines
 
-        print("\n".join(comparison_lines(result) if len(paths) > 1 else inspection_lines(result)))
+        print("\n".join(inspection_lines(result) if "rows" in result else comparison_lines(result)))
 
 
 def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:

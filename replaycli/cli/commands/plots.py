@@ -8,7 +8,7 @@ import typer
 
 import replaycli
 from replaycli.cli.command import command, forwarded
-from replaycli.cli.options import AsOne, FilesToLookAt, Jobs, Picture, Scheduler
+from replaycli.cli.options import AsOne, By, FilesToLookAt, Jobs, Picture, Scheduler
 from replaycli.errors import UsageError
 from replaycli.reporting import counted
 
@@ -43,6 +43,7 @@ def heatmap(
     value: Annotated[
         str | None, typer.Option(metavar="EXPR", help="Colour each cell by the mean of this, such as rewards.")
     ] = None,
+    by: By = None,
     by_partition: Annotated[
         bool, typer.Option("--by-partition", help="Draw the safe rows beside the violating ones.")
     ] = False,
@@ -77,6 +78,7 @@ def heatmap(
       replaycli heatmap buffer.h5 --x 'abs(obs[0])' --y 'norm(act)' --range 0 4
       replaycli heatmap buffer.h5 --value 'costs > 0'
       replaycli heatmap random.h5 expert.h5 --diff
+      replaycli heatmap mix.h5 --by source_ids
     """
     options = forwarded(locals(), "csv", "as_one")
 
@@ -121,6 +123,7 @@ def plot(
             "By default, observations, actions, rewards and costs.",
         ),
     ] = None,
+    by: By = None,
     bins: Annotated[int | None, typer.Option(metavar="N", help="Bins in each histogram.")] = None,
     cost_limit: Annotated[
         float | None, typer.Option(metavar="C", help="For cost-return: mark this episode cost with a line.")
@@ -141,6 +144,7 @@ def plot(
     \b
     Examples:
       replaycli plot random.h5 expert.h5 -o returns.pdf
+      replaycli plot mix.h5 --by source_ids
       replaycli plot buffer.h5 --kind cost-return --cost-limit 10
       replaycli plot buffer.h5 --kind fields --field actions
     """

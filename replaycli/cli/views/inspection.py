@@ -23,7 +23,7 @@ from replaycli.cli.views.history import history_commands
 from replaycli.display import short_labels, shortened, width_of
 from replaycli.episodes.table import TOTALS
 from replaycli.expressions.spelling import indices_of
-from replaycli.inputs.comparison import short_names
+from replaycli.inputs.comparison import series_names, short_names
 from replaycli.parts import PARTS, is_parts, shown_names
 from replaycli.reporting import counted, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field, members, next_partners
@@ -202,10 +202,13 @@ def _labelled(label: str, text: str, width: int, indent: int = LABEL_WIDTH) -> l
 
 
 def comparison_lines(result: dict[str, Any]) -> list[str]:
-    """The result of `replaycli.inspect` for a list of files. Columns that don't fit go on below."""
-    reports, width = result["files"], screen_width()
-    columns, parts = [dict(_facts(report)) for report in reports], list(map(_facts_of_parts, reports))
-    lines = [["", *map(printable, short_names([report["file"] for report in reports]))]]
+    """The result of `replaycli.inspect` for a list of files, or with `by`. Columns that don't fit go on below."""
+    by, width = result.get("by"), screen_width()
+    reports, noun = (result["files"], "file") if by is None else (result["groups"], "group")
+    columns, parts = [dict(_facts(report, noun)) for report in reports], list(map(_facts_of_parts, reports))
+    files = short_names([report["file"] for report in reports])
+    names = list(map(printable, series_names(files, [report.get("group") for report in reports])))
+    lines = [["", *names] if by is None else [printable(by), *short_labels(names, MOST_TEXT_WIDTH)]]
     for label in columns[0]:
         lines += _side_by_side([{label: column[label]} for column in columns])
         lines += _side_by_side([own.get(label, {}) for own in parts])
@@ -214,7 +217,7 @@ def comparison_lines(result: dict[str, Any]) -> list[str]:
         axes = grid["axes"]
         over = f"the first {len(axes)} principal components" if axes[0].startswith("PC ") else ", ".join(axes)
         notes.append(
-            f"Coverage is the share of the {grid['cells']:,} cells that any of these files visits, "
+            f"Coverage is the share of the {grid['cells']:,} cells that any of these {noun}s visits, "
             f"on {'x'.join(map(str, grid['bins']))} shared bins of {printable(over)}."
         )
     return [*wrapped_table(lines, width=width), "", *textwrap.wrap(" ".join(notes), width)]
@@ -239,16 +242,18 @@ def _spread(summary: Summary) -> str | None:
     return None if summary.get("mean") is None else f"{number(summary['mean'])} ({number(summary['std'])})"
 
 
-def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
-    """Each line's label and this file's cell, which is None where the line does not apply to it."""
+def _facts(report: dict[str, Any], noun: str) -> Iterator[tuple[str, str | None]]:
+    """Each line's label and the cell of this file or group, which is None where the line does not apply to it."""
     rows, fields, partition, coverage = (report[key] for key in ("rows", "fields", "partition", "coverage"))
     env_id = card_entries(report["card"]).get("env_id")
     yield "env_id", env_id and shortened(env_id, MOST_TEXT_WIDTH)
     yield "rows", f"{rows:,}"
-    yield "size", byte_size(report["bytes"])
+    yield "size", byte_size(report["bytes"]) if noun == "file" else None
     for root in ("observations", "actions"):
         yield root, _kind([fields[name] for name in members(root, fields)])
     yield "non-finite values", f"{sum(field['non_finite'] for field in fields.values()):,}"
+    # Groups that cut episodes have no returns to go by.
+    yield "reward a row (std)", _spread(fields.get("rewards", {})) if noun == "group" else None
     yield "complete episodes", f"{report['complete_episodes']:,}"
     for key in ("fragments", "terminals", "timeouts"):
         yield key, f"{report[key]:,}"
@@ -263,7 +268,7 @@ def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str | None]]:
     size = report["effective_sample_size"]
     yield "priorities' ESS", None if size is None else _part(round(size), rows)
     yield "state cells visited", coverage and f"{coverage['cells']:,}"
-    yield "by no other file", coverage and f"{coverage['alone']:,}"
+    yield f"by no other {noun}", coverage and f"{coverage['alone']:,}"
     yield "state coverage", coverage and f"{coverage['share']:.1%}"
 
 

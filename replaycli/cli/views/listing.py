@@ -12,13 +12,13 @@ from replaycli.cli.formatting import number, printable, screen_width, wrapped_ta
 from replaycli.cli.terminal import Terminal
 from replaycli.display import EMPTY, padded, short_labels, width_of
 from replaycli.expressions.spelling import expression_for
-from replaycli.inputs.comparison import csv_text, open_all, short_names
+from replaycli.inputs.comparison import Comparison, Dataset, csv_name, csv_text, open_all, series_names
 from replaycli.labels import texts_of
 from replaycli.parts import shown_names
 from replaycli.reporting import counted, listed
 from replaycli.schema import Array, Block, Field
 from replaycli.spreadsheets import as_cell
-from replaycli.store.buffer import Buffer, EpisodeTable
+from replaycli.store.buffer import EpisodeTable
 from replaycli.store.tables import csv_headings, flat_columns, free_name, headings_of
 
 # As Python objects, values take many times their size, so they are printed a page at a time.
@@ -26,6 +26,7 @@ PAGE_VALUES = 1 << 16
 MOST_SHOWN_VALUES = 32
 SHOWN_OF_WIDE_FIELD = 4
 MOST_TEXT_WIDTH = 60
+MIXED = "(mixed)"
 
 
 class _List(NamedTuple):
@@ -33,46 +34,79 @@ class _List(NamedTuple):
 
     fields: dict[str, Field]
     pages: Iterator[Block]
+    file: str
+    group: str | None
 
 
 def show_list(
-    paths: list[Path | list[Path]], terminal: Terminal, *, episodes: bool, head: int | None, form: str
+    paths: list[Path | list[Path]], terminal: Terminal, *, episodes: bool, head: int | None, by: str | None, form: str
 ) -> None:
-    """Print the first `head` episodes or rows of each file, or all of them. `form` is text, csv or json."""
+    """Print the first `head` episodes or rows of each file or group, or all of them. `form` is text, csv or json."""
     with open_all(paths, terminal) as buffers:
-        names = short_names(paths) if len(paths) > 1 else [None]
-        lists = [_list_of(buffer, head, episodes=episodes) for buffer in buffers]
+        datasets = Comparison(paths, buffers, terminal, by).datasets
+        lists = [own for dataset in datasets for own in _lists_of(dataset, head, episodes=episodes)]
+        keys = ["file"] * (len(paths) > 1) + ["group"] * (by is not None)
         if form == "json":
-            _print_json(zip(names, lists, strict=True))
+            _print_json(keys, lists)
         elif form == "csv":
-            _print_csv(names, lists)
+            _print_csv(keys, lists)
         else:
+            names = series_names([own.file for own in lists], [own.group for own in lists])
             for place, (name, own) in enumerate(zip(names, lists, strict=True)):
-                if name is not None:
+                if keys:
                     print("\n" * bool(place) + printable(name))
                 _print_text(own, terminal, episodes=episodes)
 
 
-def _list_of(buffer: Buffer, most: int | None, *, episodes: bool) -> _List:
+def _lists_of(dataset: Dataset, most: int | None, *, episodes: bool) -> Iterator[_List]:
+    """One list, or one for each group. An episode with rows in several groups is whole, in a last list."""
+    buffer, grouping = dataset.buffer, dataset.grouping
     most = len(buffer) if most is None else most
     table = EpisodeTable(buffer) if episodes else None
     fields = buffer.fields if table is None else table.fields
     size = max(PAGE_VALUES // sum(field.size for field in fields.values()), 1)
-    tables = buffer.blocks(rows=size) if table is None else _joined(table.pieces(), min(size, most))
     key = free_name("episode" if episodes else "row", fields)
-    return _List({key: Field(np.dtype(np.int64)), **fields}, _pages(tables, key, size, most))
+    columns, least = {key: Field(np.dtype(np.int64)), **fields}, min(size, most)
+    if grouping is None:
+        lines = _numbered(buffer.blocks(rows=size) if table is None else _joined(table.pieces(), least), key)
+        yield _List(columns, _pages(lines, size, most), dataset.name, None)
+        return
+    names = [group.name for group in grouping.groups]
+    owners = grouping.of_episodes(buffer) if episodes else np.empty(0)
+    for group, name in enumerate(names + [free_name(MIXED, names)] * (episodes and grouping.cuts_episodes)):
+        if table is None:
+            lines = ({key: rows} | buffer[rows] for rows in grouping.rows_of(buffer, group, least))
+        else:
+            lines = _chosen(_numbered(table.pieces(), key), key, owners, group)
+        yield _List(columns, _pages(_joined(lines, least), size, most), dataset.name, name)
 
 
-def _pages(tables: Iterable[Block], key: str, size: int, most: int) -> Iterator[Block]:
+def _numbered(tables: Iterable[Block], key: str) -> Iterator[Block]:
     done = 0
     for table in tables:
-        lines = min(len(next(iter(table.values()))), most - done)
-        numbered = {key: np.arange(done, done + lines)} | {name: column[:lines] for name, column in table.items()}
-        for start in range(0, lines, size):
-            yield {name: column[start : start + size] for name, column in numbered.items()}
+        lines = _length(table)
+        yield {key: np.arange(done, done + lines)} | table
         done += lines
-        if done == most:
+
+
+def _chosen(tables: Iterable[Block], key: str, owners: Array, owner: int) -> Iterator[Block]:
+    for table in tables:
+        own = owners[table[key]] == owner
+        yield {name: column[own] for name, column in table.items()}
+
+
+def _pages(tables: Iterable[Block], size: int, most: int) -> Iterator[Block]:
+    for table in tables:
+        lines = min(_length(table), most)
+        for start in range(0, lines, size):
+            yield {name: column[start : min(start + size, lines)] for name, column in table.items()}
+        most -= lines
+        if not most:
             return
+
+
+def _length(table: Block) -> int:
+    return len(next(iter(table.values())))
 
 
 def _joined(tables: Iterable[Block], least: int) -> Iterator[Block]:
@@ -80,20 +114,20 @@ def _joined(tables: Iterable[Block], least: int) -> Iterator[Block]:
     held: Block = {}
     for table in tables:
         held = {name: np.concatenate([held.get(name, column[:0]), column]) for name, column in table.items()}
-        if len(held["id"]) >= least:
+        if _length(held) >= least:
             yield held
             held = {}
     if held:
         yield held
 
 
-def _print_json(lists: Iterable[tuple[str | None, _List]]) -> None:
+def _print_json(keys: Sequence[str], lists: Iterable[_List]) -> None:
     separator = "\n"
     print("[", end="")
-    for file, (fields, pages) in lists:
-        source = {} if file is None else {free_name("file", fields): file}
-        for page in pages:
-            columns = dict(_json_columns(page, fields))
+    for own in lists:
+        source = {free_name(key, own.fields): getattr(own, key) for key in keys}
+        for page in own.pages:
+            columns = dict(_json_columns(page, own.fields))
             for line in zip(*columns.values(), strict=True):
                 print(separator + json.dumps(source | dict(zip(columns, line, strict=True)), allow_nan=False), end="")
                 separator = ",\n"
@@ -117,18 +151,18 @@ def _strict(values: Array) -> Any:
     return np.where(np.isfinite(values), values.astype(np.float64).astype(object), np.array(None)).tolist()
 
 
-def _print_csv(names: Sequence[str | None], lists: list[_List]) -> None:
-    """One table for all files, with empty cells where a file lacks a column."""
-    nothing = [({name: field.empty(0) for name, field in fields.items()}, fields) for fields, _ in lists]
+def _print_csv(keys: Sequence[str], lists: list[_List]) -> None:
+    """One table for all files and groups, with empty cells where a file lacks a column."""
+    nothing = [({name: field.empty(0) for name, field in fields.items()}, fields) for fields, *_ in lists]
     header = list(dict.fromkeys(heading for own in nothing for heading, _, _ in flat_columns(*own, csv_headings)))
-    source = [] if names[0] is None else [free_name("file", header)]
+    source = [free_name(key, header) for key in keys]
     print(",".join([*source, *(csv_text(as_cell(heading)) for heading in header)]))
-    for name, (fields, pages) in zip(names, lists, strict=True):
-        start = "" if name is None else csv_text(name) + ","
-        for page in pages:
-            flat = flat_columns(page, fields, csv_headings)
+    for own in lists:
+        start = "".join(csv_name(getattr(own, key)) + "," for key in keys)
+        for page in own.pages:
+            flat = flat_columns(page, own.fields, csv_headings)
             columns = {heading: _csv_cells(values, field) for heading, values, field in flat}
-            blank = [""] * len(next(iter(page.values())))
+            blank = [""] * _length(page)
             lines = zip(*(columns.get(column, blank) for column in header), strict=True)
             print("\n".join(start + ",".join(line) for line in lines))
 
