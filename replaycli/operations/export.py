@@ -8,12 +8,14 @@ from replaycli.edits.output import metadata_with_step, open_rows
 from replaycli.episodes.succession import equal_rows
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.outputs import output_path
+from replaycli.parts import PARTS, TIMEOUT_PARTS
 from replaycli.reporting import Reporter, listed, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, members, root_of
 from replaycli.sinks.gaps import NUMBERING, Requirements, check_succession, count_rows, report_changes
 from replaycli.sinks.minari import check_dataset_id
 from replaycli.sinks.pickles import LAYOUTS, PARTITIONED, check_layout
-from replaycli.sinks.plan import ExportPlan, Slot, slot_fields, slots_for
+from replaycli.sinks.plan import ExportPlan, Slot, slot_fields, slots_for, with_lengths
+from replaycli.sinks.shapes import made_of_parts, removable_padding
 from replaycli.sinks.targets import TARGETS, Target
 from replaycli.sources.user_map import UserMap
 from replaycli.store.atomic import atomic_folder, atomic_output, check_output
@@ -52,23 +54,23 @@ def export(
     with open_rows(source, reporter) as buffer:
         _check_fields(buffer, target, layout)
         names = target.default_map(buffer, layout) if map is None and target.default_map else map
-        slots = slots_for(names, buffer.fields)
+        slots, ragged = _slots_of(buffer, target, names, reporter)
         needs = target.fixed or _requirements_of(slots, layout)
-        counts, held = count_rows(buffer, needs, reporter), _held(slots)
+        counts, held = count_rows(buffer, needs, reporter), _held(slots) | {*ragged.values()}
         check_succession(buffer, counts, needs, target.title, truncate=truncate)
-        shows_ends = layout == "episodes" or bool(held & {"timeouts", "episode_ids"})
+        shows_ends = layout == "episodes" or bool(held & {"timeouts", TIMEOUT_PARTS, "episode_ids"})
         report_changes(counts, needs, target.title, reporter, truncate=truncate, shows_ends=shows_ends)
         if map is None and names is not None:
             keys = ", ".join(slot.key for slot in slots)
             reporter.note(f"each row is ({keys}); --map gives another order, or a mask")
-        _report_lost_fields(buffer, slots, layout, reporter, chosen=map is not None, shows_ends=shows_ends)
+        _report_lost_fields(buffer, held, layout, reporter, chosen=map is not None, shows_ends=shows_ends)
         _report_lost_metadata(buffer, target, reporter, whole=names is None)
         options = {"to": to, "layout": layout, "map": map, "truncate": truncate, "dataset_id": dataset_id}
         read = [name for name in buffer.fields if name in held or name in NUMBERING]
         history = verify_fields(buffer, read, metadata_with_step(buffer, "export", options), reporter).history
         # Where all states chain, writing need not compare them again.
         needs = replace(needs, chained=needs.chained and counts["unchained"] > 0)
-        plan = ExportPlan(buffer, path, needs, counts, slots, layout, keyed, history, reporter, dataset_id)
+        plan = ExportPlan(buffer, path, needs, counts, slots, ragged, layout, keyed, history, reporter, dataset_id)
         return Written(path, plan.rows, slot_fields(slots, buffer.fields), _write(target, plan, force=force))
 
 
@@ -102,6 +104,20 @@ def _check_fields(buffer: Buffer, target: Target, layout: str | None) -> None:
         )
 
 
+def _slots_of(
+    buffer: Buffer, target: Target, names: str | None, reporter: Reporter
+) -> tuple[list[Slot], dict[str, str]]:
+    """The slots for a map, and `ExportPlan.ragged`. Lengths get a slot only beside a column that keeps its padding."""
+    slots = slots_for(names, buffer.fields)
+    unpadded = removable_padding(buffer, _held(slots), reporter) if target.holds_ragged else {}
+    if names is None:
+        slots = [slot for slot in slots if slot.key not in unpadded.values()]
+    elif not target.default_map:
+        # Not in a pickle, whose rows are unpacked by position.
+        slots = with_lengths(slots, buffer.fields, unpadded)
+    return slots, {column: unpadded[name] for slot in slots for column, name in slot.copied.items() if name in unpadded}
+
+
 def _write(target: Target, plan: ExportPlan, *, force: bool) -> str:
     """Write the output atomically, and give its checksum."""
     path, check = plan.output, target.check_folder
@@ -125,10 +141,10 @@ def _requirements_of(slots: list[Slot], layout: str | None) -> Requirements:
 
 
 def _report_lost_fields(
-    buffer: Buffer, slots: list[Slot], layout: str | None, reporter: Reporter, *, chosen: bool, shows_ends: bool
+    buffer: Buffer, held: set[str], layout: str | None, reporter: Reporter, *, chosen: bool, shows_ends: bool
 ) -> None:
     """`chosen` is whether the user picked the slots."""
-    held = _held(slots)
+    held = held | {name for name in PARTS.keys() - held if PARTS[name] in held and made_of_parts(buffer, name)}
     if layout in PARTITIONED:
         held.add("partition")
     if "costs" in held and "rewards" in buffer.fields.keys() - held and _rewards_are_costs(buffer):

@@ -1,6 +1,7 @@
 """The targets that hold typed columns, and so every field as it is: npz and Parquet."""
 
 import json
+import math
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import OutputError
-from replaycli.schema import Array, Field
-from replaycli.sinks.plan import ExportPlan, slot_fields
+from replaycli.padding import is_real
+from replaycli.schema import Array, Block
+from replaycli.sinks.plan import ExportPlan, slot_fields, slot_values
 from replaycli.sinks.text import as_strings, checked_codes, is_writable
 from replaycli.sources.descriptions import description_texts
 from replaycli.sources.names import HISTORY_KEY
@@ -53,7 +55,7 @@ def require_pyarrow() -> None:
 
 
 def write_parquet(path: Path, plan: ExportPlan) -> None:
-    """An array is a flat list of fixed size, with its shape in the field's metadata."""
+    """An array is a flat list of fixed size, with its shape in the field's metadata. A ragged one is nested lists."""
     import pyarrow
     import pyarrow.parquet
 
@@ -61,21 +63,35 @@ def write_parquet(path: Path, plan: ExportPlan) -> None:
     strings = as_strings(fields, plan.reporter, is_exact=is_writable)
     tables = {name: pyarrow.array(table, pyarrow.string()) for name, table in strings.tables.items()}
 
-    def described(name: str, field: Field) -> Any:
-        kind = pyarrow.string() if name in tables else pyarrow.from_numpy_dtype(field.dtype)
-        if not field.shape:
-            return pyarrow.field(name, kind, nullable=False)
-        return pyarrow.field(name, pyarrow.list_(kind, field.size), False, {"shape": json.dumps(field.shape)})
-
-    def column(name: str, values: Array) -> Any:
+    def column(name: str, values: Array, lengths: Array | None) -> Any:
+        shape = values.shape[1:]
+        if lengths is not None:
+            values = values[np.broadcast_to(is_real(values, lengths), values.shape)]
         flat, table = values.reshape(-1), tables.get(name)
         flat = pyarrow.array(flat) if table is None else table.take(checked_codes(name, flat, len(table)))
-        return flat if values.ndim == 1 else pyarrow.FixedSizeListArray.from_arrays(flat, values[0].size)
+        if lengths is None:
+            return pyarrow.FixedSizeListArray.from_arrays(flat, math.prod(shape)) if shape else flat
+        for axis in reversed(range(len(shape))):
+            if axis == lengths.ndim - 1:
+                flat = pyarrow.ListArray.from_arrays(np.append(0, lengths.cumsum(dtype=np.int64)), flat)
+            else:
+                flat = pyarrow.FixedSizeListArray.from_arrays(flat, shape[axis])
+        return flat
+
+    def columns(block: Block) -> dict[str, Any]:
+        lengths = {name: block[own] for name, own in plan.ragged.items()}
+        return {name: column(name, rows, lengths.get(name)) for name, rows in slot_values(plan.slots, block).items()}
+
+    def described(name: str, kind: Any) -> Any:
+        shape = () if name in plan.ragged else fields[name].shape
+        return pyarrow.field(name, kind, False, {"shape": json.dumps(shape)} if shape else None)
 
     metadata = {HISTORY_KEY: json.dumps(plan.history), **description_texts(fields, plan.buffer.card)}
-    schema = pyarrow.schema([described(name, field) for name, field in fields.items()], metadata)
+    empty = columns({name: field.empty(0) for name, field in plan.buffer.fields.items()})
+    schema = pyarrow.schema([described(name, values.type) for name, values in empty.items()], metadata)
     # Floats seldom repeat, so a dictionary of them only costs time.
-    coded = [f"{name}.list.element" if fields[name].shape else name for name in tables]
+    depths = {name: len(fields[name].shape[: None if name in plan.ragged else 1]) for name in tables}
+    coded = [name + ".list.element" * depth for name, depth in depths.items()]
     with path.open("wb") as file, pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=coded) as writer:
-        for block in plan.columns():
-            writer.write_batch(pyarrow.record_batch([column(*item) for item in block.items()], schema=schema))
+        for block in plan.blocks():
+            writer.write_batch(pyarrow.record_batch(list(columns(block).values()), schema=schema))

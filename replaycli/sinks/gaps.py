@@ -17,6 +17,7 @@ from replaycli.episodes.numbering import ID_GAP
 from replaycli.episodes.succession import ended, equal_rows, next_step, same_episode, same_states, usable_next
 from replaycli.errors import InputError
 from replaycli.expressions.names import targets_states
+from replaycli.parts import TIMEOUT_PARTS
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Block, members
 from replaycli.store.buffer import Buffer, block_rows
@@ -152,6 +153,9 @@ def exportable_blocks(buffer: Buffer, names: list[str], needs: Requirements) -> 
             block["episode_ids"] = ids + id_shift + ID_GAP * np.cumsum(resumes)
             id_shift, last_id, last_cut = id_shift + ID_GAP * int(resumes.sum()), int(ids[-1]), bool(cut[-1])
             block["timeouts"] = block["timeouts"] | cut
+            if (parts := block.get(TIMEOUT_PARTS)) is not None and parts.dtype == bool:
+                # Transposed, so that a row's flag goes to each of its agents.
+                block[TIMEOUT_PARTS] = (parts.T | cut).T
             yield block
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import numpy as np
 
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
+from replaycli.padding import LENGTHS, lengths_name, ragged_fields
 from replaycli.reporting import Reporter, listed, with_progress
 from replaycli.schema import Array, Block, Field, members
 from replaycli.sinks.gaps import Requirements, RowCounts, exportable_blocks
@@ -38,6 +39,8 @@ class ExportPlan:
     needs: Requirements
     counts: RowCounts
     slots: list[Slot]
+    ragged: Mapping[str, str]
+    """For each column whose rows are written at their own lengths, the field that has those."""
     layout: str | None
     keyed: bool
     """Whether a pickle's rows are dicts rather than tuples."""
@@ -74,6 +77,11 @@ class Slot:
             return {"": DERIVED[self.role][1](block)}
         return {name.removeprefix(self.role): block[name] for name in self.inputs}
 
+    @property
+    def copied(self) -> dict[str, str]:
+        """The field behind each of its columns, unless it is a derived flag."""
+        return {self.key + name.removeprefix(self.role): name for name in self.inputs if self.role not in DERIVED}
+
 
 def slots_for(text: str | None, fields: Mapping[str, Field]) -> list[Slot]:
     """The slots of a --map. A bare name is its own key; `NAME=KEY` gives another, and `NAME=2` a position.
@@ -97,6 +105,17 @@ def slots_for(text: str | None, fields: Mapping[str, Field]) -> list[Slot]:
     if nested := [(key, other) for key in parsed.keys for other in members(key, parsed.keys) if other != key]:
         raise UsageError("--map can't have both {} and {}: one would lie inside the other".format(*nested[0]))
     return slots
+
+
+def with_lengths(slots: list[Slot], fields: Mapping[str, Field], unpadded: Collection[str]) -> list[Slot]:
+    """With `lengths/COLUMN` beside each padded column, or its zeros would pass for values."""
+    ragged, held = ragged_fields(fields), {name for slot in slots for name in (slot.key, *slot.inputs)}
+    return slots + [
+        Slot(lengths_name(column), ragged[name], (ragged[name],))
+        for slot in slots
+        for column, name in slot.copied.items()
+        if name in ragged and name not in unpadded and held.isdisjoint((ragged[name], lengths_name(column), LENGTHS))
+    ]
 
 
 def slot_values(slots: Iterable[Slot], block: Block) -> Block:

@@ -26,6 +26,8 @@ class Target:
     """The slots for a buffer and a layout, unless it takes every field."""
     kept_metadata: Callable[[Buffer], Collection[str]] = lambda buffer: ()
     holds_card: bool = True
+    holds_ragged: bool = False
+    """Whether each row of a padded field can have its own length."""
     check_installed: Callable[[], None] = lambda: None
     check_input: Callable[[Buffer], None] = lambda buffer: None
     check_folder: Callable[..., None] | None = None
@@ -59,7 +61,10 @@ TARGETS = {
         flags=("--layout",),
         default_map=pickles.default_map,
         holds_card=False,
+        holds_ragged=True,
     ),
-    "parquet": Target("Parquet", ".export.parquet", columns.write_parquet, check_installed=columns.require_pyarrow),
+    "parquet": Target(
+        "Parquet", ".export.parquet", columns.write_parquet, holds_ragged=True, check_installed=columns.require_pyarrow
+    ),
     "csv": Target("CSV", ".export.csv", csv_table.write_csv, holds_card=False),
 }
