@@ -11,25 +11,31 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.card import Card
 from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
 from replaycli.reporting import listed
 from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
+from replaycli.store.buffer import Buffer
 from replaycli.store.descriptions import Added, with_added
+from replaycli.store.live.agents import agents_in
 from replaycli.store.live.fields import (
+    FLAGS,
     RowFormat,
     checked_priorities,
     completed_types,
     flattened,
-    inferred_types,
+    is_extra,
     leading_shape,
     presence_masks,
+    types_of,
 )
+from replaycli.store.live.joint import Gains, JointFormat
 from replaycli.store.live.numbering import ParallelNumbering, ResetDetector, StreamNumbering, fresh_ids
 from replaycli.store.live.rings import IDS_PER_STREAM, NEVER, OWN_COLUMNS, Rings, build_rings
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.live.text import decoded
-from replaycli.store.live.values import as_texts, as_values, checked_array
+from replaycli.store.live.values import ALL_PARTS, as_texts, as_values, checked_array
 from replaycli.store.live.writer_file import WriterFile
 
 
@@ -52,15 +58,21 @@ class Appender:
         self._attach(rings)
 
     def add(self, row: dict[str, Any]) -> None:
+        gains = None
+        if not self._is_plain:
+            row, gains = self._split(row, many=False)
         if "episode_ids" in row or "episode_steps" in row:
-            self.extend({name: as_values(name, value)[None] for name, value in flattened(row).items()})
+            rows = {name: as_values(name, value)[None] for name, value in flattened(row).items()}
+            self._extend(rows, gains, None)
             return
         if (given := row.pop("priorities", None)) is not None:
             given = float(checked_priorities(given))
-        if row.keys() != self._names or not row:
+        if gains:
+            row = self._completed(row, (), {}, gains)
+        elif row.keys() != self._names or not row:
             row = self._format.defaults | row if self._fields_known else row
             if row.keys() != self._names and (row := flattened(row, self._names)).keys() != self._names:
-                row = self._completed(row, (), {})
+                row = self._completed(row, (), {}, None)
         try:
             coded = self._with_codes(row) if self._has_text else row
             state = self.rings.state()
@@ -91,10 +103,14 @@ class Appender:
                     column[target] = column[slot]
         self._commit(state, 1 - marked, marked, flags, priority)
 
-    def extend(self, given: dict[str, Any], source: Mapping[str, Field] | None = None) -> None:
-        """`source` has the fields of the buffer that the rows were read from, if that is known."""
-        if source is not None:
-            given = decoded(flattened(given, self._names, many=True), source, self._format.types if self._names else {})
+    def extend(self, given: dict[str, Any], source: Buffer | None = None) -> None:
+        """`source` is the buffer that the rows were read from, if that is known."""
+        if source is None:
+            return self._extend(*self._split(given, many=True), None)
+        given = decoded(flattened(given, self._joint.unflattened, many=True), source.fields, self._joint.types)
+        self._extend(*self._split(given, many=True, agents=agents_in(source.card)), source.fields)
+
+    def _extend(self, given: dict[str, Any], gains: Gains | None, source: Mapping[str, Field] | None) -> None:
         numbering = {name: given.pop(name) for name in ("episode_ids", "episode_steps") if name in given}
         if numbering:
             # The rows come from another buffer, whose order of arrival this one's replaces.
@@ -103,7 +119,7 @@ class Appender:
             raise UsageError("give both episode_ids and episode_steps, or neither; nothing was added")
         rows = leading_shape(given)
         numbers = [checked_array(name, value, OWN_COLUMNS[name], rows) for name, value in numbering.items()]
-        block, added = self._checked(given, rows, source or {}, parallel=False)
+        block, added = self._checked(given, rows, source or {}, gains, parallel=False)
         if numbering and source is None:
             self._warn_of_codes(given)
         ended = block["terminals"] | block["timeouts"]
@@ -114,10 +130,11 @@ class Appender:
 
     def add_step(self, given: dict[str, Any], resets_next_step: bool | None) -> None:
         """With None for `resets_next_step`, the rows themselves show which of them only reset."""
+        given, gains = self._split(given, many=True)
         rows, environments = leading_shape(given), self._environments
         if environments is not None and rows[0] != (count := len(environments.episodes)):
             raise UsageError(f"add_step had rows from {count} environments, and now {rows[0]}; nothing was added")
-        block, added = self._checked(given, rows, {}, parallel=True)
+        block, added = self._checked(given, rows, {}, gains, parallel=True)
         if not rows[0]:
             return
         if environments is None or self._resets is None:
@@ -146,12 +163,12 @@ class Appender:
                 state._replace(flags=state.flags | PRIORITIZED, top_priority=max(top, state.top_priority))
             )
 
-    def rewrite(self, types: Mapping[str, Field], more: int = 1) -> None:
-        """Move to a new file with these fields, and with room for `more` rows if it grows.
+    def rewrite(self, types: Mapping[str, Field], more: int = 1, card: Card | None = None) -> None:
+        """Move to a new file with these fields and further keys of the card, and with room for `more` rows if it grows.
 
         Changing the file in place would mean writing through HDF5, which a kill can interrupt.
         """
-        self.file.replace(self.rings, lambda draft: self._write_rings(draft, types, more), self._attach)
+        self.file.replace(self.rings, lambda draft: self._write_rings(draft, types, more, card or {}), self._attach)
 
     def _attach(self, rings: Rings) -> None:
         settings = rings.settings
@@ -160,6 +177,8 @@ class Appender:
         self._marked_capacity = settings.partition_capacity or 0
         self._format = RowFormat(rings.types)
         self._names = self._format.names if settings.fields_known else frozenset()
+        self._joint = JointFormat(self._format.types if settings.fields_known else {}, rings.metadata.card)
+        self._is_plain = False
         self._has_text, self._labels_end = bool(self._format.text.types), 0
         self._build_rules()
         self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
@@ -170,6 +189,16 @@ class Appender:
         rules = settings.rules(rings.types, rings.metadata.partition_rule) if settings.fields_known else (None, None)
         self._admit, self._partition_rule = rules
         self._rule_inputs = {name for rule in rules if rule for name in rule.inputs}
+
+    def _split(
+        self, given: dict[str, Any], *, many: bool, agents: tuple[str, ...] = ()
+    ) -> tuple[dict[str, Any], Gains | None]:
+        """Joint rows as flat fields. A buffer whose first row was not one stays plain, and spares its rows this."""
+        first = not (self._is_plain or self.rings.state().next_serial)
+        self._is_plain = not (first or self._joint.is_joint)
+        if self._is_plain:
+            return given, None
+        return self._joint.split(given, many=many, first=first, agents=agents if first else ())
 
     def _encoded(self, given: dict[str, Any], rows: tuple[int, ...]) -> tuple[dict[str, Any], Added]:
         self._follow_labels()
@@ -206,7 +235,7 @@ class Appender:
                 warnings.warn(
                     f"{name} is text, and its codes in these rows are read by this buffer's labels; for rows of "
                     "another buffer, use live.extend(other, **rows), which reads them by that one's",
-                    stacklevel=5,
+                    stacklevel=6,
                 )
                 self._trusted_codes[name] = sys.maxsize
 
@@ -216,13 +245,19 @@ class Appender:
         return bool(episode == (running[stream - 1] if 0 < stream <= len(running) else self._stream.episode))
 
     def _checked(
-        self, given: dict[str, Any], rows: tuple[int, ...], source: Mapping[str, Field], *, parallel: bool
+        self,
+        given: dict[str, Any],
+        rows: tuple[int, ...],
+        source: Mapping[str, Field],
+        gains: Gains | None,
+        *,
+        parallel: bool,
     ) -> tuple[Block, Added]:
         """The rows as a block, and the new labels that its codes count on."""
         priorities = given.pop("priorities", None)
         own = {} if priorities is None else {"priorities": checked_priorities(priorities, rows)}
-        if given.keys() != self._names or (parallel and self._format.has_extras):
-            given = self._completed(flattened(given, self._names, many=True), rows, source, parallel=parallel)
+        if gains or given.keys() != self._names or (parallel and self._format.has_extras):
+            given = self._completed(flattened(given, self._names, many=True), rows, source, gains, parallel=parallel)
         given, added = self._encoded(given, rows) if self._has_text else (given, {})
         return self._format.checked(given, rows) | own, added
 
@@ -286,7 +321,13 @@ class Appender:
         return state
 
     def _completed(
-        self, flat: dict[str, Any], rows: tuple[int, ...], source: Mapping[str, Field], *, parallel: bool = False
+        self,
+        flat: dict[str, Any],
+        rows: tuple[int, ...],
+        source: Mapping[str, Field],
+        gains: Gains | None,
+        *,
+        parallel: bool = False,
     ) -> dict[str, Any]:
         """The rows with exactly the buffer's fields. Unless they are refused, it first gains those that they need.
 
@@ -296,45 +337,53 @@ class Appender:
         first = not self.rings.state().next_serial
         self._sparse |= self._names - flat.keys() if first else self._names ^ flat.keys()
         present = presence_masks(flat, self._names, rows[0], self._sparse) if parallel else {}
-        row_format = self._format if known else RowFormat(inferred_types(flat, many=bool(rows)))
+        row_format, (joint, card) = self._format, gains or ({}, {})
+        if gains or not known:
+            types = self._format.types if known else types_of(flat, many=bool(rows))
+            row_format = RowFormat(completed_types(types | joint))
         gained = row_format.gained(flat, present, many=bool(rows), first=first)
-        if known and not gained:
+        if known and not (gained or gains):
             return row_format.completed(flat, present, rows)
-        if self._field_rewrites > (limit := current_limits().sparse_keys):
+        if gained and self._field_rewrites > (limit := current_limits().sparse_keys):
             raise UsageError(
                 f"the rows keep bringing new keys, now {listed(gained)}, and each would fill every row; nothing was "
                 f"added; `with replaycli.limits(sparse_keys=VALUE)` raises the limit from {limit}"
             )
-        kept = {name: self.rings.types[name] for name in self._names}
+        kept = {name: self.rings.types[name] for name in self._names - joint.keys()}
         new = {name: _like(field, source.get(name)) for name, field in (row_format.types | gained).items()}
-        types = completed_types(new | kept, () if first else gained)
+        types = completed_types(new | kept, () if first else gained | joint)
         settings.rules(types, self.rings.metadata.partition_rule)
         row_format = RowFormat(types)
         complete = row_format.completed(flat, present, rows)
         row_format.checked(row_format.text.encoded(complete, rows)[0], rows)
-        self.rewrite(types)
-        self._field_rewrites += 1
+        self.rewrite(types, card=card)
+        # The agents bound the rewrites that are for them alone.
+        self._field_rewrites += bool(gained or not known)
         return complete
 
     def _grow(self, more: int) -> State:
         self.rewrite(self.rings.types, more)
         return self.rings.state()
 
-    def _write_rings(self, draft: Path, types: Mapping[str, Field], more: int) -> Rings:
+    def _write_rings(self, draft: Path, types: Mapping[str, Field], more: int, card: Card) -> Rings:
         """A copy of the rings with these fields, of which the new ones are filled as absent."""
         old, state, settings = self.rings, self.rings.state(), replace(self.rings.settings, fields_known=True)
         sizes = settings.ring_sizes(types, state.hi - state.lo + more - 1)
-        rings = build_rings(draft, types, sizes, settings, old.metadata)
+        rings = build_rings(draft, types, sizes, settings, replace(old.metadata, card={**old.metadata.card, **card}))
         flags = {known_name(name) for name in old.types}
         fillers = {
-            name: True if name in flags and field == FLAG else _filler(field)
+            name: True if name in flags and field == FLAG else _filler(name, field)
             for name, field in types.items()
             if name not in old.types and state.rows
         }
+        # Until the agents' flags first differed, each had that of the whole row.
+        wholes = {own: name for name in FLAGS if known_name(own := ALL_PARTS[name]) not in types}
         for ring in (0, 1):
             for first, last in old.copy_to(rings, ring, *state.span(ring)):
+                slots = rings.slots(ring, first, last)
                 for name, filler in fillers.items():
-                    rings.columns[name][rings.slots(ring, first, last)] = filler
+                    is_shared = name in wholes and types[name].names and types[name].dtype == bool
+                    rings.columns[name][slots] = rings.columns[wholes[name]][slots, None] if is_shared else filler
         rings.commit(state)
         rings.run = old.run
         rings.sync()
@@ -348,8 +397,11 @@ def _like(field: Field, source: Field | None) -> Field:
     return replace(field, labels=None if field.labels is None else source.labels or (), names=source.names)
 
 
-def _filler(field: Field) -> float:
-    return absent_value(field.dtype) if field.labels is None else field.labels.index("")
+def _filler(name: str, field: Field) -> float:
+    """What earlier rows hold in a new field. One that is no extra is an agent's, who was absent."""
+    if field.labels is not None:
+        return field.labels.index("")
+    return absent_value(field.dtype) if is_extra(name) else 0
 
 
 class EpisodeEviction:

@@ -26,6 +26,7 @@ from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
+from replaycli.store.live.fields import named
 from replaycli.store.live.numbering import UNSTATED, resets_next_step
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_finished_or_live, write_finished
@@ -122,14 +123,20 @@ class LiveBuffer(RingBuffer):
         """The rows that a batch's `indices` stand for."""
         return _on_frozen_view(FrozenView.by_serial)(self, np.asarray(serials))
 
-    def add(self, **row: Any) -> None:
+    def add(self, *values: Any, **row: Any) -> None:
         """Append one row, given by field name. A terminal or a timeout ends its episode.
+
+        Values without names are the `observations`, `actions`, `rewards`, `next_observations`, `terminals` and
+        `timeouts`, in that order.
 
         `timeouts` is false if left out, and `priorities` the largest so far. An extra field, such as an info key, may
         come and go. Text gets the next free code of its field when it first comes. A row that does not fit is
         refused whole.
+
+        `rewards`, `costs`, `terminals` and `timeouts` may be vectors or dicts, with a value for each agent, objective
+        or constraint. Their parts are then stored beside the whole, as in `reward_parts`.
         """
-        self._write(Appender.add, row)
+        self._write(Appender.add, named(values, row) if values else row)
 
     def extend(self, source: Buffer | None = None, /, **rows: Any) -> None:
         """Append consecutive rows, as arrays with a leading row axis. If one is refused, all are.
@@ -140,7 +147,7 @@ class LiveBuffer(RingBuffer):
         if source is None:
             self._write(Appender.extend, rows)
         elif isinstance(source, Buffer):
-            self._write(lambda appender, given: appender.extend(given, source.fields), rows or source[:])
+            self._write(lambda appender, given: appender.extend(given, source), rows or source[:])
         else:
             raise UsageError(
                 f"extend takes a buffer, or rows by name as in extend(**rows), not {type(source).__name__}"

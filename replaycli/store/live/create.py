@@ -54,7 +54,7 @@ def create(
 
     - `fields` gives each field a dtype, a (shape, dtype) pair, a gymnasium space, or a `Field` with labels or
       names. The dtype of text is `str`. By default the first row gives the types.
-    - `card` says what the dataset is, as in `{"env_id": "CartPole-v1"}`.
+    - `card` says what the dataset is, as in `{"env_id": "CartPole-v1"}`. Its `agents` must name any that join later.
     - `evict="episodes"` evicts the oldest episode whole, where the default, `"rows"`, evicts the oldest row.
     - `partition` is the expression that marks rare rows: by default, `costs > 0`. With `partition_capacity`, they get a
       ring of their own, from which other rows never evict them.

@@ -15,6 +15,7 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions.names import SHORT_FORMS
 from replaycli.labels import CODE, most_labels
+from replaycli.parts import PARTS, whole_of
 from replaycli.reporting import counted, listed
 from replaycli.schema import (
     FIXED_DTYPES,
@@ -33,25 +34,27 @@ from replaycli.schema import (
 )
 from replaycli.store.live.rings import OWN_COLUMNS
 from replaycli.store.live.text import TextCoder, with_shared_descriptions
-from replaycli.store.live.values import as_numbers, as_values, checked_array, type_of_values
+from replaycli.store.live.values import ALL_PARTS, as_numbers, as_values, checked_array, type_of_values
 
 # Taken for extra fields, these would leave `timeouts` or `priorities` at its default in silence.
 SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "priority", *SHORT_FORMS)
 LEAST_SIMILARITY = 0.85
 DEFAULTS = {"timeouts": False, "next_known": True, "source_serial": -1}
+BY_POSITION = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
+AMOUNTS, FLAGS = ("rewards", "costs"), ("terminals", "timeouts")
 
 
 def declared_types(fields: object) -> dict[str, Field]:
     """From `fields=`, whose values are dtypes, (shape, dtype) pairs, objects with both, or dicts of these."""
     if not isinstance(fields, Mapping):
         raise UsageError("fields must be a dict, such as {'observations': ((4,), 'float32'), 'actions': 'int64'}")
-    types = _declared(fields, "")
+    types = _with_parts(_declared(fields, ""))
     if not members("next_observations", types):
         types |= {f"next_{name}": types[name] for name in members("observations", types)}
     return completed_types(types)
 
 
-def inferred_types(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
+def types_of(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
     """From one row, or with `many` from arrays of rows."""
     types = {name: type_of_values(name, value, many=many) for name, value in flat.items()}
     for name in members("observations", types):
@@ -59,7 +62,7 @@ def inferred_types(flat: Mapping[str, Any], *, many: bool) -> dict[str, Field]:
         if (after := types.get(f"next_{name}")) and (after.dtype.kind == "f") > (types[name].dtype.kind == "f"):
             types[name] = Field(after.dtype, types[name].shape)
     fixed = {name: Field(dtype, types[name].shape) for name, dtype in FIXED_DTYPES.items() if name in types}
-    return completed_types(types | fixed)
+    return types | fixed
 
 
 def completed_types(types: dict[str, Field], filled: Collection[str] = ()) -> dict[str, Field]:
@@ -78,9 +81,9 @@ def completed_types(types: dict[str, Field], filled: Collection[str] = ()) -> di
 def with_own_columns(types: Mapping[str, Field]) -> dict[str, Field]:
     """With `OWN_COLUMNS`. Rewards and costs become floats, since a first reward of 0 says nothing of the next."""
     floats = {
-        name: Field(np.dtype(np.float64), field.shape)
+        name: Field(np.dtype(np.float64), field.shape, names=field.names)
         for name, field in types.items()
-        if name in ("rewards", "costs") and field.dtype.kind in "biu"
+        if (name in AMOUNTS or (name in map(PARTS.get, AMOUNTS) and field.names)) and field.dtype.kind in "biu"
     }
     return in_standard_order({**types, **floats, **OWN_COLUMNS})
 
@@ -185,6 +188,16 @@ class RowFormat:
             raise UsageError(f"the row {' and '.join(problems)}; the fields are {listed(types, 20)}")
 
 
+def named(values: tuple[Any, ...], row: dict[str, Any]) -> dict[str, Any]:
+    """A row whose first values came by position."""
+    if len(values) > len(BY_POSITION) or not row.keys().isdisjoint(BY_POSITION[: len(values)]):
+        raise UsageError(
+            f"add takes {listed(BY_POSITION, len(BY_POSITION))} by position, each once, and other fields by name; "
+            "nothing was added"
+        )
+    return dict(zip(BY_POSITION, values, strict=False)) | row
+
+
 def flattened(
     given: Mapping[Any, Any], whole: frozenset[str] = frozenset(), prefix: str = "", *, many: bool = False
 ) -> dict[str, Any]:
@@ -271,6 +284,25 @@ def _declared(fields: Mapping[Any, Any], prefix: str) -> dict[str, Field]:
             types[f"{prefix}{key}"] = _type_of(f"{prefix}{key}", value)
         else:
             types |= _declared(parts if isinstance(parts, Mapping) else dict(enumerate(parts)), f"{prefix}{key}/")
+    return types
+
+
+def _with_parts(declared: dict[str, Field]) -> dict[str, Field]:
+    """A whole that is declared as a vector, or as a dict of numbers, stands for itself and its parts."""
+    types = dict(declared)
+    for name, own in ALL_PARTS.items():
+        given = {key: declared[key] for key in members(name, declared)}
+        if not given or any(one.labels is not None or len(one.shape) > (key == name) for key, one in given.items()):
+            continue
+        if name not in given:
+            keys = tuple(key.removeprefix(f"{name}/") for key in given)
+            parts = Field(np.result_type(*(one.dtype for one in given.values())), (len(keys),), names=keys)
+        elif (parts := given[name]).size < 2:
+            continue
+        dtype = FLAG.dtype if name in FLAGS else parts.dtype if parts.dtype.kind == "f" else np.dtype(np.float64)
+        parts = replace(parts, dtype=dtype)
+        whole = FLAG if name in FLAGS else Field.of(whole_of(name, parts.empty(0)))
+        types = {own: parts} | {key: one for key, one in types.items() if key not in given} | {name: whole}
     return types
 
 

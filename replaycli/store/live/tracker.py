@@ -11,10 +11,12 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from replaycli.card import Card
 from replaycli.errors import InputError, cause_of
-from replaycli.schema import Array, Block, root_of
+from replaycli.schema import Array, Block, known_name, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.live.agents import agents_in, owners_of
 from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import INT64, Rings, live_rings
 from replaycli.store.live.settings import StoredCounters, stored_settings
@@ -164,7 +166,7 @@ def _same_rows(file: Rings | Buffer, next_serial: int, wanted: Fingerprints) -> 
         stored = file.fields.get("serial") == INT64
         serials = file.read(fields=["serial"])["serial"] if stored else np.arange(next_serial - len(file), next_serial)
         rows = np.flatnonzero(np.isin(serials, list(wanted)))
-        found = _checksums(serials[rows], file[rows])
+        found = _checksums(serials[rows], file[rows], file.metadata.card)
     return found.items() <= wanted.items() if found else None
 
 
@@ -178,13 +180,17 @@ def _ring_fingerprints(rings: Rings, wanted: list[int] | None) -> Fingerprints:
     block = rings.gatherer(list(rings.types))(slots)
     if (lost := rings.overwritten(slots, state)) is not None:
         block = {name: values[~lost] for name, values in block.items()}
-    return _checksums(block["serial"], block)
+    return _checksums(block["serial"], block, rings.metadata.card)
 
 
-def _checksums(serials: Array, block: Block) -> Fingerprints:
+def _checksums(serials: Array, block: Block, card: Card) -> Fingerprints:
+    """An absent agent takes no part, since rows gain its fields when it joins."""
     names = sorted(name for name in block if root_of(name) in ("observations", "actions"))
+    known = {name: block[flag] for name in owners_of(names, agents_in(card)) if (flag := known_name(name)) in block}
     return {
-        serial: zlib.crc32(b"".join(block[name][row].tobytes() for name in names))
+        serial: zlib.crc32(
+            b"".join(block[name][row].tobytes() for name in names if name not in known or known[name][row])
+        )
         for row, serial in enumerate(serials.tolist())
     }
 

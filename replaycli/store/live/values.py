@@ -5,7 +5,12 @@ import numpy as np
 from replaycli.dtypes import cast_checked, is_large, stack_exactly
 from replaycli.errors import UsageError
 from replaycli.labels import CODE
-from replaycli.schema import NUMERIC_KINDS, Array, Field
+from replaycli.padding import LENGTHS
+from replaycli.parts import PARTS, TIMEOUT_PARTS
+from replaycli.schema import NUMERIC_KINDS, SCALAR_NAMES, Array, Field
+
+ALL_PARTS = PARTS | {"timeouts": TIMEOUT_PARTS}
+PARTS_COME_FIRST = "; a buffer keeps parts only if its first row has a dict there, or a vector of two or more"
 
 
 def as_values(name: str, value: object) -> Array:
@@ -47,9 +52,13 @@ def as_numbers(name: str, value: object) -> Array:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(f"{name} is not an array of numbers ({error}); nothing was added") from error
+        advice = _how_to_pad(name) if isinstance(error, ValueError) else ""
+        raise UsageError(f"{name} is not an array of numbers ({error}); nothing was added{advice}") from error
     if array.dtype.kind not in NUMERIC_KINDS:
-        raise UsageError(f"{name} must hold numbers that numpy has a type for, not {value!r:.60}; nothing was added")
+        raise UsageError(
+            f"{name} must hold numbers that numpy has a type for, not {value!r:.60}; nothing was added"
+            + PARTS_COME_FIRST * (name in ALL_PARTS and isinstance(value, dict))
+        )
     if array is value or not array.ndim or hasattr(value, "dtype") or array.dtype != np.float64 or not is_large(array):
         return array
     # numpy has joined the numbers of a list as floats, which may have rounded an integer among them.
@@ -76,4 +85,17 @@ def checked_array(name: str, value: object, field: Field, rows: tuple[int, ...] 
 
 def check_shape(name: str, array: Array, field: Field, rows: tuple[int, ...]) -> None:
     if array.shape != rows + field.shape:
-        raise UsageError(f"{name} must have the shape {rows + field.shape}, not {array.shape}; nothing was added")
+        advice = ""
+        if array.shape[: len(rows)] == rows:
+            advice = (
+                _how_to_pad(name) if array.ndim == len(rows + field.shape) else PARTS_COME_FIRST * (name in ALL_PARTS)
+            )
+        raise UsageError(
+            f"{name} must have the shape {rows + field.shape}, not {array.shape}; nothing was added{advice}"
+        )
+
+
+def _how_to_pad(name: str) -> str:
+    if name in SCALAR_NAMES:
+        return ""
+    return f'; if its length varies, pad it with zeros to the longest, and pass {LENGTHS}={{"{name}": n}}'
