@@ -141,8 +141,9 @@ class _JointRows:
     def _newcomers(self, names: list[str]) -> Owners:
         """Gain those of these new fields that are an agent's first in their group."""
         seen, found = set(self._owners.values()), owners_of(names, self._agents)
+        unowned = [name for name in names if name not in found and name not in GROUPS]
         for group in {group for group, _ in seen}:
-            check_agents(group, keys_of(group, [name for name in names if name != group]), self._agents)
+            check_agents(group, keys_of(group, unowned), self._agents)
         new = {name: self.flat[name] for name, owner in found.items() if owner not in seen}
         types = types_of(new, many=bool(self._rows))
         for name in members("observations", new) + members("next_observations", new):

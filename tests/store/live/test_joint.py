@@ -164,6 +164,17 @@ def test_the_rows_of_another_buffer_keep_their_agents(path):
         assert_holds(play(second, steps), steps + steps[:1] + steps)
 
 
+def test_an_absent_agent_has_fillers_in_all_of_its_fields(path):
+    with replaycli.create(path, card={"agents": ["red", "team/blue"]}) as live:
+        for agent in ("red", "team/blue"):
+            states = {agent: {"place": [0.5, 1.5], "legal": [True, True]}}
+            live.add(states, {agent: "up"}, {agent: 1}, states, {agent: False})
+        rows, labels = live[:], live.fields["actions/team/blue"].labels
+    assert rows["observations/team/blue/place"].tolist() == [[0, 0], [0.5, 1.5]]
+    assert rows["observations_red_legal_known"].tolist() == [True, False]
+    assert [labels[code] for code in rows["actions/team/blue"]] == ["", "up"]
+
+
 def test_alike_agents_are_the_first_axis(path):
     states = np.ones((3, 6), np.float32)
     with replaycli.create(path) as live:
