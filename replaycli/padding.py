@@ -44,10 +44,10 @@ def with_width(rows: Array, axis: int, width: int) -> Array:
     return np.pad(rows, [(0, width - size if place == axis else 0) for place, size in enumerate(rows.shape)])
 
 
-def check_padding(field: Field, rows: int, width: int, mean_length: float) -> None:
-    """Raises InputError if padding to `width` would blow up the rows of a field. The message follows its name."""
+def check_padding(field: Field, rows: int, width: int, mean_length: float, longest: str = "a row") -> None:
+    """Raises InputError if padding to `width` would blow up the rows of a field."""
     if (size := rows * field.row_bytes) > HARMLESS_BYTES and width > current_limits().padding * mean_length:
         raise InputError(
-            f"padding its rows to the longest, {width:,}, would take {size / 1e6:,.0f} MB, since their mean length is "
-            f"{mean_length:,.1f}; shorten the longest, or {how_to_raise('padding')}"
+            f"{longest} has length {width:,}, where the mean is {mean_length:,.1f}, so padding all rows would take "
+            f"{size / 1e6:,.0f} MB; shorten it, or {how_to_raise('padding')}"
         )

@@ -39,6 +39,18 @@ def joint_timeouts(terminated: Array, truncated: Array) -> Array:
     return np.asarray(truncated.any(axis=1) & (terminated | truncated).all(axis=1))
 
 
+def fitted_parts(parts: Array, terminals: Array, before: Array | None = None) -> Array:
+    """`terminal_parts` that make these `terminals`. `before` has the parts of the row before the first, if any.
+
+    Where the end of all agents is no terminal after all, only those that had ended before stay set.
+    """
+    flat = parts.reshape(len(parts), -1) != 0
+    previous = np.vstack([np.zeros_like(flat[:1]) if before is None else before.reshape(1, -1) != 0, flat[:-1]])
+    earlier = previous & ~previous.all(axis=1, keepdims=True)
+    fitted = np.where(flat.all(axis=1, keepdims=True), earlier, flat) | terminals[:, None]
+    return np.asarray(fitted.reshape(parts.shape), parts.dtype)
+
+
 def parts_in(fields: Mapping[str, Field]) -> dict[str, str]:
     """The name of the parts, for each whole that has them."""
     return {

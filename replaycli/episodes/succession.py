@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.schema import Array, Block, members
+from replaycli.schema import Array, Block, known_name, members
 
 
 def episode_starts(ids: Array, previous_id: int | None = None) -> Array:
@@ -66,7 +66,13 @@ def continues(block: Block) -> Array:
 def states_chain(block: Block, pairs: Array | None = None) -> Array:
     """The pairs whose first row's next observation is the second's observation. `pairs` picks some by number."""
     first, second = (slice(-1), slice(1, None)) if pairs is None else (pairs, pairs + 1)
-    parts = [same_states(block[f"next_{name}"][first], block[name][second]) for name in members("observations", block)]
+    parts = []
+    for name in members("observations", block):
+        parts.append(same_states(block[f"next_{name}"][first], block[name][second]))
+        # An agent that leaves has a last next state, and then no state; one that joins has had none.
+        for flag, rows in ((known_name(f"next_{name}"), first), (known_name(name), second)):
+            if "/" in name and flag in block and block[flag].dtype == bool and block[flag].ndim == 1:
+                parts[-1] |= ~block[flag][rows]
     return np.asarray(np.logical_and.reduce(parts))
 
 

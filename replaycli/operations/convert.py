@@ -51,6 +51,8 @@ def convert(
     select: str | None = None,
     assume_ordered: bool = False,
     unscale_actions: bool = False,
+    agents: bool = False,
+    bandit: bool = False,
     layout: PathLike | None = None,
     save_layout: PathLike | None = None,
     pin: Sequence[str] = (),
@@ -69,7 +71,8 @@ def convert(
     `source` may be in memory: columns in a dict, rows or episodes in a list or an iterator, an array or a DataFrame.
     `map` names the slots (`"obs,action,reward,next_obs,done"` or `"obs=obs_buf"`), and `select` is the path to the
     buffer in a larger checkpoint. `assume_ordered` has each row follow the last even where the states don't chain.
-    `unscale_actions` maps Stable-Baselines3's actions from [-1, 1] back to their space.
+    `unscale_actions` maps Stable-Baselines3's actions from [-1, 1] back to their space. `agents` says that an axis or a
+    level holds agents, not environments. `bandit` makes each row an episode that terminates.
     `layout` is a file that says how to read the source, as `save_layout` writes it, even on a refusal. Each `pin` is
     one line of such a file, and wins over it. `no_guess` refuses whatever rests on custom alone. An end after
     `time_limit` steps is a timeout, and a longer run is cut. `ends` is "terminal" or "timeout", for ends with no flag.
@@ -89,6 +92,8 @@ def convert(
         "select": select,
         "assume_ordered": assume_ordered,
         "unscale_actions": unscale_actions,
+        "agents": agents,
+        "bandit": bandit,
         "layout": layout and Path(layout),
         "pin": [pin] if isinstance(pin, str) else list(pin) or None,
         "no_guess": no_guess,
@@ -135,7 +140,7 @@ def _open(
             yield converter
         return
     path, *others = named_paths(source)
-    steered = options.pins or options.map or options.assume_ordered or save_layout
+    steered = options.pins or options.map or options.assume_ordered or options.agents or save_layout
     is_one_path = not others and not isinstance(source, Buffer)
     ours = isinstance(source, Buffer) or is_ours(path)
     if is_one_path and (not ours or (steered and format_breach(path))):
@@ -164,7 +169,8 @@ def _read_options(reading: Mapping[str, Any], others: Mapping[str, Any]) -> Read
         check_choice(ends, "--ends", "terminal", "timeout")
     pins, lines = ({}, {}) if reading["layout"] is None else read_layout(Path(reading["layout"]))
     given = dict(read_pin(text) for text in reading["pin"] or ())
-    given |= {key: reading[key] for key in ("select", "unscale_actions", "ends") if reading[key]}
+    given |= {key: reading[key] for key in ("select", "unscale_actions", "bandit", "ends") if reading[key]}
+    given |= {"agents": None} if reading["agents"] and not given.get("agents", pins.get("agents")) else {}
     given |= {"time_limit": int(limit)} if limit else {}
     given |= {"columns": None} if reading["map"] else {}
     flags = []
@@ -177,6 +183,7 @@ def _read_options(reading: Mapping[str, Any], others: Mapping[str, Any]) -> Read
         {key: line for key, line in lines.items() if key not in given},
         reading["map"],
         reading["assume_ordered"],
+        reading["agents"],
         reading["no_guess"],
         command=tuple(flags),
         converting=True,

@@ -51,6 +51,8 @@ def convert_many(
     select: str | None = None,
     assume_ordered: bool = False,
     unscale_actions: bool = False,
+    agents: bool = False,
+    bandit: bool = False,
     layout: PathLike | None = None,
     save_layout: PathLike | None = None,
     pin: Sequence[str] = (),

@@ -9,6 +9,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import Array, Field
+from replaycli.sources.agents import joint_rows
 from replaycli.sources.columns import (
     Column,
     Mapped,
@@ -21,8 +22,9 @@ from replaycli.sources.columns import (
     rows_where,
 )
 from replaycli.sources.flat_columns import side_by_side
-from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, UNKNOWN, Layout, LayoutMismatchError
+from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, TURNS, UNKNOWN, Layout, LayoutMismatchError
 from replaycli.sources.names import EPISODE_LABELS, EPISODE_STARTS, bare_name, role_of
+from replaycli.sources.ragged import open_shape
 from replaycli.sources.row_sets import union
 from replaycli.sources.tables.table import PACKED, Slot, Table
 
@@ -173,8 +175,8 @@ def shared_axis(table: Table) -> int | None:
     slots = table.step_slots
     known = [slot for slot in slots if role_of(slot.label)]
     columns = [part for slot in (known if len(known) > 2 else slots) for part in slot.parts.values()]
-    sizes = {column.shape[1:2] for column in columns}
-    return next(iter(sizes.pop()), None) if len(slots) > 1 and len(sizes) == 1 else None
+    sizes = {open_shape(column)[:1] for column in columns}
+    return next(iter(sizes.pop()), None) if len(slots) > 1 and len(sizes) == 1 and (-1,) not in sizes else None
 
 
 def _by_environment(table: Table, layout: Layout) -> Table:
@@ -190,6 +192,12 @@ def _by_environment(table: Table, layout: Layout) -> Table:
         return table
     if turns > table.rows:
         raise LayoutMismatchError(f"environments is {turns}, but there are only {table.rows:,} rows", "environments")
+    if layout.agents == TURNS:
+        # Where the oldest rows are lost, only whole rounds show which agent comes first.
+        if (table.bounds[: None if np.any(table.starts_lost) else -1] % turns).any():
+            raise LayoutMismatchError(f"{turns} agents can't take turns in {table.rows:,} rows", "agents")
+        rows = np.arange(table.rows)
+        return joint_rows(table, {str(agent): rows[agent::turns] for agent in range(turns)}, rows // turns)
     lanes = [
         range(start + lane, stop, turns) for start, stop in table.spans for lane in range(min(turns, stop - start))
     ]
@@ -202,7 +210,7 @@ def split_environments(table: Table, count: int) -> Table:
     """The environments along the second axis, one after another."""
 
     def by_environment(column: Column) -> Column:
-        if column.shape[1:2] != (count,):
+        if open_shape(column)[:1] != (count,):
             return joined([column] * count)
         return reshaped(column, column.shape[2:]) if count == 1 else joined([part_of(column, n) for n in range(count)])
 

@@ -28,6 +28,8 @@ class Boundaries:
     ends: Array
     numbering: Numbering | None
     gaps: Array = field(default_factory=NO_ROWS.copy)
+    are_single: bool = False
+    """Whether each row is an episode that terminates, so that none needs to be listed."""
 
     @cached_property
     def unfollowed(self) -> Array:
@@ -39,6 +41,9 @@ class Boundaries:
         flags = {"terminals": mask_of(self.terminals, start, stop), "timeouts": mask_of(self.timeouts, start, stop)}
         if self.numbering is not None:
             return flags | self.numbering.rows(start, stop)
+        if self.are_single:
+            flags["terminals"][:] = True
+            return flags | {"episode_ids": np.arange(start, stop), "episode_steps": np.zeros(stop - start, np.int32)}
         return flags | {"episode_ids": 2 * np.arange(start, stop), "episode_steps": np.ones(stop - start, np.int32)}
 
     def followed(self, start: int, stop: int) -> Array:
@@ -49,6 +54,9 @@ class Boundaries:
 def find_boundaries(steps: Steps, layout: Layout, facts: list[Fact]) -> Boundaries:
     """The episodes, as the layout's `order`, `ends` and `time_limit` say. `facts` gains what was inferred."""
     table, flags = steps.table, steps.flags
+    if layout.bandit:
+        facts.append(fact("bandit", count=table.rows))
+        return Boundaries(NO_ROWS, NO_ROWS, NO_ROWS, None, are_single=True)
     if flags.from_none:
         facts.append(fact("none_ends", count=len(flags.terminals)))
     if layout.order in (SHUFFLED, NUMBERED):

@@ -92,6 +92,8 @@ def with_card(source: Source, steps: Steps, *found: Card) -> Source:
     is_exported, facts = any(isinstance(one, ExportedCard) for one in found), list(source.facts)
     stated = {key: value for key, value in card_in(repeated).items() if key == "env_id" and not is_exported}
     entries = {key: value for one in (stated, *found, source.card) for key, value in one.items()}
+    # Among a run's settings, `agents` may list anything.
+    entries |= {} if is_exported else {"agents": source.card.get("agents")}
     card = {key: value for key, value in entries.items() if value is not None}
 
     def rows_of(name: str) -> Iterator[Array]:

@@ -58,6 +58,10 @@ class AnnotatedColumn:
     """Whether the values are dates and times, as float64 seconds since 1970."""
     doubt: str | None = None
     """Why text may have been meant as numbers or dates, with the way out. Such a column can only be an extra."""
+    lengths: Column | None = None
+    """For ragged values, which are padded: how long each row is."""
+    zeroed: bool = False
+    """Whether absent rows hold zeros even among floats, where they would hold NaN."""
 
     @property
     def kind(self) -> str:
@@ -92,8 +96,8 @@ def annotate(column: Column, absent: Column | None = None, *, rounded: bool = Fa
 def described(column: Column, **annotations: Any) -> Column:
     """The column with these attributes of `AnnotatedColumn` replaced. With none left, it is just its values."""
     new = replace(annotations_of(column), **annotations)
-    is_bare = new.absent is None and new.labels is None and not (new.rounded or new.names or new.times)
-    return new.values if is_bare else new
+    has_tables = any(one is not None for one in (new.absent, new.labels, new.lengths))
+    return new if has_tables or new.rounded or new.names or new.times else new.values
 
 
 def text_column(texts: Iterable[str], shape: tuple[int, ...]) -> Column:
@@ -119,32 +123,52 @@ def with_nan(column: Column) -> Column:
     if old.absent is None or old.dtype.kind == "f" or not len(rows_where(old.absent, np.asarray)):
         return column
     rounds = not all(holds(np.dtype(np.float64), rows) for _, rows in slices(old))
-    return replace(old, values=_WithNan(old.values, old.absent), rounded=old.rounded or rounds)
+    return replace(old, values=_Filled(old.values, old.absent, np.float64("nan")), rounded=old.rounded or rounds)
 
 
-class _WithNan:
-    def __init__(self, values: Column, absent: Column) -> None:
-        self._values, self._absent, self.shape, self.dtype = values, absent, values.shape, np.dtype(np.float64)
+def filled_with(column: Column, filler: int) -> Column:
+    """Numbers with this value in their absent rows, which are then no longer marked."""
+    old = annotations_of(column)
+    if old.absent is None:
+        return column
+    return described(old, values=_Filled(old.values, old.absent, old.dtype.type(filler)), absent=None)
+
+
+def with_zeros(column: Column) -> Column:
+    """A column whose absent rows hold zeros, and get a `_known` flag, whatever its dtype."""
+    absent = annotations_of(column).absent
+    is_nan = absent is not None and column.dtype.kind == "f"
+    return described(filled_with(column, 0), absent=absent, zeroed=True) if is_nan else column
+
+
+class _Filled:
+    def __init__(self, values: Column, absent: Column, filler: np.generic) -> None:
+        self._values, self._absent, self._filler = values, absent, filler
+        self.shape, self.dtype = values.shape, filler.dtype
 
     def __getitem__(self, rows: slice, /) -> Array:
-        floats = self._values[rows].astype(self.dtype)
-        floats[self._absent[rows]] = np.nan
-        return floats
+        found = self._values[rows].astype(self.dtype)
+        found[self._absent[rows]] = self._filler
+        return found
 
 
 def absent_like(model: Column, rows: int) -> Column:
     """Rows of the model's type that are all absent. Absent text is the empty label."""
     labels = None if annotations_of(model).labels is None else ("",)
     fillers = constant(absent_value(model.dtype), model.dtype, (rows, *model.shape[1:]))
-    return described(model, values=fillers, absent=constant(True, bool, (rows,)), labels=labels)
+    return described(zeros_like(model, rows), values=fillers, absent=constant(True, bool, (rows,)), labels=labels)
+
+
+def zeros_like(model: Column, rows: int) -> Column:
+    return described(apply_view(model, lambda one: constant(0, one.dtype, (rows, *one.shape[1:]))), absent=None)
 
 
 def apply_view(column: Column, view: Callable[[Column], Column]) -> Column:
-    """Apply a view that picks or moves rows to a column and to its mask of absent rows."""
+    """Apply a view that picks or moves rows to a column, its mask of absent rows and its lengths."""
     if not isinstance(column, AnnotatedColumn):
         return view(column)
-    absent = None if column.absent is None else view(column.absent)
-    return replace(column, values=view(column.values), absent=absent)
+    absent, lengths = (None if one is None else view(one) for one in (column.absent, column.lengths))
+    return replace(column, values=view(column.values), absent=absent, lengths=lengths)
 
 
 def constant(value: float, dtype: Any, shape: tuple[int, ...]) -> Array:
@@ -260,8 +284,9 @@ def spliced(stretches: Sequence[tuple[Column, int, int]]) -> Column:
         stretches = [(with_nan(column), start, stop) for column, start, stop in stretches]
     names = parts[0].names if len({part.names for part in parts}) == 1 else None
     doubt = next((part.doubt for part in parts if part.doubt), None)
-    values = Spliced(stretches, dtype)
-    return described(parts[0], values=values, absent=absent, rounded=rounded, labels=labels, names=names, doubt=doubt)
+    own = [(part.lengths, *one[1:]) for part, one in zip(parts, stretches, strict=True) if part.lengths is not None]
+    found = {"absent": absent, "labels": labels, "names": names, "lengths": spliced(own) if own else None}
+    return described(parts[0], values=Spliced(stretches, dtype), rounded=rounded, doubt=doubt, **found)
 
 
 def in_order_of(names: tuple[str, ...] | None, column: Column) -> Column:
@@ -295,12 +320,14 @@ def part_of(column: Column, key: int | slice) -> Column:
     """`column[:, key]`."""
     if isinstance(column, np.ndarray):
         return column[:, key]
-    return _within_rows(column, lambda rows: rows[:, key])
+    lengths = annotations_of(column).lengths
+    inner = part_of(lengths, key) if lengths is not None and len(lengths.shape) > 1 else None
+    return described(_within_rows(column, lambda rows: rows[:, key]), lengths=inner)
 
 
 def reshaped(column: Column, row_shape: tuple[int, ...]) -> Column:
-    """The column with each row in another shape of the same size."""
-    if column.shape[1:] == row_shape:
+    """The column with each row in another shape of the same size. Ragged rows keep theirs."""
+    if column.shape[1:] == row_shape or annotations_of(column).lengths is not None:
         return column
     if isinstance(column, np.ndarray):
         return column.reshape(len(column), *row_shape)
@@ -323,6 +350,11 @@ def rows_where(column: Column, test: Callable[[Array], Array]) -> Array:
     """The numbers of the rows that pass a test, which gives one bool a row."""
     found = [np.flatnonzero(test(rows)) + start for start, rows in slices(column)]
     return np.concatenate([NO_ROWS, *found])
+
+
+def any_in_row(rows: Array) -> Array:
+    """Whether any of each row's values is set."""
+    return np.asarray(rows.reshape(len(rows), -1).any(axis=1))
 
 
 def nan_counts(rows: Array) -> Array:
@@ -364,9 +396,10 @@ def known_flags(
         if column.absent is None or not (count := sum(int(rows.sum()) for _, rows in slices(column.absent))):
             continue
         flag = None
-        if column.dtype.kind != "f":
+        if column.dtype.kind != "f" or column.zeroed:
             flag = unused_name(known_name(name), lambda one: one in STANDARD_NAMES or members(one, [*taken, *flags]))
             flags[flag] = Mapped(column.absent, np.logical_not)
-        filler = FILLERS.get(column.dtype.kind, "0") if column.labels is None else "empty text"
+        filler = "0" if column.zeroed else FILLERS.get(column.dtype.kind, "0")
+        filler = filler if column.labels is None else "empty text"
         facts.append(fact("absent", column=label, count=count, filler=filler, fields=fields, known=flag))
     return flags

@@ -42,6 +42,11 @@ NOTES = {
     "padding": "{key:slot} gives each episode's length: left out {count:step} of padding",
     "unrolled": "unrolled the ring, oldest row first: {key} is {value:,}",
     "environments": "separated {count:parallel environment}, one after another",
+    "agents": "each row holds {count:agent}: {names:list}",
+    "maybe_agents": "guess: they are environments, as is the custom; if they are several agents, pass {flags}",
+    "agents_shown": "they are agents, not parallel environments, since {why}; {flags} separates them",
+    "ragged": "padded {fields:list} with zeros to the longest row, and stored each row's length under lengths/",
+    "bandit": "each of the {count:row} is an episode that terminates",
     "final_rows": "each episode's last row holds no step, only the values after the one before",
     "spare": "left out the {which} value of {columns:list} in each episode, which belongs to no step",
     "constraint": "{column:slot} holds the constraint signal, so it goes to both rewards and costs",
@@ -141,7 +146,6 @@ WARNINGS = {
     "in_place": "each row's next observation equals its observation: one array may have been changed in place",
     "odd_flag": "{column:slot} holds neither 0 nor 1 in row {rows:list}, where no end was set",
     "odd_reward": "{column:slot} holds NaN or infinity in row {rows:list}",
-    "vector_reward": "{column:slot} has several values a row, so it is kept under that name, and there are no rewards",
     "inverted": "{column:slot} ends an episode in nearly every row, so it may be inverted; if it is, pass {flags}",
     "maybe_flag": "{column:slot} could be the flag that ends episodes; if it is, pass {flags}",
     "flags_unmatched": "{column:slot} holds flags that do not match the rewards, so it is not read as costs",
@@ -150,6 +154,7 @@ WARNINGS = {
     "is known; if they are in time order, pass {flags}",
     "unseen_resets": "the source has no next observations and no flags, so a reset that is not flagged can't be seen; "
     "replaycli validate looks for jumps",
+    "maybe_bandit": "no row has a next observation or a flag; if each stands alone, as a bandit's does, pass {flags}",
     "split": "split {count:episode} that broke off inside, after row {rows:list} of the output; the rows that follow "
     "each break may be stale, and are kept as a fragment",
     "period": "the episodes' lengths are multiples of {period:,}, so some resets may have landed on the state that "
@@ -174,6 +179,9 @@ ADVICE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(
         ("maybe_reward", "maybe_flag", "columns_over", "swapped", "inverted", "other_ids"), ("--map", "{map}")
     ),
+    "maybe_agents": ("--agents",),
+    "agents_shown": ("--pin", "agents=none"),
+    "maybe_bandit": ("--bandit",),
     "odd_step": ("--pin", "step=none"),
     **dict.fromkeys(("blank_doubted", "data_left_out"), ("--pin", "written=all")),
     **dict.fromkeys(("blank_kept", "size_doubted"), ("--pin", "written={key}")),

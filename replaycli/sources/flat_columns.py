@@ -14,6 +14,7 @@ from replaycli.sources.columns import (
     Column,
     Mapped,
     annotations_of,
+    any_in_row,
     described,
     head,
     joint_dtype,
@@ -50,11 +51,7 @@ def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...], names: S
     """Columns that are all numbers or all text as one column of arrays. A row is absent where any part of it is."""
     parts = [annotations_of(column) for column in columns]
     holes = [part.absent for part in parts if part.absent is not None]
-    absent = (
-        Mapped(_SideBySide(holes, (len(holes),), np.dtype(bool)), lambda rows: np.asarray(rows.any(axis=1)))
-        if holes
-        else None
-    )
+    absent = Mapped(_SideBySide(holes, (len(holes),), np.dtype(bool)), any_in_row) if holes else None
     # One flag for the row could not say which of its numbers is a filler.
     columns = [with_nan(part) for part in parts] if parts[0].labels is None else with_one_table(parts)
     dtype, rounded = joint_dtype(columns)
@@ -68,6 +65,15 @@ def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...], names: S
         times=all(part.times for part in parts),
         doubt=next((part.doubt for part in parts if part.doubt), None),
     )
+
+
+def named_vector(columns: Mapping[str, Column]) -> Column:
+    """Columns by name as one vector, whose dimensions have those names."""
+    names: list[str] = []
+    for name, column in columns.items():
+        places = annotations_of(column).names or [",".join(map(str, at)) for at in np.ndindex(column.shape[1:])]
+        names += [f"{name}[{place}]" for place in places] if Field.of(column).size > 1 else [name]
+    return side_by_side(list(columns.values()), (len(names),), names)
 
 
 def frame_of(columns: Mapping[str, Any]) -> Frame:

@@ -11,7 +11,7 @@ from replaycli.schema import Block, Field
 from replaycli.sources.facts import Fact
 
 # What the levels of nested data may run over. `fields` are the members of a record, and `columns` the last axis of one
-# array. Another kind of axis, such as agents, is another word here.
+# array.
 EPISODES, ENVIRONMENTS, TIME, WINDOW, FIELDS, COLUMNS = "episodes environments time window fields columns".split()  # noqa: SIM905
 
 Axes = tuple[str, ...]
@@ -28,6 +28,11 @@ NESTINGS = (
     *(ROWS, WINDOWS, ROWS_BY_STEP, EPISODES_OF_ROWS, EPISODES_OF_COLUMNS),
     *(WHOLE_COLUMNS, COLUMNS_OF_EPISODES, PACKED_ROWS, PACKED_EPISODES),
 )
+
+# What holds the agents, besides one of the axes or a column that names each row's: each value, the whole of what is
+# selected, or the rows in turn.
+VALUES, FILE, TURNS = "values", "file", "turns"
+HOLDERS = (VALUES, FILE, EPISODES, TIME, FIELDS, TURNS)
 
 # The words that `written`, `lengths` and `cursor` take, besides numbers and names.
 ALL, NONE, NONBLANK, UNKNOWN = "all", "none", "nonblank", "unknown"
@@ -51,6 +56,7 @@ class Layout:
     select: str = ""
     library: str = ""
     axes: Axes = ROWS
+    agents: str = ""
     inside: str = ""
     partition: str = ""
     parts: bool = False
@@ -64,7 +70,9 @@ class Layout:
     offsets: tuple[tuple[str, int], ...] = ()
     columns: tuple[tuple[str, str], ...] = ()
     """(label, role) pairs. A role is a field's name or one of those in `names`. Other columns are kept as extras."""
+    ragged: bool = False
     unscale_actions: bool = False
+    bandit: bool = False
     order: str = CHAINED
     time_limit: int = 0
     ends: str = "timeout"
@@ -101,6 +109,8 @@ class ReadOptions:
     """Where each pin, and each `column LABEL`, was written: for errors."""
     map: str | None = None
     assume_ordered: bool = False
+    agents: bool = False
+    """There are several agents, and what holds them is to be found."""
     no_guess: bool = False
     as_stored: bool = False
     """Believe the stored flags and their names, and infer no ends from the states: for judging the file itself."""

@@ -55,6 +55,9 @@ _OUTCOMES = ("actions", "rewards", "terminals", DONES)
 _TIMED = {"t": ("observations", *_OUTCOMES), "0": ("observations", *_OUTCOMES), "1": _OUTCOMES}
 _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t1|tplus1|2)$")
 
+# What a bandit's observations are called. Beside other observations, these are something else.
+CONTEXT_STEMS = ("context", "feature", "contextfeature", "userfeature")
+INFO_NAMES = ("info", "infos")
 STEP_STEMS = ("step", "episodestep", "timestep", "t", "stepid", "stepindex", "stepidx", "stepnumber", "sequencenumber")
 TIME_STEMS = ("time", "timestamp", "datetime", "date", "ts")
 # These count the steps only where they rise evenly.
@@ -125,6 +128,10 @@ def names_runs(name: str) -> bool:
     return 0 < len(words) < 3 and words[-1] in _RUN_WORDS and words[0] != "per" and words != ["user", "agent"]
 
 
+def names_agents(name: str) -> bool:
+    return [word for word in _words(name) if word not in _ID_WORDS] in (["agent"], ["player"])
+
+
 def names_ids(name: str) -> bool:
     return names_runs(name) or "id" in _words(name)
 
@@ -170,6 +177,8 @@ def roles_of(names: Iterable[str]) -> dict[str, list[str]]:
     numbered = [name for name in names if stem(name).endswith("1") and role_of(stem(name)[:-1]) == "observations"]
     if numbered:
         found.setdefault("next_observations" if "observations" in found else "observations", []).extend(numbered)
+    if "observations" not in found and (contexts := [name for name in names if stem(name) in CONTEXT_STEMS]):
+        found["observations"] = contexts
     return found
 
 

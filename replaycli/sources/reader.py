@@ -87,7 +87,7 @@ def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: C
     card = card_in(contents, reading.table.used)
     # The pickle's own objects take far more room than the columns made from them.
     del contents
-    source = apply_layout(steps, reading.layout, reading.reasons)
+    source = apply_layout(steps, reading.layout, reading.reasons, card.get("agents", ()))
     place = "" if reading.layout.partition else reading.layout.select
     facts = (
         *loading.facts,

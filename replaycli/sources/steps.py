@@ -4,8 +4,8 @@ Each measurement takes one pass, block by block, and is kept as row numbers, so 
 """
 
 import shlex
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -13,17 +13,19 @@ from replaycli.episodes.succession import same_states
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
 from replaycli.sources import names
-from replaycli.sources.columns import NO_ROWS, rows_where
+from replaycli.sources.agents import agents_in
+from replaycli.sources.columns import NO_ROWS, Column, Spliced, annotations_of, rows_where, zeros_like
 from replaycli.sources.facts import column_name
+from replaycli.sources.flag_values import invalid_flag_rows, is_raised
 from replaycli.sources.layout import Layout, LayoutMismatchError
+from replaycli.sources.ragged import odd_length, with_one_width
 from replaycli.sources.row_sets import are_in, common, union, without
 from replaycli.sources.step_numbers import StepFaults, step_faults, step_slot
 from replaycli.sources.tables.joins import no_column
 from replaycli.sources.tables.table import NOTHING, Slot, Table
+from replaycli.sources.wholes import PARTED_ROLES, has_parts, raised_parts, whole_slot
 from replaycli.store.buffer import block_rows
 
-# A mask may hold the discount in place of 1.
-LOWEST_DISCOUNT = 0.8
 STEP_ROLES = ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES)
 
 
@@ -54,21 +56,37 @@ class Steps:
     """
 
     def __init__(self, table: Table, layout: Layout) -> None:
-        self.table = table
+        self.table, self._has_agents = table, bool(layout.agents)
         self.slots: dict[str, Slot] = {}
-        """By role."""
-        for label, role in layout.columns:
-            if (slot := table.slot(label)) is None:
+        """By role. Of a value in parts, this is the whole."""
+        self.parted: dict[str, Slot] = {}
+        """The slots that hold parts, by role."""
+        self.by_label: dict[str, Slot] = {}
+        # Whether the agents' time is up depends on their other flags.
+        for label, role in sorted(layout.columns, key=lambda pair: pair[1] == "timeouts"):
+            if (slot := table.slot(label, as_outcome=role in ("costs", "timeouts"))) is None:
                 raise LayoutMismatchError(no_column(label, table.slots), f"column {label}")
+            if role in PARTED_ROLES and has_parts(slot):
+                self.parted[role], slot = slot, whole_slot(slot, role, self.parted)
             if role != names.DROPPED:
                 _check_fit(slot, role, table, layout)
             self.slots |= dict.fromkeys(role.split("+"), slot)
+            self.by_label[label] = slot
         self.step = step_slot(table, layout.step) if layout.step else None
         self.now = self.slots["observations"]
         self.after = self.slots.get("next_observations", self.now.after)
         if self.after and (self.after.shapes, self.after.is_text) != (self.now.shapes, self.now.is_text):
             fault = f"it is {self.after.describe()}, where the observations are {self.now.describe()}"
             raise _unfit_but_renamable(self.after, "next_observations", fault)
+        if self.after and self.now.is_padded:
+            pairs = {key: with_one_width([part, self.after.parts[key]]) for key, part in self.now.parts.items()}
+            self.now = replace(self.now, parts={key: pair[0] for key, pair in pairs.items()})
+            self.after = replace(self.after, parts={key: pair[1] for key, pair in pairs.items()})
+
+    @cached_property
+    def agents(self) -> tuple[str, ...]:
+        """Their names, if the values hold several."""
+        return agents_in(self.slots | self.parted)
 
     @cached_property
     def flags(self) -> Flags:
@@ -136,13 +154,17 @@ class Steps:
         assert self.after is not None
         equal = np.ones(rows, bool) if self.after.missing is None else ~self.after.missing[start : start + rows]
         for key, part in self.after.parts.items():
-            equal &= same_states(part[start : start + rows], self.now.parts[key][following : following + rows])
+            same = same_states(part[start : start + rows], self.now.parts[key][following : following + rows])
+            # An agent that leaves has a last next state, and then no state; one that joins has had none.
+            for column, row in ((part, start), (self.now.parts[key], following)) if self._has_agents else ():
+                same |= False if (absent := annotations_of(column).absent) is None else absent[row : row + rows]
+            equal &= same
         return equal
 
     def flagged_rows(self, role: str) -> Array:
         """The rows in which the flag with this role is raised, moved back by its offset. Odd values don't count."""
         slot, bounds = self.slots[role], self.table.bounds
-        rows = rows_where(slot.column, lambda values: values == 0 if role in names.INVERTED_ROLES else is_set(values))
+        rows = rows_where(slot.column, partial(is_raised, role=role))
         if slot.missing is not None:
             rows = rows[~slot.missing[rows]]
         if slot.per_episode:
@@ -150,19 +172,27 @@ class Steps:
         moved = rows - self.table.offsets.get(slot.label, 0)
         return np.asarray(moved[np.searchsorted(bounds, moved, "right") == np.searchsorted(bounds, rows, "right")])
 
+    def flag_parts(self, role: str) -> Column:
+        """As `flagged_rows` for each agent: flags in the shape of the parts."""
+        slot, rows = self.parted[role], self.table.rows
+        parts = annotations_of(raised_parts(slot, role))
+        if slot.per_episode:
+            is_last = np.isin(np.arange(rows), self.table.last_rows)
+            return replace(parts, values=(parts[:].T & is_last).T)
+        if late := self.table.offsets.get(slot.label, 0):
+            none = zeros_like(parts, abs(late))
+            spans = [(parts, late, rows), (none, 0, late)] if late > 0 else [(none, 0, -late), (parts, 0, rows + late)]
+            return replace(parts, values=Spliced(spans, parts.dtype))
+        return parts
 
-def is_set(values: Array) -> Array:
-    """Where a flag's values count as 1."""
-    return values if values.dtype.kind == "b" else (values >= LOWEST_DISCOUNT) & (values <= 1)
 
-
-def invalid_flag_rows(slot: Slot) -> Array:
-    """The rows of a flag that hold None, or a number that is neither 0 nor 1."""
-    rows = NO_ROWS if slot.column.dtype.kind == "b" else rows_where(slot.column, lambda x: (x != 0) & ~is_set(x))
-    # A flag that is mostly None, and else set, has None for false.
-    if slot.missing is None or (slot.missing.mean() > 0.5 and is_set(slot.column[:])[~slot.missing].all()):
-        return rows
-    return union(rows, np.flatnonzero(slot.missing))
+def check_lengths(slot: Slot, role: str | None, layout: Layout) -> None:
+    """Raises LayoutMismatchError if so few of a slot's rows differ in length that they are likelier to be at fault."""
+    if not layout.ragged and (fault := next(filter(None, map(odd_length, slot.parts.values())), None)):
+        advice = () if role in PARTED_ROLES else ("--pin", "ragged=yes")
+        way_out = f"; if that is as it should be, {' '.join(advice)} pads the rows" if advice else ""
+        message = f"{column_name(slot.label)} is ragged: {fault}{way_out}"
+        raise LayoutMismatchError(message, f"column {slot.label}", advice)
 
 
 def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
@@ -172,6 +202,8 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
         raise _unfit(slot, role, slot.doubt)
     if role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and slot.is_text:
         raise _unfit_but_renamable(slot, role, f"it holds text, such as {slot.shown(0)}, not numbers")
+    if role in (*names.VECTOR_ROLES, *PARTED_ROLES):
+        check_lengths(slot, role, layout)
     if role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and not slot.is_scalar:
         raise _unfit_but_renamable(slot, role, f"it is {slot.describe()}, not one number a row")
     if slot.missing is not None and role in ("observations", "actions", *names.NUMBER_ROLES):

@@ -9,7 +9,16 @@ import numpy as np
 from replaycli.labels import CODE, TooManyLabelsError, Vocabulary
 from replaycli.schema import Array
 from replaycli.sources.cells import from_text
-from replaycli.sources.columns import Column, RowAsColumn, annotate, annotations_of, apply_view, described, slices
+from replaycli.sources.columns import (
+    Column,
+    RowAsColumn,
+    annotate,
+    annotations_of,
+    apply_view,
+    described,
+    slices,
+    spans_of,
+)
 from replaycli.sources.values import UnusableColumn
 
 _CONTROLS = re.compile(r"[\0-\x08\x0e-\x1a\x1c-\x1f\x7f]")
@@ -89,7 +98,11 @@ def item_in(column: Column, row: int) -> Any:
     """`column[row]` with its meaning: a column that is read on demand, a number, a str, a time, or None if absent."""
     known = annotations_of(column)
     if len(column.shape) > 1:
-        return described(known, values=RowAsColumn(known.values, row), absent=None, names=None)
+        item = described(known, values=RowAsColumn(known.values, row), absent=None, names=None, lengths=None)
+        if known.lengths is None:
+            return item
+        lengths = known.lengths[row : row + 1][0]
+        return described(item, lengths=lengths) if lengths.ndim else spans_of(item, [(0, int(lengths))])
     value = column[row : row + 1][0]
     if known.absent is not None and known.absent[row : row + 1][0]:
         return None

@@ -42,6 +42,8 @@ class UserMap:
                 f"--map takes one name for each slot, or NAME=WHERE pairs, {EXAMPLES}; not {text!r}{joins}"
             )
         roles = tuple(role_named(entry[0]) for entry in entries)
+        if "observations" not in roles and (contexts := [one for one in roles if one in names.CONTEXT_STEMS]):
+            roles = tuple("observations" if role == contexts[0] else role for role in roles)
         targets = tuple(entry[1] for entry in entries if len(entry) == 2)
         fields = [field for name in roles if name != DROPPED for field in name.split("+")]
         for repeated in (fields, targets):

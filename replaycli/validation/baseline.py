@@ -30,6 +30,8 @@ class History:
     """Noise was added to the states, so nothing can be read from how they change."""
     filtered: bool = False
     """A filter may have chosen episodes by their length."""
+    bandit: bool = False
+    """Rows were converted as episodes of one step, at the user's word."""
     filled: frozenset[str] = frozenset()
     """The extra fields in which NaN stands for a value that a row lacked."""
     may_be_filled: bool = False
@@ -51,6 +53,7 @@ class History:
                 step["command"] == "noise" and targets_states(options_of(step), buffer.fields) for step in steps
             ),
             filtered=any(step["command"] == "filter" for step in steps),
+            bandit=any(fact.get("kind") == "bandit" for step in steps for fact in step.get("facts", ())),
             filled=frozenset(filled),
             may_be_filled=any("fields" not in fact for fact in absences) or any(map(_fills_unrecorded, steps)),
         )

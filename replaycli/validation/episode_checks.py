@@ -131,7 +131,7 @@ def _check_one_step_episodes(baseline: Baseline, lengths: Lengths) -> Iterator[F
     """Episodes of a single step, unless the task has many of two or three as well."""
     by_chance = baseline.short_episodes and (lengths.longest > 1 or baseline.history.filtered)
     ones, short = lengths.complete[1], lengths.complete[2] + lengths.complete[3]
-    if by_chance or not lengths.representative or 4 * short >= ones + 4:
+    if by_chance or baseline.history.bandit or not lengths.representative or 4 * short >= ones + 4:
         return
     endings = (Ending.TERMINAL, Ending.TIMEOUT)
     found = sum((lengths.last_rows.get((ending, 1), RowCount()) for ending in endings), RowCount())

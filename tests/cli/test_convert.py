@@ -69,7 +69,7 @@ def test_any_name_and_a_pipe(tmp_path, compress):
         (pickle.dumps([(n, n * n, 0.5) for n in range(50)]), "can't tell what is what"),
         (with_row(17, STEPS[17][:4]), "row 17 has 4 slots, where most have 5"),
         (with_row(0, STEPS[0][:4]), "row 0 has 4 slots"),
-        (with_row(17, (np.zeros(3), *STEPS[17][1:5])), "row 17 has shape (3,), where most have (2,)"),
+        (with_row(17, (np.zeros(3), *STEPS[17][1:5])), "row 17 has length 3, where most have 2"),
         (with_row(17, (*STEPS[17][:2], "bad", *STEPS[17][3:5])), "row 17 holds text"),
         (with_row(17, (*STEPS[17][:2], None, *STEPS[17][3:5])), "row 17 holds None"),
         (with_row(17, "row"), "row 17 is a str"),
@@ -101,7 +101,7 @@ def test_outputs_that_can_t_be_written(tmp_path):
         ("s,a,r", 1, "3 names, but there are 5 slots"),
         ("s,a,r,s2,r", 2, "rewards twice"),
         ("s,a=1", 2, "NAME=WHERE"),
-        ("s,r,a,s2,done", 1, "not one number a row"),
+        ("s,priority,a,s2,done", 1, "not one number a row"),
         ("s,x1,r,s2,done", 1, "which slot holds the actions"),
     ],
 )
@@ -111,7 +111,7 @@ def test_a_bad_map(tmp_path, names, code, cause):
 
 
 def test_strict_fails_on_a_warning(tmp_path):
-    source = save(tmp_path, [(*row, {1, 2}) for row in as_rows(STEPS)])
+    source = save(tmp_path, [(*row, b"\0\xff") for row in as_rows(STEPS)])
     assert run("convert", source, "--strict").exit_code == 1 and not (tmp_path / "old.h5").exists()
     assert "slot 5 was not kept" in run("convert", source).stderr
 

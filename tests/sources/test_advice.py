@@ -13,6 +13,7 @@ from replaycli.sources.facts import ADVICE, NOTES, WARNINGS, Fact
 from tests.homemade import Memory, as_rows, columns_of, commands_in, episodes_of, ring, rollout, save
 from tests.sources.example_buffers import blank_oldest, cliff, copy_of, in_turn, packed_with_goals, padded, without
 from tests.support import run
+from tests.teams import in_arrays, recorded
 
 STEPS = rollout("balance")
 COLUMNS = columns_of(STEPS)
@@ -74,6 +75,9 @@ SOURCES = {
     "maybe_turns": lambda: without(columns_of(in_turn(0)[1]), "next_observations"),
     "period": cliff,
     "stretches": slices,
+    "maybe_agents": lambda: in_arrays(recorded("spread")),
+    "agents_shown": lambda: [(*row[:2], row[2][[0, 0, 0]], *row[3:]) for row in in_arrays(recorded("spread"))],
+    "maybe_bandit": lambda: without(NO_NEXT, "terminals"),
     "time_axis_guess": (matlab_file, "--map", "obs=0:4,action=4,reward=5"),
     "missing_steps": lambda: {name: np.delete(values, 3, axis=0) for name, values in log(np.arange(200) // 20).items()},
     "ids_recur": lambda: without(log(np.arange(200) // 20 % 5), "step"),

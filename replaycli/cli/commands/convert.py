@@ -37,6 +37,10 @@ def convert(
     unscale_actions: Annotated[
         bool, typer.Option("--unscale-actions", help="Map Stable-Baselines3's actions from [-1, 1] to their space.")
     ] = False,
+    agents: Annotated[
+        bool, typer.Option("--agents", help="An axis or a level holds agents, not environments: make joint rows.")
+    ] = False,
+    bandit: Annotated[bool, typer.Option("--bandit", help="Each row is a whole episode, which terminates.")] = False,
     layout: Annotated[
         str | None, typer.Option(metavar="FILE", help="Read the source as this layout says, with no detection.")
     ] = None,

@@ -25,8 +25,9 @@ from replaycli.sources.detection.proposals import holds_data, widest_slots
 from replaycli.sources.detection.readings import Reading, map_text
 from replaycli.sources.detection.roles import USUAL_SLOTS
 from replaycli.sources.facts import Fact, fact
+from replaycli.sources.flag_values import invalid_flag_rows, is_set
 from replaycli.sources.row_sets import are_in, union, without
-from replaycli.sources.steps import Steps, invalid_flag_rows, is_set
+from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import NOTHING, Slot
 
 MOST_NAMED_ROWS = 9
@@ -51,8 +52,9 @@ def audit(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[D
     yield from _check_ends(reading, steps)
     yield from _check_cuts(reading, steps)
     yield from _check_missing_reward(reading, steps, pinned)
-    yield from _check_missing_flag(reading, steps)
-    yield from _check_missing_ids(reading, steps)
+    if not reading.layout.bandit:
+        yield from _check_missing_flag(reading, steps)
+        yield from _check_missing_ids(reading, steps)
 
 
 def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
@@ -70,7 +72,7 @@ def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iter
     is_pinned = "cursor" in pinned and layout.cursor != layouts.UNKNOWN and layout.environments == 1
     if is_pinned and Ring(reading, steps).is_surely_linked(0) and len(steps.breaks):
         yield Doubt(fact("bad_turn", cursor=layout.cursor))
-    if layout.environments > 1 or layouts.ENVIRONMENTS in layout.axes:
+    if (layout.environments > 1 and layout.agents != layouts.TURNS) or layouts.ENVIRONMENTS in layout.axes:
         unflagged = steps.table.rows - len(steps.known_ends)
         if len(without(steps.breaks, steps.known_ends)) > priors.MOST * unflagged > 0:
             refuses = layout.environments > 1 and "environments" not in pinned
@@ -141,10 +143,8 @@ def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str
         why = "it holds text" if slot.is_text and not _is_name(slot, steps) else slot.unusable
         if why not in (None, NOTHING) and labels.index(slot.label) <= last:
             yield Doubt(fact("unusable", column=slot.label, why=why), True)
-    for slot in [slot for slot in extras if slot.parts and not slot.per_episode and not slot.after and not has_reward]:
-        if names.role_of(slot.label) == "rewards" and not slot.is_scalar:
-            yield Doubt(fact("vector_reward", column=slot.label))
-        elif slot.is_scalar and slot.column.dtype.kind == "f" and not slot.is_time and "columns" not in pinned:
+    for slot in [slot for slot in extras if slot.is_scalar and not (slot.per_episode or slot.after or has_reward)]:
+        if slot.column.dtype.kind == "f" and not slot.is_time and "columns" not in pinned:
             better = reading.with_roles({slot.label: "rewards"})
             refuses = reading.by_position and "counter" not in Profile(slot).traits
             yield Doubt(fact("maybe_reward", column=slot.label, map=map_text(better)), refuses, better)

@@ -13,7 +13,7 @@ from replaycli.schema import Array
 from replaycli.sources import names
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import fingerprints, roughness, sample
-from replaycli.sources.steps import is_set
+from replaycli.sources.flag_values import is_set
 from replaycli.sources.tables.joins import with_joins
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.targets import as_term

@@ -16,6 +16,7 @@ from replaycli.sources.targets import as_term
 from replaycli.sources.user_map import WORDS
 
 MOST_CHOICES = 32
+PROPENSITY_STEMS = ("propensity", "propensityscore", "pscore", "actionprob", "actionprobability", "logprob")
 
 
 def has_named_states(reading: Reading) -> bool:
@@ -23,7 +24,7 @@ def has_named_states(reading: Reading) -> bool:
     table, label = reading.table, reading.layout.label_of("observations") or ""
     if (slot := table.slots.get(label)) is None or not slot.is_scalar:
         return True
-    if names.role_of(label) == "observations":
+    if "observations" in names.roles_of([label]):
         return not (label.lower() == "x" and any(other.lower() == "y" for other in table.slots))
     return reading.supported and not reading.reasons[label].guessed
 
@@ -39,6 +40,8 @@ def headings_error(reading: Reading, options: ReadOptions) -> RefusalError:
         "This goes only by the columns' types, so edit it:",
         f"  {command_text([*options.command, '--map', pairs])}",
     ]
+    if not (reading.layout.bandit or roles.keys() & {"next_observations", *names.END_ROLES}):
+        lines.insert(-2, "If each row stands alone, as a bandit's does, add --bandit.")
     columns = tuple(("+".join(map(as_term, labels)), role) for role, labels in roles.items())
     step = roles.get(names.STEP, [""])[0]
     layout = replace(reading.layout, columns=columns, grouped=names.EPISODE_LABELS in roles, step=step)
@@ -55,6 +58,7 @@ def _likely_roles(table: Table) -> dict[str, list[str]]:
     named = names.roles_of(label for label in free if len(label) > 1)
     roles = {"observations": [], "actions": [], **{role: labels[:1] for role, labels in named.items()}}
     free = {label: slot for label, slot in free.items() if [label] not in roles.values()}
+    free = {label: slot for label, slot in free.items() if names.stem(label) not in PROPENSITY_STEMS}
     stems = (*names.STEP_STEMS, *names.TIME_STEMS)
 
     def take(role: str, *tests: Callable[[str, Slot], object], last: bool = False) -> None:

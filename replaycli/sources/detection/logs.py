@@ -13,14 +13,15 @@ import numpy as np
 
 from replaycli.reporting import counted
 from replaycli.sources import names
+from replaycli.sources.agents import joined_by_column
 from replaycli.sources.arrangement import items_in_use
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.episode_ids import clocks, first_groups, with_hidden_ids
 from replaycli.sources.detection.evidence import roughness, sample, states_recur
 from replaycli.sources.detection.readings import Reading
-from replaycli.sources.detection.scoring import Slots
+from replaycli.sources.detection.slots import Slots
 from replaycli.sources.grouping import Groups, as_one_piece
-from replaycli.sources.layout import NUMBERED, Layout, LayoutMismatchError
+from replaycli.sources.layout import HOLDERS, NUMBERED, Layout, LayoutMismatchError
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.row_sets import union, without
 from replaycli.sources.spellings.times import DAY
@@ -42,7 +43,10 @@ def put_in_episodes(reading: Reading, given: Mapping[str, str], pinned: Collecti
     `given` has the user's role for each of some labels.
     """
     log = _Log(reading, given, pinned)
-    if reading.layout.order == NUMBERED or not (log.key or log.table.headed or log.is_asked):
+    if reading.layout.agents not in ("", *HOLDERS):
+        reading = replace(reading, table=joined_by_column(log.table, reading.layout.agents, log.orders))
+        log = _Log(reading, given, pinned)
+    if reading.layout.order == NUMBERED or reading.layout.bandit or not (log.key or log.table.headed or log.is_asked):
         return reading
     if log.is_storage and not log.is_asked:
         return reading
@@ -68,6 +72,12 @@ class _Log:
         # Ids along an axis of environments are split with the other columns, later.
         is_key = slot and (slot.is_scalar or not slot.parts or slot.is_joined)
         return slot if slot and is_key and not slot.per_episode and not slot.after else None
+
+    @property
+    def orders(self) -> list[Slot]:
+        """The episode ids and the steps, of those that there are."""
+        steps = [self._named_step] if self._named_step else self._step_candidates()[:1]
+        return [slot for slot in (self.key, *map(self.table.slot, steps)) if slot and slot.parts]
 
     @property
     def is_storage(self) -> bool:
@@ -129,12 +139,12 @@ class _Log:
         slots = Slots(
             replace(reading, layout=Layout(columns=reading.layout.columns)), complete="columns" in self._pinned
         )
-        inverted = [label for label, role in slots.fixed.items() if role in names.END_ROLES and label in slots.profiles]
+        flags = ((flag, role) for role in slots.label_of.keys() & names.END_ROLES for flag in slots.wholes_for(role))
         # Whether a flag means what its name says is found later.
         inverted = [
-            label
-            for label in inverted
-            if slots.profiles[label].as_flag(inverted=slots.fixed[label] in names.INVERTED_ROLES).mean() > priors.MOST
+            flag.label
+            for flag, role in flags
+            if flag.as_flag(inverted=role in names.INVERTED_ROLES).mean() > priors.MOST
         ]
         return {label: role for label, role in slots.fixed.items() if label not in inverted}
 
@@ -155,7 +165,7 @@ class _Log:
             roles = {label: role for label, role in roles.items() if not role.endswith("observations")}
             table = replace(table, slots={**table.slots, "": Slot("", {"": np.broadcast_to(0, table.rows)})})
             roles[""] = "observations"
-        return Steps(table, Layout(columns=tuple(roles.items()), step=step))
+        return Steps(table, Layout(agents=self._layout.agents, columns=tuple(roles.items()), step=step, ragged=True))
 
     def _pieces_chain(self) -> bool:
         """Whether the states go on from most files that end with no flag into the next."""

@@ -22,7 +22,9 @@ def put_in_order(reading: Reading, options: ReadOptions, pinned: Collection[str]
     """Fills in the layout's `cursor`, `environments` and `order`, unless `pinned`. Gives the reading and its steps."""
     steps, before = Steps(reading.arranged(), reading.layout), reading.layout
     reading = reading if "cursor" in pinned else _with_cursor(reading, steps)
-    if (lag := reading.lag) > 1 and "environments" not in pinned:
+    if before.bandit:
+        return reading, steps if reading.layout == before else Steps(reading.arranged(), reading.layout)
+    if (lag := reading.lag) > 1 and "environments" not in pinned and before.agents != layouts.TURNS:
         interleaved = not steps.table.episodic and _are_interleaved(steps, lag)
         reading = reading.with_layout(environments=lag) if interleaved else reading.with_fact("n_step", lag=lag)
     elif "axes" not in pinned and _are_environments(reading, steps):
@@ -203,6 +205,7 @@ def _with_order(reading: Reading, steps: Steps) -> Reading:
         reading = reading.with_fact("maybe_turns", lag=lag)
     if flags.complete:
         return reading
+    reading = reading if flags.stated else reading.with_fact("maybe_bandit")
     rows = np.flatnonzero(~mask_of(steps.known_ends, 0, len(states))[:-1])
     ratio, error = evidence.distance_ratio(states[rows], states[rows + 1])
     stops_at_an_end = table.rows - 1 in flags.ends and len(flags.ends) < priors.RARE * table.rows

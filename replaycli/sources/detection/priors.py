@@ -25,19 +25,25 @@ SECOND_AXIS = -2.5
 """For an axis of one length being environments or time, rather than part of a value."""
 NO_REWARD = -6.0
 """For leaving the reward out, beside a number that could be it."""
+AGENTS_PARTS, OTHER_PARTS = -2.5, -5.0
+"""For a reward in parts: one for each of as many states and actions, and any other."""
+AGENTS_ABOVE, AGENTS_UNSEEN = -6.0, -12.0
+"""Where there are agents: for their having a level above the values, and for values that hardly show them."""
+MANY_PARTS = 16
+"""More agents or parts than this are odd."""
 
 # What a role costs in a slot with each of the traits that `profiles` finds.
 MILD, UNUSUAL, ODD = -1.0, -2.5, -6.0
 TRAITS = {
     "observations": {"odd": "bool counter unlike", "unusual": "binary constant real matrix lagging"},
     "actions": {
-        "odd": "counter steady spare unrewarded",
+        "odd": "counter steady spare unrewarded ragged",
         "unusual": "bool constant real signed floated matrix group whole_vector uneven uneven_end",
         "mild": "rare",
     },
     "rewards": {
-        "odd": "bool counter boxed",
-        "unusual": "choices outranks mostly steady idle setting",
+        "odd": "bool counter boxed many",
+        "unusual": "choices outranks mostly steady idle setting propensity",
         "mild": "ones blank like_action like_mask",
     },
     "dones": {"odd": "common contradicted", "unusual": "number faulty"},

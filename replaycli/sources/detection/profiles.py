@@ -3,20 +3,23 @@
 Their traits are the words that `priors.TRAITS` puts a cost on. Each measurement is made on first use, and cached.
 """
 
-from dataclasses import dataclass
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import accumulate, pairwise
 
 import numpy as np
 
 from replaycli.episodes.succession import same_states
-from replaycli.schema import Array
-from replaycli.sources.columns import slices
+from replaycli.schema import Array, Field
+from replaycli.sources.columns import part_of, reshaped, slices
 from replaycli.sources.detection import evidence, priors
 from replaycli.sources.facts import column_name
+from replaycli.sources.flag_values import invalid_flag_rows, is_odd, is_set
 from replaycli.sources.names import MASKS
-from replaycli.sources.steps import invalid_flag_rows, is_set
 from replaycli.sources.tables.table import Slot, Table
+from replaycli.sources.wholes import PARTED_ROLES, has_parts, parts_of, whole_slot
 
 INFLUENCE_ROWS = 2000
 
@@ -27,6 +30,27 @@ class Profile:
     def __init__(self, slot: Slot, rows: int | None = None, *, packed: bool = False) -> None:
         self.slot, self.label, self.packed, self._rows = slot, slot.label, packed, rows
         self.is_number = slot.is_number and not (slot.per_episode or slot.after)
+        self.in_parts: Profile | None = None
+        """The slot as it is stored, if this is the whole that its parts make."""
+        self._wholes: dict[str, Profile] = {}
+
+    def whole(self, role: str) -> Profile | None:
+        """Itself if it is one value a row; or else the whole that its parts make in this role, if they can."""
+        if self.slot.is_scalar or not has_parts(self.slot) or role not in PARTED_ROLES:
+            return self if self.slot.is_scalar else None
+        if role not in self._wholes:
+            self._wholes[role] = Profile(whole_slot(self.slot, role, {}), self._rows)
+            self._wholes[role].in_parts = self
+        return self._wholes[role]
+
+    @cached_property
+    def first_part(self) -> Profile:
+        """Of a whole, one of its parts, since a sum hides what kind of numbers they are. Otherwise, itself."""
+        if self.in_parts is None:
+            return self
+        parts = parts_of(self.in_parts.slot, "rewards")
+        column = part_of(reshaped(parts, (Field.of(parts).size,)), 0)
+        return Profile(replace(self.slot, parts={"": column}), self._rows)
 
     @cached_property
     def values(self) -> Array:
@@ -43,10 +67,10 @@ class Profile:
             return None
         values, rows = self.values[:, 0], self.slot.column.shape[0]
         most_odd = max(priors.FAULTY * rows, rows >= 2 * priors.FEW_ROWS)
-        if len(np.unique(values[is_set(values)])) > 1 or ((values != 0) & ~is_set(values)).sum() > most_odd:
+        if len(np.unique(values[is_set(values)])) > 1 or is_odd(values).sum() > most_odd:
             return None
         # A column of ids starts as a flag does, and listing its odd rows would take 16 bytes for each row.
-        counts = accumulate(int(((block != 0) & ~is_set(block)).sum()) for _, block in slices(self.slot.column))
+        counts = accumulate(int(is_odd(block).sum()) for _, block in slices(self.slot.column))
         if self.slot.column.dtype.kind != "b" and any(count > most_odd for count in counts):
             return None
         if (odd := len(invalid_flag_rows(self.slot))) > most_odd:
@@ -76,6 +100,7 @@ class Profile:
             even = [evidence.same_scale(*pair) for pair in pairwise(self.values.T)] if self.packed else [True]
             return general | traits_if(
                 matrix=len(slot.shapes.get("", ())) == 2,
+                ragged=slot.is_padded,
                 whole_vector=kind in "iu" and not self.packed,
                 uneven=not all(even[:-1]),
                 uneven_end=not even[-1],
@@ -101,6 +126,7 @@ class Profile:
             setting=many and self.constant not in (None, -1, 0, 1),
             blank=self.packed and self.constant == 0,
             binary=binary,
+            chance=not whole and values.min() > 0 and values.max() <= 1,
             rare=many and binary and (share or 0) < priors.RARE,
             mostly=many and binary and (share or 0) > 1 - priors.RARE,
             faulty=share is not None and len(invalid_flag_rows(slot)),
@@ -200,6 +226,11 @@ class States:
         is_vector = not (self.now.slot.is_scalar or self.now.slot.is_text)
         is_pair = self.after is not None and (is_vector or self.gain > 0 or self.backwards)
         return self.chained or (bool(self.similarity or is_pair) and not priors.is_odd("observations", self.traits))
+
+    @property
+    def go_on(self) -> bool:
+        """Whether each next state comes of its state, and is no mere copy of it."""
+        return self.chained or (bool(self.similarity) and not np.array_equal(*self._transitions[1:]))
 
     def reasons(self) -> tuple[str, str]:
         """Why `now` is the observations, and why `after` is the next ones."""

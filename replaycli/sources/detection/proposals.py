@@ -14,6 +14,7 @@ from replaycli.episodes.succession import same_states
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
+from replaycli.sources.agents import share_members
 from replaycli.sources.arrangement import (
     items_in_use,
     items_of,
@@ -23,10 +24,11 @@ from replaycli.sources.arrangement import (
     shared_axis,
     steps_in_use,
 )
-from replaycli.sources.columns import head, rows_in_use
+from replaycli.sources.columns import any_in_row, head, rows_in_use, rows_where
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import as_floats, is_usual_step, sample, sample_size, states_recur
 from replaycli.sources.detection.readings import Reading
+from replaycli.sources.row_sets import are_in
 from replaycli.sources.steps import STEP_ROLES
 from replaycli.sources.tables.table import PACKED, Slot, Table
 
@@ -157,15 +159,23 @@ def propose_environments(reading: Reading) -> list[Reading]:
     """A second axis that all columns share may be environments, or part of their values."""
     if not 1 < (shared_axis(reading.table) or 0) <= MOST_ENVIRONMENTS or layouts.ENVIRONMENTS in reading.layout.axes:
         return [reading]
+    split = reading.with_layout(priors.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))
+    if reading.layout.agents or reading.layout.bandit:
+        # With two such axes, environments come first.
+        return [
+            split if reading.layout.agents == layouts.VALUES and (shared_axis(split.arranged()) or 0) > 1 else reading
+        ]
     # No row of environments is one-hot throughout.
     vectors = [sample(slot) for slot in reading.table.slots.values() if slot.parts and len(slot.column.shape) == 2]
     if any(len(one) > priors.FEW_ROWS and ((one != 0).sum(axis=1) == 1).all() and one.max() == 1 for one in vectors):
         return [reading]
-    return [reading, reading.with_layout(priors.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))]
+    return [replace(reading, takes_parts=False), split]
 
 
 def propose_offsets(reading: Reading) -> list[Reading]:
     """Finds the actions, rewards and flags that are stored a row late, or have a spare value in each episode."""
+    if reading.layout.bandit:
+        return [reading]
     table = reading.arranged()
     roles = {
         labels[0]: role
@@ -185,6 +195,8 @@ def propose_offsets(reading: Reading) -> list[Reading]:
         ]
     if "next_observations" in roles.values() or any(slot.after for slot in table.slots.values()):
         return [reading]
+    if found := _with_final_slots(reading, table, roles):
+        return found
     found = [reading, *_with_final_rows(reading, table, of_steps)]
     # PPO's storage sets `done` in the first row of the next episode.
     for label, role in roles.items():
@@ -214,6 +226,26 @@ def _with_final_rows(reading: Reading, table: Table, of_steps: list[str]) -> Ite
             late |= {action: late_action, reward: late_reward} | dict.fromkeys(late.keys() & {marker}, 0)
             # The states' extra value will count as a chain, but only follows from this proposal.
             yield divided.with_layout(priors.MILD, blank - priors.CHAIN, final_rows=True, offsets=tuple(late.items()))
+
+
+def _with_final_slots(reading: Reading, table: Table, roles: dict[str, str]) -> list[Reading]:
+    """PyMARL's `filled` also covers each final state, beside which stand an action that was never taken, and zeros."""
+    key, labels = reading.layout.lengths, {role: label for label, role in roles.items()}
+    flag = table.slots.get(labels.get("terminals", labels.get(names.DONES, "")))
+    if key not in table.slots or "rewards" not in labels or not flag or np.diff(table.bounds).min() < 2:
+        return []
+    reward, last = table.slots[labels["rewards"]], table.last_rows
+    if flag.values_at(last).any() or reward.values_at(last).any():
+        return []
+    ends = rows_where(flag.column, any_in_row)
+    # Where every episode runs to its limit, only the rewards or the names show it.
+    is_shown = _blank_evidence([(reward, last)]) >= priors.INFLUENCE or {key, "avail_actions"} <= table.slots.keys()
+    if not (are_in(ends, last - 1).all() if len(ends) else is_shown):
+        return []
+    of_steps = [label for label in table.slots if roles.get(label) in STEP_ROLES or label in (key, "actions_onehot")]
+    reading = reading.with_layout(final_rows=True, offsets=tuple((label, 0) for label in of_steps))
+    has_agents = share_members(table.slots.get("avail_actions"), table.slots.get(labels.get("actions", "")))
+    return [reading.with_layout(agents=reading.layout.agents or layouts.VALUES) if has_agents else reading]
 
 
 def _with_final_rows_of_log(reading: Reading, table: Table, roles: dict[str, str]) -> list[Reading]:

@@ -15,14 +15,14 @@ from replaycli.sources.columns import head
 from replaycli.sources.facts import Fact, column_name, command_text, fact
 from replaycli.sources.layout import Axes, Layout, ReadOptions
 from replaycli.sources.layout_file import value_text
-from replaycli.sources.names import DROPPED, TERMINAL_ROLES
+from replaycli.sources.names import DROPPED, END_ROLES, TERMINAL_ROLES
 from replaycli.sources.tables.table import Slot, Table, extra_name
 from replaycli.sources.targets import as_term
 from replaycli.sources.user_map import WORDS, mapped_labels
 
 MOST_COMMANDS, MOST_SHOWN_SLOTS = 6, 24
 # The fields of a layout that whole readings may differ in, besides the roles.
-SCORED_KEYS = ("axes", "written", "lengths", "final_rows", "offsets")
+SCORED_KEYS = ("axes", "agents", "written", "lengths", "final_rows", "offsets")
 
 
 class Reason(NamedTuple):
@@ -54,6 +54,8 @@ class Reading:
     lag: int = 1
     """Row i's next state is the state of row i + lag."""
     facts: tuple[Fact, ...] = ()
+    takes_parts: bool = True
+    """False beside a reading that takes the axis of the parts for environments, as is the custom."""
 
     @property
     def score(self) -> float:
@@ -89,7 +91,9 @@ class RefusalError(LayoutError):
         self.reading = reading
 
 
-def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions, axes: Axes | None) -> RefusalError:
+def several_buffers_error(
+    readings: Mapping[str, Reading], options: ReadOptions, axes: Axes | None, *, are_alike: bool
+) -> RefusalError:
     """Offers a --select for each of the buffers, longest first, and the `axes` that would make them episodes."""
     paths = sorted(readings, key=lambda path: -readings[path].table.rows)
     lines = [f"it holds {len(paths)} buffers; choose one:"]
@@ -98,13 +102,25 @@ def several_buffers_error(readings: Mapping[str, Reading], options: ReadOptions,
     if axes:
         pin = command_text([*options.command, "--pin", f"axes={','.join(axes)}"])
         lines += ["Or if each is an episode, read them all:", f"  {pin}"]
+    if are_alike and not options.agents:
+        lines += ["Or if each is an agent's, join them:", f"  {command_text([*options.command, '--agents'])}"]
     return RefusalError("\n".join(lines), readings[paths[0]])
+
+
+def agents_error(reading: Reading, options: ReadOptions) -> RefusalError:
+    """For --no-guess, where what was read as environments could be agents."""
+    chosen = (*options.command, *(("--map", options.map) if options.map else ()))
+    lines = ["only custom speaks for parallel environments, and --no-guess is set. Run the one that fits:"]
+    lines += [f"  {command_text([*chosen, *flags])}" for flags in (("--pin", "agents=none"), ("--agents",))]
+    return RefusalError("\n".join(lines), reading)
 
 
 def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], options: ReadOptions) -> RefusalError:
     """Gives a command for each `offered` reading: its roles, and a pin for whatever else the `rivals` disagree on."""
     table = offered[0].arranged()
     lines = [f"can't tell what is what in {table.description}: {doubt}.", *slot_lines(table)]
+    if may_be_bandit(offered[0]):
+        lines += ["If each row stands alone, as a bandit's does:", f"  {command_text([*options.command, '--bandit'])}"]
     lines.append("Run the one that fits; the likeliest is first. done is 1 where an episode ends, and mask is 0 there:")
     disputed = [key for key in SCORED_KEYS if len({getattr(one.layout, key) for one in rivals}) > 1]
     disputed += ["environments"] * (len({one.layout.environments for one in offered}) > 1)
@@ -113,6 +129,14 @@ def ambiguity_error(doubt: str, offered: list[Reading], rivals: list[Reading], o
         pins = [word for key in keys for word in ("--pin", f"{key}={value_text(reading.layout, key)}")]
         lines.append(f"  {command_text([*options.command, '--map', map_text(reading), *pins])}")
     return RefusalError("\n".join(dict.fromkeys(lines)), offered[0])
+
+
+def may_be_bandit(reading: Reading) -> bool:
+    """Whether nothing shows that a row leads to another. By position, a click looks just like a flag."""
+    table, roles = reading.arranged(), {role for _, role in reading.layout.columns}
+    roles -= {*END_ROLES} if reading.by_position and not reading.supported else set()
+    has_more = table.episodic or any(slot.after for slot in table.slots.values())
+    return not (reading.layout.bandit or has_more or roles & {"next_observations", *END_ROLES})
 
 
 def slot_lines(table: Table) -> list[str]:

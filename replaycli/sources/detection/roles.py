@@ -9,15 +9,18 @@ import numpy as np
 from replaycli.errors import InputError, LayoutError
 from replaycli.schema import Array
 from replaycli.sources import names
+from replaycli.sources.agents import share_members
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.readings import Reading, Reason, map_text
-from replaycli.sources.detection.scoring import LETTERS, Choice, Slots, ranked_choices
+from replaycli.sources.detection.scoring import LETTERS, Choice, ranked_choices
+from replaycli.sources.detection.slots import Slots
 from replaycli.sources.facts import column_name
-from replaycli.sources.layout import MOVED
+from replaycli.sources.layout import MOVED, NUMBERED
 from replaycli.sources.names import DONES, DROPPED, END_ROLES, MASKS, TERMINAL_ROLES, VIOLATION_WORDS, role_of
-from replaycli.sources.steps import Steps
+from replaycli.sources.steps import Steps, check_lengths
 from replaycli.sources.tables.builder import LIST_LABEL
-from replaycli.sources.tables.table import Slot
+from replaycli.sources.tables.table import extra_name
+from replaycli.sources.wholes import has_parts
 
 MOST_READINGS = 12
 USUAL_SLOTS = 5
@@ -32,6 +35,8 @@ def assign_roles(reading: Reading, *, complete: bool, believe_names: bool) -> li
         # A value that can't be used may be in any of the usual slots.
         if slot.ragged and slot.label not in slots.fixed:
             raise InputError(f"{column_name(slot.label)} is ragged: {slot.unusable}")
+        if slot.label in slots.order[:USUAL_SLOTS] and extra_name(slot) != "infos":
+            check_lengths(slot, None, reading.layout)
     choices = ranked_choices(slots, believe_names=believe_names or complete)
     if not choices and (absent := [role for role in ("observations", "actions") if role not in slots.label_of]):
         if slots.given:
@@ -51,15 +56,11 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
     slots, states, flag = choice.slots, choice.states, choice.flag
     found = {label: (role, _reason(label, choice, rivals, source)) for label, role in choice.roles.items()}
     found |= _further_roles(choice) if slots.by_position else {}
-    if "timeouts" not in choice.roles.values():
-        # gym's TimeLimit wrapper reports in the info dict.
-        parts = [(one.label + key, key[1:], part) for one in slots.free for key, part in one.slot.parts.items()]
-        labels = [
-            label
-            for label, key, part in parts
-            if Slot(label, {"": part}).is_number and len(part.shape) == 1 and role_of(key) == "timeouts"
-        ]
-        found |= {label: ("timeouts", Reason("its name")) for label in labels[:1]}
+    taken = {role for roles, _ in found.values() for role in roles.split("+")}
+    # gym's TimeLimit wrapper reports in the info dict, as safe-RL environments long did.
+    for role in ("timeouts", "costs")[slots.bandit : 1 if reading.layout.order == NUMBERED else 2]:
+        if role not in taken and (label := _label_in_infos(choice, role)):
+            found[label] = (role, Reason("its name"))
     labels = [label for label in dict.fromkeys([*slots.table.slots, *found]) if label in found]
     reading = reading.with_layout(choice.prior, choice.evidence, columns=tuple((one, found[one][0]) for one in labels))
     if flag and slots.fixed.get(flag.slot.label, flag.role) != flag.role:
@@ -78,6 +79,22 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
     )
 
 
+def _label_in_infos(choice: Choice, role: str) -> str | None:
+    """The member of a dict without a role that has this role's name."""
+    table, labels = choice.slots.table, []
+    for slot in (one.slot for one in choice.slots.free if one.label not in choice.roles and not one.slot.per_episode):
+        for *path, key in (suffix[1:].split("/") for suffix in slot.parts if suffix):
+            is_cost = names.stem(key) == "cost" and extra_name(slot) == "infos" and len(path) < 2
+            if is_cost if role == "costs" else role_of(key) == role and not path:
+                labels.append(f"{slot.label}/{'*/' * len(path)}{key}")
+    # Each agent may have a dict of its own.
+    labels = [label for label in labels if "*" not in label or share_members(table.slot(label), choice.action.slot)]
+    found = ((label, table.slot(label)) for label in sorted(labels, key=len))
+    return next(
+        (label for label, one in found if one and (one.is_number or (role == "costs" and has_parts(one)))), None
+    )
+
+
 def _reason(label: str, choice: Choice, rivals: list[Choice], source: str) -> Reason:
     """Why a column has its role. It is a guess if, without the priors, giving it to another slot is as good."""
     slots, states, role = choice.slots, choice.states, choice.roles[label]
@@ -88,15 +105,20 @@ def _reason(label: str, choice: Choice, rivals: list[Choice], source: str) -> Re
     guessed = any(one.roles.get(label) != role and related & set(one.roles.values()) for one in close)
     slot = slots.profiles[label]
     guessed |= bool(slot.traits & {"uneven", "uneven_end"}) and role == "actions"
+    if role == "observations" and slots.bandit:
+        return Reason("stands where it usually does", True)
     if role in ("observations", "next_observations"):
         return Reason(states.reasons()[role != "observations"], guessed or not states.chained)
     if role in END_ROLES:
-        flag = states.flag(slot, role if role in LETTERS else "timeouts")
+        flag = states.flag(slot.whole(role) or slot, role if role in LETTERS else "timeouts")
         return Reason(flag.reason(), guessed or flag.on_breaks <= 0 or role not in LETTERS or label in slots.fixed)
     if guessed or not slots.by_position:
         return Reason("stands where it usually does" if slots.by_position else "the only values left", True)
     if role == "actions" and (share := states.influence(slot)) > 1 - priors.MOST:
         return Reason(f"explains {share:.0%} of a change in the state")
+    if role == "rewards" and not slot.slot.is_scalar:
+        is_backed = share_members(slot.slot, choice.action.slot)
+        return Reason("one number for each action" if is_backed else "stands where it usually does", not is_backed)
     return Reason("one number a row" if role == "rewards" else "no other slot fits")
 
 
@@ -109,6 +131,8 @@ def _further_roles(choice: Choice) -> dict[str, tuple[str, Reason]]:
         name = "next_actions" if pair.now is choice.action else f"next_slot_{pair.now.label}".replace(":", "_")
         if pair.after and not found.keys() & {pair.now.label, pair.after.label}:
             found[pair.after.label] = (name, Reason(pair.reasons()[1]))
+    for slot in [slot for slot in extras if choice.is_propensity(slot)][:1]:
+        found[slot.label] = ("propensity", Reason("lies above 0 and up to 1", True))
     if not extras or not slots.place(extras[0]) == len(choice.roles) == USUAL_SLOTS or extras[0].label in found:
         return found
     # Safe-RL buffers put a cost straight after the usual five. What repeats the state's shape is an n-step return.

@@ -2,30 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from functools import cache, cached_property, partial
-from itertools import permutations, product
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
 from replaycli.episodes.succession import same_states
 from replaycli.sources import names
-from replaycli.sources.arrangement import range_of
+from replaycli.sources.agents import share_members, shows_agents
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.evidence import same_scale, sample_size
+from replaycli.sources.detection.evidence import same_scale
 from replaycli.sources.detection.profiles import Flag, Profile, States, traits_if
-from replaycli.sources.detection.readings import Reading
-from replaycli.sources.names import DONES, END_ROLES, MASKS, TERMINAL_ROLES, roles_of, stem
-from replaycli.sources.tables.table import NOTHING, PACKED, Slot
+from replaycli.sources.detection.slots import Slots, is_each_agents
+from replaycli.sources.names import DONES, END_ROLES, MASKS, TERMINAL_ROLES
+from replaycli.sources.tables.table import NOTHING
 
 LETTERS = {"observations": "s", "actions": "a", "rewards": "r", "next_observations": "n"}
 LETTERS |= {"terminals": "d", DONES: "d", MASKS: "m"}
 MOST_STATES = 6
-# A row's usual slots are among its first.
-MOST_FREE_SLOTS = 12
-# These names say what a column is even when its values are at fault. Others, such as `t` and `mask`, are often meant
-# otherwise, and count only if the values fit.
-PLAIN_STEMS = ("reward", "rew", "done", "terminal", "terminated", "termination", "isterminal", "isdone", "notdone")
+JOINT_TRAITS = frozenset(("matrix", "group", "whole_vector"))
+# A click is a flag, and a rating one of a few choices.
+BANDIT_TRAITS = frozenset(("bool", "mostly", "choices"))
 
 FlagPair = tuple[Flag | None, Flag | None]
 """The flag that ends episodes, and a second one for time limits."""
@@ -37,12 +35,15 @@ def ranked_choices(slots: Slots, *, believe_names: bool) -> list[Choice]:
     for states in _state_pairs(slots):
         for action in slots.slots_for("actions", states.now, states.after):
             used = (states.now, states.after, action)
-            rewards: list[Profile | None] = [one for one in slots.slots_for("rewards", *used) if one.slot.is_scalar]
-            if "rewards" not in slots.label_of:
-                rewards = [*(one for one in rewards if one and one.is_number), None] if slots.by_position else []
+            rewards: list[Profile | None] = []
+            if "rewards" in slots.label_of:
+                rewards += slots.wholes_for("rewards")
+            elif slots.by_position:
+                rewards += [*(one for one in slots.wholes_for("rewards", *used) if one.is_number), None]
             for reward in rewards or [None]:
-                flags = _flag_pairs(slots, states, (*used, reward), believe_names)
-                found += [Choice(slots, states, action, reward, pair) for pair in flags]
+                flags = _flag_pairs(slots, states, action, reward, believe_names)
+                choices = (Choice(slots, states, action, reward, pair) for pair in flags)
+                found += [choice for choice in choices if choice.has_parts_in_place]
     return sorted(found, key=lambda choice: -choice.score)
 
 
@@ -56,134 +57,50 @@ def _state_pairs(slots: Slots) -> list[States]:
             continue
         pairs = [slots.states(now, after) for after in alike if slots.by_position or slots.table.named]
         # Among named columns, only a chain makes next states of those that are not called so.
-        found += [pair for pair in pairs if slots.by_position or (pair.chained and not now.slot.after)]
+        found += [
+            pair for pair in pairs if (slots.by_position and not slots.bandit) or (pair.chained and not now.slot.after)
+        ]
         found.append(slots.states(now, None))
+    if slots.bandit:
+        return found
     found.sort(key=lambda states: -states.evidence)
     kept = [states for rank, states in enumerate(found) if rank < MOST_STATES or states.now in slots.free[:1]]
     return [states for states in kept if states.evidence > found[0].evidence - priors.CHAIN]
 
 
 def _flag_pairs(
-    slots: Slots, states: States, used: tuple[Profile | None, ...], believe_names: bool
+    slots: Slots, states: States, action: Profile, reward: Profile | None, believe_names: bool
 ) -> Iterator[FlagPair]:
-    """Each way to take no flag, one or two from the slots that are not `used`."""
+    """Each way to take no flag, one or two from the slots that are left."""
     if named := [role for role in TERMINAL_ROLES if role in slots.label_of]:
-        slot = next((one for one in slots.slots_for(named[0]) if one.slot.is_scalar), None)
+        slot = next(iter(slots.wholes_for(named[0])), None)
         yield states.flag(slot, named[0]) if slot else None, None
         # Many a `done` is a mask, and many a `mask` a done.
         if slot and not (believe_names or slot.label in slots.given or len(named) > 1):
-            opposite = states.flag(slot, DONES if named[0] == MASKS else MASKS)
+            role = DONES if named[0] == MASKS else MASKS
+            opposite = states.flag(slots.profiles[slot.label].whole(role) or slot, role)
+            # Episodes may be one step long. Nobody calls a mask `terminated`, and rows that go on would show one.
+            is_true = slot.constant == 1 and role == MASKS and not (named[0] == DONES and states.go_on)
             # Only next states can show, against a flag's name, that most rows are ends.
-            if states.has_next or opposite.marked.mean() <= 0.5:
+            if (states.has_next or opposite.marked.mean() <= 0.5) and not is_true:
                 yield opposite, None
         return
     yield None, None
-    binary = [slot for slot in slots.free if slots.by_position and slot not in used and slot.share_set is not None]
-    for slot, role in product(binary, (DONES, MASKS)):
+    if slots.bandit or not slots.by_position:
+        return
+    used = (states.now, states.after, action, reward)
+
+    def binary(role: str) -> list[Profile]:
+        wholes = (one for one in slots.wholes_for(role, *used, any_free=True) if one.share_set is not None)
+        return [one for one in wholes if not one.in_parts or is_each_agents(one.in_parts, states.now, action, reward)]
+
+    flags = [(slot, role) for role in (DONES, MASKS) for slot in binary(role)]
+    for slot, role in sorted(flags, key=lambda pair: slots.place(pair[0])):
         # Only a mask may hold a discount.
         if role == MASKS or (slot.values[slot.as_flag()] == 1).all():
             yield (flag := states.flag(slot, role)), None
-            neighbours = [other for other in binary if 0 < abs(slots.place(other) - slots.place(slot)) <= 2]
+            neighbours = [one for one in binary("timeouts") if 0 < abs(slots.place(one) - slots.place(slot)) <= 2]
             yield from ((flag, states.flag(other, "timeouts")) for other in neighbours)
-
-
-class Slots:
-    """The profiles of a reading's slots, and which of them have a role already.
-
-    `given` maps labels to the user's roles, and `fixed` adds those from the file's structure and from names. The other
-    slots are `free` to take a role, unless the given ones are `complete`.
-    """
-
-    def __init__(self, reading: Reading, *, complete: bool) -> None:
-        self.table = table = reading.arranged()
-        self.given = given = {label: role for label, role in reading.layout.columns if role}
-        usable = [slot for slot in (*table.slots.values(), *map(table.slot, given)) if slot and slot.parts]
-        rows = sample_size(max((slot.width for slot in usable), default=1))
-        packed = PACKED in reading.table.slots or any(":" in label for label in table.slots)
-        self.profiles = {slot.label: Profile(slot, rows, packed=packed) for slot in usable}
-        self.fixed = dict(given)
-        if not complete:
-            known = {label: role for label, (role, _) in table.known_roles.items()}
-            self.fixed = {label: role for label, role in known.items() if role not in _taken_roles(given)} | given
-            self.fixed |= self._by_name() if table.named else {}
-        self.label_of = {role: label for label, roles in self.fixed.items() for role in roles.split("+")}
-        core = self.label_of.keys() & {"observations", "actions", "next_observations"}
-        self.by_position = not (core or given) if table.named else not core >= {"observations", "actions"}
-        self.order = [
-            label for label in table.slots if (table.named or range_of(label)) and label not in table.known_roles
-        ]
-        free = [self.profiles[label] for label in self.order if label in self.profiles and label not in self.fixed]
-        # Beside named columns, text is most often a note or an id.
-        free = free if self.by_position else [one for one in free if not one.slot.is_text]
-        free = [one for one in free if not (table.headed and _only_orders(one.slot))]
-        self.free = [] if complete else free[:MOST_FREE_SLOTS] if self.by_position else free
-        self.states = cache(partial(States, table=table))
-
-    def slots_for(self, role: str, *used: Profile | None) -> list[Profile]:
-        """The slot that has `role` already, or else the free ones that are not `used`."""
-        if role in self.label_of:
-            return [slot] if (slot := self.profiles.get(self.label_of[role])) else []
-        return [slot for slot in self.free if slot not in used and not slot.slot.per_episode]
-
-    def place(self, slot: Profile) -> int:
-        return self.order.index(slot.label)
-
-    def _by_name(self) -> dict[str, str]:
-        """The roles that names suggest and the values allow, by label."""
-        slots, found = self.table.slots, {}
-        passed_over = self.table.left_over.union(self.fixed)
-        suggested = roles_of(label for label in slots if label not in passed_over)
-        for role, labels in suggested.items():
-            fitting = [label for label in labels if self._fits(label, role)]
-            if role == "next_observations" and "observations" in suggested:
-                fitting.sort(key=lambda label: slots[label].shapes != slots[suggested["observations"][0]].shapes)
-            if fitting and role not in _taken_roles(self.fixed):
-                found[role] = fitting[0]
-            # Beside a mask that leaves out time limits, `not_done` marks every end.
-            if role == MASKS and (others := [label for label in fitting[1:] if stem(label) == "notdone"]):
-                found[names.CONTINUES] = others[0]
-        *flags, mask = (self.profiles.get(found.get(role, "")) for role in TERMINAL_ROLES)
-        # Beside a done flag, a mask may say which ends are real, or may be about something else.
-        if mask and any(flags) and not any(flag and _leaves_out_time_limits(mask, flag) for flag in flags):
-            del found[MASKS]
-        return {label: role for role, label in found.items()}
-
-    def _fits(self, label: str, role: str) -> bool:
-        slot, profile, is_plain = self.table.slots[label], self.profiles.get(label), stem(label) in PLAIN_STEMS
-        if role in ("observations", "next_observations", "actions"):
-            return not slot.per_episode
-        if profile is None:
-            # A role for values that can't be used makes an error, which names the row.
-            return slot.ragged or (is_plain and slot.unusable != NOTHING)
-        if role == names.EPISODE_LABELS:
-            return slot.is_scalar and "bool" not in profile.traits
-        if slot.is_text:
-            return is_plain or (slot.doubt is not None and len(label) > 1)
-        if role in names.FLAG_ROLES:
-            has_holes = role == "timeouts" and slot.missing is not None
-            return profile.share_set is not None or (slot.is_scalar and (is_plain or has_holes))
-        return slot.is_scalar and not slot.per_episode and (label.lower() != "c" or profile.values.min() >= 0)
-
-
-def _only_orders(slot: Slot) -> bool:
-    """Whether a log's column is a time, a counter or an index, and so no state or action."""
-    is_counter = slot.is_number and len(slot.label) > 1 and stem(slot.label) in names.ORDER_STEMS
-    return slot.is_time or is_counter or names.UNNAMED.fullmatch(slot.label) is not None
-
-
-def _leaves_out_time_limits(mask: Profile, flag: Profile) -> bool:
-    """Whether a mask falls at each of a flag's ends, but for those of the longest episodes."""
-    falls, ends = mask.as_flag(inverted=True), np.flatnonzero(flag.as_flag())
-    lengths = np.diff(ends, prepend=-1)
-    early = (lengths < lengths.max(initial=0))[1:] & ~falls[ends[1:]]
-    # A ring's seam cuts one short.
-    return bool(flag.as_flag()[falls].all() and early.sum() <= 1)
-
-
-def _taken_roles(roles: Mapping[str, str]) -> set[str]:
-    """The roles that no other slot may take. A flag that was chosen is not outranked by one with a better name."""
-    taken = {role for parts in roles.values() for role in parts.split("+")}
-    return taken | {"terminals", MASKS} if taken & set(TERMINAL_ROLES) else taken
 
 
 class Choice:
@@ -196,7 +113,11 @@ class Choice:
         self.roles = {slot.label: role for role, slot in chosen.items() if slot} | slots.fixed
         self.roles |= {flag.slot.label: flag.role} if flag else {}
         self._flags = [one for one in flags if one]
-        self._action_traits = action.traits | traits_if(
+        # With a reward for each agent, states and actions have a further level too.
+        stored = {role: (slot.in_parts or slot).slot for role, slot in chosen.items() if slot}
+        self._has_agents = shows_agents(stored | ({DONES: (flag.slot.in_parts or flag.slot).slot} if flag else {}))
+        self._usual = JOINT_TRAITS if self._has_agents else frozenset()
+        self._action_traits = action.traits - self._usual | traits_if(
             steady=states.is_steady(action), unrewarded="real" in action.traits and not reward
         )
         self.prior, self.evidence = 0.0, self._evidence()
@@ -213,6 +134,8 @@ class Choice:
     def supported(self) -> bool:
         """Whether anything shows that these are states and actions at all."""
         slots = self.slots
+        if slots.by_position and slots.bandit:
+            return not priors.is_odd("actions", self._action_traits)
         if slots.by_position:
             states, episodic = self.states, slots.table.episodic
             # Single numbers with no successor and no flag could be any log. Episodes of vectors are none.
@@ -225,6 +148,25 @@ class Choice:
         has_action = "actions" in slots.label_of or (slots.table.named and is_last and "bool" not in self.action.traits)
         return bool(has_action and ("observations" in slots.label_of or (slots.table.named and self.states.chained)))
 
+    @property
+    def has_parts_in_place(self) -> bool:
+        """Any vector could be a reward in parts, so one that nothing backs must stand where a reward does."""
+        reward, slots = self.reward, self.slots
+        if not (reward and reward.in_parts) or self._has_agents or reward.label in slots.fixed:
+            return True
+        others = [slots.place(one) for one in (self.states.after, self.flag and self.flag.slot) if one]
+        place, after_action = slots.place(reward), slots.place(self.action) + 1
+        is_vector = list(reward.in_parts.slot.parts) == [""] or place == after_action
+        return is_vector and after_action <= place <= max([after_action, *others]) and not self.states.is_steady(reward)
+
+    def is_propensity(self, slot: Profile) -> bool:
+        """Whether a bandit's slot holds its action's chance. Inverse chances average the number of actions."""
+        if not self.slots.bandit or "chance" not in slot.traits:
+            return False
+        rivals = [one for one in self.slots.free if one is not slot and "chance" in one.traits]
+        actions = len(np.unique(self.action.values, axis=0))
+        return not rivals or abs(np.log((1 / slot.values.astype(np.float64)).mean() / actions)) < priors.RARE
+
     @cached_property
     def outcome(self) -> frozenset[tuple[str, object]]:
         """Equal for two choices that give the same rows."""
@@ -235,9 +177,11 @@ class Choice:
         slots, states, reward, flag = self.slots, self.states, self.reward, self.flag
         ends = [np.zeros(len(states.breaks), bool) if states.after is None else ~states.after.present]
         named = [role for role in slots.label_of if role in END_ROLES and role not in TERMINAL_ROLES]
-        ends += [slot.as_flag() for role in named for slot in slots.slots_for(role) if slot.slot.is_scalar]
+        ends += [slot.as_flag() for role in named for slot in slots.wholes_for(role)]
         marked = np.any([*ends, *(one.marked for one in self._flags)], axis=0)
         evidence = states.evidence + priors.INFLUENCE * min(states.influence(self.action) / priors.RARE, 1)
+        evidence = priors.trait_score("observations", states.traits) if slots.bandit else evidence
+        evidence -= priors.trait_score("observations", states.traits & self._usual)
         evidence += priors.trait_score("actions", self._action_traits)
         evidence += priors.NAME * sum(self.roles[label] == role in LETTERS for label, role in slots.fixed.items())
         evidence += priors.ON_BREAKS * min(sum(one.on_breaks for one in self._flags), 1)
@@ -256,12 +200,19 @@ class Choice:
                 # A reward for staying alive, where nobody dies, could as well be a mask that never falls.
                 idle="ones" in reward.traits and not (marked.any() or states.early_breaks.any()),
             )
-            evidence += priors.trait_score("rewards", reward.traits | traits)
+            traits |= traits_if(
+                many=reward.in_parts and reward.in_parts.slot.width > priors.MANY_PARTS,
+                propensity=self.is_propensity(reward),
+            )
+            traits |= reward.first_part.traits - (BANDIT_TRAITS if slots.bandit else set())
+            evidence += priors.trait_score("rewards", traits)
         return float(evidence)
 
     def _looks_swapped(self, reward: Profile) -> bool:
         """Whether only their order keeps the reward from being the action, and the action from being the reward."""
         action, moves = self.action, self.states.influence
+        if reward.in_parts:
+            return not self._has_agents and moves(reward.in_parts) > priors.RARE > moves(action)
         is_whole = action.slot.column.dtype.kind in "biu" and action.constant is None
         if action.slot.boxed or action.slot.width > 1 or is_whole or "discrete" in action.traits:
             return False
@@ -297,6 +248,8 @@ class Choice:
         numbers = [one for one in slots.free if one.is_number and "bool" not in one.traits]
         if "rewards" not in roles.values() and set(numbers) - {self.states.now, self.states.after, self.action}:
             self.prior += priors.NO_REWARD
+        if self.reward and self.reward.in_parts and self.reward.label not in slots.fixed:
+            self.prior += priors.AGENTS_PARTS if self._has_agents else priors.OTHER_PARTS
         paired = {slot for pair in self.further_pairs for slot in (pair.now, pair.after)}
         is_first = len(self._flags) < 2
         for place, label in enumerate(slots.order):
@@ -305,6 +258,9 @@ class Choice:
                 is_unusable = label not in roles and slots.table.slots[label].unusable != NOTHING
                 self.prior += priors.EXTRA_AMONG if is_unusable and place < places[-1] else 0
                 continue
+            if self._has_agents and share_members(slot.slot, self.action.slot):
+                # A flag for each agent is no likelier to be left over than one for all.
+                slot = flag if (flag := slot.whole(DONES)) and flag.share_set is not None else slot
             explained = self._is_explained(slot) or (place > places[0] and (slot in paired or "group" in slot.traits))
             self.evidence += 0 if explained else priors.trait_score("extra", slot.traits)
             if explained or place > places[-1]:
@@ -316,7 +272,7 @@ class Choice:
         """Whether an extra is plainly no action or reward, wherever it stands."""
         repeats_flag = self.flag and slot.constant is None and slot.content_key == self.flag.slot.content_key
         is_label = slot.traits & {"counter", "steady"} or self.states.is_steady(slot)
-        return bool(repeats_flag or is_label or self.is_next_action(slot))
+        return bool(repeats_flag or is_label or self.is_next_action(slot) or self.is_propensity(slot))
 
     @cached_property
     def further_pairs(self) -> list[States]:

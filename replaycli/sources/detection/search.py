@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
 from replaycli.sources import layout as layouts
 from replaycli.sources.detection import priors
+from replaycli.sources.detection.agents import agent_column, agent_nestings, judge_environments, with_agents
 from replaycli.sources.detection.audit import audit
 from replaycli.sources.detection.headings import has_named_states, headings_error
 from replaycli.sources.detection.logs import put_in_episodes
@@ -19,6 +21,7 @@ from replaycli.sources.detection.readings import (
     MOST_COMMANDS,
     Reading,
     RefusalError,
+    agents_error,
     ambiguity_error,
     describe_difference,
     several_buffers_error,
@@ -29,6 +32,7 @@ from replaycli.sources.layout import Layout, LayoutMismatchError, ReadOptions
 from replaycli.sources.layout_file import value_text
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.steps import Steps
+from replaycli.sources.tables.agent_levels import LEVELS
 from replaycli.sources.tables.builder import Place, build_table, holds_frames
 from replaycli.sources.tables.preparation import with_columns_for
 from replaycli.sources.user_map import UserMap
@@ -49,6 +53,10 @@ MOST_DEPTH, MOST_VISITS = 8, 20_000
 PLACE_KEYS = {"select", "library", "axes", "inside", "partition"}
 # Lists that hold the steps of an unfinished episode or n-step return, beside the real buffer.
 SCRATCH_WORDS = re.compile(r"n_?step|te?mp|cache|current|pending|local|ongoing")
+NO_AGENTS = (
+    "no two of its states, actions, rewards and flags have a value for each of several agents; if the agents take "
+    "turns, row by row, add --pin environments=N, and if a column names them, --pin agents=COLUMN"
+)
 
 
 @dataclass(frozen=True)
@@ -71,8 +79,19 @@ class Failure(NamedTuple):
 
 def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
     """The reading of a loaded file, and its steps. Raises `RefusalError` if no buffer or reading is clearly best."""
-    start = _selected_place(root, options.pins.get("select", ""))
-    candidates = _candidates_in(start, options)
+    start = Place(root).inner(options.pins.get("select", ""), "select")
+    reading, steps = _chosen_among(_candidates_in(start, options), start, options)
+    may_be_agents, why = (False, "") if "agents" in options.pins else judge_environments(reading, steps)
+    if why and not options.pins.keys() & {"axes", "environments"}:
+        with suppress(InputError):
+            reading, steps = choose_reading(root, replace(options, agents=True))
+            return reading.with_fact("agents_shown", why=why), steps
+    if may_be_agents and options.no_guess:
+        raise agents_error(reading, options)
+    return reading.with_layout(guess=True, agents="").with_fact("maybe_agents") if may_be_agents else reading, steps
+
+
+def _chosen_among(candidates: list[Candidate], start: Place, options: ReadOptions) -> tuple[Reading, Steps]:
     read, failed = {}, []
     for candidate in candidates:
         path = path_text(where := candidate.place.where)
@@ -85,7 +104,13 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
     real = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
     if len(places := real if real or failed else list(read)) > 1:
         axes = _axes_as_episodes(candidates[0]) if _are_siblings(candidates, start) else None
-        raise several_buffers_error({path_text(where): read[where][0] for where in places}, options, axes)
+        readings = {path_text(where): read[where][0] for where in places}
+        are_alike = (
+            len({one.table.rows for one in readings.values()}) == 1 and _as_agents(candidates, start) is not None
+        )
+        raise several_buffers_error(readings, options, axes, are_alike=are_alike)
+    if not places and options.agents and (joint := _as_agents(candidates, start)):
+        return _chosen_among([joint], start, options)
     if not places:
         raise _nothing_found(start, failed, options)
     reading, steps = read[places[0]]
@@ -96,21 +121,6 @@ def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
         paths = list(map(path_text, others))
         reading = reading.with_fact("other_places", path=path_text(places[0]), others=paths, other=other)
     return reading, steps
-
-
-def _selected_place(root: Any, path: str) -> Place:
-    """The place that the path of --select leads to."""
-    place, rest = Place(root), path.strip("/")
-    while rest:
-        members = place.members()
-        # A key may hold a dot or a slash itself, so take the longest that fits.
-        fitting = [key for key in members if re.match(rf"{re.escape(key)}($|[./])", rest)]
-        if not fitting:
-            parent = path_text(place.where) or "the file"
-            raise LayoutMismatchError(f"--select finds no {rest!r}; {parent} holds\n{outline(place.value)}", "select")
-        key = max(fitting, key=len)
-        place, rest = members[key], rest[len(key) + 1 :]
-    return place
 
 
 def _candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
@@ -142,6 +152,20 @@ def _candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
     return [candidate for candidate in found if not candidate.is_vague] or found
 
 
+def _as_agents(candidates: list[Candidate], start: Place) -> Candidate | None:
+    """The value that holds all of these, if they stand at one path in each of its members, as agents' buffers do."""
+    paths = [one.place.where for one in candidates]
+    differing = [depth for depth, keys in enumerate(zip(*paths, strict=False)) if len(set(keys)) > 1]
+    if len(differing) != 1 or len(set(map(len, paths))) > 1:
+        return None
+    parent, inside = start, path_text(paths[0][differing[0] + 1 :])
+    for key in paths[0][len(start.where) : differing[0]]:
+        parent = parent.members()[key]
+    own = [one for one in candidates[0].nestings if not (one.library or one.inside or one.partition or one.agents)]
+    nestings = [replace(one, agents=layouts.FILE, inside=inside) for one in own if layouts.COLUMNS not in one.axes]
+    return Candidate(parent, dict.fromkeys(nestings, parent)) if nestings else None
+
+
 def _are_siblings(found: list[Candidate], start: Place) -> bool:
     """Whether these are all of a mapping's members, and each could be one episode."""
     members = {one.place.where[len(start.where) :] for one in found if _axes_as_episodes(one)}
@@ -165,7 +189,11 @@ def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Pla
     if found and isinstance(node, Mapping):
         return found
     # Two lists with no names may as well be two episodes.
-    return found | dict.fromkeys(nestings_of(node, _mapped_keys(options)), place)
+    wanted, holder = _mapped_keys(options), options.pins.get("agents")
+    is_stated = options.agents or holder in LEVELS
+    joint = [one for one in agent_nestings(node, wanted, stated=is_stated) if holder in (None, one.agents)]
+    usual = [] if holder in LEVELS or (joint and not is_stated) else nestings_of(node, wanted)
+    return found | dict.fromkeys([*usual, *joint], place)
 
 
 def _mapped_keys(options: ReadOptions) -> list[str]:
@@ -184,7 +212,8 @@ def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
         prior = priors.SECOND_AXIS * (layout.axes in (layouts.ROWS_BY_STEP, layouts.COLUMNS_OF_EPISODES))
         source = places[layout], layout
         try:
-            source = sample_place(*source, _mapped_keys(options)) if on_a_sample else source
+            if on_a_sample and layout.agents not in LEVELS:
+                source = sample_place(*source, _mapped_keys(options))
             return sorted((one.with_layout(prior) for one in _read(*source, options)), key=_rank)
         except InputError as error:
             errors[layout] = error
@@ -202,11 +231,21 @@ def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
         if best is None or ranks[layout] < (best[0], best[1] + priors.NAME):
             found += attempt(layout, on_a_sample=False)
             best = best or (ranks[layout] if found else None)
-    if not found or (not any(one.supported for one in found) and next(iter(places)) in errors):
+    if not found or (
+        not any(one.supported and not _may_be_episodes(one) for one in found) and next(iter(places)) in errors
+    ):
         error = next((errors[layout] for layout in places if layout in errors), None)
         raise error or LayoutError("no two of its slots could be states and actions")
     distinct: dict[Layout, Reading] = {}
     return [one for one in sorted(found, key=_rank) if distinct.setdefault(one.layout, one) is one]
+
+
+def _may_be_episodes(reading: Reading) -> bool:
+    """Episodes that can't be read as such look like rows whose values are ragged."""
+    roles = ("actions", "observations")[: 1 + reading.table.named]
+    return any(
+        slot and slot.is_padded for slot in (reading.table.slot(reading.layout.label_of(one) or "") for one in roles)
+    )
 
 
 def _rank(reading: Reading) -> tuple[bool, float]:
@@ -231,6 +270,10 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
                 raise LayoutMismatchError(str(error), "axes") from None
             raise error from None
     table, given = with_columns_for(table, layout, user_map)
+    if options.agents and not layout.agents:
+        layout = replace(
+            layout, agents=layouts.TURNS if layout.environments > 1 else agent_column(table) or layouts.VALUES
+        )
     readings = [put_in_episodes(Reading(layout, table), given, {*options.pins, *table.library_layout})]
     pinned |= {"columns"} if user_map.names else set()
     for key, propose in PROPOSERS.items():
@@ -255,7 +298,12 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
         )
     if errors and not found:
         raise errors[0]
-    return found
+    joint = [with_agents(reading, options.pins) for reading in sorted(found, key=_rank)]
+    if found and joint[0] is None:
+        if (lag := min(found, key=_rank).lag) == 1 or "agents" in pinned or layout.agents != layouts.VALUES:
+            raise LayoutMismatchError(NO_AGENTS, "agents")
+        return _read(place, replace(layout, agents=layouts.TURNS, environments=lag), options)
+    return [reading for reading in joint if reading]
 
 
 def _best_reading(readings: list[Reading], options: ReadOptions) -> tuple[Reading, Steps]:
@@ -308,7 +356,7 @@ def _nothing_found(start: Place, failed: list[Failure], options: ReadOptions) ->
     message = (
         f"this is not a replay buffer that replaycli recognises: no rows, columns or episodes of states and actions "
         f"were found in\n{outline(start.value)}\nIf they are there, point to them with --select PATH, and name them "
-        "with --map, such as --map obs=KEY,action=KEY,reward=KEY"
+        "with --map, such as --map obs=KEY,action=KEY,reward=KEY. If a level holds several agents, pass --agents"
     )
     command = () if options.converting else options.command
     return LayoutError(with_command(message, command, ("--select", "PATH", "--map", "obs=KEY,action=KEY,reward=KEY")))

@@ -20,6 +20,7 @@ from replaycli.schema import Array, absent_value
 from replaycli.sources.columns import Column, annotations_of, described
 from replaycli.sources.files.records import Leaves, Records
 from replaycli.sources.pickles.loader import load_pickle
+from replaycli.sources.ragged import padded
 from replaycli.sources.texts import as_text
 from replaycli.sources.values import KeyPath, UnusableColumn, is_integer, plain
 
@@ -167,21 +168,21 @@ def _texts_in_bytes(values: Any) -> tuple[list[Any], Array] | None:
 
 def _lists(path: KeyPath, values: Any, records: Records) -> Leaves:
     present = ~_nulls(values) if values.null_count else None
-    lengths = lengths_of(values) if present is None else lengths_of(values)[present]
-    if (width := int(lengths[0])) != lengths.min() or width != lengths.max():
-        usual = int(np.median(lengths)) if np.median(lengths) in lengths else width
-        odd = int((lengths != usual).argmax())
-        row = odd if present is None else int(np.flatnonzero(present)[odd])
-        reason = f"{records.row_name(row)} has length {lengths[odd]}, where others have {usual}"
-        yield path, UnusableColumn(0, reason, ragged=True)
-        return
-    outer, rows = records.row_name, np.arange(len(values)) if present is None else np.flatnonzero(present)
-    records.row_name = lambda position: outer(int(rows[position // width]))
+    lengths, outer = lengths_of(values), records.row_name
+    width, is_ragged = int(lengths.max()), lengths.max() != (lengths if present is None else lengths[present]).min()
+    records.row_name = lambda position: outer(int(np.searchsorted(np.cumsum(lengths), position, "right")))
     inner = list(leaves_of(path, values.type.value_field, values.flatten(), records)) if width else [(path, None)]
     records.row_name = outer
     for name, column in inner:
-        is_column = column is not None and not isinstance(column, UnusableColumn)
-        yield name, _folded(column, width, present) if is_column else column  # type: ignore[arg-type]
+        if column is None or isinstance(column, UnusableColumn):
+            yield name, column
+        elif not is_ragged:
+            yield name, _folded(column, width, present)
+        else:
+            try:
+                yield name, described(padded(column, lengths, outer), absent=None if present is None else ~present)
+            except InputError as error:
+                yield name, UnusableColumn(0, str(error), ragged=True)
 
 
 def _folded(flat: Column, width: int, present: Array | None) -> Column:
@@ -191,20 +192,27 @@ def _folded(flat: Column, width: int, present: Array | None) -> Column:
         # NaN and empty text show which values of a row are absent, and 0 does not.
         shows = values.dtype.kind == "f" or annotations_of(flat).labels is not None
         absent = (np.all if shows else np.any)(holes[:].reshape(-1, width), axis=1)
-    labels = annotations_of(flat).labels
+    labels, lengths = annotations_of(flat).labels, annotations_of(flat).lengths
+    if lengths is not None:
+        own = lengths[:].reshape(-1, width, *lengths.shape[1:])
+        lengths = np.zeros((len(own if present is None else present), *own.shape[1:]), own.dtype)
+        lengths[... if present is None else present] = own
     if present is not None:
         filler, labels = (absent_value(values.dtype), None) if labels is None else (len(labels), (*labels, ""))
         values, found = np.full((len(present), *values.shape[1:]), filler, values.dtype), values
         absent, inner = ~present, absent
         values[present], absent[present] = found, False if inner is None else inner
-    return described(flat, values=values, labels=labels, absent=absent if absent is not None and absent.any() else None)
+    absent = absent if absent is not None and absent.any() else None
+    return described(flat, values=values, labels=labels, absent=absent, lengths=lengths)
 
 
 def _tensors(path: KeyPath, values: Any, records: Records) -> Leaves:
     """Tensors that each state their shape."""
     members = dict(zip((child.name for child in values.type), values.flatten(), strict=True))
-    if len(shapes := {tuple(shape) for shape in members["shape"].to_pylist() if shape is not None}) > 1:
-        yield path, UnusableColumn(0, f"its rows have unlike shapes, such as {min(shapes)} and {max(shapes)}", True)
+    stated = members["shape"].to_pylist()
+    if len(shapes := {tuple(shape) for shape in stated if shape is not None}) > 1:
+        rows = zip(members["data"], stated, strict=True)
+        yield from records.leaves(path, [shape and numbers_in(row.values).reshape(shape) for row, shape in rows])
         return
     for name, column in _lists(path, members["data"], records):
         yield name, _shaped(column, [list(*shapes)])
@@ -239,7 +247,7 @@ def _in_stated_shape(column: Any, field: Any, extension_note: bytes) -> Any:
 
 def _shaped(column: Any, shapes: list[list[int]]) -> Any:
     """The column with its rows in the first of some shapes that fits them."""
-    if column is None or isinstance(column, UnusableColumn):
+    if column is None or isinstance(column, UnusableColumn) or annotations_of(column).lengths is not None:
         return column
     shape = next((one for one in shapes if one and math.prod(one) == math.prod(column.shape[1:])), None)
     return column if shape is None else described(column, values=column[:].reshape(-1, *shape))

@@ -5,10 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from replaycli.errors import InputError
 from replaycli.labels import TooManyLabelsError, Vocabulary
 from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, described, joined, with_nan
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import frame_of
+from replaycli.sources.ragged import open_shape, ragged_axis, with_one_width
 from replaycli.sources.values import Frame, UnusableColumn
 
 
@@ -68,17 +70,19 @@ class _Pieces:
                 values = self._vocabulary.codes(piece.labels).take(values)
             except TooManyLabelsError as error:
                 return self._give_up(UnusableColumn(0, f"it {error}"))
-        absent = None if piece.absent is None else self._spool.keep(piece.absent[:])
         # The whole table takes the place of the batch's own at the end.
-        labels = None if piece.labels is None else ()
-        self._pieces[first_row] = replace(piece, values=self._spool.keep(values), absent=absent, labels=labels)
+        piece = replace(piece, values=values, labels=None if piece.labels is None else ())
+        self._pieces[first_row] = self._spool.keep_column(piece)
 
     def column(self, rows: int) -> Column | UnusableColumn | None:
         if self.unusable or not self._pieces:
             return self.unusable and replace(self.unusable, rows=rows)
         labels, stretches, row = self._vocabulary.labels, list[Column](), 0
-        for start, piece in self._pieces.items():
-            piece = described(piece, labels=labels) if labels else piece
+        try:
+            pieces = with_one_width([described(one, labels=labels) if labels else one for one in self._pieces.values()])
+        except InputError as error:
+            return UnusableColumn(rows, str(error), ragged=True)
+        for start, piece in zip(self._pieces, pieces, strict=True):
             stretches += [absent_like(piece, start - row), piece] if start > row else [piece]
             row = start + piece.shape[0]
         if rows > row:
@@ -96,6 +100,6 @@ def mismatch(first: Column, later: Column) -> str | None:
     kinds = [piece.kind if isinstance(piece, AnnotatedColumn) else "numbers" for piece in (first, later)]
     if kinds[0] != kinds[1]:
         return f"it holds {kinds[1]}, where earlier rows hold {kinds[0]}"
-    if first.shape[1:] != later.shape[1:]:
+    if open_shape(first) != open_shape(later) and ragged_axis([first, later]) is None:
         return f"it is ragged: rows have the shape {later.shape[1:]}, where earlier ones have {first.shape[1:]}"
     return None

@@ -2,14 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import chain
 from typing import Any
 
 from replaycli.errors import InputError
 from replaycli.limiting import current_limits
 from replaycli.sources import layout as layouts
-from replaycli.sources.columns import annotations_of, described
 from replaycli.sources.detection.nesting import MOST_SLOTS, nestings_of
 from replaycli.sources.facts import Fact
 from replaycli.sources.files import rllib_files
@@ -201,7 +199,7 @@ def _column_spooled(values: Any, spool: Spool) -> Any:
     slot = stack_slot("", values, facts)
     if facts or list(slot.parts) != [""] or slot.missing is not None:
         return values
-    return described(replace(annotations_of(slot.column), values=spool.keep(slot.column[:])))
+    return spool.keep_column(slot.column)
 
 
 def _transposed(rows: Any, spool: Spool) -> Any:

@@ -15,6 +15,7 @@ from replaycli.sources.files.batches import mismatch
 from replaycli.sources.files.json_tables import are_steps, frame_of_rows
 from replaycli.sources.files.opened import Loading
 from replaycli.sources.names import role_of
+from replaycli.sources.ragged import with_one_width
 from replaycli.sources.tables.columnar import episodes_in_columns
 from replaycli.sources.values import Frame, UnusableColumn, is_array, length_of
 
@@ -140,9 +141,13 @@ def _joined_column(pieces: Sequence[Any], lengths: Sequence[int]) -> Any:
             return UnusableColumn(rows, f"from row {row} on {fault}{cause}", ragged=True)
     try:
         Vocabulary().codes({text for piece in present for text in annotations_of(piece).labels or ()})
+        alike = iter(present := with_one_width(present))
     except TooManyLabelsError as error:
         return UnusableColumn(rows, f"it {error}")
-    return joined([absent_like(present[0], n) if one is None else one for one, n in zip(pieces, lengths, strict=True)])
+    except InputError as error:
+        return UnusableColumn(rows, str(error), ragged=True)
+    filled = zip(pieces, lengths, strict=True)
+    return joined([absent_like(present[0], n) if one is None else next(alike) for one, n in filled])
 
 
 def with_partition_keys(partitions: Mapping[tuple[str, ...], Any], loading: Loading) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from replaycli.errors import InputError, OutputError, cause_of
 from replaycli.limiting import how_to_raise, most_expanded_bytes
 from replaycli.schema import Array
-from replaycli.sources.columns import Column
+from replaycli.sources.columns import Column, apply_view
 from replaycli.sources.files.change_detection import FileWatcher
 from replaycli.store.temporary import scratch
 
@@ -102,6 +102,10 @@ class Spool:
     def keep(self, array: Array) -> Column:
         """A copy of `array` as a column, in memory or on disk."""
         return self.keep_bytes([_bytes_of(np.ascontiguousarray(array))], array.dtype, array.shape)
+
+    def keep_column(self, column: Column) -> Column:
+        """As `keep`, with the column's annotations."""
+        return apply_view(column, lambda one: self.keep(one[:]))
 
     def keep_bytes(self, pieces: Iterable[bytes | memoryview], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Column:
         """A column from an array's bytes in C order."""

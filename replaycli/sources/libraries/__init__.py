@@ -12,6 +12,7 @@ from replaycli.sources.libraries import (
     ogbench,
     rllib,
     robomimic,
+    scope_rl,
     stable_baselines,
     tianshou,
     torchrl,
@@ -42,4 +43,5 @@ LIBRARIES: dict[str, Library] = {
     "ogbench": ogbench,
     "rllib": rllib,
     "imitation": imitation,
+    "scope-rl": scope_rl,
 }

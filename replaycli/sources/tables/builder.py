@@ -13,11 +13,13 @@ import numpy as np
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
 from replaycli.sources import layout as layouts
+from replaycli.sources.agents import with_agents_stacked
 from replaycli.sources.columns import RowAsColumn, joined, stacked
 from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import are_successive
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.names import CURSOR_NAMES, END_ROLES, SIZE_NAMES, role_of, roles_of
+from replaycli.sources.tables.agent_levels import LEVELS, level_of, size_of, with_agents_last
 from replaycli.sources.tables.buffer_object import Container, with_priorities, with_side_columns
 from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes, with_tasks
 from replaycli.sources.tables.stacking import filled_positions, series_slot, stack_slot, table_of_rows
@@ -35,6 +37,8 @@ from replaycli.sources.values import (
     is_filler,
     length_of,
     numbered_members,
+    outline,
+    path_text,
     plain,
 )
 
@@ -57,12 +61,28 @@ class Place:
         own = self.container()
         return {key: Place(one, (*self.where, key), (own, *self.containers)) for key, one in own.members.items()}
 
+    def inner(self, path: str, key: str) -> Place:
+        """The place that a path leads to from here. `key` is the field of the layout that gives the path."""
+        place, rest = self, path.strip("/")
+        while rest:
+            members = place.members()
+            # A key may hold a dot or a slash itself, so take the longest that fits.
+            fitting = [name for name in members if re.match(rf"{re.escape(name)}($|[./])", rest)]
+            if not fitting:
+                parent, setting = path_text(place.where) or "the file", "--select" if key == "select" else key
+                raise LayoutMismatchError(f"{setting} finds no {rest!r}; {parent} holds\n{outline(place.value)}", key)
+            name = max(fitting, key=len)
+            place, rest = members[name], rest[len(name) + 1 :]
+        return place
+
 
 def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> Table:
     """The table at `place`, by the layout's `axes`, `inside` and `partition`. Arrays on disk stay there.
 
     `wanted` are keys that the user has named as columns.
     """
+    if layout.agents in LEVELS:
+        return with_agents_stacked(_of_agents(place, layout, wanted))
     node = plain(place.value)
     if layout.inside and layout.nesting[0] != layouts.EPISODES:
         raise LayoutMismatchError("inside needs axes that start with episodes or environments", "inside")
@@ -73,6 +93,31 @@ def build_table(place: Place, layout: Layout, wanted: Collection[str] = ()) -> T
     else:
         table = _from_items(place, node, layout)
     return replace(table, headed=table.named and holds_frames(node))
+
+
+def _of_agents(place: Place, layout: Layout, wanted: Collection[str]) -> Table:
+    """The table of a value in which a level of its own holds the agents."""
+    node, joint = plain(place.value), replace(layout, agents="")
+    if layout.agents != layouts.FILE:
+        value = with_agents_last(node, layout.nesting, layout.agents)
+        return build_table(replace(place, value=_as_deque(value, place.value)), joint, wanted)
+    if isinstance(node, Mapping) and keys_by_episode(node):
+        items, keys = numbered_items(node)
+        table = build_table(Place(with_agents_last(items, layout.nesting, layouts.FILE)), joint, wanted)
+        return replace(table, used=frozenset(place.container().paths(*keys)))
+    members = place.members() or {key: Place(one, place.where) for key, one in level_of(node).items()}
+    agents = {key: one for key, one in members.items() if size_of(one.value)}
+    agents = {key: one.inner(layout.inside, "inside") for key, one in agents.items()}
+    value = with_agents_last({key: one.value for key, one in agents.items()}, layout.nesting, layouts.FILE)
+    # The buffers are filled in step, so the first one's counters serve for all.
+    first = next(iter(agents.values()))
+    table = build_table(replace(first, value=_as_deque(value, first.value)), replace(joint, inside=""), wanted)
+    own = [path[len(first.where) :] for path in table.used if path[: len(first.where)] == first.where]
+    return table.with_used(*((*agent.where, *path) for agent in agents.values() for path in own))
+
+
+def _as_deque(value: Any, model: Any) -> Any:
+    return deque(value, model.maxlen) if isinstance(model, deque) else value
 
 
 def holds_frames(node: Any) -> bool:

@@ -13,10 +13,11 @@ from replaycli.errors import InputError
 from replaycli.labels import TooManyLabelsError, Vocabulary, joined_labels
 from replaycli.reporting import counted
 from replaycli.schema import Array
-from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, constant, described, spliced
+from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, spliced, zeros_like
 from replaycli.sources.dimension_names import names_under, with_own_names
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, END_ROLES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
+from replaycli.sources.ragged import ragged_axis, with_one_width
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
@@ -280,7 +281,7 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
             sizes[n] = max(steps[n] + spare, 0)
         if slot.unusable == NOTHING and sizes[n] > 0:
             # Every value of this episode is None.
-            blank = {suffix: _zeros_like(one, sizes[n]) for suffix, one in models.items()}
+            blank = {suffix: zeros_like(one, sizes[n]) for suffix, one in models.items()}
             slots[n] = Slot(key, blank, missing=np.ones(sizes[n], bool))
         elif is_open and slot.unusable in (None, NO_NUMBERS) and "" not in slot.parts and sizes[n] > 0:
             parts = {suffix: slot.parts.get(suffix) for suffix in models}
@@ -292,13 +293,19 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
             return slot
         if spare not in (0, 1) or sizes[other] - steps[other] != spare:
             fault = f"episode {other} has {max(sizes[other], 0)} of them for {steps[other]} steps"
-        elif slot.shapes != shapes:
+        elif slot.shapes != shapes and not _can_be_padded(slot, models):
             fault = f"episode {other} holds {slot.describe()}, where episode {number} holds {first.describe()}"
         if fault:
             return Slot(key, unusable=fault, ragged=True)
 
-    for suffix in list(models):
-        if fault := _unjoinable({n: slot.parts[suffix] for n, slot in slots.items()}):
+    pieces = {suffix: {n: slot.parts[suffix] for n, slot in slots.items()} for suffix in models}
+    for suffix, columns in pieces.items():
+        try:
+            fault = _unjoinable(columns)
+            columns |= {} if fault else zip(list(columns), with_one_width(list(columns.values())), strict=True)
+        except InputError as error:
+            fault = str(error)
+        if fault:
             if len(models) == 1 or suffix[1:2].isdigit():
                 return Slot(key, unusable=fault, ragged=True)
             facts.append(fact("not_kept", column=key + suffix, why=fault))
@@ -306,7 +313,7 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
 
     def shifted(by: int) -> Slot:
         parts = {
-            suffix: spliced([(slot.parts[suffix], by, by + int(steps[n])) for n, slot in slots.items()])
+            suffix: spliced([(piece, by, by + int(steps[n])) for n, piece in pieces[suffix].items()])
             for suffix in models
         }
         if all(slot.missing is None for slot in slots.values()):
@@ -318,8 +325,12 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
     return replace(shifted(0), after=shifted(1) if spare else None)
 
 
-def _zeros_like(model: Column, rows: int) -> Column:
-    return described(model, values=constant(0, model.dtype, (rows, *model.shape[1:])), absent=None)
+def _can_be_padded(slot: Slot, models: Mapping[str, Column]) -> bool:
+    """Whether an episode's arrays have the models' shapes, but for one axis each."""
+    pairs = ((part, models[key]) for key, part in slot.parts.items())
+    return slot.parts.keys() == models.keys() and all(
+        one.shape[1:] == other.shape[1:] or ragged_axis([one, other]) is not None for one, other in pairs
+    )
 
 
 def _unjoinable(columns: Mapping[Any, Column]) -> str | None:

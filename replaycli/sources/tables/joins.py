@@ -5,14 +5,12 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from replaycli.reporting import listed
-from replaycli.schema import Field
 from replaycli.sources.columns import Column, annotations_of
-from replaycli.sources.flat_columns import are_successive, regrouped, shape_of, side_by_side
+from replaycli.sources.flat_columns import are_successive, named_vector, regrouped, shape_of
 from replaycli.sources.layout import LayoutMismatchError
 from replaycli.sources.names import (
+    END_ROLES,
     EPISODE_LABELS,
     STEP,
     STEP_STEMS,
@@ -82,7 +80,7 @@ def _is_flat(slot: Slot) -> bool:
 def _may_be_part(slot: Slot, suffix: str, table: Table) -> bool:
     """Whether a column such as `obs_x` may be a part of the vector that its prefix names."""
     is_vector = table.headed and list(slot.parts) == [""] and len(slot.column.shape) == 2 and not slot.after
-    is_aside = slot.is_time or _BOOKKEEPING.fullmatch(stem(slot.label))
+    is_aside = slot.is_time or slot.is_padded or _BOOKKEEPING.fullmatch(stem(slot.label))
     return (_is_flat(slot) or is_vector) and not is_aside and (not role_of(slot.label) or suffix.lower() == "t")
 
 
@@ -135,12 +133,15 @@ class _Joiner:
         """The columns that their names make parts of one vector, by its name: each with its dimension's name."""
         numbered: dict[str, dict[str, str]] = {}
         prefixed: dict[str, dict[str, str]] = {}
+        further: dict[str, dict[str, str]] = {}
         for name, slot in self.table.slots.items():
             match = _NUMBERED.fullmatch(name) if _is_flat(slot) else None
             if match and role_of(base := match[1].rstrip("_-. ")) in VECTOR_ROLES:
                 numbered.setdefault(base, {})[name] = name
-            elif prefixes and (match := _PREFIXED.fullmatch(name)) and _may_be_part(slot, match[2], self.table):
-                prefixed.setdefault(match[1], {})[name] = match[2]
+            elif prefixes and (part := _PREFIXED.fullmatch(name)) and _may_be_part(slot, part[2], self.table):
+                prefixed.setdefault(part[1], {})[name] = part[2]
+            elif match and len(base) > 1 and slot.is_number:
+                further.setdefault(base, {})[name] = name
         for base, members in prefixed.items():
             successors = self._successors(list(members), complete=False)
             # `state_t` is the state at time t, unless it stands among several parts of one.
@@ -151,7 +152,24 @@ class _Joiner:
             is_vector = len(members) > 1 or not {*members} <= {*self._flat}
             if is_vector and (is_free or base in self._roles):
                 numbered.setdefault(base, members)
+        numbered |= self._further_groups(further, numbered)
         return {base: members for base, members in numbered.items() if base not in self.table.slots}
+
+    def _further_groups(
+        self, groups: Mapping[str, dict[str, str]], vectors: Collection[str]
+    ) -> dict[str, dict[str, str]]:
+        """Those of some numbered columns that are a context, or the parts of a role that nothing else has."""
+        members = {name for names in groups.values() for name in names}
+        taken = {*roles_of(one for one in (*self.table.slots, *vectors) if one not in members), *self._roles.values()}
+        found = {role: bases[0] for role, bases in roles_of(groups).items() if role not in taken}
+        # Flags are each agent's only beside as many rewards.
+        agents = len(groups.get(found.get("rewards", ""), ()))
+        bases = [
+            base
+            for role, base in found.items()
+            if role in ("observations", "rewards", "costs") or (role in END_ROLES and len(groups[base]) == agents)
+        ]
+        return {base: groups[base] for base in groups if base in (*bases, *self._roles) and len(groups[base]) > 1}
 
     def join_usual(self, base: str, members: dict[str, str]) -> None:
         """Join one of the `usual_groups`, unless the user has picked among its columns."""
@@ -173,6 +191,7 @@ class _Joiner:
             }
             if (
                 len(indexes) == 2
+                and role_of(base) in VECTOR_ROLES
                 and base not in self._roles
                 and are_successive(*(self._slot(one).column for one in names))
             ):
@@ -271,6 +290,8 @@ class _Joiner:
             if not slot.parts or bool(slot.after) != bool(slots[0].after):
                 fault = slot.unusable or (NOTHING if not slot.parts else f"it has not as many rows as {members[0]}")
                 raise LayoutMismatchError(f"{slot.label} can't be joined into {label}: {fault}", f"column {label}")
+            if slot.is_padded:
+                raise LayoutMismatchError(f"{slot.label} can't be joined into {label}: it is ragged", f"column {label}")
         parts = _joined_parts([fill_missing(slot).column for slot in slots], names)
         following = [fill_missing(slot.after).column for slot in slots if slot.after]
         after = Slot(label, _joined_parts(following, names), boxed=True) if following else None
@@ -284,15 +305,7 @@ def _joined_parts(columns: list[Column], names: Sequence[str]) -> dict[str, Colu
     texts = {name: column for name, column in named.items() if annotations_of(column).labels is not None}
     numbers = {name: column for name, column in named.items() if name not in texts}
     if not (texts and numbers):
-        return {"": _vector(named)}
+        return {"": named_vector(named)}
     keys = safe_names(texts)
-    vector = {"/" + unused_name("values", lambda one: one in keys.values()): _vector(numbers)}
+    vector = {"/" + unused_name("values", lambda one: one in keys.values()): named_vector(numbers)}
     return vector | {f"/{keys[name]}": column for name, column in texts.items()}
-
-
-def _vector(columns: Mapping[str, Column]) -> Column:
-    names: list[str] = []
-    for name, column in columns.items():
-        places = annotations_of(column).names or [",".join(map(str, at)) for at in np.ndindex(column.shape[1:])]
-        names += [f"{name}[{place}]" for place in places] if Field.of(column).size > 1 else [name]
-    return side_by_side(list(columns.values()), (len(names),), names)

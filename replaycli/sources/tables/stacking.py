@@ -14,11 +14,21 @@ from replaycli.labels import joined_labels
 from replaycli.limiting import current_limits
 from replaycli.reporting import counted
 from replaycli.schema import NUMERIC_KINDS, Array, Field, absent_value
-from replaycli.sources.columns import AnnotatedColumn, Column, absent_mask, annotate, annotations_of, described, stacked
+from replaycli.sources.columns import (
+    AnnotatedColumn,
+    Column,
+    absent_mask,
+    annotate,
+    annotations_of,
+    described,
+    joined,
+    stacked,
+)
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
 from replaycli.sources.pickles.contents import stack_arrays
 from replaycli.sources.pickles.stand_ins import enum_member_name
+from replaycli.sources.ragged import padded, varying_axis
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.texts import column_of_array, column_of_texts, item_in, spelled, with_row_mask
 from replaycli.sources.values import (
@@ -134,12 +144,16 @@ def _positional_slots(rows: list[Any], facts: list[Fact], row_name: RowName) -> 
 
 
 def _flattened(slots: list[Slot]) -> list[Slot]:
-    """Open up nested rows, such as `[[s, a, r, s2], done]`. A tuple that comes twice is an observation, and stays."""
+    """Open up nested rows, such as `[[s, a, r, s2], done]`. A tuple that comes twice is an observation, and stays.
+
+    So does one with a value for each agent, as other slots have.
+    """
     opened = []
     for slot in slots:
+        has_agents = len(slots) > 2 and sum(one.members == slot.members for one in slots) > 2
         keys = list(dict.fromkeys(suffix.split("/")[1] for suffix in slot.parts if suffix))
         has_twin = sum(other.shapes == slot.shapes for other in slots) > 1
-        if has_twin or keys != [str(position) for position in range(len(keys))] or len(keys) < 2:
+        if has_twin or has_agents or keys != [str(position) for position in range(len(keys))] or len(keys) < 2:
             opened.append(slot)
             continue
         for key in keys:
@@ -229,6 +243,8 @@ class _Stacker:
             types = set(map(type, values))
         if types and all(issubclass(kind, TEXTS) for kind in types):
             return _usable(label, column_of_texts(label, [values], (len(values),)))
+        if types and types <= {set, frozenset} and (ordered := _in_order(values)) is not None:
+            return self.stack(label, ordered, parents)
         if types == {type} and all(members := list(map(enum_member_name, values))):
             return self.stack(label, members, parents)
         if types in ({np.datetime64}, {np.timedelta64}):
@@ -284,7 +300,8 @@ class _Stacker:
         return [plain(value[0]) if row in pairs else value for row, value in enumerate(values)]
 
     def _sequences(self, label: str, values: Sequence[Any], parents: tuple[Any, ...]) -> Slot:
-        self._require_alike([len(value) for value in values], "length")
+        if len(set(lengths := list(map(len, values)))) > 1:
+            return self._ragged_sequences(label, values, np.array(lengths), parents)
         width = len(values[0])
         if not width:
             raise _UnusableError(NOTHING, ragged=False)
@@ -297,6 +314,33 @@ class _Stacker:
         rows = flat.with_view(lambda part: part[:].reshape(len(values), width, *part.shape[1:]))
         parts = {key: with_row_mask(described(part, names=None)) for key, part in rows.parts.items()}
         return replace(rows, parts=parts, boxed=True)
+
+    def _ragged_sequences(self, label: str, values: Sequence[Any], lengths: Array, parents: tuple[Any, ...]) -> Slot:
+        ends = np.cumsum(lengths)
+        inner = _Stacker(self._facts, lambda place: self._row_name(int(np.searchsorted(ends, place, "right"))))
+        try:
+            flat = fill_missing(inner.stack(label, [member for value in values for member in value], parents))
+        except _UnusableError as error:
+            raise _UnusableError(self._odd_one(lengths.tolist(), "length"), ragged=True) from error
+        return Slot(label, {key: self._padded(part, lengths) for key, part in flat.parts.items()}, boxed=True)
+
+    def _ragged_arrays(self, arrays: list[Array]) -> Column:
+        # An empty array may have any dtype and shape.
+        filled = [array for array in arrays if array.size]
+        shapes = {array.shape for array in filled}
+        if (axis := varying_axis(shapes) if len(shapes) > 1 else 0) is None or () in shapes:
+            raise _UnusableError(self._odd_one([array.shape for array in arrays], "shape"), ragged=True)
+        before, after = filled[0].shape[:axis], filled[0].shape[axis + 1 :]
+        pieces = [array.reshape(-1, *after) for array in filled]
+        flat = np.concatenate(pieces) if len({piece.dtype for piece in pieces}) == 1 else joined(pieces)
+        lengths = np.array([array.shape[axis] if array.size else 0 for array in arrays])
+        return self._padded(flat, np.broadcast_to(lengths.reshape(-1, *[1] * axis), (len(arrays), *before)))
+
+    def _padded(self, flat: Column, lengths: Array) -> Column:
+        try:
+            return padded(flat, lengths, self._row_name)
+        except InputError as error:
+            raise _UnusableError(str(error), ragged=True) from None
 
     def _group(self, label: str, records: list[dict[str, Any]], parents: tuple[Any, ...]) -> Slot:
         parts: dict[str, Column] = {}
@@ -336,18 +380,18 @@ class _Stacker:
                 raise _UnusableError(f"it holds {kind}, not numbers", ragged=False)
             raise _UnusableError(f"{self._row_name(row)} holds {kind}, where others hold numbers", ragged=True)
         shapes = [array.shape for array in usable]
-        self._require_alike([tuple(n for n in shape if n != 1) for shape in shapes], "shape")
-        shape = Counter(shapes).most_common(1)[0][0]
-        if 0 in shape:
+        if not any(array.size for array in usable):
             raise _UnusableError(NOTHING, ragged=False)
+        if len({tuple(n for n in shape if n != 1) for shape in set(shapes)}) > 1:
+            return annotate(self._ragged_arrays(usable), rounded=any(rounded))
+        shape = Counter(shapes).most_common(1)[0][0]
         column = stacked([array if array.shape == shape else array.reshape(shape) for array in usable])
         return annotate(column, rounded=any(rounded))
 
-    def _require_alike(self, traits: list[Any], noun: str) -> None:
+    def _odd_one(self, traits: list[Any], noun: str) -> str:
         usual = Counter(traits).most_common(1)[0][0]
-        for row, trait in enumerate(traits):
-            if trait != usual:
-                raise _UnusableError(f"{self._row_name(row)} has {noun} {trait}, where most have {usual}", ragged=True)
+        row = next(row for row, trait in enumerate(traits) if trait != usual)
+        return f"{self._row_name(row)} has {noun} {traits[row]}, where most have {usual}"
 
 
 def _usable(label: str, column: Column | UnusableColumn) -> Slot:
@@ -360,6 +404,12 @@ def _like_arrays(arrays: Sequence[Array]) -> Array | None:
     """The quick way for arrays of numbers that have one dtype and shape."""
     forms = set(map(attrgetter("dtype", "shape"), arrays))
     return np.array(arrays) if len(forms) == 1 and arrays[0].dtype.kind in NUMERIC_KINDS and arrays[0].size else None
+
+
+def _in_order(sets: Sequence[Any]) -> list[Any] | None:
+    """Sets of numbers or of text, such as the legal actions, as sorted lists."""
+    kinds = {isinstance(member, str) or (is_number(member) and "number") for one in sets for member in one}
+    return list(map(sorted, sets)) if len(kinds) == 1 and all(kinds) else None
 
 
 def _with_gaps_as_none(values: Sequence[Any], types: set[type]) -> Sequence[Any]:
@@ -395,6 +445,8 @@ def _kind_of(value: Any) -> str:
 
 def _as_array(value: Any, rounded: list[bool]) -> Array | None:
     """One row's value, if it is numbers. `rounded` gains whether integers were rounded in it."""
+    if isinstance(value, SEQUENCES) and not value:
+        return np.empty(0, bool)
     if isinstance(value, SEQUENCES):
         is_regular = isinstance(structure_of(value), tuple)
         members = [_as_array(plain(member), rounded) for member in value] if is_regular else [None]

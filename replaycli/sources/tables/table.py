@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from replaycli.card import Card
+from replaycli.parts import EVERY_AGENT
 from replaycli.reporting import counted
-from replaycli.schema import Array, Field
+from replaycli.schema import Array, Field, root_of
 from replaycli.sources.columns import (
     NO_ROWS,
     Column,
@@ -28,7 +29,8 @@ from replaycli.sources.columns import (
 )
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.metadata import MOST_BYTES
-from replaycli.sources.names import CAPACITY_NAMES, bare_name, safe_name, unused_name
+from replaycli.sources.names import CAPACITY_NAMES, INFO_NAMES, bare_name, role_of, safe_name, unused_name
+from replaycli.sources.ragged import comparable, open_shape
 from replaycli.sources.row_sets import union
 from replaycli.sources.texts import as_metadata, metadata_bytes
 from replaycli.sources.values import KeyPath
@@ -36,6 +38,7 @@ from replaycli.store.buffer import block_rows
 
 NOTHING = "it holds no values"
 PACKED = "packed"
+MOST_AGENTS = 1024
 MOST_SHOWN_VALUES, MOST_SECONDS = 4, 6e10
 
 
@@ -61,7 +64,7 @@ class Slot:
 
     @property
     def is_scalar(self) -> bool:
-        return list(self.parts) == [""] and self.width == 1
+        return list(self.parts) == [""] and self.width == 1 and not self.is_padded
 
     @property
     def is_number(self) -> bool:
@@ -94,12 +97,24 @@ class Slot:
     @property
     def sorted_parts(self) -> list[Column]:
         """Its arrays in the order of their keys, so that they line up with another slot's."""
-        return [self.parts[key] for key in sorted(self.parts)]
+        return [one for key in sorted(self.parts) for one in comparable(self.parts[key])]
+
+    @property
+    def is_padded(self) -> bool:
+        return any(annotations_of(part).lengths is not None for part in self.parts.values())
 
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """Row shapes without axes of length 1, to compare with another slot's."""
-        return {key: tuple(size for size in part.shape[1:] if size != 1) for key, part in self.parts.items()}
+        """Row shapes without axes of length 1, and with -1 for a padded one, to compare with another slot's."""
+        return {key: tuple(size for size in open_shape(part) if size != 1) for key, part in self.parts.items()}
+
+    @property
+    def members(self) -> tuple[str, ...]:
+        """What its first level runs over: a dict's keys, or the positions in a tuple or along an axis of a few."""
+        if "" not in self.parts:
+            return tuple(dict.fromkeys(root_of(key[1:]) for key in self.parts if key != f"/{EVERY_AGENT}"))
+        count = next(iter(self.shapes[""]), 0)
+        return tuple(map(str, range(count))) if count <= MOST_AGENTS else ()
 
     @property
     def width(self) -> int:
@@ -162,7 +177,8 @@ class Slot:
     def describe(self) -> str:
         if list(self.parts) == [""]:
             field, kind = Field.of(self.column), annotations_of(self.column).kind
-            return str(field) if kind == "numbers" else f"{kind} {field.shape or ''}".strip()
+            text = str(field) if kind == "numbers" else f"{kind} {field.shape or ''}".strip()
+            return text + ", padded" * self.is_padded
         return "{" + ", ".join(key[1:] for key in self.parts) + "}" if self.parts else "no numbers"
 
 
@@ -239,14 +255,19 @@ class Table:
         """What a counter counts: the episodes, or each environment's rows."""
         return len(self.bounds) - 1 if self.episodic else int(np.diff(self.bounds).min())
 
-    def slot(self, label: str) -> Slot | None:
-        """A slot, or a part of one: `info/cost`, or `4[0]`."""
+    def slot(self, label: str, *, as_outcome: bool = False) -> Slot | None:
+        """A slot, or a part of one: `4[0]`, `4/cost`, the same as `info/cost`, or each agent's as `info/*/cost`.
+
+        Where the dicts are one more than the steps, a part that is taken `as_outcome` comes from the later one.
+        """
         if label in self.slots:
             return self.slots[label]
+        root = label.partition("/")[0]
         for slot in self.slots.values():
-            rest = label.removeprefix(slot.label)
-            if rest != label and rest in slot.parts:
-                return Slot(label, {"": slot.parts[rest]}, per_episode=slot.per_episode)
+            is_alias = root in INFO_NAMES and root not in self.slots and slot.parts and extra_name(slot) == "infos"
+            rest = label.removeprefix(root if is_alias else slot.label)
+            if rest != label and (parts := _parts_under(rest, slot.after if as_outcome and slot.after else slot)):
+                return Slot(label, parts, per_episode=slot.per_episode)
             if not (index := re.fullmatch(r"\[(.+)\]", rest)) or rest == label or list(slot.parts) != [""]:
                 continue
             names = annotations_of(slot.column).names or ()
@@ -292,6 +313,14 @@ class Table:
 
     def with_fact(self, kind: str, **data: Any) -> Table:
         return replace(self, facts=(*self.facts, fact(kind, **data)))
+
+
+def _parts_under(path: str, slot: Slot) -> dict[str, Column]:
+    if path in slot.parts:
+        return {"": slot.parts[path]}
+    if not path.startswith("/*/") or role_of(path[3:]) != "costs":
+        return {}
+    return {key.removesuffix(path[2:]): part for key, part in slot.parts.items() if key.split("/")[2:] == [path[3:]]}
 
 
 def extra_name(slot: Slot) -> str:

@@ -7,6 +7,7 @@ import replaycli
 from replaycli.sources.detection import priors
 from tests.homemade import Memory, as_rows, columns_of, converted, rollout, save
 from tests.sources.detection.population import Buffer
+from tests.teams import as_columns, in_arrays, recorded
 
 RIGHT, REFUSED = "right", "refused"
 # A far value, a buffer, and what should become of it.
@@ -79,6 +80,44 @@ def test_lone_rows_tell_gaps_from_resets(tmp_path, monkeypatch):
     assert converted(source)[0]["timeouts"].any()
 
 
+def with_logits(reward):
+    """Rows with a vector after the action, and then the reward, if there is one."""
+    logits = np.random.default_rng(0).normal(size=(200, 3))
+    return [(*row[:2], own, *row[3 - reward :]) for row, own in zip(as_rows(rollout("swing")), logits, strict=True)]
+
+
+def a_list_each():
+    """Two agents' own rows, whose states and actions have two values each, as if for two agents."""
+    rows = in_arrays(recorded("spread"))
+    return [[(row[0][n, 2:4], row[3][n, :2], row[2][n], row[3][n, 2:4], row[5][n]) for row in rows] for n in range(2)]
+
+
+# A far value, a buffer, whether it is said to have agents, and the shape that its `reward_parts` should have.
+NEEDS_OF_PARTS = {
+    "AGENTS_PARTS": (-20, lambda: [(*row[:4], False) for row in in_arrays(recorded("spread"))], False, (100, 3)),
+    "OTHER_PARTS": (3, lambda: with_logits(reward=True), False, None),
+    "MANY_PARTS": (1, lambda: with_logits(reward=False), False, (200, 3)),
+    "AGENTS_ABOVE": (40, lambda: as_columns(in_arrays(recorded("spread"))), True, (100, 3)),
+    "AGENTS_UNSEEN": (0, a_list_each, True, (100, 2)),
+}
+
+
+@pytest.mark.parametrize("name", NEEDS_OF_PARTS)
+def test_a_weight_for_parts_is_needed(tmp_path, monkeypatch, name):
+    far, make, agents, expected = NEEDS_OF_PARTS[name]
+
+    def shape():
+        try:
+            return getattr(converted(save(tmp_path, make()), agents=agents)[0].get("reward_parts"), "shape", None)
+        except replaycli.LayoutError:
+            return REFUSED
+
+    assert shape() == expected
+    monkeypatch.setattr(priors, name, far)
+    assert shape() != expected
+
+
 def test_every_number_in_the_table_is_tried():
     # The table of traits holds only words, whose weights are MILD, UNUSUAL and ODD.
-    assert {name for name in vars(priors) if name.isupper()} == {*NEEDS, "GARBAGE", "LONE_ROWS", "TRAITS"}
+    tried = {*NEEDS, *NEEDS_OF_PARTS, "GARBAGE", "LONE_ROWS", "TRAITS"}
+    assert {name for name in vars(priors) if name.isupper()} == tried

@@ -178,12 +178,10 @@ def test_a_flag_that_comes_with_a_score_is_offered(tmp_path):
     assert_holds(converted(tmp_path / "old.pkl", map=commands_in(refusal.value)[0][-1])[0], STEPS)
 
 
-def test_a_reward_that_is_not_finite_or_is_a_vector_is_kept_with_a_warning(tmp_path):
+def test_a_reward_that_is_not_finite_is_kept_with_a_warning(tmp_path):
     columns = columns_of(STEPS)
     columns["rewards"][17] = np.inf
     assert "infinity in row 17" in converted(save(tmp_path, columns))[1]
-    rows, said = converted(save(tmp_path, columns | {"rewards": np.ones((200, 3))}))
-    assert rows["source_rewards"].shape == (200, 3) and "several values a row" in said
 
 
 def test_a_mask_of_ones_beside_done_hides_no_terminal(tmp_path):

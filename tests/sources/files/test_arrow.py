@@ -16,7 +16,6 @@ from replaycli.errors import InputError
 from replaycli.labels import texts_of
 from replaycli.sources.columns import absent_mask, annotations_of
 from replaycli.sources.files import arrow_files
-from replaycli.sources.values import UnusableColumn
 
 pa = pytest.importorskip("pyarrow")
 parquet, feather = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("pyarrow.feather")
@@ -88,7 +87,7 @@ def test_types_with_nulls(tmp_path, read, monkeypatch, container, batch_bytes):
     assert [name for name in TYPES if annotations_of(table[name]).times] == ["time", "iso", "date"]
     assert (table["byte"].dtype, table["float"].dtype, table["none"]) == (np.uint8, np.float32, None)
     assert (values_of(table["info"]["x"]), values_of(table["map"]["3"])) == (spread([1, 2]), spread([1.5, 1.5]))
-    assert isinstance(table["ragged"], UnusableColumn) and table["ragged"].ragged
+    assert annotations_of(table["ragged"]).lengths[:].tolist() == [0, 0, 1, 0, 2, 1, 2]
 
 
 def test_what_pandas_notes(tmp_path, read):
@@ -144,8 +143,8 @@ def test_rows_that_are_episodes(tmp_path, monkeypatch, form):
 def test_ragged_extras_do_not_make_steps_episodes(tmp_path):
     offers = [list(range(n % 3 + 1)) for n in range(9)]
     columns = {"p": np.arange(9.0), "q": [0, 1, 1] * 3, "items": offers, "scores": offers}
-    rows, warnings = converted(tmp_path, columns, map="obs=p,action=q")
-    assert rows["actions"].tolist() == columns["q"] and any("items was not kept" in one for one in warnings)
+    rows, _ = converted(tmp_path, columns, map="obs=p,action=q")
+    assert rows["actions"].tolist() == columns["q"] and rows["lengths/items"].tolist() == [1, 2, 3] * 3
 
 
 @pytest.mark.campaign

@@ -135,7 +135,8 @@ def test_lines_of_steps(tmp_path, read, small_chunks, monkeypatch, parser):
     assert found["info"]["deep"]["x"] == [n if n % 9 else None for n in range(60)]
     assert found["info"]["score"] == [1.5 if n % 5 == 4 and n % 9 else None for n in range(60)]
     assert found["day"] == [START] * 60 and np.isnan(found["odd"][33][1]) and found["odd"][0][0] == np.inf
-    assert annotations_of(table["big"]).rounded and found["tags"].ragged
+    assert annotations_of(table["big"]).rounded
+    assert annotations_of(table["tags"]).lengths[:].tolist() == [len(row["tags"]) for row in rows]
 
 
 @pytest.mark.parametrize("end", ["\r\n", "\n\n \n", "", "\r"])

@@ -1,0 +1,88 @@
+"""A slot with a reward, a cost or a flag for each agent, objective or constraint: its parts, and their whole."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from replaycli.parts import EVERY_AGENT, joint_timeouts, whole_of
+from replaycli.schema import Array, Field
+from replaycli.sources.columns import Column, Mapped, absent_mask, annotations_of, filled_with, head, reshaped
+from replaycli.sources.flag_values import is_odd, is_raised
+from replaycli.sources.flat_columns import SAMPLE_ROWS, named_vector, side_by_side
+from replaycli.sources.names import END_ROLES, INVERTED_ROLES, TERMINAL_ROLES, role_of
+from replaycli.sources.tables.table import Slot
+
+PARTED_ROLES = ("rewards", "costs", *END_ROLES)
+TOTALS = ("total", "sum", "all")
+
+
+def has_parts(slot: Slot) -> bool:
+    """Whether a slot is several numbers a row, or a dict of them."""
+    are_numbers = all(annotations_of(part).kind == "numbers" for part in slot.parts.values())
+    return bool(slot.parts) and are_numbers and not (slot.is_scalar or slot.is_padded)
+
+
+def parts_of(slot: Slot, role: str) -> Column:
+    """The parts as one array. A dict gives a vector with names, in which an absent agent gets nothing, and is done."""
+    if "" in slot.parts:
+        return reshaped(slot.column, slot.shapes[""])
+    is_done = role in END_ROLES and role not in (*INVERTED_ROLES, "timeouts")
+    members = _members(slot, role)
+    return named_vector({key: filled_with(part, is_done) for key, part in members.items()})
+
+
+def whole_slot(slot: Slot, role: str, others: Mapping[str, Slot]) -> Slot:
+    """One number a row. `others` are the other slots in parts, by role."""
+    parts = parts_of(slot, role)
+    if role not in END_ROLES:
+        whole: Column = Mapped(parts, partial(whole_of, role))
+    elif f"/{EVERY_AGENT}" in slot.parts:
+        whole = filled_with(slot.parts[f"/{EVERY_AGENT}"], 0)
+    elif role == "timeouts":
+        flags = side_by_side([_ended(slot, others), raised_parts(slot, role)], (2, Field.of(parts).size))
+        whole = Mapped(flags, lambda rows: joint_timeouts(rows[:, 0], rows[:, 1]))
+    else:
+        whole = Mapped(parts, partial(_joint_flag, role=role))
+    return replace(slot, parts={"": whole}, after=slot.after and whole_slot(slot.after, role, {}), boxed=False)
+
+
+def raised_parts(slot: Slot, role: str) -> Column:
+    """Where each agent's flag with this role marks a row."""
+    parts = annotations_of(parts_of(slot, role))
+    return replace(parts, values=Mapped(parts.values, partial(is_raised, role=role)))
+
+
+def _members(slot: Slot, role: str) -> dict[str, Column]:
+    """A dict's members, but for one that speaks for all the others."""
+    members = {key[1:]: part for key, part in slot.parts.items()}
+    if len(members) > 1 and role in END_ROLES:
+        members.pop(EVERY_AGENT, None)
+    for key in members if len(members) > 2 and role not in END_ROLES else ():
+        if role_of(key) == role or key == EVERY_AGENT or any(word in TOTALS for word in key.lower().split("_")):
+            values = {name: np.nan_to_num(head(part, SAMPLE_ROWS)).sum(axis=1) for name, part in members.items()}
+            if np.allclose(values.pop(key), sum(values.values()), atol=1e-6, rtol=1e-4):
+                return {name: members[name] for name in values}
+    return members
+
+
+def _ended(timeouts: Slot, others: Mapping[str, Slot]) -> Column:
+    """For each agent that has a flag for time limits, whether it has ended in another way, or has left."""
+    own = annotations_of(parts_of(timeouts, "timeouts"))
+    for role in (role for role in TERMINAL_ROLES if role in others):
+        ended = annotations_of(raised_parts(others[role], role))
+        if (ended.shape, ended.names) == (own.shape, own.names):
+            return ended
+    masks = [absent_mask(part) for part in _members(timeouts, "timeouts").values()]
+    return side_by_side(masks if len(masks) == Field.of(own).size else masks[:1] * Field.of(own).size, own.shape[1:])
+
+
+def _joint_flag(rows: Array, role: str) -> Array:
+    """A flag that marks a row where all its parts do. A value that is no flag's comes through, to be reported."""
+    flat = rows.reshape(len(rows), -1)
+    joint = flat.max(axis=1) if role in INVERTED_ROLES else flat.min(axis=1)
+    if flat.dtype.kind == "b":
+        return np.asarray(joint)
+    odd = is_odd(flat)
+    return np.asarray(np.where(odd.any(axis=1), flat[np.arange(len(flat)), odd.argmax(axis=1)], joint))
