@@ -56,7 +56,7 @@ def raised_parts(slot: Slot, role: str) -> Column:
 
 def _members(slot: Slot, role: str) -> dict[str, Column]:
     """A dict's members, but for one that speaks for all the others."""
-    members = {key[1:]: part for key, part in slot.parts.items()}
+    members = {key[1:]: reshaped(part, slot.shapes[key]) for key, part in slot.parts.items()}
     if len(members) > 1 and role in END_ROLES:
         members.pop(EVERY_AGENT, None)
     for key in members if len(members) > 2 and role not in END_ROLES else ():

@@ -210,6 +210,20 @@ def test_a_time_limit_takes_back_only_the_last_flags(tmp_path):
     assert found["timeouts"][-1] and found["terminal_parts"][-1].tolist() == [False, False, True, False]
 
 
+def test_torchrl_s_group_of_agents(tmp_path):
+    columns = {
+        key: one[..., None] if one.ndim == 2 else one for key, one in as_columns(in_arrays(recorded("spread"))).items()
+    }
+    own = {"terminated": columns["terminations"], "truncated": columns["truncations"], "done": columns["truncations"]}
+    shared = {key: flags.all(axis=1) for key, flags in own.items()}
+    group = {"observation": columns["obs"], "action": columns["actions"][..., 0]} | dict.fromkeys(
+        own, own["terminated"]
+    )
+    after = {"agent": {"observation": columns["next_obs"], "reward": columns["rewards"], **own}, **shared}
+    found = assert_joint(read(tmp_path, {"agent": group, "next": after})[0], recorded("spread"))
+    np.testing.assert_array_equal(found["next_agents_truncated"], own["truncated"])
+
+
 def episode_batch(lengths, limit, agents=3):
     """As PyMARL's runner fills one: the slot after an episode's steps has the final state, and a last action."""
     rng, shape = np.random.default_rng(0), (len(lengths) + 2, limit + 1)

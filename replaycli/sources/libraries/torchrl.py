@@ -114,7 +114,9 @@ def _columns(steps: Any) -> dict[str, Any]:
     """A TensorDict's values as columns. The keys that are both at the top and under `next` are the observations."""
     now, after = map(plain_members, _before_and_after(steps))
     if "action" not in now and _has_agents(now):
-        raise UnsupportedError("it is a TorchRL buffer with groups of agents; save one agent's keys at the top instead")
+        groups = [key for key, group in now.items() if "action" in _members(group)]
+        now, after = (_ungrouped(side, groups) for side in (now, after))
+        now = {key: value for key, value in now.items() if key.removeprefix("agents_") not in FLAGS}
     observed, columns = _observation_keys(now, after), {}
     for name, side in zip(STATES, (now, after), strict=True) if observed else ():
         columns[name] = side[observed[0]] if len(observed) == 1 else {key: side[key] for key in observed}
@@ -123,6 +125,17 @@ def _columns(steps: Any) -> dict[str, Any]:
     skipped = (*observed, *(FLAGS if after.keys() & set(FLAGS) else ()))
     columns |= {f"root_{key}" if key in columns else key: value for key, value in now.items() if key not in skipped}
     return columns | {f"next_{key}": value for key, value in after.items() if key not in (*observed, *FLAGS, "reward")}
+
+
+def _ungrouped(side: dict[str, Any], groups: list[str]) -> dict[str, Any]:
+    """With the keys of groups of agents at the top. Of several groups, each key holds a dict by group."""
+    found = {key: value for key, value in side.items() if key not in groups}
+    members = {group: _members(side.get(group)) for group in groups}
+    for key in dict.fromkeys(key for own in members.values() for key in own):
+        values = {group: own[key] for group, own in members.items() if key in own}
+        # The flags at the top are those for all agents, and show the batch's axes.
+        found[f"agents_{key}" if key in side else key] = values if len(groups) > 1 else values[groups[0]]
+    return found
 
 
 def _batch_shape(columns: Mapping[str, Any]) -> tuple[int, ...]:

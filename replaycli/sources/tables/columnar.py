@@ -12,12 +12,12 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.labels import TooManyLabelsError, Vocabulary, joined_labels
 from replaycli.reporting import counted
-from replaycli.schema import Array
+from replaycli.schema import Array, Field
 from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, spliced, zeros_like
 from replaycli.sources.dimension_names import names_under, with_own_names
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, END_ROLES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
-from replaycli.sources.ragged import ragged_axis, with_one_width
+from replaycli.sources.ragged import TWO_AXES, ragged_axis, with_one_width
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
@@ -334,7 +334,9 @@ def _can_be_padded(slot: Slot, models: Mapping[str, Column]) -> bool:
 
 
 def _unjoinable(columns: Mapping[Any, Column]) -> str | None:
-    """Why the episodes' columns, by number, can't be one: they are text and numbers, or too much text."""
+    """Why the episodes' columns, by number, can't be one: their shapes, their kinds, or too much text."""
+    if len({Field.of(column).size for column in columns.values()}) > 1 and ragged_axis(columns.values()) is None:
+        return TWO_AXES
     if not any(isinstance(column, AnnotatedColumn) for column in columns.values()):
         return None
     kinds = {annotations_of(column).kind: number for number, column in reversed(list(columns.items()))}

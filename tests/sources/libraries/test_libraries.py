@@ -59,7 +59,6 @@ def test_a_saved_layout_gives_the_same_rows(tmp_path, name):
         ("torchrl_flat", "TensorStorageCheckpointer"),
         ("torchrl_nested", "TensorStorageCheckpointer"),
         ("torchrl_h5", "TensorStorageCheckpointer"),
-        ("torchrl_agents.pt", "groups of agents"),
         ("sb3_rollout.pkl", "RolloutBuffer"),
     ],
 )
