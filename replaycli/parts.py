@@ -4,19 +4,20 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from replaycli.schema import Array, Field, telling_names
+from replaycli.schema import Array, Block, Field, telling_names
 
 PARTS = {"rewards": "reward_parts", "costs": "cost_parts", "terminals": "terminal_parts"}
 """The field that holds the parts of each whole."""
 TIMEOUT_PARTS = "timeout_parts"
 """The agents' own flags for time limits, which are stored only where they differ."""
+ALL_PARTS = PARTS | {"timeouts": TIMEOUT_PARTS}
 EVERY_AGENT = "__all__"
 """The key under which a dict of flags may speak for all agents, as RLlib's does."""
 
 
 def is_parts(name: str) -> bool:
     """Whether a field holds parts, or a column of the episode table their totals."""
-    return name.removeprefix("total_") in (*PARTS.values(), TIMEOUT_PARTS)
+    return name.removeprefix("total_") in ALL_PARTS.values()
 
 
 def shown_names(name: str, field: Field) -> tuple[str, ...] | None:
@@ -39,23 +40,52 @@ def joint_timeouts(terminated: Array, truncated: Array) -> Array:
     return np.asarray(truncated.any(axis=1) & (terminated | truncated).all(axis=1))
 
 
-def fitted_parts(parts: Array, terminals: Array, before: Array | None = None) -> Array:
+def whole_in(name: str, block: Block) -> Array:
+    """What a block's parts make of one of the `ALL_PARTS`. Timeouts also depend on who has terminated."""
+    parts = block[ALL_PARTS[name]]
+    if name != "timeouts":
+        return whole_of(name, parts)
+    ended = (
+        block[PARTS["terminals"]] if np.shape(block.get(PARTS["terminals"], 0)) == parts.shape else block["terminals"]
+    )
+    return joint_timeouts(_flags(ended), _flags(parts))
+
+
+def fitted_parts(parts: Array, terminals: Array, before: Array | None = None, starts: Array | None = None) -> Array:
     """`terminal_parts` that make these `terminals`. `before` has the parts of the row before the first, if any.
 
-    Where the end of all agents is no terminal after all, only those that had ended before stay set.
+    Where the end of all agents is no terminal after all, only those that had ended before stay set: none, in a row
+    that `starts` an episode.
     """
-    flat = parts.reshape(len(parts), -1) != 0
+    flat = _flags(parts)
     previous = np.vstack([np.zeros_like(flat[:1]) if before is None else before.reshape(1, -1) != 0, flat[:-1]])
     earlier = previous & ~previous.all(axis=1, keepdims=True)
+    if starts is not None:
+        earlier[starts] = False
     fitted = np.where(flat.all(axis=1, keepdims=True), earlier, flat) | terminals[:, None]
     return np.asarray(fitted.reshape(parts.shape), parts.dtype)
 
 
-def parts_in(fields: Mapping[str, Field]) -> dict[str, str]:
+def fitted_timeout_parts(block: Block) -> Array:
+    """A block's `timeout_parts`, in which all agents have the row's own flag wherever they did not make it."""
+    parts, timeouts = block[TIMEOUT_PARTS], block["timeouts"]
+    return np.where(
+        for_each_part(whole_in("timeouts", block) != timeouts, parts.shape[1:]),
+        for_each_part(timeouts, parts.shape[1:]),
+        parts,
+    )
+
+
+def for_each_part(flags: Array, shape: tuple[int, ...]) -> Array:
+    """(N, *shape) flags, in which each agent has the (N,) flag of its row."""
+    return flags.repeat(np.prod(shape)).reshape(len(flags), *shape)
+
+
+def parts_in(fields: Mapping[str, Field], among: Mapping[str, str] = PARTS) -> dict[str, str]:
     """The name of the parts, for each whole that has them."""
     return {
         whole: name
-        for whole, name in PARTS.items()
+        for whole, name in among.items()
         if whole in fields and name in fields and fields[name].shape and fields[name].labels is None
     }
 
@@ -63,3 +93,7 @@ def parts_in(fields: Mapping[str, Field]) -> dict[str, str]:
 def counted_names(noun: str, count: int) -> tuple[str, ...]:
     """Names for agents or parts that have none: `agent_0`, `agent_1` and so on."""
     return tuple(f"{noun}_{number}" for number in range(count))
+
+
+def _flags(parts: Array) -> Array:
+    return np.asarray(parts.reshape(len(parts), Field.of(parts).size) != 0)

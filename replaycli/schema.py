@@ -112,8 +112,9 @@ def members(name: str, names: Iterable[str]) -> list[str]:
 
 def is_next(name: str) -> bool:
     """Whether a field holds a value from after the step: `next_memory`, `next_infos/x` or `infos/next_x`."""
-    # A part of the observation or the action never does, whatever its key.
-    return name != "next_known" and root_of(name) not in ("observations", "actions") and "/next_" in f"/{name}"
+    # A part of the observation or the action never does, whatever its key, and neither do its lengths.
+    is_given = root_of(name.removeprefix("lengths/")) in ("observations", "actions")
+    return name != "next_known" and not is_given and "/next_" in f"/{name}"
 
 
 def next_partners(fields: Mapping[str, Field]) -> dict[str, str]:
@@ -186,15 +187,20 @@ def is_tuple(group: str, names: Collection[str]) -> bool:
 
 
 def known_flag(name: str, fields: Mapping[str, Field]) -> str | None:
-    """The flag that is false where this field holds a placeholder or a filler, if it has one."""
-    flag = "next_known" if root_of(name) == "next_observations" else known_name(name)
-    return flag if fields.get(flag) == FLAG else None
+    """The field's own flag, if it has one: false for each row, or each agent in a row, that holds a filler."""
+    flag = fields.get(own := known_name(name))
+    return own if flag and flag.dtype == bool and flag.shape == fields[name].shape[: len(flag.shape)] else None
+
+
+def has_placeholders(name: str, fields: Collection[str]) -> bool:
+    """Whether `next_known` is about this field. That can have a `known_flag` too, as an agent's member does."""
+    return root_of(name) == "next_observations" and "next_known" in fields
 
 
 def known_flags(fields: Mapping[str, Field]) -> dict[str, str]:
-    """Each `known_flag`, with the field or group that it is about. A file without one has a value in every row."""
-    flags = {name: known_flag(name, fields) for name in fields}
-    return {flag: root_of(name) if flag == "next_known" else name for name, flag in flags.items() if flag}
+    """`next_known` and each `known_flag`, with what it is about. A file without one has a value in every row."""
+    flags = {flag: name for name in fields if (flag := known_flag(name, fields))}
+    return flags | ({"next_known": "next_observations"} if "next_known" in fields else {})
 
 
 def invalid_priorities(raw: Array) -> Array:

@@ -3,12 +3,17 @@
 import functools
 import lzma
 import pickle
+from pathlib import Path
 
 import numpy as np
 
 import replaycli
+from replaycli.parts import whole_in
+from replaycli.schema import Field
+from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.writer import write_buffer
 from tests.homemade import follows
-from tests.support import DATA
+from tests.support import DATA, make_rows
 
 KEYS = ("obs", "actions", "rewards", "next_obs", "terminations", "truncations")
 
@@ -73,3 +78,56 @@ def assert_joint(path, rows, *, names=None):
     assert follows(found).tolist() == [not is_last(row) for row in rows[:-1]]
     assert not (findings := replaycli.validate(path)["findings"]), findings
     return found
+
+
+def team_rows(agents="abc", *, leaves="b", seed=0, lengths=(9, 14, 6, 11)):
+    """Joint rows of random walks, in which one agent terminates at step 3. Episodes end as in `make_rows`."""
+    walks = {agent: make_rows(lengths, seed=seed + ord(agent)) for agent in agents}
+    rows = {name: walks[agents[0]][name] for name in ("terminals", "timeouts", "episode_ids", "episode_steps")}
+    present = {agent: (rows["episode_steps"] <= 3) | (agent != leaves) for agent in agents}
+    for agent, walk in walks.items():
+        for group in ("observations", "actions", "next_observations"):
+            rows[f"{group}/{agent}"] = np.where(present[agent][:, None], walk[group], 0)
+            rows |= {f"{group}_{agent}_known": present[agent]} if agent == leaves else {}
+    for whole in ("rewards", "costs"):
+        rows[f"{whole[:-1]}_parts"] = np.stack([walks[agent][whole] * present[agent] for agent in agents], 1)
+        rows[whole] = rows[f"{whole[:-1]}_parts"].sum(1)
+    ended = [rows["terminals"] | ((rows["episode_steps"] >= 3) & (agent == leaves)) for agent in agents]
+    return rows | {"terminal_parts": np.stack(ended, 1)}
+
+
+def ragged_rows(width=5, *, seed=0, lengths=(9, 14, 6, 11)):
+    """Rows whose states are from 1 to `width` entities that walk, around 10. Their number changes every third step."""
+    rows = make_rows(lengths, seed=seed, width=2 * width)
+    for later, name in enumerate(("observations", "next_observations")):
+        counts = ((rows["episode_steps"] + later) // 3 + rows["episode_ids"]) % width + 1
+        real = np.arange(width)[:, None] < counts[:, None, None]
+        rows |= {name: (rows[name].reshape(-1, width, 2) + 10) * real, f"lengths/{name}": counts.astype(np.int32)}
+    return rows
+
+
+def write_team(path, rows, agents="abc"):
+    """Write rows with these agents in the card, and as the names of the parts."""
+    fields = {
+        name: Field(values.dtype, values.shape[1:], names=tuple(agents) if name.endswith("_parts") else None)
+        for name, values in rows.items()
+    }
+    metadata = Metadata(card={"agents": list(agents)}).after(history_step("test", {}, []))
+    return write_buffer(Path(path), fields, [rows], metadata, force=True).path
+
+
+def assert_sound(rows):
+    """Parts make their wholes, and padding and absent agents hold zeros."""
+    if "reward_parts" in rows:
+        np.testing.assert_allclose(rows["rewards"], rows["reward_parts"].sum(-1), atol=1e-5)
+    if "cost_parts" in rows:
+        np.testing.assert_allclose(rows["costs"], rows["cost_parts"].clip(0).sum(-1), atol=1e-5)
+    if "terminal_parts" in rows:
+        assert rows["terminals"].tolist() == rows["terminal_parts"].all(-1).tolist()
+    if "timeout_parts" in rows:
+        assert rows["timeouts"].tolist() == whole_in("timeouts", rows).tolist()
+    for name, values in rows.items():
+        for row, length in enumerate(rows.get(f"lengths/{name}", ())):
+            assert 0 <= length <= values.shape[1] and not values[row, length:].any()
+        if (flag := f"{name.replace('/', '_')}_known") in rows:
+            assert not values[~rows[flag]].any()

@@ -5,13 +5,18 @@ from functools import partial
 
 import numpy as np
 
-from replaycli.edits.fields import filler_rows, outside_table, shows_absence, warn_of_placeholders
+from replaycli.edits.fields import outside_table, rows_with, shows_absence, warn_of_fillers, warn_of_placeholders
+from replaycli.edits.part_formulas import Follower
 from replaycli.edits.plan import Counts
 from replaycli.edits.set_plan import SetPlan
+from replaycli.edits.wholes import unmade_rows
 from replaycli.episodes.succession import episode_starts
 from replaycli.errors import InputError
+from replaycli.padding import is_real, marks_of, out_of_range, ragged_fields
+from replaycli.parts import PARTS, parts_in
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block, known_flag, members
+from replaycli.stats.fillers import is_filler
 from replaycli.store.buffer import Buffer
 from replaycli.store.sharding.tasks import blocks_in, over_shards
 
@@ -27,6 +32,12 @@ WARNINGS = {
         "replaycli repair --mend inner_flags numbers the episodes anew"
     ),
     "filler": "{name} is absent in {rows}, whose filler of 0 now passes for a value",
+    "unmade": (
+        "{parts} no longer makes {name} in {rows}; assign to {parts} alone, which {name} then follows, "
+        "or add --drop {parts}"
+    ),
+    "lengths": "the lengths of {name} are negative or beyond its width in {rows}; set them too",
+    "padding": "{name} is not zero in the padding of {rows}; its lengths still say which values are real",
 }
 
 
@@ -36,9 +47,11 @@ def dry_run(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> list[str]:
         return []
     if plan.where is not None:
         warn_of_placeholders(buffer, plan.where, reporter)
-    for formula in plan.formulas:
+    for formula in (one for one in plan.formulas if not isinstance(one, Follower)):
         # Placeholders that go back into next observations are still marked as such.
-        if not members("next_observations", [formula.name]):
+        if members("next_observations", [formula.name]):
+            warn_of_fillers(buffer, formula.expression, reporter)
+        else:
             warn_of_placeholders(buffer, formula.expression, reporter)
     counts: Counts = sum(over_shards(buffer, partial(_counts, plan), reporter, "reading"), Counter())
     if plan.where is not None:
@@ -48,7 +61,11 @@ def dry_run(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> list[str]:
             reporter.note(f"--where matches {rows:,} of {counted(len(buffer), 'row')}")
     for (what, name), count in sorted(counts.items()):
         if template := WARNINGS.get(what):
-            reporter.warn(template.format(name=name, rows=counted(count, "row"), values=counted(count, "value")))
+            reporter.warn(
+                template.format(
+                    name=name, parts=PARTS.get(name), rows=counted(count, "row"), values=counted(count, "value")
+                )
+            )
     return [name for name in plan.assigned_fields if counts["changed", name]]
 
 
@@ -57,11 +74,14 @@ def _counts(plan: SetPlan, buffer: Buffer, rows: range, reporter: Reporter) -> C
     assigned = [old for old in plan.origins.values() if plan.assigns(old)]
     reread = [*(formula.name for formula in plan.fittings if formula.recoder is None), *plan.labelled]
     filled = [name for name in reread if not shows_absence(plan.fields[name])]
-    flags = {name: flag for name in filled if (flag := known_flag(name, plan.fields)) and flag != "next_known"}
+    flags = {name: flag for name in filled if (flag := known_flag(name, plan.fields))}
     made = [
         new for new, old in plan.origins.items() if old in assigned or any(new == one.name for one in plan.fittings)
     ]
-    used = [*plan.inputs, *(plan.origins[name] for name in (*made, *reread, *flags.values()))]
+    wholes = {whole: parts for whole, parts in parts_in(plan.fields).items() if {whole, parts} & {*made}}
+    ragged = {name: lengths for name, lengths in ragged_fields(plan.fields).items() if {name, lengths} & {*made}}
+    marked = [one for name in (*wholes.values(), *ragged) for one in (name, *marks_of(name, plan.fields))]
+    used = [*plan.inputs, *(plan.origins[name] for name in (*made, *reread, *flags.values(), *wholes, *marked))]
     read = [name for name in (*used, "terminals", "episode_ids") if name in buffer.fields]
     counts: Counts = Counter()
     start, open_ends = rows.start, dict.fromkeys(END_FLAGS, np.empty(0, np.int64))
@@ -83,7 +103,12 @@ def _counts(plan: SetPlan, buffer: Buffer, rows: range, reporter: Reporter) -> C
                 counts["early_end", name] += _rows_with_any(open_ends[name] == ids[0])
                 open_ends[name] = ids[-1:][output[name][-1:]]
         for name, flag in flags.items():
-            counts["filler", name] += _rows_with_any(filler_rows(output[name] != 0, output[flag]))
+            counts["filler", name] += _rows_with_any(is_filler(output[name] != 0, output[flag]))
+        for name in wholes:
+            counts["unmade", name] += _rows_with_any(unmade_rows(name, output, plan.fields))
+        for name, lengths in ragged.items():
+            counts["lengths", name] += _rows_with_any(out_of_range(output[name], output[lengths]))
+            counts["padding", name] += _rows_with_any((output[name] != 0) & ~is_real(output[name], output[lengths]))
         _check_codes(plan, output, start)
         start += len(ids)
     return counts
@@ -106,4 +131,4 @@ def _only_cast(old: Array, new: Array) -> bool:
 
 
 def _rows_with_any(flags: Array) -> int:
-    return int(np.count_nonzero(flags.any(axis=tuple(range(1, flags.ndim)))))
+    return int(np.count_nonzero(rows_with(flags)))

@@ -11,8 +11,10 @@ from replaycli.errors import ExpressionError, InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.labels import partner_groups
 from replaycli.moments import FieldStats, Moments
+from replaycli.padding import ragged_fields, resized
 from replaycli.reporting import Reporter, counted, listed
-from replaycli.schema import Array, Block, Field, invalid_priorities, known_flag, root_of
+from replaycli.schema import Array, Block, Field, has_placeholders, invalid_priorities, known_flag, root_of
+from replaycli.stats.fillers import EditFillers, is_filler
 from replaycli.store.buffer import Buffer, field_names
 
 _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
@@ -21,11 +23,14 @@ _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
 def chosen_fields(buffer: Buffer, wanted: list[str], verb: str, reporter: Reporter) -> list[str]:
     """The fields that `--field` names, or else the observations. `verb` is for messages, as in "noised".
 
-    Flags, ids and text are refused, or passed over within a group.
+    Flags, ids and text are refused, or passed over within a group. Lengths are refused.
     """
     names: list[str] = []
+    ragged = ragged_fields(buffer.fields)
     for one in wanted or ["observations"]:
         found = field_names(buffer, [one])
+        if lengths := [name for name in found if name in ragged.values()]:
+            raise UsageError(f"{listed(lengths)} can't be {verb}, since it says where a ragged field's padding starts")
         texts = [name for name in found if buffer.fields[name].labels is not None]
         marks = [name for name in found if name not in texts and _is_flag_or_id(name, buffer.fields[name])]
         if not (numbers := [name for name in found if name not in (*texts, *marks)]):
@@ -53,20 +58,13 @@ def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[s
 
 
 def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:
-    """(N,) flags for the rows where this field holds no placeholder or filler."""
-    values, flag = block[name], known_flag(name, fields)
-    if flag is None:
-        return np.ones(len(values), bool)
-    return block[flag] if flag == "next_known" else ~filler_rows(values, block[flag])
+    """(N,) flags for the rows where this field holds no placeholder."""
+    return block["next_known"] if has_placeholders(name, fields) else np.ones(len(block[name]), bool)
 
 
-def filler_rows(values: Array, flag: Array) -> Array:
-    """(N,) flags for the rows where `flag` is false and all values are NaN or 0.
-
-    A user's own `goal_known` can be false beside real goals, so the flag alone does not make a filler.
-    """
-    absent = np.isnan(values) if values.dtype.kind == "f" else values == 0
-    return np.asarray(~flag & absent.all(axis=tuple(range(1, values.ndim))))
+def rows_with(flags: Array) -> Array:
+    """(N,) flags for the rows of (N, ...) flags in which any is set."""
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
 
 
 def shows_absence(field: Field) -> bool:
@@ -80,11 +78,23 @@ def outside_table(codes: Array, labels: int) -> Array:
 
 
 def known_stats(buffer: Buffer, name: str, reporter: Reporter) -> FieldStats:
-    """A field's statistics, without its placeholders and fillers."""
-    flag, moments = known_flag(name, buffer.fields), Moments(buffer.fields[name])
-    for block in scan(buffer, [name] if flag is None else [name, flag], reporter):
-        moments.add(block[name] if flag is None else block[name][known_rows(name, block, buffer.fields)])
+    """A field's statistics, without its placeholders and fillers, in its `measured_shape`."""
+    fillers, placeholders = EditFillers(buffer.fields), ["next_known"] * has_placeholders(name, buffer.fields)
+    moments = Moments(Field(buffer.fields[name].dtype, shape := measured_shape(name, buffer.fields)))
+    for block in scan(buffer, [name, *placeholders, *fillers.inputs(name)], reporter):
+        # Moments leaves out NaN.
+        rows = block[name] if (real := fillers.real(name, block)) is None else np.where(real, block[name], np.nan)
+        rows = rows[block["next_known"]] if placeholders else rows
+        if name in fillers.lengths:
+            rows = np.moveaxis(rows, block[fillers.lengths[name]].ndim, 1).reshape(-1, *shape)
+        moments.add(rows)
     return moments.result()
+
+
+def measured_shape(name: str, fields: Mapping[str, Field]) -> tuple[int, ...]:
+    """That of a row, but with 1 along a ragged axis: an entity is measured alike wherever it stands in its list."""
+    lengths = ragged_fields(fields).get(name)
+    return fields[name].shape if lengths is None else resized(fields[name].shape, len(fields[lengths].shape), 1)
 
 
 def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
@@ -95,8 +105,8 @@ def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
 
 
 def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """Warn if an expression takes placeholders for next observations, or an integer's fillers for zeros."""
-    _warn_of_fillers(buffer, expression, reporter)
+    """Warn if an expression takes placeholders for next observations, or fillers for zeros."""
+    warn_of_fillers(buffer, expression, reporter)
     roots = {root_of(name) for name in expression.inputs}
     if "next_observations" in roots and "next_known" not in roots and (rows := count_placeholders(buffer, reporter)):
         reporter.warn(
@@ -105,17 +115,20 @@ def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Repor
         )
 
 
-def _warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """An absent flag is commonly meant as false, and a condition that a filler fails is false as it is for NaN."""
+def warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
+    """Warn if an expression takes fillers for zeros.
+
+    An absent flag is commonly meant as false, and a condition that a filler fails is false as it is for NaN.
+    """
     for name in expression.inputs:
         flag = known_flag(name, buffer.fields) if name in buffer.fields else None
-        if flag is None or flag in ("next_known", *expression.inputs) or buffer.fields[name].dtype.kind not in "iu":
+        if flag is None or flag in expression.inputs or buffer.fields[name].dtype.kind == "b":
             continue
         if shows_absence(buffer.fields[name]):
             continue
         rows = 0
         for block in scan(buffer, [flag, *(one for one in expression.inputs if one in buffer.fields)], reporter):
-            fillers = filler_rows(block[name], block[flag])
+            fillers = rows_with(is_filler(block[name], block[flag])) & rows_with(block[name] == 0)
             # An earlier assignment may have made or changed one of its inputs.
             with suppress(ExpressionError):
                 fillers &= Expression.condition(expression.text, buffer.fields).evaluate(block)

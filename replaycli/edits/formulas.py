@@ -50,6 +50,11 @@ class Formula:
         formula = cls(name, expression, replace(field, dtype=old.dtype))
         return formula.with_table(joined_labels([old.labels, field.labels]))
 
+    @property
+    def inputs(self) -> list[str]:
+        """The fields that `evaluate` reads."""
+        return list(self.expression.inputs)
+
     def with_table(self, labels: Labels) -> Formula:
         """The same text as codes of another table, which has all of its labels."""
         dtype = self.field.dtype if len(labels) <= most_labels(self.field.dtype) else CODE

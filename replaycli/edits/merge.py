@@ -12,8 +12,9 @@ import numpy as np
 
 from replaycli.arguments import checked_count, checked_number, exact_decimal
 from replaycli.edits.duplicates import DuplicateFinder
-from replaycli.edits.fields import filler_rows
 from replaycli.edits.merge_fields import filled_priorities, filler_priority, merged_fields, reordered
+from replaycli.edits.merge_shapes import JointShapes, padded_fields, teams_of
+from replaycli.edits.outdated import without_card_parts
 from replaycli.edits.output import Destination, Edited, release, save_parts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask, RandomKeys, Selection, episode_numbers, nth_smallest
@@ -23,8 +24,9 @@ from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record
 from replaycli.labels import Recoder
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import Array, Block, Field, absent_value, known_flags, members
+from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_flags, members
 from replaycli.seeds import resolve_seed
+from replaycli.stats.fillers import is_filler
 from replaycli.store.buffer import Buffer
 from replaycli.store.joined_fields import Orders, with_joined_names
 from replaycli.store.joins import SOURCE_IDS, JoinInput, joint_metadata, source_range
@@ -53,7 +55,8 @@ def merge(
 
     With `ratio` and `size`, each source gives its share of `size` rows: whole episodes drawn at random, of which the
     last is cut to fit. `common_fields` leaves out the fields that the sources don't share, and `fill_fields` keeps
-    the extra fields that only some have. Text gets one table, and named dimensions are joined by name.
+    the extra fields and the agents that only some have. Text gets one table, named dimensions are joined by name, and
+    ragged values are padded to the widest.
     `force=True` replaces an existing output.
     """
     reporter = reporter or Reporter()
@@ -74,15 +77,22 @@ def merge(
         if not any(map(len, buffers)):
             raise InputError("the inputs have no rows, so the result would be empty")
         seed = None if shares is None else resolve_seed(seed, reporter)
-        fields = merged_fields(buffers, reporter, common_only=common_fields, fill=fill_fields)
-        fields, orders = with_joined_names(fields, buffers, reporter)
+        teams = teams_of(buffers, reporter)
+        fields, shapes = merged_fields(buffers, teams, reporter, common_only=common_fields, fill=fill_fields)
+        by_agent = {name: replace(fields[name], names=shapes.agents) for name in shapes.by_agent if name in fields}
+        named, orders = with_joined_names(
+            {name: fields[name] for name in fields if name not in by_agent}, buffers, reporter
+        )
+        fields |= named | by_agent
         priority = filler_priority(buffers, reporter)
         given = _inputs(buffers, [checksum for _, checksum in records])
-        inputs = [reordered(one, order, reporter) for one, order in zip(given, orders, strict=True)]
-        parts = list(_plans(buffers, inputs, orders, fields, priority, shares, seed, reporter))
+        inputs = [reordered(one, order, shapes, reporter) for one, order in zip(given, orders, strict=True)]
+        parts = list(_plans(buffers, inputs, orders, fields, shapes, priority, shares, seed, reporter))
+        padded = padded_fields(shapes, [(buffer, plan.rows) for buffer, plan in parts], fields, reporter)
         options = {"ratio": weights, "size": size, "common_fields": common_fields, "fill_fields": fill_fields}
         step = history_step("merge", options, records, seed=seed)
         metadata = joint_metadata(inputs, fields, reporter, priority=priority).after(step)
+        metadata = without_card_parts(metadata, [*padded, *shapes.members], reporter)
         watch = partial(_warn_of_duplicates, parts, reporter)
         return save_parts(destination, parts, metadata, reporter, watch=watch)
 
@@ -101,6 +111,9 @@ class MergePlan(Plan):
     """Source ids whose rows an earlier merge gave a priority, with that priority."""
     recoders: Mapping[str, Recoder]
     orders: Orders
+    shapes: JointShapes
+    given: Mapping[str, Field]
+    """The input's own fields."""
 
     def needs(self, start: int, stop: int) -> bool:
         return self.share is None or self.share.needs(start, stop)
@@ -111,6 +124,7 @@ class MergePlan(Plan):
         rows = len(block["terminals"])
         block = block | {name: recoder.recoded(block[name]) for name, recoder in self.recoders.items()}
         block |= {name: block[name].take(order, 1) for name, order in self.orders.items()}
+        block = self.shapes.fitted(block, self.given, self.fields)
         result: dict[str, Any] = {
             name: _as_field(block[name], field)
             if name in block
@@ -121,7 +135,7 @@ class MergePlan(Plan):
             if flag not in block:
                 result[flag] = ~np.isnan(result[name]).reshape(rows, self.fields[name].size).all(axis=1)
             elif name in block and block[name].dtype.kind != "f":
-                result[name][filler_rows(block[name], block[flag])] = np.nan
+                result[name][is_filler(block[name], block[flag])] = np.nan
         if self.filled_priorities and rows:
             stale = self._has_filled_priority(block[SOURCE_IDS].astype(np.int64), block["priorities"])
             result["priorities"] = np.where(stale, self.fillers["priorities"], block["priorities"])
@@ -132,8 +146,8 @@ class MergePlan(Plan):
     @cached_property
     def _flags_of_floats(self) -> dict[str, str]:
         """Each float field's known flag. Where inputs mix flags and NaN to show absence, the output has both."""
-        flags = known_flags(self.fields).items()
-        return {flag: name for flag, name in flags if flag != "next_known" and self.fields[name].dtype.kind == "f"}
+        flags = [(flag, name) for flag, name in known_flags(self.fields).items() if not self.shapes.holds_zeros(name)]
+        return {flag: name for flag, name in flags if self.fields[name].dtype.kind == "f" and self.fields[flag] == FLAG}
 
     def _has_filled_priority(self, ids: Array, priorities: Array) -> Array:
         """(N,) flags, by source id. A priority that has changed since it was filled in is a real one."""
@@ -185,6 +199,7 @@ def _plans(
     inputs: list[JoinInput],
     orders: list[Orders],
     fields: dict[str, Field],
+    shapes: JointShapes,
     priority: float | None,
     shares: list[int] | None,
     seed: int | None,
@@ -206,17 +221,21 @@ def _plans(
             free_id = last + id_shift + ID_GAP
         release(buffer)
         flags = {flag: bool(members(name, buffer.fields)) for flag, name in known_flags(fields).items()}
-        fillers = {name: absent_value(field.dtype) for name, field in fields.items()} | flags
+        fillers = {name: 0 if shapes.holds_zeros(name) else absent_value(own.dtype) for name, own in fields.items()}
+        fillers |= flags
         if priority is not None:
             fillers["priorities"] = priority
         recoders = {}
         for name, field in fields.items():
             if field.labels is not None and name not in buffer.fields:
-                fillers[name] = field.labels.index("")
+                fillers[name] = 0 if name in shapes.axes else field.labels.index("")
             elif field.labels is not None and (table := buffer.fields[name].labels or ()) != field.labels:
                 recoders[name] = Recoder([table], field.labels)
-        stale = filled_priorities(buffer)
-        yield buffer, MergePlan(fields, rows, share, id_shift, own.shift, fillers, stale, recoders, orders[number])
+        stale, order = filled_priorities(buffer), orders[number]
+        yield (
+            buffer,
+            MergePlan(fields, rows, share, id_shift, own.shift, fillers, stale, recoders, order, shapes, buffer.fields),
+        )
         span = f" to {own.shift + own.ids[-1]}" if len(own.ids) > 1 else ""
         summary.append(f"{own.shift}{span} for {buffer.path} ({counted(rows, 'row')})")
     reporter.note(f"{SOURCE_IDS} is {listed(summary)}")

@@ -7,6 +7,7 @@ import numbers
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -17,11 +18,14 @@ from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask, RandomKeys
+from replaycli.edits.wholes import following_wholes, remade_whole
 from replaycli.episodes.succession import equal_rows, next_episode, next_step, states_chain, with_previous_row
 from replaycli.errors import InputError, UsageError
+from replaycli.padding import state_names
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import FLAG, Array, Block, Field, known_flag, members, next_partners
+from replaycli.schema import FLAG, Array, Block, Field, members, next_partners
 from replaycli.seeds import random_stream, resolve_seed
+from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.tasks import blocks_in
@@ -76,8 +80,9 @@ def noise(
         names = _noised_fields(buffer, wanted, bounds, reporter, linked=linked)
         seed = resolve_seed(seed, reporter)
         hit = None if rate is None else _hit_rows(buffer, rate, seed, reporter)
+        wholes = following_wholes(names, buffer.fields, "noised", reporter)
         plan = NoisePlan(
-            fields={**buffer.fields, **({} if hit is None else {CORRUPTED: FLAG})},
+            fields={**buffer.fields, **wholes, **({} if hit is None else {CORRUPTED: FLAG})},
             rows=len(buffer),
             seed=seed,
             scales=_spreads(buffer, names, reporter, linked=linked) if relative else dict.fromkeys(names),
@@ -88,6 +93,7 @@ def noise(
             clip=bounds,
             hit=hit,
             chained=Bitmask.by_shard(buffer, _chained_rows, reporter, margin=1) if linked else None,
+            wholes=tuple(wholes),
         )
         reporter.note(_description(plan))
         options = {
@@ -103,9 +109,9 @@ def noise(
         metadata = metadata_with_step(buffer, "noise", options, seed=seed)
         # Noisy or corrupted values are still in the normalized units. Values that are all replaced are in none.
         if plan.replace and (hit is None or hit.count == len(buffer)):
-            metadata = without_scales(metadata, with_partners(names, buffer.fields), reporter.warn)
+            metadata = without_scales(metadata, [*with_partners(names, buffer.fields), *wholes], reporter.warn)
         if (spread or mean or plan.replace or bounds) and (hit is None or hit.count):
-            metadata = without_card_parts(metadata, names, reporter)
+            metadata = without_card_parts(metadata, [*names, *wholes], reporter)
         return save_edit(destination, buffer, plan, metadata, reporter)
 
 
@@ -126,9 +132,15 @@ class NoisePlan(Plan):
     """The rows to noise, if not all."""
     chained: Bitmask | None
     """For linked noise, the rows whose next observation is the observation of the row after."""
+    wholes: tuple[str, ...] = ()
+    """The fields to make anew from their noised parts."""
+
+    @cached_property
+    def _fillers(self) -> EditFillers:
+        return EditFillers(self.fields)
 
     def rewrites(self, name: str) -> bool:
-        return name in self.scales or name == CORRUPTED
+        return name in (*self.scales, *self.wholes, CORRUPTED)
 
     def within(self, start: int, stop: int) -> NoisePlan:
         # Linked noise looks one row ahead.
@@ -146,13 +158,15 @@ class NoisePlan(Plan):
                 noise, where = self._draws(name, start, stop), hit & known
             else:
                 noise, where = self._linked_draws(name, earlier[name], known, self.chained, hit, start)
-                # A placeholder follows its row's observation, but a filler stays as it is.
-                where &= known | (known_flag(name, self.fields) == "next_known")
+            if (real := self._fillers.real(name, block)) is not None:
+                real[~where] = False
+                where = real
             result[name], stopped = self._add_where(block[name], noise, where)
             changed = ~equal_rows(block[name], result[name])
             counts["stopped", name] += stopped
             counts["changed", name] += int(np.count_nonzero(changed))
             touched |= changed
+        result |= {name: remade_whole(name, result, self.fields, hit) for name in self.wholes}
         if "priorities" in self.scales:
             check_priorities(result["priorities"], first_row, "add --clip 0 inf")
         if self.hit is not None:
@@ -189,6 +203,7 @@ class NoisePlan(Plan):
         noise[links] = states[links + 1]
         if self.hit is not None:
             where[links] = self.hit.unpack(start, min(stop + 1, self.hit.total))[links + 1]
+        # A placeholder follows its row's observation.
         noise[~known] = states[:-1][~known]
         return noise, where
 
@@ -222,7 +237,7 @@ class NoisePlan(Plan):
                 draws *= scale.astype(draws.dtype)
 
     def _add_where(self, values: Array, noise: Array, where: Array) -> tuple[Array, int]:
-        """The new values, and how many of them stopped at the limits of their type."""
+        """The new values, and how many stopped at the limits of their type. `where` picks rows or single values."""
         if where.all():
             return self._add(values, noise)
         result = values.copy()
@@ -302,7 +317,7 @@ def _spreads(buffer: Buffer, names: list[str], reporter: Reporter, *, linked: bo
 def _chained_rows(buffer: Buffer, rows: range, reporter: Reporter) -> Bitmask:
     """For each of these rows, whether the row after starts from the state that it ends in."""
     with_next = range(rows.start, min(rows.stop + 1, len(buffer)))
-    names = ["observations", "next_observations", "episode_ids", "episode_steps"]
+    names = [*state_names(buffer.fields), "episode_ids", "episode_steps"]
     links = map(_chained_pairs, with_previous_row(blocks_in(buffer, with_next, names, reporter, "reading")))
     # The very last row has none after it.
     return Bitmask.of(chain(links, [np.zeros(int(bool(rows) and with_next == rows), bool)]))

@@ -4,22 +4,26 @@ import shlex
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from replaycli.arguments import as_list
-from replaycli.edits.fields import chosen_fields, known_rows, known_stats, with_partners
-from replaycli.edits.outdated import without_card_parts
+from replaycli.edits.fields import chosen_fields, known_rows, known_stats, measured_shape, rows_with, with_partners
+from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, open_rows, require_rows, save_parts
 from replaycli.edits.plan import Counts, Plan
+from replaycli.edits.wholes import following_wholes, remade_whole
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions.names import spelled
 from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record
 from replaycli.moments import FieldStats
+from replaycli.padding import ragged_fields, resized
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, telling_names
+from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import NORMALIZATION, joint_history
 from replaycli.store.metadata import history_step
@@ -63,7 +67,8 @@ def normalize(
             if stored[name].dtype.kind != "f":
                 reporter.note(f"{name} goes from {stored[name].dtype} to float32")
                 stored[name] = replace(stored[name], dtype=np.dtype(np.float32))
-        plan = NormalizePlan(stored, len(buffer), {name: scales[bases[name]] for name in bases})
+        wholes = following_wholes(bases, stored, "normalized", reporter)
+        plan = NormalizePlan(stored | wholes, len(buffer), {name: scales[bases[name]] for name in bases}, tuple(wholes))
         reporter.note(f"normalizing {listed(bases)}; the statistics are stored under metadata/{NORMALIZATION}")
 
         values = dict(buffer.metadata.values)
@@ -78,11 +83,12 @@ def normalize(
         step = history_step("normalize", options, map(input_record, inputs))
         history = buffer.metadata.history if other is None else joint_history(one.metadata.history for one in inputs)
         metadata = replace(buffer.metadata, history=history, values=values).after(step)
-        return save_parts(destination, [(buffer, plan)], without_card_parts(metadata, bases, reporter), reporter)
+        metadata = without_card_parts(without_scales(metadata, wholes, reporter.warn), [*bases, *wholes], reporter)
+        return save_parts(destination, [(buffer, plan)], metadata, reporter)
 
 
 class Scale(NamedTuple):
-    """A value becomes (value - mean) / std. Both have the shape of one row."""
+    """A value becomes (value - mean) / std. Both have the shape of one row, with 1 along a ragged axis."""
 
     mean: Array
     std: Array
@@ -90,12 +96,18 @@ class Scale(NamedTuple):
 
 @dataclass(frozen=True)
 class NormalizePlan(Plan):
-    """Shifts and scales each dimension of some fields, in float64."""
+    """Shifts and scales each dimension of some fields, in float64. Fillers stay as they are."""
 
     scales: Mapping[str, Scale]
+    wholes: tuple[str, ...] = ()
+    """The fields to make anew from their normalized parts."""
+
+    @cached_property
+    def _fillers(self) -> EditFillers:
+        return EditFillers(self.fields)
 
     def rewrites(self, name: str) -> bool:
-        return name in self.scales
+        return name in (*self.scales, *self.wholes)
 
     def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
         result = dict(block)
@@ -104,13 +116,15 @@ class NormalizePlan(Plan):
             with np.errstate(over="ignore", invalid="ignore"):
                 values -= mean
                 values /= std
+                if (real := self._fillers.real(name, block)) is not None:
+                    np.copyto(values, block[name], where=~real)
                 result[name] = values.astype(self.fields[name].dtype, copy=False)
             if not -OUTLIER_STDS <= values.min() <= values.max() <= OUTLIER_STDS:
                 finite = np.isfinite(block[name])
                 _check_overflow(name, finite & ~np.isfinite(result[name]), values, result[name].dtype, first_row)
-                far = (finite & (np.abs(values) > OUTLIER_STDS) & (std != 1)).reshape(len(values), -1).any(axis=1)
+                far = rows_with(finite & (np.abs(values) > OUTLIER_STDS) & (std != 1))
                 counts["far", name] += int(np.count_nonzero(far & known_rows(name, block, self.fields)))
-        return result
+        return result | {name: remade_whole(name, result, self.fields) for name in self.wholes}
 
     def report(self, counts: Counts, reporter: Reporter) -> None:
         for name in self.scales:
@@ -125,7 +139,7 @@ def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) 
     """A field's statistics, measured in one pass over `other` or else `buffer`, unless `other` has stored some."""
     if other is not None:
         require_rows(other)
-        if name not in other.fields or other.fields[name].shape != buffer.fields[name].shape:
+        if name not in other.fields or not _has_shape_for(name, buffer, other):
             raise InputError(
                 f"--stats-from needs {name} of the shape {buffer.fields[name].shape}, as in {buffer.path}, "
                 f"but in {other.path} it is {other.fields.get(name, 'missing')}"
@@ -152,6 +166,14 @@ def _scale(name: str, buffer: Buffer, other: Buffer | None, reporter: Reporter) 
     return Scale(np.nan_to_num(stats.mean), np.where(varies, stats.std, 1.0))
 
 
+def _has_shape_for(name: str, buffer: Buffer, other: Buffer) -> bool:
+    """Whether the statistics of `other` fit the field. Those of ragged values fit any width."""
+    own, lengths = buffer.fields[name].shape, ragged_fields(other.fields).get(name)
+    axis = None if lengths is None else len(other.fields[lengths].shape)
+    own = own if axis is None or axis >= len(own) else resized(own, axis, 1)
+    return own == measured_shape(name, other.fields)
+
+
 def _check_same_meaning(name: str, buffer: Buffer, other: Buffer) -> None:
     own, theirs = buffer.fields[name], other.fields[name]
     if theirs.labels is not None:
@@ -172,7 +194,8 @@ def _rounding(stats: FieldStats, field: Field) -> Array:
 
 def _stored_scale(buffer: Buffer, name: str) -> Scale | None:
     parts = [buffer.metadata.values.get(f"{NORMALIZATION}/{name}/{part}") for part in Scale._fields]
-    if any(part is None or np.shape(part) != buffer.fields[name].shape for part in parts):
+    shapes = (buffer.fields[name].shape, measured_shape(name, buffer.fields))
+    if any(part is None or np.shape(part) not in shapes for part in parts):
         return None
     return Scale(*(np.asarray(part, np.float64) for part in parts))
 

@@ -10,12 +10,14 @@ from replaycli.errors import UsageError
 from replaycli.expressions import resolve_name
 from replaycli.expressions.errors import type_of
 from replaycli.expressions.names import full_name
+from replaycli.padding import lengths_name, ragged_fields
 from replaycli.schema import (
     DEFAULT_PARTITION_RULE,
     FIXED_DTYPES,
     REQUIRED_NAMES,
     SCALAR_NAMES,
     Field,
+    has_placeholders,
     is_next,
     known_flag,
     known_name,
@@ -31,7 +33,7 @@ Origins: TypeAlias = dict[str, str]
 
 
 def origins_after(renames: Mapping[str, str], fields: Mapping[str, Field]) -> Origins:
-    """All the renames at once, so that two can swap. Partners and `_known` flags follow, unless they are named too."""
+    """All the renames at once, so that two can swap. Partners, lengths and flags follow, unless they are named too."""
     moves: dict[str, str] = {}
     for typed, wanted in renames.items():
         if not wanted.strip():
@@ -41,7 +43,7 @@ def origins_after(renames: Mapping[str, str], fields: Mapping[str, Field]) -> Or
             if name in moves:
                 raise UsageError(f"--rename is given twice for {name}")
             moves[name] = new + name[len(old) :]
-    partners = next_partners(fields)
+    partners, ragged = next_partners(fields), ragged_fields(fields)
     for now in sorted(partners, key=len):
         after = partners[now]
         if now in moves:
@@ -50,9 +52,15 @@ def origins_after(renames: Mapping[str, str], fields: Mapping[str, Field]) -> Or
             moves[now] = f"/{moves[after]}".replace("/next_", "/", 1)[1:]
     targets = {name: [moves[name]] for name in moves}
     for name in fields:
+        new, flag = moves.get(name, name), known_flag(name, fields)
+        if name in ragged and ragged[name] not in moves:
+            targets[ragged[name]] = [lengths_name(new)]
+        if flag is not None and flag not in moves:
+            targets[flag] = ["next_known" if _marks_placeholders(name, new, fields) else known_name(new)]
         # The members of the next observations share one flag, so those that part ways each take a copy.
-        if (flag := known_flag(name, fields)) is not None and flag not in moves:
-            targets.setdefault(flag, []).append(_flag_name(moves.get(name, name)))
+        if has_placeholders(name, fields) and "next_known" not in moves:
+            stays = flag is not None or root_of(new) == "next_observations"
+            targets.setdefault("next_known", []).append("next_known" if stays else known_name(new))
     # Whatever becomes the next observations was likely made from the old ones, placeholders and all.
     if "next_known" in targets.keys() - moves and not any("next_known" in new for new in targets.values()):
         targets["next_known"].append("next_known")
@@ -114,8 +122,10 @@ def _next_name(name: str, *, at_root: bool) -> str:
     return inner if not at_root and is_next(inner) else f"next_{name}"
 
 
-def _flag_name(name: str) -> str:
-    return "next_known" if root_of(name) == "next_observations" else known_name(name)
+def _marks_placeholders(old: str, new: str, fields: Mapping[str, Field]) -> bool:
+    """Whether a field's flag becomes `next_known`. One that its partner has too tells of an absent agent instead."""
+    arrives = root_of(new) == "next_observations" != root_of(old)
+    return arrives and known_name(old.replace("next_", "", 1)) not in fields
 
 
 def _check_role(old: str, new: str, field: Field) -> None:

@@ -10,6 +10,7 @@ from replaycli.arguments import as_list, checked_expression
 from replaycli.edits.descriptions import as_typed, edited_card, parse_card_entries, parse_pairs, parse_word_lists
 from replaycli.edits.dry_run import dry_run
 from replaycli.edits.fields import count_placeholders, with_partners
+from replaycli.edits.formulas import Formula
 from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.partition_changes import PARTITION, VIOLATIONS
@@ -19,6 +20,8 @@ from replaycli.errors import UsageError
 from replaycli.expressions import Expression
 from replaycli.expressions.errors import type_of
 from replaycli.expressions.text import shown
+from replaycli.padding import ragged_fields
+from replaycli.parts import PARTS
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import members, next_partners
 from replaycli.store.buffer import Buffer
@@ -120,8 +123,14 @@ def _true_of_output(
 def _intended_changes(buffer: Buffer, plan: SetPlan, rule: str | None) -> list[str]:
     """Which of the partition and the violations the user moves on purpose. Arithmetic on the old costs may not be."""
     new_partition = rule is not None or plan.rewrites("partition") or "partition" in buffer.fields.keys() - plan.fields
-    new_costs = plan.rewrites("costs") and not any("costs" in formula.expression.inputs for formula in plan.formulas)
+    new_costs = plan.rewrites("costs") and not any(
+        "costs" in formula.expression.inputs or _scales_cost_parts(formula) for formula in plan.formulas
+    )
     return [PARTITION] * new_partition + [VIOLATIONS] * new_costs
+
+
+def _scales_cost_parts(formula: Formula) -> bool:
+    return formula.name == PARTS["costs"] and formula.name in formula.expression.inputs
 
 
 def _note_assignments(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> None:
@@ -134,6 +143,9 @@ def _note_assignments(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> None
         reporter.note(f"dropping {listed(dropped)}")
     if plan.renamed:
         reporter.note(f"renaming {listed(f'{old} to {new}' for new, old in plan.renamed.items())}")
+    for name, lengths in ragged_fields(buffer.fields).items():
+        if lengths in dropped and name not in dropped and not plan.assigns(name):
+            reporter.warn(f"without {lengths}, the padding of {name} passes for values")
     unmarked = "next_known" not in plan.fields and not members("next_observations", assigned)
     if unmarked and (rows := count_placeholders(buffer, reporter)):
         reporter.warn(f"without next_known, the placeholders in {counted(rows, 'row')} pass for real next observations")

@@ -11,12 +11,14 @@ import numpy as np
 from replaycli.edits.descriptions import WordLists, check_takes_text, described
 from replaycli.edits.fields import with_partners
 from replaycli.edits.formulas import Formula
+from replaycli.edits.part_formulas import follower
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.renaming import Origins, origins_after
 from replaycli.errors import ExpressionError, UsageError
 from replaycli.expressions import Expression, parse_assignment, resolve_name
 from replaycli.expressions.names import full_name, spelled
 from replaycli.labels import joined_labels, partner_groups
+from replaycli.padding import marks_of
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import SCALAR_NAMES, Array, Block, Field, format_errors, members, next_partners
 from replaycli.store.buffer import Buffer
@@ -55,7 +57,7 @@ class SetPlan(Plan):
     @property
     def inputs(self) -> list[str]:
         """The fields, by their old names, that the assignments read. Some may be made by earlier ones."""
-        names = [name for formula in self.formulas for name in formula.expression.inputs]
+        names = [name for formula in self.formulas for name in formula.inputs]
         return names if self.where is None else [*names, *self.where.inputs, *(one.name for one in self.formulas)]
 
     def dropped(self, names: Iterable[str]) -> list[str]:
@@ -92,12 +94,17 @@ def plan_changes(buffer: Buffer, changes: Changes, reporter: Reporter) -> SetPla
     """Checks all that can be checked without reading a row."""
     fields, formulas = _described_early(buffer.fields, changes), []
     where = None if changes.where is None else Expression.condition(changes.where, fields).reported(reporter)
+    assigned = [parse_assignment(text, fields=fields)[0] for text in changes.assignments]
     for assignment in changes.assignments:
         name, text = parse_assignment(assignment, fields=fields)
         formula = Formula.of(name, text, fields, fields.get(name))
         formulas.append(formula if where is None else formula.for_some_rows(fields.get(name), where.text))
         formula.expression.reported(reporter)
         fields[name] = formulas[-1].field
+        if (second := follower(name, assigned, fields, buffer, reporter)) is not None:
+            reporter.note(f"{second.name} follows {name}")
+            formulas.append(second)
+            fields[second.name] = second.field
     kept = _without_dropped(fields, changes.drop, formulas, reporter)
     origins = origins_after(changes.rename, kept)
     output = {new: kept[old] for new, old in origins.items()}
@@ -141,7 +148,19 @@ def _without_dropped(
                 reporter.warn(f"{after} stays, though its partner {now} is dropped; rename or drop both together")
             else:
                 dropped.append(after)
+    marks = {mark: name for name in dropped for mark in marks_of(name, fields) if mark not in dropped}
+    for mark, name in marks.items():
+        if any(formula.name == mark or _may_copy(formula, name, fields) for formula in formulas):
+            reporter.note(f"{mark} stays, though {name} is dropped; --rename moves a field with its lengths and flag")
+        else:
+            dropped.append(mark)
     return {name: field for name, field in fields.items() if name not in dropped}
+
+
+def _may_copy(formula: Formula, name: str, fields: Mapping[str, Field]) -> bool:
+    """Whether a formula may take over a field's fillers, and so still need what marks them."""
+    is_like = formula.field.shape[:1] == fields[name].shape[:1]
+    return name in formula.inputs and is_like and formula.name not in SCALAR_NAMES
 
 
 def _alike_with_partners(fields: Mapping[str, Field], touched: list[str]) -> tuple[dict[str, Field], list[Formula]]:

@@ -6,17 +6,18 @@ import numpy as np
 
 from replaycli.expressions import Expression
 from replaycli.padding import is_real, ragged_fields
-from replaycli.schema import Array, Block, Field, known_name, next_partners
+from replaycli.parts import parts_in
+from replaycli.schema import Array, Block, Field, known_flag, known_name, members, next_partners
 
 
 class Fillers:
-    """Finds the values that statistics leave out. `lengths` and `flags` name the fields that mark them, by field."""
+    """Finds the values that statistics and edits leave out. `lengths` and `flags` name what marks them, by field."""
 
     def __init__(self, fields: Mapping[str, Field]) -> None:
         self.lengths = ragged_fields(fields)
-        self.flags = {
-            name: known_name(name) for name, own in fields.items() if _marks(fields.get(known_name(name)), own)
-        }
+        # Absent text has its own label.
+        numbers = [name for name, own in fields.items() if own.labels is None]
+        self.flags = {name: flag for name in numbers if (flag := known_flag(name, fields))}
         # An agent that is absent from a row has no next observation either.
         partners = {later: self.flags[now] for now, later in next_partners(fields).items() if now in self.flags}
         self.flags = partners | self.flags
@@ -32,10 +33,8 @@ class Fillers:
         rows = block[name]
         real = is_real(rows, block[self.lengths[name]]) if name in self.lengths else np.True_
         if name in self.flags:
-            # A user's own flag can be false beside real values.
-            known = block[self.flags[name]]
-            present = known | rows.any(axis=tuple(range(known.ndim, rows.ndim)))
-            real = real & present.reshape(known.shape + (1,) * (rows.ndim - known.ndim))
+            present = ~is_filler(rows, block[self.flags[name]])
+            real = real & present.reshape(present.shape + (1,) * (rows.ndim - present.ndim))
         return np.broadcast_to(real, rows.shape).copy()
 
     def real_results(self, expression: Expression, block: Block) -> Array | None:
@@ -45,8 +44,41 @@ class Fillers:
         return expression.evaluate({expression.source: real}).astype(bool)
 
 
-def _marks(flag: Field | None, field: Field) -> bool:
-    """Whether this is a flag for each row of the field, or for each agent in it. Absent text has its own label."""
-    if flag is None or field.labels is not None:
-        return False
-    return flag.dtype == bool and flag.shape == field.shape[: len(flag.shape)]
+class EditFillers(Fillers):
+    """The values that an edit leaves as they are.
+
+    They include an absent agent's reward and cost, which statistics count so that the parts add up to the whole.
+    """
+
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        super().__init__(fields)
+        # A partner's flag is no proof: the first value of an agent that joins may be 0.
+        self.flags = {name: flag for name, flag in self.flags.items() if flag == known_name(name)}
+        self._agents: dict[str, dict[int, list[str]]] = {}
+        for name in parts_in(fields).values():
+            for place, agent in enumerate(fields[name].names or ()):
+                if flags := [
+                    flag for one in members(f"observations/{agent}", fields) if (flag := known_flag(one, fields))
+                ]:
+                    self._agents.setdefault(name, {})[place] = flags
+
+    def inputs(self, name: str | None) -> list[str]:
+        return [*super().inputs(name), *(flag for own in self._agents.get(name or "", {}).values() for flag in own)]
+
+    def real(self, name: str, block: Block) -> Array | None:
+        if (real := super().real(name, block)) is not None:
+            for place, flags in self._agents.get(name, {}).items():
+                seen = np.column_stack([block[flag].reshape(len(real), -1) for flag in flags]).any(axis=1)
+                real[:, place] &= ~is_filler(block[name][:, place], np.asarray(seen))
+        return real
+
+
+def is_filler(rows: Array, known: Array) -> Array:
+    """Flags in the shape of `known`, for where that is false and all values are 0 or NaN.
+
+    A user's own `goal_known` can be false beside real goals, so the flag alone does not make a filler.
+    """
+    found = ~known
+    doubtful = rows[found]
+    found[~known] = ((doubtful == 0) | (doubtful != doubtful)).all(axis=tuple(range(1, doubtful.ndim)))
+    return found

@@ -60,6 +60,10 @@ CHECKS = {
     "unlabelled_codes": Check(
         ERROR, "Looking up the text fails, or for a negative code gives another label. So does an embedding."
     ),
+    "lengths": Check(ERROR, "Masks made from the lengths take padding for values, or hide real ones."),
+    "parts": Check(
+        WARNING, "A learner that reads the parts is trained for another task than one that reads the whole."
+    ),
     "non_finite_extras": Check(
         WARNING,
         "A loss that reads the field becomes NaN.",

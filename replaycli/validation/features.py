@@ -8,7 +8,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 
 from replaycli.edits.fields import shows_absence
-from replaycli.episodes.succession import ended, next_episode, next_step, same_episode, states_chain
+from replaycli.episodes.succession import ended, equal_rows, next_episode, next_step, same_episode, states_chain
+from replaycli.padding import marks_of
 from replaycli.schema import Array, Block, Field, members
 
 MOST_DIMENSIONS = 64
@@ -29,6 +30,8 @@ class RowFeatures:
     """Linked, or a flagged end and the start of the episode that directly followed."""
     chains: Array
     """The next observation is known, and equals the following row's observation."""
+    recast: Array
+    """The pair's observations have unlike lengths, or an agent is absent from only one."""
     at_zero: Array
     """The observation is all zero."""
     blank: Array
@@ -59,6 +62,8 @@ class RowFeatures:
         parts = members("observations", block)
         numbers = [block[name] for name in parts if types[name].labels is None]
         texts = [block[name] for name in parts if types[name].labels is not None]
+        marks = [block[mark] for name in parts for mark in marks_of(name, types)]
+        recast = [~equal_rows(mark[:-1], mark[1:]) for mark in marks]
         return cls(
             terminals=terminals,
             timeouts=timeouts,
@@ -67,6 +72,7 @@ class RowFeatures:
             linked=linked,
             adjacent=linked | (succeeded & ended(block)),
             chains=known & pad_pairs(states_chain(block)),
+            recast=pad_pairs(np.logical_or.reduce([np.zeros_like(linked[1:]), *recast])),
             at_zero=at_zero,
             blank=blank,
             stays=blank & all_zero(block, types, "next_observations") if blank.any() else blank,

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from replaycli.episodes.numbering import ending_at_rewards
+from replaycli.parts import PARTS
 from replaycli.reporting import Reporter, counted, listed
 from replaycli.schema import root_of
 from replaycli.store.buffer import Buffer
@@ -112,11 +113,26 @@ def _row_findings(scan: Scan) -> Iterator[Finding]:
 
 def _value_findings(scan: Scan) -> Iterator[Finding]:
     if found := scan.faults["unlabelled_codes"]:
-        names = sorted(scan.unlabelled_fields)
+        names = sorted(scan.faulty_fields["unlabelled_codes"])
         message = f"{counted(found.count, 'row')} with a code that has no label, in {listed(names)}"
         plain = shlex.join(word for name in names for word in ("--labels", f"{name}="))
         advice = f"give each code a label with set --labels, or keep the bare codes: replaycli set FILE {plain}"
         yield Finding("unlabelled_codes", found, message, None, advice)
+    if found := scan.faults["lengths"]:
+        names = sorted(scan.faulty_fields["lengths"])
+        message = (
+            f"{counted(found.count, 'row')} with a length that is negative or beyond the padding, in {listed(names)}"
+        )
+        advice = "convert the source again, or if you know the lengths, assign them with replaycli set"
+        yield Finding("lengths", found, message, None, advice)
+    if found := scan.faults["parts"]:
+        parts = [PARTS[whole] for whole in sorted(scan.faulty_fields["parts"])]
+        wholes = listed(sorted(scan.faulty_fields["parts"]))
+        anew = shlex.join(f"{name} = {name}" for name in parts)
+        advice = (
+            f"if the whole is right, set --drop leaves out {listed(parts)}; if the parts are: replaycli set FILE {anew}"
+        )
+        yield Finding("parts", found, f"{counted(found.count, 'row')} whose parts don't make {wholes}", None, advice)
     found = scan.faults["non_finite_extras"]
     yield Finding("non_finite_extras", found, _in_extra_fields(found, scan), None, CHECKS["non_finite_extras"].unproved)
     sides = {

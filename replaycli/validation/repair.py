@@ -15,6 +15,8 @@ from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import format_breach, open_input
 from replaycli.inputs.outputs import kept_compression
+from replaycli.padding import state_names
+from replaycli.parts import ALL_PARTS, fitted_parts, fitted_timeout_parts, for_each_part, parts_in, whole_in
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import FIXED_DTYPES, Array, Block, Field
 from replaycli.store.buffer import Buffer
@@ -28,6 +30,7 @@ from replaycli.validation.checks import CHECKS, Finding
 from replaycli.validation.file_checks import unfit_partition_rule
 from replaycli.validation.findings import run_checks
 from replaycli.validation.malformed import open_despite_breach
+from replaycli.validation.resets import FLAGS
 from replaycli.validation.row_checks import Verdicts, check_rows
 from replaycli.validation.scan import Scan
 
@@ -69,7 +72,8 @@ def repair(
         duplicates = scan.episodes.duplicates() if drop_duplicates else np.empty(0, np.int64)
         cuts = time_limit is not None and scan.lengths.longest > time_limit
         adds_next_known = scan.loses_next or (cuts and not scan.baseline.recorded)
-        mender = _Mender(scan.baseline, time_limit, duplicates, drop_one_step, adds_next_known, keep_terminals)
+        parts = {whole: name for whole, name in parts_in(buffer.fields, ALL_PARTS).items() if whole in FLAGS}
+        mender = _Mender(scan.baseline, time_limit, duplicates, drop_one_step, adds_next_known, keep_terminals, parts)
 
         def blocks() -> Iterator[Block]:
             kept = 0
@@ -121,6 +125,8 @@ class _Mender:
     """Whether the rows always have `next_known`."""
     keep_terminals: bool
     """Whether a terminal at the time limit stays one."""
+    parts: Mapping[str, str]
+    """The field with each agent's flag, for the flags that have one."""
 
     def __post_init__(self) -> None:
         self.changes: Counter[str] = Counter()
@@ -146,6 +152,7 @@ class _Mender:
         ids = np.cumsum(id_rises) + self._previous.get("ids", verdicts.rows["episode_ids"][:1].clip(0))
         self._previous["ids"] = ids[-1:]
         rows |= {"episode_ids": ids, "episode_steps": steps.astype(np.int32)}
+        self._fit_parts(rows, verdicts)
         self._set_next_observations(rows, verdicts, lost)
         return {name: values[~dropped] for name, values in rows.items()} if dropped.any() else rows
 
@@ -200,17 +207,38 @@ class _Mender:
         rows["terminals"], rows["timeouts"] = rows["terminals"] & ~at_limit, rows["timeouts"] | at_limit
         return np.asarray(cut)
 
+    def _fit_parts(self, rows: Block, verdicts: Verdicts) -> None:
+        """Make each agent's flags agree with those of the row, where these have changed."""
+        stored, inverted = verdicts.rows, () if "inverted_flag" in self.baseline.skipped else self.baseline.inverted
+        for whole, name in self.parts.items():
+            changed = (rows["terminals"] != stored["terminals"]) | (rows["timeouts"] != stored["timeouts"])
+            parts, shape = stored[name], stored[name].shape[1:]
+            if whole in inverted:
+                # Parts that make an inverted flag are inverted too.
+                parts = ((parts != 0) ^ for_each_part(whole_in(whole, stored) == stored[whole], shape)).astype(
+                    parts.dtype
+                )
+            if whole == "terminals":
+                fitted = fitted_parts(parts, rows[whole], self._before(name, parts)[0], verdicts.mended["begins"])
+                # A late timeout has brought the flags of the episode before into this one's first row.
+                fitted[verdicts.mended["begins"] & ~ended(rows)] = False
+            else:
+                fitted = fitted_timeout_parts(rows | {name: parts})
+            rows[name] = np.where(for_each_part(changed, shape), fitted, parts)
+
     def _set_next_observations(self, rows: Block, verdicts: Verdicts, lost: Array) -> None:
         if not (self.adds_next_known or "next_known" in rows):
             return
         found = np.flatnonzero(verdicts.mended["next_found"] & ~lost)
         known = rows["next_known"] = rows.get("next_known", True) & ~lost
         known[found] = True
-        for name, following in verdicts.following.items() if len(found) or lost.any() else ():
-            after = rows[f"next_{name}"] = rows[f"next_{name}"].copy()
-            after[found] = following[found]
-            # The placeholder is the row's own observation, as `convert` leaves it.
-            after[lost] = rows[name][lost]
+        for name, now in state_names(rows).items() if len(found) or lost.any() else ():
+            if name != now and (now in rows or rows[name].dtype == bool):
+                after = rows[name] = rows[name].copy()
+                # A state that has no flag is always known.
+                after[found] = verdicts.following[now][found] if now in rows else True
+                # The placeholder is the row's own observation, as `convert` leaves it.
+                after[lost] = rows[now][lost] if now in rows else True
 
 
 def _as_one_step(metadata: Metadata) -> Metadata:

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from replaycli.edits.fields import known_rows, outside_table
+from replaycli.edits.fields import known_rows, outside_table, rows_with
+from replaycli.edits.wholes import unmade_rows
 from replaycli.episodes.succession import out_of_order
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.schema import Array, Block, Field, members, root_of
+from replaycli.padding import out_of_range, ragged_fields, state_names
+from replaycli.parts import parts_in
+from replaycli.schema import Array, Block, Field, known_flag, root_of
+from replaycli.stats.fillers import is_filler
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.validation.baseline import Baseline
 from replaycli.validation.features import RowFeatures, ahead, pad_pairs
@@ -43,15 +47,16 @@ class Verdicts:
     mended: Block
     non_finite: Block
     """By field, for the fields that have such a value here."""
-    unlabelled: Block
-    """Likewise, for codes that their field's table lacks."""
+    by_field: dict[str, Block]
+    """The faults of the checks that name fields, by check and then by field."""
     following: Block
-    """The observations from the second row on. They stop a row short at the end of the buffer."""
+    """The states from the second row on, with their lengths and flags. They stop a row short at the buffer's end."""
 
 
 def check_rows(buffer: Buffer, baseline: Baseline, start: int, stop: int) -> Iterator[Verdicts]:
     """The verdicts on a range of rows, a block at a time. They don't depend on where the range is cut."""
     step = block_rows(buffer.fields.values())
+    states = [name for name, now in state_names(buffer.fields).items() if name == now]
     for first in range(start, stop, step):
         raise_if_interrupted()
         last, origin = min(first + step, stop), max(first - MARGIN, 0)
@@ -59,12 +64,11 @@ def check_rows(buffer: Buffer, baseline: Baseline, start: int, stop: int) -> Ite
         with np.errstate(all="ignore"):
             checks = _BlockChecks(block, buffer.fields, baseline, origin)
         own = slice(first - origin, last - origin)
-        parts = (block, checks.faults, checks.counter_evidence, checks.mended, checks.non_finite, checks.unlabelled)
-        rows, faults, counter_evidence, mended, non_finite, unlabelled = (
-            {name: values[own] for name, values in part.items()} for part in parts
-        )
-        following = {name: block[name][own.start + 1 : own.stop + 1] for name in members("observations", block)}
-        yield Verdicts(first, rows, faults, counter_evidence, mended, non_finite, unlabelled, following)
+        parts = (block, checks.faults, checks.counter_evidence, checks.mended, checks.non_finite)
+        rows, faults, counter_evidence, mended, non_finite = (_cut(part, own) for part in parts)
+        by_field = {check: _cut(part, own) for check, part in checks.by_field.items()}
+        following = {name: block[name][own.start + 1 : own.stop + 1] for name in states}
+        yield Verdicts(first, rows, faults, counter_evidence, mended, non_finite, by_field, following)
 
 
 class _BlockChecks:
@@ -78,10 +82,12 @@ class _BlockChecks:
         self.faults: Block = {}
         self.counter_evidence: Block = {}
         self.mended: Block = {}
+        self.by_field: dict[str, Block] = {}
         self._block, self._baseline, self._stored = block, baseline, RowFeatures.of(block, fields)
         self._nowhere = np.zeros(len(block["terminals"]), bool)
         self._terminals, self._timeouts = self._stored.terminals, self._stored.timeouts
         self._check_unlabelled_codes(fields)
+        self._check_lengths(fields)
         self._check_non_finite_extras()
         self._check_padding(origin)
         self._check_inverted_flag()
@@ -95,6 +101,7 @@ class _BlockChecks:
         self._check_non_finite()
         self._check_numbering_and_inner_flags(origin)
         self._check_undrawn_rewards()
+        self._check_parts(fields)
 
     @property
     def _flagged(self) -> Array:
@@ -105,15 +112,32 @@ class _BlockChecks:
         self.faults[check] = rows & (check not in self._baseline.skipped)
         return self.faults[check]
 
+    def _record_by_field(self, check: str, found: Block) -> None:
+        self.by_field[check], self.faults[check] = found, self._any(found.values())
+
     def _any(self, masks: Iterable[Array]) -> Array:
         return np.asarray(np.logical_or.reduce([self._nowhere, *masks]))
 
     def _check_unlabelled_codes(self, fields: Mapping[str, Field]) -> None:
-        self.unlabelled: Block = {}
+        found = {}
         for name, field in fields.items():
             if field.labels is not None and (outside := outside_table(self._block[name], len(field.labels))).any():
-                self.unlabelled[name] = _rows_with(outside) & known_rows(name, self._block, fields)
-        self.faults["unlabelled_codes"] = self._any(self.unlabelled.values())
+                found[name] = rows_with(outside) & known_rows(name, self._block, fields)
+                if flag := known_flag(name, fields):
+                    found[name] &= rows_with(~is_filler(self._block[name], self._block[flag]))
+        self._record_by_field("unlabelled_codes", found)
+
+    def _check_lengths(self, fields: Mapping[str, Field]) -> None:
+        block, ragged = self._block, ragged_fields(fields)
+        found = {lengths: rows_with(out_of_range(block[name], block[lengths])) for name, lengths in ragged.items()}
+        self._record_by_field("lengths", found)
+
+    def _check_parts(self, fields: Mapping[str, Field]) -> None:
+        """Parts that make the mended flag are right, and so is any row that is no step."""
+        found = {whole: unmade_rows(whole, self._block, fields) & ~self.mended["no_step"] for whole in parts_in(fields)}
+        if "terminals" in found:
+            found["terminals"] &= self._terminals == self._stored.terminals
+        self._record_by_field("parts", found)
 
     def _check_non_finite_extras(self) -> None:
         history, masked, odd = self._baseline.history, [], []
@@ -122,11 +146,11 @@ class _BlockChecks:
             if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
                 continue
             fine = finite | (np.isnan(values) & (name in history.filled))
-            self.non_finite[name] = _rows_with(~fine)
+            self.non_finite[name] = rows_with(~fine)
             if root_of(name) not in CORE:
                 masked.append(self.non_finite[name])
                 # Minus infinity is how logits are masked.
-                odd.append(_rows_with(~fine & ~np.isneginf(values) & ~(np.isnan(values) & history.may_be_filled)))
+                odd.append(rows_with(~fine & ~np.isneginf(values) & ~(np.isnan(values) & history.may_be_filled)))
         self.faults["masked"] = self._any(masked)
         self.faults["non_finite_extras"] = self._any(odd)
 
@@ -170,9 +194,12 @@ class _BlockChecks:
         self._large_steps = certain = self._ordinary = self._far = small = self._nowhere
         if scale is not None and scale.smooth:
             self._large_steps, certain = (self._pairs & rows for rows in scale.jumps(stored.states, self._pairs))
+            # Fillers that take the place of an agent or an entity are far from it, though nothing was reset.
+            comparable = self._flagged | ~stored.recast
+            self._large_steps, certain = self._large_steps & comparable, certain & comparable
             sizes = scale.distances(stored.states) / scale.usual
             self._ordinary = self._pairs & (sizes <= SUDDEN)
-            self._far = self._pairs & (sizes * scale.usual > CLEAR_GAP * scale.longest)
+            self._far = self._pairs & comparable & (sizes * scale.usual > CLEAR_GAP * scale.longest)
             # After one wrong observation, the state jumps straight back.
             small = self._ordinary | (sizes <= 1.5 * ahead(sizes * (self._pairs & stored.chains & ~self._flagged)))
         non_finite = self._non_finite_in("observations", "next_observations")
@@ -321,5 +348,5 @@ class _BlockChecks:
         self.counter_evidence["time_limit"] = at_limit & ((stored.rewards < low) | (stored.rewards > high))
 
 
-def _rows_with(values: Array) -> Array:
-    return np.asarray(values.reshape(len(values), -1).any(axis=1))
+def _cut(block: Block, rows: slice) -> Block:
+    return {name: values[rows] for name, values in block.items()}

@@ -40,7 +40,8 @@ class Scan:
         self.counter_evidence: defaultdict[str, RowCount] = defaultdict(RowCount)
         self.non_finite_fields: dict[str, set[int]] = {}
         """With the dimensions that are hit, for those that have names."""
-        self.unlabelled_fields: set[str] = set()
+        self.faulty_fields: defaultdict[str, set[str]] = defaultdict(set)
+        """For each check that names fields."""
         self.loses_next = False
         """Whether mending makes some next observation unknown."""
         self.episodes = EpisodeCounts(few_states=baseline.few_states)
@@ -60,7 +61,8 @@ class Scan:
             dimensions = self.non_finite_fields.setdefault(name, set())
             if name in self.baseline.names:
                 dimensions.update(np.flatnonzero(~np.isfinite(verdicts.rows[name]).all(axis=0)).tolist())
-        self.unlabelled_fields |= {name for name, mask in verdicts.unlabelled.items() if mask.any()}
+        for check, masks in verdicts.by_field.items():
+            self.faulty_fields[check] |= {name for name, mask in masks.items() if mask.any()}
         self.loses_next |= bool((verdicts.mended["next_lost"] & ~verdicts.mended["dropped"]).any())
         self.episodes.add(verdicts)
 
@@ -74,7 +76,8 @@ class Scan:
                 totals[check] += rows
         for name, dimensions in later.non_finite_fields.items():
             self.non_finite_fields.setdefault(name, set()).update(dimensions)
-        self.unlabelled_fields |= later.unlabelled_fields
+        for check, names in later.faulty_fields.items():
+            self.faulty_fields[check] |= names
         self.loses_next |= later.loses_next
         self.episodes.extend(later.episodes)
         return self

@@ -36,7 +36,7 @@ def merge(
         bool,
         typer.Option(
             "--fill-fields",
-            help="Keep extra fields that some inputs lack: as NaN there, or as 0 with NAME_known false.",
+            help="Keep extra fields and agents that some inputs lack: as NaN, or as 0 with NAME_known false.",
         ),
     ] = False,
     seed: Seed = None,

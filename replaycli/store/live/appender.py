@@ -14,6 +14,7 @@ import numpy as np
 from replaycli.card import Card
 from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
+from replaycli.parts import ALL_PARTS
 from replaycli.reporting import listed
 from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
 from replaycli.store.buffer import Buffer
@@ -35,7 +36,7 @@ from replaycli.store.live.numbering import ParallelNumbering, ResetDetector, Str
 from replaycli.store.live.rings import IDS_PER_STREAM, NEVER, OWN_COLUMNS, Rings, build_rings
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.live.text import decoded
-from replaycli.store.live.values import ALL_PARTS, as_texts, as_values, checked_array
+from replaycli.store.live.values import as_texts, as_values, checked_array
 from replaycli.store.live.writer_file import WriterFile
 
 

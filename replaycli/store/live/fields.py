@@ -15,7 +15,7 @@ import numpy as np
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions.names import SHORT_FORMS
 from replaycli.labels import CODE, most_labels
-from replaycli.parts import PARTS, whole_of
+from replaycli.parts import ALL_PARTS, PARTS, whole_of
 from replaycli.reporting import counted, listed
 from replaycli.schema import (
     FIXED_DTYPES,
@@ -34,7 +34,7 @@ from replaycli.schema import (
 )
 from replaycli.store.live.rings import OWN_COLUMNS
 from replaycli.store.live.text import TextCoder, with_shared_descriptions
-from replaycli.store.live.values import ALL_PARTS, as_numbers, as_values, checked_array, type_of_values
+from replaycli.store.live.values import as_numbers, as_values, checked_array, type_of_values
 
 # Taken for extra fields, these would leave `timeouts` or `priorities` at its default in silence.
 SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "priority", *SHORT_FORMS)

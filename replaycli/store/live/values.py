@@ -6,10 +6,9 @@ from replaycli.dtypes import cast_checked, is_large, stack_exactly
 from replaycli.errors import UsageError
 from replaycli.labels import CODE
 from replaycli.padding import LENGTHS
-from replaycli.parts import PARTS, TIMEOUT_PARTS
+from replaycli.parts import ALL_PARTS
 from replaycli.schema import NUMERIC_KINDS, SCALAR_NAMES, Array, Field
 
-ALL_PARTS = PARTS | {"timeouts": TIMEOUT_PARTS}
 PARTS_COME_FIRST = "; a buffer keeps parts only if its first row has a dict there, or a vector of two or more"
 
 

@@ -397,7 +397,8 @@ def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
             raise InputError(f"{name} is {describe(first, name)} but {describe(other, name)}; {text_or_numbers(name)}")
     names = [name for name in {**first.fields, **other.fields} if first.fields.get(name) != other.fields.get(name)]
     both = first.fields.keys() & other.fields.keys()
-    optional = known_flags({**first.fields, **other.fields}).keys() - both if names else ()
+    fields = {**first.fields, **other.fields}
+    optional = {flag for flag in known_flags(fields) if not fields[flag].shape} - both if names else ()
     if found := [
         f"{name} is {describe(first, name)} but {describe(other, name)}" for name in names if name not in optional
     ]:
