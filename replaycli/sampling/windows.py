@@ -3,13 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
+from functools import lru_cache
 from typing import Any, Protocol, TypeAlias, get_type_hints
 
 import numpy as np
 
 from replaycli.arguments import checked_count, checked_number
 from replaycli.errors import UsageError
-from replaycli.padding import LENGTHS
+from replaycli.padding import LENGTHS, state_names
 from replaycli.parts import PARTS, TIMEOUT_PARTS
 from replaycli.public import public
 from replaycli.schema import Array, Block, is_next, root_of
@@ -141,6 +142,7 @@ class NStep(Window):
 class FrameStack(Window):
     """Observations and next observations as (B, frames, ...), oldest first; the other fields are the drawn row's.
 
+    The states' lengths and `_known` flags are stacked with them.
     An episode's first frame is repeated to fill the stack. A row whose earlier frames are lost is not drawn.
     """
 
@@ -156,7 +158,7 @@ class FrameStack(Window):
 
     def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
         slots = succession.behind(drawn, self.frames)
-        stacked = {name: now for name in names if (now := _state_behind(name))}
+        stacked = _stacked(tuple(names))
         stacks = fetch(dict.fromkeys(stacked.values()), slots)
         batch = fetch([name for name in names if name not in stacks], slots[:, -1])
         for name, now in stacked.items():
@@ -222,11 +224,16 @@ def parse_window(text: str) -> Window:
     return window
 
 
-def _state_behind(name: str) -> str | None:
-    """The field of the observations, or of their lengths, that this one is, or holds one step later."""
-    own = name.removeprefix(f"{LENGTHS}/")
-    is_state = root_of(own) in ("observations", "next_observations")
-    return name.removesuffix(own) + own.removeprefix("next_") if is_state else None
+@lru_cache(maxsize=64)
+def _stacked(names: tuple[str, ...]) -> dict[str, str]:
+    """The fields that `FrameStack` stacks, each with the one that has its earlier frames."""
+    # Lengths may be asked for without their field. A next state's flag may have no partner to take frames from.
+    states = state_names([*names, *(name.removeprefix(f"{LENGTHS}/") for name in names)])
+    return {name: now for name, now in states.items() if name in names and (now in names or not _is_flag(name))}
+
+
+def _is_flag(state: str) -> bool:
+    return root_of(state) not in ("observations", "next_observations", LENGTHS)
 
 
 def _is_outcome(name: str) -> bool:

@@ -116,15 +116,15 @@ def expected_item(rows, window, found, longest):
     if isinstance(window, Steps):
         return {name: padded(values[found], window.length) for name, values in (masked if window.pad else rows).items()}
     if isinstance(window, NStep):
-        last = ("next_observations", "next_known", "terminals", "timeouts")
+        last = [name for name in rows if name.startswith(("next_", "lengths/next_", "terminal", "timeout"))]
         item = {name: values[found[-1] if name in last else found[0]] for name, values in rows.items()}
-        for name in ("rewards", "costs"):
+        for name in rows.keys() & {"rewards", "costs", "reward_parts", "cost_parts"}:
             item[name] = sum(window.gamma**later * rows[name][row] for later, row in enumerate(found))
         return item | {"discounts": np.float64(window.gamma ** len(found))}
     item = {name: values[found[-1]] for name, values in rows.items()}
-    if isinstance(window, FrameStack):
-        item["observations"] = rows["observations"][found]
-        item["next_observations"] = np.stack([*rows["observations"][found[1:]], rows["next_observations"][found[-1]]])
+    for name in (name for name in rows if "next_observations" in name and isinstance(window, FrameStack)):
+        now = name.replace("next_observations", "observations")
+        item[now], item[name] = rows[now][found], np.stack([*rows[now][found[1:]], rows[name][found[-1]]])
     return item
 
 
