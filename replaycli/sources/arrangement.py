@@ -23,7 +23,7 @@ from replaycli.sources.columns import (
 )
 from replaycli.sources.flat_columns import side_by_side
 from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, TURNS, UNKNOWN, Layout, LayoutMismatchError
-from replaycli.sources.names import EPISODE_LABELS, EPISODE_STARTS, bare_name, role_of
+from replaycli.sources.names import DONES, EPISODE_LABELS, EPISODE_STARTS, bare_name, role_of
 from replaycli.sources.ragged import open_shape
 from replaycli.sources.row_sets import union
 from replaycli.sources.tables.table import PACKED, Slot, Table
@@ -102,6 +102,8 @@ def _cut_to_lengths(table: Table, layout: Layout) -> Table:
     slot, steps, starts = table.slots.get(key), np.diff(table.bounds), table.bounds[:-1]
     if slot is not None and EPISODE_LABELS in (role_of(key), dict(layout.columns).get(key)):
         return replace(table, bounds=union(table.bounds, slot.changes() + 1), episodic=True)
+    if slot is not None and slot.parts and "actions" in (role_of(key), dict(layout.columns).get(key)):
+        return replace(table, bounds=union(table.bounds, slot.empty_rows() + 1), episodic=True)
     if slot is None or not slot.is_number:
         raise LayoutMismatchError(f"lengths is {key}, but no column of that name holds lengths or a flag", "lengths")
     is_start_flag = role_of(key) == EPISODE_STARTS or bare_name(key) == "steptype"
@@ -173,10 +175,18 @@ def _unrolled(table: Table, layout: Layout) -> Table:
 def shared_axis(table: Table) -> int | None:
     """The length of the second axis, if the columns all have one of the same length."""
     slots = table.step_slots
+    flags = [slot for slot in slots if "" in slot.parts and _is_flag(slot, table)]
+    if any(len(slot.shapes[""]) == 1 for slot in flags):
+        # Beside a flag for each, one time limit may serve all.
+        slots = [slot for slot in slots if not (slot.is_scalar and any(slot is flag for flag in flags))]
     known = [slot for slot in slots if role_of(slot.label)]
     columns = [part for slot in (known if len(known) > 2 else slots) for part in slot.parts.values()]
     sizes = {open_shape(column)[:1] for column in columns}
     return next(iter(sizes.pop()), None) if len(slots) > 1 and len(sizes) == 1 and (-1,) not in sizes else None
+
+
+def _is_flag(slot: Slot, table: Table) -> bool:
+    return role_of(slot.label) in ("terminals", DONES, "timeouts") if table.named else slot.column.dtype.kind == "b"
 
 
 def _by_environment(table: Table, layout: Layout) -> Table:

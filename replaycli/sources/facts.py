@@ -43,9 +43,11 @@ NOTES = {
     "unrolled": "unrolled the ring, oldest row first: {key} is {value:,}",
     "environments": "separated {count:parallel environment}, one after another",
     "agents": "each row holds {count:agent}: {names:list}",
-    "maybe_agents": "guess: they are environments, as is the custom; if they are several agents, pass {flags}",
+    "maybe_agents": "guess: the runs were read apart, as environments or episodes; if they are agents that acted "
+    "together, pass {flags}",
     "agents_shown": "they are agents, not parallel environments, since {why}; {flags} separates them",
     "ragged": "padded {fields:list} with zeros to the longest row, and stored each row's length under lengths/",
+    "other_total": "{column:slot} has a total that is not the sum of its other members, so that alone gives the {role}",
     "bandit": "each of the {count:row} is an episode that terminates",
     "final_rows": "each episode's last row holds no step, only the values after the one before",
     "spare": "left out the {which} value of {columns:list} in each episode, which belongs to no step",

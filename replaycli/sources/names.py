@@ -48,7 +48,22 @@ SYNONYMS = {
 _STEMS = {role: list(dict.fromkeys(words.split())) for role, words in SYNONYMS.items()}
 _ROLE_OF_STEM = {word: role for role, words in _STEMS.items() for word in words}
 _PADDING_WORDS = {
-    *("buf", "buff", "buffer", "memory", "mem", "batch", "list", "array", "arr", "data", "storage", "store"),
+    *(
+        "buf",
+        "bufs",
+        "buff",
+        "buffs",
+        "buffer",
+        "memory",
+        "mem",
+        "batch",
+        "list",
+        "array",
+        "arr",
+        "data",
+        "storage",
+        "store",
+    ),
     *("history", "hist", "all", "np", "tensor", "b", "mb", "expert", "replay", "seq", "flag", "flags"),
 }
 _OUTCOMES = ("actions", "rewards", "terminals", DONES)
@@ -57,6 +72,7 @@ _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t
 
 # What a bandit's observations are called. Beside other observations, these are something else.
 CONTEXT_STEMS = ("context", "feature", "contextfeature", "userfeature")
+PROPENSITY_STEMS = ("propensity", "propensityscore", "pscore", "prob", "probability", "actionprob", "logprob")
 INFO_NAMES = ("info", "infos")
 STEP_STEMS = ("step", "episodestep", "timestep", "t", "stepid", "stepindex", "stepidx", "stepnumber", "sequencenumber")
 TIME_STEMS = ("time", "timestamp", "datetime", "date", "ts")
@@ -163,6 +179,10 @@ def role_of(name: str) -> str | None:
 def roles_of(names: Iterable[str]) -> dict[str, list[str]]:
     """For each role, the names that suggest it, likeliest first."""
     names = list(names)
+    # MADDPG's `obs_n` has a value for each of n agents.
+    if len(plural := {name.removesuffix("_n"): name for name in names if name.endswith("_n")}) > 2:
+        singular = roles_of([*(name for name in names if not name.endswith("_n")), *plural])
+        return {role: [name if name in names else plural[name] for name in own] for role, own in singular.items()}
     # Two numbers may be a time and the next. More count cameras or agents, of which only the first has a role.
     series: dict[str, list[str]] = {}
     for name in sorted((name for name in names if stem(name)[-1:].isdigit()), key=stem):

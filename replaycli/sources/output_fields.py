@@ -31,6 +31,7 @@ from replaycli.sources.columns import (
     any_in_row,
     described,
     filled_with,
+    in_order_of,
     known_flags,
     reshaped,
     rows_where,
@@ -48,7 +49,7 @@ from replaycli.sources.row_sets import without
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.stacking import fill_missing
 from replaycli.sources.tables.table import NOTHING, Slot, extra_name
-from replaycli.sources.wholes import parts_of
+from replaycli.sources.wholes import other_total, parts_of
 from replaycli.store.buffer import block_rows
 
 # How the mapping shows the roles that are not copied as they are.
@@ -198,7 +199,10 @@ class _FieldPlan:
         if role in FLAG_TARGETS:
             return ", ".join(self._add_flag(slot, role))
         if role in self._steps.parted:
-            self._add(role, slot.label, slot.column)
+            self._add(role, slot.label, reshaped(slot.column, ()))
+            if other_total(self._steps.parted[role], role) is not None:
+                self.facts.append(fact("other_total", column=slot.label, role=role))
+                return f"{role}, {self._store_as_extra(f'source_{role}', self._steps.parted[role])}"
             self._add(PARTS[role], slot.label, self._named(parts_of(self._steps.parted[role], role), role))
             return f"{role}, {PARTS[role]}"
         if role in ("rewards", "costs", names.CONSTRAINT):
@@ -245,7 +249,7 @@ class _FieldPlan:
 
     def _named(self, parts: Column, role: str) -> Column:
         """Parts with a name for each, if they are a vector: their own, the agents', or numbers."""
-        stored = annotations_of(parts)
+        stored = annotations_of(in_order_of(self._agents, parts))
         count, noun = parts.shape[1], role.removesuffix("s") if role in PARTS else "agent"
         given = stored.names or (self._agents if len(self._agents) == count else counted_names(noun, count))
         return described(stored, names=given if len(parts.shape) == 2 else None, absent=None)

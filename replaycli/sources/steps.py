@@ -66,7 +66,8 @@ class Steps:
         for label, role in sorted(layout.columns, key=lambda pair: pair[1] == "timeouts"):
             if (slot := table.slot(label, as_outcome=role in ("costs", "timeouts"))) is None:
                 raise LayoutMismatchError(no_column(label, table.slots), f"column {label}")
-            if role in PARTED_ROLES and has_parts(slot):
+            if has_parts(slot, role):
+                check_lengths(slot, role, layout)
                 self.parted[role], slot = slot, whole_slot(slot, role, self.parted)
             if role != names.DROPPED:
                 _check_fit(slot, role, table, layout)
@@ -189,7 +190,7 @@ class Steps:
 def check_lengths(slot: Slot, role: str | None, layout: Layout) -> None:
     """Raises LayoutMismatchError if so few of a slot's rows differ in length that they are likelier to be at fault."""
     if not layout.ragged and (fault := next(filter(None, map(odd_length, slot.parts.values())), None)):
-        advice = () if role in PARTED_ROLES else ("--pin", "ragged=yes")
+        advice = () if role in names.END_ROLES else ("--pin", "ragged=yes")
         way_out = f"; if that is as it should be, {' '.join(advice)} pads the rows" if advice else ""
         message = f"{column_name(slot.label)} is ragged: {fault}{way_out}"
         raise LayoutMismatchError(message, f"column {slot.label}", advice)
@@ -207,11 +208,16 @@ def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:
     if role in (*names.NUMBER_ROLES, *names.FLAG_ROLES) and not slot.is_scalar:
         raise _unfit_but_renamable(slot, role, f"it is {slot.describe()}, not one number a row")
     if slot.missing is not None and role in ("observations", "actions", *names.NUMBER_ROLES):
-        raise _unfit(slot, role, f"row {int(slot.missing.argmax())} holds None")
+        fault = f"row {int(slot.missing.argmax())} holds None"
+        if not layout.agents and any(map(names.names_agents, table.slots)):
+            raise _unfit(slot, role, f"{fault}; if agents take turns, --agents joins their rows", "--agents")
+        raise _unfit(slot, role, fault)
     # A float has NaN for that, and text the empty label.
     is_whole = slot.column.dtype.kind != "f" and not slot.is_text
     if role in ("observations", "actions") and is_whole and len(rows := slot.absent_rows()):
         raise _unfit(slot, role, f"it has no value in {counted(len(rows), 'row')}, first in row {rows[0]}")
+    if role == "actions" and layout.agents and "" not in slot.parts and len(rows := slot.empty_rows()):
+        raise _unfit(slot, role, f"no agent has one in {counted(len(rows), 'row')}, first in row {rows[0]}")
     if role == names.EPISODE_LABELS and len(rows := slot.absent_rows(nan=True)):
         fault = f"it has no value in {counted(len(rows), 'row')}, first in row {rows[0]}"
         raise _unfit_but_renamable(slot, role, fault)

@@ -15,13 +15,22 @@ from replaycli.sources.names import END_ROLES, INVERTED_ROLES, TERMINAL_ROLES, r
 from replaycli.sources.tables.table import Slot
 
 PARTED_ROLES = ("rewards", "costs", *END_ROLES)
-TOTALS = ("total", "sum", "all")
+TOTALS = ("total", "sum")
+ROUNDING = 0.005
 
 
-def has_parts(slot: Slot) -> bool:
-    """Whether a slot is several numbers a row, or a dict of them."""
+def has_parts(slot: Slot, role: str) -> bool:
+    """Whether a slot is several numbers a row, or a dict of them, that could be the parts of this role."""
     are_numbers = all(annotations_of(part).kind == "numbers" for part in slot.parts.values())
-    return bool(slot.parts) and are_numbers and not (slot.is_scalar or slot.is_padded)
+    # A slate has a reward for each of its items, however many.
+    may_vary = role not in END_ROLES and slot.shapes == {"": (-1,)}
+    return (
+        role in PARTED_ROLES
+        and bool(slot.parts)
+        and are_numbers
+        and not slot.is_scalar
+        and (may_vary or not slot.is_padded)
+    )
 
 
 def parts_of(slot: Slot, role: str) -> Column:
@@ -37,7 +46,8 @@ def whole_slot(slot: Slot, role: str, others: Mapping[str, Slot]) -> Slot:
     """One number a row. `others` are the other slots in parts, by role."""
     parts = parts_of(slot, role)
     if role not in END_ROLES:
-        whole: Column = Mapped(parts, partial(whole_of, role))
+        total = other_total(slot, role)
+        whole: Column = Mapped(parts, partial(whole_of, role)) if total is None else total
     elif f"/{EVERY_AGENT}" in slot.parts:
         whole = filled_with(slot.parts[f"/{EVERY_AGENT}"], 0)
     elif role == "timeouts":
@@ -54,17 +64,33 @@ def raised_parts(slot: Slot, role: str) -> Column:
     return replace(parts, values=Mapped(parts.values, partial(is_raised, role=role)))
 
 
+def other_total(slot: Slot, role: str) -> Column | None:
+    """A dict's own total, if it is not the sum of the other members, which are then no parts of it."""
+    if (key := _total_in(slot, role)) is None:
+        return None
+    values = {name: np.nan_to_num(head(part, SAMPLE_ROWS)).sum(axis=1) for name, part in slot.parts.items()}
+    total = values.pop(key).astype(np.float64)
+    # A total may have been rounded for a log.
+    return (
+        None
+        if np.allclose(total, sum(values.values()), rtol=0, atol=ROUNDING * np.abs(total).max())
+        else slot.parts[key]
+    )
+
+
+def _total_in(slot: Slot, role: str) -> str | None:
+    """The suffix of the member of a dict that speaks for all the others."""
+    if role in END_ROLES or len(slot.parts) < 2:
+        return f"/{EVERY_AGENT}" if len(slot.parts) > 1 and f"/{EVERY_AGENT}" in slot.parts else None
+    keys = [key for key, shape in slot.shapes.items() if not shape]
+    totals = [key for key in keys if key == f"/{EVERY_AGENT}" or {*TOTALS} & {*key[1:].lower().split("_")}]
+    found = totals or [key for key in keys if role_of(key[1:]) == role and len(key) > 2 and not key[-1].isdigit()]
+    return found[0] if len(found) == 1 else None
+
+
 def _members(slot: Slot, role: str) -> dict[str, Column]:
-    """A dict's members, but for one that speaks for all the others."""
-    members = {key[1:]: reshaped(part, slot.shapes[key]) for key, part in slot.parts.items()}
-    if len(members) > 1 and role in END_ROLES:
-        members.pop(EVERY_AGENT, None)
-    for key in members if len(members) > 2 and role not in END_ROLES else ():
-        if role_of(key) == role or key == EVERY_AGENT or any(word in TOTALS for word in key.lower().split("_")):
-            values = {name: np.nan_to_num(head(part, SAMPLE_ROWS)).sum(axis=1) for name, part in members.items()}
-            if np.allclose(values.pop(key), sum(values.values()), atol=1e-6, rtol=1e-4):
-                return {name: members[name] for name in values}
-    return members
+    total = _total_in(slot, role)
+    return {key[1:]: reshaped(part, slot.shapes[key]) for key, part in slot.parts.items() if key != total}
 
 
 def _ended(timeouts: Slot, others: Mapping[str, Slot]) -> Column:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import replaycli
-from tests.homemade import Memory, as_rows, commands_in, converted, ring, rollout, save
+from tests.homemade import Memory, as_rows, assert_holds, commands_in, converted, ring, rollout, save
 from tests.support import assert_same_rows, run
 from tests.teams import (
     KEYS,
@@ -112,7 +112,7 @@ UNNAMED = {
 def test_with_a_flag_each_they_are_environments_until_told(tmp_path, form):
     rows = recorded("spread")
     found, said = converted(save(tmp_path, UNNAMED[form](rows)))
-    assert found["observations"].shape == (300, 18) and "guess: they are environments" in said and "--agents" in said
+    assert found["observations"].shape == (300, 18) and "guess: the runs were read apart" in said and "--agents" in said
     assert "--agents" not in converted(tmp_path / "old.pkl", pin=["agents=none"])[1]
     found = assert_joint(read(tmp_path, UNNAMED[form](rows), agents=True)[0], rows)
     assert found["terminal_parts"].shape == (100, 3)
@@ -260,3 +260,103 @@ def test_pymarl(tmp_path, lengths):
         found["terminals"][last].tolist() == [length < 30 for length in lengths] == (~found["timeouts"][last]).tolist()
     )
     assert len(agents) == 3 and "next_actions_onehot" not in found and found["rewards"].all()
+
+
+def test_pymarl_s_batches_of_one_episode(tmp_path):
+    batch = episode_batch((12, 30, 7, 25), 30)
+    whole, _ = converted(save(tmp_path, batch))
+    assert_same_rows(
+        converted(save(tmp_path, [{key: one[[n]] for key, one in batch.items()} for n in range(4)]))[0], whole
+    )
+
+
+def test_one_agent_s_batches_of_one_episode_have_no_agents(tmp_path):
+    steps = rollout("swing", 200, limit=20)
+    episodes = [
+        tuple(np.array(column)[None] for column in zip(*as_rows(steps[n : n + 20]), strict=True))
+        for n in range(0, 200, 20)
+    ]
+    assert_holds(converted(save(tmp_path, episodes))[0], steps)
+
+
+def test_padding_that_counts_as_terminated(tmp_path):
+    batch = episode_batch((12, 30, 7, 25), 30)
+    real = batch["filled"][:4, 1:]
+    saved = {
+        "o": batch["obs"][:4, :-1] * real[..., None],
+        "o_next": batch["obs"][:4, 1:],
+        "r": batch["reward"][:4, :-1],
+    }
+    saved |= {"u": batch["actions"][:4, :-1] * real[..., None], "padded": 1 - real}
+    found, _ = converted(save(tmp_path, saved | {"terminated": batch["terminated"][:4, :-1] | (1 - real)}))
+    assert np.bincount(found["episode_ids"]).tolist() == [12, 30, 7, 25] and found["terminals"].sum() == 3
+
+
+@pytest.mark.parametrize("steps", [20, 40])
+def test_mappo_s_masks_belong_to_the_states(tmp_path, steps):
+    columns = as_columns(in_arrays(recorded("spread")))
+    lanes = {key: np.stack([one[: steps + 1], one[40 : steps + 41]], 1) for key, one in columns.items()}
+    masks = np.roll(1.0 - lanes["truncations"], 1, axis=0)[..., None]
+    saved = {"obs": lanes["obs"], "actions": lanes["actions"][:-1], "rewards": lanes["rewards"][:-1], "masks": masks}
+    for pins in ([], ["offsets=masks +1"]):
+        found, _ = converted(save(tmp_path, saved), pin=pins)
+        assert np.flatnonzero(found["terminals"]).tolist() == list(range(19, 2 * steps, 20))
+
+
+@pytest.mark.parametrize("team", ["spread", "zombies"])
+@pytest.mark.parametrize("has_ids", [True, False])
+def test_agents_that_take_turns_get_their_rewards_a_turn_late(tmp_path, team, has_ids):
+    rows, log = recorded(team), []
+    for number, episode in enumerate(episodes_of(rows)):
+        own = {agent: own_rows(episode, agent) for agent in agents_of(rows)}
+        for step, agent in [(n, agent) for n in range(len(episode) + 1) for agent in own if n <= len(own[agent])]:
+            last = own[agent][step - 1] if step else (None, None, 0, own[agent][0][0], False, False)
+            turn = {"agent": agent, "obs": last[3], "reward": last[2], "termination": last[4], "truncation": last[5]}
+            log.append(
+                turn
+                | {"action": own[agent][step][1] if step < len(own[agent]) else None}
+                | ({"episode": number} if has_ids else {})
+            )
+    with pytest.raises(replaycli.LayoutError, match="--agents"):
+        converted(save(tmp_path, log))
+    if team == "zombies" and not has_ids:
+        with pytest.raises(replaycli.LayoutError, match="no episode and step show which belong together"):
+            converted(save(tmp_path, log), agents=True)
+        return
+    with replaycli.open(read(tmp_path, log, agents=True)[0]) as buffer:
+        found = buffer[:]
+    assert found["reward_parts"].tolist() == [[row[2].get(agent, 0) for agent in agents_of(rows)] for row in rows]
+    assert found["terminal_parts"].tolist() == [[row[4].get(agent, True) for agent in agents_of(rows)] for row in rows]
+
+
+def test_lists_by_agent_beside_columns_for_all(tmp_path):
+    rows = recorded("adversary")
+    own = {key: list(by.values()) for key, by in columns_by_agent(rows).items()}
+    saved = {"obs_buffs": own["obs"], "ac_buffs": own["actions"], "next_obs_buffs": own["next_obs"]}
+    saved |= {
+        "rewards": np.stack(own["rewards"], 1),
+        "truncated": own["truncations"][0],
+        "state": np.hstack(own["obs"]),
+    }
+    found = assert_joint(read(tmp_path, Memory(**saved), agents=True)[0], rows, names=["0", "1", "2"])
+    np.testing.assert_array_equal(found["state"], saved["state"])
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_environments_may_share_a_time_limit(tmp_path, axis):
+    columns = {key: one.swapaxes(0, axis) for key, one in as_columns(in_arrays(recorded("spread"))).items()}
+    found, said = converted(save(tmp_path, columns | {"truncations": np.arange(100) % 20 == 19}))
+    assert len(found["actions"]) == 300 and found["timeouts"].sum() == 15 and "--agents" in said
+
+
+def test_maddpg_s_own_names_and_parts_in_the_agents_order(tmp_path):
+    rows = recorded("spread")
+    keys = ("obs_n", "act_n", "rew_n", "new_obs_n", "done_n", "truncated_n")
+    saved = [dict(zip(keys, (*row[:2], dict(reversed(row[2].items())), *row[3:6]), strict=True)) for row in rows]
+    assert_joint(read(tmp_path, saved)[0], rows, names=agents_of(rows))
+
+
+def test_shuffled_joint_rows_are_no_episodes_of_three_steps(tmp_path):
+    rows = [(*row[:4], bool(row[5][0])) for row in in_arrays(recorded("spread"))]
+    found, _ = converted(save(tmp_path, [rows[n] for n in np.random.default_rng(0).permutation(100)]))
+    assert found["observations"].shape == (100, 3, 18) and found["terminals"].sum() == 5

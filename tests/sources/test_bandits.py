@@ -105,3 +105,30 @@ def test_scope_rl(tmp_path):
         found, names = buffer[:], buffer.fields["observations"].names
     assert found["terminals"].tolist() == ended.tolist() and found["timeouts"].tolist() == limit.tolist()
     assert names == tuple("wxyz") and len(set(found["episode_ids"])) == 17
+
+
+def test_a_slate_has_a_reward_for_each_item(tmp_path):
+    slates = [list(range(1 + n % 4)) for n in range(ROWS)]
+    rows = [
+        {"context": one, "action": slate, "reward": [0.5] * len(slate)}
+        for one, slate in zip(CONTEXTS, slates, strict=True)
+    ]
+    found, _ = converted(save(tmp_path, rows), bandit=True)
+    assert (2 * found["rewards"]).tolist() == found["lengths/reward_parts"].tolist() == list(map(len, slates))
+
+
+def test_arms_without_a_context(tmp_path):
+    saved = {"action": ACTIONS, "reward": REWARDS["share"], "propensity": PROPENSITIES}
+    with replaycli.open(read(tmp_path, saved, bandit=True)[0]) as buffer:
+        assert not buffer[:]["observations"].any() and buffer[:]["actions"].tolist() == ACTIONS.tolist()
+
+
+def test_a_context_that_comes_last_is_not_taken_for_the_action(tmp_path):
+    rows = list(zip(ACTIONS.tolist(), (-1.0 * REWARDS["count"]).tolist(), PROPENSITIES.tolist(), CONTEXTS, strict=True))
+    converted(save(tmp_path, rows), bandit=True)
+    assert_bandit(tmp_path / "converted.h5", -REWARDS["count"])
+
+
+def test_a_pickle_of_its_rows_is_read_back(tmp_path):
+    converted(save(tmp_path, {"context": CONTEXTS, "action": ACTIONS, "reward": REWARDS["revenue"]}), bandit=True)
+    assert converted(replaycli.export(tmp_path / "converted.h5", to="pickle").path)[0]["terminals"].all()

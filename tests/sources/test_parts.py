@@ -7,7 +7,7 @@ import pytest
 import replaycli
 from tests.homemade import as_rows, assert_holds, columns_of, converted, rollout, save
 from tests.sources.test_agents import read
-from tests.teams import KEYS, recorded
+from tests.teams import KEYS, in_arrays, recorded
 
 STEPS = rollout("swing")
 COLUMNS = columns_of(STEPS)
@@ -40,7 +40,8 @@ def test_slack_in_one_constraint_makes_up_for_no_other(tmp_path):
 @pytest.mark.parametrize("total", [None, "total", "reward"])
 def test_a_dict_names_its_parts_and_its_own_sum_is_not_counted_twice(tmp_path, total):
     rewards = [
-        dict(zip(("speed", "fuel", "alive"), row, strict=True)) | ({total: row.sum()} if total else {}) for row in PARTS
+        dict(zip(("speed", "fuel", "alive"), row, strict=True)) | ({total: row.sum().round(3)} if total else {})
+        for row in PARTS
     ]
     rows = [(*row[:2], reward, *row[3:]) for row, reward in zip(as_rows(STEPS), rewards, strict=True)]
     found, fields, _ = contents(read(tmp_path, rows)[0])
@@ -127,3 +128,18 @@ def test_each_agent_s_cost_in_its_own_infos(tmp_path):
     found, fields, card = contents(read(tmp_path, rows)[0])
     assert list(fields["cost_parts"].names) == list(card["agents"])
     assert found["costs"].tolist() == [sum(act == 0 for act in row[1].values()) for row in rows]
+
+
+def test_a_list_of_infos_has_each_agent_s_cost(tmp_path):
+    rows = [(*row[:4], False, [{"cost": float(act)} for act in row[1]]) for row in in_arrays(recorded("spread"))]
+    for flags in ({}, {"map": "cost=info/cost"}):
+        np.testing.assert_array_equal(
+            converted(save(tmp_path, rows), **flags)[0]["cost_parts"], [row[1] for row in rows]
+        )
+
+
+def test_a_total_of_weighted_members_is_the_reward_by_itself(tmp_path):
+    rewards = [{"speed": speed, "fuel": fuel, "total": speed + 0.1 * fuel} for speed, fuel, _ in PARTS]
+    found, said = converted(save(tmp_path, COLUMNS | {"rewards": rewards}))
+    assert found["rewards"].tolist() == [reward["total"] for reward in rewards] and "is not the sum" in said
+    assert "reward_parts" not in found and found["source_rewards/fuel"].tolist() == PARTS[:, 1].tolist()

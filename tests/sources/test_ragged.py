@@ -2,6 +2,7 @@
 
 import json
 
+import h5py
 import numpy as np
 import pytest
 
@@ -140,3 +141,13 @@ def test_an_export_is_read_back(tmp_path, target):
     for name in ("observations", "next_observations"):
         np.testing.assert_array_equal(after[name], before[name])
         np.testing.assert_array_equal(after[f"lengths/{name}"], before[f"lengths/{name}"])
+
+
+def test_hdf5_s_own_ragged_arrays_are_refused_by_name(tmp_path):
+    with h5py.File(tmp_path / "ragged.hdf5", "w") as file:
+        file.create_dataset("obs", (20,), h5py.vlen_dtype("i8"))[:] = np.array(
+            [np.arange(1 + n % 5) for n in range(20)], object
+        )
+        file["action"], file["reward"] = np.arange(20) % 3, np.ones(20)
+    with pytest.raises(replaycli.InputError, match="varying length are not read"):
+        converted(tmp_path / "ragged.hdf5")

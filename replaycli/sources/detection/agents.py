@@ -16,7 +16,7 @@ from replaycli.sources.detection.readings import Reading
 from replaycli.sources.layout import Layout
 from replaycli.sources.row_sets import union
 from replaycli.sources.steps import Steps
-from replaycli.sources.tables.agent_levels import level_of, like, size_of
+from replaycli.sources.tables.agent_levels import fields_of_agents, level_of, like, size_of
 from replaycli.sources.tables.builder import keys_by_episode, numbered_items
 from replaycli.sources.tables.table import MOST_AGENTS, Table
 from replaycli.sources.values import plain
@@ -51,7 +51,7 @@ def _may_be_agents(level: Any, *, is_top: bool) -> bool:
 def _first_member(node: Any) -> Any:
     """Of a record, the actions."""
     members = level_of(node, 1) if size_of(node) <= MOST_AGENTS or not isinstance(node, Mapping) else {}
-    keys = [key for key in members if names.role_of(key) == "actions"] or members
+    keys = [key for key in members if names.role_of(key) == "actions"] or fields_of_agents(members) or members
     return next((member for key in keys if size_of(member := plain(members[key]))), None)
 
 
@@ -60,7 +60,8 @@ def _one_agent(node: Any, depth: int) -> Any:
     if not depth:
         return next((plain(member) for member in level_of(node, 1).values() if size_of(member)), node)
     members = level_of(node, SAMPLE_ITEMS)
-    return like(node, {key: _one_agent(one, depth - 1) for key, one in members.items()}) if members else node
+    keys = fields_of_agents(members) if depth == 1 and any(map(names.role_of, members)) else members
+    return like(node, members | {key: _one_agent(members[key], depth - 1) for key in keys}) if members else node
 
 
 def agent_column(table: Table) -> str | None:
@@ -72,22 +73,27 @@ def with_agents(reading: Reading, pinned: Collection[str]) -> Reading | None:
     """The reading with `agents` set where its values show several. None if they should, and don't."""
     layout, table = reading.layout, reading.arranged()
     slots = {role: slot for label, role in layout.columns if (slot := table.slot(label)) and slot.parts}
-    if not layout.agents:
-        is_shown = "agents" not in pinned and layout.order != layouts.NUMBERED and shows_agents(slots)
-        return reading.with_layout(agents=layouts.VALUES) if is_shown else reading
-    if not (agents := agents_in(slots)):
+    if not layout.agents and ("agents" in pinned or layout.order == layouts.NUMBERED or not shows_agents(slots)):
+        return reading
+    agents = agents_in(slots)
+    if not agents or (layout.agents and len(agents) > priors.MANY_PARTS and not reading.supported):
         return None
-    prior = priors.AGENTS_ABOVE if layout.agents != layouts.VALUES else priors.AGENTS_UNSEEN * (not shows_agents(slots))
-    return reading.with_layout(prior + priors.ODD * (len(agents) > priors.MANY_PARTS))
+    holder = layout.agents or layouts.VALUES
+    prior = priors.AGENTS_ABOVE if holder != layouts.VALUES else priors.AGENTS_UNSEEN * (not shows_agents(slots))
+    return reading.with_layout(prior + priors.ODD * (len(agents) > priors.MANY_PARTS), agents=holder)
 
 
 def judge_environments(reading: Reading, steps: Steps) -> tuple[bool, str]:
     """Whether what was read as parallel environments could be agents, and what shows that they are, if anything."""
     layout, table = reading.layout, steps.table
     counts = [one.data["count"] for one in table.facts if one.kind == "environments"]
-    count = counts[-1] if counts else len(table.bounds) - 1 if layouts.ENVIRONMENTS in layout.axes else 1
-    if layout.library or layout.agents or layout.bandit or not 1 < count <= MOST_AGENTS or table.rows % count:
+    pieces = len(table.bounds) - 1
+    are_runs = layouts.ENVIRONMENTS in layout.axes or len(steps.flags.ends) > 2 * pieces
+    count = counts[-1] if counts else pieces if are_runs else 1
+    if layout.library or layout.agents or layout.bandit:
         return False, ""
+    if not 1 < count <= MOST_AGENTS or table.rows % count:
+        return are_agent_names([path[-1] for path in table.used if path]), ""
     length = table.rows // count
     starts, rows = np.arange(count) * length, min(length, priors.SAMPLE_ROWS)
     if not np.isin(starts, table.bounds).all():

@@ -48,7 +48,7 @@ class Doubt:
 def audit(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
     """Every doubt about a reading. `pinned` names the fields of its layout that the user gave."""
     yield from _check_rows(reading, steps, pinned)
-    yield from _check_values(steps)
+    yield from _check_values(reading, steps)
     yield from _check_ends(reading, steps)
     yield from _check_cuts(reading, steps)
     yield from _check_missing_reward(reading, steps, pinned)
@@ -79,7 +79,7 @@ def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iter
             yield Doubt(fact("bad_split"), refuses, reading.with_layout(environments=1, order=layouts.GAPPED))
 
 
-def _check_values(steps: Steps) -> Iterator[Doubt]:
+def _check_values(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     """Flags are 0 or 1, rewards are finite, and next states are not mere copies of the states."""
     for role, slot in steps.slots.items():
         if role in names.END_ROLES and len(rows := invalid_flag_rows(slot)):
@@ -97,7 +97,8 @@ def _check_values(steps: Steps) -> Iterator[Doubt]:
     if "next_observations" in steps.slots:
         now, after = sample(steps.now), sample(steps.slots["next_observations"])
         if len(now) > 2 and same_states(now, after).all() and not same_states(now[:-1], now[1:]).all():
-            yield Doubt(fact("in_place"))
+            # A number can't be changed in place.
+            yield Doubt(fact("in_place"), reading.by_position and steps.now.is_scalar and not steps.now.boxed)
 
 
 def _check_ends(reading: Reading, steps: Steps) -> Iterator[Doubt]:
@@ -144,7 +145,8 @@ def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str
         if why not in (None, NOTHING) and labels.index(slot.label) <= last:
             yield Doubt(fact("unusable", column=slot.label, why=why), True)
     for slot in [slot for slot in extras if slot.is_scalar and not (slot.per_episode or slot.after or has_reward)]:
-        if slot.column.dtype.kind == "f" and not slot.is_time and "columns" not in pinned:
+        is_other = slot.is_time or names.stem(slot.label) in names.PROPENSITY_STEMS
+        if slot.column.dtype.kind == "f" and not is_other and "columns" not in pinned:
             better = reading.with_roles({slot.label: "rewards"})
             refuses = reading.by_position and "counter" not in Profile(slot).traits
             yield Doubt(fact("maybe_reward", column=slot.label, map=map_text(better)), refuses, better)

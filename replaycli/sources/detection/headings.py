@@ -16,7 +16,6 @@ from replaycli.sources.targets import as_term
 from replaycli.sources.user_map import WORDS
 
 MOST_CHOICES = 32
-PROPENSITY_STEMS = ("propensity", "propensityscore", "pscore", "actionprob", "actionprobability", "logprob")
 
 
 def has_named_states(reading: Reading) -> bool:
@@ -58,7 +57,7 @@ def _likely_roles(table: Table) -> dict[str, list[str]]:
     named = names.roles_of(label for label in free if len(label) > 1)
     roles = {"observations": [], "actions": [], **{role: labels[:1] for role, labels in named.items()}}
     free = {label: slot for label, slot in free.items() if [label] not in roles.values()}
-    free = {label: slot for label, slot in free.items() if names.stem(label) not in PROPENSITY_STEMS}
+    free = {label: slot for label, slot in free.items() if names.stem(label) not in names.PROPENSITY_STEMS}
     stems = (*names.STEP_STEMS, *names.TIME_STEMS)
 
     def take(role: str, *tests: Callable[[str, Slot], object], last: bool = False) -> None:

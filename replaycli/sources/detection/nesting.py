@@ -14,7 +14,7 @@ from replaycli.sources.detection import priors
 from replaycli.sources.layout import Layout
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.builder import Place, keys_by_episode, numbered_items
-from replaycli.sources.tables.columnar import Columns, episodes_in_columns
+from replaycli.sources.tables.columnar import Columns, episodes_in_columns, members_of_episode
 from replaycli.sources.targets import columns_named, mentions
 from replaycli.sources.values import (
     SEQUENCES,
@@ -102,7 +102,7 @@ def partition_lists(node: Any) -> tuple[str, str] | None:
 
 def _are_episodes(records: list[Any]) -> bool:
     """Whether records could each hold the steps of an episode, rather than one step."""
-    members = [plain_members(record) for record in records]
+    members = list(map(members_of_episode, records))
     sizes = [{key: size for key, value in record.items() if (size := length_of(value))} for record in members]
     longest = max(sizes, key=lambda size: max(size.values(), default=0))
     example = members[sizes.index(longest)]
@@ -232,8 +232,9 @@ def sample_place(place: Place, layout: Layout, wanted: Collection[str]) -> tuple
         return Place(episodes_in_columns(node, wanted, count)), replace(layout, axes=layouts.EPISODES_OF_COLUMNS)
     if layout.nesting == layouts.WHOLE_COLUMNS:
         columns = Columns(node, wanted)
-        members = {key: one for key, one in columns.members.items() if columns.sizes.get(key) == columns.rows}
-        members = _first_rows(members, _sample_count(_first_rows(members, 1)))
+        spare = {key: size - columns.rows for key, size in columns.sizes.items() if size - columns.rows in (0, 1)}
+        count = _sample_count(_first_rows({key: columns.members[key] for key in spare}, 1))
+        members = {key: _first_rows(columns.members[key], count + more) for key, more in spare.items()}
         return Place(members if columns.named else list(members.values())), replace(layout, lengths="")
     items, _ = numbered_items(node)
     return Place(items[: _sample_count(sample_of(items)[0])]), layout

@@ -19,7 +19,7 @@ from replaycli.sources.facts import column_name
 from replaycli.sources.flag_values import invalid_flag_rows, is_odd, is_set
 from replaycli.sources.names import MASKS
 from replaycli.sources.tables.table import Slot, Table
-from replaycli.sources.wholes import PARTED_ROLES, has_parts, parts_of, whole_slot
+from replaycli.sources.wholes import has_parts, parts_of, whole_slot
 
 INFLUENCE_ROWS = 2000
 
@@ -36,7 +36,7 @@ class Profile:
 
     def whole(self, role: str) -> Profile | None:
         """Itself if it is one value a row; or else the whole that its parts make in this role, if they can."""
-        if self.slot.is_scalar or not has_parts(self.slot) or role not in PARTED_ROLES:
+        if not has_parts(self.slot, role):
             return self if self.slot.is_scalar else None
         if role not in self._wholes:
             self._wholes[role] = Profile(whole_slot(self.slot, role, {}), self._rows)
@@ -230,7 +230,12 @@ class States:
     @property
     def go_on(self) -> bool:
         """Whether each next state comes of its state, and is no mere copy of it."""
-        return self.chained or (bool(self.similarity) and not np.array_equal(*self._transitions[1:]))
+        return self.chained or (bool(self.similarity) and not self.stay)
+
+    @cached_property
+    def stay(self) -> bool:
+        """Whether each next state is a copy of its state, as where a row has none."""
+        return self.has_next and not self.chained and np.array_equal(*self._transitions[1:])
 
     def reasons(self) -> tuple[str, str]:
         """Why `now` is the observations, and why `after` is the next ones."""
@@ -291,6 +296,9 @@ class States:
         # Episodes of one step are borne out by as many breaks.
         as_many = (self.chained or self._episodic) and self.breaks.sum() >= priors.MOST * marked[self.judged].sum() > 0
         common = marked.mean() > 1 - priors.RARE and on_breaks < 0.5 and not as_many
+        if self.stay and slot.constant == 1 and slot.values.dtype.kind == "b":
+            # Rows that lead nowhere, beside a flag that is always true, are one step each.
+            common = role == MASKS
         traits = traits_if(common=common, contradicted=self._contradicts(marked))
         return Flag(slot, role, marked, on_breaks, slot.traits | traits)
 

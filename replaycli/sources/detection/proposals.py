@@ -36,6 +36,8 @@ MOST_ENVIRONMENTS, SAMPLE_ROWS = 1 << 14, 2000
 # A longer row of single numbers has its vectors spread out.
 MOST_SINGLE_NUMBERS = 7
 MOST_AFTER_THE_ACTION, MOST_STATE_SLOTS = 4, 4
+BLANK = -1
+"""The lateness of a column that holds zeros at both ends of each episode."""
 
 
 def propose_written(reading: Reading) -> list[Reading]:
@@ -125,7 +127,12 @@ def propose_lengths(reading: Reading) -> list[Reading]:
         is_valid = names.bare_name(label) in names.VALIDITY_NAMES
         if slot.is_number and not slot.per_episode and (is_valid or names.bare_name(label) in names.PADDING_NAMES):
             stated = leading_runs(table, slot)
-            blank = [slot] if is_valid else [one for one in others if one is not slot]
+            # Padding may count as ended.
+            blank = (
+                [slot]
+                if is_valid
+                else [one for one in others if one is not slot and names.role_of(one.label) not in names.END_ROLES]
+            )
             if (is_valid or (stated < steps).any()) and all(_is_blank_past(table, one, stated) for one in blank):
                 return [reading.with_layout(lengths=label)]
         is_named = names.bare_name(label).removesuffix("s") in names.LENGTH_NAMES
@@ -188,10 +195,14 @@ def propose_offsets(reading: Reading) -> list[Reading]:
     if found := _with_final_rows_of_log(reading, table, roles):
         return found
     if spare := [table.slots[label] for label in of_steps if table.slots[label].after]:
-        lasts = [(slot.after, table.last_rows) for slot in spare if slot.after]
-        evidence = [_blank_evidence(lasts), _blank_evidence([(slot, table.bounds[:-1]) for slot in spare])]
+        # A mask of 0 is an end, and no blank.
+        blanks = [slot for slot in spare if roles[slot.label] not in names.INVERTED_ROLES]
+        lasts = [(slot.after, table.last_rows) for slot in blanks if slot.after]
+        evidence = [_blank_evidence(lasts), _blank_evidence([(slot, table.bounds[:-1]) for slot in blanks])]
+        # Flags that alone are as many as the states belong to those, as in PPO's storage.
+        prior = [priors.UNUSUAL * all(roles[slot.label] in names.END_ROLES for slot in spare), 0]
         return [
-            reading.with_layout(evidence=evidence[n], offsets=tuple((one.label, n) for one in spare)) for n in (0, 1)
+            reading.with_layout(prior[n], evidence[n], offsets=tuple((one.label, n) for one in spare)) for n in (0, 1)
         ]
     if "next_observations" in roles.values() or any(slot.after for slot in table.slots.values()):
         return [reading]
@@ -253,29 +264,35 @@ def _with_final_rows_of_log(reading: Reading, table: Table, roles: dict[str, str
     labels = {role: label for label, role in roles.items()}
     if "actions" not in labels or "next_observations" in labels or table.slots[labels["actions"]].after:
         return []
-    if not len(idle := table.slots[labels["actions"]].absent_rows()):
+    if not len(idle := table.slots[labels["actions"]].empty_rows()):
         return []
-    divided = reading.with_layout(lengths=reading.layout.lengths or labels.get(names.EPISODE_LABELS, ""))
+    # Agents that take turns each get a last one, without an action.
+    by_actions = labels["actions"] if reading.layout.agents and idle[-1] == table.rows - 1 else ""
+    divided = reading.with_layout(lengths=reading.layout.lengths or labels.get(names.EPISODE_LABELS, by_actions))
     table = divided.arranged()
     firsts, lasts = table.bounds[:-1], table.last_rows
     if not table.episodic or not (np.array_equal(idle, lasts) or np.array_equal(idle, firsts)):
         return []
     offsets = {label: _lateness(table, label, role) for label, role in roles.items() if role in STEP_ROLES}
-    if None in offsets.values():
+    # Zeros at both ends hide nothing in a flag. They leave a reward's row open, unless it came with agents' flags.
+    shown = [late for label, late in offsets.items() if roles[label] != "actions" and late not in (None, BLANK)]
+    for label in [label for label, late in offsets.items() if late == BLANK]:
+        if roles[label] in names.FLAG_ROLES or (reading.layout.agents and shown):
+            offsets[label] = next(iter(shown), 0) if reading.layout.agents else 0
+    if {None, BLANK} & {*offsets.values()}:
         return []
     return [divided.with_layout(final_rows=True, offsets=tuple(offsets.items()))]
 
 
 def _lateness(table: Table, label: str, role: str) -> int | None:
-    """1 if the first row of each episode has no value in a column, 0 if the last has none, and None if both have."""
+    """1 if the first row of each episode has no value in a column, 0 if the last has none; else BLANK, or None."""
     slot, spare_rows = table.slots[label], (table.last_rows, table.bounds[:-1])
-    absent = [bool(np.isin(rows, slot.absent_rows()).all()) for rows in spare_rows]
+    absent = [bool(np.isin(rows, slot.empty_rows()).all()) for rows in spare_rows]
     values = (np.nan_to_num(slot.values_at(rows)) for rows in spare_rows)
     blank = [bool(one.all() if role in names.INVERTED_ROLES else not one.any()) for one in values]
     if any(absent) or blank[0] != blank[1]:
         return (absent if any(absent) else blank).index(True)
-    # Zeros at both ends hide nothing in a flag, but leave a reward's row open.
-    return 0 if all(blank) and role in names.FLAG_ROLES else None
+    return BLANK if all(blank) else None
 
 
 def _none_in_last_rows(table: Table) -> list[str]:

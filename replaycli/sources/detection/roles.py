@@ -19,7 +19,7 @@ from replaycli.sources.layout import MOVED, NUMBERED
 from replaycli.sources.names import DONES, DROPPED, END_ROLES, MASKS, TERMINAL_ROLES, VIOLATION_WORDS, role_of
 from replaycli.sources.steps import Steps, check_lengths
 from replaycli.sources.tables.builder import LIST_LABEL
-from replaycli.sources.tables.table import extra_name
+from replaycli.sources.tables.table import holds_infos
 from replaycli.sources.wholes import has_parts
 
 MOST_READINGS = 12
@@ -35,7 +35,7 @@ def assign_roles(reading: Reading, *, complete: bool, believe_names: bool) -> li
         # A value that can't be used may be in any of the usual slots.
         if slot.ragged and slot.label not in slots.fixed:
             raise InputError(f"{column_name(slot.label)} is ragged: {slot.unusable}")
-        if slot.label in slots.order[:USUAL_SLOTS] and extra_name(slot) != "infos":
+        if slot.label in slots.order[:USUAL_SLOTS] and not holds_infos(slot):
             check_lengths(slot, None, reading.layout)
     choices = ranked_choices(slots, believe_names=believe_names or complete)
     if not choices and (absent := [role for role in ("observations", "actions") if role not in slots.label_of]):
@@ -80,19 +80,20 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
 
 
 def _label_in_infos(choice: Choice, role: str) -> str | None:
-    """The member of a dict without a role that has this role's name."""
-    table, labels = choice.slots.table, []
+    """The member of a dict without a role that has this role's name. Each agent may have a dict of its own."""
     for slot in (one.slot for one in choice.slots.free if one.label not in choice.roles and not one.slot.per_episode):
-        for *path, key in (suffix[1:].split("/") for suffix in slot.parts if suffix):
-            is_cost = names.stem(key) == "cost" and extra_name(slot) == "infos" and len(path) < 2
-            if is_cost if role == "costs" else role_of(key) == role and not path:
-                labels.append(f"{slot.label}/{'*/' * len(path)}{key}")
-    # Each agent may have a dict of its own.
-    labels = [label for label in labels if "*" not in label or share_members(table.slot(label), choice.action.slot)]
-    found = ((label, table.slot(label)) for label in sorted(labels, key=len))
-    return next(
-        (label for label, one in found if one and (one.is_number or (role == "costs" and has_parts(one)))), None
-    )
+        for key in dict.fromkeys(suffix.rpartition("/")[2] for suffix in slot.parts):
+            is_named = (
+                names.stem(key) in ("cost", "costsum") and holds_infos(slot)
+                if role == "costs"
+                else role_of(key) == role
+            )
+            if not is_named or (one := choice.slots.table.slot(f"{slot.label}/{key}")) is None:
+                continue
+            is_own = "" in one.parts or share_members(one, choice.action.slot)
+            if one.is_number or (role == "costs" and has_parts(one, role) and is_own):
+                return one.label
+    return None
 
 
 def _reason(label: str, choice: Choice, rivals: list[Choice], source: str) -> Reason:

@@ -62,7 +62,8 @@ def _state_pairs(slots: Slots) -> list[States]:
         ]
         found.append(slots.states(now, None))
     if slots.bandit:
-        return found
+        # Nothing links one context to the next, but it is a vector if any slot is.
+        return [states for states in found if not states.now.slot.is_scalar] or found
     found.sort(key=lambda states: -states.evidence)
     kept = [states for rank, states in enumerate(found) if rank < MOST_STATES or states.now in slots.free[:1]]
     return [states for states in kept if states.evidence > found[0].evidence - priors.CHAIN]
@@ -116,7 +117,9 @@ class Choice:
         # With a reward for each agent, states and actions have a further level too.
         stored = {role: (slot.in_parts or slot).slot for role, slot in chosen.items() if slot}
         self._has_agents = shows_agents(stored | ({DONES: (flag.slot.in_parts or flag.slot).slot} if flag else {}))
-        self._usual = JOINT_TRAITS if self._has_agents else frozenset()
+        self._usual = (
+            JOINT_TRAITS if self._has_agents else traits_if(real=slots.bandit and "chance" not in action.traits)
+        )
         self._action_traits = action.traits - self._usual | traits_if(
             steady=states.is_steady(action), unrewarded="real" in action.traits and not reward
         )
@@ -141,7 +144,7 @@ class Choice:
             # Single numbers with no successor and no flag could be any log. Episodes of vectors are none.
             is_log = states.now.slot.is_scalar and not (states.has_next or self.flag or episodic)
             are_vectors = episodic and self.reward and not (states.has_next or states.now.slot.is_scalar)
-            has_states = states.supported or are_vectors
+            has_states = states.supported or are_vectors or (self._has_agents and self.flag)
             is_unsure = self._looks_swapped(self.reward) if self.reward else self.action.packed
             return bool(has_states and not (is_log or is_unsure or priors.is_odd("actions", self._action_traits)))
         is_last = self.reward and not slots.slots_for("actions", self.states.now, self.states.after, self.action)
@@ -184,6 +187,7 @@ class Choice:
         evidence -= priors.trait_score("observations", states.traits & self._usual)
         evidence += priors.trait_score("actions", self._action_traits)
         evidence += priors.NAME * sum(self.roles[label] == role in LETTERS for label, role in slots.fixed.items())
+        evidence += priors.ODD * (slots.are_brief and not states.chained)
         evidence += priors.ON_BREAKS * min(sum(one.on_breaks for one in self._flags), 1)
         # Breaks that are no time limits are ends, which a flag should have marked.
         evidence += priors.UNUSUAL * (states.early_breaks & ~marked).sum() / max(states.early_breaks.sum(), 1)
@@ -193,7 +197,7 @@ class Choice:
         if reward and reward.label not in slots.fixed:
             traits = traits_if(
                 boxed=reward.slot.boxed and self.action.slot.is_scalar and not self.action.slot.boxed,
-                outranks=self._looks_swapped(reward),
+                outranks=not slots.bandit and self._looks_swapped(reward),
                 steady=states.is_steady(reward),
                 like_mask=flag and "mostly" in reward.traits and (reward.as_flag(inverted=True) == flag.marked).all(),
                 like_action=reward.packed and same_scale(self.action.values[:, -1], reward.values[:, 0]),

@@ -55,7 +55,8 @@ PLACE_KEYS = {"select", "library", "axes", "inside", "partition"}
 SCRATCH_WORDS = re.compile(r"n_?step|te?mp|cache|current|pending|local|ongoing")
 NO_AGENTS = (
     "no two of its states, actions, rewards and flags have a value for each of several agents; if the agents take "
-    "turns, row by row, add --pin environments=N, and if a column names them, --pin agents=COLUMN"
+    "turns, row by row, add --pin environments=N, and if a column names them, --pin agents=COLUMN; if the "
+    "columns have unusual names, add --map"
 )
 
 
@@ -235,6 +236,8 @@ def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
         not any(one.supported and not _may_be_episodes(one) for one in found) and next(iter(places)) in errors
     ):
         error = next((errors[layout] for layout in places if layout in errors), None)
+        if error is None and (options.agents or options.pins.get("agents")):
+            raise LayoutMismatchError(NO_AGENTS, "agents")
         raise error or LayoutError("no two of its slots could be states and actions")
     distinct: dict[Layout, Reading] = {}
     return [one for one in sorted(found, key=_rank) if distinct.setdefault(one.layout, one) is one]
@@ -242,7 +245,7 @@ def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
 
 def _may_be_episodes(reading: Reading) -> bool:
     """Episodes that can't be read as such look like rows whose values are ragged."""
-    roles = ("actions", "observations")[: 1 + reading.table.named]
+    roles = () if reading.layout.bandit else ("actions", "observations")[: 1 + reading.table.named]
     return any(
         slot and slot.is_padded for slot in (reading.table.slot(reading.layout.label_of(one) or "") for one in roles)
     )
@@ -301,7 +304,7 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
     joint = [with_agents(reading, options.pins) for reading in sorted(found, key=_rank)]
     if found and joint[0] is None:
         if (lag := min(found, key=_rank).lag) == 1 or "agents" in pinned or layout.agents != layouts.VALUES:
-            raise LayoutMismatchError(NO_AGENTS, "agents")
+            return []
         return _read(place, replace(layout, agents=layouts.TURNS, environments=lag), options)
     return [reading for reading in joint if reading]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
 from replaycli.sources import names
 from replaycli.sources.agents import share_members, shows_agents
 from replaycli.sources.arrangement import range_of
+from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import sample_size
 from replaycli.sources.detection.profiles import Profile, States
 from replaycli.sources.detection.readings import Reading
@@ -59,6 +60,13 @@ class Slots:
         self.free = [] if complete else free[:MOST_FREE_SLOTS] if self.by_position else free
         self.states = cache(partial(States, table=table))
 
+    @cached_property
+    def are_brief(self) -> bool:
+        """Whether the episodes all have the same few steps and one flag, as if they were the agents of one step."""
+        lengths = np.diff(self.table.bounds)
+        flags = (one for one in self.profiles.values() if one.slot.per_episode and one.share_set is not None)
+        return bool(len(lengths) > 1 and lengths.min() == lengths.max() <= priors.MANY_PARTS and any(flags))
+
     def slots_for(self, role: str, *used: Profile | None) -> list[Profile]:
         """The slot that has `role` already, or else the free ones that are not `used`."""
         if role in self.label_of:
@@ -69,6 +77,7 @@ class Slots:
         """`slots_for` a role that is one number a row, each as the whole of its parts if it has several."""
         taken = [slot.in_parts or slot for slot in used if slot]
         slots = [slot for slot in self.free if slot not in taken] if any_free else self.slots_for(role, *taken)
+        slots = [slot for slot in slots if slot.label in self.fixed or not slot.slot.is_padded]
         return [whole for slot in slots if (slot.slot.is_scalar or self._takes_parts) and (whole := slot.whole(role))]
 
     def place(self, slot: Profile) -> int:

@@ -45,16 +45,17 @@ def with_agents_last(value: Any, nesting: Axes, holder: str, *, in_episode: bool
     if holder not in nesting:
         raise LayoutMismatchError(f"agents is {holder}, but the axes have none of that name", "agents")
     axis, members = nesting[0], level_of(value)
-    sizes = {key: size_of(one) for key, one in members.items()}
-    # Beside the agents' fields may stand one for all, such as a global state.
-    usual = Counter(filter(None, sizes.values())).most_common(1)[0][0] if any(sizes.values()) else 0
     inner, in_episode = FILE if axis == holder else holder, in_episode or axis == EPISODES
-    for key, one in members.items():
-        if sizes[key] and not (
-            axis == holder == FIELDS and sizes[key] != usual and not isinstance(plain(one), Mapping)
-        ):
-            members[key] = with_agents_last(one, nesting[1:], inner, in_episode=in_episode)
+    keys = fields_of_agents(members) if axis == holder == FIELDS else [key for key in members if size_of(members[key])]
+    members |= {key: with_agents_last(members[key], nesting[1:], inner, in_episode=in_episode) for key in keys}
     return like(value, members)
+
+
+def fields_of_agents(fields: Mapping[str, Any]) -> list[str]:
+    """Those of some fields whose first level could be agents. Others, such as a global state, are for all of them."""
+    sizes = {key: size for key, one in fields.items() if (size := size_of(one))}
+    fewest = min((size for size, count in Counter(sizes.values()).items() if size > 1 < count), default=0)
+    return [key for key, size in sizes.items() if size == fewest or isinstance(plain(fields[key]), Mapping)]
 
 
 def _zipped(agents: Mapping[str, Any], nesting: Axes, in_episode: bool) -> Any:

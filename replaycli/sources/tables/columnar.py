@@ -26,6 +26,7 @@ from replaycli.sources.values import (
     SEQUENCES,
     Frame,
     KeyPath,
+    UnusableColumn,
     children,
     is_array,
     is_text_or_times,
@@ -50,7 +51,7 @@ class Columns:
         self.named = isinstance(node, Mapping)
         members = children(node).items()
         others = () if isinstance(node, Frame) else NOT_COLUMNS
-        self.members = {key: _unwrapped(plain(value)) for key, value in members if bare_name(key) not in others}
+        self.members = {key: _as_column(plain(value)) for key, value in members if bare_name(key) not in others}
         self.sizes = _sizes_of(self.members, wanted)
         # A few values under one letter are a model's matrix, as in A, B, C and D.
         longest = max(self.sizes.values(), default=0)
@@ -180,6 +181,12 @@ def table_of_columns(node: Any, where: KeyPath, wanted: Collection[str] = (), le
     return table.with_fact("divided", key=lengths_key, count=episodes)
 
 
+def _as_column(member: Any) -> Any:
+    if getattr(member, "dtype", None) == np.dtype(object) and getattr(member, "shape", None):
+        return UnusableColumn(member.shape[0], "HDF5's arrays of varying length are not read", ragged=True)
+    return _unwrapped(member)
+
+
 def _unwrapped(column: Any) -> Any:
     """The values of a column that is a small ring object of its own, as in keras-rl and OpenAI's DDPG."""
     if not isinstance(column, Mapping) or "maxlen" not in column or "data" not in column:
@@ -202,6 +209,10 @@ def episodes_in_columns(node: Any, wanted: Collection[str], most: int | None = N
     count = sizes[(core or list(sizes))[0]]
     keys = [key for key, size in sizes.items() if size == count]
     records = [{key: _item_of(columns[key], number) for key in keys} for number in range(count)[:most]]
+    # One flag for each step may serve all items, which are then agents or environments.
+    steps = length_of(plain(records[0][core[0]])) if core and records else None
+    shared = {key: columns[key] for key, size in sizes.items() if count != size == steps and role_of(key) in END_ROLES}
+    records = [record | shared for record in records]
     return records if isinstance(node, Mapping) else [tuple(record.values()) for record in records]
 
 
@@ -213,12 +224,24 @@ def _item_of(column: Any, number: int, depth: int = 8) -> Any:
     return item_in(column, number) if is_array(column) else None
 
 
+def members_of_episode(episode: Any) -> dict[str, Any]:
+    """Its plain members, without an axis of length 1 in front of all its columns, as a batch of one episode has."""
+    members = plain_members(episode)
+    shapes = [one.shape for one in members.values() if is_array(one)]
+    if not shapes or any(shape[0] != 1 for shape in shapes):
+        return members
+    steps = [shape[1] for shape in shapes if len(shape) > 1]
+    if len(steps) < len(shapes) - 1 or len(steps) < 3 or not 1 < min(steps) >= max(steps) - 1:
+        return members
+    return {key: item_in(one, 0) if is_array(one) else one for key, one in members.items()}
+
+
 def table_of_episodes(episodes: Sequence[Any]) -> Table:
     """One piece from each episode: a tuple or mapping of columns, and of values that hold for the whole episode."""
     facts: list[Fact] = []
     episodes = [plain(episode) for episode in episodes]
     named = isinstance(episodes[0], Mapping)
-    records = list(map(plain_members, episodes))
+    records = list(map(members_of_episode, episodes))
     if any(names_under(key, one) or (is_array(one) and annotations_of(one).names) for key, one in records[0].items()):
         records = list(map(with_own_names, records))
     members = {key: [record.get(key) for record in records] for key in kept_keys("", records, facts)}

@@ -25,6 +25,7 @@ from replaycli.sources.tables.joins import with_joins
 from replaycli.sources.tables.table import PACKED, Slot, Table
 from replaycli.sources.user_map import UserMap, mapped_labels
 
+NO_CONTEXT = "no context"
 _NEXT = re.compile(r"next|[\W_]")
 
 
@@ -37,11 +38,20 @@ def with_columns_for(table: Table, layout: Layout, user_map: UserMap) -> tuple[T
         return _with_one_vocabulary(table), given if all(map(table.slot, given)) else {}
     # A --map without pairs counts the columns, and a layout has listed them.
     by_position = bool(user_map.names and not user_map.targets)
-    table = with_joins(table, given, usual=not layout.library, further=not by_position, complete=bool(layout.columns))
+    targets = {label: role for label, role in given.items() if label != NO_CONTEXT}
+    table = with_joins(table, targets, usual=not layout.library, further=not by_position, complete=bool(layout.columns))
     if by_position and len(labels := mapped_labels(table)) == len(user_map.names):
         given = dict(zip(labels, user_map.names, strict=True))
     roles = {label: names.role_of(label) for label in table.slots}
     roles |= {label: role for label, (role, _) in table.known_roles.items()} | given
+    others = [label for label, role in roles.items() if label != NO_CONTEXT and role in (None, "observations")]
+    if layout.bandit and all(
+        names.stem(label) in (*names.PROPENSITY_STEMS, *names.ORDER_STEMS) and not roles[label] for label in others
+    ):
+        table = table.with_slot(
+            Slot(NO_CONTEXT, {"": np.zeros((table.rows, 1), np.float32)}), "observations", "the source has none"
+        )
+        roles[NO_CONTEXT] = "observations"
     slots = {label: _as_role_needs(slot, roles[label], is_given=label in given) for label, slot in table.slots.items()}
     for label in (label for label in slots if roles[label] == names.EPISODE_LABELS):
         if filled := _filled_down(slots[label]):

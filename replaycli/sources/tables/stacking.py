@@ -345,6 +345,7 @@ class _Stacker:
     def _group(self, label: str, records: list[dict[str, Any]], parents: tuple[Any, ...]) -> Slot:
         parts: dict[str, Column] = {}
         names = safe_names(keys := kept_keys(label, records, self._facts))
+        is_lost = not keys and any(records)
         for key in keys:
             try:
                 member = self.stack(f"{label}/{key}", [record.get(key) for record in records], parents)
@@ -353,11 +354,12 @@ class _Stacker:
                 if error.ragged and key.isdigit():
                     raise
                 if str(error) != NOTHING:
+                    is_lost = True
                     self._facts.append(fact("not_kept", column=f"{label}/{key}", why=str(error)))
                 continue
             parts |= _prefixed_parts(names[key], member)
         if not parts:
-            raise _UnusableError(NOTHING if not any(records) else NO_NUMBERS, ragged=False)
+            raise _UnusableError(NO_NUMBERS if is_lost else NOTHING, ragged=False)
         if len(parts) > len(keys):
             # Nested dicts may each be within the limit, and over it together.
             sparse = {key: part for key, part in parts.items() if annotations_of(part).absent is not None}

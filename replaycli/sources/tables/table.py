@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,7 @@ from replaycli.sources.facts import Fact, fact
 from replaycli.sources.metadata import MOST_BYTES
 from replaycli.sources.names import CAPACITY_NAMES, INFO_NAMES, bare_name, role_of, safe_name, unused_name
 from replaycli.sources.ragged import comparable, open_shape
-from replaycli.sources.row_sets import union
+from replaycli.sources.row_sets import common, union
 from replaycli.sources.texts import as_metadata, metadata_bytes
 from replaycli.sources.values import KeyPath
 from replaycli.store.buffer import block_rows
@@ -148,6 +149,11 @@ class Slot:
                 found.append(rows_where(part, lambda rows: nan_counts(rows) > 0))
         return union(*found)
 
+    def empty_rows(self) -> Array:
+        """The `absent_rows`, or of a group, those that lack all its members."""
+        own = (replace(self, parts={"": part}).absent_rows() for part in self.parts.values())
+        return reduce(common, own)
+
     def shown(self, row: int) -> str:
         """One row's values for a message."""
         words = []
@@ -256,7 +262,7 @@ class Table:
         return len(self.bounds) - 1 if self.episodic else int(np.diff(self.bounds).min())
 
     def slot(self, label: str, *, as_outcome: bool = False) -> Slot | None:
-        """A slot, or a part of one: `4[0]`, `4/cost`, the same as `info/cost`, or each agent's as `info/*/cost`.
+        """A slot, or a part of one: `4[0]`, `4/cost`, the same as `info/cost`, which may be each agent's.
 
         Where the dicts are one more than the steps, a part that is taken `as_outcome` comes from the later one.
         """
@@ -264,7 +270,7 @@ class Table:
             return self.slots[label]
         root = label.partition("/")[0]
         for slot in self.slots.values():
-            is_alias = root in INFO_NAMES and root not in self.slots and slot.parts and extra_name(slot) == "infos"
+            is_alias = root in INFO_NAMES and root not in self.slots and holds_infos(slot)
             rest = label.removeprefix(root if is_alias else slot.label)
             if rest != label and (parts := _parts_under(rest, slot.after if as_outcome and slot.after else slot)):
                 return Slot(label, parts, per_episode=slot.per_episode)
@@ -318,9 +324,15 @@ class Table:
 def _parts_under(path: str, slot: Slot) -> dict[str, Column]:
     if path in slot.parts:
         return {"": slot.parts[path]}
-    if not path.startswith("/*/") or role_of(path[3:]) != "costs":
+    if role_of(name := path[1:]) != "costs":
         return {}
-    return {key.removesuffix(path[2:]): part for key, part in slot.parts.items() if key.split("/")[2:] == [path[3:]]}
+    return {key.removesuffix(f"/{name}"): part for key, part in slot.parts.items() if key.split("/")[2:] == [name]}
+
+
+def holds_infos(slot: Slot) -> bool:
+    """Whether a slot is called so, or has no name and holds a dict, or a list of them."""
+    is_dict = any(not key.isdigit() for suffix in slot.parts for key in suffix.split("/")[1:3])
+    return is_dict if slot.label[:1].isdigit() else bare_name(slot.label) in INFO_NAMES
 
 
 def extra_name(slot: Slot) -> str:
