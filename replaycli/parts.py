@@ -1,10 +1,12 @@
 """Rewards, costs and terminals in parts: one for each agent, objective or constraint, and the whole that they make."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
-from replaycli.schema import Array, Block, Field, telling_names
+from replaycli.card import Card
+from replaycli.schema import Array, Block, Field, members, telling_names
 
 PARTS = {"rewards": "reward_parts", "costs": "cost_parts", "terminals": "terminal_parts"}
 """The field that holds the parts of each whole."""
@@ -13,6 +15,20 @@ TIMEOUT_PARTS = "timeout_parts"
 ALL_PARTS = PARTS | {"timeouts": TIMEOUT_PARTS}
 EVERY_AGENT = "__all__"
 """The key under which a dict of flags may speak for all agents, as RLlib's does."""
+GROUPS = ("observations", "actions", "next_observations")
+
+Owners: TypeAlias = dict[str, tuple[str, str]]
+"""The group and the agent of each field that is one agent's."""
+
+
+def agents_in(card: Card) -> tuple[str, ...]:
+    """A card of an earlier release may have something else under that key."""
+    agents = card.get("agents")
+    return tuple(map(str, agents)) if isinstance(agents, list) else ()
+
+
+def owners_of(names: Collection[str], agents: Sequence[str]) -> Owners:
+    return {name: (group, agent) for group in GROUPS for agent in agents for name in members(f"{group}/{agent}", names)}
 
 
 def is_parts(name: str) -> bool:
@@ -33,6 +49,20 @@ def whole_of(name: str, parts: Array) -> Array:
     dtype = np.promote_types(flat.dtype, np.float32) if flat.dtype.kind == "f" else np.dtype(np.int64)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray((flat.clip(min=flat.dtype.type(0)) if name == "costs" else flat).sum(axis=1, dtype=dtype))
+
+
+def are_sums(stored: Array, made: Array, parts: Array) -> Array:
+    """(N,) flags for the rows whose stored whole is the one that its parts made, but for rounding, or is not finite."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if (same := made == stored).all() or not (
+            floats := [one.dtype for one in (parts, stored) if one.dtype.kind == "f"]
+        ):
+            return np.asarray(same)
+        # Either may have passed through float32, whatever it is stored in.
+        epsilon = max(float(np.finfo(dtype).eps) for dtype in [np.dtype(np.float32), *floats])
+        flat = np.abs(parts.reshape(len(parts), -1), dtype=np.float64)
+        unlike = np.abs(made.astype(np.float64) - stored) > epsilon * flat.shape[1] * flat.sum(axis=1)
+    return np.asarray(~(unlike & np.isfinite(made) & np.isfinite(stored)))
 
 
 def joint_timeouts(terminated: Array, truncated: Array) -> Array:

@@ -203,6 +203,11 @@ def known_flags(fields: Mapping[str, Field]) -> dict[str, str]:
     return flags | ({"next_known": "next_observations"} if "next_known" in fields else {})
 
 
+def rows_with(flags: Array) -> Array:
+    """(N,) flags for the rows of (N, ...) flags in which any is set."""
+    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
+
+
 def invalid_priorities(raw: Array) -> Array:
     """Flags for the priorities that are negative, infinite or NaN."""
     return ~((raw >= 0) & (raw < np.inf))

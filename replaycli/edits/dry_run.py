@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from replaycli.edits.fields import outside_table, rows_with, shows_absence, warn_of_fillers, warn_of_placeholders
+from replaycli.edits.fields import outside_table, shows_absence, warn_of_fillers, warn_of_placeholders
 from replaycli.edits.part_formulas import Follower
 from replaycli.edits.plan import Counts
 from replaycli.edits.set_plan import SetPlan
@@ -15,7 +15,7 @@ from replaycli.errors import InputError
 from replaycli.padding import is_real, marks_of, out_of_range, ragged_fields
 from replaycli.parts import PARTS, parts_in
 from replaycli.reporting import Reporter, counted
-from replaycli.schema import Array, Block, known_flag, members
+from replaycli.schema import Array, Block, known_flag, members, rows_with
 from replaycli.stats.fillers import is_filler
 from replaycli.store.buffer import Buffer
 from replaycli.store.sharding.tasks import blocks_in, over_shards

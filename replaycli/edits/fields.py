@@ -13,7 +13,7 @@ from replaycli.labels import partner_groups
 from replaycli.moments import FieldStats, Moments
 from replaycli.padding import ragged_fields, resized
 from replaycli.reporting import Reporter, counted, listed
-from replaycli.schema import Array, Block, Field, has_placeholders, invalid_priorities, known_flag, root_of
+from replaycli.schema import Array, Block, Field, has_placeholders, invalid_priorities, known_flag, root_of, rows_with
 from replaycli.stats.fillers import EditFillers, is_filler
 from replaycli.store.buffer import Buffer, field_names
 
@@ -60,11 +60,6 @@ def with_partners(names: Collection[str], fields: Mapping[str, Field]) -> dict[s
 def known_rows(name: str, block: Block, fields: Mapping[str, Field]) -> Array:
     """(N,) flags for the rows where this field holds no placeholder."""
     return block["next_known"] if has_placeholders(name, fields) else np.ones(len(block[name]), bool)
-
-
-def rows_with(flags: Array) -> Array:
-    """(N,) flags for the rows of (N, ...) flags in which any is set."""
-    return np.asarray(flags.any(axis=tuple(range(1, flags.ndim))))
 
 
 def shows_absence(field: Field) -> bool:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from replaycli.arguments import as_list
-from replaycli.edits.fields import chosen_fields, known_rows, known_stats, measured_shape, rows_with, with_partners
+from replaycli.edits.fields import chosen_fields, known_rows, known_stats, measured_shape, with_partners
 from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, open_rows, require_rows, save_parts
 from replaycli.edits.plan import Counts, Plan
@@ -22,7 +22,7 @@ from replaycli.inputs.outputs import input_record
 from replaycli.moments import FieldStats
 from replaycli.padding import ragged_fields, resized
 from replaycli.reporting import Reporter, counted, listed, operation
-from replaycli.schema import Array, Block, Field, telling_names
+from replaycli.schema import Array, Block, Field, rows_with, telling_names
 from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import NORMALIZATION, joint_history

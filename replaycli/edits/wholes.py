@@ -5,10 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from replaycli.edits.fields import rows_with
-from replaycli.parts import ALL_PARTS, parts_in, whole_in, whole_of
+from replaycli.parts import ALL_PARTS, are_sums, parts_in, whole_in, whole_of
 from replaycli.reporting import Reporter
-from replaycli.schema import Array, Block, Field, known_flag
+from replaycli.schema import Array, Block, Field, known_flag, rows_with
 from replaycli.stats.fillers import is_filler
 
 
@@ -46,15 +45,7 @@ def remade_whole(whole: str, block: Block, fields: Mapping[str, Field], rows: Ar
 def unmade_rows(whole: str, block: Block, fields: Mapping[str, Field]) -> Array:
     """(N,) flags for the rows whose parts don't make their whole, beyond rounding. What is not finite passes."""
     parts, stored = block[ALL_PARTS[whole]], block[whole]
-    with np.errstate(over="ignore", invalid="ignore"):
-        made = whole_in(whole, block)
-        unlike = made != stored
-        if unlike.any() and (floats := [one.dtype for one in (parts, stored) if one.dtype.kind == "f"]):
-            # Either may have passed through float32, whatever it is stored in.
-            epsilon = max(float(np.finfo(dtype).eps) for dtype in [np.dtype(np.float32), *floats])
-            flat = np.abs(parts.reshape(len(parts), -1), dtype=np.float64)
-            unlike = np.abs(made.astype(np.float64) - stored) > epsilon * flat.shape[1] * flat.sum(axis=1)
-            unlike &= np.isfinite(made) & np.isfinite(stored)
+    unlike = ~are_sums(stored, whole_in(whole, block), parts)
     return np.asarray(unlike & _has_parts(whole, block, fields) if unlike.any() else unlike)
 
 

@@ -5,13 +5,10 @@ from collections.abc import Collection
 import numpy as np
 
 from replaycli.padding import is_real, ragged_fields
-from replaycli.parts import parts_in, whole_of
+from replaycli.parts import are_sums, parts_in, whole_of
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Field
 from replaycli.store.buffer import Buffer
-
-# A whole may have been summed in float32, and in another order.
-ROUNDING = 1e-5
 
 
 def removable_padding(buffer: Buffer, names: Collection[str], reporter: Reporter) -> dict[str, str]:
@@ -34,9 +31,8 @@ def made_of_parts(buffer: Buffer, name: str) -> bool:
     if (own := parts_in(buffer.fields).get(name)) is None:
         return False
     for block in buffer.blocks([name, own]):
-        parts = block[own].reshape(len(block[own]), -1)
-        slack = ROUNDING * np.nan_to_num(np.abs(parts)).max(axis=1) if parts.dtype.kind == "f" else 0
-        if not np.isclose(block[name], whole_of(name, parts), rtol=0, atol=slack, equal_nan=True).all():
+        stored, made = block[name], whole_of(name, block[own])
+        if not (are_sums(stored, made, block[own]) & (np.isfinite(stored) == np.isfinite(made))).all():
             return False
     return True
 

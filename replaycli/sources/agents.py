@@ -53,7 +53,7 @@ def shows_agents(slots: Mapping[str, Slot]) -> bool:
     return has_levels or all(outcomes[:2]) or not _are_positions(actions.members)
 
 
-def agents_in(slots: Mapping[str, Slot]) -> tuple[str, ...]:
+def shared_agents(slots: Mapping[str, Slot]) -> tuple[str, ...]:
     """The agents that two of these slots, by role, have in common. Empty if no two have any."""
     ranked = [slots[role] for role in ("actions", "rewards", *TERMINAL_ROLES, "observations") if role in slots]
     first = next((one for one, other in combinations(ranked, 2) if share_members(one, other)), None)

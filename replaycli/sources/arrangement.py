@@ -23,7 +23,7 @@ from replaycli.sources.columns import (
 )
 from replaycli.sources.flat_columns import side_by_side
 from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, TURNS, UNKNOWN, Layout, LayoutMismatchError
-from replaycli.sources.names import DONES, EPISODE_LABELS, EPISODE_STARTS, bare_name, role_of
+from replaycli.sources.names import DONES, EPISODE_LABELS, EPISODE_STARTS, USUAL_SLOTS, bare_name, role_of
 from replaycli.sources.ragged import open_shape
 from replaycli.sources.row_sets import union
 from replaycli.sources.tables.table import PACKED, Slot, Table
@@ -175,10 +175,13 @@ def _unrolled(table: Table, layout: Layout) -> Table:
 def shared_axis(table: Table) -> int | None:
     """The length of the second axis, if the columns all have one of the same length."""
     slots = table.step_slots
-    flags = [slot for slot in slots if "" in slot.parts and _is_flag(slot, table)]
-    if any(len(slot.shapes[""]) == 1 for slot in flags):
+    own = [place for place, slot in enumerate(slots) if len(slot.shapes.get("", ())) == 1 and _is_flag(slot, table)]
+    if not table.named:
+        # What follows the flags, such as a counter or the infos, need not have the axis.
+        slots = slots[: next((place + 1 for place in own if place > 2), USUAL_SLOTS)]
+    elif own:
         # Beside a flag for each, one time limit may serve all.
-        slots = [slot for slot in slots if not (slot.is_scalar and any(slot is flag for flag in flags))]
+        slots = [slot for slot in slots if not (slot.is_scalar and _is_flag(slot, table))]
     known = [slot for slot in slots if role_of(slot.label)]
     columns = [part for slot in (known if len(known) > 2 else slots) for part in slot.parts.values()]
     sizes = {open_shape(column)[:1] for column in columns}

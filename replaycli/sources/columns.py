@@ -352,11 +352,6 @@ def rows_where(column: Column, test: Callable[[Array], Array]) -> Array:
     return np.concatenate([NO_ROWS, *found])
 
 
-def any_in_row(rows: Array) -> Array:
-    """Whether any of each row's values is set."""
-    return np.asarray(rows.reshape(len(rows), -1).any(axis=1))
-
-
 def nan_counts(rows: Array) -> Array:
     """How many of each row's values are NaN."""
     return np.asarray(np.isnan(rows).reshape(len(rows), -1).sum(axis=1))

@@ -9,12 +9,11 @@ import numpy as np
 
 from replaycli.episodes.succession import same_states
 from replaycli.errors import InputError
-from replaycli.schema import Array, Field, root_of
+from replaycli.schema import Array, Field, root_of, rows_with
 from replaycli.sources.columns import (
     Column,
     Mapped,
     annotations_of,
-    any_in_row,
     described,
     head,
     joint_dtype,
@@ -51,7 +50,7 @@ def side_by_side(columns: Sequence[Column], row_shape: tuple[int, ...], names: S
     """Columns that are all numbers or all text as one column of arrays. A row is absent where any part of it is."""
     parts = [annotations_of(column) for column in columns]
     holes = [part.absent for part in parts if part.absent is not None]
-    absent = Mapped(_SideBySide(holes, (len(holes),), np.dtype(bool)), any_in_row) if holes else None
+    absent = Mapped(_SideBySide(holes, (len(holes),), np.dtype(bool)), rows_with) if holes else None
     # One flag for the row could not say which of its numbers is a filler.
     columns = [with_nan(part) for part in parts] if parts[0].labels is None else with_one_table(parts)
     dtype, rounded = joint_dtype(columns)

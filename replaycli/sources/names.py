@@ -73,6 +73,7 @@ _NEXT_MARK = re.compile(r"^(?:next|new|nxt|n)(.+)$|^(.+?)(?:next|new|prime|tp1|t
 # What a bandit's observations are called. Beside other observations, these are something else.
 CONTEXT_STEMS = ("context", "feature", "contextfeature", "userfeature")
 PROPENSITY_STEMS = ("propensity", "propensityscore", "pscore", "prob", "probability", "actionprob", "logprob")
+USUAL_SLOTS = 5
 INFO_NAMES = ("info", "infos")
 STEP_STEMS = ("step", "episodestep", "timestep", "t", "stepid", "stepindex", "stepidx", "stepnumber", "sequencenumber")
 TIME_STEMS = ("time", "timestamp", "datetime", "date", "ts")
@@ -180,7 +181,9 @@ def roles_of(names: Iterable[str]) -> dict[str, list[str]]:
     """For each role, the names that suggest it, likeliest first."""
     names = list(names)
     # MADDPG's `obs_n` has a value for each of n agents.
-    if len(plural := {name.removesuffix("_n"): name for name in names if name.endswith("_n")}) > 2:
+    plural = {name.removesuffix("_n"): name for name in names if name.endswith("_n")}
+    # Beside an action of its own, `reward_n` is an n-step return.
+    if len(plural) > 2 and "actions" in map(role_of, plural) and "actions" not in map(role_of, names):
         singular = roles_of([*(name for name in names if not name.endswith("_n")), *plural])
         return {role: [name if name in names else plural[name] for name in own] for role, own in singular.items()}
     # Two numbers may be a time and the next. More count cameras or agents, of which only the first has a role.

@@ -20,6 +20,7 @@ from replaycli.schema import (
     members,
     next_partners,
     root_of,
+    rows_with,
 )
 from replaycli.sources import names
 from replaycli.sources.boundaries import find_boundaries, suspect_ends
@@ -28,7 +29,6 @@ from replaycli.sources.columns import (
     Mapped,
     annotate,
     annotations_of,
-    any_in_row,
     described,
     filled_with,
     in_order_of,
@@ -44,7 +44,7 @@ from replaycli.sources.columns import (
 from replaycli.sources.facts import column_name, fact
 from replaycli.sources.flag_values import invalid_flag_rows
 from replaycli.sources.layout import NUMBERED, Layout, Source
-from replaycli.sources.ragged import lengths_of, ragged_axis, with_one_width
+from replaycli.sources.ragged import ragged_axis, row_lengths, with_one_width
 from replaycli.sources.row_sets import without
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.stacking import fill_missing
@@ -132,7 +132,9 @@ class _FieldPlan:
         block, after = self._boundaries.flags(start, stop) | block, self._steps.after
         if self._ends is not None:
             before = self._ends[start - 1 : start] if start else None
-            block[PARTS["terminals"]] = fitted_parts(block[PARTS["terminals"]], block["terminals"], before)
+            block[PARTS["terminals"]] = fitted_parts(
+                block[PARTS["terminals"]], block["terminals"], before, block["episode_steps"] == 0
+            )
         if after is None:
             block["next_known"] = self._boundaries.followed(start, stop) & block.get("next_known", True)
         elif after.missing is not None:
@@ -170,7 +172,7 @@ class _FieldPlan:
                 {} if name in found else dict(zip(pair, with_one_width([columns[one] for one in pair]), strict=True))
             )
         for name, column in found.items():
-            columns[name], columns[lengths_name(name)] = column, lengths_of(column)
+            columns[name], columns[lengths_name(name)] = column, row_lengths(column)
         self.facts += [fact("ragged", fields=list(found))] if found else []
 
     def _add_states(self) -> None:
@@ -238,7 +240,7 @@ class _FieldPlan:
             if role in names.TERMINAL_ROLES and not either and self._ends is None:
                 self._ends = self._columns[PARTS["terminals"]] = parts
                 yield PARTS["terminals"]
-            elif len(without(rows_where(parts, any_in_row), steps.flagged_rows(role))):
+            elif len(without(rows_where(parts, rows_with), steps.flagged_rows(role))):
                 is_lost = role != "timeouts"
                 yield from [] if is_lost else [self._store_as_extra(TIMEOUT_PARTS, Slot(slot.label, {"": parts}))]
         if role == names.MASKS and len(rows_where(whole.column, lambda rows: (rows > 0) & (rows < 1))):

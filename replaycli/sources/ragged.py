@@ -10,6 +10,7 @@ from replaycli.labels import joined_labels
 from replaycli.padding import LENGTH, check_padding, with_width
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import (
+    AnnotatedColumn,
     Column,
     Mapped,
     annotations_of,
@@ -53,7 +54,7 @@ def ragged_axis(columns: Iterable[Column]) -> int | None:
     return varying_axis({shape for column in columns for shape in (column.shape[1:], open_shape(column))})
 
 
-def lengths_of(column: Column) -> Column:
+def row_lengths(column: Column) -> Column:
     """How long each row of a padded column is."""
     lengths = annotations_of(column).lengths
     assert lengths is not None
@@ -62,7 +63,7 @@ def lengths_of(column: Column) -> Column:
 
 def open_shape(column: Column) -> tuple[int, ...]:
     """The shape of a row, with -1 for the axis that is padded."""
-    lengths, shape = annotations_of(column).lengths, column.shape
+    lengths, shape = column.lengths if isinstance(column, AnnotatedColumn) else None, column.shape
     return shape[1:] if lengths is None else (*lengths.shape[1:], -1, *shape[len(lengths.shape) + 1 :])
 
 
@@ -79,6 +80,12 @@ def with_one_width(columns: Sequence[Column]) -> list[Column]:
     found = [_with_width(column, own, width) for column, own in zip(columns, lengths, strict=True)]
     check_padding(Field.of(found[0]), sum(column.shape[0] for column in found), width, total / count)
     return found
+
+
+def may_be_empty(pieces: Collection[Column]) -> bool:
+    """Whether a further piece without values is one of empty lists: these are ragged, and lack no row."""
+    known = list(map(annotations_of, pieces))
+    return any(one.lengths is not None for one in known) and all(one.absent is None for one in known)
 
 
 def comparable(column: Column) -> list[Column]:

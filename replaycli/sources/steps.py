@@ -13,7 +13,7 @@ from replaycli.episodes.succession import same_states
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
 from replaycli.sources import names
-from replaycli.sources.agents import agents_in
+from replaycli.sources.agents import shared_agents
 from replaycli.sources.columns import NO_ROWS, Column, Spliced, annotations_of, rows_where, zeros_like
 from replaycli.sources.facts import column_name
 from replaycli.sources.flag_values import invalid_flag_rows, is_raised
@@ -87,7 +87,7 @@ class Steps:
     @cached_property
     def agents(self) -> tuple[str, ...]:
         """Their names, if the values hold several."""
-        return agents_in(self.slots | self.parted)
+        return shared_agents(self.slots | self.parted)
 
     @cached_property
     def flags(self) -> Flags:

@@ -6,17 +6,16 @@ from functools import partial
 
 import numpy as np
 
-from replaycli.parts import EVERY_AGENT, joint_timeouts, whole_of
+from replaycli.parts import EVERY_AGENT, are_sums, joint_timeouts, whole_of
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, Mapped, absent_mask, annotations_of, filled_with, head, reshaped
+from replaycli.sources.columns import Column, Mapped, absent_mask, annotations_of, filled_with, reshaped, slices
 from replaycli.sources.flag_values import is_odd, is_raised
-from replaycli.sources.flat_columns import SAMPLE_ROWS, named_vector, side_by_side
+from replaycli.sources.flat_columns import named_vector, side_by_side
 from replaycli.sources.names import END_ROLES, INVERTED_ROLES, TERMINAL_ROLES, role_of
 from replaycli.sources.tables.table import Slot
 
 PARTED_ROLES = ("rewards", "costs", *END_ROLES)
 TOTALS = ("total", "sum")
-ROUNDING = 0.005
 
 
 def has_parts(slot: Slot, role: str) -> bool:
@@ -68,14 +67,9 @@ def other_total(slot: Slot, role: str) -> Column | None:
     """A dict's own total, if it is not the sum of the other members, which are then no parts of it."""
     if (key := _total_in(slot, role)) is None:
         return None
-    values = {name: np.nan_to_num(head(part, SAMPLE_ROWS)).sum(axis=1) for name, part in slot.parts.items()}
-    total = values.pop(key).astype(np.float64)
-    # A total may have been rounded for a log.
-    return (
-        None
-        if np.allclose(total, sum(values.values()), rtol=0, atol=ROUNDING * np.abs(total).max())
-        else slot.parts[key]
-    )
+    both = named_vector({"": filled_with(slot.parts[key], 0), "parts": parts_of(slot, role)})
+    is_sum = all(are_sums(rows[:, 0], rows[:, 1:].sum(axis=1), rows[:, 1:]).all() for _, rows in slices(both))
+    return None if is_sum else slot.parts[key]
 
 
 def _total_in(slot: Slot, role: str) -> str | None:
@@ -85,7 +79,7 @@ def _total_in(slot: Slot, role: str) -> str | None:
     keys = [key for key, shape in slot.shapes.items() if not shape]
     totals = [key for key in keys if key == f"/{EVERY_AGENT}" or {*TOTALS} & {*key[1:].lower().split("_")}]
     found = totals or [key for key in keys if role_of(key[1:]) == role and len(key) > 2 and not key[-1].isdigit()]
-    return found[0] if len(found) == 1 else None
+    return min(found, key=len) if totals or len(found) == 1 else None
 
 
 def _members(slot: Slot, role: str) -> dict[str, Column]:

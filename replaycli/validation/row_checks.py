@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from replaycli.edits.fields import known_rows, outside_table, rows_with
+from replaycli.edits.fields import known_rows, outside_table
 from replaycli.edits.wholes import unmade_rows
 from replaycli.episodes.succession import out_of_order
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.padding import out_of_range, ragged_fields, state_names
 from replaycli.parts import parts_in
-from replaycli.schema import Array, Block, Field, known_flag, root_of
+from replaycli.schema import Array, Block, Field, known_flag, root_of, rows_with
 from replaycli.stats.fillers import is_filler
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.validation.baseline import Baseline

@@ -40,8 +40,7 @@ def test_slack_in_one_constraint_makes_up_for_no_other(tmp_path):
 @pytest.mark.parametrize("total", [None, "total", "reward"])
 def test_a_dict_names_its_parts_and_its_own_sum_is_not_counted_twice(tmp_path, total):
     rewards = [
-        dict(zip(("speed", "fuel", "alive"), row, strict=True)) | ({total: row.sum().round(3)} if total else {})
-        for row in PARTS
+        dict(zip(("speed", "fuel", "alive"), row, strict=True)) | ({total: row.sum()} if total else {}) for row in PARTS
     ]
     rows = [(*row[:2], reward, *row[3:]) for row, reward in zip(as_rows(STEPS), rewards, strict=True)]
     found, fields, _ = contents(read(tmp_path, rows)[0])
@@ -143,3 +142,11 @@ def test_a_total_of_weighted_members_is_the_reward_by_itself(tmp_path):
     found, said = converted(save(tmp_path, COLUMNS | {"rewards": rewards}))
     assert found["rewards"].tolist() == [reward["total"] for reward in rewards] and "is not the sum" in said
     assert "reward_parts" not in found and found["source_rewards/fuel"].tolist() == PARTS[:, 1].tolist()
+
+
+@pytest.mark.parametrize("others", [{}, {"total_unscaled": 7.0}])
+def test_a_total_that_differs_in_one_late_row_is_not_lost(tmp_path, others):
+    totals = np.arange(5000) % 3 + 1.0 + 0.01 * (np.arange(5000) == 4990)
+    rewards = [{"speed": n % 3, "alive": 1.0, "total": total, **others} for n, total in enumerate(totals)]
+    found, _ = converted(save(tmp_path, columns_of(rollout("swing", 5000)) | {"rewards": rewards}))
+    assert found["rewards"].tolist() == totals.tolist()

@@ -151,3 +151,13 @@ def test_hdf5_s_own_ragged_arrays_are_refused_by_name(tmp_path):
         file["action"], file["reward"] = np.arange(20) % 3, np.ones(20)
     with pytest.raises(replaycli.InputError, match="varying length are not read"):
         converted(tmp_path / "ragged.hdf5")
+
+
+def test_a_piece_of_nothing_but_empty_lists(tmp_path):
+    episodes = [[(*step[:5], [] if n == 1 else step[5]) for step in own] for n, own in enumerate(entity_steps())]
+    steps = [step for episode in episodes for step in episode]
+    columns = [dict(zip(KEYS, map(list, zip(*own, strict=True)), strict=True)) for own in episodes]
+    for source in (save(tmp_path, columns), as_parquet(tmp_path, steps)):
+        found, _ = converted(source)
+        assert_padded(found, "legal", [step[5] for step in steps])
+        assert "legal_known" not in found

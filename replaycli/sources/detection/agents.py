@@ -8,7 +8,7 @@ import numpy as np
 
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
-from replaycli.sources.agents import agents_in, are_agent_names, shows_agents
+from replaycli.sources.agents import are_agent_names, shared_agents, shows_agents
 from replaycli.sources.boundaries import mask_of
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.nesting import nestings_of
@@ -28,16 +28,18 @@ NESTINGS_OF_COLUMNS = (layouts.WHOLE_COLUMNS, layouts.COLUMNS_OF_EPISODES)
 
 def agent_nestings(node: Any, wanted: Collection[str], *, stated: bool) -> list[Layout]:
     """The layouts in which a level above the values holds agents: any if that is `stated`, else one with names."""
-    found: list[Layout] = []
+    found, siblings = list[Layout](), list[Any]()
     top = level = numbered_items(node)[0] if stated and isinstance(node, Mapping) and keys_by_episode(node) else node
     for depth in range(MOST_DEPTH + 1):
-        is_named = depth and isinstance(level, Mapping) and are_agent_names(list(map(str, level)))
+        # One agent's observations may be keyed by player too.
+        is_named = depth and _names_agents(level) and 2 * sum(map(_names_agents, siblings)) > len(siblings)
         if is_named or (stated and _may_be_agents(level, is_top=not depth)):
             for layout in nestings_of(_one_agent(top, depth), wanted):
                 if layout.axes in (*NESTINGS, *NESTINGS_OF_COLUMNS) and depth < len(layout.axes) and not layout.inside:
                     found.append(replace(layout, agents=layout.axes[depth - 1] if depth else layouts.FILE))
         if not (stated or isinstance(level, Mapping | list | tuple)):
             break
+        siblings = [one for one in map(plain, _first_members(level).values()) if size_of(one)]
         level = _first_member(level)
     return found
 
@@ -48,9 +50,17 @@ def _may_be_agents(level: Any, *, is_top: bool) -> bool:
     return sum(map(bool, sizes)) > 1 and (is_top or all(sizes))
 
 
+def _names_agents(node: Any) -> bool:
+    return isinstance(node, Mapping) and len(node) <= MOST_AGENTS and are_agent_names(list(map(str, node)))
+
+
+def _first_members(node: Any) -> dict[str, Any]:
+    return level_of(node, names.USUAL_SLOTS) if size_of(node) <= MOST_AGENTS or not isinstance(node, Mapping) else {}
+
+
 def _first_member(node: Any) -> Any:
     """Of a record, the actions."""
-    members = level_of(node, 1) if size_of(node) <= MOST_AGENTS or not isinstance(node, Mapping) else {}
+    members = _first_members(node)
     keys = [key for key in members if names.role_of(key) == "actions"] or fields_of_agents(members) or members
     return next((member for key in keys if size_of(member := plain(members[key]))), None)
 
@@ -73,9 +83,10 @@ def with_agents(reading: Reading, pinned: Collection[str]) -> Reading | None:
     """The reading with `agents` set where its values show several. None if they should, and don't."""
     layout, table = reading.layout, reading.arranged()
     slots = {role: slot for label, role in layout.columns if (slot := table.slot(label)) and slot.parts}
-    if not layout.agents and ("agents" in pinned or layout.order == layouts.NUMBERED or not shows_agents(slots)):
+    agents = shared_agents(slots)
+    is_shown = agents and "agents" not in pinned and layout.order != layouts.NUMBERED and shows_agents(slots)
+    if not (layout.agents or is_shown):
         return reading
-    agents = agents_in(slots)
     if not agents or (layout.agents and len(agents) > priors.MANY_PARTS and not reading.supported):
         return None
     holder = layout.agents or layouts.VALUES

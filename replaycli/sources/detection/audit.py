@@ -23,9 +23,9 @@ from replaycli.sources.detection.ordering import Ring
 from replaycli.sources.detection.profiles import Profile
 from replaycli.sources.detection.proposals import holds_data, widest_slots
 from replaycli.sources.detection.readings import Reading, map_text
-from replaycli.sources.detection.roles import USUAL_SLOTS
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.flag_values import invalid_flag_rows, is_set
+from replaycli.sources.names import USUAL_SLOTS
 from replaycli.sources.row_sets import are_in, union, without
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import NOTHING, Slot

@@ -14,7 +14,7 @@ from replaycli.sources.detection import priors
 from replaycli.sources.layout import Layout
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.builder import Place, keys_by_episode, numbered_items
-from replaycli.sources.tables.columnar import Columns, episodes_in_columns, members_of_episode
+from replaycli.sources.tables.columnar import Columns, episodes_in_columns, members_of_episodes
 from replaycli.sources.targets import columns_named, mentions
 from replaycli.sources.values import (
     SEQUENCES,
@@ -102,7 +102,7 @@ def partition_lists(node: Any) -> tuple[str, str] | None:
 
 def _are_episodes(records: list[Any]) -> bool:
     """Whether records could each hold the steps of an episode, rather than one step."""
-    members = list(map(members_of_episode, records))
+    members = members_of_episodes(records)
     sizes = [{key: size for key, value in record.items() if (size := length_of(value))} for record in members]
     longest = max(sizes, key=lambda size: max(size.values(), default=0))
     example = members[sizes.index(longest)]

@@ -11,7 +11,7 @@ from itertools import permutations
 import numpy as np
 
 from replaycli.episodes.succession import same_states
-from replaycli.schema import Array
+from replaycli.schema import Array, rows_with
 from replaycli.sources import layout as layouts
 from replaycli.sources import names
 from replaycli.sources.agents import share_members
@@ -24,7 +24,7 @@ from replaycli.sources.arrangement import (
     shared_axis,
     steps_in_use,
 )
-from replaycli.sources.columns import any_in_row, head, rows_in_use, rows_where
+from replaycli.sources.columns import head, rows_in_use, rows_where
 from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import as_floats, is_usual_step, sample, sample_size, states_recur
 from replaycli.sources.detection.readings import Reading
@@ -248,7 +248,7 @@ def _with_final_slots(reading: Reading, table: Table, roles: dict[str, str]) -> 
     reward, last = table.slots[labels["rewards"]], table.last_rows
     if flag.values_at(last).any() or reward.values_at(last).any():
         return []
-    ends = rows_where(flag.column, any_in_row)
+    ends = rows_where(flag.column, rows_with)
     # Where every episode runs to its limit, only the rewards or the names show it.
     is_shown = _blank_evidence([(reward, last)]) >= priors.INFLUENCE or {key, "avail_actions"} <= table.slots.keys()
     if not (are_in(ends, last - 1).all() if len(ends) else is_shown):

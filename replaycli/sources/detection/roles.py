@@ -16,14 +16,22 @@ from replaycli.sources.detection.scoring import LETTERS, Choice, ranked_choices
 from replaycli.sources.detection.slots import Slots
 from replaycli.sources.facts import column_name
 from replaycli.sources.layout import MOVED, NUMBERED
-from replaycli.sources.names import DONES, DROPPED, END_ROLES, MASKS, TERMINAL_ROLES, VIOLATION_WORDS, role_of
+from replaycli.sources.names import (
+    DONES,
+    DROPPED,
+    END_ROLES,
+    MASKS,
+    TERMINAL_ROLES,
+    USUAL_SLOTS,
+    VIOLATION_WORDS,
+    role_of,
+)
 from replaycli.sources.steps import Steps, check_lengths
 from replaycli.sources.tables.builder import LIST_LABEL
 from replaycli.sources.tables.table import holds_infos
 from replaycli.sources.wholes import has_parts
 
 MOST_READINGS = 12
-USUAL_SLOTS = 5
 # Labels of columns that may flag the rows with a violation.
 FLAG_WORDS = re.compile(rf"^beside_|pos_?idx|{VIOLATION_WORDS.pattern}")
 
@@ -58,8 +66,8 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
     found |= _further_roles(choice) if slots.by_position else {}
     taken = {role for roles, _ in found.values() for role in roles.split("+")}
     # gym's TimeLimit wrapper reports in the info dict, as safe-RL environments long did.
-    for role in ("timeouts", "costs")[slots.bandit : 1 if reading.layout.order == NUMBERED else 2]:
-        if role not in taken and (label := _label_in_infos(choice, role)):
+    for role, applies in {"timeouts": not slots.bandit, "costs": reading.layout.order != NUMBERED}.items():
+        if applies and role not in taken and (label := _label_in_infos(choice, role)):
             found[label] = (role, Reason("its name"))
     labels = [label for label in dict.fromkeys([*slots.table.slots, *found]) if label in found]
     reading = reading.with_layout(choice.prior, choice.evidence, columns=tuple((one, found[one][0]) for one in labels))
@@ -91,7 +99,7 @@ def _label_in_infos(choice: Choice, role: str) -> str | None:
             if not is_named or (one := choice.slots.table.slot(f"{slot.label}/{key}")) is None:
                 continue
             is_own = "" in one.parts or share_members(one, choice.action.slot)
-            if one.is_number or (role == "costs" and has_parts(one, role) and is_own):
+            if one.is_number or (role == "costs" and has_parts(one, role) and is_own and not one.is_padded):
                 return one.label
     return None
 

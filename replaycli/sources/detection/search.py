@@ -245,7 +245,10 @@ def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
 
 def _may_be_episodes(reading: Reading) -> bool:
     """Episodes that can't be read as such look like rows whose values are ragged."""
-    roles = () if reading.layout.bandit else ("actions", "observations")[: 1 + reading.table.named]
+    if reading.layout.bandit:
+        return False
+    # By position, ragged states beside their next ones look like the columns of an episode too.
+    roles = ("actions", "observations") if reading.table.named else ("actions",)
     return any(
         slot and slot.is_padded for slot in (reading.table.slot(reading.layout.label_of(one) or "") for one in roles)
     )

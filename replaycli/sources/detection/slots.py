@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache, cached_property, partial
+from itertools import permutations
 
 import numpy as np
 
@@ -88,6 +89,8 @@ class Slots:
         slots, found = self.table.slots, {}
         passed_over = self.table.left_over.union(self.fixed)
         suggested = roles_of(label for label in slots if label not in passed_over)
+        if stem(suggested.get("observations", [""])[0]) in names.CONTEXT_STEMS and self._has_other_states(suggested):
+            del suggested["observations"]
         for role, labels in suggested.items():
             fitting = [label for label in labels if self._fits(label, role, suggested)]
             # A sum that the source has made itself wins over its parts.
@@ -104,6 +107,15 @@ class Slots:
         if mask and any(flags) and not any(flag and _leaves_out_time_limits(mask, flag) for flag in flags):
             del found[MASKS]
         return {label: role for role, label in found.items()}
+
+    def _has_other_states(self, suggested: Mapping[str, list[str]]) -> bool:
+        """Whether a flag or a chain shows that these are no bandit's rows, so that a `context` is something else."""
+        own = suggested["observations"][0]
+        others = [one for label, one in self.profiles.items() if label != own][:MOST_FREE_SLOTS]
+        pairs = (pair for pair in permutations(others, 2) if pair[0].slot.shapes == pair[1].slot.shapes)
+        flags = (self.profiles.get(suggested[role][0]) for role in suggested.keys() & END_ROLES)
+        has_ends = any(flag and flag.constant != 1 for flag in flags) and "next_" + own not in self.profiles
+        return not self.bandit and (has_ends or any(States(*pair, self.table).chained for pair in pairs))
 
     def _fits(self, label: str, role: str, suggested: Mapping[str, list[str]]) -> bool:
         slot, profile, is_plain = self.table.slots[label], self.profiles.get(label), stem(label) in PLAIN_STEMS

@@ -7,10 +7,10 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.labels import TooManyLabelsError, Vocabulary
-from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, described, joined, with_nan
+from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, described, joined, with_nan, zeros_like
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.flat_columns import frame_of
-from replaycli.sources.ragged import open_shape, ragged_axis, with_one_width
+from replaycli.sources.ragged import may_be_empty, open_shape, ragged_axis, with_one_width
 from replaycli.sources.values import Frame, UnusableColumn
 
 
@@ -82,11 +82,12 @@ class _Pieces:
             pieces = with_one_width([described(one, labels=labels) if labels else one for one in self._pieces.values()])
         except InputError as error:
             return UnusableColumn(rows, str(error), ragged=True)
+        filler = zeros_like if may_be_empty(pieces) else absent_like
         for start, piece in zip(self._pieces, pieces, strict=True):
-            stretches += [absent_like(piece, start - row), piece] if start > row else [piece]
+            stretches += [filler(piece, start - row), piece] if start > row else [piece]
             row = start + piece.shape[0]
         if rows > row:
-            stretches.append(absent_like(stretches[-1], rows - row))
+            stretches.append(filler(stretches[-1], rows - row))
         # The 0 in the absent rows of a batch of integers would pass for a value among floats.
         has_floats = any(piece.dtype.kind == "f" for piece in stretches)
         return joined(list(map(with_nan, stretches)) if has_floats else stretches)

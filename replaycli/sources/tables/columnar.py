@@ -224,16 +224,19 @@ def _item_of(column: Any, number: int, depth: int = 8) -> Any:
     return item_in(column, number) if is_array(column) else None
 
 
-def members_of_episode(episode: Any) -> dict[str, Any]:
-    """Its plain members, without an axis of length 1 in front of all its columns, as a batch of one episode has."""
-    members = plain_members(episode)
+def members_of_episodes(episodes: Sequence[Any]) -> list[dict[str, Any]]:
+    """Their plain members, without an axis of length 1 in front of all columns, as batches of one episode have."""
+    records = list(map(plain_members, episodes))
+    if not all(map(_is_batch_of_one, records)):
+        return records
+    return [{key: item_in(one, 0) if is_array(one) else one for key, one in own.items()} for own in records]
+
+
+def _is_batch_of_one(members: Mapping[str, Any]) -> bool:
     shapes = [one.shape for one in members.values() if is_array(one)]
-    if not shapes or any(shape[0] != 1 for shape in shapes):
-        return members
     steps = [shape[1] for shape in shapes if len(shape) > 1]
-    if len(steps) < len(shapes) - 1 or len(steps) < 3 or not 1 < min(steps) >= max(steps) - 1:
-        return members
-    return {key: item_in(one, 0) if is_array(one) else one for key, one in members.items()}
+    are_steps = len(steps) >= max(len(shapes) - 1, 3) and 0 < min(steps) >= max(steps) - 1
+    return are_steps and all(shape[0] == 1 for shape in shapes)
 
 
 def table_of_episodes(episodes: Sequence[Any]) -> Table:
@@ -241,7 +244,7 @@ def table_of_episodes(episodes: Sequence[Any]) -> Table:
     facts: list[Fact] = []
     episodes = [plain(episode) for episode in episodes]
     named = isinstance(episodes[0], Mapping)
-    records = list(map(members_of_episode, episodes))
+    records = members_of_episodes(episodes)
     if any(names_under(key, one) or (is_array(one) and annotations_of(one).names) for key, one in records[0].items()):
         records = list(map(with_own_names, records))
     members = {key: [record.get(key) for record in records] for key in kept_keys("", records, facts)}
@@ -303,9 +306,10 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
         if lacking[n] or (is_open and slot.unusable == NO_NUMBERS and sizes[n] < 0):
             sizes[n] = max(steps[n] + spare, 0)
         if slot.unusable == NOTHING and sizes[n] > 0:
-            # Every value of this episode is None.
+            # Every value of this episode is None, or an empty list.
             blank = {suffix: zeros_like(one, sizes[n]) for suffix, one in models.items()}
-            slots[n] = Slot(key, blank, missing=np.ones(sizes[n], bool))
+            is_empty = isinstance(values[n], SEQUENCES) and {length_of(plain(one)) for one in values[n]} == {0}
+            slots[n] = Slot(key, blank, missing=None if is_empty and first.is_padded else np.ones(sizes[n], bool))
         elif is_open and slot.unusable in (None, NO_NUMBERS) and "" not in slot.parts and sizes[n] > 0:
             parts = {suffix: slot.parts.get(suffix) for suffix in models}
             filled = {one: absent_like(models[one], sizes[n]) if part is None else part for one, part in parts.items()}
@@ -323,6 +327,8 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
 
     pieces = {suffix: {n: slot.parts[suffix] for n, slot in slots.items()} for suffix in models}
     for suffix, columns in pieces.items():
+        if len({one.shape[1:] if isinstance(one, np.ndarray) else n for n, one in columns.items()}) == 1 < len(columns):
+            continue
         try:
             fault = _unjoinable(columns)
             columns |= {} if fault else zip(list(columns), with_one_width(list(columns.values())), strict=True)

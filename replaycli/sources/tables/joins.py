@@ -73,6 +73,10 @@ def _with_indexes_joined(table: Table) -> Table:
     return replace(table, slots={key: table.slots.get(key) or Slot(key, {"": one}) for key, one in columns.items()})
 
 
+def _number_in(name: str) -> int:
+    return int(name[len(name.rstrip("0123456789")) :])
+
+
 def _is_flat(slot: Slot) -> bool:
     return slot.is_scalar and not slot.after
 
@@ -162,6 +166,8 @@ class _Joiner:
         members = {name for names in groups.values() for name in names}
         taken = {*roles_of(one for one in (*self.table.slots, *vectors) if one not in members), *self._roles.values()}
         found = {role: bases[0] for role, bases in roles_of(groups).items() if role not in taken}
+        if any("next" in label.lower() for label in self.table.slots):
+            found.pop("observations", None)
         # Flags are each agent's only beside as many rewards.
         agents = len(groups.get(found.get("rewards", ""), ()))
         bases = [
@@ -169,7 +175,10 @@ class _Joiner:
             for role, base in found.items()
             if role in ("observations", "rewards", "costs") or (role in END_ROLES and len(groups[base]) == agents)
         ]
-        return {base: groups[base] for base in groups if base in (*bases, *self._roles) and len(groups[base]) > 1}
+        numbers = {
+            base: [_number_in(name) for name in groups[base]] for base in groups if base in (*bases, *self._roles)
+        }
+        return {base: groups[base] for base, own in numbers.items() if max(own) - min(own) + 1 == len(own) > 1}
 
     def join_usual(self, base: str, members: dict[str, str]) -> None:
         """Join one of the `usual_groups`, unless the user has picked among its columns."""
@@ -186,12 +195,9 @@ class _Joiner:
                 self._joins[base] = replace(self._slot(names[0]), label=base), names
             return
         if names == list(members.values()):
-            indexes: dict[tuple[int, ...], str] = {
-                (int(name[len(name.rstrip("0123456789")) :]),): name for name in names
-            }
+            indexes: dict[tuple[int, ...], str] = {(_number_in(name),): name for name in names}
             if (
                 len(indexes) == 2
-                and role_of(base) in VECTOR_ROLES
                 and base not in self._roles
                 and are_successive(*(self._slot(one).column for one in names))
             ):

@@ -150,7 +150,8 @@ def _flattened(slots: list[Slot]) -> list[Slot]:
     """
     opened = []
     for slot in slots:
-        has_agents = len(slots) > 2 and sum(one.members == slot.members for one in slots) > 2
+        ranks = {len(shape) if suffix.count("/") == 1 else None for suffix, shape in slot.shapes.items()}
+        has_agents = len(ranks) == 1 and sum(one.members == slot.members for one in slots) > 2
         keys = list(dict.fromkeys(suffix.split("/")[1] for suffix in slot.parts if suffix))
         has_twin = sum(other.shapes == slot.shapes for other in slots) > 1
         if has_twin or has_agents or keys != [str(position) for position in range(len(keys))] or len(keys) < 2:

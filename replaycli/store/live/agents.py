@@ -1,27 +1,16 @@
-"""Which agents a live buffer has, and which of its fields belong to each."""
+"""Which agents a live buffer's first rows show, and the check of later ones against them."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from replaycli.card import Card
 from replaycli.errors import UsageError
 from replaycli.parts import EVERY_AGENT, PARTS, counted_names
 from replaycli.reporting import listed
-from replaycli.schema import FLAG, Array, Field, keys_of, members
+from replaycli.schema import FLAG, Array, Field, keys_of
 from replaycli.store.live.fields import AMOUNTS, FLAGS
-
-GROUPS = ("observations", "actions", "next_observations")
 
 Parts: TypeAlias = dict[str, Any] | Array
 """The parts of a whole as they were given: by key, or along an array's last axis."""
-Owners: TypeAlias = dict[str, tuple[str, str]]
-"""The group and the agent of each field that is one agent's."""
-
-
-def agents_in(card: Card) -> tuple[str, ...]:
-    """A card of an earlier release may have something else under that key."""
-    agents = card.get("agents")
-    return tuple(map(str, agents)) if isinstance(agents, list) else ()
 
 
 def agents_shown(given: Mapping[str, Any], parted: Mapping[str, Parts], types: Mapping[str, Field]) -> tuple[str, ...]:
@@ -47,10 +36,6 @@ def agents_shown(given: Mapping[str, Any], parted: Mapping[str, Parts], types: M
     counts = [parts.shape[-1] for name, parts in parted.items() if name in FLAGS and not isinstance(parts, dict)]
     count = next(iter([*counts, *declared]), 0)
     return tuple(actors) if len(actors) == count else counted_names("agent", count)
-
-
-def owners_of(names: Collection[str], agents: Sequence[str]) -> Owners:
-    return {name: (group, agent) for group in GROUPS for agent in agents for name in members(f"{group}/{agent}", names)}
 
 
 def check_agents(name: str, keys: Collection[str], agents: Sequence[str]) -> None:

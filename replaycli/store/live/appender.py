@@ -14,12 +14,11 @@ import numpy as np
 from replaycli.card import Card
 from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
-from replaycli.parts import ALL_PARTS
+from replaycli.parts import ALL_PARTS, agents_in
 from replaycli.reporting import listed
 from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
 from replaycli.store.buffer import Buffer
 from replaycli.store.descriptions import Added, with_added
-from replaycli.store.live.agents import agents_in
 from replaycli.store.live.fields import (
     FLAGS,
     RowFormat,

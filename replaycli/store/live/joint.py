@@ -10,10 +10,22 @@ import numpy as np
 
 from replaycli.card import Card
 from replaycli.errors import UsageError
-from replaycli.parts import ALL_PARTS, EVERY_AGENT, PARTS, TIMEOUT_PARTS, counted_names, joint_timeouts, whole_of
+from replaycli.parts import (
+    ALL_PARTS,
+    EVERY_AGENT,
+    GROUPS,
+    PARTS,
+    TIMEOUT_PARTS,
+    Owners,
+    agents_in,
+    counted_names,
+    joint_timeouts,
+    owners_of,
+    whole_of,
+)
 from replaycli.reporting import counted, listed
 from replaycli.schema import FLAG, Array, Field, keys_of, known_name, members, root_of
-from replaycli.store.live.agents import GROUPS, Owners, Parts, agents_in, agents_shown, check_agents, owners_of
+from replaycli.store.live.agents import Parts, agents_shown, check_agents
 from replaycli.store.live.fields import AMOUNTS, FLAGS, flattened, leading_shape, types_of
 from replaycli.store.live.rings import OWN_COLUMNS
 from replaycli.store.live.values import as_numbers, checked_array

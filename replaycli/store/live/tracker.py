@@ -13,10 +13,10 @@ import numpy as np
 
 from replaycli.card import Card
 from replaycli.errors import InputError, cause_of
+from replaycli.parts import agents_in, owners_of
 from replaycli.schema import Array, Block, known_name, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
-from replaycli.store.live.agents import agents_in, owners_of
 from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import INT64, Rings, live_rings
 from replaycli.store.live.settings import StoredCounters, stored_settings
