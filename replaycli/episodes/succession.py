@@ -66,14 +66,20 @@ def continues(block: Block) -> Array:
 def states_chain(block: Block, pairs: Array | None = None) -> Array:
     """The pairs whose first row's next observation is the second's observation. `pairs` picks some by number."""
     first, second = (slice(-1), slice(1, None)) if pairs is None else (pairs, pairs + 1)
-    parts = []
-    for name in members("observations", block):
-        parts.append(same_states(block[f"next_{name}"][first], block[name][second]))
-        # An agent that leaves has a last next state, and then no state; one that joins has had none.
-        for flag, rows in ((known_name(f"next_{name}"), first), (known_name(name), second)):
-            if "/" in name and flag in block and block[flag].dtype == bool and block[flag].ndim == 1:
-                parts[-1] |= ~block[flag][rows]
+    parts = [
+        same_states(block[f"next_{name}"][first], block[name][second]) | comes_or_goes(name, block, first, second)
+        for name in members("observations", block)
+    ]
     return np.asarray(np.logical_and.reduce(parts))
+
+
+def comes_or_goes(name: str, block: Block, first: Array | slice, second: Array | slice) -> Array | bool:
+    """The pairs of rows in which an agent lacks this state, as the first one's next or as the second one's own."""
+    found: Array | bool = False
+    for flag, rows in ((known_name(f"next_{name}"), first), (known_name(name), second)):
+        if "/" in name and flag in block and block[flag].dtype == bool and block[flag].ndim == 1:
+            found = found | ~block[flag][rows]
+    return found
 
 
 def with_previous_row(blocks: Iterable[Block]) -> Iterator[Block]:

@@ -14,9 +14,18 @@ from typing import Any
 import numpy as np
 
 from replaycli.episodes.numbering import ID_GAP
-from replaycli.episodes.succession import ended, equal_rows, next_step, same_episode, same_states, usable_next
+from replaycli.episodes.succession import (
+    comes_or_goes,
+    ended,
+    equal_rows,
+    next_step,
+    same_episode,
+    same_states,
+    usable_next,
+)
 from replaycli.errors import InputError
 from replaycli.expressions.names import targets_states
+from replaycli.padding import state_names
 from replaycli.parts import TIMEOUT_PARTS
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Block, members
@@ -128,6 +137,11 @@ def report_changes(
             f"in {rows_of('rounded')} the next observation differs from the following row's observation by rounding; "
             f"{target} stores each state once, and keeps the observation"
         )
+    if counts["recast"] and needs.chained:
+        reporter.warn(
+            f"an agent leaves or joins after {rows_of('recast')}; {target} stores each state once, and keeps the "
+            "following row's, so the last state of one that leaves is lost"
+        )
     if counts["placeholders"]:
         reporter.warn(f"a placeholder stands for the unknown next observation of {rows_of('placeholders')}")
     if needs.closed and counts["late_starts"]:
@@ -164,7 +178,7 @@ def _masked_blocks(
 ) -> Iterator[tuple[int, Block, _RowMasks]]:
     states = members("observations", buffer.fields) if compare else []
     numbering = (name for name in NUMBERING if name in buffer.fields)
-    names = list(dict.fromkeys([*names, *states, *(f"next_{name}" for name in states), *numbering]))
+    names = list(dict.fromkeys([*names, *state_names(buffer.fields if compare else ()), *numbering]))
     step = block_rows(buffer.fields[name] for name in names)
     for start in range(0, len(buffer), step):
         block = buffer.read(start, start + step + 1, fields=names)
@@ -175,7 +189,8 @@ class _RowMasks:
     """Masks over the first `rows` rows of a block, which has one more unless the buffer ends there.
 
     `dropped` rows are left out, and `cut` rows become timeouts. `states` are the fields whose next values are compared
-    with the following row's: a row is `rounded` if they differ by rounding alone, and `unchained` if by more.
+    with the following row's: a row is `rounded` if they differ by rounding alone, and `unchained` if by more. It
+    is `recast` if an agent leaves or joins after it.
     """
 
     def __init__(self, block: Block, rows: int, needs: Requirements, states: list[str]) -> None:
@@ -192,9 +207,12 @@ class _RowMasks:
         unended = ~self.flagged & ~self.dropped
         self.pairs = self.linked & ~self.flagged & ~unknown
         self.unchained, self.rounded, pairs = np.zeros(rows, bool), np.zeros(rows, bool), np.flatnonzero(self.pairs)
+        self.recast = np.zeros(rows, bool)
         for name in states:
             after, following = block[f"next_{name}"][pairs], block[name][pairs + 1]
             unequal = ~equal_rows(after, following)
+            self.recast[pairs] |= (recast := unequal & comes_or_goes(name, block, pairs, pairs + 1))
+            unequal &= ~recast
             self.rounded[pairs] |= unequal
             self.unchained[pairs[unequal]] |= ~same_states(after[unequal], following[unequal])
         self.unfollowed = ~self.linked & unended & needs.consecutive

@@ -118,10 +118,12 @@ def shape_of(base: str, members: Mapping[tuple[int, ...], str]) -> tuple[int, ..
 
 
 def are_successive(first: Column, second: Column) -> bool:
-    """Whether `s1` and `s2` are a state and the next, rather than two dimensions of one."""
+    """Whether `s1` and `s2` are a value and the next, rather than two dimensions of one."""
     now, after = head(first, SAMPLE_ROWS), head(second, SAMPLE_ROWS)
     moves = ~same_states(now[:-1], now[1:])
-    return bool(2 * same_states(after[:-1], now[1:])[moves].sum() > moves.sum())
+    # Half of the changes in values of two kinds match by chance.
+    least = 0.5 if len(np.unique(now)) > 2 else 0.75
+    return bool(same_states(after[:-1], now[1:])[moves].sum() > least * moves.sum())
 
 
 def _base_and_index(name: str, is_export: bool) -> tuple[str, tuple[int, ...] | str]:

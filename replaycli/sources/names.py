@@ -164,8 +164,8 @@ def stem(name: str) -> str:
 @lru_cache(maxsize=4096)
 def role_of(name: str) -> str | None:
     """The role that a name suggests, if any."""
-    # What follows the action, as LeRobot and TorchRL spell it.
-    word = stem(re.sub(r"^next\.(?=(reward|done|terminated|truncated)$)", "", name))
+    # What follows the action, as LeRobot and TorchRL spell it; and the cost in flattened infos.
+    word = stem(re.sub(r"^next\.(?=(reward|done|terminated|truncated)$)|^infos?[._](?=cost$)", "", name))
     # A time index may follow: s_t, obs0, terminals1.
     if word not in _ROLE_OF_STEM and _ROLE_OF_STEM.get(word[:-1]) in _TIMED.get(word[-1:], ()):
         word = word[:-1]

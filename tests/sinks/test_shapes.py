@@ -22,6 +22,8 @@ WORDS = ("", "up", "down")
 
 def exported(folder, rows, to, *, described=None, **options):
     """The export's path, and its reporter."""
+    if to == "parquet":
+        pytest.importorskip("pyarrow")
     fields = {name: replace(Field.of(values), **(described or {}).get(name, {})) for name, values in rows.items()}
     source = write_buffer(folder / "data.h5", fields, [rows], Metadata(), rows=len(rows["terminals"]), force=True).path
     reporter = replaycli.Reporter()

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import replaycli
+from replaycli.reporting import Recorder
 from tests.homemade import Memory, as_rows, assert_holds, commands_in, converted, ring, rollout, save
 from tests.support import assert_same_rows, run
 from tests.teams import (
@@ -154,6 +155,8 @@ def test_environments_of_agents(tmp_path):
     }
     for flag in (False, True):
         assert_joint(read(tmp_path, columns, agents=flag)[0], rows)
+        shared = {key: columns[key].all(axis=2) for key in ("terminations", "truncations")}
+        assert_joint(read(tmp_path, columns | shared, agents=flag)[0], rows)
 
 
 @pytest.mark.parametrize("team", ["spread", "adversary"])
@@ -360,3 +363,23 @@ def test_shuffled_joint_rows_are_no_episodes_of_three_steps(tmp_path):
     rows = [(*row[:4], bool(row[5][0])) for row in in_arrays(recorded("spread"))]
     found, _ = converted(save(tmp_path, [rows[n] for n in np.random.default_rng(0).permutation(100)]))
     assert found["observations"].shape == (100, 3, 18) and found["terminals"].sum() == 5
+
+
+@pytest.mark.parametrize("first", [slice(1), 0])
+def test_an_agent_whose_action_is_one_number(tmp_path, first):
+    rows = [
+        (row[0], [row[0][0][first], *(own[:2] for own in row[3][1:])], row[2], row[3], False)
+        for row in in_lists(recorded("spread"))
+    ]
+    found, _ = converted(save(tmp_path, rows))
+    assert found["actions/0"].size == 100 and found["actions/2"].shape == (100, 2)
+
+
+def test_minari_keeps_episodes_whole_where_an_agent_leaves(tmp_path):
+    before, _ = converted(save(tmp_path, recorded("zombies")))
+    reporter = Recorder(replaycli.Reporter())
+    exported = replaycli.export(tmp_path / "converted.h5", tmp_path / "zombies-v0", to="minari", reporter=reporter)
+    assert any("an agent leaves or joins after 5 rows" in warning for warning in reporter.warnings)
+    after, _ = converted(exported.path)
+    for name in ("episode_ids", "terminals", "observations/knight_0"):
+        np.testing.assert_array_equal(after[name], before[name])

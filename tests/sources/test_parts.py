@@ -150,3 +150,26 @@ def test_a_total_that_differs_in_one_late_row_is_not_lost(tmp_path, others):
     rewards = [{"speed": n % 3, "alive": 1.0, "total": total, **others} for n, total in enumerate(totals)]
     found, _ = converted(save(tmp_path, columns_of(rollout("swing", 5000)) | {"rewards": rewards}))
     assert found["rewards"].tolist() == totals.tolist()
+
+
+@pytest.mark.parametrize("flags", [{}, {"map": "obs,action,reward,next_obs,done,info"}])
+def test_each_agent_s_rare_violations_are_no_time_limits(tmp_path, flags):
+    rows = [
+        (*row[:4], row[5], {one: {"cost": float(n % 9 == place)} for place, one in enumerate(row[1])})
+        for n, row in enumerate(recorded("spread"))
+    ]
+    found, _ = converted(save(tmp_path, rows), **flags)
+    assert found["costs"].tolist() == [float(n % 9 < 3) for n in range(100)] and "timeout_parts" not in found
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_columns_of_rare_violations(tmp_path, seed):
+    costs = 1.0 * (np.random.default_rng(seed).random((len(STEPS), 2)) < 0.1)
+    table = pd.DataFrame(COLUMNS["observations"]).add_prefix("obs_").assign(action=COLUMNS["actions"][:, 0], done=False)
+    table.assign(cost_0=costs[:, 0], cost_1=costs[:, 1]).to_csv(tmp_path / "log.csv", index=False)
+    np.testing.assert_array_equal(converted(tmp_path / "log.csv")[0]["cost_parts"], costs)
+    table.assign(**{"info.cost": costs[:, 0], "reward_speed": PARTS[:, 0], "reward_fuel": PARTS[:, 1]}).to_csv(
+        tmp_path / "log.csv", index=False
+    )
+    found, said = converted(tmp_path / "log.csv")
+    assert found["costs"].tolist() == costs[:, 0].tolist() and "reward=reward_speed+reward_fuel" in said

@@ -29,6 +29,7 @@ from replaycli.sources.names import USUAL_SLOTS
 from replaycli.sources.row_sets import are_in, union, without
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.table import NOTHING, Slot
+from replaycli.sources.targets import as_term
 
 MOST_NAMED_ROWS = 9
 # A longer vector is no flag that comes with a score or the like.
@@ -149,7 +150,10 @@ def _check_missing_reward(reading: Reading, steps: Steps, pinned: Collection[str
         if slot.column.dtype.kind == "f" and not is_other and "columns" not in pinned:
             better = reading.with_roles({slot.label: "rewards"})
             refuses = reading.by_position and "counter" not in Profile(slot).traits
-            yield Doubt(fact("maybe_reward", column=slot.label, map=map_text(better)), refuses, better)
+            parts = [as_term(one.label) for one in extras if one.is_number and one.label.lower().startswith("reward")]
+            text = f"{map_text(reading)},reward={'+'.join(parts)}" if len(parts) > 1 else map_text(better)
+            label = " + ".join(parts) if len(parts) > 1 else slot.label
+            yield Doubt(fact("maybe_reward", column=label, map=text), refuses, better)
             return
 
 

@@ -169,14 +169,22 @@ def propose_environments(reading: Reading) -> list[Reading]:
     split = reading.with_layout(priors.SECOND_AXIS, axes=(*reading.layout.axes, layouts.ENVIRONMENTS))
     if reading.layout.agents or reading.layout.bandit:
         # With two such axes, environments come first.
-        return [
-            split if reading.layout.agents == layouts.VALUES and (shared_axis(split.arranged()) or 0) > 1 else reading
-        ]
+        return [split if reading.layout.agents == layouts.VALUES and _has_agents_within(split) else reading]
     # No row of environments is one-hot throughout.
     vectors = [sample(slot) for slot in reading.table.slots.values() if slot.parts and len(slot.column.shape) == 2]
     if any(len(one) > priors.FEW_ROWS and ((one != 0).sum(axis=1) == 1).all() and one.max() == 1 for one in vectors):
         return [reading]
     return [replace(reading, takes_parts=False), split]
+
+
+def _has_agents_within(split: Reading) -> bool:
+    """Whether each environment's actions go with as many rewards, or states that are vectors."""
+    slots = split.arranged().slots
+    labels = {role: own[0] for role, own in names.roles_of(slots).items()} if split.table.named else {}
+    labels = labels or dict(zip(("observations", "actions", "rewards"), slots, strict=False))
+    states, actions, rewards = (slots.get(labels.get(role, "")) for role in ("observations", "actions", "rewards"))
+    has_levels = states is not None and len(states.shapes.get("", ())) > 1 and share_members(states, actions)
+    return has_levels or share_members(actions, rewards)
 
 
 def propose_offsets(reading: Reading) -> list[Reading]:

@@ -89,7 +89,9 @@ def _as_reading(reading: Reading, choice: Choice, rivals: list[Choice], source: 
 
 def _label_in_infos(choice: Choice, role: str) -> str | None:
     """The member of a dict without a role that has this role's name. Each agent may have a dict of its own."""
-    for slot in (one.slot for one in choice.slots.free if one.label not in choice.roles and not one.slot.per_episode):
+    named = [label for label, own in choice.roles.items() if own in names.INFO_NAMES]
+    labels = [*named, *(one.label for one in choice.slots.free if one.label not in choice.roles)]
+    for slot in (one for one in map(choice.slots.table.slot, labels) if one and not one.per_episode):
         for key in dict.fromkeys(suffix.rpartition("/")[2] for suffix in slot.parts):
             is_named = (
                 names.stem(key) in ("cost", "costsum") and holds_infos(slot)

@@ -238,7 +238,9 @@ def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
         error = next((errors[layout] for layout in places if layout in errors), None)
         if error is None and (options.agents or options.pins.get("agents")):
             raise LayoutMismatchError(NO_AGENTS, "agents")
-        raise error or LayoutError("no two of its slots could be states and actions")
+        raise error or LayoutError(
+            "no two of its slots could be states and actions; if it has several agents, pass --agents"
+        )
     distinct: dict[Layout, Reading] = {}
     return [one for one in sorted(found, key=_rank) if distinct.setdefault(one.layout, one) is one]
 
@@ -304,9 +306,13 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
         )
     if errors and not found:
         raise errors[0]
-    joint = [with_agents(reading, options.pins) for reading in sorted(found, key=_rank)]
-    if found and joint[0] is None:
-        if (lag := min(found, key=_rank).lag) == 1 or "agents" in pinned or layout.agents != layouts.VALUES:
+    found.sort(key=_rank)
+    joint = [with_agents(reading, options.pins) for reading in found]
+    # Far down, some reading takes the next states for actions, and so their dimensions for agents.
+    if found and not any(
+        new and old.score > found[0].score - priors.CHAIN / 2 for old, new in zip(found, joint, strict=True)
+    ):
+        if (lag := found[0].lag) == 1 or "agents" in pinned or layout.agents != layouts.VALUES:
             return []
         return _read(place, replace(layout, agents=layouts.TURNS, environments=lag), options)
     return [reading for reading in joint if reading]

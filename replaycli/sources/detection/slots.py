@@ -78,7 +78,7 @@ class Slots:
         """`slots_for` a role that is one number a row, each as the whole of its parts if it has several."""
         taken = [slot.in_parts or slot for slot in used if slot]
         slots = [slot for slot in self.free if slot not in taken] if any_free else self.slots_for(role, *taken)
-        slots = [slot for slot in slots if slot.label in self.fixed or not slot.slot.is_padded]
+        slots = [slot for slot in slots if slot.label in self.fixed or _is_flat(slot.slot)]
         return [whole for slot in slots if (slot.slot.is_scalar or self._takes_parts) and (whole := slot.whole(role))]
 
     def place(self, slot: Profile) -> int:
@@ -142,6 +142,11 @@ class Slots:
             has_holes = role == "timeouts" and slot.missing is not None
             return profile.share_set is not None or (slot.is_scalar and (is_plain or has_holes))
         return slot.is_scalar and not slot.per_episode and (label.lower() != "c" or profile.values.min() >= 0)
+
+
+def _is_flat(slot: Slot) -> bool:
+    """Whether a slot could be parts without a name that says so. Dicts of dicts are each agent's infos."""
+    return not slot.is_padded and all(suffix.count("/") < 2 for suffix in slot.parts)
 
 
 def _only_orders(slot: Slot) -> bool:

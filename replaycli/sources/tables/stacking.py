@@ -150,8 +150,9 @@ def _flattened(slots: list[Slot]) -> list[Slot]:
     """
     opened = []
     for slot in slots:
-        ranks = {len(shape) if suffix.count("/") == 1 else None for suffix, shape in slot.shapes.items()}
-        has_agents = len(ranks) == 1 and sum(one.members == slot.members for one in slots) > 2
+        # States and actions may have as many values as a step's outcome by chance, but its members are unlike.
+        ranks = {len(part.shape) if suffix.count("/") == 1 else None for suffix, part in slot.parts.items()}
+        has_agents = sum(one.members == slot.members for one in slots) > (2 if len(ranks) == 1 else 3)
         keys = list(dict.fromkeys(suffix.split("/")[1] for suffix in slot.parts if suffix))
         has_twin = sum(other.shapes == slot.shapes for other in slots) > 1
         if has_twin or has_agents or keys != [str(position) for position in range(len(keys))] or len(keys) < 2:
