@@ -14,6 +14,7 @@ from replaycli.sources.columns import (
     Column,
     Mapped,
     SelectedRows,
+    absent_like,
     annotations_of,
     joined,
     part_of,
@@ -26,7 +27,7 @@ from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, TURNS, U
 from replaycli.sources.names import DONES, EPISODE_LABELS, EPISODE_STARTS, USUAL_SLOTS, bare_name, role_of
 from replaycli.sources.ragged import open_shape
 from replaycli.sources.row_sets import union
-from replaycli.sources.tables.table import PACKED, Slot, Table
+from replaycli.sources.tables.table import PACKED, Slot, Table, holds_infos
 
 
 def arranged(table: Table, layout: Layout) -> Table:
@@ -227,10 +228,34 @@ def split_environments(table: Table, count: int) -> Table:
             return joined([column] * count)
         return reshaped(column, column.shape[2:]) if count == 1 else joined([part_of(column, n) for n in range(count)])
 
+    lanes = tuple(map(str, range(count)))
+    listed = {
+        key: _own_dicts(one, lanes) for key, one in table.slots.items() if holds_infos(one) and _is_listed(one, lanes)
+    }
     table = table.view(by_environment, np.tile(np.diff(table.bounds), count))
+    table = replace(table, slots={**table.slots, **listed})
     filled = {key: replace(one, boxed=len(one.column.shape) > 1) for key, one in table.slots.items() if one.parts}
     table = replace(table, slots={**table.slots, **filled})
     return table.with_fact("environments", count=count) if count > 1 else table
+
+
+def _is_listed(slot: Slot, lanes: tuple[str, ...]) -> bool:
+    """Whether a slot is a list with a dict for each environment, as Stable-Baselines3's infos are."""
+    is_plain = not (slot.after or slot.is_padded) and slot.missing is None
+    if not (is_plain and slot.parts and {*slot.members} <= {*lanes} and all(key.count("/") > 1 for key in slot.parts)):
+        return False
+    forms = {(key.split("/", 2)[2], part.shape[1:], annotations_of(part).kind) for key, part in slot.parts.items()}
+    return len(forms) == len({form[0] for form in forms})
+
+
+def _own_dicts(slot: Slot, lanes: tuple[str, ...]) -> Slot:
+    """Each environment's own dict, one environment after another."""
+    models = {"/" + suffix.split("/", 2)[2]: part for suffix, part in slot.parts.items()}
+    parts = {
+        key: joined([slot.parts.get(f"/{lane}{key}", absent_like(model, model.shape[0])) for lane in lanes])
+        for key, model in models.items()
+    }
+    return replace(slot, parts=parts)
 
 
 def _without_final_rows(table: Table, layout: Layout) -> Table:

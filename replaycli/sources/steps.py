@@ -16,7 +16,7 @@ from replaycli.sources import names
 from replaycli.sources.agents import shared_agents
 from replaycli.sources.columns import NO_ROWS, Column, Spliced, annotations_of, rows_where, zeros_like
 from replaycli.sources.facts import column_name
-from replaycli.sources.flag_values import invalid_flag_rows, is_raised
+from replaycli.sources.flag_values import invalid_flag_rows, is_raised, is_set
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.ragged import odd_length, with_one_width
 from replaycli.sources.row_sets import are_in, common, union, without
@@ -64,7 +64,7 @@ class Steps:
         self.by_label: dict[str, Slot] = {}
         # Whether the agents' time is up depends on their other flags.
         for label, role in sorted(layout.columns, key=lambda pair: pair[1] == "timeouts"):
-            if (slot := table.slot(label, as_outcome=role in ("costs", "timeouts"))) is None:
+            if (slot := _slot_for(role, label, table)) is None:
                 raise LayoutMismatchError(no_column(label, table.slots), f"column {label}")
             if has_parts(slot, role):
                 check_lengths(slot, role, layout)
@@ -185,6 +185,15 @@ class Steps:
             spans = [(parts, late, rows), (none, 0, late)] if late > 0 else [(none, 0, -late), (parts, 0, rows + late)]
             return replace(parts, values=Spliced(spans, parts.dtype))
         return parts
+
+
+def _slot_for(role: str, label: str, table: Table) -> Slot | None:
+    """Of T + 1 infos, the first is as a rule the reset's. A time limit in the one before the last shows otherwise."""
+    slot = table.slot(label)
+    is_early = (
+        role == "timeouts" and slot and label not in table.slots and is_set(slot.values_at(table.last_rows)).any()
+    )
+    return table.slot(label, as_outcome=True) if role in ("costs", "timeouts") and not is_early else slot
 
 
 def check_lengths(slot: Slot, role: str | None, layout: Layout) -> None:

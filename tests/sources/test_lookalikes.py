@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import replaycli
 from tests.homemade import as_rows, assert_holds, columns_of, converted, episodes_of, rollout, save
 
 STEPS = rollout("walk")
@@ -46,3 +47,32 @@ def test_environments_with_a_further_slot_for_all(tmp_path, further):
     lanes = [as_rows(rollout("balance", 120, seed=seed)) for seed in range(3)]
     steps = [(*map(np.array, zip(*step, strict=True)), further) for step in zip(*lanes, strict=True)]
     assert converted(save(tmp_path, steps))[0]["terminals"].tolist() == [row[4] for lane in lanes for row in lane]
+
+
+def test_a_list_of_infos_has_each_environment_s_own(tmp_path):
+    lanes = [rollout("swing", 120, seed=seed, limit=20 + seed) for seed in range(3)]
+    steps = []
+    for step in zip(*lanes, strict=True):
+        infos = [{"TimeLimit.truncated": True, "cost": 1.0} if own[5] else {} for own in step]
+        steps.append((*map(np.array, list(zip(*step, strict=True))[:4]), np.array([own[5] for own in step]), infos))
+    found, _ = converted(save(tmp_path, steps))
+    assert found["timeouts"].tolist() == found["costs"].tolist() == [own[5] for lane in lanes for own in lane]
+    assert not found["terminals"].any()
+
+
+def test_a_pair_of_flags_is_not_one_for_each_of_two_agents(tmp_path):
+    rows = [((s, s[:1]), (a, a[:1]), r, (n, n[:1]), (d, t)) for s, a, r, n, d, t in STEPS]
+    with pytest.raises(replaycli.LayoutError, match="can't tell what is what"):
+        converted(save(tmp_path, rows))
+
+
+@pytest.mark.parametrize("spare", [0, 20])
+def test_the_spare_info_may_come_first_or_last(tmp_path, spare):
+    episodes = [columns_of(one) for one in episodes_of(rollout("swing", 100, limit=20))]
+    saved = [
+        {"obs": one["observations"], "action": one["actions"], "done": one["timeouts"]}
+        | {"infos": {"truncated": np.insert(one["timeouts"], spare, False)}}
+        for one in episodes
+    ]
+    found, _ = converted(save(tmp_path, saved))
+    assert np.flatnonzero(found["timeouts"]).tolist() == list(range(19, 100, 20)) and not found["terminals"].any()

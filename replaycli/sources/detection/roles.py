@@ -128,8 +128,9 @@ def _reason(label: str, choice: Choice, rivals: list[Choice], source: str) -> Re
     if role == "actions" and (share := states.influence(slot)) > 1 - priors.MOST:
         return Reason(f"explains {share:.0%} of a change in the state")
     if role == "rewards" and not slot.slot.is_scalar:
-        is_backed = share_members(slot.slot, choice.action.slot)
-        return Reason("one number for each action" if is_backed else "stands where it usually does", not is_backed)
+        return (
+            Reason("one number for each agent") if choice.has_agents else Reason("stands where it usually does", True)
+        )
     return Reason("one number a row" if role == "rewards" else "no other slot fits")
 
 

@@ -15,6 +15,7 @@ from replaycli.sources.detection import priors
 from replaycli.sources.detection.evidence import same_scale
 from replaycli.sources.detection.profiles import Flag, Profile, States, traits_if
 from replaycli.sources.detection.slots import Slots, is_each_agents
+from replaycli.sources.flag_values import is_raised
 from replaycli.sources.names import DONES, END_ROLES, MASKS, TERMINAL_ROLES
 from replaycli.sources.tables.table import NOTHING
 
@@ -91,9 +92,14 @@ def _flag_pairs(
         return
     used = (states.now, states.after, action, reward)
 
+    def are_agents(whole: Profile, parts: Profile, role: str) -> bool:
+        # The two of (terminated, truncated) are never set together, so only rewards for each can speak for such flags.
+        are_apart = is_raised(parts.values, role).any() and not is_raised(whole.values, role).any()
+        return is_each_agents(parts, states.now, None if are_apart else action, reward)
+
     def binary(role: str) -> list[Profile]:
         wholes = (one for one in slots.wholes_for(role, *used, any_free=True) if one.share_set is not None)
-        return [one for one in wholes if not one.in_parts or is_each_agents(one.in_parts, states.now, action, reward)]
+        return [one for one in wholes if not one.in_parts or are_agents(one, one.in_parts, role)]
 
     flags = [(slot, role) for role in (DONES, MASKS) for slot in binary(role)]
     for slot, role in sorted(flags, key=lambda pair: slots.place(pair[0])):
@@ -116,9 +122,9 @@ class Choice:
         self._flags = [one for one in flags if one]
         # With a reward for each agent, states and actions have a further level too.
         stored = {role: (slot.in_parts or slot).slot for role, slot in chosen.items() if slot}
-        self._has_agents = shows_agents(stored | ({DONES: (flag.slot.in_parts or flag.slot).slot} if flag else {}))
+        self.has_agents = shows_agents(stored | ({DONES: (flag.slot.in_parts or flag.slot).slot} if flag else {}))
         self._usual = (
-            JOINT_TRAITS if self._has_agents else traits_if(real=slots.bandit and "chance" not in action.traits)
+            JOINT_TRAITS if self.has_agents else traits_if(real=slots.bandit and "chance" not in action.traits)
         )
         self._action_traits = action.traits - self._usual | traits_if(
             steady=states.is_steady(action), unrewarded="real" in action.traits and not reward
@@ -144,7 +150,7 @@ class Choice:
             # Single numbers with no successor and no flag could be any log. Episodes of vectors are none.
             is_log = states.now.slot.is_scalar and not (states.has_next or self.flag or episodic)
             are_vectors = episodic and self.reward and not (states.has_next or states.now.slot.is_scalar)
-            has_states = states.supported or are_vectors or (self._has_agents and self.flag)
+            has_states = states.supported or are_vectors or (self.has_agents and self.flag)
             is_unsure = self._looks_swapped(self.reward) if self.reward else self.action.packed
             return bool(has_states and not (is_log or is_unsure or priors.is_odd("actions", self._action_traits)))
         is_last = self.reward and not slots.slots_for("actions", self.states.now, self.states.after, self.action)
@@ -155,7 +161,7 @@ class Choice:
     def has_parts_in_place(self) -> bool:
         """Any vector could be a reward in parts, so one that nothing backs must stand where a reward does."""
         reward, slots = self.reward, self.slots
-        if not (reward and reward.in_parts) or self._has_agents or reward.label in slots.fixed:
+        if not (reward and reward.in_parts) or self.has_agents or reward.label in slots.fixed:
             return True
         others = [slots.place(one) for one in (self.states.after, self.flag and self.flag.slot) if one]
         place, after_action = slots.place(reward), slots.place(self.action) + 1
@@ -216,7 +222,7 @@ class Choice:
         """Whether only their order keeps the reward from being the action, and the action from being the reward."""
         action, moves = self.action, self.states.influence
         if reward.in_parts:
-            return not self._has_agents and moves(reward.in_parts) > priors.RARE > moves(action)
+            return not self.has_agents and moves(reward.in_parts) > priors.RARE > moves(action)
         is_whole = action.slot.column.dtype.kind in "biu" and action.constant is None
         if action.slot.boxed or action.slot.width > 1 or is_whole or "discrete" in action.traits:
             return False
@@ -253,7 +259,7 @@ class Choice:
         if "rewards" not in roles.values() and set(numbers) - {self.states.now, self.states.after, self.action}:
             self.prior += priors.NO_REWARD
         if self.reward and self.reward.in_parts and self.reward.label not in slots.fixed:
-            self.prior += priors.AGENTS_PARTS if self._has_agents else priors.OTHER_PARTS
+            self.prior += priors.AGENTS_PARTS if self.has_agents else priors.OTHER_PARTS
         paired = {slot for pair in self.further_pairs for slot in (pair.now, pair.after)}
         is_first = len(self._flags) < 2
         for place, label in enumerate(slots.order):
@@ -262,7 +268,7 @@ class Choice:
                 is_unusable = label not in roles and slots.table.slots[label].unusable != NOTHING
                 self.prior += priors.EXTRA_AMONG if is_unusable and place < places[-1] else 0
                 continue
-            if self._has_agents and share_members(slot.slot, self.action.slot):
+            if self.has_agents and share_members(slot.slot, self.action.slot):
                 # A flag for each agent is no likelier to be left over than one for all.
                 slot = flag if (flag := slot.whole(DONES)) and flag.share_set is not None else slot
             explained = self._is_explained(slot) or (place > places[0] and (slot in paired or "group" in slot.traits))

@@ -129,7 +129,8 @@ class Slots:
         if slot.is_text:
             return is_plain or (slot.doubt is not None and len(label) > 1)
         if slot.is_padded:
-            return is_plain
+            # A list of `violations` may hold their ids.
+            return is_plain or stem(label) == "cost"
         if self._takes_parts and not slot.is_scalar and (whole := profile.whole(role)):
             if role not in END_ROLES:
                 return not slot.per_episode and label.lower() != "c"
