@@ -1,20 +1,27 @@
 """Searches a file for its one buffer and the best reading of it, or refuses."""
 
 import re
-from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
 from replaycli.sources import layout as layouts
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.agents import agent_column, agent_nestings, judge_environments, with_agents
+from replaycli.sources.detection.agents import agent_column, judge_environments, with_agents
 from replaycli.sources.detection.audit import audit
+from replaycli.sources.detection.candidates import (
+    Candidate,
+    are_siblings,
+    as_agents,
+    axes_as_episodes,
+    candidates_in,
+    mapped_keys,
+)
 from replaycli.sources.detection.headings import has_named_states, headings_error
 from replaycli.sources.detection.logs import put_in_episodes
-from replaycli.sources.detection.nesting import MOST_SLOTS, nestings_of, partition_lists, sample_place
+from replaycli.sources.detection.nesting import sample_place
 from replaycli.sources.detection.ordering import put_in_order
 from replaycli.sources.detection.proposals import PROPOSERS
 from replaycli.sources.detection.readings import (
@@ -33,24 +40,19 @@ from replaycli.sources.layout_file import value_text
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.agent_levels import LEVELS
-from replaycli.sources.tables.builder import Place, build_table, holds_frames
+from replaycli.sources.tables.builder import Place, build_table
 from replaycli.sources.tables.preparation import with_columns_for
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import (
     SEQUENCES,
-    Frame,
     children,
     describe,
-    is_array,
     length_of,
     outline,
     path_text,
     plain,
 )
 
-MOST_DEPTH, MOST_VISITS = 8, 20_000
-# With all of these given, there is nothing to search for.
-PLACE_KEYS = {"select", "library", "axes", "inside", "partition"}
 # Lists that hold the steps of an unfinished episode or n-step return, beside the real buffer.
 SCRATCH_WORDS = re.compile(r"n_?step|te?mp|cache|current|pending|local|ongoing")
 NO_AGENTS = (
@@ -58,16 +60,6 @@ NO_AGENTS = (
     "turns, row by row, add --pin environments=N, and if a column names them, --pin agents=COLUMN; if the "
     "columns have unusual names, add --map"
 )
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A value that could hold steps. `nestings` has a layout for each way that it could, with the place to read."""
-
-    place: Place
-    nestings: Mapping[Layout, Place]
-    is_vague: bool = False
-    """Whether it is just any matrix or table, which is tried only when there is nothing else."""
 
 
 class Failure(NamedTuple):
@@ -81,7 +73,7 @@ class Failure(NamedTuple):
 def choose_reading(root: Any, options: ReadOptions) -> tuple[Reading, Steps]:
     """The reading of a loaded file, and its steps. Raises `RefusalError` if no buffer or reading is clearly best."""
     start = Place(root).inner(options.pins.get("select", ""), "select")
-    reading, steps = _chosen_among(_candidates_in(start, options), start, options)
+    reading, steps = _chosen_among(candidates_in(start, options), start, options)
     may_be_agents, why = (False, "") if "agents" in options.pins else judge_environments(reading, steps)
     if why and not options.pins.keys() & {"axes", "environments"}:
         with suppress(InputError):
@@ -104,13 +96,11 @@ def _chosen_among(candidates: list[Candidate], start: Place, options: ReadOption
             failed.append(Failure(candidate, error, command))
     real = [where for where in read if not SCRATCH_WORDS.search(path_text(where[len(start.where) :]).lower())]
     if len(places := real if real or failed else list(read)) > 1:
-        axes = _axes_as_episodes(candidates[0]) if _are_siblings(candidates, start) else None
+        axes = axes_as_episodes(candidates[0]) if are_siblings(candidates, start) else None
         readings = {path_text(where): read[where][0] for where in places}
-        are_alike = (
-            len({one.table.rows for one in readings.values()}) == 1 and _as_agents(candidates, start) is not None
-        )
+        are_alike = len({one.table.rows for one in readings.values()}) == 1 and as_agents(candidates, start) is not None
         raise several_buffers_error(readings, options, axes, are_alike=are_alike)
-    if not places and options.agents and (joint := _as_agents(candidates, start)):
+    if not places and options.agents and (joint := as_agents(candidates, start)):
         return _chosen_among([joint], start, options)
     if not places:
         raise _nothing_found(start, failed, options)
@@ -124,85 +114,6 @@ def _chosen_among(candidates: list[Candidate], start: Place, options: ReadOption
     return reading, steps
 
 
-def _candidates_in(start: Place, options: ReadOptions) -> list[Candidate]:
-    """Walks down from `start`, and stops at each value that could be a buffer."""
-    seen: dict[int, Any] = {}
-    found, waiting = [], [] if options.pins.keys() >= PLACE_KEYS else [start]
-    while waiting and len(seen) <= MOST_VISITS:
-        node = plain((place := waiting.pop()).value)
-        is_container = isinstance(node, (Mapping, *SEQUENCES))
-        if id(place.value) in seen or not (is_container or is_array(node)):
-            continue
-        seen[id(place.value)] = place.value
-        is_small = isinstance(node, Mapping) or (is_container and len(node) <= MOST_SLOTS)
-        if nestings := _nestings(place, node, options):
-            found.append(Candidate(place, nestings, layouts.COLUMNS in next(iter(nestings)).axes))
-        elif holds_frames(node) and not any(
-            _nestings(one, plain(one.value), options)
-            for one in place.members().values()
-            if isinstance(one.value, Mapping)
-        ):
-            axes = layouts.WHOLE_COLUMNS if isinstance(node, Frame) else layouts.EPISODES_OF_COLUMNS
-            found.append(Candidate(place, {Layout(axes=axes): place}, is_vague=True))
-        elif is_small and len(place.where) < len(start.where) + MOST_DEPTH:
-            waiting += reversed(place.members().values())
-    # Pinned episodes may be the very values that were found.
-    are_episodes = options.pins.get("axes", [""])[0] == layouts.EPISODES and _are_siblings(found, start)
-    if "axes" in options.pins and (not found or are_episodes):
-        return [Candidate(start, {Layout(): start})]
-    return [candidate for candidate in found if not candidate.is_vague] or found
-
-
-def _as_agents(candidates: list[Candidate], start: Place) -> Candidate | None:
-    """The value that holds all of these, if they stand at one path in each of its members, as agents' buffers do."""
-    paths = [one.place.where for one in candidates]
-    differing = [depth for depth, keys in enumerate(zip(*paths, strict=False)) if len(set(keys)) > 1]
-    if len(differing) != 1 or len(set(map(len, paths))) > 1:
-        return None
-    parent, inside = start, path_text(paths[0][differing[0] + 1 :])
-    for key in paths[0][len(start.where) : differing[0]]:
-        parent = parent.members()[key]
-    own = [one for one in candidates[0].nestings if not (one.library or one.inside or one.partition or one.agents)]
-    nestings = [replace(one, agents=layouts.FILE, inside=inside) for one in own if layouts.COLUMNS not in one.axes]
-    return Candidate(parent, dict.fromkeys(nestings, parent)) if nestings else None
-
-
-def _are_siblings(found: list[Candidate], start: Place) -> bool:
-    """Whether these are all of a mapping's members, and each could be one episode."""
-    members = {one.place.where[len(start.where) :] for one in found if _axes_as_episodes(one)}
-    return len(members) > 1 and members == {(key,) for key in children(plain(start.value))}
-
-
-def _axes_as_episodes(candidate: Candidate) -> layouts.Axes | None:
-    axes = next(iter(candidate.nestings)).axes
-    return (layouts.EPISODES, *axes) if axes in (layouts.ROWS, layouts.WHOLE_COLUMNS) else None
-
-
-def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
-    # A list of TorchRL's steps or rollouts has their `next`, and one of imitation's trajectories has `acts`.
-    first = plain(node[0]) if isinstance(node, list) and node else None
-    if isinstance(node, Mapping) or (isinstance(first, Mapping) and ("next" in first or "acts" in first)):
-        saved = place.container()
-        for name, library in LIBRARIES.items():
-            if options.pins.get("library", name) == name and library.recognises(saved):
-                return {Layout(library=name, axes=layouts.WHOLE_COLUMNS): place}
-    found = {Layout(partition=keys[1]): place.members()[keys[0]]} if (keys := partition_lists(node)) else {}
-    if found and isinstance(node, Mapping):
-        return found
-    # Two lists with no names may as well be two episodes.
-    wanted, holder = _mapped_keys(options), options.pins.get("agents")
-    is_stated = options.agents or holder in LEVELS
-    joint = [one for one in agent_nestings(node, wanted, stated=is_stated) if holder in (None, one.agents)]
-    usual = [] if holder in LEVELS or (joint and not is_stated) else nestings_of(node, wanted)
-    return found | dict.fromkeys([*usual, *joint], place)
-
-
-def _mapped_keys(options: ReadOptions) -> list[str]:
-    """The keys that the user has named as columns."""
-    labels = [label for label, _ in options.pins.get("columns", ()) if not re.fullmatch(r"[+\d:\[\]]+", label)]
-    return UserMap.parse(options.map).keys or labels
-
-
 def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
     """A candidate's distinct readings, best first. If none is supported, raises the likeliest nesting's error."""
     pins = {key: value for key, value in options.pins.items() if key != "select"}
@@ -214,7 +125,7 @@ def _readings_of(candidate: Candidate, options: ReadOptions) -> list[Reading]:
         source = places[layout], layout
         try:
             if on_a_sample and layout.agents not in LEVELS:
-                source = sample_place(*source, _mapped_keys(options))
+                source = sample_place(*source, mapped_keys(options))
             return sorted((one.with_layout(prior) for one in _read(*source, options)), key=_rank)
         except InputError as error:
             errors[layout] = error
@@ -272,7 +183,7 @@ def _read(place: Place, layout: Layout, options: ReadOptions) -> list[Reading]:
         pinned |= {*table.library_layout, *(key for key in PROPOSERS if key != "written")}
     else:
         try:
-            table = build_table(place, layout, _mapped_keys(options))
+            table = build_table(place, layout, mapped_keys(options))
         except InputError as error:
             if "axes" in pinned and not isinstance(error, LayoutMismatchError):
                 raise LayoutMismatchError(str(error), "axes") from None
