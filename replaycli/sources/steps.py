@@ -23,7 +23,7 @@ from replaycli.sources.row_sets import are_in, common, union, without
 from replaycli.sources.step_numbers import StepFaults, step_faults, step_slot
 from replaycli.sources.tables.joins import no_column
 from replaycli.sources.tables.table import NOTHING, Slot, Table
-from replaycli.sources.wholes import PARTED_ROLES, has_parts, raised_parts, whole_slot
+from replaycli.sources.wholes import PARTED_ROLES, has_parts, odd_parts, raised_parts, whole_slot
 from replaycli.store.buffer import block_rows
 
 STEP_ROLES = ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES)
@@ -67,7 +67,7 @@ class Steps:
             if (slot := _slot_for(role, label, table)) is None:
                 raise LayoutMismatchError(no_column(label, table.slots), f"column {label}")
             if has_parts(slot, role):
-                check_lengths(slot, role, layout)
+                _check_parts(slot, role, table, layout)
                 self.parted[role], slot = slot, whole_slot(slot, role, self.parted)
             if role != names.DROPPED:
                 _check_fit(slot, role, table, layout)
@@ -203,6 +203,13 @@ def check_lengths(slot: Slot, role: str | None, layout: Layout) -> None:
         way_out = f"; if that is as it should be, {' '.join(advice)} pads the rows" if advice else ""
         message = f"{column_name(slot.label)} is ragged: {fault}{way_out}"
         raise LayoutMismatchError(message, f"column {slot.label}", advice)
+
+
+def _check_parts(slot: Slot, role: str, table: Table, layout: Layout) -> None:
+    check_lengths(slot, role, layout)
+    if role in names.END_ROLES and 2 * len(odd_parts(slot, role)) > table.rows:
+        fault = f"it is {slot.describe()}, not one number a row, nor a flag of 0 or 1 for each agent"
+        raise _unfit_but_renamable(slot, role, fault)
 
 
 def _check_fit(slot: Slot, role: str, table: Table, layout: Layout) -> None:

@@ -8,7 +8,16 @@ import numpy as np
 
 from replaycli.parts import EVERY_AGENT, are_sums, joint_timeouts, whole_of
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, Mapped, absent_mask, annotations_of, filled_with, reshaped, slices
+from replaycli.sources.columns import (
+    Column,
+    Mapped,
+    absent_mask,
+    annotations_of,
+    filled_with,
+    reshaped,
+    rows_where,
+    slices,
+)
 from replaycli.sources.flag_values import is_odd, is_raised
 from replaycli.sources.flat_columns import named_vector, side_by_side
 from replaycli.sources.names import END_ROLES, INVERTED_ROLES, TERMINAL_ROLES, role_of
@@ -61,6 +70,11 @@ def raised_parts(slot: Slot, role: str) -> Column:
     """Where each agent's flag with this role marks a row."""
     parts = annotations_of(parts_of(slot, role))
     return replace(parts, values=Mapped(parts.values, partial(is_raised, role=role)))
+
+
+def odd_parts(slot: Slot, role: str) -> Array:
+    """The rows in which some agent's flag is neither 0 nor 1."""
+    return rows_where(parts_of(slot, role), lambda rows: np.asarray(is_odd(rows).reshape(len(rows), -1).any(axis=1)))
 
 
 def other_total(slot: Slot, role: str) -> Column | None:
