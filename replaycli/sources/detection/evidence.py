@@ -70,10 +70,11 @@ def likeliest_lag(now: Array, after: Array) -> int:
 
 
 def distances(one: Array, other: Array, among: Array) -> Array:
-    """(rows,) L1 distances, scaled so that two random rows of `among` are about 1 apart."""
+    """(rows,) distances, by the spread of `among`. A change in many dimensions outweighs a rare one in a few."""
     one, other, among = map(as_floats, (one, other, among))
     scale = np.abs(among - among[_shuffle(len(among))]).mean(axis=0)
-    return np.asarray((np.abs(one - other)[:, scale > 0] / scale[scale > 0]).sum(axis=1) / max((scale > 0).sum(), 1))
+    apart = np.log1p(np.abs(one - other)[:, scale > 0] / scale[scale > 0])
+    return np.asarray(apart.sum(axis=1) / max((scale > 0).sum(), 1))
 
 
 def roughness(states: Array, rows: Array, following: Array) -> float:

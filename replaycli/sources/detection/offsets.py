@@ -55,6 +55,9 @@ def propose_offsets(reading: Reading) -> list[Reading]:
     # PPO's storage sets `done` in the first row of the next episode.
     for label, role in roles.items():
         if role == names.DONES and not table.episodic and label not in dict(reading.layout.columns):
+            # No state follows the last row, so a flag that is set only there could not speak for itself.
+            if rows_where(table.slots[label].column, rows_with).tolist() == [table.rows - 1]:
+                continue
             late = reading.with_layout(priors.UNUSUAL, offsets=((label, 1),))
             found.append(late.with_fact("late_flag", column=label))
     return found

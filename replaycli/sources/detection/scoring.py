@@ -159,14 +159,15 @@ class Choice:
 
     @property
     def has_parts_in_place(self) -> bool:
-        """Any vector could be a reward in parts, so one that nothing backs must stand where a reward does."""
+        """Any vector could be a reward in parts, so one that nothing backs must stand as a step's reward does."""
         reward, slots = self.reward, self.slots
         if not (reward and reward.in_parts) or self.has_agents or reward.label in slots.fixed:
             return True
         others = [slots.place(one) for one in (self.states.after, self.flag and self.flag.slot) if one]
         place, after_action = slots.place(reward), slots.place(self.action) + 1
         is_vector = list(reward.in_parts.slot.parts) == [""] or place == after_action
-        return is_vector and after_action <= place <= max([after_action, *others]) and not self.states.is_steady(reward)
+        is_in_place = is_vector and after_action <= place <= max([after_action, *others])
+        return is_in_place and bool(self.states.go_on or self.flag) and not self.states.is_steady(reward)
 
     def is_propensity(self, slot: Profile) -> bool:
         """Whether a bandit's slot holds its action's chance. Inverse chances average the number of actions."""

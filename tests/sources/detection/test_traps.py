@@ -387,3 +387,20 @@ def test_a_short_blank_tail_past_a_cursor_is_left_out_with_a_warning(tmp_path):
     rows, said = converted(save(tmp_path, padded(columns) | {"ptr": len(steps)}))
     assert_holds(rows, steps, ordered=False)
     assert "--pin written=all keeps them" in said
+
+
+@pytest.mark.parametrize("after", [0, 4])
+def test_a_crash_just_before_the_only_end_does_not_move_its_flag(tmp_path, after):
+    time = np.r_[0:96, 0:after] / 96
+    states = np.stack([time, time**2, -time, np.zeros_like(time), np.zeros_like(time)], 1)
+    states[94, 3] = states[95, 4] = 1
+    rows = {"state": states, "action": np.arange(len(time)) % 3, "reward": time, "done": np.arange(len(time)) == 95}
+    assert np.flatnonzero(converted(save(tmp_path, rows))[0]["terminals"]).tolist() == [95]
+
+
+def test_episodes_of_unnamed_columns_are_not_four_rows_of_vectors(tmp_path):
+    rng = np.random.default_rng(0)
+    lengths = [7, 6, 11, 7, 4, 3, 7, 2, 9, 5]
+    episodes = [(*rng.integers(4, size=(2, n)).tolist(), [0.0] * n, [False] * (n - 1) + [True]) for n in lengths]
+    with pytest.raises(replaycli.LayoutError, match="10 episodes"):
+        converted(save(tmp_path, episodes))
