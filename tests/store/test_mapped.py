@@ -1,7 +1,8 @@
 """The mapped gather gives h5py's rows however HDF5 has laid them out, and reads little of a cold file."""
 
+import ctypes
+import mmap
 import os
-import resource
 import sys
 
 import h5py
@@ -191,15 +192,28 @@ def test_a_system_without_maps_reads_through_h5py(tmp_path, monkeypatch):
     assert_reads_back(path, rows)
 
 
+def files_of(path):
+    return list(path.iterdir()) if path.is_dir() else [path]
+
+
 def evict(path):
-    for file in path.iterdir() if path.is_dir() else [path]:
+    for file in files_of(path):
         descriptor = os.open(file, os.O_RDONLY)
+        # Pages that are not yet on the disk would stay.
+        os.fdatasync(descriptor)
         os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
         os.close(descriptor)
 
 
-def bytes_read():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_inblock * 512
+def bytes_cached(path):
+    """Of these files alone: a count of all that the process reads would include the libraries that it loads."""
+    total = 0
+    for file in files_of(path):
+        memory = np.memmap(file, np.uint8, "r")
+        pages = np.zeros(-(-memory.size // mmap.PAGESIZE), np.uint8)
+        assert ctypes.CDLL(None).mincore(memory.ctypes, ctypes.c_size_t(memory.size), pages.ctypes) == 0
+        total += int((pages & 1).sum()) * mmap.PAGESIZE
+    return total
 
 
 @pytest.mark.sweep(1)
@@ -209,17 +223,16 @@ def test_a_cold_file_is_read_only_where_the_batch_is(tmp_path, options):
     rows = make_rows((1000,) * 4, width=1000)
     path = write_rows(tmp_path / "a", rows, **options)
     evict(path)
-    start = bytes_read()
+    if bytes_cached(path):
+        pytest.skip("this file system keeps its files in memory")
     sampler = replaycli.UniformSampler(replaycli.open(path), seed=0, fields=["observations", "rewards"])
     sampler.sample(1)
-    opened = bytes_read()
-    if opened == start:
-        pytest.skip("this file system keeps its files in memory")
-    assert opened - start < rows["observations"].nbytes / 3
+    opened = bytes_cached(path)
+    assert opened < rows["observations"].nbytes / 3
     for _ in range(3):
         batch = sampler.sample(32)
         np.testing.assert_array_equal(batch["observations"], rows["observations"][batch["indices"]])
-    assert bytes_read() - opened < 3 * 32 * 4 * 4096
+    assert bytes_cached(path) - opened < 3 * 32 * 4 * mmap.PAGESIZE
 
 
 def test_pages_are_asked_for_only_while_they_are_missing(tmp_path, monkeypatch):
