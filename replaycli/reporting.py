@@ -134,3 +134,12 @@ def listed(items: Iterable[object], most: int = 8) -> str:
     """`a, b, c and 4 more`."""
     words = [str(item) for item in items]
     return ", ".join(words) if len(words) <= most else f"{', '.join(words[:most])} and {len(words) - most:,} more"
+
+
+def byte_size(size: float) -> str:
+    """`1.4 MB`, in powers of 1000."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.{1 if size < 9.95 and unit != 'B' else 0}f} {unit}"
+        size /= 1000
+    return f"{size:.1f} TB"

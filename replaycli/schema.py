@@ -17,7 +17,8 @@ Array: TypeAlias = NDArray[Any]
 Block: TypeAlias = dict[str, Array]
 """Some rows: arrays with the same leading length, keyed by field name."""
 
-FORMAT_VERSION = 1
+FORMAT_VERSION, POOLED_VERSION = 1, 2
+"""The second is that of a file whose frames are stored once."""
 NUMERIC_KINDS = "biuf"
 
 STANDARD_NAMES = (

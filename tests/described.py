@@ -7,8 +7,7 @@ import numpy as np
 
 from replaycli.schema import Field
 from replaycli.store.metadata import Metadata
-from replaycli.store.writer import write_buffer
-from tests.support import make_rows
+from tests.support import make_rows, write_blocks
 
 NAMES = ("speed", "inlet temp", "温度")
 
@@ -27,4 +26,4 @@ def write_described(path, texts=None, *, names=NAMES, card=None, rows=None, tabl
         fields[name] = replace(fields[name], names=names)
     fields |= {name: replace(fields[name], names=own) for name, own in (named or {}).items()}
     metadata = Metadata(card=card or {})
-    return write_buffer(Path(path), fields, [rows], metadata, rows=len(rows["terminals"]), **options).path
+    return write_blocks(Path(path), fields, [rows], metadata, rows=len(rows["terminals"]), **options).path

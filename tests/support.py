@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 from replaycli.cli.app import app
 from replaycli.schema import Field
 from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.storage import Storage
 from replaycli.store.writer import write_buffer
 
 ROOT = Path(__file__).parent.parent
@@ -36,11 +37,16 @@ def make_rows(lengths=(7, 12, 5, 9), *, seed=0, width=3):
 
 
 def write_rows(path, block, **options):
-    """Write a dict of arrays as a format-1 file, and give its path."""
+    """Write a dict of arrays as a finished file, and give its path."""
     fields = {name: Field.of(values) for name, values in block.items()}
     options.setdefault("rows", len(block["terminals"]))
     metadata = options.pop("metadata", Metadata().after(history_step("test", {}, [])))
-    return write_buffer(Path(path), fields, [block], metadata, **options).path
+    return write_blocks(Path(path), fields, [block], metadata, **options).path
+
+
+def write_blocks(*arguments, compression=None, store_once=None, **options):
+    """`write_buffer`, with the flags of a command for how the rows are stored."""
+    return write_buffer(*arguments, storage=Storage.asked(compression, store_once), **options)
 
 
 def assert_same_rows(found, expected):

@@ -22,6 +22,7 @@ LAYERS = [
         "card",
         "parts",
         "padding",
+        "images",
         "spaces",
         "spreadsheets",
         "dtypes",

@@ -4,6 +4,7 @@ import numpy as np
 
 from replaycli.schema import Field
 from replaycli.store.metadata import Metadata
+from replaycli.store.storage import Storage
 from replaycli.store.writer import write_buffer
 
 ROWS = 1_000_000
@@ -35,9 +36,10 @@ def make_rows(rows=ROWS, seed=0):
     }
 
 
-def write_file(path, data, *, count_known=True, **storage):
-    """Write `data` in format 1. Without `count_known`, it is laid out as a stream of unknown length would be."""
+def write_file(path, data, *, count_known=True, compression=None, store_once=None, **options):
+    """Write `data` as a finished file. Without `count_known`, it is laid out as a stream of unknown length would be."""
     fields = {name: Field.of(values) for name, values in data.items()}
     rows = len(data["terminals"])
     blocks = ({name: values[at : at + 32768] for name, values in data.items()} for at in range(0, rows, 32768))
-    return write_buffer(path, fields, blocks, Metadata(), rows=rows if count_known else None, **storage).path
+    options |= {"rows": rows if count_known else None, "storage": Storage.asked(compression, store_once)}
+    return write_buffer(path, fields, blocks, Metadata(), **options).path

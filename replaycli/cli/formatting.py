@@ -87,12 +87,3 @@ def printable(text: object) -> str:
     if (shown := str(text)).isprintable():
         return shown
     return "".join(ascii(one)[1:-1] if unicodedata.category(one).startswith(UNPRINTABLE) else one for one in shown)
-
-
-def byte_size(size: float) -> str:
-    """`1.4 MB`, in powers of 1000."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if size < 999.5:
-            return f"{size:.{1 if size < 9.95 and unit != 'B' else 0}f} {unit}"
-        size /= 1000
-    return f"{size:.1f} TB"

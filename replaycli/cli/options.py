@@ -29,7 +29,16 @@ Force: TypeAlias = Annotated[bool, typer.Option("--force", help="Replace the out
 Compression: TypeAlias = Annotated[
     str | None,
     typer.Option(
-        metavar="gzip|lzf|zstd|none", help="Compress the output, as suits images. By default, like the input."
+        metavar="gzip|lzf|zstd|jpeg|none",
+        help="Compress the output, as suits images. jpeg is lossy, and stores frames once. By default, like the input.",
+    ),
+]
+StoreOnce: TypeAlias = Annotated[
+    bool | None,
+    typer.Option(
+        "--store-once/--no-store-once",
+        help="Store each distinct frame once, without loss, as format 2. By default, like the input.",
+        show_default=False,
     ),
 ]
 ShardSize: TypeAlias = Annotated[

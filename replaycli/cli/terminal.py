@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from replaycli.cli.formatting import byte_size, printable
+from replaycli.cli.formatting import printable
 from replaycli.cli.pipes import Pipes
 from replaycli.display import padded, width_of
-from replaycli.reporting import Assignment, Reporter, counted
+from replaycli.reporting import Assignment, Reporter, byte_size, counted
 from replaycli.store.paths import bytes_on_disk
 
 if TYPE_CHECKING:

@@ -17,6 +17,7 @@ from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import Array
 from replaycli.store.buffer import Buffer
 from replaycli.store.paths import PathLike, Sources
+from replaycli.store.storage import Storage
 
 
 @operation
@@ -31,6 +32,7 @@ def filter(
     jobs: int | None = None,
     scheduler: str | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -49,7 +51,8 @@ def filter(
     if top is None and top_by != "episodes":
         raise UsageError("--top-by says how --top is counted, so it needs --top")
     top = None if top is None else checked_share(top, "--top")
-    destination = Destination.of(source, output, ".filter.h5", compression, shard_size, force, by_shard=True)
+    storage = Storage.asked(compression, store_once)
+    destination = Destination.of(source, output, ".filter.h5", storage, shard_size, force, by_shard=True)
     with open_rows(source, reporter, jobs, scheduler) as buffer:
         condition = None if where is None else Expression.condition(where, buffer.fields).reported(reporter)
         kept, among = Bitmask.all(len(buffer)), f"of {buffer.path}"

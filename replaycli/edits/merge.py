@@ -14,7 +14,6 @@ from replaycli.arguments import checked_count, checked_number, exact_decimal
 from replaycli.edits.duplicates import DuplicateFinder
 from replaycli.edits.merge_fields import filled_priorities, filler_priority, merged_fields, reordered
 from replaycli.edits.merge_shapes import JointShapes, padded_fields, teams_of
-from replaycli.edits.outdated import without_card_parts
 from replaycli.edits.output import Destination, Edited, release, save_parts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask, RandomKeys, Selection, episode_numbers, nth_smallest
@@ -31,7 +30,9 @@ from replaycli.store.buffer import Buffer
 from replaycli.store.joined_fields import Orders, with_joined_names
 from replaycli.store.joins import SOURCE_IDS, JoinInput, joint_metadata, source_range
 from replaycli.store.metadata import history_step
+from replaycli.store.outdated import without_card_parts
 from replaycli.store.paths import ONE_SOURCE, PathLike, Sources
+from replaycli.store.storage import Storage
 
 MOST_SOURCES = 1 << 31
 
@@ -47,6 +48,7 @@ def merge(
     fill_fields: bool = False,
     seed: int | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -67,7 +69,8 @@ def merge(
         raise UsageError("--ratio and --size go together, as in --ratio 0.9,0.1 --size 100000")
     weights = None if ratio is None else [checked_number(part, "--ratio") for part in ratio]
     shares = None if weights is None else _shares(weights, checked_count(size, "--size", least=1), len(paths))
-    destination = Destination(Path(output), compression, shard_size, force)
+    storage = Storage.asked(compression, store_once)
+    destination = Destination(Path(output), storage, shard_size, force)
     with ExitStack() as stack:
         buffers, records = [], []
         for path in paths:

@@ -14,7 +14,6 @@ import numpy as np
 
 from replaycli.arguments import as_list, check_choice, checked_number, checked_share, nearest_count
 from replaycli.edits.fields import check_priorities, chosen_fields, known_rows, known_stats, with_partners
-from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask, RandomKeys
@@ -27,8 +26,10 @@ from replaycli.schema import FLAG, Array, Block, Field, members, next_partners
 from replaycli.seeds import random_stream, resolve_seed
 from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
+from replaycli.store.outdated import without_card_parts, without_scales
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.tasks import blocks_in
+from replaycli.store.storage import Storage
 
 CORRUPTED = "corrupted"
 PAGE_VALUES = 1 << 17
@@ -53,6 +54,7 @@ def noise(
     jobs: int | None = None,
     scheduler: str | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -75,7 +77,8 @@ def noise(
     mean, bounds = float(mean), None if clip is None else _checked_clip(clip)
     rate = None if rate is None else checked_share(rate, "--rate", zero=True)
     check_choice(mode, "--mode", "add", "replace")
-    destination = Destination.of(source, output, ".noise.h5", compression, shard_size, force, by_shard=True)
+    storage = Storage.asked(compression, store_once)
+    destination = Destination.of(source, output, ".noise.h5", storage, shard_size, force, by_shard=True)
     with open_rows(source, reporter, jobs, scheduler) as buffer:
         names = _noised_fields(buffer, wanted, bounds, reporter, linked=linked)
         seed = resolve_seed(seed, reporter)

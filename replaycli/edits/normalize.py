@@ -11,7 +11,6 @@ import numpy as np
 
 from replaycli.arguments import as_list
 from replaycli.edits.fields import chosen_fields, known_rows, known_stats, measured_shape, with_partners
-from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, open_rows, require_rows, save_parts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.wholes import following_wholes, remade_whole
@@ -27,7 +26,9 @@ from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import NORMALIZATION, joint_history
 from replaycli.store.metadata import history_step
+from replaycli.store.outdated import without_card_parts, without_scales
 from replaycli.store.paths import PathLike, Sources
+from replaycli.store.storage import Storage
 
 OUTLIER_STDS = 10_000
 """No value is this many standard deviations from a mean that it is part of, short of 10**8 rows."""
@@ -43,6 +44,7 @@ def normalize(
     fields: str | Iterable[str] | None = None,
     stats_from: Sources | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -55,7 +57,8 @@ def normalize(
     The output is by default `STEM.normalize.h5`, and `force=True` replaces an existing one.
     """
     reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
-    destination = Destination.of(source, output, ".normalize.h5", compression, shard_size, force)
+    storage = Storage.asked(compression, store_once)
+    destination = Destination.of(source, output, ".normalize.h5", storage, shard_size, force)
     with open_rows(source, reporter) as buffer, ExitStack() as stack:
         other = None if stats_from is None else stack.enter_context(open_input(stats_from, reporter))
         bases = with_partners(chosen_fields(buffer, wanted, "normalized", reporter), buffer.fields)

@@ -14,19 +14,19 @@ from replaycli.edits.partition_changes import WatchedRule, condition_or_none, re
 from replaycli.edits.plan import Counts, Plan
 from replaycli.errors import InputError
 from replaycli.inputs.opening import open_input
-from replaycli.inputs.outputs import input_record, kept_compression, names_folder, output_path
+from replaycli.inputs.outputs import input_record, names_folder, output_path
 from replaycli.parallel.prefetch import prefetched
 from replaycli.parallel.workers import has_workers, workers
 from replaycli.public import public
 from replaycli.reporting import Reporter
 from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
 from replaycli.store.buffer import Buffer, block_rows
-from replaycli.store.codecs import check_compression
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.sharding.sets import check_shard_folder
 from replaycli.store.sharding.tasks import MakeBlocks, write_by_shard
+from replaycli.store.storage import PLAIN, Storage
 from replaycli.store.verifier import Verifier
 from replaycli.store.writer import Written, check_destination, write_buffer
 
@@ -44,7 +44,7 @@ class Destination:
     """An output and how to write it. One that can't be written is refused here, before the work."""
 
     path: Path
-    compression: str | None = None
+    storage: Storage = PLAIN
     shard_size: int | str | None = None
     force: bool = False
     keeps_shards: bool = False
@@ -52,10 +52,9 @@ class Destination:
 
     def __post_init__(self) -> None:
         if self.keeps_shards:
-            check_compression(self.compression)
             check_shard_folder(self.path, force=self.force)
         else:
-            check_destination(self.path, force=self.force, compression=self.compression, shard_size=self.shard_size)
+            check_destination(self.path, force=self.force, shard_size=self.shard_size)
 
     @classmethod
     def of(
@@ -63,7 +62,7 @@ class Destination:
         source: Sources,
         output: PathLike | None,
         ending: str,
-        compression: str | None,
+        storage: Storage,
         shard_size: int | str | None,
         force: bool,
         *,
@@ -75,7 +74,7 @@ class Destination:
         """
         keeps_shards = by_shard and output is not None and names_folder(output) and shard_size is None
         path = output_path(source, output, ending, sharded=shard_size is not None)
-        return cls(path, compression, shard_size, force, keeps_shards)
+        return cls(path, storage, shard_size, force, keeps_shards)
 
 
 def save_edit(destination: Destination, buffer: Buffer, plan: Plan, metadata: Metadata, reporter: Reporter) -> Edited:
@@ -106,7 +105,7 @@ def save_edit(destination: Destination, buffer: Buffer, plan: Plan, metadata: Me
         shard_work,
         plan.fields,
         metadata,
-        compression=destination.compression or kept_compression(buffer),
+        storage=destination.storage.or_else(Storage.of(buffer)),
         force=destination.force,
         reporter=reporter,
         final_metadata=final_metadata,
@@ -137,7 +136,7 @@ def save_parts(
         for (buffer, plan), own in zip(parts, watched, strict=True)
         for block in _output_blocks(plan, own, record, buffer, range(len(buffer)))
     )
-    compression = destination.compression or kept_compression(*(buffer for buffer, _ in parts))
+    storage = destination.storage.or_else(Storage.of(*(buffer for buffer, _ in parts)))
     with closing(prefetched(watch(blocks))) as stream:
         written = write_buffer(
             destination.path,
@@ -145,7 +144,7 @@ def save_parts(
             stream,
             metadata,
             rows=rows,
-            compression=compression,
+            storage=storage,
             shard_size=destination.shard_size,
             force=destination.force,
             reporter=reporter,

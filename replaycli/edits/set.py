@@ -11,7 +11,6 @@ from replaycli.edits.descriptions import as_typed, edited_card, parse_card_entri
 from replaycli.edits.dry_run import dry_run
 from replaycli.edits.fields import count_placeholders, with_partners
 from replaycli.edits.formulas import Formula
-from replaycli.edits.outdated import without_card_parts, without_scales
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.partition_changes import PARTITION, VIOLATIONS
 from replaycli.edits.renaming import with_new_names
@@ -26,7 +25,9 @@ from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import members, next_partners
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import Metadata, amend_last_step
+from replaycli.store.outdated import without_card_parts, without_scales
 from replaycli.store.paths import PathLike, Sources
+from replaycli.store.storage import Storage
 
 
 @operation
@@ -45,6 +46,7 @@ def set(
     jobs: int | None = None,
     scheduler: str | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -77,7 +79,8 @@ def set(
         raise UsageError(
             "say what to change: 'NAME = EXPR', --drop, --rename, --names, --labels, --partition or --meta"
         )
-    destination = Destination.of(source, output, ".set.h5", compression, shard_size, force, by_shard=True)
+    storage = Storage.asked(compression, store_once)
+    destination = Destination.of(source, output, ".set.h5", storage, shard_size, force, by_shard=True)
     with open_rows(source, reporter, jobs, scheduler, rule=partition) as buffer:
         plan = plan_changes(buffer, changes, reporter)
         if partition is not None:

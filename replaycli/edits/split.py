@@ -19,6 +19,7 @@ from replaycli.store.atomic import atomic_outputs
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.paths import PathLike, Sources, named_paths
 from replaycli.store.sharding.sets import atomic_shard_folders
+from replaycli.store.storage import Storage
 from replaycli.store.verifier import Verifier
 
 
@@ -34,6 +35,7 @@ def split(
     group: str | None = None,
     seed: int | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -47,9 +49,10 @@ def split(
     reporter = reporter or Reporter()
     fraction = checked_share(fraction, "--fraction", one=False)
     check_choice(by, "--by", "episodes", "rows")
-    destinations = [Destination.of(source, output, ".split.h5", compression, shard_size, force)]
+    storage = Storage.asked(compression, store_once)
+    destinations = [Destination.of(source, output, ".split.h5", storage, shard_size, force)]
     try:
-        destinations.append(Destination.of(source, rest, ".rest.h5", compression, shard_size, force))
+        destinations.append(Destination.of(source, rest, ".rest.h5", storage, shard_size, force))
     except OutputError as error:
         raise OutputError(f"{error} (for this part, with --rest)") from None
     paths = [destination.path for destination in destinations]

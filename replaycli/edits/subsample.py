@@ -25,6 +25,7 @@ from replaycli.schema import Array, invalid_priorities
 from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.paths import PathLike, Sources
+from replaycli.store.storage import Storage
 
 DEFAULT_ALPHA = 0.6
 
@@ -45,6 +46,7 @@ def subsample(
     jobs: int | None = None,
     scheduler: str | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -65,7 +67,8 @@ def subsample(
     share = None if partition_fraction is None else checked_share(partition_fraction, "--partition-fraction", zero=True)
     if strategy == "prioritized":
         alpha = DEFAULT_ALPHA if alpha is None else checked_number(alpha, "--alpha")
-    destination = Destination.of(source, output, ".subsample.h5", compression, shard_size, force, by_shard=True)
+    storage = Storage.asked(compression, store_once)
+    destination = Destination.of(source, output, ".subsample.h5", storage, shard_size, force, by_shard=True)
     with open_rows(source, reporter, jobs, scheduler) as buffer:
         unit, total = by.removesuffix("s"), len(buffer) if by == "rows" else count_episodes(buffer, reporter)
         count = size or nearest_count(fraction or 0, total)

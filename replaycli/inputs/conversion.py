@@ -19,10 +19,11 @@ import numpy as np
 
 from replaycli.dtypes import cast_checked
 from replaycli.errors import InputError
+from replaycli.images import has_images
 from replaycli.inputs.outputs import converted_path
 from replaycli.parallel.prefetch import prefetched
 from replaycli.reporting import Reporter, listed, with_progress
-from replaycli.schema import FIXED_DTYPES, Block, Field, members
+from replaycli.schema import FIXED_DTYPES, FORMAT_VERSION, Block, Field, members
 from replaycli.sources.boundaries import SUSPECT_END_FACTS
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
@@ -38,25 +39,23 @@ from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.hdf5 import open_hdf5, reading
 from replaycli.store.joins import NORMALIZATION
 from replaycli.store.metadata import Metadata, check_format, history_step
+from replaycli.store.storage import PLAIN, Storage
 from replaycli.store.temporary import SUFFIX, scratch
 from replaycli.store.writer import Written, write_buffer
-
-# Smaller rows gain little from compression, and are sampled a hundred times faster without it.
-LEAST_IMAGE_BYTES = 1024
 
 
 @dataclass(frozen=True)
 class Converter:
-    """An open source, with the metadata of its output and the compression that the output has by default."""
+    """An open source, with the metadata of its output and how that is stored by default."""
 
     source: Source
     metadata: Metadata
-    compression: str | None
+    storage: Storage
 
-    def write(self, path: Path, reporter: Reporter, compression: str | None = None, **options: Any) -> Written:
-        """Stream the rows to a format-1 file. `options` are those of `write_buffer`."""
+    def write(self, path: Path, reporter: Reporter, asked: Storage = PLAIN, **options: Any) -> Written:
+        """Stream the rows to a file. `options` are those of `write_buffer`."""
         source = self.source
-        options |= {"rows": source.rows, "compression": compression or self.compression, "reporter": reporter}
+        options |= {"rows": source.rows, "storage": asked.or_else(self.storage), "reporter": reporter}
         with closing(prefetched(source.blocks())) as blocks:
             return write_buffer(path, source.fields, blocks, self.metadata, **options)
 
@@ -76,12 +75,14 @@ def open_foreign(
     if is_replaycli_file(path):
         with open_hdf5(path) as file:
             # A later format may mean something else by the same names.
-            check_format(file, path)
+            if check_format(file, path) != FORMAT_VERSION:
+                raise InputError(f"{path} has frames in pools, so it can't be read as another tool's file")
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
     record = _record_in_background(path)
     with open_source(path, options, save_layout, reporter) as source:
         source = cast_floats(source, flags.get("dtype"))
-        yield Converter(source, _metadata(source, flags, record.result()), _image_compression(path, source.fields))
+        storage = Storage(_image_compression(path, source.fields), source.store_once or None)
+        yield Converter(source, _metadata(source, flags, record.result()), storage)
 
 
 @contextmanager
@@ -100,7 +101,7 @@ def open_in_memory(
                 checksum.add(block[name])
         record = data.name, buffer_checksum(source.fields, source.rows, {name: str(one) for name, one in sums.items()})
         source = cast_floats(source, flags.get("dtype"))
-        yield Converter(source, _metadata(source, flags, record), None)
+        yield Converter(source, _metadata(source, flags, record), PLAIN)
 
 
 def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stored: bool = False) -> None:
@@ -183,8 +184,8 @@ def _metadata(source: Source, flags: Mapping[str, Any], record: tuple[str, str])
 
 
 def _image_compression(path: Path, fields: Mapping[str, Field]) -> str | None:
-    """The compression of an HDF5 source, if its rows are large enough to be worth it."""
-    if max(field.row_bytes for field in fields.values()) < LEAST_IMAGE_BYTES or not h5py.is_hdf5(path):
+    """That of an HDF5 source of images. Smaller rows gain little, and are sampled a hundred times faster without it."""
+    if not has_images(fields) or not h5py.is_hdf5(path):
         return None
     with open_hdf5(path) as file, reading(path):
         return None if (found := compression_in(file)) == NONE else found

@@ -1,11 +1,10 @@
-"""What an output takes from its inputs: its default name, its compression, and their records in its history."""
+"""What an output takes from its inputs: its default name, and their records in its history."""
 
 import os
 import re
 from pathlib import Path
 
 from replaycli.store.buffer import Buffer
-from replaycli.store.codecs import NONE
 from replaycli.store.paths import PathLike, Sources, dataset_name, is_glob, without_compression_suffix
 
 
@@ -44,11 +43,6 @@ def stem_of(path: Path) -> str:
 def names_folder(output: PathLike) -> bool:
     """Whether an output ends in a slash, or is a folder already."""
     return os.fspath(output).endswith(("/", os.sep)) or os.path.isdir(output)  # noqa: PTH112
-
-
-def kept_compression(*buffers: Buffer) -> str | None:
-    """An output's default compression: that of its first compressed input."""
-    return next((buffer.compression for buffer in buffers if buffer.compression != NONE), None)
 
 
 def input_record(buffer: Buffer) -> tuple[str, str]:

@@ -1,4 +1,4 @@
-"""Turns another tool's buffer into a format-1 file."""
+"""Turns another tool's buffer into a replaycli file."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,24 +9,31 @@ from typing import Any
 
 from replaycli.arguments import check_choice, check_time_limit
 from replaycli.errors import OutputError, UsageError
+from replaycli.images import has_images
 from replaycli.inputs.conversion import Converter, cast_floats, open_foreign, open_in_memory
 from replaycli.inputs.opening import format_breach, is_ours, open_input
-from replaycli.inputs.outputs import converted_path, input_record, kept_compression, output_path
+from replaycli.inputs.outputs import converted_path, input_record, output_path
+from replaycli.inputs.resizing import parse_size, resized
 from replaycli.public import public
-from replaycli.reporting import Assignment, Reporter, Result, listed, operation
+from replaycli.reporting import Assignment, Reporter, Result, byte_size, listed, operation
 from replaycli.schema import Field
 from replaycli.sources.facts import NOTES, WARNINGS, sentences
 from replaycli.sources.layout import ReadOptions, Source
 from replaycli.sources.layout_file import read_layout, read_pin
 from replaycli.sources.memory import InMemory, is_data, peeked
+from replaycli.store import opening
 from replaycli.store.atomic import atomic_output, check_parent
 from replaycli.store.buffer import Buffer
+from replaycli.store.frames.savings import estimate_saving
+from replaycli.store.frames.stacks import find_pools
 from replaycli.store.metadata import history_step
-from replaycli.store.paths import PathLike, Sources, dataset_name, named_paths
+from replaycli.store.paths import PathLike, Sources, bytes_on_disk, dataset_name, named_paths
+from replaycli.store.storage import Storage
 from replaycli.store.verifier import Verifier
 from replaycli.store.writer import Written, check_destination
 
 FLOAT_TYPES = ("float16", "float32", "float64")
+LEAST_NOTED_BYTES = 10**9
 
 
 @public
@@ -60,7 +67,9 @@ def convert(
     time_limit: int | None = None,
     ends: str | None = None,
     dtype: str | None = None,
+    resize: str | tuple[int, int] | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     dry_run: bool = False,
     force: bool = False,
@@ -76,17 +85,18 @@ def convert(
     `layout` is a file that says how to read the source, as `save_layout` writes it, even on a refusal. Each `pin` is
     one line of such a file, and wins over it. `no_guess` refuses whatever rests on custom alone. An end after
     `time_limit` steps is a timeout, and a longer run is cut. `ends` is "terminal" or "timeout", for ends with no flag.
-    `dtype` is a float type for all float fields but the priorities. No code in the file is run.
-    `compression` is by default the input's, and `shard_size` makes `output` a folder. A list, a glob or a folder of
-    replaycli files is read as one dataset.
+    `dtype` is a float type for all float fields but the priorities. `resize` scales pictures to a height and width,
+    as `"96x128"` or a pair. `compression` and `store_once` are by default as the input has them, and `shard_size` makes
+    `output` a folder. A list, a glob or a folder of replaycli files is read as one dataset. No code in the file is run.
     """
     source, reporter = InMemory(source) if is_data(source) else source, reporter or Reporter()
     path, inputs = (source, []) if isinstance(source, InMemory) else (dataset_name(source), named_paths(source))
     if dtype is not None and dtype not in FLOAT_TYPES:
         raise UsageError(f"--dtype takes {listed(FLOAT_TYPES)}, not {dtype!r}")
+    storage, size = Storage.asked(compression, store_once), None if resize is None else parse_size(resize)
     target = _target(path, output, sharded=shard_size is not None, dry_run=dry_run)
     if not dry_run and all(one.exists() for one in inputs):
-        check_destination(target, force=force, compression=compression, shard_size=shard_size)
+        check_destination(target, force=force, shard_size=shard_size)
     reading = {
         "map": map,
         "select": select,
@@ -100,20 +110,35 @@ def convert(
         "time_limit": time_limit,
         "ends": ends,
     }
-    writing: dict[str, Any] = {"compression": compression, "shard_size": shard_size, "force": force}
-    options = _read_options(reading, {"output": output, "dtype": dtype, "dry_run": dry_run, **writing})
+    changes = {"dtype": dtype, "resize": resize if isinstance(resize, str) else size and "{}x{}".format(*size)}
+    stored = {"compression": compression, "store_once": store_once, "no_store_once": store_once is False}
+    writing: dict[str, Any] = {"shard_size": shard_size, "force": force}
+    options = _read_options(reading, {"output": output, **changes, "dry_run": dry_run, **stored, **writing})
     save = None if save_layout is None else _layout_saver(Path(save_layout), [*inputs, target], force)
     verifier = Verifier()
-    with _open(source, options, {**reading, "dtype": dtype}, save, verifier, reporter) as converter:
+    with _open(source, options, reading | changes, save, verifier, reporter) as converter:
         found = converter.source
         reporter.mapping(f"{path}: {found.description}", found.mapping)
         for note in sentences(found.facts, NOTES):
             reporter.note(note)
         for warning in sentences(found.facts, WARNINGS):
             reporter.warn(warning)
-        final_metadata = partial(verifier.final_metadata, reporter=reporter)
-        written = None if dry_run else converter.write(target, reporter, final_metadata=final_metadata, **writing)
-    return Conversion(found.description, found.mapping, found.fields, found.rows, written)
+        converter = converter if size is None else resized(converter, size, reporter)
+        _note_size(converter.source, storage, reporter)
+        writing["final_metadata"] = partial(verifier.final_metadata, reporter=reporter)
+        written = None if dry_run else converter.write(target, reporter, storage, **writing)
+    if written and storage.or_else(converter.storage).store_once is None and has_images(written.fields):
+        with opening.open(written.path) as buffer:
+            if saving := estimate_saving(buffer, bytes_on_disk(written.path)):
+                reporter.note(str(saving))
+    return Conversion(found.description, found.mapping, converter.source.fields, found.rows, written)
+
+
+def _note_size(source: Source, storage: Storage, reporter: Reporter) -> None:
+    """Frames out of videos or JPEG files can take a hundred times the room of their source."""
+    size = source.rows * sum(pool.frame.row_bytes for pool in find_pools(source.fields))
+    if source.store_once and storage.compression is None and size >= LEAST_NOTED_BYTES:
+        reporter.note(f"the frames take up to {byte_size(size)}; --compression jpeg or zstd and --resize take less")
 
 
 def _target(path: Path | InMemory, output: PathLike | None, *, sharded: bool, dry_run: bool) -> Path:
@@ -158,7 +183,7 @@ def _open(
         description = "one dataset" if len(buffer.shards) > 1 else "a replaycli file"
         found = Source(description, (), buffer.fields, len(buffer), partial(verifier.blocks, buffer))
         metadata = buffer.metadata.after(history_step("convert", flags, [input_record(buffer)]))
-        yield Converter(cast_floats(found, flags["dtype"]), metadata, kept_compression(buffer))
+        yield Converter(cast_floats(found, flags["dtype"]), metadata, Storage.of(buffer))
 
 
 def _read_options(reading: Mapping[str, Any], others: Mapping[str, Any]) -> ReadOptions:

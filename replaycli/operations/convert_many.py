@@ -60,7 +60,9 @@ def convert_many(
     time_limit: int | None = None,
     ends: str | None = None,
     dtype: str | None = None,
+    resize: str | tuple[int, int] | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     dry_run: bool = False,
     force: bool = False,
@@ -145,8 +147,11 @@ def _is_done(source: Path, output: Path, options: dict[str, Any]) -> bool:
         step = buffer.metadata.history[-1] if buffer.metadata.history else {}
         if options.get("compression") not in (None, buffer.compression):
             return False
-    # Unless a compression is asked for, the one that was kept from the input will do.
-    recorded["compression"] = step.get("options", {}).get("compression") or None
+    stored = {name: step.get("options", {}).get(name) or None for name in ("compression", "store_once")}
+    if options.get("store_once") not in (None, bool(stored["store_once"])):
+        return False
+    # Unless a way to store the rows is asked for, the one that was kept from the input will do.
+    recorded |= stored
     if is_ours(source):
         with opening.open(source) as buffer:
             record = input_record(buffer)

@@ -7,12 +7,15 @@ from typing import Any
 from replaycli.card import Card, normalized_return
 from replaycli.errors import ExpressionError, InputError
 from replaycli.expressions import Expression
+from replaycli.images import has_images
 from replaycli.inputs.comparison import Comparison, Series, datasets_to_compare, open_all
 from replaycli.parallel.workers import workers
 from replaycli.public import checks_arguments
 from replaycli.reporting import Recorder, Reporter
 from replaycli.stats.overview import Overview
 from replaycli.store.buffer import Buffer, partition_of
+from replaycli.store.dataset_files import is_replaycli_file
+from replaycli.store.frames.savings import estimate_saving
 from replaycli.store.paths import ONE_SOURCE, OneSource, Sources, bytes_on_disk, dataset_name
 
 
@@ -82,11 +85,19 @@ def _report(series: Series, found: dict[str, Any], reporter: Reporter) -> dict[s
         if field.get("unlabelled"):
             reporter.warn(f"{series}: {name} has codes without a label, {field['unlabelled']:,} in all")
     source, buffer, group = series.dataset.source, series.dataset.buffer, series.group
-    rule = buffer.partition_rule
+    rule, size = buffer.partition_rule, bytes_on_disk(source)
+    # Another tool's file has another size than its conversion.
+    is_whole = group is None and has_images(buffer.fields) and is_replaycli_file(buffer.shards[0])
+    saving = estimate_saving(buffer, size) if is_whole else None
+    if saving:
+        reporter.note(f"{series}: {saving}")
     return {
         "file": str(source if isinstance(source, str) else dataset_name(source)),
         **({} if group is None else {"group": group.name, "value": group.value}),
-        "bytes": bytes_on_disk(source),
+        "bytes": size,
+        "compression": buffer.compression,
+        "store_once": buffer.store_once,
+        "bytes_stored_once": saving and saving.stored_once,
         **found,
         "partition": None if rule is None else {"rule": rule, "rows": found["partition"]},
         "normalized_return": _without_non_finite(_normalized(found["per_episode"].get("total_reward"), buffer.card)),

@@ -71,6 +71,9 @@ NOTES = {
     "not_stored": "not kept, being neither rows nor plain values, or too large: {paths:list}",
     "times": "dates and times are stored as seconds since 1970, in {fields:list}",
     "cast": "--dtype makes {fields:list} {dtype}",
+    "lacks": "the source has no {roles:list}, and none are made up",
+    "imitation": "samplers pass over a row whose next observation is unknown, unless it is terminal; to draw every "
+    "row, as for imitation, give them fields=['observations', 'actions']",
     "jpeg": "the images were stored as JPEG, which is lossy, and are decoded",
     "last_frames": "the buffer kept only the last frame of each stacked observation",
     "relabelled": "sampling had relabelled {count:row} in place; their original goals and rewards were put back",

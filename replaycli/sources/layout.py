@@ -134,3 +134,5 @@ class Source:
     facts: tuple[Fact, ...] = ()
     layout: Layout | None = None
     card: Card = field(default_factory=dict)
+    store_once: bool = False
+    """Whether its frames are stored once unless the user says otherwise."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from replaycli.errors import InputError, UsageError
+from replaycli.sources.datasets import DATASETS
 from replaycli.sources.layout import ALL, NESTINGS, NONBLANK, NONE, ORDERS, UNKNOWN, Axes, Layout
 from replaycli.sources.libraries import LIBRARIES
 from replaycli.sources.names import CONSTRAINT, DROPPED, SYNONYMS
@@ -94,7 +95,7 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
     "text": (_names, False, "the columns to keep as text, whatever they look like"),
     "time_axis": (_one_of("first", "last"), False, "which axis of a MATLAB matrix runs over time: first or last"),
     "select": (_name, True, "the path to the steps in the file, or none for all of it"),
-    "library": (lambda text: _name(_one_of(NONE, *LIBRARIES)(text)), False, "whose format this is"),
+    "library": (lambda text: _name(_one_of(NONE, *LIBRARIES, *DATASETS)(text)), False, "whose format this is"),
     "axes": (_axes, True, "what each level runs over, outermost first: episodes, environments, time, fields"),
     "agents": (_name, False, "what holds several: values, file, episodes, time, fields, turns, or a column of names"),
     "inside": (_name, False, "the member of each episode, or of each agent, that holds its steps"),

@@ -5,12 +5,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from replaycli.errors import InputError, LayoutError, ReplayError
 from replaycli.limiting import limit_flags
 from replaycli.reporting import Reporter
 from replaycli.schema import Block
 from replaycli.sources.card import card_in, with_card
+from replaycli.sources.datasets import DATASETS
+from replaycli.sources.datasets.reading import dataset_format, read_dataset
 from replaycli.sources.detection.readings import Reading, RefusalError
 from replaycli.sources.detection.search import choose_reading
 from replaycli.sources.dimension_names import with_names
@@ -25,7 +28,9 @@ from replaycli.sources.memory import InMemory, contents_in
 from replaycli.sources.metadata import collect_metadata
 from replaycli.sources.output_fields import apply_layout
 from replaycli.sources.pickles.loader import gc_paused
+from replaycli.sources.steps import Steps
 from replaycli.sources.user_map import UserMap
+from replaycli.store.frames.stacks import find_pools
 
 UNFORESEEN = "it is laid out in a way that replaycli does not foresee"
 # The facts that are a loader's guesses, with the pin that confirms each.
@@ -65,18 +70,10 @@ def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
 
 
 def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None) -> Source:
-    contents = load(path, loading) if isinstance(path, Path) else contents_in(path, loading)
-    if options.no_guess and (guess := next((one for one in loading.facts if one.kind in LOADERS_GUESSES), None)):
-        pin = LOADERS_GUESSES[guess.kind].format(**guess.data)
-        raise LayoutError(f"--no-guess is set, and this is a {guess}, and --pin {pin} confirms it")
-    try:
-        with _explained_by(loading.facts):
-            reading, steps = choose_reading(contents, options)
-    except RefusalError as refusal:
-        if save:
-            title = f"A guess at how to read {path.name}, which was refused: check each line"
-            save(_layout_file_text(refusal.reading, title))
-        raise
+    if isinstance(path, Path) and (name := dataset_format(path, options)):
+        reading, steps, contents = read_dataset(name, path, options, loading)
+    else:
+        reading, steps, contents = _detect(path, options, loading, save)
     if reading.layout.unscale_actions and reading.layout.library != "stable-baselines3":
         raise LayoutMismatchError(
             "--unscale-actions is for Stable-Baselines3's buffers, and this is not one", "unscale_actions"
@@ -99,7 +96,27 @@ def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: C
     values = {**values, **source.values}
     fields = with_names(source.fields, values, reading.layout.select)
     source = replace(source, description=description, fields=fields, values=values, facts=facts)
+    source = replace(source, store_once=reading.layout.library in DATASETS and bool(find_pools(fields)))
     return with_card(source, steps, card, loading.card)
+
+
+def _detect(
+    path: Path | InMemory, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None
+) -> tuple[Reading, Steps, Any]:
+    """The reading, its steps, and all that was loaded."""
+    contents = load(path, loading) if isinstance(path, Path) else contents_in(path, loading)
+    if options.no_guess and (guess := next((one for one in loading.facts if one.kind in LOADERS_GUESSES), None)):
+        pin = LOADERS_GUESSES[guess.kind].format(**guess.data)
+        raise LayoutError(f"--no-guess is set, and this is a {guess}, and --pin {pin} confirms it")
+    try:
+        with _explained_by(loading.facts):
+            reading, steps = choose_reading(contents, options)
+    except RefusalError as refusal:
+        if save:
+            title = f"A guess at how to read {path.name}, which was refused: check each line"
+            save(_layout_file_text(refusal.reading, title))
+        raise
+    return reading, steps, contents
 
 
 @contextmanager

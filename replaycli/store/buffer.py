@@ -118,8 +118,13 @@ class Buffer(ABC):
 
     @property
     def compression(self) -> str:
-        """`gzip`, `lzf`, `zstd` or `none`: that of the compressed field with the largest rows."""
+        """`jpeg`, `gzip`, `lzf`, `zstd` or `none`: that of the compressed field with the largest rows."""
         return "none"
+
+    @property
+    def store_once(self) -> bool:
+        """Whether its frames are stored once, as format 2."""
+        return False
 
     def episodes(self) -> pd.DataFrame:
         """A pandas table with a line for each episode or fragment, indexed by the number that `episode` takes.

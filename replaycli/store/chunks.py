@@ -200,6 +200,7 @@ class ScatteredRows:
     def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks) -> None:
         size = field.row_bytes
         self.chunks, self._field, self._row_bytes, self._per_chunk = chunks, field, size, int(chunks.capacities[0])
+        self._is_even = bool((np.diff(chunks.first_rows) == self._per_chunk).all())
         self.slots = None if (chunks.offsets % size).any() else EndToEndRows(memory, field, 0, len(memory) // size)
         # Row i is at the address `origins[its chunk] + i * row_bytes`, or in the slot `slot_origins[its chunk] + i`.
         self._origins = chunks.offsets - chunks.first_rows * size
@@ -208,8 +209,9 @@ class ScatteredRows:
         self._by_address = np.ndarray(len(memory) - size + 1, f"V{size}", np.frombuffer(memory, np.uint8), strides=(1,))
 
     def gather(self, indices: Array, numbers: Array | None = None) -> Array:
-        """Chunks of unlike lengths, as across shards, need `numbers`: each row's chunk, from `chunks.chunk_of`."""
-        numbers = indices // self._per_chunk if numbers is None else numbers
+        """`numbers` are the rows' chunks, if the caller has them. Across shards, finding those takes a search."""
+        if numbers is None:
+            numbers = indices // self._per_chunk if self._is_even else self.chunks.chunk_of(indices)
         if self.slots is not None:
             return self.slots.gather(self._slot_origins.take(numbers) + indices)
         addresses = self._origins.take(numbers)

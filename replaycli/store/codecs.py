@@ -13,10 +13,10 @@ import h5py
 from replaycli.errors import InputError, OutputError, UsageError
 from replaycli.reporting import listed
 
-NONE = "none"
+NONE, JPEG = "none", "jpeg"
 FILTERS = {"gzip": 1, "lzf": 32000, "zstd": 32015}
 """HDF5's registered number for each."""
-COMPRESSIONS = (*FILTERS, NONE)
+COMPRESSIONS = (*FILTERS, JPEG, NONE)
 # Frames come out a tenth smaller than at the default level, and decode a sixth faster.
 ZSTD_LEVEL = 6
 MOST_OBJECTS_VISITED = 1000

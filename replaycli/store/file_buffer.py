@@ -1,4 +1,4 @@
-"""A finished format-1 file, open for reading."""
+"""A finished file, open for reading."""
 
 from __future__ import annotations
 
@@ -12,13 +12,22 @@ import numpy as np
 
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
-from replaycli.schema import Array, Block, Field, format_errors, in_standard_order
+from replaycli.schema import FORMAT_VERSION, POOLED_VERSION, Array, Block, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Buffer, Gather
-from replaycli.store.chunks import Chunks, MappedRows, Prefetcher, find_chunks, map_field, map_file, read_direct
-from replaycli.store.codecs import NONE, compression_of, largest_compression
+from replaycli.store.chunks import Chunks, MappedRows, Prefetcher, Spans, find_chunks, map_field, map_file, read_direct
+from replaycli.store.codecs import JPEG, NONE, compression_of, largest_compression
 from replaycli.store.descriptions import read_descriptions
+from replaycli.store.frames.pools import Pool, by_field, numbers_path, parse_pools, pools_text
+from replaycli.store.frames.reader import (
+    PoolReader,
+    decoded_frames,
+    pool_errors,
+    stored_paths,
+    through_pools,
+    with_frames,
+)
 from replaycli.store.hdf5 import check_row_sizes, check_written, datasets_in, member, open_hdf5, reading
-from replaycli.store.metadata import Metadata, check_format, read_metadata
+from replaycli.store.metadata import Metadata, pools_in, read_metadata
 from replaycli.store.sharding.labels import ShardLabel, read_label
 
 # Through h5py, one slice over this many bytes of unwanted rows costs about as much as a second call.
@@ -45,13 +54,14 @@ class FileBuffer(Buffer):
         self.file_size = self._stamp[0]
         try:
             with reading(path):
-                check_format(self._open.handle, path)
+                self._pools = pools_in(self._open.handle, path)
                 self._open.datasets = datasets_in(self._open.handle, path, skip=("metadata",))
-            fields, self._rows = _fields_and_rows(self._open.datasets, path, self.file_size)
+            fields, self._rows = _fields_and_rows(self._open.datasets, self._pools, path, self.file_size)
             with reading(path):
                 self.fields = read_descriptions(self._open.handle, fields, path)
             # Found now, so that asking does not reopen a file that was closed to spare descriptors.
-            self._compression = largest_compression(self._open.datasets.values())
+            is_encoded = any(pool.encoded for pool in self._pools)
+            self._compression = JPEG if is_encoded else largest_compression(self._open.datasets.values())
         except BaseException:
             self.close()
             raise
@@ -68,6 +78,10 @@ class FileBuffer(Buffer):
     def compression(self) -> str:
         return self._compression
 
+    @property
+    def store_once(self) -> bool:
+        return bool(self._pools)
+
     def label(self) -> ShardLabel | None:
         """The file's place in a set of shards, if it has one."""
         return read_label(self._file().handle, self.path)
@@ -81,10 +95,12 @@ class FileBuffer(Buffer):
         return int(self._file().handle.id.get_vfd_handle())
 
     def chunks(self, name: str) -> Chunks | None:
-        """Where a field lies in the file, or None if it must be read through h5py."""
+        """Where a dataset lies in the file, or None if it must be read through h5py or is a field of a pool."""
         file = self._file()
         with reading(self.path):
-            return None if file.memory is None else find_chunks(self._dataset(name), len(file.memory))
+            if file.memory is None or name in by_field(self._pools):
+                return None
+            return find_chunks(self._dataset(name), len(file.memory))
 
     def close(self) -> None:
         if self._open is not None:
@@ -92,20 +108,27 @@ class FileBuffer(Buffer):
         self._open = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "metadata"} | {"_open": None}
+        state = {name: value for name, value in vars(self).items() if name != "metadata"}
+        return state | {"_open": None, "_pools": pools_text(self._pools)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _pools=parse_pools(state.get("_pools", "[]")))
 
     def _read(self, start: int, stop: int, names: list[str]) -> Block:
         file = self._file()
         with reading(self.path):
-            block = {name: self._read_field(file, name, start, stop) for name in names}
+            paths = stored_paths(names, self._pools)
+            block = {name: self._read_dataset(file, path, start, stop) for name, path in paths.items()}
+            block = with_frames(block, self._pool_readers(names, scanning=True))
             # HDF5 reads zeros past the end of a file that has become shorter.
             status = os.fstat(self.descriptor()) if os.name == "posix" else None
         if status and status.st_size < file.stamp[0]:
             raise InputError(f"{self.path} changed while it was read; open it again")
         return block
 
-    def _read_field(self, file: _OpenFile, name: str, start: int, stop: int) -> Array:
-        field, dataset = self.fields[name], self._dataset(name)
+    def _read_dataset(self, file: _OpenFile, name: str, start: int, stop: int) -> Array:
+        dataset = self._dataset(name)
+        field = self.fields.get(name) or Field.of(dataset)
         if name not in file.direct and (stop - start) * field.row_bytes >= LEAST_DIRECT_BYTES:
             chunks = self.chunks(name) if compression_of(dataset) == NONE and hasattr(os, "preadv") else None
             file.direct[name] = int(chunks.offsets[0]) if chunks and chunks.are_end_to_end(field.row_bytes) else None
@@ -114,16 +137,35 @@ class FileBuffer(Buffer):
         return read_direct(self.descriptor(), field, offset, start, stop)
 
     def _gatherer(self, names: list[str]) -> Gather:
-        mapped, prefetcher = {name: self._mapped_rows(name) for name in names}, self._file().prefetcher
+        paths, prefetcher = stored_paths(names, self._pools), self._file().prefetcher
+        mapped = {name: self._mapped_rows(path) for name, path in paths.items()}
         gatherers = [
-            (name, rows.gather if rows else partial(self._gather_through_h5py, name)) for name, rows in mapped.items()
+            (name, rows.gather if rows else partial(self._gather_through_h5py, paths[name]))
+            for name, rows in mapped.items()
         ]
 
-        def gather(indices: Array) -> Block:
+        def gather_stored(indices: Array) -> Block:
             return {name: gather_field(indices) for name, gather_field in gatherers}
 
-        spans = [rows.spans for rows in mapped.values() if rows]
+        spans: list[Spans] = [rows.spans for rows in mapped.values() if rows]
+        gather, spans = through_pools(gather_stored, spans, dict(gatherers), self._pool_readers(names, scanning=False))
         return gather if prefetcher is None else prefetcher.wrap(gather, spans)
+
+    def _pool_readers(self, names: list[str], *, scanning: bool) -> list[PoolReader]:
+        readers = []
+        for pool in (pool for pool in self._pools if not {*pool.names}.isdisjoint(names)):
+            path = pool.frames_path
+            if pool.encoded:
+                mapped, fetch = None, partial(self._decode, pool, scanning)
+            else:
+                mapped, fetch = None if scanning else self._mapped_rows(path), partial(self._gather_through_h5py, path)
+            readers.append(PoolReader(pool, frame_count(self, pool), mapped or fetch, str(self.path)))
+        return readers
+
+    def _decode(self, pool: Pool, remember: bool, numbers: Array) -> Array:
+        with reading(self.path):
+            dataset, shown_as = self._dataset(pool.frames_path), f"{self.path}: {pool.frames_path}"
+            return decoded_frames(dataset, pool.frame, shown_as, numbers, remember=remember)
 
     def _mapped_rows(self, name: str) -> MappedRows | None:
         file = self._file()
@@ -134,7 +176,8 @@ class FileBuffer(Buffer):
 
     def _gather_through_h5py(self, name: str, indices: Array) -> Array:
         """Read slices around the wanted rows, since h5py's own fancy indexing is slow and refuses repeats."""
-        field, dataset = self.fields[name], self._dataset(name)
+        dataset = self._dataset(name)
+        field = Field.of(dataset)
         wanted, places = np.unique(indices, return_inverse=True)
         rows = field.empty(len(wanted))
         apart = np.diff(wanted) * field.row_bytes > SKIP_BYTES
@@ -188,14 +231,31 @@ class _OpenFile:
         self.prefetcher = None if self.memory is None else Prefetcher(self.memory)
 
 
-def _fields_and_rows(datasets: dict[str, h5py.Dataset], path: Path, file_size: int) -> tuple[dict[str, Field], int]:
-    """The fields in standard order, and the number of rows. Raises InputError unless they are sound format 1."""
+def pools_of(file: FileBuffer) -> tuple[Pool, ...]:
+    return file._pools
+
+
+def frame_count(file: FileBuffer, pool: Pool) -> int:
+    return len(file._dataset(pool.frames_path))
+
+
+def _fields_and_rows(
+    datasets: dict[str, h5py.Dataset], pools: tuple[Pool, ...], path: Path, file_size: int
+) -> tuple[dict[str, Field], int]:
+    """The fields in standard order, and the number of rows. Raises InputError unless they are sound."""
     with reading(path):
         check_written(datasets, path, file_size)
         check_row_sizes(datasets, path)
         found = [f"{name} has no row axis" for name, dataset in datasets.items() if not dataset.shape]
+        found = found or [error for pool in pools for error in pool_errors(pool, datasets)]
         if not found:
-            fields = in_standard_order({name: Field.of(dataset) for name, dataset in datasets.items()})
+            frames, numbers = (
+                {pool.frames_path for pool in pools},
+                {numbers_path(name): name for name in by_field(pools)},
+            )
+            datasets = {numbers.get(name, name): dataset for name, dataset in datasets.items() if name not in frames}
+            fields = {name: Field.of(dataset) for name, dataset in datasets.items()}
+            fields = in_standard_order(fields | {name: pool.field for name, pool in by_field(pools).items()})
             found = format_errors(fields)
         if not found:
             rows = len(datasets["terminals"])
@@ -205,5 +265,5 @@ def _fields_and_rows(datasets: dict[str, h5py.Dataset], path: Path, file_size: i
                 if len(dataset) != rows
             ]
     if found:
-        raise FormatError(f"{path} breaks format 1: {'; '.join(found)}")
+        raise FormatError(f"{path} breaks format {POOLED_VERSION if pools else FORMAT_VERSION}: {'; '.join(found)}")
     return fields, rows

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
 from typing import Any
@@ -14,8 +14,9 @@ import numpy as np
 
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
-from replaycli.schema import FORMAT_VERSION, Field
+from replaycli.schema import FORMAT_VERSION, POOLED_VERSION, Field
 from replaycli.store.descriptions import ADDED_ENTRY, ENTRIES, description_entries
+from replaycli.store.frames.pools import POOLS_ENTRY, Pool, pools_text, read_pools
 from replaycli.store.hdf5 import check_loadable, check_nesting, datasets_in, member, not_replaycli_file, subgroup
 from replaycli.version import __version__
 
@@ -62,8 +63,8 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
     group = subgroup(file, "metadata", path)
     datasets = {} if group is None else _datasets_under(group, path)
     check_loadable(datasets, path, file.id.get_filesize())
-    # A shard's label is not true of any file that is made from it, and descriptions go with their fields.
-    apart = (SHARD_ENTRY, ADDED_ENTRY, *ENTRIES.values())
+    # A shard's label and the pools are true of this file alone, and descriptions go with their fields.
+    apart = (SHARD_ENTRY, ADDED_ENTRY, POOLS_ENTRY, *ENTRIES.values())
     values = {name: _value_of(dataset) for name, dataset in datasets.items() if name not in apart}
     history = _parse_json(values.pop("history", "[]"), list, "history", path)
     if not all(isinstance(step, dict) for step in history):
@@ -86,7 +87,9 @@ def read_metadata(file: h5py.File, path: Path, field_names: Iterable[str]) -> Me
     )
 
 
-def write_metadata(file: h5py.File, metadata: Metadata, fields: Mapping[str, Field]) -> None:
+def write_metadata(
+    file: h5py.File, metadata: Metadata, fields: Mapping[str, Field], pools: Sequence[Pool] = ()
+) -> None:
     """Create `metadata/` and set the attributes, the format's version among them. The `fields` must exist by now."""
     group = file.create_group("metadata")
     entries = {
@@ -97,26 +100,33 @@ def write_metadata(file: h5py.File, metadata: Metadata, fields: Mapping[str, Fie
     }
     card = json.dumps(dict(metadata.card)) if metadata.card else None
     optional = {"partition_rule": metadata.partition_rule, ORIGINS_ENTRY: metadata.origins, CARD_ENTRY: card}
+    optional[POOLS_ENTRY] = pools_text(pools) if pools else None
     entries |= {name: text for name, text in optional.items() if text is not None}
     for name, value in entries.items():
         group.create_dataset(name, data=value, track_times=False)
     for owner, attributes in metadata.attributes.items():
         if owner in file:
             file[owner].attrs.update(attributes)
-    file.attrs[FORMAT_ATTRIBUTE] = FORMAT_VERSION
+    file.attrs[FORMAT_ATTRIBUTE] = POOLED_VERSION if pools else FORMAT_VERSION
 
 
-def check_format(file: h5py.File, path: Path) -> None:
-    """Refuse a file that is not ours, or whose format is newer than this release."""
+def check_format(file: h5py.File, path: Path) -> int:
+    """The file's version. Refuses a file that is not ours, or whose format is newer than this release."""
     version = file.attrs.get(FORMAT_ATTRIBUTE)
     if version is None:
         raise not_replaycli_file(path)
     if not isinstance(version, int | np.integer) or version < 1:
         raise FormatError(f"{path}: {FORMAT_ATTRIBUTE} is {version!r}, where a whole number from 1 up was expected")
-    if version > FORMAT_VERSION:
+    if version > POOLED_VERSION:
         raise FormatError(
-            f"{path} has format {version}, and this release reads up to format {FORMAT_VERSION}: upgrade replaycli"
+            f"{path} has format {version}, and this release reads up to format {POOLED_VERSION}: upgrade replaycli"
         )
+    return int(version)
+
+
+def pools_in(file: h5py.File, path: Path) -> tuple[Pool, ...]:
+    """The pools of a file that passes `check_format`. One of format 1 has none."""
+    return read_pools(file, path) if check_format(file, path) == POOLED_VERSION else ()
 
 
 def history_step(

@@ -45,6 +45,7 @@ def open(
     partition: str | EllipsisType | None = ...,
     partition_capacity: int | EllipsisType | None = ...,
     admit: str | EllipsisType | None = ...,
+    store_once: bool | EllipsisType = ...,
 ) -> LiveBuffer: ...
 @checks_arguments
 def open(
@@ -57,6 +58,7 @@ def open(
     partition: str | EllipsisType | None = ...,
     partition_capacity: int | EllipsisType | None = ...,
     admit: str | EllipsisType | None = ...,
+    store_once: bool | EllipsisType = ...,
 ) -> Buffer:
     """Open a replaycli file without reading its rows. The buffer can be pickled, and is safe across a fork.
 
@@ -69,7 +71,7 @@ def open(
     capacities and rules of `create`, and the file remembers those that are left out. An open `Buffer` gives another
     with the rows that it has now.
     """
-    rules = {"evict": evict, "partition": partition, "admit": admit}
+    rules = {"evict": evict, "partition": partition, "admit": admit, "store_once": store_once}
     capacities = {"capacity": capacity, "partition_capacity": partition_capacity}
     options = {name: value for name, value in (rules | capacities).items() if value is not ...}
     if mode == "a" and isinstance(path, str | os.PathLike) and not os.path.isdir(path):  # noqa: PTH112

@@ -14,7 +14,6 @@ from replaycli.edits.output import Destination, metadata_with_step
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
 from replaycli.inputs.opening import format_breach, open_input
-from replaycli.inputs.outputs import kept_compression
 from replaycli.padding import state_names
 from replaycli.parts import ALL_PARTS, fitted_parts, fitted_timeout_parts, for_each_part, parts_in, whole_in
 from replaycli.reporting import Reporter, counted, operation
@@ -23,6 +22,7 @@ from replaycli.store.buffer import Buffer
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import Metadata
 from replaycli.store.paths import PathLike, Sources, dataset_name
+from replaycli.store.storage import Storage
 from replaycli.store.verifier import with_mismatches
 from replaycli.store.writer import Written, write_buffer
 from replaycli.validation.baseline import Baseline
@@ -46,6 +46,7 @@ def repair(
     drop_one_step: bool = False,
     mend: str | Iterable[str] | None = None,
     compression: str | None = None,
+    store_once: bool | None = None,
     shard_size: int | str | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
@@ -55,7 +56,7 @@ def repair(
     Only what the evidence proves is changed: flags are put right, jumps become timeouts, and rows that are no steps or
     are not finite are dropped. The rest is left unless asked for: `time_limit` makes every episode's step of that
     number a timeout, or with `keep_terminals` only those that are no terminal; the next two drop whole episodes; and
-    `mend` names checks to mend without proof. `compression`, `shard_size` and `force` are as for every edit.
+    `mend` names checks to mend without proof. The options for the output are those of every edit.
     """
     reporter = reporter or Reporter()
     check_time_limit(time_limit)
@@ -64,7 +65,8 @@ def repair(
     asked = as_list(mend, "--mend")
     for check in asked:
         check_choice(check, "--mend", *(name for name, one in CHECKS.items() if one.unproved))
-    destination = Destination.of(source, output, ".repair.h5", compression, shard_size, force)
+    storage = Storage.asked(compression, store_once)
+    destination = Destination.of(source, output, ".repair.h5", storage, shard_size, force)
     options = {"time_limit": time_limit, "drop_duplicates": drop_duplicates, "drop_one_step": drop_one_step}
     options["keep_terminals"] = keep_terminals
     with ExitStack() as stack:
@@ -101,7 +103,7 @@ def repair(
             blocks(),
             metadata,
             rows=None if drops else len(buffer),
-            compression=destination.compression or kept_compression(buffer),
+            storage=storage.or_else(Storage.of(buffer)),
             shard_size=destination.shard_size,
             force=destination.force,
             reporter=reporter,

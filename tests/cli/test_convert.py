@@ -129,7 +129,7 @@ def test_dtype_narrows_floats_but_never_overflows(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     path = shutil.copy(ROOT / "sample_data" / "buffer.h5", tmp_path)
     with h5py.File(path, "r+") as file:
-        file.attrs["replaycli_format"] = 2
+        file.attrs["replaycli_format"] = 3
     result = run("convert", path)
     assert result.exit_code == 1 and "upgrade replaycli" in result.stderr
 

@@ -135,7 +135,7 @@ def test_leaving_out_a_shard_is_a_warning():
 @pytest.mark.parametrize(
     ("flags", "code", "words"),
     [
-        (["--compression", "zip"], 2, "gzip, lzf, zstd, none"),
+        (["--compression", "zip"], 2, "gzip, lzf, zstd, jpeg, none"),
         (["--shard-size", "big"], 2, "number of rows"),
         (["--shard-size", 9, "-o", "-"], 2, "can't go through a pipe"),
         (["--shard-size", 9, "-o", "shards"], 1, "--force"),

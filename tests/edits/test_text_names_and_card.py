@@ -14,8 +14,7 @@ from replaycli.cli.views.history import history_commands
 from replaycli.labels import texts_of
 from replaycli.schema import Field
 from replaycli.store.metadata import Metadata, history_step
-from replaycli.store.writer import write_buffer
-from tests.support import make_rows, run
+from tests.support import make_rows, run, write_blocks
 
 NAMES, TASKS = ("x", "inlet temp", "speed"), ("close", "open", "wait")
 SPACES, SCORES = {"observation_space", "action_space"}, {"ref_min_score", "ref_max_score"}
@@ -34,7 +33,7 @@ def write(path, rows, **options):
         fields[name] = replace(field, labels=TASKS if name.endswith("task") else None, names=names)
     attributes = {"infos": {"by": "me"}, "infos/n": {"unit": "m"}, "rewards": {"unit": "$"}}
     metadata = Metadata(card=CARD, attributes=attributes, partition_rule="infos.n > 9 and task != 'wait'")
-    return write_buffer(path, fields, [rows], metadata.after(history_step("test", {}, [])), rows=33, **options).path
+    return write_blocks(path, fields, [rows], metadata.after(history_step("test", {}, [])), rows=33, **options).path
 
 
 @pytest.fixture(scope="module")

@@ -124,7 +124,7 @@ def test_a_chunk_that_decodes_to_the_wrong_size(tmp_path, size):
 
 
 def test_an_unknown_compression(tmp_path):
-    with pytest.raises(replaycli.UsageError, match="gzip, lzf, zstd, none"):
+    with pytest.raises(replaycli.UsageError, match="gzip, lzf, zstd, jpeg, none"):
         write_rows(tmp_path / "a.h5", make_rows(), compression="zip")
 
 

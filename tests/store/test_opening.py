@@ -35,7 +35,7 @@ def test_what_is_no_buffer(tmp_path):
     assert not any(is_replaycli_file(tmp_path / name) for name in ("missing", "text", "other.h5", "x" * 300))
 
 
-@pytest.mark.parametrize(("version", "words"), [(2, "upgrade replaycli"), (0, "whole"), ("1", "whole"), ([1], "whole")])
+@pytest.mark.parametrize(("version", "words"), [(3, "upgrade replaycli"), (0, "whole"), ("1", "whole"), ([1], "whole")])
 def test_another_format(path, version, words):
     with h5py.File(path, "r+") as file:
         file.attrs["replaycli_format"] = version

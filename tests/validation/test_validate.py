@@ -179,7 +179,7 @@ def test_a_file_that_can_t_be_opened_is_a_finding(tmp_path, damage, words):
         if damage == "short":
             del file["actions"]
             file["actions"] = np.ones((100, 2))
-        file.attrs["replaycli_format"] = 1 + (damage == "newer")
+        file.attrs["replaycli_format"] = 3 if damage == "newer" else 1
     path.write_bytes(path.read_bytes()[: 9000 if damage == "cut" else None])
     result = run("validate", path, "--json")
     (finding,) = json.loads(result.stdout)["findings"]

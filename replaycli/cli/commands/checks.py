@@ -20,6 +20,7 @@ from replaycli.cli.options import (
     Output,
     Scheduler,
     ShardSize,
+    StoreOnce,
 )
 from replaycli.errors import UsageError
 
@@ -139,6 +140,7 @@ def repair(
         typer.Option(metavar="CHECK", help="Mend a check's findings without proof, such as jumps. Can be repeated."),
     ] = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:

@@ -7,7 +7,7 @@ import typer
 
 import replaycli
 from replaycli.cli.command import command, forwarded
-from replaycli.cli.options import Compression, Force, Jobs, Output, Scheduler, ShardSize
+from replaycli.cli.options import Compression, Force, Jobs, Output, Scheduler, ShardSize, StoreOnce
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -64,7 +64,11 @@ def convert(
     dtype: Annotated[
         str | None, typer.Option(metavar="float16|float32|float64", help="Store floats in this type.")
     ] = None,
+    resize: Annotated[
+        str | None, typer.Option(metavar="HxW", help="Scale all pictures to this height and width, such as 96x128.")
+    ] = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show how the file would be read, and stop.")] = False,
     force: Force = False,

@@ -9,7 +9,7 @@ import typer
 
 import replaycli
 from replaycli.cli.command import command, forwarded
-from replaycli.cli.options import Compression, File, Files, Force, Jobs, Output, Scheduler, Seed, ShardSize
+from replaycli.cli.options import Compression, File, Files, Force, Jobs, Output, Scheduler, Seed, ShardSize, StoreOnce
 from replaycli.errors import UsageError
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ def merge(
     ] = False,
     seed: Seed = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
@@ -88,6 +89,7 @@ def subsample(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
@@ -131,6 +133,7 @@ def noise(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
@@ -164,6 +167,7 @@ def filter(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
@@ -198,6 +202,7 @@ def split(
     ] = None,
     seed: Seed = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
@@ -231,6 +236,7 @@ def normalize(
         typer.Option(metavar="OTHER", help="Use another file's statistics, or those that it was normalized with."),
     ] = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:
@@ -283,6 +289,7 @@ def set(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     compression: Compression = None,
+    store_once: StoreOnce = None,
     shard_size: ShardSize = None,
     force: Force = False,
 ) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 
 from replaycli.cli.formatting import (
     GAP,
-    byte_size,
     filled,
     number,
     printable,
@@ -25,7 +24,7 @@ from replaycli.episodes.table import TOTALS
 from replaycli.expressions.spelling import indices_of
 from replaycli.inputs.comparison import series_names, short_names
 from replaycli.parts import PARTS, is_parts, shown_names
-from replaycli.reporting import counted, listed
+from replaycli.reporting import byte_size, counted, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field, members, next_partners
 
 STATISTICS = ("min", "max", "mean", "std")
@@ -50,6 +49,7 @@ def inspection_lines(report: dict[str, Any]) -> list[str]:
     """The result of `replaycli.inspect`, laid out for the terminal's width."""
     width = screen_width()
     heading = f"{printable(report['file'])}: {counted(report['rows'], 'row')}, {byte_size(report['bytes'])}"
+    heading += ", frames stored once" * report["store_once"] + ", as JPEG" * (report["compression"] == "jpeg")
     sections = [section(report, width) for section in (_card, _fields, _texts, _counts, _episodes, _history)]
     return [heading, *(line for section in sections if section for line in ("", *section))]
 

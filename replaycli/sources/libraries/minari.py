@@ -1,6 +1,5 @@
 """Minari's datasets: a group or a folder for each episode, with one more observation than steps."""
 
-import io
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 
 from replaycli.card import SPACE_KEYS
 from replaycli.errors import InputError
+from replaycli.images import JPEG_MAGIC, decoded
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.sources.columns import Column, reshaped, spans_of
@@ -28,7 +28,6 @@ from replaycli.sources.values import children, is_array, is_integer, nested
 PADDED = ("actions", "rewards", "terminations", "truncations")
 # These follow from the rows.
 DERIVED = ("id", "total_steps", "rewards_sum", "rewards_mean", "rewards_std", "rewards_min", "rewards_max")
-JPEG_MAGIC = b"\xff\xd8\xff"
 EXPORTED_ROLES = {**{name: name for name in FIELDS}, "terminations": "terminals", "truncations": "timeouts"}
 
 
@@ -137,20 +136,11 @@ class _Frames:
 
     def __init__(self, encoded: Column) -> None:
         self._encoded = encoded
-        first = _decoded(encoded[0:1][0])
+        first = decoded(encoded[0:1][0].tobytes())
         self.shape, self.dtype = (encoded.shape[0], *first.shape), first.dtype
 
     def __getitem__(self, rows: slice, /) -> Array:
-        frames = [_decoded(frame) for frame in self._encoded[rows]]
+        frames = [decoded(frame.tobytes(), remember=True) for frame in self._encoded[rows]]
         if any(frame.shape != self.shape[1:] for frame in frames):
             raise InputError("the JPEG frames of an episode have unlike sizes")
         return np.array(frames, self.dtype).reshape(-1, *self.shape[1:])
-
-
-def _decoded(frame: Array) -> Array:
-    from PIL import Image
-
-    try:
-        return np.asarray(Image.open(io.BytesIO(frame.tobytes()), formats=["JPEG"]))
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"a JPEG frame is damaged: {error}") from error

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,25 +13,34 @@ import numpy as np
 from replaycli.card import Card
 from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
-from replaycli.parts import ALL_PARTS, agents_in
+from replaycli.parts import agents_in
 from replaycli.reporting import listed
-from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_name
+from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.descriptions import Added, with_added
+from replaycli.store.frames.stacks import find_pools
+from replaycli.store.live.eviction import EpisodeEviction
 from replaycli.store.live.fields import (
-    FLAGS,
     RowFormat,
     checked_priorities,
     completed_types,
     flattened,
-    is_extra,
     leading_shape,
     presence_masks,
     types_of,
 )
+from replaycli.store.live.frame_placer import FramePlacer
+from replaycli.store.live.frame_rings import PoolSizes, first_sizes
 from replaycli.store.live.joint import Gains, JointFormat
-from replaycli.store.live.numbering import ParallelNumbering, ResetDetector, StreamNumbering, fresh_ids
-from replaycli.store.live.rings import IDS_PER_STREAM, NEVER, OWN_COLUMNS, Rings, build_rings
+from replaycli.store.live.numbering import (
+    ParallelNumbering,
+    ResetDetector,
+    StreamNumbering,
+    fresh_ids,
+    undone_if_refused,
+)
+from replaycli.store.live.rewriting import rewritten
+from replaycli.store.live.rings import IDS_PER_STREAM, OWN_COLUMNS, Rings
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.live.text import decoded
 from replaycli.store.live.values import as_texts, as_values, checked_array
@@ -48,8 +56,7 @@ class Appender:
         self.file = file
         self._trusted_codes = {name: len(field.labels or ()) for name, field in declared.items()}
         """For each field, how many codes another buffer's rows may bring without a warning."""
-        self._fresh_ids = fresh_ids(rings.columns["episode_ids"].take(rings.held(rings.state())))
-        self._stream = StreamNumbering(self._fresh_ids.get(0, 0))
+        self._stream: StreamNumbering | None = None
         self._environments: ParallelNumbering | None = None
         self._resets: ResetDetector | None = None
         self._field_rewrites = 0
@@ -78,8 +85,11 @@ class Appender:
             state = self.rings.state()
             if state.hi - state.lo == self._size:
                 state = self._grow(1)
+            if (frames := self._frames) and not frames.has_room(state):
+                one = self._format.checked(coded, ()) | ({} if given is None else {"priorities": np.array(given)})
+                return self._extend({name: value[None] for name, value in one.items()}, None, None)
             columns, slot, flags = self.rings.columns, state.hi % self._size, state.flags
-            self._format.write(coded, columns, slot)
+            self._format.write(coded, columns | frames.staged if frames else columns, slot)
         except UsageError:
             # Looking for extras that are None only now spares all other rows the cost.
             if len(present := flattened(row, self._names)) == len(row):
@@ -90,17 +100,21 @@ class Appender:
         else:
             priority, flags = given, flags | PRIORITIZED
         ended = columns["terminals"][slot] or columns["timeouts"][slot]
-        columns["episode_ids"][slot], columns["episode_steps"][slot] = self._stream.take(ended)
+        episode, step = (self._stream or self._begin_stream()).take(ended)
+        columns["episode_ids"][slot], columns["episode_steps"][slot] = episode, step
         columns["priorities"][slot], columns["serial"][slot] = priority, state.next_serial
         marked = 0
         if self._admit or self._partition_rule:
             staged = {name: columns[name][slot : slot + 1] for name in self._rule_inputs}
+            staged |= {name: own[slot][None] for name, own in frames.staged.items()} if frames else {}
             if self._admit and not self._admit.evaluate_one(staged):
                 return
             if self._partition_rule and self._partition_rule.evaluate_one(staged):
                 marked, target = 1, self._size + state.marked_hi % self.rings.sizes[1]
                 for column in columns.values():
                     column[target] = column[slot]
+        if frames:
+            frames.place_staged(state, slot, marked, episode)
         self._commit(state, 1 - marked, marked, flags, priority)
 
     def extend(self, given: dict[str, Any], source: Buffer | None = None) -> None:
@@ -124,9 +138,10 @@ class Appender:
             self._warn_of_codes(given)
         ended = block["terminals"] | block["timeouts"]
         if len(ended):
-            taken = self._stream.take_given(numbers[0], numbers[1], ended) if numbers else self._stream.take_many(ended)
-            block["episode_ids"], block["episode_steps"] = taken
-            self._append(block, added, None, 0)
+            with undone_if_refused(stream := self._stream or self._begin_stream()):
+                taken = stream.take_given(numbers[0], numbers[1], ended) if numbers else stream.take_many(ended)
+                block["episode_ids"], block["episode_steps"] = taken
+                self._append(block, added, None, 0)
 
     def add_step(self, given: dict[str, Any], resets_next_step: bool | None) -> None:
         """With None for `resets_next_step`, the rows themselves show which of them only reset."""
@@ -138,15 +153,16 @@ class Appender:
         if not rows[0]:
             return
         if environments is None or self._resets is None:
-            environments = ParallelNumbering(rows[0], self._fresh_ids)
+            environments = ParallelNumbering(rows[0], self.rings)
             self._environments, self._resets = environments, ResetDetector(block)
         ended = block["terminals"] | block["timeouts"]
-        if resets_next_step is False:
-            real = np.ones(rows, bool)
-        else:
-            real = self._resets.real(block, ended, environments.just_ended, stated=bool(resets_next_step))
-        ids, steps = environments.take(ended, real)
-        self._append(block | {"episode_ids": ids, "episode_steps": steps}, added, real, MIXED)
+        with undone_if_refused(environments, self._resets):
+            if resets_next_step is False:
+                real = np.ones(rows, bool)
+            else:
+                real = self._resets.real(block, ended, environments.just_ended, stated=bool(resets_next_step))
+            ids, steps = environments.take(ended, real)
+            self._append(block | {"episode_ids": ids, "episode_steps": steps}, added, real, MIXED)
 
     def clear(self) -> None:
         state = self.rings.state()
@@ -163,12 +179,16 @@ class Appender:
                 state._replace(flags=state.flags | PRIORITIZED, top_priority=max(top, state.top_priority))
             )
 
-    def rewrite(self, types: Mapping[str, Field], more: int = 1, card: Card | None = None) -> None:
-        """Move to a new file with these fields and further keys of the card, and with room for `more` rows if it grows.
+    def rewrite(
+        self, types: Mapping[str, Field], more: int = 1, card: Card | None = None, pools: PoolSizes | None = None
+    ) -> None:
+        """Move to a new file with these fields, pools and further card keys, and room for `more` rows if it grows.
 
         Changing the file in place would mean writing through HDF5, which a kill can interrupt.
         """
-        self.file.replace(self.rings, lambda draft: self._write_rings(draft, types, more, card or {}), self._attach)
+        self.file.replace(
+            self.rings, lambda draft: rewritten(self.rings, draft, types, more, card or {}, pools), self._attach
+        )
 
     def _attach(self, rings: Rings) -> None:
         settings = rings.settings
@@ -183,6 +203,12 @@ class Appender:
         self._build_rules()
         self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
         self._evicting = False
+        self._frames = FramePlacer(rings) if rings.pools else None
+
+    def _begin_stream(self) -> StreamNumbering:
+        """Only now, since a buffer of parallel environments would be searched in vain for the last row of `add`."""
+        self._stream = StreamNumbering(*fresh_ids(self.rings, range(1)))
+        return self._stream
 
     def _build_rules(self) -> None:
         rings, settings = self.rings, self.rings.settings
@@ -242,7 +268,9 @@ class Appender:
     def _is_running(self, episode: int) -> bool:
         stream = episode // IDS_PER_STREAM
         running = () if self._environments is None else self._environments.episodes
-        return bool(episode == (running[stream - 1] if 0 < stream <= len(running) else self._stream.episode))
+        if 0 < stream <= len(running):
+            return bool(episode == running[stream - 1])
+        return self._stream is not None and episode == self._stream.episode
 
     def _checked(
         self,
@@ -277,6 +305,8 @@ class Appender:
         in_partition = self._partition_rule.evaluate(block, rows) if self._partition_rule else None
         if self.rings.settings.capacity is None and state.hi - state.lo + rows > self._size:
             state = self._grow(rows)
+        if self._frames and rows:
+            block = self._with_frames_planned(block, in_partition)
         room = self._size if self.rings.settings.capacity is None else self._size - self._capacity
         if in_partition is not None and in_partition.any():
             room = min(room, self.rings.sizes[1] - self._marked_capacity)
@@ -291,10 +321,24 @@ class Appender:
                 )
             state = self._commit(state, *counts, flags, float(piece["priorities"].max()))
 
+    def _with_frames_planned(self, block: Block, marked: Array | None) -> Block:
+        """The block as the rings hold it, once the pools have room for it. The first rows show what is stacked."""
+        if not self.rings.state().rows and (pools := find_pools(self.rings.types, block)) != tuple(self.rings.pools):
+            self.rewrite(self.rings.types, len(block["terminals"]), pools=first_sizes(pools, self.rings.sizes))
+        streams = 1 if self._environments is None else 1 + len(self._environments.episodes)
+        while True:
+            assert self._frames is not None
+            planned, larger = self._frames.planned(block, marked, self.rings.state(), streams)
+            if larger is None:
+                return planned
+            self.rewrite(self.rings.types, len(block["terminals"]), pools=larger)
+
     def _store(self, ring: int, counter: int, block: Block) -> int:
         rows = len(block["terminals"])
         slots = self.rings.slots(ring, counter, counter + rows)
         places = slice(slots[0], slots[-1] + 1) if rows and slots[0] <= slots[-1] else slots
+        if self._frames:
+            self._frames.store(ring, block)
         for name, column in self.rings.columns.items():
             column[places] = block[name]
         return rows
@@ -365,97 +409,9 @@ class Appender:
         self.rewrite(self.rings.types, more)
         return self.rings.state()
 
-    def _write_rings(self, draft: Path, types: Mapping[str, Field], more: int, card: Card) -> Rings:
-        """A copy of the rings with these fields, of which the new ones are filled as absent."""
-        old, state, settings = self.rings, self.rings.state(), replace(self.rings.settings, fields_known=True)
-        sizes = settings.ring_sizes(types, state.hi - state.lo + more - 1)
-        rings = build_rings(draft, types, sizes, settings, replace(old.metadata, card={**old.metadata.card, **card}))
-        flags = {known_name(name) for name in old.types}
-        fillers = {
-            name: True if name in flags and field == FLAG else _filler(name, field)
-            for name, field in types.items()
-            if name not in old.types and state.rows
-        }
-        # Until the agents' flags first differed, each had that of the whole row.
-        wholes = {own: name for name in FLAGS if known_name(own := ALL_PARTS[name]) not in types}
-        for ring in (0, 1):
-            for first, last in old.copy_to(rings, ring, *state.span(ring)):
-                slots = rings.slots(ring, first, last)
-                for name, filler in fillers.items():
-                    is_shared = name in wholes and types[name].names and types[name].dtype == bool
-                    rings.columns[name][slots] = rings.columns[wholes[name]][slots, None] if is_shared else filler
-        rings.commit(state)
-        rings.run = old.run
-        rings.sync()
-        return rings
-
 
 def _like(field: Field, source: Field | None) -> Field:
     """A new field, with the labels and names that it has in the buffer that its rows come from."""
     if source is None or source.shape != field.shape:
         return field
     return replace(field, labels=None if field.labels is None else source.labels or (), names=source.names)
-
-
-def _filler(name: str, field: Field) -> float:
-    """What earlier rows hold in a new field. One that is no extra is an agent's, who was absent."""
-    if field.labels is not None:
-        return field.labels.index("")
-    return absent_value(field.dtype) if is_extra(name) else 0
-
-
-class EpisodeEviction:
-    """Evicts whole episodes from the main ring: when the oldest row has to go, the rest of its episode goes too.
-
-    Rows that lie between those of other environments become holes, until `lo` passes them. An episode that is still
-    running when its first row has to go loses rows one by one, so that the buffer is not emptied.
-    """
-
-    def __init__(self, rings: Rings) -> None:
-        self._rings, state = rings, rings.state()
-        slots, counters = rings.slots(0, state.lo, state.hi), np.arange(state.lo, state.hi)
-        held = ~rings.is_hole(slots, state)
-        # An eviction that was cut short has left entries in `retired`.
-        self._retired[slots[held]] = NEVER
-        ids, places = np.unique(self._ids[slots[held]][::-1], return_index=True)
-        self._last_rows = dict(zip(ids.tolist(), counters[held][::-1][places].tolist(), strict=True))
-
-    @property
-    def _ids(self) -> Array:
-        return self._rings.columns["episode_ids"]
-
-    @property
-    def _retired(self) -> Array:
-        assert self._rings.retired is not None
-        return self._rings.retired
-
-    def admit(self, counter: int, slots: Array) -> None:
-        """Take note of new rows, which the ring counts from `counter`."""
-        self._retired[slots] = NEVER
-        self._last_rows.update(zip(self._ids[slots].tolist(), range(counter, counter + len(slots)), strict=True))
-
-    def evict(
-        self, state: State, hi: int, capacity: int, is_running: Callable[[int], bool]
-    ) -> tuple[int, int, int, int]:
-        """`lo`, `holes`, `holes_end` and `sweeps`, once the ring has counted `hi` rows."""
-        lo, holes, holes_end, sweeps, size = state.lo, state.holes, state.holes_end, state.sweeps, self._rings.sizes[0]
-        while True:
-            if holes and self._retired[lo % size] < lo:
-                lo, holes = lo + 1, holes - 1
-                continue
-            if hi - lo <= capacity:
-                return lo, holes, holes_end, sweeps
-            episode = int(self._ids[lo % size])
-            last = self._last_rows.get(episode, hi - 1)
-            if last > lo and (episode == self._ids[(hi - 1) % size] or is_running(episode)):
-                lo += 1
-                continue
-            self._last_rows.pop(episode, None)
-            slots = self._rings.slots(0, lo, last + 1)
-            own = slots[self._ids[slots] == episode]
-            if len(own) == len(slots):
-                lo = last + 1
-            else:
-                # These entries mean nothing until a state is committed whose `lo` has passed them.
-                self._retired[own] = lo
-                lo, holes, holes_end, sweeps = lo + 1, holes + len(own) - 1, max(holes_end, last + 1), sweeps + 1

@@ -168,10 +168,25 @@ class LiveBuffer(RingBuffer):
         with self._mutex:
             appender = self._writer()
             with writing(self.path):
-                if appender.rings.find(appender.file.location) is None and not self._writing:
-                    # The rows of a file that was deleted or replaced would go with the process.
-                    self._write(Appender.rewrite, appender.rings.types)
+                self._keep_file(appender)
                 appender.rings.sync()
+
+    def suspend(self) -> None:
+        """Stop writing, and leave the file live, so that neither this nor resuming it copies a row.
+
+        Like `close`, it may be called from a signal handler or another thread, and a later `close` does nothing. It
+        does not wait for the disk, as `flush` does.
+        """
+        with deferred_signals(ctrl_c=True), self._mutex:
+            if self._appender is None:
+                return
+            self._keep_file(appender := self._writer())
+            self._track_for_copies(numbered=False)
+            self._contents()
+            self._appender, appender.file.suspended = None, True
+            # A write that a signal handler has interrupted may go on, and lets go of the file when it ends.
+            if not self._writing:
+                appender.file.lock.release()
 
     def clear(self) -> None:
         """Evict every row. Serial numbers, and the episode under way, carry on."""
@@ -245,6 +260,11 @@ class LiveBuffer(RingBuffer):
             self._file.reclaim(self._appender.rings, self._state_at_close)
         return self._appender
 
+    def _keep_file(self, appender: Appender) -> None:
+        """Write a file that was deleted or replaced again, since its rows would go with the process."""
+        if appender.rings.find(appender.file.location) is None and not self._writing:
+            self._write(Appender.rewrite, appender.rings.types)
+
     def _finish_close(self, checksum: str) -> None:
         """Become a reader of the finished file, which has just taken the live one's place."""
         assert self._appender is not None
@@ -257,7 +277,9 @@ class LiveBuffer(RingBuffer):
         file.lock.release()
 
     def _check_write_after_close(self, appender: Appender) -> None:
-        """A signal handler has closed the file, and returned to a write that was about to commit."""
+        """A signal handler has closed or suspended the file, and returned to a write that was about to commit."""
+        if appender.file.suspended:
+            return appender.file.lock.release()
         assert self._state_at_close is not None
         appender.rings.flag_replaced(MOVED | CLOSED)
         if appender.rings.state().next_serial != self._state_at_close.next_serial:

@@ -73,6 +73,10 @@ class RingBuffer(Buffer):
     def metadata(self) -> Metadata:
         return self._contents().rings.metadata
 
+    @property
+    def store_once(self) -> bool:
+        return bool(self._contents().rings.pools)
+
     def __len__(self) -> int:
         return self._contents().state.rows
 

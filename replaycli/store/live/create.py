@@ -16,11 +16,13 @@ from replaycli.store.atomic import check_output, writing
 from replaycli.store.buffer import Buffer
 from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.frames.stacks import find_pools
 from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.joined_fields import kind_of
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.buffer import LiveBuffer
 from replaycli.store.live.fields import DEFAULTS, declared_types, is_extra
+from replaycli.store.live.frame_rings import first_sizes
 from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
 from replaycli.store.live.settings import Settings, stored_settings
@@ -31,7 +33,7 @@ from replaycli.store.live.tracker import FileTracker
 from replaycli.store.live.writer_file import WriterFile
 from replaycli.store.metadata import Metadata, history_step
 
-OPTIONS = ("capacity", "evict", "partition", "partition_capacity", "admit")
+OPTIONS = ("capacity", "evict", "partition", "partition_capacity", "admit", "store_once")
 # What a file holds until its first row, so that it is well formed.
 PLACEHOLDER_FIELDS = {"observations": "float32", "actions": "float32"}
 
@@ -47,6 +49,7 @@ def create(
     partition: str | EllipsisType | None = ...,
     partition_capacity: int | EllipsisType | None = ...,
     admit: str | EllipsisType | None = ...,
+    store_once: bool | EllipsisType = ...,
     resume: bool = False,
     force: bool = False,
 ) -> LiveBuffer:
@@ -59,11 +62,12 @@ def create(
     - `partition` is the expression that marks rare rows: by default, `costs > 0`. With `partition_capacity`, they get a
       ring of their own, from which other rows never evict them.
     - `admit` is an expression that a row must pass to be stored.
+    - `store_once` keeps each frame of stacked or repeated images once, as format 2. The rows read the same.
     - If the file exists, `resume` carries on with it, and options that are left out stay as they were. `force`
       replaces it instead.
     """
     path = Path(path)
-    given = dict(zip(OPTIONS, (capacity, evict, partition, partition_capacity, admit), strict=True))
+    given = dict(zip(OPTIONS, (capacity, evict, partition, partition_capacity, admit, store_once), strict=True))
     options = {name: value for name, value in given.items() if value is not ...}
     types = None if fields is None else declared_types(fields)
     card = _checked_card({} if card is None else card)
@@ -118,7 +122,8 @@ def _empty_rings(
     if types is not None:
         settings.rules(types, metadata.partition_rule)
     sizes = (1, 0) if types is None else settings.ring_sizes(types)
-    rings = build_rings(draft, types or declared_types(PLACEHOLDER_FIELDS), sizes, settings, metadata)
+    pools = first_sizes(find_pools(types) if types and settings.store_once else (), sizes)
+    rings = build_rings(draft, types or declared_types(PLACEHOLDER_FIELDS), sizes, pools, settings, metadata)
     rings.commit(State(flags=flags))
     return rings
 
@@ -157,7 +162,8 @@ def _reload(
         # `replaycli set --partition` may have changed the rule since the file was live.
         kept = before.partition and "partition" not in source.fields and before.fields_known
         rule = options.get("partition", metadata.partition_rule if kept else before.partition)
-        settings = replace(settings, compression=source.compression, partition=rule)
+        store_once = options.get("store_once", source.store_once if before.fields_known else before.store_once)
+        settings = replace(settings, compression=source.compression, partition=rule, store_once=store_once)
     metadata = replace(metadata, partition_rule=settings.partition or metadata.partition_rule)
     if not before.fields_known and not len(source):
         rings = _empty_rings(draft, settings, metadata, types, 0)

@@ -122,7 +122,7 @@ class RowFormat:
         self._required = self.names - extras.keys() - self.defaults.keys()
         self._partners = {name: partner for name in extras if (partner := _partner_of(name))}
 
-    def write(self, row: dict[str, Any], columns: Mapping[str, Array], slot: int) -> None:
+    def write(self, row: dict[str, Any], columns: Mapping[str, Any], slot: int) -> None:
         """Store one row that has just these fields, with codes for text. If it is refused, the slot holds rubbish."""
         for name, dtype, shape, safe, limit in self._plan:
             value = row[name]

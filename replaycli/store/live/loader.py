@@ -1,5 +1,6 @@
 """Loads the rows of any buffer into the rings of a new live file, as resuming does."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +9,12 @@ from replaycli.episodes.numbering import id_increments
 from replaycli.episodes.succession import next_episode, out_of_order, same_episode
 from replaycli.errors import FormatError, InputError, UsageError
 from replaycli.schema import Array, root_of
-from replaycli.store.buffer import Buffer
+from replaycli.store.buffer import Buffer, block_rows, gatherer
+from replaycli.store.frames.pools import by_field
+from replaycli.store.frames.stacks import find_pools
 from replaycli.store.live.fields import check_stored_priorities, with_own_columns
+from replaycli.store.live.frame_placer import FramePlacer
+from replaycli.store.live.frame_rings import PoolSizes, first_sizes
 from replaycli.store.live.rings import IDS_PER_STREAM, INT64, NEVER, Rings, build_rings
 from replaycli.store.live.settings import MOST_SERIALS, Settings, StoredCounters
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
@@ -42,14 +47,23 @@ def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadat
     members = arrival[~marked[arrival]], arrival[marked[arrival]]
     _check_room(source, settings, len(members[0]), len(members[1]))
 
-    rings = build_rings(path, types, settings.ring_sizes(types, len(members[0])), settings, metadata)
+    sizes = settings.ring_sizes(types, len(members[0]))
+    los = [max(end - len(chosen), 0) for end, chosen in zip(counters.ends, members, strict=True)]
+    wide = {name: field for name, field in source.fields.items() if settings.store_once and name in types}
+    first = source.read(0, block_rows(types.values()), fields=by_field(find_pools(wide)))
+    pools: PoolSizes | None = first_sizes(find_pools(wide, first), sizes)
+    # Parallel environments took turns.
+    streams = int(np.median(np.diff(serials)[continues])) if pools and continues.any() else 1
+    while pools is not None:
+        path.unlink(missing_ok=True)
+        rings = build_rings(path, types, sizes, pools, settings, metadata)
+        pools = _load_frames(source, rings, members, los, streams) if pools else None
     slots, spans = np.empty(rows, np.int64), []
-    for ring, chosen in enumerate(members):
-        hi = max(counters.ends[ring], len(chosen))
-        slots[chosen] = rings.slots(ring, hi - len(chosen), hi)
-        spans += [hi - len(chosen), hi]
+    for ring, (lo, chosen) in enumerate(zip(los, members, strict=True)):
+        slots[chosen] = rings.slots(ring, lo, lo + len(chosen))
+        spans += [lo, lo + len(chosen)]
     start = 0
-    for block in source.blocks():
+    for block in source.blocks(source.fields.keys() - by_field(rings.pools)):
         stop = start + len(block["terminals"])
         for name, values in block.items():
             rings.columns[names[name]][slots[start:stop]] = values
@@ -63,6 +77,26 @@ def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadat
     rings.commit(State(spans[0], spans[1], spans[2], spans[3], next_serial, flags=flags, top_priority=top))
     rings.run = counters.run
     return rings
+
+
+def _load_frames(
+    source: Buffer, rings: Rings, members: Sequence[Array], los: Sequence[int], streams: int
+) -> PoolSizes | None:
+    """Store the pools' fields of each ring's `members`, in order of arrival. If they don't fit, gives larger sizes."""
+    placer, gather = FramePlacer(rings), gatherer(source, [*by_field(rings.pools), "episode_ids"])
+    step = block_rows(rings.types.values())
+    for ring, (lo, chosen) in enumerate(zip(los, members, strict=True)):
+        for start in range(0, len(chosen), step):
+            rows, hi = chosen[start : start + step], lo + start
+            planned, larger = placer.planned(
+                gather(rows), np.full(len(rows), bool(ring)), State(lo, hi, lo, hi), streams
+            )
+            if larger:
+                return larger
+            placer.store(ring, planned)
+            for name in planned.keys() & rings.columns.keys():
+                rings.columns[name][rings.slots(ring, hi, hi + len(rows))] = planned[name]
+    return None
 
 
 def _episode_ids(source: Buffer) -> tuple[Array, Array]:

@@ -6,16 +6,18 @@ Its ids start at its number times 10**12, so sorting by id and step puts each en
 
 import warnings
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from replaycli.episodes.numbering import ID_GAP, id_increments
 from replaycli.episodes.succession import next_episode, same_episode
-from replaycli.errors import UsageError
+from replaycli.errors import OutputError, UsageError
 from replaycli.schema import Array, Block, members
-from replaycli.store.live.rings import IDS_PER_STREAM
+from replaycli.store.live.rings import IDS_PER_STREAM, Rings
 
-MOST_KNOWN_STARTS = 1 << 12
+MOST_KNOWN_STARTS, SCANNED_ROWS = 1 << 12, 1 << 12
 WATCHED_STEPS = 16
 # A jump to a new start is this many times as long as what noise does to a state.
 CLEAR_OF_NOISE = 3
@@ -79,9 +81,8 @@ class StreamNumbering:
 class ParallelNumbering:
     """Numbers one row from each parallel environment at a time."""
 
-    def __init__(self, count: int, fresh: dict[int, int]) -> None:
-        streams = range(1, count + 1)
-        self.episodes = np.array([fresh.get(stream, stream * IDS_PER_STREAM) for stream in streams], np.int64)
+    def __init__(self, count: int, rings: Rings) -> None:
+        self.episodes = np.array(fresh_ids(rings, range(1, count + 1)), np.int64)
         self._steps = np.zeros(count, np.int32)
         self.just_ended = np.zeros(count, bool)
 
@@ -93,9 +94,34 @@ class ParallelNumbering:
         return ids, steps
 
 
-def fresh_ids(held_ids: Array) -> dict[int, int]:
-    """By stream, an episode id that does not claim to follow any of those that the buffer holds."""
-    return {episode // IDS_PER_STREAM: episode + ID_GAP for episode in np.unique(held_ids).tolist()}
+def fresh_ids(rings: Rings, streams: range) -> list[int]:
+    """For each stream, an episode id that does not claim to follow any of those that the buffer holds.
+
+    A stream's ids never fall, so this looks back only as far as its newest row in each ring.
+    """
+    fresh, state = {stream: stream * IDS_PER_STREAM for stream in streams}, rings.state()
+    for ring in (0, 1):
+        (lo, hi), unseen = state.span(ring), set(streams)
+        while unseen and hi > lo:
+            start = max(hi - SCANNED_ROWS, lo)
+            for episode in np.unique(rings.columns["episode_ids"].take(rings.slots(ring, start, hi))).tolist():
+                if (stream := episode // IDS_PER_STREAM) in fresh:
+                    fresh[stream] = max(fresh[stream], episode + ID_GAP)
+                    unseen.discard(stream)
+            hi = start
+    return list(fresh.values())
+
+
+@contextmanager
+def undone_if_refused(*numberings: object) -> Iterator[None]:
+    """Rows for which the disk has no room take no numbers, so that they can be added again."""
+    before = [vars(one).copy() for one in numberings]
+    try:
+        yield
+    except OutputError:
+        for one, state in zip(numberings, before, strict=True):
+            vars(one).update(state)
+        raise
 
 
 class _Unstated(str):

@@ -16,14 +16,16 @@ import h5py
 import numpy as np
 
 from replaycli.errors import FormatError
-from replaycli.schema import Array, Field, format_errors, in_standard_order
+from replaycli.schema import Array, Block, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Gather, block_rows
+from replaycli.store.frames.pools import Pool, by_field
 from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading
+from replaycli.store.live.frame_rings import SPAN, FrameRings, PoolSizes, pool_group, spans_name
 from replaycli.store.live.label_log import LabelLog, make_room
 from replaycli.store.live.lock import identity_at, last_path
 from replaycli.store.live.settings import ENTRY, Settings, StoredCounters, parse_settings
 from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, RECORD_BYTES, REORDERS, State, StateRecord, fence
-from replaycli.store.metadata import Metadata, check_format, read_metadata, write_metadata
+from replaycli.store.metadata import Metadata, pools_in, read_metadata, write_metadata
 
 GROUP = "live"
 ROWS = "live/rows/"
@@ -50,24 +52,27 @@ class Rings:
     def __init__(self, path: Path, *, writable: bool = False, shown_as: Path | None = None) -> None:
         shown_as, self._writable = shown_as or path, writable
         self.columns: dict[str, Array] = {}
+        """The column of a pool's field holds the counts of its frames."""
+        self.pools: dict[Pool, FrameRings] = {}
         self.retired: Array | None = None
         """A row of the main ring is a hole once `lo` has passed this."""
         # HDF5 and the map share one descriptor, in case the file is replaced meanwhile.
         with path.open("r+b" if writable else "rb") as stream, reading(shown_as):
             with h5py.File(stream, "r") as file:
-                check_format(file, shown_as)
+                self._pools = pools_in(file, shown_as)
                 if GROUP not in file:
                     raise NotLiveError(f"{shown_as} is not a live buffer")
                 datasets = datasets_in(member(file, GROUP, shown_as), shown_as)
                 self._layout = {name: _layout_of(dataset, shown_as) for name, dataset in datasets.items()}
                 types = {name[5:]: Field.of(dataset) for name, dataset in datasets.items() if name.startswith("rows/")}
+                if any(types.get(name) != pool.numbers for name, pool in by_field(self._pools).items()):
+                    raise FormatError(f"{shown_as} is a damaged live buffer: its rows don't fit its pools")
+                types |= {name: pool.field for name, pool in by_field(self._pools).items()}
                 self.metadata = _with_prefix(read_metadata(file, shown_as, [ROWS + name for name in types]), ROWS, "")
                 self.labels = LabelLog(file, in_standard_order(types), shown_as)
             self.settings, _ = parse_settings(self.metadata.values[ENTRY], shown_as)
             arrays = self._map(stream)
-            main, marked = map(int, arrays["sizes"])
             status = os.fstat(stream.fileno())
-        self.sizes = main, marked
         self.identity = status.st_dev, status.st_ino
         if found := self._find_damage(arrays["state"]):
             raise FormatError(f"{shown_as} is a damaged live buffer: {'; '.join(found)}")
@@ -76,6 +81,10 @@ class Rings:
     def types(self) -> dict[str, Field]:
         """Each column's type. Its table has the text of the rows of any state that was read before."""
         return self.labels.fields()
+
+    @property
+    def pool_sizes(self) -> PoolSizes:
+        return {pool: frames.sizes for pool, frames in self.pools.items()}
 
     @property
     def run(self) -> int:
@@ -118,6 +127,7 @@ class Rings:
         self.labels.fields()
         self.labels.memory = None
         self.columns.clear()
+        self.pools.clear()
         self.retired = None
         try:
             self._memory.close()
@@ -168,8 +178,16 @@ class Rings:
         return lost if lost.any() else None
 
     def gatherer(self, names: list[str]) -> Gather:
-        columns = self.columns
-        return lambda slots: {name: columns[name].take(slots, 0) for name in names}
+        columns, pools = self.columns, self.pools
+        pooled = [(name, pool) for name, pool in by_field(pools).items() if name in names]
+
+        def gather(slots: Array) -> Block:
+            block = {name: columns[name].take(slots, 0) for name in names}
+            for name, pool in pooled:
+                block[name] = pools[pool].rows(block[name], slots)
+            return block
+
+        return gather
 
     def copy_to(self, target: Rings, ring: int, start: int, stop: int) -> Iterator[tuple[int, int]]:
         """Copy a ring's rows, oldest first, and yield each range that is done."""
@@ -179,6 +197,8 @@ class Rings:
             here, there = self.slots(ring, first, last), target.slots(ring, first, last)
             for name, column in self.columns.items():
                 target.columns[name][there] = column.take(here, 0)
+            for pool, frames in self.pools.items():
+                frames.copy_to(target.pools[pool], ring, there)
             if not ring and self.retired is not None and target.retired is not None:
                 target.retired[there] = self.retired.take(here)
             yield first, last
@@ -198,6 +218,11 @@ class Rings:
             for name, (offset, dtype, shape) in self._layout.items()
         }
         self.columns.update({name[5:]: array for name, array in arrays.items() if name.startswith("rows/")})
+        self.sizes = _pair(arrays["sizes"])
+        for pool in self._pools:
+            frames, spans, sizes = (arrays[f"{pool_group(pool)}/{name}"] for name in ("frames", "spans", "sizes"))
+            offset, self.columns[spans_name(pool)] = self._layout[f"{pool_group(pool)}/frames"][0], spans
+            self.pools[pool] = FrameRings(pool, frames, spans, _pair(sizes), self.sizes, self._memory, offset)
         self.retired = arrays["retired"] if self.settings.evicts_episodes else None
         self._use_record(StateRecord(self._memory, self._layout["state"][0]))
         return arrays
@@ -212,6 +237,7 @@ class Rings:
         retired = self.sizes[0] if self.retired is None else len(self.retired)
         if lengths != {sum(self.sizes)} or retired != self.sizes[0] or self.sizes[0] < 1 or self.sizes[1] < 0:
             found.append("its arrays don't have the rings' sizes")
+        found += [f"the pool of {pool.names[0]} is unsound" for pool, one in self.pools.items() if not one.is_sound()]
         spans = all(
             0 <= lo <= hi <= lo + size for size, (lo, hi) in zip(self.sizes, map(state.span, (0, 1)), strict=True)
         )
@@ -230,22 +256,33 @@ def live_rings(path: Path, *, writable: bool = False) -> Rings | None:
 
 
 def build_rings(
-    path: Path, types: Mapping[str, Field], sizes: tuple[int, int], settings: Settings, metadata: Metadata
+    path: Path,
+    types: Mapping[str, Field],
+    sizes: tuple[int, int],
+    pools: PoolSizes,
+    settings: Settings,
+    metadata: Metadata,
 ) -> Rings:
     """Lay out a live file without rows in a temporary file, and open it for writing. Raises OSError."""
     slots = sum(sizes)
     shapes = {ROWS + name: ((slots, *field.shape), field.dtype) for name, field in types.items()}
+    for pool, own in pools.items():
+        shapes |= {ROWS + name: ((slots, pool.count), pool.numbers.dtype) for name in pool.names}
+        shapes[spans_name(pool)] = (slots, *SPAN.shape), SPAN.dtype
+        shapes[f"live/{pool_group(pool)}/frames"] = (sum(own), *pool.frame.shape), pool.frame.dtype
     if settings.evicts_episodes:
         shapes["live/retired"] = ((sizes[0],), INT64.dtype)
     with create_hdf5(path, alignment=64) as file:
         file.create_dataset("live/state", data=np.zeros(RECORD_BYTES, np.uint8), track_times=False)
         file.create_dataset("live/sizes", data=np.array(sizes, np.int64), track_times=False)
+        for pool, own in pools.items():
+            file.create_dataset(f"live/{pool_group(pool)}/sizes", data=np.array(own, np.int64), track_times=False)
         values = {**metadata.values, ENTRY: settings.to_json()}
         for name, (shape, dtype) in shapes.items():
             creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
             creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never", track_times=False)
-        write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS), types)
+        write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS), types, list(pools))
         make_room(file, types, slots * sum(field.row_bytes for field in types.values()))
     reserve_space(path)
     return Rings(path, writable=True)
@@ -265,6 +302,11 @@ def reserve_space(path: Path) -> None:
         except OSError as error:
             if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
                 raise
+
+
+def _pair(sizes: Array) -> tuple[int, int]:
+    main, marked = map(int, sizes)
+    return main, marked
 
 
 def _layout_of(dataset: h5py.Dataset, path: Path) -> tuple[int, np.dtype[Any], tuple[int, ...]]:

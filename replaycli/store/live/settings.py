@@ -37,6 +37,7 @@ class Settings:
     """That of the file once it is closed."""
     fields_known: bool = True
     """False until the first row shows what the fields are."""
+    store_once: bool = False
 
     def __post_init__(self) -> None:
         for name in ("capacity", "partition_capacity"):
@@ -48,6 +49,8 @@ class Settings:
                 object.__setattr__(self, name, int(value))
         if self.evict not in ("rows", "episodes"):
             raise UsageError(f"evict must be 'rows' or 'episodes', not {self.evict!r}")
+        if not isinstance(self.store_once, bool):
+            raise UsageError(f"store_once must be True or False, not {self.store_once!r}")
         for name in ("partition", "admit"):
             if not isinstance(rule := getattr(self, name), str | None):
                 raise UsageError(f"{name} must be an expression, such as 'costs > 0', not {type(rule).__name__}")
@@ -84,9 +87,7 @@ class Settings:
 
     def to_json(self, counters: StoredCounters | None = None) -> str:
         stored = asdict(self) | (counters._asdict() if counters else {})
-        if stored.get("run") == 0:
-            del stored["run"]
-        return json.dumps(stored)
+        return json.dumps({key: value for key, value in stored.items() if value or key not in ("run", "store_once")})
 
 
 class StoredCounters(NamedTuple):

@@ -18,17 +18,19 @@ from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, in_standard_o
 from replaycli.store.atomic import atomic_output
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.contents import Contents, RingBuffer
+from replaycli.store.live.frame_rings import PoolSizes
 from replaycli.store.live.lock import has_writer
 from replaycli.store.live.rings import IDS_PER_STREAM, INT64, Rings, build_rings, live_rings
 from replaycli.store.live.settings import ENTRY
 from replaycli.store.live.state import State, fence
 from replaycli.store.metadata import Metadata
+from replaycli.store.storage import Storage
 from replaycli.store.temporary import scratch
 from replaycli.store.writer import with_storage_options, write_file
 
 OPEN_ATTEMPTS = 3
 COPY_ATTEMPTS = 100
-COPY_SPARE_ROWS = 1 << 14
+COPY_SPARE_ROWS, COPY_SPARE_FRAMES = 1 << 14, 1 << 10
 
 _Live = TypeVar("_Live")
 # In a forked child, keeps the garbage collector from removing the parent's temporary files.
@@ -173,9 +175,10 @@ def close_when_collected(owner: object, stack: ExitStack) -> Callable[[], object
 
 def write_finished(snapshot: Snapshot, draft: Path) -> str:
     """Write `draft` as a finished file, and give its checksum. It starts no thread, so an exit handler can use it."""
-    compression = snapshot._contents().rings.settings.compression
-    metadata = with_storage_options(snapshot.metadata, compression, None)
-    return write_file(draft, snapshot.fields, snapshot.blocks(), len(snapshot), compression, lambda: metadata).checksum
+    settings = snapshot._contents().rings.settings
+    storage = Storage(store_once=settings.store_once).or_else(Storage(settings.compression))
+    metadata = with_storage_options(snapshot.metadata, storage, None)
+    return write_file(draft, snapshot.fields, snapshot.blocks(), len(snapshot), storage, lambda: metadata).checksum
 
 
 def _fingerprint_of(contents: Contents) -> int:
@@ -198,15 +201,33 @@ def _copy(rings: Rings, location: Path, path: Path) -> Rings:
         ):
             location.unlink(missing_ok=True)
             main, marked = (min(rings.sizes[ring], spans[ring] + COPY_SPARE_ROWS) for ring in (0, 1))
-            copy = build_rings(location, rings.types, (main, marked), rings.settings, rings.metadata)
+            copy = build_rings(
+                location, rings.types, (main, marked), _pool_sizes(rings, state), rings.settings, rings.metadata
+            )
             continue
         copied = _copy_rows(rings, copy, state)
+        if any(
+            one.in_use(ring, *copied.span(ring)) > one.sizes[ring] for one in copy.pools.values() for ring in (0, 1)
+        ):
+            copy = None
         # A small ring can turn over while it is copied. Later attempts accept less of it.
-        if copied.rows >= state.rows * (1 - (attempt + 1) / (COPY_ATTEMPTS + 1)):
+        elif copied.rows >= state.rows * (1 - (attempt + 1) / (COPY_ATTEMPTS + 1)):
             copy.commit(copied)
             copy.run = rings.run
             return copy
     raise InputError(f"{path} evicts its rows faster than they can be copied; try again")
+
+
+def _pool_sizes(rings: Rings, state: State) -> PoolSizes:
+    """Room for the frames that are in use, and for some that come before they are copied."""
+    sizes = {}
+    for pool, frames in rings.pools.items():
+        in_use = (max(frames.in_use(ring, *state.span(ring)), 0) for ring in (0, 1))
+        main, marked = (
+            min(size, used + used // 4 + COPY_SPARE_FRAMES) for size, used in zip(frames.sizes, in_use, strict=True)
+        )
+        sizes[pool] = main, marked
+    return sizes
 
 
 def _copy_rows(rings: Rings, copy: Rings, state: State) -> State:

@@ -29,11 +29,12 @@ class WriterFile:
     def __init__(self, path: Path) -> None:
         self.path, self.location = path, path.resolve()
         self.lock = WriterLock(path)
-        self.closed = False
+        self.closed = self.suspended = False
 
     def check_open(self) -> None:
-        if self.closed:
-            raise UsageError(f"{self.path} is closed; replaycli.open(path, 'a') carries on with it")
+        if self.closed or self.suspended:
+            state = "closed" if self.closed else "suspended"
+            raise UsageError(f"{self.path} is {state}; replaycli.open(path, 'a') carries on with it")
 
     def reclaim(self, rings: Rings, left: State | None) -> None:
         """Take the lock again, unless another writer has changed the file's state from what it was `left` in."""

@@ -1,16 +1,12 @@
-"""Many format-1 files, read as one buffer. Scattered rows come from one memory map, which holds no file open."""
+"""Many finished files, read as one buffer."""
 
 from __future__ import annotations
 
-import ctypes
-import mmap
-import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from copy import copy
 from dataclasses import asdict
-from functools import cache, cached_property
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,15 +17,15 @@ from replaycli.errors import InputError
 from replaycli.labels import Recoder
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, in_standard_order, known_flags
+from replaycli.schema import Array, Block, in_standard_order, known_flags
 from replaycli.store.buffer import Buffer, Gather, gatherer
-from replaycli.store.chunks import Chunks, DecodedRows, Prefetcher, ScatteredRows, concatenate_chunks
 from replaycli.store.codecs import NONE
 from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.joined_fields import kind_of, text_or_numbers, with_joined_labels, with_joined_names
 from replaycli.store.joins import NORMALIZATION, SOURCE_IDS, check_normalized_alike
 from replaycli.store.metadata import Metadata
+from replaycli.store.sharding.joint_map import ShardMap
 from replaycli.store.sharding.labels import ShardLabel, missing_shards, of_one_set
 from replaycli.store.sharding.metadata import (
     SourceNumbering,
@@ -41,12 +37,6 @@ from replaycli.store.sharding.metadata import (
 
 # Each takes two descriptors, and a process may be allowed as few as 256.
 MOST_OPEN_SHARDS = 24
-# The same on Linux, macOS and the BSDs. Python does not export it.
-MAP_FIXED = 0x10
-# Files start at multiples of a huge page, so that the kernel can map their cached pages in large pieces.
-ALIGNMENT = 1 << 21
-# Linux allows a process 65,530 maps, and each file takes two.
-MOST_FILES = 24_000
 # What a buffer works out from its shards when it is first needed.
 _CACHES = ("metadata", "_numberings", "_recoders")
 
@@ -101,6 +91,10 @@ class ShardedBuffer(Buffer):
     @property
     def compression(self) -> str:
         return next((shard.compression for shard in self._shards if shard.compression != NONE), NONE)
+
+    @property
+    def store_once(self) -> bool:
+        return any(shard.store_once for shard in self._shards)
 
     @cached_property
     def metadata(self) -> Metadata:
@@ -181,7 +175,7 @@ class ShardedBuffer(Buffer):
 
     def _gatherer(self, names: list[str]) -> Gather:
         if self._map is None:
-            self._map = ShardMap(self)
+            self._map = ShardMap(self._shards if self._mapped else (), self.open_shard, str(self.path))
         mapped, gather_mapped = self._map.gatherer({name: self.fields[name] for name in names})
         others = [name for name in names if name not in mapped]
         shifts = {name: by_shard for name, by_shard in self._shifts().items() if name in mapped}
@@ -289,101 +283,6 @@ def warn_of_names(buffer: ShardedBuffer, reporter: Reporter) -> None:
     """Warn of the names of dimensions that were dropped, since the files disagree on them."""
     if any(own.names and not buffer.fields[name].names for one in buffer._shards for name, own in one.fields.items()):
         with_joined_names(buffer.fields, buffer._with_metadata(), reporter)
-
-
-class ShardMap:
-    """Gathers from a `JointMap` of shards. Each is opened once for the wanted fields, to find their chunks."""
-
-    def __init__(self, buffer: ShardedBuffer) -> None:
-        self._buffer, self._numbers = buffer, [number for number, shard in enumerate(buffer._shards) if len(shard)]
-        self._fields: dict[str, ScatteredRows | DecodedRows | None] = {}
-        self._joint: JointMap | None = None
-        if buffer._mapped and self._numbers:
-            with suppress(OSError, OverflowError):
-                self._joint = JointMap([buffer._shards[number].file_size for number in self._numbers])
-                self._prefetcher = Prefetcher(self._joint.memory)
-
-    def gatherer(self, fields: Mapping[str, Field]) -> tuple[list[str], Gather]:
-        """Those of the fields that can be read from the map, and the function that reads them."""
-        if self._joint and (unseen := {name: field for name, field in fields.items() if name not in self._fields}):
-            try:
-                self._locate(self._joint, unseen)
-            except OSError:
-                self._joint = None
-        if self._joint is None:
-            return [], lambda indices: {}
-        found = {name: rows for name in fields if (rows := self._fields[name]) is not None}
-        # Fields that are chunked alike share the search for their rows' chunks, which costs more than the rest.
-        searches: dict[bytes, int] = {}
-        steps = [
-            (name, rows, searches.setdefault(rows.chunks.first_rows.tobytes(), len(searches)))
-            if isinstance(rows, ScatteredRows)
-            else (name, rows, -1)
-            for name, rows in found.items()
-        ]
-        searchers = {search: rows.chunks for _, rows, search in steps if isinstance(rows, ScatteredRows)}
-
-        def gather(indices: Array) -> Block:
-            numbers = {search: chunks.chunk_of(indices) for search, chunks in searchers.items()}
-            return {
-                name: rows.gather(indices, numbers[search]) if isinstance(rows, ScatteredRows) else rows.gather(indices)
-                for name, rows, search in steps
-            }
-
-        return list(found), self._prefetcher.wrap(gather, [rows.spans for rows in found.values()])
-
-    def _locate(self, joint: JointMap, fields: Mapping[str, Field]) -> None:
-        """Make a reader for each field, or None where a shard's chunks can't be read from the map."""
-        parts: dict[str, list[Chunks | None]] = {name: [] for name in fields}
-        for place, shard in enumerate(map(self._buffer.open_shard, self._numbers)):
-            if not self._fields:
-                joint.place(place, shard.descriptor())
-            for name, found in parts.items():
-                # Only a flag such as `next_known` can be missing. Any bools will do, since the caller sets those rows.
-                found.append(shard.chunks(name if name in shard.fields else "terminals"))
-        for name, field in fields.items():
-            whole = [chunks.merged(field.row_bytes) for chunks in parts.pop(name) if chunks is not None]
-            if len(whole) < len(self._numbers) or len({chunks.compression for chunks in whole} - {NONE}) > 1:
-                self._fields[name] = None
-                continue
-            chunks = concatenate_chunks(whole, self._buffer._starts[self._numbers].tolist(), joint.addresses)
-            if chunks.compression == NONE:
-                self._fields[name] = ScatteredRows(joint.memory, field, chunks)
-            else:
-                self._fields[name] = DecodedRows(joint.memory, field, chunks, f"{self._buffer.path}: {name}")
-
-
-class JointMap:
-    """`memory[addresses[k]:]` is file k once it has been placed. Dropping `memory` unmaps them all.
-
-    Python's own maps each keep a descriptor, and each would need a gather of its own. Here one range of addresses is
-    reserved, and the files are mapped over its parts, so that one numpy call reaches rows in all of them.
-    """
-
-    def __init__(self, sizes: Sequence[int]) -> None:
-        if sys.platform == "win32" or len(sizes) > MOST_FILES:
-            raise OSError("these files can't be mapped together")
-        self._sizes = sizes
-        *addresses, end = accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes), initial=0)
-        # Nothing can be written to it, so it takes no memory, however large it is.
-        self.memory = mmap.mmap(-1, end + ALIGNMENT, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
-        self._base = np.frombuffer(self.memory, np.uint8).ctypes.data
-        self.addresses = [address + -self._base % ALIGNMENT for address in addresses]
-
-    def place(self, number: int, descriptor: int) -> None:
-        """Map a file into its part. The descriptor may then be closed."""
-        wanted = self._base + self.addresses[number]
-        placed = _system_mmap()(wanted, self._sizes[number], mmap.PROT_READ, mmap.MAP_SHARED | MAP_FIXED, descriptor, 0)
-        if placed != wanted:
-            raise OSError(ctypes.get_errno(), "a file can't be mapped")
-
-
-@cache
-def _system_mmap() -> Any:
-    function = ctypes.CDLL(None, use_errno=True).mmap
-    function.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_int, ctypes.c_int, ctypes.c_long)
-    function.restype = ctypes.c_void_p
-    return function
 
 
 def _check_alike(first: FileBuffer, other: FileBuffer) -> None:

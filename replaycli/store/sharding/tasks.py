@@ -13,11 +13,11 @@ from replaycli.reporting import Reporter, with_progress
 from replaycli.schema import Block, Field
 from replaycli.store.atomic import rename_if_free, sync, writing
 from replaycli.store.buffer import Buffer, block_rows, field_names
-from replaycli.store.codecs import NONE
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import shard_name
 from replaycli.store.sharding.sets import atomic_shard_folder
+from replaycli.store.storage import Storage
 from replaycli.store.temporary import scratch
 from replaycli.store.writer import FinishedFile, Written, finish_shards, with_storage_options, write_file
 
@@ -42,7 +42,7 @@ def write_by_shard(
     fields: Mapping[str, Field],
     metadata: Metadata,
     *,
-    compression: str | None,
+    storage: Storage,
     force: bool,
     reporter: Reporter,
     final_metadata: Callable[[Metadata, Iterable[Record]], Metadata],
@@ -53,10 +53,11 @@ def write_by_shard(
     rows is written too, so that each output has its input's number. `final_metadata` is as for `write_buffer`, and
     also gets each shard's record.
     """
-    metadata = with_storage_options(metadata, compression, None)
+    storage.report(fields, reporter)
+    metadata = with_storage_options(metadata, storage, None)
     with atomic_shard_folder(path, force=force) as folder:
         works = (
-            _ShardWork(folder / shard_name(number), *plan_shard(rows), fields, metadata, compression or NONE)
+            _ShardWork(folder / shard_name(number), *plan_shard(rows), fields, metadata, storage)
             for number, rows in enumerate(shard_ranges(buffer))
         )
         shards, records = zip(*_run_by_shard(buffer, works, reporter, "writing"), strict=True)
@@ -107,7 +108,7 @@ class _ShardWork(Generic[Record]):
     rows: int
     fields: Mapping[str, Field]
     metadata: Metadata
-    compression: str
+    storage: Storage
 
     def __call__(self, buffer: Buffer, rows: range, reporter: Reporter) -> tuple[FinishedFile, Record]:
         blocks, record = self.make_blocks(buffer, rows)
@@ -116,7 +117,7 @@ class _ShardWork(Generic[Record]):
         with writing(self.path), scratch(self.path.parent.parent, folder=True) as own:
             draft = own / self.path.name
             blocks = with_progress(blocks, reporter, "writing", self.rows)
-            finished = write_file(draft, self.fields, blocks, self.rows, self.compression, lambda: self.metadata)
+            finished = write_file(draft, self.fields, blocks, self.rows, self.storage, lambda: self.metadata)
             # On a network file system, the process that labels the shard must find all of it.
             sync(draft)
             rename_if_free(draft, self.path)

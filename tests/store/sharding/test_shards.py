@@ -16,9 +16,9 @@ from replaycli.schema import Field
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.paths import named_paths
 from replaycli.store.sharding import sets
-from replaycli.store.sharding.buffer import JointMap
+from replaycli.store.sharding.joint_map import JointMap
 from replaycli.store.writer import write_buffer
-from tests.support import assert_same_rows, make_rows, write_rows
+from tests.support import assert_same_rows, make_rows, write_blocks, write_rows
 
 ROWS = make_rows((7, 12, 5, 9, 40, 1, 1, 13, 6))
 # Succession is unknown after the fourth episode.
@@ -59,7 +59,7 @@ def folder(original, tmp_path):
 def test_a_written_folder_reads_as_the_single_file(tmp_path, compression, mapped):
     metadata = Metadata(values={"source/alpha": 0.6}, partition_rule="rewards > 1").after(history_step("test", {}, []))
     single = replaycli.open(write_rows(tmp_path / "one.h5", ROWS, metadata=metadata))
-    written = write_buffer(tmp_path / "s", FIELDS, pieces(ROWS, 11), metadata, shard_size=10, compression=compression)
+    written = write_blocks(tmp_path / "s", FIELDS, pieces(ROWS, 11), metadata, shard_size=10, compression=compression)
     buffer = replaycli.open(written.path, mapped=mapped)
     assert_holds(buffer, ROWS)
     assert_same_rows(buffer.episode(4), single.episode(4))

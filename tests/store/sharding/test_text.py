@@ -15,7 +15,7 @@ from replaycli.labels import Recoder, texts_of
 from replaycli.spaces import parse_space
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.writer import write_buffer
-from tests.support import assert_same_rows, make_rows, run
+from tests.support import assert_same_rows, make_rows, run, write_blocks
 
 ROWS = 6
 HOPPER = {"env_id": "Hopper-v5", "ref_min_score": -20.0, "ref_max_score": 3234.0}
@@ -34,7 +34,7 @@ def write(name, *, seed=0, names=None, dtype=np.int32, metadata=None, compressio
     fields |= {field: replace(fields[field], names=names) for field in ("observations", "next_observations")}
     metadata = Metadata(**metadata or {}).after(history_step("test", {"name": name}, []))
     path = Path(name)
-    return write_buffer(path, fields, [block], metadata, rows=ROWS, compression=compression).path
+    return write_blocks(path, fields, [block], metadata, rows=ROWS, compression=compression).path
 
 
 def text(source, name, rows=slice(None)):

@@ -1,0 +1,119 @@
+"""Frames as JPEG or PNG. A JPEG that was just decoded is remembered, so that a copy of its frame keeps its bytes."""
+
+import io
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import deflate
+import numpy as np
+
+from replaycli.errors import InputError
+from replaycli.schema import Array, Field
+
+JPEG_MAGIC, PNG_MAGIC = b"\xff\xd8\xff", b"\x89PNG"
+JPEG_QUALITY = 90
+LEAST_IMAGE_BYTES = 1024
+LEAST_SIDE, MOST_SIDE = 16, 65_500
+# A frame with no more colours is a mask or a drawing, which JPEG would spoil and PNG holds in less room.
+MOST_FLAT_COLOURS = 32
+# Enough for the blocks that lie between a reader and a writer.
+REMEMBERED_BYTES, MOST_REMEMBERED = 1 << 25, 1 << 16
+
+
+def has_images(fields: Mapping[str, Field]) -> bool:
+    """Whether some field's rows are as large as images."""
+    return any(field.row_bytes >= LEAST_IMAGE_BYTES for field in fields.values())
+
+
+def is_picture(frame: Field) -> bool:
+    """Whether it is uint8 of (H, W), (H, W, 3) or (3, H, W), with any further axes of length 1."""
+    shape = [size for size in frame.shape if size != 1]
+    sides = shape if len(shape) != 3 else shape[:2] if shape[2] == 3 else shape[1:] if shape[0] == 3 else []
+    fits = len(sides) == 2 and min(sides) >= LEAST_SIDE and max(sides) <= MOST_SIDE
+    return fits and frame.dtype == np.uint8 and frame.labels is None
+
+
+def encoded(frame: Array, *, lossy: bool) -> tuple[bytes, bool]:
+    """A frame that `is_picture` as a file's bytes, and whether they give exactly that frame."""
+    from PIL import Image
+
+    pixels = np.ascontiguousarray(_channels_last(frame))
+    if (original := _originals.find(pixels)) is not None and np.array_equal(decoded(original), pixels):
+        return original, True
+    image, file = Image.fromarray(pixels), io.BytesIO()
+    if lossy := lossy and image.getcolors(MOST_FLAT_COLOURS) is None:
+        image.save(file, "JPEG", quality=JPEG_QUALITY)
+    else:
+        image.save(file, "PNG", compress_level=3)
+    return file.getvalue(), not lossy
+
+
+def decoded(data: bytes, *, remember: bool = False) -> Array:
+    """A JPEG or PNG file as (H, W) or (H, W, channels). A source should `remember` those that it streams."""
+    return _pixels(_opened(data), data, remember)
+
+
+def decode_into(frame: Array, data: bytes, *, remember: bool = False) -> None:
+    """The reverse of `encoded`. Raises InputError, before decoding, unless the picture has the frame's size."""
+    image, target = _opened(data), _channels_last(frame)
+    if (image.height, image.width, image.mode) != (*target.shape[:2], "L" if target.ndim == 2 else "RGB"):
+        raise InputError(f"a frame is a picture of {image.height}x{image.width} in {image.mode}, unlike its field")
+    target[...] = _pixels(image, data, remember)
+
+
+def _channels_last(frame: Array) -> Array:
+    pixels = frame.squeeze()
+    return np.moveaxis(pixels, 0, 2) if pixels.ndim == 3 and pixels.shape[2] != 3 else pixels
+
+
+def _opened(data: bytes) -> Any:
+    from PIL import Image, UnidentifiedImageError
+
+    try:
+        return Image.open(io.BytesIO(data), formats=["JPEG", "PNG"])
+    except UnidentifiedImageError:
+        raise InputError("a frame is neither a JPEG nor a PNG file") from None
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"a frame is damaged: {error}") from error
+
+
+def _pixels(image: Any, data: bytes, remember: bool) -> Array:
+    try:
+        pixels = np.asarray(image.convert() if image.mode == "P" else image)
+    # Pillow reports a broken PNG as a SyntaxError.
+    except (OSError, ValueError, SyntaxError) as error:
+        raise InputError(f"a frame is damaged: {error}") from error
+    if remember:
+        _originals.add(pixels, data)
+    return pixels
+
+
+class _Originals:
+    """The files that were decoded last, by a checksum of their pixels. No edit has to pass them on, or could err."""
+
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self._files: OrderedDict[int, bytes] = OrderedDict()
+        self._size, self._lock = 0, threading.Lock()
+
+    def add(self, pixels: Array, data: bytes) -> None:
+        key = deflate.crc32(pixels.tobytes())
+        with self._lock:
+            self._size += len(data) - len(self._files.pop(key, b""))
+            self._files[key] = data
+            while len(self._files) > 1 and (self._size > REMEMBERED_BYTES or len(self._files) > MOST_REMEMBERED):
+                self._size -= len(self._files.popitem(last=False)[1])
+
+    def find(self, pixels: Array) -> bytes | None:
+        return self._files.get(deflate.crc32(pixels.tobytes())) if self._files else None
+
+
+_originals = _Originals()
+if hasattr(os, "register_at_fork"):
+    # Another thread may have held the lock.
+    os.register_at_fork(after_in_child=_originals.clear)

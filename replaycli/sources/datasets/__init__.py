@@ -1,0 +1,23 @@
+"""Readers for the formats in which datasets are published. Each is a `DatasetFormat`, listed in `DATASETS`.
+
+These formats state their episodes and roles, and their frames are costly to decode, so nothing is detected or sampled.
+"""
+
+from pathlib import Path
+from typing import Protocol
+
+from replaycli.sources.datasets.dataset import Dataset
+from replaycli.sources.files.opened import Loading
+
+
+class DatasetFormat(Protocol):
+    """What each module here provides."""
+
+    def recognises(self, path: Path) -> bool:
+        """Whether a file or folder is in this format. Every source is asked, so it is quick and imports nothing."""
+
+    def read(self, path: Path, loading: Loading) -> Dataset:
+        """Its columns, which stay on disk until their rows are wanted."""
+
+
+DATASETS: dict[str, DatasetFormat] = {}
