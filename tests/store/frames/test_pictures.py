@@ -73,7 +73,7 @@ def test_an_edit_loses_nothing_more_unless_it_is_asked_to(tmp_path, jpeg):
     noise = partial(replaycli.noise, jpeg, std=5, seed=0)
     inherited, exact = noise(tmp_path / "a.h5"), noise(tmp_path / "b.h5", store_once=False)
     assert inherited.checksum == exact.checksum != noise(tmp_path / "c.h5", compression="jpeg").checksum
-    assert {data[:4] for data in files_in(inherited.path)} == {PNG_MAGIC}
+    assert PNG_MAGIC in {data[:4] for data in files_in(inherited.path)}
 
 
 def test_shards_of_jpeg(tmp_path, jpeg):

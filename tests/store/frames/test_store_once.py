@@ -159,7 +159,10 @@ def test_the_saving_is_told_where_it_is_much(tmp_path):
     assert "--store-once" in run("convert", source).stderr
     assert "--store-once" not in run("convert", source, "--no-store-once", "--force").stderr
     assert "frames stored once" in run("inspect", once).stdout
-    noised = replaycli.noise(source, std=20, seed=0).path
+    noised = write_rows(
+        tmp_path / "b.h5",
+        rows | {name: frame(0, len(name), (96, 4, 84, 84)) for name in ("observations", "next_observations")},
+    )
     assert replaycli.inspect(once)["bytes_stored_once"] is replaycli.inspect(noised)["bytes_stored_once"] is None
 
 
