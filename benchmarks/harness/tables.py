@@ -8,7 +8,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 OURS = "replaycli"
-UNITS = {"µs": 1e-6, "ms": 1e-3, "s": 1, "MB": 1e6}
+UNITS = {"µs": 1e-6, "ms": 1e-3, "s": 1, "kB": 1e3, "MB": 1e6}
 
 
 def ratio_table(measure, unit, results, *, targets=None, ours=OURS):

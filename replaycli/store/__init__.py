@@ -1,1 +1,1 @@
-"""Format 1 on disk: the only code that reads or writes it."""
+"""Our formats on disk: the only code that reads or writes them."""

@@ -80,8 +80,8 @@ class Buffer(ABC):
             key = np.arange(start, stop, step)
         indices = self._checked(key)
         if indices.ndim == 0:
-            return {name: rows[0] for name, rows in self._gatherer(names)(indices.reshape(1)).items()}
-        return self._gatherer(names)(indices)
+            return {name: rows[0] for name, rows in self[indices.reshape(1)].items()}
+        return in_c_order(self._gatherer(names)(indices))
 
     def read(self, start: int = 0, stop: int | None = None, *, fields: Iterable[str] | None = None) -> Block:
         """Consecutive rows of some fields: by default, all of both. The range is clipped like a slice."""
@@ -322,6 +322,17 @@ def partition_of(buffer: Buffer) -> Expression | None:
 def gatherer(buffer: Buffer, names: list[str]) -> Gather:
     """The quickest way to read scattered rows of these fields. Ask once and keep it; it can't be pickled."""
     return buffer._gatherer(names)
+
+
+def in_c_order(block: Block) -> Block:
+    """A gather may leave the frames of a stack apart, though they lie along its last axis. This interleaves them."""
+    for name, rows in block.items():
+        if not rows.flags.c_contiguous:
+            block[name] = np.empty(rows.shape, rows.dtype)
+            # numpy copies along the last axis, so one call would move a few bytes at a time.
+            for place in range(rows.shape[-1]):
+                block[name][..., place] = rows[..., place]
+    return block
 
 
 def frozen_copy(buffer: Buffer) -> Buffer:

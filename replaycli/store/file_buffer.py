@@ -13,7 +13,7 @@ import numpy as np
 from replaycli.errors import FormatError, InputError
 from replaycli.public import public
 from replaycli.schema import FORMAT_VERSION, POOLED_VERSION, Array, Block, Field, format_errors, in_standard_order
-from replaycli.store.buffer import Buffer, Gather
+from replaycli.store.buffer import Buffer, Gather, in_c_order
 from replaycli.store.chunks import Chunks, MappedRows, Prefetcher, Spans, find_chunks, map_field, map_file, read_direct
 from replaycli.store.codecs import JPEG, NONE, compression_of, largest_compression
 from replaycli.store.descriptions import read_descriptions
@@ -119,7 +119,7 @@ class FileBuffer(Buffer):
         with reading(self.path):
             paths = stored_paths(names, self._pools)
             block = {name: self._read_dataset(file, path, start, stop) for name, path in paths.items()}
-            block = with_frames(block, self._pool_readers(names, scanning=True))
+            block = in_c_order(with_frames(block, self._pool_readers(names, scanning=True)))
             # HDF5 reads zeros past the end of a file that has become shorter.
             status = os.fstat(self.descriptor()) if os.name == "posix" else None
         if status and status.st_size < file.stamp[0]:

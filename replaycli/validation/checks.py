@@ -35,7 +35,7 @@ CHECKS = {
     "format": Check(
         ERROR,
         "Loaders fail on the file, or pair values that don't belong together.",
-        "rewrites it as format 1",
+        "rewrites it as a sound file",
         done="dropped the partition rule, which does not fit the fields",
     ),
     "checksum": Check(

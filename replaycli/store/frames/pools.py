@@ -62,11 +62,13 @@ class Pool:
         return [frame.tobytes() for frame in frames]
 
     def joined(self, frames: Array) -> Array:
-        """Rows from (..., count, *frame shape) frames, whose memory they may share."""
+        """Rows from (..., count, *frame shape) frames, whose memory they may share. They need not be in C order."""
         outer = frames.shape[: frames.ndim - len(self.frame.shape) - 1]
         if self.axis == FIRST:
             return frames.reshape(outer + self.field.shape)
-        width = self.frame.shape[LAST]
+        if (width := self.frame.shape[LAST]) == 1:
+            # To interleave the frames would take several times as long as to gather them.
+            return np.moveaxis(frames[..., 0], len(outer), -1)
         planes = frames.reshape(-1, self.count, self.frame.size // width, width)
         rows = np.empty((len(planes), planes.shape[2], self.count, width), frames.dtype)
         # numpy copies along the last axis, so one transposition would move a few bytes at a time.

@@ -11,7 +11,7 @@ from replaycli.errors import InputError
 from replaycli.images import decode_into
 from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Gather
-from replaycli.store.chunks import DecodedRows, MappedRows, Spans
+from replaycli.store.chunks import MappedRows, Spans
 from replaycli.store.frames.pools import Pool, by_field, numbers_path
 
 Fetch: TypeAlias = Callable[[Array], Array]
@@ -25,17 +25,17 @@ class PoolReader:
         self.pool, self._size, self._shown_as = pool, size, shown_as
         self.mapped: MappedRows | None = None if callable(frames) else frames
         self._fetch: Fetch = frames if callable(frames) else frames.gather
-        self._decodes = self.mapped is None or isinstance(frames, DecodedRows)
 
     def rows(self, numbers: Block) -> Block:
         """The rows that each field's (..., count) numbers stand for."""
-        for name, own in numbers.items():
-            # Read as unsigned, a negative number is too large as well.
-            if own.size and own.view(np.uint64).max() >= self._size:
-                raise InputError(f"{self._shown_as}: {name} is damaged: a row names a frame that the file lacks")
-        # Partners share most of their frames, which are then decoded once.
-        frames = self._fetch(np.stack([*numbers.values()])) if self._decodes else map(self._fetch, numbers.values())
-        return dict(zip(numbers, map(self.pool.joined, frames), strict=True))
+        # Partners share most of their frames, which are then decoded once. And malloc keeps the room of one large
+        # array for the next batch, where it would hand that of two back to the system.
+        wanted = np.array([*numbers.values()])
+        # Read as unsigned, a negative number is too large as well.
+        if wanted.size and wanted.view(np.uint64).max() >= self._size:
+            name = self.pool.names[0]
+            raise InputError(f"{self._shown_as}: {name} is damaged: a row names a frame that the file lacks")
+        return dict(zip(numbers, self.pool.joined(self._fetch(wanted)), strict=True))
 
     def spans(self, numbers: Fetch, rows: Array) -> tuple[Array, Array | int]:
         """For the `Prefetcher`: where the frames of some rows lie in the map."""

@@ -67,7 +67,7 @@ class PoolWriter:
         if isinstance(self._frames, _FilesWriter) and not self._frames.are_exact:
             # A checksum is of the rows as they will be read.
             read = self._frames.read(np.stack([*numbers.values()]))
-            block = dict(zip(numbers, map(self._pool.joined, read), strict=True))
+            block = dict(zip(numbers, self._pool.joined(read), strict=True))
         for name, own in numbers.items():
             self._numbers[name].append(own)
             self._checksums[name].add(block[name])

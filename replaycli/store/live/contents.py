@@ -9,7 +9,7 @@ import numpy as np
 
 from replaycli.errors import InputError, RowIndexError
 from replaycli.schema import Array, Block
-from replaycli.store.buffer import Buffer, Gather
+from replaycli.store.buffer import Buffer, Gather, in_c_order
 from replaycli.store.live.rings import Rings
 from replaycli.store.live.state import MIXED, State
 from replaycli.store.metadata import Metadata
@@ -97,7 +97,7 @@ class RingBuffer(Buffer):
                 f"a writer has evicted rows of {self.path} since they were chosen; open it again with replaycli.open, "
                 "which copies the rows of one moment"
             )
-        return block
+        return in_c_order(block)
 
     def _episode_bounds(self) -> Array:
         contents = self._contents()

@@ -179,12 +179,12 @@ class Rings:
 
     def gatherer(self, names: list[str]) -> Gather:
         columns, pools = self.columns, self.pools
-        pooled = [(name, pool) for name, pool in by_field(pools).items() if name in names]
+        pooled = {pool: own for pool in pools if (own := [name for name in pool.names if name in names])}
 
         def gather(slots: Array) -> Block:
             block = {name: columns[name].take(slots, 0) for name in names}
-            for name, pool in pooled:
-                block[name] = pools[pool].rows(block[name], slots)
+            for pool, own in pooled.items():
+                block.update(zip(own, pools[pool].rows(np.array([block[name] for name in own]), slots), strict=True))
             return block
 
         return gather

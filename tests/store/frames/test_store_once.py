@@ -58,7 +58,9 @@ def test_stacks_are_found(tmp_path, kind):
     path = write_rows(tmp_path / "a.h5", rows, store_once=True)
     assert pools_in(path) == {"observations": (axis, count, FRAMES)}
     assert_same_rows(replaycli.open(path)[:], rows)
-    assert_same_rows(replaycli.open(path)[[7, 0, 7]], {name: values[[7, 0, 7]] for name, values in rows.items()})
+    for key in (slice(2, 9), [7, 0, 7], 7):
+        assert_same_rows(found := replaycli.open(path)[key], {name: values[key] for name, values in rows.items()})
+        assert found["observations"].flags.c_contiguous
 
 
 @pytest.mark.parametrize("compression", ["none", "gzip", "lzf", "zstd"])
@@ -74,10 +76,15 @@ def test_every_way_to_read_gives_the_rows(tmp_path, plain, compression, options)
 
 
 @pytest.mark.parametrize("window", [None, replaycli.NStep(3), replaycli.Steps(4), replaycli.FrameStack(2)])
-def test_samplers_draw_the_same_batches(plain, once, window):
-    one, other = (replaycli.UniformSampler(replaycli.open(path), seed=0, window=window) for path in (plain, once))
+@pytest.mark.parametrize("kind", ["first axis", "last axis", "colour channels last"])
+def test_samplers_draw_the_same_batches(tmp_path, window, kind):
+    paths = [
+        write_rows(tmp_path / f"{once}.h5", pixel_rows(STACKS[kind][0]), store_once=once) for once in (False, True)
+    ]
+    one, other = (replaycli.UniformSampler(replaycli.open(path), seed=0, window=window) for path in paths)
     assert_same_rows(batch := other.sample(16), one.sample(16))
-    assert all(values.flags.writeable and values.flags.c_contiguous for values in batch.values())
+    assert all(values.flags.writeable for values in batch.values())
+    assert not np.shares_memory(batch["observations"], batch["next_observations"])
 
 
 def test_each_camera_has_a_pool(tmp_path):
