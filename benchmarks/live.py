@@ -44,7 +44,24 @@ def run(folder):
                 f"| {name} | {apart * 1e6:.0f} | {together * 1e6:.0f} | {together / apart:.2f} | at most 2: {verdict} |"
             )
         yield "\n".join(lines)
+    ways = {f"suspend, {rows:,} rows": (rows, "suspend") for rows in (ROWS // 100, ROWS)}
+    ways[f"close, {ROWS:,} rows"] = ROWS, "close"
+    stops = {name: stopping(folder / f"{name}.h5", five, *way) for name, way in ways.items()}
+    yield ratio_table("stop, resume and add", "ms", time_calls(stops, rounds=5), ours=next(iter(ways)))
     yield versions("cpprb")
+
+
+def stopping(path, five, rows, method):
+    live = replaycli.create(path, rows)
+    live.extend(**{name: values[:rows] for name, values in five.items()})
+
+    def stop_and_resume():
+        nonlocal live
+        getattr(live, method)()
+        live = replaycli.open(path, "a")
+        live.add(**{name: values[0] for name, values in five.items()})
+
+    return stop_and_resume
 
 
 def adding(buffer, five):
