@@ -14,7 +14,7 @@ from PIL import Image
 import replaycli
 from replaycli import images
 from tests.sources.datasets.converting import converted, refusal, rows_drawn_for_imitation
-from tests.sources.datasets.tfrecords import episode, tensor, write_rlds
+from tests.sources.datasets.tfrecords import episode, tensor, write_jpegs, write_rlds
 from tests.support import DATA, assert_same_rows, run
 
 pytest.importorskip("google_crc32c")
@@ -304,10 +304,7 @@ def test_other_commands_take_the_folder():
 
 
 def test_jpeg_files_are_stored_as_they_are(tmp_path):
-    frames = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
-    files = [images.encoded(frame, lossy=True)[0] for frame in frames]
-    camera = tensor("uint8", 32, 32, 3, kind="image")
-    source = write_rlds(tmp_path / "in", [episode([1, 1, 0], observation=files)], observation=camera)
+    source, files = write_jpegs(tmp_path / "in")
     assert "--compression jpeg" in converted(source, tmp_path)[1]
     converted(source, tmp_path, "--compression", "jpeg")
     assert all(file in (tmp_path / "out.h5").read_bytes() for file in files)

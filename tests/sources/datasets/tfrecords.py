@@ -4,6 +4,9 @@ import json
 import struct
 
 import numpy as np
+import pytest
+
+from replaycli import images
 
 
 def varint(number):
@@ -27,7 +30,7 @@ def feature(values):
 
 def record(episode):
     """A dict of arrays and lists of bytes, as a framed tf.train.Example."""
-    from google_crc32c import value
+    value = pytest.importorskip("google_crc32c").value
 
     def with_checksum(data):
         return data + struct.pack("<I", ((value(data) * (2**32 + 1) >> 15) + 0xA282EAD8) % 2**32)
@@ -63,3 +66,11 @@ def episode(actions, *, last="is_last", **others):
     steps = np.arange(len(actions))
     flags = {name: (steps == len(steps) - 1) & (name == last) for name in ("is_last", "is_terminal")}
     return {"observation": steps + 1.0, "action": np.array(actions, int), "reward": steps * 0.0, **flags, **others}
+
+
+def write_jpegs(folder):
+    """One episode of three frames, and their files."""
+    frames = np.random.default_rng(0).integers(0, 256, (3, 32, 32, 3), np.uint8)
+    files = [images.encoded(frame, lossy=True)[0] for frame in frames]
+    camera = tensor("uint8", 32, 32, 3, kind="image")
+    return write_rlds(folder, [episode([1, 1, 0], observation=files)], observation=camera), files
