@@ -56,6 +56,12 @@ def decoded(data: bytes, *, remember: bool = False) -> Array:
     return _pixels(_opened(data), data, remember)
 
 
+def size_of(data: bytes) -> tuple[int, int]:
+    """The height and width of a JPEG or PNG file, which is not decoded."""
+    image = _opened(data)
+    return image.height, image.width
+
+
 def decode_into(frame: Array, data: bytes, *, remember: bool = False) -> None:
     """The reverse of `encoded`. Raises InputError, before decoding, unless the picture has the frame's size."""
     image, target = _opened(data), _channels_last(frame)

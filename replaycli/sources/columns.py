@@ -126,7 +126,7 @@ def with_nan(column: Column) -> Column:
     return replace(old, values=_Filled(old.values, old.absent, np.float64("nan")), rounded=old.rounded or rounds)
 
 
-def filled_with(column: Column, filler: int) -> Column:
+def filled_with(column: Column, filler: float) -> Column:
     """Numbers with this value in their absent rows, which are then no longer marked."""
     old = annotations_of(column)
     if old.absent is None:

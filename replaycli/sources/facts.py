@@ -74,6 +74,19 @@ NOTES = {
     "lacks": "the source has no {roles:list}, and none are made up",
     "imitation": "samplers pass over a row whose next observation is unknown, unless it is terminal; to draw every "
     "row, as for imitation, give them fields=['observations', 'actions']",
+    "stack_padding": "left out {count:row} of zeros that pad the starts of episodes for stacks of {stack}; frames are "
+    "single, and a sampler's FrameStack({stack}) stacks them",
+    "guessed_padding": "guess: left out {count:row} of zeros at the starts of episodes, as padding for stacks of "
+    "{stack}; frames are single, and a sampler's FrameStack({stack}) stacks them",
+    "final_steps": "the last step has no action or reward in {count:episode}, and gives only the final observation; "
+    "{flags} makes it a row",
+    "real_last_steps": "the last step has an action or a reward in {count:episode}, where RLDS calls for none, so it "
+    "is kept as a row; if those are only fillers, {flags} makes it the final observation",
+    "blank_last_steps": "the last step is kept as a row in {count:episode} where its action and reward are zeros; if "
+    "those are only fillers, {flags} makes it the final observation",
+    "unflagged_last_steps": "neither is_last nor is_terminal marks the end of {count:episode}, so the last step is a "
+    "row; {flags} makes it the final observation",
+    "jpeg_files": "the frames of {columns:list} are JPEG files, which {flags} stores as they are, in far less room",
     "jpeg": "the images were stored as JPEG, which is lossy, and are decoded",
     "last_frames": "the buffer kept only the last frame of each stacked observation",
     "relabelled": "sampling had relabelled {count:row} in place; their original goals and rewards were put back",
@@ -176,6 +189,19 @@ WARNINGS = {
     "episode is whole",
     "first_end_unknown": "the first episode is partly overwritten, and lacks the infos that tell a time limit from a "
     "terminal, so its end is taken for a terminal",
+    "dropped_steps": "left out the action and reward of the last step of {count:episode}, which are not zeros; {flags} "
+    "keeps them",
+    "inner_flags": "{column} is also set in {count:step} inside episodes, where it is only kept as a field: each "
+    "record is read as one episode",
+    "invalid_episodes": "{column} marks {count:episode} as invalid, and they are kept",
+    "absent_shards": "the episodes of {count:shard} of {total:,} are left out, since these are not there: {names:list}",
+    "pointer_shards": "the episodes of {count:shard} of {total:,} are left out, since these are Git LFS pointers: "
+    "{names:list}; fetch them with: git lfs pull",
+    "shard_length": "{name} holds {count:episode}, where dataset_info.json says {stated:,}",
+    "last_log": "{key} is {value:,}, so the {count:row} past it were left out, as Dopamine would, though they look "
+    "like steps: in a run's last log, they repeat the log before",
+    "no_add_count": "the checkpoint has no add_count, so {count:row} of {capacity:,} were read, up to the last that is "
+    "not zeros, as they are stored: a ring's seam can't be seen, nor stray bytes in rows that were never written",
     "summed": "the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on",
 }
 # The flags of convert that a fact advises. {map} names every role, so that it can take the place of the user's --map.
@@ -204,6 +230,10 @@ ADVICE: dict[str, tuple[str, ...]] = {
     "maybe_turns": ("--pin", "environments={lag}"),
     "period": ("--time-limit", "{period}"),
     "stretches": ("--pin", "lengths=all"),
+    **dict.fromkeys(("final_steps", "dropped_steps"), ("--pin", "last_steps=rows")),
+    **dict.fromkeys(("real_last_steps", "unflagged_last_steps"), ("--pin", "last_steps=final")),
+    "jpeg_files": ("--compression", "jpeg"),
+    "blank_last_steps": ("--pin", "last_steps=blank"),
 }
 # What is said in place of more than a few facts of one kind.
 SUMMARIES = {

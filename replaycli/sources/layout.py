@@ -67,6 +67,7 @@ class Layout:
     cursor: str = NONE
     environments: int = 1
     final_rows: bool = False
+    last_steps: str = ""
     offsets: tuple[tuple[str, int], ...] = ()
     columns: tuple[tuple[str, str], ...] = ()
     """(label, role) pairs. A role is a field's name or one of those in `names`. Other columns are kept as extras."""

@@ -108,6 +108,7 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
     "cursor": (_counter(NONE, UNKNOWN), True, "a ring's oldest row: none, N, a counter, or COUNTER + 1"),
     "environments": (_count, True, "how many take turns, row by row"),
     "final_rows": (_yes, False, "whether each episode's last row holds only its final state"),
+    "last_steps": (_one_of("final", "rows", "blank"), False, "RLDS's are final observations, rows, or final if blank"),
     "offsets": (_offsets, True, "values that are stored rows late, as in: reward +1, done +1"),
     "ragged": (_yes, False, "whether to pad states and actions even if few rows differ in length"),
     "unscale_actions": (_yes, False, "whether to map actions from [-1, 1] back to their space"),

@@ -71,7 +71,8 @@ def convert_command(path: Path, *flags: str) -> tuple[str, ...]:
 
 def _read(path: Path | InMemory, options: ReadOptions, loading: Loading, save: Callable[[str], None] | None) -> Source:
     if isinstance(path, Path) and (name := dataset_format(path, options)):
-        reading, steps, contents = read_dataset(name, path, options, loading)
+        with _explained_by(loading.facts):
+            reading, steps, contents = read_dataset(name, path, options, loading)
     else:
         reading, steps, contents = _detect(path, options, loading, save)
     if reading.layout.unscale_actions and reading.layout.library != "stable-baselines3":

@@ -11,6 +11,7 @@ import pytest
 import replaycli
 from replaycli.sources.facts import ADVICE, NOTES, WARNINGS, Fact
 from tests.homemade import Memory, as_rows, columns_of, commands_in, episodes_of, ring, rollout, save
+from tests.sources.datasets.tfrecords import episode, write_jpegs, write_rlds
 from tests.sources.example_buffers import blank_oldest, cliff, copy_of, in_turn, packed_with_goals, padded, without
 from tests.support import run
 from tests.teams import in_arrays, recorded
@@ -75,6 +76,12 @@ SOURCES = {
     "maybe_turns": lambda: without(columns_of(in_turn(0)[1]), "next_observations"),
     "period": cliff,
     "stretches": slices,
+    "final_steps": lambda: write_rlds(Path("rlds"), [episode([1, 0])]),
+    "dropped_steps": (lambda: write_rlds(Path("rlds"), [episode([1, 2])]), "--pin", "last_steps=final"),
+    "real_last_steps": lambda: write_rlds(Path("rlds"), [episode([1, 2])]),
+    "blank_last_steps": lambda: write_rlds(Path("rlds"), [episode([0, 2]), episode([1, 0])]),
+    "unflagged_last_steps": lambda: write_rlds(Path("rlds"), [episode([1, 2], last=None)]),
+    "jpeg_files": lambda: write_jpegs(Path("rlds"))[0],
     "maybe_agents": lambda: in_arrays(recorded("spread")),
     "agents_shown": lambda: [(*row[:2], row[2][[0, 0, 0]], *row[3:]) for row in in_arrays(recorded("spread"))],
     "maybe_bandit": lambda: without(NO_NEXT, "terminals"),
@@ -122,8 +129,8 @@ def test_advice_in_a_note_or_warning(kind):
         before = buffer.checksum
     facts_of(source, *flags, *advice)
     with replaycli.open("out.h5") as buffer:
-        # The ranges of a packed array are for the user to change.
-        assert (buffer.checksum == before) == (kind == "columns_over")
+        # The ranges of a packed array are for the user to change, and JPEG files hold the same rows.
+        assert (buffer.checksum == before) == (kind in ("columns_over", "jpeg_files"))
     if kind in WARNINGS and not flags:
         commands = commands_in(run("subsample", source, "--size", 5, "-o", "few.h5").stderr)
         assert ["convert", str(source), *advice] in commands

@@ -26,10 +26,11 @@ from replaycli.store.hdf5 import HDF5_MAGIC, check_readable
 
 _AS_NPZ = "load it in Python, and save its arrays with numpy.savez"
 _UNPACK = "unpack it first"
+LFS_MAGIC = b"version https://git-lfs"
 # Formats that are not read, so that a sound file of one is never taken for a damaged file of another. By the file's
 # first bytes: what it is, and the way out.
 _UNSUPPORTED = {
-    rb"version https://git-lfs": ("a Git LFS pointer", "fetch the data with: git lfs pull"),
+    LFS_MAGIC: ("a Git LFS pointer", "fetch the data with: git lfs pull"),
     rb"\x02\x21\x4c\x18": ("compressed in lz4's legacy format", "unpack it first, with: lz4 -d"),
     rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh[1-9]1AY&SY|\x28\xb5\x2f\xfd": ("compressed twice", _UNPACK),
     rb".{257}ustar(\x0000|  \0)": ("a tar archive", _UNPACK),
@@ -38,7 +39,10 @@ _UNSUPPORTED = {
     rb"PARE.\0": ("an encrypted Parquet file", "save it without encryption"),
     rb"SQLite format 3\0": ("an SQLite database", "export its table as CSV or Parquet"),
     rb"...\0{5}\{\s*\"": ("a safetensors file", _AS_NPZ),
-    rb"...\0{5}.{4}\x0a.{1,5}\x0a": ("a TFRecord file", _AS_NPZ),
+    rb"...\0{5}.{4}\x0a.{1,5}\x0a": (
+        "a TFRecord file with no features.json beside it",
+        "if it is a shard of an RLDS dataset, put the dataset's there",
+    ),
     rb"CDF[\x01\x02\x05]": ("a NetCDF file", _AS_NPZ),
     rb"ZF0x[0-9a-f]+ ": ("a compressed file of joblib 0.9 or older", "save it with a newer joblib"),
     rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|\0\0\0.ftyp": ("a picture or a video", "give the file that holds the steps"),
@@ -88,9 +92,7 @@ def _load_file(path: Path, loading: Loading) -> Any:
     spool = loading.spool
     with open_decompressed(path) as (stream, codec):
         file = File(path, stream, codec is not None, stream.read(HEAD_BYTES), loading)
-        for magic, (name, advice) in _UNSUPPORTED.items():
-            if re.match(magic, file.head, re.DOTALL):
-                raise UnknownFormatError(f"it is {name}, which replaycli does not read; {advice}")
+        check_supported(file.head)
         for _, recognises, read in FORMATS:
             stream.seek(0)
             if recognises(file):
@@ -107,6 +109,13 @@ def _load_file(path: Path, loading: Loading) -> Any:
         raise EmptyFileError("it is empty")
     *others, last = sorted((one.name for one in FORMATS), key=lambda name: (name != "pickle", name.lower()))
     raise UnknownFormatError(f"it is not a {', '.join(others)} or {last} file; it begins with {file.head[:16]!r}")
+
+
+def check_supported(head: bytes) -> None:
+    """Raises UnknownFormatError if a file's first bytes are those of a format that is not read."""
+    for magic, (name, advice) in _UNSUPPORTED.items():
+        if re.match(magic, head, re.DOTALL):
+            raise UnknownFormatError(f"it is {name}, which replaycli does not read; {advice}")
 
 
 def _is_hdf5(file: File) -> bool:

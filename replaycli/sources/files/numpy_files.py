@@ -73,7 +73,7 @@ def load_npz(stream: BinaryIO, spool: Spool) -> dict[str, Any]:
 
 def _load_array(stream: IO[bytes], path: Path | None, spool: Spool, name: str = "") -> Any:
     """The array at the stream's position. `path` is the file that holds these very bytes, if there is one."""
-    shape, fortran, dtype = _read_header(stream)
+    shape, fortran, dtype = read_header(stream)
     if dtype.hasobject:
         return load_pickle(stream)
     size = math.prod(shape) * dtype.itemsize
@@ -85,7 +85,7 @@ def _load_array(stream: IO[bytes], path: Path | None, spool: Spool, name: str = 
         return column
     if shape and size > MOST_PLAIN_BYTES and not fortran and dtype.kind in "SU":
         end = stream.tell() + size
-        texts = spooled_texts(name, _rows_of(stream, dtype, shape), shape[0], spool)
+        texts = spooled_texts(name, rows_of(stream, dtype, shape), shape[0], spool)
         stream.seek(end)
         return texts
     data = join_exactly(_read_pieces(stream, size), size)
@@ -94,7 +94,7 @@ def _load_array(stream: IO[bytes], path: Path | None, spool: Spool, name: str = 
     return _checked(np.frombuffer(data, dtype)).reshape(shape, order="F" if fortran else "C")
 
 
-def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     try:
         with warnings.catch_warnings():
             # numpy remarks on headers that Python 2 wrote.
@@ -109,7 +109,7 @@ def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any
     return shape, fortran, dtype
 
 
-def _rows_of(stream: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iterator[Array]:
+def rows_of(stream: IO[bytes], dtype: np.dtype[Any], shape: tuple[int, ...]) -> Iterator[Array]:
     """An array in pieces of whole rows."""
     row_bytes = math.prod(shape[1:]) * dtype.itemsize
     step = max(PIECE_BYTES // row_bytes, 1)

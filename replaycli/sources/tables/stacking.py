@@ -21,6 +21,7 @@ from replaycli.sources.columns import (
     annotate,
     annotations_of,
     described,
+    filled_with,
     joined,
     stacked,
 )
@@ -211,9 +212,10 @@ def fill_missing(slot: Slot) -> Slot:
         return slot
     parts = {}
     for key, part in slot.parts.items():
-        values, old = np.array(part[:]), annotations_of(part)
+        old = annotations_of(part)
         labels = None if old.labels is None else joined_labels([old.labels, ("",)])
-        values[slot.missing] = absent_value(values.dtype) if labels is None else labels.index("")
+        filler = absent_value(old.dtype) if labels is None else labels.index("")
+        values = filled_with(annotate(old.values, slot.missing), filler)
         parts[key] = annotate(replace(old, values=values, labels=labels), slot.missing)
     return replace(slot, parts=parts, missing=None)
 
