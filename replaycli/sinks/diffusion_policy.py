@@ -18,9 +18,9 @@ from replaycli.reporting import counted, listed
 from replaycli.schema import Array, Field, members, root_of
 from replaycli.sinks.gaps import NUMBERING
 from replaycli.sinks.plan import ExportPlan, Slot, slot_fields, slot_values
-from replaycli.sources.datasets.diffusion_policy import ENDS
 from replaycli.sources.datasets.key_roles import KEYS_KEY
 from replaycli.sources.descriptions import description_texts
+from replaycli.sources.files.zarr_groups import ENDS
 from replaycli.sources.files.zarr_stores import ARRAY, ATTRIBUTES, GROUP, ZarrFiles
 from replaycli.sources.names import HISTORY_KEY, unused_name
 from replaycli.store.atomic import already_exists, check_parent, writing
@@ -82,7 +82,8 @@ def implied_fields(buffer: Buffer) -> list[str]:
 def flat_slots(slots: list[Slot], *, chosen: bool) -> list[Slot]:
     """A slot for each array, since the buffer takes no groups. Keys that are not `chosen` are its usual ones."""
     found: dict[str, Slot] = {}
-    for slot in slots:
+    # The actions keep their key, even from an observation that is called `action`.
+    for slot in sorted(slots, key=lambda slot: slot.key not in KEYS):
         for column, name in ({slot.key: slot.role} if slot.is_derived else slot.copied).items():
             key = re.sub(r"[^\w.-]|^\.", "_", column if chosen else _usual_key(column))
             # Some file systems ignore case.

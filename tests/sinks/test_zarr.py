@@ -31,6 +31,7 @@ def converted(path, output):
         return buffer.read(0, len(buffer)), result
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("name", ["out.zarr", "out.zarr.zip"])
 def test_robot_data_goes_back_as_it_came(tmp_path, monkeypatch, name):
     monkeypatch.setattr(diffusion_policy, "CHUNK_BYTES", 100)
@@ -56,11 +57,19 @@ def with_odd_fields():
 @pytest.mark.parametrize(
     "make", [make_rows, with_odd_fields, team_rows, ragged_rows, lambda: pixel_rows(cameras, (3, 1, 4))]
 )
+@pytest.mark.sweep(2)
 def test_every_field_comes_back_and_none_is_in_a_group(tmp_path, make):
     written = replaycli.export(write_rows(tmp_path / "a.h5", rows := make()), to="zarr")
     assert written.path.name == "a.export.zarr"
     assert not list(opened(written.path)["data"].groups())
     assert_same_rows(converted(written.path, tmp_path / "b.h5")[0], rows)
+
+
+def test_the_key_action_is_for_the_actions(tmp_path):
+    rows = pixel_rows(lambda episode, step: {"action": np.float32([episode, step])}, (3, 4))
+    arrays = arrays_in(replaycli.export(write_rows(tmp_path / "a.h5", rows), to="zarr").path)
+    np.testing.assert_array_equal(arrays["action"], rows["actions"])
+    np.testing.assert_array_equal(arrays["action_"], rows["observations/action"])
 
 
 def test_text_names_and_the_card_come_back(tmp_path):

@@ -342,11 +342,25 @@ def test_several_stores_ask_which(tmp_path, read, is_zipped):
     assert not result.warnings
 
 
-def test_the_data_alone_is_refused_since_it_lacks_the_episodes(tmp_path, read):
+def test_a_store_is_never_read_without_its_episodes(tmp_path, read):
     store = write_store(tmp_path / "a.zarr")
     shutil.copy(store / ".zgroup", store / "data")
     with pytest.raises(InputError, match=r"give .*a\.zarr$"):
         read(store / "data")
+    (tmp_path / "a/b/c").mkdir(parents=True)
+    store.rename(tmp_path / "a/b/c/a.zarr")
+    with pytest.raises(InputError, match=r"give .*c.a\.zarr$"):
+        read(tmp_path / "a")
+
+
+def test_a_folder_may_hold_a_group_for_each_episode(tmp_path, read):
+    truth = make_rows()
+    for episode in range(4):
+        store = tmp_path / "all" / f"episode_{episode}.zarr"
+        for name in truth.keys() - {"episode_ids", "episode_steps"}:
+            write_array(store / name, truth[name][truth["episode_ids"] == episode])
+        (store / ".zgroup").write_text('{"zarr_format": 2}')
+    assert_same_rows(read(tmp_path / "all")[0], truth)
 
 
 @pytest.mark.parametrize("is_zipped", [True, False])
@@ -369,6 +383,7 @@ def test_each_chunk_is_read_once_whatever_its_shape(tmp_path, monkeypatch, read,
     counts, read_file = Counter(), ZarrFiles.read
     monkeypatch.setattr(ZarrFiles, "read", lambda files, name: counts.update([name]) or read_file(files, name))
     monkeypatch.setattr(zarr_arrays, "HELD_BYTES", held_bytes)
+    monkeypatch.setattr(zarr_arrays, "MOST_AT_ONCE", 2)
     monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", 4)
     assert_same_rows(read(store)[0], expected_rows({"": frames.astype("i2")}, actions=counting((2,), first=1)))
     # The first is also checked beforehand.
@@ -405,3 +420,18 @@ def test_a_zip_archive_with_large_offsets_and_replaced_files(tmp_path, monkeypat
     (tmp_path / "a.zip").write_bytes(data.replace(counting((3,))[10:20].tobytes(), bytes(120)))
     with pytest.raises(InputError, match="fails the zip archive's checksum"):
         read(tmp_path / "a.zip")
+
+
+@pytest.mark.skipif(HAS_ZARR_2, reason="shards came with format 3")
+@pytest.mark.parametrize("method", [None, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_large_shards(tmp_path, read, method):
+    store, frames = write_store(tmp_path / "a.zarr", state=None), counting((128, 128))
+    zarr.create_array(store / "data/img", data=frames, chunks=(2, 128, 128), shards=(20, 128, 128), compressors=None)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w", method or zipfile.ZIP_STORED) as archive:
+        for file in store.rglob("*"):
+            archive.write(file, file.relative_to(store))
+    np.testing.assert_array_equal(read(store if method is None else tmp_path / "a.zip")[0]["observations"], frames)
+    shard = store / "data/img/c/0/0/0"
+    shard.write_bytes(shard.read_bytes()[:-1000])
+    with pytest.raises(InputError, match="is damaged"):
+        read(store)

@@ -18,13 +18,12 @@ from replaycli.sources.descriptions import FIELDS_KEY, Descriptions, json_object
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.files.opened import Loading
-from replaycli.sources.files.zarr_groups import FaultyArray, load_group, refusal
+from replaycli.sources.files.zarr_groups import ENDS, FaultyArray, load_group, refusal
 from replaycli.sources.files.zarr_stores import ZarrFiles, zipped_names
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Table, bounds_of
 from replaycli.sources.values import UnusableColumn, is_array, is_text_or_times, length_of, nested
 
-ENDS = "meta/episode_ends"
 MOST_DEPTH = 2
 
 

@@ -31,6 +31,8 @@ IMAGE_CODECS = {
 }
 HELD_BYTES = 1 << 23
 """The most that an array keeps in memory of chunks that hold the same rows. More go to a temporary file."""
+# zarr 3 takes kilobytes for each chunk that it is asked for, however small.
+MOST_AT_ONCE = 256
 
 _Piece = tuple[tuple[slice, ...], Column]
 """A part of the array, and its values."""
@@ -116,7 +118,10 @@ class ZarrColumn:
         held = [part[0] for part, _ in self._held] or [slice(stop, stop)]
         gaps = (start, min(rows.start for rows in held)), (max(rows.stop for rows in held), stop)
         is_large = min(step, self.shape[0]) * math.prod(self.shape[1:]) * self.dtype.itemsize > HELD_BYTES
-        for part in [(slice(*gap), *across) for gap in gaps if gap[0] < gap[1]]:
+        most = step * MOST_AT_ONCE
+        for part in [
+            (slice(row, min(row + most, end)), *across) for begin, end in gaps for row in range(begin, end, most)
+        ]:
             if is_large and not self.dtype.hasobject:
                 self._unpack(part)
             else:

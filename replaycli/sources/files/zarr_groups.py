@@ -19,6 +19,8 @@ from replaycli.sources.files.zarr_stores import ATTRIBUTES, ZarrFiles
 from replaycli.sources.targets import as_term
 from replaycli.sources.values import UnusableColumn
 
+ENDS = "meta/episode_ends"
+"""Marks a store as Diffusion Policy's."""
 LARGE_CHUNK_BYTES = 90_000_000
 """A chunk is in memory as stored, as decoded, and as zarr's copy of that."""
 
@@ -29,9 +31,11 @@ class FaultyArray(UnusableColumn):
 
 def load_zarr(path: Path, loading: Loading) -> Group:
     """A store with no known layout, as `load_hdf5` would give the same tree."""
-    if (path.resolve().parent / "meta" / "episode_ends").is_dir():
-        raise InputError(f"it is a part of a store that has its episodes' ends; give {path.resolve().parent}")
     files = ZarrFiles(path)
+    stores = [path / name.partition(ENDS)[0] for name in files.names if f"/{ENDS}/" in f"/{name}"]
+    stores += [path.resolve().parent] * (path.resolve().parent / ENDS).is_dir()
+    if stores and "library" not in loading.pins:
+        raise InputError(f"read this way, it would lose its episodes, which are in {ENDS}; give {stores[0]}")
     group, arrays = load_group(files, "", loading)
     if strays := files.strays(arrays):
         loading.note("unread_files", paths=strays[:100])

@@ -14,7 +14,6 @@ import numpy as np
 
 from replaycli.errors import InputError, cause_of
 from replaycli.schema import Array
-from replaycli.sources.files.numpy_files import ZIP_MAGICS
 from replaycli.sources.files.zip_index import ZipIndex, entries_in
 
 ARRAY, GROUP, ATTRIBUTES = ".zarray", ".zgroup", ".zattrs"
@@ -105,7 +104,7 @@ def zipped_names(path: Path) -> Iterator[str]:
     with suppress(OSError, InputError):
         if path.is_file():
             with path.open("rb") as file:
-                is_zip = file.read(4).startswith(ZIP_MAGICS)
+                is_zip = file.read(2) == b"PK"
             yield from (name for name, _ in (entries_in(path) if is_zip else ()))
 
 
