@@ -109,7 +109,11 @@ def convert_for_reading(path: Path, output: Path, reporter: Reporter, *, as_stor
     options = ReadOptions(as_stored=as_stored, command=_output_flag(path))
     with open_foreign(path, options, {"as_stored": as_stored}, reporter=reporter) as converter:
         source = converter.source
-        guesses = [f"{one.origin} as {one.target}" for one in source.mapping if one.guessed]
+        guesses = [
+            f"{one.origin} {one.reason if one.origin == 'observations' else 'as ' + one.target}"
+            for one in source.mapping
+            if one.guessed
+        ]
         guessing = f", guessing {listed(guesses)}" if guesses else ""
         command = shlex.join(convert_command(path, "--dry-run"))
         reporter.note(f"read {path} as {source.description}{guessing}; to see how, run: {command}")

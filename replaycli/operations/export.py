@@ -40,7 +40,7 @@ def export(
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> Written:
-    """Write `source` as `d4rl`, `minari`, `npz`, `pickle`, `parquet` or `csv`: by default STEM.export.EXT, or STEM-v0.
+    """Write `source` as `d4rl`, `minari`, `zarr`, `npz`, `pickle`, `parquet` or `csv`: to STEM.export.EXT or STEM-v0.
 
     A pickle's `layout` is `list`, `deque`, `flags`, `pair` or `episodes`. `map` gives the slots or columns in the words
     of `convert`. What a target would get wrong is refused; `truncate` instead ends an episode at each gap, and leaves
@@ -49,21 +49,26 @@ def export(
     reporter = reporter or Reporter()
     target = _checked_target(to, layout, map, dataset_id)
     path = output_path(source, output, target.ending)
+    target = replace(target, check_folder=None) if target.zips and path.suffix == ".zip" else target
     (target.check_folder or check_output)(path, force=force)
     keyed = bool(UserMap.parse(map).keys)
     with open_rows(source, reporter) as buffer:
         _check_fields(buffer, target, layout)
         names = target.default_map(buffer, layout) if map is None and target.default_map else map
         slots, ragged = _slots_of(buffer, target, names, reporter)
-        needs = target.fixed or _requirements_of(slots, layout)
+        implied, closed = target.implied(buffer), target.episodic or layout == "episodes"
+        slots = target.renamed([slot for slot in slots if names or slot.key not in implied], chosen=map is not None)
+        needs = target.fixed or _requirements_of(slots, closed=closed)
         counts, held = count_rows(buffer, needs, reporter), _held(slots) | {*ragged.values()}
+        if not members("next_observations", held):
+            del counts["placeholders"]
         check_succession(buffer, counts, needs, target.title, truncate=truncate)
-        shows_ends = layout == "episodes" or bool(held & {"timeouts", TIMEOUT_PARTS, "episode_ids"})
+        shows_ends = closed or bool(held & {"timeouts", TIMEOUT_PARTS, "episode_ids"})
         report_changes(counts, needs, target.title, reporter, truncate=truncate, shows_ends=shows_ends)
         if map is None and names is not None:
             keys = ", ".join(slot.key for slot in slots)
             reporter.note(f"each row is ({keys}); --map gives another order, or a mask")
-        _report_lost_fields(buffer, held, layout, reporter, chosen=map is not None, shows_ends=shows_ends)
+        _report_lost_fields(buffer, {*held, *implied}, layout, reporter, chosen=map is not None, shows_ends=shows_ends)
         _report_lost_metadata(buffer, target, reporter, whole=names is None)
         options = {"to": to, "layout": layout, "map": map, "truncate": truncate, "dataset_id": dataset_id}
         read = [name for name in buffer.fields if name in held or name in NUMBERING]
@@ -130,13 +135,12 @@ def _held(slots: list[Slot]) -> set[str]:
     return {name for slot in slots for name in slot.inputs}
 
 
-def _requirements_of(slots: list[Slot], layout: str | None) -> Requirements:
+def _requirements_of(slots: list[Slot], *, closed: bool) -> Requirements:
     # A flag that is worked out from the steps, as is_first is, does not show their gaps.
     held = {root_of(slot.role) for slot in slots}
     known_next = "next_observations" in held and "next_known" not in held
     # Without next observations or steps, a reader has only the following row to go by.
     by_order = "observations" in held and not held & {"next_observations", "episode_steps"}
-    closed = layout == "episodes"
     return Requirements(consecutive=by_order or closed, closed=closed, known_next=known_next)
 
 

@@ -71,16 +71,21 @@ class Slot:
     role: str
     inputs: tuple[str, ...]
 
+    @property
+    def is_derived(self) -> bool:
+        """A field may have such a role's name, as `masks` does."""
+        return self.role in DERIVED and self.inputs == DERIVED[self.role][0]
+
     def values(self, block: Block) -> Block:
         """The slot's arrays, by what follows its key in their names: "", or `/position` within a group."""
-        if self.role in DERIVED:
+        if self.is_derived:
             return {"": DERIVED[self.role][1](block)}
         return {name.removeprefix(self.role): block[name] for name in self.inputs}
 
     @property
     def copied(self) -> dict[str, str]:
         """The field behind each of its columns, unless it is a derived flag."""
-        return {self.key + name.removeprefix(self.role): name for name in self.inputs if self.role not in DERIVED}
+        return {self.key + name.removeprefix(self.role): name for name in self.inputs if not self.is_derived}
 
 
 def slots_for(text: str | None, fields: Mapping[str, Field]) -> list[Slot]:
@@ -127,7 +132,7 @@ def slot_fields(slots: Iterable[Slot], fields: Mapping[str, Field]) -> dict[str,
     no_rows, found = {name: field.empty(0) for name, field in fields.items()}, {}
     for slot in slots:
         for suffix, values in slot.values(no_rows).items():
-            found[slot.key + suffix] = Field.of(values) if slot.role in DERIVED else fields[slot.role + suffix]
+            found[slot.key + suffix] = Field.of(values) if slot.is_derived else fields[slot.role + suffix]
     return found
 
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from replaycli.sinks import columns, csv_table, d4rl, minari, pickles
+from replaycli.sinks import columns, csv_table, d4rl, diffusion_policy, minari, pickles
 from replaycli.sinks.gaps import Requirements
-from replaycli.sinks.plan import ExportPlan
+from replaycli.sinks.plan import ExportPlan, Slot
 from replaycli.store.buffer import Buffer
 
 
@@ -32,6 +32,14 @@ class Target:
     check_input: Callable[[Buffer], None] = lambda buffer: None
     check_folder: Callable[..., None] | None = None
     """If the output is a folder, this takes the place of `check_output`."""
+    zips: bool = False
+    """Whether an output that ends in .zip is one file, rather than that folder."""
+    episodic: bool = False
+    """Whether it holds whole episodes, whatever its slots."""
+    implied: Callable[[Buffer], Collection[str]] = lambda buffer: ()
+    """The fields that a reader can work out, which get no slot unless --map gives them one."""
+    renamed: Callable[..., list[Slot]] = lambda slots, chosen: slots
+    """The slots under the keys that it can hold."""
 
 
 TARGETS = {
@@ -67,4 +75,15 @@ TARGETS = {
         "Parquet", ".export.parquet", columns.write_parquet, holds_ragged=True, check_installed=columns.require_pyarrow
     ),
     "csv": Target("CSV", ".export.csv", csv_table.write_csv, holds_card=False),
+    "zarr": Target(
+        "Diffusion Policy's zarr",
+        ".export.zarr",
+        diffusion_policy.write_zarr,
+        check_installed=diffusion_policy.require_numcodecs,
+        check_folder=diffusion_policy.check_store_folder,
+        zips=True,
+        episodic=True,
+        implied=diffusion_policy.implied_fields,
+        renamed=diffusion_policy.flat_slots,
+    ),
 }

@@ -87,6 +87,10 @@ NOTES = {
     "unflagged_last_steps": "neither is_last nor is_terminal marks the end of {count:episode}, so the last step is a "
     "row; {flags} makes it the final observation",
     "jpeg_files": "the frames of {columns:list} are JPEG files, which {flags} stores as they are, in far less room",
+    "blank_chunks": "{column} lacks chunks, first {key}, which were read as {fill}",
+    "inner_ends": "{column:slot} would end an episode in {count:row} where the source goes on, so it is kept as it "
+    "is; --map can give it a role",
+    "large_chunks": "each chunk of {column} takes {size}, and is decoded whole, which needs up to three times that",
     "jpeg": "the images were stored as JPEG, which is lossy, and are decoded",
     "last_frames": "the buffer kept only the last frame of each stacked observation",
     "relabelled": "sampling had relabelled {count:row} in place; their original goals and rewards were put back",
@@ -99,6 +103,9 @@ NOTES = {
 }
 WARNINGS = {
     "not_kept": "{column:slot} was not kept: {why}",
+    "unread_files": "not read, being no part of the dataset: {paths:list}",
+    "absent_chunks": "{column} lacks chunks, first {key}, which were read as {fill}: zarr leaves out those that hold "
+    "nothing else, but so does a partial copy; if the store is whole, pass {flags}",
     "matlab_class": "a MATLAB {name} can't be read, so {paths:list} was left out; to keep such an X, save {way}",
     "sparse_keys": "{column:slot} keeps gaining keys, and each would fill every row, so {count:key} that few rows have "
     "were left out, such as {keys:list}; --limit sparse_keys=VALUE raises the limit from {limit}",
@@ -229,6 +236,7 @@ ADVICE: dict[str, tuple[str, ...]] = {
     "bad_turn": ("--pin", "cursor=auto"),
     "maybe_turns": ("--pin", "environments={lag}"),
     "period": ("--time-limit", "{period}"),
+    "absent_chunks": ("--pin", "blank_chunks=yes"),
     "stretches": ("--pin", "lengths=all"),
     **dict.fromkeys(("final_steps", "dropped_steps"), ("--pin", "last_steps=rows")),
     **dict.fromkeys(("real_last_steps", "unflagged_last_steps"), ("--pin", "last_steps=final")),

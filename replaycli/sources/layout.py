@@ -53,6 +53,7 @@ class Layout:
     text: tuple[str, ...] = ()
     """These first six say how a text file is spelled. Whatever is left empty is found in each file."""
     time_axis: str = ""
+    blank_chunks: bool = False
     select: str = ""
     library: str = ""
     axes: Axes = ROWS

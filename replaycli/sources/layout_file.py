@@ -94,6 +94,7 @@ KEYS: dict[str, tuple[Callable[[str], Any], bool, str]] = {
     "dates": (_one_of("day-first", "month-first"), False, "how to read 01/02/2024: day-first or month-first"),
     "text": (_names, False, "the columns to keep as text, whatever they look like"),
     "time_axis": (_one_of("first", "last"), False, "which axis of a MATLAB matrix runs over time: first or last"),
+    "blank_chunks": (_yes, False, "whether the chunks that a zarr store lacks hold only the fill value"),
     "select": (_name, True, "the path to the steps in the file, or none for all of it"),
     "library": (lambda text: _name(_one_of(NONE, *LIBRARIES, *DATASETS)(text)), False, "whose format this is"),
     "axes": (_axes, True, "what each level runs over, outermost first: episodes, environments, time, fields"),

@@ -76,7 +76,7 @@ def test_refusals_name_the_cause_and_write_nothing(tmp_path, rows, flags, words)
 @pytest.mark.parametrize(
     "flags",
     [
-        ["zarr"],
+        ["tfrecord"],
         ["npz", "--layout", "list"],
         ["pickle", "--layout", "ring"],
         ["d4rl", "--map", "obs"],

@@ -83,7 +83,7 @@ def sample(
 def export(
     terminal: "Terminal",
     files: Files,
-    to: Annotated[str, typer.Option(metavar="d4rl|minari|npz|pickle|parquet|csv", help="The format to write.")],
+    to: Annotated[str, typer.Option(metavar="d4rl|minari|zarr|npz|pickle|parquet|csv", help="The format to write.")],
     output: Output = None,
     layout: Annotated[
         str | None,
@@ -128,11 +128,13 @@ def export(
     Examples:
       replaycli export buffer.h5 --to d4rl -o buffer.hdf5
       replaycli export buffer.h5 --to minari -o ~/.minari/datasets/walker-v0
+      replaycli export buffer.h5 --to zarr -o replay.zarr
       replaycli export buffer.h5 --to pickle --layout deque --map obs,action,reward,next_obs,mask
     """
     options = forwarded(locals())
-    if to == "minari" and output == "-":
-        raise UsageError("a Minari dataset is a folder, which can't go through a pipe; give -o FOLDER")
+    is_folder = to in ("minari", "zarr")
+    if is_folder and output == "-":
+        raise UsageError(f"--to {to} writes a folder, which can't go through a pipe; give -o FOLDER")
     path = terminal.pipes.dataset(files)
-    target = Path(output) if to == "minari" and output else terminal.pipes.output(output, path)
+    target = Path(output) if is_folder and output else terminal.pipes.output(output, path)
     terminal.wrote(replaycli.export(path, target, **options))

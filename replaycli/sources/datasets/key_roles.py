@@ -57,7 +57,7 @@ def with_guessed_roles(table: Table, loading: Loading) -> Dataset:
     for role in ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES):
         if key := next((key for key in suggested.get(role, ()) if _fits(table.slots[key], role)), None):
             if role in names.END_ROLES and (count := _inner_ends(table.slots[key], role, table)):
-                table = table if loading.named([key]) else table.with_fact("inner_flags", column=key, count=count)
+                table = table if loading.named([key]) else table.with_fact("inner_ends", column=key, count=count)
             else:
                 known[key] = (role, "its name")
     others = [key for key, slot in table.slots.items() if slot.parts and key not in known]

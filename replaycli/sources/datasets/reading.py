@@ -17,7 +17,7 @@ from replaycli.sources.names import TERMINAL_ROLES, safe_name, unused_name
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.preparation import with_columns_for
 from replaycli.sources.tables.table import Slot, Table
-from replaycli.sources.targets import as_term, columns_named
+from replaycli.sources.targets import as_term, columns_named, mentions
 from replaycli.sources.user_map import UserMap
 
 MOST_CHOICES = 12
@@ -80,12 +80,13 @@ def _with_roles(dataset: Dataset, layout: Layout, options: ReadOptions) -> Readi
         if dataset.is_guess and options.no_guess and usual not in given:
             flag = f"--map 'obs={'+'.join(map(as_term, members))}'"
             raise LayoutError(f"--no-guess is set, and nothing says which keys are observed; name them, as in {flag}")
-        reasons.setdefault(
-            usual, Reason("all that has no other role" if dataset.is_guess else "its format", dataset.is_guess)
-        )
+        why = f"from {listed(members, 20)}" if dataset.is_guess else "its format"
+        reasons.setdefault(usual, Reason(why, dataset.is_guess))
         table, roles = _grouped(table, usual, members), {usual: "observations"} | roles
     elif labels := _pictures_among(target, table):
+        shared = {label: table.slots[label] for label in mentions(given.keys() - {target}, table.slots)}
         table = _grouped(table, target, {label: dataset.observed.get(label) or safe_name(label) for label in labels})
+        table = replace(table, slots={**table.slots, **shared})
     if missing := [role for role in ("observations", "actions") if role not in roles.values()]:
         raise LayoutError(
             f"no key holds the {missing[0]}; name one with --map action=KEY, of {listed(table.slots, 40)}"
@@ -99,7 +100,11 @@ def _pictures_among(target: str, table: Table) -> list[str]:
     terms = columns_named(target, table.slots).values()
     labels = list(dict.fromkeys(name for names in terms for name in names))
     slots = [table.slots[label] for label in labels if table.slots[label].parts]
-    is_group = all(terms) and len(slots) > 1 and any(slot.is_text or len(slot.column.shape) > 2 for slot in slots)
+    is_group = (
+        all(terms)
+        and len(slots) == len(labels) > 1
+        and any(slot.is_text or len(slot.column.shape) > 2 for slot in slots)
+    )
     return labels if is_group else []
 
 
@@ -116,4 +121,8 @@ def _grouped(table: Table, label: str, members: Mapping[str, str]) -> Table:
 
     later = {key: slot.after for key, slot in slots.items() if slot.after}
     group = replace(joined(slots), after=joined(later) if len(later) == len(slots) else None)
-    return replace(table, slots={label: group} | {key: one for key, one in table.slots.items() if key not in slots})
+    # Next values that only some members have stay, as extras.
+    others = {} if group.after else {one.label: one for one in later.values()}
+    return replace(
+        table, slots={label: group} | {key: one for key, one in table.slots.items() if key not in slots} | others
+    )

@@ -16,12 +16,14 @@ from replaycli.sources.columns import joined
 from replaycli.sources.files import huggingface, parts
 from replaycli.sources.files.opened import Loading
 from replaycli.sources.files.spool import RawColumn
+from replaycli.sources.files.zarr_groups import load_zarr
+from replaycli.sources.files.zarr_stores import is_zarr
 from replaycli.sources.names import CURSOR_NAMES, SIZE_NAMES, bare_name, role_of, unused_name
 from replaycli.sources.pickles.stand_ins import Opaque, UnsupportedError
 from replaycli.sources.values import Frame, InOrder, is_array, length_of, plain
 from replaycli.store.paths import natural_key
 
-MOST_DEPTH = 8
+MOST_DEPTH = 16
 MOST_REASONS = 5
 SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,7})?(\.(gz|bz2|xz|z|lzma|lz4|zst|zip))?$")
 TEXT_SUFFIX = re.compile(r"\.([ct]sv|(nd)?json|jsonl|part)(\.\w+)?$|^[^.]*$")
@@ -130,6 +132,8 @@ def _named(entry: Path) -> Iterator[None]:
 def _load_folder(folder: Path, load_file: Callable[[Path], Any], loading: Loading, depth: int) -> Any:
     entries = _entries(folder, depth)
     with _named(folder):
+        if is_zarr(folder):
+            return load_zarr(folder, loading)
         parts.check_plain(entries)
         if (files := huggingface.saved_files(folder)) is not None:
             table = _table_of_parts({file: load_file(file) for file in files}, loading)

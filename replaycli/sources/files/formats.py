@@ -19,6 +19,8 @@ from replaycli.sources.files.folders import EmptyFileError, UnknownFormatError, 
 from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy, load_npz
 from replaycli.sources.files.opened import File, Loading
+from replaycli.sources.files.zarr_groups import load_zarr
+from replaycli.sources.files.zarr_stores import is_zarr
 from replaycli.sources.pickles.loader import load_pickles, load_torch
 from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.torch_files import is_torch_file
@@ -59,7 +61,9 @@ def load(path: Path, loading: Loading) -> Any:
     """What a file or folder holds. Its large arrays stay on disk, and can be read until the spool's files close."""
     spool = loading.spool
     with loading.until_loaded:
-        if path.is_dir():
+        if is_zarr(path):
+            contents, read_bytes = with_descriptions(load_zarr(path, loading)), spool.read_bytes
+        elif path.is_dir():
             maps = [file for file in path.rglob("*.memmap") if file.is_file()]
             spool.watch.stamps += map(FileStamp, maps)
             loading.is_folder = True
