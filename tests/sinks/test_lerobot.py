@@ -1,6 +1,7 @@
 """LeRobot exports, read with plain pyarrow and PyAV, and converted back."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -107,7 +108,7 @@ def test_frames_that_no_video_holds_are_exact(tmp_path, shape):
 
 
 def test_without_av_cameras_are_pictures(tmp_path, monkeypatch):
-    monkeypatch.setattr("replaycli.sinks.lerobot.features.find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "av", None)
     rows = with_camera(make_rows(), np.stack(list(map(picture_of, range(33)))))
     result = replaycli.export(write_rows(tmp_path / "walk.h5", rows), to="lerobot", fps=10)
     assert any("videos need av" in note for note in result.notes) and not (result.path / "videos").exists()

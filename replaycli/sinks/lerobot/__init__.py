@@ -19,7 +19,7 @@ from replaycli.sinks.lerobot.features import COUNTERS, VIDEO, Feature, features_
 from replaycli.sinks.lerobot.files import DATA_PATH, FILES_PER_CHUNK, MOST_MB, VIDEO_PATH, DatasetWriter, write_tasks
 from replaycli.sinks.plan import ExportPlan
 from replaycli.sinks.text import UNWRITABLE, checked_codes
-from replaycli.sources.datasets.lerobot import keys
+from replaycli.sources import lerobot_keys as keys
 from replaycli.sources.descriptions import description_texts
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY
 from replaycli.store.buffer import Buffer

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ from replaycli.schema import FLAG, Array, Field, root_of
 from replaycli.sinks.gaps import NUMBERING, USE_NPZ
 from replaycli.sinks.plan import ExportPlan
 from replaycli.sinks.text import as_strings, is_writable
-from replaycli.sources.datasets.lerobot import keys
+from replaycli.sources import lerobot_keys as keys
 from replaycli.store.buffer import Buffer
 
 NUMBERS, STRING, IMAGE, VIDEO = "numbers", "string", "image", "video"
@@ -26,7 +25,7 @@ COUNTERS = {
 # LeRobot gives these a meaning, so no other field may have their keys.
 RESERVED = (*COUNTERS, keys.TASK, keys.REWARD, keys.DONE, keys.TRUNCATED, keys.TERMINATED, "action")
 MOST_AXES = 5
-PIXEL_FORMAT = "yuv420p"
+ENCODER, PIXEL_FORMAT = "libx264", "yuv420p"
 
 
 @dataclass(frozen=True)
@@ -84,7 +83,7 @@ def features_for(plan: ExportPlan, repeated: Collection[str]) -> list[Feature]:
     # H.264 halves the colours' resolution.
     sides = {name: [size for size in field.shape if size != 1] for name, field in fields.items() if is_picture(field)}
     videos = [name for name, own in sides.items() if not plan.lossless and [size for size in own if size % 2] == [3]]
-    if videos and find_spec("av") is None:
+    if videos and not _can_encode():
         reporter.note(f"wrote {listed(videos)} as pictures, since videos need av: pip install 'replaycli[formats]'")
         videos = []
     features: dict[str, Feature] = {}
@@ -102,6 +101,14 @@ def features_for(plan: ExportPlan, repeated: Collection[str]) -> list[Feature]:
         *features.values(),
         *(Feature(key, field) for key, field in (dict.fromkeys(flags, FLAG) | COUNTERS).items()),
     ]
+
+
+def _can_encode() -> bool:
+    try:
+        import av
+    except ImportError:
+        return False
+    return ENCODER in av.codecs_available
 
 
 def _key_for(name: str, field: Field) -> str:

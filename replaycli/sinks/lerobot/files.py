@@ -10,10 +10,10 @@ import numpy as np
 
 from replaycli.images import encoded
 from replaycli.schema import Array, Block
-from replaycli.sinks.lerobot.features import IMAGE, PIXEL_FORMAT, STRING, VIDEO, Feature
-from replaycli.sinks.lerobot.stats import FeatureStats
+from replaycli.sinks.lerobot.features import ENCODER, IMAGE, PIXEL_FORMAT, STRING, VIDEO, Feature
+from replaycli.sinks.lerobot.stats import MOST_PIECES, FeatureStats
 from replaycli.sinks.text import Strings
-from replaycli.sources.datasets.lerobot import keys
+from replaycli.sources import lerobot_keys as keys
 
 _FILE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 DATA_PATH, VIDEO_PATH = f"data/{_FILE}.parquet", f"videos/{{video_key}}/{_FILE}.mp4"
@@ -21,7 +21,7 @@ EPISODES_PATH = f"{keys.EPISODES_FOLDER}/{_FILE}.parquet"
 FILES_PER_CHUNK, MOST_MB = 1000, 100
 # Some of LeRobot's releases compare times as float32, which soon misses their tolerance of 0.1 ms.
 MOST_VIDEO_SECONDS = 500
-GROUP_BYTES, GROUP_PIECES = 1 << 22, 256
+GROUP_BYTES = 1 << 22
 # A key frame at every second one, as LeRobot has it, since learners read at random.
 ENCODER_OPTIONS = {"g": "2", "bf": "0", "crf": "20", "preset": "veryfast", "threads": "2"}
 
@@ -128,7 +128,7 @@ class _TableFile:
 
         self._pieces.append(piece := pyarrow.table(columns))
         self._size += piece.get_total_buffer_size()
-        if len(self._pieces) >= GROUP_PIECES:
+        if len(self._pieces) > MOST_PIECES:
             self._pieces = [pyarrow.concat_tables(self._pieces).combine_chunks()]
         if self._size >= GROUP_BYTES:
             self.flush()
@@ -171,8 +171,8 @@ class _VideoFile:
 def _video_file(path: Path, camera: Feature, fps: float) -> Iterator[_VideoFile]:
     import av
 
-    with path.open("wb") as file, av.open(file, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", Fraction(fps).limit_denominator(10_000), ENCODER_OPTIONS)
+    with av.open(str(path.absolute()), "w", format="mp4") as container:
+        stream = container.add_stream(ENCODER, Fraction(fps).limit_denominator(10_000), ENCODER_OPTIONS)
         (stream.height, stream.width, _), stream.pix_fmt = camera.entry(fps)["shape"], PIXEL_FORMAT
         yield _VideoFile(container, stream)
         container.mux(stream.encode())

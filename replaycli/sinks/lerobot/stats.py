@@ -13,7 +13,8 @@ QUANTILES = (1, 10, 50, 90, 99)
 # Quantiles come from a random sample of rows, and a picture's statistics from a grid of its pixels.
 SAMPLED_VALUES, LEAST_SAMPLE = 1 << 19, 64
 SAMPLED_SIDE = 32
-MOST_PIECES = 1024
+# Small arrays that outlive the blocks of frames around them keep those from being freed.
+MOST_PIECES = 16
 
 
 class FeatureStats:

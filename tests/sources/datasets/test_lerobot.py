@@ -11,7 +11,7 @@ from PIL import Image
 
 import replaycli
 from replaycli.errors import InputError
-from replaycli.sources.datasets.lerobot.keys import usual_roles
+from replaycli.sources.lerobot_keys import usual_roles
 from tests.robots import (
     JOINTS,
     LENGTHS,
@@ -177,8 +177,10 @@ def test_a_camera_that_some_episodes_lack_is_flagged(convert, tmp_path, episode)
     assert VIDEO.format(episode) in result.warnings[0]
 
 
-def test_a_video_is_found_in_another_chunk(convert, tmp_path):
-    assert numbers_in(convert(copy_of("v2.1", tmp_path, chunks_size=1))[0][TOP]) == ROWS
+@pytest.mark.parametrize("chunk", ["episode_chunk", "chunk_index", "episode_index"])
+def test_a_video_is_found_in_another_chunk(convert, tmp_path, chunk):
+    template = "videos/chunk-{" + chunk + ":03d}/{video_key}/episode_{episode_index:06d}.mp4"
+    assert numbers_in(convert(copy_of("v2.1", tmp_path, chunks_size=1, video_path=template))[0][TOP]) == ROWS
 
 
 @pytest.mark.parametrize("text", [None, POINTER])
@@ -187,7 +189,13 @@ def test_episodes_that_are_absent_are_named(convert, tmp_path, text):
     table.write_text(text) if text else table.unlink()
     rows, result = convert(folder)
     assert numbers_in(rows[TOP]) == rows["index"].tolist() == [*ROWS[:5], *ROWS[12:]]
-    assert "1 listed episode (1)" in result.warnings[0] and ("LFS" in result.warnings[0]) == bool(text)
+    assert "1 listed episode, first for episode 1" in result.warnings[0] and ("LFS" in result.warnings[0]) == bool(text)
+
+
+def test_a_table_of_something_else_is_left_out(convert, tmp_path):
+    write_table((folder := copy_of("v2.1", tmp_path)) / TABLE.format(7), {"t": [0.0], "joint": [1.0]})
+    rows, result = convert(folder)
+    assert len(rows["actions"]) == len(ROWS) and TABLE.format(7) in result.warnings[0]
 
 
 def test_rows_outrank_the_meta(convert, tmp_path):

@@ -11,7 +11,6 @@ from replaycli.errors import InputError
 from replaycli.schema import STANDARD_NAMES, root_of
 from replaycli.sources.columns import Column, Mapped, annotations_of, described, reshaped, slices
 from replaycli.sources.datasets.dataset import Dataset, chosen
-from replaycli.sources.datasets.lerobot.keys import EPISODE, INFO_PATH, TASK, TASK_INDEX, TIMESTAMP, usual_roles
 from replaycli.sources.datasets.lerobot.meta import Meta
 from replaycli.sources.datasets.lerobot.pictures import image_slot
 from replaycli.sources.datasets.lerobot.rows import Rows, read_rows
@@ -19,6 +18,7 @@ from replaycli.sources.datasets.lerobot.videos import video_slot
 from replaycli.sources.descriptions import FIELDS_KEY, Descriptions
 from replaycli.sources.files.opened import Loading, needed_library
 from replaycli.sources.layout import CHAINED
+from replaycli.sources.lerobot_keys import EPISODE, INFO_PATH, TASK, TASK_INDEX, TIMESTAMP, usual_roles
 from replaycli.sources.names import DROPPED, EPISODE_LABELS, role_of, safe_name, unused_name
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table
@@ -87,11 +87,12 @@ def _slots(meta: Meta, rows: Rows, loading: Loading, clock: Column | None) -> di
     """One for each feature and column, and one for the tasks' text."""
     slots, columns = {}, Descriptions(meta.exported.get(FIELDS_KEY)).applied(rows.columns)
     for key in dict.fromkeys([*meta.features, *columns, *rows.images]):
-        if key in meta.videos:
-            slots[key] = video_slot(key, meta, rows, clock, loading)
-        elif key in rows.images:
+        if key in rows.images:
             slots[key] = image_slot(key, meta, rows, loading)
-        elif key not in columns:
+        # Where the rows have the pictures too, a video is only their lossy copy.
+        if key in meta.videos and not (key in slots and slots[key].parts):
+            slots[key] = video_slot(key, meta, rows, clock, loading)
+        if key not in slots and key not in columns:
             slots[key] = Slot(key, unusable=f"{INFO_PATH} lists it, but the Parquet files have no such column")
         if key in columns:
             label = unused_name(key, slots.__contains__)
@@ -142,7 +143,7 @@ def _with_roles(table: Table, roles: Mapping[str, str], meta: Meta) -> Table:
     """With the roles of all but the observations. Several keys of actions become one slot."""
     slots, why = dict(table.slots), "its format"
     roles = {key: role for key, role in roles.items() if key in slots and slots[key].parts}
-    roles |= {EPISODE: EPISODE_LABELS} if EPISODE in slots else {}
+    roles |= {EPISODE: EPISODE_LABELS} if EPISODE in slots and not len(slots[EPISODE].absent_rows(nan=True)) else {}
     roles |= {key: DROPPED for key in slots if meta.is_derived(key) and key != TASK}
     known = {
         key: (role, why)

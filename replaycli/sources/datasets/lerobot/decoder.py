@@ -31,7 +31,7 @@ class Video:
         self.has_sound = bool(container.streams.audio)
         layout = self._stream.format
         is_deep = len(layout.components) == 1 and layout.components[0].bits > 8
-        self._format = layout.name if is_deep else "rgb24"
+        self.format = layout.name if is_deep else "rgb24"
         shape = (self._stream.height, self._stream.width, 1 if is_deep else 3)
         self.frame = Field(np.dtype(np.uint16 if is_deep else np.uint8), shape)
         self._frames, self._time, self._current = self._timed(), -np.inf, None
@@ -50,7 +50,7 @@ class Video:
             nearest = min(before, self._time, key=lambda one: abs(one - time))
             hint = f", and the nearest is at {nearest:.4f} s" if np.isfinite(nearest) else ""
             raise NoFrameError(f"it has no frame at {time:.4f} s{hint}")
-        pixels: Array = self._reformatter.reformat(self._current, format=self._format).to_ndarray()
+        pixels: Array = self._reformatter.reformat(self._current, format=self.format).to_ndarray()
         return pixels.reshape(*pixels.shape[:2], -1)
 
     def close(self) -> None:

@@ -10,7 +10,11 @@ from typing import Any
 
 from replaycli.card import card_value
 from replaycli.errors import InputError, cause_of
-from replaycli.sources.datasets.lerobot.keys import (
+from replaycli.sources.descriptions import CARD_KEY
+from replaycli.sources.dimension_names import as_names
+from replaycli.sources.files.folders import files_in
+from replaycli.sources.files.opened import Loading
+from replaycli.sources.lerobot_keys import (
     EPISODE,
     EPISODES_FOLDER,
     EXPORT_PATH,
@@ -18,10 +22,6 @@ from replaycli.sources.datasets.lerobot.keys import (
     TASK_INDEX,
     TASKS_PATH,
 )
-from replaycli.sources.descriptions import CARD_KEY
-from replaycli.sources.dimension_names import as_names
-from replaycli.sources.files.folders import files_in
-from replaycli.sources.files.opened import Loading
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.store.paths import natural_key
@@ -93,7 +93,8 @@ class Meta:
     def path(self, template: str, **values: Any) -> Path:
         """The file that `data_path` or `video_path` gives for these values."""
         if EPISODE in values:
-            values["episode_chunk"] = values[EPISODE] // (self.info.get("chunks_size") or 1000)
+            chunk = values[EPISODE] // (self.info.get("chunks_size") or 1000)
+            values |= {"episode_chunk": chunk, "chunk_index": chunk}
 
         def filled(match: re.Match[str]) -> str:
             if match[1] not in values:

@@ -12,13 +12,7 @@ import numpy as np
 from replaycli.images import JPEG_MAGIC, decoded
 from replaycli.schema import Field
 from replaycli.sources.columns import Span, constant
-from replaycli.sources.datasets.lerobot.frames import (
-    Frames,
-    NoPictureError,
-    camera_slot,
-    checked_frame,
-    naming,
-)
+from replaycli.sources.datasets.lerobot.frames import Frames, NoPictureError, camera_slot, checked_frame, naming
 from replaycli.sources.datasets.lerobot.meta import Meta, why_absent
 from replaycli.sources.datasets.lerobot.pages import unpack_column
 from replaycli.sources.datasets.lerobot.rows import Rows
@@ -55,9 +49,8 @@ def image_slot(key: str, meta: Meta, rows: Rows, loading: Loading) -> Slot:
             frame = Field.of(next(first)[None])
     except NoPictureError as error:
         return Slot(key, unusable=str(error))
-    return camera_slot(
-        key, frames_from, frame, bounds, absent, f"{meta.name_of(paths[absent.argmax()])} lacks it", loading
-    )
+    why = f"{meta.name_of(paths[absent.argmax()])} lacks it"
+    return camera_slot(key, frames_from, frame, bounds, absent, why, loading)
 
 
 def _files_in(path: Path, key: str, meta: Meta) -> Generator[bytes, None, None]:
@@ -70,12 +63,9 @@ def _files_in(path: Path, key: str, meta: Meta) -> Generator[bytes, None, None]:
             with tempfile.TemporaryFile() as held:
                 if (spans := _unpacked(file, parquet, group, key, held)) is None:
                     held.seek(0)
-                    cells = (
-                        cell for one in parquet.iter_batches(8, [group], [key], False) for cell in one[0].to_pylist()
-                    )
-                    spans = list(
-                        pairwise(accumulate((held.write(_file_of(one, path, key, meta)) for one in cells), initial=0))
-                    )
+                    batches = parquet.iter_batches(8, [group], [key], use_threads=False)
+                    files = (_file_of(cell, path, key, meta) for one in batches for cell in one[key].to_pylist())
+                    spans = list(pairwise(accumulate(map(held.write, files), initial=0)))
                     pyarrow.default_memory_pool().release_unused()
                 for start, stop in spans:
                     held.seek(start)
@@ -84,7 +74,9 @@ def _files_in(path: Path, key: str, meta: Meta) -> Generator[bytes, None, None]:
 
 def _unpacked(file: IO[bytes], parquet: Any, group: int, key: str, out: IO[bytes]) -> list[Span] | None:
     """Where a large row group's pictures lie in `out`. None leaves them to pyarrow, which also words any damage."""
-    for place, column in enumerate(parquet.schema):
+    from pyarrow.parquet import ParquetSchema
+
+    for place, column in enumerate(ParquetSchema(parquet.metadata)):
         chunk = parquet.metadata.row_group(group).column(place)
         is_bytes = column.path in (key, f"{key}.bytes") and column.logical_type.type == "NONE"
         if is_bytes and chunk.total_uncompressed_size > MOST_GROUP_BYTES:

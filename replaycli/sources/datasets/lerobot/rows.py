@@ -14,13 +14,13 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.schema import Array
 from replaycli.sources.columns import SelectedRows, reshaped
-from replaycli.sources.datasets.lerobot.keys import EPISODE, INFO_PATH
 from replaycli.sources.datasets.lerobot.meta import MOVE_AWAY, Meta, why_absent
 from replaycli.sources.files.arrow_columns import leaves_of
 from replaycli.sources.files.arrow_files import coalesced, parquet_batches
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.opened import Loading
 from replaycli.sources.files.records import Records
+from replaycli.sources.lerobot_keys import EPISODE, INFO_PATH
 from replaycli.sources.row_sets import union
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import bounds_of
@@ -49,6 +49,7 @@ class _Files:
     loading: Loading
     rows: dict[Path, int] = field(default_factory=dict)
     images: dict[str, set[Path]] = field(default_factory=dict)
+    strangers: list[str] = field(default_factory=list)
 
     def batches(self, path: Path) -> Iterator[Any]:
         import pyarrow.parquet
@@ -56,7 +57,12 @@ class _Files:
         spool, size = self.loading.spool, path.stat().st_size
         spool.read_bytes += size
         with self.meta.reading(path, MOVE_AWAY), spool.watch.loading(path):
-            schema = pyarrow.parquet.read_schema(path)
+            # Not `read_schema`, which leaves a cycle of references for each file.
+            with pyarrow.parquet.ParquetFile(path) as file:
+                schema = file.schema_arrow
+            if {EPISODE, *self.meta.features}.isdisjoint(schema.names):
+                self.strangers.append(self.meta.name_of(path))
+                return
             images = [one.name for one in schema if self._holds_images(one)]
             for key in images:
                 self.images.setdefault(key, set()).add(path)
@@ -88,7 +94,10 @@ def read_rows(meta: Meta, loading: Loading) -> Rows:
             records.add(
                 (leaf for one, rows in pairs for leaf in leaves_of((one.name,), one, rows, records)), len(batch)
             )
+    if files.strangers:
+        loading.note("other_tables", count=len(files.strangers), first=files.strangers[0])
     if not records.rows:
+        cause = cause or (paths and f"{meta.name_of(paths[0])} is empty, or has none of its features") or None
         raise InputError(f"it is a LeRobot dataset with no rows: {cause or 'no file fits ' + meta.info['data_path']}")
     columns = records.column(())
     bounds, numbers, misnamed = _episodes(columns.get(EPISODE), files.rows, named, meta)
@@ -134,7 +143,7 @@ def _compare_with_meta(lengths: Mapping[int, int], meta: Meta, loading: Loading,
     odd = [number for number, length in lengths.items() if listed.get(number, 0) not in (length, None)]
     if lacking:
         why = cause or "a Parquet file may be missing"
-        loading.note("absent_episodes", count=len(lacking), episodes=lacking[:9], why=why)
+        loading.note("absent_episodes", count=len(lacking), first=lacking[0], why=why)
     elif cause or (total not in (rows, None) and not (listed and odd)):
         loading.note("unlike_meta", found=rows, stated=total, what=f"in all ({cause or INFO_PATH})")
     if listed and odd:

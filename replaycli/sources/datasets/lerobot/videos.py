@@ -14,13 +14,13 @@ from replaycli.schema import Array, Field
 from replaycli.sources.columns import Column, constant, slices, spans_of
 from replaycli.sources.datasets.lerobot.decoder import Video, open_video
 from replaycli.sources.datasets.lerobot.frames import Frames, NoFrameError, camera_slot, checked_frame, naming
-from replaycli.sources.datasets.lerobot.keys import EPISODE
 from replaycli.sources.datasets.lerobot.meta import Meta, why_absent
 from replaycli.sources.datasets.lerobot.rows import Rows
 from replaycli.sources.files.opened import Loading
+from replaycli.sources.lerobot_keys import EPISODE
 from replaycli.sources.tables.table import Slot
 
-DEPTH_LEVELS = 1 << 12
+DEPTH_FORMAT, DEPTH_LEVELS = "gray12le", 1 << 12
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +50,8 @@ def video_slot(key: str, meta: Meta, rows: Rows, clock: Column | None, loading: 
             yield video
 
     with opened(first) as video:
-        stored, has_sound = video.frame, video.has_sound
-    depths = _depths(meta.features[key]) if stored.dtype == np.uint16 else None
+        stored, has_sound, is_depth = video.frame, video.has_sound, video.format == DEPTH_FORMAT
+    depths = _depths(meta.features[key]) if is_depth else None
     frame = stored if depths is None else Field(depths.dtype, stored.shape)
     if has_sound:
         loading.note("not_kept", column=f"the sound of {key}", why="only pictures are decoded")

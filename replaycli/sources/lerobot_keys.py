@@ -1,4 +1,4 @@
-"""LeRobot's keys and paths, and the role that each key has unless one of our exports says otherwise."""
+"""LeRobot's keys and paths, and their usual roles. They lie apart from its reader, which `export` need not load."""
 
 from collections.abc import Collection
 
