@@ -9,15 +9,15 @@ from pathlib import Path
 import benchmarks
 from benchmarks.harness.tables import describe_machine
 
-# A long campaign, and no comparison.
-ONLY_BY_NAME = ("faults",)
+# A long campaign with no comparison, and one whose peer needs an environment of its own.
+ONLY_BY_NAME = ("faults", "camera")
 
 
 def main():
     names = [m.name for m in pkgutil.iter_modules(benchmarks.__path__) if not m.ispkg and not m.name.startswith("_")]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description="Measure replaycli against its peers.")
     parser.add_argument(
-        "names", nargs="*", metavar="NAME", help=f"any of: {', '.join(names)}; by default, all but faults"
+        "names", nargs="*", metavar="NAME", help=f"any of: {', '.join(names)}; by default, all but faults and camera"
     )
     chosen = parser.parse_args().names or [name for name in names if name not in ONLY_BY_NAME]
     if unknown := [name for name in chosen if name not in names]:

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
@@ -11,14 +12,16 @@ import deflate
 import numpy as np
 
 from replaycli.errors import InputError
-from replaycli.schema import Array, Field
+from replaycli.schema import Array, Field, root_of
 
 JPEG_MAGIC, PNG_MAGIC = b"\xff\xd8\xff", b"\x89PNG"
+FORMATS = ("JPEG", "PNG")
 JPEG_QUALITY = 90
 LEAST_IMAGE_BYTES = 1024
 LEAST_SIDE, MOST_SIDE = 16, 65_500
 # A frame with no more colours is a mask or a drawing, which JPEG would spoil and PNG holds in less room.
 MOST_FLAT_COLOURS = 32
+_EXACT_NAME = re.compile(r"depth|mask|label|(?<![a-z])seg")
 # Enough for the blocks that lie between a reader and a writer.
 REMEMBERED_BYTES, MOST_REMEMBERED = 1 << 25, 1 << 16
 
@@ -36,12 +39,18 @@ def is_picture(frame: Field) -> bool:
     return fits and frame.dtype == np.uint8 and frame.labels is None
 
 
+def is_camera(name: str) -> bool:
+    """Whether a field's pictures may be blurred a little, as far as its name tells: not actions, ids or depths."""
+    return root_of(name) != "actions" and not _EXACT_NAME.search(name.lower())
+
+
 def encoded(frame: Array, *, lossy: bool) -> tuple[bytes, bool]:
     """A frame that `is_picture` as a file's bytes, and whether they give exactly that frame."""
     from PIL import Image
 
     pixels = np.ascontiguousarray(_channels_last(frame))
-    if (original := _originals.find(pixels)) is not None and np.array_equal(decoded(original), pixels):
+    original = _originals.find(pixels)
+    if original and (original.startswith(JPEG_MAGIC) or not lossy) and np.array_equal(decoded(original), pixels):
         return original, True
     image, file = Image.fromarray(pixels), io.BytesIO()
     if lossy := lossy and image.getcolors(MOST_FLAT_COLOURS) is None:
@@ -51,9 +60,9 @@ def encoded(frame: Array, *, lossy: bool) -> tuple[bytes, bool]:
     return file.getvalue(), not lossy
 
 
-def decoded(data: bytes, *, remember: bool = False) -> Array:
+def decoded(data: bytes, *, remember: bool = False, formats: tuple[str, ...] = FORMATS) -> Array:
     """A JPEG or PNG file as (H, W) or (H, W, channels). A source should `remember` those that it streams."""
-    return _pixels(_opened(data), data, remember)
+    return _pixels(_opened(data, formats), data, remember)
 
 
 def size_of(data: bytes) -> tuple[int, int]:
@@ -75,15 +84,15 @@ def _channels_last(frame: Array) -> Array:
     return np.moveaxis(pixels, 0, 2) if pixels.ndim == 3 and pixels.shape[2] != 3 else pixels
 
 
-def _opened(data: bytes) -> Any:
+def _opened(data: bytes, formats: tuple[str, ...] = FORMATS) -> Any:
     from PIL import Image, UnidentifiedImageError
 
     try:
-        return Image.open(io.BytesIO(data), formats=["JPEG", "PNG"])
+        return Image.open(io.BytesIO(data), formats=formats)
     except UnidentifiedImageError:
         raise InputError("a frame is neither a JPEG nor a PNG file") from None
     except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise InputError(f"a frame is damaged: {error}") from error
+        raise InputError(f"a frame can't be decoded: {error}") from error
 
 
 def _pixels(image: Any, data: bytes, remember: bool) -> Array:
@@ -91,14 +100,14 @@ def _pixels(image: Any, data: bytes, remember: bool) -> Array:
         pixels = np.asarray(image.convert() if image.mode == "P" else image)
     # Pillow reports a broken PNG as a SyntaxError.
     except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"a frame is damaged: {error}") from error
+        raise InputError(f"a frame can't be decoded: {error}") from error
     if remember:
         _originals.add(pixels, data)
     return pixels
 
 
 class _Originals:
-    """The files that were decoded last, by a checksum of their pixels. No edit has to pass them on, or could err."""
+    """The files that were decoded last, by a checksum of their pixels. So no edit has to pass them on."""
 
     def __init__(self) -> None:
         self.clear()

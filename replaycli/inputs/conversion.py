@@ -23,7 +23,7 @@ from replaycli.images import has_images
 from replaycli.inputs.outputs import converted_path
 from replaycli.parallel.prefetch import prefetched
 from replaycli.reporting import Reporter, listed, with_progress
-from replaycli.schema import FIXED_DTYPES, FORMAT_VERSION, Block, Field, members
+from replaycli.schema import FIXED_DTYPES, Block, Field, members
 from replaycli.sources.boundaries import SUSPECT_END_FACTS
 from replaycli.sources.facts import NOTES, WARNINGS, fact, sentences
 from replaycli.sources.files.folders import files_in
@@ -38,7 +38,7 @@ from replaycli.store.codecs import NONE, compression_in
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.hdf5 import open_hdf5, reading
 from replaycli.store.joins import NORMALIZATION
-from replaycli.store.metadata import Metadata, check_format, history_step
+from replaycli.store.metadata import Metadata, history_step, pools_in
 from replaycli.store.storage import PLAIN, Storage
 from replaycli.store.temporary import SUFFIX, scratch
 from replaycli.store.writer import Written, write_buffer
@@ -72,16 +72,15 @@ def open_foreign(
 
     `flags` are the options of `convert` that the history records. Their `dtype` is applied.
     """
-    if is_replaycli_file(path):
+    if is_pooled := is_replaycli_file(path):
         with open_hdf5(path) as file:
-            # A later format may mean something else by the same names.
-            if check_format(file, path) != FORMAT_VERSION:
-                raise InputError(f"{path} has frames in pools, so it can't be read as another tool's file")
+            # A later format may mean something else by the same names, and so may format 2 without its pools.
+            is_pooled = bool(pools_in(file, path))
     # Hashing releases the interpreter's lock, so it costs no time beside loading a pickle.
     record = _record_in_background(path)
     with open_source(path, options, save_layout, reporter) as source:
         source = cast_floats(source, flags.get("dtype"))
-        storage = Storage(_image_compression(path, source.fields), source.store_once or None)
+        storage = Storage(_image_compression(path, source.fields), source.store_once or is_pooled or None)
         yield Converter(source, _metadata(source, flags, record.result()), storage)
 
 

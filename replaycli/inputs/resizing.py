@@ -2,30 +2,33 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from replaycli.errors import UsageError
-from replaycli.images import LEAST_SIDE
+from replaycli.images import LEAST_SIDE, is_camera
 from replaycli.inputs.conversion import Converter
 from replaycli.padding import lengths_name
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, next_partners, root_of
+from replaycli.schema import Array, Block, Field, root_of
+from replaycli.sources.layout import Source
 from replaycli.store.buffer import block_rows
 from replaycli.store.frames.matching import matched
+from replaycli.store.frames.stacks import find_pools
 from replaycli.store.outdated import without_card_parts, without_scales
 
-MOST_SIDE = 8192
+MOST_NEW_SIDE = 8192
 
 
 def parse_size(size: str | tuple[int, int]) -> tuple[int, int]:
     """(height, width), from that or from `HxW`."""
     match = re.fullmatch(r"(\d{1,9})[xX](\d{1,9})", size.strip() if isinstance(size, str) else "x".join(map(str, size)))
-    if not match or not all(0 < int(side) <= MOST_SIDE for side in match.groups()):
-        raise UsageError(f"--resize takes a height and a width from 1 to {MOST_SIDE}, such as 96x128, not {size!r}")
+    if not match or not all(0 < int(side) <= MOST_NEW_SIDE for side in match.groups()):
+        raise UsageError(f"--resize takes a height and a width from 1 to {MOST_NEW_SIDE}, such as 96x128, not {size!r}")
     return int(match[1]), int(match[2])
 
 
@@ -40,47 +43,49 @@ def resized(converter: Converter, size: tuple[int, int], reporter: Reporter) -> 
     for name, axis in axes.items():
         fields[name] = replace(fields[name], shape=(*shapes[name][:axis], *size, *shapes[name][axis + 2 :]))
     if axes:
-        reporter.note(f"--resize scales {listed(axes)} to {size[0]}x{size[1]}")
+        reporter.note(
+            f"--resize scales {listed(f'{name} from {shapes[name]} to {fields[name].shape}' for name in axes)}"
+        )
     metadata = without_scales(without_card_parts(converter.metadata, axes, reporter), axes, reporter.warn)
-    scaled = replace(source, fields=fields, blocks=lambda: _scaled_blocks(source.blocks(), fields, axes, size))
+    scaled = replace(source, fields=fields, blocks=lambda: _scaled_blocks(source, fields, axes, size))
     return replace(converter, source=scaled, metadata=metadata)
 
 
 def _picture_axes(fields: Mapping[str, Field]) -> dict[str, int]:
     """For each field of pictures, the axis of their height, which that of their width follows."""
-    axes: dict[str, int] = {}
+    axes, sides = dict[str, int](), dict[str, tuple[int, ...]]()
     for name, field in fields.items():
-        areas = [math.prod(field.shape[axis : axis + 2]) for axis in range(len(field.shape) - 1)]
-        if areas and field.labels is None and root_of(name) != "actions" and lengths_name(name) not in fields:
-            axis = int(np.argmax(areas))
-            axes |= {name: axis} if min(field.shape[axis : axis + 2]) >= LEAST_SIDE else {}
-    # A bare matrix is a picture only if it holds bytes, or is as large as one, as a camera's depth is.
-    sides = {name: fields[name].shape[axis : axis + 2] for name, axis in axes.items()}
-    sure = {sides[name] for name in axes if len(fields[name].shape) > 2 or fields[name].dtype == np.uint8}
-    return {name: axis for name, axis in axes.items() if sides[name] in sure}
+        pairs = [(axis, pair) for axis, pair in enumerate(pairwise(field.shape)) if min(pair) >= LEAST_SIDE]
+        if pairs and field.labels is None and root_of(name) != "actions" and lengths_name(name) not in fields:
+            # Many channels may outnumber a square picture's side.
+            axes[name], sides[name] = max(pairs, key=lambda one: (one[1][0] == one[1][1], math.prod(one[1])))
+    # Beside bytes, or what has the channels of a picture, a matrix is one only if it is as large, as a depth is.
+    channels = {name: fields[name].size // math.prod(sides[name]) * (len(fields[name].shape) > 2) for name in axes}
+    sure = {sides[name] for name in axes if fields[name].dtype == np.uint8 or channels[name] in (1, 3)}
+    return {name: axis for name, axis in axes.items() if sides[name] in sure or not sure}
 
 
 def _scaled_blocks(
-    blocks: Iterable[Block], fields: Mapping[str, Field], axes: Mapping[str, int], size: tuple[int, int]
+    source: Source, fields: Mapping[str, Field], axes: Mapping[str, int], size: tuple[int, int]
 ) -> Iterator[Block]:
-    partners = {now: after for now, after in next_partners(fields).items() if fields[now] == fields[after]}
-    groups = [[name, partners[name]] if name in partners else [name] for name in axes if name not in partners.values()]
-    groups += [[name] for name in axes if not any(name in group for group in groups)]
+    groups = [pool.names for pool in find_pools({name: source.fields[name] for name in axes})]
     step = block_rows(fields.values())
-    for block in blocks:
+    for block in source.blocks():
         # Larger pictures need shorter blocks.
         for start in range(0, len(block["terminals"]), step):
             piece = {name: rows[start : start + step] for name, rows in block.items()}
             for names in groups:
-                rows = _scaled_rows(np.stack([piece[name] for name in names], 1), axes[names[0]] + 2, size)
+                rows = _scaled_rows(
+                    np.stack([piece[name] for name in names], 1), axes[names[0]] + 2, size, blurs=is_camera(names[0])
+                )
                 piece |= zip(names, rows.swapaxes(0, 1), strict=True)
             yield piece
 
 
-def _scaled_rows(rows: Array, axis: int, size: tuple[int, int]) -> Array:
+def _scaled_rows(rows: Array, axis: int, size: tuple[int, int], *, blurs: bool) -> Array:
     """Each picture is scaled once, though the rows around it may hold it many times."""
     shape = (*rows.shape[axis : axis + 2], math.prod(rows.shape[axis + 2 :]))
-    scale = partial(_scaled, dtype=rows.dtype, shape=shape, size=size)
+    scale = partial(_scaled, dtype=rows.dtype, shape=shape, size=size, blurs=blurs)
     scaled: list[list[Array]] = [[]]
     before: list[bytes] = []
     for row in rows:
@@ -90,12 +95,14 @@ def _scaled_rows(rows: Array, axis: int, size: tuple[int, int]) -> Array:
     return np.array(scaled[1:]).reshape(*rows.shape[:axis], *size, *rows.shape[axis + 2 :])
 
 
-def _scaled(data: bytes, dtype: np.dtype[np.generic], shape: tuple[int, ...], size: tuple[int, int]) -> Array:
-    """Bytes and floats are averaged. Other integers and flags are ids or depths, and take the nearest value."""
+def _scaled(
+    data: bytes, dtype: np.dtype[np.generic], shape: tuple[int, ...], size: tuple[int, int], *, blurs: bool
+) -> Array:
+    """A camera's bytes and floats are averaged. All else is ids or depths, and takes the nearest value."""
     from PIL import Image
 
     picture = np.frombuffer(data, dtype).reshape(shape)
-    if dtype != np.uint8 and dtype.kind != "f":
+    if not blurs or (dtype != np.uint8 and dtype.kind != "f"):
         rows, columns = (
             ((np.arange(new) + 0.5) * old / new).astype(int) for old, new in zip(shape, size, strict=False)
         )

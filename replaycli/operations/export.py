@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 from shlex import quote
+from typing import Any
 
-from replaycli.arguments import check_choice
+from replaycli.arguments import check_choice, checked_number
 from replaycli.edits.output import metadata_with_step, open_rows
 from replaycli.episodes.succession import equal_rows
 from replaycli.errors import InputError, UsageError
@@ -37,6 +38,8 @@ def export(
     map: str | None = None,
     truncate: bool = False,
     dataset_id: str | None = None,
+    fps: float | None = None,
+    lossless: bool = False,
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> Written:
@@ -45,9 +48,14 @@ def export(
     A pickle's `layout` is `list`, `deque`, `flags`, `pair` or `episodes`. `map` gives the slots or columns in the words
     of `convert`. What a target would get wrong is refused; `truncate` instead ends an episode at each gap, and leaves
     out the rows whose next observation is unknown. `dataset_id` is Minari's, such as `lab/walker-v0`.
+    `lerobot` writes the folder STEM-lerobot, at the card's `fps` or this one, with cameras as videos unless `lossless`.
     """
     reporter = reporter or Reporter()
     target = _checked_target(to, layout, map, dataset_id)
+    for flag in ["--fps"] * (fps is not None) + ["--lossless"] * lossless:
+        _check_flag(flag, target)
+    if fps is not None and not (fps := checked_number(fps, "--fps")):
+        raise UsageError("--fps must be above 0")
     path = output_path(source, output, target.ending)
     target = replace(target, check_folder=None) if target.zips and path.suffix == ".zip" else target
     (target.check_folder or check_output)(path, force=force)
@@ -60,8 +68,6 @@ def export(
         slots = target.renamed([slot for slot in slots if names or slot.key not in implied], chosen=map is not None)
         needs = target.fixed or _requirements_of(slots, closed=closed)
         counts, held = count_rows(buffer, needs, reporter), _held(slots) | {*ragged.values()}
-        if not members("next_observations", held):
-            del counts["placeholders"]
         check_succession(buffer, counts, needs, target.title, truncate=truncate)
         shows_ends = closed or bool(held & {"timeouts", TIMEOUT_PARTS, "episode_ids"})
         report_changes(counts, needs, target.title, reporter, truncate=truncate, shows_ends=shows_ends)
@@ -70,12 +76,13 @@ def export(
             reporter.note(f"each row is ({keys}); --map gives another order, or a mask")
         _report_lost_fields(buffer, {*held, *implied}, layout, reporter, chosen=map is not None, shows_ends=shows_ends)
         _report_lost_metadata(buffer, target, reporter, whole=names is None)
-        options = {"to": to, "layout": layout, "map": map, "truncate": truncate, "dataset_id": dataset_id}
+        flags: dict[str, Any] = {"dataset_id": dataset_id, "fps": fps, "lossless": lossless}
+        options = {"to": to, "layout": layout, "map": map, "truncate": truncate, **flags}
         read = [name for name in buffer.fields if name in held or name in NUMBERING]
         history = verify_fields(buffer, read, metadata_with_step(buffer, "export", options), reporter).history
         # Where all states chain, writing need not compare them again.
         needs = replace(needs, chained=needs.chained and counts["unchained"] > 0)
-        plan = ExportPlan(buffer, path, needs, counts, slots, ragged, layout, keyed, history, reporter, dataset_id)
+        plan = ExportPlan(buffer, path, needs, counts, slots, ragged, layout, keyed, history, reporter, **flags)
         return Written(path, plan.rows, slot_fields(slots, buffer.fields), _write(target, plan, force=force))
 
 
@@ -102,7 +109,7 @@ def _check_flag(flag: str, target: Target) -> None:
 def _check_fields(buffer: Buffer, target: Target, layout: str | None) -> None:
     check_layout(buffer, layout)
     target.check_input(buffer)
-    if target.fixed and "rewards" not in buffer.fields:
+    if target.needs_rewards and "rewards" not in buffer.fields:
         raise InputError(
             f"{target.title} needs rewards, and {buffer.path} has none; give it some, as with "
             "replaycli set FILE 'rewards = 0.0'"
@@ -141,7 +148,8 @@ def _requirements_of(slots: list[Slot], *, closed: bool) -> Requirements:
     known_next = "next_observations" in held and "next_known" not in held
     # Without next observations or steps, a reader has only the following row to go by.
     by_order = "observations" in held and not held & {"next_observations", "episode_steps"}
-    return Requirements(consecutive=by_order or closed, closed=closed, known_next=known_next)
+    holds_next = "next_observations" in held
+    return Requirements(consecutive=by_order or closed, closed=closed, known_next=known_next, holds_next=holds_next)
 
 
 def _report_lost_fields(

@@ -49,6 +49,8 @@ class Requirements:
     """Every next observation is known, unless the row is a terminal."""
     chained: bool = False
     """Each state is stored once, as one row's next observation and the following row's observation."""
+    holds_next: bool = True
+    """Next observations are written, and not only implied by the following rows."""
 
 
 class RowCounts(Counter[str]):
@@ -203,7 +205,7 @@ class _RowMasks:
         unusable = ~usable_next(block) if needs.known_next and "next_known" in block else np.zeros(len(ids), bool)
         self.dropped = unusable[:rows]
         self.gaps, self.inner_flags = goes_on & ~self.linked, self.flagged & self.linked
-        self.placeholders = unknown & ~self.dropped
+        self.placeholders = unknown & ~self.dropped & needs.holds_next
         unended = ~self.flagged & ~self.dropped
         self.pairs = self.linked & ~self.flagged & ~unknown
         self.unchained, self.rounded, pairs = np.zeros(rows, bool), np.zeros(rows, bool), np.flatnonzero(self.pairs)

@@ -15,10 +15,11 @@ import h5py
 import numpy as np
 
 from replaycli.episodes.succession import ended, equal_rows, with_previous_row
-from replaycli.errors import InputError, OutputError, UsageError
+from replaycli.errors import InputError, UsageError
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, absent_value, members, next_partners, root_of
+from replaycli.sinks.folders import check_folder
 from replaycli.sinks.gaps import PLAIN_TERMINALS
 from replaycli.sinks.minari_metadata import card_entries, card_of, spaces_for, stored_dtype
 from replaycli.sinks.plan import ExportPlan
@@ -26,7 +27,6 @@ from replaycli.sinks.text import Strings, as_strings
 from replaycli.sources.descriptions import EPISODE_FIELDS_KEY, description_texts
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
 from replaycli.spaces import Space, leaf_spaces, shape_of
-from replaycli.store.atomic import already_exists, check_parent, writing
 from replaycli.store.buffer import Buffer
 from replaycli.store.hdf5 import create_hdf5
 
@@ -88,20 +88,7 @@ def check_dataset_id(dataset_id: str) -> None:
 
 
 def check_dataset_folder(path: Path, *, force: bool) -> None:
-    """Only an empty folder or one that holds nothing but a dataset is ever replaced."""
-    check_parent(path)
-    with writing(path):
-        if not path.exists():
-            return
-        if not path.is_dir() or path.samefile(Path.cwd()):
-            raise OutputError(f"can't write a Minari dataset to {path}: name a new folder with -o, such as NAME-v0")
-        if other := next((one for one in path.rglob("*") if one.relative_to(path).as_posix() not in CONTENTS), None):
-            raise OutputError(
-                f"can't write a Minari dataset to {path}: it holds {other.relative_to(path)}, which even --force "
-                "won't remove; name a new folder with -o, such as NAME-v0"
-            )
-        if not force and any(path.iterdir()):
-            raise already_exists(path)
+    check_folder(path, "a Minari dataset", "NAME-v0", CONTENTS.__contains__, force=force)
 
 
 def check_names(buffer: Buffer) -> None:

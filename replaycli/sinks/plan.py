@@ -47,6 +47,8 @@ class ExportPlan:
     history: tuple[dict[str, Any], ...]
     reporter: Reporter
     dataset_id: str | None
+    fps: float | None
+    lossless: bool
 
     @property
     def rows(self) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from replaycli.sinks import columns, csv_table, d4rl, diffusion_policy, minari, pickles
+from replaycli.sinks import columns, csv_table, d4rl, diffusion_policy, lerobot, minari, pickles
 from replaycli.sinks.gaps import Requirements
 from replaycli.sinks.plan import ExportPlan, Slot
 from replaycli.store.buffer import Buffer
@@ -21,7 +21,8 @@ class Target:
     flags: tuple[str, ...] = ()
     """The flags of `export` that apply to it alone."""
     fixed: Requirements | None = None
-    """What it assumes, if it has its own names for the fields. It then needs rewards, and takes no --map."""
+    """What it assumes, if it has its own names for the fields. It then takes no --map."""
+    needs_rewards: bool = False
     default_map: Callable[[Buffer, str | None], str] | None = None
     """The slots for a buffer and a layout, unless it takes every field."""
     kept_metadata: Callable[[Buffer], Collection[str]] = lambda buffer: ()
@@ -48,6 +49,7 @@ TARGETS = {
         ".export.hdf5",
         d4rl.write_d4rl,
         fixed=Requirements(consecutive=True),
+        needs_rewards=True,
         kept_metadata=lambda buffer: buffer.metadata.values,
         check_input=d4rl.check_arrays,
     ),
@@ -57,9 +59,20 @@ TARGETS = {
         minari.write_minari,
         flags=("--dataset-id",),
         fixed=Requirements(consecutive=True, closed=True, known_next=True, chained=True),
+        needs_rewards=True,
         kept_metadata=minari.kept_metadata,
         check_input=minari.check_names,
         check_folder=minari.check_dataset_folder,
+    ),
+    "lerobot": Target(
+        "LeRobot",
+        "-lerobot",
+        lerobot.write_lerobot,
+        flags=("--fps", "--lossless"),
+        fixed=Requirements(consecutive=True, closed=True, chained=True, holds_next=False),
+        kept_metadata=lerobot.kept_metadata,
+        check_installed=columns.require_pyarrow,
+        check_folder=lerobot.check_dataset_folder,
     ),
     "npz": Target("npz", ".export.npz", columns.write_npz),
     "pickle": Target(

@@ -88,9 +88,13 @@ NOTES = {
     "row; {flags} makes it the final observation",
     "jpeg_files": "the frames of {columns:list} are JPEG files, which {flags} stores as they are, in far less room",
     "blank_chunks": "{column} lacks chunks, first {key}, which were read as {fill}",
-    "inner_ends": "{column:slot} would end an episode in {count:row} where the source goes on, so it is kept as it "
-    "is; --map can give it a role",
+    "inner_ends": "{column:slot} would end an episode in {count:row} where the source goes on, so it is kept as it is",
     "large_chunks": "each chunk of {column} takes {size}, and is decoded whole, which needs up to three times that",
+    "either_end": "guess: {column} marks terminals, though LeRobot sets it at time limits too; if they are "
+    "time limits, pass {flags}",
+    "all_splits": "read the episodes of all its splits, {splits:list}; replaycli filter can pick one by {column}",
+    "counted_frames": "each row was given its video's following frame, whatever their times",
+    "millimetres": "{column} holds depths, which were decoded to millimetres",
     "jpeg": "the images were stored as JPEG, which is lossy, and are decoded",
     "last_frames": "the buffer kept only the last frame of each stacked observation",
     "relabelled": "sampling had relabelled {count:row} in place; their original goals and rewards were put back",
@@ -106,6 +110,10 @@ WARNINGS = {
     "unread_files": "not read, being no part of the dataset: {paths:list}",
     "absent_chunks": "{column} lacks chunks, first {key}, which were read as {fill}: zarr leaves out those that hold "
     "nothing else, but so does a partial copy; if the store is whole, pass {flags}",
+    "absent_frames": "{column} has no frames for {count:row}, since {why}",
+    "absent_episodes": "the files have no rows for {count:listed episode}, first for episode {first}: {why}",
+    "other_tables": "left out {count:Parquet file} with none of the dataset's features, first {first}",
+    "unlike_meta": "the files have {found:row} where meta/ states {stated}, {what}; all rows were read",
     "matlab_class": "a MATLAB {name} can't be read, so {paths:list} was left out; to keep such an X, save {way}",
     "sparse_keys": "{column:slot} keeps gaining keys, and each would fill every row, so {count:key} that few rows have "
     "were left out, such as {keys:list}; --limit sparse_keys=VALUE raises the limit from {limit}",
@@ -217,6 +225,7 @@ ADVICE: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(
         ("maybe_reward", "maybe_flag", "columns_over", "swapped", "inverted", "other_ids"), ("--map", "{map}")
     ),
+    "either_end": ("--map", "timeout={column}"),
     "maybe_agents": ("--agents",),
     "agents_shown": ("--pin", "agents=none"),
     "maybe_bandit": ("--bandit",),

@@ -14,9 +14,7 @@ REWARD, DONE, TRUNCATED, TERMINATED = "next.reward", "next.done", "next.truncate
 
 def usual_roles(keys: Collection[str]) -> dict[str, str]:
     """For those that have one. That of a member of a group has its path, as in `observations/images/top`."""
-    roles = {REWARD: "rewards", TRUNCATED: "timeouts", TERMINATED: "terminals"}
-    # LeRobot's recorders set it for "terminated or truncated", so alone it does not show a terminal.
-    roles |= {DONE: DONES} if TRUNCATED in keys or TERMINATED in keys else {}
+    roles = {REWARD: "rewards", DONE: DONES, TRUNCATED: "timeouts", TERMINATED: "terminals"}
     action = next((key for key in ("action", "actions") if key in keys), None)
     roles |= {action: "actions"} if action else _group("actions", keys)
     return {key: role for key, role in roles.items() if key in keys} | _group("observations", keys)

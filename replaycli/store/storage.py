@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from replaycli.errors import UsageError
-from replaycli.images import LEAST_SIDE
+from replaycli.images import LEAST_SIDE, is_camera
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Block, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.codecs import JPEG, NONE, check_compression
 from replaycli.store.frames.pools import Pool
-from replaycli.store.frames.stacks import LEAST_ROW_BYTES, find_pools
+from replaycli.store.frames.stacks import LEAST_ROW_BYTES, MOST_FRAMES, find_pools
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,14 @@ class Storage:
     def report(self, fields: Mapping[str, Field], reporter: Reporter) -> None:
         """Say what JPEG will change, and what can't be done for these fields."""
         pools = self.pools(fields)
-        if self.lossy and not (pictures := [name for pool in pools if pool.encoded for name in pool.names]):
+        pictures = [pool for pool in pools if pool.encoded]
+        if self.lossy and not pictures:
             raise UsageError(
-                f"--compression jpeg needs pictures, as uint8 of at least {LEAST_SIDE}x{LEAST_SIDE}, and no field "
-                "holds any; zstd and gzip take any values"
+                f"--compression jpeg needs uint8 pictures of at least {LEAST_SIDE}x{LEAST_SIDE}, grey or in three "
+                f"colours, alone or in stacks of up to {MOST_FRAMES}; no field holds any, but zstd and gzip take all"
             )
-        if self.lossy:
-            reporter.note(f"JPEG is lossy: {listed(pictures)} will change a little, but for frames that came as JPEG")
+        if self.lossy and (cameras := [name for pool in pictures if is_camera(pool.names[0]) for name in pool.names]):
+            reporter.note(f"JPEG is lossy: {listed(cameras)} may change a little, but for frames that came as JPEG")
         elif self.store_once and not pools:
             reporter.note(f"no field has {LEAST_ROW_BYTES} bytes a row to store once, so the output has format 1")
 

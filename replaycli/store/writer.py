@@ -156,8 +156,8 @@ def write_file(
 
     try:
         writers = {name: writer_of(name, field) for name, field in plain.items()}
-        index = FrameIndex(rows and rows * sum(len(pool.names) * pool.count for pool in pools)) if pools else None
-        pool_writers = [PoolWriter(file, pool, index, writer_of, lossy=storage.lossy) for pool in pools if index]
+        index = FrameIndex(rows and rows * sum(len(pool.names) * pool.count for pool in pools) if pools else 0)
+        pool_writers = [PoolWriter(file, pool, index, writer_of, lossy=storage.lossy) for pool in pools]
         for block in chain(first, blocks):
             count += len(block["terminals"])
             for name, writer in writers.items():

@@ -38,7 +38,7 @@ def with_camera(rows, pictures):
 
 
 def test_what_came_from_lerobot_comes_back(tmp_path):
-    source = replaycli.convert(DATA / "lerobot/v3.0", tmp_path / "arm.h5", map="-=next.done").written
+    source = replaycli.convert(DATA / "lerobot/v3.0", tmp_path / "arm.h5").written
     result = replaycli.export(source.path, to="lerobot", lossless=True)
     assert not result.warnings and result.path == tmp_path / "arm-lerobot"
     returned = back(result.path)

@@ -11,6 +11,7 @@ import pytest
 import replaycli
 from replaycli.sources.facts import ADVICE, NOTES, WARNINGS, Fact
 from tests.homemade import Memory, as_rows, columns_of, commands_in, episodes_of, ring, rollout, save
+from tests.robots import write_packed
 from tests.sources.datasets.tfrecords import episode, write_jpegs, write_rlds
 from tests.sources.example_buffers import blank_oldest, cliff, copy_of, in_turn, packed_with_goals, padded, without
 from tests.support import run
@@ -52,6 +53,20 @@ def matlab_file():
     return Path("log.mat")
 
 
+def blank_store():
+    zarr = pytest.importorskip("zarr", "3")
+    store = zarr.open_group("blank.zarr", mode="w")
+    for key, values in {"data/state": np.ones((3, 2)), "data/action": np.zeros(3), "meta/episode_ends": [3]}.items():
+        store.create_array(key, data=np.array(values))
+    return Path("blank.zarr")
+
+
+def robot_folder():
+    pytest.importorskip("pyarrow")
+    write_packed(Path("arm"), [[0, 1, 2]], columns={"next.done": [False, False, True]})
+    return Path("arm")
+
+
 # For each fact: a source that raises it, and any flags that that needs.
 SOURCES = {
     "shuffled": lambda: [as_rows(STEPS)[row] for row in ORDER],
@@ -82,6 +97,8 @@ SOURCES = {
     "blank_last_steps": lambda: write_rlds(Path("rlds"), [episode([0, 2]), episode([1, 0])]),
     "unflagged_last_steps": lambda: write_rlds(Path("rlds"), [episode([1, 2], last=None)]),
     "jpeg_files": lambda: write_jpegs(Path("rlds"))[0],
+    "either_end": robot_folder,
+    "absent_chunks": blank_store,
     "maybe_agents": lambda: in_arrays(recorded("spread")),
     "agents_shown": lambda: [(*row[:2], row[2][[0, 0, 0]], *row[3:]) for row in in_arrays(recorded("spread"))],
     "maybe_bandit": lambda: without(NO_NEXT, "terminals"),
@@ -129,8 +146,8 @@ def test_advice_in_a_note_or_warning(kind):
         before = buffer.checksum
     facts_of(source, *flags, *advice)
     with replaycli.open("out.h5") as buffer:
-        # The ranges of a packed array are for the user to change, and JPEG files hold the same rows.
-        assert (buffer.checksum == before) == (kind in ("columns_over", "jpeg_files"))
+        # The ranges of a packed array are for the user to change, and the other two leave the rows as they are.
+        assert (buffer.checksum == before) == (kind in ("columns_over", "jpeg_files", "absent_chunks"))
     if kind in WARNINGS and not flags:
         commands = commands_in(run("subsample", source, "--size", 5, "-o", "few.h5").stderr)
         assert ["convert", str(source), *advice] in commands

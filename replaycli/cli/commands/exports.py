@@ -83,7 +83,9 @@ def sample(
 def export(
     terminal: "Terminal",
     files: Files,
-    to: Annotated[str, typer.Option(metavar="d4rl|minari|zarr|npz|pickle|parquet|csv", help="The format to write.")],
+    to: Annotated[
+        str, typer.Option(metavar="d4rl|minari|lerobot|zarr|npz|pickle|parquet|csv", help="The format to write.")
+    ],
     output: Output = None,
     layout: Annotated[
         str | None,
@@ -117,6 +119,13 @@ def export(
             "folder's name in the namespace that the data came from.",
         ),
     ] = None,
+    fps: Annotated[
+        float | None,
+        typer.Option(metavar="N", help="Of a LeRobot dataset: the steps a second. By default, the card's."),
+    ] = None,
+    lossless: Annotated[
+        bool, typer.Option("--lossless", help="Of a LeRobot dataset: keep every pixel, in pictures instead of videos.")
+    ] = False,
     force: Force = False,
 ) -> None:
     """Write a buffer in another tool's format.
@@ -132,7 +141,7 @@ def export(
       replaycli export buffer.h5 --to pickle --layout deque --map obs,action,reward,next_obs,mask
     """
     options = forwarded(locals())
-    is_folder = to in ("minari", "zarr")
+    is_folder = to in ("minari", "lerobot", "zarr")
     if is_folder and output == "-":
         raise UsageError(f"--to {to} writes a folder, which can't go through a pipe; give -o FOLDER")
     path = terminal.pipes.dataset(files)

@@ -6,7 +6,7 @@ These formats state their episodes and roles, and their frames are costly to dec
 from pathlib import Path
 from typing import Protocol
 
-from replaycli.sources.datasets import diffusion_policy, dopamine, rlds
+from replaycli.sources.datasets import diffusion_policy, dopamine, lerobot, rlds
 from replaycli.sources.datasets.dataset import Dataset
 from replaycli.sources.files.opened import Loading
 
@@ -21,4 +21,9 @@ class DatasetFormat(Protocol):
         """Its columns, which stay on disk until their rows are wanted."""
 
 
-DATASETS: dict[str, DatasetFormat] = {"rlds": rlds, "dopamine": dopamine, "diffusion-policy": diffusion_policy}
+DATASETS: dict[str, DatasetFormat] = {
+    "lerobot": lerobot,
+    "rlds": rlds,
+    "dopamine": dopamine,
+    "diffusion-policy": diffusion_policy,
+}

@@ -14,6 +14,7 @@ from replaycli.schema import Array, root_of
 from replaycli.sources.columns import spans_of
 from replaycli.sources.datasets.dataset import Dataset, chosen
 from replaycli.sources.datasets.key_roles import KEYS_KEY, with_guessed_roles, with_stated_roles
+from replaycli.sources.datasets.places import beside, warn_of_unread
 from replaycli.sources.descriptions import FIELDS_KEY, Descriptions, json_object
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.files.hdf5_files import Group
@@ -84,11 +85,8 @@ def _load(path: Path, loading: Loading) -> Group:
         raise InputError(f"{ENDS} has no .zarray or zarr.json; a copy may have left out the hidden files")
     inner = place.relative_to(path)
     unread = [(inner / stray).as_posix() for stray in files.strays(arrays)]
-    for below in (inner, *inner.parents)[:-1]:
-        beside = (entry for entry in sorted((path / below).parent.iterdir()) if entry.name[0] != ".")
-        unread += [entry.relative_to(path).as_posix() for entry in beside if entry.name != below.name]
-    if unread := [one for one in unread if one not in stores]:
-        loading.note("unread_files", paths=unread[:100])
+    unread += beside(place, path, [other for other, _ in stores.values()])
+    warn_of_unread([one for one in unread if one.rstrip("/") not in stores], loading)
     for folder in arrays:
         # An array has no members, so its attributes lie beside it.
         if attributes := files.attributes(folder):

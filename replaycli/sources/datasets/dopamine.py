@@ -14,7 +14,7 @@ from replaycli.reporting import counted, listed
 from replaycli.schema import NUMERIC_KINDS, Array, Field
 from replaycli.sources.columns import NO_ROWS, Column, slices, spliced
 from replaycli.sources.datasets.dataset import Dataset, chosen
-from replaycli.sources.datasets.places import choice_name, folders_where, in_file
+from replaycli.sources.datasets.places import beside, choice_name, folders_where, in_file, warn_of_unread
 from replaycli.sources.datasets.streams import Marks, Streamed, Stretches
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.compression import open_decompressed
@@ -112,6 +112,7 @@ def _chosen_files(path: Path, loading: Loading) -> dict[str, Path]:
     if absent := lacks[name := chosen(choices, "checkpoint", loading)]:
         number = name.rpartition("/")[2]
         raise InputError(f"the checkpoint lacks {listed([f'{STORE}{key}_ckpt.{number}.gz' for key in absent])}")
+    warn_of_unread(beside(found[name][f"{STORE}observation"].parent, path, folders), loading)
     return found[name]
 
 

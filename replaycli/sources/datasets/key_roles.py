@@ -56,7 +56,7 @@ def with_guessed_roles(table: Table, loading: Loading) -> Dataset:
     suggested, known = names.roles_of(table.slots), {}
     for role in ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES):
         if key := next((key for key in suggested.get(role, ()) if _fits(table.slots[key], role)), None):
-            if role in names.END_ROLES and (count := _inner_ends(table.slots[key], role, table)):
+            if role in names.END_ROLES and (count := inner_ends(table.slots[key], role, table)):
                 table = table if loading.named([key]) else table.with_fact("inner_ends", column=key, count=count)
             else:
                 known[key] = (role, "its name")
@@ -83,7 +83,7 @@ def _fits(slot: Slot, role: str) -> bool:
     return slot.is_number and (role in names.NUMBER_ROLES or not len(invalid_flag_rows(slot)))
 
 
-def _inner_ends(slot: Slot, role: str, table: Table) -> int:
+def inner_ends(slot: Slot, role: str, table: Table) -> int:
     """In how many rows a flag would end an episode that the store says goes on."""
     rows = rows_where(slot.column, lambda rows: is_raised(rows, role=role))
     return len(without(rows, table.bounds if role == names.EPISODE_STARTS else table.last_rows))

@@ -1,13 +1,15 @@
 """Finds the folders that hold a dataset, at or below the one that the user gives, and names them for --select."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 from replaycli.errors import InputError
+from replaycli.sources.files.opened import Loading
 
 # As in DATA/NAME/CONFIG/VERSION, and GAME/RUN/replay_logs.
 MOST_DEPTH = 3
+MOST_NAMED = 100
 
 
 def folders_where(holds: Callable[[Path, list[str]], bool], path: Path, depth: int = MOST_DEPTH) -> Iterator[Path]:
@@ -27,6 +29,19 @@ def folders_where(holds: Callable[[Path, list[str]], bool], path: Path, depth: i
 def choice_name(name: str, folder: Path, folders: list[Path], path: Path) -> str:
     """What selects a split or a checkpoint: its name, after its folder's path if there are several."""
     return (folder.relative_to(path) / name).as_posix() if len(folders) > 1 else name
+
+
+def beside(place: Path, path: Path, others: Collection[Path]) -> list[str]:
+    """What else lies on the way down from `path` to a dataset's `place`, but for what holds `others` of its kind."""
+    ways = {way for one in (place, *others) for way in (one, *one.parents)}
+    folders = [folder for folder in place.parents if folder.is_relative_to(path)]
+    entries = (entry for folder in folders for entry in sorted(folder.iterdir()) if entry.name[0] != ".")
+    return [entry.relative_to(path).as_posix() for entry in entries if entry not in ways]
+
+
+def warn_of_unread(names: list[str], loading: Loading) -> None:
+    if names:
+        loading.note("unread_files", paths=names[:MOST_NAMED])
 
 
 def in_file(name: str, error: InputError) -> InputError:

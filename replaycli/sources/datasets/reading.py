@@ -49,6 +49,7 @@ def read_dataset(
         raise InputError("it has no rows")
     layout = replace(Layout(library=name, axes=WHOLE_COLUMNS, order=ASSUMED), **dataset.table.library_layout)
     layout = replace(layout, **{"agents": VALUES if options.agents else "", **options.pins})
+    layout = replace(layout, order=ASSUMED) if options.assume_ordered else layout
     reading = _with_roles(dataset, layout, options)
     steps = Steps(reading.arranged(), reading.layout)
     lacks = [] if "rewards" in steps.slots else ["rewards"]

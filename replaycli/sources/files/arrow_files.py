@@ -28,6 +28,8 @@ from replaycli.sources.values import Frame
 PARQUET_MAGIC, FILE_MAGIC, FEATHER_1_MAGIC = b"PAR1", b"ARROW1", b"FEA1\0"
 JPEG_MAGIC = b"\xff\xd8\xff"
 BATCH_BYTES = 1 << 23
+# A small batch may hold far more memory than its values take.
+MOST_JOINED = 256
 # Arrow reads a batch whole unless the file is mapped, and one batch may be all of the file.
 MAPPED_BYTES = 1 << 26
 
@@ -57,7 +59,7 @@ def load(file: File) -> Any:
     """A `Frame`, with structs as nested mappings; or where each row is an episode, a list of those."""
     pyarrow = needed_library("pyarrow", "Arrow and Parquet files")
     path, loading = file.on_disk(), file.loading
-    read = _parquet_batches if is_parquet(file) else _arrow_batches
+    read = parquet_batches if is_parquet(file) else _arrow_batches
     try:
         with closing(read(path)) as sized:
             batches = _reported(sized, file)
@@ -88,7 +90,8 @@ def _reported(sized: Iterable[tuple[Any, float]], file: File, skipped: int = 0) 
             yield batch
 
 
-def _parquet_batches(path: Path) -> Generator[tuple[Any, float], None, None]:
+def parquet_batches(path: Path, columns: list[str] | None = None) -> Generator[tuple[Any, float], None, None]:
+    """Batches of a few megabytes, each with its share of the rows."""
     import pyarrow.parquet
 
     with pyarrow.OSFile(bytes(path)) as source:
@@ -106,15 +109,19 @@ def _parquet_batches(path: Path) -> Generator[tuple[Any, float], None, None]:
         # A few groups at a time, on one thread: pyarrow holds on to what it has read, and so does each of its threads.
         step = max(rows // model.num_rows, 1)
         spans = (range(first, min(first + step, len(groups))) for first in range(0, len(groups), step))
-        batches = (one for span in spans for one in parquet.iter_batches(rows, span, use_threads=False))
-        for batch in batches if step == 1 else _coalesced(batches):
+        batches = (one for span in spans for one in parquet.iter_batches(rows, span, columns, use_threads=False))
+        for batch in batches if step == 1 else coalesced(batches):
             yield batch, batch.num_rows / max(metadata.num_rows, 1)
 
 
 def _coded(metadata: Any) -> list[str]:
     """The strings that are stored as codes, and so can stay codes. For others, the dictionary would keep growing."""
-    strings = {field.name for field in metadata.schema.to_arrow_schema() if str(field.type).endswith("string")}
-    places = {name: place for place in range(metadata.num_columns) if (name := metadata.schema[place].path) in strings}
+    import pyarrow.parquet
+
+    # `metadata.schema` would make a cycle, which keeps each file's footer in memory while the collector is paused.
+    schema = pyarrow.parquet.ParquetSchema(metadata)
+    strings = {field.name for field in schema.to_arrow_schema() if str(field.type).endswith("string")}
+    places = {name: place for place in range(metadata.num_columns) if (name := schema[place].path) in strings}
 
     def is_coded(place: int) -> bool:
         chunks = (metadata.row_group(number).column(place) for number in range(metadata.num_row_groups))
@@ -141,7 +148,7 @@ def _arrow_batches(path: Path) -> Generator[tuple[Any, float], None, None]:
             stored = map(reader.get_batch, range(reader.num_record_batches))
         else:
             stored = pyarrow.ipc.open_stream(source, options=options)
-        for batch in _coalesced(piece for whole in stored for piece in _checked_pieces(whole)):
+        for batch in coalesced(piece for whole in stored for piece in _checked_pieces(whole)):
             yield batch, min(batch.nbytes / size, 1)
             # Pages that have been touched would count as our memory.
             if mapped is not None and hasattr(mmap, "MADV_DONTNEED"):
@@ -155,7 +162,7 @@ def _checked_pieces(batch: Any) -> Iterator[Any]:
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
 
 
-def _coalesced(batches: Iterable[Any]) -> Iterator[Any]:
+def coalesced(batches: Iterable[Any]) -> Iterator[Any]:
     """Small batches joined into large ones, since each costs time and a piece of every column."""
     import pyarrow
 
@@ -164,7 +171,7 @@ def _coalesced(batches: Iterable[Any]) -> Iterator[Any]:
         if batch is not None:
             held.append(batch)
             size += batch.nbytes
-        if held and (batch is None or 2 * size >= BATCH_BYTES):
+        if held and (batch is None or 2 * size >= BATCH_BYTES or len(held) >= MOST_JOINED):
             yield from held if len(held) == 1 else pyarrow.Table.from_batches(held).combine_chunks().to_batches()
             held, size = [], 0
 

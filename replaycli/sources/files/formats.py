@@ -18,7 +18,7 @@ from replaycli.sources.files.expansion import check_expansion
 from replaycli.sources.files.folders import EmptyFileError, UnknownFormatError, files_in, load_folder
 from replaycli.sources.files.hdf5_files import load_hdf5
 from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy, load_npz
-from replaycli.sources.files.opened import File, Loading
+from replaycli.sources.files.opened import LFS_CURE, LFS_MAGIC, File, Loading
 from replaycli.sources.files.zarr_groups import load_zarr
 from replaycli.sources.files.zarr_stores import is_zarr
 from replaycli.sources.pickles.loader import load_pickles, load_torch
@@ -28,11 +28,10 @@ from replaycli.store.hdf5 import HDF5_MAGIC, check_readable
 
 _AS_NPZ = "load it in Python, and save its arrays with numpy.savez"
 _UNPACK = "unpack it first"
-LFS_MAGIC = b"version https://git-lfs"
 # Formats that are not read, so that a sound file of one is never taken for a damaged file of another. By the file's
 # first bytes: what it is, and the way out.
 _UNSUPPORTED = {
-    LFS_MAGIC: ("a Git LFS pointer", "fetch the data with: git lfs pull"),
+    LFS_MAGIC: ("a Git LFS pointer", LFS_CURE),
     rb"\x02\x21\x4c\x18": ("compressed in lz4's legacy format", "unpack it first, with: lz4 -d"),
     rb"\x1f\x8b\x08|\xfd7zXZ\0|BZh[1-9]1AY&SY|\x28\xb5\x2f\xfd": ("compressed twice", _UNPACK),
     rb".{257}ustar(\x0000|  \0)": ("a tar archive", _UNPACK),

@@ -18,12 +18,14 @@ from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Column, Mapped, described
 from replaycli.sources.dimension_names import as_names
 from replaycli.sources.files.change_detection import FileStamp
+from replaycli.sources.files.pooled_fields import with_pooled_fields
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_arrays import MOST_PLAIN_BYTES, PIECE_VALUES, spooled_texts
 from replaycli.sources.pickles.loader import load_pickle
 from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.stand_ins import opaque
 from replaycli.sources.values import Frame
+from replaycli.store.frames.pools import POOLS_ENTRY
 from replaycli.store.hdf5 import check_nesting, check_written, member, open_hdf5, reading
 
 OPEN_DATASETS = 16
@@ -91,7 +93,10 @@ def load_hdf5(path: Path, spool: Spool) -> Group:
     """The root group, whose arrays can be read until `spool.open_files` closes."""
     source = SourceFile(path, spool)
     with reading(path):
-        return _Loader(source, path, spool).group(source.file)
+        root = _Loader(source, path, spool).group(source.file)
+        if f"metadata/{POOLS_ENTRY}" in source.file:
+            with_pooled_fields(root, source.file, path)
+        return root
 
 
 class _Loader:

@@ -18,6 +18,8 @@ from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.targets import mentions
 
+LFS_MAGIC, LFS_CURE = b"version https://git-lfs", "fetch the data with: git lfs pull"
+
 
 @dataclass
 class Loading:

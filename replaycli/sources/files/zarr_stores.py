@@ -14,12 +14,12 @@ import numpy as np
 
 from replaycli.errors import InputError, cause_of
 from replaycli.schema import Array
+from replaycli.sources.files.opened import LFS_CURE, LFS_MAGIC
 from replaycli.sources.files.zip_index import ZipIndex, entries_in
 
 ARRAY, GROUP, ATTRIBUTES = ".zarray", ".zgroup", ".zattrs"
 NODE = "zarr.json"
 """Takes the place of those three in format 3."""
-LFS_POINTER = b"version https://git-lfs"
 
 
 class ZarrFiles:
@@ -35,8 +35,8 @@ class ZarrFiles:
             data = self._zip.read(name) if self._zip else (self.path / name).read_bytes()
         except OSError as error:
             raise InputError(f"can't read {name}: {cause_of(error)}") from error
-        if data.startswith(LFS_POINTER):
-            raise InputError(f"{name} is a Git LFS pointer; fetch the data with: git lfs pull")
+        if data.startswith(LFS_MAGIC):
+            raise InputError(f"{name} is a Git LFS pointer; {LFS_CURE}")
         return data
 
     def mapped(self, name: str) -> bytes | Array:

@@ -39,6 +39,7 @@ class FrameIndex:
         digest = sha.digest()
         key, start = digest[:DIGEST_BYTES], int.from_bytes(digest[-8:], "little") % self._buckets * BUCKET_ENTRIES
         bucket = self._table[start * ENTRY_BYTES : (start + BUCKET_ENTRIES) * ENTRY_BYTES]
+        # A match across two entries is as unlikely as two frames with one key.
         if (found := bucket.find(key)) >= 0:
             return int.from_bytes(bucket[found + DIGEST_BYTES : found + ENTRY_BYTES], "little")
         used = -(-len(bucket.rstrip(b"\0")) // ENTRY_BYTES)

@@ -2,11 +2,15 @@
 
 from dataclasses import dataclass
 
+import deflate
 import numpy as np
 
 from replaycli.images import has_images
 from replaycli.reporting import byte_size
+from replaycli.schema import Array
 from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.codecs import NONE
+from replaycli.store.field_writer import INDEX_BYTES_PER_AXIS
 from replaycli.store.frames.matching import FrameIndex
 from replaycli.store.frames.pools import by_field
 from replaycli.store.frames.stacks import find_pools
@@ -33,15 +37,22 @@ def estimate_saving(buffer: Buffer, size: int) -> Saving | None:
     fields = buffer.fields
     if buffer.store_once or size < LEAST_BYTES or len(buffer) < 2 or not has_images(fields):
         return None
-    rows, pools, new_bytes = min(max(min(block_rows(fields.values()), RUN_ROWS), 2), len(buffer)), None, 0
+    rows, new_bytes = min(max(min(block_rows(fields.values()), RUN_ROWS), 2), len(buffer)), 0
+    pools = find_pools(fields, buffer.read(0, rows, fields=by_field(find_pools(fields))))
     for start in np.linspace(0, len(buffer) - rows, SAMPLED_RUNS, dtype=np.int64).tolist():
-        block = buffer.read(start, start + rows, fields=by_field(pools or find_pools(fields)))
-        for pool in (pools := pools or find_pools(fields, block)):
+        block = buffer.read(start, start + rows, fields=by_field(pools))
+        for pool in pools:
             numbering = FrameNumbering(pool, FrameIndex(rows * len(pool.names) * pool.count))
             # A run's first row has frames that earlier rows would have brought.
             numbering.numbered({name: values[:1] for name, values in block.items()})
             numbers, frames = numbering.numbered({name: values[1:] for name, values in block.items()})
-            new_bytes += frames.nbytes + sum(own.nbytes for own in numbers.values())
-    others = sum(field.row_bytes for name, field in fields.items() if name not in by_field(pools or ()))
-    share = (new_bytes / (SAMPLED_RUNS * (rows - 1)) + others) / sum(field.row_bytes for field in fields.values())
-    return Saving(size, round(size * share)) if share <= 1 - LEAST_SHARE else None
+            new_bytes += sum(own.nbytes for own in numbers.values())
+            new_bytes += frames.nbytes if buffer.compression == NONE else sum(map(_compressed_size, frames))
+    others = sum(field.row_bytes for name, field in fields.items() if name not in by_field(pools))
+    once = round((new_bytes / (SAMPLED_RUNS * (rows - 1)) + others) * len(buffer))
+    return Saving(size, once) if once <= (1 - LEAST_SHARE) * size else None
+
+
+def _compressed_size(frame: Array) -> int:
+    """Roughly, whatever the codec."""
+    return len(deflate.zlib_compress(frame.tobytes())) + INDEX_BYTES_PER_AXIS

@@ -1,4 +1,4 @@
-"""Chooses the fields that get a pool, and finds their stacks. Any choice is lossless: a poor one only takes room."""
+"""Chooses the fields that get a pool, and finds their stacks. But for JPEG, a poor choice only takes room."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -29,6 +29,8 @@ def find_pools(fields: Mapping[str, Field], rows: Block | None = None, *, encode
 def _with_stack(plain: Pool, rows: Block | None, encoded: bool) -> Pool:
     usual, pairs = _usual_stack(plain), [] if rows is None else list(_changes(plain, rows))
     shown = next((pool for pool in _possible_stacks(plain) if any(_slides(pool, *pair) for pair in pairs)), None)
+    if rows is not None and not pairs and len(rows[plain.names[0]]):
+        shown = next((pool for pool in _possible_stacks(plain) if _repeats(pool, rows[plain.names[0]][0])), None)
     # Cutting the last axis costs time, so that needs a reason.
     best = shown or (plain if pairs and usual.axis == LAST else usual)
     pictures = (pool for pool in (best, usual) if encoded and is_picture(pool.frame) and plain.field.labels is None)
@@ -57,8 +59,22 @@ def _slides(pool: Pool, before: Array, after: Array) -> bool:
     """Whether most rows of `after` are those of `before`, moved on by one frame in either direction."""
     step, axis = pool.frame.shape[pool.axis], 1 if pool.axis == FIRST else LAST
     one, other = np.moveaxis(before, axis, 1), np.moveaxis(after, axis, 1)
-    moved = _same(one[:, step:], other[:, :-step]) | _same(one[:, :-step], other[:, step:])
+    shifts = (one[:, step:], other[:, :-step]), (one[:, :-step], other[:, step:])
+    moved = _same(*shifts[0]) | _same(*shifts[1])
+    if pool.field.shape[pool.axis] == CHANNELS and is_picture(pool.field):
+        # JPEG would blend three noisy grey frames, if it took them for colours.
+        moved |= 2 * np.minimum(*(_distance(*pair) for pair in shifts)) < _distance(one, other)
     return bool(2 * moved.sum() > len(moved))
+
+
+def _distance(one: Array, other: Array) -> Array:
+    """The mean square difference in each row of bytes."""
+    return np.array([np.square(np.subtract(*pair, dtype=np.float32)).mean() for pair in zip(one, other, strict=True)])
+
+
+def _repeats(pool: Pool, row: Array) -> bool:
+    """Whether a row is one picture several times over, as an episode's first stack is. A blank one shows nothing."""
+    return len({*pool.split(row)}) == 1 and bool((row != row.flat[0]).any()) and len(pool.field.shape) > 2
 
 
 def _usual_stack(plain: Pool) -> Pool:

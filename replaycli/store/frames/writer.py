@@ -6,7 +6,7 @@ from functools import partial
 import h5py
 import numpy as np
 
-from replaycli.images import encoded
+from replaycli.images import encoded, is_camera
 from replaycli.schema import Array, Block, Field
 from replaycli.store.checksums import FieldChecksum
 from replaycli.store.field_writer import FieldWriter
@@ -59,7 +59,11 @@ class PoolWriter:
         self._pool, self._numbering = pool, FrameNumbering(pool, index)
         self._numbers = {name: writer_of(numbers_path(name), pool.numbers) for name in pool.names}
         self._checksums = {name: FieldChecksum() for name in pool.names}
-        self._frames = _FilesWriter(file, pool, lossy) if pool.encoded else writer_of(pool.frames_path, pool.frame)
+        self._frames = (
+            _FilesWriter(file, pool, lossy and is_camera(pool.names[0]))
+            if pool.encoded
+            else writer_of(pool.frames_path, pool.frame)
+        )
 
     def append(self, block: Block) -> None:
         numbers, new = self._numbering.numbered(block)

@@ -1,6 +1,7 @@
 """`replaycli.create`, and opening a file to append to it."""
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from replaycli.reporting import listed
 from replaycli.schema import Field
 from replaycli.store.atomic import check_output, writing
 from replaycli.store.buffer import Buffer
+from replaycli.store.codecs import JPEG
 from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.frames.stacks import find_pools
@@ -163,6 +165,12 @@ def _reload(
         kept = before.partition and "partition" not in source.fields and before.fields_known
         rule = options.get("partition", metadata.partition_rule if kept else before.partition)
         store_once = options.get("store_once", source.store_once if before.fields_known else before.store_once)
+        if source.compression == JPEG:
+            warnings.warn(
+                f"a live buffer holds its frames decoded, and stores them without loss when it closes, so {path} will "
+                "take several times its room; replaycli convert --compression jpeg then makes it small again",
+                stacklevel=2,
+            )
         settings = replace(settings, compression=source.compression, partition=rule, store_once=store_once)
     metadata = replace(metadata, partition_rule=settings.partition or metadata.partition_rule)
     if not before.fields_known and not len(source):

@@ -13,6 +13,8 @@ from replaycli.store.live.rings import Rings
 from replaycli.store.live.state import State
 
 LEAST_GROWTH = 1.25
+# A frame is used again only while it is among those that this many rows of each stream may bring.
+REUSED_ROWS = 4
 
 
 class FramePlacer:
@@ -127,7 +129,7 @@ class _Placer:
         """The counts of a row's frames, its span, and its new frames."""
         # A frame that never changes is stored again now and then, or it would keep the ring from turning.
         head, new = span[1], list[bytes]()
-        floor = max(span[0], head - 4 * (self.pool.count + 1) * self._streams)
+        floor = max(span[0], head - REUSED_ROWS * (self.pool.count + 1) * self._streams)
         earlier, counts = self._last_rows.pop(episode, ([], []))
         if counts and min(counts) < floor:
             earlier = [frame for frame, count in zip(earlier, counts, strict=True) if count >= floor]

@@ -68,9 +68,8 @@ def test_every_value_that_the_library_wrote(convert, monkeypatch, version, group
         "rewards": np.float32(ROWS) / 2,
         "contacts": np.add.outer(ROWS, range(4)).astype(np.int32).reshape(-1, 2, 2),
         "next.success": np.equal(ROWS, LENGTHS[0] - 1),
-        "next.done": LAST,
-        "timeouts": LAST,
-        "terminals": np.zeros(len(ROWS), bool),
+        "terminals": LAST,
+        "timeouts": np.zeros(len(ROWS), bool),
         "next_known": ~LAST,
         "episode_ids": np.repeat(range(3), LENGTHS),
         "index": np.array(ROWS),
@@ -103,11 +102,15 @@ def test_imitation_draws_every_row(convert):
     assert numbers_in(batch[TOP]) == batch["indices"].tolist()
 
 
-def test_done_alone_is_a_terminal_only_on_request(convert):
+def test_done_alone_is_a_terminal_unless_it_lies_within_episodes(convert, tmp_path):
     _, result = convert(DATA / "lerobot/v3.0")
-    assert any("--map terminal=next.done" in note for note in result.notes)
-    rows, _ = convert(DATA / "lerobot/v3.0", map="terminal=next.done")
-    assert rows["terminals"].tolist() == LAST.tolist() and not rows["timeouts"].any()
+    assert any("--map timeout=next.done" in note for note in result.notes)
+    rows, _ = convert(DATA / "lerobot/v3.0", map="timeout=next.done")
+    assert rows["timeouts"].tolist() == LAST.tolist() and not rows["terminals"].any()
+    write_packed(tmp_path / "arm", [[0, 1, 2]], columns={"next.done": [False, True, True]})
+    rows, result = convert(tmp_path / "arm")
+    assert (rows["next.done"].sum(), rows["terminals"].sum(), rows["timeouts"].tolist()) == (2, 0, [0, 0, 1])
+    assert any("where the source goes on" in note for note in result.notes)
 
 
 def test_truncated_tells_the_ends_apart(convert, tmp_path):

@@ -1,5 +1,6 @@
 """`--compression jpeg` and `convert --resize`."""
 
+import shutil
 from functools import partial
 
 import h5py
@@ -92,7 +93,7 @@ def test_a_damaged_picture_is_named(jpeg):
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        ("--compression jpeg", "needs pictures"),
+        ("--compression jpeg", "needs uint8 pictures"),
         ("--compression jpeg --no-store-once", "leave out --no-store-once"),
         ("--resize 32x32", "needs pictures"),
         ("--resize 32", "such as 96x128"),
@@ -100,7 +101,7 @@ def test_a_damaged_picture_is_named(jpeg):
     ],
 )
 def test_mistakes(tmp_path, flags, words):
-    source = write_rows(tmp_path / "a.h5", pixel_rows(lambda *place: frame(*place) / 2.0, (3,)))
+    source = write_rows(tmp_path / "a.h5", pixel_rows(lambda *place: frame(*place, (8, 40)), (3,)))
     result = run("convert", source, *flags.split(), "-o", tmp_path / "b.h5")
     assert result.exit_code == 2 and words in result.stderr and not (tmp_path / "b.h5").exists()
 
@@ -125,3 +126,48 @@ def test_resize_takes_depth_and_ids_along_and_nothing_else(tmp_path):
     assert shapes.pop("observations/top") == shapes.pop("observations/wrist") == (12, 20, 3)
     assert (shapes["observations/depth"], shapes["ids"], shapes["matrix"]) == ((12, 20), (12, 20), (30, 30))
     assert set(np.unique(buffer[:]["ids"])) == set(range(0, 8000, 1000)) and not buffer.card
+
+
+def test_masks_depths_and_actions_are_never_blurred(tmp_path):
+    grey = ROWS["observations/top"][..., 0]
+    rows = ROWS | {"actions": grey, "depth_bytes": grey, "segmentation": grey // 64 * 50}
+    source = write_rows(tmp_path / "a.h5", rows, compression="jpeg")
+    exact = {name: rows[name] for name in ("actions", "depth_bytes", "segmentation")}
+    assert_same_rows(replaycli.open(source).read(fields=exact), exact)
+    small = replaycli.open(replaycli.convert(source, resize="20x20").written.path)[:]
+    assert {*np.unique(small["segmentation"])} <= {0, 50, 100, 150} and small["actions"].shape == grey.shape
+
+
+def test_three_noisy_grey_frames_are_not_taken_for_colours(tmp_path):
+    def observe(episode, step):
+        stack = np.stack([np.roll(photo(0, 0)[..., 0], 5 * (step + age), 1) for age in range(3)])
+        return stack + frame(episode, step, stack.shape) % 2
+
+    path = write_rows(tmp_path / "a.h5", pixel_rows(observe, (6,)), compression="jpeg")
+    assert len(files_in(path, "observations")) == 3 * 7
+
+
+def test_asking_again_makes_a_jpeg_of_what_became_png(tmp_path, jpeg):
+    with pytest.warns(UserWarning, match="several times its room"):
+        replaycli.open(jpeg, "a").suspend()
+    replaycli.open(jpeg, "a").close()
+    noised = replaycli.noise(jpeg, std=5, seed=0).path
+    assert {data[:3] for data in files_in(replaycli.convert(noised, compression="jpeg").written.path)} == {JPEG_MAGIC}
+
+
+@pytest.mark.parametrize(
+    ("shape", "scaled"), [((19, 19, 48), (8, 9, 48)), ((4, 30, 20), (4, 8, 9)), ((30, 20), (8, 9))]
+)
+def test_resize_finds_the_sides(tmp_path, shape, scaled):
+    rows = pixel_rows(lambda *place: frame(*place, shape), (3,)) | {"tokens": np.zeros((3, 4, 21, 64))}
+    fields = replaycli.convert(write_rows(tmp_path / "a.h5", rows), resize="8x9").fields
+    assert (fields["observations"].shape, fields["tokens"].shape) == (scaled, (4, 21, 64))
+
+
+@pytest.mark.parametrize("compression", [None, "jpeg"])
+def test_repair_saves_the_frames_of_a_file_that_breaks_the_format(tmp_path, compression):
+    path = write_rows(tmp_path / "a.h5", ROWS, store_once=True, compression=compression)
+    expected = replaycli.open(path).read(fields=["observations", "next_observations"])
+    with h5py.File(broken := shutil.copy(path, tmp_path / "b.h5"), "r+") as file:
+        file["stray"] = np.zeros(3)
+    assert_same_rows(replaycli.open(replaycli.repair(broken).path).read(fields=expected), expected)

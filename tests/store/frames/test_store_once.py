@@ -207,3 +207,14 @@ def test_a_changed_frame_fails_the_checksum(once):
     with h5py.File(once, "r+") as file:
         file["observations/frames"][50, 0, 0, 0] ^= 1
     assert "checksum" in run("validate", once).stdout
+
+
+def test_the_saving_of_a_compressed_file(tmp_path):
+    rows = pixel_rows(lambda *place: stack(*place, shape=(1, 84, 84)) % 16)
+    source, once = (write_rows(tmp_path / f"{n}.h5", rows, compression="gzip", store_once=bool(n)) for n in (0, 1))
+    assert replaycli.inspect(source)["bytes_stored_once"] == pytest.approx(once.stat().st_size, rel=0.3)
+
+
+def test_a_still_first_row_shows_a_stack_by_its_repeats(tmp_path):
+    rows = pixel_rows(lambda episode, step: stack(episode, 0, count=6), (1,))
+    assert pools_in(write_rows(tmp_path / "a.h5", rows, store_once=True)) == {"observations": (0, 6, 1)}

@@ -11,6 +11,7 @@ from replaycli.errors import InputError
 from replaycli.schema import STANDARD_NAMES, root_of
 from replaycli.sources.columns import Column, Mapped, annotations_of, described, reshaped, slices
 from replaycli.sources.datasets.dataset import Dataset, chosen
+from replaycli.sources.datasets.key_roles import inner_ends
 from replaycli.sources.datasets.lerobot.meta import Meta
 from replaycli.sources.datasets.lerobot.pictures import image_slot
 from replaycli.sources.datasets.lerobot.rows import Rows, read_rows
@@ -18,8 +19,18 @@ from replaycli.sources.datasets.lerobot.videos import video_slot
 from replaycli.sources.descriptions import FIELDS_KEY, Descriptions
 from replaycli.sources.files.opened import Loading, needed_library
 from replaycli.sources.layout import CHAINED
-from replaycli.sources.lerobot_keys import EPISODE, INFO_PATH, TASK, TASK_INDEX, TIMESTAMP, usual_roles
-from replaycli.sources.names import DROPPED, EPISODE_LABELS, role_of, safe_name, unused_name
+from replaycli.sources.lerobot_keys import (
+    DONE,
+    EPISODE,
+    INFO_PATH,
+    TASK,
+    TASK_INDEX,
+    TERMINATED,
+    TIMESTAMP,
+    TRUNCATED,
+    usual_roles,
+)
+from replaycli.sources.names import DONES, DROPPED, EPISODE_LABELS, role_of, safe_name, unused_name
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table
 
@@ -51,12 +62,24 @@ def read(path: Path, loading: Loading) -> Dataset:
     observed = {key: name or "camera" * _has_holes(slots[key]) for key, name in observed.items() if key in slots}
     description = f"a LeRobot {meta.version} dataset"
     table = Table(slots, rows.bounds, description, named=True, episodic=True, card={"fps": meta.fps})
+    if roles.get(DONE) == DONES and slots[DONE].is_number and {TRUNCATED, TERMINATED}.isdisjoint(slots):
+        _judge_lone_done(table, roles, loading)
     table = replace(_with_roles(table, roles, meta), library_layout={"order": CHAINED, "step": step})
-    if "next.done" in slots and "next.done" not in roles and not loading.wanted:
-        loading.note("either_end", column="next.done")
     if isinstance(splits := meta.info.get("splits"), dict) and len(splits) > 1:
         loading.note("all_splits", splits=[f"{name} ({span})" for name, span in splits.items()], column=EPISODE)
     return Dataset(table.described_as(description), observed, is_guess, meta.values(loading))
+
+
+def _judge_lone_done(table: Table, roles: dict[str, str], loading: Loading) -> None:
+    """Recorders set it at time limits too, and Push-T has it in each episode's last two rows."""
+    if count := inner_ends(table.slots[DONE], DONES, table):
+        del roles[DONE]
+    if loading.named([DONE]):
+        return
+    if count:
+        loading.note("inner_ends", column=DONE, count=count)
+    elif not loading.wanted:
+        loading.note("either_end", column=DONE)
 
 
 def _is_dataset(path: Path) -> bool:

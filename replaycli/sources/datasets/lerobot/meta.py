@@ -13,7 +13,7 @@ from replaycli.errors import InputError, cause_of
 from replaycli.sources.descriptions import CARD_KEY
 from replaycli.sources.dimension_names import as_names
 from replaycli.sources.files.folders import files_in
-from replaycli.sources.files.opened import Loading
+from replaycli.sources.files.opened import LFS_MAGIC, Loading
 from replaycli.sources.lerobot_keys import (
     EPISODE,
     EPISODES_FOLDER,
@@ -28,7 +28,6 @@ from replaycli.store.paths import natural_key
 
 # Not `str.format`, in which a template can look up attributes, and ask for any width.
 PLACEHOLDER = re.compile(r"\{(\w+)(?::(\d{0,2}d))?\}")
-POINTER = b"version https://git-lfs"
 MOST_KEPT_BYTES, MOST_NAMED = 1 << 20, 100
 MOVE_AWAY = "; move the file away to convert the rest"
 
@@ -38,7 +37,7 @@ def why_absent(path: Path) -> str | None:
     if not path.is_file():
         return "is missing"
     with path.open("rb") as file:
-        return "is a Git LFS pointer, which git lfs pull replaces" if file.read(len(POINTER)) == POINTER else None
+        return "is a Git LFS pointer, which git lfs pull replaces" if file.read(len(LFS_MAGIC)) == LFS_MAGIC else None
 
 
 class Meta:

@@ -9,9 +9,8 @@ from typing import Any
 from replaycli.errors import InputError
 from replaycli.reporting import counted, listed
 from replaycli.sources.datasets.dataset import chosen
-from replaycli.sources.datasets.places import choice_name, folders_where
-from replaycli.sources.files.formats import LFS_MAGIC
-from replaycli.sources.files.opened import Loading
+from replaycli.sources.datasets.places import beside, choice_name, folders_where, warn_of_unread
+from replaycli.sources.files.opened import LFS_CURE, LFS_MAGIC, Loading
 
 FEATURES, INFO = "features.json", "dataset_info.json"
 USUAL_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
@@ -50,7 +49,7 @@ def _head(path: Path) -> bytes:
 def json_in(path: Path) -> dict[str, Any]:
     """The object in one of a dataset's files, which is empty if there is no such file."""
     if _head(path).startswith(LFS_MAGIC):
-        raise InputError(f"{path.name} is a Git LFS pointer; fetch the data with: git lfs pull")
+        raise InputError(f"{path.name} is a Git LFS pointer; {LFS_CURE}")
     try:
         found = json.loads(path.read_bytes()) if path.exists() else {}
     except (OSError, ValueError) as error:
@@ -71,7 +70,9 @@ def chosen_split(path: Path, loading: Loading) -> Split:
     splits = {choice_name(name, one, folders, path): split for one in folders for name, split in _splits(one).items()}
     if not splits:
         raise InputError(f"it has no shards, such as NAME-train.tfrecord-00000-of-00001, and no {INFO} lists any")
-    return splits[chosen({name: _summary(split) for name, split in splits.items()}, "split", loading)]
+    split = splits[chosen({name: _summary(split) for name, split in splits.items()}, "split", loading)]
+    warn_of_unread(beside(split.folder, path, folders), loading)
+    return split
 
 
 def _summary(split: Split) -> str:
@@ -131,7 +132,7 @@ def present_shards(split: Split, loading: Loading) -> list[Path]:
     lost = {*absent, *pointers}
     if not (present := [shard for shard in split.shards if shard not in lost]):
         if pointers:
-            raise InputError(f"{pointers[0].name} is a Git LFS pointer; fetch the data with: git lfs pull")
+            raise InputError(f"{pointers[0].name} is a Git LFS pointer; {LFS_CURE}")
         raise InputError(
             f"none of the split's shards is there: {listed([one.name for one in absent]) or 'it lists none'}"
         )
