@@ -6,18 +6,15 @@ shape, in one numpy call or few, and its `spans` tells the `Prefetcher` which by
 
 from __future__ import annotations
 
-import math
 import mmap
 import os
 import sys
 import time
 from array import array
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
-from itertools import pairwise
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import h5py
@@ -27,15 +24,12 @@ from replaycli.errors import InputError
 from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Gather
 from replaycli.store.codecs import NONE, compression_of, decoder, filters_of
+from replaycli.store.threads import Sharing
 
 # Below this, waking a thread takes about as long as its share of the decoding.
 LEAST_BYTES_PER_THREAD = 1 << 18
-# The copying between decodings holds the interpreter's lock, so more threads would only queue for it.
-MOST_THREADS = 4
-# Threads take cores from other work, so they have to be clearly quicker.
-THREADED_SHARE = 0.9
-TRIAL_BATCHES = 4
-BATCHES_BETWEEN_TRIALS = 128
+# Plain copying is far quicker than decoding.
+LEAST_COPIED_PER_THREAD, LEAST_WIDE_BYTES = 1 << 21, 1 << 10
 # Chunks are decoded in groups that stay in the processor's cache.
 GROUP_BYTES = 1 << 19
 
@@ -172,7 +166,8 @@ def map_field(dataset: h5py.Dataset, memory: mmap.mmap, shown_as: str = "the fil
         return DecodedRows(memory, field, chunks, shown_as)
     # numpy's `take` would copy all of an unaligned array first.
     if chunks.are_end_to_end(field.row_bytes) and chunks.offsets[0] % field.dtype.alignment == 0:
-        return EndToEndRows(memory, field, int(chunks.offsets[0]), len(dataset))
+        kind = WideRows if field.row_bytes >= LEAST_WIDE_BYTES else EndToEndRows
+        return kind(memory, field, int(chunks.offsets[0]), len(dataset))
     return ScatteredRows(memory, field, chunks)
 
 
@@ -188,6 +183,23 @@ class EndToEndRows:
 
     def spans(self, indices: Array) -> tuple[Array, int]:
         return self._offset + indices * self._row_bytes, self._row_bytes
+
+
+class WideRows(EndToEndRows):
+    """Frames, of which a batch takes as long as one core needs to copy it."""
+
+    @cached_property
+    def _sharing(self) -> Sharing:
+        return Sharing()
+
+    def gather(self, indices: Array) -> Array:
+        if (threads := indices.size * self._row_bytes // LEAST_COPIED_PER_THREAD) < 2:
+            return self._rows.take(indices, 0)
+        flat, shape = indices.reshape(-1), self._rows.shape[1:]
+        rows = np.empty((len(flat), *shape), self._rows.dtype)
+        # In the usual mode, `take` would fill a copy of its output first.
+        self._sharing.run(lambda share: self._rows.take(flat[share], 0, rows[share], "wrap"), len(flat), threads)
+        return rows.reshape(indices.shape + shape)
 
 
 class ScatteredRows:
@@ -228,7 +240,7 @@ class DecodedRows:
 
     def __init__(self, memory: mmap.mmap, field: Field, chunks: Chunks, shown_as: str) -> None:
         self._memory, self._field, self._chunks, self._shown_as = memory, field, chunks, shown_as
-        self._threading = _ThreadingTrial()
+        self._sharing = Sharing()
 
     def gather(self, indices: Array) -> Array:
         chunks, row_bytes, flat = self._chunks, self._field.row_bytes, indices.reshape(-1)
@@ -242,13 +254,8 @@ class DecodedRows:
         )
         rows = self._field.empty(len(flat))
         target = rows.reshape(-1).view(np.uint8).data
-        threads = min(_cores(), MOST_THREADS, int(full_sizes.sum()) // LEAST_BYTES_PER_THREAD)
-        if threads < 2:
-            self._fill(target, jobs)
-        else:
-            threaded, began = self._threading.choose(), time.perf_counter()
-            self._fill_on_threads(target, jobs, threads if threaded else 1)
-            self._threading.record(threaded, (time.perf_counter() - began) / len(flat))
+        threads = int(full_sizes.sum()) // LEAST_BYTES_PER_THREAD
+        self._sharing.run(lambda share: self._fill(target, jobs[:, share]), len(flat), threads)
         return rows.reshape(indices.shape + self._field.shape)
 
     def spans(self, indices: Array) -> tuple[Array, Array]:
@@ -257,18 +264,6 @@ class DecodedRows:
         # Of a chunk that was stored as it is, only the row is read.
         within = (indices - self._chunks.first_rows[numbers]) * self._field.row_bytes
         return np.where(sizes < 0, offsets + within, offsets), np.where(sizes < 0, self._field.row_bytes, sizes)
-
-    def _fill_on_threads(self, target: memoryview, jobs: Array, threads: int) -> None:
-        edges = [jobs.shape[1] * share // threads for share in range(threads + 1)]
-        own, *others = (jobs[:, start:stop] for start, stop in pairwise(edges))
-        pending = [(_pool(os.getpid()).submit(self._fill, target, share), share) for share in others]
-        self._fill(target, own)
-        for future, share in pending:
-            # On a busy machine, a thread may not even have started.
-            if future.cancel():
-                self._fill(target, share)
-            else:
-                future.result()
 
     def _fill(self, target: memoryview, jobs: Array) -> None:
         """`jobs` has a column a row: its number, its chunk's offset and sizes, and where to copy from and to."""
@@ -307,41 +302,6 @@ class DecodedRows:
 
 
 MappedRows: TypeAlias = EndToEndRows | ScatteredRows | DecodedRows
-
-
-class _ThreadingTrial:
-    """Times a few batches with threads and without, keeps to the quicker way for a while, and then tries again.
-
-    Whether threads pay depends on the codec, the data, and what else the cores are doing.
-    """
-
-    def __init__(self) -> None:
-        self._seconds = {True: math.inf, False: math.inf}
-        self._turn = -1
-
-    def choose(self) -> bool:
-        self._turn = (self._turn + 1) % (2 * TRIAL_BATCHES + BATCHES_BETWEEN_TRIALS)
-        if not self._turn:
-            self._seconds = {True: math.inf, False: math.inf}
-        if self._turn < 2 * TRIAL_BATCHES:
-            return self._turn % 2 == 0
-        return self._seconds[True] < THREADED_SHARE * self._seconds[False]
-
-    def record(self, threaded: bool, seconds: float) -> None:
-        # The quickest of each kind, since the first batches also pay for mapping the file's pages.
-        if self._turn < 2 * TRIAL_BATCHES:
-            self._seconds[threaded] = min(self._seconds[threaded], seconds)
-
-
-@cache
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """One for each process, since a forked child has none of its parent's threads."""
-    return ThreadPoolExecutor(MOST_THREADS - 1, "replaycli-decode")
 
 
 class Prefetcher:

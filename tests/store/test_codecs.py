@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.store import chunks
+from replaycli.store import threads
 from replaycli.store.chunks import DecodedRows, map_field, map_file
 from tests.support import assert_same_rows, make_rows, write_rows
 
@@ -86,7 +86,7 @@ def test_no_rows(tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_threads_give_the_same_rows_also_in_a_forked_child(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunks, "_cores", lambda: 4)
+    monkeypatch.setattr(threads, "_cores", lambda: 4)
     rows = frame_rows()
     buffer = replaycli.open(write_rows(tmp_path / "a.h5", rows, compression="zstd"))
 

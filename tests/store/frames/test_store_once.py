@@ -218,3 +218,13 @@ def test_the_saving_of_a_compressed_file(tmp_path):
 def test_a_still_first_row_shows_a_stack_by_its_repeats(tmp_path):
     rows = pixel_rows(lambda episode, step: stack(episode, 0, count=6), (1,))
     assert pools_in(write_rows(tmp_path / "a.h5", rows, store_once=True)) == {"observations": (0, 6, 1)}
+
+
+def test_a_large_batch_is_the_same_on_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr("replaycli.store.threads._cores", lambda: 3)
+    monkeypatch.setattr("replaycli.store.chunks.LEAST_COPIED_PER_THREAD", 1)
+    rows = pixel_rows(partial(stack, shape=(1, 40, 40)), (9,))
+    for once in (False, True):
+        buffer = replaycli.open(write_rows(tmp_path / f"{once}.h5", rows, store_once=once))
+        for wanted in np.random.default_rng(0).integers(9, size=(4, 5, 2)):
+            assert_same_rows(buffer[wanted], {name: values[wanted] for name, values in rows.items()})
