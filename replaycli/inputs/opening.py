@@ -44,7 +44,7 @@ def open_input(
         return
     opening.check_unreplaced(path)
     named = named_paths(path)
-    folders = {one: folder_files(one, reporter) for one in named if holds_shards(one)}
+    folders = {one: folder_files(one, reporter) for one in named if _holds_ours(one)}
     known = Fingerprints([file for found in folders.values() for file in found.ours])
     members = {folder: _folder_members(folder, found, known, reporter) for folder, found in folders.items()}
     paths = without_repeats([file for one in named for file in members.get(one, [one])], reporter)
@@ -74,7 +74,18 @@ def open_input(
 
 def is_ours(path: Path) -> bool:
     """Whether this is a replaycli file or a folder with some, which `open_input` reads as one dataset."""
-    return is_replaycli_file(path) or holds_shards(path)
+    return is_replaycli_file(path) or _holds_ours(path)
+
+
+def _holds_ours(path: Path) -> bool:
+    """A published dataset's folder stays that, though a conversion of it was put inside."""
+    if not holds_shards(path):
+        return False
+    if all(map(is_hdf5_name, path.iterdir())):
+        return True
+    from replaycli.sources.datasets import DATASETS
+
+    return not any(one.recognises(path, 0) for one in DATASETS.values())
 
 
 def format_breach(source: Sources) -> FormatError | None:

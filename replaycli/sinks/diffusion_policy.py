@@ -18,10 +18,8 @@ from replaycli.reporting import counted, listed
 from replaycli.schema import Array, Field, members, root_of
 from replaycli.sinks.gaps import NUMBERING
 from replaycli.sinks.plan import ExportPlan, Slot, slot_fields, slot_values
-from replaycli.sources.datasets.key_roles import KEYS_KEY
 from replaycli.sources.descriptions import description_texts
-from replaycli.sources.files.zarr_groups import ENDS
-from replaycli.sources.files.zarr_stores import ARRAY, ATTRIBUTES, GROUP, ZarrFiles
+from replaycli.sources.files.zarr_stores import ARRAY, ATTRIBUTES, ENDS, GROUP, KEYS_KEY, ZarrFiles
 from replaycli.sources.names import HISTORY_KEY, unused_name
 from replaycli.store.atomic import already_exists, check_parent, writing
 from replaycli.store.buffer import Buffer
@@ -70,11 +68,11 @@ def write_zarr(path: Path, plan: ExportPlan) -> None:
 def implied_fields(buffer: Buffer) -> list[str]:
     """The fields that say nothing beyond the observations and the episodes' ends."""
     terminals = both = False
-    has_finals = "next_known" not in buffer.fields
+    has_finals = "next_known" not in buffer.fields or bool(buffer.read(-1, fields=["next_known"])["next_known"].any())
     for block in buffer.blocks([name for name in NUMBERING if name in buffer.fields]):
         terminals |= bool(block["terminals"].any())
         both |= bool((block["terminals"] & block["timeouts"]).any())
-        has_finals = has_finals or bool((block["next_known"] == ended(block)).any())
+        has_finals = has_finals or bool((block["next_known"] & ended(block)).any())
     later = [] if has_finals else ["next_known", *members("next_observations", buffer.fields)]
     return ["episode_ids", "episode_steps", *["terminals"] * (not terminals), *["timeouts"] * (not both), *later]
 

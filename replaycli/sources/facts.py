@@ -71,7 +71,7 @@ NOTES = {
     "not_stored": "not kept, being neither rows nor plain values, or too large: {paths:list}",
     "times": "dates and times are stored as seconds since 1970, in {fields:list}",
     "cast": "--dtype makes {fields:list} {dtype}",
-    "lacks": "the source has no {roles:list}, and none are made up",
+    "lacks": "the source has no {roles}, and none are made up",
     "imitation": "samplers pass over a row whose next observation is unknown, unless it is terminal; to draw every "
     "row, as for imitation, give them fields=['observations', 'actions']",
     "stack_padding": "left out {count:row} of zeros that pad the starts of episodes for stacks of {stack}; frames are "
@@ -87,10 +87,10 @@ NOTES = {
     "unflagged_last_steps": "neither is_last nor is_terminal marks the end of {count:episode}, so the last step is a "
     "row; {flags} makes it the final observation",
     "jpeg_files": "the frames of {columns:list} are JPEG files, which {flags} stores as they are, in far less room",
-    "blank_chunks": "{column} lacks chunks, first {key}, which were read as {fill}",
+    "blank_chunks": "{column} lacks chunks, such as the file {key}, which were filled with {fill}",
     "inner_ends": "{column:slot} would end an episode in {count:row} where the source goes on, so it is kept as it is",
     "large_chunks": "each chunk of {column} takes {size}, and is decoded whole, which needs up to three times that",
-    "either_end": "guess: {column} marks terminals, though LeRobot sets it at time limits too; if they are "
+    "either_end": "{column} is read as terminals, though LeRobot sets it at time limits too; if they are "
     "time limits, pass {flags}",
     "all_splits": "read the episodes of all its splits, {splits:list}; replaycli filter can pick one by {column}",
     "counted_frames": "each row was given its video's following frame, whatever their times",
@@ -107,11 +107,14 @@ NOTES = {
 }
 WARNINGS = {
     "not_kept": "{column:slot} was not kept: {why}",
+    "dataset_below": "the folder {name} is a {format} dataset, and was left out; to read it, give that folder",
     "unread_files": "not read, being no part of the dataset: {paths:list}",
-    "absent_chunks": "{column} lacks chunks, first {key}, which were read as {fill}: zarr leaves out those that hold "
-    "nothing else, but so does a partial copy; if the store is whole, pass {flags}",
+    "absent_chunks": "{column} lacks chunks, such as the file {key}, which were filled with {fill}: zarr leaves out "
+    "those that hold nothing else, but so does a partial copy; if the store is whole, pass {flags}",
     "absent_frames": "{column} has no frames for {count:row}, since {why}",
     "absent_episodes": "the files have no rows for {count:listed episode}, first for episode {first}: {why}",
+    "unlike_counts": "episode {episode} has {rows:row}, but {frames:frame} of {column}, so pairing them in order "
+    "may be wrong",
     "other_tables": "left out {count:Parquet file} with none of the dataset's features, first {first}",
     "unlike_meta": "the files have {found:row} where meta/ states {stated}, {what}; all rows were read",
     "matlab_class": "a MATLAB {name} can't be read, so {paths:list} was left out; to keep such an X, save {way}",

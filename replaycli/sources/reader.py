@@ -55,6 +55,8 @@ def open_source(
     with ExitStack() as open_files:
         wanted = UserMap.parse(options.map).keys or [label for label, _ in options.pins.get("columns", ())]
         loading = Loading(Spool(open_files, watch), options.pins, reporter or Reporter(), wanted)
+        if "select" not in options.pins and "library" not in options.pins:
+            loading.published_as = partial(dataset_format, options=options, depth=0)
         # Each collection would walk millions of objects that are all still in use.
         with _errors_named(path, options), watch.unchanged(), gc_paused():
             source = _read(path, options, loading, save)

@@ -66,7 +66,8 @@ class Storage:
         if self.lossy and not pictures:
             raise UsageError(
                 f"--compression jpeg needs uint8 pictures of at least {LEAST_SIDE}x{LEAST_SIDE}, grey or in three "
-                f"colours, alone or in stacks of up to {MOST_FRAMES}; no field holds any, but zstd and gzip take all"
+                f"colours, alone or in stacks of up to {MOST_FRAMES}; no field holds any. replaycli set makes "
+                "bytes of floats, as with uint8(round(255 * obs)), and zstd and gzip take any values"
             )
         if self.lossy and (cameras := [name for pool in pictures if is_camera(pool.names[0]) for name in pool.names]):
             reporter.note(f"JPEG is lossy: {listed(cameras)} may change a little, but for frames that came as JPEG")

@@ -66,7 +66,7 @@ def test_other_fields_come_back(tmp_path):
     }
     result = replaycli.export(write_rows(tmp_path / "walk.h5", rows), to="lerobot", fps=12.5)
     assert len(result.warnings) == 1 and "final observation, so that of 4 episodes" in result.warnings[0]
-    assert "index is written as source_index, since the key index is taken" in result.notes
+    assert "index is written as source_index, since LeRobot gives index a meaning" in result.notes
     assert_same_rows(rows_of(back(result.path).path), without_finals(rows))
 
 

@@ -347,9 +347,9 @@ def test_a_store_is_never_read_without_its_episodes(tmp_path, read):
     shutil.copy(store / ".zgroup", store / "data")
     with pytest.raises(InputError, match=r"give .*a\.zarr$"):
         read(store / "data")
-    (tmp_path / "a/b/c").mkdir(parents=True)
-    store.rename(tmp_path / "a/b/c/a.zarr")
-    with pytest.raises(InputError, match=r"give .*c.a\.zarr$"):
+    (tmp_path / "a/b/c/d").mkdir(parents=True)
+    store.rename(tmp_path / "a/b/c/d/a.zarr")
+    with pytest.raises(InputError, match=r"a\.zarr is a diffusion-policy dataset"):
         read(tmp_path / "a")
 
 

@@ -103,7 +103,7 @@ def _tasks(plan: ExportPlan) -> list[str]:
     if not has_tasks(plan.buffer):
         plan.reporter.note(
             "LeRobot needs a task, and there is no text field called task, so it is empty; replaycli set FILE "
-            "\"task = 'stack the cups'\" gives one"
+            "\"task = 'stack the cups'\" gives one, as does --rename FIELD=task"
         )
         return [""]
     tasks = list(plan.buffer.fields[keys.TASK].labels or ())

@@ -89,10 +89,13 @@ def features_for(plan: ExportPlan, repeated: Collection[str]) -> list[Feature]:
     features: dict[str, Feature] = {}
     for name, field in fields.items():
         key = wanted = _key_for(name, field)
+        # LeRobot's policies take in every key that starts so.
+        if key.startswith(("observation", "action")) and root_of(name) not in ("observations", "actions"):
+            key = f"source_{key}"
         while key in features or (key in RESERVED and name not in ("actions", "rewards")):
             key = f"source_{key}"
         if key != wanted:
-            reporter.note(f"{name} is written as {key}, since the key {wanted} is taken")
+            reporter.note(f"{name} is written as {key}, since LeRobot gives {wanted} a meaning")
         storage = VIDEO if name in videos else IMAGE if name in sides else STRING if name in strings else NUMBERS
         features[key] = Feature(key, field, storage, name)
     # Beside these two, a terminal is lost only where it is a timeout too.

@@ -14,8 +14,8 @@ from replaycli.sources.files.opened import Loading
 class DatasetFormat(Protocol):
     """What each module here provides."""
 
-    def recognises(self, path: Path) -> bool:
-        """Whether a file or folder is in this format. Every source is asked, so it is quick and imports nothing."""
+    def recognises(self, path: Path, depth: int) -> bool:
+        """Whether a file or folder, or one within `depth` below, is in this format. It is quick and imports nothing."""
 
     def read(self, path: Path, loading: Loading) -> Dataset:
         """Its columns, which stay on disk until their rows are wanted."""

@@ -13,23 +13,21 @@ from replaycli.reporting import counted, listed
 from replaycli.schema import Array, root_of
 from replaycli.sources.columns import spans_of
 from replaycli.sources.datasets.dataset import Dataset, chosen
-from replaycli.sources.datasets.key_roles import KEYS_KEY, with_guessed_roles, with_stated_roles
-from replaycli.sources.datasets.places import beside, warn_of_unread
+from replaycli.sources.datasets.key_roles import with_guessed_roles, with_stated_roles
+from replaycli.sources.datasets.places import MOST_DEPTH, beside, warn_of_unread
 from replaycli.sources.descriptions import FIELDS_KEY, Descriptions, json_object
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.files.hdf5_files import Group
 from replaycli.sources.files.opened import Loading
-from replaycli.sources.files.zarr_groups import ENDS, FaultyArray, load_group, refusal
-from replaycli.sources.files.zarr_stores import ZarrFiles, zipped_names
+from replaycli.sources.files.zarr_groups import FaultyArray, load_group, refusal
+from replaycli.sources.files.zarr_stores import ENDS, KEYS_KEY, ZarrFiles, zipped_names
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Table, bounds_of
 from replaycli.sources.values import UnusableColumn, is_array, is_text_or_times, length_of, nested
 
-MOST_DEPTH = 2
 
-
-def recognises(path: Path) -> bool:
-    return bool(_stores_in(path))
+def recognises(path: Path, depth: int) -> bool:
+    return bool(_stores_in(path, depth))
 
 
 def read(path: Path, loading: Loading) -> Dataset:
@@ -59,18 +57,18 @@ def read(path: Path, loading: Loading) -> Dataset:
     return replace(dataset, values={**group, **nested(values | {f"data/{key}": one for key, one in others.items()})})
 
 
-def _stores_in(path: Path, depth: int = 0) -> dict[str, tuple[Path, str]]:
+def _stores_in(path: Path, depth: int = MOST_DEPTH) -> dict[str, tuple[Path, str]]:
     """By the name that --select takes: the folder or zip archive that holds each store, and its folder in that."""
     if not os.path.isdir(path):  # noqa: PTH112
         roots = {name.partition(f"{ENDS}/")[0] for name in zipped_names(path) if f"/{ENDS}/" in f"/{name}"}
         return {root.rstrip("/"): (path, root) for root in sorted(roots) if not root.startswith("__MACOSX/")}
     if os.path.isdir(path / ENDS):  # noqa: PTH112
         return {"": (path, "")}
-    if depth == MOST_DEPTH or not os.access(path, os.R_OK):
+    if not depth or not os.access(path, os.R_OK):
         return {}
     with os.scandir(path) as entries:
         names = [one.name for one in entries if one.name[0] != "." and (one.is_dir() or one.name.endswith(".zarr.zip"))]
-    found = {name: _stores_in(path / name, depth + 1) for name in sorted(names)}
+    found = {name: _stores_in(path / name, depth - 1) for name in sorted(names)}
     return {f"{name}/{inner}".rstrip("/"): store for name, own in found.items() for inner, store in own.items()}
 
 

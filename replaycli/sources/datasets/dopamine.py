@@ -32,8 +32,8 @@ ROLES = {"action": "actions", "reward": "rewards", "terminal": "terminals"}
 _FILE = re.compile(r"(.+)_ckpt\.(\d+)\.gz")
 
 
-def recognises(path: Path) -> bool:
-    return _holds_stores(path.parent, [path.name]) or any(folders_where(_holds_stores, path))
+def recognises(path: Path, depth: int) -> bool:
+    return _holds_stores(path.parent, [path.name]) or any(folders_where(_holds_stores, path, depth))
 
 
 def _holds_stores(_: Path, names: list[str]) -> bool:

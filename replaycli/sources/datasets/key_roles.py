@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +18,6 @@ from replaycli.sources.row_sets import without
 from replaycli.sources.tables.table import Slot, Table
 from replaycli.sources.targets import as_term, mentions
 
-KEYS_KEY = "replaycli_keys"
-"""In an export's attributes, as JSON: the field that each key holds."""
 WHOLE_STATE_STEMS = ("observation", "ob")
 # What a policy is not shown: its own output, how things turned out, and the recorder's bookkeeping.
 _UNOBSERVED = re.compile(
@@ -45,21 +43,35 @@ def with_stated_roles(table: Table, fields: Mapping[str, Any], loading: Loading)
         slots[label] = Slot(label, {path: slot.column for path, slot in parts.items() if slot.parts})
         roles[label] = "actions"
     later = {keys[field]: keys[f"next_{field}"] for field in states if f"next_{field}" in keys}
-    table = _with_successors(replace(table, slots=slots), later, loading)
+    table = with_successors(replace(table, slots=slots), later, loading)
     known = {key: (role, why) for key, role in roles.items() if key in table.slots}
     known = {key: pair for key, pair in known.items() if root_of(pair[0]) not in names.VECTOR_ROLES[:2]}
     return Dataset(replace(table, known_roles=known), observed)
 
 
+def with_named_roles(table: Table, roles: Iterable[str], loading: Loading) -> Table:
+    """The table with those of these roles that its keys' names suggest, where the values fit them.
+
+    No flag keeps a role by which it would end an episode that the source says goes on.
+    """
+    suggested, known = names.roles_of(table.slots), dict(table.known_roles)
+    for role in roles:
+        if key := next(
+            (key for key in suggested.get(role, ()) if key not in known and _fits(table.slots[key], role)), None
+        ):
+            known[key] = (role, "its name")
+    for key, (role, _) in list(known.items()):
+        # Push-T has its flag in each episode's last two rows.
+        if role in names.END_ROLES and (count := _inner_ends(table.slots[key], role, table)):
+            del known[key]
+            table = table if loading.named([key]) else table.with_fact("inner_ends", column=key, count=count)
+    return replace(table, known_roles=known)
+
+
 def with_guessed_roles(table: Table, loading: Loading) -> Dataset:
-    """Roles by the keys' names where the values fit them. The observations are a guess."""
-    suggested, known = names.roles_of(table.slots), {}
-    for role in ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES):
-        if key := next((key for key in suggested.get(role, ()) if _fits(table.slots[key], role)), None):
-            if role in names.END_ROLES and (count := inner_ends(table.slots[key], role, table)):
-                table = table if loading.named([key]) else table.with_fact("inner_ends", column=key, count=count)
-            else:
-                known[key] = (role, "its name")
+    """Roles by the keys' names. The observations are a guess."""
+    table = with_named_roles(table, ("actions", *names.NUMBER_ROLES, *names.FLAG_ROLES), loading)
+    suggested, known = names.roles_of(table.slots), table.known_roles
     others = [key for key, slot in table.slots.items() if slot.parts and key not in known]
     states = [key for key in others if _may_be_observed(table.slots[key])]
     whole = next((root for root in map(root_of, states) if names.stem(root) in WHOLE_STATE_STEMS), "")
@@ -71,7 +83,7 @@ def with_guessed_roles(table: Table, loading: Loading) -> Dataset:
     states = list(later) or states
     if not loading.wanted and not any(role == "actions" for role, _ in known.values()):
         raise _no_actions(table, states)
-    table = _with_successors(replace(table, known_roles=known), later, loading)
+    table = with_successors(table, later, loading)
     whole = whole or (states[0] if len(states) == 1 else "")
     return Dataset(table, {key: key.removeprefix(whole).lstrip("/") for key in states}, is_guess=True)
 
@@ -83,7 +95,7 @@ def _fits(slot: Slot, role: str) -> bool:
     return slot.is_number and (role in names.NUMBER_ROLES or not len(invalid_flag_rows(slot)))
 
 
-def inner_ends(slot: Slot, role: str, table: Table) -> int:
+def _inner_ends(slot: Slot, role: str, table: Table) -> int:
     """In how many rows a flag would end an episode that the store says goes on."""
     rows = rows_where(slot.column, lambda rows: is_raised(rows, role=role))
     return len(without(rows, table.bounds if role == names.EPISODE_STARTS else table.last_rows))
@@ -96,7 +108,7 @@ def _may_be_observed(slot: Slot) -> bool:
     return not (is_counter or is_aside)
 
 
-def _with_successors(table: Table, later: Mapping[str, str], loading: Loading) -> Table:
+def with_successors(table: Table, later: Mapping[str, str], loading: Loading) -> Table:
     """Put each key's next values in its slot, unless the user names those, or joins it to a key with none."""
     joins = (mentions([target], table.slots) for target in loading.wanted)
     spoken = {key for keys in joins if not later.keys() >= set(keys) for key in keys}

@@ -1,6 +1,7 @@
 """Finds the folders that hold a dataset, at or below the one that the user gives, and names them for --select."""
 
 import os
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from replaycli.sources.files.opened import Loading
 # As in DATA/NAME/CONFIG/VERSION, and GAME/RUN/replay_logs.
 MOST_DEPTH = 3
 MOST_NAMED = 100
+_STEPS_FILE = re.compile(r"\.(np[yz]|pkl|pickle|pth?|h5|hdf5|parquet|arrow|csv|jsonl|mat)(\.\w+)?$")
 
 
 def folders_where(holds: Callable[[Path, list[str]], bool], path: Path, depth: int = MOST_DEPTH) -> Iterator[Path]:
@@ -24,6 +26,15 @@ def folders_where(holds: Callable[[Path, list[str]], bool], path: Path, depth: i
     elif depth:
         for name in sorted(filter(is_folder.get, is_folder)):
             yield from folders_where(holds, path / name, depth - 1)
+
+
+def holds_steps(path: Path) -> bool:
+    """Whether a folder has a file that is named as those of a buffer are."""
+    try:
+        with os.scandir(path) as entries:
+            return any(_STEPS_FILE.search(entry.name) and entry.is_file() for entry in entries)
+    except OSError:
+        return False
 
 
 def choice_name(name: str, folder: Path, folders: list[Path], path: Path) -> str:

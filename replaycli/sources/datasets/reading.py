@@ -9,11 +9,13 @@ from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import listed
 from replaycli.sources.datasets import DATASETS
 from replaycli.sources.datasets.dataset import ChoiceError, Dataset
+from replaycli.sources.datasets.places import MOST_DEPTH, holds_steps
+from replaycli.sources.detection.audit import MOST_NAMED_ROWS, check_values
 from replaycli.sources.detection.readings import Reading, Reason
 from replaycli.sources.facts import command_text, fact
 from replaycli.sources.files.opened import Loading
 from replaycli.sources.layout import ASSUMED, VALUES, WHOLE_COLUMNS, Layout, LayoutMismatchError, ReadOptions
-from replaycli.sources.names import TERMINAL_ROLES, safe_name, unused_name
+from replaycli.sources.names import END_ROLES, TERMINAL_ROLES, safe_name, unused_name
 from replaycli.sources.steps import Steps
 from replaycli.sources.tables.preparation import with_columns_for
 from replaycli.sources.tables.table import Slot, Table
@@ -23,10 +25,12 @@ from replaycli.sources.user_map import UserMap
 MOST_CHOICES = 12
 
 
-def dataset_format(path: Path, options: ReadOptions) -> str | None:
+def dataset_format(path: Path, options: ReadOptions, depth: int = MOST_DEPTH) -> str | None:
     """The name of the published format that a source has, unless the user has named another library."""
     names = (name for name in DATASETS if options.pins.get("library", name) == name)
-    found = next((name for name in names if DATASETS[name].recognises(path)), None)
+    # A folder with files of steps is those, whatever lies further down.
+    depth = 0 if options.pins.keys().isdisjoint(("library", "select")) and holds_steps(path) else depth
+    found = next((name for name in names if DATASETS[name].recognises(path, depth)), None)
     if found is None and options.pins.get("library") in DATASETS:
         raise LayoutMismatchError(f"it is not in the format of {options.pins['library']}", "library")
     return found
@@ -54,10 +58,13 @@ def read_dataset(
     steps = Steps(reading.arranged(), reading.layout)
     lacks = [] if "rewards" in steps.slots else ["rewards"]
     lacks += [] if steps.slots.keys() & {*TERMINAL_ROLES} else ["terminals"]
-    facts = [fact("lacks", roles=lacks)] if lacks else []
-    facts += (
-        [fact("imitation")] if (steps.after is None or steps.after.missing is not None) and not layout.bandit else []
-    )
+    facts = [fact("lacks", roles=" or ".join(lacks))] if lacks else []
+    if (steps.after is None or steps.after.missing is not None) and not layout.bandit:
+        facts.append(fact("imitation"))
+    facts += [doubt.fact for doubt in check_values(reading, steps)]
+    for slot in (steps.slots[role] for role in END_ROLES if role in steps.slots):
+        if rows := slot.absent_rows()[:MOST_NAMED_ROWS].tolist():
+            facts.append(fact("odd_flag", column=slot.label, rows=rows))
     return replace(reading, facts=tuple(facts)), steps, dataset.values
 
 
@@ -90,7 +97,7 @@ def _with_roles(dataset: Dataset, layout: Layout, options: ReadOptions) -> Readi
         table = replace(table, slots={**table.slots, **shared})
     if missing := [role for role in ("observations", "actions") if role not in roles.values()]:
         raise LayoutError(
-            f"no key holds the {missing[0]}; name one with --map action=KEY, of {listed(table.slots, 40)}"
+            f"no key holds the {missing[0]}; name one with --map action=KEY, of {listed(dataset.table.slots, 40)}"
         )
     layout = replace(layout, columns=tuple(roles.items()))
     return Reading(layout, with_columns_for(table, layout, UserMap.parse(None))[0], reasons=reasons)
@@ -112,6 +119,9 @@ def _pictures_among(target: str, table: Table) -> list[str]:
 def _grouped(table: Table, label: str, members: Mapping[str, str]) -> Table:
     """The table with one slot in place of these, whose parts have these paths."""
     slots = {key: table.slots[key] for key in members if table.slots[key].parts}
+    if not slots and members:
+        key = next(iter(members))
+        raise InputError(f"it has no observations, since {key} can't be read: {table.slots[key].unusable}")
     if not slots:
         raise LayoutError(f"no key holds observations; name one with --map obs=KEY, of {listed(table.slots, 40)}")
 

@@ -49,7 +49,7 @@ class Doubt:
 def audit(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iterator[Doubt]:
     """Every doubt about a reading. `pinned` names the fields of its layout that the user gave."""
     yield from _check_rows(reading, steps, pinned)
-    yield from _check_values(reading, steps)
+    yield from check_values(reading, steps)
     yield from _check_ends(reading, steps)
     yield from _check_cuts(reading, steps)
     yield from _check_missing_reward(reading, steps, pinned)
@@ -80,7 +80,7 @@ def _check_rows(reading: Reading, steps: Steps, pinned: Collection[str]) -> Iter
             yield Doubt(fact("bad_split"), refuses, reading.with_layout(environments=1, order=layouts.GAPPED))
 
 
-def _check_values(reading: Reading, steps: Steps) -> Iterator[Doubt]:
+def check_values(reading: Reading, steps: Steps) -> Iterator[Doubt]:
     """Flags are 0 or 1, rewards are finite, and next states are not mere copies of the states."""
     for role, slot in steps.slots.items():
         if role in names.END_ROLES and len(rows := invalid_flag_rows(slot)):

@@ -130,6 +130,9 @@ def _named(entry: Path) -> Iterator[None]:
 
 
 def _load_folder(folder: Path, load_file: Callable[[Path], Any], loading: Loading, depth: int) -> Any:
+    if depth and (name := loading.published_as(folder)):
+        loading.note("dataset_below", name=folder.name, format=name)
+        return Unread(f"it is a {name} dataset; give {folder}")
     entries = _entries(folder, depth)
     with _named(folder):
         if is_zarr(folder):

@@ -39,6 +39,8 @@ class Loading:
     any_table: bool = True
     """Whether to read a workbook, or a text table with no usual names. Beside other files of steps, it is a log."""
     is_folder: bool = False
+    published_as: Callable[[Path], str | None] = lambda folder: None
+    """The format of a folder that has a reader of its own, and would be misread as loose files."""
     until_loaded: ExitStack = field(default_factory=ExitStack)
     _advance: Callable[[int], None] | None = None
 

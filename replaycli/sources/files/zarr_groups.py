@@ -15,12 +15,10 @@ from replaycli.sources.files.hdf5_files import MOST_TEXT_VALUES, Group
 from replaycli.sources.files.opened import Loading, needed_library
 from replaycli.sources.files.text_arrays import PIECE_VALUES, spooled_texts
 from replaycli.sources.files.zarr_arrays import ZarrColumn
-from replaycli.sources.files.zarr_stores import ATTRIBUTES, ZarrFiles
+from replaycli.sources.files.zarr_stores import ATTRIBUTES, ENDS, ZarrFiles
 from replaycli.sources.targets import as_term
 from replaycli.sources.values import UnusableColumn
 
-ENDS = "meta/episode_ends"
-"""Marks a store as Diffusion Policy's."""
 LARGE_CHUNK_BYTES = 90_000_000
 """A chunk is in memory as stored, as decoded, and as zarr's copy of that."""
 

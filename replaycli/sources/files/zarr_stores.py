@@ -20,6 +20,10 @@ from replaycli.sources.files.zip_index import ZipIndex, entries_in
 ARRAY, GROUP, ATTRIBUTES = ".zarray", ".zgroup", ".zattrs"
 NODE = "zarr.json"
 """Takes the place of those three in format 3."""
+ENDS = "meta/episode_ends"
+"""Marks a store as Diffusion Policy's."""
+KEYS_KEY = "replaycli_keys"
+"""In an export's attributes, as JSON: the field that each key holds."""
 
 
 class ZarrFiles:

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import replaycli
 from tests.sources.datasets.converting import converted, refusal, rows_drawn_for_imitation
-from tests.support import DATA, assert_same_rows
+from tests.support import DATA, assert_same_rows, make_rows
 
 DOPAMINE = DATA / "dopamine"
 FRAMES = "$store$_observation"
@@ -170,3 +170,12 @@ def test_a_saved_layout_reads_alike_and_frames_stack(tmp_path):
     with replaycli.open(tmp_path / "out.h5") as buffer:
         batch = replaycli.UniformSampler(buffer, window=replaycli.FrameStack(4), seed=0).sample(5)
     assert batch["observations"].shape == (5, 4, 6, 6)
+
+
+def test_a_folder_of_other_steps_is_not_taken_for_what_lies_below(tmp_path):
+    write_ring(tmp_path / "old", [1, 2, 3], [2])
+    (tmp_path / "notes.txt").write_text("first try")
+    assert "notes.txt" in " ".join(replaycli.convert(tmp_path, dry_run=True).warnings)
+    np.savez(tmp_path / "steps.npz", **make_rows())
+    result = replaycli.convert(tmp_path, dry_run=True)
+    assert result.rows == 33 and "old is a dopamine dataset" in result.warnings[0]

@@ -298,3 +298,18 @@ def test_files_that_are_not_read_are_named(convert, tmp_path):
     assert any(note.endswith(": " + ", ".join(strays)) for note in result.notes)
     with replaycli.open(result.written.path) as buffer:
         assert buffer.metadata.values["source/files/README.md"] == "An arm."
+
+
+def test_the_keys_of_other_formats_keep_their_roles(convert, tmp_path):
+    columns = {"reward": [0, np.nan, 1], "is_terminal": [False, False, True]}
+    columns["next.observation.state"] = [state_of(row + 1) for row in range(3)]
+    write_packed(tmp_path / "arm", [[0, 1, 2]], columns=columns)
+    rows, result = convert(tmp_path / "arm")
+    assert rows["terminals"][2] and rows["rewards"][2] == 1 and "next_known" not in rows
+    assert np.array_equal(rows["next_observations"][2], state_of(3)) and "NaN or infinity" in result.warnings[0]
+
+
+def test_a_conversion_inside_the_folder_does_not_hide_it(tmp_path):
+    write_packed(tmp_path / "arm", [[0, 1, 2]])
+    replaycli.subsample(tmp_path / "arm", tmp_path / "arm" / "small.h5", size=1)
+    assert replaycli.convert(tmp_path / "arm", tmp_path / "again.h5").rows == 3

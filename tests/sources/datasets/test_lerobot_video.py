@@ -114,3 +114,10 @@ def test_a_column_gives_any_slice():
     column = FrameColumn(lambda start: (np.array([row]) for row in range(start, 20)), Field(np.dtype(int), (1,)), 20)
     for start, stop in np.random.default_rng(0).integers(22, size=(300, 2)).tolist():
         assert column[start:stop].ravel().tolist() == list(range(20))[start:stop]
+
+
+def test_rows_that_do_not_pair_with_frames_are_named(tmp_path):
+    write_video(write_packed(tmp_path / "arm", [[0, 4, 8]], [0.0], columns={"timestamp": [0.0] * 3}), range(9))
+    with pytest.raises(replaycli.InputError, match=r"one timestamp.*step=none"):
+        replaycli.convert(tmp_path / "arm")
+    assert "3 rows, but 9 frames" in replaycli.convert(tmp_path / "arm", pin=["step=none"]).warnings[0]

@@ -1,6 +1,6 @@
 """LeRobot's datasets, from 2.0 to 3.0: Parquet files with a row for each frame, beside videos and `meta/`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from replaycli.errors import InputError
 from replaycli.schema import STANDARD_NAMES, root_of
 from replaycli.sources.columns import Column, Mapped, annotations_of, described, reshaped, slices
 from replaycli.sources.datasets.dataset import Dataset, chosen
-from replaycli.sources.datasets.key_roles import inner_ends
+from replaycli.sources.datasets.key_roles import with_named_roles, with_successors
 from replaycli.sources.datasets.lerobot.meta import Meta
 from replaycli.sources.datasets.lerobot.pictures import image_slot
 from replaycli.sources.datasets.lerobot.rows import Rows, read_rows
@@ -25,20 +25,27 @@ from replaycli.sources.lerobot_keys import (
     INFO_PATH,
     TASK,
     TASK_INDEX,
-    TERMINATED,
     TIMESTAMP,
-    TRUNCATED,
     usual_roles,
 )
-from replaycli.sources.names import DONES, DROPPED, EPISODE_LABELS, role_of, safe_name, unused_name
+from replaycli.sources.names import (
+    DONES,
+    DROPPED,
+    END_ROLES,
+    EPISODE_LABELS,
+    TERMINAL_ROLES,
+    role_of,
+    safe_name,
+    unused_name,
+)
 from replaycli.sources.tables.stacking import series_slot
 from replaycli.sources.tables.table import Slot, Table
 
 PARTS = ("data", "meta", "videos", INFO_PATH)
 
 
-def recognises(path: Path) -> bool:
-    return _is_dataset(path) or bool(_datasets_in(path) or _dataset_around(path))
+def recognises(path: Path, depth: int) -> bool:
+    return _is_dataset(path) or bool((depth and _datasets_in(path)) or _dataset_around(path))
 
 
 def read(path: Path, loading: Loading) -> Dataset:
@@ -62,24 +69,28 @@ def read(path: Path, loading: Loading) -> Dataset:
     observed = {key: name or "camera" * _has_holes(slots[key]) for key, name in observed.items() if key in slots}
     description = f"a LeRobot {meta.version} dataset"
     table = Table(slots, rows.bounds, description, named=True, episodic=True, card={"fps": meta.fps})
-    if roles.get(DONE) == DONES and slots[DONE].is_number and {TRUNCATED, TERMINATED}.isdisjoint(slots):
-        _judge_lone_done(table, roles, loading)
     table = replace(_with_roles(table, roles, meta), library_layout={"order": CHAINED, "step": step})
+    table = _with_others_names(table, observed, loading) if not meta.exported else table
+    if (
+        {role for role, _ in table.known_roles.values()} & {*END_ROLES} == {DONES}
+        and DONE in table.known_roles
+        and not loading.wanted
+    ):
+        loading.note("either_end", column=DONE)
     if isinstance(splits := meta.info.get("splits"), dict) and len(splits) > 1:
         loading.note("all_splits", splits=[f"{name} ({span})" for name, span in splits.items()], column=EPISODE)
     return Dataset(table.described_as(description), observed, is_guess, meta.values(loading))
 
 
-def _judge_lone_done(table: Table, roles: dict[str, str], loading: Loading) -> None:
-    """Recorders set it at time limits too, and Push-T has it in each episode's last two rows."""
-    if count := inner_ends(table.slots[DONE], DONES, table):
-        del roles[DONE]
-    if loading.named([DONE]):
-        return
-    if count:
-        loading.note("inner_ends", column=DONE, count=count)
-    elif not loading.wanted:
-        loading.note("either_end", column=DONE)
+def _with_others_names(table: Table, observed: Collection[str], loading: Loading) -> Table:
+    """Converters from other formats bring keys such as `reward`, `is_terminal` and `next.observation.state`."""
+    taken = {role for role, _ in table.known_roles.values()}
+    taken |= {*TERMINAL_ROLES} if taken & {*TERMINAL_ROLES} else set()
+    wanted = [role for role in ("rewards", "costs", "terminals", DONES, "timeouts") if role not in taken]
+    later = {key: table.slots.get(f"next.{key}") for key in observed}
+    if all(one and one.shapes == table.slots[key].shapes for key, one in later.items()):
+        table = with_successors(table, {key: f"next.{key}" for key in observed}, loading)
+    return with_named_roles(table, wanted, loading)
 
 
 def _is_dataset(path: Path) -> bool:

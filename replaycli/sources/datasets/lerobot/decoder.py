@@ -28,6 +28,7 @@ class Video:
         is_large = self._stream.height * self._stream.width >= THREADED_PIXELS
         self._stream.thread_type, self._stream.thread_count = "AUTO", THREADS if is_large else 1
         self.tolerance = TOLERANCE / (fps if counted else max(fps, float(self._stream.average_rate or 0)))
+        self.count, self.rate = self._stream.frames, float(self._stream.average_rate or fps)
         self.has_sound = bool(container.streams.audio)
         layout = self._stream.format
         is_deep = len(layout.components) == 1 and layout.components[0].bits > 8

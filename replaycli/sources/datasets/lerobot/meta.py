@@ -49,7 +49,10 @@ class Meta:
             self.info: dict[str, Any] = json.loads(file.read_bytes())
             self.version = str(self.info["codebase_version"]).removeprefix("v")
             if not re.fullmatch(r"2\.[01]|3\.0", self.version):
-                raise UnsupportedError(f"it is in LeRobot's format {self.version}; replaycli reads 2.0, 2.1 and 3.0")
+                raise UnsupportedError(
+                    f"it is in LeRobot's format {self.version}; replaycli reads 2.0, 2.1 and 3.0, and with --pin "
+                    "library=none, the tables of others"
+                )
             if storage := self.info.get("storage_format"):
                 raise UnsupportedError(f"its rows are stored as {storage}; replaycli reads LeRobot's Parquet files")
             self.fps: float = card_value("fps", self.info["fps"])

@@ -1,9 +1,10 @@
 """A camera whose frames lie in videos beside the rows. They are decoded on use."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from itertools import groupby
 from typing import Any
 
@@ -11,9 +12,9 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, constant, slices, spans_of
+from replaycli.sources.columns import Column, SelectedRows, constant, slices, spans_of
 from replaycli.sources.datasets.lerobot.decoder import Video, open_video
-from replaycli.sources.datasets.lerobot.frames import Frames, NoFrameError, camera_slot, checked_frame, naming
+from replaycli.sources.datasets.lerobot.frames import BY_COUNT, Frames, NoFrameError, camera_slot, checked_frame, naming
 from replaycli.sources.datasets.lerobot.meta import Meta, why_absent
 from replaycli.sources.datasets.lerobot.rows import Rows
 from replaycli.sources.files.opened import Loading
@@ -38,6 +39,9 @@ def video_slot(key: str, meta: Meta, rows: Rows, clock: Column | None, loading: 
     clips, why = _clips(key, meta, rows)
     if (first := next((clip.name for clip in clips if clip.name), None)) is None:
         return Slot(key, unusable=why)
+    if loading.named([key]) and not find_spec("av"):
+        # The user may only be leaving it out.
+        return Slot(key, unusable="videos need av; install it with: pip install 'replaycli[formats]'")
 
     @contextmanager
     def opened(name: str) -> Iterator[Video]:
@@ -59,6 +63,7 @@ def video_slot(key: str, meta: Meta, rows: Rows, clock: Column | None, loading: 
         loading.note("millimetres", column=key)
     if clock is None:
         loading.note("counted_frames")
+        _compare_counts(key, clips, rows, opened, loading)
 
     def times(place: int, start: int) -> Iterator[float]:
         first, stop = rows.bounds[place : place + 2].tolist()
@@ -81,6 +86,10 @@ def video_slot(key: str, meta: Meta, rows: Rows, clock: Column | None, loading: 
                 f"{meta.folder}: {rows.misnamed}, so it is not clear which videos are theirs; mend its name or that "
                 f"column, or leave the camera out with --map=-={key}"
             )
+        if clock is not None and (still := _still_episode(clock, rows)) is not None:
+            raise InputError(
+                f"{meta.folder}: all rows of episode {still} have one timestamp, and so one frame{BY_COUNT}"
+            )
         places = range(int(np.searchsorted(rows.bounds, start, "right")) - 1, len(clips))
         for name, own in groupby(places, lambda place: clips[place].name):
             if name is None:
@@ -91,6 +100,26 @@ def video_slot(key: str, meta: Meta, rows: Rows, clock: Column | None, loading: 
 
     absent = np.array([clip.name is None for clip in clips])
     return camera_slot(key, frames_from, frame, rows.bounds, absent, why, loading)
+
+
+def _compare_counts(
+    key: str, clips: list[_Clip], rows: Rows, opened: Callable[[str], AbstractContextManager[Video]], loading: Loading
+) -> None:
+    """Warn of the first episode that has not one frame for each row. A recorder may have left one more."""
+    for name, own in groupby(zip(clips, np.diff(rows.bounds).tolist(), strict=True), lambda pair: pair[0].name):
+        if name is None:
+            continue
+        with opened(name) as video:
+            for clip, length in own:
+                frames = round((clip.stop - clip.start) * video.rate) if np.isfinite(clip.stop) else video.count
+                if frames > length + 1:
+                    return loading.note("unlike_counts", column=key, episode=clip.episode, rows=length, frames=frames)
+
+
+def _still_episode(clock: Column, rows: Rows) -> int | None:
+    """The first that has several rows, and no time between its first and its last."""
+    firsts, lasts = (SelectedRows(clock, own)[:].ravel() for own in (rows.bounds[:-1], rows.bounds[1:] - 1))
+    return next(iter(rows.numbers[(firsts == lasts) & (np.diff(rows.bounds) > 1)].tolist()), None)
 
 
 def _clips(key: str, meta: Meta, rows: Rows) -> tuple[list[_Clip], str | None]:

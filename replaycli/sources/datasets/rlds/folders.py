@@ -25,9 +25,9 @@ class Split:
     """All that it should have, in order, each with its number of episodes if that is stated."""
 
 
-def recognises(path: Path) -> bool:
+def recognises(path: Path, depth: int) -> bool:
     if path.is_dir():
-        return any(folders_where(_is_dataset, path))
+        return any(folders_where(_is_dataset, path, depth))
     is_part = ".tfrecord" in path.name or path.name in (FEATURES, INFO)
     return is_part and _is_dataset(path.parent, [file.name for file in path.parent.iterdir()])
 
