@@ -29,6 +29,7 @@ LAYERS = [
         "arguments",
         "seeds",
         "moments",
+        "quantiles",
         "episodes",
         "expressions",
         "parallel",

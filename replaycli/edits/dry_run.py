@@ -84,14 +84,16 @@ def _counts(plan: SetPlan, buffer: Buffer, rows: range, reporter: Reporter) -> C
     used = [*plan.inputs, *(plan.origins[name] for name in (*made, *reread, *flags.values(), *wholes, *marked))]
     read = [name for name in (*used, "terminals", "episode_ids") if name in buffer.fields]
     counts: Counts = Counter()
+    plan = plan.reading(buffer, rows)
     start, open_ends = rows.start, dict.fromkeys(END_FLAGS, np.empty(0, np.int64))
     for given in blocks_in(buffer, rows, read, reporter, "reading"):
-        block, ids, chosen = dict(given), given["episode_ids"], plan.chosen_rows(given)
+        block, ids, chosen = dict(given), given["episode_ids"], plan.chosen_rows(given, start)
         counts["chosen", ""] += len(ids if chosen is None else chosen)
-        for formula in plan.formulas:
-            overflows = formula.expression.count_cast_overflows(formula.operands(block, chosen))
+        for formula, stage in zip(plan.formulas, plan.stages[1:], strict=True):
+            operands = stage.beside(block, start)
+            overflows = formula.expression.count_cast_overflows(formula.operands(operands, chosen))
             counts["cast_overflow", formula.name] += overflows
-            block[formula.name] = formula.evaluate(block, start, chosen)
+            block[formula.name] = formula.evaluate(operands, start, chosen)
         for name in assigned:
             if not counts["changed", name]:
                 counts["changed", name] = name not in given or not _only_cast(given[name], block[name])

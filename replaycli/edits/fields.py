@@ -16,6 +16,7 @@ from replaycli.reporting import Reporter, counted, listed
 from replaycli.schema import Array, Block, Field, has_placeholders, invalid_priorities, known_flag, root_of, rows_with
 from replaycli.stats.fillers import EditFillers, is_filler
 from replaycli.store.buffer import Buffer, field_names
+from replaycli.store.derived import warn_of_fragments
 
 _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
 
@@ -100,9 +101,9 @@ def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
 
 
 def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """Warn if an expression takes placeholders for next observations, or fillers for zeros."""
+    """Warn if an expression takes placeholders for next observations, fillers for zeros, or fragments for episodes."""
     warn_of_fillers(buffer, expression, reporter)
-    roots = {root_of(name) for name in expression.inputs}
+    roots = {root_of(name) for name in expression.reads}
     if "next_observations" in roots and "next_known" not in roots and (rows := count_placeholders(buffer, reporter)):
         reporter.warn(
             f"`{expression.text}` reads next observations, which are placeholders in {counted(rows, 'row')} of "
@@ -111,20 +112,21 @@ def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Repor
 
 
 def warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """Warn if an expression takes fillers for zeros.
+    """Warn if an expression takes fillers for zeros, or fragments for episodes.
 
     An absent flag is commonly meant as false, and a condition that a filler fails is false as it is for NaN.
     """
-    for name in expression.inputs:
+    warn_of_fragments(buffer, expression, reporter)
+    for name in expression.reads:
         flag = known_flag(name, buffer.fields) if name in buffer.fields else None
-        if flag is None or flag in expression.inputs or buffer.fields[name].dtype.kind == "b":
+        if flag is None or flag in expression.reads or buffer.fields[name].dtype.kind == "b":
             continue
         if shows_absence(buffer.fields[name]):
             continue
         rows = 0
-        for block in scan(buffer, [flag, *(one for one in expression.inputs if one in buffer.fields)], reporter):
+        for block in scan(buffer, [flag, *(one for one in expression.reads if one in buffer.fields)], reporter):
             fillers = rows_with(is_filler(block[name], block[flag])) & rows_with(block[name] == 0)
-            # An earlier assignment may have made or changed one of its inputs.
+            # An earlier assignment may have made or changed one of its inputs, or it may need other rows.
             with suppress(ExpressionError):
                 fillers &= Expression.condition(expression.text, buffer.fields).evaluate(block)
             rows += int(np.count_nonzero(fillers))

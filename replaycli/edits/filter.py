@@ -14,8 +14,9 @@ from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.expressions.names import EPISODE_NAMES
 from replaycli.reporting import Reporter, counted, operation
-from replaycli.schema import Array
-from replaycli.store.buffer import Buffer
+from replaycli.schema import Array, Block
+from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.derived import Derived, measured
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.storage import Storage
 
@@ -72,13 +73,14 @@ def filter(
 
 def _chosen_episodes(buffer: Buffer, where: str | None, top: float | None, top_by: str, reporter: Reporter) -> Bitmask:
     scanner = EpisodeScanner(buffer.fields)
-    names = {name: column for name, column in scanner.columns.items() if name in EPISODE_NAMES}
-    condition = Expression.condition("True" if where is None else where, names).reported(reporter)
+    names = {name: column for name, column in scanner.columns.items() if name in ("id", *EPISODE_NAMES)}
+    condition = Expression.condition("True" if where is None else where, names, buffer.fields).reported(reporter)
+    derived = Derived.of(buffer, measured(buffer, [condition], reporter))
     if top is not None and "total_reward" not in names:
         raise InputError(f"--top ranks episodes by their return, but {buffer.path} has no rewards")
     passing, returns, lengths, complete = [], [], [], 0
     for lines in scanner.pieces(scan(buffer, scanner.inputs, reporter)):
-        passing.append(lines["complete"] & condition.evaluate(lines))
+        passing.append(lines["complete"] & _passing(condition, lines, derived))
         complete += int(np.count_nonzero(lines["complete"]))
         if top is not None:
             returns.append(lines["total_reward"][passing[-1]])
@@ -99,6 +101,20 @@ def _chosen_episodes(buffer: Buffer, where: str | None, top: float | None, top_b
     left_out = f", and leaving out {counted(len(kept) - complete, 'fragment')}" if complete < len(kept) else ""
     reporter.note(f"taking {np.count_nonzero(kept):,} of {counted(complete, 'complete episode')}{left_out}")
     return Bitmask.of([kept])
+
+
+def _passing(condition: Expression, lines: Block, derived: Derived) -> Array:
+    """A flag for each line. Its calls are read in its episode's last row, a few megabytes of rows at a time."""
+    calls = [name for name in condition.inputs if name in condition.calls]
+    lasts = lines["first_row"] + lines["length"] - 1
+    if not calls or not len(lasts):
+        return np.zeros(0, bool) if calls else condition.evaluate(lines)
+    found, size = [], block_rows(condition.types[name] for name in calls)
+    for near in np.split(np.arange(len(lasts)), np.flatnonzero(np.diff(lasts // size)) + 1):
+        rows = lasts[near]
+        own = {name: values[rows - rows[0]] for name, values in derived.read(rows[0], rows[-1] + 1, calls).items()}
+        found.append(condition.evaluate({name: values[near] for name, values in lines.items()} | own))
+    return np.concatenate(found)
 
 
 def _top_episodes(returns: list[Array], lengths: list[Array] | None, share: float) -> Array:

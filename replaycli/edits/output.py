@@ -201,6 +201,7 @@ def _output_blocks(
     plan: Plan, watched: list[WatchedRule], record: _PassRecord, buffer: Buffer, rows: range
 ) -> Iterator[Block]:
     size, names = min(block_rows(buffer.fields.values()), block_rows(plan.fields.values())), list(buffer.fields)
+    plan = plan.reading(buffer, rows)
     for start, block in record.verifier.read(buffer, rows, size, names, list(filter(plan.reads, names)), plan.needs):
         output = plan.apply(block, start, record.counts)
         for rule in watched:

@@ -90,6 +90,6 @@ def report_changes(
 def condition_or_none(rule: str | None, fields: Mapping[str, Field]) -> Expression | None:
     """None if there is no rule, or it does not fit these fields."""
     try:
-        return None if rule is None else Expression.condition(rule, fields)
+        return None if rule is None else Expression.rule(rule, fields)
     except ExpressionError:
         return None

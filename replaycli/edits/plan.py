@@ -46,6 +46,10 @@ class Plan(ABC):
         """The plan for this range of the input alone: it has the range's `rows`, and holds nothing about the rest."""
         return replace(self, rows=stop - start)
 
+    def reading(self, buffer: Buffer, rows: range) -> Plan:
+        """The plan for one pass over these whole episodes. One that needs more rows than its block's gets them here."""
+        return self
+
     @abstractmethod
     def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
         """The output for the input's rows from `first_row` on. It adds to `counts`, and leaves `block` as it was."""

@@ -16,6 +16,7 @@ from replaycli.reporting import Reporter
 from replaycli.schema import Array, Block, Field
 from replaycli.seeds import random_stream, splitmix64
 from replaycli.store.buffer import Buffer
+from replaycli.store.derived import measured
 from replaycli.store.sharding.tasks import RangeWork, blocks_in, over_shards
 
 PIECE = 1 << 16
@@ -171,11 +172,13 @@ def nth_smallest(keys: Callable[[], Iterable[Array]], place: int) -> np.uint64:
 
 
 def rows_where(buffer: Buffer, condition: Expression, reporter: Reporter) -> Bitmask:
+    measured(buffer, [condition], reporter)
     return Bitmask.by_shard(buffer, partial(_rows_where, condition), reporter)
 
 
 def _rows_where(condition: Expression, buffer: Buffer, rows: range, reporter: Reporter) -> Bitmask:
-    return Bitmask.of(map(condition.evaluate, blocks_in(buffer, rows, condition.inputs, reporter, "reading")))
+    blocks = blocks_in(buffer, rows, condition.inputs, reporter, "reading", [condition])
+    return Bitmask.of(map(condition.evaluate, blocks))
 
 
 def episode_numbers(buffer: Buffer, reporter: Reporter) -> Iterator[Array]:

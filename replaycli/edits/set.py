@@ -84,7 +84,7 @@ def set(
     with open_rows(source, reporter, jobs, scheduler, rule=partition) as buffer:
         plan = plan_changes(buffer, changes, reporter)
         if partition is not None:
-            Expression.condition(partition, plan.fields).reported(reporter)
+            Expression.rule(partition, plan.fields).reported(reporter)
             if "partition" in plan.fields:
                 raise UsageError("the field partition wins over any rule; add --drop partition to use the rule instead")
             reporter.note(f"storing the partition rule `{partition}`")
@@ -127,13 +127,13 @@ def _intended_changes(buffer: Buffer, plan: SetPlan, rule: str | None) -> list[s
     """Which of the partition and the violations the user moves on purpose. Arithmetic on the old costs may not be."""
     new_partition = rule is not None or plan.rewrites("partition") or "partition" in buffer.fields.keys() - plan.fields
     new_costs = plan.rewrites("costs") and not any(
-        "costs" in formula.expression.inputs or _scales_cost_parts(formula) for formula in plan.formulas
+        "costs" in formula.expression.reads or _scales_cost_parts(formula) for formula in plan.formulas
     )
     return [PARTITION] * new_partition + [VIOLATIONS] * new_costs
 
 
 def _scales_cost_parts(formula: Formula) -> bool:
-    return formula.name == PARTS["costs"] and formula.name in formula.expression.inputs
+    return formula.name == PARTS["costs"] and formula.name in formula.expression.reads
 
 
 def _note_assignments(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> None:

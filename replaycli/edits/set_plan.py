@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from replaycli.padding import marks_of
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import SCALAR_NAMES, Array, Block, Field, format_errors, members, next_partners
 from replaycli.store.buffer import Buffer
+from replaycli.store.derived import Derived, Read
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,8 @@ class SetPlan(Plan):
     """Formulas on the output's names, which give a field the type of its new role, or its partner's table."""
     labelled: tuple[str, ...]
     """The output's fields whose codes must be found in a table that the user gave."""
+    stages: tuple[Derived, ...] = ()
+    """While it is `reading`: the rows as `where` sees them, and then as each formula does."""
 
     @property
     def renamed(self) -> Origins:
@@ -57,8 +61,8 @@ class SetPlan(Plan):
     @property
     def inputs(self) -> list[str]:
         """The fields, by their old names, that the assignments read. Some may be made by earlier ones."""
-        names = [name for formula in self.formulas for name in formula.inputs]
-        return names if self.where is None else [*names, *self.where.inputs, *(one.name for one in self.formulas)]
+        names = [name for formula in self.formulas for name in (*formula.inputs, *formula.expression.reads)]
+        return names if self.where is None else [*names, *self.where.reads, *(one.name for one in self.formulas)]
 
     def dropped(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name not in self.origins.values()]
@@ -72,14 +76,35 @@ class SetPlan(Plan):
     def rewrites(self, name: str) -> bool:
         return name in self.renamed or any(formula.name == name for formula in (*self.formulas, *self.fittings))
 
-    def chosen_rows(self, block: Block) -> Array | None:
+    def reading(self, buffer: Buffer, rows: range) -> SetPlan:
+        stages = [Derived.of(buffer, [self.where] if self.where else [], rows)]
+        read: Read = stages[0].read
+        for formula in self.formulas:
+            stages.append(Derived(read, rows, [formula.expression]))
+            read = partial(self._read_after, formula, stages[0], stages[-1])
+        return replace(self, stages=tuple(stages))
+
+    def _read_after(
+        self, formula: Formula, given: Derived, before: Derived, start: int, stop: int, names: list[str]
+    ) -> Block:
+        if formula.name not in names:
+            return before.read(start, stop, names)
+        needed = [name for name in names if name != formula.name or self.where]
+        block = before.read(start, stop, [*needed, *formula.inputs, "terminals"])
+        chosen = None if self.where is None else np.flatnonzero(given.evaluate(self.where, start, stop))
+        block[formula.name] = formula.evaluate(block, start, chosen)
+        return {name: block[name] for name in names}
+
+    def chosen_rows(self, block: Block, first_row: int) -> Array | None:
         """The positions of the rows that the assignments change, or None for all."""
-        return None if self.where is None else np.flatnonzero(self.where.evaluate(block, len(block["terminals"])))
+        if self.where is None:
+            return None
+        return np.flatnonzero(self.where.evaluate(self.stages[0].beside(block, first_row), len(block["terminals"])))
 
     def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
-        block, chosen = dict(block), self.chosen_rows(block)
-        for formula in self.formulas:
-            block[formula.name] = formula.evaluate(block, first_row, chosen)
+        block, chosen = dict(block), self.chosen_rows(block, first_row)
+        for formula, stage in zip(self.formulas, self.stages[1:], strict=True):
+            block[formula.name] = formula.evaluate(stage.beside(block, first_row), first_row, chosen)
         return self.fitted(block, first_row)
 
     def fitted(self, assigned: Block, first_row: int) -> Block:
@@ -91,7 +116,7 @@ class SetPlan(Plan):
 
 
 def plan_changes(buffer: Buffer, changes: Changes, reporter: Reporter) -> SetPlan:
-    """Checks all that can be checked without reading a row."""
+    """Checks all that can be checked without reading a row, and then takes any statistics of the dataset."""
     fields, formulas = _described_early(buffer.fields, changes), []
     where = None if changes.where is None else Expression.condition(changes.where, fields).reported(reporter)
     assigned = [parse_assignment(text, fields=fields)[0] for text in changes.assignments]
@@ -118,7 +143,10 @@ def plan_changes(buffer: Buffer, changes: Changes, reporter: Reporter) -> SetPla
     if found := format_errors(output):
         raise UsageError(f"the result could not be stored: {'; '.join(found)}")
     labelled = with_partners([resolve_name(name, output) for name, words in changes.labels.items() if words], output)
-    return SetPlan(output, len(buffer), where, tuple(formulas), fields, origins, (*roles, *recodings), tuple(labelled))
+    plan = SetPlan(output, len(buffer), where, tuple(formulas), fields, origins, (*roles, *recodings), tuple(labelled))
+    for stage in plan.reading(buffer, range(len(buffer))).stages:
+        stage.measure(reporter)
+    return plan
 
 
 def _described_early(fields: Mapping[str, Field], changes: Changes) -> dict[str, Field]:
@@ -140,7 +168,7 @@ def _without_dropped(
     fields: Mapping[str, Field], unwanted: list[str], formulas: list[Formula], reporter: Reporter
 ) -> dict[str, Field]:
     dropped = [name for one in unwanted for name in members(resolve_name(one, fields), fields)]
-    used = [name for formula in formulas for name in (formula.name, *formula.expression.inputs)]
+    used = [name for formula in formulas for name in (formula.name, *formula.expression.reads)]
     for now, after in next_partners(fields).items():
         if now in dropped and after not in dropped:
             # The user may be renaming the field, and then its partner has no copy yet.
@@ -160,7 +188,7 @@ def _without_dropped(
 def _may_copy(formula: Formula, name: str, fields: Mapping[str, Field]) -> bool:
     """Whether a formula may take over a field's fillers, and so still need what marks them."""
     is_like = formula.field.shape[:1] == fields[name].shape[:1]
-    return name in formula.inputs and is_like and formula.name not in SCALAR_NAMES
+    return name in (*formula.inputs, *formula.expression.reads) and is_like and formula.name not in SCALAR_NAMES
 
 
 def _alike_with_partners(fields: Mapping[str, Field], touched: list[str]) -> tuple[dict[str, Field], list[Formula]]:

@@ -18,10 +18,11 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 import numpy as np
 
 from replaycli.episodes.succession import episode_starts
-from replaycli.parts import parts_in
+from replaycli.parts import PARTS, parts_in
 from replaycli.schema import Block, Field
 
 TOTALS = {"total_reward": "rewards", "total_cost": "costs"}
+TOTALS_AND_PARTS = TOTALS | {f"total_{PARTS[whole]}": PARTS[whole] for whole in TOTALS.values()}
 
 
 class EpisodeScanner:

@@ -10,12 +10,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from replaycli.expressions import terms, text
+from replaycli.episodes.table import TOTALS_AND_PARTS
+from replaycli.expressions import across, terms, text
 from replaycli.expressions.errors import SpanError, suggestion, type_of
 from replaycli.expressions.names import look_up, spelled
 from replaycli.expressions.parsing import SyntaxTree
 from replaycli.expressions.picking import RowIndex, picked
-from replaycli.expressions.terms import BOOL, FUNCTIONS, INT, Compute, Term, constant, reduces_one_value
+from replaycli.expressions.terms import BOOL, INT, Compute, Term, constant, reduces_one_value
 from replaycli.reporting import listed
 from replaycli.schema import NUMERIC_KINDS, Field, is_tuple, keys_of, members
 
@@ -24,6 +25,7 @@ Index: TypeAlias = int | slice | list[int] | EllipsisType | None
 
 CONSTANTS = {"pi": math.pi, "inf": math.inf, "nan": math.nan}
 SHOWN_NAMES = 40
+FUNCTIONS = terms.FUNCTIONS | across.FUNCTIONS
 
 _ARITHMETIC: dict[type, Compute] = {
     ast.Add: np.add,
@@ -33,6 +35,10 @@ _ARITHMETIC: dict[type, Compute] = {
     ast.Mod: np.mod,
     ast.USub: np.negative,
     ast.UAdd: np.positive,
+}
+_WIDER = {
+    **{name: f"dataset_{name} and episode_{name}" for name in ("mean", "min", "max")},
+    **{name: f"episode_{name}" for name in ("sum", "any", "all")},
 }
 _FLOATING: dict[type, Compute] = {ast.Div: np.divide, ast.Pow: np.power}
 _LOGIC: dict[type, Compute] = {
@@ -52,13 +58,17 @@ _COMPARISONS: dict[type, Compute] = {
 
 
 class Builder:
-    """Checks a syntax tree against some fields, and builds its term."""
+    """Checks a syntax tree against some fields, and builds its term.
 
-    def __init__(self, tree: SyntaxTree, fields: Mapping[str, Field]) -> None:
+    For an expression about whole episodes, those are the columns of their table, and `rows` has the rows' fields.
+    """
+
+    def __init__(self, tree: SyntaxTree, fields: Mapping[str, Field], rows: Mapping[str, Field] | None = None) -> None:
         self._tree = tree
-        self._fields = fields
+        self._fields, self._rows = fields, rows
         # They are worded on demand, since the search for close labels takes a while.
         self.warnings: list[Callable[[], str]] = []
+        self.notes: list[str] = []
         self.mentions: dict[tuple[int, int], str] = {}
         """The field that each span of the text names."""
 
@@ -123,6 +133,10 @@ class Builder:
                 return constant(CONSTANTS[name])
             if name in FUNCTIONS:
                 raise SpanError(f"{name} is a function; write {name}({FUNCTIONS[name].parameters})")
+            if name == "id" and self._rows is not None:
+                return self._defined_as("episode_first(episode_ids)")
+            if name in across.PER_EPISODE and TOTALS_AND_PARTS.get(name, "terminals") in self._fields:
+                return self._defined_as(across.PER_EPISODE[name])
         path = look_up(name, self._fields)
         if path not in self._fields:
             return path
@@ -130,6 +144,10 @@ class Builder:
         if field.dtype.kind not in NUMERIC_KINDS or field.size == 0:
             raise SpanError(f"{path} is {field}, which holds no numbers")
         return Term(field, name=path)
+
+    def _defined_as(self, definition: str) -> Term:
+        tree = SyntaxTree(definition, self._fields)
+        return Builder(tree, self._fields).term(tree.root)
 
     def _flag(self, node: ast.expr, hint: str = "") -> Term:
         term = self.term(node)
@@ -209,9 +227,13 @@ class Builder:
         function = FUNCTIONS[name]
         if node.keywords:
             raise SpanError(f"arguments have no names here; write {name}({function.parameters})")
+        if not function.fewest <= len(node.args) <= (function.most or len(node.args)):
+            raise SpanError(f"expected {name}({function.parameters}), but got {len(node.args)} argument(s)")
+        if name in across.FUNCTIONS:
+            return self._across_rows(name, node)
+        if name == "concat":
+            return function.build(*(term for argument in node.args for term in self._members(argument)))
         arguments = list(map(self.term if function.takes_text else self._number, node.args))
-        if not function.fewest <= len(arguments) <= (function.most or len(arguments)):
-            raise SpanError(f"expected {name}({function.parameters}), but got {len(arguments)} argument(s)")
         if function.build is terms.choice:
             return text.chosen(partial(terms.choice, arguments[0]), *arguments[1:])
         if text.texts_in(arguments[0]):
@@ -221,10 +243,37 @@ class Builder:
             self.warnings.append(
                 lambda: (
                     f"`{self._tree.text_of(node)}` reduces a single value, since {name} never looks beyond one row or "
-                    "episode; for a figure over the dataset, write in the number that replaycli inspect --json gives"
+                    f"episode; for other rows, there are functions such as {_WIDER.get(name, 'dataset_mean')}"
                 )
             )
         return term
+
+    def _members(self, node: ast.expr) -> list[Term]:
+        """The numbers of a term, or of each field of a group."""
+        if isinstance(group := self._term_or_group(node), Term):
+            found = [group]
+        else:
+            found = [Term(self._fields[name], name=name) for name in members(group, self._fields)]
+        if words := next(filter(text.is_text, found), None):
+            raise self._not_a_number(node, words)
+        return found
+
+    def _across_rows(self, name: str, node: ast.Call) -> Term:
+        typed, outer = self._tree.text_of(node), self._fields
+        if name in across.ALONG_EPISODE and self._rows is not None and outer is not self._rows:
+            raise SpanError(
+                f"{typed} has a value for each row, but this expression is about a whole episode; put it inside "
+                "episode_first(...), episode_max(...) or the like"
+            )
+        self._fields = outer if self._rows is None else self._rows
+        arguments = list(map(self.term if FUNCTIONS[name].takes_text else self._number, node.args))
+        if name in across.OF_DATASET and across.varies_by(arguments[0]) == "episode":
+            if self._rows is not None:
+                arguments[0] = across.only_where(self._defined_as(across.ENDS_COMPLETE_EPISODE), arguments[0])
+            elif name not in ("dataset_min", "dataset_max"):
+                self.notes.append(f"in `{typed}` each row counts, so a long episode weighs more than a short one")
+        self._fields = outer
+        return across.call(name, typed, self._tree.span(node), arguments)
 
     def _attribute(self, node: ast.Attribute) -> Term | Group:
         if isinstance(node.value, ast.Name) and node.value.id in ("np", "math") and node.attr in CONSTANTS:

@@ -110,11 +110,11 @@ def look_up(typed: str, fields: Mapping[str, Field]) -> str:
 
 def _why_unknown(path: str, fields: Mapping[str, Field]) -> str:
     per_episode = "length" in fields and "terminated" in fields and "terminals" not in fields
-    if path in EPISODE_NAMES and not per_episode:
-        hint = " (a row's flag is terminals)" if path == "terminated" else ""
-        return f"{path} is a per-episode name, for --episodes-where, but this expression is about one row{hint}"
     if root_of(path) in STANDARD_NAMES and per_episode:
-        return f"{path} is a per-row field, but this expression is about a whole episode"
+        return (
+            f"{path} is a per-row field, but this expression is about a whole episode; put it inside episode_max(...), "
+            "episode_any(...) or the like"
+        )
     if path in STANDARD_NAMES or path in EPISODE_NAMES:
         return f"this data has no {path}"
     if path in ("true", "false"):

@@ -50,6 +50,8 @@ class Term:
     """Whether it is a call such as `uint8(x)`."""
     part_of: str | None = None
     """The field from which it only picks, by constant indices."""
+    step: Step | None = None
+    """If its `name` is no field's, how its values follow from other rows."""
 
     def evaluate(self, block: Mapping[str, Array]) -> Array:
         if self.name is not None:
@@ -64,6 +66,16 @@ class Term:
             term = pending.pop()
             yield term
             pending.extend(reversed(term.operands))
+
+
+class Step(NamedTuple):
+    """A call that looks beyond one row, or one step of working that out, as `across.py` has them."""
+
+    kind: str
+    direction: int
+    operand: Term
+    parameter: float = 1.0
+    span: tuple[int, int] | None = None
 
 
 class Function(NamedTuple):
@@ -89,12 +101,12 @@ def constant(number: float) -> Term:
 def arithmetic(compute: Compute, *operands: Term) -> Term:
     """An operation that takes integers to integers."""
     dtype = _arithmetic_dtype(operands)
-    return _elementwise(_without_overflow(compute) if dtype == INT else _computed_in(dtype, compute), operands, dtype)
+    return _elementwise(without_overflow(compute) if dtype == INT else _computed_in(dtype, compute), operands, dtype)
 
 
 def floating(compute: Compute, *operands: Term) -> Term:
     """An operation whose result is a float, whatever it is given."""
-    dtype = _float_dtype(operands)
+    dtype = float_dtype(operands)
     return _elementwise(_computed_in(dtype, compute), operands, dtype)
 
 
@@ -161,6 +173,18 @@ def stack(items: Sequence[Term]) -> Term:
     return apply(_computed_in(dtype, stacked), items, dtype, (len(items), *shapes[0]))
 
 
+def concat(*items: Term) -> Term:
+    """All the items' values as one flat vector, which has their dimensions' names if each has its own."""
+    dtype, size = _promoted_dtype(items), sum(item.field.size for item in items)
+    names = tuple(name for item in items for name in item.field.names or ())
+
+    def joined(*arrays: Array) -> Array:
+        flat = [array.reshape(len(array), -1) for array in arrays]
+        return np.hstack([np.broadcast_to(one, (max(map(len, flat)), one.shape[1])) for one in flat])
+
+    return apply(_computed_in(dtype, joined), items, dtype, (size,), names if len({*names}) == size else None)
+
+
 def part(whole: Term, index: tuple[Any, ...], shape: tuple[int, ...]) -> Term:
     """The values at `index` in each row, which have this `shape`. Text stays text, and dimensions keep their names."""
     names = None
@@ -214,7 +238,7 @@ def _computed_in(dtype: DType, compute: Compute) -> Compute:
     return lambda *arrays: compute(*(array.astype(dtype, copy=False) for array in arrays))
 
 
-def _without_overflow(compute: Compute) -> Compute:
+def without_overflow(compute: Compute) -> Compute:
     """`compute` in int64, refusing a result that would wrap."""
 
     def checked(*arrays: Array) -> Any:
@@ -245,7 +269,7 @@ def _arithmetic_dtype(terms: Sequence[Term]) -> DType:
     return np.promote_types(dtype, np.float32) if any(term.field.dtype.kind == "f" for term in terms) else INT
 
 
-def _float_dtype(terms: Sequence[Term]) -> DType:
+def float_dtype(terms: Sequence[Term]) -> DType:
     """As `_arithmetic_dtype`, but float64 for integers."""
     dtype = _arithmetic_dtype(terms)
     return FLOAT if dtype == INT else dtype
@@ -279,11 +303,11 @@ def _reduction(compute: Compute, term: Term, dtype: DType) -> Term:
 
 def _sum(term: Term) -> Term:
     dtype, add = _arithmetic_dtype([term]), partial(np.sum, axis=1)
-    return _reduction(_without_overflow(add) if dtype == INT else _computed_in(FLOAT, add), term, dtype)
+    return _reduction(without_overflow(add) if dtype == INT else _computed_in(FLOAT, add), term, dtype)
 
 
 def _float_reduction(compute: Compute, term: Term) -> Term:
-    return _reduction(_computed_in(FLOAT, partial(compute, axis=1)), term, _float_dtype([term]))
+    return _reduction(_computed_in(FLOAT, partial(compute, axis=1)), term, float_dtype([term]))
 
 
 def _along_row(compute: Compute, dtype: DType, term: Term) -> Term:
@@ -316,11 +340,11 @@ def _round(term: Term, digits: Term | None = None) -> Term:
         raise SpanError(
             f"the digits of round(x, digits) must be a constant integer, from -{MAX_DIGITS} to {MAX_DIGITS}"
         )
-    dtype, places = _float_dtype([term]), int(digits.value[0])
+    dtype, places = float_dtype([term]), int(digits.value[0])
     return _elementwise(lambda array: array.astype(FLOAT).round(places).astype(dtype), [term], dtype)
 
 
-def _cast(dtype: DType, term: Term) -> Term:
+def cast(dtype: DType, term: Term) -> Term:
     return replace(_elementwise(partial(_saturate, dtype), [term], dtype), adapts=False, casts=True)
 
 
@@ -366,6 +390,7 @@ FUNCTIONS: dict[str, Function] = {
     "isnan": Function(partial(predicate, np.isnan)),
     "min": Function(partial(_extreme, np.minimum), "x, ...", 1, None),
     "max": Function(partial(_extreme, np.maximum), "x, ...", 1, None),
+    "concat": Function(concat, "a, b, ...", 1, None),
     "norm": Function(partial(_float_reduction, np.linalg.norm)),
     "sum": Function(_sum),
     "mean": Function(partial(_float_reduction, np.mean)),
@@ -373,5 +398,5 @@ FUNCTIONS: dict[str, Function] = {
     "argmax": Function(partial(_along_row, np.argmax, INT)),
     "any": Function(partial(_along_row, np.any, BOOL)),
     "all": Function(partial(_along_row, np.all, BOOL)),
-    **{name: Function(partial(_cast, dtype), takes_text=dtype.kind in "iu") for name, dtype in _CASTS.items()},
+    **{name: Function(partial(cast, dtype), takes_text=dtype.kind in "iu") for name, dtype in _CASTS.items()},
 }

@@ -1,6 +1,7 @@
 """`replaycli.sample`: one batch from a file, saved as .npz."""
 
 import json
+import warnings
 import zipfile
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -90,16 +91,12 @@ def sample(
             raise UsageError(f"the batch would replace {path}, which it is drawn from; name another output with -o")
         seed = resolve_seed(seed, reporter)
         make: Callable[..., Sampler] = STRATEGIES[strategy][0]
-        sampler = make(
-            buffer,
-            seed=seed,
-            replace=replace,
-            fields=fields,
-            where=where,
-            window=window,
-            allow_short=allow_short,
-            **given,
-        )
+        common = {"replace": replace, "fields": fields, "where": where, "window": window, "allow_short": allow_short}
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            sampler = make(buffer, seed=seed, **common, **given)
+        for warning in caught:
+            reporter.warn(str(warning.message))
         rule = (partition or buffer.partition_rule) if strategy == "partitioned" else None
         for text in filter(None, (where, rule)):
             Expression(text, buffer.fields).reported(reporter)

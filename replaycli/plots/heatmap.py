@@ -31,6 +31,7 @@ from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges, check_bins
 from replaycli.stats.points import CellCounts, PointExtents, Points, extents_of, slices_of
 from replaycli.stats.text import LabelBins
 from replaycli.store.buffer import Buffer, partition_of
+from replaycli.store.derived import warn_of_fragments
 from replaycli.store.paths import OneSource, PathLike, Sources
 
 Limits: TypeAlias = tuple[float, float] | None
@@ -192,6 +193,8 @@ def _count_panels(compared: Comparison, options: _Options, reporter: Reporter) -
             placed.append((dataset.buffer, _points(dataset, own, options, reporter)))
     for text in dict.fromkeys(filter(None, (options.x, options.y, options.where, options.value))):
         Expression(text, buffers[0].fields).reported(reporter)
+        for buffer in buffers:
+            warn_of_fragments(buffer, Expression(text, buffer.fields), reporter)
     edges, text_bins = _bins(placed, options, reporter)
     panels: list[Panel] = []
     fillers = 0

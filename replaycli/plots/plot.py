@@ -29,6 +29,7 @@ from replaycli.stats.histograms import LARGEST_LIMIT, FiniteExtent, Histogram, O
 from replaycli.stats.text import LabelBins, LabelCounts, shared_table
 from replaycli.store.atomic import atomic_output
 from replaycli.store.buffer import Buffer, field_names
+from replaycli.store.derived import warn_of_fragments
 from replaycli.store.paths import OneSource, PathLike, Sources
 
 KINDS = ("returns", "cost-return", "fields")
@@ -264,6 +265,7 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
     for buffer in buffers:
         with path_in_errors(buffer, buffers):
             expressions.append(Expression(text, buffer.fields))
+        warn_of_fragments(buffer, expressions[-1], reporter)
     shapes = {own.field.shape for own in expressions}
     if len(shapes) > 1:
         raise InputError(

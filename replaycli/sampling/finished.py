@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections import Counter
 from dataclasses import replace
 from functools import partial
@@ -10,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import RowIndexError, UsageError
+from replaycli.reporting import Reporter
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.succession import Chains
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, gatherer
+from replaycli.store.derived import measured, warn_of_fragments
 from replaycli.store.live.fields import check_stored_priorities
+from replaycli.store.sharding.tasks import blocks_in
 
 # With runs this long on average, looking up a run is about as quick as looking up a row.
 LEAST_MEAN_RUN = 64
@@ -104,7 +108,13 @@ class FinishedPopulation(Population):
         if not self._rows or not (self._where or self._rule or self._check_next or self._window):
             return np.zeros(1, np.int64), np.zeros(1, np.int8)
         starts, run_sides, start, previous = [], [], 0, -2
-        for block in self.buffer.blocks(self._side_inputs or ["terminals"]):
+        reporter = Reporter()
+        calls = measured(self.buffer, filter(None, (self._where, self._rule)), reporter)
+        for expression in calls:
+            warn_of_fragments(self.buffer, expression, reporter)
+        for warning in reporter.warnings:
+            warnings.warn(warning, stacklevel=2)
+        for block in blocks_in(self.buffer, range(self._rows), self._side_inputs, reporter, "", calls):
             sides = self._sides(block, len(next(iter(block.values()))))
             failing = 0
             if self._where is not None:

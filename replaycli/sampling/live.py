@@ -9,6 +9,7 @@ import numpy as np
 from replaycli.episodes.succession import usable_next
 from replaycli.errors import RowIndexError, UsageError
 from replaycli.expressions import Expression
+from replaycli.expressions.expression import LIVE
 from replaycli.sampling.finished import FinishedPopulation
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.priorities import Priorities
@@ -45,6 +46,8 @@ class LivePopulation(Population):
             criteria.fields = [name for name in buffer.fields if name in criteria.fields or name != "priorities"]
         # Until the first row there are no fields to check anything against.
         super().__init__(buffer, criteria if rings.settings.fields_known else Criteria(fields=[]), rings.gatherer)
+        for expression in filter(None, (self._where, self._rule)):
+            Expression.rule(expression.text, rings.types, LIVE)
         if rings.settings.fields_known and criteria.fields is None:
             # The batches gain the fields that rows bring later, but not `priorities` if that becomes one.
             criteria.fields, criteria.gains_fields = self._names, True

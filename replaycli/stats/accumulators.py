@@ -17,6 +17,7 @@ from replaycli.schema import Array, Block, Field
 from replaycli.stats.fillers import Fillers
 from replaycli.stats.text import recoder
 from replaycli.store.buffer import Buffer
+from replaycli.store.derived import calls_among
 from replaycli.store.sharding.tasks import blocks_in, over_shards
 
 PIECE_VALUES = 1 << 18
@@ -53,16 +54,17 @@ AnyPart = TypeVar("AnyPart", bound=PartAccumulator)
 def scan(buffer: Buffer, accumulator: AnyAccumulator, reporter: Reporter, label: str) -> AnyAccumulator:
     """Give each shard's rows to a copy of an empty accumulator, and return the copies merged in order."""
     # Loading a pickle copies a long table of labels several times as fast as `deepcopy` does.
-    parts = over_shards(buffer, partial(_filled, pickle.dumps(accumulator), label), reporter, label)
+    work = partial(_filled, pickle.dumps(accumulator), calls_among(accumulator.inputs, buffer, reporter), label)
+    parts = over_shards(buffer, work, reporter, label)
     whole: AnyAccumulator = next(parts)
     for part in parts:
         whole.merge(part)
     return whole
 
 
-def _filled(empty: bytes, label: str, buffer: Buffer, rows: range, reporter: Reporter) -> Any:
+def _filled(empty: bytes, calls: list[Expression], label: str, buffer: Buffer, rows: range, reporter: Reporter) -> Any:
     accumulator, first_row = pickle.loads(empty), rows.start
-    for block in blocks_in(buffer, rows, accumulator.inputs, reporter, label):
+    for block in blocks_in(buffer, rows, accumulator.inputs, reporter, label, calls):
         accumulator.add(block, first_row)
         first_row += len(next(iter(block.values())))
     return accumulator

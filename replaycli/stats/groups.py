@@ -21,7 +21,9 @@ from replaycli.schema import Array, Block, Field
 from replaycli.stats.accumulators import AnyAccumulator, scan
 from replaycli.stats.fillers import Fillers
 from replaycli.store.buffer import Buffer
+from replaycli.store.derived import measured, warn_of_fragments
 from replaycli.store.joins import SOURCE_IDS
+from replaycli.store.sharding.tasks import blocks_in
 from replaycli.store.source_names import source_names
 
 ABSENT = "(absent)"
@@ -70,7 +72,7 @@ class Grouping:
     def rows_of(self, buffer: Buffer, group: int, most: int) -> Iterator[Array]:
         """The numbers of a group's rows, at most so many at a time."""
         first_row = 0
-        for block in buffer.blocks(["terminals", *self.inputs]):
+        for block in self._blocks(buffer, "terminals"):
             rows = first_row + np.flatnonzero(self.of(block) == group)
             yield from (rows[start : start + most] for start in range(0, len(rows), most))
             first_row += len(block["terminals"])
@@ -78,7 +80,7 @@ class Grouping:
     def of_episodes(self, buffer: Buffer) -> Array:
         """The number of each episode's or fragment's group, or one past the last if it has rows in several."""
         mixed, pieces, last_id = len(self.groups), list[Array](), None
-        for block in buffer.blocks(["episode_ids", *self.inputs]):
+        for block in self._blocks(buffer, "episode_ids"):
             ids, numbers = block["episode_ids"], self.of(block).astype(np.min_scalar_type(mixed))
             starts = np.flatnonzero(episode_starts(ids))
             owners = np.minimum.reduceat(numbers, starts)
@@ -91,10 +93,15 @@ class Grouping:
             last_id = ids[-1]
         return np.concatenate(pieces)
 
+    def _blocks(self, buffer: Buffer, further: str) -> Iterator[Block]:
+        return blocks_in(buffer, range(len(buffer)), [further, *self.inputs], Reporter(), "", [self.key.expression])
+
 
 def grouping_of(buffer: Buffer, by: str, where: str | None, reporter: Reporter) -> Grouping:
     """The groups among the rows that meet `where`, from one pass. Raises InputError past the limit `groups`."""
     key = _Key(by, buffer.fields)
+    measured(buffer, [key.expression], reporter)
+    warn_of_fragments(buffer, key.expression, reporter)
     condition = None if where is None else Expression.condition(where, buffer.fields)
     found = scan(buffer, _DistinctValues(key, condition, buffer.path), reporter, "finding the groups")
     groups = _groups(buffer, key.expression, found.values) + [Group(ABSENT, None)] * found.has_fillers

@@ -217,7 +217,7 @@ class Buffer(ABC):
         return episode_bounds(block["episode_ids"] for block in self.blocks(["episode_ids"]))
 
     def _count(self, condition: str) -> int:
-        rule = Expression.condition(condition, self.fields)
+        rule = Expression.rule(condition, self.fields)
         return sum(int(rule.evaluate(block).sum()) for block in self.blocks(rule.inputs or ["terminals"]))
 
     def _clipped(self, rows: slice) -> tuple[int, int, int]:
@@ -313,7 +313,7 @@ def _steady_texts(buffer: Buffer) -> list[str]:
 def partition_of(buffer: Buffer) -> Expression | None:
     """The buffer's partition rule as a condition, if it has one."""
     rule = buffer.partition_rule
-    return None if rule is None else Expression.condition(rule, buffer.fields)
+    return None if rule is None else Expression.rule(rule, buffer.fields)
 
 
 # The rest of the package reaches a buffer's hooks through these functions, which keeps them off the public class.

@@ -47,7 +47,7 @@ def unfit_partition_rule(buffer: Buffer) -> str | None:
     """Why the stored rule can't be worked out, if it can't."""
     try:
         if buffer.partition_rule is not None:
-            Expression.condition(buffer.partition_rule, buffer.fields)
+            Expression.rule(buffer.partition_rule, buffer.fields)
     except ExpressionError as error:
         return error.problem
     return None

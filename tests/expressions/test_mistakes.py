@@ -27,7 +27,7 @@ pytestmark = pytest.mark.filterwarnings("error")
         ("infos['é'] + 1", "no key", "'é'"),
         ("infos + 1", "is a group", "infos"),
         ("obs['pos']", "not a group", "'pos'"),
-        ("total_cost <= 10", "per-episode name", "total_cost"),
+        ("to_go(rewards, 1.5)", "from 0 to 1", "to_go(rewards, 1.5)"),
         ("priorities > 1", "has no priorities", "priorities"),
         ("obs[3]", "shape (3,)", "3"),
         ("obs[0, 0]", "shape (3,)", "0, 0"),

@@ -12,6 +12,7 @@ import numpy as np
 
 from replaycli.errors import FormatError, UsageError
 from replaycli.expressions import Expression
+from replaycli.expressions.expression import LIVE
 from replaycli.schema import Field, partition_rule_of
 from replaycli.store.metadata import Metadata
 
@@ -75,14 +76,14 @@ class Settings:
 
     def rules(self, columns: Mapping[str, Field], stored: str | None) -> tuple[Expression | None, Expression | None]:
         """What admits a row, and what sends it to the partition's ring. `stored` is the file's own partition rule."""
-        admit = None if self.admit is None else Expression.condition(self.admit, columns)
+        admit = None if self.admit is None else Expression.rule(self.admit, columns, LIVE)
         if self.partition is not None and "partition" in columns:
             raise UsageError("the rows have a partition field, which wins over any rule; leave out partition=")
         if self.partition is None and self.partition_capacity is None:
             return admit, None
         if (text := partition_rule_of(columns, self.partition or stored)) is None:
             raise UsageError("partition_capacity needs costs, or a rule such as partition='rewards > 1'")
-        rule = Expression.condition(text, columns)
+        rule = Expression.rule(text, columns, LIVE)
         return admit, rule if self.partition_capacity else None
 
     def to_json(self, counters: StoredCounters | None = None) -> str:

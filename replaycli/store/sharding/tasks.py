@@ -1,18 +1,20 @@
 """Passes over a buffer that run as a task for each of its shards, to compute something or to write new shards."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise, repeat
 from pathlib import Path
 from typing import Generic, TypeAlias, TypeVar
 
+from replaycli.expressions import Expression
 from replaycli.parallel.tasks import Task, TaskResult
 from replaycli.parallel.workers import run_tasks
 from replaycli.reporting import Reporter, with_progress
 from replaycli.schema import Block, Field
 from replaycli.store.atomic import rename_if_free, sync, writing
-from replaycli.store.buffer import Buffer, block_rows, field_names
+from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.derived import Derived
 from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.buffer import ShardedBuffer
 from replaycli.store.sharding.labels import shard_name
@@ -70,11 +72,17 @@ def shard_ranges(buffer: Buffer) -> list[range]:
     return [range(start, stop) for start, stop in pairwise(bounds)]
 
 
-def blocks_in(buffer: Buffer, rows: range, names: Iterable[str], reporter: Reporter, label: str) -> Iterator[Block]:
-    """Some fields in a range of rows, with progress. Without names, the blocks still tell the number of rows."""
-    wanted = field_names(buffer, list(names) or ["terminals"])
-    size = block_rows(buffer.fields[name] for name in wanted)
-    blocks = (buffer.read(start, min(start + size, rows.stop), fields=wanted) for start in rows[::size])
+def blocks_in(
+    buffer: Buffer, rows: range, names: Iterable[str], reporter: Reporter, label: str, calls: Sequence[Expression] = ()
+) -> Iterator[Block]:
+    """Some fields in a range of rows, with progress. Without names, the blocks still tell the number of rows.
+
+    The names may be any inputs of `calls`, which are `measured` expressions.
+    """
+    types = {**buffer.fields, **{name: field for one in calls for name, field in one.types.items()}}
+    wanted = list(dict.fromkeys(names)) or ["terminals"]
+    size, source = block_rows(types[name] for name in wanted), Derived.of(buffer, calls, rows)
+    blocks = (source.read(start, min(start + size, rows.stop), wanted) for start in rows[::size])
     return with_progress(blocks, reporter, label, len(rows))
 
 
