@@ -12,6 +12,7 @@ from replaycli import old_pickles
 from replaycli.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from replaycli.edits.apply import apply as apply
     from replaycli.edits.filter import filter as filter
     from replaycli.edits.merge import merge as merge
     from replaycli.edits.noise import noise as noise
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from replaycli.edits.set import set as set
     from replaycli.edits.split import split as split
     from replaycli.edits.subsample import subsample as subsample
+    from replaycli.edits.trim import trim as trim
     from replaycli.errors import ClusterError as ClusterError
     from replaycli.errors import ExpressionError as ExpressionError
     from replaycli.errors import FormatError as FormatError
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from replaycli.operations.convert import convert as convert
     from replaycli.operations.convert_many import Outcome as Outcome
     from replaycli.operations.convert_many import convert_many as convert_many
+    from replaycli.operations.diff import diff as diff
     from replaycli.operations.export import export as export
     from replaycli.operations.inspect import inspect as inspect
     from replaycli.operations.sample import Sampled as Sampled
@@ -73,6 +76,7 @@ if TYPE_CHECKING:
     from replaycli.validation.validate import validate as validate
 
 _HOMES = {
+    "edits.apply": ["apply"],
     "edits.filter": ["filter"],
     "edits.merge": ["merge"],
     "edits.noise": ["noise"],
@@ -81,6 +85,7 @@ _HOMES = {
     "edits.set": ["set"],
     "edits.split": ["split"],
     "edits.subsample": ["subsample"],
+    "edits.trim": ["trim"],
     "errors": [
         "ClusterError",
         "ExpressionError",
@@ -98,6 +103,7 @@ _HOMES = {
     "moments": ["FieldStats"],
     "operations.convert": ["Conversion", "convert"],
     "operations.convert_many": ["Outcome", "convert_many"],
+    "operations.diff": ["diff"],
     "operations.export": ["export"],
     "operations.inspect": ["inspect"],
     "operations.sample": ["Sampled", "sample"],
@@ -168,9 +174,11 @@ __all__ = [
     "Window",
     "Written",
     "__version__",
+    "apply",
     "convert",
     "convert_many",
     "create",
+    "diff",
     "export",
     "heatmap",
     "inspect",
@@ -183,6 +191,7 @@ __all__ = [
     "sample",
     "split",
     "subsample",
+    "trim",
     "validate",
 ]
 

@@ -83,7 +83,7 @@ def misfit(
 
 
 def _first_stray(leaf: Space, field: Field, blocks: Iterable[Array]) -> float | None:
-    low, high = (np.ravel(bound) for bound in _bounds(leaf))
+    low, high = (np.ravel(bound) for bound in bounds_of(leaf))
     least, most = _range_of(field.dtype)
     for rows in blocks if (low > least).any() or (high < most).any() else ():
         flat = rows.reshape(len(rows), -1)
@@ -96,7 +96,7 @@ def _first_stray(leaf: Space, field: Field, blocks: Iterable[Array]) -> float | 
     return None
 
 
-def _bounds(leaf: Space) -> tuple[Any, Any]:
+def bounds_of(leaf: Space) -> tuple[Any, Any]:
     if leaf["type"] == "Box":
         return np.array(leaf["low"], leaf["dtype"]), np.array(leaf["high"], leaf["dtype"])
     if leaf["type"] == "MultiBinary":
@@ -246,7 +246,7 @@ def _items(tokens: list[str], closer: str) -> tuple[list[Any], dict[str, Any]]:
 def _text(space: Space) -> str:
     kind, parts = space["type"], space.get("subspaces", [])
     if kind == "Box":
-        words = [*(_numbers(_shared(bound)) for bound in _bounds(space)), str(shape_of(space)), space["dtype"]]
+        words = [*(_numbers(_shared(bound)) for bound in bounds_of(space)), str(shape_of(space)), space["dtype"]]
     elif kind == "Dict":
         words = [f"{key if key.isidentifier() else repr(key)}={_text(part)}" for key, part in parts.items()]
     elif kind == "Tuple":

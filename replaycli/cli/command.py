@@ -30,6 +30,8 @@ SHARED_OPTIONS = {
 }
 LIMIT_OPTION = typer.Option("--limit", metavar="NAME=VALUE", help="Raise a limit that an error names.")
 SIGPIPE = 13
+# As with the shell's diff, 1 is an answer.
+TROUBLE = {"diff": 2}
 
 COMMANDS: dict[str, Callable[..., None]] = {}
 
@@ -60,7 +62,8 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
         earlier = context.find_root().params
         quiet, strict, debug = (arguments.pop(name) or earlier.get(name, False) for name in SHARED_OPTIONS)
         terminal = Terminal(quiet=quiet, strict=strict)
-        with _errors_as_messages(terminal, debug=debug), catching_signals(watchdog.answer), terminal.pipes:
+        failure = TROUBLE.get(function.__name__, 1)
+        with _errors_as_messages(terminal, failure, debug=debug), catching_signals(watchdog.answer), terminal.pipes:
             with limits(**parse_limits(arguments.pop("limit") or ())):
                 function(terminal, **arguments)
             sys.stdout.flush()
@@ -85,7 +88,7 @@ def as_command(function: Callable[..., None]) -> Callable[..., None]:
 
 
 @contextmanager
-def _errors_as_messages(terminal: "Terminal", *, debug: bool) -> Iterator[None]:
+def _errors_as_messages(terminal: "Terminal", failure: int, *, debug: bool) -> Iterator[None]:
     try:
         yield
     except typer.Exit:
@@ -98,11 +101,13 @@ def _errors_as_messages(terminal: "Terminal", *, debug: bool) -> Iterator[None]:
         _flush_stdout()
         raise typer.Exit(SIGNAL_EXIT + SIGPIPE) from None
     except Exception as error:
-        if debug:
+        if debug and failure == 1:
             raise
+        if debug:
+            sys.excepthook(type(error), error, error.__traceback__)
         _flush_stdout()
         terminal.error(_explain(error))
-        raise typer.Exit(2 if isinstance(error, UsageError) else 1) from None
+        raise typer.Exit(2 if isinstance(error, UsageError) else failure) from None
 
 
 def _flush_stdout() -> None:

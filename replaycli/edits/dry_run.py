@@ -59,14 +59,21 @@ def dry_run(buffer: Buffer, plan: SetPlan, reporter: Reporter) -> list[str]:
             reporter.warn(f"--where `{plan.where.text}` matches no row of {buffer.path}")
         else:
             reporter.note(f"--where matches {rows:,} of {counted(len(buffer), 'row')}")
-    for (what, name), count in sorted(counts.items()):
-        if template := WARNINGS.get(what):
-            reporter.warn(
-                template.format(
-                    name=name, parts=PARTS.get(name), rows=counted(count, "row"), values=counted(count, "value")
-                )
-            )
+    report_counts(counts, reporter)
     return [name for name in plan.assigned_fields if counts["changed", name]]
+
+
+def report_counts(counts: Counts, reporter: Reporter) -> None:
+    """Give those of the `WARNINGS` that were counted."""
+    for (what, name), count in sorted(counts.items()):
+        if count and (template := WARNINGS.get(what)):
+            amounts = {"rows": counted(count, "row"), "values": counted(count, "value")}
+            reporter.warn(template.format(name=name, parts=PARTS.get(name), **amounts))
+
+
+def inner_flags(flags: Array, ids: Array) -> int:
+    """How many of some rows have the flag, though their episode goes on among them."""
+    return rows_with_any(flags[:-1] & ~episode_starts(ids)[1:])
 
 
 def _counts(plan: SetPlan, buffer: Buffer, rows: range, reporter: Reporter) -> Counts:
@@ -99,18 +106,18 @@ def _counts(plan: SetPlan, buffer: Buffer, rows: range, reporter: Reporter) -> C
                 counts["changed", name] = name not in given or not _only_cast(given[name], block[name])
         output = plan.fitted(block, start)
         for name in made:
-            counts["non_finite", name] += _rows_with_any(~np.isfinite(output[name]))
+            counts["non_finite", name] += rows_with_any(~np.isfinite(output[name]))
             if name in END_FLAGS:
-                counts["early_end", name] += _rows_with_any(output[name][:-1] & ~episode_starts(ids)[1:])
-                counts["early_end", name] += _rows_with_any(open_ends[name] == ids[0])
+                counts["early_end", name] += inner_flags(output[name], ids)
+                counts["early_end", name] += rows_with_any(open_ends[name] == ids[0])
                 open_ends[name] = ids[-1:][output[name][-1:]]
         for name, flag in flags.items():
-            counts["filler", name] += _rows_with_any(is_filler(output[name] != 0, output[flag]))
+            counts["filler", name] += rows_with_any(is_filler(output[name] != 0, output[flag]))
         for name in wholes:
-            counts["unmade", name] += _rows_with_any(unmade_rows(name, output, plan.fields))
+            counts["unmade", name] += rows_with_any(unmade_rows(name, output, plan.fields))
         for name, lengths in ragged.items():
-            counts["lengths", name] += _rows_with_any(out_of_range(output[name], output[lengths]))
-            counts["padding", name] += _rows_with_any((output[name] != 0) & ~is_real(output[name], output[lengths]))
+            counts["lengths", name] += rows_with_any(out_of_range(output[name], output[lengths]))
+            counts["padding", name] += rows_with_any((output[name] != 0) & ~is_real(output[name], output[lengths]))
         _check_codes(plan, output, start)
         start += len(ids)
     return counts
@@ -132,5 +139,5 @@ def _only_cast(old: Array, new: Array) -> bool:
         return np.array_equal(old.astype(new.dtype, copy=False) if new.dtype.kind == "f" else old, new, equal_nan=True)
 
 
-def _rows_with_any(flags: Array) -> int:
+def rows_with_any(flags: Array) -> int:
     return int(np.count_nonzero(rows_with(flags)))

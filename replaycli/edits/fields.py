@@ -13,7 +13,17 @@ from replaycli.labels import partner_groups
 from replaycli.moments import FieldStats, Moments
 from replaycli.padding import ragged_fields, resized
 from replaycli.reporting import Reporter, counted, listed
-from replaycli.schema import Array, Block, Field, has_placeholders, invalid_priorities, known_flag, root_of, rows_with
+from replaycli.schema import (
+    Array,
+    Block,
+    Field,
+    has_placeholders,
+    invalid_priorities,
+    known_flag,
+    known_flags,
+    root_of,
+    rows_with,
+)
 from replaycli.stats.fillers import EditFillers, is_filler
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.derived import warn_of_fragments
@@ -21,10 +31,13 @@ from replaycli.store.derived import warn_of_fragments
 _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
 
 
-def chosen_fields(buffer: Buffer, wanted: list[str], verb: str, reporter: Reporter) -> list[str]:
+def chosen_fields(
+    buffer: Buffer, wanted: list[str], verb: str, reporter: Reporter, *, discrete: bool = False
+) -> list[str]:
     """The fields that `--field` names, or else the observations. `verb` is for messages, as in "noised".
 
     Flags, ids and text are refused, or passed over within a group. Lengths are refused.
+    An edit of `discrete` values takes text, and any flags that do not say what is known.
     """
     names: list[str] = []
     ragged = ragged_fields(buffer.fields)
@@ -34,11 +47,14 @@ def chosen_fields(buffer: Buffer, wanted: list[str], verb: str, reporter: Report
             raise UsageError(f"{listed(lengths)} can't be {verb}, since it says where a ragged field's padding starts")
         texts = [name for name in found if buffer.fields[name].labels is not None]
         marks = [name for name in found if name not in texts and _is_flag_or_id(name, buffer.fields[name])]
+        if discrete:
+            fixed = {*known_flags(buffer.fields), "episode_ids", "episode_steps", "serial"}
+            texts, marks = [], [name for name in found if name in fixed]
         if not (numbers := [name for name in found if name not in (*texts, *marks)]):
             held = " and ".join(["text"] * bool(texts) + ["flags or ids"] * bool(marks))
             raise UsageError(
                 f"{listed(found)} can't be {verb}, since it holds {held}; pick other fields with --field, "
-                "or rewrite it with replaycli set"
+                "or rewrite it with replaycli set" + " or noise --mode another" * (verb == "noised" and not discrete)
             )
         if marks:
             reporter.note(f"flags and ids are not {verb}: {listed(marks)}")

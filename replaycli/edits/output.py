@@ -127,7 +127,7 @@ def save_parts(
     Inputs that fail their checksums get a warning. So does a change of the partition or the violations, unless the plan
     has it as `intended`. Outputs that share a `verifier` check their input once.
     """
-    first, rows = parts[0][1], sum(plan.rows for _, plan in parts)
+    first = parts[0][1]
     metadata = _without_invalid_rule(metadata, first.fields, reporter)
     record = _PassRecord(verifier or Verifier())
     watched = [watched_rules(buffer, plan, metadata.partition_rule) for buffer, plan in parts]
@@ -136,20 +136,47 @@ def save_parts(
         for (buffer, plan), own in zip(parts, watched, strict=True)
         for block in _output_blocks(plan, own, record, buffer, range(len(buffer)))
     )
-    storage = destination.storage.or_else(Storage.of(*(buffer for buffer, _ in parts)))
+    final = partial(record.report, first, [one for own in watched for one in own], reporter)
     with closing(prefetched(watch(blocks))) as stream:
-        written = write_buffer(
-            destination.path,
-            first.fields,
-            stream,
-            metadata,
-            rows=rows,
-            storage=storage,
-            shard_size=destination.shard_size,
-            force=destination.force,
-            reporter=reporter,
-            final_metadata=partial(record.report, first, [one for own in watched for one in own], reporter),
-        )
+        return _write(destination, parts, stream, metadata, final, reporter)
+
+
+def save_pass(
+    destination: Destination,
+    buffer: Buffer,
+    plan: Plan,
+    blocks: Iterable[tuple[int, Block]],
+    verifier: Verifier,
+    metadata: Metadata,
+    reporter: Reporter,
+) -> Edited:
+    """`save_parts` on this thread, for blocks that the caller reads through a `verifier`, each with its first row."""
+    metadata, record = _without_invalid_rule(metadata, plan.fields, reporter), _PassRecord(verifier)
+    watched = watched_rules(buffer, plan, metadata.partition_rule)
+    final = partial(record.report, plan, watched, reporter)
+    return _write(destination, [(buffer, plan)], _applied(plan, watched, record, blocks), metadata, final, reporter)
+
+
+def _write(
+    destination: Destination,
+    parts: Sequence[tuple[Buffer, Plan]],
+    blocks: Iterable[Block],
+    metadata: Metadata,
+    final_metadata: Callable[[Metadata], Metadata],
+    reporter: Reporter,
+) -> Edited:
+    written = write_buffer(
+        destination.path,
+        parts[0][1].fields,
+        blocks,
+        metadata,
+        rows=sum(plan.rows for _, plan in parts),
+        storage=destination.storage.or_else(Storage.of(*(buffer for buffer, _ in parts))),
+        shard_size=destination.shard_size,
+        force=destination.force,
+        reporter=reporter,
+        final_metadata=final_metadata,
+    )
     return Edited(**vars(written), seed=metadata.history[-1]["seed"])
 
 
@@ -194,20 +221,26 @@ class _PassRecord:
         metadata = self.verifier.final_metadata(metadata, reporter)
         plan.report(self.counts, reporter)
         report_changes(watched, self.counts, plan.intended, reporter)
-        return metadata
+        return plan.amended(metadata, reporter)
 
 
 def _output_blocks(
     plan: Plan, watched: list[WatchedRule], record: _PassRecord, buffer: Buffer, rows: range
 ) -> Iterator[Block]:
     size, names = min(block_rows(buffer.fields.values()), block_rows(plan.fields.values())), list(buffer.fields)
-    plan = plan.reading(buffer, rows)
-    for start, block in record.verifier.read(buffer, rows, size, names, list(filter(plan.reads, names)), plan.needs):
+    blocks = record.verifier.read(buffer, rows, size, names, list(filter(plan.reads, names)), plan.needs)
+    yield from _applied(plan.reading(buffer, rows), watched, record, blocks)
+    release(buffer)
+
+
+def _applied(
+    plan: Plan, watched: list[WatchedRule], record: _PassRecord, blocks: Iterable[tuple[int, Block]]
+) -> Iterator[Block]:
+    for start, block in blocks:
         output = plan.apply(block, start, record.counts)
         for rule in watched:
             rule.count(block, output, record.counts)
         yield output
-    release(buffer)
 
 
 def _shard_blocks(

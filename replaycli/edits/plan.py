@@ -11,6 +11,7 @@ from typing import TypeAlias
 from replaycli.reporting import Reporter
 from replaycli.schema import Block, Field
 from replaycli.store.buffer import Buffer
+from replaycli.store.metadata import Metadata
 from replaycli.store.sharding.tasks import blocks_in
 
 Counts: TypeAlias = Counter[tuple[str, str]]
@@ -56,6 +57,10 @@ class Plan(ABC):
 
     def report(self, counts: Counts, reporter: Reporter) -> None:  # noqa: B027
         """Report what `apply` counted over all the rows. The output has not appeared yet."""
+
+    def amended(self, metadata: Metadata, reporter: Reporter) -> Metadata:
+        """The output's metadata, with what only the rows could show."""
+        return metadata
 
 
 def scan(buffer: Buffer, names: Iterable[str], reporter: Reporter) -> Iterator[Block]:

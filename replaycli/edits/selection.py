@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -42,7 +42,7 @@ class Selection(Plan):
 
     def within(self, start: int, stop: int) -> Selection:
         rows = sum(int(np.count_nonzero(flags)) for flags in self.kept.pieces(start, stop))
-        return Selection(self.fields, rows, self.kept.excerpt(start, stop))
+        return replace(self, rows=rows, kept=self.kept.excerpt(start, stop))
 
     def apply(self, block: Block, first_row: int, counts: Counts) -> Block:
         flags = self.kept.unpack(first_row, first_row + len(block["terminals"]))

@@ -34,7 +34,7 @@ class Derived:
     """
 
     def __init__(self, read: Read, rows: range, expressions: Sequence[Expression]) -> None:
-        self._read, self.rows = read, rows
+        self._read, self.rows, self.expressions = read, rows, expressions
         self._calls = {name: call for expression in expressions for name, call in expression.calls.items()}
         self._outermost = [name for expression in expressions for name in expression.inputs if name in self._calls]
         self._runs: dict[str, _Run] = {}
@@ -98,7 +98,7 @@ class Derived:
     def _neighbours(self, call: Call, start: int, stop: int) -> Array:
         """A row that has none stands for its own."""
         low, high = max(start - 1, self.rows.start), min(stop + 1, self.rows.stop)
-        places = np.arange(start - low, stop - low) - call.direction * self.links(start, stop, call.direction)
+        places: Array = np.arange(start - low, stop - low) - call.direction * self.links(start, stop, call.direction)
         return np.take(self.evaluate(call.operand, low, high), places, 0)
 
 
@@ -196,8 +196,8 @@ def calls_among(names: Iterable[str], buffer: Buffer, reporter: Reporter) -> lis
     return measured(buffer, (Expression(text, buffer.fields) for text in texts), reporter)
 
 
-def warn_of_fragments(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """Warn if an expression runs along episodes that lack rows which it would need."""
+def warn_of_fragments(buffer: Buffer, expression: Expression, reporter: Reporter, subject: str | None = None) -> None:
+    """Warn if an expression, which may stand for a `subject`, runs along episodes that lack rows which it needs."""
     if not (directions := {call.direction for call in expression.calls.values()} - {EVERY}):
         return
     names = ["episode_ids", "episode_steps", "terminals", "timeouts"]
@@ -211,7 +211,8 @@ def warn_of_fragments(buffer: Buffer, expression: Expression, reporter: Reporter
     lacks = [counted(gaps, "gap")] * bool(gaps)
     lacks += [f"{counted(n, 'episode')} with no {edge}" for n, edge in ((starts, "start"), (ends, "end")) if n]
     if lacks:
+        subject = subject or f"`{expression.text}`"
         reporter.warn(
-            f"`{expression.text}` goes by the rows that are there, and {buffer.path} has {listed(lacks)}, where its "
-            "true value can't be known; replaycli filter --episodes-where True keeps the complete episodes"
+            f"{subject} goes by the rows that are there, and {buffer.path} has {listed(lacks)}, where the true result "
+            "can't be known; replaycli filter --episodes-where True keeps the complete episodes"
         )

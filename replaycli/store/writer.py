@@ -134,14 +134,14 @@ def write_file(
     storage: Storage,
     metadata: Callable[[], Metadata],
 ) -> FinishedFile:
-    """Fill a temporary file. `metadata` is called after the last block.
+    """Fill a temporary file. `metadata` is called after the last block, and then `fields` gives its labels.
 
     When `rows` is given, each field's chunks are laid end to end, which lets a reader treat the field as one array
     and gather from it nearly twice as fast.
     """
     if found := format_errors(fields):
         raise FormatError(f"these fields can't be stored: {'; '.join(found)}")
-    fields, blocks = in_standard_order(fields), _checked_blocks(blocks, fields, rows)
+    described, fields, blocks = fields, in_standard_order(fields), _checked_blocks(blocks, fields, rows)
     first = list(islice(blocks, 1))
     pools = storage.pools(fields, *first)
     plain = {name: field for name, field in fields.items() if name not in by_field(pools)}
@@ -170,7 +170,7 @@ def write_file(
         sums |= {name: checksum for writer in pool_writers for name, checksum in writer.finish().items()}
         checksums = {name: sums[name] for name in fields}
         finished = FinishedFile(buffer_checksum(fields, count, checksums), count, checksums, pools)
-        write_metadata(file, _as_stored(final, fields, finished), fields, pools)
+        write_metadata(file, _as_stored(final, fields, finished), in_standard_order(described), pools)
         file.close()
     finally:
         # An unfinished file is about to be deleted, and a second failure would hide the first.

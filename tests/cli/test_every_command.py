@@ -18,7 +18,9 @@ USES = {
     "convert": ("", ".h5"),
     "inspect": ("", None),
     "validate": ("", None),
+    "diff": ("", None),
     "repair": ("", ".h5"),
+    "trim": ("--start 1 --keep 'rewards > 0'", ".h5"),
     "merge": ("", ".h5"),
     "subsample": ("--size 9", ".h5"),
     "noise": ("--std 0.1", ".h5"),
@@ -40,7 +42,7 @@ def in_a_new_folder(tmp_path, monkeypatch):
 
 
 def run_on(command, name, *options):
-    more = {"merge": [name], "set": ["bonus = rewards"]}.get(command, [])
+    more = {"merge": [name], "diff": [name], "set": ["bonus = rewards"]}.get(command, [])
     return run(command, *shlex.split(USES[command][0]), *options, "--", name, *more)
 
 
@@ -125,9 +127,9 @@ def test_nothing_is_read_from_outside(reach, kind):
             del file.attrs["replaycli_format"]
     before = set(Path().iterdir())
     for command, (_, ending) in USES.items():
-        if kind == "metadata" and command in ("heatmap", "plot"):
+        if kind == "metadata" and command in ("heatmap", "plot", "diff"):
             continue  # They never look at it.
         result = run_on(command, "in.h5", *(["-o", f"out{ending}"] if ending else []))
-        assert result.exit_code == 1, command
+        assert result.exit_code == (2 if command == "diff" else 1), command
         assert "external" in result.stderr + result.stdout, command
     assert set(Path().iterdir()) == before

@@ -27,6 +27,9 @@ pytestmark = pytest.mark.usefixtures("rows")
         ("noise", {"uniform": 1, "seed": 1, "fields": ["rewards", "act"]}),
         ("filter", {"top": 0.5, "where": "rewards > 0"}),
         ("set", {"assignments": "x = obs[0] * 2"}),
+        ("set", {"assignments": "x = to_go(row) - dataset_max(row)"}),
+        ("trim", {"start": 2, "keep": "rewards > 0"}),
+        ("noise", {"mode": "another", "fields": "row", "seed": 1, "rate": 0.5, "by": "episodes"}),
     ],
 )
 def test_neither_the_block_size_nor_pickling_the_plan_changes_a_result(command, options, monkeypatch):

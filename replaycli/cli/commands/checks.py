@@ -1,4 +1,4 @@
-"""`inspect`, `validate` and `repair`: what a dataset holds, and what is wrong with it."""
+"""`inspect`, `diff`, `validate` and `repair`: what a dataset holds, and what is wrong with it."""
 
 import json
 from pathlib import Path
@@ -88,6 +88,47 @@ def _check_csv(files: list[str], *, is_list: bool, as_json: bool) -> None:
     for name in files:
         if name.endswith(".csv") and not Path(name).exists():
             raise UsageError(f"{name}: no such file; --csv prints to standard output, so to write one, add > {name}")
+
+
+@command
+def diff(
+    terminal: "Terminal",
+    a: Annotated[str, typer.Argument(metavar="A", help="A buffer, or anything that convert reads. One may be -.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="Another.")],
+    tolerance: Annotated[
+        float | None, typer.Option(metavar="T", help="Take numbers this close for equal, whatever their types.")
+    ] = None,
+    relative_tolerance: Annotated[
+        float | None, typer.Option(metavar="R", help="Likewise, as a share of the larger number.")
+    ] = None,
+    fields: Annotated[
+        list[str] | None, typer.Option("--field", metavar="NAME", help="Compare only this. Can be repeated.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Leave this field or group out. Can be repeated.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Find where the rows of two datasets differ.
+
+    The exit code is 0 if they are equal, 1 if they differ, and 2 for any trouble. Metadata is not compared.
+
+    \b
+    Examples:
+      replaycli diff old.pkl buffer.h5
+      replaycli diff old.pkl buffer.h5 --tolerance 1e-6 --ignore episode_ids --json
+    """
+    options = forwarded(locals(), "a", "b", "as_json")
+    from replaycli.cli.views.differences import difference_lines
+
+    report = replaycli.diff(terminal.pipes.input(a), terminal.pipes.input(b), **options)
+    for key in ("files", "notes", "warnings"):
+        report[key] = list(map(terminal.pipes.renamed, report[key]))
+    for line in [json.dumps(report, indent=2, allow_nan=False)] if as_json else difference_lines(report):
+        print(line, flush=True)
+    if not report["equal"]:
+        raise typer.Exit(1)
+    terminal.status(f"the {report['rows'][0]:,} rows are equal")
 
 
 @command

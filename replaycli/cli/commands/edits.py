@@ -56,10 +56,7 @@ def merge(
       replaycli merge random.h5 expert.h5 --ratio 0.9,0.1 --size 100000 -o mix.h5
     """
     options = forwarded(locals(), "ratio")
-    try:
-        parts = None if ratio is None else [float(part) for part in ratio.split(",")]
-    except ValueError:
-        raise UsageError(f"--ratio takes numbers with commas between them, such as 0.9,0.1, not {ratio!r}") from None
+    parts = _numbers(ratio, "--ratio")
     paths = [terminal.pipes.input(file) for file in files]
     target = terminal.pipes.output(output, sharded=shard_size is not None) or output
     terminal.wrote(replaycli.merge(paths, target, ratio=parts, **options))
@@ -111,24 +108,41 @@ def noise(
     terminal: "Terminal",
     files: Files,
     output: Output = None,
-    std: Annotated[float | None, typer.Option(metavar="S", help="Gaussian noise of this standard deviation.")] = None,
-    uniform: Annotated[float | None, typer.Option(metavar="W", help="Uniform noise within plus or minus W.")] = None,
+    std: Annotated[
+        str | None,
+        typer.Option(metavar="S", help="Gaussian noise of this standard deviation, or S,S,... by dimension."),
+    ] = None,
+    uniform: Annotated[
+        str | None, typer.Option(metavar="W", help="Uniform noise within plus or minus W, or W,W,... by dimension.")
+    ] = None,
     mean: Annotated[float, typer.Option(metavar="M", help="The centre of the noise.")] = 0.0,
     fields: Annotated[
         list[str] | None,
         typer.Option("--field", metavar="NAME", help="Noise this, not the observations. Can be repeated."),
     ] = None,
+    where: Annotated[str | None, typer.Option(metavar="EXPR", help="Hit only the rows for which this is true.")] = None,
     rate: Annotated[
         float | None, typer.Option(metavar="R", help="Hit this share of rows; corrupted marks those changed.")
     ] = None,
+    by: Annotated[str, typer.Option(metavar="rows|episodes", help="What --rate is a share of.")] = "rows",
     relative: Annotated[bool, typer.Option("--relative", help="Multiply the noise by each dimension's std.")] = False,
     linked: Annotated[
         bool, typer.Option("--linked", help="Noise next_ fields too, with one draw for each state.")
     ] = False,
-    mode: Annotated[str, typer.Option(metavar="add|replace", help="Add the noise, or overwrite with it.")] = "add",
+    mode: Annotated[
+        str,
+        typer.Option(
+            metavar="add|replace|another|flip",
+            help="Add the noise, or overwrite with it; draw another discrete action or other value; or flip a flag.",
+        ),
+    ] = "add",
     clip: Annotated[
         tuple[float, float] | None, typer.Option(metavar="LO HI", help="Keep the noised values in this range.")
     ] = None,
+    mask: Annotated[
+        str | None, typer.Option(metavar="FIELD", help="With --mode another: draw among the values that this allows.")
+    ] = None,
+    choices: Annotated[int | None, typer.Option(metavar="N", help="With --mode another: draw from 0 to N - 1.")] = None,
     seed: Seed = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -146,8 +160,13 @@ def noise(
       replaycli noise buffer.h5 --std 0.1 --seed 0
       replaycli noise buffer.h5 --std 0.05 --relative --linked
       replaycli noise buffer.h5 --field rewards --uniform 30 --mode replace --rate 0.3
+      replaycli noise buffer.h5 --field costs --mode flip --rate 0.1 --by episodes
     """
-    _edit(replaycli.noise, terminal, files, output, forwarded(locals()))
+    options = forwarded(locals())
+    for name in ("std", "uniform"):
+        sizes = _numbers(options[name], f"--{name}")
+        options[name] = sizes[0] if sizes and len(sizes) == 1 else sizes
+    _edit(replaycli.noise, terminal, files, output, options)
 
 
 @command
@@ -158,7 +177,7 @@ def filter(
     where: Annotated[str | None, typer.Option(metavar="EXPR", help="Keep the rows for which this is true.")] = None,
     episodes_where: Annotated[
         str | None,
-        typer.Option(metavar="EXPR", help="Keep episodes by total_reward, total_cost, length or terminated."),
+        typer.Option(metavar="EXPR", help="Keep episodes by total_reward, length, id, episode_max(...) and so on."),
     ] = None,
     top: Annotated[
         float | None, typer.Option(metavar="F", help="Keep this share of episodes with the highest returns.")
@@ -182,6 +201,36 @@ def filter(
       replaycli filter buffer.h5 --where 'norm(obs[:2]) < 2'
     """
     _edit(replaycli.filter, terminal, files, output, forwarded(locals()))
+
+
+@command
+def trim(
+    terminal: "Terminal",
+    files: Files,
+    output: Output = None,
+    start: Annotated[int | None, typer.Option(metavar="N", help="Drop each episode's first N rows.")] = None,
+    end: Annotated[int | None, typer.Option(metavar="N", help="Drop each episode's last N rows.")] = None,
+    keep: Annotated[
+        str | None,
+        typer.Option(metavar="EXPR", help="Then drop the rows before the first and after the last that pass this."),
+    ] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    compression: Compression = None,
+    store_once: StoreOnce = None,
+    shard_size: ShardSize = None,
+    force: Force = False,
+) -> None:
+    """Cut rows from the start and the end of each episode.
+
+    What is left is a whole episode: its steps count from 0, and it ends in a timeout if its end was cut.
+
+    \b
+    Examples:
+      replaycli trim buffer.h5 --start 5 --end 2
+      replaycli trim buffer.h5 --keep 'norm(act) > 0.5' -o moving.h5
+    """
+    _edit(replaycli.trim, terminal, files, output, forwarded(locals()))
 
 
 @command
@@ -323,3 +372,10 @@ def _edit(
     path = terminal.pipes.dataset(files)
     target = terminal.pipes.output_or_folder(output, path, sharded=options["shard_size"] is not None)
     terminal.wrote(edit(path, target, **options))
+
+
+def _numbers(text: str | None, flag: str) -> list[float] | None:
+    try:
+        return None if text is None else [float(part) for part in text.split(",")]
+    except ValueError:
+        raise UsageError(f"{flag} takes numbers with commas between them, such as 0.9,0.1, not {text!r}") from None

@@ -25,11 +25,15 @@ Step: TypeAlias = dict[str, Any]
 
 SHARD_NAME = re.compile(r"shard-[0-9]{5,}\.h5")
 PIPE_NAME = re.compile(r"stdin|pipe\d+")
-COMMA_SEPARATED = ("ratio",)
+COMMA_SEPARATED = ("ratio", "std", "uniform")
 NAMING_AN_INPUT = ("stats_from",)
 # Pasting a history must never replace a file, or reach another machine.
 NEVER_SHOWN = ("force", "output", "rest", "scheduler")
-LIVE_STEPS = {"create": "a program recorded a live buffer", "append": "a program appended to it"}
+PROGRAMS_STEPS = {
+    "create": "a program recorded a live buffer",
+    "append": "a program appended to it",
+    "apply": "a program applied a function",
+}
 
 
 def history_commands(history: list[Step], file: str) -> list[str]:
@@ -256,9 +260,9 @@ def _mismatches(step: Step) -> Iterator[str]:
 
 def _comment(step: Step, output: str | None) -> str:
     command, options = _text(step.get("command", "?")), _shown_options(step)
-    if command in LIVE_STEPS:
+    if command in PROGRAMS_STEPS:
         settings = [_readable(f"{name}={_text(value)}") for name, value in options.items()]
-        return " ".join([f"# {LIVE_STEPS[command]}:", *settings])
+        return " ".join([f"# {PROGRAMS_STEPS[command]}:", *settings])
     words = ["replaycli", command, *(name for name, _ in _named_inputs(step))]
     words += [word for name, value in options.items() for word in (_flag(name), _text(value))]
     return " ".join(["# not a command of this release:", *map(_readable, words + (["-o", output] if output else []))])
