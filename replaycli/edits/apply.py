@@ -12,15 +12,15 @@ from typing import Any
 import numpy as np
 
 from replaycli.arguments import as_list, check_choice, checked_count
-from replaycli.edits.dry_run import inner_flags, report_counts, rows_with_any
 from replaycli.edits.fields import check_priorities, with_partners
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_pass
+from replaycli.edits.output_checks import OutputChecks, report_counts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.results import ResultTypes
-from replaycli.edits.wholes import remade_whole, unmade_rows, whole_field
+from replaycli.edits.wholes import remade_whole, whole_field
 from replaycli.episodes.succession import episode_starts, equal_rows
 from replaycli.errors import UsageError
-from replaycli.padding import marks_of
+from replaycli.padding import marks_of, ragged_fields
 from replaycli.parts import parts_in
 from replaycli.reporting import Reporter, listed, operation
 from replaycli.schema import Block, Field, format_errors, members, next_partners
@@ -63,6 +63,7 @@ def apply(
     destination = Destination.of(source, output, ".apply.h5", Storage.asked(compression, store_once), shard_size, force)
     with open_rows(source, reporter) as buffer:
         dropped, verifier = field_names(buffer, unwanted), Verifier()
+        dropped += [after for now, after in next_partners(buffer.fields).items() if now in dropped]
         size = None if by == "episode" else batch_size or block_rows(buffer.fields.values())
         options = {"function": _name_of(function), "by": by, "batch_size": batch_size, "drop": unwanted or None}
         try:
@@ -130,14 +131,23 @@ def _planned(
         old for old in buffer.fields for new in types.fields if members(old, [new]) or members(new, [old])
     ]
     dropped = [name for name in dropped if name not in types.fields]
-    dropped += [mark for name in dropped for mark in marks_of(name, buffer.fields) if mark not in types.fields]
+    marks = [mark for name in dropped for mark in marks_of(name, buffer.fields)]
+    # The lengths of a field that was padded say nothing of its successor in another shape.
+    for name, lengths in ragged_fields(buffer.fields).items():
+        axes = len(buffer.fields[lengths].shape) + 1
+        if name in types.fields and types.fields[name].shape[:axes] != buffer.fields[name].shape[:axes]:
+            marks.append(lengths)
+    dropped += [mark for mark in marks if mark not in types.fields]
     fields = {name: field for name, field in (dict(buffer.fields) | types.fields).items() if name not in dropped}
     wholes = [whole for whole, parts in parts_in(fields).items() if parts in types.fields and whole not in types.fields]
     fields |= {whole: whole_field(whole, fields) for whole in wholes}
     if found := format_errors(fields):
         raise UsageError(f"the function's result could not be stored: {'; '.join(found)}")
     reporter.note(f"the function gives {listed(f'{name} as {field}' for name, field in types.fields.items())}")
-    plan = _ApplyPlan(fields, len(buffer), buffer.fields, called, [result], types, tuple(wholes), Counter())
+    if dropped:
+        reporter.note(f"dropping {listed(dict.fromkeys(dropped))}")
+    checks = OutputChecks(fields, [*types.fields, *wholes], types.fields)
+    plan = _ApplyPlan(fields, len(buffer), buffer.fields, called, [result], types, tuple(wholes), checks, Counter())
     return plan, chain([first], pieces)
 
 
@@ -152,6 +162,7 @@ class _ApplyPlan(Plan):
     """The first piece's result, until that is written."""
     types: ResultTypes
     wholes: tuple[str, ...]
+    checks: OutputChecks
     changed: Counter[str]
 
     def rewrites(self, name: str) -> bool:
@@ -165,14 +176,9 @@ class _ApplyPlan(Plan):
         for name in (*made, *self.wholes):
             is_alike = name in block and block[name].shape == output[name].shape
             self.changed[name] += not (is_alike and equal_rows(block[name], output[name]).all())
-            if output[name].dtype.kind == "f":
-                counts["non_finite", name] += rows_with_any(~np.isfinite(output[name]))
         if moved := [name for name in ("episode_ids", "episode_steps") if self.changed[name]]:
             raise UsageError(f"the function changes {listed(moved)}; set terminals or timeouts, and then run repair")
-        for name in made.keys() & {"terminals", "timeouts"}:
-            counts["early_end", name] += inner_flags(made[name], block["episode_ids"])
-        for whole in made.keys() & parts_in(self.fields):
-            counts["unmade", whole] += rows_with_any(unmade_rows(whole, output, self.fields))
+        self.checks.count(output, block["episode_ids"], counts)
         if "priorities" in made:
             check_priorities(made["priorities"], first_row, "have the function clip them")
         return output
@@ -189,6 +195,7 @@ class _ApplyPlan(Plan):
                 )
         metadata = without_scales(metadata, sorted({*with_partners(changed, self.before), *gone}), reporter.warn)
         retyped = [name for name, field in self.fields.items() if self.before.get(name) != field]
+        # As a new object, so that shards get their metadata again, with all the labels.
         return replace(without_card_parts(metadata, [*changed, *gone], reporter, retyped=retyped))
 
     def report(self, counts: Counts, reporter: Reporter) -> None:

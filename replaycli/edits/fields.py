@@ -24,9 +24,9 @@ from replaycli.schema import (
     root_of,
     rows_with,
 )
-from replaycli.stats.fillers import EditFillers, is_filler
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.derived import warn_of_fragments
+from replaycli.store.fillers import EditFillers, is_filler
 
 _ID_NAME = re.compile(r"episode_steps|serial|(.*[_/])?ids?")
 
@@ -47,14 +47,15 @@ def chosen_fields(
             raise UsageError(f"{listed(lengths)} can't be {verb}, since it says where a ragged field's padding starts")
         texts = [name for name in found if buffer.fields[name].labels is not None]
         marks = [name for name in found if name not in texts and _is_flag_or_id(name, buffer.fields[name])]
+        fixed = {*known_flags(buffer.fields), "episode_ids", "episode_steps", "serial"}
+        is_discrete = fixed.isdisjoint(found)
         if discrete:
-            fixed = {*known_flags(buffer.fields), "episode_ids", "episode_steps", "serial"}
             texts, marks = [], [name for name in found if name in fixed]
         if not (numbers := [name for name in found if name not in (*texts, *marks)]):
             held = " and ".join(["text"] * bool(texts) + ["flags or ids"] * bool(marks))
             raise UsageError(
                 f"{listed(found)} can't be {verb}, since it holds {held}; pick other fields with --field, "
-                "or rewrite it with replaycli set" + " or noise --mode another" * (verb == "noised" and not discrete)
+                "or rewrite it with replaycli set" + " or noise --mode another" * (verb == "noised" and is_discrete)
             )
         if marks:
             reporter.note(f"flags and ids are not {verb}: {listed(marks)}")
@@ -116,10 +117,14 @@ def count_placeholders(buffer: Buffer, reporter: Reporter) -> int:
     return sum(int(np.count_nonzero(~block["next_known"])) for block in scan(buffer, ["next_known"], reporter))
 
 
-def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """Warn if an expression takes placeholders for next observations, fillers for zeros, or fragments for episodes."""
-    warn_of_fillers(buffer, expression, reporter)
-    roots = {root_of(name) for name in expression.reads}
+def warn_of_unknowns(
+    buffer: Buffer, expression: Expression, reporter: Reporter, *, placeholders: bool = True, fragments: bool = True
+) -> None:
+    """Warn if an expression takes fillers for zeros, `placeholders` for next states, or `fragments` for episodes."""
+    _warn_of_fillers(buffer, expression, reporter)
+    if fragments:
+        warn_of_fragments(buffer, expression, reporter)
+    roots = {root_of(name) for name in expression.reads if placeholders}
     if "next_observations" in roots and "next_known" not in roots and (rows := count_placeholders(buffer, reporter)):
         reporter.warn(
             f"`{expression.text}` reads next observations, which are placeholders in {counted(rows, 'row')} of "
@@ -127,12 +132,8 @@ def warn_of_placeholders(buffer: Buffer, expression: Expression, reporter: Repor
         )
 
 
-def warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
-    """Warn if an expression takes fillers for zeros, or fragments for episodes.
-
-    An absent flag is commonly meant as false, and a condition that a filler fails is false as it is for NaN.
-    """
-    warn_of_fragments(buffer, expression, reporter)
+def _warn_of_fillers(buffer: Buffer, expression: Expression, reporter: Reporter) -> None:
+    """An absent flag is commonly meant as false, and a condition that a filler fails is false as it is for NaN."""
     for name in expression.reads:
         flag = known_flag(name, buffer.fields) if name in buffer.fields else None
         if flag is None or flag in expression.reads or buffer.fields[name].dtype.kind == "b":

@@ -5,13 +5,14 @@ import math
 import numpy as np
 
 from replaycli.arguments import check_choice, checked_share, exact_decimal
-from replaycli.edits.fields import warn_of_placeholders
+from replaycli.edits.fields import warn_of_unknowns
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import scan
 from replaycli.edits.selection import Bitmask, Selection, rows_of_episodes, rows_where
-from replaycli.episodes.table import EpisodeScanner
+from replaycli.episodes.table import TOTALS_AND_PARTS, EpisodeScanner
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
+from replaycli.expressions.across import PER_EPISODE
 from replaycli.expressions.names import EPISODE_NAMES
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import Array, Block
@@ -61,7 +62,7 @@ def filter(
             kept = rows_of_episodes(buffer, _chosen_episodes(buffer, episodes_where, top, top_by, reporter), reporter)
             among = f"in the chosen episodes {among}"
         if condition is not None:
-            warn_of_placeholders(buffer, condition, reporter)
+            warn_of_unknowns(buffer, condition, reporter)
             kept &= rows_where(buffer, condition, reporter)
             if not kept.count:
                 raise InputError(f"--where `{where}` matches no row {among}, so the result would be empty")
@@ -75,12 +76,18 @@ def _chosen_episodes(buffer: Buffer, where: str | None, top: float | None, top_b
     scanner = EpisodeScanner(buffer.fields)
     names = {name: column for name, column in scanner.columns.items() if name in ("id", *EPISODE_NAMES)}
     condition = Expression.condition("True" if where is None else where, names, buffer.fields).reported(reporter)
-    derived = Derived.of(buffer, measured(buffer, [condition], reporter))
+    warn_of_unknowns(buffer, condition, reporter, fragments=False)
+    # The table's sums round otherwise than those inside a call, with which they may be compared.
+    totals = [name for name in TOTALS_AND_PARTS if condition.calls and name in condition.inputs]
+    sums = {name: Expression(PER_EPISODE[name], buffer.fields) for name in totals}
+    derived = Derived.of(buffer, measured(buffer, [condition, *sums.values()], reporter))
+    calls = {name: name for name in condition.inputs if name in condition.calls}
+    calls |= {name: one.inputs[0] for name, one in sums.items()}
     if top is not None and "total_reward" not in names:
         raise InputError(f"--top ranks episodes by their return, but {buffer.path} has no rewards")
     passing, returns, lengths, complete = [], [], [], 0
     for lines in scanner.pieces(scan(buffer, scanner.inputs, reporter)):
-        passing.append(lines["complete"] & _passing(condition, lines, derived))
+        passing.append(lines["complete"] & _passing(condition, lines, derived, calls))
         complete += int(np.count_nonzero(lines["complete"]))
         if top is not None:
             returns.append(lines["total_reward"][passing[-1]])
@@ -103,16 +110,16 @@ def _chosen_episodes(buffer: Buffer, where: str | None, top: float | None, top_b
     return Bitmask.of([kept])
 
 
-def _passing(condition: Expression, lines: Block, derived: Derived) -> Array:
-    """A flag for each line. Its calls are read in its episode's last row, a few megabytes of rows at a time."""
-    calls = [name for name in condition.inputs if name in condition.calls]
+def _passing(condition: Expression, lines: Block, derived: Derived, calls: dict[str, str]) -> Array:
+    """A flag for each line. The inputs that are `calls` are read in its last row, a few megabytes at a time."""
     lasts = lines["first_row"] + lines["length"] - 1
     if not calls or not len(lasts):
         return np.zeros(0, bool) if calls else condition.evaluate(lines)
     found, size = [], block_rows(condition.types[name] for name in calls)
     for near in np.split(np.arange(len(lasts)), np.flatnonzero(np.diff(lasts // size)) + 1):
         rows = lasts[near]
-        own = {name: values[rows - rows[0]] for name, values in derived.read(rows[0], rows[-1] + 1, calls).items()}
+        block = derived.read(rows[0], rows[-1] + 1, calls.values())
+        own = {name: block[call][rows - rows[0]] for name, call in calls.items()}
         found.append(condition.evaluate({name: values[near] for name, values in lines.items()} | own))
     return np.concatenate(found)
 

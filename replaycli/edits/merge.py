@@ -25,8 +25,8 @@ from replaycli.labels import Recoder
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import FLAG, Array, Block, Field, absent_value, known_flags, members
 from replaycli.seeds import resolve_seed
-from replaycli.stats.fillers import is_filler
 from replaycli.store.buffer import Buffer
+from replaycli.store.fillers import is_filler
 from replaycli.store.joined_fields import Orders, with_joined_names
 from replaycli.store.joins import SOURCE_IDS, JoinInput, joint_metadata, source_range
 from replaycli.store.metadata import history_step

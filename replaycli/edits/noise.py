@@ -20,8 +20,8 @@ from replaycli.arguments import (
     checked_share,
     nearest_count,
 )
-from replaycli.edits.fields import chosen_fields, known_stats, warn_of_placeholders, with_partners
-from replaycli.edits.noising.choices import ChoiceNoise, check_mask, choices_of
+from replaycli.edits.fields import chosen_fields, known_stats, warn_of_unknowns, with_partners
+from replaycli.edits.noising.choices import ChoiceNoise, choices_of, mask_width
 from replaycli.edits.noising.numbers import NumberNoise, integer_bounds
 from replaycli.edits.noising.plan import CORRUPTED, NoisePlan, chained_rows
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
@@ -84,7 +84,7 @@ def noise(
     The output is by default `STEM.noise.h5`, and `force=True` replaces an existing one.
     An `output` such as `"out/"` keeps shards as shards, and `jobs` or `scheduler` shares them among Dask workers.
     """
-    reporter, wanted = reporter or Reporter(), as_list(fields, "--field")
+    reporter, wanted = reporter or Reporter(), as_list(fields, "--field") or ["actions"] * (mode == "another")
     if not isinstance(mean, numbers.Real) or not math.isfinite(mean):
         raise UsageError(f"--mean takes a finite number, not {mean!r}")
     options: dict[str, Any] = {
@@ -126,9 +126,8 @@ def noise(
             metadata = without_scales(metadata, [*with_partners(names, buffer.fields), *wholes], reporter.warn)
         if (np.any(std) or np.any(uniform) or mean or mode != "add" or clip is not None) and (hit is None or hit.count):
             _warn_of_probabilities(buffer, names, reporter)
-            # What is drawn among a space's own values stays within it.
-            within = mode in DISCRETE_MODES and choices is None
-            changed = [name for name in (*names, *wholes) if not within or name == "rewards"]
+            kept = plan.within_spaces(buffer) if isinstance(plan, ChoiceNoise) else []
+            changed = [name for name in (*names, *wholes) if name not in kept]
             metadata = without_card_parts(metadata, changed, reporter)
         return save_edit(destination, buffer, plan, metadata, reporter)
 
@@ -170,8 +169,7 @@ def _check_together(options: dict[str, Any], mode: str, by: str) -> None:
 
 
 def _noised_fields(buffer: Buffer, wanted: list[str], mode: str, reporter: Reporter, *, linked: bool) -> list[str]:
-    discrete = mode in DISCRETE_MODES
-    names = chosen_fields(buffer, wanted or ["actions"] * discrete, "noised", reporter, discrete=discrete)
+    names = chosen_fields(buffer, wanted, "noised", reporter, discrete=mode in DISCRETE_MODES)
     paired = with_partners(names, buffer.fields)
     if linked:
         if not next_partners(buffer.fields).keys() & paired.keys():
@@ -198,9 +196,7 @@ def _hit_rows(
         )
     rows = Bitmask.all(len(buffer))
     if where is not None:
-        warn_of_placeholders(
-            buffer, condition := Expression.condition(where, buffer.fields).reported(reporter), reporter
-        )
+        warn_of_unknowns(buffer, condition := Expression.condition(where, buffer.fields).reported(reporter), reporter)
         if not (rows := rows_where(buffer, condition, reporter)).count:
             reporter.warn(f"--where `{where}` matches no row of {buffer.path}")
     if rate is None or not rows.count:
@@ -232,18 +228,15 @@ def _number_noise(buffer: Buffer, names: list[str], options: dict[str, Any], rep
 
 
 def _choice_noise(buffer: Buffer, names: list[str], options: dict[str, Any], reporter: Reporter) -> MakePlan:
-    flips, choices = options["mode"] == "flip", {}
-    if (mask := options["mask"]) is not None:
-        if (mask := resolve_name(mask, buffer.fields)) not in buffer.fields:
-            raise UsageError(f"--mask takes one field, and {mask} is a group")
-        check_mask(buffer, names, mask)
-    else:
-        # Linked partners share their choices, or a state would get two values.
-        bases = with_partners(names, buffer.fields) if options["linked"] else {name: name for name in names}
-        found = {name: choices_of(buffer, name, options["choices"], reporter, flips=flips) for name in names}
-        for name in names:
-            family = [found[one] for one in names if bases[one] == bases[name]]
-            choices[name] = [np.unique(np.concatenate(own)) for own in zip(*family, strict=True)]
+    flips, mask, count, choices = options["mode"] == "flip", options["mask"], options["choices"], {}
+    if mask is not None:
+        count = mask_width(buffer, names, mask := resolve_name(mask, buffer.fields))
+    # Linked partners share their choices, or a state would get two values.
+    bases = with_partners(names, buffer.fields) if options["linked"] else {name: name for name in names}
+    found = {name: choices_of(buffer, name, count, reporter, flips=flips) for name in names}
+    for name in names:
+        family = [found[one] for one in names if bases[one] == bases[name]]
+        choices[name] = [np.unique(np.concatenate(own)) for own in zip(*family, strict=True)]
     return partial(ChoiceNoise, choices=choices, mask=mask, flips=flips)
 
 

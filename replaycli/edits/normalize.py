@@ -22,8 +22,8 @@ from replaycli.moments import FieldStats
 from replaycli.padding import ragged_fields, resized
 from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Block, Field, rows_with, telling_names
-from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
+from replaycli.store.fillers import EditFillers
 from replaycli.store.joins import NORMALIZATION, joint_history
 from replaycli.store.metadata import history_step
 from replaycli.store.outdated import without_card_parts, without_scales

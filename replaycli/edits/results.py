@@ -14,7 +14,7 @@ from replaycli.expressions.errors import type_of
 from replaycli.expressions.names import expand
 from replaycli.labels import CODE, Labels, Vocabulary, joined_labels, partner_groups
 from replaycli.reporting import counted, listed
-from replaycli.schema import FIXED_DTYPES, NUMERIC_KINDS, SCALAR_NAMES, Array, Block, Field
+from replaycli.schema import FIXED_DTYPES, NUMERIC_KINDS, SCALAR_NAMES, Array, Block, Field, members
 
 
 class ResultTypes:
@@ -49,7 +49,9 @@ class ResultTypes:
             if lost.any():
                 raise UsageError(
                     f"the function gives {name} as {values[lost][0]} in row {first_row + np.argwhere(lost)[0, 0]:,}, "
-                    f"which its {field.dtype} can't hold; the first result sets the type of a field that has a choice"
+                    f"which its {field.dtype} can't hold"
+                    + "; return a wider type from the first call on"
+                    * (name not in FIXED_DTYPES)
                 )
         return arrays
 
@@ -75,6 +77,8 @@ class ResultTypes:
         arrays: Block = {}
         for key, value in result.items():
             name = expand(group + key, self._before)
+            if members(name, arrays):
+                raise UsageError(f"the function gives {name} twice")
             if isinstance(value, Mapping):
                 arrays |= self._arrays(value, first_row, rows, f"{name}/")
             elif (values := _as_array(name, value)).shape[:1] != (rows,):
@@ -86,9 +90,14 @@ class ResultTypes:
 
 
 def _as_array(name: str, value: Any) -> Array:
+    if np.ma.is_masked(value):
+        raise UsageError(f"the function's {name} has masked values; say what to store for them, with filled(...)")
     try:
+        if hasattr(value, "detach"):
+            # numpy has no bfloat16.
+            value = (value.float() if "bfloat" in str(value.dtype) else value).detach().cpu()
         # A copy, since a function may fill the same array each time.
-        values = np.asarray(value.detach().cpu() if hasattr(value, "detach") else value).copy()
+        values = np.asarray(value).copy()
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"the function's {name} is not an array: {error}") from error
     if values.dtype.kind in NUMERIC_KINDS:

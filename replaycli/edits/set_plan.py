@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 
@@ -24,6 +23,9 @@ from replaycli.reporting import Reporter, listed
 from replaycli.schema import SCALAR_NAMES, Array, Block, Field, format_errors, members, next_partners
 from replaycli.store.buffer import Buffer
 from replaycli.store.derived import Derived, Read
+
+# A row's neighbours are often wanted too. To work out each apart would multiply the work with each assignment.
+MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -81,19 +83,8 @@ class SetPlan(Plan):
         read: Read = stages[0].read
         for formula in self.formulas:
             stages.append(Derived(read, rows, [formula.expression]))
-            read = partial(self._read_after, formula, stages[0], stages[-1])
+            read = _Assigned(formula, self.where, stages[0], stages[-1]).read
         return replace(self, stages=tuple(stages))
-
-    def _read_after(
-        self, formula: Formula, given: Derived, before: Derived, start: int, stop: int, names: list[str]
-    ) -> Block:
-        if formula.name not in names:
-            return before.read(start, stop, names)
-        needed = [name for name in names if name != formula.name or self.where]
-        block = before.read(start, stop, [*needed, *formula.inputs, "terminals"])
-        chosen = None if self.where is None else np.flatnonzero(given.evaluate(self.where, start, stop))
-        block[formula.name] = formula.evaluate(block, start, chosen)
-        return {name: block[name] for name in names}
 
     def chosen_rows(self, block: Block, first_row: int) -> Array | None:
         """The positions of the rows that the assignments change, or None for all."""
@@ -113,6 +104,28 @@ class SetPlan(Plan):
         for formula in self.fittings:
             block[formula.name] = formula.evaluate(block, first_row)
         return block
+
+
+class _Assigned:
+    """The rows after a formula, for later calls. `given` has them as they were at first, and `before` before this."""
+
+    def __init__(self, formula: Formula, where: Expression | None, given: Derived, before: Derived) -> None:
+        self._formula, self._where, self._given, self._before = formula, where, given, before
+        self._rows, self._values = range(0), formula.field.empty(0)
+
+    def read(self, start: int, stop: int, names: list[str]) -> Block:
+        block = self._before.read(start, stop, [name for name in names if name != self._formula.name])
+        if self._formula.name in names:
+            if start < self._rows.start or stop > self._rows.stop:
+                self._work_out(max(start - MARGIN, self._given.rows.start), min(stop + MARGIN, self._given.rows.stop))
+            block[self._formula.name] = self._values[start - self._rows.start : stop - self._rows.start]
+        return block
+
+    def _work_out(self, start: int, stop: int) -> None:
+        formula, where = self._formula, self._where
+        block = self._before.read(start, stop, [*formula.inputs, "terminals", *[formula.name] * bool(where)])
+        chosen = None if where is None else np.flatnonzero(self._given.evaluate(where, start, stop))
+        self._rows, self._values = range(start, stop), formula.evaluate(block, start, chosen)
 
 
 def plan_changes(buffer: Buffer, changes: Changes, reporter: Reporter) -> SetPlan:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from replaycli.arguments import checked_count, checked_expression
-from replaycli.edits.fields import warn_of_placeholders
+from replaycli.edits.fields import warn_of_unknowns
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import Counts
 from replaycli.edits.selection import Selection, rows_where
@@ -25,6 +25,7 @@ NUMBERING = ("episode_ids", "episode_steps", "terminals", "timeouts")
 # An episode's first step keeps its number, so one whose start is lost stays a fragment.
 STEPS_CUT = f"episode_min(episode_steps if kept else {2**31 - 1}) - episode_first(episode_steps)"
 NEW_END = "kept and not following(kept, True) and episode_last(terminals or timeouts) and not terminals"
+EMPTIED = "previous(False, True) and not episode_any(kept)"
 
 
 @operation
@@ -59,7 +60,7 @@ def trim(
     with open_rows(source, reporter, jobs, scheduler) as buffer:
         tests = [f"{'so_far' if name == 'start' else 'to_go'}(1) > {rows}" for name, rows in counts.items()]
         if keep is not None:
-            warn_of_placeholders(buffer, Expression.condition(keep, buffer.fields).reported(reporter), reporter)
+            warn_of_unknowns(buffer, Expression.condition(keep, buffer.fields).reported(reporter), reporter)
             passes = " and ".join([*tests, f"all({keep})"])
             tests = [f"so_far({passes}) > 0", f"to_go({passes}) > 0"]
         rule = Expression.condition(" and ".join(tests), buffer.fields)
@@ -88,7 +89,7 @@ class TrimPlan(Selection):
             return stored | {"kept": self.kept.unpack(start, stop)}
 
         fields = {name: self.fields[name] for name in NUMBERING} | {"kept": FLAG}
-        texts = [STEPS_CUT, NEW_END, "previous(False, True) and not episode_any(kept)", "episode_last(terminals)"]
+        texts = [STEPS_CUT, NEW_END, EMPTIED, "terminated"]
         return replace(self, episodes=Derived(read, rows, [Expression(text, fields) for text in texts]))
 
     def apply(self, block: Block, first_row: int, counts: Counts) -> Block:

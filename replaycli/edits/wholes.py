@@ -8,7 +8,7 @@ import numpy as np
 from replaycli.parts import ALL_PARTS, are_sums, parts_in, whole_in, whole_of
 from replaycli.reporting import Reporter
 from replaycli.schema import Array, Block, Field, known_flag, rows_with
-from replaycli.stats.fillers import is_filler
+from replaycli.store.fillers import is_filler
 
 
 def following_wholes(

@@ -4,6 +4,7 @@ Such a call is a leaf of its expression, like a field. Its name is its text, so 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -71,8 +72,8 @@ def _neighbour(direction: int, name: str, term: Term, otherwise: Term | None = N
 
 
 def _statistic(kind: str, name: str, term: Term, share: Term | None = None) -> Term:
-    operand = term if kind in ("min", "max") else cast(float_dtype([term]), term)
-    return _step(name, kind, EVERY, operand, 1.0 if share is None else _share(share, "the quantile"))
+    step = _step(name, kind, EVERY, term, 1.0 if share is None else _share(share, "the quantile"))
+    return step if kind in ("min", "max") else replace(step, field=replace(step.field, dtype=float_dtype([term])))
 
 
 ALONG_EPISODE = {

@@ -40,6 +40,12 @@ _WIDER = {
     **{name: f"dataset_{name} and episode_{name}" for name in ("mean", "min", "max")},
     **{name: f"episode_{name}" for name in ("sum", "any", "all")},
 }
+_KNOWN_AS = {
+    "cumsum": "so_far(x)",
+    "cumprod": "product_so_far(x)",
+    "dataset_median": "dataset_quantile(x, 0.5)",
+    "episode_std": "sqrt(episode_mean((x - episode_mean(x)) ** 2))",
+}
 _FLOATING: dict[type, Compute] = {ast.Div: np.divide, ast.Pow: np.power}
 _LOGIC: dict[type, Compute] = {
     ast.And: np.logical_and,
@@ -222,7 +228,8 @@ class Builder:
                 raise SpanError(f"write the function on its own, as in {node.func.attr}(x)")
             name = self._tree.text_of(node.func)
             if name not in FUNCTIONS:
-                hint = suggestion(name, FUNCTIONS) or f"; the functions are {', '.join(FUNCTIONS)}"
+                hint = f"; write {_KNOWN_AS[name]}" if name in _KNOWN_AS else suggestion(name, FUNCTIONS)
+                hint = hint or f"; the functions are {', '.join(FUNCTIONS)}"
                 raise SpanError(f"unknown function {name!r}{hint}")
         function = FUNCTIONS[name]
         if node.keywords:

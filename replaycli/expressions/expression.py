@@ -30,6 +30,7 @@ class Call(NamedTuple):
     direction: int
     parameter: float
     operand: Expression
+    field: Field
     statistics: dict[str, Array]
 
 
@@ -45,11 +46,11 @@ class Expression:
 
     def __init__(self, text: str, fields: Mapping[str, Field], rows: Mapping[str, Field] | None = None) -> None:
         self.text = text
-        self._fields, self._rows = dict(fields), rows
+        self.fields, self._rows = dict(fields), rows
         self._statistics: dict[str, Array] = {}
         try:
             tree = SyntaxTree(text, {**(rows or {}), **fields})
-            builder = Builder(tree, self._fields, rows)
+            builder = Builder(tree, self.fields, rows)
             with np.errstate(all="ignore"):
                 root = builder.term(tree.root)
         except SpanError as error:
@@ -62,18 +63,19 @@ class Expression:
         self.reads = tuple(name for name in dict.fromkeys(inputs) if name not in self.calls)
 
     def _take(self, root: Term) -> None:
+        """Become the expression of one term. Each call's operand is such a copy, which shares the text and `calls`."""
         terms = list(root.walk())
         self._root, self.field = root, root.field
         self.types = {term.name: term.field for term in terms if term.name is not None}
         self.inputs: tuple[str, ...] = tuple(self.types)
-        self.source = source if (source := root.name or root.part_of) in self._fields else None
+        self.source = source if (source := root.name or root.part_of) in self.fields else None
         self._run_rows = max(1, WORKING_VALUES // sum(term.field.size for term in terms))
-        for name, step in ((term.name, term.step) for term in terms):
+        for name, step, field in ((term.name, term.step, term.field) for term in terms):
             if name and step and name not in self.calls:
                 operand = object.__new__(Expression)
                 vars(operand).update(vars(self))
                 operand._take(step.operand)
-                self.calls[name] = Call(step.kind, step.direction, step.parameter, operand, self._statistics)
+                self.calls[name] = Call(step.kind, step.direction, step.parameter, operand, field, self._statistics)
 
     @classmethod
     def rule(cls, text: str, fields: Mapping[str, Field], why: str = STORED) -> Expression:
@@ -149,7 +151,7 @@ class Expression:
             with np.errstate(all="ignore"):
                 return bool(self._root.evaluate(block))
         except SpanError as error:
-            raise error.explain(self.text, self._fields) from None
+            raise error.explain(self.text, self.fields) from None
 
     def count_cast_overflows(self, block: Mapping[str, Array]) -> int:
         """If the whole expression is a cast to integers, how many values of the block don't fit, or are NaN."""
@@ -166,7 +168,7 @@ class Expression:
         try:
             yield
         except SpanError as error:
-            raise error.explain(self.text, self._fields) from None
+            raise error.explain(self.text, self.fields) from None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.field = state["field"]
@@ -174,7 +176,7 @@ class Expression:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Terms hold closures, which can't be pickled, so the text is parsed again.
-        return type(self), (self.text, self._fields, self._rows), {"field": self.field, "statistics": self._statistics}
+        return type(self), (self.text, self.fields, self._rows), {"field": self.field, "statistics": self._statistics}
 
     def __repr__(self) -> str:
         return f"Expression({self.text!r})"
@@ -182,7 +184,7 @@ class Expression:
     def _one_a_row(self, what: str, hint: str) -> Expression:
         if self.field.size != 1:
             problem = f"expected one {what} a row, but this is {type_of(self.field)}; {hint}"
-            raise SpanError(problem).explain(self.text, self._fields)
+            raise SpanError(problem).explain(self.text, self.fields)
         self.field = Field(self.field.dtype, labels=self.field.labels)
         return self
 

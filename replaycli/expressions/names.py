@@ -117,6 +117,8 @@ def _why_unknown(path: str, fields: Mapping[str, Field]) -> str:
         )
     if path in STANDARD_NAMES or path in EPISODE_NAMES:
         return f"this data has no {path}"
+    if path == "id":
+        return "id is for --episodes-where; a row has episode_ids"
     if path in ("true", "false"):
         return f"unknown name {path!r}; did you mean {path.title()}?"
     for name in fields:

@@ -16,6 +16,8 @@ from replaycli.schema import FLAG, Array, Block, Field, known_flags
 from replaycli.store.buffer import Buffer, block_rows, field_names
 from replaycli.store.paths import Sources
 
+NUMBERING = ("episode_ids", "episode_steps")
+
 
 def diff(
     a: Sources,
@@ -47,7 +49,7 @@ def diff(
         shared = [name for name in names if name in left and name in right]
         types = {name: _unlike(left[name], right[name], exact=exact) for name in shared}
         comparisons = {
-            name: _Comparison(left[name], right[name], absolute, relative)
+            name: _Comparison(left[name], right[name], *((0, 0) if name in NUMBERING else (absolute, relative)))
             for name in shared
             if left[name].shape == right[name].shape and (left[name].labels is None) == (right[name].labels is None)
         }
@@ -132,7 +134,9 @@ class _Comparison:
     def add(self, left: Array, right: Array, first_row: int) -> Array:
         """(N,) flags for the rows that differ."""
         if self._recoder is None:
-            places = np.flatnonzero(left != right)
+            # float64 would round a large integer that is compared with a float.
+            is_mixed = (left.dtype.kind == "f") != (right.dtype.kind == "f")
+            places = np.flatnonzero((left.astype(np.longdouble) if is_mixed else left) != right)
             sizes, differs = self._differences(left.take(places), right.take(places))
             places, sizes = places[differs], sizes[differs]
         else:
@@ -154,11 +158,11 @@ class _Comparison:
 
     def _differences(self, left: Array, right: Array) -> tuple[Array, Array]:
         """For values that are not equal: how far apart they are, and whether that counts."""
-        one, other = left.astype(np.float64), right.astype(np.float64)
+        one, other = left.astype(np.longdouble), right.astype(np.longdouble)
         with np.errstate(all="ignore"):
-            sizes = np.abs(one - other)
+            sizes = np.abs(one - other).astype(np.float64)
             if left.dtype.kind in "iu" and right.dtype.kind in "iu":
-                # As floats, large integers that are close would be equal.
+                # Where the longest float is float64, large integers that are close would be equal.
                 apart = left.astype(np.uint64) - right.astype(np.uint64)
                 sizes = np.where(sizes < 2.0**62, np.abs(apart.view(np.int64)), sizes)
             # No tolerance makes a flag another.
@@ -168,7 +172,11 @@ class _Comparison:
 
     def _described(self, left: Array, right: Array, place: int, size: float, first_row: int) -> dict[str, Any]:
         row, *index = map(int, np.unravel_index(place, left.shape))
-        a, b = (_plain(rows.take([place]), field) for rows, field in zip((left, right), self._types, strict=True))
+        values = [rows.take([place]) for rows in (left, right)]
+        if left.dtype.kind == right.dtype.kind == "f":
+            # In unlike types, two numbers that differ could have the same digits.
+            values = [one.astype(np.result_type(left, right)) for one in values]
+        a, b = map(_plain, values, self._types)
         difference = float(size) if math.isfinite(size) else None
         return {"row": first_row + row, "index": index, "a": a, "b": b, "difference": difference}
 

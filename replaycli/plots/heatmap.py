@@ -26,12 +26,12 @@ from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array
 from replaycli.stats.accumulators import scan
 from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes, principal_components, shared_axes, shared_fields
-from replaycli.stats.fillers import Fillers
 from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges, check_bins
 from replaycli.stats.points import CellCounts, PointExtents, Points, extents_of, slices_of
 from replaycli.stats.text import LabelBins
 from replaycli.store.buffer import Buffer, partition_of
 from replaycli.store.derived import warn_of_fragments
+from replaycli.store.fillers import Fillers
 from replaycli.store.paths import OneSource, PathLike, Sources
 
 Limits: TypeAlias = tuple[float, float] | None

@@ -14,10 +14,10 @@ from replaycli.expressions import Expression
 from replaycli.labels import Labels
 from replaycli.reporting import Reporter
 from replaycli.schema import Array, Block, Field
-from replaycli.stats.fillers import Fillers
 from replaycli.stats.text import recoder
 from replaycli.store.buffer import Buffer
 from replaycli.store.derived import calls_among
+from replaycli.store.fillers import Fillers
 from replaycli.store.sharding.tasks import blocks_in, over_shards
 
 PIECE_VALUES = 1 << 18

@@ -19,9 +19,9 @@ from replaycli.limiting import current_limits, how_to_raise
 from replaycli.reporting import Reporter
 from replaycli.schema import Array, Block, Field
 from replaycli.stats.accumulators import AnyAccumulator, scan
-from replaycli.stats.fillers import Fillers
 from replaycli.store.buffer import Buffer
 from replaycli.store.derived import measured, warn_of_fragments
+from replaycli.store.fillers import Fillers
 from replaycli.store.joins import SOURCE_IDS
 from replaycli.store.sharding.tasks import blocks_in
 from replaycli.store.source_names import source_names

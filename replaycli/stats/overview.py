@@ -15,8 +15,8 @@ from replaycli.moments import FieldStats, Moments
 from replaycli.parts import parts_in, shown_names
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array, Block, Field
 from replaycli.stats.accumulators import ByColumn, OverEpisodes
-from replaycli.stats.fillers import Fillers
 from replaycli.stats.text import LabelCounts
+from replaycli.store.fillers import Fillers
 
 MOST_DIMENSIONS = 64
 COMMONEST = 10

@@ -22,11 +22,11 @@ from replaycli.stats.axes import (
     shared_axes,
     shared_fields,
 )
-from replaycli.stats.fillers import Fillers
 from replaycli.stats.groups import Grouping
 from replaycli.stats.histograms import Extent, Grid, bin_edges, count_by_layer
 from replaycli.stats.text import LabelBins, LabelCounts
 from replaycli.store.buffer import Buffer
+from replaycli.store.fillers import Fillers
 
 SERIAL = "serial"
 # Periods differ when an end is further off than this share of the whole period,

@@ -21,6 +21,7 @@ from replaycli.quantiles import quantile
 from replaycli.reporting import Reporter, counted, listed, with_progress
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.fillers import Fillers
 
 Read: TypeAlias = Callable[[int, int, list[str]], Block]
 """Gives these fields of the rows from a start up to a stop."""
@@ -57,7 +58,8 @@ class Derived:
 
     def evaluate(self, expression: Expression, start: int, stop: int) -> Array:
         """An expression's values in these rows, whose inputs may be far wider than they are."""
-        edges = [*range(start, stop, block_rows(expression.types.values())), stop]
+        # A block with its neighbours stays in one piece, which `set` can keep for the next call.
+        edges = [*range(start, stop, 2 * block_rows(expression.types.values())), stop]
         pieces = [
             expression.evaluate(self.read(low, high, expression.inputs), high - low) for low, high in pairwise(edges)
         ]
@@ -71,9 +73,17 @@ class Derived:
                     call.statistics[name] = _statistic(call, partial(self._scan, call.operand, reporter))
 
     def _scan(self, expression: Expression, reporter: Reporter) -> Iterator[Array]:
-        size = block_rows([expression.field, *expression.types.values()])
-        blocks = ({"": self.evaluate(expression, row, min(row + size, self.rows.stop))} for row in self.rows[::size])
-        return (block[""] for block in with_progress(blocks, reporter, "reading", len(self.rows)))
+        """Its values in blocks. Where it only picks from a field, NaN stands for that field's fillers."""
+        size, fillers = block_rows([expression.field, *expression.types.values()]), Fillers(expression.fields)
+        marks = fillers.inputs(expression.source)
+        with reporter.progress("reading", len(self.rows)) as advance:
+            for start in self.rows[::size]:
+                raise_if_interrupted()
+                stop = min(start + size, self.rows.stop)
+                block = self.read(start, stop, [*expression.inputs, *marks])
+                values, real = expression.evaluate(block, stop - start), fillers.real_results(expression, block)
+                yield values if real is None else np.where(real, values, np.nan)
+                advance(stop - start)
 
     def _values(self, name: str, call: Call, start: int, stop: int) -> Array:
         if call.kind in FUNCTIONS:
@@ -169,13 +179,15 @@ class _Run:
 
 def _statistic(call: Call, blocks: Callable[[], Iterator[Array]]) -> Array:
     """Of each dimension's finite values."""
-    field = call.operand.field
+    field = call.field
     if call.kind == "quantile":
-        return quantile(blocks, field, call.parameter).astype(field.dtype)
+        return quantile(lambda: (rows.astype(field.dtype) for rows in blocks()), field, call.parameter).astype(
+            field.dtype
+        )
     if field.dtype.kind != "f":
         # Moments would round large integers.
-        pick = np.minimum if call.kind == "min" else np.maximum
-        return np.asarray(pick.reduce([pick.reduce(rows) for rows in blocks()] or field.empty(1)))
+        pick = np.fmin if call.kind == "min" else np.fmax
+        return np.asarray(np.nan_to_num(pick.reduce([*map(pick.reduce, blocks())] or field.empty(1))), field.dtype)
     moments = Moments(field)
     for rows in blocks():
         moments.add(rows)

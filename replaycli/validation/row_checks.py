@@ -12,8 +12,8 @@ from replaycli.interrupts import raise_if_interrupted
 from replaycli.padding import out_of_range, ragged_fields, state_names
 from replaycli.parts import parts_in
 from replaycli.schema import Array, Block, Field, known_flag, root_of, rows_with
-from replaycli.stats.fillers import is_filler
 from replaycli.store.buffer import Buffer, block_rows
+from replaycli.store.fillers import is_filler
 from replaycli.validation.baseline import Baseline
 from replaycli.validation.features import RowFeatures, ahead, pad_pairs
 from replaycli.validation.resets import CLEAR_GAP, SUDDEN

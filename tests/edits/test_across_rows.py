@@ -212,3 +212,33 @@ def test_refusals(rows):
         replaycli.open("a.h5", "a", admit="to_go(rewards) > 0")
     with replaycli.open("a.h5", "a") as live, pytest.raises(ExpressionError, match="live buffer are still to come"):
         replaycli.UniformSampler(live, where="rewards > dataset_mean(rewards)")
+
+
+def test_an_episode_s_total_equals_itself_inside_a_call():
+    assert len(edit("filter", episodes_where="total_reward == episode_sum(rewards)")["row"]) == 100
+    assert len({*edit("filter", episodes_where="total_reward == dataset_max(total_reward)")["episode_ids"]}) == 1
+
+
+def test_episodes_where_warns_of_placeholders(rows):
+    given = rows | {"next_known": ~rows["timeouts"]}
+    assert (
+        "placeholders" in edit_in_full("filter", given, episodes_where="episode_last(next_obs[0]) < 99")[2].warnings[0]
+    )
+
+
+def test_statistics_leave_out_padding(rows):
+    lengths = rows["row"].astype(np.int32) % 3 + 1
+    given = rows | {"x": np.where(np.arange(3) < lengths[:, None], 5, 0), "lengths/x": lengths}
+    found = edit(
+        "set", given, assignments=["a = dataset_mean(x)", "b = dataset_min(x[2])", "c = dataset_quantile(x, 0)"]
+    )
+    assert all((found[name] == 5).all() for name in "abc")
+
+
+@pytest.mark.campaign
+@pytest.mark.usefixtures("large_blocks")
+def test_a_long_chain_of_assignments_ends(rows):
+    found, expected = edit("set", assignments=["rewards = (previous(rewards) + following(rewards)) / 2"] * 25), rows
+    for _ in range(25):
+        expected = expected | {"rewards": by_episode(lambda x: (previous(x) + following(x)) / 2, expected, "rewards")}
+    np.testing.assert_allclose(found["rewards"], expected["rewards"])

@@ -104,3 +104,10 @@ def test_a_failure_leaves_no_output(function, error, words):
     with pytest.raises(error, match=words):
         replaycli.apply("a.h5", "out.h5", function)
     assert [path.name for path in Path().iterdir()] == ["a.h5"]
+
+
+def test_a_padded_field_keeps_its_lengths_only_with_its_width(rows):
+    given = rows | {"x": np.tile([1.0, 0], (100, 1)), "lengths/x": np.ones(100, np.int32)}
+    assert "lengths/x" not in edit("apply", given, function=lambda piece: {"x": piece["x"].sum(1)})
+    found, _, reporter = edit_in_full("apply", given, function=lambda piece: {"x": piece["x"] + 1})
+    assert "lengths/x" in found and "not zero in the padding" in reporter.warnings[0]

@@ -97,6 +97,9 @@ def test_changing_actions_beside_their_probabilities_warns(rows, name):
         ({"mode": "another", "fields": "hot"}, InputError, "one-hot"),
         ({"mode": "another", "choices": 3}, InputError, "holds 4"),
         ({"mode": "another", "mask": "success"}, UsageError, "list of flags"),
+        ({"mode": "another", "mask": "additive"}, InputError, "holds -inf"),
+        ({"mode": "another", "mask": "legal", "fields": "rewards"}, InputError, "not discrete"),
+        ({"mode": "another", "choices": 5, "fields": "success"}, UsageError, "room for 2 choices"),
         ({"mode": "flip", "fields": "act"}, InputError, "not only 0 to 1"),
         ({"mode": "flip", "fields": "episode_ids"}, UsageError, "flags or ids"),
         ({"std": 1, "by": "episodes"}, UsageError, "needs --rate"),
@@ -104,4 +107,15 @@ def test_changing_actions_beside_their_probabilities_warns(rows, name):
 )
 def test_refusals(games, options, error, words):
     with pytest.raises(error, match=words):
-        edit("noise", games | {"hot": np.eye(5)[games["actions"]]}, **options)
+        edit(
+            "noise",
+            games | {"hot": np.eye(5)[games["actions"]], "additive": np.where(games["legal"], 0, -np.inf)},
+            **options,
+        )
+
+
+def test_the_history_names_the_actions_and_a_wider_choice_outdates_the_card(games):
+    replaycli.set(write_rows("games.h5", games), "card.h5", meta={"action_space": "Discrete(5)"})
+    edit("noise", "card.h5", mode="another", choices=9)
+    with replaycli.open("out.h5") as buffer:
+        assert buffer.metadata.history[-1]["options"]["field"] == ["actions"] and not buffer.card

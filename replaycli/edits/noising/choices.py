@@ -12,12 +12,13 @@ from replaycli.edits.noising.plan import NoisePlan
 from replaycli.edits.plan import Counts, scan
 from replaycli.edits.selection import RandomKeys
 from replaycli.errors import InputError, UsageError
+from replaycli.expressions.errors import type_of
 from replaycli.labels import texts_of
 from replaycli.reporting import Reporter, counted, listed
-from replaycli.schema import Array, Block, root_of
+from replaycli.schema import Array, Block, Field, root_of
 from replaycli.spaces import bounds_of, leaf_spaces, parse_space
-from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
+from replaycli.store.fillers import EditFillers
 
 MOST_CHOICES, MOST_DIMENSIONS = 1 << 22, 1 << 12
 MOST_SHOWN = 8
@@ -28,7 +29,7 @@ class ChoiceNoise(NoisePlan):
     """Gives each value that is hit another of its dimension's choices, all equally likely. A flag has one other."""
 
     choices: Mapping[str, list[Array]]
-    """For each field without a mask, each dimension's values in ascending order."""
+    """For each field, each dimension's values in ascending order."""
     mask: str | None
     """The field that says, along its last axis, which of the values from 0 each row may take."""
     flips: bool
@@ -39,6 +40,20 @@ class ChoiceNoise(NoisePlan):
 
     def reads(self, name: str) -> bool:
         return name == self.mask or super().reads(name)
+
+    def within_spaces(self, buffer: Buffer) -> list[str]:
+        """The fields whose choices all lie in the card's space for them, which then stays true."""
+        spaces = {name: ranges for name in self.names if (ranges := _declared(buffer, name))}
+        return [
+            name
+            for name, ranges in spaces.items()
+            if all(np.isin(own, allowed).all() for own, allowed in zip(self.choices[name], ranges, strict=True))
+        ]
+
+    def report(self, counts: Counts, reporter: Reporter) -> None:
+        if (self.hit is None or self.hit.count) and (same := [one for one in self.names if not counts["changed", one]]):
+            reporter.warn(f"the noise changes no value of {listed(same)}, which has no other choice in the rows hit")
+        super().report(counts, reporter)
 
     def _draws(self, name: str, start: int, stop: int) -> Array:
         field = self.fields[name]
@@ -51,7 +66,11 @@ class ChoiceNoise(NoisePlan):
         if self.mask is None:
             others = np.column_stack([*map(_another, values.T, draws.reshape(values.shape).T, self.choices[name])])
         else:
-            allowed = block[self.mask].reshape(*values.shape, -1) != 0
+            flags = block[self.mask].reshape(*values.shape, -1)
+            if len(odd := flags[(allowed := flags != 0) & (flags != 1)]):
+                raise InputError(
+                    f"--mask takes flags that are true for what is allowed, and {self.mask} holds {odd[0]}"
+                )
             passed = (allowed & (np.arange(allowed.shape[2]) != values[..., None])).cumsum(axis=2, dtype=np.int32)
             places = (passed > draws.reshape(*values.shape, 1) * passed[..., -1:]).argmax(axis=2)
             others = np.where(passed[..., -1] > 0, places.astype(values.dtype), values)
@@ -67,18 +86,23 @@ def _another(values: Array, draws: Array, choices: Array) -> Array:
     return np.where(choices[places] == values, others, values)
 
 
-def check_mask(buffer: Buffer, names: list[str], mask: str) -> None:
-    """Refuse a mask that does not have a list of flags for each value of the one field to change."""
+def mask_width(buffer: Buffer, names: list[str], mask: str) -> int:
+    """How many choices a mask has. It must have a list of flags for each value of the one field to change."""
+    if mask not in buffer.fields:
+        raise UsageError(f"--mask takes one field, and {mask} is a group")
     own, flags = buffer.fields[names[0]], buffer.fields[mask]
     if len(names) > 1:
         raise UsageError(f"--mask is for one field, not for {listed(names)}; name it with --field")
     if not flags.shape or flags.size != own.size * flags.shape[-1]:
         raise UsageError(f"--mask needs a list of flags for each value of {names[0]} ({own}), and {mask} is {flags}")
+    return flags.shape[-1]
 
 
 def choices_of(buffer: Buffer, name: str, count: int | None, reporter: Reporter, *, flips: bool) -> list[Array]:
     """For each dimension: 0 up to `count`, or what the field's type or the card allows, or else the values it holds."""
     field = buffer.fields[name]
+    if count and count > (most := _most_choices(field)):
+        raise UsageError(f"{name} is {type_of(field)}, with room for {counted(most, 'choice')}, not for {count:,}")
     if field.dtype == bool:
         return [np.array([False, True])] * field.size
     if field.size > MOST_DIMENSIONS:
@@ -90,12 +114,20 @@ def choices_of(buffer: Buffer, name: str, count: int | None, reporter: Reporter,
         reporter.note(f"the choices for {name} are the values that it holds: {what}; --choices N gives 0 to N - 1")
         return seen
     for own, allowed in zip(seen, ranges, strict=True):
-        if len(allowed) > MOST_CHOICES or (field.dtype.kind != "f" and allowed[-1] > np.iinfo(field.dtype).max):
-            raise UsageError(f"{name} is {field.dtype}, and {len(allowed):,} choices are too many for that")
+        if len(allowed) > MOST_CHOICES:
+            raise UsageError(f"the card gives {name} {len(allowed):,} choices, which are too many; give --choices")
         if len(strays := own[(own < allowed.start) | (own >= allowed.stop)]):
-            way_out = "--mode another draws among its values" if flips else "give --choices or --mask"
+            way_out = "--mode another draws among its values" if flips else "--choices or --mask must cover it"
             raise InputError(f"{name} holds {strays[0]}, and not only {allowed.start} to {allowed[-1]}; {way_out}")
     return [np.arange(own.start, own.stop, dtype=field.dtype) for own in ranges]
+
+
+def _most_choices(field: Field) -> int:
+    if field.labels is not None:
+        return len(field.labels)
+    kind = field.dtype.kind
+    most = 2 if kind == "b" else 2 ** np.finfo(field.dtype).nmant if kind == "f" else np.iinfo(field.dtype).max + 1
+    return int(min(most, MOST_CHOICES))
 
 
 def _declared(buffer: Buffer, name: str) -> list[range] | None:

@@ -10,8 +10,8 @@ from itertools import chain
 
 import numpy as np
 
-from replaycli.edits.dry_run import inner_flags, report_counts
 from replaycli.edits.fields import check_priorities, known_rows
+from replaycli.edits.output_checks import inner_flags, report_counts
 from replaycli.edits.plan import Counts, Plan
 from replaycli.edits.selection import Bitmask
 from replaycli.edits.wholes import remade_whole
@@ -19,8 +19,8 @@ from replaycli.episodes.succession import equal_rows, next_episode, next_step, s
 from replaycli.padding import state_names
 from replaycli.reporting import Reporter, counted
 from replaycli.schema import Array, Block, next_partners
-from replaycli.stats.fillers import EditFillers
 from replaycli.store.buffer import Buffer
+from replaycli.store.fillers import EditFillers
 from replaycli.store.sharding.tasks import blocks_in
 
 CORRUPTED = "corrupted"
