@@ -53,6 +53,9 @@ if TYPE_CHECKING:
     from replaycli.reporting import Assignment as Assignment
     from replaycli.reporting import Reporter as Reporter
     from replaycli.reporting import Result as Result
+    from replaycli.sampling.goals import Goals as Goals
+    from replaycli.sampling.goals import Hindsight as Hindsight
+    from replaycli.sampling.mixed import MixedSampler as MixedSampler
     from replaycli.sampling.partitioned import PartitionedSampler as PartitionedSampler
     from replaycli.sampling.prioritized import PrioritizedSampler as PrioritizedSampler
     from replaycli.sampling.sampler import Sampler as Sampler
@@ -60,6 +63,7 @@ if TYPE_CHECKING:
     from replaycli.sampling.windows import Episodes as Episodes
     from replaycli.sampling.windows import FrameStack as FrameStack
     from replaycli.sampling.windows import NStep as NStep
+    from replaycli.sampling.windows import Offsets as Offsets
     from replaycli.sampling.windows import Steps as Steps
     from replaycli.sampling.windows import Window as Window
     from replaycli.schema import Field as Field
@@ -111,11 +115,13 @@ _HOMES = {
     "plots.panels": ["Heatmap", "Panel"],
     "plots.plot": ["Plot", "plot"],
     "reporting": ["Assignment", "Reporter", "Result"],
+    "sampling.goals": ["Goals", "Hindsight"],
+    "sampling.mixed": ["MixedSampler"],
     "sampling.partitioned": ["PartitionedSampler"],
     "sampling.prioritized": ["PrioritizedSampler"],
     "sampling.sampler": ["Sampler"],
     "sampling.uniform": ["UniformSampler"],
-    "sampling.windows": ["Episodes", "FrameStack", "NStep", "Steps", "Window"],
+    "sampling.windows": ["Episodes", "FrameStack", "NStep", "Offsets", "Steps", "Window"],
     "schema": ["Field"],
     "store.buffer": ["Buffer"],
     "store.file_buffer": ["FileBuffer"],
@@ -145,13 +151,17 @@ __all__ = [
     "FileBuffer",
     "FormatError",
     "FrameStack",
+    "Goals",
     "Heatmap",
+    "Hindsight",
     "InputError",
     "LayoutError",
     "Limits",
     "LiveBuffer",
     "Metadata",
+    "MixedSampler",
     "NStep",
+    "Offsets",
     "Outcome",
     "OutputError",
     "Panel",

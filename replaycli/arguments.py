@@ -3,7 +3,9 @@
 import math
 import numbers
 from collections.abc import Iterable
+from contextlib import suppress
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -60,6 +62,17 @@ def checked_number(value: object, name: str, *, most: float = math.inf) -> float
             return number
     span = "up" if most == math.inf else f"to {most:g}"
     raise UsageError(f"{name} must be a number from 0 {span}, not {value!r}")
+
+
+def checked_float_type(dtype: Any) -> str | None:
+    """The name of a float type, which may be given as numpy's or torch's."""
+    if dtype is None:
+        return None
+    with suppress(TypeError, ValueError):
+        named = str(dtype).removeprefix("torch.") if type(dtype).__module__ == "torch" else dtype
+        if (found := np.dtype(named)).kind == "f":
+            return found.name
+    raise UsageError(f"dtype is for the batch's floats, and takes float16, float32 or float64, not {dtype!r}")
 
 
 def checked_expression(text: object, name: str) -> str | None:

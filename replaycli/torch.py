@@ -13,6 +13,7 @@ from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.old_pickles import upgrade_schedule
 from replaycli.public import checks_arguments
+from replaycli.sampling.mixed import MixedSampler
 from replaycli.sampling.sampler import Sampler, worker_ids
 from replaycli.sampling.schedule import Schedule
 from replaycli.sampling.uniform import UniformSampler
@@ -60,7 +61,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
 
     def __init__(
         self,
-        source: Sampler | Buffer | Sources,
+        source: Sampler | MixedSampler | Buffer | Sources,
         batch_size: int,
         *,
         batches: int | None = None,
@@ -76,7 +77,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
             rank, world_size = (torch.distributed.get_rank(), torch.distributed.get_world_size()) if grouped else (0, 1)
         if world_size != 1 and seed is None:
             raise UsageError("several ranks must shuffle alike to share out the rows; give them all the same seed=")
-        if not isinstance(source, Sampler):
+        if not isinstance(source, Sampler | MixedSampler):
             source = UniformSampler(source if isinstance(source, Buffer) else opening.open(source), seed=seed)
         self.sampler = source
         self.seed = source.seed if seed is None else resolve_seed(seed)
@@ -142,7 +143,7 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
         return epoch
 
 
-def _worker_id_for(sampler: Sampler, sent: Any = None) -> Any:
+def _worker_id_for(sampler: Sampler | MixedSampler, sent: Any = None) -> Any:
     """The sampler's entry in `worker_ids`, which is made on first use, or else was `sent` to this worker."""
     return worker_ids.setdefault(sampler, _shared(torch.zeros((), dtype=torch.int64) if sent is None else sent))
 

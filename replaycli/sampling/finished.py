@@ -53,8 +53,8 @@ class FinishedPopulation(Population):
             "priorities": None if self.priorities is None else (self.priorities.raw.copy(), self.priorities.sides),
         }
 
-    def read(self, drawn: Array) -> Block:
-        batch, _ = self._gather(drawn)
+    def read(self, drawn: Array, generator: np.random.Generator) -> Block:
+        batch = self._gather(drawn, generator, self._fetch)
         batch["indices"] = drawn
         return batch
 
@@ -82,7 +82,7 @@ class FinishedPopulation(Population):
         self._left_out: Counter[str] = Counter()
         if self._window is not None:
             blocks = self.buffer.blocks(self._chain_inputs)
-            self._succession = Chains.scan(blocks, self._needs, self._same, known_next=self._chains_need_next)
+            self._succession = Chains.scan(blocks, self._needs, self._same, self._chain_flags)
         starts, sides = self._scan()
         stops = np.append(starts[1:], self._rows)
         if criteria.alpha is None:
@@ -105,7 +105,7 @@ class FinishedPopulation(Population):
 
     def _scan(self) -> tuple[Array, Array]:
         """The runs of rows that share a side: their first rows, and their sides."""
-        if not self._rows or not (self._where or self._rule or self._check_next or self._window):
+        if not self._rows or not (self._where or self._rule or self._next_flags or self._window):
             return np.zeros(1, np.int64), np.zeros(1, np.int8)
         starts, run_sides, start, previous = [], [], 0, -2
         reporter = Reporter()
@@ -118,7 +118,7 @@ class FinishedPopulation(Population):
             sides = self._sides(block, len(next(iter(block.values()))))
             failing = 0
             if self._where is not None:
-                failing = int(np.count_nonzero(~self._where.evaluate(block) if self._check_next else sides < 0))
+                failing = int(np.count_nonzero(~self._where.evaluate(block) if self._next_flags else sides < 0))
                 self._left_out[f"`{self._where.text}` is false"] += failing
             self._left_out["the next observation is unknown"] += int(np.count_nonzero(sides < 0)) - failing
             if self._window is not None:

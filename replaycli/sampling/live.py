@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from replaycli.episodes.succession import usable_next
 from replaycli.errors import RowIndexError, UsageError
 from replaycli.expressions import Expression
 from replaycli.expressions.expression import LIVE
 from replaycli.sampling.finished import FinishedPopulation
+from replaycli.sampling.links import Links
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.priorities import Priorities
-from replaycli.sampling.succession import Links, WholeEpisodes
+from replaycli.sampling.succession import any_set
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.store.live.buffer import LiveBuffer, contents_of, queue_priorities, save_priorities
@@ -37,7 +38,7 @@ class LivePopulation(Population):
     """It learns of changes from the file alone, so it can follow a writer in another thread or process too."""
 
     buffer: LiveBuffer
-    _succession: Links | WholeEpisodes
+    _succession: Links
 
     def __init__(self, buffer: LiveBuffer, criteria: Criteria) -> None:
         rings = contents_of(buffer).rings
@@ -51,16 +52,14 @@ class LivePopulation(Population):
         if rings.settings.fields_known and criteria.fields is None:
             # The batches gain the fields that rows bring later, but not `priorities` if that becomes one.
             criteria.fields, criteria.gains_fields = self._names, True
-        restricted = self._where or self._check_next or self._window or rings.settings.evicts_episodes
+        restricted = self._where or self._next_flags or self._window or rings.settings.evicts_episodes
         self._tracks_slots = bool(restricted or criteria.partitioned or criteria.alpha is not None)
         size, side_count = sum(rings.sizes) if self._tracks_slots else 0, 1 + criteria.partitioned
         self._members = Membership(size, side_count, criteria.alpha)
         self._uniform, self.priorities = self._members.queues, self._members.priorities
         self._row_sides = np.full(size if self._window else 0, -1, np.int8)
-        if self._needs.episodes:
-            self._succession = WholeEpisodes(size, self._needs.episodes, self._same)
-        elif self._window:
-            self._succession = Links(size, self._needs, self._same, known_next=self._chains_need_next)
+        if self._window:
+            self._succession = Links(size, self._needs, self._same, self._chain_flags)
         own_inputs = ["serial"] if self.priorities is None else ["serial", "priorities"]
         inputs = [*own_inputs, *self._side_inputs, *(self._chain_inputs if self._window else ())]
         self._inputs = list(dict.fromkeys(inputs))
@@ -99,10 +98,18 @@ class LivePopulation(Population):
             Population.prioritize(successor, slots[present], self.priorities.raw.take(used)[present])
         return successor
 
-    def read(self, drawn: Array) -> Block | None:
-        batch, slots = self._gather(drawn)
+    def read(self, drawn: Array, generator: np.random.Generator) -> Block | None:
+        touched = [drawn]
+
+        def fetch(names: Iterable[str], slots: Array) -> Block:
+            if slots is not drawn:
+                touched.append(slots)
+            return self._fetch(names, slots)
+
+        batch = self._gather(drawn, generator, fetch)
         batch["indices"] = self.indices_of(drawn)
-        return batch if self._rings.overwritten(slots, self._contents.state) is None else None
+        read = np.concatenate(touched, axis=None) if len(touched) > 1 else drawn
+        return batch if self._rings.overwritten(read, self._contents.state) is None else None
 
     def indices_of(self, slots: Array) -> Array:
         return self._rings.columns["serial"].take(slots)
@@ -137,7 +144,7 @@ class LivePopulation(Population):
 
     def _reasons(self) -> list[str]:
         needs = [f"pass `{self._where.text}`"] if self._where else []
-        needs += ["have a known next observation"] * self._check_next
+        needs += ["have a known next observation"] * bool(self._next_flags)
         needs += [f"have a window of {self._window}"] if self._window else []
         return [f"a row must {' and '.join(needs)}"] if needs else []
 
@@ -152,7 +159,6 @@ class LivePopulation(Population):
     def _step_once(self, gone: list[int], new: Array, state: State) -> None:
         """The usual change between two batches: one row came, and perhaps one went."""
         members, links = self._members, self._succession if self._window else None
-        assert not isinstance(links, WholeEpisodes)
         for slot in gone:
             members.leave_one(slot)
             for cut_off in links.evict_one(slot) if links else ():
@@ -173,7 +179,9 @@ class LivePopulation(Population):
 
     def _side_of_one(self, block: Block) -> int:
         """`_sides` for one row, without numpy's overhead."""
-        if (self._where and not self._where.evaluate_one(block)) or (self._check_next and not usable_next(block)[0]):
+        if self._where and not self._where.evaluate_one(block):
+            return -1
+        if self._next_flags and not any_set(block, self._next_flags)[0]:
             return -1
         return int(self._rule is not None and self._rule.evaluate_one(block))
 

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from replaycli.arguments import checked_expression, checked_number
+from replaycli.arguments import checked_expression, checked_float_type, checked_number
 from replaycli.errors import SamplingError
 from replaycli.public import public
 from replaycli.reporting import counted
+from replaycli.sampling.combining import Windows
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.prioritized import WeightedSampler
 from replaycli.sampling.sampler import warns_of_copies
 from replaycli.sampling.sum_tree import SumTree
-from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
@@ -86,15 +87,18 @@ class PartitionedSampler(WeightedSampler):
         replace: bool = True,
         fields: Iterable[str] | None = None,
         where: str | None = None,
-        window: Window | None = None,
+        window: Windows = None,
         min_rows: int = 0,
         allow_short: bool = False,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self._set_weighting(beta, eps, normalize)
         self.fraction, self._strict = fraction, strict
         partition = checked_expression(partition, "partition")
         alpha = None if alpha is None else checked_number(alpha, "alpha")
-        criteria = Criteria(fields, where, window, partitioned=True, partition=partition, alpha=alpha)
+        criteria = Criteria(
+            fields, where, window, partitioned=True, partition=partition, alpha=alpha, dtype=checked_float_type(dtype)
+        )
         super().__init__(buffer, criteria, seed=seed, replace=replace, min_rows=min_rows, allow_short=allow_short)
 
     @property

@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from replaycli.episodes.succession import usable_next
 from replaycli.errors import SamplingError
 from replaycli.expressions import Expression
 from replaycli.reporting import counted
+from replaycli.sampling.combining import Windows, layered, needs_of
 from replaycli.sampling.priorities import Priorities
+from replaycli.sampling.succession import any_set
 from replaycli.sampling.sum_tree import SumTree
-from replaycli.sampling.windows import EpisodeSuccession, RowSuccession, Window, needs_of, read_windows
+from replaycli.sampling.windows import Draw, Fetch, Succession
 from replaycli.schema import Array, Block, members
 from replaycli.store.buffer import Buffer, Gather, field_names
 
@@ -27,7 +28,7 @@ class Criteria:
 
     fields: Iterable[str] | None = None
     where: str | None = None
-    window: Window | None = None
+    window: Windows = None
     partitioned: bool = False
     partition: str | None = None
     """By default, the buffer's own rule."""
@@ -35,6 +36,8 @@ class Criteria:
     """None where priorities play no part."""
     gains_fields: bool = False
     """Whether `fields` stands for all that a live buffer had, and so grows with it."""
+    dtype: str | None = None
+    """That of every float in a batch."""
 
 
 class Population(ABC):
@@ -44,7 +47,7 @@ class Population(ABC):
     selector sees only `groups`, one for each side.
     """
 
-    _succession: RowSuccession | EpisodeSuccession
+    _succession: Succession
 
     overtaken = False
     """Whether a writer evicted rows while they were taken in, so that it lacks those that took their place."""
@@ -55,20 +58,22 @@ class Population(ABC):
         self._uniform: Sequence[Group] = ()
         self._gatherer = cache(lambda names: gatherer(list(names)))
         self._window = criteria.window
-        self._needs = needs_of(self._window)
+        self._needs = needs = needs_of(self._window)
+        self.is_random, self._dtype = needs.is_random, criteria.dtype
         self._names = field_names(buffer, criteria.fields)
-        self._check_next = bool(members("next_observations", self._names)) and "next_known" in buffer.fields
-        if self._check_next and self._needs.episodes:
-            # An episode stays whole, so the batch has to say which of its next observations are placeholders.
-            self._names, self._check_next = list(dict.fromkeys([*self._names, "next_known"])), False
-        self._chains_need_next = self._check_next and self._needs.known_next
+        self._next_flags = self._flags_of_next()
+        if self._next_flags and (needs.episodes or (needs.any_row and not needs.known_next)):
+            # No row is left out, so the batch has to say which of its next observations are placeholders.
+            self._names, self._next_flags = list(dict.fromkeys([*self._names, "next_known"])), []
+        self._chain_flags = self._next_flags if needs.known_next else []
+        self._keys = list(self._names)
+        self._layers = [window._layer(buffer, self._keys) for window in layered(self._window)]
         self._where = None if criteria.where is None else Expression.condition(criteria.where, buffer.fields)
         self._rule = _partition_rule(buffer, criteria.partition) if criteria.partitioned else None
         self._same = [] if self._needs.same is None else field_names(buffer, [self._needs.same])
         inputs = [name for rule in (self._where, self._rule) if rule is not None for name in rule.inputs]
-        next_inputs = ["next_known", "terminals"] if self._check_next else []
-        self._side_inputs = list(dict.fromkeys([*inputs, *next_inputs]))
-        self._chain_inputs = ["episode_ids", "episode_steps", "terminals", "timeouts", *self._same, *next_inputs]
+        self._side_inputs = list(dict.fromkeys([*inputs, *self._next_flags]))
+        self._chain_inputs = ["episode_ids", "episode_steps", "terminals", "timeouts", *self._same, *self._chain_flags]
 
     @property
     def groups(self) -> Sequence[Group | SumTree]:
@@ -91,8 +96,14 @@ class Population(ABC):
         return self
 
     @abstractmethod
-    def read(self, drawn: Array) -> Block | None:
-        """The batch for these slots, with `indices`; None if a writer has evicted one of its rows meanwhile."""
+    def read(self, drawn: Array, generator: np.random.Generator) -> Block | None:
+        """The batch for these slots, with `indices`; None if a writer has evicted one of its rows meanwhile.
+
+        The generator is used only if the window `is_random`.
+        """
+
+    def cast(self, batch: Block) -> Block:
+        return batch if self._dtype is None else with_floats_as(self._dtype, batch)
 
     def indices_of(self, slots: Array) -> Array:
         """The `indices` of a batch: row numbers, or in a live buffer serial numbers."""
@@ -144,19 +155,30 @@ class Population(ABC):
     def _fetch(self, names: Iterable[str], slots: Array) -> Block:
         return self._gatherer(tuple(names))(slots)
 
-    def _gather(self, drawn: Array) -> tuple[Block, Array]:
-        """The batch's fields, and all the slots that they came from."""
-        if self._window is None:
-            return self._fetch(self._names, drawn), drawn
-        return read_windows(self._window, self._succession, self._fetch, self._names, drawn)
+    def _gather(self, drawn: Array, generator: np.random.Generator, fetch: Fetch) -> Block:
+        """The batch's fields, through the layers of its windows."""
+        if not self._layers:
+            return self.cast(fetch(self._keys, drawn))
+        draw = Draw(drawn, self._succession, generator, {})
+        for layer in self._layers:
+            fetch = layer(draw, fetch)
+        return self.cast(fetch(self._keys, drawn) | draw.extras)
+
+    def _flags_of_next(self) -> list[str]:
+        """A row needs one of these set, if there are any: its next observation is known, or is never learnt from."""
+        if "next_known" not in self.buffer.fields:
+            return []
+        if self._needs.reads_next:
+            return ["next_known"]
+        return ["next_known", "terminals"] if members("next_observations", self._names) else []
 
     def _sides(self, block: Block, rows: int) -> Array:
         """Each row's side, if it had a valid window."""
         sides = np.zeros(rows, np.int8) if self._rule is None else self._rule.evaluate(block, rows).view(np.int8)
         if self._where is not None:
             sides[~self._where.evaluate(block, rows)] = -1
-        if self._check_next:
-            sides[~usable_next(block)] = -1
+        if self._next_flags:
+            sides[~any_set(block, self._next_flags)] = -1
         return sides
 
 
@@ -180,6 +202,10 @@ class Group(ABC):
         scaled = generator.random(size)
         scaled *= self.count
         return self.at(scaled.astype(np.int64))
+
+
+def with_floats_as(dtype: str, batch: Block) -> Block:
+    return {name: rows.astype(dtype, copy=False) if rows.dtype.kind == "f" else rows for name, rows in batch.items()}
 
 
 def _partition_rule(buffer: Buffer, text: str | None) -> Expression:

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from replaycli.arguments import checked_number
+from replaycli.arguments import checked_float_type, checked_number
 from replaycli.errors import UsageError
 from replaycli.public import public
+from replaycli.sampling.combining import Windows
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.sampler import Sampler, exclusive, warns_of_copies
-from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
@@ -72,7 +72,7 @@ class WeightedSampler(Sampler):
     @exclusive
     def _update(self, indices: ArrayLike, priorities: ArrayLike) -> None:
         self._priorities()
-        rows, raw = _checked_update(indices, priorities)
+        rows, raw = checked_update(indices, priorities)
         slots, present = self._population.slots_of(rows)
         self._population.prioritize(slots, raw[present] + self._eps)
 
@@ -89,7 +89,7 @@ class WeightedSampler(Sampler):
         beta = checked_number(state["beta"], "beta")
         if self.alpha is not None:
             alpha, population = checked_number(state["alpha"], "alpha"), self._refreshed()
-            rows, raw = _checked_update(state["indices"], state["priorities"])
+            rows, raw = checked_update(state["indices"], state["priorities"])
             population.check_saved(rows)
             slots, present = population.slots_of(rows)
             population.prioritize(slots, raw[present])
@@ -130,12 +130,14 @@ class PrioritizedSampler(WeightedSampler):
         replace: bool = True,
         fields: Iterable[str] | None = None,
         where: str | None = None,
-        window: Window | None = None,
+        window: Windows = None,
         min_rows: int = 0,
         allow_short: bool = False,
+        dtype: DTypeLike | None = None,
     ) -> None:
         self._set_weighting(beta, eps, normalize)
-        criteria = Criteria(fields, where, window, alpha=checked_number(alpha, "alpha"))
+        alpha = checked_number(alpha, "alpha")
+        criteria = Criteria(fields, where, window, alpha=alpha, dtype=checked_float_type(dtype))
         super().__init__(buffer, criteria, seed=seed, replace=replace, min_rows=min_rows, allow_short=allow_short)
 
     def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
@@ -148,7 +150,7 @@ class PrioritizedSampler(WeightedSampler):
         return slots, {"weights": (smallest / masses) ** self._beta}
 
 
-def _checked_update(indices: ArrayLike, priorities: ArrayLike) -> tuple[Array, Array]:
+def checked_update(indices: ArrayLike, priorities: ArrayLike) -> tuple[Array, Array]:
     """Flat int64 indices, and as many float64 priorities."""
     try:
         rows, raw = np.asarray(indices), np.asarray(priorities)

@@ -1,15 +1,13 @@
-"""What all samplers share: their options, their checks, their saved state, and their copies in worker processes."""
+"""What the samplers of one buffer share: their options, their checks and their pickles."""
 
 from __future__ import annotations
 
 import functools
 import multiprocessing
-import os
-import threading
 import warnings
 import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from abc import abstractmethod
+from collections.abc import Callable
 from operator import itemgetter
 from typing import Any, TypeVar, cast
 
@@ -20,11 +18,13 @@ from replaycli.errors import RowIndexError, SamplingError, UsageError
 from replaycli.old_pickles import SAMPLER_PARTS, upgrade_sampler
 from replaycli.public import public
 from replaycli.reporting import counted
+from replaycli.sampling.combining import checked_windows, layered
 from replaycli.sampling.live import population_of
 from replaycli.sampling.population import Criteria, Population
+from replaycli.sampling.streams import BranchingStream, Seeded
 from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
-from replaycli.seeds import random_stream, resolve_seed
+from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.tracker import ReplacedBuffer
 
@@ -33,8 +33,7 @@ MOST_ATTEMPTS = 1000
 NOT_PICKLED = ("_lock", "_dirty", "_criteria", "_stream", "_population", "_layout")
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
-_samplers: weakref.WeakSet[Sampler] = weakref.WeakSet()
-worker_ids: weakref.WeakKeyDictionary[Sampler, Any] = weakref.WeakKeyDictionary()
+worker_ids: weakref.WeakKeyDictionary[Seeded, Any] = weakref.WeakKeyDictionary()
 """For each sampler of a `ReplayDataset`: a tensor in shared memory, where a worker leaves its process id."""
 
 
@@ -89,7 +88,7 @@ def warns_of_copies(method: _Method) -> _Method:
 
 
 @public
-class Sampler(ABC):
+class Sampler(Seeded):
     """Draws batches. A subclass is a selector: it chooses slots from groups, and knows nothing of fields or files."""
 
     def __init__(
@@ -97,8 +96,7 @@ class Sampler(ABC):
     ) -> None:
         if not isinstance(buffer, Buffer):
             raise UsageError(f"a sampler needs a buffer, as from replaycli.open(path), not {type(buffer).__name__}")
-        if not isinstance(criteria.window, Window | None):
-            raise UsageError(f"window must be a window, such as replaycli.Steps(32), not {criteria.window!r}")
+        criteria.window = checked_windows(criteria.window)
         self.buffer = buffer
         self.seed = resolve_seed(seed)
         self._replace, self._allow_short = replace, allow_short
@@ -136,30 +134,13 @@ class Sampler(ABC):
                 if population.overtaken:
                     continue
                 raise
-            if (batch := population.read(slots)) is not None:
-                batch.update(extras)
+            if (batch := population.read(slots, self._stream.generator)) is not None:
+                batch.update(population.cast(extras))
                 return batch
         raise SamplingError(f"{self.buffer.path} evicts rows faster than a batch can be read; give it more capacity")
 
-    @exclusive
-    def state_dict(self) -> dict[str, Any]:
-        """What changes as the sampler is used, as plain values and arrays. It holds no rows and no options."""
-        return {"sampler": type(self).__name__, "seed": self.seed, "random": self._stream.state()} | self._saved()
-
-    @exclusive
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Carry on exactly where the sampler that gave `state` was. Make this one with the same rows and options."""
-        kind = state.get("sampler") if isinstance(state, Mapping) else None
-        if kind != type(self).__name__:
-            raise UsageError(f"this is not the state of a {type(self).__name__}" + (f", but of a {kind}" * bool(kind)))
-        try:
-            stream = BranchingStream.restored(state["seed"], state["random"])
-            self._restore(state)
-        except UsageError:
-            raise
-        except (KeyError, TypeError, ValueError) as error:
-            raise UsageError(f"the sampler's state is damaged: {error!r}") from error
-        self.seed, self._stream = state["seed"], stream
+    state_dict = exclusive(Seeded.state_dict)
+    load_state_dict = exclusive(Seeded.load_state_dict)
 
     @exclusive
     def __repr__(self) -> str:
@@ -191,24 +172,11 @@ class Sampler(ABC):
     def _choose(self, population: Population, generator: np.random.Generator, size: int) -> tuple[Array, Block]:
         """`size` int64 slots from a population that is large enough, and what the batch says about them."""
 
-    @abstractmethod
-    def _saved(self) -> dict[str, Any]:
-        """The selector's own part of a state."""
-
-    @abstractmethod
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        """Take on the selector's own part of a state, whole or not at all."""
-
     def _refreshed(self) -> Population:
         self._population = self._population.refreshed()
         return self._population
 
     _current = exclusive(_refreshed)
-
-    def _make_lock(self) -> None:
-        # A signal handler may save the sampler's state in the middle of a call, on the same thread.
-        self._lock = threading.RLock()
-        _samplers.add(self)
 
     def _has_min_rows(self, count: int) -> bool:
         return count >= self._min_rows or (self._criteria.window is not None and len(self.buffer) >= self._min_rows)
@@ -236,60 +204,6 @@ class Sampler(ABC):
         )
 
 
-class BranchingStream:
-    """A sampler's random stream, which branches in a worker so that workers don't repeat each other's batches.
-
-    There `generator` follows from the seed and how many copies were made before. A worker is a forked child, or a
-    `multiprocessing` child that is sent a pickled copy. Any other pickled copy, such as a checkpoint, carries on where
-    the original was.
-    """
-
-    def __init__(self, seed: int) -> None:
-        self._seed = seed
-        self._lineage: tuple[int, ...] = ()
-        self._copies = 0
-        self.generator = random_stream(seed, "sample")
-
-    def state(self) -> dict[str, Any]:
-        return {"generator": self.generator.bit_generator.state, "lineage": list(self._lineage), "copies": self._copies}
-
-    @classmethod
-    def restored(cls, seed: int, state: dict[str, Any]) -> BranchingStream:
-        """From `state` or `pickled`."""
-        stream = cls(seed)
-        stream.generator.bit_generator.state = state["generator"]
-        stream._lineage, stream._copies = tuple(state["lineage"]), int(state["copies"])
-        parent = multiprocessing.parent_process()
-        if parent is not None and parent.pid == state.get("sender"):
-            stream._branch()
-        return stream
-
-    def pickled(self) -> dict[str, Any]:
-        """`state`, for a copy that is about to be made, with the id of the process that makes it."""
-        self._copies += 1
-        return self.state() | {"sender": os.getpid()}
-
-    def _branch(self) -> None:
-        self._lineage, self._copies = (*self._lineage, self._copies), 0
-        self.generator = random_stream(self._seed, "sample", *self._lineage)
-
-
-def _before_fork() -> None:
-    for sampler in list(_samplers):
-        sampler._stream._copies += 1
-
-
-def _after_fork() -> None:
-    for sampler in list(_samplers):
-        # The thread that held the lock is not in the child.
-        sampler._make_lock()
-        sampler._stream._branch()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
-
-
 # The rest of the package reaches a sampler's insides through these functions, which keeps them off the public class.
 
 
@@ -303,16 +217,10 @@ def ready_count(sampler: Sampler) -> int:
     return sampler._check_ready(sampler._current())
 
 
-def sample_with(sampler: Sampler, generator: np.random.Generator, batch_size: int) -> Block:
-    """A batch that is drawn with this generator. The sampler's own stream stays where it is."""
-    with sampler._lock:
-        own, sampler._stream.generator = sampler._stream.generator, generator
-        try:
-            return sampler.sample(batch_size)
-        finally:
-            sampler._stream.generator = own
-
-
 def describe_drawable(sampler: Sampler) -> str | None:
     """Which rows the sampler leaves out and why, or None if it can draw them all."""
     return sampler._current().describe() if sampler.num_windows < len(sampler.buffer) else None
+
+
+def windows_of(sampler: Sampler) -> list[Window]:
+    return layered(sampler._criteria.window)

@@ -11,7 +11,8 @@ from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.sampling.finished import FinishedPopulation
 from replaycli.sampling.population import Group
-from replaycli.sampling.sampler import Sampler, current_population, ready_count, sample_with
+from replaycli.sampling.sampler import Sampler, current_population, ready_count
+from replaycli.sampling.streams import Seeded, sample_with
 from replaycli.sampling.uniform import UniformSampler
 from replaycli.schema import Array, Block
 from replaycli.seeds import random_stream
@@ -29,7 +30,7 @@ class Schedule:
     out, and every rank gets the same number of batches wherever there are rows enough.
     """
 
-    sampler: Sampler
+    sampler: Seeded
     seed: int
     batch_size: int
     rank: int
@@ -42,7 +43,7 @@ class Schedule:
 
     @classmethod
     def plan(
-        cls, sampler: Sampler, size: int, *, batches: int | None, drop_last: bool, seed: int, rank: int, world_size: int
+        cls, sampler: Seeded, size: int, *, batches: int | None, drop_last: bool, seed: int, rank: int, world_size: int
     ) -> Schedule:
         """From the arguments of `ReplayDataset`, which are checked here. `size` is that of a batch."""
         size = checked_count(size, "batch_size", least=1)
@@ -71,20 +72,26 @@ class Schedule:
         numbers = range(worker, self.batches, workers)
         if not self.draws:
             return self._dealt(epoch, numbers)
-        generators = (random_stream(self.seed, "loader", epoch, self.rank, number) for number in numbers)
-        return (sample_with(self.sampler, generator, self.batch_size) for generator in generators)
+        return (sample_with(self.sampler, self._generator(epoch, number), self.batch_size) for number in numbers)
+
+    def _generator(self, epoch: int, number: int) -> np.random.Generator:
+        return random_stream(self.seed, "loader", epoch, self.rank, number)
 
     def _dealt(self, epoch: int, numbers: range) -> Iterator[Block]:
+        assert isinstance(self.sampler, Sampler)
         population = current_population(self.sampler)
         drawable = population.groups[0]
         assert isinstance(drawable, Group)
-        keys = random_stream(self.seed, "epoch", epoch).integers(2**64, size=ROUNDS, dtype=np.uint64)
+        order = random_stream(self.seed, "epoch", epoch)
+        keys = order.integers(2**64, size=ROUNDS, dtype=np.uint64)
         together = max(SHUFFLED_AT_ONCE // self.batch_size, 1)
         for at in range(0, len(numbers), together):
             places = [np.arange(self._start(n), self._start(n + 1)) for n in numbers[at : at + together]]
             slots = drawable.at(shuffled(np.concatenate(places), self.count, keys))
-            for part in np.split(slots, np.cumsum([len(batch) for batch in places[:-1]], dtype=np.int64)):
-                batch = population.read(part.copy())
+            parts = np.split(slots, np.cumsum([len(batch) for batch in places[:-1]], dtype=np.int64))
+            for number, part in zip(numbers[at : at + together], parts, strict=True):
+                # Making a generator takes about as long as reading a batch.
+                batch = population.read(part.copy(), self._generator(epoch, number) if population.is_random else order)
                 assert batch is not None
                 yield batch
 

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from replaycli.arguments import checked_count
+from replaycli.arguments import checked_count, checked_float_type
 from replaycli.public import public
+from replaycli.sampling.combining import Windows
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.sampler import Sampler, exclusive
-from replaycli.sampling.windows import Window
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
@@ -25,7 +26,8 @@ class UniformSampler(Sampler):
     - `fields` names the fields or groups to return: by default, all. If they include next observations, rows where
       that is unknown are not drawn, unless they are terminal.
     - `where` is an expression, such as `costs > 0`, that a drawn row must pass.
-    - `window` gathers rows around each drawn row: `Steps`, `NStep`, `FrameStack` or `Episodes`.
+    - `window` gathers rows around each drawn row: any `Window`, such as `Steps(32)`, or a list of them.
+    - `dtype`, such as "float32", is that of every float in the batch.
     - With fewer than `min_rows` drawable rows, `ready` is false and `sample` raises `SamplingError`.
     """
 
@@ -37,11 +39,12 @@ class UniformSampler(Sampler):
         replace: bool = True,
         fields: Iterable[str] | None = None,
         where: str | None = None,
-        window: Window | None = None,
+        window: Windows = None,
         min_rows: int = 0,
         allow_short: bool = False,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        criteria = Criteria(fields, where, window)
+        criteria = Criteria(fields, where, window, dtype=checked_float_type(dtype))
         super().__init__(buffer, criteria, seed=seed, replace=replace, min_rows=min_rows, allow_short=allow_short)
         self._unvisited = np.empty(0, np.int64)
         self._resuming = False
@@ -85,5 +88,5 @@ class UniformSampler(Sampler):
             slots = population.drawable(population.slots_of(indices)[0])
             if not len(slots):
                 return None
-            if (batch := population.read(slots.copy())) is not None:
+            if (batch := population.read(slots.copy(), self._stream.generator)) is not None:
                 return batch

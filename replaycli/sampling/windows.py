@@ -1,41 +1,51 @@
-"""Windows: which rows are gathered around a drawn row, and what a batch makes of them."""
+"""Windows: which rows are gathered around a drawn row, and what a batch makes of them.
+
+Each is a layer that reads rows from the one below it, and so they combine.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
-from functools import lru_cache
-from typing import Any, Protocol, TypeAlias, get_type_hints
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from enum import IntEnum
+from functools import partial
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from replaycli.arguments import checked_count, checked_number
+from replaycli.arguments import check_choice, checked_count, checked_number
 from replaycli.errors import UsageError
-from replaycli.padding import LENGTHS, state_names
+from replaycli.padding import LENGTHS, lengths_name, state_names
 from replaycli.parts import PARTS, TIMEOUT_PARTS
 from replaycli.public import public
-from replaycli.schema import Array, Block, is_next, root_of
+from replaycli.sampling.fills import Fills, checked_fill, fills_of, pad
+from replaycli.schema import Array, Block, is_next, known_name, members, root_of
+from replaycli.store.buffer import Buffer, field_names
 
 Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
-"""Reads some fields at slots of any shape."""
+"""Reads some fields at slots of any shape, whose first axis is the batch's."""
 
 SUMMED = ("rewards", "costs", PARTS["rewards"], PARTS["costs"])
 OUTCOMES = ("next_known", "terminals", "timeouts", PARTS["terminals"], TIMEOUT_PARTS)
-# How `--window` reads an option of each type. A flag is given by its name alone.
-OPTION_READERS: dict[object, Any] = {bool: {"": True}.__getitem__, int: int, float: float, str | None: str}
 
 
-class RowSuccession(Protocol):
-    """Which row follows which. A chain is rows that directly follow each other within an episode."""
+class Succession(Protocol):
+    """Which row follows which. A chain is rows that directly follow each other within an episode.
 
-    def ahead(self, slots: Array, rows: int) -> Array:
-        """(B, rows): each slot and those after it. Where the chain ends, its last slot is repeated."""
+    Slots have any shape. A live buffer can answer only what the window's `Needs` called for.
+    """
+
+    def ahead(self, slots: Array, rows: int, *, full: bool = False) -> Array:
+        """(..., rows): each slot and those after it. A chain's last slot is repeated; `full` says that none is."""
 
     def behind(self, slots: Array, rows: int) -> Array:
-        """(B, rows): each slot comes last, after those before it. Where the chain starts, its first is repeated."""
+        """(..., rows): each slot comes last, after those before it. A chain's first slot is repeated."""
 
+    def reach(self, slots: Array) -> tuple[Array, Array]:
+        """How many rows of its chain are before each slot, and how many after it."""
 
-class EpisodeSuccession(Protocol):
-    """Which episode follows which."""
+    def at(self, slots: Array, offsets: Array) -> Array:
+        """The slots that are this many rows later, which must be within reach."""
 
     def episodes(self, slots: Array, count: int) -> Array:
         """(B, count, T): the whole episodes from each slot on. A short one has its last slot repeated."""
@@ -54,22 +64,54 @@ class Needs:
     same: str | None = None
     """A chain ends where this field changes."""
     known_next: bool = False
-    """A chain ends before a row whose next observation is wanted, but unknown."""
+    """A row whose next observation is wanted, but unknown, is a gap in its chain."""
+    reads_next: bool = False
+    """The next observation is always wanted, even after a terminal."""
+    any_row: bool = False
+    """Unless `known_next`, a row is drawn whatever its next observation."""
+    jumps: bool = False
+    """`reach` and `at` are used."""
+    is_random: bool = False
+    """The drawn row does not settle the batch."""
+
+
+@dataclass(slots=True)
+class Draw:
+    """One batch, while it is read. What a layer says of the batch's items as wholes goes into `extras`."""
+
+    slots: Array
+    succession: Succession
+    generator: np.random.Generator
+    extras: Block
+
+
+Layer: TypeAlias = Callable[[Draw, Fetch], Fetch]
+
+
+class Level(IntEnum):
+    """The order of layers, from the stored rows up. A combination has at most one window of each."""
+
+    RELABELLED = 0
+    FRAMES = 1
+    GOALS = 2
+    NSTEP = 3
+    TIME_AXIS = 4
 
 
 @public
 class Window(ABC):
-    """The base of `Steps`, `NStep`, `FrameStack` and `Episodes`."""
+    """The base of `Steps`, `NStep`, `FrameStack`, `Episodes`, `Offsets`, `Hindsight` and `Goals`."""
 
     # How `--window` spells it.
     _syntax = ""
+    _level = Level.TIME_AXIS
 
     @abstractmethod
     def _needs(self) -> Needs: ...
 
     @abstractmethod
-    def _read(self, succession: Any, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
-        """See `read_windows`. The succession is of the kind that the window's needs call for."""
+    def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
+        """Check the window against a buffer. `names` are those of the batch's rows, and the layer adds its own."""
 
 
 @public
@@ -77,27 +119,45 @@ class Window(ABC):
 class Steps(Window):
     """The drawn row and those after it: each field is (B, length, ...).
 
-    Only full windows are drawn. With `pad`, any row starts one, zeros fill it, and `mask` is true for its real rows.
-    `same` names a field that must keep one value throughout.
+    Only full windows are drawn. With `pad`, any row starts one, and `mask` is true for its real rows. Zeros follow
+    them for True, and precede them for "left"; "edge" repeats the last. `fill` gives fields another value to be padded
+    with. `same` names a field that must keep one value throughout.
     """
 
-    _syntax = "steps:L[,pad][,same=FIELD]"
+    _syntax = "steps:L[,pad[=left|edge]][,same=FIELD]"
 
     length: int
     _: KW_ONLY
-    pad: bool = False
+    pad: bool | str = False
     same: str | None = None
+    fill: Mapping[str, ArrayLike] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         checked_count(self.length, "the length of Steps", least=1)
+        if isinstance(self.pad, str | bytes):
+            check_choice(self.pad, "pad, if it is not True or False,", "left", "edge")
+        if checked_fill(self.fill) and not self.pad:
+            raise UsageError("Steps without pad= draws only full windows, so there is nothing to fill; add pad=True")
+
+    def __repr__(self) -> str:
+        return f"Steps(length={self.length}, pad={self.pad!r}, same={self.same!r}{_shown(self.fill)})"
 
     def _needs(self) -> Needs:
         return Needs(ahead=0 if self.pad else self.length - 1, same=self.same, known_next=True)
 
-    def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
-        slots = succession.ahead(drawn, self.length)
-        batch = fetch(names, slots)
-        return (_padded(batch, slots) if self.pad else batch), slots
+    def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
+        fills = fills_of(self.fill, buffer, [] if self.pad == "edge" else names)
+        return lambda draw, fetch: partial(self._read, fills, draw, fetch)
+
+    def _read(self, fills: Fills, draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
+        slots = draw.succession.ahead(drawn, self.length, full=not self.pad)
+        if not self.pad:
+            return fetch(names, slots)
+        mask = _real(slots)
+        if self.pad == "left":
+            places = np.arange(-self.length, 0) + mask.sum(1, keepdims=True)
+            slots, mask = np.take_along_axis(slots, np.maximum(places, 0), 1), places >= 0
+        return pad(fetch(names, slots), mask, fills)
 
 
 @public
@@ -111,6 +171,7 @@ class NStep(Window):
     """
 
     _syntax = "nstep:N[,gamma=G]"
+    _level = Level.NSTEP
 
     n: int
     gamma: float = 0.99
@@ -122,19 +183,26 @@ class NStep(Window):
     def _needs(self) -> Needs:
         return Needs(known_next=True)
 
-    def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
-        slots = succession.ahead(drawn, self.n)
-        summed = [name for name in names if name in SUMMED]
-        last = [name for name in names if _is_outcome(name)]
-        batch = fetch([name for name in names if name not in summed + last], slots[:, 0]) | fetch(last, slots[:, -1])
-        real, powers = _real(slots), float(self.gamma) ** np.arange(self.n + 1)
-        for name, values in fetch(summed, slots).items():
-            dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind == "f" else np.float64
-            steps_last = values if values.ndim == 2 else np.moveaxis(values, 1, -1)
-            within = real.reshape(len(real), *[1] * (values.ndim - 2), self.n)
-            batch[name] = (np.where(within, steps_last, 0) @ powers[:-1]).astype(dtype)
-        discounts = powers.take(real.sum(1)).astype(batch["rewards"].dtype if "rewards" in batch else np.float64)
-        return {name: batch[name] for name in names} | {"discounts": discounts}, slots
+    def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
+        outcomes, powers = set(filter(_is_outcome, buffer.fields)), float(self.gamma) ** np.arange(self.n + 1)
+        not_first = {*outcomes, *SUMMED, "discounts"}
+        names.append("discounts")
+
+        def read(draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
+            slots = draw.succession.ahead(drawn, self.n)
+            batch = fetch([name for name in names if name not in not_first], drawn)
+            batch |= fetch([name for name in names if name in outcomes], slots[..., -1])
+            real = _real(slots)
+            for name, values in fetch([name for name in names if name in SUMMED], slots).items():
+                dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind == "f" else np.float64
+                steps_last = values if values.ndim == slots.ndim else np.moveaxis(values, drawn.ndim, -1)
+                within = real.reshape(*drawn.shape, *[1] * (values.ndim - slots.ndim), self.n)
+                batch[name] = (np.where(within, steps_last, 0) @ powers[:-1]).astype(dtype)
+            dtype = batch["rewards"].dtype if "rewards" in batch else np.float64
+            batch["discounts"] = powers.take(real.sum(-1)).astype(dtype)
+            return {name: batch[name] for name in names}
+
+        return lambda draw, fetch: partial(read, draw, fetch)
 
 
 @public
@@ -147,6 +215,7 @@ class FrameStack(Window):
     """
 
     _syntax = "frames:K"
+    _level = Level.FRAMES
 
     frames: int
 
@@ -156,15 +225,32 @@ class FrameStack(Window):
     def _needs(self) -> Needs:
         return Needs(behind=self.frames - 1)
 
-    def _read(self, succession: RowSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
-        slots = succession.behind(drawn, self.frames)
-        stacked = _stacked(tuple(names))
-        stacks = fetch(dict.fromkeys(stacked.values()), slots)
-        batch = fetch([name for name in names if name not in stacks], slots[:, -1])
-        for name, now in stacked.items():
-            if name not in stacks:
-                batch[name] = np.concatenate([stacks[now][:, 1:], batch[name][:, None]], 1)
-        return {name: stacks[name] if name in stacks else batch[name] for name in names}, slots
+    def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
+        # A layer above may read states that the batch lacks.
+        states = members("observations", buffer.fields) + members("next_observations", buffer.fields)
+        stacked = _stacked(states) | _stacked(names)
+        return lambda draw, fetch: partial(self._read, stacked, draw, fetch)
+
+    def _read(self, stacked: dict[str, str], draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
+        own = {name: stacked[name] for name in names if name in stacked}
+        if not own:
+            return fetch(names, drawn)
+        slots = draw.succession.behind(drawn, self.frames)
+        stacks = fetch([name for name, now in own.items() if name == now], slots)
+        batch = fetch([name for name in names if name not in stacks], drawn) | stacks
+        each: tuple[Any, ...] = (slice(None),) * drawn.ndim
+        for name, now in own.items():
+            if name == now:
+                continue
+            if now in stacks:
+                earlier = stacks[now][(*each, slice(1, None))]
+                batch[name] = np.concatenate([earlier, batch[name][(*each, None)]], drawn.ndim)
+            else:
+                # Reading one frame too many, to write over it, copies less than joining them would.
+                stack = fetch([now], np.concatenate([slots[..., 1:], slots[..., -1:]], -1))[now]
+                stack = stack.astype(np.result_type(stack, batch[name]), copy=False)
+                stack[(*each, -1)], batch[name] = batch[name], stack
+        return {name: batch[name] for name in names}
 
 
 @public
@@ -172,8 +258,8 @@ class FrameStack(Window):
 class Episodes(Window):
     """`count` complete episodes that directly followed each other: each field is (B, count, T, ...).
 
-    The drawn row is the first one's first. T is the batch's longest episode; zeros fill the others, and `mask` is true
-    for real rows. `same` names a field that must keep one value throughout.
+    The drawn row is the first one's first. T is the batch's longest episode; zeros fill the others, unless `fill` gives
+    a field another value, and `mask` is true for real rows. `same` names a field that must keep one value throughout.
     """
 
     _syntax = "episodes:K[,same=FIELD]"
@@ -181,51 +267,86 @@ class Episodes(Window):
     count: int = 1
     _: KW_ONLY
     same: str | None = None
+    fill: Mapping[str, ArrayLike] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         checked_count(self.count, "the count of Episodes", least=1)
+        checked_fill(self.fill)
+
+    def __repr__(self) -> str:
+        return f"Episodes(count={self.count}, same={self.same!r}{_shown(self.fill)})"
 
     def _needs(self) -> Needs:
         return Needs(episodes=self.count, same=self.same)
 
-    def _read(self, succession: EpisodeSuccession, fetch: Fetch, names: list[str], drawn: Array) -> tuple[Block, Array]:
-        slots = succession.episodes(drawn, self.count)
-        return _padded(fetch(names, slots), slots), slots
+    def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
+        fills = fills_of(self.fill, buffer, names)
+
+        def read(draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
+            slots = draw.succession.episodes(drawn, self.count)
+            return pad(fetch(names, slots), _real(slots), fills)
+
+        return lambda draw, fetch: partial(read, draw, fetch)
 
 
-def needs_of(window: Window | None) -> Needs:
-    """What a drawn row needs around it: nothing, without a window."""
-    return Needs() if window is None else window._needs()
+@public
+@dataclass(frozen=True)
+class Offsets(Window):
+    """For each named field or group, its values so many rows after the drawn one: (B, len(offsets), ...).
+
+    `Offsets({"observations": [-1, 0], "actions": range(16)})` is a short history with a chunk of actions. Beyond an
+    episode's edge or a gap, the nearest row is repeated, and `mask/NAME` is false. The other fields are the drawn
+    row's. Every row can be drawn, so the batch has `next_known` if it has next observations.
+    """
+
+    offsets: Mapping[str, Sequence[int]] = field(hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.offsets, Mapping) or not self.offsets:
+            raise UsageError(f"Offsets takes a dict such as {{'actions': range(16)}}, not {self.offsets!r}")
+        for name, offsets in self.offsets.items():
+            if (own := np.asarray(offsets, object)).ndim != 1 or np.asarray(own.tolist()).dtype.kind != "i":
+                raise UsageError(f"the offsets of {name} must be a list of whole numbers, not {offsets!r}")
+
+    def _needs(self) -> Needs:
+        return Needs(any_row=True, jumps=True)
+
+    def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
+        chosen = {key: field_names(buffer, [key]) for key in self.offsets}
+        named = [name for own in chosen.values() for name in own]
+        if twice := [name for name in named if named.count(name) > 1]:
+            raise UsageError(f"Offsets names {twice[0]} twice; give each field one list of offsets")
+        names += [name for name in named if name not in names]
+        taken, plan = set(named), []
+        for key, own in chosen.items():
+            companions = dict.fromkeys(one for name in own for one in _companions(name) if one in names)
+            own += [name for name in companions if name not in taken]
+            taken.update(own)
+            plan.append((f"mask/{key}", own, np.array(self.offsets[key], np.int64)))
+
+        def read(draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
+            batch, slots = fetch([name for name in names if name not in taken], drawn), drawn[:, None]
+            before, after = draw.succession.reach(slots)
+            for mask, own, offsets in plan:
+                within = np.minimum(np.maximum(offsets, -before), after)
+                batch |= fetch(own, draw.succession.at(slots, within))
+                draw.extras[mask] = within == offsets
+            return {name: batch[name] for name in names}
+
+        return lambda draw, fetch: partial(read, draw, fetch)
 
 
-def read_windows(
-    window: Window, succession: RowSuccession | EpisodeSuccession, fetch: Fetch, names: list[str], drawn: Array
-) -> tuple[Block, Array]:
-    """The batch of these fields around the drawn slots, and all the slots that it was read from."""
-    return window._read(succession, fetch, names, drawn)
+def _shown(fill: object) -> str:
+    return "" if fill is None else f", fill={fill!r}"
 
 
-def parse_window(text: str) -> Window:
-    """A window from text such as `steps:32,pad`, `nstep:3,gamma=0.9`, `frames:4` or `episodes:5,same=task_id`."""
-    kinds: dict[str, Any] = {kind._syntax.partition(":")[0]: kind for kind in Window.__subclasses__() if kind._syntax}
-    keyword, _, rest = text.partition(":")
-    size, *options = (part.strip() for part in rest.split(","))
-    try:
-        kind, settings = kinds[keyword.strip().lower().replace("framestack", "frames")], {}
-        for option in options:
-            name, _, value = option.partition("=")
-            settings[name] = OPTION_READERS[get_type_hints(kind)[name]](value)
-        window: Window = kind(int(size), **settings)
-    except UsageError:
-        raise
-    except (KeyError, TypeError, ValueError):
-        *others, last = (kind._syntax for kind in kinds.values())
-        raise UsageError(f"{text!r} is not a window; write {', '.join(others)} or {last}") from None
-    return window
+def _companions(name: str) -> list[str]:
+    """What a field's values can't be read without."""
+    flags = ["next_known"] if root_of(name) == "next_observations" else ["discounts"] if name == "rewards" else []
+    return [lengths_name(name), known_name(name), *flags]
 
 
-@lru_cache(maxsize=64)
-def _stacked(names: tuple[str, ...]) -> dict[str, str]:
+def _stacked(names: list[str]) -> dict[str, str]:
     """The fields that `FrameStack` stacks, each with the one that has its earlier frames."""
     # Lengths may be asked for without their field. A next state's flag may have no partner to take frames from.
     states = state_names([*names, *(name.removeprefix(f"{LENGTHS}/") for name in names)])
@@ -246,11 +367,3 @@ def _real(slots: Array) -> Array:
     real = np.ones(slots.shape, bool)
     np.not_equal(slots[..., 1:], slots[..., :-1], out=real[..., 1:])
     return real
-
-
-def _padded(batch: Block, slots: Array) -> Block:
-    mask = _real(slots)
-    filler = np.nonzero(~mask)
-    for values in batch.values():
-        values[filler] = 0
-    return batch | {"mask": mask}

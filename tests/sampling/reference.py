@@ -5,9 +5,18 @@ import warnings
 import numpy as np
 
 import replaycli
-from replaycli import Episodes, FrameStack, NStep, Steps
+from replaycli import Episodes, FrameStack, Goals, Hindsight, NStep, Offsets, Steps
 
-WINDOWS = [
+
+def nearness(achieved, desired):
+    return -np.abs(achieved - desired).sum(-1)
+
+
+def hindsight(**options):
+    return Hindsight("observations", "goal", reward=nearness, **options)
+
+
+PLAIN = [
     None,
     Steps(1),
     Steps(3),
@@ -18,6 +27,24 @@ WINDOWS = [
     Episodes(1),
     Episodes(2),
     Episodes(2, same="task"),
+]
+WINDOWS = [
+    *PLAIN,
+    Steps(4, pad="left", fill={"actions": -10, "observations": [1, 2]}),
+    Steps(3, pad="edge", fill={"rewards": 0}),
+    Episodes(2, fill={"costs": 7}),
+    Offsets({"observations": [-1, 0], "actions": range(4), "next_observations": [9, -2]}),
+    hindsight(),
+    hindsight(strategy="final", ratio=1),
+    Goals(gamma=0.6),
+    [NStep(3, gamma=0.5), FrameStack(3)],
+    [FrameStack(2), Steps(2)],
+    [FrameStack(3), Steps(3, same="task")],
+    [FrameStack(2), Episodes(1), NStep(2), Goals(gamma=0.5)],
+    [hindsight(strategy="episode"), NStep(3, gamma=0.5)],
+    [hindsight(), FrameStack(2), NStep(2), Steps(3, pad="left")],
+    [Offsets({"actions": [0, 1, 2], "rewards": [-1, 1]}), NStep(2), FrameStack(2), Goals(gamma=0.7)],
+    [Offsets({"rewards": [0, 2], "goal": [-3, 0]}), hindsight()],
 ]
 
 
@@ -42,6 +69,7 @@ def random_rows(rng, count):
         "terminals": rng.random(count) < 0.15,
         "timeouts": rng.random(count) < 0.1,
         "task": (rng.random(count) < 0.08).astype(np.int8),
+        "goal": np.full((count, 2), 9, np.float32),
     }
 
 
@@ -59,29 +87,37 @@ def feed(live, rng, *, environments=0):
         live.extend(**random_rows(rng, rng.integers(25)))
 
 
+def kinds_in(window):
+    return {type(one): one for one in (window if isinstance(window, list) else [window] if window else [])}
+
+
 def expected_windows(rows, window):
-    """Each drawable row's number, and the rows of its window: for `Episodes`, a list for each episode."""
-    count, same = len(rows["terminals"]), getattr(window, "same", None)
+    """Each drawable row's number, and the rows of its chain: for `Episodes`, those of each episode."""
+    kinds, count = kinds_in(window), len(rows["terminals"])
+    window = kinds.get(Steps) or kinds.get(Episodes)
+    same = window and window.same
     ids, steps, ended = rows["episode_ids"], rows["episode_steps"], rows["terminals"] | rows["timeouts"]
-    usable = rows["next_known"] | rows["terminals"]
+    usable = rows["next_known"] | (rows["terminals"] & (Hindsight not in kinds))
+    needs_next = bool(kinds.keys() & {Steps, NStep, Hindsight})
 
     def follows(row):
-        return 0 < row < count and ids[row] == ids[row - 1] and steps[row] == steps[row - 1] + 1 and not ended[row - 1]
+        if not 0 < row < count or (needs_next and not usable[row - 1 : row + 1].all()):
+            return False
+        if same and rows[same][row] != rows[same][row - 1]:
+            return False
+        return ids[row] == ids[row - 1] and steps[row] == steps[row - 1] + 1 and not ended[row - 1]
 
     def around(row):
-        found = [row]
-        if isinstance(window, Steps | NStep):
-            length = window.length if isinstance(window, Steps) else window.n
-            while len(found) < length and follows(after := found[-1] + 1) and usable[after]:
-                if same and rows[same][after] != rows[same][row]:
-                    break
-                found.append(after)
-            return found if len(found) == length or isinstance(window, NStep) or window.pad else None
-        while isinstance(window, FrameStack) and len(found) < window.frames:
-            if not follows(found[0]) and steps[found[0]] > 0:
-                return None
-            found.insert(0, found[0] - follows(found[0]))
-        return found
+        first = last = row
+        while follows(first):
+            first -= 1
+        while follows(last + 1):
+            last += 1
+        if Steps in kinds and not window.pad and last - row + 1 < window.length:
+            return None
+        if FrameStack in kinds and row - first + 1 < kinds[FrameStack].frames and steps[first] > 0:
+            return None
+        return range(first, last + 1)
 
     def episodes_from(row):
         found = []
@@ -100,32 +136,89 @@ def expected_windows(rows, window):
     if isinstance(window, Episodes):
         windows = {row: episodes_from(row) for row in range(count) if steps[row] == 0}
     else:
-        windows = {row: around(row) for row in range(count) if usable[row]}
+        windows = {row: around(row) for row in range(count) if usable[row] or (Offsets in kinds and not needs_next)}
     return {row: found for row, found in windows.items() if found}
 
 
-def expected_item(rows, window, found, longest):
-    """One item of a batch. `longest` is the batch's T."""
+def expected_step(rows, kinds, row, chain, goal, goal_steps):
+    """What the windows below the time axis make of a row. The goal and its steps are those that were drawn."""
 
-    def padded(values, length):
-        return np.concatenate([values, np.zeros((length - len(values), *values.shape[1:]), values.dtype)])
+    def stored(at):
+        item = {name: values[at] for name, values in rows.items()}
+        if goal is not None:
+            item |= {"goal": goal, "rewards": np.float64(nearness(item["next_observations"], goal))}
+        return item
 
-    masked = rows | {"mask": np.ones(len(rows["terminals"]), bool)}
-    if isinstance(window, Episodes):
-        return {name: np.stack([padded(values[own], longest) for own in found]) for name, values in masked.items()}
-    if isinstance(window, Steps):
-        return {name: padded(values[found], window.length) for name, values in (masked if window.pad else rows).items()}
-    if isinstance(window, NStep):
-        last = [name for name in rows if name.startswith(("next_", "lengths/next_", "terminal", "timeout"))]
-        item = {name: values[found[-1] if name in last else found[0]] for name, values in rows.items()}
+    def stacked(at):
+        item = stored(at)
+        for name in (name for name in rows if "next_observations" in name and FrameStack in kinds):
+            now = name.replace("next_observations", "observations")
+            frames = [stored(max(at - back, chain[0]))[now] for back in reversed(range(kinds[FrameStack].frames))]
+            item[now], item[name] = np.stack(frames), np.stack([*frames[1:], item[name]])
+        return item
+
+    item = stacked(row)
+    if Goals in kinds:
+        states = [stacked(at)["observations"] for at in chain if at >= row]
+        states += [stacked(chain[-1])["next_observations"]] * bool(rows["next_known"][chain[-1]])
+        assert goal_steps >= min(1, len(states) - 1)
+        item |= {"goals": states[goal_steps], "goal_steps": goal_steps}
+    if NStep in kinds:
+        found, gamma = [stacked(at) for at in chain if row <= at < row + kinds[NStep].n], kinds[NStep].gamma
+        item |= {n: found[-1][n] for n in rows if n.startswith(("next_", "lengths/next_", "terminal", "timeout"))}
         for name in rows.keys() & {"rewards", "costs", "reward_parts", "cost_parts"}:
-            item[name] = sum(window.gamma**later * rows[name][row] for later, row in enumerate(found))
-        return item | {"discounts": np.float64(window.gamma ** len(found))}
-    item = {name: values[found[-1]] for name, values in rows.items()}
-    for name in (name for name in rows if "next_observations" in name and isinstance(window, FrameStack)):
-        now = name.replace("next_observations", "observations")
-        item[now], item[name] = rows[now][found], np.stack([*rows[now][found[1:]], rows[name][found[-1]]])
+            item[name] = sum(gamma**later * step[name] for later, step in enumerate(found))
+        item["discounts"] = np.float64(gamma ** len(found))
     return item
+
+
+def drawn_goal(rows, window, row, chain, got):
+    """The goal that an item was given, which must be one that its strategy allows."""
+    if window is None or not got["relabelled"]:
+        assert window is None or window.ratio < 1
+        return None
+    # With padding on the left, the last is real.
+    goal = got["goal"].reshape(-1, 2)[-1]
+    allowed = {"future": range(row, chain[-1] + 1), "final": chain[-1:], "episode": chain}[window.strategy]
+    assert any(np.array_equal(goal, rows["next_observations"][at]) for at in allowed)
+    return goal
+
+
+def expected_item(rows, window, row, chain, got):
+    """One item of a batch. Only what is drawn at random, and the length of episodes, is taken from what it `got`."""
+    kinds = kinds_in(window)
+    goal = drawn_goal(rows, kinds.get(Hindsight), row, chain, got)
+
+    def step(at, within=chain, place=()):
+        return expected_step(rows, kinds, at, within, goal, got["goal_steps"][place] if Goals in kinds else None)
+
+    def padded(window, steps, length):
+        how, filler = getattr(window, "pad", True), {}
+        for name, value in steps[-1].items():
+            fill = (window.fill or {}).get(name, value if how == "edge" else 0)
+            filler[name] = np.full_like(value, fill)
+        real, fillers = [one | {"mask": True} for one in steps], [filler | {"mask": False}] * (length - len(steps))
+        return joined(steps if not how else fillers + real if how == "left" else real + fillers)
+
+    if own := kinds.get(Episodes):
+        episodes = [[step(at, one, (k, t)) for t, at in enumerate(one)] for k, one in enumerate(chain)]
+        return joined([padded(own, one, got["mask"].shape[1]) for one in episodes])
+    if own := kinds.get(Steps):
+        item = padded(own, [step(at) for at in chain if row <= at < row + own.length], own.length)
+    else:
+        item = step(row)
+    for name, offsets in kinds[Offsets].offsets.items() if Offsets in kinds else ():
+        nearest = [min(max(row + offset, chain[0]), chain[-1]) for offset in offsets]
+        below = {kind: one for kind, one in kinds.items() if kind is not Goals}
+        steps = joined([expected_step(rows, below, at, chain, goal, None) for at in nearest])
+        companion = {"next_observations": "next_known", "rewards": "discounts"}.get(name)
+        item |= {key: steps[key] for key in (name, companion) if key in steps}
+        item[f"mask/{name}"] = np.array([row + offset in chain for offset in offsets])
+    return item | ({"relabelled": got["relabelled"]} if Hindsight in kinds else {})
+
+
+def joined(items):
+    return {name: np.stack([item[name] for item in items]) for name in items[0]}
 
 
 def row_numbers(buffer, indices):
@@ -138,8 +231,13 @@ def row_numbers(buffer, indices):
 def assert_right_batch(batch, buffer, window, windows):
     rows, drawn = buffer[:], row_numbers(buffer, batch["indices"])
     rows.pop("priorities", None)
-    longest = max(len(own) for row in drawn for own in windows[row]) if isinstance(window, Episodes) else None
-    items = [expected_item(rows, window, windows[row], longest) for row in drawn]
+    if Episodes in kinds_in(window):
+        assert batch["mask"].shape[2] == max(len(own) for row in drawn for own in windows[row])
+    if window not in PLAIN:
+        # Layers make the loop slow, and a batch is in random order.
+        batch, drawn = {name: values[:12] for name, values in batch.items()}, drawn[:12]
+    got = [{name: values[number] for name, values in batch.items()} for number in range(len(drawn))]
+    items = [expected_item(rows, window, row, windows[row], own) for row, own in zip(drawn, got, strict=True)]
     assert batch.keys() - {"indices", "weights", "in_partition", "priorities"} == items[0].keys()
     for name in items[0]:
         expected = np.stack([item[name] for item in items])

@@ -3,6 +3,7 @@
 import pickle
 from functools import partial
 
+import h5py
 import numpy as np
 import pytest
 
@@ -17,16 +18,26 @@ SELECTORS = {
     "both": partial(replaycli.PartitionedSampler, fraction=0.5, alpha=0.7),
 }
 KINDS = ["finished", "unmapped", "shards", "live", "parallel", "being written", "left live"]
+KINDS += ["stored once", "live, stored once", "in memory", "followed"]
 
 
 @pytest.fixture(scope="module", params=KINDS)
 def buffer(request, tmp_path_factory):
     kind, folder, rng = request.param, tmp_path_factory.mktemp("contract"), np.random.default_rng(3)
-    live = replaycli.create(folder / "a.h5", 120, partition_capacity=50 if kind == "parallel" else None)
-    for _ in range(70):
-        feed(live, rng, environments=0 if kind in ("finished", "live") else 3)
-    if kind in ("live", "parallel"):
+    options = {"partition_capacity": 50 if kind == "parallel" else None, "store_once": kind.endswith("once")}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("replaycli.store.frames.stacks.LEAST_ROW_BYTES", 8)
+        live = replaycli.create(None if kind == "in memory" else folder / "a.h5", 120, **options)
+        for _ in range(70):
+            feed(live, rng, environments=0 if kind in ("finished", "live") else 3)
+        if kind == "stored once":
+            live.close()
+            with h5py.File(live.path) as file:
+                assert "observations" not in file
+    if kind in ("live", "parallel", "live, stored once", "in memory"):
         return live
+    if kind == "followed":
+        return replaycli.open(live.path, "f")
     if kind == "being written":
         return replaycli.open(live.path)
     if kind == "left live":

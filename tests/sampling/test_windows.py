@@ -1,12 +1,15 @@
 """Each window against a plain loop, on finished buffers and on live ones as they change."""
 
+from itertools import cycle, product
+
 import numpy as np
 import pytest
 
 import replaycli
 from replaycli import Episodes, FrameStack, NStep, Steps
-from replaycli.sampling.windows import parse_window
+from replaycli.sampling.combining import parse_window
 from tests.sampling.reference import (
+    PLAIN,
     WINDOWS,
     assert_draws_every_window,
     assert_frequencies,
@@ -55,7 +58,8 @@ def test_live_buffers_as_they_change(tmp_path, monkeypatch, kind, environments):
     rng, found = np.random.default_rng(0), 0
     with replaycli.create(tmp_path / "a.h5", **LIVE[kind]) as live:
         kinds = (replaycli.UniformSampler, replaycli.PrioritizedSampler, replaycli.PartitionedSampler)
-        samplers = [(make(live, window=window, **ALL), window) for window in WINDOWS for make in kinds]
+        pairs = [*product(kinds, PLAIN), *zip(cycle(kinds), WINDOWS[len(PLAIN) :])]
+        samplers = [(make(live, window=window, **ALL), window) for make, window in pairs]
         for turn in range(24 if kind == "growing" else 50):
             feed(live, rng, environments=environments)
             if turn == 17:
@@ -86,8 +90,9 @@ def test_terminals_inside_episodes_end_windows_alike_finished_and_live(tmp_path,
         # Until most of the file's rows are evicted, one at a time and several at once.
         while live.serials.min() < 100:
             feed(live, rng)
+            now = live[:]
             for sampler, window in samplers:
-                assert sampler.num_windows == len(expected_windows(live[:], window))
+                assert sampler.num_windows == len(expected_windows(now, window))
         assert all(assert_draws_every_window(*pair) for pair in samplers)
 
 
@@ -132,7 +137,7 @@ def test_n_steps_stop_at_an_end_and_at_the_newest_row(tmp_path):
 
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize("is_live", [False, True])
-@pytest.mark.parametrize("window", WINDOWS[1:], ids=repr)
+@pytest.mark.parametrize("window", PLAIN[1:], ids=repr)
 def test_next_fields_go_with_their_partners(tmp_path, window, is_live):
     rng = np.random.default_rng(2)
     rows = random_rows(rng, 60)
@@ -151,6 +156,8 @@ def test_next_fields_go_with_their_partners(tmp_path, window, is_live):
     windows = expected_windows(rows, window)
     for place, drawn in enumerate(batch["indices"]):
         found = windows[drawn]
+        if isinstance(window, Steps | NStep):
+            found = range(drawn, found.stop)[: window.n if isinstance(window, NStep) else window.length]
         for name in of_first + of_last:
             got = batch[name][place]
             if isinstance(window, NStep):
@@ -158,7 +165,7 @@ def test_next_fields_go_with_their_partners(tmp_path, window, is_live):
             elif isinstance(window, FrameStack):
                 got, expected = got[-1] if "observations/" in name else got, rows[name][drawn]
             else:
-                got, expected = got[batch["mask"][place]] if "mask" in batch else got, rows[name][np.hstack(found)]
+                got, expected = got[batch["mask"][place]] if "mask" in batch else got, rows[name][np.hstack(list(found))]
             assert np.array_equal(got, expected), name
 
 

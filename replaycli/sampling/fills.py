@@ -1,0 +1,49 @@
+"""What a window's padding holds."""
+
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from replaycli.errors import UsageError
+from replaycli.schema import Array, Block
+from replaycli.store.buffer import Buffer, field_names
+
+Fills: TypeAlias = dict[str, Array | int]
+
+
+def checked_fill(fill: object) -> bool:
+    """Whether the option names any field."""
+    if not isinstance(fill, Mapping | None):
+        raise UsageError(f"fill takes a value for each field, such as {{'actions': -10}}, not {fill!r}")
+    return bool(fill)
+
+
+def fills_of(fill: Mapping[str, ArrayLike] | None, buffer: Buffer, zeroed: Iterable[str]) -> Fills:
+    """The value for each field: as `fill` says, and otherwise zero for the `zeroed`."""
+    fills: Fills = dict.fromkeys(zeroed, 0)
+    for key, given in (fill or {}).items():
+        for name in field_names(buffer, [key]):
+            field = buffer.fields[name]
+            try:
+                value = np.broadcast_to(given, field.shape)
+                with np.errstate(all="ignore"):
+                    fills[name] = stored = value.astype(field.dtype, casting="unsafe")
+                # A float may be rounded, but may not overflow.
+                same = np.isinf(stored) == np.isinf(value) if field.dtype.kind == "f" else stored == value
+                fits = value.dtype.kind in "biuf" and same.all()
+            except (TypeError, ValueError, OverflowError):
+                fits = False
+            if not fits:
+                hint = "; give a code" if field.labels is not None else ""
+                raise UsageError(f"{name} can't be filled with {given!r}: it is {field}{hint}")
+    return fills
+
+
+def pad(batch: Block, mask: Array, fills: Fills) -> Block:
+    """The batch with its `mask`, and filled where that is false."""
+    filler = np.nonzero(~mask)
+    for name in fills.keys() & batch.keys():
+        batch[name][filler] = fills[name]
+    return batch | {"mask": mask}

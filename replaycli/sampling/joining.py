@@ -1,0 +1,103 @@
+"""Joins the batches of several samplers into one, and names what does not agree."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from replaycli.errors import UsageError
+from replaycli.reporting import listed
+from replaycli.sampling.fills import fills_of
+from replaycli.sampling.goals import refuse_clash
+from replaycli.sampling.population import with_floats_as
+from replaycli.sampling.sampler import Sampler, windows_of
+from replaycli.sampling.windows import Episodes
+from replaycli.schema import Array, Block, Field
+
+# These tell how a row was drawn, or how it is kept, and so need not be in every batch.
+OPTIONAL = {"weights", "in_partition", "priorities"}
+
+
+class Joiner:
+    def __init__(self, samplers: Sequence[Sampler], dtype: str | None) -> None:
+        self._samplers, self._dtype = samplers, dtype
+        self._episodes = [next((one for one in windows_of(own) if isinstance(one, Episodes)), None) for own in samplers]
+        self._agreed: object = None
+        self._keys: list[str] = []
+        self._texts: list[str] = []
+
+    def join(self, parts: dict[int, Block]) -> Block:
+        """From each sampler's batch, by its number."""
+        if any(self._episodes):
+            self._lengthen(parts)
+        # Batches change their types only when a live buffer gains a field, or is widened.
+        if (kind := [(number, len(part)) for number, part in parts.items()]) != self._agreed:
+            self._check(parts)
+            self._agreed = kind
+        for name in self._texts:
+            self._check_labels(name, parts)
+        try:
+            batch = {key: np.concatenate([self._values(part, key) for part in parts.values()]) for key in self._keys}
+        except ValueError:
+            self._check(parts)
+            raise
+        batch["source"] = np.repeat(list(parts), [len(part["indices"]) for part in parts.values()])
+        return batch if self._dtype is None else with_floats_as(self._dtype, batch)
+
+    @staticmethod
+    def _values(part: Block, key: str) -> Array:
+        # float16, so that the others decide the type.
+        return part[key] if key in part else np.ones(len(part["indices"]), np.float16)
+
+    def _check(self, parts: Mapping[int, Block]) -> None:
+        keys = list(dict.fromkeys(key for part in parts.values() for key in part))
+        refuse_clash(["source"], keys, "MixedSampler")
+        problems = []
+        for number, part in parts.items():
+            if lacking := [key for key in keys if key not in part and key not in OPTIONAL]:
+                problems.append(f"{self._name(number)} has no {listed(lacking, len(lacking))}")
+        shared = [key for key in keys if all(key in part for part in parts.values())]
+        for key in shared:
+            types = {number: self._type(number, key, part[key]) for number, part in parts.items()}
+            if len({_kind(field) for field in types.values()}) > 1:
+                problems.append(f"{key} is " + " and ".join(f"{one} in {self._name(at)}" for at, one in types.items()))
+        if problems:
+            raise UsageError(
+                f"the samplers' batches don't agree: {'; '.join(problems)}. Give them the same window, and choose "
+                "the same fields with fields="
+            )
+        self._keys = [key for key in keys if key in shared or key == "weights"]
+        number, part = next(iter(parts.items()))
+        self._texts = [key for key in shared if self._type(number, key, part[key]).labels is not None]
+
+    def _check_labels(self, name: str, parts: Mapping[int, Block]) -> None:
+        """One table may go on from another, as that of a live buffer does when it meets new text."""
+        tables = [self._samplers[number].buffer.fields[name].labels or () for number in parts]
+        longest = max(tables, key=len)
+        if any(table != longest[: len(table)] for table in tables):
+            raise UsageError(
+                f"the samplers' batches don't agree: the codes of {name} stand for other text in each of "
+                f"{listed(map(self._name, parts))}. Leave it out with fields=, or merge the files and use where="
+            )
+
+    def _lengthen(self, parts: dict[int, Block]) -> None:
+        """Pad each batch of episodes to the longest of them all."""
+        lengths = {number: part["mask"].shape[2] for number, part in parts.items() if self._episodes[number]}
+        for number, length in lengths.items():
+            window, part, more = self._episodes[number], parts[number], max(lengths.values()) - length
+            fills = fills_of(window.fill if window else None, self._samplers[number].buffer, [])
+            for key, rows in part.items():
+                if more and rows.ndim > 2:
+                    filler = np.full((*rows.shape[:2], more, *rows.shape[3:]), fills.get(key, 0), rows.dtype)
+                    part[key] = np.concatenate([rows, filler], 2)
+
+    def _type(self, number: int, key: str, rows: Array) -> Field:
+        stored = self._samplers[number].buffer.fields.get(key)
+        return Field(rows.dtype, rows.shape[1:], None if stored is None else stored.labels)
+
+    def _name(self, number: int) -> str:
+        return f"sampler {number} ({self._samplers[number].buffer.path})"
+
+
+def _kind(field: Field) -> object:
+    """What must agree. Floats, or integers, of different widths are joined in the wider."""
+    return field.shape, field.dtype.kind.replace("u", "i"), field.labels is None
