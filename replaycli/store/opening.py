@@ -18,6 +18,7 @@ from replaycli.store.dataset_files import folder_files, is_replaycli_file, witho
 from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.hdf5 import check_hdf5
+from replaycli.store.live.rings import IN_MEMORY
 from replaycli.store.live.snapshot import (
     Snapshot,
     close_when_collected,
@@ -35,6 +36,8 @@ if TYPE_CHECKING:
 
 @overload
 def open(path: Sources, mode: Literal["r"] = "r", *, mapped: bool = True) -> Buffer: ...
+@overload
+def open(path: PathLike, mode: Literal["f"]) -> LiveBuffer: ...
 @overload
 def open(
     path: PathLike,
@@ -68,23 +71,24 @@ def open(
     `mapped=False` reads everything through h5py: slower, for file systems where memory maps misbehave.
 
     A live file is read as it is at this moment. Mode `"a"` makes any one file a live buffer instead. It takes the
-    capacities and rules of `create`, and the file remembers those that are left out. An open `Buffer` gives another
-    with the rows that it has now.
+    capacities and rules of `create`, and the file remembers those that are left out. Mode `"f"` follows the file's
+    writer, and only reads. An open `Buffer` gives another with the rows that it has now.
     """
     rules = {"evict": evict, "partition": partition, "admit": admit, "store_once": store_once}
     capacities = {"capacity": capacity, "partition_capacity": partition_capacity}
     options = {name: value for name, value in (rules | capacities).items() if value is not ...}
-    if mode == "a" and isinstance(path, str | os.PathLike) and not os.path.isdir(path):  # noqa: PTH112
-        # Every command opens a file, and none should wait for the code that appends.
-        from replaycli.store.live.create import open_to_append
-
-        return open_to_append(Path(path), options)
-    if mode == "a":
-        raise UsageError("mode 'a' needs one file; `replaycli merge` makes one from several")
-    if mode != "r":
-        raise UsageError(f"mode must be 'r' or 'a', not {mode!r}; replaycli.create makes a new buffer")
-    if options:
+    if mode not in ("r", "a", "f"):
+        raise UsageError(f"mode must be 'r', 'a' or 'f', not {mode!r}; replaycli.create makes a new buffer")
+    if options and mode != "a":
         raise UsageError(f"{min(options)} is not an option for reading; a live buffer's options need mode 'a'")
+    if mode != "r":
+        if not isinstance(path, str | os.PathLike) or os.path.isdir(path):  # noqa: PTH112
+            way_out = "`replaycli merge` makes one from several" if mode == "a" else "follow each one by its path"
+            raise UsageError(f"mode {mode!r} needs one file; {way_out}")
+        # Every command opens a file, and none should wait for the code that appends.
+        from replaycli.store.live.create import open_to_append, open_to_follow
+
+        return open_to_append(Path(path), options) if mode == "a" else open_to_follow(Path(path))
     if isinstance(path, Buffer):
         return frozen_copy(path)
     check_unreplaced(path)
@@ -108,6 +112,10 @@ def check_unreplaced(sources: Sources) -> None:
     A live buffer is meant to change, and keeps its path up to date.
     """
     for buffer in sources if isinstance(sources, list | tuple) else ():
+        if isinstance(buffer, Buffer) and buffer.path == IN_MEMORY:
+            raise UsageError(
+                "a list is read through its files, and a buffer in memory has none; use its snapshot(path)"
+            )
         if isinstance(buffer, FileBuffer | ShardedBuffer | Snapshot):
             with frozen_copy(buffer) as held, open(held.shards) as found:
                 if held.checksum != found.checksum or not same_descriptions(held.fields, found.fields):

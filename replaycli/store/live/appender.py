@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -46,13 +46,16 @@ from replaycli.store.live.text import decoded
 from replaycli.store.live.values import as_texts, as_values, checked_array
 from replaycli.store.live.writer_file import WriterFile
 
+if TYPE_CHECKING:
+    from replaycli.store.live.memory import MemoryFile
+
 
 class Appender:
     """The one writer of a live file, behind `LiveBuffer`'s methods. It may change the dicts that it is given."""
 
     _eviction: EpisodeEviction | None
 
-    def __init__(self, file: WriterFile, rings: Rings, declared: Mapping[str, Field]) -> None:
+    def __init__(self, file: WriterFile | MemoryFile, rings: Rings, declared: Mapping[str, Field]) -> None:
         self.file = file
         self._trusted_codes = {name: len(field.labels or ()) for name, field in declared.items()}
         """For each field, how many codes another buffer's rows may bring without a warning."""

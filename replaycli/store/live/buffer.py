@@ -19,9 +19,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from replaycli.errors import OutputError, UsageError
-from replaycli.public import public
+from replaycli.public import checks_arguments, public
 from replaycli.schema import Array, Block, Field
-from replaycli.store.atomic import writing
+from replaycli.store.atomic import atomic_outputs, check_output, writing
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
@@ -40,7 +40,7 @@ from replaycli.store.live.tracker import (
     has_id,
     is_same_buffer,
 )
-from replaycli.store.live.writer_file import deferred_signals
+from replaycli.store.live.writer_file import WriterFile, deferred_signals
 
 READ_ATTEMPTS = 20
 
@@ -171,6 +171,17 @@ class LiveBuffer(RingBuffer):
                 self._keep_file(appender)
                 appender.rings.sync()
 
+    @checks_arguments
+    def snapshot(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the rows of this moment as an ordinary file, whole or not at all. The buffer stays live.
+
+        The rows are first copied beside `path`, and other threads wait to add only while that lasts. `force` replaces
+        a file that is there.
+        """
+        check_output(path := Path(path), force=force, flag="path=", inputs=[self._tracker.location])
+        with atomic_outputs([path], force=force) as (draft,), self._copied(draft.parent) as rows:
+            write_finished(rows, draft)
+
     def suspend(self) -> None:
         """Stop writing, and leave the file live, so that neither this nor resuming it copies a row.
 
@@ -204,6 +215,7 @@ class LiveBuffer(RingBuffer):
                 # After a close that failed, another writer has finished the file.
                 return
             file, rings = self._writer().file, appender.rings
+            assert isinstance(file, WriterFile)
             rows = Snapshot(self.path, rings, file.location)
             try:
                 file.replace(rings, lambda draft: write_finished(rows, draft), self._finish_close)
@@ -226,6 +238,18 @@ class LiveBuffer(RingBuffer):
             buffer_id = buffer_id if has_id(file, buffer_id) else None
             return LiveBuffer(FileTracker(path, path.absolute(), buffer_id or file.run or None), file, None)
         return file
+
+    @classmethod
+    def _unpickle_rows(cls, finished: bytes) -> LiveBuffer:
+        """A buffer in memory of its own, from the bytes of a finished file."""
+        from replaycli.store.live.create import loaded_into_memory
+
+        return loaded_into_memory(finished)
+
+    def _copied(self, folder: Path | None = None) -> Snapshot:
+        """The rows of this moment, which no other thread evicts while they are copied."""
+        with self._mutex:
+            return copied_snapshot(self._rings(), self.path, folder)
 
     def _frozen_copy(self) -> Buffer:
         # Once it is closed, a copy is the finished file, which has the whole history.
@@ -257,6 +281,7 @@ class LiveBuffer(RingBuffer):
         assert self._appender is not None
         if not self._file.lock.held:
             # A close has failed, which leaves the file free for whoever comes first.
+            assert isinstance(self._file, WriterFile)
             self._file.reclaim(self._appender.rings, self._state_at_close)
         return self._appender
 

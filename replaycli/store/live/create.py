@@ -1,4 +1,4 @@
-"""`replaycli.create`, and opening a file to append to it."""
+"""`replaycli.create`, and opening a file to append to it or to follow its writer."""
 
 import os
 import warnings
@@ -26,6 +26,7 @@ from replaycli.store.live.buffer import LiveBuffer
 from replaycli.store.live.fields import DEFAULTS, declared_types, is_extra
 from replaycli.store.live.frame_rings import first_sizes
 from replaycli.store.live.loader import load_rings
+from replaycli.store.live.memory import MemoryBuffer, MemoryFile
 from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
 from replaycli.store.live.settings import Settings, stored_settings
 from replaycli.store.live.snapshot import Snapshot
@@ -34,6 +35,7 @@ from replaycli.store.live.text import with_shared_descriptions
 from replaycli.store.live.tracker import FileTracker
 from replaycli.store.live.writer_file import WriterFile
 from replaycli.store.metadata import Metadata, history_step
+from replaycli.store.temporary import scratch
 
 OPTIONS = ("capacity", "evict", "partition", "partition_capacity", "admit", "store_once")
 # What a file holds until its first row, so that it is well formed.
@@ -42,7 +44,7 @@ PLACEHOLDER_FIELDS = {"observations": "float32", "actions": "float32"}
 
 @checks_arguments
 def create(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | None,
     capacity: int | EllipsisType | None = ...,
     *,
     fields: Mapping[str, Any] | None = None,
@@ -57,6 +59,7 @@ def create(
 ) -> LiveBuffer:
     """Make a live buffer, which holds the newest `capacity` rows; without a capacity, or with None, it grows.
 
+    - With None for `path`, the rows are kept in memory and go with the process, unless `snapshot` writes them.
     - `fields` gives each field a dtype, a (shape, dtype) pair, a gymnasium space, or a `Field` with labels or
       names. The dtype of text is `str`. By default the first row gives the types.
     - `card` says what the dataset is, as in `{"env_id": "CartPole-v1"}`. Its `agents` must name any that join later.
@@ -68,31 +71,53 @@ def create(
     - If the file exists, `resume` carries on with it, and options that are left out stay as they were. `force`
       replaces it instead.
     """
-    path = Path(path)
     given = dict(zip(OPTIONS, (capacity, evict, partition, partition_capacity, admit, store_once), strict=True))
     options = {name: value for name, value in given.items() if value is not ...}
     types = None if fields is None else declared_types(fields)
     card = _checked_card({} if card is None else card)
     flags = PRIORITIZED if fields is not None and "priorities" in fields else 0
 
-    def start(file: WriterFile) -> Rings:
-        if resume and path.exists():
-            return _resume(file, options, types, card)
-        if path.exists() and not force:
-            raise OutputError(
-                f"{path} already exists; pass resume=True to carry on with it, or force=True to replace it"
-            )
+    def empty(draft: Path | None) -> Rings:
         settings = Settings(**options)  # type: ignore[arg-type]
         metadata = Metadata(partition_rule=settings.partition, card=card).after(_step("create", settings, []))
-        return file.replace(None, lambda draft: _empty_rings(draft, settings, metadata, types, flags))
+        return _empty_rings(draft, settings, metadata, types, flags)
 
-    return _locked(path, start, types or {})
+    def start(file: WriterFile) -> Rings:
+        if resume and file.path.exists():
+            return _resume(file, options, types, card)
+        if file.path.exists() and not force:
+            raise OutputError(
+                f"{file.path} already exists; pass resume=True to carry on with it, or force=True to replace it"
+            )
+        return file.replace(None, empty)
+
+    return _in_memory(empty, types or {}) if path is None else _locked(Path(path), start, types or {})
 
 
 def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:
     """`replaycli.open(path, "a")`. `options` are those of `OPTIONS` that the caller gave."""
     check_hdf5(path)
     return _locked(path, lambda file: _resume(file, options, None, {}), {})
+
+
+def open_to_follow(path: Path) -> LiveBuffer:
+    """`replaycli.open(path, "f")`. It takes no lock, and maps the file for reading only."""
+    check_hdf5(path)
+    tracker = FileTracker(path, path.absolute(), None)
+    return LiveBuffer(tracker, tracker.first(), None)
+
+
+def loaded_into_memory(finished: bytes) -> LiveBuffer:
+    """Carry on in memory with a finished file, given as its bytes."""
+    with scratch(folder=True) as folder:
+        (path := folder / "memory.h5").write_bytes(finished)
+        with FileBuffer(path) as source:
+            return _in_memory(lambda draft: _reload(source, draft, {}, None, {}), {})
+
+
+def _in_memory(write: Callable[[None], Rings], declared: Mapping[str, Field]) -> LiveBuffer:
+    rings = (file := MemoryFile()).replace(None, write)
+    return MemoryBuffer(FileTracker(file.path, file.location, rings.run), rings, Appender(file, rings, declared))
 
 
 def _locked(path: Path, start: Callable[[WriterFile], Rings], declared: Mapping[str, Field]) -> LiveBuffer:
@@ -118,7 +143,7 @@ def _checked_card(card: object) -> Card:
 
 
 def _empty_rings(
-    draft: Path, settings: Settings, metadata: Metadata, types: Mapping[str, Field] | None, flags: int
+    draft: Path | None, settings: Settings, metadata: Metadata, types: Mapping[str, Field] | None, flags: int
 ) -> Rings:
     settings = replace(settings, fields_known=types is not None)
     if types is not None:
@@ -154,7 +179,7 @@ def _resume(file: WriterFile, options: Mapping[str, Any], types: Mapping[str, Fi
 
 
 def _reload(
-    source: Buffer, draft: Path, options: Mapping[str, Any], types: Mapping[str, Field] | None, card: Card
+    source: Buffer, draft: Path | None, options: Mapping[str, Any], types: Mapping[str, Field] | None, card: Card
 ) -> Rings:
     """Write `draft` as a live file with the source's rows, and with its settings as changed by `options`."""
     metadata, path = replace(source.metadata, card={**source.metadata.card, **card}), source.path

@@ -21,7 +21,9 @@ from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.metadata import Metadata
 
 
-def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadata, counters: StoredCounters) -> Rings:
+def load_rings(
+    source: Buffer, path: Path | None, settings: Settings, metadata: Metadata, counters: StoredCounters
+) -> Rings:
     """Write a live file with the source's rows at `path`. Raises UsageError if they don't fit the capacities.
 
     If the source was once live, its `counters` give rows back their serial numbers and their slots, so that a sampler's
@@ -55,7 +57,8 @@ def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadat
     # Parallel environments took turns.
     streams = int(np.median(np.diff(serials)[continues])) if pools and continues.any() else 1
     while pools is not None:
-        path.unlink(missing_ok=True)
+        if path is not None:
+            path.unlink(missing_ok=True)
         rings = build_rings(path, types, sizes, pools, settings, metadata)
         pools = _load_frames(source, rings, members, los, streams) if pools else None
     slots, spans = np.empty(rows, np.int64), []

@@ -14,7 +14,7 @@ from replaycli.store.live.rings import Rings, build_rings
 
 
 def rewritten(
-    old: Rings, draft: Path, types: Mapping[str, Field], more: int, card: Card, pools: PoolSizes | None
+    old: Rings, draft: Path | None, types: Mapping[str, Field], more: int, card: Card, pools: PoolSizes | None
 ) -> Rings:
     """A copy of the rings with these fields, of which new ones are filled as absent. Pools grow with their ring."""
     state, settings = old.state(), replace(old.settings, fields_known=True)

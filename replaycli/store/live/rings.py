@@ -6,6 +6,7 @@ import errno
 import math
 import mmap
 import os
+import tempfile
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -27,8 +28,11 @@ from replaycli.store.live.settings import ENTRY, Settings, StoredCounters, parse
 from replaycli.store.live.state import CLOSED, MOVED, PRIORITIZED, RECORD_BYTES, REORDERS, State, StateRecord, fence
 from replaycli.store.metadata import Metadata, pools_in, read_metadata, write_metadata
 
+IN_MEMORY = Path("<memory>")
+"""What messages call a buffer that has no file."""
 GROUP = "live"
 ROWS = "live/rows/"
+ALIGNMENT = 64
 IDS_PER_STREAM = 10**12
 """The episode ids of each source of rows start at a multiple of this: see `numbering`."""
 NEVER = np.iinfo(np.int64).max
@@ -49,15 +53,15 @@ class NotLiveError(FormatError):
 class Rings:
     """The columns and state of a live file. Ring 0, the main one, has the first slots, and the partition's the rest."""
 
-    def __init__(self, path: Path, *, writable: bool = False, shown_as: Path | None = None) -> None:
-        shown_as, self._writable = shown_as or path, writable
+    def __init__(self, path: Path | IO[bytes], *, writable: bool = False, shown_as: Path | None = None) -> None:
+        shown_as, self._writable = shown_as or (path if isinstance(path, Path) else IN_MEMORY), writable
         self.columns: dict[str, Array] = {}
         """The column of a pool's field holds the counts of its frames."""
         self.pools: dict[Pool, FrameRings] = {}
         self.retired: Array | None = None
         """A row of the main ring is a hole once `lo` has passed this."""
         # HDF5 and the map share one descriptor, in case the file is replaced meanwhile.
-        with path.open("r+b" if writable else "rb") as stream, reading(shown_as):
+        with path.open("r+b" if writable else "rb") if isinstance(path, Path) else path as stream, reading(shown_as):
             with h5py.File(stream, "r") as file:
                 self._pools = pools_in(file, shown_as)
                 if GROUP not in file:
@@ -108,7 +112,7 @@ class Rings:
     def places(self, expected: Path) -> Iterator[Path]:
         """Where to look for the file, or for the one that replaced it."""
         yield expected
-        if self.mapped and (place := last_path(self._descriptor)) and place != expected:
+        if self.mapped and (place := last_path(self.descriptor)) and place != expected:
             yield place
 
     def find(self, expected: Path) -> Path | None:
@@ -209,8 +213,8 @@ class Rings:
     def _map(self, stream: IO[Any]) -> dict[str, Array]:
         self._memory = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_WRITE if self._writable else mmap.ACCESS_READ)
         self.labels.memory = self._memory
-        self._descriptor = os.dup(stream.fileno())
-        self._close_descriptor = weakref.finalize(self, os.close, self._descriptor)
+        self.descriptor = os.dup(stream.fileno())
+        self._close_descriptor = weakref.finalize(self, os.close, self.descriptor)
         # The program's own exit handlers may still close the buffer.
         self._close_descriptor.atexit = False
         arrays = {
@@ -256,14 +260,14 @@ def live_rings(path: Path, *, writable: bool = False) -> Rings | None:
 
 
 def build_rings(
-    path: Path,
+    path: Path | None,
     types: Mapping[str, Field],
     sizes: tuple[int, int],
     pools: PoolSizes,
     settings: Settings,
     metadata: Metadata,
 ) -> Rings:
-    """Lay out a live file without rows in a temporary file, and open it for writing. Raises OSError."""
+    """Lay out a live file without rows in a temporary file, or for None in memory, to write to. Raises OSError."""
     slots = sum(sizes)
     shapes = {ROWS + name: ((slots, *field.shape), field.dtype) for name, field in types.items()}
     for pool, own in pools.items():
@@ -272,7 +276,12 @@ def build_rings(
         shapes[f"live/{pool_group(pool)}/frames"] = (sum(own), *pool.frame.shape), pool.frame.dtype
     if settings.evicts_episodes:
         shapes["live/retired"] = ((sizes[0],), INT64.dtype)
-    with create_hdf5(path, alignment=64) as file:
+    place = path or _nameless_file(sum(math.prod(shape) * dtype.itemsize for shape, dtype in shapes.values()))
+    with (
+        create_hdf5(place, alignment=ALIGNMENT)
+        if isinstance(place, Path)
+        else h5py.File(place, "w", alignment_threshold=1, alignment_interval=ALIGNMENT)
+    ) as file:
         file.create_dataset("live/state", data=np.zeros(RECORD_BYTES, np.uint8), track_times=False)
         file.create_dataset("live/sizes", data=np.array(sizes, np.int64), track_times=False)
         for pool, own in pools.items():
@@ -284,8 +293,21 @@ def build_rings(
             file.create_dataset(name, shape, dtype, dcpl=creation, fill_time="never", track_times=False)
         write_metadata(file, _with_prefix(replace(metadata, values=values, checksums={}), "", ROWS), types, list(pools))
         make_room(file, types, slots * sum(field.row_bytes for field in types.values()))
-    reserve_space(path)
-    return Rings(path, writable=True)
+    if path is not None:
+        reserve_space(path)
+    return Rings(place, writable=True)
+
+
+def _nameless_file(size: int) -> IO[bytes]:
+    """Memory that maps as a file does. As with `np.empty`, a page is taken when it is first written to."""
+    try:
+        # The system weighs such a map against the memory that it has, and not that of a file.
+        mmap.mmap(-1, size).close()
+    except (OSError, OverflowError):
+        raise OSError(f"the rings need {size / 1e9:,.1f} GB, more than there is; lower the capacity") from None
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("replaycli"), "r+b")
+    return tempfile.TemporaryFile()
 
 
 def reserve_space(path: Path) -> None:

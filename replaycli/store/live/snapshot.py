@@ -128,13 +128,15 @@ def open_snapshot(path: Path) -> Snapshot | None:
     return copied_snapshot(rings, path)
 
 
-def copied_snapshot(rings: Rings, path: Path) -> Snapshot:
-    """The rows that `rings` hold now, in a temporary file that lasts as long as the snapshot."""
+def copied_snapshot(rings: Rings, path: Path, folder: Path | None = None) -> Snapshot:
+    """The rows that `rings` hold now, in a temporary file that lasts as long as the snapshot, perhaps in `folder`."""
     with ExitStack() as stack:
         try:
-            location = stack.enter_context(scratch(folder=True)) / "snapshot.h5"
+            location = stack.enter_context(scratch(folder, folder=True)) / "snapshot.h5"
             copy = _copy(rings, location, path)
         except (OSError, RuntimeError) as error:
+            if folder is not None:
+                raise
             raise InputError(
                 f"can't copy {path}, which is being written, to the temporary folder: {cause_of(error)}; "
                 "TMPDIR names another"

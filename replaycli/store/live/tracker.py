@@ -18,7 +18,7 @@ from replaycli.schema import Array, Block, known_name, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.loader import load_rings
-from replaycli.store.live.rings import INT64, Rings, live_rings
+from replaycli.store.live.rings import IN_MEMORY, INT64, Rings, live_rings
 from replaycli.store.live.settings import StoredCounters, stored_settings
 from replaycli.store.live.snapshot import close_when_collected, open_finished_or_live
 from replaycli.store.live.state import CLOSED, MOVED
@@ -48,7 +48,19 @@ class FileTracker:
                 return found
         if rings.state().flags & CLOSED and rings.mapped:
             return rings
+        if self.path == IN_MEMORY:
+            raise InputError("this forked copy can't reach its writer's memory any more; give the buffer a path")
         raise InputError(f"{self.path} goes on in a file that is no longer there; open that one to follow it")
+
+    def first(self) -> Rings:
+        """The rings of whichever buffer is at the path, which is the one to follow from now on."""
+        file = open_finished_or_live(self.path, live_rings)
+        if isinstance(file, Rings):
+            self.buffer_id = file.run or None
+            return file
+        with file:
+            self.buffer_id = _counters(file).run or file.checksum
+            return self._temporary_rings(file)
 
     def record_final_rows(self, rings: Rings) -> None:
         """Cache that the file has just these rows, so that no daemon thread reopens it at exit, and hangs in HDF5."""
