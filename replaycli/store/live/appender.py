@@ -34,11 +34,12 @@ from replaycli.store.live.frame_rings import PoolSizes, first_sizes
 from replaycli.store.live.joint import Gains, JointFormat
 from replaycli.store.live.numbering import (
     ParallelNumbering,
-    ResetDetector,
     StreamNumbering,
     fresh_ids,
     undone_if_refused,
 )
+from replaycli.store.live.placeholders import with_next_known, with_placeholders
+from replaycli.store.live.resets import ResetDetector
 from replaycli.store.live.rewriting import rewritten
 from replaycli.store.live.rings import IDS_PER_STREAM, OWN_COLUMNS, Rings
 from replaycli.store.live.state import MIXED, PRIORITIZED, State
@@ -60,7 +61,7 @@ class Appender:
         self._trusted_codes = {name: len(field.labels or ()) for name, field in declared.items()}
         """For each field, how many codes another buffer's rows may bring without a warning."""
         self._stream: StreamNumbering | None = None
-        self._environments: ParallelNumbering | None = None
+        self._environments = ParallelNumbering()
         self._resets: ResetDetector | None = None
         self._field_rewrites = 0
         self._sparse: set[str] = set()
@@ -69,7 +70,7 @@ class Appender:
 
     def add(self, row: dict[str, Any]) -> None:
         gains = None
-        if not self._is_plain:
+        if not self._is_plain or row.get("next_observations") is None:
             row, gains = self._split(row, many=False)
         if "episode_ids" in row or "episode_steps" in row:
             rows = {name: as_values(name, value)[None] for name, value in flattened(row).items()}
@@ -146,25 +147,29 @@ class Appender:
                 block["episode_ids"], block["episode_steps"] = taken
                 self._append(block, added, None, 0)
 
-    def add_step(self, given: dict[str, Any], resets_next_step: bool | None) -> None:
+    def add_step(self, given: dict[str, Any], env_ids: object, resets_next_step: bool | None) -> None:
         """With None for `resets_next_step`, the rows themselves show which of them only reset."""
+        flagged = "next_known" in given
         given, gains = self._split(given, many=True)
+        if resets_next_step is None and not flagged and "next_known" in given:
+            raise UsageError(
+                "without the final observation, add_step can't tell whether the next row only resets; pass "
+                "autoreset='next_step', 'same_step' or 'disabled'; nothing was added"
+            )
         rows, environments = leading_shape(given), self._environments
-        if environments is not None and rows[0] != (count := len(environments.episodes)):
-            raise UsageError(f"add_step had rows from {count} environments, and now {rows[0]}; nothing was added")
+        chosen = environments.chosen(env_ids, rows[0])
         block, added = self._checked(given, rows, {}, gains, parallel=True)
         if not rows[0]:
             return
-        if environments is None or self._resets is None:
-            environments = ParallelNumbering(rows[0], self.rings)
-            self._environments, self._resets = environments, ResetDetector(block)
+        environments.include(chosen, rows[0], self.rings)
+        self._resets = self._resets or ResetDetector(block)
         ended = block["terminals"] | block["timeouts"]
         with undone_if_refused(environments, self._resets):
             if resets_next_step is False:
                 real = np.ones(rows, bool)
             else:
-                real = self._resets.real(block, ended, environments.just_ended, stated=bool(resets_next_step))
-            ids, steps = environments.take(ended, real)
+                real = self._resets.real(block, ended, environments, chosen, stated=bool(resets_next_step))
+            ids, steps = environments.take(chosen, ended, real)
             self._append(block | {"episode_ids": ids, "episode_steps": steps}, added, real, MIXED)
 
     def clear(self) -> None:
@@ -222,12 +227,13 @@ class Appender:
     def _split(
         self, given: dict[str, Any], *, many: bool, agents: tuple[str, ...] = ()
     ) -> tuple[dict[str, Any], Gains | None]:
-        """Joint rows as flat fields. A buffer whose first row was not one stays plain, and spares its rows this."""
+        """Joint rows as flat fields, and placeholders for None. A buffer whose first row was not joint stays plain."""
         first = not (self._is_plain or self.rings.state().next_serial)
         self._is_plain = not (first or self._joint.is_joint)
-        if self._is_plain:
-            return given, None
-        return self._joint.split(given, many=many, first=first, agents=agents if first else ())
+        (given, lacking), gains = with_placeholders(given, many=many), None
+        if not self._is_plain:
+            given, gains = self._joint.split(given, many=many, first=first, agents=agents if first else ())
+        return given if lacking is None else with_next_known(given, lacking), gains
 
     def _encoded(self, given: dict[str, Any], rows: tuple[int, ...]) -> tuple[dict[str, Any], Added]:
         self._follow_labels()
@@ -270,7 +276,7 @@ class Appender:
 
     def _is_running(self, episode: int) -> bool:
         stream = episode // IDS_PER_STREAM
-        running = () if self._environments is None else self._environments.episodes
+        running = self._environments.episodes
         if 0 < stream <= len(running):
             return bool(episode == running[stream - 1])
         return self._stream is not None and episode == self._stream.episode
@@ -328,7 +334,7 @@ class Appender:
         """The block as the rings hold it, once the pools have room for it. The first rows show what is stacked."""
         if not self.rings.state().rows and (pools := find_pools(self.rings.types, block)) != tuple(self.rings.pools):
             self.rewrite(self.rings.types, len(block["terminals"]), pools=first_sizes(pools, self.rings.sizes))
-        streams = 1 if self._environments is None else 1 + len(self._environments.episodes)
+        streams = 1 + len(self._environments.episodes)
         while True:
             assert self._frames is not None
             planned, larger = self._frames.planned(block, marked, self.rings.state(), streams)

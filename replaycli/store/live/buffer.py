@@ -27,7 +27,7 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
 from replaycli.store.live.fields import named
-from replaycli.store.live.numbering import UNSTATED, resets_next_step
+from replaycli.store.live.resets import UNSTATED, resets_next_step
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_finished_or_live, write_finished
 from replaycli.store.live.state import CLOSED, MOVED, State
@@ -131,7 +131,7 @@ class LiveBuffer(RingBuffer):
 
         `timeouts` is false if left out, and `priorities` the largest so far. An extra field, such as an info key, may
         come and go. Text gets the next free code of its field when it first comes. A row that does not fit is
-        refused whole.
+        refused whole. A terminal's next observation may be None, which makes its `next_known` false.
 
         `rewards`, `costs`, `terminals` and `timeouts` may be vectors or dicts, with a value for each agent, objective
         or constraint. Their parts are then stored beside the whole, as in `reward_parts`.
@@ -153,15 +153,17 @@ class LiveBuffer(RingBuffer):
                 f"extend takes a buffer, or rows by name as in extend(**rows), not {type(source).__name__}"
             )
 
-    def add_step(self, *, autoreset: object = UNSTATED, **rows: Any) -> None:
+    def add_step(self, env_ids: ArrayLike | None = None, /, *, autoreset: object = UNSTATED, **rows: Any) -> None:
         """Append one row from each parallel environment, as arrays with a leading environment axis.
+
+        If only some have stepped, `env_ids` gives each row's environment: distinct numbers from 0, in any order.
 
         With `next_step`, gymnasium's default, the step after an episode's end only resets, and its row is left out.
         With `same_step` or `disabled` all rows are kept, and an episode's last must bring its true next observation.
         Without `autoreset`, the row after an end is left out only if it is seen to be a reset.
         """
         skips = resets_next_step(autoreset)
-        self._write(lambda appender, given: appender.add_step(given, skips), rows)
+        self._write(lambda appender, given: appender.add_step(given, env_ids, skips), rows)
 
     def flush(self) -> None:
         """Wait until the rows and their priorities are on the disk."""

@@ -145,12 +145,14 @@ class RowFormat:
     ) -> dict[str, Field]:
         """The fields that the buffer needs for these rows, and does not have. `first` says that it never had a row."""
         types, new = self.types, [name for name in flat if name not in self.names]
+        # Any buffer can gain `next_known`, which is true of its earlier rows.
+        extras = [name for name in new if name != "next_known"]
         required = self._required | {name for name, partner in self._partners.items() if partner in flat}
         if new or not required <= flat.keys():
-            self._check_names(flat, required, new, first=first)
+            self._check_names(flat, required, extras, first=first)
         gained = {name: type_of_values(name, flat[name], many=many) for name in new}
         lacked = [name for name in self._unflagged if name not in flat or name in present]
-        lacked += [name for name in new if _needs_flag(name, gained[name]) and (name in present or not first)]
+        lacked += [name for name in extras if _needs_flag(name, gained[name]) and (name in present or not first)]
         # A flag that comes with its field, as in another buffer's rows, needs none of its own.
         own_flags = {known_name(name) for name in (*types, *gained)}
         for name in set(lacked) - own_flags:

@@ -1,11 +1,9 @@
-"""Gives arriving rows their episode ids and steps, and finds those on which a vector environment only resets.
+"""Gives arriving rows their episode ids and steps.
 
 A stream is one source of consecutive rows: stream 0 is `add` and `extend`, and stream k + 1 is parallel environment k.
 Its ids start at its number times 10**12, so sorting by id and step puts each environment's rows together, in order.
 """
 
-import warnings
-from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -14,23 +12,13 @@ import numpy as np
 from replaycli.episodes.numbering import ID_GAP, id_increments
 from replaycli.episodes.succession import next_episode, same_episode
 from replaycli.errors import OutputError, UsageError
-from replaycli.schema import Array, Block, members
+from replaycli.reporting import listed
+from replaycli.schema import Array
 from replaycli.store.live.rings import IDS_PER_STREAM, Rings
+from replaycli.store.live.values import as_numbers
 
-MOST_KNOWN_STARTS, SCANNED_ROWS = 1 << 12, 1 << 12
-WATCHED_STEPS = 16
-# A jump to a new start is this many times as long as what noise does to a state.
-CLEAR_OF_NOISE = 3
-# One reset row outweighs this many real rows after an end, which a reset by hand gives in any mode.
-RESET_WEIGHT = 4
-_GUESSED = (
-    "add_step can't be sure whether the row after an episode's end is real or only resets, and has guessed; pass "
-    "autoreset='next_step', 'same_step' or 'disabled', as in envs.metadata['autoreset_mode']"
-)
-_DROPPED = (
-    "with autoreset='next_step', add_step has left out a row that does not start in the final state, and so looks "
-    "real; if you reset by hand, leave autoreset out"
-)
+SCANNED_ROWS = 1 << 12
+MOST_ENVIRONMENTS = 1 << 16
 
 
 class StreamNumbering:
@@ -79,18 +67,55 @@ class StreamNumbering:
 
 
 class ParallelNumbering:
-    """Numbers one row from each parallel environment at a time."""
+    """Numbers one row from each of some parallel environments at a time: the `chosen` ones, or for None, all."""
 
-    def __init__(self, count: int, rings: Rings) -> None:
-        self.episodes = np.array(fresh_ids(rings, range(1, count + 1)), np.int64)
-        self._steps = np.zeros(count, np.int32)
-        self.just_ended = np.zeros(count, bool)
+    def __init__(self) -> None:
+        self.episodes, self._steps, self.just_ended = np.zeros(0, np.int64), np.zeros(0, np.int32), np.zeros(0, bool)
+        self._count_is_known = False
 
-    def take(self, ended: Array, real: Array) -> tuple[Array, Array]:
+    def chosen(self, env_ids: object, rows: int) -> Array | None:
+        """The caller's `env_ids` for that many rows, checked."""
+        if env_ids is None:
+            if rows < (count := len(self.episodes)) or (rows > count and self._count_is_known):
+                raise UsageError(
+                    f"add_step had rows from {count} environments, and now {rows}; nothing was added; "
+                    "add_step(env_ids, ...) says which have stepped"
+                )
+            return None
+        ids = as_numbers("env_ids", env_ids)
+        if ids.shape != (rows,) or (rows and ids.dtype.kind not in "iu"):
+            raise UsageError(
+                f"env_ids needs an environment's number for each of the {rows} rows, not {ids.dtype} of the shape "
+                f"{ids.shape}; nothing was added" + "; np.flatnonzero gives those of a mask" * (ids.dtype == bool)
+            )
+        if rows and (len(set(numbers := ids.tolist())) < rows or min(numbers) < 0 or max(numbers) >= MOST_ENVIRONMENTS):
+            raise UsageError(
+                f"env_ids must be distinct numbers from 0 to {MOST_ENVIRONMENTS - 1:,}, not "
+                f"{listed(map(str, numbers))}; nothing was added"
+            )
+        return ids.astype(np.int64)
+
+    def include(self, chosen: Array | None, rows: int, rings: Rings) -> None:
+        """Begin an episode in each environment that is new."""
+        self._count_is_known |= chosen is None
+        count, known = rows if chosen is None else int(chosen.max()) + 1, len(self.episodes)
+        if count > known:
+            fresh = np.array(fresh_ids(rings, range(known + 1, count + 1)), np.int64)
+            steps, just_ended = (np.pad(one, (0, count - known)) for one in (self._steps, self.just_ended))
+            self.episodes, self._steps, self.just_ended = np.append(self.episodes, fresh), steps, just_ended
+
+    def take(self, chosen: Array | None, ended: Array, real: Array) -> tuple[Array, Array]:
         """Every row's id and step. A row that is not `real` takes none."""
         ids, steps, ends = self.episodes, self._steps, ended & real
+        if chosen is not None:
+            ids, steps = ids[chosen], steps[chosen]
+        after: list[Array] = [ids + ends, np.where(ends, 0, steps + real).astype(np.int32), ends]
+        if chosen is not None:
+            own, after = after, [self.episodes.copy(), self._steps.copy(), self.just_ended.copy()]
+            for everyone, values in zip(after, own, strict=True):
+                everyone[chosen] = values
         # In one statement, which Ctrl-C can't part.
-        self.episodes, self._steps, self.just_ended = ids + ends, np.where(ends, 0, steps + real).astype(np.int32), ends
+        self.episodes, self._steps, self.just_ended = after
         return ids, steps
 
 
@@ -122,114 +147,3 @@ def undone_if_refused(*numberings: object) -> Iterator[None]:
         for one, state in zip(numberings, before, strict=True):
             vars(one).update(state)
         raise
-
-
-class _Unstated(str):
-    """The default of `autoreset`, which is told from a mode that the caller has stated."""
-
-
-UNSTATED = _Unstated("next_step")
-
-
-def resets_next_step(autoreset: object) -> bool | None:
-    """Whether the step after an end only resets, by our words or gymnasium's `AutoresetMode`; None if unstated."""
-    if autoreset is UNSTATED:
-        return None
-    mode = str(getattr(autoreset, "value", autoreset)).lower().replace("_", "")
-    if mode not in ("nextstep", "samestep", "disabled"):
-        raise UsageError(f"autoreset must be 'next_step', 'same_step' or 'disabled', not {autoreset!r}")
-    return mode == "nextstep"
-
-
-class ResetDetector:
-    """Classifies the row after each end. It is real if it starts afresh, and in doubt it is taken for a reset row.
-
-    Rewards decide nothing, since programs shape them.
-    """
-
-    def __init__(self, first: Block) -> None:
-        self._now = members("observations", first)
-        self._after = [f"next_{name}" for name in self._now]
-        starts = _states(first, self._now)
-        self._first, self._several = starts[0], len(starts) > 1
-        self._starts = {hash(start.tobytes()) for start in starts}
-        self._before: tuple[Array, Array] | None = None
-        """The last step's next states and which of its episodes go on, if it was one to watch."""
-        self._gaps: deque[float] = deque(maxlen=WATCHED_STEPS)
-        """How far rows inside an episode have started from where the one before ended."""
-        self._cleared = np.zeros(len(self._first), bool)
-        """Where reset rows have differed from the final state."""
-        self._real_votes = 0.0
-        """Above 0 while the rows after an end have mostly been real, and below while they have been resets."""
-        self._warned = False
-
-    def real(self, block: Block, ended: Array, just_ended: Array, *, stated: bool) -> Array:
-        """Which rows of a step are real. With `stated`, the caller has said that none is right after an end."""
-        real, before = ~just_ended, self._before
-        watches = len(self._gaps) < WATCHED_STEPS or any(self._gaps) or np.count_nonzero(ended)
-        if before is None and not watches:
-            return real
-        now, after = (_states(block, names).astype(self._first.dtype, copy=False) for names in (self._now, self._after))
-        self._before = (after, real & ~ended) if watches else None
-        if before is None:
-            return real
-        last, inside = before
-        # NaN is a state like any other.
-        changed = (now != last) & ((now == now) | (last == last))
-        if inside.any():
-            self._gaps.append(float(_distances(now[inside], last[inside]).max()) if changed[inside].any() else 0.0)
-        # Not the largest gap, which may be a reset by hand in the middle of an episode.
-        noise = sorted(self._gaps)[len(self._gaps) * 3 // 4] if self._gaps else 0.0
-        for row in np.flatnonzero(just_ended).tolist():
-            if noise:
-                kept, sure = self._classify_noisy(last[row], now[row], after[row], noise), False
-            else:
-                kept, sure = self._classify(changed[row], now[row], after[row])
-            # No reset ends the task, though a program may cut its rollout off there.
-            real[row] = (kept or block["terminals"][row]) and not stated
-            idle = not ended[row] and ("rewards" not in block or block["rewards"][row] == 0)
-            if not self._warned and (kept and sure if stated else not (sure and (kept or idle))):
-                self._warned = True
-                warnings.warn(_DROPPED if stated else _GUESSED, stacklevel=6)
-        return real
-
-    def _classify(self, changed: Array, now: Array, after: Array) -> tuple[bool, bool]:
-        """Whether a row after an end is real, and whether that is sure. `changed` compares it with the final state."""
-        is_start, others, differs = hash(now.tobytes()) in self._starts, len(self._starts) - 1, bool(changed.any())
-        # A part that is only back at its first value, such as a memory, may have been cleared by the program.
-        telling = ~self._cleared if is_start else (now != self._first) & (now != 0)
-        # Where all episodes start in one state, no reset leads away from it.
-        leaves = is_start and not others and self._several and (after != now).any()
-        if (changed & telling).any() or leaves:
-            self._vote(1)
-            real, sure = True, differs
-        else:
-            # Discrete states meet by chance, the more easily the fewer starts there are.
-            real = self._vote(-min(others / 2, RESET_WEIGHT) if is_start else -RESET_WEIGHT)
-            real = real and (is_start or np.array_equal(now, now.astype(float).round()))
-            sure = not (real or differs) and (not is_start or self._real_votes < -RESET_WEIGHT)
-            self._cleared |= changed & (not real)
-        if len(self._starts) < MOST_KNOWN_STARTS:
-            self._starts.add(hash((now if real else after).tobytes()))
-        return real, sure
-
-    def _classify_noisy(self, last: Array, now: Array, after: Array, noise: float) -> bool:
-        """For noised or normalized states: a jump before the row makes it real, and one within it a reset row."""
-        gap, move = _distances(np.stack([last, after]), now)
-        afresh = bool(gap > max(move / 2, CLEAR_OF_NOISE * noise))
-        return self._vote(1 if afresh else -1 if gap > move / 2 else -RESET_WEIGHT) or afresh
-
-    def _vote(self, weight: float) -> bool:
-        """Count a row for or against the rows after an end being real, and say whether they mostly were."""
-        self._real_votes = min(self._real_votes + weight, 8 * RESET_WEIGHT)
-        return self._real_votes > 0
-
-
-def _states(block: Block, names: list[str]) -> Array:
-    """(environments, values): a flat copy of these fields."""
-    return np.concatenate([block[name].reshape(len(block[name]), -1) for name in names], 1)
-
-
-def _distances(states: Array, others: Array) -> Array:
-    with np.errstate(all="ignore"):
-        return np.asarray(np.nan_to_num(np.abs(states.astype(np.float64) - others), posinf=0).sum(1))

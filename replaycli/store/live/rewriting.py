@@ -24,7 +24,7 @@ def rewritten(
     elif pools is None:
         pools = {pool: (-(-main * sizes[0] // old.sizes[0]), marked) for pool, (main, marked) in old.pool_sizes.items()}
     rings = build_rings(draft, types, sizes, pools, settings, replace(old.metadata, card={**old.metadata.card, **card}))
-    flags = {known_name(name) for name in old.types}
+    flags = {"next_known", *map(known_name, old.types)}
     fillers = {
         name: True if name in flags and field == FLAG else _filler(name, field)
         for name, field in types.items()
