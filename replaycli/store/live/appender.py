@@ -128,6 +128,12 @@ class Appender:
         given = decoded(flattened(given, self._joint.unflattened, many=True), source.fields, self._joint.types)
         self._extend(*self._split(given, many=True, agents=agents_in(source.card)), source.fields)
 
+    def extend_with_all(self, given: dict[str, Any], source: Buffer) -> None:
+        """The program's own next row does not follow the last of another buffer."""
+        self.extend(given, source)
+        if self._stream and len(source):
+            self._stream.set_aside()
+
     def _extend(self, given: dict[str, Any], gains: Gains | None, source: Mapping[str, Field] | None) -> None:
         numbering = {name: given.pop(name) for name in ("episode_ids", "episode_steps") if name in given}
         if numbering:

@@ -142,12 +142,14 @@ class LiveBuffer(RingBuffer):
         """Append consecutive rows, as arrays with a leading row axis. If one is refused, all are.
 
         Rows read from another buffer can bring their `episode_ids` and `episode_steps`, which keeps their gaps. Give
-        that buffer as `source`, and their codes are read as its text. Without `rows`, all of its own are added.
+        that buffer as `source`, and their codes are read as its text. Without `rows`, all of its own are added, and
+        the next `add` starts a new episode.
         """
         if source is None:
             self._write(Appender.extend, rows)
         elif isinstance(source, Buffer):
-            self._write(lambda appender, given: appender.extend(given, source), rows or source[:])
+            extend = Appender.extend if rows else Appender.extend_with_all
+            self._write(lambda appender, given: extend(appender, given, source), rows or source[:])
         else:
             raise UsageError(
                 f"extend takes a buffer, or rows by name as in extend(**rows), not {type(source).__name__}"

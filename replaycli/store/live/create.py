@@ -10,8 +10,10 @@ from typing import Any
 
 from replaycli.card import Card, card_value
 from replaycli.errors import OutputError, UsageError
+from replaycli.expressions import Expression
+from replaycli.expressions.expression import LIVE
 from replaycli.public import checks_arguments
-from replaycli.reporting import listed
+from replaycli.reporting import counted, listed
 from replaycli.schema import Field
 from replaycli.store.atomic import check_output, writing
 from replaycli.store.buffer import Buffer
@@ -204,10 +206,25 @@ def _reload(
         return rings
     metadata = metadata.after(_step("append", settings, [(path.name, source.checksum)]))
     source.fields = _as_declared(path, source.fields, types)
+    if options.get("partition") is not None and "partition" in source.fields:
+        source.fields = _without_partition(source, options["partition"])
     rings = load_rings(source, draft, replace(settings, fields_known=True), metadata, counters)
     _check_same_fields(path, rings.types, types)
     rings.sync()
     return rings
+
+
+def _without_partition(source: Buffer, text: str) -> dict[str, Field]:
+    """The fields but for `partition`, whose place a rule takes if it marks the same rows. New rows need no flag."""
+    others = {name: field for name, field in source.fields.items() if name != "partition"}
+    rule = Expression.rule(text, others, LIVE)
+    blocks = source.blocks([*rule.inputs, "partition"])
+    if unlike := sum(int((rule.evaluate(block) != block["partition"]).sum()) for block in blocks):
+        raise UsageError(
+            f"`{text}` and the partition field of {source.path} differ in {counted(unlike, 'row')}; leave out "
+            "partition= and give each new row its flag, or drop the field with `replaycli set --drop partition`"
+        )
+    return others
 
 
 def _check_same_fields(path: Path, found: Mapping[str, Field], wanted: Mapping[str, Field] | None) -> None:

@@ -29,6 +29,8 @@ class StreamNumbering:
         self._last_given: tuple[int, int] | None = None
         """The id that the last numbered row came with, and the id that it got."""
         self._first = episode
+        self._set_aside: tuple[int, int] | None = None
+        """The id and step that the next row had before `set_aside`."""
 
     def take(self, ended: bool) -> tuple[int, int]:
         """One row's id and step."""
@@ -46,6 +48,8 @@ class StreamNumbering:
         """For rows that bring their own numbering, as those of another buffer do. Its gaps and seams are kept."""
         if steps.min() < 0:
             raise UsageError(f"episode_steps can't be negative, but one is {steps.min()}; nothing was added")
+        if (aside := self._set_aside) and (self.episode, self.step) == (aside[0] + ID_GAP, 0):
+            self.episode, self.step = aside
         previous = self.episode - (self.step == 0)
         # Only rows that came with their numbers can be followed.
         last = self._last_given
@@ -59,6 +63,11 @@ class StreamNumbering:
         own_ids = previous + increments.cumsum()
         self._last_given = int(ids[-1]), int(own_ids[-1])
         return self._taken(own_ids, steps, ended)
+
+    def set_aside(self) -> None:
+        """Leave the episode under way as a fragment, unless the next rows' own numbers carry on with it."""
+        if self.step:
+            self._set_aside, self.episode, self.step = (self.episode, self.step), self.episode + ID_GAP, 0
 
     def _taken(self, ids: Array, steps: Array, ended: Array) -> tuple[Array, Array]:
         self.episode, self.step = int(ids[-1]), int(steps[-1])

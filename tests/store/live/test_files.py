@@ -204,3 +204,22 @@ def test_damage_is_reported(path):
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(replaycli.InputError, match="truncated"):
         replaycli.open(path, "a")
+
+
+def test_a_rule_takes_the_place_of_a_partition_field_that_it_agrees_with(tmp_path):
+    def add(live, reward, **flag):
+        live.add([reward], 0, reward, [reward], True, **flag)
+
+    with replaycli.create(path := tmp_path / "goals.h5") as live:
+        for reward in (0.0, 0.5, 2.0):
+            add(live, reward, partition=reward > 1)
+    before = path.read_bytes()
+    with pytest.raises(replaycli.UsageError, match="differ in 1 row;"):
+        replaycli.open(path, "a", capacity=2, partition="rewards > 0", partition_capacity=2)
+    assert path.read_bytes() == before
+    for rewards in ((3.0, 0.25), (0.75,)):
+        with replaycli.open(path, "a", capacity=2, partition="rewards > 1", partition_capacity=2) as live:
+            for reward in rewards:
+                add(live, reward)
+    closed = replaycli.open(path)
+    assert (closed[:]["rewards"].tolist(), closed.partition_rows) == ([2.0, 3.0, 0.25, 0.75], 2)

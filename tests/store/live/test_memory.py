@@ -32,6 +32,7 @@ def assert_same(one, other):
     assert one.card == other.card
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("options", OPTIONS)
 def test_it_holds_what_a_file_would_and_so_do_its_snapshot_and_pickle(tmp_path, options):
     options = options | {"card": {"env_id": "Count-v0"}}
@@ -96,6 +97,7 @@ def test_commands_read_it(tmp_path):
 
 
 @linux
+@pytest.mark.campaign
 def test_a_kill_leaves_no_file(tmp_path):
     code = (
         "import os, replaycli; live = replaycli.create(None, 9); live.add(0, 0, 0, 1, False); os.kill(os.getpid(), 9)"
@@ -175,3 +177,14 @@ def test_a_finished_file_fills_a_new_buffer_and_stays_as_it_is(tmp_path):
     live.extend(replaycli.open(path))
     assert numbers_in(put(live, range(10, 15))) == list(range(3, 15))
     assert path.read_bytes() == before
+
+
+def test_a_row_does_not_follow_another_buffer_s_last_unless_its_numbers_say_so():
+    whole, halves = put(replaycli.create(None), range(4)), [replaycli.create(None), replaycli.create(None)]
+    live = replaycli.create(None)
+    for half, rows in zip(halves, (slice(2), slice(2, 4)), strict=True):
+        half.extend(**whole[rows])
+        live.extend(half)
+    rows = put(live, [10, 11])[:]
+    assert rows["episode_ids"].tolist() == [0, 0, 0, 0, 2, 2]
+    assert rows["episode_steps"].tolist() == [0, 1, 2, 3, 0, 1]
