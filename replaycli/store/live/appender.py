@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +32,7 @@ from replaycli.store.live.fields import (
 from replaycli.store.live.frame_placer import FramePlacer
 from replaycli.store.live.frame_rings import PoolSizes, first_sizes
 from replaycli.store.live.joint import Gains, JointFormat
+from replaycli.store.live.memory import MemoryFile
 from replaycli.store.live.numbering import (
     ParallelNumbering,
     StreamNumbering,
@@ -46,9 +47,6 @@ from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.live.text import decoded
 from replaycli.store.live.values import as_texts, as_values, checked_array
 from replaycli.store.live.writer_file import WriterFile
-
-if TYPE_CHECKING:
-    from replaycli.store.live.memory import MemoryFile
 
 
 class Appender:
@@ -374,8 +372,9 @@ class Appender:
             marked_hi += marked
             marked_lo = max(marked_lo, marked_hi - self._marked_capacity)
         top = priority if priority > top else top
-        state = State(lo, hi + rows, marked_lo, marked_hi, serial + rows + marked, holes, holes_end, sweeps, flags, top)
-        self.rings.commit(state)
+        counts = lo, hi + rows, marked_lo, marked_hi, serial + rows + marked, holes, holes_end, sweeps, flags, top
+        # State's own constructor is written in Python, and would cost each row a call.
+        self.rings.commit(state := tuple.__new__(State, counts))
         self._evicting = False
         return state
 

@@ -27,6 +27,7 @@ from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
 from replaycli.store.live.fields import named
+from replaycli.store.live.memory import MemoryFile, as_bytes, rings_from
 from replaycli.store.live.resets import UNSTATED, resets_next_step
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_finished_or_live, write_finished
@@ -74,12 +75,13 @@ class LiveBuffer(RingBuffer):
 
     It reads like any buffer, with rows numbered from 0 in episode order. A batch's `indices` are serial numbers
     instead, which stay with their rows: see `serials` and `by_serial`. A copy in another process, forked or pickled,
-    follows the writer but can't write.
+    follows the writer but can't write, as does `replaycli.open(path, "f")`. One in memory is pickled with its rows.
     """
 
     def __init__(self, tracker: FileTracker, rings: Rings, appender: Appender | None) -> None:
         self.path, self._absolute_path, self._tracker = tracker.path, tracker.location, tracker
         self._appender, self._file = appender, None if appender is None else appender.file
+        self._in_memory = isinstance(self._file, MemoryFile)
         self._last = Contents(rings, rings.state())
         # A signal handler can close the buffer in the middle of any call, on the same thread.
         self._mutex, self._writing = threading.RLock(), False
@@ -210,8 +212,11 @@ class LiveBuffer(RingBuffer):
     def close(self) -> None:
         """Turn the file into an ordinary one. A signal handler, an exit handler or another thread may call this.
 
-        If it fails, the file stays live, with all its rows, and it can be called again.
+        If it fails, the file stays live, with all its rows, and it can be called again. A buffer in memory only stops
+        taking rows.
         """
+        if self._in_memory:
+            return self.suspend()
         with deferred_signals(ctrl_c=False), self._mutex:
             if (appender := self._appender) is None:
                 return
@@ -228,6 +233,9 @@ class LiveBuffer(RingBuffer):
                 file.lock.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._in_memory:
+            with self._copied() as rows:
+                return LiveBuffer._unpickle_rows, (as_bytes(rows),)
         self._track_for_copies(numbered=True)
         rings = self._last.rings if (appender := self._appender) is None else appender.rings
         return LiveBuffer._unpickle, (self._tracker.location, self._tracker.buffer_id, fingerprints_of(rings))
@@ -246,9 +254,7 @@ class LiveBuffer(RingBuffer):
     @classmethod
     def _unpickle_rows(cls, finished: bytes) -> LiveBuffer:
         """A buffer in memory of its own, from the bytes of a finished file."""
-        from replaycli.store.live.create import loaded_into_memory
-
-        return loaded_into_memory(finished)
+        return in_memory(lambda _: rings_from(finished), {})
 
     def _copied(self, folder: Path | None = None) -> Snapshot:
         """The rows of this moment, which no other thread evicts while they are copied."""
@@ -291,7 +297,7 @@ class LiveBuffer(RingBuffer):
 
     def _keep_file(self, appender: Appender) -> None:
         """Write a file that was deleted or replaced again, since its rows would go with the process."""
-        if appender.rings.find(appender.file.location) is None and not self._writing:
+        if not self._in_memory and appender.rings.find(appender.file.location) is None and not self._writing:
             self._write(Appender.rewrite, appender.rings.types)
 
     def _finish_close(self, checksum: str) -> None:
@@ -323,7 +329,7 @@ class LiveBuffer(RingBuffer):
     def _track_for_copies(self, *, numbered: bool) -> None:
         """Let copies find this buffer. Only a pickle, which can outlive all its rows, needs a random number for it."""
         with self._mutex:
-            if self._appender is not None:
+            if self._appender is not None and not self._in_memory:
                 rings = self._appender.rings
                 if numbered and not rings.run:
                     rings.run = secrets.randbits(52) + 1
@@ -343,6 +349,12 @@ class LiveBuffer(RingBuffer):
         if (state := rings.state()) is not last.state or rings is not last.rings:
             self._last = last = Contents(rings, state)
         return last
+
+
+def in_memory(write: Callable[[None], Rings], declared: Mapping[str, Field]) -> LiveBuffer:
+    """The buffer of the rings that `write` builds in memory."""
+    rings = (file := MemoryFile()).replace(None, write)
+    return LiveBuffer(FileTracker(file.path, file.location, rings.run), rings, Appender(file, rings, declared))
 
 
 # The name that the pickles of release 0.1 call.

@@ -24,11 +24,10 @@ from replaycli.store.frames.stacks import find_pools
 from replaycli.store.hdf5 import check_hdf5
 from replaycli.store.joined_fields import kind_of
 from replaycli.store.live.appender import Appender
-from replaycli.store.live.buffer import LiveBuffer
+from replaycli.store.live.buffer import LiveBuffer, in_memory
 from replaycli.store.live.fields import DEFAULTS, declared_types, is_extra
 from replaycli.store.live.frame_rings import first_sizes
 from replaycli.store.live.loader import load_rings
-from replaycli.store.live.memory import MemoryBuffer, MemoryFile
 from replaycli.store.live.rings import Rings, build_rings, live_rings, reserve_space
 from replaycli.store.live.settings import Settings, stored_settings
 from replaycli.store.live.snapshot import Snapshot
@@ -37,7 +36,6 @@ from replaycli.store.live.text import with_shared_descriptions
 from replaycli.store.live.tracker import FileTracker
 from replaycli.store.live.writer_file import WriterFile
 from replaycli.store.metadata import Metadata, history_step
-from replaycli.store.temporary import scratch
 
 OPTIONS = ("capacity", "evict", "partition", "partition_capacity", "admit", "store_once")
 # What a file holds until its first row, so that it is well formed.
@@ -93,7 +91,7 @@ def create(
             )
         return file.replace(None, empty)
 
-    return _in_memory(empty, types or {}) if path is None else _locked(Path(path), start, types or {})
+    return in_memory(empty, types or {}) if path is None else _locked(Path(path), start, types or {})
 
 
 def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:
@@ -107,19 +105,6 @@ def open_to_follow(path: Path) -> LiveBuffer:
     check_hdf5(path)
     tracker = FileTracker(path, path.absolute(), None)
     return LiveBuffer(tracker, tracker.first(), None)
-
-
-def loaded_into_memory(finished: bytes) -> LiveBuffer:
-    """Carry on in memory with a finished file, given as its bytes."""
-    with scratch(folder=True) as folder:
-        (path := folder / "memory.h5").write_bytes(finished)
-        with FileBuffer(path) as source:
-            return _in_memory(lambda draft: _reload(source, draft, {}, None, {}), {})
-
-
-def _in_memory(write: Callable[[None], Rings], declared: Mapping[str, Field]) -> LiveBuffer:
-    rings = (file := MemoryFile()).replace(None, write)
-    return MemoryBuffer(FileTracker(file.path, file.location, rings.run), rings, Appender(file, rings, declared))
 
 
 def _locked(path: Path, start: Callable[[WriterFile], Rings], declared: Mapping[str, Field]) -> LiveBuffer:

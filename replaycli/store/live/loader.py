@@ -41,7 +41,7 @@ def load_rings(
     if serials is None:
         serials = np.arange(rows) + max(counters.next_serial - rows, 0)
     types = with_own_columns({names[name]: field for name, field in source.fields.items()})
-    _, rule = settings.rules(types, metadata.partition_rule)
+    rule = settings.rules(types, metadata.partition_rule)[1] if settings.fields_known else None
     marked = np.zeros(rows, bool)
     if rule is not None and rows:
         marked = np.concatenate([rule.evaluate(block) for block in source.blocks(rule.inputs or ["terminals"])])

@@ -5,12 +5,13 @@ import secrets
 import weakref
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from replaycli.errors import OutputError, UsageError, cause_of
-from replaycli.store.live.buffer import LiveBuffer
+from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.live.loader import load_rings
 from replaycli.store.live.rings import IN_MEMORY, Rings
-from replaycli.store.live.snapshot import write_finished
+from replaycli.store.live.settings import stored_settings
+from replaycli.store.live.snapshot import Snapshot, write_finished
 from replaycli.store.live.state import MOVED
 from replaycli.store.live.writer_file import deferred_signals
 from replaycli.store.temporary import scratch
@@ -60,20 +61,17 @@ class MemoryFile:
         return rings
 
 
-class MemoryBuffer(LiveBuffer):
-    """From `replaycli.create(None)`. Closing it ends the writing, and its rows last for as long as the object."""
+def as_bytes(rows: Snapshot) -> bytes:
+    """For a pickle: a finished file, which every later release reads."""
+    with scratch(folder=True) as folder:
+        write_finished(rows, path := folder / "rows.h5")
+        return path.read_bytes()
 
-    def close(self) -> None:
-        self.suspend()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """The bytes of a finished file, which every later release reads."""
-        with self._copied() as rows, scratch(folder=True) as folder:
-            write_finished(rows, file := folder / "rows.h5")
-            return LiveBuffer._unpickle_rows, (file.read_bytes(),)
-
-    def _keep_file(self, appender: object) -> None:
-        """Nobody can delete or replace it."""
-
-    def _track_for_copies(self, *, numbered: bool) -> None:
-        """Its tracker is right from the start."""
+def rings_from(finished: bytes) -> Rings:
+    """Undo `as_bytes`, into memory."""
+    with scratch(folder=True) as folder:
+        (path := folder / "rows.h5").write_bytes(finished)
+        with FileBuffer(path) as file:
+            settings, counters = stored_settings(file.metadata, path)
+            return load_rings(file, None, settings, file.metadata, counters)

@@ -72,7 +72,11 @@ def test_a_pickled_sampler_keeps_its_rows_and_priorities():
     pickled = pickle.dumps(sampler)
     assert b"replaycli.store" not in pickled
     np.testing.assert_equal(pickle.loads(pickled).sample(64), sampler.sample(64))
-    assert len(put(pickle.loads(pickle.dumps(replaycli.create(None, 3))), range(5))) == 3
+
+
+def test_a_pickle_from_before_the_first_row_keeps_the_rules():
+    empty = replaycli.create(None, 3, partition="rewards > 0 and actions == 0", partition_capacity=1)
+    assert numbers_in(put(pickle.loads(pickle.dumps(empty)), range(6))) == [0, 3, 4, 5]
 
 
 @pytest.mark.parametrize("end", ["close", "suspend"])
