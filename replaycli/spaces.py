@@ -178,7 +178,8 @@ _MAKERS: dict[str, Callable[..., Space]] = {
 def _checked(space: Any) -> Space:
     if hasattr(space, "sample"):
         # One of gymnasium's own, whose attributes are named as the keys of its JSON, but for two.
-        maker, attributes = _MAKERS[type(space).__name__], {"subspaces": "spaces", "charset": "characters"}
+        maker = _MAKERS[next((kind.__name__ for kind in type(space).__mro__ if kind.__name__ in _MAKERS), "")]
+        attributes = {"subspaces": "spaces", "charset": "characters"}
         given = {key: getattr(space, attributes.get(key, key)) for key in inspect.signature(maker).parameters}
         return maker(**{key: str(value) if key == "dtype" else value for key, value in given.items()})
     return _MAKERS[space["type"]](**{key: value for key, value in space.items() if key != "type"})
