@@ -103,6 +103,6 @@ class VectorTape(Tape):
         for names, envs in groups.items():
             ids = np.array(envs)
             rows = self._step if len(ids) == len(which) else {name: one[ids] for name, one in self._step.items()}
-            rows = rows | {name: np.array([self._infos[env][name] for env in envs]) for name in names}
+            rows = rows | {name: np.stack([self._infos[env][name] for env in envs]) for name in names}
             add = partial(self.live.add_step, ids, autoreset="disabled")
             self._add(add, rows, len(ids), partial(self._is_held.put, ids, False))
