@@ -90,7 +90,7 @@ class Recorder:
         self._state: Block | None = None
         """The observation that the next step starts from."""
         self._start(live)
-        self._finalizer = weakref.finalize(self, self._tape.close)
+        weakref.finalize(self, self._tape.close)
 
     @property
     def buffer(self) -> LiveBuffer:
@@ -110,7 +110,6 @@ class Recorder:
         self._state = None
         try:
             self._tape.close()
-            self._finalizer.detach()
         finally:
             self.env.close(**options)
 
@@ -129,7 +128,7 @@ class Recorder:
         raise NotImplementedError
 
     def _check_open(self) -> None:
-        if not self._finalizer.alive:
+        if self._tape.is_closed:
             raise UsageError(f"the recording {self.buffer.path} is closed; a new Recorder with resume=True adds to it")
 
     def _state_before_step(self) -> Block:

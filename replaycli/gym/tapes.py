@@ -19,7 +19,7 @@ class Tape:
     """What the tapes of single and of vector environments share."""
 
     def __init__(self, live: LiveBuffer) -> None:
-        self.live, self.infos = live, InfoFields(live.fields)
+        self.live, self.infos, self.is_closed = live, InfoFields(live.fields), False
         self._rows, self._process = len(live), os.getpid()
 
     def cut(self) -> None:
@@ -28,15 +28,19 @@ class Tape:
 
     def close(self) -> None:
         # A forked process has a copy of the held steps, which are the parent's to write.
-        if os.getpid() != self._process:
+        if self.is_closed or os.getpid() != self._process:
             return
         try:
             self.cut()
         except UsageError:
             # Unlike a full disk, a step that is refused is no reason to leave the file unfinished.
-            self.live.close()
+            self._finish()
             raise
+        self._finish()
+
+    def _finish(self) -> None:
         self.live.close()
+        self.is_closed = True
 
     def _add(self, add: Callable[..., None], rows: dict[str, Any], count: int, release: Callable[[], None]) -> None:
         """Store `count` rows, and `release` them if they are in the file, even if Ctrl-C comes just after that."""
