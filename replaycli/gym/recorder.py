@@ -240,6 +240,8 @@ class VectorRecorder(Recorder, VectorWrapper):  # type: ignore[misc, type-arg, u
                 self._take_final(each, env, after)
                 if _same(after, following, env) and not _same(after, state, env) and _has_floats(after):
                     self._warn_once(_OVERWRITTEN)
+            # Atari's vector class has no mask for it.
+            each = [{key: value for key, value in one.items() if key != "final_obs"} for one in each]
         kept = {env: self._tape.infos.copied(one) for env, one in enumerate(each) if self._keeps_infos and real[env]}
         self._tape.put(step | _as_next(after), kept, real)
         if self._mode is AutoresetMode.NEXT_STEP:

@@ -239,6 +239,25 @@ def test_statistics_of_a_vector_wrapper_go_with_each_episode_s_last_row(mode, as
     assert [{name: one for name, one in row.items() if "/episode/" not in name} for row in rows] == expected
 
 
+@pytest.mark.parametrize("has_final", [True, False])
+def test_final_observations_without_a_mask_or_not_at_all(has_final):
+    class Bare(vector.VectorWrapper):
+        def step(self, actions):
+            *results, infos = self.env.step(actions)
+            finals, _ = infos.pop("final_obs", None), infos.pop("_final_obs", None)
+            if has_final and finals is not None:
+                infos["final_obs"] = np.array([np.zeros(3, np.float32) if one is None else one for one in finals])
+            return *results, infos
+
+    with Recorder(Bare(vector.SyncVectorEnv([Dice] * 3, autoreset_mode=MODES[1])), "run.h5") as envs:
+        if has_final:
+            expected = play_beside(envs, Dice, MODES[1])
+            assert rows_of() == expected
+        else:
+            with pytest.raises(replaycli.UsageError, match="no final_obs"):
+                play(envs, 10)
+
+
 def test_a_final_observation_that_gymnasium_has_lost_gets_a_warning():
     envs = vector.SyncVectorEnv([partial(Dice, reuses=True)], autoreset_mode="SameStep")
     with Recorder(envs, "run.h5") as envs, pytest.warns(UserWarning, match="reuses its array"):
