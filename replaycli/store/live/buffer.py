@@ -19,15 +19,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from replaycli.errors import OutputError, UsageError
-from replaycli.public import public
+from replaycli.public import checks_arguments, public
 from replaycli.schema import Array, Block, Field
-from replaycli.store.atomic import writing
+from replaycli.store.atomic import atomic_outputs, check_output, writing
 from replaycli.store.buffer import Buffer, field_names
 from replaycli.store.file_buffer import FileBuffer
 from replaycli.store.live.appender import Appender
 from replaycli.store.live.contents import Contents, FrozenView, OvertakenError, RingBuffer
 from replaycli.store.live.fields import named
-from replaycli.store.live.numbering import UNSTATED, resets_next_step
+from replaycli.store.live.memory import MemoryFile, as_bytes, rings_from
+from replaycli.store.live.resets import UNSTATED, resets_next_step
 from replaycli.store.live.rings import Rings, live_rings
 from replaycli.store.live.snapshot import Snapshot, copied_snapshot, open_finished_or_live, write_finished
 from replaycli.store.live.state import CLOSED, MOVED, State
@@ -40,7 +41,7 @@ from replaycli.store.live.tracker import (
     has_id,
     is_same_buffer,
 )
-from replaycli.store.live.writer_file import deferred_signals
+from replaycli.store.live.writer_file import WriterFile, deferred_signals
 
 READ_ATTEMPTS = 20
 
@@ -74,12 +75,13 @@ class LiveBuffer(RingBuffer):
 
     It reads like any buffer, with rows numbered from 0 in episode order. A batch's `indices` are serial numbers
     instead, which stay with their rows: see `serials` and `by_serial`. A copy in another process, forked or pickled,
-    follows the writer but can't write.
+    follows the writer but can't write, as does `replaycli.open(path, "f")`. One in memory is pickled with its rows.
     """
 
     def __init__(self, tracker: FileTracker, rings: Rings, appender: Appender | None) -> None:
         self.path, self._absolute_path, self._tracker = tracker.path, tracker.location, tracker
         self._appender, self._file = appender, None if appender is None else appender.file
+        self._in_memory = isinstance(self._file, MemoryFile)
         self._last = Contents(rings, rings.state())
         # A signal handler can close the buffer in the middle of any call, on the same thread.
         self._mutex, self._writing = threading.RLock(), False
@@ -131,7 +133,7 @@ class LiveBuffer(RingBuffer):
 
         `timeouts` is false if left out, and `priorities` the largest so far. An extra field, such as an info key, may
         come and go. Text gets the next free code of its field when it first comes. A row that does not fit is
-        refused whole.
+        refused whole. A terminal's next observation may be None, which makes its `next_known` false.
 
         `rewards`, `costs`, `terminals` and `timeouts` may be vectors or dicts, with a value for each agent, objective
         or constraint. Their parts are then stored beside the whole, as in `reward_parts`.
@@ -142,26 +144,30 @@ class LiveBuffer(RingBuffer):
         """Append consecutive rows, as arrays with a leading row axis. If one is refused, all are.
 
         Rows read from another buffer can bring their `episode_ids` and `episode_steps`, which keeps their gaps. Give
-        that buffer as `source`, and their codes are read as its text. Without `rows`, all of its own are added.
+        that buffer as `source`, and their codes are read as its text. Without `rows`, all of its own are added, and
+        the next `add` starts a new episode.
         """
         if source is None:
             self._write(Appender.extend, rows)
         elif isinstance(source, Buffer):
-            self._write(lambda appender, given: appender.extend(given, source), rows or source[:])
+            extend = Appender.extend if rows else Appender.extend_with_all
+            self._write(lambda appender, given: extend(appender, given, source), rows or source[:])
         else:
             raise UsageError(
                 f"extend takes a buffer, or rows by name as in extend(**rows), not {type(source).__name__}"
             )
 
-    def add_step(self, *, autoreset: object = UNSTATED, **rows: Any) -> None:
+    def add_step(self, env_ids: ArrayLike | None = None, /, *, autoreset: object = UNSTATED, **rows: Any) -> None:
         """Append one row from each parallel environment, as arrays with a leading environment axis.
+
+        If only some have stepped, `env_ids` gives each row's environment: distinct numbers from 0, in any order.
 
         With `next_step`, gymnasium's default, the step after an episode's end only resets, and its row is left out.
         With `same_step` or `disabled` all rows are kept, and an episode's last must bring its true next observation.
         Without `autoreset`, the row after an end is left out only if it is seen to be a reset.
         """
         skips = resets_next_step(autoreset)
-        self._write(lambda appender, given: appender.add_step(given, skips), rows)
+        self._write(lambda appender, given: appender.add_step(given, env_ids, skips), rows)
 
     def flush(self) -> None:
         """Wait until the rows and their priorities are on the disk."""
@@ -170,6 +176,17 @@ class LiveBuffer(RingBuffer):
             with writing(self.path):
                 self._keep_file(appender)
                 appender.rings.sync()
+
+    @checks_arguments
+    def snapshot(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write the rows of this moment as an ordinary file, whole or not at all. The buffer stays live.
+
+        The rows are first copied beside `path`, and other threads wait to add only while that lasts. `force` replaces
+        a file that is there.
+        """
+        check_output(path := Path(path), force=force, flag="path=", inputs=[self._tracker.location])
+        with atomic_outputs([path], force=force) as (draft,), self._copied(draft.parent) as rows:
+            write_finished(rows, draft)
 
     def suspend(self) -> None:
         """Stop writing, and leave the file live, so that neither this nor resuming it copies a row.
@@ -195,8 +212,11 @@ class LiveBuffer(RingBuffer):
     def close(self) -> None:
         """Turn the file into an ordinary one. A signal handler, an exit handler or another thread may call this.
 
-        If it fails, the file stays live, with all its rows, and it can be called again.
+        If it fails, the file stays live, with all its rows, and it can be called again. A buffer in memory only stops
+        taking rows.
         """
+        if self._in_memory:
+            return self.suspend()
         with deferred_signals(ctrl_c=False), self._mutex:
             if (appender := self._appender) is None:
                 return
@@ -204,6 +224,7 @@ class LiveBuffer(RingBuffer):
                 # After a close that failed, another writer has finished the file.
                 return
             file, rings = self._writer().file, appender.rings
+            assert isinstance(file, WriterFile)
             rows = Snapshot(self.path, rings, file.location)
             try:
                 file.replace(rings, lambda draft: write_finished(rows, draft), self._finish_close)
@@ -212,6 +233,9 @@ class LiveBuffer(RingBuffer):
                 file.lock.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._in_memory:
+            with self._copied() as rows:
+                return LiveBuffer._unpickle_rows, (as_bytes(rows),)
         self._track_for_copies(numbered=True)
         rings = self._last.rings if (appender := self._appender) is None else appender.rings
         return LiveBuffer._unpickle, (self._tracker.location, self._tracker.buffer_id, fingerprints_of(rings))
@@ -226,6 +250,16 @@ class LiveBuffer(RingBuffer):
             buffer_id = buffer_id if has_id(file, buffer_id) else None
             return LiveBuffer(FileTracker(path, path.absolute(), buffer_id or file.run or None), file, None)
         return file
+
+    @classmethod
+    def _unpickle_rows(cls, finished: bytes) -> LiveBuffer:
+        """A buffer in memory of its own, from the bytes of a finished file."""
+        return in_memory(lambda _: rings_from(finished), {})
+
+    def _copied(self, folder: Path | None = None) -> Snapshot:
+        """The rows of this moment, which no other thread evicts while they are copied."""
+        with self._mutex:
+            return copied_snapshot(self._rings(), self.path, folder)
 
     def _frozen_copy(self) -> Buffer:
         # Once it is closed, a copy is the finished file, which has the whole history.
@@ -257,12 +291,13 @@ class LiveBuffer(RingBuffer):
         assert self._appender is not None
         if not self._file.lock.held:
             # A close has failed, which leaves the file free for whoever comes first.
+            assert isinstance(self._file, WriterFile)
             self._file.reclaim(self._appender.rings, self._state_at_close)
         return self._appender
 
     def _keep_file(self, appender: Appender) -> None:
         """Write a file that was deleted or replaced again, since its rows would go with the process."""
-        if appender.rings.find(appender.file.location) is None and not self._writing:
+        if not self._in_memory and appender.rings.find(appender.file.location) is None and not self._writing:
             self._write(Appender.rewrite, appender.rings.types)
 
     def _finish_close(self, checksum: str) -> None:
@@ -294,7 +329,7 @@ class LiveBuffer(RingBuffer):
     def _track_for_copies(self, *, numbered: bool) -> None:
         """Let copies find this buffer. Only a pickle, which can outlive all its rows, needs a random number for it."""
         with self._mutex:
-            if self._appender is not None:
+            if self._appender is not None and not self._in_memory:
                 rings = self._appender.rings
                 if numbered and not rings.run:
                     rings.run = secrets.randbits(52) + 1
@@ -314,6 +349,12 @@ class LiveBuffer(RingBuffer):
         if (state := rings.state()) is not last.state or rings is not last.rings:
             self._last = last = Contents(rings, state)
         return last
+
+
+def in_memory(write: Callable[[None], Rings], declared: Mapping[str, Field]) -> LiveBuffer:
+    """The buffer of the rings that `write` builds in memory."""
+    rings = (file := MemoryFile()).replace(None, write)
+    return LiveBuffer(FileTracker(file.path, file.location, rings.run), rings, Appender(file, rings, declared))
 
 
 # The name that the pickles of release 0.1 call.

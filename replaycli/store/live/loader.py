@@ -21,7 +21,9 @@ from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.metadata import Metadata
 
 
-def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadata, counters: StoredCounters) -> Rings:
+def load_rings(
+    source: Buffer, path: Path | None, settings: Settings, metadata: Metadata, counters: StoredCounters
+) -> Rings:
     """Write a live file with the source's rows at `path`. Raises UsageError if they don't fit the capacities.
 
     If the source was once live, its `counters` give rows back their serial numbers and their slots, so that a sampler's
@@ -39,7 +41,7 @@ def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadat
     if serials is None:
         serials = np.arange(rows) + max(counters.next_serial - rows, 0)
     types = with_own_columns({names[name]: field for name, field in source.fields.items()})
-    _, rule = settings.rules(types, metadata.partition_rule)
+    rule = settings.rules(types, metadata.partition_rule)[1] if settings.fields_known else None
     marked = np.zeros(rows, bool)
     if rule is not None and rows:
         marked = np.concatenate([rule.evaluate(block) for block in source.blocks(rule.inputs or ["terminals"])])
@@ -55,7 +57,8 @@ def load_rings(source: Buffer, path: Path, settings: Settings, metadata: Metadat
     # Parallel environments took turns.
     streams = int(np.median(np.diff(serials)[continues])) if pools and continues.any() else 1
     while pools is not None:
-        path.unlink(missing_ok=True)
+        if path is not None:
+            path.unlink(missing_ok=True)
         rings = build_rings(path, types, sizes, pools, settings, metadata)
         pools = _load_frames(source, rings, members, los, streams) if pools else None
     slots, spans = np.empty(rows, np.int64), []
