@@ -59,7 +59,8 @@ def test_wrong_options_are_named(buffer, make, message):
 
 def test_offsets_draw_every_row_of_a_demonstration(tmp_path):
     np.savez(tmp_path / "a.npz", observations=np.arange(6.0)[:, None], actions=np.arange(6.0), episode_ends=[4, 6])
-    demonstration = replaycli.open(replaycli.convert(tmp_path / "a.npz", tmp_path / "a.h5").path)
+    replaycli.convert(tmp_path / "a.npz", tmp_path / "a.h5")
+    demonstration = replaycli.open(tmp_path / "a.h5")
     sampler = UniformSampler(demonstration, window=Offsets({"actions": range(3)}), replace=False)
     batch = sampler.sample(6)
     order = batch["indices"].argsort()
