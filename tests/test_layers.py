@@ -36,7 +36,7 @@ LAYERS = [
     },
     {"store"},
     {"sources", "sampling", "stats"},
-    {"sinks", "inputs", "torch"},
+    {"sinks", "inputs", "torch", "sb3"},
     {"edits", "plots"},
     {"validation", "operations"},
     {"__init__"},

@@ -13,7 +13,7 @@ import importlib, mmap, os, pathlib, signal, sys
 # The dependencies choose by the real platform, so they are loaded first.
 import ctypes, deflate, h5py, matplotlib.figure, numpy, pandas, rich.console, rich.progress, typer
 
-extras = ("torch", "dask", "distributed", "pyarrow")
+extras = ("torch", "stable_baselines3", "dask", "distributed", "pyarrow")
 for name in ("fcntl", "resource", "pwd", "grp", "termios", "tty", "pty", *extras):
     sys.modules[name] = None
 absent = {
