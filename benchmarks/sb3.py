@@ -11,7 +11,7 @@ from benchmarks.harness.tables import OURS, ratio_table, versions
 from replaycli.sb3 import ReplayBuffer
 
 THEIRS, ON_DISK = "Stable-Baselines3's own", f"{OURS}, in a file"
-ROWS, ROUNDS = 20_000, 40
+ROWS, ROUNDS = 5_000, 25
 # The algorithm, the environment, how many of it, the steps of a turn, and n.
 CASES = {
     "DQN on CartPole": (DQN, "CartPole-v1", 1, 128, 1),
