@@ -63,6 +63,10 @@ def rainbow(folder):
     buffers = {OURS: replaycli.open(write_file(folder / "single.h5", single)), LIVE: live}
     options = {"seed": 0, "fields": FIVE_FIELDS, "window": [replaycli.FrameStack(STACK), replaycli.NStep(N_STEPS)]}
     samplers = {name: replaycli.PrioritizedSampler(buffer, **options) for name, buffer in buffers.items()}
+    for sampler in samplers.values():
+        # This maps the file's pages, as the first seconds of training do.
+        for _ in range(FRAME_ROWS // 200):
+            sampler.sample(1000)
     peers = {"cpprb, in RAM": rainbow_peer(stacked, None), "cpprb, compressed": rainbow_peer(stacked, STATES)}
     with live:
         for size in (32, BATCH):
@@ -76,7 +80,9 @@ def rainbow(folder):
 
             calls = {name: partial(ours, one) for name, one in samplers.items()}
             times = time_calls(calls | {name: partial(theirs, one) for name, one in peers.items()})
-            yield ratio_table(f"a Rainbow batch of {size}, and its update", "µs", times, targets=dict.fromkeys(peers, 1))
+            yield ratio_table(
+                f"a Rainbow batch of {size}, and its update", "µs", times, targets=dict.fromkeys(peers, 1)
+            )
 
 
 def rainbow_peer(data, compressed):

@@ -1,6 +1,7 @@
 """Joins the batches of several samplers into one, and names what does not agree."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -20,33 +21,36 @@ OPTIONAL = {"weights", "in_partition", "priorities"}
 class Joiner:
     def __init__(self, samplers: Sequence[Sampler], dtype: str | None) -> None:
         self._samplers, self._dtype = samplers, dtype
-        self._episodes = [next((one for one in windows_of(own) if isinstance(one, Episodes)), None) for own in samplers]
+        self._episodes = {
+            number: one for number, own in enumerate(samplers) for one in windows_of(own) if isinstance(one, Episodes)
+        }
         self._agreed: object = None
         self._keys: list[str] = []
         self._texts: list[str] = []
 
-    def join(self, parts: dict[int, Block]) -> Block:
-        """From each sampler's batch, by its number."""
-        if any(self._episodes):
+    def join(self, parts: dict[int, Block]) -> tuple[Block, Array]:
+        """From each sampler's batch, by its number: the batch, and a `source` that is not the caller's to change."""
+        if self._episodes:
             self._lengthen(parts)
+        each = parts.values()
         # Batches change their types only when a live buffer gains a field, or is widened.
-        if (kind := [(number, len(part)) for number, part in parts.items()]) != self._agreed:
+        if (kind := (*parts, *map(len, each))) != self._agreed:
             self._check(parts)
             self._agreed = kind
         for name in self._texts:
             self._check_labels(name, parts)
+        source = _sources(tuple(parts), tuple([len(part["indices"]) for part in each]))
+        if "weights" in self._keys:
+            for part in each:
+                # float16, so that the others decide the type.
+                part.setdefault("weights", np.ones(len(part["indices"]), np.float16))
         try:
-            batch = {key: np.concatenate([self._values(part, key) for part in parts.values()]) for key in self._keys}
+            batch = {key: np.concatenate([part[key] for part in each]) for key in self._keys}
         except ValueError:
             self._check(parts)
             raise
-        batch["source"] = np.repeat(list(parts), [len(part["indices"]) for part in parts.values()])
-        return batch if self._dtype is None else with_floats_as(self._dtype, batch)
-
-    @staticmethod
-    def _values(part: Block, key: str) -> Array:
-        # float16, so that the others decide the type.
-        return part[key] if key in part else np.ones(len(part["indices"]), np.float16)
+        batch["source"] = source.copy()
+        return batch if self._dtype is None else with_floats_as(self._dtype, batch), source
 
     def _check(self, parts: Mapping[int, Block]) -> None:
         keys = list(dict.fromkeys(key for part in parts.values() for key in part))
@@ -81,10 +85,10 @@ class Joiner:
 
     def _lengthen(self, parts: dict[int, Block]) -> None:
         """Pad each batch of episodes to the longest of them all."""
-        lengths = {number: part["mask"].shape[2] for number, part in parts.items() if self._episodes[number]}
+        lengths = {number: part["mask"].shape[2] for number, part in parts.items() if number in self._episodes}
         for number, length in lengths.items():
             window, part, more = self._episodes[number], parts[number], max(lengths.values()) - length
-            fills = fills_of(window.fill if window else None, self._samplers[number].buffer, [])
+            fills = fills_of(window.fill, self._samplers[number].buffer, [])
             for key, rows in part.items():
                 if more and rows.ndim > 2:
                     filler = np.full((*rows.shape[:2], more, *rows.shape[3:]), fills.get(key, 0), rows.dtype)
@@ -96,6 +100,11 @@ class Joiner:
 
     def _name(self, number: int) -> str:
         return f"sampler {number} ({self._samplers[number].buffer.path})"
+
+
+@lru_cache(maxsize=16)
+def _sources(numbers: tuple[int, ...], rows: tuple[int, ...]) -> Array:
+    return np.repeat(numbers, rows)
 
 
 def _kind(field: Field) -> object:

@@ -102,11 +102,10 @@ class LivePopulation(Population):
         touched = [drawn]
 
         def fetch(names: Iterable[str], slots: Array) -> Block:
-            if slots is not drawn:
-                touched.append(slots)
+            touched.append(slots)
             return self._fetch(names, slots)
 
-        batch = self._gather(drawn, generator, fetch)
+        batch = self._gather(drawn, generator, fetch if self._window else self._fetch)
         batch["indices"] = self.indices_of(drawn)
         read = np.concatenate(touched, axis=None) if len(touched) > 1 else drawn
         return batch if self._rings.overwritten(read, self._contents.state) is None else None

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from replaycli.arguments import checked_count, checked_float_type, checked_number
+from replaycli.arguments import checked_float_type, checked_number
 from replaycli.errors import SamplingError, UsageError
 from replaycli.public import public
 from replaycli.sampling.joining import Joiner
@@ -73,21 +73,6 @@ class MixedSampler(Seeded):
         """How many different windows, or rows, the samplers can draw in all."""
         return sum(one.num_windows for one in self.samplers)
 
-    def sample(self, batch_size: int) -> Block:
-        """As `Sampler.sample`."""
-        size, parts = checked_count(batch_size, "batch_size", least=1), {}
-        with self._lock:
-            generator = self._stream.generator
-            for number, rows in enumerate(self._quotas(generator, size)):
-                try:
-                    if rows:
-                        parts[number] = sample_with(self.samplers[number], generator, rows)
-                except SamplingError as error:
-                    raise SamplingError(f"sampler {number} of the mix: {error}") from error
-            batch = self._joiner.join(parts)
-            self._latest = batch["indices"].copy(), batch["source"].copy()
-        return batch
-
     @warns_of_copies
     def update(self, indices: ArrayLike, priorities: ArrayLike, source: ArrayLike | None = None) -> None:
         """As `PrioritizedSampler.update`, each row by its own sampler. Those of one without priorities are ignored.
@@ -126,6 +111,19 @@ class MixedSampler(Seeded):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._start(BranchingStream.restored(self.seed, state["_stream"]), state["_latest"])
+
+    def _draw(self, generator: np.random.Generator | None, wanted: int) -> Block:
+        with self._lock:
+            generator, parts = generator or self._stream.generator, {}
+            for number, rows in enumerate(self._quotas(generator, wanted)):
+                try:
+                    if rows:
+                        parts[number] = sample_with(self.samplers[number], generator, rows)
+                except SamplingError as error:
+                    raise SamplingError(f"sampler {number} of the mix: {error}") from error
+            batch, source = self._joiner.join(parts)
+            self._latest = batch["indices"].copy(), source
+        return batch
 
     def _start(self, stream: BranchingStream, latest: tuple[Array, Array] | None = None) -> None:
         self._stream, self._latest, self._joiner = stream, latest, Joiner(self.samplers, self._dtype)

@@ -123,20 +123,18 @@ class Sampler(Seeded):
         return self._current().count
 
     @exclusive
-    def sample(self, batch_size: int) -> Block:
-        """Fresh, writable arrays of `batch_size` rows or windows by field name, and the drawn rows as `indices`."""
-        wanted = checked_count(batch_size, "batch_size", least=1)
+    def _draw(self, generator: np.random.Generator | None, wanted: int) -> Block:
+        generator = generator or self._stream.generator
         for _ in range(MOST_ATTEMPTS):
             population = self._refreshed()
             try:
-                slots, extras = self._choose(population, self._stream.generator, self._checked_size(population, wanted))
+                slots, extras = self._choose(population, generator, self._checked_size(population, wanted))
             except SamplingError:
                 if population.overtaken:
                     continue
                 raise
-            if (batch := population.read(slots, self._stream.generator)) is not None:
-                batch.update(population.cast(extras))
-                return batch
+            if (batch := population.read(slots, generator)) is not None:
+                return batch | population.cast(extras) if extras else batch
         raise SamplingError(f"{self.buffer.path} evicts rows faster than a batch can be read; give it more capacity")
 
     state_dict = exclusive(Seeded.state_dict)

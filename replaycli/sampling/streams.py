@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.arguments import checked_count
 from replaycli.errors import UsageError
 from replaycli.schema import Block
 from replaycli.seeds import random_stream
@@ -25,8 +26,9 @@ class Seeded(ABC):
     seed: int
     _stream: BranchingStream
 
-    @abstractmethod
-    def sample(self, batch_size: int) -> Block: ...
+    def sample(self, batch_size: int) -> Block:
+        """Fresh, writable arrays of `batch_size` rows or windows by field name, and the drawn rows as `indices`."""
+        return self._draw(None, checked_count(batch_size, "batch_size", least=1))
 
     def state_dict(self) -> dict[str, Any]:
         """What changes as the sampler is used, as plain values and arrays. It holds no rows and no options."""
@@ -49,6 +51,10 @@ class Seeded(ABC):
             self.seed, self._stream = state["seed"], stream
 
     @abstractmethod
+    def _draw(self, generator: np.random.Generator | None, wanted: int) -> Block:
+        """A batch, by default from the sampler's own stream."""
+
+    @abstractmethod
     def _saved(self) -> dict[str, Any]:
         """The sampler's own part of a state."""
 
@@ -64,6 +70,9 @@ class Seeded(ABC):
 
 def sample_with(sampler: Seeded, generator: np.random.Generator, batch_size: int) -> Block:
     """A batch that is drawn with this generator. The sampler's own stream stays where it is."""
+    if type(sampler).sample is Seeded.sample:
+        return sampler._draw(generator, batch_size)
+    # A subclass has a `sample` of its own.
     with sampler._lock:
         own, sampler._stream.generator = sampler._stream.generator, generator
         try:

@@ -165,7 +165,10 @@ def test_next_fields_go_with_their_partners(tmp_path, window, is_live):
             elif isinstance(window, FrameStack):
                 got, expected = got[-1] if "observations/" in name else got, rows[name][drawn]
             else:
-                got, expected = got[batch["mask"][place]] if "mask" in batch else got, rows[name][np.hstack(list(found))]
+                got, expected = (
+                    got[batch["mask"][place]] if "mask" in batch else got,
+                    rows[name][np.hstack(list(found))],
+                )
             assert np.array_equal(got, expected), name
 
 
