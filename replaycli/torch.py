@@ -145,7 +145,10 @@ class ReplayDataset(IterableDataset):  # type: ignore[misc, type-arg, unused-ign
 
 def _worker_id_for(sampler: Sampler | MixedSampler, sent: Any = None) -> Any:
     """The sampler's entry in `worker_ids`, which is made on first use, or else was `sent` to this worker."""
-    return worker_ids.setdefault(sampler, _shared(torch.zeros((), dtype=torch.int64) if sent is None else sent))
+    shared = worker_ids.setdefault(sampler, _shared(torch.zeros((), dtype=torch.int64) if sent is None else sent))
+    for part in sampler.samplers if isinstance(sampler, MixedSampler) else ():
+        worker_ids.setdefault(part, shared)
+    return shared
 
 
 def _shared(number: Any) -> Any:

@@ -19,6 +19,28 @@ def test_the_agent_learns(tmp_path, capsys):
     assert after > 150
 
 
+def example(name):
+    return runpy.run_path(str(ROOT / "examples" / f"{name}.py"))["main"]
+
+
+@pytest.mark.campaign
+def test_hindsight_learns_what_plain_replay_does_not():
+    assert example("hindsight")(ratio=0.8) > 0.9
+    assert example("hindsight")(ratio=0) < 0.5
+
+
+@pytest.mark.campaign
+def test_the_mix_learns_a_route_that_the_offline_rows_lack(tmp_path):
+    assert example("offline_to_online")(tmp_path / "offline.h5") == [11, 4]
+
+
+@pytest.mark.campaign
+def test_a_policy_learns_action_chunks():
+    pytest.importorskip("torch")
+    first, *_, last = example("action_chunks")(ROOT / "sample_data" / "buffer.h5")
+    assert last < 0.8 * first
+
+
 def test_a_vector_environment(tmp_path):
     envs = gymnasium.make_vec("CartPole-v1", 3, "sync", max_episode_steps=15)
     envs.action_space.seed(0)

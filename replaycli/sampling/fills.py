@@ -1,13 +1,13 @@
 """What a window's padding holds."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from replaycli.errors import UsageError
-from replaycli.schema import Array, Block
+from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Buffer, field_names
 
 Fills: TypeAlias = dict[str, Array | int]
@@ -20,12 +20,13 @@ def checked_fill(fill: object) -> bool:
     return bool(fill)
 
 
-def fills_of(fill: Mapping[str, ArrayLike] | None, buffer: Buffer, zeroed: Iterable[str]) -> Fills:
-    """The value for each field: as `fill` says, and otherwise zero for the `zeroed`."""
-    fills: Fills = dict.fromkeys(zeroed, 0)
+def fills_of(fill: Mapping[str, ArrayLike] | None, buffer: Buffer, names: Collection[str], *, zeros: bool = True) -> Fills:
+    """The value for each of a batch's `names`: as `fill` says, and otherwise zero, or without `zeros`, none."""
+    fills: Fills = dict.fromkeys(names if zeros else (), 0)
     for key, given in (fill or {}).items():
-        for name in field_names(buffer, [key]):
-            field = buffer.fields[name]
+        is_discount = key == "discounts" and key in names
+        for name in [key] if is_discount else field_names(buffer, [key]):
+            field = Field(np.dtype(float), ()) if is_discount else buffer.fields[name]
             try:
                 value = np.broadcast_to(given, field.shape)
                 with np.errstate(all="ignore"):

@@ -1,6 +1,8 @@
 """The windows that draw a goal from a row's own episode."""
 
+import inspect
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
 
@@ -9,11 +11,12 @@ from numpy.typing import ArrayLike
 
 from replaycli.arguments import check_choice, checked_number
 from replaycli.errors import UsageError
+from replaycli.padding import lengths_name
 from replaycli.parts import PARTS
 from replaycli.public import public
 from replaycli.reporting import listed
 from replaycli.sampling.windows import Draw, Fetch, Layer, Level, Needs, Window
-from replaycli.schema import Array, Block, members, next_partners
+from replaycli.schema import Array, Block, known_name, members, next_partners, root_of
 from replaycli.store.buffer import Buffer, field_names
 
 
@@ -41,6 +44,15 @@ class Hindsight(Window):
         check_choice(self.strategy, "strategy", "future", "final", "episode")
         if not callable(self.reward):
             raise UsageError(f"reward must be a function of achieved and desired goals, not {self.reward!r}")
+        try:
+            # Some built-in functions have no signature.
+            with suppress(ValueError):
+                inspect.signature(self.reward).bind(None, None)
+        except TypeError:
+            raise UsageError(
+                "reward must take two arguments; for gymnasium's, write "
+                "`lambda achieved, desired: env.unwrapped.compute_reward(achieved, desired, None)`"
+            ) from None
 
     def _needs(self) -> Needs:
         return Needs(known_next=True, reads_next=True, jumps=True, is_random=True)
@@ -58,6 +70,8 @@ class Hindsight(Window):
             or not np.can_cast(have.dtype, want.dtype, "same_kind")
         ):
             raise UsageError(f"Hindsight can't put {achieved}, which is {have}, in place of {desired}, which is {want}")
+        if marks := [one for name in (achieved, desired) for one in _marks(name) if one in buffer.fields]:
+            raise UsageError(f"Hindsight needs goals that are whole in every row, but there is a field {marks[0]}")
         if PARTS["rewards"] in names:
             raise UsageError(f"Hindsight can't relabel {PARTS['rewards']}; leave it out with fields=")
         refuse_clash(["relabelled"], names, "Hindsight")
@@ -128,15 +142,12 @@ class Goals(Window):
         return Needs(jumps=True, is_random=True)
 
     def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
-        states, partners = field_names(buffer, [self.field]), next_partners(buffer.fields)
-        # A short form stands for a name of as many parts.
-        depth = self.field.count("/") + 1
-        keys = {name: "/".join(["goals", *name.split("/")[depth:]]) for name in states}
-        refuse_clash(["goals", "goal_steps"], names, "Goals")
-        added = [*keys.values(), "goal_steps"]
+        keys, partners = goal_keys(self, buffer), next_partners(buffer.fields)
+        states, added = list(keys), [*keys.values(), "goal_steps"]
+        refuse_clash(["goals", *added], names, "Goals")
         names += added
         # Only a state has a flag that says whether its next value is a placeholder.
-        has_final = all(partners.get(name, "").startswith("next_observations") for name in states)
+        has_final = root_of(states[0]) == "observations" and all(name in partners for name in states)
         finals = [partners[name] for name in states] if has_final else []
         flags = [name for name in ["next_known"] if name in buffer.fields]
 
@@ -160,6 +171,15 @@ class Goals(Window):
         return lambda draw, fetch: partial(read, draw, fetch)
 
 
+def goal_keys(window: Goals, buffer: Buffer) -> dict[str, str]:
+    """The batch's key for each field that goals are read from, with their lengths and flags."""
+    # A short form stands for a name of as many parts.
+    depth = window.field.count("/") + 1
+    keys = {name: "/".join(["goals", *name.split("/")[depth:]]) for name in field_names(buffer, [window.field])}
+    marks = (pair for name, key in keys.items() for pair in zip(_marks(name), _marks(key), strict=True))
+    return keys | {name: key for name, key in marks if name in buffer.fields}
+
+
 def refuse_clash(keys: Iterable[str], names: Iterable[str], adder: str) -> None:
     """Refuse a batch that would have a field, or a group, with the name of a key that is added to it."""
     for key in keys:
@@ -174,3 +194,8 @@ def _one_field(buffer: Buffer, name: str) -> str:
     if len(found) > 1:
         raise UsageError(f"a goal is one field, but {name} is a group; choose from {listed(found)}")
     return found[0]
+
+
+def _marks(name: str) -> tuple[str, str]:
+    """The fields that would say how much of this one is real."""
+    return lengths_name(name), known_name(name)

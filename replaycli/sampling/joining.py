@@ -8,14 +8,16 @@ import numpy as np
 from replaycli.errors import UsageError
 from replaycli.reporting import listed
 from replaycli.sampling.fills import fills_of
-from replaycli.sampling.goals import refuse_clash
+from replaycli.sampling.goals import Goals, goal_keys, refuse_clash
 from replaycli.sampling.population import with_floats_as
 from replaycli.sampling.sampler import Sampler, windows_of
 from replaycli.sampling.windows import Episodes
-from replaycli.schema import Array, Block, Field
+from replaycli.schema import Array, Block, Field, telling_names
 
-# These tell how a row was drawn, or how it is kept, and so need not be in every batch.
-OPTIONAL = {"weights", "in_partition", "priorities"}
+# A batch that lacks one of these has it at 1. float16 lets the others decide the type.
+IMPLIED = {"weights": np.float16, "next_known": np.bool_}
+# These tell how a row was drawn, or how it is kept, and are left out unless every batch has them.
+OPTIONAL = {"in_partition", "priorities"}
 
 
 class Joiner:
@@ -26,6 +28,7 @@ class Joiner:
         }
         self._agreed: object = None
         self._keys: list[str] = []
+        self._implied: list[str] = []
         self._texts: list[str] = []
 
     def join(self, parts: dict[int, Block]) -> tuple[Block, Array]:
@@ -37,13 +40,15 @@ class Joiner:
         if (kind := (*parts, *map(len, each))) != self._agreed:
             self._check(parts)
             self._agreed = kind
-        for name in self._texts:
-            self._check_labels(name, parts)
+        for key in self._texts:
+            self._check_labels(key)
         source = _sources(tuple(parts), tuple([len(part["indices"]) for part in each]))
-        if "weights" in self._keys:
-            for part in each:
-                # float16, so that the others decide the type.
-                part.setdefault("weights", np.ones(len(part["indices"]), np.float16))
+        for key in self._implied:
+            shape = next(part[key] for part in each if key in part).shape[1:]
+            for part in (part for part in each if key not in part):
+                part[key] = np.ones((len(part["indices"]), *shape), IMPLIED[key])
+                if key == "next_known" and "mask" in part:
+                    part[key] &= part["mask"]
         try:
             batch = {key: np.concatenate([part[key] for part in each]) for key in self._keys}
         except ValueError:
@@ -57,30 +62,32 @@ class Joiner:
         refuse_clash(["source"], keys, "MixedSampler")
         problems = []
         for number, part in parts.items():
-            if lacking := [key for key in keys if key not in part and key not in OPTIONAL]:
+            if lacking := [key for key in keys if key not in part and key not in {*OPTIONAL, *IMPLIED}]:
                 problems.append(f"{self._name(number)} has no {listed(lacking, len(lacking))}")
         shared = [key for key in keys if all(key in part for part in parts.values())]
         for key in shared:
-            types = {number: self._type(number, key, part[key]) for number, part in parts.items()}
-            if len({_kind(field) for field in types.values()}) > 1:
-                problems.append(f"{key} is " + " and ".join(f"{one} in {self._name(at)}" for at, one in types.items()))
+            types = {number: Field.of(part[key]) for number, part in parts.items()}
+            names = {number: own for number, one in self._stored(key).items() if (own := telling_names(one))}
+            for found, kinds in ((types, map(_kind, types.values())), (names, names.values())):
+                if len(set(kinds)) > 1:
+                    problems.append(f"{key} is " + " and ".join(f"{one} in {self._name(at)}" for at, one in found.items()))
         if problems:
             raise UsageError(
                 f"the samplers' batches don't agree: {'; '.join(problems)}. Give them the same window, and choose "
                 "the same fields with fields="
             )
-        self._keys = [key for key in keys if key in shared or key == "weights"]
-        number, part = next(iter(parts.items()))
-        self._texts = [key for key in shared if self._type(number, key, part[key]).labels is not None]
+        self._implied = [key for key in keys if key in IMPLIED and key not in shared]
+        self._keys = [key for key in keys if key in shared or key in IMPLIED]
+        self._texts = [key for key in shared if any(one.labels is not None for one in self._stored(key).values())]
 
-    def _check_labels(self, name: str, parts: Mapping[int, Block]) -> None:
+    def _check_labels(self, key: str) -> None:
         """One table may go on from another, as that of a live buffer does when it meets new text."""
-        tables = [self._samplers[number].buffer.fields[name].labels or () for number in parts]
-        longest = max(tables, key=len)
-        if any(table != longest[: len(table)] for table in tables):
+        tables = {number: field.labels for number, field in self._stored(key).items()}
+        longest = max(tables.values(), key=lambda table: len(table or ())) or ()
+        if any(table is None or table != longest[: len(table)] for table in tables.values()):
             raise UsageError(
-                f"the samplers' batches don't agree: the codes of {name} stand for other text in each of "
-                f"{listed(map(self._name, parts))}. Leave it out with fields=, or merge the files and use where="
+                f"the samplers' batches don't agree: the codes of {key} stand for other text in each of "
+                f"{listed(map(self._name, tables))}. Leave it out with fields=, or merge the files and use where="
             )
 
     def _lengthen(self, parts: dict[int, Block]) -> None:
@@ -88,15 +95,21 @@ class Joiner:
         lengths = {number: part["mask"].shape[2] for number, part in parts.items() if number in self._episodes}
         for number, length in lengths.items():
             window, part, more = self._episodes[number], parts[number], max(lengths.values()) - length
-            fills = fills_of(window.fill, self._samplers[number].buffer, [])
+            fills = fills_of(window.fill, self._samplers[number].buffer, part)
             for key, rows in part.items():
                 if more and rows.ndim > 2:
                     filler = np.full((*rows.shape[:2], more, *rows.shape[3:]), fills.get(key, 0), rows.dtype)
                     part[key] = np.concatenate([rows, filler], 2)
 
-    def _type(self, number: int, key: str, rows: Array) -> Field:
-        stored = self._samplers[number].buffer.fields.get(key)
-        return Field(rows.dtype, rows.shape[1:], None if stored is None else stored.labels)
+    def _stored(self, key: str) -> dict[int, Field]:
+        """The field that a key is read from, in each buffer that has it."""
+        found = {}
+        for number, sampler in enumerate(self._samplers):
+            fields = sampler.buffer.fields
+            goals = [goal_keys(one, sampler.buffer) for one in windows_of(sampler) if isinstance(one, Goals) and fields]
+            name = next((name for keys in goals for name, own in keys.items() if own == key), key)
+            found |= {number: fields[name]} if name in fields else {}
+        return found
 
     def _name(self, number: int) -> str:
         return f"sampler {number} ({self._samplers[number].buffer.path})"
@@ -109,4 +122,4 @@ def _sources(numbers: tuple[int, ...], rows: tuple[int, ...]) -> Array:
 
 def _kind(field: Field) -> object:
     """What must agree. Floats, or integers, of different widths are joined in the wider."""
-    return field.shape, field.dtype.kind.replace("u", "i"), field.labels is None
+    return field.shape, "uint64" if field.dtype == np.uint64 else field.dtype.kind.replace("u", "i")

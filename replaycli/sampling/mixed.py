@@ -1,6 +1,7 @@
 """The sampler that fills each batch from several others, such as one of offline and one of online data."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
@@ -17,6 +18,7 @@ from replaycli.sampling.sampler import Sampler, current_population, warns_of_cop
 from replaycli.sampling.streams import BranchingStream, Seeded, sample_with
 from replaycli.schema import Array, Block
 from replaycli.seeds import random_stream, resolve_seed
+from replaycli.store.joins import unlike_normalization
 
 
 @public
@@ -41,7 +43,7 @@ class MixedSampler(Seeded):
         seed: int | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        given = list(samplers) if isinstance(samplers, list | tuple) else [None]
+        given = list(samplers) if isinstance(samplers, list | tuple) else []
         if not given or not all(isinstance(one, Sampler) for one in given):
             raise UsageError("MixedSampler takes a list of samplers, such as UniformSampler(buffer) for each buffer")
         self.samplers, self._dtype = tuple(samplers), checked_float_type(dtype)
@@ -50,6 +52,12 @@ class MixedSampler(Seeded):
             seed = int(random_stream(0, "mix", *(one.seed for one in samplers)).integers(2**32))
         self.seed = resolve_seed(seed)
         self._start(BranchingStream(self.seed))
+        if unlike := unlike_normalization([one.buffer.metadata for one in given]):
+            warnings.warn(
+                f"{given[0].buffer.path} and {given[unlike[0]].buffer.path} were not normalized alike, so a batch may "
+                "have rows on unlike scales; mix raw rows, and normalize the batch",
+                stacklevel=2,
+            )
 
     @property
     def shares(self) -> Sequence[float] | None:
@@ -60,6 +68,16 @@ class MixedSampler(Seeded):
     @warns_of_copies
     def shares(self, values: Sequence[float] | None) -> None:
         self._shares = self._checked_shares(values)
+
+    @property
+    def beta(self) -> float:
+        """That of the first sampler with priorities. Setting it sets them all."""
+        return next(iter(self._prioritized().values())).beta
+
+    @beta.setter
+    def beta(self, value: float) -> None:
+        for one in self._prioritized().values():
+            one.beta = value
 
     @property
     def ready(self) -> bool:
@@ -79,13 +97,7 @@ class MixedSampler(Seeded):
 
         `source` is the batch's. It can be left out if `indices` are those of the latest batch.
         """
-        prioritized = {
-            number: one
-            for number, one in enumerate(self.samplers)
-            if isinstance(one, WeightedSampler) and one.alpha is not None
-        }
-        if not prioritized:
-            raise UsageError("no sampler of this mix has priorities; make one a PrioritizedSampler")
+        prioritized = self._prioritized()
         rows, raw = checked_update(indices, priorities)
         sources = self._checked_sources(rows, source)
         chosen = {number: sources == number for number in prioritized}
@@ -145,10 +157,16 @@ class MixedSampler(Seeded):
             raise
         self._shares = shares
 
+    def _prioritized(self) -> dict[int, WeightedSampler]:
+        found = {at: one for at, one in enumerate(self.samplers) if isinstance(one, WeightedSampler) and one.alpha is not None}
+        if not found:
+            raise UsageError("no sampler of this mix has priorities; make one a PrioritizedSampler")
+        return found
+
     def _checked_shares(self, values: Sequence[float] | None) -> tuple[float, ...] | None:
         if values is None:
             return None
-        if np.ndim(values) != 1 or len(values) != len(self.samplers):
+        if np.asarray(values, object).ndim != 1 or len(values) != len(self.samplers):
             raise UsageError(f"shares takes a number for each of the {len(self.samplers)} samplers, not {values!r}")
         if not (total := math.fsum(checked_number(value, "a share") for value in values)):
             raise UsageError("at least one share must be above 0")

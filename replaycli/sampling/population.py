@@ -60,7 +60,7 @@ class Population(ABC):
         self._window = criteria.window
         self._needs = needs = needs_of(self._window)
         self.is_random, self._dtype = needs.is_random, criteria.dtype
-        self._names = field_names(buffer, criteria.fields)
+        self._names = field_names(buffer, [*field_names(buffer, criteria.fields), *needs.fields])
         self._next_flags = self._flags_of_next()
         if self._next_flags and (needs.episodes or (needs.any_row and not needs.known_next)):
             # No row is left out, so the batch has to say which of its next observations are placeholders.

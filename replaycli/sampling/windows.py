@@ -19,7 +19,7 @@ from replaycli.padding import LENGTHS, lengths_name, state_names
 from replaycli.parts import PARTS, TIMEOUT_PARTS
 from replaycli.public import public
 from replaycli.sampling.fills import Fills, checked_fill, fills_of, pad
-from replaycli.schema import Array, Block, is_next, known_name, members, root_of
+from replaycli.schema import Array, Block, is_next, known_name, members, next_partners, root_of
 from replaycli.store.buffer import Buffer, field_names
 
 Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
@@ -69,6 +69,8 @@ class Needs:
     """The next observation is always wanted, even after a terminal."""
     any_row: bool = False
     """Unless `known_next`, a row is drawn whatever its next observation."""
+    fields: tuple[str, ...] = ()
+    """These are in the batch, whatever the sampler's `fields`."""
     jumps: bool = False
     """`reach` and `at` are used."""
     is_random: bool = False
@@ -134,7 +136,7 @@ class Steps(Window):
 
     def __post_init__(self) -> None:
         checked_count(self.length, "the length of Steps", least=1)
-        if isinstance(self.pad, str | bytes):
+        if self.pad not in (True, False, None):
             check_choice(self.pad, "pad, if it is not True or False,", "left", "edge")
         if checked_fill(self.fill) and not self.pad:
             raise UsageError("Steps without pad= draws only full windows, so there is nothing to fill; add pad=True")
@@ -146,7 +148,7 @@ class Steps(Window):
         return Needs(ahead=0 if self.pad else self.length - 1, same=self.same, known_next=True)
 
     def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
-        fills = fills_of(self.fill, buffer, [] if self.pad == "edge" else names)
+        fills = fills_of(self.fill, buffer, names, zeros=self.pad != "edge")
         return lambda draw, fetch: partial(self._read, fills, draw, fetch)
 
     def _read(self, fills: Fills, draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
@@ -228,7 +230,8 @@ class FrameStack(Window):
     def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
         # A layer above may read states that the batch lacks.
         states = members("observations", buffer.fields) + members("next_observations", buffer.fields)
-        stacked = _stacked(states) | _stacked(names)
+        stacked = _stacked([*states, *map(lengths_name, states)]) | _stacked(names)
+        stacked |= {after: now for now, after in next_partners(buffer.fields).items() if stacked.get(now) == now}
         return lambda draw, fetch: partial(self._read, stacked, draw, fetch)
 
     def _read(self, stacked: dict[str, str], draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
@@ -309,14 +312,13 @@ class Offsets(Window):
                 raise UsageError(f"the offsets of {name} must be a list of whole numbers, not {offsets!r}")
 
     def _needs(self) -> Needs:
-        return Needs(any_row=True, jumps=True)
+        return Needs(any_row=True, fields=tuple(self.offsets), jumps=True)
 
     def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
         chosen = {key: field_names(buffer, [key]) for key in self.offsets}
         named = [name for own in chosen.values() for name in own]
         if twice := [name for name in named if named.count(name) > 1]:
             raise UsageError(f"Offsets names {twice[0]} twice; give each field one list of offsets")
-        names += [name for name in named if name not in names]
         taken, plan = set(named), []
         for key, own in chosen.items():
             companions = dict.fromkeys(one for name in own for one in _companions(name) if one in names)

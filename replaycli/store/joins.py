@@ -119,13 +119,16 @@ def joint_history(histories: Iterable[Sequence[dict[str, Any]]]) -> tuple[dict[s
     return tuple({repr(step): step for history in histories for step in history}.values())
 
 
+def unlike_normalization(inputs: Sequence[Metadata]) -> list[int]:
+    """The places of those whose normalization statistics are not the first one's."""
+    stats = [{name: value for name, value in one.values.items() if root_of(name) == NORMALIZATION} for one in inputs]
+    return [number for number, own in enumerate(stats) if not _same_entries(stats[0], own)]
+
+
 def check_normalized_alike(inputs: Mapping[Path, Metadata], reporter: Reporter) -> None:
     """Warn unless all the inputs have the same normalization statistics, or all have none."""
-    (first, usual), *others = (
-        (path, {name: value for name, value in metadata.values.items() if root_of(name) == NORMALIZATION})
-        for path, metadata in inputs.items()
-    )
-    if unlike := [path for path, statistics in others if not _same_entries(usual, statistics)]:
+    first, *_ = paths = list(inputs)
+    if unlike := [str(paths[number]) for number in unlike_normalization(list(inputs.values()))]:
         reporter.warn(
             f"the inputs were not normalized alike ({first} against {listed(unlike, 3)}), so their rows are on unlike "
             "scales; merge the raw files and then normalize, or normalize each with the same --stats-from"

@@ -67,6 +67,9 @@ def test_offsets_draw_every_row_of_a_demonstration(tmp_path):
     assert batch["actions"][order].tolist() == [[0, 1, 2], [1, 2, 3], [2, 3, 3], [3, 3, 3], [4, 5, 5], [5, 5, 5]]
     assert batch["mask/actions"][order].sum(1).tolist() == [3, 3, 2, 1, 2, 1]
     assert batch["next_known"].sum() == 4
+    window = Offsets({"next_observations": [0, 1]})
+    batch = UniformSampler(demonstration, window=window, fields=["actions"], where="actions == 2").sample(1)
+    assert batch["next_known"].tolist() == [[True, False]]
 
 
 def test_dtype_is_that_of_every_float_and_of_nothing_else(buffer):

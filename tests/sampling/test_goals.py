@@ -109,3 +109,17 @@ def test_runs_follow_chains_through_moves_cuts_and_packing():
             before, after = runs.reach(np.array(chain))
             assert before.tolist() == after.tolist()[::-1] == list(range(len(chain)))
             assert runs.at(np.array(chain[0]), before).tolist() == chain
+
+
+def test_ragged_goals_come_with_their_lengths_or_are_refused():
+    lengths = {"achieved_goal": np.arange(STEPS) % 2}
+    live = walk(lengths={"observations": lengths, "next_observations": {"achieved_goal": 1 - lengths["achieved_goal"]}})
+    batch = UniformSampler(live, window=Goals(gamma=0.5), seed=0).sample(99)
+    assert np.array_equal(batch["lengths/goals/achieved_goal"], (batch["indices"] + batch["goal_steps"]) % 2)
+    with pytest.raises(UsageError, match="whole in every row"):
+        UniformSampler(live, window=Hindsight(reward=reached))
+
+
+def test_a_reward_function_that_wants_infos_is_told_how_to_be_wrapped():
+    with pytest.raises(UsageError, match="compute_reward"):
+        Hindsight(reward=lambda achieved, desired, info: 0)

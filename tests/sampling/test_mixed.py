@@ -8,7 +8,7 @@ import pytest
 import replaycli
 from replaycli import Episodes, MixedSampler, PrioritizedSampler, SamplingError, UniformSampler, UsageError
 from tests.sampling.reference import WINDOWS, assert_right_batch, expected_windows, kinds_in, random_rows
-from tests.support import assert_same_rows
+from tests.support import assert_same_rows, make_rows, write_rows
 
 
 def filled(count, seed=0, **more):
@@ -117,3 +117,29 @@ def test_floats_are_joined_in_the_wider_type_unless_one_is_given():
     samplers = [UniformSampler(filled(4, goal=np.ones(4, dtype))) for dtype in ("f4", "f8")]
     assert MixedSampler(samplers).sample(4)["goal"].dtype == np.float64
     assert MixedSampler(samplers, dtype="float32").sample(4)["goal"].dtype == np.float32
+
+
+def test_dimensions_that_are_named_otherwise_are_refused():
+    parts = [{"speed": np.ones(4), "safety": np.ones(4)}, {"safety": np.ones(4), "speed": np.ones(4)}]
+    with pytest.raises(UsageError, match=r"reward_parts is .*speed.*safety.* and .*safety.*speed"):
+        MixedSampler([UniformSampler(filled(4, rewards=own)) for own in parts]).sample(1)
+
+
+def test_the_text_of_goals_must_agree_too():
+    window = replaycli.Goals("task")
+    samplers = [UniformSampler(filled(2, task=list(own)), fields=[], window=window) for own in ("ab", "ba")]
+    with pytest.raises(UsageError, match="the codes of goals"):
+        MixedSampler(samplers).sample(1)
+
+
+def test_a_file_beside_a_live_buffer(tmp_path):
+    rows = make_rows((9, 9))
+    offline, live = replaycli.open(write_rows(tmp_path / "a.h5", rows)), replaycli.create(None, 99)
+    live.extend(**rows, next_known=~rows["terminals"])
+    mixed = MixedSampler([UniformSampler(offline), PrioritizedSampler(live, replace=False)], [1, 1])
+    mixed.beta = 0.9
+    assert mixed.samplers[1].beta == 0.9
+    assert mixed.sample(36)["next_known"].sum() == 36 - rows["terminals"].sum() < 36
+    replaycli.normalize(offline.path, tmp_path / "b.h5")
+    with pytest.warns(UserWarning, match="not normalized alike"):
+        MixedSampler([UniformSampler(replaycli.open(tmp_path / "b.h5")), UniformSampler(live)])

@@ -53,8 +53,8 @@ def sample(
         str | None,
         typer.Option(
             metavar="KIND:N",
-            help="Rows around each drawn row: steps:32, steps:32,pad, nstep:3,gamma=0.99, frames:4, episodes:5 or "
-            "episodes:5,same=FIELD.",
+            help="Rows around each drawn row: steps:32, steps:32,pad, nstep:3,gamma=0.99, frames:4, episodes:5, "
+            "episodes:5,same=FIELD or goals:FIELD. A + joins several: frames:4+nstep:3.",
         ),
     ] = None,
     allow_short: Annotated[
