@@ -22,7 +22,7 @@ from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import NORMALIZATION
 from replaycli.store.live.buffer import LiveBuffer
-from replaycli.store.live.create import create, loaded_into_memory
+from replaycli.store.live.create import create
 from replaycli.store.live.fields import BY_POSITION
 from replaycli.store.live.numbering import MOST_ENVIRONMENTS
 from replaycli.store.paths import Sources
@@ -188,7 +188,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         ReplayBuffer.__init__(self, *state["arguments"], **state["options"])
-        self.live = loaded_into_memory(state["rows"])
+        self.live = LiveBuffer._unpickle_rows(state["rows"])
         if state["path"]:
             warnings.warn(
                 f"a loaded replay buffer is in memory, so new rows won't go to {state['path']}; to carry on with that "
