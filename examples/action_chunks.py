@@ -1,6 +1,6 @@
 """Behaviour cloning of the next eight actions from the last two observations. It needs `pip install torch`.
 
-    python examples/action_chunks.py sample_data/buffer.h5
+python examples/action_chunks.py sample_data/buffer.h5
 """
 
 import sys
@@ -17,7 +17,9 @@ def main(path):
     torch.manual_seed(0)
     buffer = replaycli.open(path)
     window = replaycli.Offsets({"observations": range(1 - HISTORY, 1), "actions": range(CHUNK)})
-    sampler = replaycli.UniformSampler(buffer, fields=["observations", "actions"], window=window, dtype="float32", seed=0)
+    sampler = replaycli.UniformSampler(
+        buffer, fields=["observations", "actions"], window=window, dtype="float32", seed=0
+    )
     loader = torch.utils.data.DataLoader(ReplayDataset(sampler, 256), batch_size=None, num_workers=1)
 
     inputs, outputs = HISTORY * buffer.fields["observations"].size, CHUNK * buffer.fields["actions"].size

@@ -1,6 +1,6 @@
 """Q-learning with hindsight on a line of 40 cells, where only the very cell that was asked for gives a reward.
 
-    python examples/hindsight.py
+python examples/hindsight.py
 """
 
 import numpy as np
@@ -23,9 +23,9 @@ def main(ratio=0.8):
     live = replaycli.create(None, 10_000)
     sampler = replaycli.UniformSampler(live, window=replaycli.Hindsight(reward=reward, ratio=ratio), seed=0)
     for _ in range(EPISODES):
-        cell, goal = rng.choice(CELLS, 2, replace=False)
+        (cell, goal), wander = rng.choice(CELLS, 2, replace=False), rng.integers(2)
         for step in range(STEPS):
-            action = (values[cell, goal] + 1e-9 * rng.random(2)).argmax() if rng.random() < 0.7 else rng.integers(2)
+            action = values[cell, goal].argmax() if values[cell, goal].any() and rng.random() < 0.8 else wander
             after = move(cell, action)
             live.add(
                 observations={"achieved_goal": cell, "desired_goal": goal},

@@ -1,6 +1,6 @@
 """Q-learning on a ring of 15 cells, from a demonstration of the long way round, and then from a mix.
 
-    python examples/offline_to_online.py offline.h5
+python examples/offline_to_online.py offline.h5
 """
 
 import sys

@@ -22,7 +22,9 @@ def is_result(value):
 
 
 def flags_of(function):
-    return [name for name, one in inspect.signature(function).parameters.items() if isinstance(one.default, bool)]
+    """But for those that take some words too, and check them themselves."""
+    found = inspect.signature(function).parameters.values()
+    return [one.name for one in found if isinstance(one.default, bool) and one.annotation != bool | str]
 
 
 FLAGS = [(name, flag) for name, value in PUBLIC.items() if not is_result(value) for flag in flags_of(value)]

@@ -17,11 +17,12 @@ from replaycli.inputs.opening import open_input
 from replaycli.inputs.outputs import input_record, output_path
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed, operation
-from replaycli.sampling.combining import Windows, parse_window
+from replaycli.sampling.combining import parse_window
 from replaycli.sampling.partitioned import PartitionedSampler, quota_of
 from replaycli.sampling.prioritized import PrioritizedSampler
 from replaycli.sampling.sampler import Sampler, describe_drawable
 from replaycli.sampling.uniform import UniformSampler
+from replaycli.sampling.windows import Windows
 from replaycli.schema import Array, Block, Field, telling_names
 from replaycli.seeds import resolve_seed
 from replaycli.sources.descriptions import description_texts

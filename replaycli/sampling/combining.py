@@ -1,15 +1,12 @@
-"""The `window` option: which windows go together, what they need as a whole, and how they are written as text."""
+"""The `window` option: which windows go together, and how they are written as text."""
 
-from collections.abc import Sequence
 from dataclasses import fields
 from itertools import combinations
-from typing import Any, TypeAlias, get_type_hints
+from typing import Any, get_type_hints
 
 from replaycli.errors import UsageError
 from replaycli.sampling.goals import Goals, Hindsight
-from replaycli.sampling.windows import Episodes, FrameStack, Needs, NStep, Steps, Window
-
-Windows: TypeAlias = Window | Sequence[Window] | None
+from replaycli.sampling.windows import Episodes, FrameStack, NStep, Offsets, Steps, Window, Windows, layered
 
 # How `--window` reads an option of each type. A flag is given by its name alone.
 OPTION_READERS: dict[object, Any] = {
@@ -19,7 +16,13 @@ OPTION_READERS: dict[object, Any] = {
     str: str,
     str | None: str,
 }
-SPELLED: tuple[Any, ...] = (Steps, NStep, FrameStack, Episodes, Goals)
+SPELLED: dict[str, Any] = {
+    "steps:L[,pad[=left|edge]][,same=FIELD]": Steps,
+    "nstep:N[,gamma=G]": NStep,
+    "frames:K": FrameStack,
+    "episodes:K[,same=FIELD]": Episodes,
+    "goals:FIELD[,gamma=G]": Goals,
+}
 
 
 def checked_windows(window: Any) -> Windows:
@@ -33,19 +36,6 @@ def checked_windows(window: Any) -> Windows:
     return given if len(given) > 1 else given[0] if given else None
 
 
-def layered(window: Windows) -> list[Window]:
-    """The windows from the lowest layer up, in whatever order they were given."""
-    given = [] if window is None else [window] if isinstance(window, Window) else window
-    return sorted(given, key=lambda one: one._level)
-
-
-def needs_of(window: Windows) -> Needs:
-    """What a drawn row needs around it: nothing, without a window."""
-    each = [vars(one._needs()) for one in layered(window)]
-    # No two windows that combine ask for the same need in different amounts.
-    return Needs(**{name: value for needs in each for name, value in needs.items() if value})
-
-
 def parse_window(text: str) -> Windows:
     """From text such as `steps:32,pad`, `episodes:5,same=task_id` or `frames:4+nstep:3,gamma=0.9`."""
     return checked_windows([_parse_one(part) for part in text.split("+")])
@@ -54,7 +44,7 @@ def parse_window(text: str) -> Windows:
 def _conflict(lower: Window, upper: Window) -> str | None:
     if type(lower) is type(upper):
         return "give one of them"
-    if lower._level == upper._level:
+    if all(isinstance(one, Steps | Offsets | Episodes) for one in (lower, upper)):
         return "each says which rows lie along the batch's time axis"
     if isinstance(lower, Hindsight) and isinstance(upper, Goals):
         return "each draws the row's goal"
@@ -64,7 +54,7 @@ def _conflict(lower: Window, upper: Window) -> str | None:
 
 
 def _parse_one(text: str) -> Window:
-    kinds = {kind._syntax.partition(":")[0]: kind for kind in SPELLED}
+    kinds = {syntax.partition(":")[0]: kind for syntax, kind in SPELLED.items()}
     keyword, _, rest = text.partition(":")
     first, *options = (part.strip() for part in rest.split(","))
     try:
@@ -76,6 +66,6 @@ def _parse_one(text: str) -> Window:
     except UsageError:
         raise
     except (KeyError, TypeError, ValueError):
-        *others, last = (kind._syntax for kind in kinds.values())
+        *others, last = SPELLED
         raise UsageError(f"{text!r} is not a window; write {', '.join(others)} or {last}") from None
     return window

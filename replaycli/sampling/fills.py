@@ -20,7 +20,9 @@ def checked_fill(fill: object) -> bool:
     return bool(fill)
 
 
-def fills_of(fill: Mapping[str, ArrayLike] | None, buffer: Buffer, names: Collection[str], *, zeros: bool = True) -> Fills:
+def fills_of(
+    fill: Mapping[str, ArrayLike] | None, buffer: Buffer, names: Collection[str], *, zeros: bool = True
+) -> Fills:
     """The value for each of a batch's `names`: as `fill` says, and otherwise zero, or without `zeros`, none."""
     fills: Fills = dict.fromkeys(names if zeros else (), 0)
     for key, given in (fill or {}).items():

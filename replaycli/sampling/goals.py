@@ -128,7 +128,6 @@ class Goals(Window):
     That is the last row's next observation, or else its own, so that `goal_steps` is 0 for such a row.
     """
 
-    _syntax = "goals:FIELD[,gamma=G]"
     _level = Level.GOALS
 
     field: str = "observations"

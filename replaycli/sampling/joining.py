@@ -70,7 +70,9 @@ class Joiner:
             names = {number: own for number, one in self._stored(key).items() if (own := telling_names(one))}
             for found, kinds in ((types, map(_kind, types.values())), (names, names.values())):
                 if len(set(kinds)) > 1:
-                    problems.append(f"{key} is " + " and ".join(f"{one} in {self._name(at)}" for at, one in found.items()))
+                    problems.append(
+                        f"{key} is " + " and ".join(f"{one} in {self._name(at)}" for at, one in found.items())
+                    )
         if problems:
             raise UsageError(
                 f"the samplers' batches don't agree: {'; '.join(problems)}. Give them the same window, and choose "
@@ -103,7 +105,7 @@ class Joiner:
 
     def _stored(self, key: str) -> dict[int, Field]:
         """The field that a key is read from, in each buffer that has it."""
-        found = {}
+        found: dict[int, Field] = {}
         for number, sampler in enumerate(self._samplers):
             fields = sampler.buffer.fields
             goals = [goal_keys(one, sampler.buffer) for one in windows_of(sampler) if isinstance(one, Goals) and fields]

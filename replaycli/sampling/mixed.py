@@ -158,7 +158,11 @@ class MixedSampler(Seeded):
         self._shares = shares
 
     def _prioritized(self) -> dict[int, WeightedSampler]:
-        found = {at: one for at, one in enumerate(self.samplers) if isinstance(one, WeightedSampler) and one.alpha is not None}
+        found = {
+            at: one
+            for at, one in enumerate(self.samplers)
+            if isinstance(one, WeightedSampler) and one.alpha is not None
+        }
         if not found:
             raise UsageError("no sampler of this mix has priorities; make one a PrioritizedSampler")
         return found

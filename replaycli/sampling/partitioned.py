@@ -10,11 +10,11 @@ from replaycli.arguments import checked_expression, checked_float_type, checked_
 from replaycli.errors import SamplingError
 from replaycli.public import public
 from replaycli.reporting import counted
-from replaycli.sampling.combining import Windows
 from replaycli.sampling.population import Criteria, Group, Population
 from replaycli.sampling.prioritized import WeightedSampler
 from replaycli.sampling.sampler import warns_of_copies
 from replaycli.sampling.sum_tree import SumTree
+from replaycli.sampling.windows import Windows
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 

@@ -13,11 +13,10 @@ import numpy as np
 from replaycli.errors import SamplingError
 from replaycli.expressions import Expression
 from replaycli.reporting import counted
-from replaycli.sampling.combining import Windows, layered, needs_of
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.succession import any_set
 from replaycli.sampling.sum_tree import SumTree
-from replaycli.sampling.windows import Draw, Fetch, Succession
+from replaycli.sampling.windows import Draw, Fetch, Succession, Windows, layers_of, needs_of
 from replaycli.schema import Array, Block, members
 from replaycli.store.buffer import Buffer, Gather, field_names
 
@@ -67,7 +66,7 @@ class Population(ABC):
             self._names, self._next_flags = list(dict.fromkeys([*self._names, "next_known"])), []
         self._chain_flags = self._next_flags if needs.known_next else []
         self._keys = list(self._names)
-        self._layers = [window._layer(buffer, self._keys) for window in layered(self._window)]
+        self._layers = layers_of(self._window, buffer, self._keys)
         self._where = None if criteria.where is None else Expression.condition(criteria.where, buffer.fields)
         self._rule = _partition_rule(buffer, criteria.partition) if criteria.partitioned else None
         self._same = [] if self._needs.same is None else field_names(buffer, [self._needs.same])

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from replaycli.arguments import checked_float_type, checked_number
 from replaycli.errors import UsageError
 from replaycli.public import public
-from replaycli.sampling.combining import Windows
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.sampler import Sampler, exclusive, warns_of_copies
+from replaycli.sampling.windows import Windows
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 

@@ -18,11 +18,11 @@ from replaycli.errors import RowIndexError, SamplingError, UsageError
 from replaycli.old_pickles import SAMPLER_PARTS, upgrade_sampler
 from replaycli.public import public
 from replaycli.reporting import counted
-from replaycli.sampling.combining import checked_windows, layered
+from replaycli.sampling.combining import checked_windows
 from replaycli.sampling.live import population_of
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.streams import BranchingStream, Seeded
-from replaycli.sampling.windows import Window
+from replaycli.sampling.windows import Window, layered
 from replaycli.schema import Array, Block
 from replaycli.seeds import resolve_seed
 from replaycli.store.buffer import Buffer

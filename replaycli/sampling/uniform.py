@@ -8,9 +8,9 @@ from numpy.typing import DTypeLike
 
 from replaycli.arguments import checked_count, checked_float_type
 from replaycli.public import public
-from replaycli.sampling.combining import Windows
 from replaycli.sampling.population import Criteria, Population
 from replaycli.sampling.sampler import Sampler, exclusive
+from replaycli.sampling.windows import Windows
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 

@@ -104,8 +104,6 @@ class Level(IntEnum):
 class Window(ABC):
     """The base of `Steps`, `NStep`, `FrameStack`, `Episodes`, `Offsets`, `Hindsight` and `Goals`."""
 
-    # How `--window` spells it.
-    _syntax = ""
     _level = Level.TIME_AXIS
 
     @abstractmethod
@@ -125,8 +123,6 @@ class Steps(Window):
     them for True, and precede them for "left"; "edge" repeats the last. `fill` gives fields another value to be padded
     with. `same` names a field that must keep one value throughout.
     """
-
-    _syntax = "steps:L[,pad[=left|edge]][,same=FIELD]"
 
     length: int
     _: KW_ONLY
@@ -172,7 +168,6 @@ class NStep(Window):
     `rewards + discounts * ~terminals * value(next_observations)`.
     """
 
-    _syntax = "nstep:N[,gamma=G]"
     _level = Level.NSTEP
 
     n: int
@@ -216,7 +211,6 @@ class FrameStack(Window):
     An episode's first frame is repeated to fill the stack. A row whose earlier frames are lost is not drawn.
     """
 
-    _syntax = "frames:K"
     _level = Level.FRAMES
 
     frames: int
@@ -239,7 +233,8 @@ class FrameStack(Window):
         if not own:
             return fetch(names, drawn)
         slots = draw.succession.behind(drawn, self.frames)
-        stacks = fetch([name for name, now in own.items() if name == now], slots)
+        current = [name for name, now in own.items() if name == now]
+        stacks = fetch(current, slots) if current else {}
         batch = fetch([name for name in names if name not in stacks], drawn) | stacks
         each: tuple[Any, ...] = (slice(None),) * drawn.ndim
         for name, now in own.items():
@@ -264,8 +259,6 @@ class Episodes(Window):
     The drawn row is the first one's first. T is the batch's longest episode; zeros fill the others, unless `fill` gives
     a field another value, and `mask` is true for real rows. `same` names a field that must keep one value throughout.
     """
-
-    _syntax = "episodes:K[,same=FIELD]"
 
     count: int = 1
     _: KW_ONLY
@@ -336,6 +329,27 @@ class Offsets(Window):
             return {name: batch[name] for name in names}
 
         return lambda draw, fetch: partial(read, draw, fetch)
+
+
+Windows: TypeAlias = Window | Sequence[Window] | None
+
+
+def layered(window: Windows) -> list[Window]:
+    """The windows from the lowest layer up, in whatever order they were given."""
+    given = [] if window is None else [window] if isinstance(window, Window) else window
+    return sorted(given, key=lambda one: one._level)
+
+
+def needs_of(window: Windows) -> Needs:
+    """What a drawn row needs around it: nothing, without a window."""
+    each = [vars(one._needs()) for one in layered(window)]
+    # No two windows that combine ask for the same need in different amounts.
+    return Needs(**{name: value for needs in each for name, value in needs.items() if value})
+
+
+def layers_of(window: Windows, buffer: Buffer, names: list[str]) -> list[Layer]:
+    """From the lowest up. They add to `names`."""
+    return [one._layer(buffer, names) for one in layered(window)]
 
 
 def _shown(fill: object) -> str:
