@@ -4,7 +4,9 @@ import os
 import re
 from pathlib import Path
 
+from replaycli.errors import UsageError
 from replaycli.store.buffer import Buffer
+from replaycli.store.live.rings import IN_MEMORY
 from replaycli.store.paths import PathLike, Sources, dataset_name, is_glob, without_compression_suffix
 
 
@@ -16,6 +18,8 @@ def output_path(source: Sources, output: PathLike | None, ending: str, *, sharde
     if output is not None:
         return Path(output)
     path = dataset_name(source)
+    if path.name == IN_MEMORY.name and not path.exists():
+        raise UsageError("a buffer in memory has no file to name the output after; give its path with output=")
     if is_glob(path):
         # Among the files, it would be taken for one of them the next time. The current folder is never left, though.
         folder = _plain_folder(path)

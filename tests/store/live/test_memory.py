@@ -100,6 +100,17 @@ def test_commands_read_it(tmp_path):
         replaycli.open([live, tmp_path / "few.h5"])
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("subsample", {"size": 2}), ("filter", {"where": "actions < 5"}), ("sample", {"batch_size": 2}), ("convert", {})],
+)
+def test_an_output_must_be_named(tmp_path, monkeypatch, name, options):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(replaycli.UsageError, match="in memory has no file to name the output after"):
+        getattr(replaycli, name)(put(replaycli.create(None), range(20)), **options)
+    assert names_in(tmp_path) == []
+
+
 @linux
 @pytest.mark.campaign
 def test_a_kill_leaves_no_file(tmp_path):
