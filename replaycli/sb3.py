@@ -21,10 +21,9 @@ from replaycli.spaces import bounds_of, misfit, parse_space, space_text
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import NORMALIZATION
-from replaycli.store.live.buffer import LiveBuffer
+from replaycli.store.live.buffer import LiveBuffer, cut_episodes, loaded_into_memory
 from replaycli.store.live.create import create
 from replaycli.store.live.fields import BY_POSITION
-from replaycli.store.live.numbering import MOST_ENVIRONMENTS
 from replaycli.store.paths import Sources
 from replaycli.store.temporary import scratch
 
@@ -46,7 +45,6 @@ from stable_baselines3.common.utils import get_device
 __all__ = ["ReplayBuffer"]
 
 FLOAT32, CPU = np.dtype(np.float32), torch.device("cpu")
-NEW_EPISODE = {"episode_ids": -1, "episode_steps": 0}
 STATE_THE_SPACE = "say so with `replaycli set --meta action_space=SPACE`"
 
 
@@ -101,7 +99,6 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         self._resume, self._dataset, self._store_once = resume, dataset, store_once
         self._last_states: list[bytes] = []
         self._last_ends: list[bool] = []
-        self._env_ids: Array | None = None
 
     @cached_property
     def live(self) -> LiveBuffer:
@@ -139,27 +136,35 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def add(self, obs: Any, next_obs: Any, action: Any, reward: Any, done: Any, infos: list[dict[str, Any]]) -> None:
         """One step of each environment, with actions as the algorithm has scaled them."""
-        live, ends = self.live, np.asarray(done, bool).ravel().tolist()
-        count, before, after = len(ends), self._states(obs), self._states(next_obs)
-        actions = np.asarray(action).reshape(count, *self._fields["actions"].shape)
+        live, terminals = self.live, np.asarray(done, bool).ravel()
+        count, ends, actions = len(terminals), terminals.tolist(), np.asarray(action)
+        if actions.shape != (shape := (count, *self._fields["actions"].shape)):
+            actions = actions.reshape(shape)
         if self._bounds:
             low, span = self._bounds
             # The policy's own arithmetic, which gives exactly what the environment got.
             actions = low + 0.5 * (actions + 1.0) * span
-        timeouts = terminals = ends
+        timeouts = terminals
         if True in ends:
-            timeouts = [end and bool(info.get("TimeLimit.truncated")) for end, info in zip(ends, infos, strict=True)]
-            terminals = [end and not timeout for end, timeout in zip(ends, timeouts, strict=True)]
-        columns = (*before, *after, actions, np.asarray(reward, FLOAT32).ravel(), terminals, timeouts)
-        follows = self._follows(before)
+            limits = [end and info.get("TimeLimit.truncated") for end, info in zip(ends, infos, strict=True)]
+            timeouts = np.array(limits, bool)
+            terminals = terminals ^ timeouts
+        rewards = np.asarray(reward, FLOAT32).ravel()
+        rows = {"actions": actions, "rewards": rewards, "terminals": terminals, "timeouts": timeouts}
+        starts, finals = [], []
+        for key, name, next_name, dtype, is_scalar in self._state_fields:
+            before = np.asarray(obs if key is None else obs[key], dtype)
+            after = np.asarray(next_obs if key is None else next_obs[key], dtype)
+            rows[name], rows[next_name] = (before.ravel(), after.ravel()) if is_scalar else (before, after)
+            starts.append(before.tobytes())
+            finals.append(after.tobytes())
+        if starts != self._last_states and not self._follows(starts):
+            cut_episodes(live, None if count == 1 else np.arange(count))
         if count == 1:
-            row = {name: values[0] for name, values in zip(self._fields, columns, strict=True)}
-            live.add(**row if follows else row | NEW_EPISODE)
+            live.add(**{name: values[0] for name, values in rows.items()})
         else:
-            if not follows and self._last_ends:
-                self._renumber_environments(count)
-            live.add_step(self._env_ids, autoreset="same_step", **dict(zip(self._fields, columns, strict=True)))
-        self._last_states, self._last_ends = [states.tobytes() for states in after], ends
+            live.add_step(autoreset="same_step", **rows)
+        self._last_states, self._last_ends = finals, ends
 
     def sample(self, batch_size: int, env: Any = None) -> Any:
         """A uniform batch as the algorithms take it. `env` is a `VecNormalize`."""
@@ -170,11 +175,15 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             actions = 2.0 * ((actions - low) / span) - 1.0
         actions = actions.astype(FLOAT32, copy=False) if actions.dtype.kind == "f" else actions
         dones = batch["terminals"] if self.handle_timeout_termination else ended(batch)
-        columns = {"actions": actions, "dones": dones.astype(FLOAT32), "rewards": batch["rewards"]}
+        tensors = {
+            "observations": self._state_tensors(batch, "observations", env),
+            "actions": self._tensor(actions.reshape(batch_size, -1)),
+            "next_observations": self._state_tensors(batch, "next_observations", env),
+            "dones": self._tensor(dones.astype(FLOAT32)[:, None]),
+            "rewards": self._tensor(batch["rewards"][:, None]),
+        }
         if self._window:
-            columns["discounts"] = batch["discounts"]
-        tensors = {name: self._tensor(values.reshape(batch_size, -1)) for name, values in columns.items()}
-        tensors |= {name: self._state_tensors(batch, name, env) for name in ("observations", "next_observations")}
+            tensors["discounts"] = self._tensor(batch["discounts"][:, None])
         return (DictReplayBufferSamples if isinstance(self.obs_shape, dict) else ReplayBufferSamples)(**tensors)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -188,7 +197,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         ReplayBuffer.__init__(self, *state["arguments"], **state["options"])
-        self.live = LiveBuffer._unpickle_rows(state["rows"])
+        self.live = loaded_into_memory(state["rows"])
         if state["path"]:
             warnings.warn(
                 f"a loaded replay buffer is in memory, so new rows won't go to {state['path']}; to carry on with that "
@@ -215,8 +224,13 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         return fields | {"rewards": Field(FLOAT32), "terminals": FLAG, "timeouts": FLAG}
 
     @cached_property
-    def _state_fields(self) -> list[Field]:
-        return [self._fields[name] for name in self._parts]
+    def _state_fields(self) -> list[tuple[str | None, str, str, np.dtype[Any], bool]]:
+        """For each part of the observations: its key if any, its two fields, its dtype, and whether it is a scalar."""
+        keys = list(self.obs_shape) if isinstance(self.obs_shape, dict) else [None]
+        return [
+            (key, name, f"next_{name}", part.dtype, not part.shape)
+            for key, (name, part) in zip(keys, self._parts.items(), strict=True)
+        ]
 
     @cached_property
     def _bounds(self) -> tuple[Array, Array] | None:
@@ -252,35 +266,17 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         sums = rewards @ self._window.gamma ** np.arange(self._window.n)
         return self._sampler.sample(size) | {"rewards": sums.astype(FLOAT32)}
 
-    def _states(self, given: Any) -> list[Array]:
-        """Each field of some observations, with a leading axis for the environments."""
-        parts = [given[key] for key in self.obs_shape] if isinstance(self.obs_shape, dict) else [given]
-        return [
-            np.ascontiguousarray(part, field.dtype) if field.shape else np.asarray(part, field.dtype).ravel()
-            for part, field in zip(parts, self._state_fields, strict=True)
-        ]
-
-    def _follows(self, states: list[Array]) -> bool:
+    def _follows(self, states: list[bytes]) -> bool:
         """Whether the episodes under way go on from these states. `learn` resets without telling the buffer."""
-        if len(states[0]) != len(self._last_ends):
+        if not (count := len(self._last_ends)):
             return False
         for now, last in zip(states, self._last_states, strict=True):
-            if now.tobytes() != last:
-                size = len(last) // len(now)
-                for number, has_ended in enumerate(self._last_ends):
-                    if not has_ended and now[number].tobytes() != last[number * size : (number + 1) * size]:
-                        return False
+            size = len(last) // count
+            for number, has_ended in enumerate(self._last_ends):
+                own = slice(number * size, (number + 1) * size)
+                if not has_ended and now[own] != last[own]:
+                    return False
         return True
-
-    def _renumber_environments(self, count: int) -> None:
-        """Leave the episodes under way as fragments: to the live buffer, the next rows come from other environments."""
-        first = len(self._last_ends) if self._env_ids is None else int(self._env_ids[-1]) + 1
-        if first + count > MOST_ENVIRONMENTS:
-            raise UsageError(
-                f"the environments were reset within an episode over {first // count - 1:,} times, and nothing was "
-                "added; call learn with reset_num_timesteps=False"
-            )
-        self._env_ids = np.arange(first, first + count)
 
     def _state_tensors(self, batch: Block, name: str, env: Any) -> Any:
         if not isinstance(shapes := self.obs_shape, dict):

@@ -151,9 +151,9 @@ class SingleRecorder(Recorder, gymnasium.Wrapper[Any, Any, Any, Any]):  # type: 
         self._autoresets = any(isinstance(one, gymnasium.wrappers.Autoreset) for one in wrappers_of(self.env))
 
     @property
-    def spec(self) -> EnvSpec | None:  # type: ignore[override]
+    def spec(self) -> EnvSpec | None:  # type: ignore[override, unused-ignore]
         """Without the Recorder, so that making the environment again starts no recording."""
-        return self.env.spec  # type: ignore[no-any-return]
+        return self.env.spec  # type: ignore[no-any-return, unused-ignore]
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         self._check_open()

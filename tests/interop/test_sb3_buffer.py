@@ -204,12 +204,10 @@ def test_no_n_step_return_crosses_a_reset(count):
     assert (batch.discounts == 0.5).all()
 
 
-def test_too_many_resets_are_refused_before_episodes_could_be_confused(monkeypatch):
-    monkeypatch.setattr("replaycli.sb3.MOST_ENVIRONMENTS", 4)
-    model = model_of(noise(count=2)).learn(2).learn(2)
-    with pytest.raises(replaycli.UsageError, match="reset_num_timesteps=False"):
-        model.learn(2)
-    assert len(model.replay_buffer.live) == 4
+def test_environments_keep_their_numbers_through_resets():
+    live = model_of(noise(count=2)).learn(2).learn(2).learn(2).replay_buffer.live
+    assert (live[:]["episode_ids"] // 10**12).tolist() == [1, 1, 1, 2, 2, 2]
+    assert not live[:]["episode_steps"].any()
 
 
 def test_reset_empties_it():

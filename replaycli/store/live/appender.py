@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import warnings
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -47,6 +48,9 @@ from replaycli.store.live.state import MIXED, PRIORITIZED, State
 from replaycli.store.live.text import decoded
 from replaycli.store.live.values import as_texts, as_values, checked_array
 from replaycli.store.live.writer_file import WriterFile
+
+NO_LABELS: Added = {}
+NEVER_REFUSED = nullcontext()
 
 
 class Appender:
@@ -153,28 +157,41 @@ class Appender:
 
     def add_step(self, given: dict[str, Any], env_ids: object, resets_next_step: bool | None) -> None:
         """With None for `resets_next_step`, the rows themselves show which of them only reset."""
-        flagged = "next_known" in given
-        given, gains = self._split(given, many=True)
-        if resets_next_step is None and not flagged and "next_known" in given:
-            raise UsageError(
-                "without the final observation, add_step can't tell whether the next row only resets; pass "
-                "autoreset='next_step', 'same_step' or 'disabled'; nothing was added"
-            )
-        rows, environments = leading_shape(given), self._environments
-        chosen = environments.chosen(env_ids, rows[0])
-        block, added = self._checked(given, rows, {}, gains, parallel=True)
-        if not rows[0]:
-            return
-        environments.include(chosen, rows[0], self.rings)
+        environments = self._environments
+        if usual := self._usual_rows(given):
+            rows, block, added = usual, given, NO_LABELS
+            chosen = environments.chosen(env_ids, rows)
+        else:
+            flagged = "next_known" in given
+            given, gains = self._split(given, many=True)
+            if resets_next_step is None and not flagged and "next_known" in given:
+                raise UsageError(
+                    "without the final observation, add_step can't tell whether the next row only resets; pass "
+                    "autoreset='next_step', 'same_step' or 'disabled'; nothing was added"
+                )
+            (rows,) = leading_shape(given)
+            chosen = environments.chosen(env_ids, rows)
+            block, added = self._checked(given, (rows,), {}, gains, parallel=True)
+            if not rows:
+                return
+        environments.include(chosen, rows, self.rings)
         self._resets = self._resets or ResetDetector(block)
-        ended = block["terminals"] | block["timeouts"]
-        with undone_if_refused(environments, self._resets):
-            if resets_next_step is False:
-                real = np.ones(rows, bool)
-            else:
+        ended, real = block["terminals"] | block["timeouts"], None
+        with NEVER_REFUSED if usual else undone_if_refused(environments, self._resets):
+            if resets_next_step is not False:
                 real = self._resets.real(block, ended, environments, chosen, stated=bool(resets_next_step))
-            ids, steps = environments.take(chosen, ended, real)
-            self._append(block | {"episode_ids": ids, "episode_steps": steps}, added, real, MIXED)
+            block["episode_ids"], block["episode_steps"] = environments.take(chosen, ended, real)
+            if usual and (real is None or np.count_nonzero(real) == rows):
+                self._append_usual(block, rows)
+            else:
+                self._append(block, added, real, MIXED)
+
+    def cut(self, env_ids: Array | None) -> None:
+        """See `cut_episodes`."""
+        if env_ids is not None:
+            self._environments.cut(env_ids)
+        elif self._stream:
+            self._stream.set_aside()
 
     def clear(self) -> None:
         state = self.rings.state()
@@ -216,6 +233,8 @@ class Appender:
         self._eviction = EpisodeEviction(rings) if settings.evicts_episodes else None
         self._evicting = False
         self._frames = FramePlacer(rings) if rings.pools else None
+        self._room = self._size - (settings.capacity or 0)
+        """The most rows that one commit can add to the main ring."""
 
     def _begin_stream(self) -> StreamNumbering:
         """Only now, since a buffer of parallel environments would be searched in vain for the last row of `add`."""
@@ -320,7 +339,7 @@ class Appender:
             state = self._grow(rows)
         if self._frames and rows:
             block = self._with_frames_planned(block, in_partition)
-        room = self._size if self.rings.settings.capacity is None else self._size - self._capacity
+        room = self._room
         if in_partition is not None and in_partition.any():
             room = min(room, self.rings.sizes[1] - self._marked_capacity)
         for start in range(0, rows, room):
@@ -333,6 +352,28 @@ class Appender:
                     self._store(1, state.marked_hi, {name: values[marked] for name, values in piece.items()}),
                 )
             state = self._commit(state, *counts, flags, float(piece["priorities"].max()))
+
+    def _usual_rows(self, given: dict[str, Any]) -> int:
+        """How many rows a step has if they can go as they are into spare slots that lie side by side; else 0."""
+        if not self._is_plain or self._has_text or self._frames or self._admit or self._partition_rule:
+            return 0
+        # Once a key has been absent, gymnasium's masks say which environments have it.
+        if self._sparse and self._format.has_extras:
+            return 0
+        rows, state, size = self._format.exact_rows(given), self.rings.state(), self._size
+        fits = rows <= self._room and state.hi - state.lo + rows <= size and state.hi % size + rows <= size
+        return rows if fits else 0
+
+    def _append_usual(self, block: Block, rows: int) -> None:
+        """`_append` for a numbered step of `_usual_rows`, all of which are kept."""
+        state, columns = self.rings.state(), self.rings.columns
+        first, priority = state.hi % self._size, state.top_priority or 1.0
+        slots = slice(first, first + rows)
+        for name, values in block.items():
+            columns[name][slots] = values
+        columns["priorities"][slots] = priority
+        columns["serial"][slots] = np.arange(state.next_serial, state.next_serial + rows)
+        self._commit(state, rows, 0, state.flags | MIXED, priority)
 
     def _with_frames_planned(self, block: Block, marked: Array | None) -> Block:
         """The block as the rings hold it, once the pools have room for it. The first rows show what is stacked."""

@@ -253,8 +253,7 @@ class LiveBuffer(RingBuffer):
 
     @classmethod
     def _unpickle_rows(cls, finished: bytes) -> LiveBuffer:
-        """A buffer in memory of its own, from the bytes of a finished file."""
-        return in_memory(lambda _: rings_from(finished), {})
+        return loaded_into_memory(finished)
 
     def _copied(self, folder: Path | None = None) -> Snapshot:
         """The rows of this moment, which no other thread evicts while they are copied."""
@@ -357,6 +356,11 @@ def in_memory(write: Callable[[None], Rings], declared: Mapping[str, Field]) -> 
     return LiveBuffer(FileTracker(file.path, file.location, rings.run), rings, Appender(file, rings, declared))
 
 
+def loaded_into_memory(finished: bytes) -> LiveBuffer:
+    """A buffer in memory of its own, from the bytes of a finished file."""
+    return in_memory(lambda _: rings_from(finished), {})
+
+
 # The name that the pickles of release 0.1 call.
 _follow = LiveBuffer._unpickle
 
@@ -378,7 +382,15 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_before_fork, after_in_child=_after_fork)
 
 
-# Samplers reach a live buffer's insides through these functions, which keeps them off the public class.
+# Samplers and adapters reach a live buffer's insides through these functions, which keeps them off the public class.
+
+
+def cut_episodes(live: LiveBuffer, env_ids: Array | None = None) -> None:
+    """End the running episodes of these environments of `add_step`, or for None that of `add`, as fragments.
+
+    No stored row changes, so none becomes a timeout: samplers and followers read a row's flags once, when it comes.
+    """
+    live._write(Appender.cut, env_ids)
 
 
 def contents_of(live: LiveBuffer) -> Contents:

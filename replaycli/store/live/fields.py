@@ -129,12 +129,24 @@ class RowFormat:
             kind = type(value)
             # What surely fits skips the checks, which cost more than all the rest.
             if not (
-                (kind is np.ndarray and value.dtype is dtype and value.shape == shape)
+                (kind is np.ndarray and value.dtype == dtype and value.shape == shape)
                 or kind in safe
                 or (isinstance(value, float) and -limit < value < limit)
             ):
                 value = checked_array(name, value, self.types[name])
             columns[name][slot] = value
+
+    def exact_rows(self, given: dict[str, Any]) -> int:
+        """How many rows these are if they are arrays of just these fields, with their dtypes and shapes; else 0."""
+        flags = given.get("terminals")
+        if type(flags) is not np.ndarray or flags.ndim != 1 or given.keys() != self.names:
+            return 0
+        rows = flags.shape
+        for name, dtype, shape, _, _ in self._plan:
+            value = given[name]
+            if type(value) is not np.ndarray or value.dtype != dtype or value.shape != rows + shape:
+                return 0
+        return len(flags)
 
     def checked(self, given: dict[str, Any], rows: tuple[int, ...]) -> Block:
         """As `write`, but into arrays of the fields' types. `rows` is the number of rows, or () for one."""

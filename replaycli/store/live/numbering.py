@@ -19,6 +19,8 @@ from replaycli.store.live.values import as_numbers
 
 SCANNED_ROWS = 1 << 12
 MOST_ENVIRONMENTS = 1 << 16
+# numpy adds an array faster than a Python integer.
+ONE_STEP = np.array(1, np.int32)
 
 
 class StreamNumbering:
@@ -113,12 +115,14 @@ class ParallelNumbering:
             steps, just_ended = (np.pad(one, (0, count - known)) for one in (self._steps, self.just_ended))
             self.episodes, self._steps, self.just_ended = np.append(self.episodes, fresh), steps, just_ended
 
-    def take(self, chosen: Array | None, ended: Array, real: Array) -> tuple[Array, Array]:
-        """Every row's id and step. A row that is not `real` takes none."""
-        ids, steps, ends = self.episodes, self._steps, ended & real
+    def take(self, chosen: Array | None, ended: Array, real: Array | None) -> tuple[Array, Array]:
+        """Every row's id and step. A row that is not `real` takes none; None says that all are."""
+        ids, steps, ends = self.episodes, self._steps, ended if real is None else ended & real
         if chosen is not None:
             ids, steps = ids[chosen], steps[chosen]
-        after: list[Array] = [ids + ends, np.where(ends, 0, steps + real).astype(np.int32), ends]
+        after: list[Array] = [ids, steps + (ONE_STEP if real is None else real), ends]
+        if np.count_nonzero(ends):
+            after[0], after[1][ends] = ids + ends, 0
         if chosen is not None:
             own, after = after, [self.episodes.copy(), self._steps.copy(), self.just_ended.copy()]
             for everyone, values in zip(after, own, strict=True):
@@ -126,6 +130,12 @@ class ParallelNumbering:
         # In one statement, which Ctrl-C can't part.
         self.episodes, self._steps, self.just_ended = after
         return ids, steps
+
+    def cut(self, env_ids: Array) -> None:
+        """Leave these environments' episodes as fragments. Their next rows are real, and start new ones."""
+        cut = np.isin(np.arange(len(self.episodes)), env_ids)
+        episodes = self.episodes + ID_GAP * (cut & (self._steps > 0))
+        self.episodes, self._steps, self.just_ended = episodes, self._steps * ~cut, self.just_ended & ~cut
 
 
 def fresh_ids(rings: Rings, streams: range) -> list[int]:

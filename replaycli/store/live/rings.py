@@ -336,7 +336,8 @@ def _layout_of(dataset: h5py.Dataset, path: Path) -> tuple[int, np.dtype[Any], t
     offset, dtype = dataset.id.get_offset(), dataset.dtype
     if offset is None or not dtype.isnative or dtype.kind not in "biuf" or offset % 8:
         raise FormatError(f"{path}: another tool has rewritten {dataset.name}, which a live buffer can't survive")
-    return offset, dtype, dataset.shape
+    # h5py's dtypes equal numpy's own, but only those take its fastest copies.
+    return offset, np.dtype(dtype.name), dataset.shape
 
 
 def _with_prefix(metadata: Metadata, old: str, new: str) -> Metadata:
