@@ -111,7 +111,8 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
                 )
             with opening.open(self._path) as found:
                 _check_fit(found, self._spaces)
-            return self._create(self._fields, resume=True)
+                rewards = found.fields["rewards"]
+            return self._create(self._fields | {"rewards": rewards}, resume=True)
         if self._dataset is None:
             return self._create(self._fields)
         with opening.open(self._dataset) as dataset:
@@ -180,10 +181,10 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
             "actions": self._tensor(actions.reshape(batch_size, -1)),
             "next_observations": self._state_tensors(batch, "next_observations", env),
             "dones": self._tensor(dones.astype(FLOAT32)[:, None]),
-            "rewards": self._tensor(batch["rewards"][:, None]),
+            "rewards": self._tensor(batch["rewards"].astype(FLOAT32, copy=False)[:, None]),
         }
         if self._window:
-            tensors["discounts"] = self._tensor(batch["discounts"][:, None])
+            tensors["discounts"] = self._tensor(batch["discounts"].astype(FLOAT32, copy=False)[:, None])
         return (DictReplayBufferSamples if isinstance(self.obs_shape, dict) else ReplayBufferSamples)(**tensors)
 
     def __getstate__(self) -> dict[str, Any]:

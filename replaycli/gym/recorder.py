@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from replaycli.card import card_value
 from replaycli.errors import UsageError
 from replaycli.gym.environment import autoreset_mode, environment_card, wrappers_of
 from replaycli.gym.infos import infos_by_environment
@@ -73,7 +74,7 @@ class Recorder:
         own: dict[str, Any] = {"observation_space": self._observations.space, "action_space": self._actions.space}
         own |= {} if "env_spec" in card else environment_card(env)
         if resume and Path(path).exists():
-            _check_same_environment(path, own.get("env_id"), card)
+            _check_same_environment(path, own, card)
         live = create(
             path,
             # Spelled out, since a file that is resumed would keep its own.
@@ -270,14 +271,18 @@ class VectorRecorder(Recorder, VectorWrapper):  # type: ignore[misc, type-arg, u
         infos[env] = added | dict(info.get("final_info") or {})
 
 
-def _check_same_environment(path: str | os.PathLike[str], env_id: str | None, card: Mapping[str, Any]) -> None:
+def _check_same_environment(path: str | os.PathLike[str], own: Mapping[str, Any], card: Mapping[str, Any]) -> None:
+    """The card that is written describes the earlier rows too."""
     with opening.open(path) as earlier:
-        stored = earlier.card.get("env_id")
-    if stored and env_id and stored != env_id and "env_id" not in card:
-        raise UsageError(
-            f"{path} is a recording of {stored}, not of {env_id}; choose another path, or say what the whole is "
-            "with card={'env_id': ...}"
-        )
+        stored = earlier.card
+    if "env_id" in card:
+        return
+    for key in ("env_id", "env_spec", "observation_space", "action_space"):
+        if key not in card and stored.get(key) and own.get(key) and stored[key] != card_value(key, own[key]):
+            what = f"{stored[key]}, not of {own[key]}" if key == "env_id" else f"an environment with another {key}"
+            raise UsageError(
+                f"{path} is a recording of {what}; choose another path, or say what the whole is with card={{'{key}': ...}}"
+            )
 
 
 def _rewards(given: Any, rows: tuple[int, ...]) -> Array:

@@ -21,6 +21,9 @@ from replaycli.store.live.buffer import LiveBuffer, contents_of, queue_prioritie
 from replaycli.store.live.contents import Contents, changes
 from replaycli.store.live.state import State
 
+# Up to this many new rows, taking them in one by one is quicker than numpy.
+FEW_ROWS = 8
+
 
 def population_of(buffer: Buffer, criteria: Criteria, index: dict[str, Any] | None = None) -> Population:
     """The drawable rows of any buffer. `index` is what `Population.index` gave, and spares a pass over the rows."""
@@ -78,8 +81,8 @@ class LivePopulation(Population):
             self._follow_labels()
         if self._tracks_slots:
             gone, new = changes(self._rings, self._contents.state, now.state)
-            if len(gone) <= 1 and len(new) == 1 and not self._needs.episodes:
-                self._step_once(gone.tolist(), new, now.state)
+            if len(gone) <= len(new) and 0 < len(new) <= FEW_ROWS and not self._needs.episodes:
+                self._step_by_rows(gone.tolist(), new, now.state)
             else:
                 self._evict(gone)
                 for start in range(0, len(new), self._block_rows):
@@ -155,16 +158,24 @@ class LivePopulation(Population):
             self._rule = self._rule and Expression.condition(self._rule.text, types)
             self._table_sizes = sizes
 
-    def _step_once(self, gone: list[int], new: Array, state: State) -> None:
-        """The usual change between two batches: one row came, and perhaps one went."""
+    def _step_by_rows(self, gone: list[int], new: Array, state: State) -> None:
+        """The usual change between two batches: a few rows came, and perhaps as many went."""
         members, links = self._members, self._succession if self._window else None
         for slot in gone:
             members.leave_one(slot)
             for cut_off in links.evict_one(slot) if links else ():
                 members.leave_one(cut_off)
-        block, slot = self._fetch(self._inputs, new), new.item()
-        self.overtaken = self._rings.overwritten(new, state) is not None
-        if not self.overtaken:
+        rows = self._fetch(self._inputs, new)
+        lost = self._rings.overwritten(new, state)
+        self.overtaken = lost is not None
+        # Rows of the two rings may have come in turn.
+        for row in rows["serial"].argsort().tolist() if len(new) > 1 else (0,):
+            if lost is not None and lost[row]:
+                continue
+            block, slot = (
+                {name: values[row : row + 1] for name, values in rows.items()} if len(new) > 1 else rows,
+                new.item(row),
+            )
             if self.priorities is not None:
                 self.priorities.raw[slot] = block["priorities"].item()
             side, members.serials[slot] = self._side_of_one(block), block["serial"].item()

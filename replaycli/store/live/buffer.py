@@ -8,6 +8,7 @@ import itertools
 import os
 import secrets
 import threading
+import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -167,6 +168,12 @@ class LiveBuffer(RingBuffer):
         Without `autoreset`, the row after an end is left out only if it is seen to be a reset.
         """
         skips = resets_next_step(autoreset)
+        if env_ids is None and "env_ids" in rows:
+            warnings.warn(
+                "env_ids= only names a field here; to say which environments have stepped, give them by position, as "
+                "in add_step(env_ids, ...)",
+                stacklevel=2,
+            )
         self._write(lambda appender, given: appender.add_step(given, env_ids, skips), rows)
 
     def flush(self) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import UsageError
+from replaycli.padding import LENGTHS
 from replaycli.schema import FLAG, Array
 from replaycli.store.live.values import as_numbers, as_values, checked_array
 
@@ -16,6 +17,8 @@ def with_placeholders(given: dict[str, Any], *, many: bool) -> tuple[dict[str, A
         return given, None
     now, after = given["observations"], given["next_observations"]
     if after is None:
+        if isinstance(lengths := given.get(LENGTHS), Mapping) and "observations" in lengths:
+            given = given | {LENGTHS: {**lengths, "next_observations": lengths["observations"]}}
         return given | {"next_observations": now}, np.array(True)
     if not many:
         return given, None
