@@ -281,7 +281,8 @@ def _check_same_environment(path: str | os.PathLike[str], own: Mapping[str, Any]
         if key not in card and stored.get(key) and own.get(key) and stored[key] != card_value(key, own[key]):
             what = f"{stored[key]}, not of {own[key]}" if key == "env_id" else f"an environment with another {key}"
             raise UsageError(
-                f"{path} is a recording of {what}; choose another path, or say what the whole is with card={{'{key}': ...}}"
+                f"{path} is a recording of {what}; choose another path, or say what the whole is with "
+                f"card={{'{key}': ...}}"
             )
 
 

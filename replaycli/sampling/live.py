@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,7 +18,7 @@ from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.succession import any_set
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, block_rows
-from replaycli.store.live.buffer import LiveBuffer, contents_of, queue_priorities, save_priorities
+from replaycli.store.live.buffer import LiveBuffer, contents_of, is_writer, queue_priorities, save_priorities
 from replaycli.store.live.contents import Contents, changes
 from replaycli.store.live.state import State
 
@@ -27,14 +28,17 @@ FEW_ROWS = 8
 
 def population_of(buffer: Buffer, criteria: Criteria, index: dict[str, Any] | None = None) -> Population:
     """The drawable rows of any buffer. `index` is what `Population.index` gave, and spares a pass over the rows."""
+    own = index.get("own priorities") if index else None
     if not isinstance(buffer, LiveBuffer):
-        return FinishedPopulation(buffer, criteria, index)
+        if own is not None:
+            warnings.warn(f"{buffer.path} is no longer live, so a follower's own priorities are not kept", stacklevel=2)
+        return FinishedPopulation(buffer, criteria, index if own is None else None)
     if criteria.alpha is not None:
         # An update of no rows makes `priorities` a field.
         no_slots = np.empty(0, np.int64)
         queue_priorities(buffer, contents_of(buffer), no_slots, np.empty(0), no_slots)
         save_priorities(buffer)
-    return LivePopulation(buffer, criteria).refreshed()
+    return LivePopulation(buffer, criteria).refreshed().with_priorities(own)
 
 
 class LivePopulation(Population):
@@ -94,12 +98,22 @@ class LivePopulation(Population):
 
     def rebuilt(self) -> LivePopulation:
         """From the file that the buffer has now, with this population's own priorities."""
-        successor = LivePopulation(self.buffer, self._criteria).refreshed()
-        if self.priorities is not None:
-            used = np.flatnonzero(self._members.serials >= 0)
-            slots, present = successor._contents.find(self._members.serials.take(used))
-            Population.prioritize(successor, slots[present], self.priorities.raw.take(used)[present])
-        return successor
+        return LivePopulation(self.buffer, self._criteria).refreshed().with_priorities(self._by_serial())
+
+    def index(self) -> dict[str, Any] | None:
+        # A follower can't store its priorities in the file.
+        return None if self.priorities is None or is_writer(self.buffer) else {"own priorities": self._by_serial()}
+
+    def with_priorities(self, own: tuple[Array, Array] | None) -> LivePopulation:
+        """Take on priorities by serial number, without storing them."""
+        if own is not None:
+            slots, present = self._contents.find(own[0])
+            Population.prioritize(self, slots[present], own[1][present])
+        return self
+
+    def _by_serial(self) -> tuple[Array, Array] | None:
+        used = np.flatnonzero(self._members.serials >= 0)
+        return None if self.priorities is None else (self._members.serials.take(used), self.priorities.raw.take(used))
 
     def read(self, drawn: Array, generator: np.random.Generator) -> Block | None:
         touched = [drawn]

@@ -144,7 +144,7 @@ class Population(ABC):
         return f"{count:,} of the {total:,} rows of {self.buffer.path} can be drawn{why}"
 
     def index(self) -> dict[str, Any] | None:
-        """Plain values with which a pickled copy is spared a pass over the rows; None for a live buffer."""
+        """Plain values with which a pickled copy is spared a pass over the rows, or keeps what they lack."""
         return None
 
     @abstractmethod

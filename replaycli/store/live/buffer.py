@@ -400,6 +400,11 @@ def cut_episodes(live: LiveBuffer, env_ids: Array | None = None) -> None:
     live._write(Appender.cut, env_ids)
 
 
+def is_writer(live: LiveBuffer) -> bool:
+    """Whether this is, or was until it closed, the one that writes."""
+    return live._file is not None
+
+
 def contents_of(live: LiveBuffer) -> Contents:
     """The rows that it has now: the very same object for as long as nothing has changed."""
     return live._contents()
