@@ -208,6 +208,8 @@ __all__ = [
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name in ("gym", "sb3", "torch"):
+            return import_module(f"replaycli.{name}")
         if name not in _MODULES:
             raise AttributeError(f"module 'replaycli' has no attribute {name!r}")
         return globals().setdefault(name, getattr(import_module(f"replaycli.{_MODULES[name]}"), name))
