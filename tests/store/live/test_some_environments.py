@@ -72,7 +72,8 @@ def test_steps_of_all_and_of_some_mix_and_env_ids_can_name_a_field():
     live = replaycli.create(None)
     live.add_step([1], **step(1), env_ids=[7])
     live.add_step([], **step(0), env_ids=np.zeros(0, int))
-    live.add_step(**step(3), env_ids=[4, 5, 6])
+    with pytest.warns(UserWarning, match="by position"):
+        live.add_step(**step(3), env_ids=[4, 5, 6])
     assert live[:]["env_ids"].tolist() == [4, 7, 5, 6]
     assert live[:]["episode_steps"].tolist() == [0, 0, 1, 0]
     with pytest.raises(replaycli.UsageError, match="says which have stepped"):

@@ -133,12 +133,6 @@ def test_a_cut_without_environments_is_for_add():
     assert (rows["episode_ids"].tolist(), rows["episode_steps"].tolist()) == ([0, 0, 2, 2], [0, 1, 0, 1])
 
 
-def test_ids_by_keyword_get_a_warning():
-    rows = dict.fromkeys(("observations", "actions", "next_observations", "env_ids"), np.arange(2))
-    with pytest.warns(UserWarning, match="by position"):
-        replaycli.create(None, 9).add_step(**rows, rewards=np.ones(2), terminals=np.zeros(2, bool))
-
-
 def test_the_placeholder_of_a_ragged_observation_has_its_length():
     live = replaycli.create(None, 9)
     live.add([1.0, 2.0, 0.0], 0, 1.0, None, True, lengths={"observations": 2})
