@@ -21,11 +21,10 @@ from replaycli.spaces import bounds_of, misfit, parse_space, space_text
 from replaycli.store import opening
 from replaycli.store.buffer import Buffer
 from replaycli.store.joins import NORMALIZATION
-from replaycli.store.live.buffer import LiveBuffer, cut_episodes, loaded_into_memory
+from replaycli.store.live.buffer import LiveBuffer, cut_episodes, finished_bytes, loaded_into_memory
 from replaycli.store.live.create import create
 from replaycli.store.live.fields import BY_POSITION
 from replaycli.store.paths import Sources
-from replaycli.store.temporary import scratch
 
 try:
     from stable_baselines3.common import buffers
@@ -188,9 +187,7 @@ class ReplayBuffer(buffers.ReplayBuffer):  # type: ignore[misc]
         return (DictReplayBufferSamples if isinstance(self.obs_shape, dict) else ReplayBufferSamples)(**tensors)
 
     def __getstate__(self) -> dict[str, Any]:
-        with scratch(folder=True) as folder:
-            self.live.snapshot(folder / "rows.h5")
-            rows = (folder / "rows.h5").read_bytes()
+        rows = finished_bytes(self.live)
         options = {"store_once": self._store_once, "handle_timeout_termination": self.handle_timeout_termination}
         options |= {"n_steps": self._window.n, "gamma": self._window.gamma} if self._window else {}  # type: ignore[dict-item]
         sizes = self.buffer_size * self.n_envs, self.observation_space, self.action_space, self.device, self.n_envs

@@ -241,8 +241,7 @@ class LiveBuffer(RingBuffer):
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self._in_memory:
-            with self._copied() as rows:
-                return LiveBuffer._unpickle_rows, (as_bytes(rows),)
+            return LiveBuffer._unpickle_rows, (finished_bytes(self),)
         self._track_for_copies(numbered=True)
         rings = self._last.rings if (appender := self._appender) is None else appender.rings
         return LiveBuffer._unpickle, (self._tracker.location, self._tracker.buffer_id, fingerprints_of(rings))
@@ -361,6 +360,12 @@ def in_memory(write: Callable[[None], Rings], declared: Mapping[str, Field]) -> 
     """The buffer of the rings that `write` builds in memory."""
     rings = (file := MemoryFile()).replace(None, write)
     return LiveBuffer(FileTracker(file.path, file.location, rings.run), rings, Appender(file, rings, declared))
+
+
+def finished_bytes(live: LiveBuffer) -> bytes:
+    """The rows of this moment, for `loaded_into_memory`."""
+    with live._copied() as rows:
+        return as_bytes(rows)
 
 
 def loaded_into_memory(finished: bytes) -> LiveBuffer:
