@@ -7,6 +7,7 @@ import numpy as np
 import typer.testing
 from typer.testing import CliRunner
 
+import replaycli
 from replaycli.cli.app import app
 from replaycli.schema import Field
 from replaycli.store.metadata import Metadata, history_step
@@ -63,3 +64,10 @@ typer.testing._get_command = functools.cache(typer.testing._get_command)
 def run(*arguments, stdin=None):
     """Run a command in this process. The result has `exit_code`, `stdout`, `stdout_bytes` and `stderr`."""
     return CliRunner().invoke(app, [str(argument) for argument in arguments], input=stdin, catch_exceptions=False)
+
+
+def converted_rows(folder, source, **options):
+    """Convert a source, and give its rows and the result."""
+    result = replaycli.convert(source, folder / "out.h5", force=True, **options)
+    with replaycli.open(result.written.path) as buffer:
+        return buffer.read(0, len(buffer)), result

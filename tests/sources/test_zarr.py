@@ -8,6 +8,7 @@ import sys
 import tracemalloc
 import zipfile
 from collections import Counter
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from replaycli.sources.files import zarr_arrays
 from replaycli.sources.files.zarr_stores import ZarrFiles
 from replaycli.sources.layout import ReadOptions
 from replaycli.sources.reader import open_source
-from tests.support import assert_same_rows, make_rows, run
+from tests.support import assert_same_rows, converted_rows, make_rows, run
 
 zarr = pytest.importorskip("zarr")
 
@@ -65,14 +66,7 @@ def write_store(path, ends=ENDS, **arrays):
 
 @pytest.fixture
 def read(tmp_path):
-    """Converts a store, and gives its rows and the result."""
-
-    def converted(path, **options):
-        result = replaycli.convert(path, tmp_path / "out.h5", force=True, **options)
-        with replaycli.open(result.written.path) as buffer:
-            return buffer.read(0, len(buffer)), result
-
-    return converted
+    return partial(converted_rows, tmp_path)
 
 
 def expected_rows(observed, **others):

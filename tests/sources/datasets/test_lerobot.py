@@ -4,6 +4,7 @@ import io
 import json
 import shutil
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ from tests.robots import (
     write_packed,
     write_table,
 )
-from tests.support import DATA, assert_same_rows, run
+from tests.support import DATA, assert_same_rows, converted_rows, run
 
 pytest.importorskip("av")
 parquet = pytest.importorskip("pyarrow.parquet")
@@ -45,12 +46,7 @@ def copy_of(name, folder, **info):
 
 @pytest.fixture
 def convert(tmp_path):
-    def converted(source, **options):
-        result = replaycli.convert(source, tmp_path / "out.h5", force=True, **options)
-        with replaycli.open(result.written.path) as buffer:
-            return buffer.read(0, len(buffer)), result
-
-    return converted
+    return partial(converted_rows, tmp_path)
 
 
 @pytest.mark.parametrize(("version", "group_bytes"), [("v2.1", 1 << 20), ("v3.0", 1 << 20), ("v3.0", 0)])
