@@ -54,7 +54,7 @@ class FinishedPopulation(Population):
         }
 
     def read(self, drawn: Array, generator: np.random.Generator) -> Block:
-        batch = self._gather(drawn, generator, self._fetch)
+        batch = self._gather(drawn, generator)[0]
         batch["indices"] = drawn
         return batch
 

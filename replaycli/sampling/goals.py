@@ -15,7 +15,7 @@ from replaycli.padding import lengths_name
 from replaycli.parts import PARTS
 from replaycli.public import public
 from replaycli.reporting import listed
-from replaycli.sampling.windows import Draw, Fetch, Layer, Level, Needs, Window
+from replaycli.sampling.windows import Draw, Layer, Level, Needs, Read, Reader, Window
 from replaycli.schema import Array, Block, known_name, members, next_partners, root_of
 from replaycli.store.buffer import Buffer, field_names
 
@@ -77,15 +77,18 @@ class Hindsight(Window):
         refuse_clash(["relabelled"], names, "Hindsight")
         reached, replaced = partners[achieved], {desired, partners.get(desired, desired)}
 
-        def layer(draw: Draw, fetch: Fetch) -> Fetch:
-            chances = draw.generator.random((2, len(draw.slots)))
-            draw.extras["relabelled"] = relabelled = chances[0] < self.ratio
-            chosen = relabelled.nonzero()[0]
-            goals = fetch([reached], self._goal_slots(draw, chances[1]))[reached]
-            return partial(read, fetch, chosen, goals.take(chosen, 0).astype(want.dtype, copy=False))
+        def plan(below: Reader, names: list[str]) -> Read:
+            return partial(read, below(names), below([reached]))
 
-        def read(fetch: Fetch, chosen: Array, goals: Array, names: Iterable[str], slots: Array) -> Block:
-            batch, shape = fetch(names, slots), (len(chosen), *slots.shape[1:])
+        def read(read_rows: Read, read_reached: Read, draw: Draw, slots: Array) -> Block:
+            if draw.relabelling is None:
+                chances = draw.generator.random((2, len(draw.slots)))
+                draw.extras["relabelled"] = relabelled = chances[0] < self.ratio
+                chosen = relabelled.nonzero()[0]
+                goals = read_reached(draw, self._goal_slots(draw, chances[1]))[reached]
+                draw.relabelling = chosen, goals.take(chosen, 0).astype(want.dtype, copy=False)
+            chosen, goals = draw.relabelling
+            batch, shape = read_rows(draw, slots), (len(chosen), *slots.shape[1:])
             # One goal serves all the rows of an item.
             if slots.ndim > 1:
                 goals = goals.repeat(slots[0].size, 0)
@@ -95,11 +98,11 @@ class Hindsight(Window):
                 if batch["rewards"].dtype.kind != "f":
                     batch["rewards"] = batch["rewards"].astype(np.float64)
                 if len(chosen):
-                    states = (batch if reached in batch else fetch([reached], slots))[reached].take(chosen, 0)
+                    states = (batch if reached in batch else read_reached(draw, slots))[reached].take(chosen, 0)
                     batch["rewards"][chosen] = self._rewards(states.reshape(goals.shape), goals).reshape(shape)
             return batch
 
-        return layer
+        return plan
 
     def _goal_slots(self, draw: Draw, chances: Array) -> Array:
         before, after = draw.succession.reach(draw.slots)
@@ -150,16 +153,20 @@ class Goals(Window):
         finals = [partners[name] for name in states] if has_final else []
         flags = [name for name in ["next_known"] if name in buffer.fields]
 
-        def read(draw: Draw, fetch: Fetch, names: Iterable[str], slots: Array) -> Block:
-            batch = fetch([name for name in names if name not in added], slots)
-            if "goal_steps" not in names:
-                return batch
+        def plan(below: Reader, names: list[str]) -> Read:
+            read_rows = below([name for name in names if name not in added])
+            return (
+                partial(read, read_rows, below(states), below(finals + flags)) if "goal_steps" in names else read_rows
+            )
+
+        def read(read_rows: Read, read_states: Read, read_finals: Read, draw: Draw, slots: Array) -> Block:
+            batch = read_rows(draw, slots)
             wanted, after = draw.generator.geometric(1 - self.gamma, slots.shape), draw.succession.reach(slots)[1]
             steps = np.minimum(wanted, after)
             later = draw.succession.at(slots, steps)
-            goals, beyond = fetch(states, later), wanted > after
+            goals, beyond = read_states(draw, later), wanted > after
             if finals and beyond.any():
-                last = fetch(finals + flags, later[beyond])
+                last = read_finals(draw, later[beyond])
                 known = last.get("next_known", np.ones(beyond.sum(), bool))
                 beyond[beyond] = known
                 steps += beyond
@@ -167,7 +174,7 @@ class Goals(Window):
                     goals[name][beyond] = last[final][known]
             return batch | {key: goals[name] for name, key in keys.items()} | {"goal_steps": steps}
 
-        return lambda draw, fetch: partial(read, draw, fetch)
+        return plan
 
 
 def goal_keys(window: Goals, buffer: Buffer) -> dict[str, str]:

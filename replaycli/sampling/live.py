@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -69,8 +68,8 @@ class LivePopulation(Population):
             self._succession = Links(size, self._needs, self._same, self._chain_flags)
         own_inputs = ["serial"] if self.priorities is None else ["serial", "priorities"]
         inputs = [*own_inputs, *self._side_inputs, *(self._chain_inputs if self._window else ())]
-        self._inputs = list(dict.fromkeys(inputs))
-        self._block_rows = block_rows(rings.types[name] for name in self._inputs)
+        self._gather_inputs = rings.gatherer(inputs := list(dict.fromkeys(inputs)))
+        self._block_rows = block_rows(rings.types[name] for name in inputs)
         # The sizes of the tables that the rules were built with: not known yet.
         self._table_sizes = {name: -1 for name in self._side_inputs if rings.types[name].labels is not None}
 
@@ -116,16 +115,9 @@ class LivePopulation(Population):
         return None if self.priorities is None else (self._members.serials.take(used), self.priorities.raw.take(used))
 
     def read(self, drawn: Array, generator: np.random.Generator) -> Block | None:
-        touched = [drawn]
-
-        def fetch(names: Iterable[str], slots: Array) -> Block:
-            touched.append(slots)
-            return self._fetch(names, slots)
-
-        batch = self._gather(drawn, generator, fetch if self._window else self._fetch)
+        batch, touched = self._gather(drawn, generator)
         batch["indices"] = self.indices_of(drawn)
-        read = np.concatenate(touched, axis=None) if len(touched) > 1 else drawn
-        return batch if self._rings.overwritten(read, self._contents.state) is None else None
+        return batch if self._rings.overwritten(touched, self._contents.state) is None else None
 
     def indices_of(self, slots: Array) -> Array:
         return self._rings.columns["serial"].take(slots)
@@ -179,7 +171,7 @@ class LivePopulation(Population):
             members.leave_one(slot)
             for cut_off in links.evict_one(slot) if links else ():
                 members.leave_one(cut_off)
-        rows = self._fetch(self._inputs, new)
+        rows = self._gather_inputs(new)
         lost = self._rings.overwritten(new, state)
         self.overtaken = lost is not None
         # Rows of the two rings may have come in turn.
@@ -218,7 +210,7 @@ class LivePopulation(Population):
             self._recheck(self._succession.evict(slots))
 
     def _add(self, slots: Array, state: State) -> None:
-        block = self._fetch(self._inputs, slots)
+        block = self._gather_inputs(slots)
         if (lost := self._rings.overwritten(slots, state)) is not None:
             self.overtaken = True
             slots, block = slots[~lost], {name: values[~lost] for name, values in block.items()}

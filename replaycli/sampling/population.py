@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from replaycli.reporting import counted
 from replaycli.sampling.priorities import Priorities
 from replaycli.sampling.succession import any_set
 from replaycli.sampling.sum_tree import SumTree
-from replaycli.sampling.windows import Draw, Fetch, Succession, Windows, layers_of, needs_of
+from replaycli.sampling.windows import Draw, Read, Reader, Succession, Windows, layers_of, needs_of
 from replaycli.schema import Array, Block, members
 from replaycli.store.buffer import Buffer, Gather, field_names
 
@@ -55,7 +55,7 @@ class Population(ABC):
         self.buffer = buffer
         self.priorities: Priorities | None = None
         self._uniform: Sequence[Group] = ()
-        self._gatherer = cache(lambda names: gatherer(list(names)))
+        self._gatherer = gatherer
         self._window = criteria.window
         self._needs = needs = needs_of(self._window)
         self.is_random, self._dtype = needs.is_random, criteria.dtype
@@ -151,17 +151,24 @@ class Population(ABC):
     def _reasons(self) -> list[str]:
         """Why rows are left out, for `describe`."""
 
-    def _fetch(self, names: Iterable[str], slots: Array) -> Block:
-        return self._gatherer(tuple(names))(slots)
+    @cached_property
+    def _gather_keys(self) -> Gather:
+        """Made at the first batch, like `_read_window`, so that unpickling touches no file."""
+        return self._gatherer(self._keys)
 
-    def _gather(self, drawn: Array, generator: np.random.Generator, fetch: Fetch) -> Block:
-        """The batch's fields, through the layers of its windows."""
-        if not self._layers:
-            return self.cast(fetch(self._keys, drawn))
-        draw = Draw(drawn, self._succession, generator, {})
+    @cached_property
+    def _read_window(self) -> Read:
+        reader: Reader = partial(_stored, self._gatherer)
         for layer in self._layers:
-            fetch = layer(draw, fetch)
-        return self.cast(fetch(self._keys, drawn) | draw.extras)
+            reader = partial(layer, reader)
+        return reader(self._keys)
+
+    def _gather(self, drawn: Array, generator: np.random.Generator) -> tuple[Block, list[Array]]:
+        """The batch's fields, through the layers of its windows, and the slots that they were read from."""
+        if not self._layers:
+            return self.cast(self._gather_keys(drawn)), [drawn]
+        draw = Draw(drawn, self._succession, generator, {}, [drawn])
+        return self.cast(self._read_window(draw, drawn) | draw.extras), draw.touched
 
     def _flags_of_next(self) -> list[str]:
         """A row needs one of these set, if there are any: its next observation is known, or is never learnt from."""
@@ -205,6 +212,19 @@ class Group(ABC):
 
 def with_floats_as(dtype: str, batch: Block) -> Block:
     return {name: rows.astype(dtype, copy=False) if rows.dtype.kind == "f" else rows for name, rows in batch.items()}
+
+
+def _stored(gatherer: Callable[[list[str]], Gather], names: list[str]) -> Read:
+    """The lowest layer."""
+    if not names:
+        return lambda draw, slots: {}
+    gather = gatherer(names)
+
+    def read(draw: Draw, slots: Array) -> Block:
+        draw.touched.append(slots)
+        return gather(slots)
+
+    return read
 
 
 def _partition_rule(buffer: Buffer, text: str | None) -> Expression:

@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import reduce
+from functools import lru_cache, reduce
 from operator import or_
 
 import numpy as np
@@ -44,6 +44,9 @@ def _unchanged(block: Block, names: list[str]) -> Array:
     return equal
 
 
+_offsets = lru_cache(np.arange)
+
+
 class Chains:
     """The chains of rows that are in episode order, where each is a range. It takes 10 bytes a chain.
 
@@ -54,6 +57,7 @@ class Chains:
     def __init__(self, needs: Needs, bounds: Array, opens: Array, leads: Array) -> None:
         self._needs = needs
         self._bounds, self._opens, self._leads = self.arrays = bounds, opens, leads
+        self._stops = bounds[1:]
 
     @classmethod
     def scan(cls, blocks: Iterable[Block], needs: Needs, same: list[str], next_flags: list[str]) -> Chains:
@@ -82,23 +86,23 @@ class Chains:
         if needs.episodes:
             leading: Array = (before == 0) & self._leads[chain]
             return leading
-        valid: Array = (rows + needs.ahead < self._bounds[chain + 1]) & ((before >= needs.behind) | self._opens[chain])
+        valid: Array = (rows + needs.ahead < self._stops[chain]) & ((before >= needs.behind) | self._opens[chain])
         return valid
 
     def ahead(self, slots: Array, rows: int, *, full: bool = False) -> Array:
-        window: Array = slots[..., None] + np.arange(rows)
+        window: Array = slots[..., None] + _offsets(0, rows)
         if not full:
-            np.minimum(window, self._bounds[self._chain_of(slots) + 1, None] - 1, out=window)
+            np.minimum(window, self._stops.take(self._chain_of(slots))[..., None] - 1, out=window)
         return window
 
     def behind(self, slots: Array, rows: int) -> Array:
-        window: Array = slots[..., None] + np.arange(1 - rows, 1)
-        np.maximum(window, self._bounds[self._chain_of(slots), None], out=window)
+        window: Array = slots[..., None] + _offsets(1 - rows, 1)
+        np.maximum(window, self._bounds.take(self._chain_of(slots))[..., None], out=window)
         return window
 
     def reach(self, slots: Array) -> tuple[Array, Array]:
         chain = self._chain_of(slots)
-        return slots - self._bounds.take(chain), self._bounds.take(chain + 1) - 1 - slots
+        return slots - self._bounds.take(chain), self._stops.take(chain) - 1 - slots
 
     def at(self, slots: Array, offsets: Array) -> Array:
         moved: Array = slots + offsets
@@ -106,9 +110,9 @@ class Chains:
 
     def episodes(self, slots: Array, count: int) -> Array:
         chains = self._chain_of(slots)[:, None] + np.arange(count)
-        starts, stops = self._bounds[chains, None], self._bounds[chains + 1, None]
+        starts, stops = self._bounds[chains, None], self._stops[chains, None]
         window: Array = np.minimum(starts + np.arange((stops - starts).max()), stops - 1)
         return window
 
     def _chain_of(self, rows: Array) -> Array:
-        return self._bounds.searchsorted(rows, "right") - 1
+        return self._stops.searchsorted(rows, "right")

@@ -1,14 +1,15 @@
 """Windows: which rows are gathered around a drawn row, and what a batch makes of them.
 
-Each is a layer that reads rows from the one below it, and so they combine.
+Each is a layer that reads rows from the one below it, and so they combine. What each asks of the next is settled once,
+before the first batch.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from enum import IntEnum
 from functools import partial
-from typing import Any, Protocol, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,9 +22,6 @@ from replaycli.public import public
 from replaycli.sampling.fills import Fills, checked_fill, fills_of, pad
 from replaycli.schema import Array, Block, is_next, known_name, members, next_partners, root_of
 from replaycli.store.buffer import Buffer, field_names
-
-Fetch: TypeAlias = Callable[[Iterable[str], Array], Block]
-"""Reads some fields at slots of any shape, whose first axis is the batch's."""
 
 SUMMED = ("rewards", "costs", PARTS["rewards"], PARTS["costs"])
 OUTCOMES = ("next_known", "terminals", "timeouts", PARTS["terminals"], TIMEOUT_PARTS)
@@ -79,15 +77,25 @@ class Needs:
 
 @dataclass(slots=True)
 class Draw:
-    """One batch, while it is read. What a layer says of the batch's items as wholes goes into `extras`."""
+    """One batch, while it is read."""
 
     slots: Array
     succession: Succession
     generator: np.random.Generator
     extras: Block
+    """What the layers say of the batch's items as wholes."""
+    touched: list[Array]
+    """The slots that have been read."""
+    relabelling: tuple[Array, Array] | None = None
+    """Which items `Hindsight` relabels, and their goals."""
 
 
-Layer: TypeAlias = Callable[[Draw, Fetch], Fetch]
+Read: TypeAlias = Callable[[Draw, Array], Block]
+"""Reads some fields at slots of any shape, whose first axis is the batch's."""
+Reader: TypeAlias = Callable[[list[str]], Read]
+"""Gives the `Read` for these fields."""
+Layer: TypeAlias = Callable[[Reader, list[str]], Read]
+"""A `Reader`, once it is given the one below."""
 
 
 class Level(IntEnum):
@@ -145,17 +153,17 @@ class Steps(Window):
 
     def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
         fills = fills_of(self.fill, buffer, names, zeros=self.pad != "edge")
-        return lambda draw, fetch: partial(self._read, fills, draw, fetch)
+        return lambda below, names: partial(self._read, fills, below(names))
 
-    def _read(self, fills: Fills, draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
+    def _read(self, fills: Fills, read: Read, draw: Draw, drawn: Array) -> Block:
         slots = draw.succession.ahead(drawn, self.length, full=not self.pad)
         if not self.pad:
-            return fetch(names, slots)
+            return read(draw, slots)
         mask = _real(slots)
         if self.pad == "left":
             places = np.arange(-self.length, 0) + mask.sum(1, keepdims=True)
             slots, mask = np.take_along_axis(slots, np.maximum(places, 0), 1), places >= 0
-        return pad(fetch(names, slots), mask, fills)
+        return pad(read(draw, slots), mask, fills)
 
 
 @public
@@ -181,25 +189,32 @@ class NStep(Window):
         return Needs(known_next=True)
 
     def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
-        outcomes, powers = set(filter(_is_outcome, buffer.fields)), float(self.gamma) ** np.arange(self.n + 1)
-        not_first = {*outcomes, *SUMMED, "discounts"}
         names.append("discounts")
+        return partial(self._plan, set(filter(_is_outcome, buffer.fields)))
 
-        def read(draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
-            slots = draw.succession.ahead(drawn, self.n)
-            batch = fetch([name for name in names if name not in not_first], drawn)
-            batch |= fetch([name for name in names if name in outcomes], slots[..., -1])
+    def _plan(self, outcomes: set[str], below: Reader, names: list[str]) -> Read:
+        read_first = below([name for name in names if name not in {*outcomes, *SUMMED, "discounts"}])
+        read_last, read_all = (below([name for name in names if name in own]) for own in (outcomes, SUMMED))
+        powers = float(self.gamma) ** np.arange(self.n + 1)
+        weights = powers[:-1]
+
+        def read(draw: Draw, drawn: Array) -> Block:
+            slots, batch = draw.succession.ahead(drawn, self.n), {}
             real = _real(slots)
-            for name, values in fetch([name for name in names if name in SUMMED], slots).items():
-                dtype = np.result_type(values.dtype, np.float32) if values.dtype.kind == "f" else np.float64
-                steps_last = values if values.ndim == slots.ndim else np.moveaxis(values, drawn.ndim, -1)
-                within = real.reshape(*drawn.shape, *[1] * (values.ndim - slots.ndim), self.n)
-                batch[name] = (np.where(within, steps_last, 0) @ powers[:-1]).astype(dtype)
+            # Copying frames empties the processor's caches, so the small work comes first.
+            for name, values in read_all(draw, slots).items():
+                dtype = np.promote_types(values.dtype, np.float32) if values.dtype.kind == "f" else np.float64
+                within = real
+                if values.ndim > slots.ndim:
+                    within = real.reshape(*drawn.shape, *[1] * (values.ndim - slots.ndim), self.n)
+                    values = np.moveaxis(values, drawn.ndim, -1)
+                batch[name] = (np.where(within, values, 0) @ weights).astype(dtype)
             dtype = batch["rewards"].dtype if "rewards" in batch else np.float64
-            batch["discounts"] = powers.take(real.sum(-1)).astype(dtype)
+            batch["discounts"] = powers.astype(dtype).take(np.add.reduce(real, -1))
+            batch |= read_first(draw, drawn) | read_last(draw, slots[..., -1])
             return {name: batch[name] for name in names}
 
-        return lambda draw, fetch: partial(read, draw, fetch)
+        return read
 
 
 @public
@@ -226,29 +241,33 @@ class FrameStack(Window):
         states = members("observations", buffer.fields) + members("next_observations", buffer.fields)
         stacked = _stacked([*states, *map(lengths_name, states)]) | _stacked(names)
         stacked |= {after: now for now, after in next_partners(buffer.fields).items() if stacked.get(now) == now}
-        return lambda draw, fetch: partial(self._read, stacked, draw, fetch)
+        return partial(self._plan, stacked)
 
-    def _read(self, stacked: dict[str, str], draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
-        own = {name: stacked[name] for name in names if name in stacked}
-        if not own:
-            return fetch(names, drawn)
-        slots = draw.succession.behind(drawn, self.frames)
+    def _plan(self, stacked: dict[str, str], below: Reader, names: list[str]) -> Read:
+        if not (own := {name: stacked[name] for name in names if name in stacked}):
+            return below(names)
         current = [name for name, now in own.items() if name == now]
-        stacks = fetch(current, slots) if current else {}
-        batch = fetch([name for name in names if name not in stacks], drawn) | stacks
-        each: tuple[Any, ...] = (slice(None),) * drawn.ndim
-        for name, now in own.items():
-            if name == now:
-                continue
-            if now in stacks:
-                earlier = stacks[now][(*each, slice(1, None))]
-                batch[name] = np.concatenate([earlier, batch[name][(*each, None)]], drawn.ndim)
-            else:
-                # Reading one frame too many, to write over it, copies less than joining them would.
-                stack = fetch([now], np.concatenate([slots[..., 1:], slots[..., -1:]], -1))[now]
-                stack = stack.astype(np.result_type(stack, batch[name]), copy=False)
-                stack[(*each, -1)], batch[name] = batch[name], stack
-        return {name: batch[name] for name in names}
+        read_stacks, read_rows = below(current), below([name for name in names if name not in current])
+        # Each next state, the field with its earlier frames, and how to read those if the batch lacks them.
+        following = [(name, now, None if now in current else below([now])) for name, now in own.items() if name != now]
+
+        def read(draw: Draw, drawn: Array) -> Block:
+            slots = draw.succession.behind(drawn, self.frames)
+            each: tuple[Any, ...] = (slice(None),) * drawn.ndim
+            batch = read_rows(draw, drawn) | read_stacks(draw, slots)
+            for name, now, read_earlier in following:
+                if read_earlier is None:
+                    earlier = batch[now][(*each, slice(1, None))]
+                    batch[name] = np.concatenate([earlier, batch[name][(*each, None)]], drawn.ndim)
+                else:
+                    # Reading one frame too many, to write over it, copies less than joining them would.
+                    stack = read_earlier(draw, slots.take(shifted, -1))[now]
+                    stack = stack.astype(np.promote_types(stack.dtype, batch[name].dtype), copy=False)
+                    stack[(*each, -1)], batch[name] = batch[name], stack
+            return {name: batch[name] for name in names}
+
+        shifted = np.append(np.arange(1, self.frames), -1)
+        return read
 
 
 @public
@@ -277,12 +296,11 @@ class Episodes(Window):
 
     def _layer(self, buffer: Buffer, names: list[str]) -> Layer:
         fills = fills_of(self.fill, buffer, names)
+        return lambda below, names: partial(self._read, fills, below(names))
 
-        def read(draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
-            slots = draw.succession.episodes(drawn, self.count)
-            return pad(fetch(names, slots), _real(slots), fills)
-
-        return lambda draw, fetch: partial(read, draw, fetch)
+    def _read(self, fills: Fills, read: Read, draw: Draw, drawn: Array) -> Block:
+        slots = draw.succession.episodes(drawn, self.count)
+        return pad(read(draw, slots), _real(slots), fills)
 
 
 @public
@@ -312,23 +330,27 @@ class Offsets(Window):
         named = [name for own in chosen.values() for name in own]
         if twice := [name for name in named if named.count(name) > 1]:
             raise UsageError(f"Offsets names {twice[0]} twice; give each field one list of offsets")
-        taken, plan = set(named), []
-        for key, own in chosen.items():
+        taken = set(named)
+        for own in chosen.values():
             companions = dict.fromkeys(one for name in own for one in _companions(name) if one in names)
             own += [name for name in companions if name not in taken]
             taken.update(own)
-            plan.append((f"mask/{key}", own, np.array(self.offsets[key], np.int64)))
+        return partial(self._plan, chosen)
 
-        def read(draw: Draw, fetch: Fetch, names: Iterable[str], drawn: Array) -> Block:
-            batch, slots = fetch([name for name in names if name not in taken], drawn), drawn[:, None]
+    def _plan(self, chosen: dict[str, list[str]], below: Reader, names: list[str]) -> Read:
+        read_rest = below([name for name in names if not any(name in own for own in chosen.values())])
+        parts = [(f"mask/{key}", below(own), np.array(self.offsets[key], np.int64)) for key, own in chosen.items()]
+
+        def read(draw: Draw, drawn: Array) -> Block:
+            batch, slots = read_rest(draw, drawn), drawn[:, None]
             before, after = draw.succession.reach(slots)
-            for mask, own, offsets in plan:
+            for mask, read_own, offsets in parts:
                 within = np.minimum(np.maximum(offsets, -before), after)
-                batch |= fetch(own, draw.succession.at(slots, within))
+                batch |= read_own(draw, draw.succession.at(slots, within))
                 draw.extras[mask] = within == offsets
             return {name: batch[name] for name in names}
 
-        return lambda draw, fetch: partial(read, draw, fetch)
+        return read
 
 
 Windows: TypeAlias = Window | Sequence[Window] | None
@@ -380,6 +402,7 @@ def _is_outcome(name: str) -> bool:
 
 def _real(slots: Array) -> Array:
     """False where a slot only repeats the one before it."""
-    real = np.ones(slots.shape, bool)
+    real = np.empty(slots.shape, bool)
+    real[..., 0] = True
     np.not_equal(slots[..., 1:], slots[..., :-1], out=real[..., 1:])
     return real

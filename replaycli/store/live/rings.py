@@ -166,14 +166,14 @@ class Rings:
         assert self.retired is not None
         return self.retired.take(main_slots) < state.lo
 
-    def overwritten(self, slots: Array, state: State) -> Array | None:
+    def overwritten(self, slots: Array | list[Array], state: State) -> Array | None:
         """Which slots may no longer hold the row that they did in `state`; None if none. Ask after reading them."""
         if REORDERS:
             fence()
         now = self.state()
         if now.lo == state.lo and now.marked_lo == state.marked_lo:
             return None
-        main, marked = self.sizes
+        (main, marked), slots = self.sizes, np.concatenate(slots, axis=None) if isinstance(slots, list) else slots
         lost = (slots - state.lo) % main < now.lo - state.lo
         if marked:
             lost = np.where(

@@ -301,5 +301,5 @@ def test_a_sampler_that_the_writer_overtakes_looks_again(tmp_path, monkeypatch, 
     live = replaycli.create(tmp_path / "a.h5", 4)
     sampler = replaycli.PrioritizedSampler(put(live, [0]), replace=False)
     put(live, range(1, 1 + rows))
-    meanwhile(monkeypatch, sampler._population, "_fetch", lambda: put(live, range(10, 14)))
+    meanwhile(monkeypatch, sampler._population, "_gather_inputs", lambda: put(live, range(10, 14)))
     assert sorted(numbers_in(sampler.sample(4))) == [10, 11, 12, 13]
