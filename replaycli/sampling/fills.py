@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from replaycli.dtypes import cast_checked
 from replaycli.errors import UsageError
 from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Buffer, field_names
@@ -31,11 +32,8 @@ def fills_of(
             field = Field(np.dtype(float), ()) if is_discount else buffer.fields[name]
             try:
                 value = np.broadcast_to(given, field.shape)
-                with np.errstate(all="ignore"):
-                    fills[name] = stored = value.astype(field.dtype, casting="unsafe")
-                # A float may be rounded, but may not overflow.
-                same = np.isinf(stored) == np.isinf(value) if field.dtype.kind == "f" else stored == value
-                fits = value.dtype.kind in "biuf" and same.all()
+                fills[name], lost = cast_checked(value, field.dtype)
+                fits = value.dtype.kind in "biuf" and not lost.any()
             except (TypeError, ValueError, OverflowError):
                 fits = False
             if not fits:

@@ -1,5 +1,6 @@
 """Joins the batches of several samplers into one, and names what does not agree."""
 
+import warnings
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
@@ -21,8 +22,9 @@ OPTIONAL = {"in_partition", "priorities"}
 
 
 class Joiner:
-    def __init__(self, samplers: Sequence[Sampler], dtype: str | None) -> None:
-        self._samplers, self._dtype = samplers, dtype
+    def __init__(self, samplers: Sequence[Sampler], dtype: str | None, first_keys: dict[int, list[str]]) -> None:
+        """`first_keys` is given the keys of each sampler's first batch that agreed with the others."""
+        self._samplers, self._dtype, self._first_keys = samplers, dtype, first_keys
         self._episodes = {
             number: one for number, own in enumerate(samplers) for one in windows_of(own) if isinstance(one, Episodes)
         }
@@ -60,11 +62,13 @@ class Joiner:
     def _check(self, parts: Mapping[int, Block]) -> None:
         keys = list(dict.fromkeys(key for part in parts.values() for key in part))
         refuse_clash(["source"], keys, "MixedSampler")
-        problems = []
+        shared, problems = [key for key in keys if all(key in part for part in parts.values())], []
+        # An info key that a live buffer meets late must not stop a run.
+        firsts = {key for number, part in parts.items() for key in self._first_keys.get(number, part)}
+        gained = [key for key in keys if key not in {*shared, *firsts, *OPTIONAL, *IMPLIED}]
         for number, part in parts.items():
-            if lacking := [key for key in keys if key not in part and key not in {*OPTIONAL, *IMPLIED}]:
+            if lacking := [key for key in keys if key not in {*part, *OPTIONAL, *IMPLIED, *gained}]:
                 problems.append(f"{self._name(number)} has no {listed(lacking, len(lacking))}")
-        shared = [key for key in keys if all(key in part for part in parts.values())]
         for key in shared:
             types = {number: Field.of(part[key]) for number, part in parts.items()}
             names = {number: own for number, one in self._stored(key).items() if (own := telling_names(one))}
@@ -78,6 +82,12 @@ class Joiner:
                 f"the samplers' batches don't agree: {'; '.join(problems)}. Give them the same window, and choose "
                 "the same fields with fields="
             )
+        if gained:
+            warnings.warn(
+                f"the mix leaves out {listed(gained)}, which only some of its buffers have gained", stacklevel=5
+            )
+        for number, part in parts.items():
+            self._first_keys.setdefault(number, list(part))
         self._implied = [key for key in keys if key in IMPLIED and key not in shared]
         self._keys = [key for key in keys if key in shared or key in IMPLIED]
         self._texts = [key for key in shared if any(one.labels is not None for one in self._stored(key).values())]

@@ -19,7 +19,7 @@ from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.store.live.buffer import LiveBuffer, contents_of, is_writer, queue_priorities, save_priorities
 from replaycli.store.live.contents import Contents, changes
-from replaycli.store.live.state import State
+from replaycli.store.live.state import PRIORITIZED, State
 
 # Up to this many new rows, taking them in one by one is quicker than numpy.
 FEW_ROWS = 8
@@ -37,7 +37,7 @@ def population_of(buffer: Buffer, criteria: Criteria, index: dict[str, Any] | No
         no_slots = np.empty(0, np.int64)
         queue_priorities(buffer, contents_of(buffer), no_slots, np.empty(0), no_slots)
         save_priorities(buffer)
-    return LivePopulation(buffer, criteria).refreshed().with_priorities(own)
+    return LivePopulation(buffer, criteria).filled(own)
 
 
 class LivePopulation(Population):
@@ -45,6 +45,7 @@ class LivePopulation(Population):
 
     buffer: LiveBuffer
     _succession: Links
+    _top_priority = 0.0
 
     def __init__(self, buffer: LiveBuffer, criteria: Criteria) -> None:
         rings = contents_of(buffer).rings
@@ -97,18 +98,21 @@ class LivePopulation(Population):
 
     def rebuilt(self) -> LivePopulation:
         """From the file that the buffer has now, with this population's own priorities."""
-        return LivePopulation(self.buffer, self._criteria).refreshed().with_priorities(self._by_serial())
+        return LivePopulation(self.buffer, self._criteria).filled(self._by_serial())
 
     def index(self) -> dict[str, Any] | None:
         # A follower can't store its priorities in the file.
         return None if self.priorities is None or is_writer(self.buffer) else {"own priorities": self._by_serial()}
 
-    def with_priorities(self, own: tuple[Array, Array] | None) -> LivePopulation:
-        """Take on priorities by serial number, without storing them."""
-        if own is not None:
-            slots, present = self._contents.find(own[0])
-            Population.prioritize(self, slots[present], own[1][present])
-        return self
+    def filled(self, own: tuple[Array, Array] | None) -> LivePopulation:
+        """With the buffer's rows, and these priorities by serial number, which it does not store."""
+        if own is None:
+            return self.refreshed()
+        self._top_priority = float(own[1].max(initial=0))
+        filled = self.refreshed()
+        slots, present = filled._contents.find(own[0])
+        Population.prioritize(filled, slots[present], own[1][present])
+        return filled
 
     def _by_serial(self) -> tuple[Array, Array] | None:
         used = np.flatnonzero(self._members.serials >= 0)
@@ -145,6 +149,8 @@ class LivePopulation(Population):
 
     def prioritize(self, slots: Array, raw: Array) -> None:
         super().prioritize(slots, raw)
+        if len(raw) and not is_writer(self.buffer):
+            self._top_priority = max(self._top_priority, raw.item(raw.argmax()))
         queue_priorities(self.buffer, self._contents, slots, raw, self._members.serials.take(slots))
 
     def save(self) -> None:
@@ -155,6 +161,10 @@ class LivePopulation(Population):
         needs += ["have a known next observation"] * bool(self._next_flags)
         needs += [f"have a window of {self._window}"] if self._window else []
         return [f"a row must {' and '.join(needs)}"] if needs else []
+
+    def _least_new(self, state: State) -> float:
+        """Unless the writer gives priorities, a follower's new rows get the largest of its own."""
+        return 0.0 if state.flags & PRIORITIZED else self._top_priority
 
     def _follow_labels(self) -> None:
         """Build the rules again if their text has new labels. No earlier row has those, so all keep their sides."""
@@ -183,7 +193,7 @@ class LivePopulation(Population):
                 new.item(row),
             )
             if self.priorities is not None:
-                self.priorities.raw[slot] = block["priorities"].item()
+                self.priorities.raw[slot] = max(self._least_new(state), block["priorities"].item())
             side, members.serials[slot] = self._side_of_one(block), block["serial"].item()
             if links is None:
                 members.enter_one(slot, side)
@@ -218,7 +228,7 @@ class LivePopulation(Population):
                 return
         sides = self._sides(block, len(slots))
         if self.priorities is not None:
-            self.priorities.raw[slots] = block["priorities"]
+            self.priorities.raw[slots] = np.maximum(self._least_new(state), block["priorities"])
         self._members.serials[slots] = block["serial"]
         if self._window:
             self._row_sides[slots] = sides

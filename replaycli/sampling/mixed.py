@@ -48,6 +48,7 @@ class MixedSampler(Seeded):
             raise UsageError("MixedSampler takes a list of samplers, such as UniformSampler(buffer) for each buffer")
         self.samplers, self._dtype = tuple(samplers), checked_float_type(dtype)
         self.shares = shares
+        self._first_keys: dict[int, list[str]] = {}
         if seed is None:
             seed = int(random_stream(0, "mix", *(one.seed for one in samplers)).integers(2**32))
         self.seed = resolve_seed(seed)
@@ -138,7 +139,8 @@ class MixedSampler(Seeded):
         return batch
 
     def _start(self, stream: BranchingStream, latest: tuple[Array, Array] | None = None) -> None:
-        self._stream, self._latest, self._joiner = stream, latest, Joiner(self.samplers, self._dtype)
+        self._stream, self._latest = stream, latest
+        self._joiner = Joiner(self.samplers, self._dtype, self._first_keys)
         self._make_lock()
 
     def _saved(self) -> dict[str, Any]:

@@ -143,3 +143,13 @@ def test_a_file_beside_a_live_buffer(tmp_path):
     replaycli.normalize(offline.path, tmp_path / "b.h5")
     with pytest.warns(UserWarning, match="not normalized alike"):
         MixedSampler([UniformSampler(replaycli.open(tmp_path / "b.h5")), UniformSampler(live)])
+
+
+def test_a_field_that_one_buffer_gains_later_is_left_out():
+    mixed = mix([0.5, 0.5])
+    keys, live = list(mixed.sample(8)), mixed.samplers[1].buffer
+    live.extend(**random_rows(np.random.default_rng(5), 3), bonus=np.ones(3))
+    for one in (mixed, pickle.loads(pickle.dumps(mixed))):
+        with pytest.warns(UserWarning, match="leaves out bonus") as caught:
+            assert list(one.sample(8)) == list(one.sample(8)) == keys
+        assert [warning.filename for warning in caught] == [__file__]

@@ -120,7 +120,7 @@ class RowFormat:
         self._unflagged = frozenset(name for name in self._fillers if _needs_flag(name, extras[name])) - {*self._flags}
         self.has_extras = bool(extras)
         self._required = self.names - extras.keys() - self.defaults.keys()
-        self._partners = {name: partner for name in extras if (partner := _partner_of(name))}
+        self._partners = {name: partner for name in extras if (partner := partner_of(name))}
 
     def write(self, row: dict[str, Any], columns: Mapping[str, Any], slot: int) -> None:
         """Store one row that has just these fields, with codes for text. If it is refused, the slot holds rubbish."""
@@ -195,7 +195,7 @@ class RowFormat:
         problems, types = [], self.types
         if missing := [name for name in types if name in required and name not in flat]:
             problems.append(f"lacks {listed(missing)}")
-        late = () if first else [name for name in new if _partner_of(name) in types]
+        late = () if first else [name for name in new if partner_of(name) in types]
         if unknown := [name for name in new if not is_extra(name) or _looks_standard(name) or name in late]:
             problems.append(f"has {listed(unknown)}, which this buffer does not")
         if problems:
@@ -373,7 +373,7 @@ def _is_mask(name: str) -> bool:
     return root_of(name) == "infos" and name.rpartition("/")[2].startswith("_")
 
 
-def _partner_of(name: str) -> str | None:
+def partner_of(name: str) -> str | None:
     """`memory` for `next_memory`, where a filler would pass for a state. Two steps' infos may differ in their keys."""
     return name.removeprefix("next_") if name.startswith("next_") and root_of(name) != "next_infos" else None
 

@@ -8,6 +8,7 @@ import numpy as np
 from replaycli.errors import UsageError
 from replaycli.padding import LENGTHS
 from replaycli.schema import FLAG, Array
+from replaycli.store.live.fields import partner_of
 from replaycli.store.live.values import as_numbers, as_values, checked_array
 
 
@@ -19,7 +20,8 @@ def with_placeholders(given: dict[str, Any], *, many: bool) -> tuple[dict[str, A
     if after is None:
         if isinstance(lengths := given.get(LENGTHS), Mapping) and "observations" in lengths:
             given = given | {LENGTHS: {**lengths, "next_observations": lengths["observations"]}}
-        return given | {"next_observations": now}, np.array(True)
+        states = [name for name, value in given.items() if value is None and partner_of(name)]
+        return given | {name: given.get(name.removeprefix("next_")) for name in states}, np.array(True)
     if not many:
         return given, None
     gaps: list[Array] = []

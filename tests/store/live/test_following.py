@@ -112,3 +112,16 @@ def test_the_learner_of_the_example_learns_from_its_actors(tmp_path):
     assert output.splitlines() == ["policy: right right right right right", f"value of the start: {0.9**4:.3f}"]
     assert names_in(tmp_path) == ["actor0.h5", "actor1.h5", "actor2.h5"]
     assert len(replaycli.open(tmp_path)) >= 1500
+
+
+@pytest.mark.parametrize("rows", [1, 20])
+def test_new_rows_get_the_followers_largest_priority_until_the_writer_gives_its_own(path, rows):
+    live = put(replaycli.create(path, 50), range(2))
+    sampler = replaycli.PrioritizedSampler(replaycli.open(path, "f"), eps=0)
+    sampler.update([0], [7.0])
+    put(live, range(2, 2 + rows))
+    assert sampler.priorities.tolist() == [7, 1] + [7] * rows
+    live.add(**row(30), bonus=1.0)
+    assert sampler.priorities[-1] == 7
+    live.add(**row(31), priorities=2.0)
+    assert sampler.priorities[-1] == 2

@@ -82,3 +82,10 @@ def test_elsewhere_it_is_refused(timeout):
         live.extend(**rows | {"next_observations": [None]})
     assert len(live) == 2
     assert "next_known" not in live.fields
+
+
+def test_a_terminal_may_have_none_for_each_next_state():
+    live = replaycli.create(None, 4)
+    live.add([0.0], 0, 0.0, [1.0], False, memory=[5.0], next_memory=[6.0])
+    live.add([1.0], 0, 0.0, None, True, memory=[6.0], next_memory=None)
+    assert (live[:]["next_memory"].tolist(), live[:]["next_known"].tolist()) == ([[6], [6]], [True, False])
