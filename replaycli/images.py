@@ -1,17 +1,20 @@
 """Frames as JPEG or PNG. A JPEG that was just decoded is remembered, so that a copy of its frame keeps its bytes."""
 
 import io
+import math
 import os
 import re
 import threading
 from collections import OrderedDict
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import deflate
 import numpy as np
 
 from replaycli.errors import InputError
+from replaycli.padding import lengths_name
 from replaycli.schema import Array, Field, root_of
 
 JPEG_MAGIC, PNG_MAGIC = b"\xff\xd8\xff", b"\x89PNG"
@@ -37,6 +40,20 @@ def is_picture(frame: Field) -> bool:
     sides = shape if len(shape) != 3 else shape[:2] if shape[2] == 3 else shape[1:] if shape[0] == 3 else []
     fits = len(sides) == 2 and min(sides) >= LEAST_SIDE and max(sides) <= MOST_SIDE
     return fits and frame.dtype == np.uint8 and frame.labels is None
+
+
+def picture_axes(fields: Mapping[str, Field], least_side: int = LEAST_SIDE) -> dict[str, int]:
+    """For each field of pictures, the axis of their height, which that of their width follows."""
+    axes, sides = dict[str, int](), dict[str, tuple[int, ...]]()
+    for name, field in fields.items():
+        pairs = [(axis, pair) for axis, pair in enumerate(pairwise(field.shape)) if min(pair) >= least_side]
+        if pairs and field.labels is None and root_of(name) != "actions" and lengths_name(name) not in fields:
+            # Many channels may outnumber a square picture's side.
+            axes[name], sides[name] = max(pairs, key=lambda one: (one[1][0] == one[1][1], math.prod(one[1])))
+    # Beside bytes, or what has the channels of a picture, a matrix is one only if it is as large, as a depth is.
+    channels = {name: fields[name].size // math.prod(sides[name]) * (len(fields[name].shape) > 2) for name in axes}
+    sure = {sides[name] for name in axes if fields[name].dtype == np.uint8 or channels[name] in (1, 3)}
+    return {name: axis for name, axis in axes.items() if sides[name] in sure or not sure}
 
 
 def is_camera(name: str) -> bool:

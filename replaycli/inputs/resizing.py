@@ -5,16 +5,14 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from replaycli.errors import UsageError
-from replaycli.images import LEAST_SIDE, is_camera
+from replaycli.images import LEAST_SIDE, is_camera, picture_axes
 from replaycli.inputs.conversion import Converter
-from replaycli.padding import lengths_name
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, Field, root_of
+from replaycli.schema import Array, Block, Field
 from replaycli.sources.layout import Source
 from replaycli.store.buffer import block_rows
 from replaycli.store.frames.matching import matched
@@ -35,7 +33,7 @@ def parse_size(size: str | tuple[int, int]) -> tuple[int, int]:
 def resized(converter: Converter, size: tuple[int, int], reporter: Reporter) -> Converter:
     """The converter with its pictures scaled. Raises UsageError if it has none."""
     source = converter.source
-    if not (axes := _picture_axes(source.fields)):
+    if not (axes := picture_axes(source.fields)):
         raise UsageError(f"--resize needs pictures of at least {LEAST_SIDE}x{LEAST_SIDE}, and no field holds any")
     shapes = {name: source.fields[name].shape for name in axes}
     axes = {name: axis for name, axis in axes.items() if shapes[name][axis : axis + 2] != size}
@@ -49,20 +47,6 @@ def resized(converter: Converter, size: tuple[int, int], reporter: Reporter) -> 
     metadata = without_scales(without_card_parts(converter.metadata, axes, reporter), axes, reporter.warn)
     scaled = replace(source, fields=fields, blocks=lambda: _scaled_blocks(source, fields, axes, size))
     return replace(converter, source=scaled, metadata=metadata)
-
-
-def _picture_axes(fields: Mapping[str, Field]) -> dict[str, int]:
-    """For each field of pictures, the axis of their height, which that of their width follows."""
-    axes, sides = dict[str, int](), dict[str, tuple[int, ...]]()
-    for name, field in fields.items():
-        pairs = [(axis, pair) for axis, pair in enumerate(pairwise(field.shape)) if min(pair) >= LEAST_SIDE]
-        if pairs and field.labels is None and root_of(name) != "actions" and lengths_name(name) not in fields:
-            # Many channels may outnumber a square picture's side.
-            axes[name], sides[name] = max(pairs, key=lambda one: (one[1][0] == one[1][1], math.prod(one[1])))
-    # Beside bytes, or what has the channels of a picture, a matrix is one only if it is as large, as a depth is.
-    channels = {name: fields[name].size // math.prod(sides[name]) * (len(fields[name].shape) > 2) for name in axes}
-    sure = {sides[name] for name in axes if fields[name].dtype == np.uint8 or channels[name] in (1, 3)}
-    return {name: axis for name, axis in axes.items() if sides[name] in sure or not sure}
 
 
 def _scaled_blocks(

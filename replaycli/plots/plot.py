@@ -1,7 +1,6 @@
 """`replaycli.plot`: the distributions of episodes and of fields, and cost against return, for files or groups."""
 
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,20 +14,19 @@ from replaycli.card import normalized_return
 from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.expressions.spelling import expression_for, indices_of, name_index
+from replaycli.expressions.spelling import expression_for
 from replaycli.inputs.comparison import Comparison, datasets_to_compare, open_all, path_in_errors, series_names
 from replaycli.inputs.outputs import output_path
-from replaycli.parts import shown_names
 from replaycli.plots.outputs import check_picture, picture_format
 from replaycli.public import public
 from replaycli.reporting import Reporter, Result, counted, listed, operation
 from replaycli.schema import Array, Field, members
 from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues
-from replaycli.stats.axes import shared_field
+from replaycli.stats.axes import dimension_labels, shared_field, spelled_out
 from replaycli.stats.histograms import LARGEST_LIMIT, FiniteExtent, Histogram, OutcomeSample, bin_edges, check_bins
 from replaycli.stats.text import LabelBins, LabelCounts, shared_table
 from replaycli.store.atomic import atomic_output
-from replaycli.store.buffer import Buffer, field_names
+from replaycli.store.buffer import Buffer
 from replaycli.store.derived import warn_of_fragments
 from replaycli.store.paths import OneSource, PathLike, Sources
 
@@ -237,13 +235,7 @@ def _expressions(buffers: Sequence[Buffer], wanted: Sequence[str] | None, report
     """What was asked for, with groups spelled out, or else the usual fields that all of the files have alike."""
     first = buffers[0]
     if wanted:
-        texts = []
-        for text in wanted:
-            try:
-                texts += [expression_for(name, first.fields) for name in field_names(first, [text])]
-            except UsageError:
-                texts.append(text)
-        return texts
+        return spelled_out(wanted, first)
     names = dict.fromkeys(name for own in buffers for root in USUAL_FIELDS for name in members(root, own.fields))
     shared = [name for name in names if len({_form(own.fields.get(name)) for own in buffers}) == 1]
     if not shared:
@@ -281,14 +273,8 @@ def _columns(text: str, buffers: Sequence[Buffer], reporter: Reporter) -> Iterat
         more = f"{text}[{MOST_DIMENSIONS}:{min(2 * MOST_DIMENSIONS, size)}]"
         reporter.note(f"drawing the first {MOST_DIMENSIONS} of {size:,} dimensions of {text}; --field '{more}' goes on")
     shared = shared_field(text, [own.field for own in expressions], reporter)
-    # obs["inlet temp"] needs no brackets around it, and obs*2 needs them before a name.
-    outline = re.sub(r"`.*?`|'.*?'|\".*?\"", "", text)
-    names = shown_names(expressions[0].source or text, shared)
-    name = f"({text})" if re.search(r"[-+*% ]" if names else " ", outline) else text
-    places: Sequence[int | str] = names or range(size)
-    indices = map(name_index, names) if names else indices_of(shared)
-    for place, index in islice(zip(places, indices, strict=True), MOST_DIMENSIONS):
-        yield Column(name + index if index else text, text, place, table)
+    for place, name in islice(dimension_labels(expressions[0], shared), MOST_DIMENSIONS):
+        yield Column(name, text, place, table)
 
 
 def _merged(scans: Sequence[OverEpisodes[ByColumn[Any]] | OverValues[ByColumn[Any]]]) -> ByColumn[Any]:

@@ -10,16 +10,17 @@ from typing import Protocol
 
 import numpy as np
 
-from replaycli.errors import InputError
+from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
-from replaycli.expressions.spelling import expression_for, indices_of
+from replaycli.expressions.spelling import expression_for, indices_of, name_index
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.labels import Labels
+from replaycli.parts import shown_names
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, Field, members, telling_names
 from replaycli.stats.accumulators import scan
 from replaycli.stats.text import recoder, shared_table
-from replaycli.store.buffer import Buffer
+from replaycli.store.buffer import Buffer, field_names
 
 # Up to this many values in a row, the covariance is taken over all rows. Wider rows are sampled.
 MOST_EXACT_WIDTH = 512
@@ -62,6 +63,39 @@ class ExpressionAxes:
     def place(self, block: Block) -> list[Array]:
         parts = zip(self.expressions, self._recoders, strict=True)
         return [recode(own.evaluate(block)).astype(np.float64, copy=False) for own, recode in parts]
+
+
+def by_name(text: str, fields: Mapping[str, Field]) -> str:
+    """`obs.speed` for `obs[0]`, where that dimension has a name. Any other expression stays as it was typed."""
+    expression = Expression(text, fields)
+    source = expression.source
+    if source is None or expression.field.shape or not (names := shown_names(source, fields[source])):
+        return text
+    (place,) = expression.evaluate({source: np.arange(len(names)).reshape(1, *fields[source].shape)})
+    return expression_for(source, fields) + name_index(names[int(place)])
+
+
+def dimension_labels(expression: Expression, field: Field) -> Iterator[tuple[int | str, str]]:
+    """For each value of a result whose names `field` has: its name or else its place, and a label."""
+    text = expression.text
+    # obs["inlet temp"] needs no brackets around it, and obs*2 needs them before a name.
+    outline = re.sub(r"`.*?`|'.*?'|\".*?\"", "", text)
+    names = shown_names(expression.source or text, field)
+    stem = f"({text})" if re.search(r"[-+*% ]" if names else " ", outline) else text
+    places: Sequence[int | str] = names or range(field.size)
+    for place, index in zip(places, map(name_index, names) if names else indices_of(field), strict=True):
+        yield place, stem + index if index else text
+
+
+def spelled_out(wanted: Sequence[str], buffer: Buffer) -> list[str]:
+    """An expression for each field that these names and groups stand for. What is no name is taken for one already."""
+    texts = []
+    for text in wanted:
+        try:
+            texts += [expression_for(name, buffer.fields) for name in field_names(buffer, [text])]
+        except UsageError:
+            texts.append(text)
+    return texts
 
 
 def shared_axes(axes: Sequence[ExpressionAxes]) -> list[Axes]:

@@ -99,12 +99,8 @@ class Buffer(ABC):
 
     def episode(self, number: int) -> Block:
         """The rows of the file's `number`th episode or fragment, counting from 0; -1 is the last."""
-        bounds = self._episode_bounds()
-        total = len(bounds) - 1
-        if not isinstance(number, numbers.Integral) or not -total <= number < total:
-            raise RowIndexError(f"{self.path} has no episode {number!r}: it has {counted(total, 'episode')}")
-        first = int(number) % total
-        return self.read(int(bounds[first]), int(bounds[first + 1]))
+        _, rows = episode_rows(self, number)
+        return self.read(rows.start, rows.stop)
 
     @property
     def shards(self) -> tuple[Path, ...]:
@@ -322,6 +318,16 @@ def partition_of(buffer: Buffer) -> Expression | None:
 def gatherer(buffer: Buffer, names: list[str]) -> Gather:
     """The quickest way to read scattered rows of these fields. Ask once and keep it; it can't be pickled."""
     return buffer._gatherer(names)
+
+
+def episode_rows(buffer: Buffer, number: int) -> tuple[int, range]:
+    """An episode's number from 0, though it may be given from the end, and its rows."""
+    bounds = buffer._episode_bounds()
+    total = len(bounds) - 1
+    if not isinstance(number, numbers.Integral) or not -total <= number < total:
+        raise RowIndexError(f"{buffer.path} has no episode {number!r}: it has {counted(total, 'episode')}")
+    first = int(number) % total
+    return first, range(int(bounds[first]), int(bounds[first + 1]))
 
 
 def in_c_order(block: Block) -> Block:
