@@ -1,4 +1,4 @@
-"""Finds installed fonts for the characters that matplotlib's own lacks, such as Chinese and Japanese."""
+"""Finds installed fonts for the characters that the chosen ones lack, such as Chinese and Japanese."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -13,23 +13,46 @@ from matplotlib.ft2font import FT2Font
 from replaycli.reporting import Reporter, listed
 
 OWN_FONT = str(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"))
-OWN_FAMILY = "sans-serif"
+OWN_FAMILY = "DejaVu Sans"
 
 
-def with_fonts(draw: Callable[[Figure], None], texts: Iterable[str], reporter: Reporter) -> Callable[[Figure], None]:
-    """`draw`, with the fonts that these texts need. It is for `render`, which puts matplotlib's settings back."""
-    families = [OWN_FAMILY, *map(_registered, _fonts_for(texts, reporter))]
+def with_fonts(draw: Callable[..., None], texts: Iterable[str], reporter: Reporter) -> Callable[..., None]:
+    """`draw`, with the user's fonts and those that these texts need. It is for `compose`, which puts settings back."""
+    wanted = matplotlib.rcParams["font.family"]
+    families = list(filter(_file_of, wanted))
+    if not families:
+        reporter.note(
+            f"no font is installed for matplotlib's font.family, {listed(wanted)}, so the text is in {OWN_FAMILY}"
+        )
+    if OWN_FONT not in map(_file_of, families):
+        families.append(OWN_FAMILY)
+    further = [_registered(path) for path in _fonts_for(texts, families, reporter)]
 
-    def draw_with_fonts(figure: Figure) -> None:
-        matplotlib.rcParams["font.family"] = families
-        draw(figure)
+    def draw_with_fonts(figure: Figure, **options: object) -> None:
+        matplotlib.rcParams["font.family"] = families + further
+        if further:
+            # As text, an SVG would name these fonts by their paths.
+            matplotlib.rcParams["svg.fonttype"] = "path"
+        draw(figure, **options)
 
     return draw_with_fonts
 
 
-def _fonts_for(texts: Iterable[str], reporter: Reporter) -> list[str]:
-    """The files of further fonts. The system's are looked through only if matplotlib's own lacks a character."""
-    missing = {one for text in texts for one in _one_line(text) if ord(one) not in _characters(OWN_FONT)}
+def _file_of(family: str) -> str | None:
+    try:
+        return font_manager.findfont(font_manager.FontProperties([family]), fallback_to_default=False)
+    except ValueError:
+        return None
+
+
+def _lacking(characters: Iterable[str], families: Iterable[str]) -> set[str]:
+    fonts = [_characters(path) for path in map(_file_of, families) if path]
+    return {one for one in characters if not any(ord(one) in font for font in fonts)}
+
+
+def _fonts_for(texts: Iterable[str], families: list[str], reporter: Reporter) -> list[str]:
+    """The files of further fonts. The system's are looked through only if these families lack a character."""
+    missing = _lacking({one for text in texts for one in _one_line(text)}, families)
     paths = []
     for path in _installed() if missing else ():
         # Some can't be read, and matplotlib can't draw those made of bitmaps.
@@ -57,8 +80,8 @@ def _registered(path: str) -> str:
 
 def drawable(text: str) -> str:
     """Text on one line, with what the fonts in force lack spelled out. As boxes, all such labels would look alike."""
-    fonts = [_characters(OWN_FONT if family == OWN_FAMILY else family) for family in matplotlib.rcParams["font.family"]]
-    return "".join(one if any(ord(one) in font for font in fonts) else _spelled(one) for one in _one_line(text))
+    missing = _lacking(line := _one_line(text), matplotlib.rcParams["font.family"])
+    return "".join(_spelled(one) if one in missing else one for one in line)
 
 
 def _one_line(text: str) -> str:

@@ -4,7 +4,7 @@ import math
 import numbers
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -20,12 +20,21 @@ from replaycli.inputs.outputs import output_path
 from replaycli.limiting import current_limits, how_to_raise
 from replaycli.parallel.workers import workers
 from replaycli.plots.heatmap_csv import check_outputs, csv_lines, digest_of, write_outputs
+from replaycli.plots.look import checked_look, chosen
 from replaycli.plots.outputs import picture_format
 from replaycli.plots.panels import Heatmap, Panel, difference_of
 from replaycli.reporting import Reporter, counted, operation
 from replaycli.schema import DEFAULT_PARTITION_RULE, Array
 from replaycli.stats.accumulators import scan
-from replaycli.stats.axes import Axes, ExpressionAxes, choose_axes, principal_components, shared_axes, shared_fields
+from replaycli.stats.axes import (
+    Axes,
+    ExpressionAxes,
+    choose_axes,
+    principal_components,
+    shared_axes,
+    shared_fields,
+    shared_name,
+)
 from replaycli.stats.histograms import LARGEST_LIMIT, bin_edges, check_bins
 from replaycli.stats.points import CellCounts, PointExtents, Points, extents_of, slices_of
 from replaycli.stats.text import LabelBins
@@ -84,6 +93,11 @@ def heatmap(
     slices: int | None = None,
     diff: bool = False,
     log: bool = False,
+    title: str | None = None,
+    labels: Sequence[str] | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    size: Sequence[float] | None = None,
     force: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -97,12 +111,14 @@ def heatmap(
     `slices` each give several panels on the same bins, and `diff` adds the second less the first of two. The rows are
     streamed twice, or once if the bins and both ranges are given, and once more for `by`.
     `jobs` or `scheduler` shares a dataset's shards among Dask workers. A CSV that is not as this function wrote it is
-    replaced only with `force`.
+    replaced only with `force`. `title`, `labels` (one for each file), `xlabel` and `ylabel` replace the picture's own
+    texts, and `size` is its width and height in inches. The result's `figure` can be edited and saved again.
     """
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     both, own = _limits(range, "--range"), (_limits(x_range, "--x-range"), _limits(y_range, "--y-range"))
     options = _Options(x, y, pca, bins, both, own, where, value, by, by_partition, slices)
     _check(options)
+    look = checked_look(len(sources), title, labels, xlabel, ylabel, size)
     if by is None:
         _check_panels(options, len(sources), diff=diff)
     picture = output_path(sources[0], output, ".heatmap.png")
@@ -114,6 +130,9 @@ def heatmap(
         compared = Comparison([buffer.path for buffer in buffers], buffers, reporter, by, where)
         _check_panels(options, len(compared.series), diff=diff)
         (across, *others), panels = _count_panels(compared, options, reporter)
+        files = look.names(compared, buffers)
+        typed = [own for own in (x, y, value) if own is not None]
+        named = {text: shared_name(text, buffers) for text in typed}
     y, y_edges, y_labels = others[0] if others else (None, np.array(STRIP_EDGES), None)
     difference = difference_of(*panels) if diff else None
     drawn = Heatmap(
@@ -132,19 +151,26 @@ def heatmap(
         by,
     )
 
-    from replaycli.plots.figures import render
+    from replaycli.plots.figures import Picture, render
     from replaycli.plots.fonts import with_fonts
     from replaycli.plots.heatmap_drawing import draw_maps
 
     digest = digest_of(line.encode() for line in csv_lines(drawn))
-    names = [name for panel in panels for name in (panel.file, panel.group)]
-    texts = [drawn.x, y, value, where, by, *names, *(across.ticks or ()), *(y_labels or ())]
-    draw = with_fonts(partial(draw_maps, heatmap=drawn, log=log), filter(None, texts), reporter)
-    drawing = render(draw, file_format, digest)
+    shown = replace(
+        drawn,
+        x=chosen(xlabel, named.get(drawn.x, drawn.x)),
+        y=y and chosen(ylabel, named.get(y, y)),
+        value=value and named[value],
+        panels=tuple(replace(own, file=files[n * len(files) // len(panels)]) for n, own in enumerate(panels)),
+    )
+    texts = [shown.x, shown.y, shown.value, where, by, *files, *(panel.group for panel in panels), *look.texts]
+    texts += [*(across.ticks or ()), *(y_labels or ())]
+    draw = with_fonts(partial(draw_maps, heatmap=shown, log=log, look=look), filter(None, texts), reporter)
+    drawing = render(draw, figure := Picture(look, reporter), reporter, file_format, digest)
     # Counting may have taken hours.
     check_outputs(picture, table, inputs, force=force)
     write_outputs(picture, drawing, table, csv_lines(drawn))
-    return drawn
+    return replace(drawn, figure=figure)
 
 
 def _check(options: _Options) -> None:

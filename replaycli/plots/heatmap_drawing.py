@@ -3,21 +3,39 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rcParams
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Colormap, LogNorm, Normalize, SymLogNorm
+from matplotlib.colors import Colormap, LogNorm, Normalize, SymLogNorm, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, NullFormatter, StrMethodFormatter
 
 from replaycli.display import short_labels
-from replaycli.plots.figures import LINE_INCHES, even_columns, inches_of, label, panel_grid, text_ticks, whole_ticks
+from replaycli.plots.figures import (
+    COLUMN_INCHES,
+    LINE_INCHES,
+    UNWRAPPED,
+    add_headings,
+    add_key,
+    best_columns,
+    even_columns,
+    inches_of,
+    label,
+    panel_grid,
+    text_ticks,
+    tick_columns,
+    whole_ticks,
+)
+from replaycli.plots.fitting import MAP
+from replaycli.plots.look import PLAIN, Look, Size, chosen
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
+from replaycli.plots.style import colour_map, ink
 from replaycli.reporting import counted
 from replaycli.schema import Array
 
@@ -26,18 +44,63 @@ ALONE_INCHES = 4.2
 PANEL_INCHES = 2.5
 STRIP_ASPECT = 0.3
 CHARACTERS_PER_INCH = 13
-GROUP_COLUMNS = 56
+GROUP_COLUMNS, LEAST_LEVEL_COLUMNS = 56, 7
 # Light and without hue, where the rarest cells are dark purple.
 UNVISITED = "#eeeeee"
 # The middle of the diverging map is itself grey.
 UNVISITED_BESIDE_DIFFERENCE = "#ffffff"
+# For colour maps that have those.
+OTHER_UNVISITED = ("#999999", "#f3e2b3", "#b3d4f3")
+NOT_VISITED = "not visited"
 
 
-def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
+def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool, look: Look = PLAIN, room: Size | None = None) -> None:
     """Fill the figure with the maps, their colour bars and the key."""
-    groups = colour_groups(heatmap, log=log)
+    groups, shared = colour_groups(heatmap, log=log), chosen(look.title, _shared_title(heatmap))
+    if room:
+        _draw_in_room(figure, heatmap, groups, shared, look, room)
+    else:
+        _draw_freely(figure, heatmap, groups, shared, look)
+
+
+def _draw_in_room(
+    figure: Figure, heatmap: Heatmap, groups: list[ColourGroup], title: str, look: Look, room: Size
+) -> None:
+    """The maps share the axes' names, and their colour bars take room from them."""
+    count, aspect = sum(len(group.maps) for group in groups), _aspect(heatmap)
+    columns = _columns(heatmap) or best_columns(count, (room[0] - 1.2, room[1] - 0.8), aspect, (0.15, 0.45))
+    bars: dict[str, Any] = {"pad": 0.03, "fraction": 0.06, "aspect": 12 + 4 * math.ceil(count / columns)}
+    if heatmap.difference is not None:
+        columns, bars = count, {"location": "bottom", "pad": 0.03, "fraction": 0.08}
+    grid = panel_grid(figure, count, columns)
+    up = text_ticks(heatmap.y_labels or (), columns=tick_columns(room[0]))
+    inches = (room[0] - 1.1 - inches_of(up.values())) / columns
+    across, angle = _ticks_under(heatmap.x_labels or (), inches, room[1])
+    free = iter(grid)
+    for group in groups:
+        own = [next(free) for _ in group.maps]
+        for axes, (lines, cells) in zip(own, group.maps, strict=True):
+            _draw_cells(axes, heatmap, group, cells)
+            axes.set(label=MAP, box_aspect=aspect if _is_position(heatmap) else None)
+            heading = ["second minus first"] if group is not groups[0] and inches_of(lines) > 2 * inches else lines
+            text = "\n".join(label(line, width=UNWRAPPED) for line in heading)
+            axes.set_title(text, size=rcParams["xtick.labelsize"] if count > 1 else rcParams["axes.titlesize"])
+        _add_colour_bar(figure, group, UNWRAPPED, ax=own, **{"aspect": 12 * len(own)} | bars)
+    for place, axes in enumerate(grid):
+        _set_ticks(axes, across, up, angle)
+        axes.tick_params(labelbottom=place + columns >= count, labelleft=place % columns == 0)
+    x, y = (label(text or "", width=UNWRAPPED) for text in (heatmap.x, heatmap.y or look.ylabel))
+    if count == 1:
+        grid[0].set(xlabel=x, ylabel=y)
+    add_headings(figure, label(title, width=UNWRAPPED), *((x, y) if count > 1 else ()))
+    if keys := _unvisited_key(heatmap):
+        add_key(figure, keys, [NOT_VISITED], room, above=False)
+
+
+def _draw_freely(figure: Figure, heatmap: Heatmap, groups: list[ColourGroup], shared: str, look: Look) -> None:
+    """The figure grows to suit the maps."""
     count = sum(len(group.maps) for group in groups)
-    columns = count if heatmap.difference is not None else _columns(heatmap)
+    columns = count if heatmap.difference is not None else _columns(heatmap) or even_columns(count)
     rows = math.ceil(count / columns)
     across, up = text_ticks(heatmap.x_labels or (), columns), text_ticks(heatmap.y_labels or (), rows)
     inches, aspect = ALONE_INCHES if count == 1 else PANEL_INCHES, _aspect(heatmap)
@@ -45,7 +108,7 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         height, inches = max(inches * aspect, len(up) * LINE_INCHES), max(inches, len(across) * LINE_INCHES)
         aspect = height / inches
     angle = _angle(list(across.values()), inches)
-    shared, width = _shared_title(heatmap), round(inches * CHARACTERS_PER_INCH)
+    width = round(inches * CHARACTERS_PER_INCH)
     if count == 1:
         # The file is cropped to what is drawn, so one map needs no layout, which would take as long as the drawing.
         figure.set_layout_engine("none")
@@ -73,30 +136,22 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         for axes, (title, cells) in zip(own, group.maps, strict=True):
             _draw_cells(axes, heatmap, group, cells)
             axes.set_box_aspect(aspect)
-            lines = [shared, *title] if count == 1 else title
+            lines = [shared, *title] if count == 1 and shared else title
             axes.set_title("\n".join(label(line, width=width) for line in lines))
         neighbour = own[-1] if rows == 1 else own[count // columns * columns - 1]
-        bar = _add_colour_bar(figure, neighbour, group, width=inches, height=inches * aspect)
+        beside = neighbour.inset_axes((1 + 0.14 / inches, 0, 0.14 / inches, 1))
+        bar = _add_colour_bar(figure, group, max(round(inches * aspect * CHARACTERS_PER_INCH), 14), cax=beside)
     for place, axes in enumerate(grid):
         lowest, leftmost = place + columns >= count, place % columns == 0
-        if across:
-            turned: dict[str, Any] = (
-                {"rotation": angle, "ha": "right", "va": "center", "rotation_mode": "anchor"} if angle else {}
-            )
-            axes.set_xticks(list(across), list(across.values()), **turned)
-        if up:
-            axes.set_yticks(list(up), list(up.values()))
-            # Text is read from the top.
-            axes.invert_yaxis()
+        _set_ticks(axes, across, up, angle)
         axes.tick_params(labelbottom=lowest, labelleft=leftmost)
         if lowest:
             axes.set_xlabel(label(heatmap.x, width=width))
-        if leftmost and heatmap.y is not None:
-            axes.set_ylabel(label(heatmap.y, width=round(width * aspect)))
-    if not all(panel.counts.all() for panel in heatmap.panels):
-        key = Patch(facecolor=_unvisited_colour(heatmap), edgecolor="black", linewidth=0.6, label="not visited")
+        if leftmost and (y := heatmap.y or look.ylabel):
+            axes.set_ylabel(label(y, width=round(width * aspect)))
+    if keys := _unvisited_key(heatmap):
         bar.legend(
-            handles=[key],
+            handles=keys,
             loc="upper left",
             bbox_to_anchor=(0, -0.24 / (inches * aspect)),
             frameon=False,
@@ -106,8 +161,33 @@ def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool) -> None:
         )
 
 
-def _columns(heatmap: Heatmap) -> int:
-    """A line of maps for each file, group or part where they are cut further, and otherwise even lines."""
+def _ticks_under(labels: Sequence[str], inches: float, height: float) -> tuple[dict[int, str], int]:
+    """The ticks under a map of this width, and their angle: level on a few lines if they have room, or else upright."""
+    if (width := int(inches / max(len(labels), 1) / COLUMN_INCHES) - 1) >= LEAST_LEVEL_COLUMNS:
+        return {place: label(text, width=width) for place, text in text_ticks(labels, columns=3 * width).items()}, 0
+    ticks = text_ticks(labels, columns=tick_columns(height))
+    return ticks, _angle(list(ticks.values()), inches) and 90
+
+
+def _set_ticks(axes: Axes, across: dict[int, str], up: dict[int, str], angle: int) -> None:
+    """For those axes that are of text."""
+    if across:
+        turned: dict[str, Any] = {"rotation": angle, "ha": "right", "va": "center", "rotation_mode": "anchor"}
+        axes.set_xticks(list(across), list(across.values()), **(turned if angle else {}))
+    if up:
+        axes.set_yticks(list(up), list(up.values()))
+        # Text is read from the top.
+        axes.invert_yaxis()
+
+
+def _unvisited_key(heatmap: Heatmap) -> list[Patch]:
+    if all(panel.counts.all() for panel in heatmap.panels):
+        return []
+    return [Patch(facecolor=_unvisited_colour(heatmap), edgecolor=ink(), linewidth=0.6, label=NOT_VISITED)]
+
+
+def _columns(heatmap: Heatmap) -> int | None:
+    """A line of maps for each file, group or part, if they are cut further."""
     panels = heatmap.panels
     across = len({panel.slice for panel in panels})
     if across == 1:
@@ -115,7 +195,7 @@ def _columns(heatmap: Heatmap) -> int:
     groups = list(dict.fromkeys(panel.group for panel in panels))
     if across == 1 and [panel.group for panel in panels] == groups * (len(panels) // len(groups)):
         across = len(groups)
-    return across if 1 < across < len(panels) else even_columns(len(panels))
+    return across if 1 < across < len(panels) else None
 
 
 def _angle(ticks: list[str], inches: float) -> int:
@@ -125,12 +205,19 @@ def _angle(ticks: list[str], inches: float) -> int:
     return 45 if 0.3 * len(ticks) <= inches else 90
 
 
+def _is_position(heatmap: Heatmap) -> bool:
+    """Axes of a like span are probably a position, which should not be stretched."""
+    is_numeric = heatmap.y is not None and not (heatmap.x_labels or heatmap.y_labels)
+    return is_numeric and 0.5 <= _spans(heatmap) <= 1.5
+
+
+def _spans(heatmap: Heatmap) -> float:
+    return float(np.ptp(heatmap.y_edges)) / float(np.ptp(heatmap.x_edges))
+
+
 def _aspect(heatmap: Heatmap) -> float:
-    """A map's height over its width. Axes of a like span are probably a position, which should not be stretched."""
-    if heatmap.y is None:
-        return STRIP_ASPECT
-    spans = float(np.ptp(heatmap.y_edges)) / float(np.ptp(heatmap.x_edges))
-    return spans if 0.5 <= spans <= 1.5 and not (heatmap.x_labels or heatmap.y_labels) else 0.9
+    """A map's height over its width."""
+    return STRIP_ASPECT if heatmap.y is None else _spans(heatmap) if _is_position(heatmap) else 0.9
 
 
 def _draw_cells(axes: Axes, heatmap: Heatmap, group: ColourGroup, cells: Array) -> None:
@@ -139,22 +226,20 @@ def _draw_cells(axes: Axes, heatmap: Heatmap, group: ColourGroup, cells: Array) 
             axis.set_major_locator(whole_ticks())
     if heatmap.y is None:
         axes.set_yticks([])
+    axes.grid(False)
     # As shapes, cells would show hairlines between them in most PDF viewers.
     shown = np.ma.masked_invalid(cells.T)
     axes.pcolormesh(heatmap.x_edges, heatmap.y_edges, shown, cmap=group.colours, norm=group.scale, rasterized=True)
 
 
-def _add_colour_bar(figure: Figure, neighbour: Axes, group: ColourGroup, *, width: float, height: float) -> Axes:
-    """A bar as high as the map that it stands beside, whose size is given in inches."""
-    bar = figure.colorbar(
-        ScalarMappable(group.scale, group.colours),
-        cax=neighbour.inset_axes((1 + 0.14 / width, 0, 0.14 / width, 1)),
-        label=label(group.label, width=max(round(height * CHARACTERS_PER_INCH), 14)),
-    )
-    low, high = bar.ax.get_ylim()
+def _add_colour_bar(figure: Figure, group: ColourGroup, columns: int, **place: Any) -> Axes:
+    """`columns` is the width of its label."""
+    bar = figure.colorbar(ScalarMappable(group.scale, group.colours), label=label(group.label, width=columns), **place)
+    axis = bar.ax.yaxis if bar.orientation == "vertical" else bar.ax.xaxis
+    low, high = axis.get_view_interval()
     if isinstance(group.scale, LogNorm) and (high / low > 5 or group.whole):
         bar.locator = LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,))
-        bar.ax.yaxis.set_minor_formatter(NullFormatter())
+        axis.set_minor_formatter(NullFormatter())
     elif group.whole:
         bar.locator = whole_ticks()
     if group.whole or isinstance(group.scale, LogNorm | SymLogNorm):
@@ -191,14 +276,17 @@ def colour_groups(heatmap: Heatmap, *, log: bool) -> list[ColourGroup]:
         cells = [np.where(own.counts > 0, own.counts if whole else 100 * own.shares, np.nan) for own in panels]
     maps = [([*_name(panel, heatmap), _caption(panel)], own) for panel, own in zip(panels, cells, strict=True)]
     scale = _scale(np.concatenate([own[np.isfinite(own)] for own in cells]), whole=whole, log=log)
-    found = [ColourGroup(quantity, maps, scale, _colours("viridis", heatmap), whole)]
+    found = [ColourGroup(quantity, maps, scale, _colours(colour_map(), heatmap), whole)]
     if heatmap.difference is not None:
         found.append(_difference(heatmap, heatmap.difference, log=log))
     return found
 
 
 def _unvisited_colour(heatmap: Heatmap) -> str:
-    return UNVISITED if heatmap.difference is None else UNVISITED_BESIDE_DIFFERENCE
+    """The first that no cell can be taken for, or else the least like any."""
+    shades = colour_map()(np.linspace(0, 1, 64))[:, :3]
+    usual = UNVISITED if heatmap.difference is None else UNVISITED_BESIDE_DIFFERENCE
+    return max((usual, *OTHER_UNVISITED), key=lambda own: min(abs(shades - to_rgb(own)).max(axis=1).min(), 0.15))
 
 
 def _shared_title(heatmap: Heatmap) -> str:
@@ -217,11 +305,11 @@ def _difference(heatmap: Heatmap, difference: Array, *, log: bool) -> ColourGrou
     most = float(sizes.max()) if len(sizes) else 1.0
     scale = SymLogNorm(_linear_part(sizes), vmin=-most, vmax=most) if log and len(sizes) else Normalize(-most, most)
     first, second = (", ".join(_name(panel, heatmap)) for panel in heatmap.panels)
-    return ColourGroup(quantity, [([second, f"minus {first}"], cells)], scale, _colours("coolwarm", heatmap))
+    return ColourGroup(quantity, [([second, f"minus {first}"], cells)], scale, _colours(colormaps["coolwarm"], heatmap))
 
 
-def _colours(name: str, heatmap: Heatmap) -> Colormap:
-    return colormaps[name].with_extremes(bad=_unvisited_colour(heatmap))
+def _colours(colours: Colormap, heatmap: Heatmap) -> Colormap:
+    return colours.with_extremes(bad=_unvisited_colour(heatmap))
 
 
 def _scale(shown: Array, *, whole: bool, log: bool) -> Normalize:

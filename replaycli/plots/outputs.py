@@ -11,6 +11,8 @@ from replaycli.errors import OutputError, UsageError
 from replaycli.store.atomic import check_output, writing
 
 PICTURE_FORMATS = ("png", "svg", "pdf")
+MOVIE_FORMATS = ("gif", "mp4")
+LEAST_FPS, MOST_FPS = 0.01, 1000
 # PNG and SVG have their metadata at the start, and PDF before its table of objects at the end.
 HEAD_BYTES, TAIL_BYTES = 1 << 12, 1 << 20
 DEFAULT_ENDINGS = (".heatmap.png", ".plot.png")
@@ -22,11 +24,13 @@ _DATA_START = re.compile(
 _TRANSITION_COLUMN = re.compile(rb"(?:^|[,;\t])\W*(?:obs|observation|state|action|reward)s?(?![a-z])", re.IGNORECASE)
 
 
-def picture_format(path: Path) -> str:
+def picture_format(path: Path, *, movies: bool = False) -> str:
     """The format that the name's extension asks for; PNG if it has none."""
     name = path.suffix.lower().removeprefix(".") or "png"
-    if name not in PICTURE_FORMATS:
-        raise UsageError(f"can't draw to {path}: a picture's name must end in .png, .svg or .pdf")
+    if name not in PICTURE_FORMATS + MOVIE_FORMATS * movies:
+        more = "; .gif and .mp4 are for plot --kind episode" * (name in MOVIE_FORMATS)
+        more += ", and a movie's in .gif or .mp4" * movies
+        raise UsageError(f"can't draw to {path}: a picture's name must end in .png, .svg or .pdf{more}")
     return name
 
 

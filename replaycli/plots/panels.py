@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from replaycli.plots.look import Drawn
 from replaycli.public import public
-from replaycli.reporting import Result
 from replaycli.schema import Array
 
 
@@ -46,7 +46,7 @@ class Panel:
 
 @public
 @dataclass(frozen=True)
-class Heatmap(Result):
+class Heatmap(Drawn):
     """The maps that were drawn, and where they were written. `counts` and the rows left out are of all the panels."""
 
     picture: Path

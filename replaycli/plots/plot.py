@@ -1,8 +1,9 @@
-"""`replaycli.plot`: the distributions of episodes and of fields, and cost against return, for files or groups."""
+"""`replaycli.plot`: distributions of episodes and fields, and cost against return, by file or group; or an episode."""
 
 import math
+import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from replaycli.arguments import as_list, checked_number
 from replaycli.card import normalized_return
 from replaycli.episodes.table import TOTALS
 from replaycli.errors import InputError, UsageError
@@ -17,12 +19,13 @@ from replaycli.expressions import Expression
 from replaycli.expressions.spelling import expression_for
 from replaycli.inputs.comparison import Comparison, datasets_to_compare, open_all, path_in_errors, series_names
 from replaycli.inputs.outputs import output_path
-from replaycli.plots.outputs import check_picture, picture_format
+from replaycli.plots.look import Drawn, checked_look
+from replaycli.plots.outputs import LEAST_FPS, MOST_FPS, MOVIE_FORMATS, check_picture, picture_format
 from replaycli.public import public
-from replaycli.reporting import Reporter, Result, counted, listed, operation
+from replaycli.reporting import Reporter, counted, listed, operation
 from replaycli.schema import Array, Field, members
 from replaycli.stats.accumulators import ByColumn, Column, OverEpisodes, OverValues
-from replaycli.stats.axes import dimension_labels, shared_field, spelled_out
+from replaycli.stats.axes import dimension_labels, shared_field, shared_name, spelled_out
 from replaycli.stats.histograms import LARGEST_LIMIT, FiniteExtent, Histogram, OutcomeSample, bin_edges, check_bins
 from replaycli.stats.text import LabelBins, LabelCounts, shared_table
 from replaycli.store.atomic import atomic_output
@@ -30,7 +33,7 @@ from replaycli.store.buffer import Buffer
 from replaycli.store.derived import warn_of_fragments
 from replaycli.store.paths import OneSource, PathLike, Sources
 
-KINDS = ("returns", "cost-return", "fields")
+KINDS = ("returns", "cost-return", "fields", "episode")
 USUAL_FIELDS = ("observations", "actions", "rewards", "costs")
 EPISODE_BINS = 30
 VALUE_BINS = 50
@@ -42,7 +45,7 @@ MOST_POINTS = 20_000
 
 @public
 @dataclass(frozen=True)
-class Plot(Result):
+class Plot(Drawn):
     """What was drawn, and where it was written. Each list, and each line of counts, is in the order of `files`."""
 
     picture: Path
@@ -52,9 +55,17 @@ class Plot(Result):
     points: list[Array] = field(default_factory=list)
     """For `cost-return`: arrays of shape (episodes, 2), with each episode's cost and return."""
     labels: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    """For each of `histograms` that is of text: the label of each bin. The bins are centred on 0, 1, 2 and so on."""
+    """For each of `histograms` that is of text: the label of each bin. The bins are centred on 0, 1, 2 and so on.
+
+    For each of `traces` that is of text: the label of each code.
+    """
     groups: list[str] = field(default_factory=list)
     """With `by`: each series' value, as text. `files` then names a file once for each of its groups."""
+    episode: int | None = None
+    """For `episode`: its number, from 0."""
+    steps: Array | None = None
+    traces: dict[str, Array] = field(default_factory=dict)
+    """For `episode`: each row's step, and by dimension the values that were drawn, with NaN where there is none."""
 
 
 @operation
@@ -68,6 +79,13 @@ def plot(
     bins: int | None = None,
     cost_limit: float | None = None,
     log: bool = False,
+    episode: int | None = None,
+    fps: float | None = None,
+    title: str | None = None,
+    labels: Sequence[str] | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    size: Sequence[float] | None = None,
     force: bool = False,
     reporter: Reporter | None = None,
 ) -> Plot:
@@ -75,16 +93,30 @@ def plot(
 
     `output` is a PNG, SVG or PDF, by default STEM.plot.png beside the first input. `fields` are names or expressions.
     Episodes are the complete ones only. `force` replaces a file of the default name that is no earlier picture.
+    The kind `episode` draws the one of that number over time, with its cameras. Its `output` may also be a GIF or an
+    MP4, which plays at `fps`. `title`, `labels` (one for each file), `xlabel` and `ylabel` replace the picture's own
+    texts, and `size` is its width and height in inches. The result's `figure` can be edited and saved again.
     """
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     _check(kind, fields, bins, cost_limit, log=log)
     picture = output_path(sources[0], output, ".plot.png")
-    file_format = picture_format(picture)
+    file_format = picture_format(picture, movies=kind == "episode")
+    _check_episode(kind, episode, fps, file_format, is_one=len(sources) == 1 and by is None)
+    look, fields = checked_look(len(sources), title, labels, xlabel, ylabel, size), as_list(fields, "--field")
     with open_all(sources, reporter) as buffers:
         check_picture(picture, [file for buffer in buffers for file in buffer.shards], force=force)
         compared = Comparison(sources, buffers, reporter, by)
         names = [series.dataset.name for series in compared.series]
         groups = [series.group.name for series in compared.series if series.group]
+        shown = look.names(compared, buffers)
+        if kind == "episode":
+            from replaycli.plots.episode import write_episode
+
+            story, figure = write_episode(buffers[0], episode or 0, fields, shown[0], picture, fps, look, reporter)
+            traces = {trace.label: own for trace, own in zip(story.traces, story.values.values.T, strict=True)}
+            tables = {trace.label: trace.labels for trace in story.traces if trace.labels is not None}
+            steps, number = story.values.steps, story.episode.number
+            return Plot(picture, names, labels=tables, episode=number, steps=steps, traces=traces, figure=figure)
         if kind == "cost-return":
             points, sizes = _outcomes(compared, reporter)
             drawn = Plot(picture, names, points=points, groups=groups)
@@ -92,47 +124,62 @@ def plot(
             histograms, sizes = _episode_histograms(compared, bins, reporter)
             drawn = Plot(picture, names, histograms, groups=groups)
         else:
-            histograms, labels, sizes = _field_histograms(compared, fields, bins, reporter)
-            drawn = Plot(picture, names, histograms, labels=labels, groups=groups)
+            histograms, tables, sizes = _field_histograms(compared, fields, bins, reporter)
+            drawn = Plot(picture, names, histograms, labels=tables, groups=groups)
+        named = {text: shared_name(text, buffers) for text in fields if text in drawn.histograms}
         scores = None if kind == "fields" else _reference_scores(compared.buffers, reporter)
 
-    from replaycli.plots.figures import render
+    from replaycli.plots.figures import Picture, render
     from replaycli.plots.fonts import with_fonts
-    from replaycli.plots.plot_drawing import draw_histograms, draw_outcomes
+    from replaycli.plots.plot_drawing import EPISODE_LABELS, draw_histograms, draw_outcomes
 
-    keys = list(zip(series_names(names, groups or [None] * len(names)), sizes, strict=True))
-    title = by and (f"by {by}" if len(set(names)) > 1 else f"{names[0]}, by {by}")
+    keys = list(zip(series_names(shown, groups or [None] * len(shown)), sizes, strict=True))
+    heading = by and (f"by {by}" if len(set(shown)) > 1 else f"{shown[0]}, by {by}")
+    shared: dict[str, Any] = {"keys": keys, "title": heading if title is None else None, "scores": scores, "look": look}
     if kind == "cost-return":
-        draw = partial(draw_outcomes, points=drawn.points, keys=keys, title=title, cost_limit=cost_limit, scores=scores)
+        draw = partial(draw_outcomes, points=drawn.points, cost_limit=cost_limit, **shared)
     else:
         draw = partial(
             draw_histograms,
             histograms=drawn.histograms,
             labels=drawn.labels,
-            keys=keys,
-            title=title,
+            names=EPISODE_LABELS if kind == "returns" else named,
             of_episodes=kind == "returns",
             log=log,
-            scores=scores,
+            **shared,
         )
-    texts = [*names, *groups, by or "", *drawn.histograms, *(text for own in drawn.labels.values() for text in own)]
-    drawing = render(with_fonts(draw, texts, reporter), file_format)
+    texts = [*shown, *groups, by or "", *drawn.histograms, *named.values(), *look.texts]
+    texts += [text for own in drawn.labels.values() for text in own]
+    drawing = render(with_fonts(draw, texts, reporter), figure := Picture(look, reporter), reporter, file_format)
     with atomic_output(picture, force=True) as draft:
         draft.write_bytes(drawing)
-    return drawn
+    return replace(drawn, figure=figure)
+
+
+def _check_episode(kind: str, episode: object, fps: object, file_format: str, *, is_one: bool) -> None:
+    if episode is not None and kind != "episode":
+        raise UsageError("--episode goes with --kind episode")
+    if isinstance(episode, bool) or not isinstance(episode, numbers.Integral | None):
+        raise UsageError(f"--episode takes a whole number, as `inspect --episodes` lists them, not {episode!r}")
+    if kind == "episode" and not is_one:
+        raise UsageError("--kind episode draws one episode of one file, without --by; --as-one joins several files")
+    if fps is not None and file_format not in MOVIE_FORMATS:
+        raise UsageError("--fps is for a movie: --kind episode with -o NAME.gif or -o NAME.mp4")
+    if fps is not None and not LEAST_FPS <= checked_number(fps, "--fps") <= MOST_FPS:
+        raise UsageError(f"--fps must be from {LEAST_FPS} to {MOST_FPS}, not {fps!r}")
 
 
 def _check(kind: str, fields: Sequence[str] | None, bins: int | None, cost_limit: float | None, *, log: bool) -> None:
     if kind not in KINDS:
         raise UsageError(f"--kind must be one of {listed(KINDS)}, not {kind!r}")
     check_bins(bins)
-    if fields and kind != "fields":
-        raise UsageError("--field goes with --kind fields")
+    if fields and kind not in ("fields", "episode"):
+        raise UsageError("--field goes with --kind fields or --kind episode")
     if cost_limit is not None and kind != "cost-return":
         raise UsageError("--cost-limit goes with --kind cost-return")
     if cost_limit is not None and not abs(cost_limit) <= LARGEST_LIMIT:
         raise UsageError(f"--cost-limit must be a finite number, not {cost_limit}")
-    if kind == "cost-return" and (bins is not None or log):
+    if kind in ("cost-return", "episode") and (bins is not None or log):
         raise UsageError("--bins and --log are for histograms: --kind returns or --kind fields")
 
 
@@ -212,7 +259,7 @@ def _field_histograms(
         return compared.scan(lambda buffer: OverValues(buffer.fields, columns, inner))
 
     buffers = compared.buffers
-    texts = _expressions(buffers, [wanted] if isinstance(wanted, str) else wanted, reporter)
+    texts = _expressions(buffers, wanted, reporter)
     columns = list({own.label: own for text in texts for own in _columns(text, buffers, reporter)}.values())
     if len(columns) > MOST_HISTOGRAMS:
         reporter.note(f"drawing the first {MOST_HISTOGRAMS} of {len(columns):,} histograms; --field chooses others")

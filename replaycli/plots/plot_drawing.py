@@ -17,19 +17,25 @@ from matplotlib.ticker import MaxNLocator
 
 from replaycli.display import short_labels, width_of
 from replaycli.plots.figures import (
+    COLUMN_INCHES,
     LINE_INCHES,
     MOST_INCHES,
+    UNWRAPPED,
+    add_headings,
+    add_key,
+    best_columns,
     even_columns,
     inches_of,
     label,
     panel_grid,
     text_ticks,
+    tick_columns,
     whole_ticks,
 )
+from replaycli.plots.look import Look, Size, chosen
+from replaycli.plots.style import colours, ink, text_scale
 from replaycli.schema import Array
 
-# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 LINES = ("-", "--", ":", "-.")
 MARKERS = "os^Dv"
 EPISODE_LABELS = {"total_reward": "episode return", "total_cost": "episode cost", "length": "episode length (steps)"}
@@ -51,40 +57,61 @@ def draw_histograms(
     keys: Sequence[tuple[str, str]],
     *,
     title: str | None,
+    names: Mapping[str, str],
     of_episodes: bool,
     log: bool,
     scores: Scores,
+    look: Look,
+    room: Size | None = None,
 ) -> None:
     """A panel for each column, with those of text below. Sizes are shares of a file's own values, so files compare."""
     shade = 0.5 / len(keys) if len(keys) <= 4 else 0
     styles: list[dict[str, Any]] = [
         {"edgecolor": colour, "facecolor": to_rgba(colour, shade), "linestyle": line}
-        for line, colour in islice(cycle(product(LINES, COLOURS)), len(keys))
+        for line, colour in islice(cycle(product(LINES, colours())), len(keys))
     ]
     shares = {name: 100 * own / np.maximum(own.sum(axis=1, keepdims=True), 1) for name, (own, _) in histograms.items()}
     numeric = [name for name in histograms if name not in labels]
-    ticks = {name: text_ticks(own, math.ceil(len(labels) / _text_columns(len(labels)))) for name, own in labels.items()}
-    grid, text_grid, columns = _lay_out(figure, len(numeric), [list(own.values()) for own in ticks.values()], len(keys))
+    if room:
+        columns = best_columns(len(histograms), (room[0], room[1] - 0.3 - 0.1 * len(keys)), 0.7, (0.35, 0.5))
+        ticks = {name: text_ticks(own, columns=tick_columns(room[0] / columns)) for name, own in labels.items()}
+        panels = panel_grid(figure, len(histograms), columns)
+        grid, text_grid = panels[: len(numeric)], panels[len(numeric) :]
+    else:
+        lines = math.ceil(len(labels) / max(_text_columns(len(labels)), 1))
+        ticks = {name: text_ticks(own, lines) for name, own in labels.items()}
+        grid, text_grid, columns = _lay_out(
+            figure, len(numeric), [[*own.values()] for own in ticks.values()], len(keys)
+        )
+    share, is_alone = "% of episodes" if of_episodes else "% of values", len(histograms) == 1
+    # Among several panels, each keeps its name, and a given one is for them all.
+    xlabel, below = (look.xlabel, None) if is_alone else (None, look.xlabel)
+    shares_ylabel = bool(room and len(grid) > columns and not text_grid)
+    heights = label(chosen(look.ylabel, share), width=UNWRAPPED if room else 28)
     for place, (axes, name) in enumerate(zip(grid, numeric, strict=True)):
         _draw_steps(axes, shares[name], histograms[name][1], styles, log=log)
-        axes.set_xlabel(label(EPISODE_LABELS[name] if of_episodes else name, width=28))
-        if place % columns == 0:
-            axes.set_ylabel("% of episodes" if of_episodes else "% of values")
+        axes.set_xlabel(label(chosen(xlabel, names.get(name, name)), width=UNWRAPPED if room else 28))
+        if place % columns == 0 and not shares_ylabel:
+            axes.set_ylabel(heights)
         if scores and name == "total_reward":
             axes.secondary_xaxis("top", _normalized_scale(*scores), xlabel=NORMALIZED_LABEL)
     for axes, (name, texts) in zip(text_grid, ticks.items(), strict=True):
         _draw_bars(axes, shares[name], texts, styles, log=log)
-        axes.set(title=label(name, width=36), xlabel="% of values")
+        axes.set(
+            title=label(names.get(name, name), width=UNWRAPPED if room else 36), xlabel=label(chosen(xlabel, share))
+        )
+    beside = heights if shares_ylabel or (look.ylabel and not grid) else None
     for axes in (*grid, *text_grid):
         axes.spines[["top", "right"]].set_visible(False)
-    _add_key(figure, [Patch(linewidth=1, **style) for style in styles], _texts(keys), title)
+    _add_key(figure, [Patch(linewidth=1, **style) for style in styles], _texts(keys, room), title, room)
+    _add_headings(figure, look, room, below and label(below, width=UNWRAPPED), beside)
 
 
 def _lay_out(figure: Figure, count: int, ticks: list[list[str]], files: int) -> tuple[list[Axes], list[Axes], int]:
     """Size the figure, and give axes for `count` histograms, axes for the text, and the histograms' columns."""
     columns = even_columns(max(count, 1))
     width, height = (2.7, 2.3) if count <= 3 else (2.1, 1.6)
-    if count == 1 and files > len(COLOURS):
+    if count == 1 and files > len(colours()):
         # So that the key, which is as wide as the figure, is not many times as high.
         width *= 2
     width, height = columns * width + 0.4, math.ceil(count / columns) * height
@@ -162,34 +189,50 @@ def draw_outcomes(
     title: str | None,
     cost_limit: float | None,
     scores: Scores,
+    look: Look,
+    room: Size | None = None,
 ) -> None:
     """A point for each episode: its cost across and its return up."""
-    figure.set_size_inches(5.0, 4.1)
+    if not room:
+        figure.set_size_inches(5.0, 4.1)
     axes = figure.add_subplot()
-    total, texts = sum(map(len, points)), _texts(keys)
-    size, opacity = (18, 0.65) if total <= 500 else (8, 0.45) if total <= 5000 else (3, 0.3)
+    total, texts = sum(map(len, points)), _texts(keys, room)
+    size, opacity = (18.0, 0.65) if total <= 500 else (8, 0.45) if total <= 5000 else (3, 0.3)
+    size *= min(text_scale(), 1) ** 2
     handles: list[Artist] = []
-    for own, colour, marker in zip(points, cycle(COLOURS), cycle(MARKERS)):
+    for own, colour, marker in zip(points, cycle(colours()), cycle(MARKERS)):
         dots = axes.scatter(own[:, 0], own[:, 1], s=size, color=colour, marker=marker, alpha=opacity, linewidths=0)
         dots.set_rasterized(total > MOST_VECTOR_POINTS)
         # Small files go on top, where large ones don't hide them.
         dots.set_zorder(2 - len(own) / (total + 1))
         handles.append(Line2D([], [], color=colour, marker=marker, markersize=5, linestyle=""))
     if cost_limit is not None:
-        handles.append(axes.axvline(cost_limit, color="0.25", linestyle="--", linewidth=0.9))
+        handles.append(axes.axvline(cost_limit, color=ink(0.75), linestyle="--", linewidth=0.9))
         texts.append(f"cost limit {cost_limit:g}")
     if all((own[:, 0] % 1 == 0).all() for own in points):
         axes.xaxis.set_major_locator(whole_ticks())
-    axes.set(xlabel=EPISODE_LABELS["total_cost"], ylabel=EPISODE_LABELS["total_reward"], axisbelow=True)
+    x, y = chosen(look.xlabel, EPISODE_LABELS["total_cost"]), chosen(look.ylabel, EPISODE_LABELS["total_reward"])
+    axes.set(xlabel=label(x, width=UNWRAPPED if room else 56), ylabel=label(y, width=UNWRAPPED if room else 44))
+    axes.set_axisbelow(True)
     axes.spines[["top", "right"]].set_visible(False)
     if scores:
         axes.secondary_yaxis("right", _normalized_scale(*scores), ylabel=NORMALIZED_LABEL)
-    axes.grid(color="0.92", linewidth=0.6)
-    _add_key(figure, handles, texts, title)
+    axes.grid(color=ink(0.08), linewidth=0.6)
+    _add_key(figure, handles, texts, title, room)
+    _add_headings(figure, look, room)
 
 
-def _add_key(figure: Figure, handles: Sequence[Artist], texts: list[str], title: str | None) -> None:
+def _add_headings(figure: Figure, look: Look, room: Size | None, *labels: str | None) -> None:
+    width = UNWRAPPED if room else round(figure.get_figwidth() / COLUMN_INCHES)
+    add_headings(figure, look.title and label(look.title, width=width), *labels)
+
+
+def _add_key(figure: Figure, handles: Sequence[Artist], texts: list[str], title: str | None, room: Size | None) -> None:
     """Above the panels, where it hides no data. The figure has room for one line of it, and grows for the rest."""
+    if room:
+        add_key(figure, handles, texts, room)
+        figure.legends[0].set_title(label(title or "", width=UNWRAPPED))
+        return
     longest = max(width_of(line) for text in texts for line in text.splitlines())
     across = max(int(figure.get_figwidth() / (0.07 * longest + 0.5)), 1)
     key = figure.legend(handles, texts, loc="outside upper center", ncols=across, frameon=False, handlelength=1.4)
@@ -199,7 +242,10 @@ def _add_key(figure: Figure, handles: Sequence[Artist], texts: list[str], title:
     figure.set_figheight(figure.get_figheight() + KEY_LINE_INCHES * (lines - 1))
 
 
-def _texts(keys: Sequence[tuple[str, str]]) -> list[str]:
+def _texts(keys: Sequence[tuple[str, str]], room: Size | None) -> list[str]:
     names = zip(short_labels([name for name, _ in keys], KEY_COLUMNS), keys, strict=True)
     # matplotlib leaves out a key that starts with an underscore.
-    return [" " * name.startswith("_") + label(f"{name} ({size})", width=64) for name, (_, size) in names]
+    return [
+        " " * name.startswith("_") + label(f"{name} ({size})", width=UNWRAPPED if room else 64)
+        for name, (_, size) in names
+    ]

@@ -75,6 +75,12 @@ def by_name(text: str, fields: Mapping[str, Field]) -> str:
     return expression_for(source, fields) + name_index(names[int(place)])
 
 
+def shared_name(text: str, buffers: Sequence[Buffer]) -> str:
+    """`by_name`, if all the buffers agree on it."""
+    names = {by_name(text, buffer.fields) for buffer in buffers}
+    return names.pop() if len(names) == 1 else text
+
+
 def dimension_labels(expression: Expression, field: Field) -> Iterator[tuple[int | str, str]]:
     """For each value of a result whose names `field` has: its name or else its place, and a label."""
     text = expression.text

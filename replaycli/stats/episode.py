@@ -154,6 +154,10 @@ class Episode:
             self._scales[camera] = value_scale(camera, blocks, self._reporter)
         return as_bytes(camera.pixels(self._gathered([camera.field], places)[camera.field]), self._scales[camera])
 
+    def frame_rows(self, cameras: Sequence[Camera]) -> int:
+        """How many rows of these cameras to ask for at a time, to stream them."""
+        return block_rows(self._buffer.fields[camera.field] for camera in cameras)
+
     def has_frames(self, camera: Camera, places: Sequence[int] | Array) -> Array:
         """(N,) flags, which are false where `frames` gives a filler."""
         marks = self._fillers.inputs(camera.field)

@@ -17,6 +17,15 @@ if TYPE_CHECKING:
 
 
 Limits: TypeAlias = tuple[float, float] | None
+Title: TypeAlias = Annotated[str | None, typer.Option(metavar="TEXT", help="The title, or '' for none.")]
+Labels: TypeAlias = Annotated[
+    list[str] | None, typer.Option("--label", metavar="TEXT", help="What to call a file. Give one for each, in order.")
+]
+XLabel: TypeAlias = Annotated[str | None, typer.Option(metavar="TEXT", help="The name of the x axis.")]
+YLabel: TypeAlias = Annotated[str | None, typer.Option(metavar="TEXT", help="The name of the y axis.")]
+Size: TypeAlias = Annotated[
+    tuple[float, float] | None, typer.Option(metavar="W H", help="The picture's exact width and height, in inches.")
+]
 
 
 @command
@@ -52,6 +61,11 @@ def heatmap(
     ] = None,
     diff: Annotated[bool, typer.Option("--diff", help="Of two maps, also draw the second minus the first.")] = False,
     log: Annotated[bool, typer.Option("--log", help="Colour on a log scale, which brings out rare cells.")] = False,
+    title: Title = None,
+    labels: Labels = None,
+    xlabel: XLabel = None,
+    ylabel: YLabel = None,
+    size: Size = None,
     output: Picture = None,
     csv: Annotated[
         str | None,
@@ -113,14 +127,16 @@ def heatmap(
 def plot(
     terminal: "Terminal",
     files: FilesToLookAt = None,
-    kind: Annotated[str, typer.Option(metavar="returns|cost-return|fields", help="What to draw.")] = "returns",
+    kind: Annotated[
+        str, typer.Option(metavar="KIND", help="What to draw: returns, cost-return, fields or episode.")
+    ] = "returns",
     fields: Annotated[
         list[str] | None,
         typer.Option(
             "--field",
             metavar="NAME",
-            help="For fields: a field or an expression to draw. Can be repeated. "
-            "By default, observations, actions, rewards and costs.",
+            help="For fields and episode: a field or an expression to draw. Can be repeated. "
+            "By default, observations, actions, rewards and costs, and for an episode the other fields too.",
         ),
     ] = None,
     by: By = None,
@@ -129,17 +145,30 @@ def plot(
         float | None, typer.Option(metavar="C", help="For cost-return: mark this episode cost with a line.")
     ] = None,
     log: Annotated[bool, typer.Option("--log", help="Put the histograms' heights on a log scale.")] = False,
+    episode: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="For episode: its number in inspect --episodes; -1 is the last. By default, 0."),
+    ] = None,
+    fps: Annotated[
+        float | None, typer.Option(metavar="N", help="For a movie: steps a second. By default the card's fps, or 10.")
+    ] = None,
+    title: Title = None,
+    labels: Labels = None,
+    xlabel: XLabel = None,
+    ylabel: YLabel = None,
+    size: Size = None,
     output: Picture = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a STEM.plot.png that plot did not draw.")] = False,
     as_one: AsOne = False,
 ) -> None:
-    """Draw distributions of episodes or fields.
+    """Draw distributions of episodes or fields, or one episode.
 
     \b
     Kinds:
       returns      histograms of the episodes' returns, costs and lengths
       cost-return  a point for each episode, with cost across and return up
       fields       a histogram for each dimension
+      episode      each dimension over time, and frames; or a .gif or .mp4
 
     \b
     Examples:
@@ -147,6 +176,8 @@ def plot(
       replaycli plot mix.h5 --by source_ids
       replaycli plot buffer.h5 --kind cost-return --cost-limit 10
       replaycli plot buffer.h5 --kind fields --field actions
+      replaycli plot cameras.h5 --kind episode --episode 3 -o episode.mp4
+      replaycli plot a.h5 b.h5 --label BC --label CQL --size 3.3 2.5 -o returns.pdf
     """
     options = forwarded(locals(), "as_one")
     pipes = terminal.pipes
