@@ -13,7 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.patches import Rectangle
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import Formatter, MaxNLocator
 
 from replaycli.parts import PARTS
 from replaycli.plots.figures import (
@@ -171,7 +171,7 @@ def draw_episode(figure: Figure, story: Story, look: Look, room: Size) -> None:
         marks |= _draw_trace(axes, story, column, colour, tick_columns(0.7 * room[0] / columns))
         marks |= _mark_steps(axes, story)
         axes.tick_params(labelbottom=line == len(heights) - 1 or place == count - 1)
-    x, y = chosen(look.xlabel, "step" * bool(count or not story.is_movie)), look.ylabel or ""
+    x, y = chosen(look.xlabel, "" if story.is_movie else "step"), look.ylabel or ""
     title = "\n".join(label(line, width=UNWRAPPED) for line in story.heading(look.title))
     if story.is_movie:
         figure.text(0.5, 0, "step", gid=CAPTION, size=rcParams["axes.labelsize"])
@@ -194,7 +194,6 @@ def _bare(axes: Axes, camera: Camera, frames: float) -> None:
     axes.set(xlim=(0, frames), ylim=(0, 1), xticks=[], yticks=[], frame_on=False)
     axes.set_box_aspect(1 / (frames * _breadth(camera)))
     axes.grid(False)
-    axes.set_navigate(False)
     axes.minorticks_off()
     _name(axes, camera.label)
 
@@ -233,8 +232,7 @@ def _draw_trace(axes: Axes, story: Story, column: int, colour: Any, tick_width: 
         axes.set_ylim(max(len(story.codes[column]), 1) - 0.5, -0.5)
     else:
         axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=2 - is_whole))
-        # An offset would stand where the name does.
-        axes.yaxis.set_major_formatter(lambda value, _: _tick(value, np.ptp(axes.get_ylim())))
+        axes.yaxis.set_major_formatter(_InFull())
         axes.margins(y=0.12)
     gaps = np.flatnonzero(np.diff(steps) != 1) + 1
     x, y = np.insert(steps.astype(float), gaps, steps[gaps]), np.insert(values, gaps, np.nan)
@@ -264,11 +262,14 @@ def _draw_trace(axes: Axes, story: Story, column: int, colour: Any, tick_width: 
     return {"not finite": crosses}
 
 
-def _tick(value: float, span: float) -> str:
-    """With the digits that tell it from its neighbours."""
-    if abs(value) < 1e-9 * span:
-        return "0"
-    return f"{value:.{max(math.ceil(math.log10(abs(value) / span)) + 2, 5)}g}".replace("-", "\N{MINUS SIGN}", int(value < 0))
+class _InFull(Formatter):
+    """Ticks with the digits that tell them apart. An offset would stand where the panel's name does."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        span = np.ptp(self.axis.get_view_interval()) if self.axis else 1
+        if abs(x) < 1e-9 * span:
+            return "0"
+        return self.fix_minus(f"{x:.{max(math.ceil(math.log10(abs(x) / span)) + 2, 5)}g}")
 
 
 def _mark_steps(axes: Axes, story: Story) -> dict[str, Artist]:
@@ -291,6 +292,6 @@ def _mark_steps(axes: Axes, story: Story) -> dict[str, Artist]:
     dashes = {"terminal": "-", "timeout": "--", "cut off": ":"}[story.episode.ending]
     marks[story.episode.ending] = axes.axvline(steps[-1] + 0.5, color=ink(0.75), linestyle=dashes, linewidth=0.9)
     axes.set_xlim(steps.min() - 0.5, steps.max() + 0.5 + 0.01 * (np.ptp(steps) + 1))
-    axes.xaxis.set_major_locator(whole_ticks())
+    axes.xaxis.set_major_locator(whole_ticks(least=min(len(steps), 2)))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     return marks

@@ -112,7 +112,9 @@ def _fit(draw: Draw, figure: Picture, size: Size, points: float, reporter: Repor
         factor = min(points / full, 1)
         with style.applied(style.shrunk(factor, min(points, READABLE_POINTS))):
             figure.clear()
-            figure.set_size_inches(size)
+            figure.set(layout_engine="constrained", size_inches=size)
+            # Text is hinted, so its width depends a little on the resolution.
+            figure.set_dpi(min(max(style.RC["savefig.dpi"], 100), 300))
             scale = style.text_scale()
             _fill(draw, figure, {"savefig.bbox": "standard"}, room=(size[0] / scale, size[1] / scale))
             fitting = Fitting(figure, lines)
@@ -181,9 +183,9 @@ def even_columns(count: int) -> int:
     return math.ceil(count / math.ceil(count / (4 if count <= 16 else 6)))
 
 
-def whole_ticks() -> MaxNLocator:
+def whole_ticks(least: int = 1) -> MaxNLocator:
     """Ticks at whole numbers only."""
-    return MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10])
+    return MaxNLocator("auto", integer=True, min_n_ticks=least, steps=[1, 2, 5, 10])
 
 
 def label(text: str, *, width: int = 56) -> str:

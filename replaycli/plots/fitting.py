@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator
 from itertools import combinations, pairwise
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 from matplotlib.ticker import FixedLocator
@@ -20,8 +20,6 @@ from replaycli.display import shortened
 # As in pandoc, so that "$5 to $6" is none.
 MATHS = re.compile(r"\$[^\s$](?:[^$]*[^\s$])?\$(?!\d)")
 _WORD = re.compile(rf"{MATHS.pattern} ?|[^ /_.$]+[ /_.]*|.")
-MAP = "map"
-"""The label of a heatmap's axes."""
 PAD_INCHES = 0.03
 LEAST_AXES_INCHES = 0.14
 # With less of the figure, the panels are worth smaller text.
@@ -59,13 +57,8 @@ class Fitting:
         rect = self._stack(edges, figure.bbox.padded(-self._pad)).transformed(figure.transFigure.inverted())
         if min(rect.size) <= 0:
             return False
-        # In several lines, compressed maps would narrow their titles, which would then take the maps' height.
-        shaped = [own.get_gridspec() for own in figure.axes if own.get_box_aspect() and own.get_label() == MAP]
-        is_compressed = any(grid and grid.nrows == 1 for grid in shaped)
-        engine = ConstrainedLayoutEngine(
-            w_pad=PAD_INCHES, h_pad=PAD_INCHES / 2, wspace=0, hspace=0, rect=rect.bounds, compress=is_compressed
-        )
-        figure.set_layout_engine(engine)
+        engine: Any = figure.get_layout_engine()
+        engine.set(w_pad=PAD_INCHES, h_pad=PAD_INCHES / 2, wspace=0, hspace=0, rect=rect.bounds)
         # Wrapping changes the panels' sizes, which changes the wrapping. It starts from a guess.
         self._wrap_labels()
         for _ in range(4):
@@ -218,8 +211,9 @@ class Fitting:
         boxes = [self._box(artist).padded(-self._pad / 6) for artist in artists]
         inside = all(figure.bbox.contains(*box.min) and figure.bbox.contains(*box.max) for box in boxes)
         panels = [axes.bbox.padded(-1) for axes in figure.axes]
-        # Colour bars and strips of frames, which can't be navigated, may be thin.
-        is_tall = all(axes.bbox.height >= LEAST_AXES_INCHES * figure.dpi for axes in figure.axes if axes.get_navigate())
+        # Colour bars and strips of frames may be thin.
+        plots = [axes for axes in figure.axes if axes.get_frame_on() and axes.get_label() != "<colorbar>"]
+        is_tall = all(axes.bbox.height >= LEAST_AXES_INCHES * figure.dpi for axes in plots)
         return inside and is_tall and not any(one.overlaps(other) for one, other in combinations(boxes + panels, 2))
 
 

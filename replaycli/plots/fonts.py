@@ -40,7 +40,7 @@ def with_fonts(draw: Callable[..., None], texts: Iterable[str], reporter: Report
 
 def _file_of(family: str) -> str | None:
     try:
-        return font_manager.findfont(font_manager.FontProperties([family]), fallback_to_default=False)
+        return font_manager.findfont(font_manager.FontProperties(family=[family]), fallback_to_default=False)
     except ValueError:
         return None
 

@@ -32,7 +32,6 @@ from replaycli.plots.figures import (
     tick_columns,
     whole_ticks,
 )
-from replaycli.plots.fitting import MAP
 from replaycli.plots.look import PLAIN, Look, Size, chosen
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
 from replaycli.plots.style import colour_map, ink
@@ -69,9 +68,17 @@ def _draw_in_room(
     """The maps share the axes' names, and their colour bars take room from them."""
     count, aspect = sum(len(group.maps) for group in groups), _aspect(heatmap)
     columns = _columns(heatmap) or best_columns(count, (room[0] - 1.2, room[1] - 0.8), aspect, (0.15, 0.45))
-    bars: dict[str, Any] = {"pad": 0.03, "fraction": 0.06, "aspect": 12 + 4 * math.ceil(count / columns)}
+    bars: dict[str, Any] = {
+        "pad": 0.03,
+        "fraction": 0.06,
+        "panchor": False,
+        "aspect": 12 + 4 * math.ceil(count / columns),
+    }
     if heatmap.difference is not None:
         columns, bars = count, {"location": "bottom", "pad": 0.03, "fraction": 0.08}
+    # This brings the bar to the maps' height. In several lines it would narrow the titles, which then take the room.
+    if columns == count and _is_position(heatmap):
+        figure.set_layout_engine("compressed")
     grid = panel_grid(figure, count, columns)
     up = text_ticks(heatmap.y_labels or (), columns=tick_columns(room[0]))
     inches = (room[0] - 1.1 - inches_of(up.values())) / columns
@@ -81,7 +88,7 @@ def _draw_in_room(
         own = [next(free) for _ in group.maps]
         for axes, (lines, cells) in zip(own, group.maps, strict=True):
             _draw_cells(axes, heatmap, group, cells)
-            axes.set(label=MAP, box_aspect=aspect if _is_position(heatmap) else None)
+            axes.set_box_aspect(aspect if _is_position(heatmap) else None)
             heading = ["second minus first"] if group is not groups[0] and inches_of(lines) > 2 * inches else lines
             text = "\n".join(label(line, width=UNWRAPPED) for line in heading)
             axes.set_title(text, size=rcParams["xtick.labelsize"] if count > 1 else rcParams["axes.titlesize"])

@@ -34,7 +34,7 @@ def draw_unmarked(monkeypatch, *arguments, **options):
     """As the first release did."""
     with monkeypatch.context() as patch:
         render = figures.render
-        patch.setattr(figures, "render", lambda draw, file_format, keyword: render(draw, file_format))
+        patch.setattr(figures, "render", lambda *arguments: render(*arguments[:-1]))
         patch.setattr(heatmap_csv, "store_digest", lambda path: None)
         return replaycli.heatmap(*arguments, **options)
 

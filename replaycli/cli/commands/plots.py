@@ -128,7 +128,7 @@ def plot(
     terminal: "Terminal",
     files: FilesToLookAt = None,
     kind: Annotated[
-        str, typer.Option(metavar="KIND", help="What to draw: returns, cost-return, fields or episode.")
+        str, typer.Option(metavar="returns|cost-return|fields|episode", help="What to draw.")
     ] = "returns",
     fields: Annotated[
         list[str] | None,
