@@ -1,4 +1,4 @@
-"""Measures, pads and shortens text by the columns that it takes, for the terminal and for pictures."""
+"""Makes text printable, and measures, pads and shortens it by the columns that it takes."""
 
 import unicodedata
 from collections import Counter, defaultdict
@@ -8,6 +8,15 @@ from os.path import commonprefix
 
 ELLIPSIS = "..."
 EMPTY = '""'
+# Unicode's categories of controls, and of the separators of lines and paragraphs.
+UNPRINTABLE = ("C", "Zl", "Zp")
+
+
+def printable(text: object) -> str:
+    """The text with control characters spelled out, so that it can't move the cursor or change colours."""
+    if (shown := str(text)).isprintable():
+        return shown
+    return "".join(ascii(one)[1:-1] if unicodedata.category(one).startswith(UNPRINTABLE) else one for one in shown)
 
 
 def width_of(text: str) -> int:

@@ -20,6 +20,7 @@ LAYERS = [
         "schema",
         "labels",
         "card",
+        "card_text",
         "parts",
         "padding",
         "images",
@@ -38,7 +39,7 @@ LAYERS = [
     {"sources", "sampling", "stats"},
     {"sinks", "inputs", "torch", "gym", "sb3"},
     {"edits", "plots"},
-    {"validation", "operations"},
+    {"validation", "operations", "reports"},
     {"__init__"},
     {"cli", "__main__"},
 ]

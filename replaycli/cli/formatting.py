@@ -1,15 +1,12 @@
 """Numbers, names and tables as plain text. rich is not used, as importing it takes longer than a small report."""
 
 import shutil
-import unicodedata
 from collections.abc import Sequence
 
 from replaycli.display import padded, width_of
 
 GAP = "  "
 LEAST_WIDTH = 80
-# Unicode's categories of controls, and of the separators of lines and paragraphs.
-UNPRINTABLE = ("C", "Zl", "Zp")
 
 
 def screen_width() -> int:
@@ -80,10 +77,3 @@ def filled(label: str, phrases: Sequence[str], width: int, indent: int) -> list[
         else:
             lines.append(" " * indent + phrase)
     return lines
-
-
-def printable(text: object) -> str:
-    """The text with control characters spelled out, so that it can't move the cursor or change colours."""
-    if (shown := str(text)).isprintable():
-        return shown
-    return "".join(ascii(one)[1:-1] if unicodedata.category(one).startswith(UNPRINTABLE) else one for one in shown)

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, ProgressColumn, Task, TaskProgressColumn, TextColumn, TimeRemainingColumn
 from rich.text import Text
 
-from replaycli.cli.formatting import printable
+from replaycli.display import printable
 
 
 class _RateColumn(ProgressColumn):

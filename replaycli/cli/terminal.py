@@ -10,9 +10,8 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from replaycli.cli.formatting import printable
 from replaycli.cli.pipes import Pipes
-from replaycli.display import padded, width_of
+from replaycli.display import padded, printable, width_of
 from replaycli.reporting import Assignment, Reporter, byte_size, counted
 from replaycli.store.paths import bytes_on_disk
 

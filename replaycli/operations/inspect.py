@@ -49,16 +49,19 @@ def _inspect(source: OneSource | Sequence[Sources], by: str | None, reporter: Re
     with open_all(sources, reporter) as buffers:
         compared = Comparison(sources, buffers, reporter, by)
         compared.note_cut_episodes()
-        overviews = compared.scan(lambda buffer: Overview(buffer.fields, _partition(buffer, reporter)))
-        reports = [
-            _report(series, own.result(), reporter) for series, own in zip(compared.series, overviews, strict=True)
-        ]
+        reports = summaries(compared, reporter)
         if is_one and by is None:
             return reports[0]
         grid = _coverage(compared, reporter)
     parts = grid.pop("files") if grid else [None] * len(reports)
     reports = [{**report, "coverage": own} for report, own in zip(reports, parts, strict=True)]
     return ({"files": reports} if by is None else {"by": by, "groups": reports}) | {"coverage": grid}
+
+
+def summaries(compared: Comparison, reporter: Reporter) -> list[dict[str, Any]]:
+    """What `inspect` gives for each series, from one pass over each dataset."""
+    overviews = compared.scan(lambda buffer: Overview(buffer.fields, _partition(buffer, reporter)))
+    return [_report(series, own.result(), reporter) for series, own in zip(compared.series, overviews, strict=True)]
 
 
 def _coverage(compared: Comparison, reporter: Reporter) -> dict[str, Any] | None:

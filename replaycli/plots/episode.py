@@ -1,6 +1,5 @@
 """`plot --kind episode`: chooses what to show of an episode, and writes its picture or its movie."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,8 +12,8 @@ from replaycli.plots.fonts import with_fonts
 from replaycli.plots.look import Look
 from replaycli.plots.movies import movie_writer, write_movie
 from replaycli.plots.outputs import MOVIE_FORMATS, picture_format
-from replaycli.reporting import Reporter, counted, listed
-from replaycli.stats.episode import Camera, Episode, Trace, contents_of
+from replaycli.reporting import Reporter, listed
+from replaycli.stats.episode import Camera, Episode, contents_of, fewer_traces
 from replaycli.store.atomic import atomic_output
 from replaycli.store.buffer import Buffer
 
@@ -45,7 +44,7 @@ def write_episode(
     if not (writer or wanted) and len(cameras) > MOST_CAMERAS:
         reporter.note(f"left out {listed(own.label for own in cameras[MOST_CAMERAS:])}; --field chooses cameras")
         del cameras[MOST_CAMERAS:]
-    kept = _kept(traces, MOST_CHOSEN_TRACES if wanted else MOST_TRACES, reporter)
+    kept = fewer_traces(traces, MOST_CHOSEN_TRACES if wanted else MOST_TRACES, reporter)
     strips = [_strip(episode, camera, 1 if writer else strip_length(cameras, look.size)) for camera in cameras]
     story = Story(name, episode, kept, episode.read(kept), strips, len(traces) - len(kept), has_panels, bool(writer))
     if lost := [f"{count:,} in {own.label}" for own, count in zip(kept, story.non_finite.sum(0), strict=True) if count]:
@@ -59,21 +58,6 @@ def write_episode(
         else:
             draft.write_bytes(saved(figure, file_format))
     return story, figure
-
-
-def _kept(traces: list[Trace], most: int, reporter: Reporter) -> list[Trace]:
-    """The fields take turns to add a dimension, so that a long observation leaves room for actions and rewards."""
-    kept = set(sorted(traces, key=lambda trace: trace.place)[:most])
-    if dropped := [trace for trace in traces if trace not in kept]:
-        counts, firsts = Counter(trace.expression for trace in dropped), {own.expression: own for own in dropped[::-1]}
-        spans = (firsts[own].label + f" and the {count - 1:,} after it" * (count > 1) for own, count in counts.items())
-        first = dropped[0]
-        example = f"{first.expression.text}[{first.place}:]" if len(first.expression.field.shape) == 1 else first.label
-        reporter.note(
-            f"drawing {most} of {counted(len(traces), 'dimension')}, without {listed(spans)}; choose others with "
-            f"--field, as in --field '{example}'"
-        )
-    return [trace for trace in traces if trace in kept]
 
 
 def _strip(episode: Episode, camera: Camera, count: int) -> Strip:

@@ -121,7 +121,7 @@ def plot(
             points, sizes = _outcomes(compared, reporter)
             drawn = Plot(picture, names, points=points, groups=groups)
         elif kind == "returns":
-            histograms, sizes = _episode_histograms(compared, bins, reporter)
+            histograms, sizes = episode_histograms(compared, bins, reporter)
             drawn = Plot(picture, names, histograms, groups=groups)
         else:
             histograms, tables, sizes = _field_histograms(compared, fields, bins, reporter)
@@ -215,9 +215,11 @@ def _outcomes(compared: Comparison, reporter: Reporter) -> tuple[list[Array], li
     return points, sizes
 
 
-def _episode_histograms(
+def episode_histograms(
     compared: Comparison, bins: int | None, reporter: Reporter
 ) -> tuple[dict[str, tuple[Array, Array]], list[str]]:
+    """The counts and edges of the complete episodes' totals and lengths, and each series' number of them in words."""
+
     def scanned(inner: Any) -> list[OverEpisodes[Any]]:
         return compared.scan(lambda buffer: OverEpisodes(buffer.fields, inner, TOTALS))
 

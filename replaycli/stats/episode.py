@@ -1,5 +1,6 @@
 """Reads one episode for those who show it: each dimension over time, how it ended, and its cameras' frames."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
@@ -12,7 +13,7 @@ from replaycli.expressions.spelling import expression_for
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.padding import ragged_fields
 from replaycli.parts import is_parts
-from replaycli.reporting import Reporter
+from replaycli.reporting import Reporter, counted, listed
 from replaycli.schema import (
     FIXED_DTYPES,
     STANDARD_NAMES,
@@ -26,11 +27,11 @@ from replaycli.schema import (
 )
 from replaycli.stats.axes import by_name, dimension_labels, spelled_out
 from replaycli.stats.cameras import Camera, as_bytes, cameras_of, picture_fields, value_scale
-from replaycli.store.buffer import Buffer, block_rows, episode_rows, gatherer
+from replaycli.store.buffer import Buffer, block_rows, episode_rows
 from replaycli.store.derived import Derived, measured
 from replaycli.store.fillers import EditFillers, Fillers
 
-__all__ = ["Camera", "Contents", "Episode", "Trace", "Values", "contents_of"]
+__all__ = ["Camera", "Contents", "Episode", "Trace", "Values", "contents_of", "fewer_traces"]
 
 BOOKKEEPING = (*FIXED_DTYPES, "serial", "source_ids")
 
@@ -97,18 +98,35 @@ def contents_of(buffer: Buffer, reporter: Reporter, wanted: Sequence[str] | None
     return Contents(traces, cameras_of(buffer, reporter, [named[text] for text in texts if text in named]))
 
 
+def fewer_traces(traces: list[Trace], most: int, reporter: Reporter) -> list[Trace]:
+    """The fields take turns to add a dimension, so that a long observation leaves room for actions and rewards."""
+    kept = set(sorted(traces, key=lambda trace: trace.place)[:most])
+    if dropped := [trace for trace in traces if trace not in kept]:
+        counts, firsts = Counter(trace.expression for trace in dropped), {own.expression: own for own in dropped[::-1]}
+        spans = (firsts[own].label + f" and the {count - 1:,} after it" * (count > 1) for own, count in counts.items())
+        first = dropped[0]
+        example = f"{first.expression.text}[{first.place}:]" if len(first.expression.field.shape) == 1 else first.label
+        reporter.note(
+            f"drawing {most} of {counted(len(traces), 'dimension')}, without {listed(spans)}; choose others with "
+            f"--field, as in --field '{example}'"
+        )
+    return [trace for trace in traces if trace in kept]
+
+
 class Episode:
     """The buffer's `number`th episode or fragment, as `Buffer.episode` counts. The buffer must stay open.
 
     `rows` are its rows in the buffer. `totals` has `total_reward` and `total_cost`, where there are such fields.
-    `ending` is `terminal`, `timeout`, or `cut off` if its last row is neither.
+    Whoever knows `rows` saves a pass over the ids. `ending` is `terminal`, `timeout`, or `cut off` if its last row is neither.
     """
 
-    def __init__(self, buffer: Buffer, number: int, reporter: Reporter | None = None) -> None:
+    def __init__(
+        self, buffer: Buffer, number: int, reporter: Reporter | None = None, rows: range | None = None
+    ) -> None:
         self._buffer, self._reporter = buffer, reporter or Reporter()
         self._scales: dict[Camera, tuple[float, float]] = {}
         self._fillers, self._part_fillers = Fillers(buffer.fields), EditFillers(buffer.fields)
-        self.number, self.rows = episode_rows(buffer, number)
+        self.number, self.rows = episode_rows(buffer, number) if rows is None else (number, rows)
         scanner = EpisodeScanner(buffer.fields, TOTALS)
         *_, line = scanner.pieces(self._blocks(scanner.inputs))
         self.id, self.complete = int(line["id"][0]), bool(line["complete"][0])
@@ -165,7 +183,12 @@ class Episode:
         return np.ones(len(places), bool) if real is None else rows_with(camera.pixels(real))
 
     def _gathered(self, names: list[str], places: Sequence[int] | Array) -> Block:
-        return gatherer(self._buffer, names)(np.array([self.rows[place] for place in places], np.int64))
+        """By plain reads, since mapped pages would count towards the process's memory."""
+        runs = np.split(np.asarray(places, np.int64) + self.rows.start, np.flatnonzero(np.diff(places) != 1) + 1)
+        blocks = [self._buffer.read(int(run[0]), int(run[-1]) + 1, fields=names) for run in runs]
+        return (
+            blocks[0] if len(blocks) == 1 else {name: np.concatenate([own[name] for own in blocks]) for name in names}
+        )
 
     def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
         size = block_rows(self._buffer.fields[name] for name in names)

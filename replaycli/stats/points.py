@@ -46,6 +46,8 @@ class Placed(NamedTuple):
     values: Array | None
     non_finite: Array
     fillers: int
+    kept: Array
+    """Flags for the rows that have a point."""
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,7 @@ class Points:
         if not kept.all():
             numbers, layers = [column[kept] for column in numbers], None if layers is None else layers[kept]
         values = None if self.value is None else numbers.pop()
-        return Placed(numbers, layers, values, non_finite, fillers)
+        return Placed(numbers, layers, values, non_finite, fillers, kept)
 
     def _wanted(self, block: Block) -> tuple[Array | None, int]:
         """Flags for the rows to place, unless that is all, and how many that meet `where` have fillers."""

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from replaycli.cli.views.card import card_entries
+from replaycli.card_text import card_entries
 from replaycli.expressions import Expression
 from replaycli.spreadsheets import from_cell
 from tests.described import NAMES, write_described

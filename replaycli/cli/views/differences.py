@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from replaycli.cli.formatting import number, printable, screen_width, table
+from replaycli.cli.formatting import number, screen_width, table
+from replaycli.display import printable
 from replaycli.reporting import counted, listed
 
 

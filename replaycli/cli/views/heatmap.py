@@ -10,8 +10,8 @@ from rich.console import Console
 from rich.style import Style
 from rich.text import Text
 
-from replaycli.cli.formatting import filled, number, printable
-from replaycli.display import padded, short_labels, start_of, width_of
+from replaycli.cli.formatting import filled, number
+from replaycli.display import padded, printable, short_labels, start_of, width_of
 from replaycli.plots.heatmap_drawing import ColourGroup, colour_groups
 from replaycli.plots.panels import Heatmap
 from replaycli.schema import Array

@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import typer
 
 from replaycli.cli.command import COMMANDS, as_command
-from replaycli.cli.formatting import printable
+from replaycli.display import printable
 from replaycli.store.metadata import options_of
 
 Step: TypeAlias = dict[str, Any]

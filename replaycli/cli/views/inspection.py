@@ -7,19 +7,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from replaycli.cli.formatting import (
-    GAP,
-    filled,
-    number,
-    printable,
-    screen_width,
-    share,
-    table,
-    wrapped_table,
-)
-from replaycli.cli.views.card import card_entries
+from replaycli.card_text import card_entries
+from replaycli.cli.formatting import GAP, filled, number, screen_width, share, table, wrapped_table
 from replaycli.cli.views.history import history_commands
-from replaycli.display import short_labels, shortened, width_of
+from replaycli.display import printable, short_labels, shortened, width_of
 from replaycli.episodes.table import TOTALS
 from replaycli.expressions.spelling import indices_of
 from replaycli.inputs.comparison import series_names, short_names

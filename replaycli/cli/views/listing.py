@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from replaycli.cli.formatting import number, printable, screen_width, wrapped_table
+from replaycli.cli.formatting import number, screen_width, wrapped_table
 from replaycli.cli.terminal import Terminal
-from replaycli.display import EMPTY, padded, short_labels, width_of
+from replaycli.display import EMPTY, padded, printable, short_labels, width_of
 from replaycli.expressions.spelling import expression_for
 from replaycli.inputs.comparison import Comparison, Dataset, csv_name, csv_text, open_all, series_names
 from replaycli.labels import texts_of

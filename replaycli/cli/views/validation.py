@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from replaycli.cli.formatting import printable
+from replaycli.display import printable
 from replaycli.reporting import counted
 
 WIDTH = 80

@@ -7,8 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from replaycli.card import KNOWN_KEYS, SPACE_KEYS
-from replaycli.cli.formatting import printable
-from replaycli.display import shortened
+from replaycli.display import printable, shortened
 from replaycli.reporting import listed
 from replaycli.spaces import space_text
 
