@@ -53,6 +53,8 @@ if TYPE_CHECKING:
     from replaycli.reporting import Assignment as Assignment
     from replaycli.reporting import Reporter as Reporter
     from replaycli.reporting import Result as Result
+    from replaycli.reports.report import Report as Report
+    from replaycli.reports.report import report as report
     from replaycli.sampling.goals import Goals as Goals
     from replaycli.sampling.goals import Hindsight as Hindsight
     from replaycli.sampling.mixed import MixedSampler as MixedSampler
@@ -115,6 +117,7 @@ _HOMES = {
     "plots.panels": ["Heatmap", "Panel"],
     "plots.plot": ["Plot", "plot"],
     "reporting": ["Assignment", "Reporter", "Result"],
+    "reports.report": ["Report", "report"],
     "sampling.goals": ["Goals", "Hindsight"],
     "sampling.mixed": ["MixedSampler"],
     "sampling.partitioned": ["PartitionedSampler"],
@@ -169,6 +172,7 @@ __all__ = [
     "Plot",
     "PrioritizedSampler",
     "ReplayError",
+    "Report",
     "Reporter",
     "Result",
     "RowIndexError",
@@ -198,6 +202,7 @@ __all__ = [
     "normalize",
     "plot",
     "repair",
+    "report",
     "sample",
     "split",
     "subsample",

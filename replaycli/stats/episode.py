@@ -117,7 +117,7 @@ class Episode:
     """The buffer's `number`th episode or fragment, as `Buffer.episode` counts. The buffer must stay open.
 
     `rows` are its rows in the buffer. `totals` has `total_reward` and `total_cost`, where there are such fields.
-    Whoever knows `rows` saves a pass over the ids. `ending` is `terminal`, `timeout`, or `cut off` if its last row is neither.
+    `ending` is `terminal`, `timeout`, or `cut off` if its last row is neither. Giving `rows` saves a pass over the ids.
     """
 
     def __init__(

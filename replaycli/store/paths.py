@@ -106,6 +106,17 @@ def dataset_name(sources: Sources) -> Path:
     return Path(f"{start}*{suffixes.pop() if len(suffixes) == 1 else ''}")
 
 
+def given_names(sources: Sources) -> list[str]:
+    """Each file, folder or glob as it was named."""
+    given = [sources] if isinstance(sources, ONE_SOURCE) else sources
+    return [os.fspath(dataset_name(one) if isinstance(one, Buffer) else one) for one in given]
+
+
+def as_arguments(sources: Sources) -> list[str]:
+    """`given_names` for a command line, where one that starts with a dash would be read as a flag."""
+    return [f"./{name}" if name.startswith("-") else name for name in given_names(sources)]
+
+
 def bytes_on_disk(sources: Sources) -> int:
     """The size of all the files that are named, or that lie below a folder that is."""
     files = (file for path in named_paths(sources) for file in (path.rglob("*") if path.is_dir() else [path]))

@@ -1,6 +1,5 @@
 """`replaycli.validate`: what is wrong with a buffer, and the commands that mend it."""
 
-import os
 import shlex
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -17,7 +16,7 @@ from replaycli.public import checks_arguments
 from replaycli.reporting import Recorder, Reporter
 from replaycli.store.buffer import Buffer
 from replaycli.store.dataset_files import is_replaycli_file
-from replaycli.store.paths import ONE_SOURCE, Sources, dataset_name, hdf5_files_in, named_paths
+from replaycli.store.paths import Sources, as_arguments, dataset_name, given_names, hdf5_files_in, named_paths
 from replaycli.validation.checks import ALL_ZEROS, CHECKS, ERROR, Finding, RowCount
 from replaycli.validation.file_checks import findings_by_file
 from replaycli.validation.findings import notes_on, run_checks
@@ -37,8 +36,7 @@ def validate(
     reporter = reporter or Reporter()
     with workers(jobs, scheduler, reporter):
         rows, findings = _check(source, _WarningsAsNotes(recorder := Recorder(reporter)))
-    given = [source] if isinstance(source, ONE_SOURCE) else source
-    names = [os.fspath(dataset_name(one) if isinstance(one, Buffer) else one) for one in given]
+    names, arguments = given_names(source), as_arguments(source)
     errors = sum(CHECKS[finding.check].severity == ERROR for finding in findings)
     return {
         "file": names[0] if len(names) == 1 else str(dataset_name(source)),
@@ -54,12 +52,12 @@ def validate(
                 "rows": list(finding.found.rows),
                 "message": finding.message,
                 "effect": CHECKS[finding.check].effect,
-                "command": _command(names, [finding]),
-                "remedy": finding.remedy.replace("FILE", shlex.join(_as_arguments(names))),
+                "command": _command(arguments, [finding]),
+                "remedy": finding.remedy.replace("FILE", shlex.join(arguments)),
             }
             for finding in findings
         ],
-        "command": _command(names, findings),
+        "command": _command(arguments, findings),
         "notes": recorder.notes,
     }
 
@@ -120,16 +118,11 @@ def _is_ours_or_damaged(path: Path) -> bool:
         return path.is_dir() or bool(h5py.is_hdf5(path))
 
 
-def _command(names: list[str], findings: Iterable[Finding]) -> str | None:
+def _command(arguments: list[str], findings: Iterable[Finding]) -> str | None:
     """The one `repair` command that mends all of these that can be mended."""
     chosen: dict[str, tuple[str, ...]] = {}
     mendable = [finding.flags for finding in findings if finding.flags is not None]
     for flags in filter(None, mendable):
         chosen.setdefault(flags[0], flags)
-    words = ["replaycli", "repair", *_as_arguments(names), *(word for flags in chosen.values() for word in flags)]
+    words = ["replaycli", "repair", *arguments, *(word for flags in chosen.values() for word in flags)]
     return shlex.join(words) if mendable else None
-
-
-def _as_arguments(names: list[str]) -> list[str]:
-    # A name that starts with a dash would be read as a flag.
-    return [f"./{name}" if name.startswith("-") else name for name in names]

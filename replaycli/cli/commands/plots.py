@@ -1,4 +1,4 @@
-"""`heatmap` and `plot`."""
+"""`heatmap`, `plot` and `report`."""
 
 import sys
 from pathlib import Path
@@ -10,7 +10,7 @@ import replaycli
 from replaycli.cli.command import command, forwarded
 from replaycli.cli.options import AsOne, By, FilesToLookAt, Jobs, Picture, Scheduler
 from replaycli.errors import UsageError
-from replaycli.reporting import counted
+from replaycli.reporting import byte_size, counted
 
 if TYPE_CHECKING:
     from replaycli.cli.terminal import Terminal
@@ -183,3 +183,53 @@ def plot(
     picture = pipes.output(output) or pipes.default_output(paths[0], ".plot.png")
     replaycli.plot(paths, picture, **options)
     terminal.status(f"wrote {picture}")
+
+
+@command
+def report(
+    terminal: "Terminal",
+    files: FilesToLookAt = None,
+    episodes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="N,N-M",
+            help="The episodes to hold, by their numbers in the report's table; -1 is the last. "
+            "By default the best, worst, typical and random ones, and those with findings.",
+        ),
+    ] = None,
+    fields: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--field", metavar="NAME", help="A field or an expression to show of each episode. Can be repeated."
+        ),
+    ] = None,
+    x: Annotated[str | None, typer.Option(metavar="EXPR", help="What runs across the map.")] = None,
+    y: Annotated[str | None, typer.Option(metavar="EXPR", help="What runs up the map.")] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The title. By default, the files' names.")] = None,
+    labels: Labels = None,
+    output: Annotated[
+        str | None,
+        typer.Option(
+            "--output", "-o", metavar="HTML", help="The page, or - for standard output. By default, STEM.report.html."
+        ),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a file that is not an earlier report.")] = False,
+    as_one: AsOne = False,
+) -> None:
+    """Write a page with which to browse a dataset and play its episodes.
+
+    It is one HTML file of under 25 MB, which needs no server and no network. It has an overview with validate's
+    findings, a table of the episodes, and chosen episodes in full. Several files stand side by side.
+
+    \b
+    Examples:
+      replaycli report buffer.h5
+      replaycli report random.h5 expert.h5 -o compared.html
+      replaycli report cameras.h5 --episodes 3,17,40-45
+    """
+    options = forwarded(locals(), "as_one")
+    pipes = terminal.pipes
+    paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
+    made = replaycli.report(paths, pipes.output(output) or pipes.default_output(paths[0], ".report.html"), **options)
+    held, total = sum(map(len, made.episodes)), counted(sum(made.totals), "episode")
+    terminal.status(f"wrote {made.path}: {byte_size(made.bytes)}, holding {held:,} of {total}")

@@ -1,0 +1,90 @@
+"""Which episodes a report holds, and why: those that were asked for, or else those most worth a look."""
+
+import numbers
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+
+from replaycli.errors import RowIndexError, UsageError
+from replaycli.reporting import counted
+from replaycli.reports.listing import RANKED, RANKINGS, Listing
+from replaycli.schema import Array
+
+ASKED, TYPICAL, RANDOM = "asked for", "typical", "random"
+_SPAN = re.compile(r"(-?\d{1,18})|(\d{1,18})\s*-\s*(\d{1,18})")
+
+
+class Choice(NamedTuple):
+    """Lines of a listing. The `first` are held even if thinned, and the `others` only if they fit whole."""
+
+    first: list[int]
+    others: list[int]
+    reasons: dict[int, list[str]]
+
+
+def asked_for(episodes: str | int | Iterable[int] | None, most: int) -> list[int]:
+    """The numbers in `3,17,40-45,-1`, or in any iterable."""
+    if episodes is None:
+        return []
+    if isinstance(episodes, str):
+        given: Iterable[object] = (number for word in episodes.split(",") for number in _span(word.strip()))
+    else:
+        given = episodes if isinstance(episodes, Iterable) else [episodes]
+    found = list(islice(given, most + 1))
+    whole = [int(one) for one in found if isinstance(one, numbers.Integral) and not isinstance(one, bool)]
+    if not found or len(whole) < len(found):
+        raise UsageError(f"--episodes takes the numbers of episodes, such as 3,17,40-45, not {episodes!r}")
+    if len(whole) > most:
+        raise UsageError(f"--episodes can name at most {most:,} for this many files; make several reports")
+    return whole
+
+
+def _span(word: str) -> Iterable[object]:
+    match = _SPAN.fullmatch(word)
+    span = match and (range(int(match[1]), int(match[1]) + 1) if match[1] else range(int(match[2]), int(match[3]) + 1))
+    return span or [word]
+
+
+def from_the_start(asked: Sequence[int], total: int, file: object) -> list[int]:
+    """The distinct numbers from 0 that were asked for, of `total` episodes."""
+    if lacking := [number for number in asked if not -total <= number < total]:
+        raise RowIndexError(f"{file} has no episode {lacking[0]}: it has {counted(total, 'episode')}")
+    return sorted({number % total for number in asked})
+
+
+def choose(listing: Listing, asked: Sequence[int], findings: Mapping[str, Sequence[int]], most: int) -> Choice:
+    """One of each kind, then more of each in turn, then random ones up to `most`. `findings` has each check's rows."""
+    if asked:
+        lines = np.searchsorted(listing.lines["number"], asked).tolist()
+        return Choice(lines, [], {line: [ASKED] for line in lines})
+    kinds = _ranked_kinds(listing)
+    for check, rows in findings.items():
+        kinds[f"finding: {check}"] = list(dict.fromkeys(own for own in map(listing.line_of, rows) if own is not None))
+    reasons, rounds = defaultdict(list), defaultdict(list)
+    for kind, lines in kinds.items():
+        for rank, line in enumerate(lines):
+            reasons[line].append(f"{kind} #{rank + 1}" if rank and kind in RANKINGS else kind)
+            rounds[rank].append(line)
+    random = [line for line in listing.shuffled(most).tolist() if line not in reasons]
+    first = list(dict.fromkeys(rounds.pop(0, []) + random[:1]))
+    # Random ones take their turn, so that a report with room for a few shows ordinary episodes too.
+    later = [line for rank in sorted(rounds) for line in rounds[rank] + random[rank : rank + 1]] + random
+    others = [line for line in dict.fromkeys(later) if line not in first][: max(most - len(first), 0)]
+    return Choice(first, others, {**reasons, **{line: [RANDOM] for line in random}})
+
+
+def _ranked_kinds(listing: Listing) -> dict[str, list[int]]:
+    """By returns and costs, or by lengths where the returns tell no episodes apart."""
+    orders = {kind: listing.ranked(*ranking) for kind, ranking in RANKINGS.items()}
+    values = {kind: listing.lines.get(RANKINGS[kind][0], np.empty(0))[order] for kind, order in orders.items()}
+    # What ties with the other end of its ranking, such as a cost of 0, does not stand out.
+    ahead: dict[str, Array] = {kind: order[values[kind] != values[kind][-1:]] for kind, order in orders.items()}
+    main = "best" if len(ahead["best"]) else "longest"
+    wanted = ("best", "worst", "highest cost") if main == "best" else ("longest", "shortest", "highest cost")
+    order, count = orders[main], min(RANKED, max(len(orders[main]) // 8, 1))
+    middle = order[np.argsort(abs(np.arange(len(order)) - len(order) // 2), kind="stable")]
+    return {kind: ahead[kind][:count].tolist() for kind in wanted} | {TYPICAL: middle[:count].tolist()}
