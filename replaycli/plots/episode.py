@@ -46,7 +46,8 @@ def write_episode(
         reporter.note(f"left out {listed(own.label for own in cameras[MOST_CAMERAS:])}; --field chooses cameras")
         del cameras[MOST_CAMERAS:]
     kept = _kept(traces, MOST_CHOSEN_TRACES if wanted else MOST_TRACES, reporter)
-    strips = [_strip(episode, camera, 1 if writer else strip_length(cameras, look.size)) for camera in cameras]
+    frames = strip_length(cameras, len(kept), look.size) if cameras and not writer else 1
+    strips = [_strip(episode, camera, frames) for camera in cameras]
     story = Story(name, episode, kept, episode.read(kept), strips, len(traces) - len(kept), has_panels, bool(writer))
     if lost := [f"{count:,} in {own.label}" for own, count in zip(kept, story.non_finite.sum(0), strict=True) if count]:
         reporter.note(f"some values are not finite, or too large to draw: {listed(lost)}")

@@ -18,16 +18,16 @@ from matplotlib.ticker import Formatter, MaxNLocator
 from replaycli.parts import PARTS
 from replaycli.plots.figures import (
     UNWRAPPED,
+    WholeTicks,
     add_headings,
     add_key,
     best_columns,
     label,
     text_ticks,
     tick_columns,
-    whole_ticks,
 )
 from replaycli.plots.look import Look, Size, chosen
-from replaycli.plots.style import colours, ink, text_scale
+from replaycli.plots.style import colours, ink, text_scale, tint
 from replaycli.reporting import counted
 from replaycli.schema import Array
 from replaycli.stats.episode import Camera, Episode, Trace, Values
@@ -80,9 +80,9 @@ class Story:
 
     @cached_property
     def headed(self) -> list[int]:
-        """The columns of text that never changes, which the heading says."""
+        """The columns of text that never changes, which the heading says, if that leaves something to draw."""
         steady = [own for own, codes in self.codes.items() if len(codes) == 1 and not self.values.missing[:, own].any()]
-        return steady[:MOST_HEADED_TEXTS]
+        return steady[:MOST_HEADED_TEXTS] if self.strips or len(steady) < len(self.traces) else []
 
     @property
     def panels(self) -> list[int]:
@@ -103,15 +103,29 @@ class Story:
         facts += [f"{words[name]} {total:.4g}" for name, total in episode.totals.items()]
         facts += [f"starts at step {steps[0]:,}"] * bool(steps[0]) + [ENDINGS[episode.ending]]
         facts += [f"{counted(self.left_out, 'dimension')} not drawn"] * bool(self.left_out)
-        usual = [f"{self.name}, episode {episode.number}", ", ".join(facts)]
+        usual = [f"{self.name}, " * bool(self.name) + f"episode {episode.number}", ", ".join(facts)]
         texts = [f"{self.traces[column].label}: {self.labels(column)[0]}" for column in self.headed]
         return list(filter(None, [*(usual if title is None else [title]), *texts]))
 
 
-def strip_length(cameras: Sequence[Camera], size: Size | None) -> int:
+def strip_length(cameras: Sequence[Camera], panels: int, size: Size | None) -> int:
     """How many frames fill a line. All cameras show the same steps."""
-    width, height = (size[0], min(0.12 * size[1], STRIP_INCHES)) if size else (WIDTH_INCHES, STRIP_INCHES)
+    width = size[0] if size else WIDTH_INCHES
+    height = min(_strip_share(len(cameras), panels) * size[1], STRIP_INCHES) if size else STRIP_INCHES
     return min(max(round(width / height / max(map(_breadth, cameras))), 2), MOST_FRAMES)
+
+
+def _strip_share(cameras: int, panels: int) -> float:
+    """Of the picture's height, for each camera. Text takes nearly half, and many panels stand in several columns."""
+    return 0.55 / (cameras + math.sqrt(panels))
+
+
+def _strip_heights(strips: Sequence[Strip], panels: int, room: Size) -> list[float]:
+    """All are equally wide, so that a step's frames stand over its number."""
+    filling = [room[0] / (len(own.places) * _breadth(own.camera)) for own in strips]
+    # A few frames would fill the line only by leaving the panels no height.
+    most = len(strips) * min(1.7 * _strip_share(len(strips), panels) * room[1], 0.16 * max(room[0], WIDTH_INCHES))
+    return [own * min(most / sum(filling), 1) for own in filling]
 
 
 def natural_size(story: Story) -> Size:
@@ -151,7 +165,7 @@ def draw_episode(figure: Figure, story: Story, look: Look, room: Size) -> None:
         pictures = [(natural[0] / sum(_breadth(own.camera) for own in strips))] if strips else []
         pictures = [min(own, natural[1] * 0.4) if count else own for own in pictures]
     else:
-        pictures = [min(room[0] / (len(own.places) * _breadth(own.camera)), 0.16 * room[1]) for own in strips]
+        pictures = _strip_heights(strips, count, room) if strips else []
     spare = room[1] - sum(pictures) - 0.25 * len(pictures) - 0.2 * len(story.heading(look.title)) - 0.65
     columns = best_columns(max(count, 1), (room[0], spare), 0.14, (0.5, 0.26))
     heights = _heights(story, columns)
@@ -168,7 +182,7 @@ def draw_episode(figure: Figure, story: Story, look: Look, room: Size) -> None:
         across, line = divmod(place, len(heights))
         axes, trace = figure.add_subplot(grid[len(pictures) + line, across], label=PANEL), story.traces[column]
         colour = colours()[owners.index(trace.expression) % len(colours())]
-        marks |= _draw_trace(axes, story, column, colour, tick_columns(0.7 * room[0] / columns))
+        marks |= _draw_trace(axes, story, column, colour, tick_columns(room[0] / columns))
         marks |= _mark_steps(axes, story)
         axes.tick_params(labelbottom=line == len(heights) - 1 or place == count - 1)
     x, y = chosen(look.xlabel, "" if story.is_movie else "step"), look.ylabel or ""
@@ -231,11 +245,13 @@ def _draw_trace(axes: Axes, story: Story, column: int, colour: Any, tick_width: 
         axes.set_yticks([place for place, _ in ticks], [text for _, text in ticks])
         axes.set_ylim(max(len(story.codes[column]), 1) - 0.5, -0.5)
     else:
-        axes.yaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10], integer=is_whole, min_n_ticks=2 - is_whole))
+        axes.yaxis.set_major_locator(WholeTicks(3) if is_whole else MaxNLocator(3, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(_InFull())
         axes.margins(y=0.12)
     gaps = np.flatnonzero(np.diff(steps) != 1) + 1
-    x, y = np.insert(steps.astype(float), gaps, steps[gaps]), np.insert(values, gaps, np.nan)
+    # A stair reaches halfway to the next point, so a gap has one at each of its ends.
+    ends = np.column_stack([steps[gaps - 1] + 1, steps[gaps] - 1]).ravel()
+    x, y = np.insert(steps.astype(float), gaps.repeat(2), ends), np.insert(values, gaps.repeat(2), np.nan)
     axes.plot(
         x,
         y,
@@ -285,13 +301,14 @@ def _mark_steps(axes: Axes, story: Story) -> dict[str, Artist]:
     marks: dict[str, Artist] = {}
     for name, (lefts, widths, colour) in spans.items():
         if len(lefts):
-            options: dict[str, Any] = {"color": colour, "alpha": 0.18, "linewidth": 0}
+            # The outline shows a step that is narrower than a pixel.
+            options: dict[str, Any] = {"color": tint(colour, 0.22), "linewidth": 0.5, "zorder": 0.4}
             bars = list(zip(lefts, widths, strict=True))
             axes.broken_barh(bars, (0, 1), transform=axes.get_xaxis_transform(), rasterized=len(bars) > 500, **options)
             marks[name] = Rectangle((0, 0), 1, 1, **options)
     dashes = {"terminal": "-", "timeout": "--", "cut off": ":"}[story.episode.ending]
     marks[story.episode.ending] = axes.axvline(steps[-1] + 0.5, color=ink(0.75), linestyle=dashes, linewidth=0.9)
     axes.set_xlim(steps.min() - 0.5, steps.max() + 0.5 + 0.01 * (np.ptp(steps) + 1))
-    axes.xaxis.set_major_locator(whole_ticks(least=min(len(steps), 2)))
+    axes.xaxis.set_major_locator(WholeTicks())
     axes.xaxis.set_major_formatter("{x:,.0f}")
     return marks

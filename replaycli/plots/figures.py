@@ -2,23 +2,23 @@
 
 import io
 import math
+import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, FigureBase
 from matplotlib.mathtext import MathTextParser
-from matplotlib.text import Text
 from matplotlib.ticker import MaxNLocator
 
 from replaycli.display import short_labels, width_of
 from replaycli.errors import UsageError
 from replaycli.plots import style
-from replaycli.plots.fitting import MATHS, Fitting
+from replaycli.plots.fitting import MATHS, Fitting, titles_of
 from replaycli.plots.fonts import drawable
 from replaycli.plots.look import Look, Size
 from replaycli.reporting import Reporter
@@ -31,8 +31,8 @@ TICK_COLUMNS = 40
 # Panels grow to give each label a line, until together they are this wide or high. Then only some labels are written.
 MOST_INCHES = 24.0
 NO_DATES = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
-# A figure for one column of a paper starts with the text of a caption.
-NARROW_INCHES, NARROW_POINTS = 5.0, 8.0
+# A figure that is narrower or lower than this, as in a paper, starts with the text of a caption.
+SMALL_INCHES, SMALL_POINTS = (5.0, 3.0), 8.0
 READABLE_POINTS, LEAST_POINTS = 6.0, 5.0
 # Beyond the readable size: the points and lines that are tried in turn.
 LAST_RESORTS = ((READABLE_POINTS, 3), (READABLE_POINTS, 2), (LEAST_POINTS, 2), (LEAST_POINTS, 1))
@@ -84,8 +84,9 @@ def compose(draw: Draw, figure: Picture, reporter: Reporter, natural: Size | Non
     with figure.styled():
         scale = style.text_scale()
         if wanted := size or ("figure.figsize" in own and tuple(style.RC["figure.figsize"])):
-            is_narrow = wanted[0] < NARROW_INCHES and own.isdisjoint(["font.size", *style.TEXT_SIZES])
-            if _fit(draw, figure, wanted, NARROW_POINTS if is_narrow else scale * style.POINTS, reporter):
+            is_small = wanted[0] < SMALL_INCHES[0] or wanted[1] < SMALL_INCHES[1]
+            is_ours = own.isdisjoint(["font.size", *style.TEXT_SIZES])
+            if _fit(draw, figure, wanted, SMALL_POINTS if is_small and is_ours else scale * style.POINTS, reporter):
                 return
             problem = f"this picture does not fit in {wanted[0]:g} x {wanted[1]:g} inches, even with small text"
             if size:
@@ -131,8 +132,11 @@ def _fill(draw: Draw, figure: Picture, saving: dict[str, str], **room: Size) -> 
     kept = (key for key in style.RC if key != "backend" and not key.startswith(("interactive", "_")))
     figure.settings = {key: style.RC[key] for key in kept} | saving
     formulas = [formula for text in figure.look.texts for formula in MATHS.findall(text)]
-    for text in figure.findobj(Text) if formulas else ():
-        text.set_parse_math(any(formula in text.get_text() for formula in formulas))
+    texts = [*figure.texts, *(text for key in figure.legends for text in (key.get_title(), *key.get_texts()))]
+    texts += [text for axes in figure.findobj(Axes) for text in (*titles_of(axes), axes.xaxis.label, axes.yaxis.label)]
+    for text in texts:
+        # Dollars in the data are no maths, but those that a program puts in later are.
+        text.set_parse_math("$" not in text.get_text() or any(formula in text.get_text() for formula in formulas))
 
 
 def _check_maths(look: Look) -> None:
@@ -140,7 +144,12 @@ def _check_maths(look: Look) -> None:
         try:
             MathTextParser("path").parse(text)
         except ValueError as error:
-            raise UsageError(f"can't draw the maths in {text!r}: {str(error).strip().splitlines()[-1]}") from None
+            # Any other reason is a list of the grammar's rules.
+            unknown = re.search(r"Unknown symbol: ([^\s,]+)", str(error))
+            reason = (
+                f"there is no {unknown[1]}" if unknown else "see that its braces match, and that ^ and _ have a value"
+            )
+            raise UsageError(f"can't draw the maths in `{text}`: {reason}") from None
 
 
 def add_headings(figure: Figure, title: str | None, xlabel: str | None = None, ylabel: str | None = None) -> None:
@@ -174,6 +183,8 @@ def best_columns(count: int, room: Size, aspect: float, margins: Size) -> int:
 
 def panel_grid(figure: FigureBase, count: int, columns: int, heights: Sequence[float] | None = None) -> list[Axes]:
     """`count` axes, in reading order. `heights` are of the lines, in proportion."""
+    if not count:
+        return []
     places = figure.add_gridspec(math.ceil(count / columns), columns, height_ratios=heights)
     return [figure.add_subplot(places[divmod(place, columns)]) for place in range(count)]
 
@@ -183,9 +194,15 @@ def even_columns(count: int) -> int:
     return math.ceil(count / math.ceil(count / (4 if count <= 16 else 6)))
 
 
-def whole_ticks(least: int = 1) -> MaxNLocator:
-    """Ticks at whole numbers only."""
-    return MaxNLocator("auto", integer=True, min_n_ticks=least, steps=[1, 2, 5, 10])
+class WholeTicks(MaxNLocator):
+    """Ticks at whole numbers only: at least two if there are two, since one gives no scale."""
+
+    def __init__(self, bins: int | Literal["auto"] = "auto") -> None:
+        super().__init__(bins, integer=True, steps=[1, 2, 5, 10])
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        self.set_params(min_n_ticks=1 + (math.floor(max(vmin, vmax)) > math.ceil(min(vmin, vmax))))
+        return super().tick_values(vmin, vmax)
 
 
 def label(text: str, *, width: int = 56) -> str:

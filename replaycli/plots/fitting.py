@@ -130,7 +130,7 @@ class Fitting:
         changed = False
         for axes in self._axes:
             width, height = axes.bbox.size
-            for title in _titles(axes):
+            for title in titles_of(axes):
                 changed |= self._wrap(title, axes.get_position(original=True).width * self._figure.bbox.width)
             changed |= self._wrap(axes.xaxis.label, width + self._pad)
             changed |= self._wrap(axes.yaxis.label, height + self._pad)
@@ -203,7 +203,7 @@ class Fitting:
         figure = self._figure
         if any(max(axes.bbox.size) < 2 * LEAST_AXES_INCHES * figure.dpi for axes in figure.axes):
             return False
-        texts = [title for axes in self._axes for title in _titles(axes)]
+        texts = [title for axes in self._axes for title in titles_of(axes)]
         for axis in self._all_axes():
             texts += [axis.label, axis.get_offset_text(), *(text for _, text in self._ticks(axis))]
         artists = [*around, *(text for text in texts if text.get_visible() and text.get_text())]
@@ -217,6 +217,6 @@ class Fitting:
         return inside and is_tall and not any(one.overlaps(other) for one, other in combinations(boxes + panels, 2))
 
 
-def _titles(axes: Axes) -> list[Text]:
+def titles_of(axes: Axes) -> list[Text]:
     """The left, centre and right ones."""
     return [child for child in axes.get_children() if type(child) is Text and child not in axes.texts]

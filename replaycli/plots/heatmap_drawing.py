@@ -21,6 +21,7 @@ from replaycli.plots.figures import (
     COLUMN_INCHES,
     LINE_INCHES,
     UNWRAPPED,
+    WholeTicks,
     add_headings,
     add_key,
     best_columns,
@@ -30,7 +31,6 @@ from replaycli.plots.figures import (
     panel_grid,
     text_ticks,
     tick_columns,
-    whole_ticks,
 )
 from replaycli.plots.look import PLAIN, Look, Size, chosen
 from replaycli.plots.panels import Heatmap, Panel, has_several_files
@@ -55,7 +55,8 @@ NOT_VISITED = "not visited"
 
 def draw_maps(figure: Figure, heatmap: Heatmap, *, log: bool, look: Look = PLAIN, room: Size | None = None) -> None:
     """Fill the figure with the maps, their colour bars and the key."""
-    groups, shared = colour_groups(heatmap, log=log), chosen(look.title, _shared_title(heatmap))
+    groups = colour_groups(heatmap, log=log, counts_rows=look.title is None or len(heatmap.panels) > 1)
+    shared = chosen(look.title, _shared_title(heatmap))
     if room:
         _draw_in_room(figure, heatmap, groups, shared, look, room)
     else:
@@ -230,7 +231,7 @@ def _aspect(heatmap: Heatmap) -> float:
 def _draw_cells(axes: Axes, heatmap: Heatmap, group: ColourGroup, cells: Array) -> None:
     for axis, edges in ((axes.xaxis, heatmap.x_edges), (axes.yaxis, heatmap.y_edges)):
         if (edges % 1 == 0.5).all():
-            axis.set_major_locator(whole_ticks())
+            axis.set_major_locator(WholeTicks())
     if heatmap.y is None:
         axes.set_yticks([])
     axes.grid(False)
@@ -248,7 +249,7 @@ def _add_colour_bar(figure: Figure, group: ColourGroup, columns: int, **place: A
         bar.locator = LogLocator(subs=(1, 2, 5) if high / low < 1000 else (1,))
         axis.set_minor_formatter(NullFormatter())
     elif group.whole:
-        bar.locator = whole_ticks()
+        bar.locator = WholeTicks()
     if group.whole or isinstance(group.scale, LogNorm | SymLogNorm):
         bar.formatter = StrMethodFormatter("{x:,.0f}" if group.whole else "{x:g}")
     return bar.ax
@@ -271,8 +272,8 @@ class ColourGroup:
         return np.asarray(self.colours(shades, bytes=True))[:, :3].reshape(*cells.shape, 3)
 
 
-def colour_groups(heatmap: Heatmap, *, log: bool) -> list[ColourGroup]:
-    """The panels, all on one scale, and then their difference if there is one."""
+def colour_groups(heatmap: Heatmap, *, log: bool, counts_rows: bool = True) -> list[ColourGroup]:
+    """The panels, all on one scale, and then their difference if there is one. `counts_rows` is for their titles."""
     panels = heatmap.panels
     whole = heatmap.value is None and len(panels) == 1
     if heatmap.value is not None:
@@ -281,7 +282,8 @@ def colour_groups(heatmap: Heatmap, *, log: bool) -> list[ColourGroup]:
         # In counts, a small file beside a large one would be dark all over.
         quantity = "rows in the cell" if whole else "% of the map's rows"
         cells = [np.where(own.counts > 0, own.counts if whole else 100 * own.shares, np.nan) for own in panels]
-    maps = [([*_name(panel, heatmap), _caption(panel)], own) for panel, own in zip(panels, cells, strict=True)]
+    titles = [_name(panel, heatmap) + _caption(panel, counts_rows=counts_rows) for panel in panels]
+    maps = list(zip(titles, cells, strict=True))
     scale = _scale(np.concatenate([own[np.isfinite(own)] for own in cells]), whole=whole, log=log)
     found = [ColourGroup(quantity, maps, scale, _colours(colour_map(), heatmap), whole)]
     if heatmap.difference is not None:
@@ -347,11 +349,11 @@ def _name(panel: Panel, heatmap: Heatmap) -> list[str]:
     return list(filter(None, lines))
 
 
-def _caption(panel: Panel) -> str:
+def _caption(panel: Panel, *, counts_rows: bool) -> list[str]:
     """The picture itself says what it leaves out, since it travels without the messages."""
     parts = [counted(panel.rows, "row")]
     if panel.outside:
         parts.append(f"{panel.outside:,} out of range")
     if panel.non_finite:
         parts.append(f"{panel.non_finite:,} not finite")
-    return ", ".join(parts)
+    return [", ".join(parts)] if counts_rows or len(parts) > 1 else []

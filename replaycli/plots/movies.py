@@ -58,7 +58,7 @@ def _pictures(figure: Picture, story: Story, advance: Callable[[int], None]) -> 
     figure.set_dpi(figure.settings["savefig.dpi"])
     canvas: Any = FigureCanvasAgg(figure)
     (caption,) = (text for text in figure.texts if text.get_gid() == CAPTION)
-    caption.set_text("")
+    caption.set(text="", parse_math=False)
     canvas.draw()
     background, height = canvas.copy_from_bbox(figure.bbox), canvas.get_width_height()[1]
     screens, panels = ([axes for axes in figure.axes if axes.get_label() == kind] for kind in (SCREEN, PANEL))

@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.colors import to_rgba
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
@@ -21,6 +21,7 @@ from replaycli.plots.figures import (
     LINE_INCHES,
     MOST_INCHES,
     UNWRAPPED,
+    WholeTicks,
     add_headings,
     add_key,
     best_columns,
@@ -30,7 +31,6 @@ from replaycli.plots.figures import (
     panel_grid,
     text_ticks,
     tick_columns,
-    whole_ticks,
 )
 from replaycli.plots.look import Look, Size, chosen
 from replaycli.plots.style import colours, ink, text_scale
@@ -74,9 +74,12 @@ def draw_histograms(
     numeric = [name for name in histograms if name not in labels]
     if room:
         columns = best_columns(len(histograms), (room[0], room[1] - 0.3 - 0.1 * len(keys)), 0.7, (0.35, 0.5))
-        ticks = {name: text_ticks(own, columns=tick_columns(room[0] / columns)) for name, own in labels.items()}
-        panels = panel_grid(figure, len(histograms), columns)
-        grid, text_grid = panels[: len(numeric)], panels[len(numeric) :]
+        # Bars have lines of their own, where their labels have room.
+        across = min(len(labels), math.ceil(columns / 2)) or 1
+        columns = min(columns, len(numeric)) or 1
+        ticks = {name: text_ticks(own, columns=tick_columns(1.3 * room[0] / across)) for name, own in labels.items()}
+        top, bottom = _halves(figure, math.ceil(len(numeric) / columns), math.ceil(len(labels) / across))
+        grid, text_grid = panel_grid(top, len(numeric), columns), panel_grid(bottom, len(labels), across)
     else:
         lines = math.ceil(len(labels) / max(_text_columns(len(labels)), 1))
         ticks = {name: text_ticks(own, lines) for name, own in labels.items()}
@@ -126,11 +129,16 @@ def _lay_out(figure: Figure, count: int, ticks: list[list[str]], files: int) -> 
     width = max(width, across * (BARS_INCHES + max(map(inches_of, ticks))))
     figure.set_size_inches(width, height + below + 0.4)
     figure.set_layout_engine("constrained")
-    if not count:
-        return [], panel_grid(figure, len(ticks), across, heights), columns
-    places = figure.add_gridspec(2, height_ratios=[height, below])
-    top, bottom = figure.add_subfigure(places[0]), figure.add_subfigure(places[1])
+    top, bottom = _halves(figure, height, below)
     return panel_grid(top, count, columns), panel_grid(bottom, len(ticks), across, heights), columns
+
+
+def _halves(figure: Figure, above: float, below: float) -> tuple[FigureBase, FigureBase]:
+    """Parts with heights in this proportion, each with its own margins. If one is empty, both are the figure."""
+    if not (above and below):
+        return figure, figure
+    places = figure.add_gridspec(2, height_ratios=[above, below])
+    return figure.add_subfigure(places[0], facecolor="none"), figure.add_subfigure(places[1], facecolor="none")
 
 
 def _text_columns(panels: int) -> int:
@@ -150,7 +158,7 @@ def _draw_steps(axes: Axes, shares: Array, edges: Array, styles: list[dict[str, 
     if len(edges) == 2:
         # One bin would fill the panel, and look like an even spread.
         axes.set_xlim(edges[0] - 2 * np.ptp(edges), edges[1] + 2 * np.ptp(edges))
-    axes.xaxis.set_major_locator(whole_ticks() if (edges % 1 == 0.5).all() else MaxNLocator(4, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(WholeTicks() if (edges % 1 == 0.5).all() else MaxNLocator(4, steps=[1, 2, 5, 10]))
     if log:
         axes.set(yscale="log", ylim=(floor, max(1.5 * shares.max(), 12 * floor)))
         _plain_numbers(axes.yaxis)
@@ -210,7 +218,7 @@ def draw_outcomes(
         handles.append(axes.axvline(cost_limit, color=ink(0.75), linestyle="--", linewidth=0.9))
         texts.append(f"cost limit {cost_limit:g}")
     if all((own[:, 0] % 1 == 0).all() for own in points):
-        axes.xaxis.set_major_locator(whole_ticks())
+        axes.xaxis.set_major_locator(WholeTicks())
     x, y = chosen(look.xlabel, EPISODE_LABELS["total_cost"]), chosen(look.ylabel, EPISODE_LABELS["total_reward"])
     axes.set(xlabel=label(x, width=UNWRAPPED if room else 56), ylabel=label(y, width=UNWRAPPED if room else 44))
     axes.set_axisbelow(True)
@@ -246,6 +254,6 @@ def _texts(keys: Sequence[tuple[str, str]], room: Size | None) -> list[str]:
     names = zip(short_labels([name for name, _ in keys], KEY_COLUMNS), keys, strict=True)
     # matplotlib leaves out a key that starts with an underscore.
     return [
-        " " * name.startswith("_") + label(f"{name} ({size})", width=UNWRAPPED if room else 64)
-        for name, (_, size) in names
+        " " * name.startswith("_") + label(f"{name} ({size})" if given else size, width=UNWRAPPED if room else 64)
+        for name, (given, size) in names
     ]

@@ -104,10 +104,15 @@ def colours() -> list[Any]:
 
 
 def ink(share: float = 1.0) -> tuple[float, float, float]:
-    """So much of the text's colour on the axes' own, which suits a dark background too."""
+    """A `tint` of the text's colour."""
+    return tint(RC["text.color"], share)
+
+
+def tint(colour: Any, share: float) -> tuple[float, float, float]:
+    """So much of a colour on the axes' own, which suits a dark background too."""
     *paper, opacity = to_rgba(RC["axes.facecolor"])
-    pairs = zip(to_rgb(RC["text.color"]), paper if opacity else (1, 1, 1), strict=True)
-    red, green, blue = (round(share * text + (1 - share) * under, 6) for text, under in pairs)
+    pairs = zip(to_rgb(colour), paper if opacity else (1, 1, 1), strict=True)
+    red, green, blue = (round(share * over + (1 - share) * under, 6) for over, under in pairs)
     return red, green, blue
 
 

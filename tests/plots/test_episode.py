@@ -9,6 +9,9 @@ from PIL import Image, ImageSequence
 
 import replaycli
 from replaycli.plots import episode
+from replaycli.plots.episode_drawing import strip_length
+from replaycli.stats.cameras import Camera
+from replaycli.store import buffer
 from tests.described import write_described
 from tests.support import make_rows, run
 
@@ -52,7 +55,7 @@ def test_gaps_fillers_violations_and_values_that_are_not_finite():
     write_described("b.h5", rows={name: rows[[0, 1, 2, 5]] for name, rows in (ROWS | more).items()})
     drawn = replaycli.plot("b.h5", kind="episode", fields=["rewards", "lives"])
     rewards, lives = panels_of(drawn).values()
-    np.testing.assert_array_equal(lives.lines[0].get_ydata(), [0, 1, np.nan, np.nan, 5])
+    np.testing.assert_array_equal(lives.lines[0].get_ydata(), [0, 1, np.nan, np.nan, np.nan, 5])
     assert rewards.lines[-2].get_xdata().tolist() == [1]
     spans = [[tuple(path.get_extents().intervalx) for path in own.get_paths()] for own in lives.collections]
     assert spans == [[(1.5, 2.5), (4.5, 5.5)], [(2.5, 4.5)]]
@@ -70,6 +73,42 @@ def test_a_long_observation_leaves_room_for_the_rest(monkeypatch):
     assert "3 dimensions not drawn" in drawn.figure.texts[0].get_text()
 
 
+def test_text_that_never_changes_has_a_panel_if_nothing_else_is_drawn():
+    drawn = replaycli.plot("a.h5", kind="episode", fields=["task"], labels=[""])
+    assert [text.get_text() for text in panels_of(drawn)["task"].get_yticklabels()] == ["lift"]
+    assert drawn.figure.texts[0].get_text().startswith("episode 0")
+
+
+def test_stairs_stay_out_of_a_gap():
+    write_described("b.h5", rows={name: rows[[0, 1, 5, 6]] for name, rows in ROWS.items()})
+    (axes,) = replaycli.plot("b.h5", kind="episode", fields=["episode_steps"]).figure.axes
+    corners = axes.lines[0].get_path().vertices
+    assert set(corners[~np.isnan(corners[:, 1]), 0]) == {0, 0.5, 1.5, 4.5, 5.5, 6}
+
+
+def test_one_violation_shows_in_a_long_episode(monkeypatch):
+    monkeypatch.setattr(buffer, "MOST_BLOCK_ROWS", 10_000)
+    steps = np.arange(10_000)
+    rows = {"observations": 0 * steps, "actions": 0 * steps, "costs": 1.0 * (steps == 4321), "terminals": steps == 9999}
+    replaycli.convert(rows, "long.h5")
+    drawn = replaycli.plot("long.h5", kind="episode", fields=["obs"])
+    drawn.figure.savefig("long.png", dpi=100)
+    pixels = np.asarray(Image.open("long.png")).astype(int)
+    line = pixels[len(pixels) // 2]
+    assert (line[:, 0] - line[:, 2]).max() > 10
+
+
+def test_frames_grow_where_there_are_few_panels():
+    camera = Camera("top", "top", (36, 48, 3), 0)
+    assert [strip_length([camera], panels, (3.3, 2.5)) for panels in (0, 1, 8)] == [3, 4, 7]
+
+
+def test_the_cameras_frames_of_a_step_stand_in_one_column():
+    drawn = replaycli.plot("a.h5", kind="episode", episode=2, fields=[*CAMERAS], size=(12, 3))
+    upper, lower = drawn.figure.axes
+    np.testing.assert_allclose(upper.bbox.intervalx, lower.bbox.intervalx, atol=1)
+
+
 def gif_frames(path):
     with Image.open(path) as movie:
         frames = [(np.asarray(one.convert("RGB")), one.info["duration"]) for one in ImageSequence.Iterator(movie)]
@@ -77,9 +116,7 @@ def gif_frames(path):
 
 
 def mp4_frames(path):
-    import av
-
-    with av.open(str(path)) as movie:
+    with pytest.importorskip("av").open(str(path)) as movie:
         return [frame.to_ndarray(format="rgb24") for frame in movie.decode()], movie.duration / 1e6
 
 

@@ -122,6 +122,36 @@ def test_cells_take_the_user_s_colours_and_unvisited_ones_stay_apart():
     assert np.ptp(colours.get_bad()[:3]) > 0.2
 
 
+def test_a_map_s_given_title_is_all_of_it_unless_rows_are_left_out():
+    whole, cut = (replaycli.heatmap("a.h5", title="T", x_range=own).figure.axes[0] for own in (None, (0, 0.5)))
+    assert whole.get_title() == "T"
+    assert re.fullmatch(r"T\n\d+ rows, \d+ out of range", cut.get_title())
+
+
+def test_maths_that_a_program_adds_is_drawn_and_dollars_in_the_data_stay():
+    write_described("$c$.h5")
+    figure = replaycli.plot("$c$.h5", kind="cost-return").figure
+    figure.axes[0].set_ylabel(r"$\alpha$")
+    figure.savefig("again.svg")
+    assert "\N{GREEK SMALL LETTER ALPHA}" in Path("again.svg").read_text("utf-8")
+    assert "$c$.h5 (4 episodes)" in texts_in("again.svg")
+
+
+def test_in_a_column_bars_keep_their_labels_and_whole_numbers_their_scale():
+    drawn = replaycli.plot(
+        "a.h5", "p.svg", kind="fields", fields=["costs", "rewards", "task"], size=COLUMN, labels=[""]
+    )
+    assert {"lift the red block", "33 rows"} <= set(texts_in(drawn.picture))
+    ticks = figures.WholeTicks(1)
+    assert {0, 1} <= set(ticks.tick_values(-0.6, 1.6))
+    assert all(tick % 1 == 0 for tick in ticks.tick_values(2.5, 3.5))
+
+
+def test_a_low_figure_starts_with_the_text_of_a_caption():
+    (axes,) = replaycli.plot("a.h5", kind="cost-return", size=(6.75, 2)).figure.axes
+    assert axes.xaxis.label.get_fontsize() == 8
+
+
 def test_the_figure_saves_as_it_was_drawn_and_stays_out_of_a_pickle():
     drawn = replaycli.heatmap("a.h5")
     drawn.figure.savefig("again.png")
@@ -138,7 +168,8 @@ def test_the_figure_saves_as_it_was_drawn_and_stays_out_of_a_pickle():
         ({"size": (800, 600)}, "in inches"),
         ({"size": 3}, "a width and a height"),
         ({"title": 3}, "--title takes text"),
-        ({"xlabel": r"$\nosuch$"}, "can't draw the maths"),
+        ({"xlabel": r"$\nosuch$"}, r"can't draw the maths .*: there is no \\nosuch$"),
+        ({"xlabel": "$a^$"}, "and _ have a value$"),
         ({"output": "map.gif"}, "--kind episode"),
         pytest.param({"size": (0.5, 0.5)}, "give a larger --size", marks=pytest.mark.campaign),
     ],

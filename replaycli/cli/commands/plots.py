@@ -127,9 +127,7 @@ def heatmap(
 def plot(
     terminal: "Terminal",
     files: FilesToLookAt = None,
-    kind: Annotated[
-        str, typer.Option(metavar="returns|cost-return|fields|episode", help="What to draw.")
-    ] = "returns",
+    kind: Annotated[str, typer.Option(metavar="returns|cost-return|fields|episode", help="What to draw.")] = "returns",
     fields: Annotated[
         list[str] | None,
         typer.Option(
