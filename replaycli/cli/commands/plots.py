@@ -127,7 +127,9 @@ def heatmap(
 def plot(
     terminal: "Terminal",
     files: FilesToLookAt = None,
-    kind: Annotated[str, typer.Option(metavar="returns|cost-return|fields|episode", help="What to draw.")] = "returns",
+    kind: Annotated[
+        str, typer.Option(metavar="returns|cost-return|fields|episode", help="What to draw.")
+    ] = "returns",
     fields: Annotated[
         list[str] | None,
         typer.Option(
