@@ -228,3 +228,11 @@ def test_a_large_batch_is_the_same_on_threads(tmp_path, monkeypatch):
         buffer = replaycli.open(write_rows(tmp_path / f"{once}.h5", rows, store_once=once))
         for wanted in np.random.default_rng(0).integers(9, size=(4, 5, 2)):
             assert_same_rows(buffer[wanted], {name: values[wanted] for name, values in rows.items()})
+
+
+def test_a_last_shard_with_more_frames_than_the_first(tmp_path):
+    rows = pixel_rows(partial(frame, shape=(84, 84)), lengths=(9, 18))
+    write_rows(tmp_path / "shards", rows, shard_size=9, store_once=True)
+    with replaycli.open(tmp_path / "shards") as buffer:
+        assert len(buffer.shards) == 2
+        assert_same_rows(buffer[np.arange(27)], rows)
