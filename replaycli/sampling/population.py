@@ -167,7 +167,7 @@ class Population(ABC):
         """The batch's fields, through the layers of its windows, and the slots that they were read from."""
         if not self._layers:
             return self.cast(self._gather_keys(drawn)), [drawn]
-        draw = Draw(drawn, self._succession, generator, {}, [drawn])
+        draw = Draw(drawn, self._succession, generator, {}, [drawn], self._needs.behind)
         return self.cast(self._read_window(draw, drawn) | draw.extras), draw.touched
 
     def _flags_of_next(self) -> list[str]:

@@ -86,6 +86,8 @@ class Draw:
     """What the layers say of the batch's items as wholes."""
     touched: list[Array]
     """The slots that have been read."""
+    behind: int
+    """As in `Needs`."""
     relabelling: tuple[Array, Array] | None = None
     """Which items `Hindsight` relabels, and their goals."""
 
@@ -340,10 +342,14 @@ class Offsets(Window):
     def _plan(self, chosen: dict[str, list[str]], below: Reader, names: list[str]) -> Read:
         read_rest = below([name for name in names if not any(name in own for own in chosen.values())])
         parts = [(f"mask/{key}", below(own), np.array(self.offsets[key], np.int64)) for key, own in chosen.items()]
+        read_steps = below(["episode_steps"])
 
         def read(draw: Draw, drawn: Array) -> Block:
             batch, slots = read_rest(draw, drawn), drawn[:, None]
             before, after = draw.succession.reach(slots)
+            if draw.behind:
+                # The first rows after a gap have lost their earlier frames.
+                before = before - draw.behind * (read_steps(draw, slots)["episode_steps"] > before)
             for mask, read_own, offsets in parts:
                 within = np.minimum(np.maximum(offsets, -before), after)
                 batch |= read_own(draw, draw.succession.at(slots, within))

@@ -208,12 +208,13 @@ def expected_item(rows, window, row, chain, got):
     else:
         item = step(row)
     for name, offsets in kinds[Offsets].offsets.items() if Offsets in kinds else ():
-        nearest = [min(max(row + offset, chain[0]), chain[-1]) for offset in offsets]
+        lost = kinds[FrameStack].frames - 1 if FrameStack in kinds and rows["episode_steps"][chain[0]] else 0
+        nearest = [min(max(row + offset, chain[lost]), chain[-1]) for offset in offsets]
         below = {kind: one for kind, one in kinds.items() if kind is not Goals}
         steps = joined([expected_step(rows, below, at, chain, goal, None) for at in nearest])
         companion = {"next_observations": "next_known", "rewards": "discounts"}.get(name)
         item |= {key: steps[key] for key in (name, companion) if key in steps}
-        item[f"mask/{name}"] = np.array([row + offset in chain for offset in offsets])
+        item[f"mask/{name}"] = np.array([row + offset in chain[lost:] for offset in offsets])
     return item | ({"relabelled": got["relabelled"]} if Hindsight in kinds else {})
 
 
