@@ -17,8 +17,9 @@ from replaycli.store.sharding.tasks import over_shards
 from replaycli.validation.baseline import Baseline, estimate_baseline
 from replaycli.validation.checks import CHECKS, Finding, RowCount
 from replaycli.validation.episode_checks import Lengths, episode_findings
+from replaycli.validation.evidence import CORE
 from replaycli.validation.file_checks import file_findings
-from replaycli.validation.row_checks import CORE, MARGIN
+from replaycli.validation.row_checks import MARGIN
 from replaycli.validation.scan import Scan, scan_rows
 
 PLACEMENT_CHECKS = ("inverted_flag", "reset_rows", "shifted_flags")

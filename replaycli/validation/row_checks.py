@@ -1,26 +1,23 @@
 """The checks of single rows. Each finds its faulty rows, the rows that speak against a mend, and the mended flags."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from replaycli.edits.fields import known_rows, outside_table
-from replaycli.edits.wholes import unmade_rows
-from replaycli.episodes.succession import out_of_order
 from replaycli.interrupts import raise_if_interrupted
-from replaycli.padding import out_of_range, ragged_fields, state_names
-from replaycli.parts import parts_in
-from replaycli.schema import Array, Block, Field, known_flag, root_of, rows_with
+from replaycli.padding import state_names
+from replaycli.schema import Array, Block, root_of
 from replaycli.store.buffer import Buffer, block_rows
-from replaycli.store.fillers import is_filler
 from replaycli.validation.baseline import Baseline
-from replaycli.validation.features import RowFeatures, ahead, pad_pairs
+from replaycli.validation.evidence import CORE, Evidence
+from replaycli.validation.features import ahead
 from replaycli.validation.resets import CLEAR_GAP, SUDDEN
 
 MARGIN = 12
 """No verdict depends on a row that is further away than this."""
-CORE = ("observations", "actions", "rewards", "costs", "next_observations")
+# Where a block has no more rows than its margins would, as with cameras, this many are judged together.
+WIDE_ROWS = 256
 NEARBY = (-3, -2, -1, 1, 2, 3)
 
 
@@ -55,40 +52,49 @@ class Verdicts:
 
 def check_rows(buffer: Buffer, baseline: Baseline, start: int, stop: int) -> Iterator[Verdicts]:
     """The verdicts on a range of rows, a block at a time. They don't depend on where the range is cut."""
-    step = block_rows(buffer.fields.values())
-    states = [name for name, now in state_names(buffer.fields).items() if name == now]
-    for first in range(start, stop, step):
+    step, fields = block_rows(buffer.fields.values()), buffer.fields
+    states = [name for name, now in state_names(fields).items() if name == now]
+    span = step if step > 2 * MARGIN else WIDE_ROWS
+    for first in range(start, stop, span):
         raise_if_interrupted()
-        last, origin = min(first + step, stop), max(first - MARGIN, 0)
-        block = buffer.read(origin, last + MARGIN)
+        last, origin = min(first + span, stop), max(first - MARGIN, 0)
+        end = min(last + MARGIN, len(buffer))
+        block = buffer.read(origin, end) if span == step else None
         with np.errstate(all="ignore"):
-            checks = _BlockChecks(block, buffer.fields, baseline, origin)
-        own = slice(first - origin, last - origin)
-        parts = (block, checks.faults, checks.counter_evidence, checks.mended, checks.non_finite)
-        rows, faults, counter_evidence, mended, non_finite = (_cut(part, own) for part in parts)
-        by_field = {check: _cut(part, own) for check, part in checks.by_field.items()}
-        following = {name: block[name][own.start + 1 : own.stop + 1] for name in states}
-        yield Verdicts(first, rows, faults, counter_evidence, mended, non_finite, by_field, following)
+            if block is None:
+                blocks = (buffer.read(row, min(row + step, end)) for row in range(origin, end, step))
+                evidence = Evidence.of_blocks(blocks, fields, baseline.history)
+            else:
+                evidence = Evidence.of(block, fields, baseline.history)
+            checks = _BlockChecks(evidence, "next_known" in fields, baseline, origin)
+        for row in range(first, last, step):
+            raise_if_interrupted()
+            count = min(step, last - row)
+            own = slice(row - origin, row - origin + count)
+            rows = buffer.read(row, row + count + 1) if block is None else _cut(block, slice(own.start, None))
+            masks = (checks.faults, checks.counter_evidence, checks.mended, checks.non_finite)
+            faults, counter_evidence, mended, non_finite = (_cut(part, own) for part in masks)
+            by_field = {check: _cut(part, own) for check, part in checks.by_field.items()}
+            rows, following = _cut(rows, slice(count)), {name: rows[name][1 : count + 1] for name in states}
+            yield Verdicts(row, rows, faults, counter_evidence, mended, non_finite, by_field, following)
 
 
 class _BlockChecks:
-    """Checks a block that starts at row `origin`.
+    """Checks the rows from row `origin` on. `flags_next` says whether they have `next_known`.
 
     Each check works on the flags as the one before has mended them, so that one fault is reported once. `_pairs` marks
     the steps that the following row came after, and `_stored` has the rows as they are in the file.
     """
 
-    def __init__(self, block: Block, fields: Mapping[str, Field], baseline: Baseline, origin: int) -> None:
+    def __init__(self, evidence: Evidence, flags_next: bool, baseline: Baseline, origin: int) -> None:
         self.faults: Block = {}
         self.counter_evidence: Block = {}
         self.mended: Block = {}
         self.by_field: dict[str, Block] = {}
-        self._block, self._baseline, self._stored = block, baseline, RowFeatures.of(block, fields)
-        self._nowhere = np.zeros(len(block["terminals"]), bool)
+        self._masks, self._baseline, self._stored = evidence.masks, baseline, evidence.features
+        self._nowhere, self._flags_next = np.zeros(len(self._stored.steps), bool), flags_next
         self._terminals, self._timeouts = self._stored.terminals, self._stored.timeouts
-        self._check_unlabelled_codes(fields)
-        self._check_lengths(fields)
-        self._check_non_finite_extras()
+        self._check_values()
         self._check_padding(origin)
         self._check_inverted_flag()
         self._check_reset_rows()
@@ -101,7 +107,7 @@ class _BlockChecks:
         self._check_non_finite()
         self._check_numbering_and_inner_flags(origin)
         self._check_undrawn_rewards()
-        self._check_parts(fields)
+        self._check_parts()
 
     @property
     def _flagged(self) -> Array:
@@ -118,41 +124,19 @@ class _BlockChecks:
     def _any(self, masks: Iterable[Array]) -> Array:
         return np.asarray(np.logical_or.reduce([self._nowhere, *masks]))
 
-    def _check_unlabelled_codes(self, fields: Mapping[str, Field]) -> None:
-        found = {}
-        for name, field in fields.items():
-            if field.labels is not None and (outside := outside_table(self._block[name], len(field.labels))).any():
-                found[name] = rows_with(outside) & known_rows(name, self._block, fields)
-                if flag := known_flag(name, fields):
-                    found[name] &= rows_with(~is_filler(self._block[name], self._block[flag]))
-        self._record_by_field("unlabelled_codes", found)
+    def _check_values(self) -> None:
+        for check in ("unlabelled_codes", "lengths"):
+            self._record_by_field(check, self._masks[check])
+        self.non_finite = self._masks["non_finite"]
+        self.faults["masked"] = self._any(rows for name, rows in self.non_finite.items() if root_of(name) not in CORE)
+        self.faults["non_finite_extras"] = self._any(self._masks["odd"].values())
 
-    def _check_lengths(self, fields: Mapping[str, Field]) -> None:
-        block, ragged = self._block, ragged_fields(fields)
-        found = {lengths: rows_with(out_of_range(block[name], block[lengths])) for name, lengths in ragged.items()}
-        self._record_by_field("lengths", found)
-
-    def _check_parts(self, fields: Mapping[str, Field]) -> None:
+    def _check_parts(self) -> None:
         """Parts that make the mended flag are right, and so is any row that is no step."""
-        found = {whole: unmade_rows(whole, self._block, fields) & ~self.mended["no_step"] for whole in parts_in(fields)}
+        found = {whole: rows & ~self.mended["no_step"] for whole, rows in self._masks["parts"].items()}
         if "terminals" in found:
             found["terminals"] &= self._terminals == self._stored.terminals
         self._record_by_field("parts", found)
-
-    def _check_non_finite_extras(self) -> None:
-        history, masked, odd = self._baseline.history, [], []
-        self.non_finite: Block = {}
-        for name, values in self._block.items():
-            if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
-                continue
-            fine = finite | (np.isnan(values) & (name in history.filled))
-            self.non_finite[name] = rows_with(~fine)
-            if root_of(name) not in CORE:
-                masked.append(self.non_finite[name])
-                # Minus infinity is how logits are masked.
-                odd.append(rows_with(~fine & ~np.isneginf(values) & ~(np.isnan(values) & history.may_be_filled)))
-        self.faults["masked"] = self._any(masked)
-        self.faults["non_finite_extras"] = self._any(odd)
 
     def _non_finite_in(self, *groups: str) -> Array:
         return self._any(rows for name, rows in self.non_finite.items() if root_of(name) in groups)
@@ -171,7 +155,7 @@ class _BlockChecks:
     def _check_inverted_flag(self) -> None:
         real = ~self.faults["padding"]
         inverted = () if "inverted_flag" in self._baseline.skipped else self._baseline.inverted
-        self._record("inverted_flag", self._any(self._block[name] & real for name in inverted))
+        self._record("inverted_flag", self._any(getattr(self._stored, name) & real for name in inverted))
         self._terminals = (self._terminals ^ ("terminals" in inverted)) & real
         self._timeouts = (self._timeouts ^ ("timeouts" in inverted)) & real
 
@@ -206,7 +190,7 @@ class _BlockChecks:
         breaks = self._pairs & stored.known & ~stored.chains & ~non_finite & ~ahead(non_finite) & baseline.chained
         self._jumps = breaks | (self._large_steps & ~self._recorded)
         # A jump that the source's own next observation confirms may be the task's doing, as a crash before an end is.
-        copied = baseline.borrows_next or "next_known" in self._block
+        copied = baseline.borrows_next or self._flags_next
         self._certain = breaks | (certain & ~self._recorded & copied)
         self._doubtful = self._jumps & (~self._certain | (ahead(self._flagged) & ~self._recorded))
         self._doubtful |= breaks & small & (baseline.visible_ends and not baseline.few_states)
@@ -319,8 +303,7 @@ class _BlockChecks:
     def _check_numbering_and_inner_flags(self, origin: int) -> None:
         """Also marks where the mended episodes begin, from which `repair` numbers the rows."""
         stored, flagged = self._stored, self._flagged
-        steps = self._block["episode_steps"]
-        backwards = pad_pairs(out_of_order(self._block))
+        steps, backwards = stored.steps, self._masks["backwards"]["episode_ids"]
         self.faults["numbering"] = ahead(backwards, -1) | (steps < 0)
         stored_ends = stored.terminals | stored.timeouts
         inside = stored_ends & flagged & stored.same_episode & ~backwards & ~self._at_no_step

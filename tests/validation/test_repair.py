@@ -22,6 +22,7 @@ def repaired(path, **options):
 )
 def block_size(request, monkeypatch):
     monkeypatch.setattr(buffers, "MOST_BLOCK_ROWS", request.param)
+    monkeypatch.setattr("replaycli.validation.row_checks.WIDE_ROWS", 30)
 
 
 @pytest.mark.sweep(1)
