@@ -80,6 +80,7 @@ OPERATIONS = {
     "normalize": {},
     "plot": {},
     "repair": {},
+    "report": {},
     "sample": {"batch_size": 4, "seed": 0},
     "set": {"assignments": "rewards = 1"},
     "split": {"fraction": 0.5, "seed": 0, "rest": "rest.h5", "force": True},
@@ -154,7 +155,7 @@ def test_a_result_has_the_notes_and_warnings_that_a_reporter_gets(name, tmp_path
     first, second = (write_rows(f"{seed}.h5", make_rows(seed=seed)) for seed in (0, 1))
     # Several files get a note, and one that is named twice a warning.
     files = [first, second, first]
-    source = [files] if name in ("heatmap", "plot") else files
+    source = [files] if name in ("heatmap", "plot", "report") else files
     result = call(name, source, reporter=Listener())
     assert result.notes and result.warnings
     assert sorted([*result.notes, *result.warnings]) == sorted(Listener.heard)
@@ -190,7 +191,9 @@ def test_an_open_buffer_does_as_its_path_and_stays_open(opened, name):
     def outcome(source):
         if name not in OPERATIONS:
             return PUBLIC[name](source) | {"notes": None}
-        call(name, source)
+        result = call(name, source)
+        if name == "report":
+            return result.episodes
         if name in ("heatmap", "plot", "sample", "export"):
             return next(Path().glob("out*png" if name in ("heatmap", "plot") else "out")).stat().st_size
         with replaycli.open("out") as written:

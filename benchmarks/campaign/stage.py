@@ -45,6 +45,7 @@ COMMANDS = [
     *["export in.h5 --to parquet -o out.parquet --force"] * bool(find_spec("pyarrow")),
     "heatmap in.h5 -o out.png",
     "plot in.h5 -o out.png",
+    "report in.h5 -o out.html --episodes 0",
 ]
 
 

@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from replaycli.errors import RowIndexError, UsageError
-from replaycli.reporting import counted
+from replaycli.episodes.table import EpisodeScanner
+from replaycli.errors import UsageError
 from replaycli.reports.listing import RANKED, RANKINGS, Listing
 from replaycli.schema import Array
+from replaycli.store.buffer import Buffer, episode_number
 
 ASKED, TYPICAL, RANDOM = "asked for", "typical", "random"
 _SPAN = re.compile(r"(-?\d{1,18})|(\d{1,18})\s*-\s*(\d{1,18})")
@@ -49,11 +50,11 @@ def _span(word: str) -> Iterable[object]:
     return span or [word]
 
 
-def from_the_start(asked: Sequence[int], total: int, file: object) -> list[int]:
-    """The distinct numbers from 0 that were asked for, of `total` episodes."""
-    if lacking := [number for number in asked if not -total <= number < total]:
-        raise RowIndexError(f"{file} has no episode {lacking[0]}: it has {counted(total, 'episode')}")
-    return sorted({number % total for number in asked})
+def from_the_start(asked: Sequence[int], buffer: Buffer) -> list[int]:
+    """The distinct numbers from 0 that were asked for, once each is known to be the buffer's."""
+    scanner = EpisodeScanner(buffer.fields, totals=())
+    total = sum(len(piece["id"]) for piece in scanner.pieces(buffer.blocks(scanner.inputs))) if asked else 0
+    return sorted({episode_number(buffer, number, total) for number in asked})
 
 
 def choose(listing: Listing, asked: Sequence[int], findings: Mapping[str, Sequence[int]], most: int) -> Choice:
@@ -69,12 +70,16 @@ def choose(listing: Listing, asked: Sequence[int], findings: Mapping[str, Sequen
         for rank, line in enumerate(lines):
             reasons[line].append(f"{kind} #{rank + 1}" if rank and kind in RANKINGS else kind)
             rounds[rank].append(line)
-    random = [line for line in listing.shuffled(most).tolist() if line not in reasons]
-    first = list(dict.fromkeys(rounds.pop(0, []) + random[:1]))
+    first = list(dict.fromkeys(rounds.pop(0, [])))
+    random = [line for line in listing.shuffled(most + len(first)).tolist() if line not in first]
+    for line in random[:1] + [line for line in random[1:] if line not in reasons]:
+        reasons[line].append(RANDOM)
     # Random ones take their turn, so that a report with room for a few shows ordinary episodes too.
     later = [line for rank in sorted(rounds) for line in rounds[rank] + random[rank : rank + 1]] + random
-    others = [line for line in dict.fromkeys(later) if line not in first][: max(most - len(first), 0)]
-    return Choice(first, others, {**reasons, **{line: [RANDOM] for line in random}})
+    first += random[:1]
+    return Choice(
+        first, [line for line in dict.fromkeys(later) if line not in first][: max(most - len(first), 0)], reasons
+    )
 
 
 def _ranked_kinds(listing: Listing) -> dict[str, list[int]]:
@@ -86,5 +91,7 @@ def _ranked_kinds(listing: Listing) -> dict[str, list[int]]:
     main = "best" if len(ahead["best"]) else "longest"
     wanted = ("best", "worst", "highest cost") if main == "best" else ("longest", "shortest", "highest cost")
     order, count = orders[main], min(RANKED, max(len(orders[main]) // 8, 1))
+    kinds = {kind: ahead[kind][:count].tolist() for kind in wanted}
     middle = order[np.argsort(abs(np.arange(len(order)) - len(order) // 2), kind="stable")]
-    return {kind: ahead[kind][:count].tolist() for kind in wanted} | {TYPICAL: middle[:count].tolist()}
+    extremes = [*kinds[wanted[0]], *kinds[wanted[1]]]
+    return kinds | {TYPICAL: middle[~np.isin(middle, extremes)][:count].tolist()}

@@ -12,11 +12,11 @@ from replaycli.reports.choosing import RANDOM, Choice
 from replaycli.reports.frames import every, packed_frames
 from replaycli.reports.listing import Listing
 from replaycli.reports.packing import BASE64_GROWTH, as_json, packed, shown
-from replaycli.schema import Array
+from replaycli.schema import Array, root_of
 from replaycli.stats.episode import Episode, contents_of, fewer_traces
 from replaycli.store.buffer import Buffer
 
-MOST_TRACES, MOST_CAMERAS = 512, 12
+MOST_CAMERAS = 12
 # Of a file's room, the share that is filled with further episodes. A smaller report is quicker to send and to open.
 FILLED_SHARE = 0.5
 # A value is a float64 until it is packed, so counting it as less would let an episode outgrow the memory.
@@ -32,27 +32,23 @@ class Held(NamedTuple):
 
 
 class Packer:
-    """Holds the traces and cameras of the `wanted` fields, or by default of all. The buffer must stay open."""
+    """Packs the cameras and at most `most` traces of the `wanted` fields, or of all. The buffer must stay open."""
 
-    def __init__(
-        self, buffer: Buffer, wanted: Sequence[str], plane: Plane | None, marked: Sequence[int], reporter: Reporter
-    ) -> None:
-        self._buffer, self._plane, self._marked, self._reporter = buffer, plane, marked, reporter
+    plane: Plane | None = None
+    """The map on which episodes get a path."""
+    marked: Sequence[int] = ()
+    """Rows that thinning must keep."""
+
+    def __init__(self, buffer: Buffer, wanted: Sequence[str], most: int, reporter: Reporter) -> None:
+        self._buffer, self._reporter = buffer, reporter
         traces, cameras = contents_of(buffer, reporter, wanted)
-        self._traces, self._cameras = fewer_traces(traces, MOST_TRACES, reporter), cameras[:MOST_CAMERAS]
+        self._traces, self._cameras = fewer_traces(traces, most, reporter), cameras[:MOST_CAMERAS]
         if rest := cameras[MOST_CAMERAS:]:
             reporter.note(f"left out {listed(own.label for own in rest)}; --field chooses cameras")
         sizes = (max(own.expression.field.dtype.itemsize, LEAST_VALUE_BYTES) for own in self._traces)
         self._row_bytes = (sum(sizes) + ROW_BYTES) * BASE64_GROWTH
         self.contents = {
-            "traces": [
-                {
-                    "label": shown(own.label),
-                    "group": shown(own.expression.text),
-                    "field": own.field and shown(own.field),
-                }
-                for own in self._traces
-            ],
+            "traces": [{"label": shown(own.label), "root": shown(root_of(own.field or ""))} for own in self._traces],
             "cameras": [{"label": shown(own.label), "shape": own.shape} for own in self._cameras],
             "left_out": {"traces": len(traces) - len(self._traces), "cameras": len(rest)},
         }
@@ -78,12 +74,11 @@ class Packer:
                 advance(1)
         return held
 
-    def _episode(self, listing: Listing, line: int) -> tuple[Episode, Reporter]:
+    def _episode(self, listing: Listing, line: int) -> Episode:
         """With a reporter of its own, whose guesses the page shows beside it."""
-        reporter = Reporter()
-        return Episode(self._buffer, int(listing.lines["number"][line]), reporter, listing.rows_of(line)), reporter
+        return Episode(self._buffer, int(listing.lines["number"][line]), Reporter(), listing.rows_of(line))
 
-    def _thinned(self, episode: tuple[Episode, Reporter], room: float, exact: bool) -> Held:
+    def _thinned(self, episode: Episode, room: float, exact: bool) -> Held:
         """Within `room`, unless even its first and last rows take more. Sizes of text and frames are only estimated."""
         aim, before = room, math.inf
         while True:
@@ -93,12 +88,11 @@ class Packer:
                 return held
             aim, before = aim * min(0.9 * room / len(held.data), 0.8), len(held.data)
 
-    def _packed(self, opened: tuple[Episode, Reporter], room: float, *, exact: bool, may_thin: bool) -> Held | None:
-        episode, reporter = opened
+    def _packed(self, episode: Episode, room: float, *, exact: bool, may_thin: bool) -> Held | None:
         step = math.ceil(len(episode) * self._row_bytes / max(room / (2 if self._cameras else 1), 1))
         if step > 1 and not may_thin:
             return None
-        marked = [row - episode.rows.start for row in self._marked if row in episode.rows]
+        marked = [row - episode.rows.start for row in self.marked if row in episode.rows]
         places = np.union1d(every(step, len(episode)), np.array(marked, np.int64))
         found = self._rows(episode, places)
         room, cameras = room - len(as_json(found)), []
@@ -109,9 +103,8 @@ class Packer:
             room -= sum(map(len, frames["strips"]))
             cameras.append(frames)
         found |= {"id": str(episode.id), "ending": episode.ending, "cameras": cameras}
-        found["notes"] = [shown(note, 400) for note in reporter.notes]
-        thinned = len(places) < len(episode) or any(own["indices"] != packed(np.arange(len(places))) for own in cameras)
-        return Held(as_json(found), thinned)
+        found["notes"] = [shown(note, 400) for note in episode.reporter.notes]
+        return Held(as_json(found), min([len(places), *(own["frames"] for own in cameras)]) < len(episode))
 
     def _rows(self, episode: Episode, places: Array) -> dict[str, Any]:
         """The values at these places, and the marks that say what lies between them."""
@@ -131,15 +124,16 @@ class Packer:
             "violating": packed(violating),
             "violations": violations,
             "traces": [_trace(*own) for own in zip(values.T, missing.T, (t.labels for t in self._traces), strict=True)],
-            "path": self._plane and self._path(self._plane, episode, places),
+            "path": self.plane and _path(self.plane, episode, places),
         }
 
-    def _path(self, plane: Plane, episode: Episode, places: Array) -> list[str]:
-        pieces, start = [], 0
-        for block in plane.path(episode.rows):
-            pieces.append(block[_within(places, start, len(block))])
-            start += len(block)
-        return [packed(axis) for axis in np.concatenate(pieces).T]
+
+def _path(plane: Plane, episode: Episode, places: Array) -> list[str]:
+    pieces, start = [], 0
+    for block in plane.path(episode.rows):
+        pieces.append(block[_within(places, start, len(block))])
+        start += len(block)
+    return [packed(axis) for axis in np.concatenate(pieces).T]
 
 
 def _within(places: Array, start: int, count: int) -> Array:

@@ -67,7 +67,8 @@ def packed_frames(
     return {
         **form._asdict(),
         "pitch": form.pitch,
-        "count": count,
+        "frames": len(kept),
+        "perStrip": count,
         "strips": strips,
         "indices": packed(kept),
         "present": packed(np.concatenate(present)),

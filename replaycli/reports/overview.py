@@ -40,7 +40,7 @@ def described(summary: dict[str, Any], fields: Mapping[str, Field], files: int) 
         "size": byte_size(summary["bytes"]),
         "totals": {name: summary["per_episode"].get(name) for name in ("total_reward", "total_cost", "length")},
         "normalized_return": summary["normalized_return"],
-        "card": _first([[shown(key), text] for key, text in card_entries(summary["card"]).items()], most),
+        "card": _first([[shown(key), shown(text, 400)] for key, text in card_entries(summary["card"]).items()], most),
         "fields": _first(list(_field_lines(summary["fields"], fields, files)), MOST_FIELD_LINES // files),
         "labels": _first([_labels(*own) for own in texts], most // 4),
         "history": _first([_step(step) for step in history[::-1]], most // 2),
@@ -105,7 +105,7 @@ def findings(checked: dict[str, Any], listing: Listing | None, reworded: Callabl
         for own in checked["findings"][: MOST_ENTRIES // 4]
     ]
     more = len(checked["findings"]) - len(entries)
-    return {"entries": entries, "more": more, **words(checked, "command"), "errors": checked["errors"]}
+    return {"entries": entries, "more": more, **words(checked, "command")}
 
 
 def distributions(compared: Comparison) -> dict[str, Any]:

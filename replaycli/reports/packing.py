@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from replaycli.display import printable, shortened
+from replaycli.display import ELLIPSIS, printable, shortened
 from replaycli.schema import Array
 
 MOST_COLUMNS = 200
@@ -28,7 +28,10 @@ def as_base64(data: bytes) -> str:
 
 def shown(value: object, columns: int = MOST_COLUMNS) -> str:
     """A name or a label on one short line, with its control characters spelled out."""
-    return shortened(printable(value), columns)
+    text = str(value)
+    # Accents take no columns, but they do take bytes.
+    ends = text if len(text) <= 2 * columns else f"{text[:columns]}{ELLIPSIS}{text[-columns:]}"
+    return shortened(printable(ends), columns)
 
 
 def as_json(value: object) -> bytes:

@@ -11,20 +11,21 @@ from string import Template
 from replaycli.reports.packing import as_base64
 
 MARK = b'<meta name="generator" content="replaycli report"'
+_STYLE = re.compile(r'<link rel="stylesheet" href="([\w.]+)">')
+_SCRIPT = re.compile(r'<script type="module" src="([\w.]+)"></script>')
 _IMPORT = re.compile(r'^import \{[^}]*\} from "\./([\w.]+)";\n', re.MULTILINE)
 
 
 def write_page(path: Path, title: str, data: Iterable[tuple[str, bytes]]) -> None:
     """`data` is JSON, each under the id of its element. The page parses each only when it needs it."""
-    style, script = _asset("page.css"), "".join(_modules("main.js", set()))
-    start, end = _asset("page.html").split("$data")
-    words = {"title": escape(title), "style": style, "script": script}
-    words |= {"style_hash": _hash(style), "script_hash": _hash(script)}
+    start, main, end = _SCRIPT.split(page := _asset("page.html"))
+    script, styles = "".join(_modules(main, set())), {name: _asset(name) for name in _STYLE.findall(page)}
+    start = Template(start).substitute(title=escape(title), styles=_allowed(styles.values()), script=_allowed([script]))
     with path.open("wb") as file:
-        file.write(Template(start).substitute(words).encode())
+        file.write(_STYLE.sub(lambda link: f"<style>{styles[link[1]]}</style>", start).encode())
         for name, text in data:
             file.writelines([f'<script type="application/json" id="{name}">'.encode(), text, b"</script>\n"])
-        file.write(Template(end).substitute(words).encode())
+        file.write(f'<script type="module">{script}</script>{end}'.encode())
 
 
 def is_report(path: Path) -> bool:
@@ -46,5 +47,6 @@ def _asset(name: str) -> str:
     return files("replaycli.reports").joinpath("assets").joinpath(name).read_text("utf-8")
 
 
-def _hash(text: str) -> str:
-    return f"sha256-{as_base64(hashlib.sha256(text.encode()).digest())}"
+def _allowed(texts: Iterable[str]) -> str:
+    """Their hashes, by which the page's policy lets only them apply."""
+    return " ".join(f"'sha256-{as_base64(hashlib.sha256(text.encode()).digest())}'" for text in texts)

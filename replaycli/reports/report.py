@@ -1,6 +1,5 @@
-"""`replaycli.report`: gathers what the page shows of each file, within the size that can be mailed."""
+"""`replaycli.report`: shares the size that can be mailed among the files, and writes their page."""
 
-import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,31 +7,27 @@ from typing import Any
 
 from replaycli.arguments import as_list
 from replaycli.errors import UsageError
-from replaycli.inputs.comparison import Comparison, Dataset, datasets_to_compare, open_all, path_in_errors
+from replaycli.inputs.comparison import Comparison, datasets_to_compare, open_all, path_in_errors
 from replaycli.inputs.outputs import output_path
 from replaycli.operations.inspect import summaries
 from replaycli.plots.look import checked_look
-from replaycli.plots.outputs import LEAST_FPS, MOST_FPS, check_replaceable
+from replaycli.plots.outputs import check_replaceable
 from replaycli.public import public
-from replaycli.reporting import Assignment, Recorder, Reporter, Result, counted, listed, operation
+from replaycli.reporting import Reporter, Result, listed, operation
 from replaycli.reports import overview
-from replaycli.reports.choosing import Choice, asked_for, choose, from_the_start
-from replaycli.reports.episodes import Held, Packer
-from replaycli.reports.listing import Listing
+from replaycli.reports.choosing import asked_for
 from replaycli.reports.packing import as_json, shown
 from replaycli.reports.page import is_report, write_page
-from replaycli.store import temporary
+from replaycli.reports.section import MOST_NOTES, Request, Section, reworded
 from replaycli.store.atomic import atomic_output
-from replaycli.store.paths import OneSource, PathLike, Sources, as_arguments, given_names
-from replaycli.validation.validate import validate
+from replaycli.store.paths import OneSource, PathLike, Sources
 from replaycli.version import __version__
 
 # Mail makes an attachment 1.37 times as large, and most servers then take 25 MB.
 MOST_BYTES = 17_500_000
 MOST_FILES = 24
-# Each is for all the files together.
-TABLE_BYTES, MOST_LISTED, MOST_CHOSEN, MOST_ASKED = 4_000_000, 50_000, 500, 2_000
-MOST_NOTES, MOST_COMMAND_COLUMNS = 50, 2_000
+# Of all the files together.
+MOST_ASKED = 2_000
 
 
 @public
@@ -71,135 +66,44 @@ def report(
     each file. A list of paths stands side by side; a glob, a folder or a list within the list is one dataset.
     """
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
-    if len(sources) > MOST_FILES:
-        raise UsageError(f"a report compares at most {MOST_FILES} files, not {len(sources)}; --as-one joins them")
-    look, fields = checked_look(len(sources), title, labels, None, None, None), as_list(fields, "--field")
-    asked, path = asked_for(episodes, MOST_ASKED // len(sources)), output_path(sources[0], output, ".report.html")
+    if (files := len(sources)) > MOST_FILES:
+        raise UsageError(f"a report compares at most {MOST_FILES} files, not {files}; --as-one joins them")
+    look = checked_look(files, title, labels, None, None, None)
+    request = Request(asked_for(episodes, MOST_ASKED // files), as_list(fields, "--field"), x, y, files)
+    path = output_path(sources[0], output, ".report.html")
     if path.suffix.lower() not in ("", ".html", ".htm"):
         raise UsageError(f"can't write a report to {path}: its name must end in .html")
-    options = [f"--field={name}" for name in fields] + [f"--{k}={v}" for k, v in (("x", x), ("y", y)) if v is not None]
+
+    def check_output() -> None:
+        check_replaceable(
+            path, "-o", [file for own in buffers for file in own.shards], lambda: force or is_report(path)
+        )
+
     with open_all(sources, reporter) as buffers:
-        inputs = [file for buffer in buffers for file in buffer.shards]
-        check_replaceable(path, "-o", inputs, lambda: force or is_report(path))
+        check_output()
         compared = Comparison(sources, buffers, reporter)
-        names = look.names(compared, buffers)
-        maps, files = overview.maps(compared, x, y, reporter), []
-        for dataset, name, summary, own in zip(
-            compared.datasets, names, summaries(compared, reporter), maps, strict=True
-        ):
+        names, sections = look.names(compared, buffers), []
+        for dataset, name in zip(compared.datasets, names, strict=True):
             with path_in_errors(dataset.buffer, buffers):
-                files.append(_File(dataset, name, summary, own, asked, fields, options, len(sources), reporter))
-        heading = shown(listed(names, 3) if title is None else title)
-        page: dict[str, Any] = {
-            "title": heading,
-            "version": __version__,
-            "distributions": overview.distributions(compared),
-        }
-        room = MOST_BYTES - len(as_json([page, *(file.shown for file in files)]))
+                sections.append(Section(dataset._replace(name=name), request, reporter))
+        maps = overview.maps(compared, x, y, reporter)
+        for section, summary, visitation in zip(sections, summaries(compared, reporter), maps, strict=True):
+            section.describe(summary, *visitation)
+        page: dict[str, Any] = {"version": __version__, "distributions": overview.distributions(compared)}
+        page["files"] = [section.shown for section in sections]
+        room = MOST_BYTES - len(as_json(page))
         # What a small file leaves goes to the larger ones.
-        for done, file in enumerate(sorted(files, key=lambda file: file.rows)):
-            room -= file.hold(room // (len(files) - done))
-    said = list(dict.fromkeys([*reporter.warnings, *reporter.notes]))
-    page |= {"files": [file.shown for file in files], "notes": [_reworded(own, sources) for own in said[:MOST_NOTES]]}
-    data = [(f"episode-{n}-{number}", own.data) for n, file in enumerate(files) for number, own in file.held.items()]
-    for file in files:
-        file.say_what_is_held()
-    check_replaceable(path, "-o", inputs, lambda: force or is_report(path))
+        for done, section in enumerate(sorted(sections, key=lambda section: section.shown["rows"])):
+            room -= section.hold(room // (files - done))
+        # The page says in its own words what follows.
+        said = list(dict.fromkeys([*reporter.warnings, *reporter.notes]))
+        page["notes"] = [reworded(message, sources) for message in said[:MOST_NOTES]]
+        for section in sections:
+            section.say_what_is_left_out()
+        # Reading may have taken hours.
+        check_output()
+    data = [(f"episode-{n}-{number}", own.data) for n, one in enumerate(sections) for number, own in one.held.items()]
     with atomic_output(path, force=True) as draft:
-        write_page(draft, heading, [("report", as_json(page)), *data])
+        write_page(draft, shown(title or listed(names, 3)), [("report", as_json(page)), *data])
         size = draft.stat().st_size
-    return Report(path, size, names, [file.reasons for file in files], [file.shown["episodes"] for file in files])
-
-
-class _File:
-    """One of the datasets. `shown` is all that the page has of it but the episodes, which `hold` then packs."""
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        name: str,
-        summary: dict[str, Any],
-        visitation: tuple[Any, Any],
-        asked: Sequence[int],
-        fields: Sequence[str],
-        options: Sequence[str],
-        files: int,
-        reporter: Reporter,
-    ) -> None:
-        source, buffer = dataset.source, dataset.buffer
-        self.rows, self._path, self._reporter = len(buffer), buffer.path, reporter
-        self._asked = from_the_start(asked, summary["episodes"], buffer.path)
-        checked = validate(source, reporter=_Quiet(reporter))
-        # Another tool's file is judged as it is stored, where it may have other rows.
-        is_alike = checked["rows"] == len(buffer)
-        faults = {own["check"]: own["rows"] for own in checked["findings"] if is_alike}
-        rows = sorted({row for own in faults.values() for row in own})
-        self._packer = Packer(buffer, fields, visitation[1], rows, reporter)
-        self._listing = Listing(buffer, self._asked, rows, MOST_LISTED // files, TABLE_BYTES // files, reporter)
-        self._choice: Choice = choose(self._listing, self._asked, faults, MOST_CHOSEN // files)
-        self.held: dict[int, Held] = {}
-        self.reasons: dict[int, list[str]] = {}
-        fps, again = buffer.card.get("fps"), ["replaycli", "report", *as_arguments(source), *options]
-        self.shown = {
-            "name": shown(name),
-            **overview.described(summary, buffer.fields, files),
-            **self._packer.contents,
-            "findings": overview.findings(
-                checked, self._listing if is_alike else None, lambda s: _reworded(s, [source])
-            ),
-            "unchecked": [_reworded(own, [source]) for own in checked["notes"] if own not in reporter.notes][
-                :MOST_NOTES
-            ],
-            "map": visitation[0],
-            "table": self._listing.packed(),
-            "fps": fps if isinstance(fps, int | float) and LEAST_FPS <= fps <= MOST_FPS else None,
-            "command": _reworded(shlex.join(again + ["--as-one"] * (len(as_arguments(source)) > 1)), [source]),
-        }
-
-    def hold(self, room: int) -> int:
-        """Gives the bytes that it took."""
-        held = self._packer.hold(self._listing, self._choice, room, exact=bool(self._asked))
-        numbers = {line: int(self._listing.lines["number"][line]) for line in sorted(held)}
-        self.held = {number: held[line] for line, number in numbers.items()}
-        self.reasons = {number: self._choice.reasons[line] for line, number in numbers.items()}
-        self.shown["held"] = [[number, self.reasons[number], own.thinned] for number, own in self.held.items()]
-        return sum(len(own.data) for own in held.values())
-
-    def say_what_is_held(self) -> None:
-        """The page says the same in its own words."""
-        say, path, total = self._reporter.warn if self._asked else self._reporter.note, self._path, self._listing.total
-        if lost := [number for number in self._asked if number not in self.held]:
-            say(f"{path}: there was no room for episode {listed(lost)}; ask for fewer with --episodes or --field")
-        if thinned := [number for number, own in self.held.items() if own.thinned]:
-            say(
-                f"{path}: there was room for only some rows or frames of episode {listed(thinned)}; a report of fewer "
-                "--episodes, or with --field, holds more of each"
-            )
-        if len(self._listing) < total:
-            self._reporter.note(f"{path}: the table lists a sample of {len(self._listing):,} of {total:,} episodes")
-        if found := self.shown["findings"]["entries"]:
-            self._reporter.note(f"{path}: the report shows {counted(len(found), 'finding')} of validate")
-
-
-class _Quiet(Recorder):
-    """Shows only progress, for a second reading of a file."""
-
-    def __init__(self, reporter: Reporter) -> None:
-        super().__init__(reporter)
-        self.strict = False
-
-    def note(self, message: str) -> None:
-        pass
-
-    def warn(self, message: str) -> None:
-        pass
-
-    def mapping(self, layout: str, assignments: Sequence[Assignment]) -> None:
-        pass
-
-
-def _reworded(text: str, sources: Sequence[Sources]) -> str:
-    """A message or a command for the page. A pipe's temporary file is gone by the time that anyone reads it."""
-    for name in (name for source in sources for name in given_names(source) if temporary.SUFFIX in name):
-        text = text.replace(name, "FILE")
-    return "\n".join(shown(line, MOST_COMMAND_COLUMNS) for line in text.split("\n")[:MOST_NOTES])
+    return Report(path, size, names, [one.reasons for one in sections], [one.shown["episodes"] for one in sections])

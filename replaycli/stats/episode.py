@@ -123,7 +123,7 @@ class Episode:
     def __init__(
         self, buffer: Buffer, number: int, reporter: Reporter | None = None, rows: range | None = None
     ) -> None:
-        self._buffer, self._reporter = buffer, reporter or Reporter()
+        self._buffer, self.reporter = buffer, reporter or Reporter()
         self._scales: dict[Camera, tuple[float, float]] = {}
         self._fillers, self._part_fillers = Fillers(buffer.fields), EditFillers(buffer.fields)
         self.number, self.rows = episode_rows(buffer, number) if rows is None else (number, rows)
@@ -169,7 +169,7 @@ class Episode:
         """
         if camera not in self._scales:
             blocks = (camera.pixels(block[camera.field]) for block in self._blocks([camera.field]))
-            self._scales[camera] = value_scale(camera, blocks, self._reporter)
+            self._scales[camera] = value_scale(camera, blocks, self.reporter)
         return as_bytes(camera.pixels(self._gathered([camera.field], places)[camera.field]), self._scales[camera])
 
     def frame_rows(self, cameras: Sequence[Camera]) -> int:

@@ -323,11 +323,15 @@ def gatherer(buffer: Buffer, names: list[str]) -> Gather:
 def episode_rows(buffer: Buffer, number: int) -> tuple[int, range]:
     """An episode's number from 0, though it may be given from the end, and its rows."""
     bounds = buffer._episode_bounds()
-    total = len(bounds) - 1
+    first = episode_number(buffer, number, len(bounds) - 1)
+    return first, range(int(bounds[first]), int(bounds[first + 1]))
+
+
+def episode_number(buffer: Buffer, number: int, total: int) -> int:
+    """From 0, for one of `total` episodes that may be given from the end."""
     if not isinstance(number, numbers.Integral) or not -total <= number < total:
         raise RowIndexError(f"{buffer.path} has no episode {number!r}: it has {counted(total, 'episode')}")
-    first = int(number) % total
-    return first, range(int(bounds[first]), int(bounds[first + 1]))
+    return int(number) % total
 
 
 def in_c_order(block: Block) -> Block:

@@ -30,6 +30,7 @@ USES = {
     "set": ("", ".h5"),
     "heatmap": ("", ".svg"),
     "plot": ("", ".svg"),
+    "report": ("", ".html"),
     "sample": ("--batch-size 4", ".npz"),
     "export": ("--to csv", ".csv"),
 }

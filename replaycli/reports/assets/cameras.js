@@ -18,8 +18,14 @@ function losses({ format, width, height, shape, indices }, episode) {
 }
 
 export function cameraPanel(camera, episode, cursor) {
-  const { width, height, pitch, count, strips } = camera;
-  const canvas = el(width <= 256 ? "canvas.blocky" : "canvas", { width, height, role: "img", "aria-label": camera.label });
+  const { width, height, pitch, perStrip, strips } = camera;
+  const canvas = el(width === camera.shape[1] && width <= 160 ? "canvas.blocky" : "canvas", {
+    width,
+    height,
+    role: "img",
+    "aria-label": camera.label,
+    onclick: () => (document.fullscreenElement ? document.exitFullscreen() : canvas.requestFullscreen?.()),
+  });
   const [notice, images] = [el("span.tag"), new Map()];
   const node = el(
     "figure.panel.camera",
@@ -29,7 +35,8 @@ export function cameraPanel(camera, episode, cursor) {
   );
 
   function load(strip) {
-    const image = images.get(strip) ?? el("img", { src: `data:image/${camera.format};base64,${strips[strip]}`, onload: paint });
+    const image =
+      images.get(strip) ?? el("img", { src: `data:image/${camera.format};base64,${strips[strip]}`, onload: paint });
     images.delete(strip);
     images.set(strip, image);
     if (images.size > KEPT_STRIPS) images.delete(images.keys().next().value);
@@ -38,13 +45,13 @@ export function cameraPanel(camera, episode, cursor) {
 
   function paint() {
     const frame = indexAt(camera.indices, cursor.index);
-    const [strip, index] = [Math.floor(frame / count), camera.indices[frame]];
+    const [strip, index] = [Math.floor(frame / perStrip), camera.indices[frame]];
     if (strip + 1 < strips.length) load(strip + 1);
     const image = load(strip);
     const isReady = image.complete && image.naturalWidth > 0;
     canvas.setAttribute("aria-busy", String(!isReady));
     if (!isReady) return;
-    canvas.getContext("2d").drawImage(image, 0, (frame % count) * pitch, width, height, 0, 0, width, height);
+    canvas.getContext("2d").drawImage(image, 0, (frame % perStrip) * pitch, width, height, 0, 0, width, height);
     const words = [
       !camera.present[frame] && "absent",
       index !== cursor.index && `frame of step ${rounded(episode.steps[index])}`,

@@ -62,11 +62,17 @@ export class Chart {
   }
 
   /** Draws the grid and the ticks, and sets the scales `x` and `y`. An axis is `{low, high, label, whole, ticks, text}`. */
-  axes(across, up, { left, bottom = across.label ? 36 : 20 } = {}) {
+  axes(across, up, leastLeft = 0) {
+    const bottom = across.label ? 36 : 20;
     const { pen } = this;
     const rows = ticksOf(up, (this.height - bottom) / (this.height < 120 ? 22 : 44));
     const widest = Math.min(Math.max(0, ...rows.map(([, text]) => pen.measureText(text).width)), this.width / 3);
-    this.box = { left: left ?? widest + (up.label ? 28 : 12), right: this.width - 10, top: 7, bottom: this.height - bottom };
+    this.box = {
+      left: Math.max(leastLeft, widest + (up.label ? 28 : 12)),
+      right: this.width - 10,
+      top: 7,
+      bottom: this.height - bottom,
+    };
     const { box } = this;
     this.x = scaleOf(across, box.left, box.right);
     this.y = scaleOf(up, box.bottom, box.top);
@@ -158,11 +164,14 @@ function ticksOf({ low, high, whole, ticks, text }, wanted) {
   if (ticks) return [...ticks.entries()];
   const rough = Math.max(((high / 2 - low / 2) / Math.max(wanted, 2)) * 2, whole ? 1 : 0);
   const power = 10 ** Math.floor(Math.log10(rough));
-  const step = [1, 2, 5, 10].map((factor) => factor * power).find((own) => own >= rough * 0.9);
+  const steps = [10, 5, 2, 1, 0.5, 0.2].map((factor) => factor * power).filter((own) => !whole || own >= 1);
+  // One tick alone would give no scale.
+  const suits = (own, place) => !(steps[place + 1] >= rough * 0.9) && Math.floor(high / own) > Math.ceil(low / own);
+  const step = steps.find(suits) ?? steps.at(-1);
   const digits = Math.min(Math.ceil(Math.log10(Math.max(Math.abs(low), Math.abs(high)) / step)) + 2, 17);
   const first = Math.ceil(low / step);
   const count = Math.min(Math.floor(high / step) - first + 1, 50);
-  return Array.from({ length: count > 0 ? count : 0 }, (_, place) => {
+  return Array.from({ length: count }, (_, place) => {
     const value = (first + place) * step;
     return [value, text ? text(value) : rounded(value, Math.max(digits, 1))];
   });

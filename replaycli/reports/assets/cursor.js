@@ -64,7 +64,12 @@ export class Cursor {
 
 export function player(cursor, episode, firstRow) {
   const play = button("", () => cursor.toggle(), { class: "play" });
-  const slider = el("input", { type: "range", max: cursor.last, "aria-label": "Row", oninput: () => cursor.seek(slider.valueAsNumber) });
+  const slider = el("input", {
+    type: "range",
+    max: cursor.last,
+    "aria-label": "Row",
+    oninput: () => cursor.seek(slider.valueAsNumber),
+  });
   const [step, row] = [el("strong"), el("span.muted")];
   const option = (factor) => el("option", { selected: factor === speed }, `${rounded(factor * cursor.fps, 3)}/s`);
   const onchange = ({ target }) => {
@@ -73,7 +78,8 @@ export function player(cursor, episode, firstRow) {
   cursor.watch((index) => {
     const label = cursor.playing ? "Pause" : "Play";
     // A press on an icon that has since been replaced would be no click.
-    if (play.getAttribute("aria-label") !== label) fill(play, icon(label.toLowerCase())).setAttribute("aria-label", label);
+    if (play.getAttribute("aria-label") !== label)
+      fill(play, icon(label.toLowerCase())).setAttribute("aria-label", label);
     slider.value = index;
     step.textContent = `step ${rounded(episode.steps[index])}`;
     row.textContent = `row ${rounded(firstRow + episode.places[index])}`;

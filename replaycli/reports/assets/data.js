@@ -38,6 +38,11 @@ for (const [index, file] of files.entries()) {
   Object.assign(file, { index, colour: `--file-${index % FILE_COLOURS}`, shape: SHAPES[index % SHAPES.length] });
   file.lines = linesOf(file);
   file.heldLines = file.lines.filter((line) => line.why);
+  file.picks = file.picks.map((number) => file.heldLines.find((line) => line.number === number));
+  // Where all are held, most need no reason.
+  for (const line of file.heldLines.length === file.episodes ? file.heldLines : []) {
+    if (!file.picks.includes(line)) line.why = line.why.filter((why) => why !== "random");
+  }
   if (file.map) file.map.counts = unpacked(file.map.counts);
 }
 

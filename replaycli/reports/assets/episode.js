@@ -10,7 +10,6 @@ import { commandFor, fileName, reasons, tile } from "./parts.js";
 import { selection } from "./selection.js";
 import { isSteadyText, tracePanel } from "./traces.js";
 
-const HELD = files.flatMap((file) => file.heldLines);
 const TRACE_COLOURS = { rewards: "--file-2", costs: "--danger", actions: "--file-3" };
 // Browsers limit how often a page may change its address.
 const ADDRESS_DELAY = 300;
@@ -24,7 +23,12 @@ function neighbours(line) {
 
 function heading(line, around, episode) {
   const arrow = (name, label, other) =>
-    el("a.button", other ? { href: addressOf(other.file, other.number) } : { "aria-disabled": "true" }, icon(name), el("span.unseen", label));
+    el(
+      "a.button",
+      other ? { href: addressOf(other.file, other.number) } : { "aria-disabled": "true" },
+      icon(name),
+      el("span.unseen", label),
+    );
   const totals = Object.entries(TOTALS).filter(([name]) => name in line);
   const start = episode?.steps[0] ? `from step ${rounded(episode.steps[0])}` : "";
   return el(
@@ -44,39 +48,59 @@ function heading(line, around, episode) {
       episode && "total_cost" in line && tile("violations", rounded(episode.violations)),
       tile("end", episode?.ending ?? line.end, episode && !line.complete && `a fragment ${start}`),
     ),
-    episode?.traces.filter(isSteadyText).map((trace) => el("p", el("span.muted", `${trace.label} `), el("bdi", trace.labels[0]))),
+    episode?.traces
+      .filter(isSteadyText)
+      .map((trace) => el("p", el("span.muted", `${trace.label} `), el("bdi", trace.labels[0]))),
   );
 }
 
 function remarks(line, episode) {
   const { traces, cameras } = line.file.left_out;
   const leftOut = [traces && counted(traces, "dimension"), cameras && counted(cameras, "camera")].filter(Boolean);
-  const kept = episode.places.length < line.length ? `${rounded(episode.places.length)} of its ${rounded(line.length)} rows` : "some of its frames";
+  const kept =
+    episode.places.length < line.length
+      ? `${rounded(episode.places.length)} of its ${rounded(line.length)} rows`
+      : "some of its frames";
   const findings = line.file.findings.entries.flatMap(({ rows, severity, message }) => {
     const own = rows.filter(([, number]) => number === line.number).map(([row]) => row);
-    const link = (row) => [" ", el("a", { href: addressOf(line.file, line.number, row - line.first_row) }, `row ${rounded(row)}`)];
-    return own.length ? [[el(`span.tag.${severity}`, severity), ` The file has ${message}. Here:`, own.map(link)]] : [];
+    const link = (row) => [
+      " ",
+      el("a", { href: addressOf(line.file, line.number, row - line.first_row) }, `row ${rounded(row)}`),
+    ];
+    return own.length
+      ? [[el(`span.tag.${severity}`, severity), ` In the file: ${message}. In this episode:`, own.map(link)]]
+      : [];
   });
   const all = [
-    line.thinned && el("strong", `There was room for only ${kept}, evenly spread. A report of fewer episodes or fields holds more.`),
+    line.thinned &&
+      el("strong", `There was room for only ${kept}, evenly spread. A report of fewer episodes or fields holds more.`),
     leftOut.length > 0 && `Not shown: ${leftOut.join(" and ")}. --field chooses them.`,
     ...findings,
     ...episode.notes,
   ].filter(Boolean);
-  return all.length > 0 && el(".panel.remarks", all.map((own) => el("p", own)));
+  return (
+    all.length > 0 &&
+    el(
+      ".panel.remarks",
+      all.map((own) => el("p", own)),
+    )
+  );
 }
 
 function keyOf(episode) {
   const key = (kind, text) => el("span", el(`i.key.${kind}`), text);
-  const press = (keys, text) => el("span.keys", keys.map((name) => el("kbd", name)), text);
+  const press = (keys, text) =>
+    el(
+      "span",
+      keys.map((name) => el("kbd", name)),
+      text,
+    );
   return el(
     ".legend",
     episode.violations > 0 && key("band", "violation: cost above 0"),
     episode.gaps.includes(1) && key("gap", "a break in the steps"),
     episode.traces.some((trace) => !trace.values.every(Number.isFinite)) && el("span", el("b.bad", "× "), "not finite"),
-    press(["←", "→"], "rows"),
-    press(["↑", "↓"], "episodes"),
-    press(["space"], "play"),
+    el(".legend.keys", press(["←", "→"], "rows"), press(["↑", "↓"], "episodes"), press(["space"], "play")),
   );
 }
 
@@ -84,16 +108,24 @@ function notHeld(file, number, line) {
   const exists = Number.isInteger(number) && number >= 0 && number < file.episodes;
   if (!exists) return el("p.panel", `${file.name} has no such episode: it has ${counted(file.episodes, "episode")}.`);
   const words = `To stay small, this report holds ${rounded(file.heldLines.length)} of ${counted(file.episodes, "episode")}, and episode ${number} is not among them. This makes one that holds it:`;
-  return el(".episode", line && heading(line, neighbours(line)), el(".panel.absent", el("p", words), command(commandFor(file, [number]))));
+  return el(
+    ".episode",
+    line && heading(line, neighbours(line)),
+    el(".panel.absent", el("p", words), command(commandFor(file, [number]))),
+  );
 }
 
 function rowsOf(line, episode, cursor) {
-  const trace = (own) => tracePanel(own, TRACE_COLOURS[own.field?.split("/")[0]] ?? "--accent", episode, cursor);
+  const trace = (own) => tracePanel(own, TRACE_COLOURS[own.root] ?? "--accent", episode, cursor);
   // Rewards and costs are few, and would otherwise come after hundreds of observations.
-  const isOutcome = (own) => Number(["rewards", "costs"].includes(own.field));
+  const isOutcome = (own) => Number(["rewards", "costs"].includes(own.root));
   const traces = episode.traces.filter((own) => !isSteadyText(own)).sort((a, b) => isOutcome(b) - isOutcome(a));
   const side = [
-    episode.cameras.length > 0 && el(".cameras", episode.cameras.map((camera) => cameraPanel(camera, episode, cursor))),
+    episode.cameras.length > 0 &&
+      el(
+        ".cameras",
+        episode.cameras.map((camera) => cameraPanel(camera, episode, cursor)),
+      ),
     episode.path && el("figure.panel.path", el("figcaption", "path"), pathMap(line.file.map, episode, cursor)),
   ];
   return el(
@@ -105,7 +137,7 @@ function rowsOf(line, episode, cursor) {
 
 export function episodeView(address) {
   const isNamed = Boolean(address.get("episode"));
-  const first = HELD.find((own) => own.why.includes("best")) ?? HELD[0];
+  const first = files.flatMap((own) => own.picks)[0];
   const file = (isNamed ? files[Number(address.get("file"))] : first?.file) ?? files[0];
   const number = isNamed ? Number(address.get("episode")) : first?.number;
   const line = file.lines.find((own) => own.number === number);
@@ -121,8 +153,8 @@ export function episodeView(address) {
     heading(line, around, episode),
     remarks(line, episode),
     player(cursor, episode, line.first_row),
-    rowsOf(line, episode, cursor),
     keyOf(episode),
+    rowsOf(line, episode, cursor),
   );
   let timer;
   const remember = () => history.replaceState(null, "", addressOf(file, number, episode.places[cursor.index]));

@@ -21,7 +21,8 @@ function route(event) {
   fill(document.querySelector("main"), view.node);
   dropCharts();
   showTip();
-  for (const link of document.querySelectorAll("nav a")) link.setAttribute("aria-current", link.id === `to-${name}` && "page");
+  for (const link of document.querySelectorAll("nav a"))
+    link.setAttribute("aria-current", link.id === `to-${name}` && "page");
   if (name !== before) scrollTo(0, 0);
 }
 

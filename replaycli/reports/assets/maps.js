@@ -92,14 +92,20 @@ export function pathMap(map, episode, cursor) {
     pen.stroke();
     const mark = (shape, radius, colour, chosen) => {
       pen.fillStyle = chart.colour(colour);
-      for (const [x, y] of chosen) {
+      // Of the points on one pixel, one is enough.
+      for (const [x, y] of new Map(chosen.map(([x, y]) => [Math.round(x) * 1e4 + Math.round(y), [x, y]])).values()) {
         pen.beginPath();
         outline(pen, shape, x, y, radius);
         pen.fill();
       }
     };
     if (xs.length <= 200) mark("circle", 2.2, "--accent", points);
-    mark("triangle", 3.2, "--danger", points.filter((_, index) => episode.violating[index]));
+    mark(
+      "triangle",
+      xs.length > 2000 ? 1.2 : 3.2,
+      "--danger",
+      points.filter((_, index) => episode.violating[index]),
+    );
     mark("square", 3.5, "--ink", points.slice(0, 1));
     moveDot();
   });

@@ -32,7 +32,9 @@ function summary(file) {
     tile("episodes", rounded(file.episodes), file.fragments ? `with ${counted(file.fragments, "fragment")}` : ends),
     totals.map(([name, word]) => mean(`mean ${word}`, file.totals[name])),
     file.normalized_return && mean("normalized return", file.normalized_return),
-    file.totals.total_cost && tile("violations", percent(file.violations, file.rows), counted(file.violations, "row")),
+    file.totals.total_cost &&
+      file.rows > 0 &&
+      tile("violations", percent(file.violations, file.rows), counted(file.violations, "row")),
   );
 }
 
@@ -49,14 +51,22 @@ function findingsOf(file) {
       el("p", el(`span.tag.${own.severity}`, own.severity), " ", el("strong", own.message)),
       el("p", own.effect),
       own.rows.length > 0 &&
-        el("p.muted", "Rows ", own.rows.map(link), own.count > own.rows.length && `and ${rounded(own.count - own.rows.length)} more`),
+        el(
+          "p.muted",
+          "Rows ",
+          own.rows.map(link),
+          own.count > own.rows.length && `and ${rounded(own.count - own.rows.length)} more`,
+        ),
       own.command && command(own.command),
       el("p.muted", own.command ? `This ${own.remedy}.` : `To mend it: ${own.remedy}`),
     );
   return [
     entries.length ? entries.map(finding) : el("p", el("span.tag.sound", "valid"), " No problems found."),
     andMore(file.findings, "findings"),
-    new Set(entries.map((own) => own.command)).size > 1 && [el("p", "To mend all at once:"), command(file.findings.command)],
+    new Set(entries.map((own) => own.command)).size > 1 && [
+      el("p", "To mend all at once:"),
+      command(file.findings.command),
+    ],
     file.unchecked.map((note) => el("p.muted", `Note: ${note}`)),
   ];
 }
@@ -68,7 +78,9 @@ function histogram(file, name) {
   const highest = Math.max(...counts.map((line, place) => share(Math.max(...line), place)));
   const whole = edges.every((edge) => Number.isInteger(edge + 0.5));
   const chart = new Chart("histogram", `The distribution of the ${TOTALS[name]}`, ({ pen }) => {
-    const up = several ? { high: highest, text: (value) => `${rounded(100 * value)}%` } : { high: Math.max(...own), whole: true };
+    const up = several
+      ? { high: highest, text: (value) => `${rounded(100 * value)}%` }
+      : { high: Math.max(...own), whole: true };
     chart.axes({ low: edges[0], high: edges.at(-1), label: TOTALS[name], whole }, { low: 0, label: "episodes", ...up });
     pen.fillStyle = chart.colour(file.colour);
     own.forEach((count, bin) => {
@@ -91,29 +103,40 @@ function histogram(file, name) {
 }
 
 function distributionsOf(file) {
-  const names = Object.keys(report.distributions).filter((name) => report.distributions[name].counts[file.index].some(Boolean));
+  const names = Object.keys(report.distributions);
+  const chart = (name) =>
+    report.distributions[name].counts[file.index].some(Boolean)
+      ? histogram(file, name)
+      : el("p.histogram.muted", `No ${TOTALS[name]}.`);
   const lost = Object.entries(TOTALS).filter(([name]) => file.totals[name]?.non_finite);
   return (
     file.episodes > 0 && [
-      names.length ? el(".histograms", names.map((name) => histogram(file, name))) : el("p.muted", "No episode is complete."),
+      file.complete_episodes ? el(".histograms", names.map(chart)) : el("p.muted", "No episode is complete."),
       file.fragments > 0 && el("p.muted", `${counted(file.fragments, "fragment")} left out.`),
-      lost.map(([name, word]) => el("p.muted", `${counted(file.totals[name].non_finite, "episode")} without a finite ${word} left out.`)),
+      lost.map(([name, word]) =>
+        el("p.muted", `${counted(file.totals[name].non_finite, "episode")} without a finite ${word} left out.`),
+      ),
     ]
   );
 }
 
 function picksOf(file) {
-  const rank = (line) => (line.why[0] === "random" ? 2 : line.why.every((why) => why.includes("#")) ? 1 : 0);
-  const seen = new Set();
-  const distinct = (line) => line.why[0] === "asked for" || (!seen.has(String(line.why)) && seen.add(String(line.why)));
-  const picks = file.heldLines.filter((line) => rank(line) !== 1 && distinct(line)).sort((a, b) => rank(a) - rank(b) || a.why[0].localeCompare(b.why[0]));
-  const facts = (line) => Object.entries(TOTALS).filter(([name]) => name in line).map(([name, word]) => `${word} ${rounded(line[name])}`);
+  const facts = (line) =>
+    Object.entries(TOTALS)
+      .filter(([name]) => name in line)
+      .map(([name, word]) => `${word} ${rounded(line[name])}`);
   const pick = (line) =>
-    el("a.pick", { href: addressOf(file, line.number) }, el("strong", `Episode ${line.number}`), el("span", reasons(line)), el("span.muted", facts(line).join(" · ")));
+    el(
+      "a.pick",
+      { href: addressOf(file, line.number) },
+      el("strong", `Episode ${line.number}`),
+      el("span", reasons(line)),
+      el("span.muted", facts(line).join(" · ")),
+    );
   const other = file.lines.find((line) => !line.why);
   return (
     file.episodes > 0 && [
-      el(".picks", picks.slice(0, MOST_PICKS).map(pick)),
+      el(".picks", file.picks.slice(0, MOST_PICKS).map(pick)),
       coverage(file, { named: false }),
       other && [el("p.muted", "To open others, name them:"), command(commandFor(file, [other.number]))],
     ]
@@ -145,7 +168,9 @@ function fieldsOf({ fields }) {
     hasLost && el(numbers[4] ? "td.number.bad" : "td.number.muted", rounded(numbers[4])),
   ];
   const field = ({ name, type, statistics, dimensions = [] }) => {
-    const lines = dimensions.map(([label, ...numbers]) => el("tr.dimension", el("th", { scope: "row" }, label), el("td"), cells(numbers)));
+    const lines = dimensions.map(([label, ...numbers]) =>
+      el("tr.dimension", el("th", { scope: "row" }, label), el("td"), cells(numbers)),
+    );
     const body = el(several || lines.length > 8 ? "tbody.folded" : "tbody");
     const isOpen = () => String(!body.classList.contains("folded"));
     const onclick = ({ currentTarget }) => {
@@ -157,18 +182,36 @@ function fieldsOf({ fields }) {
     return body;
   };
   const numbers = ["min", "max", "mean", "std", hasLost && "not finite"].filter(Boolean);
-  const head = el("thead", el("tr", el("th", "field"), el("th", "type"), numbers.map((text) => el("th.number", text))));
+  const head = el(
+    "thead",
+    el(
+      "tr",
+      el("th", "field"),
+      el("th", "type"),
+      numbers.map((text) => el("th.number", text)),
+    ),
+  );
   return [el(".scroller", el("table.fields", head, fields.entries.map(field))), andMore(fields, "fields")];
 }
 
 function labelsOf(file) {
   const field = ({ name, distinct, commonest }) => {
     const bar = ([label, count]) =>
-      el(".bar", { "--share": count / commonest[0][1], "--colour": `var(${file.colour})` }, el("bdi", label || '""'), el("span", rounded(count)));
+      el(
+        ".bar",
+        { "--share": count / commonest[0][1], "--colour": `var(${file.colour})` },
+        el("bdi", label || '""'),
+        el("span", rounded(count)),
+      );
     const more = distinct > commonest.length ? `, of which the ${commonest.length} commonest` : "";
     return el("div", el("h4", name, el("small", counted(distinct, "label") + more)), commonest.map(bar));
   };
-  return file.labels.entries.length > 0 && [el(".histograms", file.labels.entries.map(field)), andMore(file.labels, "fields of text")];
+  return (
+    file.labels.entries.length > 0 && [
+      el(".histograms", file.labels.entries.map(field)),
+      andMore(file.labels, "fields of text"),
+    ]
+  );
 }
 
 export function overviewView() {
@@ -184,7 +227,13 @@ export function overviewView() {
     section("history", "History", historyOf, "None recorded."),
     section("labels", "Labels", labelsOf, "No text."),
     section("fields", "Fields", fieldsOf),
-    notes.length > 0 && el("section", { id: "notes" }, el("h2", "Notes", el("small", "from making this report")), el("ul.panel.notes", notes)),
+    notes.length > 0 &&
+      el(
+        "section",
+        { id: "notes" },
+        el("h2", "Notes", el("small", "from making this report")),
+        el("ul.panel.notes", notes),
+      ),
     el("footer.muted", `Made by replaycli ${report.version}`),
   );
   return { node };

@@ -18,7 +18,7 @@ export const COLUMNS = [
     .map(([total, name]) => ({ name, isNumber: true, value: (line) => line[total] })),
   { name: "end", value: (line) => line.end },
   ...[...new Set(files.flatMap((file) => file.table.texts.map((text) => text.name)))].map(textColumn),
-  { name: "held", value: (line) => line.why?.join(", ") },
+  { name: "held", value: (line) => (line.why ? line.why.join(", ") || "yes" : "no") },
 ].filter(Boolean);
 
 const COMPARISONS = {
@@ -40,9 +40,12 @@ function testsOf(filter) {
   return [...filter.matchAll(TERM)].flatMap(([term, left, operator, right]) => {
     if (!left) throw new Error(`${term} needs a column before it, as in length > 10`);
     if (!operator && ["and", "&&", "&"].includes(left)) return [];
-    if (!operator && ["or", "||", "|", "not"].includes(left)) throw new Error(`there is no "${left}": all terms must hold`);
+    if (!operator && ["or", "||", "|", "not"].includes(left))
+      throw new Error(`there is no "${left}": all terms must hold`);
     const word = bare(left);
-    if (!operator) return (line) => String(line.number) === word || texts.some((own) => own.value(line)?.toLowerCase().includes(word));
+    if (!operator)
+      return (line) =>
+        String(line.number) === word || texts.some((own) => own.value(line)?.toLowerCase().includes(word));
     const column = COLUMNS.find((own) => own.name.toLowerCase() === (TOTALS[word] ?? word));
     if (!column) throw new Error(`there is no column ${left}, only ${COLUMNS.map((own) => own.name).join(", ")}`);
     if (right === undefined) throw new Error(`${left} ${operator} needs a value`);
@@ -86,7 +89,10 @@ export const selection = {
     this.file = files[address.get("file")]?.index ?? "";
     this.heldOnly = address.has("held");
     this.descending = sort.startsWith("-");
-    this.sort = Math.max(COLUMNS.findIndex((column) => column.name === sort.slice(Number(this.descending))), 0);
+    this.sort = Math.max(
+      COLUMNS.findIndex((column) => column.name === sort.slice(Number(this.descending))),
+      0,
+    );
   },
 
   address() {

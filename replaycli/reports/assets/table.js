@@ -11,7 +11,13 @@ const PAGE_LINES = 100;
 const MOST_NAMED = 20;
 const REACH_PIXELS = 14;
 const NUMBER_COLUMNS = COLUMNS.filter((column) => column.isNumber);
-const plotted = { y: NUMBER_COLUMNS[1], x: NUMBER_COLUMNS[2] ?? NUMBER_COLUMNS[0] };
+const plotted = { y: NUMBER_COLUMNS[1], x: NUMBER_COLUMNS.slice(2).find(tellsApart) ?? NUMBER_COLUMNS[0] };
+
+/** Whether every file has a column, and its values differ. */
+function tellsApart({ value }) {
+  const values = new Set(files.flatMap((file) => file.lines.map(value)));
+  return values.size > 1 && !values.has(undefined);
+}
 
 function choice(label, options, chosen, change) {
   const option = ([text, value]) => el("option", { selected: value === chosen }, text);
@@ -56,7 +62,12 @@ function scatter(shown) {
     const known = NUMBER_COLUMNS.slice(1).filter(({ value }) => value(line) !== undefined);
     const facts = known.map(({ name, value }) => `${name} ${rounded(value(line))}`);
     return {
-      lines: [`Episode ${line.number}`, several && line.file.name, ...facts, line.why?.join(", ") ?? "not in this report"],
+      lines: [
+        `Episode ${line.number}`,
+        several && line.file.name,
+        ...facts,
+        line.why?.join(", ") ?? "not in this report",
+      ],
       address: addressOf(line.file, line.number),
     };
   });
@@ -76,7 +87,7 @@ function tableLine(line) {
     const own = value(line);
     if (!place) return el("th.number", { scope: "row" }, el("a", { href }, String(own)));
     if (several && place === 1) return el("td.text", fileName(line.file));
-    if (place === COLUMNS.length - 1) return el("td", line.why ? reasons(line) : "no");
+    if (place === COLUMNS.length - 1) return el("td", line.why?.length ? reasons(line) : COLUMNS[place].value(line));
     if (isNumber) return el("td.number", { title: own !== undefined && exactly(own) }, rounded(own));
     return el("td.text", { title: own }, own ?? "–");
   };
@@ -100,7 +111,12 @@ export function episodesView(address) {
   selection.read(address);
   let shown = [];
   const plot = scatter(() => shown);
-  const [body, pager, status, others] = [el("tbody"), el(".controls.pager"), el("span.status", { role: "status" }), el("div")];
+  const [body, pager, status, others] = [
+    el("tbody"),
+    el(".controls.pager"),
+    el("span.status", { role: "status" }),
+    el("div"),
+  ];
   const headings = COLUMNS.map(({ name, isNumber }, sort) => {
     const resort = () => change({ sort, descending: selection.sort === sort && !selection.descending });
     return el(isNumber ? "th.number" : "th", { scope: "col" }, button(name, resort));
@@ -111,7 +127,10 @@ export function episodesView(address) {
     const turn = (text, to) => button(text, () => turnTo(to), { disabled: to < 0 || to >= shown.length });
     const place = `${rounded(first + 1)} to ${rounded(first + page.length)} of ${rounded(shown.length)}`;
     fill(body, page.map(tableLine));
-    fill(pager, shown.length > PAGE_LINES && [turn("Previous", first - PAGE_LINES), place, turn("Next", first + PAGE_LINES)]);
+    fill(
+      pager,
+      shown.length > PAGE_LINES && [turn("Previous", first - PAGE_LINES), place, turn("Next", first + PAGE_LINES)],
+    );
     body.closest(".scroller").scrollTop = 0;
   }
 
@@ -120,10 +139,14 @@ export function episodesView(address) {
     const listed = files.reduce((sum, file) => sum + file.lines.length, 0);
     const isSample = files.some((file) => file.lines.length < file.episodes);
     shown = found.shown;
-    fill(status, found.mistake ?? `${rounded(shown.length)} of ${counted(listed, isSample ? "listed episode" : "episode")}`);
+    fill(
+      status,
+      found.mistake ?? `${rounded(shown.length)} of ${counted(listed, isSample ? "listed episode" : "episode")}`,
+    );
     status.classList.toggle("bad", Boolean(found.mistake));
     const order = selection.descending ? "descending" : "ascending";
-    for (const [sort, heading] of headings.entries()) heading.setAttribute("aria-sort", sort === selection.sort ? order : "none");
+    for (const [sort, heading] of headings.entries())
+      heading.setAttribute("aria-sort", sort === selection.sort ? order : "none");
     fill(others, commandsFor(shown));
     turnTo(0);
     plot.chart.repaint();
@@ -139,16 +162,24 @@ export function episodesView(address) {
     autocapitalize: "off",
     oninput: () => change({ filter: filter.value }),
   });
-  const held = el("input", { type: "checkbox", checked: selection.heldOnly, onchange: () => change({ heldOnly: held.checked }) });
+  const held = el("input", {
+    type: "checkbox",
+    checked: selection.heldOnly,
+    onchange: () => change({ heldOnly: held.checked }),
+  });
   const names = [["all files", ""], ...files.map((file) => [file.name, file.index])];
   const node = el(
     ".episodes",
-    el(".coverage", files.map((file) => coverage(file))),
+    el(
+      ".coverage",
+      files.map((file) => coverage(file)),
+    ),
     el(
       ".controls.filters",
       filter,
       several && choice("File", names, selection.file, (file) => change({ file })),
-      files.some((file) => file.heldLines.length < file.lines.length) && el("label", held, "only those that can be opened"),
+      files.some((file) => file.heldLines.length < file.lines.length) &&
+        el("label", held, "only those that can be opened"),
       status,
     ),
     plot.node,

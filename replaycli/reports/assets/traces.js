@@ -5,7 +5,7 @@ import { indexAt } from "./data.js";
 import { el } from "./dom.js";
 import { exactly, rounded } from "./format.js";
 
-// The same for all, so that the cursor is one straight line down the page.
+// Enough for most ticks, so that the cursor is one straight line down the page.
 const LEFT_PIXELS = 54;
 const TRACE_DIGITS = 6;
 const ENDING_DASHES = { terminal: [], timeout: [4, 3], "cut off": [1, 3] };
@@ -45,7 +45,11 @@ function paintMarks(chart, { places, violating, gaps, ending }) {
     pen.stroke();
     pen.setLineDash([]);
   };
-  rule([...places.filter((_, index) => gaps[index])].map((place) => chart.x(place - 0.5)), [2, 2], "--caution");
+  rule(
+    [...places.filter((_, index) => gaps[index])].map((place) => chart.x(place - 0.5)),
+    [2, 2],
+    "--caution",
+  );
   rule([box.right], ENDING_DASHES[ending], "--muted");
 }
 
@@ -54,7 +58,8 @@ function paintLine(chart, values, { places, gaps }, isStepped) {
   const { pen } = chart;
   const isDense = values.length > 2 * chart.width;
   const half = isStepped && !isDense ? (chart.x(1) - chart.x(0)) / 2 : 0;
-  const joins = (index) => index > 0 && !gaps[index] && Number.isFinite(values[index - 1]) && Number.isFinite(values[index]);
+  const joins = (index) =>
+    index > 0 && !gaps[index] && Number.isFinite(values[index - 1]) && Number.isFinite(values[index]);
   const dots = new Path2D();
   let [column, low, high] = [NaN, 0, 0];
   pen.beginPath();
@@ -62,7 +67,8 @@ function paintLine(chart, values, { places, gaps }, isStepped) {
     if (!Number.isFinite(value)) return;
     const [x, y] = [chart.x(places[index]), chart.y(value)];
     if (isDense && Math.round(x) === column && y >= low && y <= high) return;
-    [column, low, high] = Math.round(x) === column ? [column, Math.min(low, y), Math.max(high, y)] : [Math.round(x), y, y];
+    [column, low, high] =
+      Math.round(x) === column ? [column, Math.min(low, y), Math.max(high, y)] : [Math.round(x), y, y];
     pen[joins(index) ? "lineTo" : "moveTo"](x - half, y);
     if (half) pen.lineTo(x + half, y);
     if (half < 2 && (values.length <= 40 || !(joins(index) || joins(index + 1)))) outline(dots, "circle", x, y, 1.8);
@@ -92,10 +98,14 @@ export function tracePanel(trace, colour, episode, cursor) {
     if (chart.box) line.style.translate = `${chart.x(places[cursor.index])}px`;
   };
   const chart = new Chart("trace", `${trace.label} over the episode`, ({ pen }) => {
-    const values = trace.missing ? Float64Array.from(trace.values, (own, index) => (trace.missing[index] ? NaN : own)) : trace.values;
-    const up = trace.labels ? { low: -0.5, high: Math.max(trace.labels.length, 1) - 0.5, ticks: trace.labels, whole: true } : axisAround(values, 0.08);
+    const values = trace.missing
+      ? Float64Array.from(trace.values, (own, index) => (trace.missing[index] ? NaN : own))
+      : trace.values;
+    const up = trace.labels
+      ? { low: -0.5, high: Math.max(trace.labels.length, 1) - 0.5, ticks: trace.labels, whole: true }
+      : axisAround(values, 0.08);
     const stepAt = (place, index = indexAt(places, place)) => rounded(steps[index] + place - places[index]);
-    chart.axes({ low: -0.5, high: places.at(-1) + 0.5, whole: true, text: stepAt }, up, { left: LEFT_PIXELS });
+    chart.axes({ low: -0.5, high: places.at(-1) + 0.5, whole: true, text: stepAt }, up, LEFT_PIXELS);
     paintMarks(chart, episode);
     pen.strokeStyle = pen.fillStyle = chart.colour(colour);
     paintLine(chart, values, episode, up.whole);
