@@ -16,6 +16,7 @@ from replaycli.schema import Array
 from replaycli.store.buffer import Buffer, episode_number
 
 ASKED, TYPICAL, RANDOM = "asked for", "typical", "random"
+MOST_FAULTY = 20
 _SPAN = re.compile(r"(-?\d{1,18})|(\d{1,18})\s*-\s*(\d{1,18})")
 
 
@@ -34,7 +35,7 @@ def asked_for(episodes: str | int | Iterable[int] | None, most: int) -> list[int
     if isinstance(episodes, str):
         given: Iterable[object] = (number for word in episodes.split(",") for number in _span(word.strip()))
     else:
-        given = episodes if isinstance(episodes, Iterable) else [episodes]
+        given = episodes if np.iterable(episodes) else [np.asarray(episodes).item()]
     found = list(islice(given, most + 1))
     whole = [int(one) for one in found if isinstance(one, numbers.Integral) and not isinstance(one, bool)]
     if not found or len(whole) < len(found):
@@ -64,7 +65,8 @@ def choose(listing: Listing, asked: Sequence[int], findings: Mapping[str, Sequen
         return Choice(lines, [], {line: [ASKED] for line in lines})
     kinds = _ranked_kinds(listing)
     for check, rows in findings.items():
-        kinds[f"finding: {check}"] = list(dict.fromkeys(own for own in map(listing.line_of, rows) if own is not None))
+        faulty = dict.fromkeys(line for line in map(listing.line_of, rows) if line is not None)
+        kinds[f"finding: {check}"] = list(faulty)[:MOST_FAULTY]
     reasons, rounds = defaultdict(list), defaultdict(list)
     for kind, lines in kinds.items():
         for rank, line in enumerate(lines):

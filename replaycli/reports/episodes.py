@@ -55,7 +55,7 @@ class Packer:
 
     def hold(self, listing: Listing, choice: Choice, room: int, *, exact: bool) -> dict[int, Held]:
         """By line, those that fit in `room` bytes. With `exact`, frames are lossless wherever that fits."""
-        held, free = dict[int, Held](), room
+        held, free = dict[int, Held](), max(room, 0)
         with self._reporter.progress("packing episodes", len(choice.first) + len(choice.others)) as advance:
             # What a short one leaves goes to the longer ones.
             for done, line in enumerate(sorted(choice.first, key=lambda line: len(listing.rows_of(line)))):
@@ -92,19 +92,29 @@ class Packer:
         step = math.ceil(len(episode) * self._row_bytes / max(room / (2 if self._cameras else 1), 1))
         if step > 1 and not may_thin:
             return None
-        marked = [row - episode.rows.start for row in self.marked if row in episode.rows]
-        places = np.union1d(every(step, len(episode)), np.array(marked, np.int64))
-        found = self._rows(episode, places)
-        room, cameras = room - len(as_json(found)), []
-        for done, camera in enumerate(self._cameras):
+        places = self._places(episode, step)
+        found, frames = self._rows(episode, places), {}
+        room -= len(as_json(found))
+        # As with episodes, what a small one leaves goes to the larger ones.
+        for done, camera in enumerate(sorted(self._cameras, key=lambda camera: math.prod(camera.shape))):
             share = room / (len(self._cameras) - done)
-            if (frames := packed_frames(episode, camera, places, share, exact=exact, may_thin=may_thin)) is None:
+            if (own := packed_frames(episode, camera, places, share, exact=exact, may_thin=may_thin)) is None:
                 return None
-            room -= sum(map(len, frames["strips"]))
-            cameras.append(frames)
+            frames[camera], room = own, room - sum(map(len, own["strips"]))
+        cameras = [frames[camera] for camera in self._cameras]
         found |= {"id": str(episode.id), "ending": episode.ending, "cameras": cameras}
         found["notes"] = [shown(note, 400) for note in episode.reporter.notes]
         return Held(as_json(found), min([len(places), *(own["frames"] for own in cameras)]) < len(episode))
+
+    def _places(self, episode: Episode, step: int) -> Array:
+        """Every `step`th row, the marked ones, and the first violation from each of those to the next."""
+        marked = [row - episode.rows.start for row in self.marked if row in episode.rows]
+        kept, start = [every(step, len(episode)), np.array(marked, np.int64)], 0
+        for block in episode.blocks([]) if step > 1 else ():
+            violations = start + np.flatnonzero(block.violations)
+            kept.append(violations[np.diff(violations // step, prepend=-1) > 0])
+            start += len(block.steps)
+        return np.unique(np.concatenate(kept))
 
     def _rows(self, episode: Episode, places: Array) -> dict[str, Any]:
         """The values at these places, and the marks that say what lies between them."""

@@ -59,8 +59,11 @@ def packed_frames(
         form, needed = lossless, plain
     if needed > room and not may_thin:
         return None
-    while needed > room and smaller:
-        needed = size(form := smaller.pop(0))
+    for other in smaller:
+        # Of the smallest, only as many are tried as it takes to keep the first frame and the last.
+        if needed * (1 if max(other.width, other.height) >= LEAST_SIDE else 2 / len(places)) <= room:
+            break
+        form, needed = other, size(other)
     kept = every(math.ceil(needed / max(room, 1)), len(places))
     count = max(min(STRIP_PIXELS // (form.width * form.pitch), STRIP_HEIGHT // form.pitch), 1)
     strips, present = zip(*_strips(episode, camera, places[kept], form, count), strict=True)
@@ -86,7 +89,7 @@ def _lossy_forms(camera: Camera) -> Iterator[Form]:
     scale = min(MOST_SIDE / max(height, width), 1)
     while True:
         yield Form("jpeg", max(round(width * scale), 1), max(round(height * scale), 1))
-        if (scale := scale * SHRINKAGE) * max(height, width) < LEAST_SIDE:
+        if (scale := scale * SHRINKAGE) * max(height, width) < JPEG_BLOCK:
             return
 
 

@@ -69,7 +69,7 @@ class Listing:
         return _lowest(splitmix64(self.lines["number"].astype(np.uint64) + np.uint64(1)), np.arange(len(self)), most)
 
     def line_of(self, row: int) -> int | None:
-        """That of the episode which holds one of the `rows`."""
+        """That of the episode which holds a row, if it is listed."""
         line = int(np.searchsorted(self.lines["first_row"], row, side="right")) - 1
         return line if line >= 0 and row in self.rows_of(line) else None
 

@@ -16,7 +16,6 @@ from replaycli.parts import shown_names
 from replaycli.plots.heatmap_counts import MapOptions, Plane, count_maps
 from replaycli.plots.plot import episode_histograms
 from replaycli.reporting import Reporter, byte_size
-from replaycli.reports.listing import Listing
 from replaycli.reports.packing import packed, shown
 from replaycli.schema import Field, is_next, members
 from replaycli.stats.axes import shared_name
@@ -86,12 +85,8 @@ def _step(step: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def findings(checked: dict[str, Any], listing: Listing | None, reworded: Callable[[str], str]) -> dict[str, Any]:
-    """From what `validate` gives. With a listing of the same rows, each row gets the number of its episode."""
-
-    def episode(row: int) -> int | None:
-        line = None if listing is None else listing.line_of(row)
-        return None if listing is None or line is None else int(listing.lines["number"][line])
+def findings(checked: dict[str, Any], reworded: Callable[[str], str]) -> dict[str, Any]:
+    """From what `validate` gives."""
 
     def words(entry: dict[str, Any], *keys: str) -> dict[str, str | None]:
         return {key: entry[key] and reworded(entry[key]) for key in keys}
@@ -100,7 +95,7 @@ def findings(checked: dict[str, Any], listing: Listing | None, reworded: Callabl
         {
             **{key: own[key] for key in ("check", "severity", "count")},
             **words(own, "message", "effect", "command", "remedy"),
-            "rows": [[row, episode(row)] for row in own["rows"]],
+            "rows": packed(own["rows"]),
         }
         for own in checked["findings"][: MOST_ENTRIES // 4]
     ]

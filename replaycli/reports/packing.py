@@ -4,9 +4,9 @@ import base64
 import json
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from replaycli.display import ELLIPSIS, printable, shortened
-from replaycli.schema import Array
 
 MOST_COLUMNS = 200
 # From the narrowest. `assets/data.js` has an array type for each.
@@ -14,7 +14,7 @@ TYPES = ("u1", "i2", "i4", "f4", "f8")
 BASE64_GROWTH = 4 / 3
 
 
-def packed(values: Array) -> str:
+def packed(values: ArrayLike) -> str:
     """`TYPE:BASE64` for a vector. As in JavaScript, whole numbers beyond 2**53 are rounded."""
     exact = np.asarray(values, np.float64)
     with np.errstate(all="ignore"):

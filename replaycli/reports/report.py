@@ -68,6 +68,8 @@ def report(
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     if (files := len(sources)) > MOST_FILES:
         raise UsageError(f"a report compares at most {MOST_FILES} files, not {files}; --as-one joins them")
+    if not isinstance(x, str | None) or not isinstance(y, str | None):
+        raise UsageError(f"--x and --y take expressions, such as 'obs[0]', not {x!r} and {y!r}")
     look = checked_look(files, title, labels, None, None, None)
     request = Request(asked_for(episodes, MOST_ASKED // files), as_list(fields, "--field"), x, y, files)
     path = output_path(sources[0], output, ".report.html")
@@ -95,13 +97,11 @@ def report(
         # What a small file leaves goes to the larger ones.
         for done, section in enumerate(sorted(sections, key=lambda section: section.shown["rows"])):
             room -= section.hold(room // (files - done))
-        # The page says in its own words what follows.
-        said = list(dict.fromkeys([*reporter.warnings, *reporter.notes]))
-        page["notes"] = [reworded(message, sources) for message in said[:MOST_NOTES]]
         for section in sections:
             section.say_what_is_left_out()
         # Reading may have taken hours.
         check_output()
+    page["notes"] = [reworded(one, sources) for one in dict.fromkeys(reporter.warnings + reporter.notes)][:MOST_NOTES]
     data = [(f"episode-{n}-{number}", own.data) for n, one in enumerate(sections) for number, own in one.held.items()]
     with atomic_output(path, force=True) as draft:
         write_page(draft, shown(title or listed(names, 3)), [("report", as_json(page)), *data])

@@ -15,8 +15,12 @@ from replaycli.reports.episodes import Held, Packer
 from replaycli.reports.listing import Listing
 from replaycli.reports.packing import shown
 from replaycli.store import temporary
+from replaycli.store.buffer import Buffer
+from replaycli.store.dataset_files import is_replaycli_file
+from replaycli.store.live.rings import IN_MEMORY
 from replaycli.store.paths import Sources, as_arguments, given_names
-from replaycli.validation.validate import validate
+from replaycli.validation.checks import FIRST_ROWS
+from replaycli.validation.validate import LISTED_ROWS, validated
 
 # For all the files together.
 TABLE_BYTES, MOST_LISTED = 4_000_000, 50_000
@@ -52,17 +56,19 @@ class Section:
         self._packer = Packer(dataset.buffer, request.fields, MOST_TRACES // math.ceil(request.files / 4), reporter)
         self._asked = from_the_start(request.episodes, dataset.buffer)
         self.shown: dict[str, Any] = {}
+        self._lost: list[int] = []
         self.held: dict[int, Held] = {}
         self.reasons: dict[int, list[str]] = {}
 
     def describe(self, summary: dict[str, Any], visitation: dict[str, Any] | None, plane: Plane | None) -> None:
         """`summary` is as `inspect` gives it. Validating and listing take further passes."""
         (source, name, buffer, _), files, reporter = self._dataset, self._request.files, self._reporter
-        checked = validate(source, reporter=_OnlyProgress(reporter))
-        # Another tool's file is judged as it is stored, where it may have other rows.
-        is_alike = checked["rows"] == len(buffer)
+        # A live buffer may have moved on since it was opened. Another tool's file is judged as it is stored.
+        is_ours = isinstance(source, Buffer) or all(map(is_replaycli_file, buffer.shards))
+        checked = validated(source, buffer if is_ours else source, _OnlyProgress(reporter), FIRST_ROWS // files)
+        is_alike, said = checked["rows"] == len(buffer), {*reporter.notes, *reporter.warnings}
         self._faults = {own["check"]: own["rows"] for own in checked["findings"] if is_alike}
-        rows = sorted({row for own in self._faults.values() for row in own})
+        rows = sorted({row for own in self._faults.values() for row in own[:LISTED_ROWS]})
         self._packer.plane, self._packer.marked = plane, rows
         self._listing = Listing(buffer, self._asked, rows, MOST_LISTED // files, TABLE_BYTES // files, reporter)
         arguments, fps = as_arguments(source), buffer.card.get("fps")
@@ -75,8 +81,8 @@ class Section:
             "name": shown(name),
             **overview.described(summary, buffer.fields, files),
             **self._packer.contents,
-            "findings": overview.findings(checked, self._listing if is_alike else None, words),
-            "unchecked": [words(note) for note in checked["notes"] if note not in reporter.notes][:MOST_NOTES],
+            "findings": overview.findings(checked, words) | {"placed": is_alike},
+            "unchecked": [words(note) for note in checked["notes"] if note not in said][:MOST_NOTES],
             "map": visitation,
             "table": self._listing.packed(),
             "fps": fps if isinstance(fps, int | float) and LEAST_FPS <= fps <= MOST_FPS else None,
@@ -91,18 +97,17 @@ class Section:
         self.reasons = {int(numbers[line]): choice.reasons[line] for line in sorted(held)}
         self.shown["held"] = [[number, self.reasons[number], own.thinned] for number, own in self.held.items()]
         self.shown["picks"] = [int(numbers[line]) for line in choice.first if line in held]
+        self._lost = [int(numbers[line]) for line in choice.first if line not in held]
         return sum(len(own.data) for own in held.values())
 
     def say_what_is_left_out(self) -> None:
         path, reporter, listing = self._dataset.buffer.path, self._reporter, self._listing
         say = reporter.warn if self._asked else reporter.note
-        if lost := [number for number in self._asked if number not in self.held]:
-            say(f"{path}: there was no room for episode {listed(lost)}; ask for fewer with --episodes or --field")
+        advice = "a report of fewer episodes, files or fields holds more of each"
+        if self._lost:
+            say(f"{path}: there was no room for episode {listed(self._lost)}; {advice}")
         if thinned := [number for number, own in self.held.items() if own.thinned]:
-            say(
-                f"{path}: there was room for only some rows or frames of episode {listed(thinned)}; a report of fewer "
-                "--episodes, or with --field, holds more of each"
-            )
+            say(f"{path}: there was room for only some rows or frames of episode {listed(thinned)}; {advice}")
         if len(listing) < listing.total:
             reporter.note(f"{path}: the table lists a sample of {len(listing):,} of {listing.total:,} episodes")
         if found := self.shown["findings"]["entries"]:
@@ -123,10 +128,10 @@ class _OnlyProgress(Recorder):
 
 
 def reworded(text: str, sources: Sequence[Sources]) -> str:
-    """A message or a command for the page. `FILE` stands for a long list of files, or for a pipe's, which is gone."""
+    """A message or a command for the page. `FILE` stands for a long list of files, or for what has no lasting one."""
     for source in sources:
         if len(arguments := shlex.join(as_arguments(source))) > MOST_NAME_COLUMNS:
             text = text.replace(arguments, "FILE")
-        for name in (name for name in given_names(source) if temporary.SUFFIX in name):
-            text = text.replace(name, "FILE")
+        for name in (name for name in given_names(source) if temporary.SUFFIX in name or name == IN_MEMORY.name):
+            text = text.replace(shlex.quote(name), "FILE").replace(name, "FILE")
     return "\n".join(shown(line, MOST_LINE_COLUMNS) for line in text.split("\n")[:MOST_NOTES])

@@ -83,15 +83,22 @@ def contents_of(buffer: Buffer, reporter: Reporter, wanted: Sequence[str] | None
     """
     fields, pictures = buffer.fields, picture_fields(buffer)
     if wanted:
-        texts = list(dict.fromkeys(spelled_out(wanted, buffer)))
+        texts = dict.fromkeys(spelled_out(wanted, buffer), fields)
     else:
         hidden = {*BOOKKEEPING, *known_flags(fields), *ragged_fields(fields).values()}
-        texts = [expression_for(name, fields) for name in fields if name not in hidden and not is_next(name)]
+        shown = (name for name in fields if name not in hidden and not is_next(name))
+        # An expression keeps the fields that it may name, and a log may have thousands.
+        texts = {expression_for(name, fields): {name: fields[name]} for name in shown}
     named = {expression_for(name, fields): name for name in pictures}
-    expressions = [Expression(text, fields).reported(reporter) for text in texts if text not in named]
+    expressions = [Expression(text, scope).reported(reporter) for text, scope in texts.items() if text not in named]
     measured(buffer, expressions, reporter)
     traces = [
-        Trace(own, place, label if own.field.shape else by_name(label, fields), key if isinstance(key, str) else None)
+        Trace(
+            own,
+            place,
+            label if own.field.shape else by_name(label, texts[own.text]),
+            key if isinstance(key, str) else None,
+        )
         for own in expressions
         for place, (key, label) in enumerate(dimension_labels(own, own.field))
     ]

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from replaycli.schema import Array
 
 ERROR, WARNING = "error", "warning"
-FIRST_ROWS = 10
+# `validate` lists ten, and a report marks the episodes of all these.
+FIRST_ROWS = 1000
 ALL_ZEROS = "of all zeros, like the unused slots of a buffer"
 _UNJUDGED = "; other ends are not judged meanwhile"
 _RUN_ON = "Returns, windows and n-step targets run on from one episode into the next."
@@ -160,7 +161,7 @@ CHECKS = {
 
 @dataclass(frozen=True)
 class RowCount:
-    """A count of rows, with the numbers of only the first few."""
+    """A count of rows, with the numbers of only the first ones."""
 
     count: int = 0
     rows: tuple[int, ...] = ()

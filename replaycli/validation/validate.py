@@ -22,6 +22,8 @@ from replaycli.validation.file_checks import findings_by_file
 from replaycli.validation.findings import notes_on, run_checks
 from replaycli.validation.malformed import open_despite_breach
 
+LISTED_ROWS = 10
+
 
 @checks_arguments
 def validate(
@@ -35,7 +37,12 @@ def validate(
     """
     reporter = reporter or Reporter()
     with workers(jobs, scheduler, reporter):
-        rows, findings = _check(source, _WarningsAsNotes(recorder := Recorder(reporter)))
+        return validated(source, source, reporter, LISTED_ROWS)
+
+
+def validated(source: Sources, read: Sources, reporter: Reporter, most_rows: int) -> dict[str, Any]:
+    """As `validate`, with up to `most_rows` of each finding. `read` may be a buffer that `source` was opened as."""
+    rows, findings = _check(read, _WarningsAsNotes(recorder := Recorder(reporter)))
     names, arguments = given_names(source), as_arguments(source)
     errors = sum(CHECKS[finding.check].severity == ERROR for finding in findings)
     return {
@@ -49,7 +56,7 @@ def validate(
                 "check": finding.check,
                 "severity": CHECKS[finding.check].severity,
                 "count": finding.found.count,
-                "rows": list(finding.found.rows),
+                "rows": list(finding.found.rows[:most_rows]),
                 "message": finding.message,
                 "effect": CHECKS[finding.check].effect,
                 "command": _command(arguments, [finding]),

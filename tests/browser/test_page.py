@@ -90,6 +90,10 @@ def test_the_table_sorts_filters_turns_and_is_remembered(visit):
     page = visit(VECTORS, "episodes")
     assert listed(page) == list(range(100))
     page.get_by_role("button", name="Next").click()
+    page.get_by_role("link", name="110").click()
+    expect_step(page, 0)
+    page.go_back()
+    expect(page.locator(".pager")).to_contain_text("101 to 130")
     assert listed(page) == list(range(100, 130))
     page.get_by_role("button", name="return").click()
     assert listed(page)[0] == EPISODES.total_reward.idxmin()
@@ -109,6 +113,7 @@ def test_the_table_sorts_filters_turns_and_is_remembered(visit):
     first, second = listed(page)[:2]
     page.locator(".list tbody td").first.click()
     expect(page.locator(".heading h2")).to_have_text(f"Episode {first}")
+    page.reload()
     page.keyboard.press("ArrowDown")
     expect(page.locator(".heading h2")).to_have_text(f"Episode {second}")
     page.get_by_role("link", name="Episodes").click()
@@ -126,7 +131,7 @@ def test_a_point_opens_its_episode(visit):
 
 
 def test_one_cursor_moves_values_frames_and_the_address(visit):
-    page, rows = visit(CAMERAS, "episode=2&row=3"), replaycli.open(CAMERAS).episode(2)
+    page, rows = visit(CAMERAS, "episode=2&row=31"), replaycli.open(CAMERAS).episode(2)
     last = len(rows["rewards"]) - 1
     names = [
         "obs/state.x",
@@ -163,7 +168,7 @@ def test_one_cursor_moves_values_frames_and_the_address(visit):
     page.mouse.click(dot["x"] + 7, dot["y"] + 7)
     assert_at(last)
     page.get_by_role("slider").fill("5")
-    expect(page).to_have_url(re.compile("#episode=2&row=5$"))
+    expect(page).to_have_url(re.compile("#episode=2&row=33$"))
     page.reload()
     assert_at(5)
     expect(tile(page, "end")).to_have_text("terminal")
@@ -208,6 +213,22 @@ def test_a_finding_leads_to_its_row(visit, tmp_path):
     assert (readouts(page)["obs[2]"], readouts(page)["act[0]"]) == ("NaN", "-inf")
 
 
+def test_filters_take_numbers_as_the_table_writes_them_and_find_every_faulty_episode(visit, tmp_path):
+    rows = make_rows([1] * 20 + [1200, 900])
+    rows["rewards"] = np.full(2120, 0.1, np.float32)
+    rows["actions"][5:40] = np.nan
+    texts = {"end": np.where(rows["episode_ids"] == 3, "crash", "fine").tolist()}
+    page = visit(write_described(tmp_path / "in.h5", texts, rows=rows), "episodes", episodes=[2, 20])
+    filters = {"length > 1,000": [20], "return > 0.1": [20, 21], "return=0.1 AND held=yes": [2], "_end = crash": [3]}
+    for text, numbers in (filters | {"non_finite": list(range(5, 21))}).items():
+        page.get_by_role("searchbox").fill(text)
+        assert listed(page) == numbers, text
+    page.get_by_role("link", name="20").click()
+    expect(page.locator(".remarks")).to_contain_text("28 29 and 10 more")
+    page.get_by_role("button", name="27").click()
+    expect_step(page, 7)
+
+
 def test_what_is_left_out_is_said_with_its_command(visit, monkeypatch):
     monkeypatch.setattr("replaycli.reports.section.MOST_LISTED", 10)
     monkeypatch.setattr("replaycli.reports.report.MOST_BYTES", 16_000)
@@ -232,6 +253,8 @@ def test_several_files_keep_their_episodes_apart(visit, tmp_path):
     assert float(readouts(page)["obs/b[0]"]) == rows["observations/b"][9, 0]
     page.keyboard.press("End")
     assert readouts(page)["obs/b[0]"] == "absent"
+    page.goto(page.url.replace("file=1", "file=2"))
+    expect(page.locator("main")).to_contain_text("no file 2")
 
 
 def test_text_from_a_file_stays_text(visit, tmp_path):

@@ -99,7 +99,7 @@ def test_a_sampled_table_keeps_the_extremes_and_the_faulty_and_says_so(monkeypat
     assert {*lines.total_reward.nlargest(5).index, *lines.total_reward.nsmallest(5).index} <= set(table["number"])
     assert "finding: non_finite" in result.episodes[0][faulty]
     (finding,) = file["findings"]["entries"]
-    assert (finding["rows"], finding["command"]) == ([[1000, faulty]], "replaycli repair in.h5")
+    assert (unpacked(finding["rows"]).tolist(), finding["command"]) == ([1000], "replaycli repair in.h5")
     assert sum(data["report"]["distributions"]["length"]["counts"][0]) == 600
     assert any("lists a sample" in note for note in result.notes)
 
@@ -113,14 +113,14 @@ def test_a_table_of_long_texts_shrinks_to_its_room(monkeypatch):
     assert [int(text["labels"][code]) for code in unpacked(text["codes"])] == numbers.tolist()
 
 
-def test_a_long_episode_is_thinned_but_keeps_its_end_its_gap_and_its_fault(room, monkeypatch):
+def test_a_long_episode_is_thinned_but_keeps_its_end_gap_fault_and_violation(room, monkeypatch):
     room(30_000)
     monkeypatch.setattr("replaycli.store.buffer.MOST_BLOCK_ROWS", 512)
     rows = {name: np.delete(values, [1024, 1025], 0) for name, values in make_rows([4000]).items()}
-    rows["actions"][777, 1] = np.inf
+    rows["actions"][777, 1], rows["costs"] = np.inf, (np.arange(3998) == 1999) / 1
     result, file, data = made(write_rows("in.h5", rows), episodes=0)
     places = assert_holds(data["episode-0-0"], file, rows)
-    assert 200 < len(places) < 1000 and {0, 777, 3997} <= set(places.tolist()) and data_bytes(result) <= 30_000
+    assert 200 < len(places) < 1000 and {0, 777, 1999, 3997} <= set(places.tolist()) and data_bytes(result) <= 30_000
     assert np.flatnonzero(unpacked(data["episode-0-0"]["gaps"])).tolist() == [np.searchsorted(places, 1024)]
     assert file["held"] == [[0, ["asked for"], True]] and "only some rows" in result.warnings[0]
 
@@ -173,6 +173,37 @@ def test_fields_and_axes_are_chosen_and_the_command_for_more_keeps_them():
     np.testing.assert_allclose(unpacked(data["episode-0-3"]["path"][0]), rows["rewards"][24:].cumsum())
     assert run(*shlex.split(file["command"])[1:], "--episodes", 3, "-o", "again.html").exit_code == 0
     assert data_in(Path("again.html"))["episode-0-3"] == data["episode-0-3"]
+
+
+def test_findings_are_of_the_moment_at_which_a_live_buffer_was_opened():
+    class Writing(replaycli.Reporter):
+        def progress(self, label, total):
+            live.add(**{name: values[0] for name, values in rows.items() if not name.startswith("episode")})
+            return super().progress(label, total)
+
+    rows = make_rows([10] * 6)
+    rows["actions"][45] = np.nan
+    with replaycli.create("live.h5", capacity=60) as live:
+        live.extend(**rows)
+        _, file, _ = made("live.h5", reporter=Writing())
+    assert unpacked(file["findings"]["entries"][0]["rows"]).tolist() == [45]
+
+
+def test_a_small_camera_leaves_its_room_to_a_large_one(room):
+    room(60_000)
+    rows = pixel_rows(lambda *place: {"a": frame(*place, (64, 64)), "b": frame(*place, (16, 16))}, [8])
+    _, _, data = made(write_rows("in.h5", rows), episodes=np.array(0))
+    for name, camera in zip("ab", data["episode-0-0"]["cameras"], strict=True):
+        np.testing.assert_array_equal(frames_of(camera), rows[f"observations/{name}"])
+
+
+def test_episodes_without_room_are_named_on_the_page_too(room):
+    room(4500)
+    write_rows("in.h5", make_rows())
+    said = run("report", "in.h5", "--episodes", "0-2", "--episodes", 3).stderr
+    data = data_in(Path("in.report.html"))
+    lost = [str(number) for number in range(4) if f"episode-0-{number}" not in data]
+    assert lost and all(f"no room for episode {', '.join(lost)};" in own for own in (said, data["report"]["notes"][0]))
 
 
 def test_a_pipe_in_and_out():

@@ -190,7 +190,7 @@ def report(
     terminal: "Terminal",
     files: FilesToLookAt = None,
     episodes: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="N,N-M",
             help="The episodes to hold, by their numbers in the report's table; -1 is the last. "
@@ -228,6 +228,7 @@ def report(
       replaycli report cameras.h5 --episodes 3,17,40-45
     """
     options = forwarded(locals(), "as_one")
+    options["episodes"] = ",".join(episodes) if episodes else None
     pipes = terminal.pipes
     paths = pipes.datasets_to_look_at(files, terminal, as_one=as_one)
     made = replaycli.report(paths, pipes.output(output) or pipes.default_output(paths[0], ".report.html"), **options)

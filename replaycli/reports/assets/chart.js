@@ -19,6 +19,10 @@ export function repaintCharts() {
   for (const chart of charts.values()) chart.repaint();
 }
 
+export function showAllCharts() {
+  for (const chart of charts.values()) chart.see(true);
+}
+
 /** Forgets the charts that have left the page. */
 export function dropCharts() {
   for (const node of charts.keys()) {
@@ -128,26 +132,30 @@ export class Chart {
       showTip(event, thing?.lines);
       this.node.classList.toggle("clickable", Boolean(thing?.address));
     });
-    this.node.addEventListener("pointerleave", (event) => showTip(event));
+    this.node.addEventListener("pointerleave", (event) => event.pointerType === "touch" || showTip(event));
     this.node.addEventListener("click", (event) => {
       const thing = found(event);
       if (thing?.address) location.hash = thing.address;
+      else showTip(event, thing?.lines);
     });
     return this;
   }
 
   /** Calls `move(x, y)` at a press, and while the pointer is dragged. */
   drag(move) {
+    let start;
+    const follow = (event) => this.box && this.node.hasPointerCapture(event.pointerId) && move(...this.at(event));
     this.node.addEventListener("pointerdown", (event) => {
+      start = event;
       this.node.setPointerCapture(event.pointerId);
-      // A finger may be starting to scroll.
-      if (this.box && event.pointerType !== "touch") move(...this.at(event));
+      if (event.pointerType !== "touch") follow(event);
     });
-    for (const type of ["pointermove", "pointerup"]) {
-      this.node.addEventListener(type, (event) => {
-        if (this.box && this.node.hasPointerCapture(event.pointerId)) move(...this.at(event));
-      });
-    }
+    this.node.addEventListener("pointermove", (event) => {
+      // A finger that goes up or down is scrolling.
+      const across = Math.abs(event.clientX - start?.clientX) > Math.abs(event.clientY - start?.clientY) + 4;
+      if (across || event.pointerType !== "touch") follow(event);
+    });
+    this.node.addEventListener("pointerup", follow);
     return this;
   }
 }

@@ -74,6 +74,7 @@ export function player(cursor, episode, firstRow) {
   const option = (factor) => el("option", { selected: factor === speed }, `${rounded(factor * cursor.fps, 3)}/s`);
   const onchange = ({ target }) => {
     speed = SPEEDS[target.selectedIndex];
+    play.focus();
   };
   cursor.watch((index) => {
     const label = cursor.playing ? "Pause" : "Play";

@@ -23,7 +23,7 @@ function linesOf(file) {
   const texts = file.table.texts.map((text) => ({ ...text, codes: unpacked(text.codes) }));
   const held = new Map(file.held.map(([number, why, thinned]) => [number, { why, thinned }]));
   return Array.from(columns[0][1], (_, place) => {
-    const line = { file, texts: texts.map((text) => text.labels[text.codes[place]]) };
+    const line = { file, findings: [], texts: texts.map((text) => text.labels[text.codes[place]]) };
     for (const [name, values] of columns) line[name] = values[place];
     line.end = !line.complete ? "fragment" : line.terminated ? "terminal" : "timeout";
     return Object.assign(line, held.get(line.number));
@@ -42,6 +42,16 @@ for (const [index, file] of files.entries()) {
   // Where all are held, most need no reason.
   for (const line of file.heldLines.length === file.episodes ? file.heldLines : []) {
     if (!file.picks.includes(line)) line.why = line.why.filter((why) => why !== "random");
+  }
+  const firstRows = file.lines.map((line) => line.first_row);
+  /** The line of the episode that holds a row, if it is listed. */
+  file.lineOf = (row) => {
+    const line = file.lines[indexAt(firstRows, row)];
+    return file.findings.placed && row >= line?.first_row && row < line.first_row + line.length ? line : undefined;
+  };
+  for (const finding of file.findings.entries) {
+    finding.rows = [...unpacked(finding.rows)];
+    for (const line of new Set(finding.rows.map(file.lineOf).filter(Boolean))) line.findings.push(finding);
   }
   if (file.map) file.map.counts = unpacked(file.map.counts);
 }
@@ -76,7 +86,7 @@ export function indexAt(numbers, value) {
   return low;
 }
 
-/** The address of a file's episode, and of a row in it, counted from the episode's first. */
+/** The address of a file's episode, and of one of the file's rows in it. */
 export function addressOf(file, number, row) {
   return `#episode=${number}${file.index ? `&file=${file.index}` : ""}${row ? `&row=${row}` : ""}`;
 }

@@ -42,7 +42,10 @@ export function icon(name) {
 
 /** A shell command, with a button that copies it. */
 export function command(text) {
-  const code = el("code", text);
+  const code = el(
+    "code",
+    text.split(/(?<= )/).map((word) => el("span", word)),
+  );
   const copy = button("Copy", async () => {
     getSelection().selectAllChildren(code);
     try {

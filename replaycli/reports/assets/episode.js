@@ -3,16 +3,18 @@
 import { cameraPanel } from "./cameras.js";
 import { Cursor, player } from "./cursor.js";
 import { addressOf, episodeOf, files, several, TOTALS } from "./data.js";
-import { command, el, icon } from "./dom.js";
+import { button, command, el, icon } from "./dom.js";
 import { counted, exactly, rounded } from "./format.js";
 import { pathMap } from "./maps.js";
-import { commandFor, fileName, reasons, tile } from "./parts.js";
+import { commandFor, fileName, findingTags, reasons, tile } from "./parts.js";
 import { selection } from "./selection.js";
 import { isSteadyText, tracePanel } from "./traces.js";
 
 const TRACE_COLOURS = { rewards: "--file-2", costs: "--danger", actions: "--file-3" };
 // Browsers limit how often a page may change its address.
 const ADDRESS_DELAY = 300;
+const LISTED_ROWS = 10;
+let lastOpened = 0;
 
 /** The episodes before and after this one that can be opened, as the table now has them. */
 function neighbours(line) {
@@ -25,7 +27,7 @@ function heading(line, around, episode) {
   const arrow = (name, label, other) =>
     el(
       "a.button",
-      other ? { href: addressOf(other.file, other.number) } : { "aria-disabled": "true" },
+      other ? { id: `to-${name}`, href: addressOf(other.file, other.number) } : { "aria-disabled": "true" },
       icon(name),
       el("span.unseen", label),
     );
@@ -39,7 +41,7 @@ function heading(line, around, episode) {
       arrow("on", "Next episode", around[1]),
       el("h2", `Episode ${line.number}`),
       several && fileName(line.file),
-      line.why && el("span", reasons(line)),
+      el("span", reasons(line), findingTags(line)),
       episode && episode.id !== String(line.number) && el("span.muted", `id ${episode.id}`),
     ),
     el(
@@ -54,26 +56,30 @@ function heading(line, around, episode) {
   );
 }
 
-function remarks(line, episode) {
+function remarks(line, episode, cursor) {
   const { traces, cameras } = line.file.left_out;
   const leftOut = [traces && counted(traces, "dimension"), cameras && counted(cameras, "camera")].filter(Boolean);
   const kept =
     episode.places.length < line.length
       ? `${rounded(episode.places.length)} of its ${rounded(line.length)} rows`
       : "some of its frames";
-  const findings = line.file.findings.entries.flatMap(({ rows, severity, message }) => {
-    const own = rows.filter(([, number]) => number === line.number).map(([row]) => row);
-    const link = (row) => [
-      " ",
-      el("a", { href: addressOf(line.file, line.number, row - line.first_row) }, `row ${rounded(row)}`),
+  const link = (row) => [" ", button(rounded(row), () => cursor.seekPlace(row - line.first_row), { class: "link" })];
+  const findings = line.findings.map(({ rows, count, severity, message }) => {
+    const own = rows.filter((row) => line.file.lineOf(row) === line);
+    const isCut = rows.length < count && own.at(-1) === rows.at(-1);
+    const more =
+      own.length > LISTED_ROWS
+        ? ` and ${isCut ? "at least " : ""}${rounded(own.length - LISTED_ROWS)} more`
+        : isCut && " and perhaps more";
+    return [
+      el(`span.tag.${severity}`, severity),
+      ` In the file: ${message}. Rows in this episode:`,
+      own.slice(0, LISTED_ROWS).map(link),
+      more,
     ];
-    return own.length
-      ? [[el(`span.tag.${severity}`, severity), ` In the file: ${message}. In this episode:`, own.map(link)]]
-      : [];
   });
   const all = [
-    line.thinned &&
-      el("strong", `There was room for only ${kept}, evenly spread. A report of fewer episodes or fields holds more.`),
+    line.thinned && el("strong", `There was room for only ${kept}. A report of fewer episodes or fields holds more.`),
     leftOut.length > 0 && `Not shown: ${leftOut.join(" and ")}. --field chooses them.`,
     ...findings,
     ...episode.notes,
@@ -138,12 +144,20 @@ function rowsOf(line, episode, cursor) {
 export function episodeView(address) {
   const isNamed = Boolean(address.get("episode"));
   const first = files.flatMap((own) => own.picks)[0];
-  const file = (isNamed ? files[Number(address.get("file"))] : first?.file) ?? files[0];
+  const file = isNamed ? files[address.get("file") ?? 0] : (first?.file ?? files[0]);
+  if (!file?.lines)
+    return { node: el("p.panel", `This report has no file ${address.get("file")}: they count from 0.`) };
   const number = isNamed ? Number(address.get("episode")) : first?.number;
   const line = file.lines.find((own) => own.number === number);
+  // The browser keeps the table's order with the address, even over a reload.
+  if (history.state?.table) selection.read(new URLSearchParams(history.state.table.slice(1)));
   const around = line ? neighbours(line) : [];
-  const open = (other) => other && location.assign(addressOf(other.file, other.number));
-  const keys = { ArrowUp: () => open(around[0]), ArrowDown: () => open(around[1]) };
+  const open = (other, { repeat, timeStamp }) => {
+    if (!other || (repeat && timeStamp - lastOpened < ADDRESS_DELAY)) return;
+    lastOpened = timeStamp;
+    location.assign(addressOf(other.file, other.number));
+  };
+  const keys = { ArrowUp: (event) => open(around[0], event), ArrowDown: (event) => open(around[1], event) };
   if (!line?.why) return { node: notHeld(file, number, line), keys };
 
   const episode = episodeOf(line);
@@ -151,14 +165,17 @@ export function episodeView(address) {
   const node = el(
     ".episode",
     heading(line, around, episode),
-    remarks(line, episode),
+    remarks(line, episode, cursor),
     player(cursor, episode, line.first_row),
     keyOf(episode),
     rowsOf(line, episode, cursor),
   );
   let timer;
-  const remember = () => history.replaceState(null, "", addressOf(file, number, episode.places[cursor.index]));
-  cursor.seekPlace(Number(address.get("row")) || 0);
+  const remember = () => {
+    const row = cursor.index && line.first_row + episode.places[cursor.index];
+    history.replaceState({ table: selection.address() }, "", addressOf(file, number, row));
+  };
+  cursor.seekPlace((Number(address.get("row")) || 0) - line.first_row);
   remember();
   cursor.watch(() => {
     clearTimeout(timer);

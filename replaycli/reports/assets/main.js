@@ -1,6 +1,6 @@
 // Shows the view that the address names, and passes it the keys.
 
-import { dropCharts, repaintCharts } from "./chart.js";
+import { dropCharts, repaintCharts, showAllCharts } from "./chart.js";
 import { fill, icon, showTip } from "./dom.js";
 import { episodeView } from "./episode.js";
 import { overviewView } from "./overview.js";
@@ -14,11 +14,14 @@ function route(event) {
   const address = new URLSearchParams(location.hash.slice(1));
   const name = Object.keys(VIEWS).find((own) => address.has(own)) ?? "overview";
   const before = view.name;
+  const focused = document.activeElement?.id;
   view.close?.();
   // A tab leads back to where its view was left.
   if (before) document.getElementById(`to-${before}`).href = new URL(event.oldURL).hash || "#overview";
   view = { name, ...VIEWS[name](address) };
   fill(document.querySelector("main"), view.node);
+  view.open?.();
+  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
   dropCharts();
   showTip();
   for (const link of document.querySelectorAll("nav a"))
@@ -28,7 +31,10 @@ function route(event) {
 
 function press(event) {
   const { target, key } = event;
-  const isTaken = target.matches("select, input[type=search]") || (key === " " && target.matches("button"));
+  const isTaken =
+    target.matches("input[type=search], select:not(.player *)") ||
+    (target.matches("select") && /Up|Down/.test(key)) ||
+    (key === " " && target.matches("button"));
   if (isTaken || event.altKey || event.ctrlKey || event.metaKey || !view.keys?.[key]) return;
   event.preventDefault();
   view.keys[key](event);
@@ -44,5 +50,7 @@ theme.addEventListener("click", () => setTheme(document.documentElement.dataset.
 darkness.addEventListener("change", () => setTheme(darkness.matches));
 addEventListener("hashchange", route);
 addEventListener("keydown", press);
+addEventListener("scroll", () => showTip());
+addEventListener("beforeprint", showAllCharts);
 setTheme(darkness.matches);
 route();

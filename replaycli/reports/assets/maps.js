@@ -22,8 +22,8 @@ function viridis(share) {
 }
 
 /** `shade(share)` sets the pen for a cell that is so far up the log scale. */
-function paintCells(chart, map, shade) {
-  const [across, up = STRIP] = map.axes;
+function paintCells(chart, map, shade, strip = STRIP) {
+  const [across, up = strip] = map.axes;
   chart.axes(...[across, up].map((axis) => ({ ...axis, low: axis.edges[0], high: axis.edges.at(-1) })));
   const [least, most] = map.scale;
   const snapped = (pixel) => Math.round(pixel * devicePixelRatio) / devicePixelRatio;
@@ -82,7 +82,8 @@ export function pathMap(map, episode, cursor) {
   };
   const chart = new Chart("map", "The episode's path over the visitation map", ({ pen }) => {
     const ink = chart.colour("--muted");
-    paintCells(chart, map, (share) => Object.assign(pen, { fillStyle: ink, globalAlpha: 0.08 + 0.37 * share }));
+    const shade = (share) => Object.assign(pen, { fillStyle: ink, globalAlpha: 0.08 + 0.37 * share });
+    paintCells(chart, map, shade, { ...STRIP, label: "time →" });
     const points = Array.from(xs, (_, index) => pointOf(index));
     pen.beginPath();
     points.forEach(([x, y], index) => {
@@ -102,7 +103,7 @@ export function pathMap(map, episode, cursor) {
     if (xs.length <= 200) mark("circle", 2.2, "--accent", points);
     mark(
       "triangle",
-      xs.length > 2000 ? 1.2 : 3.2,
+      episode.violations > 500 ? 1.4 : 3.4,
       "--danger",
       points.filter((_, index) => episode.violating[index]),
     );

@@ -5,9 +5,10 @@ import { addressOf, files, indexAt, report, several, TOTALS } from "./data.js";
 import { command, el } from "./dom.js";
 import { counted, percent, rounded } from "./format.js";
 import { visitationMap } from "./maps.js";
-import { commandFor, coverage, fileName, reasons, tile } from "./parts.js";
+import { commandFor, coverage, fileName, findingTags, reasons, tile } from "./parts.js";
 
 const MOST_PICKS = 8;
+const LINKED_ROWS = 10;
 
 /** `content(file)` gives nothing where a file lacks the topic, and then `otherwise` is said. */
 function section(id, title, content, otherwise, remark) {
@@ -29,7 +30,7 @@ function summary(file) {
   return el(
     "dl.tiles",
     tile("rows", rounded(file.rows), file.size),
-    tile("episodes", rounded(file.episodes), file.fragments ? `with ${counted(file.fragments, "fragment")}` : ends),
+    tile("episodes", rounded(file.episodes), ends + (file.fragments ? `, ${counted(file.fragments, "fragment")}` : "")),
     totals.map(([name, word]) => mean(`mean ${word}`, file.totals[name])),
     file.normalized_return && mean("normalized return", file.normalized_return),
     file.totals.total_cost &&
@@ -40,10 +41,10 @@ function summary(file) {
 
 function findingsOf(file) {
   const { entries } = file.findings;
-  const link = ([row, number]) => {
-    const line = file.heldLines.find((own) => own.number === number);
-    const href = number === null ? null : addressOf(file, number, line ? row - line.first_row : 0);
-    return [el(href ? "a" : "span", { href, title: href && `in episode ${number}` }, String(row)), " "];
+  const link = (row) => {
+    const line = file.lineOf(row);
+    const settings = line ? { href: addressOf(file, line.number, row), title: `in episode ${line.number}` } : {};
+    return [el(line ? "a" : "span", settings, String(row)), " "];
   };
   const finding = (own) =>
     el(
@@ -54,8 +55,8 @@ function findingsOf(file) {
         el(
           "p.muted",
           "Rows ",
-          own.rows.map(link),
-          own.count > own.rows.length && `and ${rounded(own.count - own.rows.length)} more`,
+          own.rows.slice(0, LINKED_ROWS).map(link),
+          own.count > LINKED_ROWS && `and ${rounded(own.count - LINKED_ROWS)} more`,
         ),
       own.command && command(own.command),
       el("p.muted", own.command ? `This ${own.remedy}.` : `To mend it: ${own.remedy}`),
@@ -130,7 +131,7 @@ function picksOf(file) {
       "a.pick",
       { href: addressOf(file, line.number) },
       el("strong", `Episode ${line.number}`),
-      el("span", reasons(line)),
+      el("span", reasons(line), findingTags(line)),
       el("span.muted", facts(line).join(" · ")),
     );
   const other = file.lines.find((line) => !line.why);

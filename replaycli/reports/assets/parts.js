@@ -12,8 +12,24 @@ export function tile(label, value, detail) {
   return el(".tile", el("dt", label), el("dd", value), detail && el("dd.muted", detail));
 }
 
+/** Why an episode is held. Its findings are shown apart, with those of the episodes that are not. */
 export function reasons(line) {
-  return line.why.map((why) => el(why.startsWith("finding") ? "span.tag.warning" : "span.tag", why));
+  return (line.why ?? []).filter((why) => !why.startsWith("finding")).map((why) => el("span.tag", why));
+}
+
+export function findingTags(line) {
+  return line.findings.map(({ check, severity, message }) => el(`span.tag.${severity}`, { title: message }, check));
+}
+
+/** Where the episodes without a finding's tag may have it too. */
+export function findingsCaveat({ findings }) {
+  const partial = findings.entries.filter(
+    ({ rows, count }) => rows.length && (rows.length < count || !findings.placed),
+  );
+  if (!partial.length) return null;
+  if (!findings.placed) return "The findings are of the rows as they are stored, so no episodes are marked with them.";
+  const parts = partial.map(({ check, rows, count }) => `${check}, ${rounded(rows.length)} of ${rounded(count)}`);
+  return `Only the first cases of a finding are marked: ${parts.join("; ")}.`;
 }
 
 /** How much of a file the table lists, and the report holds. */
@@ -27,8 +43,13 @@ export function coverage(file, { named = several } = {}) {
       ? `The table lists ${all}`
       : `The table lists a sample, ${rounded(listed)} of ${counted(file.episodes, "episode")}: random ones, and those that stand out`;
   const opened = held === file.episodes ? (held === 1 ? "It" : "Each") : `${rounded(held)} of them`;
-  const partly = thinned ? `, ${rounded(thinned)} with only some rows or frames` : " in full";
-  return el("p", named && [fileName(file), ": "], `${table}. `, el("strong", `${opened} can be opened${partly}.`));
+  const { traces, cameras } = file.left_out;
+  const limits = [
+    thinned > 0 && `, ${rounded(thinned)} with only some rows or frames`,
+    traces + cameras > 0 && ", without some dimensions or cameras",
+  ];
+  const sentence = `${opened} can be opened${limits.filter(Boolean).join("") || " in full"}. `;
+  return el("p", named && [fileName(file), ": "], `${table}. `, el("strong", sentence), findingsCaveat(file));
 }
 
 /** The command for a report that holds these episodes. */

@@ -1,62 +1,47 @@
 // Which lines of the table are shown, and in what order. The arrow keys step through the same ones.
 
 import { files, several, TOTALS } from "./data.js";
+import { testsOf } from "./filter.js";
+import { fileName, findingTags, reasons } from "./parts.js";
 
 const lines = files.flatMap((file) => file.lines);
 
-function textColumn(name) {
-  const places = files.map((file) => file.table.texts.findIndex((text) => text.name === name));
-  return { name, value: (line) => line.texts[places[line.file.index]] };
-}
-
-/** `value(line)` is a number or a text, and undefined where the line's file lacks the column. */
-export const COLUMNS = [
+const checksOf = (line) => line.findings.map(({ check }) => check).join(", ");
+const OWN_COLUMNS = [
   { name: "episode", isNumber: true, value: (line) => line.number },
-  several && { name: "file", value: (line) => line.file.name },
+  several && { name: "file", value: (line) => line.file.name, cell: (line) => fileName(line.file) },
   ...Object.entries(TOTALS)
     .filter(([total]) => files.some((file) => total in file.table.numbers))
     .map(([total, name]) => ({ name, isNumber: true, value: (line) => line[total] })),
   { name: "end", value: (line) => line.end },
-  ...[...new Set(files.flatMap((file) => file.table.texts.map((text) => text.name)))].map(textColumn),
-  { name: "held", value: (line) => (line.why ? line.why.join(", ") || "yes" : "no") },
+  lines.some(checksOf) && {
+    name: "findings",
+    value: (line) => checksOf(line) || undefined,
+    words: (line) => checksOf(line) && `findings ${checksOf(line)}`,
+    cell: findingTags,
+  },
+  {
+    name: "held",
+    value: (line) => (line.why ? "yes" : "no"),
+    words: (line) => line.why?.join(", "),
+    cell: (line) => (reasons(line).length ? reasons(line) : line.why ? "yes" : "no"),
+  },
 ].filter(Boolean);
 
-const COMPARISONS = {
-  "<=": (a, b) => a <= b,
-  ">=": (a, b) => a >= b,
-  "!=": (a, b) => a !== b,
-  "==": (a, b) => a === b,
-  "=": (a, b) => a === b,
-  "<": (a, b) => a < b,
-  ">": (a, b) => a > b,
-};
-const WORD = `"[^"]*"|'[^']*'|[^\\s,<>=!]+`;
-const TERM = new RegExp(`(${WORD})(?:\\s*(${Object.keys(COMPARISONS).join("|")})\\s*(${WORD})?)?|[^\\s,]`, "g");
-
-/** A test of lines for each term of a filter: a comparison, or a word that some text must hold. Throws at a mistake. */
-function testsOf(filter) {
-  const bare = (word) => word.replace(/^(["'])(.*)\1$/, "$2").toLowerCase();
-  const texts = COLUMNS.filter((column) => !column.isNumber);
-  return [...filter.matchAll(TERM)].flatMap(([term, left, operator, right]) => {
-    if (!left) throw new Error(`${term} needs a column before it, as in length > 10`);
-    if (!operator && ["and", "&&", "&"].includes(left)) return [];
-    if (!operator && ["or", "||", "|", "not"].includes(left))
-      throw new Error(`there is no "${left}": all terms must hold`);
-    const word = bare(left);
-    if (!operator)
-      return (line) =>
-        String(line.number) === word || texts.some((own) => own.value(line)?.toLowerCase().includes(word));
-    const column = COLUMNS.find((own) => own.name.toLowerCase() === (TOTALS[word] ?? word));
-    if (!column) throw new Error(`there is no column ${left}, only ${COLUMNS.map((own) => own.name).join(", ")}`);
-    if (right === undefined) throw new Error(`${left} ${operator} needs a value`);
-    const compare = COMPARISONS[operator];
-    if (!column.isNumber) return (line) => compare((column.value(line) ?? "").toLowerCase(), bare(right));
-    const number = Number(right.replace(/inf$/, "Infinity"));
-    if (right.toLowerCase() === "nan") return (line) => compare(Number.isNaN(column.value(line)), true);
-    if (Number.isNaN(number)) throw new Error(`${left} is a number, and ${right} is none`);
-    return (line) => column.value(line) !== undefined && compare(column.value(line), number);
-  });
+function textColumn(name) {
+  const places = files.map((file) => file.table.texts.findIndex((text) => text.name === name));
+  const isTaken = OWN_COLUMNS.some((column) => column.name === name.toLowerCase());
+  return { name: isTaken ? `_${name}` : name, value: (line) => line.texts[places[line.file.index]] };
 }
+
+/**
+ * `value(line)` is a number or a text, and undefined where the line has none. In its place, a column may have `words`
+ * for the filter to search, and a `cell` to show.
+ */
+export const COLUMNS = [
+  ...OWN_COLUMNS,
+  ...[...new Set(files.flatMap((file) => file.table.texts.map((text) => text.name)))].map(textColumn),
+];
 
 export const selection = {
   filter: "",
@@ -69,7 +54,7 @@ export const selection = {
   lines() {
     let tests;
     try {
-      tests = testsOf(this.filter);
+      tests = testsOf(this.filter, COLUMNS);
     } catch (error) {
       return { shown: [], mistake: error.message };
     }

@@ -4,13 +4,15 @@ import { axisAround, Chart, outline } from "./chart.js";
 import { addressOf, files, several } from "./data.js";
 import { button, command, el, fill } from "./dom.js";
 import { counted, exactly, rounded } from "./format.js";
-import { commandFor, coverage, fileName, reasons } from "./parts.js";
+import { commandFor, coverage, fileName } from "./parts.js";
 import { COLUMNS, selection } from "./selection.js";
 
 const PAGE_LINES = 100;
 const MOST_NAMED = 20;
 const REACH_PIXELS = 14;
 const NUMBER_COLUMNS = COLUMNS.filter((column) => column.isNumber);
+// Where the table was left, for coming back to it.
+let left = {};
 const plotted = { y: NUMBER_COLUMNS[1], x: NUMBER_COLUMNS.slice(2).find(tellsApart) ?? NUMBER_COLUMNS[0] };
 
 /** Whether every file has a column, and its values differ. */
@@ -66,7 +68,8 @@ function scatter(shown) {
         `Episode ${line.number}`,
         several && line.file.name,
         ...facts,
-        line.why?.join(", ") ?? "not in this report",
+        ...line.findings.map(({ check }) => `finding: ${check}`),
+        line.why?.filter((why) => !why.startsWith("finding")).join(", ") ?? "not in this report",
       ],
       address: addressOf(line.file, line.number),
     };
@@ -83,11 +86,10 @@ function scatter(shown) {
 
 function tableLine(line) {
   const href = addressOf(line.file, line.number);
-  const cell = ({ value, isNumber }, place) => {
+  const cell = ({ value, isNumber, cell: content }, place) => {
     const own = value(line);
     if (!place) return el("th.number", { scope: "row" }, el("a", { href }, String(own)));
-    if (several && place === 1) return el("td.text", fileName(line.file));
-    if (place === COLUMNS.length - 1) return el("td", line.why?.length ? reasons(line) : COLUMNS[place].value(line));
+    if (content) return el("td", content(line));
     if (isNumber) return el("td.number", { title: own !== undefined && exactly(own) }, rounded(own));
     return el("td.text", { title: own }, own ?? "–");
   };
@@ -123,6 +125,7 @@ export function episodesView(address) {
   });
 
   function turnTo(first) {
+    left = { address: selection.address(), first };
     const page = shown.slice(first, first + PAGE_LINES);
     const turn = (text, to) => button(text, () => turnTo(to), { disabled: to < 0 || to >= shown.length });
     const place = `${rounded(first + 1)} to ${rounded(first + page.length)} of ${rounded(shown.length)}`;
@@ -185,6 +188,18 @@ export function episodesView(address) {
     plot.node,
     el(".panel.list", el(".scroller", el("table", el("thead", el("tr", headings)), body)), pager, others),
   );
+  const before = left;
   change({});
-  return { node };
+  const scroller = body.closest(".scroller");
+  return {
+    node,
+    open() {
+      if (before.address !== selection.address()) return;
+      turnTo(before.first);
+      scroller.scrollTop = before.top;
+    },
+    close() {
+      left.top = scroller.scrollTop;
+    },
+  };
 }

@@ -28,11 +28,11 @@ function paintMarks(chart, { places, violating, gaps, ending }) {
     const left = Math.max(chart.x(places[first] - 0.5), free);
     const right = chart.x(places[last] + 0.5);
     if (right <= left) return;
-    free = Math.max(right, left + 1);
+    free = Math.max(right, left + 2.5);
     pen.fillStyle = band;
     pen.fillRect(left, box.top, free - left, box.bottom - box.top);
     pen.fillStyle = danger;
-    pen.fillRect(left, box.bottom - 2, free - left, 2);
+    pen.fillRect(left, box.bottom - 3, free - left, 3);
   });
   const rule = (xs, dashes, colour) => {
     pen.beginPath();
