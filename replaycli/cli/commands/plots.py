@@ -216,7 +216,7 @@ def report(
     force: Annotated[bool, typer.Option("--force", help="Replace a file that is not an earlier report.")] = False,
     as_one: AsOne = False,
 ) -> None:
-    """Write a page with which to browse a dataset and play its episodes.
+    """Write a page for browsing and playing episodes.
 
     It is one HTML file of under 25 MB, which needs no server and no network. It has an overview with validate's
     findings, a table of the episodes, and chosen episodes in full. Several files stand side by side.
