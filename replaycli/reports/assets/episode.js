@@ -170,10 +170,13 @@ export function episodeView(address) {
     keyOf(episode),
     rowsOf(line, episode, cursor),
   );
-  let timer;
+  let [timer, own] = [null, location.hash];
   const remember = () => {
+    // The reader may have left, though the page has not heard of it yet.
+    if (location.hash !== own) return;
     const row = cursor.index && line.first_row + episode.places[cursor.index];
     history.replaceState({ table: selection.address() }, "", addressOf(file, number, row));
+    own = location.hash;
   };
   cursor.seekPlace((Number(address.get("row")) || 0) - line.first_row);
   remember();
