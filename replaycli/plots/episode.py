@@ -13,7 +13,7 @@ from replaycli.plots.look import Look
 from replaycli.plots.movies import movie_writer, write_movie
 from replaycli.plots.outputs import MOVIE_FORMATS, picture_format
 from replaycli.reporting import Reporter, listed
-from replaycli.stats.episode import Camera, Episode, contents_of, fewer_traces
+from replaycli.stats.episode import Camera, Episode, contents_of, fewer_cameras, fewer_traces
 from replaycli.store.atomic import atomic_output
 from replaycli.store.buffer import Buffer
 
@@ -41,9 +41,8 @@ def write_episode(
     has_panels = bool(wanted or not (writer and cameras))
     if not has_panels:
         traces = [own for own in traces if own.field in CAPTIONED or (own.labels and not own.expression.field.shape)]
-    if not (writer or wanted) and len(cameras) > MOST_CAMERAS:
-        reporter.note(f"left out {listed(own.label for own in cameras[MOST_CAMERAS:])}; --field chooses cameras")
-        del cameras[MOST_CAMERAS:]
+    if not (writer or wanted):
+        cameras = fewer_cameras(cameras, MOST_CAMERAS, reporter)
     kept = fewer_traces(traces, MOST_CHOSEN_TRACES if wanted else MOST_TRACES, reporter)
     frames = strip_length(cameras, len(kept), look.size) if cameras and not writer else 1
     strips = [_strip(episode, camera, frames) for camera in cameras]

@@ -18,7 +18,7 @@ from replaycli.interrupts import raise_if_interrupted
 from replaycli.plots.episode_drawing import CAPTION, PANEL, RED, SCREEN, Story
 from replaycli.plots.figures import Picture
 from replaycli.plots.fonts import drawable
-from replaycli.plots.outputs import LEAST_FPS, MOST_FPS
+from replaycli.plots.outputs import card_fps
 from replaycli.plots.style import ink
 from replaycli.reporting import Reporter
 from replaycli.sinks.lerobot.features import ENCODER, PIXEL_FORMAT
@@ -39,8 +39,8 @@ def movie_writer(file_format: str, fps: float | None, card: Card, reporter: Repo
     """Raises at once if the format's library is missing."""
     if file_format == "mp4":
         needed_library("av", "MP4 movies")
-    if fps is None and not (isinstance(fps := card.get("fps"), int | float) and LEAST_FPS <= fps <= MOST_FPS):
-        fps, has = USUAL_FPS, "no fps" if fps is None else f"an fps of {fps}"
+    if fps is None and (fps := card_fps(card)) is None:
+        fps, has = USUAL_FPS, "no fps" if card.get("fps") is None else f"an fps of {card['fps']}"
         reporter.note(f"the card has {has}, so the movie plays {fps} steps a second; --fps sets another rate")
     if file_format == "gif" and fps > MOST_GIF_FPS:
         reporter.note(f"a GIF plays at most {MOST_GIF_FPS} steps a second, not {fps:g}; an MP4 keeps the rate")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import h5py
 
+from replaycli.card import Card
 from replaycli.errors import OutputError, UsageError
 from replaycli.store.atomic import check_output, writing
 
@@ -32,6 +33,12 @@ def picture_format(path: Path, *, movies: bool = False) -> str:
         more += ", and a movie's in .gif or .mp4" * movies
         raise UsageError(f"can't draw to {path}: a picture's name must end in .png, .svg or .pdf{more}")
     return name
+
+
+def card_fps(card: Card) -> float | None:
+    """The card's rate, if an episode can be played at it."""
+    fps = card.get("fps")
+    return fps if isinstance(fps, int | float) and LEAST_FPS <= fps <= MOST_FPS else None
 
 
 def check_picture(picture: Path, inputs: Sequence[Path], *, force: bool) -> None:

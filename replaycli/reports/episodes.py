@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from replaycli.plots.heatmap_counts import Plane
-from replaycli.reporting import Reporter, listed
+from replaycli.reporting import Reporter
 from replaycli.reports.choosing import RANDOM, Choice
 from replaycli.reports.frames import every, packed_frames
 from replaycli.reports.listing import Listing
 from replaycli.reports.packing import BASE64_GROWTH, as_json, packed, shown
 from replaycli.schema import Array, root_of
-from replaycli.stats.episode import Episode, contents_of, fewer_traces
+from replaycli.stats.episode import Episode, contents_of, fewer_cameras, fewer_traces
 from replaycli.store.buffer import Buffer
 
 MOST_CAMERAS = 12
@@ -42,15 +42,14 @@ class Packer:
     def __init__(self, buffer: Buffer, wanted: Sequence[str], most: int, reporter: Reporter) -> None:
         self._buffer, self._reporter = buffer, reporter
         traces, cameras = contents_of(buffer, reporter, wanted)
-        self._traces, self._cameras = fewer_traces(traces, most, reporter), cameras[:MOST_CAMERAS]
-        if rest := cameras[MOST_CAMERAS:]:
-            reporter.note(f"left out {listed(own.label for own in rest)}; --field chooses cameras")
+        self._traces = fewer_traces(traces, most, reporter)
+        self._cameras = fewer_cameras(cameras, MOST_CAMERAS, reporter)
         sizes = (max(own.expression.field.dtype.itemsize, LEAST_VALUE_BYTES) for own in self._traces)
         self._row_bytes = (sum(sizes) + ROW_BYTES) * BASE64_GROWTH
         self.contents = {
             "traces": [{"label": shown(own.label), "root": shown(root_of(own.field or ""))} for own in self._traces],
             "cameras": [{"label": shown(own.label), "shape": own.shape} for own in self._cameras],
-            "left_out": {"traces": len(traces) - len(self._traces), "cameras": len(rest)},
+            "left_out": {"traces": len(traces) - len(self._traces), "cameras": len(cameras) - len(self._cameras)},
         }
 
     def hold(self, listing: Listing, choice: Choice, room: int, *, exact: bool) -> dict[int, Held]:

@@ -20,6 +20,7 @@ from replaycli.reports.packing import packed, shown
 from replaycli.schema import Field, is_next, members
 from replaycli.stats.axes import shared_name
 from replaycli.stats.cameras import picture_fields
+from replaycli.stats.overview import type_text
 from replaycli.store.buffer import Buffer
 from replaycli.store.metadata import inputs_of, options_of
 
@@ -55,8 +56,7 @@ def _field_lines(found: dict[str, Any], fields: Mapping[str, Field], files: int)
     spare = MOST_FIELD_LINES // files // 2
     for name, own in found.items():
         field, lists = fields[name], own.get("per_dimension")
-        kind = " ".join(["text" if "labels" in own else own["dtype"], "x".join(map(str, own["shape"]))])
-        line = {"name": shown(name), "type": kind.strip(), "statistics": [own[key] for key in STATISTICS]}
+        line = {"name": shown(name), "type": type_text(own), "statistics": [own[key] for key in STATISTICS]}
         if lists and not is_next(name) and field.size <= spare:
             spare -= field.size
             names = map(shown, shown_names(name, field) or indices_of(field))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from replaycli.inputs.comparison import Dataset
 from replaycli.plots.heatmap_counts import Plane
-from replaycli.plots.outputs import LEAST_FPS, MOST_FPS
+from replaycli.plots.outputs import card_fps
 from replaycli.reporting import Assignment, Recorder, Reporter, counted, listed
 from replaycli.reports import overview
 from replaycli.reports.choosing import choose, from_the_start
@@ -71,7 +71,7 @@ class Section:
         rows = sorted({row for own in self._faults.values() for row in own[:LISTED_ROWS]})
         self._packer.plane, self._packer.marked = plane, rows
         self._listing = Listing(buffer, self._asked, rows, MOST_LISTED // files, TABLE_BYTES // files, reporter)
-        arguments, fps = as_arguments(source), buffer.card.get("fps")
+        arguments = as_arguments(source)
         command = ["replaycli", "report", *arguments, *["--as-one"] * (len(arguments) > 1), *self._request.flags]
 
         def words(text: str) -> str:
@@ -85,7 +85,7 @@ class Section:
             "unchecked": [words(note) for note in checked["notes"] if note not in said][:MOST_NOTES],
             "map": visitation,
             "table": self._listing.packed(),
-            "fps": fps if isinstance(fps, int | float) and LEAST_FPS <= fps <= MOST_FPS else None,
+            "fps": card_fps(buffer.card),
             "command": words(shlex.join(command)),
         }
 

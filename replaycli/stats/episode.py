@@ -31,7 +31,7 @@ from replaycli.store.buffer import Buffer, block_rows, episode_rows
 from replaycli.store.derived import Derived, measured
 from replaycli.store.fillers import EditFillers, Fillers
 
-__all__ = ["Camera", "Contents", "Episode", "Trace", "Values", "contents_of", "fewer_traces"]
+__all__ = ["Camera", "Contents", "Episode", "Trace", "Values", "contents_of", "fewer_cameras", "fewer_traces"]
 
 BOOKKEEPING = (*FIXED_DTYPES, "serial", "source_ids")
 
@@ -118,6 +118,12 @@ def fewer_traces(traces: list[Trace], most: int, reporter: Reporter) -> list[Tra
             f"--field, as in --field '{example}'"
         )
     return [trace for trace in traces if trace in kept]
+
+
+def fewer_cameras(cameras: list[Camera], most: int, reporter: Reporter) -> list[Camera]:
+    if rest := cameras[most:]:
+        reporter.note(f"left out {listed(own.label for own in rest)}; --field chooses cameras")
+    return cameras[:most]
 
 
 class Episode:

@@ -104,6 +104,13 @@ class Overview:
         return found
 
 
+def type_text(field: Mapping[str, Any]) -> str:
+    """Such as `float32 <=7x4`, for one of the `fields` in an `Overview`'s result."""
+    kind, ragged = "text" if "labels" in field else field["dtype"], field.get("ragged", {}).get("axis")
+    sizes = ("<=" * (axis == ragged) + str(size) for axis, size in enumerate(field["shape"]))
+    return f"{kind} {'x'.join(sizes)}".rstrip()
+
+
 class TextSummary(LabelCounts):
     """Takes in the rows of a field of text, and reports on its labels."""
 

@@ -213,9 +213,8 @@ class ScatteredRows:
         size = field.row_bytes
         self.chunks, self._field, self._row_bytes, self._per_chunk = chunks, field, size, int(chunks.capacities[0])
         # Of several shards, a later one may have larger chunks.
-        self._is_even = (np.diff(chunks.first_rows) == self._per_chunk).all() and chunks.capacities[
-            -1
-        ] <= self._per_chunk
+        is_last_small = chunks.capacities[-1] <= self._per_chunk
+        self._is_even = bool(is_last_small and (np.diff(chunks.first_rows) == self._per_chunk).all())
         self.slots = None if (chunks.offsets % size).any() else EndToEndRows(memory, field, 0, len(memory) // size)
         # Row i is at the address `origins[its chunk] + i * row_bytes`, or in the slot `slot_origins[its chunk] + i`.
         self._origins = chunks.offsets - chunks.first_rows * size

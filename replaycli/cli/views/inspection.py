@@ -17,6 +17,7 @@ from replaycli.inputs.comparison import series_names, short_names
 from replaycli.parts import PARTS, is_parts, shown_names
 from replaycli.reporting import byte_size, counted, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field, members, next_partners
+from replaycli.stats.overview import type_text
 
 STATISTICS = ("min", "max", "mean", "std")
 EPISODE_LABELS = {
@@ -54,7 +55,7 @@ def _card(report: dict[str, Any], width: int) -> list[str]:
 def _fields(report: dict[str, Any], width: int) -> list[str]:
     lines, names = [["field", "type", *STATISTICS]], _names_to_show(report)
     for name, field in report["fields"].items():
-        lines.append([printable(name), _kind([field]), *_cells(field)])
+        lines.append([printable(name), type_text(field), *_cells(field)])
         lines += [[label, "", *_cells(own)] for label, own in _dimensions(field, names.get(name, ()))]
     return table(lines, text_columns=2, width=width)
 
@@ -264,12 +265,7 @@ def _facts(report: dict[str, Any], noun: str) -> Iterator[tuple[str, str | None]
 
 
 def _kind(parts: list[dict[str, Any]]) -> str:
-    if len(parts) > 1:
-        return f"{len(parts)} parts"
-    kind = "text" if "labels" in parts[0] else parts[0]["dtype"]
-    ragged = parts[0].get("ragged", {}).get("axis")
-    sizes = ("<=" * (axis == ragged) + str(size) for axis, size in enumerate(parts[0]["shape"]))
-    return f"{kind} {'x'.join(sizes)}".rstrip()
+    return f"{len(parts)} parts" if len(parts) > 1 else type_text(parts[0])
 
 
 def _part(part: int, whole: int) -> str:

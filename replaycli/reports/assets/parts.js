@@ -13,8 +13,12 @@ export function tile(label, value, detail) {
 }
 
 /** Why an episode is held. Its findings are shown apart, with those of the episodes that are not. */
+export function reasonsOf(line) {
+  return (line.why ?? []).filter((why) => !why.startsWith("finding"));
+}
+
 export function reasons(line) {
-  return (line.why ?? []).filter((why) => !why.startsWith("finding")).map((why) => el("span.tag", why));
+  return reasonsOf(line).map((why) => el("span.tag", why));
 }
 
 export function findingTags(line) {

@@ -4,7 +4,7 @@ import { axisAround, Chart, outline } from "./chart.js";
 import { addressOf, files, several } from "./data.js";
 import { button, command, el, fill } from "./dom.js";
 import { counted, exactly, rounded } from "./format.js";
-import { commandFor, coverage, fileName } from "./parts.js";
+import { commandFor, coverage, fileName, reasonsOf } from "./parts.js";
 import { COLUMNS, selection } from "./selection.js";
 
 const PAGE_LINES = 100;
@@ -69,7 +69,7 @@ function scatter(shown) {
         several && line.file.name,
         ...facts,
         ...line.findings.map(({ check }) => `finding: ${check}`),
-        line.why?.filter((why) => !why.startsWith("finding")).join(", ") ?? "not in this report",
+        line.why ? reasonsOf(line).join(", ") : "not in this report",
       ],
       address: addressOf(line.file, line.number),
     };
