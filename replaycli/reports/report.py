@@ -68,8 +68,6 @@ def report(
     reporter, sources = reporter or Reporter(), datasets_to_compare(source)
     if (files := len(sources)) > MOST_FILES:
         raise UsageError(f"a report compares at most {MOST_FILES} files, not {files}; --as-one joins them")
-    if not isinstance(x, str | None) or not isinstance(y, str | None):
-        raise UsageError(f"--x and --y take expressions, such as 'obs[0]', not {x!r} and {y!r}")
     look = checked_look(files, title, labels, None, None, None)
     request = Request(asked_for(episodes, MOST_ASKED // files), as_list(fields, "--field"), x, y, files)
     path = output_path(sources[0], output, ".report.html")
