@@ -24,9 +24,11 @@ def visit(browser, tmp_path):
     """Makes a report, and gives its open page."""
     contexts, complaints = [], []
 
-    def visit(source, address="", *, width=1366, scheme="light", **options):
+    def visit(source, address="", *, width=1366, scheme="light", touch=False, **options):
         url = replaycli.report(source, tmp_path / "report.html", **options).path.as_uri()
-        contexts.append(browser.new_context(viewport={"width": width, "height": 800}, color_scheme=scheme))
+        contexts.append(
+            browser.new_context(viewport={"width": width, "height": 800}, color_scheme=scheme, has_touch=touch)
+        )
         page = contexts[-1].new_page()
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.stack))

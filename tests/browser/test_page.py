@@ -192,6 +192,43 @@ def test_it_plays_at_the_card_s_rate_pauses_and_stops_at_the_end(visit):
     expect(page.get_by_role("button", name="Play")).to_be_visible()
 
 
+@pytest.mark.parametrize(("across", "up", "moves"), [(0, 15, False), (15, 0, True)])
+def test_a_finger_moves_the_cursor_only_sideways(visit, across, up, moves):
+    page = visit(VECTORS, "episode=0", width=375, touch=True)
+    wait_until_painted(trace := page.locator(".trace canvas").first)
+    box, session = trace.bounding_box(), page.context.new_cdp_session(page)
+    for count, kind in enumerate(["touchStart", *["touchMove"] * 8]):
+        point = {"x": box["x"] + 150 + across * count, "y": box["y"] + 40 - up * count}
+        session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [point]})
+    session.send("Input.dispatchTouchEvent", {"type": "touchEnd", "touchPoints": []})
+    step = expect(page.locator(".position strong"))
+    (step.not_to_have_text if moves else step.to_have_text)("step 0")
+
+
+def test_a_key_that_is_held_down_does_not_flood_the_history(visit):
+    page = visit(VECTORS, "episode=0")
+    repeats = """() => new Promise(async (done) => {
+      for (let count = 0; count < 20; count++) {
+        const event = new KeyboardEvent("keydown", { key: "ArrowDown", repeat: count > 0, bubbles: true });
+        document.body.dispatchEvent(Object.defineProperty(event, "timeStamp", { value: 1000 + 30 * count }));
+        await new Promise(requestAnimationFrame);
+        await new Promise(setTimeout);
+      }
+      done();
+    })"""
+    page.evaluate(repeats)
+    expect(page.locator(".heading h2")).to_have_text("Episode 2")
+
+
+def test_printing_paints_the_charts_that_were_never_in_view(visit):
+    page = visit([VECTORS, CAMERAS], width=375)
+    last = page.locator("canvas").last
+    page.evaluate("new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    assert not last.evaluate(IS_PAINTED)
+    page.pdf()
+    assert last.evaluate(IS_PAINTED)
+
+
 def test_jpeg_frames_of_several_strips_are_their_row_s(visit, tmp_path, monkeypatch):
     monkeypatch.setattr("replaycli.reports.frames.STRIP_HEIGHT", 200)
     rows = pixel_rows(lambda *place: {"top": photo(*place, (50, 64)), "state": np.float32(place)}, [60])
