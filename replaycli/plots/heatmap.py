@@ -20,9 +20,7 @@ from replaycli.plots.look import checked_look, chosen
 from replaycli.plots.outputs import picture_format
 from replaycli.plots.panels import Heatmap, difference_of
 from replaycli.reporting import Reporter, counted, operation
-from replaycli.stats.axes import (
-    shared_name,
-)
+from replaycli.stats.axes import shared_name
 from replaycli.stats.histograms import LARGEST_LIMIT, check_bins
 from replaycli.store.paths import OneSource, PathLike, Sources
 

@@ -30,6 +30,7 @@ from replaycli.stats.cameras import Camera, as_bytes, cameras_of, picture_fields
 from replaycli.store.buffer import Buffer, block_rows, episode_rows
 from replaycli.store.derived import Derived, measured
 from replaycli.store.fillers import EditFillers, Fillers
+from replaycli.store.sharding.tasks import blocks_in
 
 __all__ = ["Camera", "Contents", "Episode", "Trace", "Values", "contents_of", "fewer_cameras", "fewer_traces"]
 
@@ -44,8 +45,6 @@ class Trace:
     place: int
     label: str
     """Such as `obs.speed`, `act[1]` or `rewards`."""
-    name: str | None
-    """The dimension's own name, such as `speed`, if it has one."""
 
     @property
     def field(self) -> str | None:
@@ -93,14 +92,9 @@ def contents_of(buffer: Buffer, reporter: Reporter, wanted: Sequence[str] | None
     expressions = [Expression(text, scope).reported(reporter) for text, scope in texts.items() if text not in named]
     measured(buffer, expressions, reporter)
     traces = [
-        Trace(
-            own,
-            place,
-            label if own.field.shape else by_name(label, texts[own.text]),
-            key if isinstance(key, str) else None,
-        )
+        Trace(own, place, label if own.field.shape else by_name(label, texts[own.text]))
         for own in expressions
-        for place, (key, label) in enumerate(dimension_labels(own, own.field))
+        for place, (_, label) in enumerate(dimension_labels(own, own.field))
     ]
     return Contents(traces, cameras_of(buffer, reporter, [named[text] for text in texts if text in named]))
 
@@ -204,10 +198,7 @@ class Episode:
         )
 
     def _blocks(self, names: Sequence[str]) -> Iterator[Block]:
-        size = block_rows(self._buffer.fields[name] for name in names)
-        for start in self.rows[::size]:
-            raise_if_interrupted()
-            yield self._buffer.read(start, min(start + size, self.rows.stop), fields=names)
+        return blocks_in(self._buffer, self.rows, names, Reporter(), "")
 
     def _fillers_of(self, name: str | None) -> Fillers:
         """Statistics count an absent agent's reward as 0, and a picture should not."""
