@@ -42,6 +42,10 @@ def leaves_of(path: KeyPath, field: Any, values: Any, records: Records) -> Leave
         yield from records.leaves(path, [data and plain(load_pickle(io.BytesIO(data))) for data in pickles])
     elif extension in ("ray.data.arrow_variable_shaped_tensor", "arrow.variable_shape_tensor"):
         yield from _tensors(path, values, records)
+    elif (files := _files_in(values)) is not None and (pictures := records.pictures(path, _first_of(files))):
+        yield path, pictures.add(files.to_pylist())
+        if files is not values and (names := values.field("path")).null_count < len(names):
+            yield from leaves_of((*path[:-1], f"{path[-1]}.path"), kind.field("path"), names, records)
     elif types.is_struct(kind):
         for child, members in zip(kind, values.flatten(), strict=True):
             yield from leaves_of((*path, child.name), child, members, records)
@@ -100,6 +104,21 @@ def numbers_in(values: Any, dtype: Any = None) -> Array:
 
 def _nulls(values: Any) -> Array:
     return numbers_in(values.is_null())
+
+
+def is_file(kind: Any) -> bool:
+    """Whether it is the struct in which HuggingFace's `datasets` keeps a picture."""
+    return str(kind).startswith("struct") and sorted(child.name for child in kind) == ["bytes", "path"]
+
+
+def _files_in(values: Any) -> Any:
+    """The bytes that may each be a file, or None if it has none."""
+    files = values.flatten()[values.type.get_field_index("bytes")] if is_file(values.type) else values
+    return files if str(files.type) in ("binary", "large_binary", "binary_view") else None
+
+
+def _first_of(values: Any) -> Any:
+    return values[int(_nulls(values).argmin())].as_py()
 
 
 def _is_string(kind: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from replaycli.schema import Array
 from replaycli.sources import layout as layouts
 from replaycli.sources.columns import spans_of
-from replaycli.sources.files.arrow_columns import extension_of, is_list, leaves_of, lengths_of
+from replaycli.sources.files.arrow_columns import extension_of, is_file, is_list, leaves_of, lengths_of
 from replaycli.sources.files.opened import Loading
 from replaycli.sources.files.records import Records
 from replaycli.sources.names import role_of
@@ -93,7 +93,7 @@ def _columns_of(batch: Any) -> Iterator[tuple[KeyPath, Any, Any]]:
     """The path, field and values of each column, and of each member of a struct in its place."""
 
     def opened(path: KeyPath, field: Any, values: Any) -> Iterator[tuple[KeyPath, Any, Any]]:
-        if str(field.type).startswith("struct") and not extension_of(field)[0]:
+        if str(field.type).startswith("struct") and not (extension_of(field)[0] or is_file(field.type)):
             for child, members in zip(field.type, values.flatten(), strict=True):
                 yield from opened((*path, child.name), child, members)
         else:

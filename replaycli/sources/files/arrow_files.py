@@ -13,9 +13,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.labels import Labels
-from replaycli.schema import Array
 from replaycli.sources.card import card_in
-from replaycli.sources.columns import Column, joined
 from replaycli.sources.descriptions import CARD_KEY, FIELDS_KEY, Descriptions, stated_in
 from replaycli.sources.files import rllib_files
 from replaycli.sources.files.arrow_columns import categorical, leaves_of
@@ -26,23 +24,11 @@ from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.values import Frame
 
 PARQUET_MAGIC, FILE_MAGIC, FEATHER_1_MAGIC = b"PAR1", b"ARROW1", b"FEA1\0"
-JPEG_MAGIC = b"\xff\xd8\xff"
 BATCH_BYTES = 1 << 23
 # A small batch may hold far more memory than its values take.
 MOST_JOINED = 256
 # Arrow reads a batch whole unless the file is mapped, and one batch may be all of the file.
 MAPPED_BYTES = 1 << 26
-
-
-class Blobs:
-    """A column of byte strings, such as JPEG frames."""
-
-    def __init__(self, data: Column, bounds: Array) -> None:
-        self._data, self._bounds = data, bounds
-        self.shape, self.dtype = (len(bounds) - 1,), np.dtype(object)
-
-    def __getitem__(self, rows: slice, /) -> Any:
-        return [self._data[int(self._bounds[row]) : int(self._bounds[row + 1])] for row in range(self.shape[0])[rows]]
 
 
 def is_parquet(file: File) -> bool:
@@ -186,7 +172,6 @@ def _first_row(batch: Any) -> dict[str, Any]:
 def _table(batches: Iterable[Any], loading: Loading) -> Frame | int:
     """The rows as a table of steps; or as soon as they prove to be episodes, the number that have been read."""
     records, stated, seen = Records(loading), dict[str, Labels](), dict[str, set[int]]()
-    frames: dict[str, list[tuple[Column, list[int]]]] = {}
     notes: dict[str, bytes] = {}
     for batch in batches:
         if are_episodes(batch, seen, loading):
@@ -195,22 +180,15 @@ def _table(batches: Iterable[Any], loading: Loading) -> Frame | int:
             stated = _stated_categories(batch, loading)
             notes = stated_in({key.decode("latin1"): text for key, text in (batch.schema.metadata or {}).items()})
             records.keep_as_text(Descriptions(notes.get(FIELDS_KEY)).labels)
-            frames = {name: [] for name, value in _first_row(batch).items() if value and value[:3] == JPEG_MAGIC}
-        for name, pieces in frames.items():
-            blobs = [blob or b"" for blob in batch.column(name).to_pylist()]
-            pieces.append((loading.spool.keep(np.frombuffer(b"".join(blobs), np.uint8)), list(map(len, blobs))))
-        records.add(_leaves(batch, stated, frames, records), batch.num_rows)
+        records.add(_leaves(batch, stated, records), batch.num_rows)
     frame = records.frame(slashes_nest=True)
-    for name, pieces in frames.items():
-        bounds = np.cumsum([0, *(size for _, sizes in pieces for size in sizes)])
-        frame[name] = Blobs(joined([data for data, _ in pieces]), bounds)
     # A frame holds only columns, since it may be joined with others.
     if CARD_KEY in notes:
         loading.cards.append(card_in({CARD_KEY: notes[CARD_KEY]}))
     return cast(Frame, Descriptions(notes.get(FIELDS_KEY)).applied(frame))
 
 
-def _leaves(batch: Any, stated: dict[str, Labels], skipped: Iterable[str], records: Records) -> Leaves:
+def _leaves(batch: Any, stated: dict[str, Labels], records: Records) -> Leaves:
     if twice := [name for name, following in pairwise(sorted(batch.schema.names)) if name == following]:
         raise InputError(f"two columns are called {twice[0]}")
     # pandas stores an index that only counts as its first value and its step.
@@ -218,9 +196,7 @@ def _leaves(batch: Any, stated: dict[str, Labels], skipped: Iterable[str], recor
         if isinstance(index, dict) and isinstance(index.get("name"), str) and index["name"] not in batch.schema.names:
             yield (index["name"],), index["start"] + index["step"] * (records.rows + np.arange(batch.num_rows))
     for field, values in zip(batch.schema, batch.columns, strict=True):
-        if field.name in skipped:
-            yield (field.name,), None
-        elif field.name in stated:
+        if field.name in stated:
             yield (field.name,), categorical(values, stated[field.name])
         else:
             yield from leaves_of((field.name,), field, values, records)

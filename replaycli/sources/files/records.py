@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from replaycli.images import JPEG_MAGIC, PNG_MAGIC
 from replaycli.labels import CODE
 from replaycli.limiting import current_limits
 from replaycli.schema import Array
@@ -14,6 +15,7 @@ from replaycli.sources.columns import Column, apply_view, described
 from replaycli.sources.facts import Fact
 from replaycli.sources.files.batches import Batches
 from replaycli.sources.files.opened import Loading
+from replaycli.sources.files.picture_files import PictureFiles
 from replaycli.sources.files.strings import Strings, with_numbers_for_texts
 from replaycli.sources.flat_columns import frame_of
 from replaycli.sources.names import VECTOR_ROLES, bare_name, role_of, safe_names
@@ -36,6 +38,7 @@ class Records:
         """Says where a row of the present batch is in the file."""
         self._numbers: dict[KeyPath, str] = {}
         self._strings: dict[KeyPath, Strings] = {}
+        self._pictures: dict[KeyPath, PictureFiles] = {}
         self._keys: dict[KeyPath, dict[str, None]] = {}
         self._sparse_keys = 0
         self._left_out: list[KeyPath] = []
@@ -78,7 +81,11 @@ class Records:
             column = path_text(self._left_out[0][:-1]) or "the buffer"
             self._loading.note("sparse_keys", column=column, count=self._left_out_count, keys=keys, limit=limit)
         numbered = self._batches.columns()
-        found: Any = _tree({own: numbered[number] for own, number in self._numbers.items()})
+        columns = {own: numbered[number] for own, number in self._numbers.items()}
+        for own, files in self._pictures.items():
+            if (numbers := columns[own]) is not None and not isinstance(numbers, UnusableColumn):
+                columns[own] = files.pictures(numbers)
+        found: Any = _tree(columns)
         for key in path:
             found = found and found.get(key)
         return found
@@ -122,6 +129,12 @@ class Records:
             known.is_text = True
             absent = np.array([text is None for text in texts])[codes] if None in texts else None
             yield path, described(codes, labels=tuple(filled), absent=absent, doubt=known.doubt)
+
+    def pictures(self, path: KeyPath, first: bytes | None) -> PictureFiles | None:
+        """What takes a column's bytes if they are pictures, as the `first` that it has of any show."""
+        if path not in self._pictures and first and first.startswith((JPEG_MAGIC, PNG_MAGIC)):
+            self._pictures[path] = PictureFiles(path_text(path), self._loading)
+        return self._pictures.get(path)
 
     def _strings_at(self, path: KeyPath) -> Strings:
         if path not in self._strings:

@@ -13,6 +13,7 @@ import pytest
 
 import replaycli
 from replaycli.errors import InputError
+from replaycli.images import decoded, encoded
 from replaycli.labels import texts_of
 from replaycli.sources.columns import absent_mask, annotations_of
 from replaycli.sources.files import arrow_files
@@ -138,6 +139,43 @@ def test_rows_that_are_episodes(tmp_path, monkeypatch, form):
     rows, _ = converted(tmp_path, {"seed": range(5), **columns}, **options)
     assert rows["observations"].tolist() == [state for walk in walks for state in walk]
     assert np.bincount(rows["episode_ids"]).tolist() == lengths
+
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (7, 16, 18, 3), np.uint8)
+
+
+def picture_files(*, lossy=False):
+    return [encoded(frame, lossy=lossy)[0] for frame in PIXELS]
+
+
+@pytest.mark.parametrize("batch_bytes", [1, 1 << 20])
+def test_pictures_at_any_depth(tmp_path, read, monkeypatch, batch_bytes):
+    monkeypatch.setattr(arrow_files, "BATCH_BYTES", batch_bytes)
+    pngs, jpegs = picture_files(), picture_files(lossy=True)
+    columns = {
+        "obs": [{"camera": one, "speed": 1.0} for one in jpegs],
+        "named": [{"bytes": one, "path": "a.png"} for one in pngs],
+        "stack": [[one, pngs[0]] for one in pngs],
+        "holes": [None, *pngs[1:5], None, pngs[6]],
+        "sizes": [*pngs[:6], encoded(PIXELS[0, :, :16], lossy=False)[0]],
+        "mixed": [*pngs[:6], b"\xff"],
+    }
+    parquet.write_table(pa.table(columns), tmp_path / "a")
+    table = read(tmp_path / "a")
+    np.testing.assert_array_equal(table["obs"]["camera"][:], np.stack(list(map(decoded, jpegs))), strict=True)
+    np.testing.assert_array_equal(table["named"][2:5], PIXELS[2:5], strict=True)
+    np.testing.assert_array_equal(table["stack"][:], np.stack([PIXELS, PIXELS[[0] * 7]], axis=1))
+    assert values_of(table["holes"]) == [None, *PIXELS[1:5].tolist(), None, PIXELS[6].tolist()]
+    assert values_of(table["named.path"]) == ["a.png"] * 7
+    assert "several sizes" in table["sizes"].reason and "neither a JPEG nor a PNG" in table["mixed"].reason
+
+
+def test_episodes_of_pictures(tmp_path):
+    cells = [{"bytes": one, "path": None} for one in picture_files()]
+    rows, warnings = converted(tmp_path, {"obs": [cells[:4], cells[4:]], "action": [[0, 1, 0], [1, 1]]})
+    np.testing.assert_array_equal(rows["observations"], PIXELS[[0, 1, 2, 4, 5]], strict=True)
+    np.testing.assert_array_equal(rows["next_observations"], PIXELS[[1, 2, 3, 5, 6]])
+    assert not any("not kept" in warning for warning in warnings)
 
 
 def test_ragged_extras_do_not_make_steps_episodes(tmp_path):

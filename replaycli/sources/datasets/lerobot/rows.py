@@ -15,7 +15,7 @@ from replaycli.errors import InputError
 from replaycli.schema import Array
 from replaycli.sources.columns import SelectedRows, reshaped
 from replaycli.sources.datasets.lerobot.meta import MOVE_AWAY, Meta, why_absent
-from replaycli.sources.files.arrow_columns import leaves_of
+from replaycli.sources.files.arrow_columns import is_file, leaves_of
 from replaycli.sources.files.arrow_files import coalesced, parquet_batches
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.opened import Loading
@@ -73,10 +73,8 @@ class _Files:
                 yield batch
 
     def _holds_images(self, column: Any) -> bool:
-        kind = str(column.type)
         is_image = column.name in self.meta.cameras and column.name not in self.meta.videos
-        is_file = kind.startswith("struct") and {one.name for one in column.type} == {"bytes", "path"}
-        return is_file or (is_image and kind.endswith(("binary", "string")))
+        return is_file(column.type) or (is_image and str(column.type).endswith(("binary", "string")))
 
 
 def read_rows(meta: Meta, loading: Loading) -> Rows:
