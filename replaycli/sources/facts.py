@@ -220,7 +220,7 @@ WARNINGS = {
     "like steps: in a run's last log, they repeat the log before",
     "no_add_count": "the checkpoint has no add_count, so {count:row} of {capacity:,} were read, up to the last that is "
     "not zeros, as they are stored: a ring's seam can't be seen, nor stray bytes in rows that were never written",
-    "summed": "the buffer used Nstep, so its rewards are sums, and its next observations lie n steps on",
+    "summed": "the buffer holds n-step returns, so its rewards are sums, and its next observations lie n steps on",
 }
 # The flags of convert that a fact advises. {map} names every role, so that it can take the place of the user's --map.
 ADVICE: dict[str, tuple[str, ...]] = {

@@ -35,7 +35,9 @@ def recognises(record: Any) -> bool:
     """Whether a file's first record needs unpacking. Steps in plain columns are read as any table is."""
     if not isinstance(record, dict):
         return False
-    return record.get("type") in BATCH_TYPES or _is_packed(record.get("obs")) or _is_episode(record)
+    # Observations that are dicts stay plain, whatever else is packed.
+    columns = record.values() if "eps_id" in record else [record.get("obs")]
+    return record.get("type") in BATCH_TYPES or any(map(_is_packed, columns)) or _is_episode(record)
 
 
 def steps_in(batches: Iterable[list[Any]], loading: Loading) -> Frame:
@@ -180,24 +182,27 @@ def _episode_columns(packed: bytes) -> dict[str, Any]:
         state = msgpack.unpackb(packed, object_hook=_array_in, strict_map_key=False)
         if "agent_episodes" in state:
             raise UnsupportedError("it is an episode of several agents; record the steps of one")
-        states, actions, rewards, infos = (_own(state[key]) for key in ("observations", "actions", "rewards", "infos"))
+        states, actions, rewards = state["observations"], _own(state["actions"]), _own(state["rewards"])
         steps, first = len(rewards), state["t_started"]
         last = np.arange(steps) == steps - 1
         return {
             "eps_id": state["id_"],
             "t": np.arange(first, first + steps),
-            **{"obs": states[:-1], "actions": actions, "rewards": rewards, "new_obs": states[1:]},
+            **{"obs": _own(states, stop=-1), "actions": actions, "rewards": rewards, "new_obs": _own(states, 1)},
             **{"terminateds": last & bool(state["is_terminated"]), "truncateds": last & bool(state["is_truncated"])},
-            "infos": infos[1:] or None,
+            "infos": _own(state["infos"], 1) or None,
             **{key: _own(value) for key, value in (state.get("extra_model_outputs") or {}).items() if value},
         }
     except (ValueError, TypeError, LookupError) as error:
         raise InputError(f"its episode is damaged, or of an unknown form: {error!r}") from error
 
 
-def _own(buffer: Mapping[str, Any]) -> Any:
-    """An episode's values without those that it repeats from the stretch before."""
-    return buffer["data"][buffer["lookback"] :]
+def _own(buffer: Mapping[str, Any], start: int = 0, stop: int | None = None) -> Any:
+    """A slice of an episode's values, which count from after those that it repeats from the stretch before."""
+    # After `to_numpy`, a list is no longer of steps, but a tuple with an array for each member.
+    if buffer.get("finalized") and isinstance(buffer["data"], dict | list):
+        return {key: _own({**buffer, "data": one}, start, stop) for key, one in children(buffer["data"]).items()}
+    return buffer["data"][buffer["lookback"] + start : stop]
 
 
 def _array_in(members: dict[Any, Any]) -> Any:

@@ -24,7 +24,7 @@ COUNTERS = ("len", "cursor", "write_count")
 FLAGS = ("done", "terminated", "truncated")
 STATES = ("observations", "next_observations")
 NOT_OBSERVATIONS = (*FLAGS, "reward", "action", "step_count", "is_init", "episode_reward", "collector", "index")
-NOT_STEPS = ("storage_metadata", "__batch_size", "__device")
+NOT_STEPS = ("storage_metadata", "__batch_size", "__device", "__tensordict__")
 PACKED_KEYS = ("is_full", "shift", "_storage_shape")
 
 
@@ -60,6 +60,8 @@ def read(saved: Container, options: ReadOptions) -> Table:
             columns = nested({key[1:]: part for key, part in stack_slot("", items, facts).parts.items()})
         table = _of_batch(columns, numbers, options, is_stored=is_stored)
     facts += [fact("not_kept", column=key, why="it is not per step") for key in columns if key not in table.slots]
+    # MultiStep and its transform add this key.
+    facts += [fact("summed")] * ("steps_to_next_obs" in columns)
     # TensorDictReplayBuffer writes each slot's own number there.
     if is_array(index := columns.get("index", ())) and _holds_slot_numbers(index[0:2]):
         table = replace(table, slots={key: slot for key, slot in table.slots.items() if key != "index"})

@@ -253,6 +253,10 @@ def test_info_that_is_refused(convert, tmp_path, info, message):
         convert(copy_of("v2.1", tmp_path, **info))
 
 
+def test_the_usual_storage_may_be_named(convert, tmp_path):
+    assert len(convert(copy_of("v2.1", tmp_path, storage_format="lerobot"))[0]["actions"]) == sum(LENGTHS)
+
+
 @pytest.mark.parametrize("library", ["av", "pyarrow"])
 def test_a_missing_library_is_named(convert, monkeypatch, library):
     monkeypatch.setitem(sys.modules, library, None)

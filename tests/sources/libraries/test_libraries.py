@@ -213,3 +213,27 @@ def test_a_pickle_inside_an_npz_runs_no_code(tmp_path):
     with pytest.raises(replaycli.LayoutError):
         converted(tmp_path / "old.npz")
     assert not (tmp_path / "marker").exists()
+
+
+def tensordict_of(states, lag):
+    """One episode, whose next observations lie `lag` steps on."""
+    steps = np.arange(len(states) - 1)
+    after = {"observation": states[np.minimum(steps + lag, len(steps))], "reward": steps[:, None] / 2}
+    return {"observation": states[:-1], "action": steps % 2, "next": after | {"done": steps[:, None] == steps[-1]}}
+
+
+def test_torchrl_returns_of_several_steps_are_named(tmp_path):
+    steps = tensordict_of(np.random.default_rng(0).normal(size=(13, 2)), 3)
+    result = replaycli.convert(steps | {"steps_to_next_obs": np.minimum(12 - np.arange(12), 3)}, tmp_path / "out.h5")
+    assert any("n-step returns" in warning for warning in result.warnings)
+
+
+def test_a_tensordict_in_hdf5(tmp_path):
+    steps = tensordict_of(np.random.default_rng(0).normal(size=(13, 2)), 1)
+    with h5py.File(tmp_path / "steps.h5", "w") as file:
+        file.create_group("next").update(steps.pop("next"))
+        file.update(steps)
+        for group in (file, file["next"]):
+            group.attrs["__tensordict__"] = '{"batch_size": [12], "version": 1}'
+    with replaycli.open(replaycli.convert(tmp_path / "steps.h5", tmp_path / "out.h5").written.path) as buffer:
+        np.testing.assert_array_equal(buffer[:]["observations"], steps["observation"])

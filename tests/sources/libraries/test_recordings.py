@@ -71,6 +71,35 @@ def test_agents_that_share_a_policy_keep_their_own_episodes(tmp_path):
     assert_episodes(converted(written(tmp_path, batches), tmp_path)[0])
 
 
+def test_packed_actions_beside_plain_observations(tmp_path):
+    lz4 = pytest.importorskip("lz4.frame")
+    actions = np.linspace(-1, 1, 12).reshape(6, 2)
+    packed = [base64.b64encode(lz4.compress(pickle.dumps(action))).decode() for action in actions]
+    steps = [
+        {"eps_id": "a", "obs": {"x": t}, "actions": one, "rewards": 0.5, "new_obs": {"x": t + 1}}
+        for t, one in enumerate(packed)
+    ]
+    np.testing.assert_array_equal(converted(written(tmp_path, steps), tmp_path)[0]["actions"], actions)
+
+
+@pytest.mark.parametrize("group", [lambda x, y: {"0": x, "1": y}, lambda x, y: (x, y)])
+def test_episodes_with_an_array_for_each_member(tmp_path, group):
+    msgpack, pa, parquet = map(pytest.importorskip, ("msgpack", "pyarrow", "pyarrow.parquet"))
+
+    def array(values):
+        return {b"nd": True, b"type": values.dtype.str, b"shape": values.shape, b"data": values.tobytes()}
+
+    states = np.arange(7.0)
+    columns = {"observations": group(states, -states), "actions": states[:-1] % 2, "rewards": states[:-1] / 2}
+    state = {"id_": "a", "t_started": 1, "is_terminated": True, "is_truncated": False}
+    state |= {key: {"data": data, "lookback": 1, "finalized": True} for key, data in columns.items()}
+    state |= {"infos": {"data": [{}] * 7, "lookback": 1, "finalized": False}}
+    parquet.write_table(pa.table({"item": [msgpack.packb(state, default=array)]}), tmp_path / "a")
+    rows, *_ = converted(tmp_path / "a", tmp_path)
+    np.testing.assert_array_equal([rows["observations/0"], rows["next_observations/1"]], [states[1:-1], -states[2:]])
+    np.testing.assert_array_equal(rows["rewards"], states[1:-1] / 2)
+
+
 def test_a_packed_column_runs_no_code(tmp_path):
     lz4 = pytest.importorskip("lz4.frame")
 

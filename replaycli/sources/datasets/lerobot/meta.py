@@ -53,7 +53,7 @@ class Meta:
                     f"it is in LeRobot's format {self.version}; replaycli reads 2.0, 2.1 and 3.0, and with --pin "
                     "library=none, the tables of others"
                 )
-            if storage := self.info.get("storage_format"):
+            if (storage := self.info.get("storage_format")) not in (None, "", "lerobot"):
                 raise UnsupportedError(f"its rows are stored as {storage}; replaycli reads LeRobot's Parquet files")
             self.fps: float = card_value("fps", self.info["fps"])
             self.features: dict[str, dict[str, Any]] = {key: {**one} for key, one in self.info["features"].items()}
