@@ -8,12 +8,13 @@ import numpy as np
 
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Field, telling_names
+from replaycli.sinks.csv_lines import lines_of
 from replaycli.sinks.plan import ExportPlan, slot_fields
 from replaycli.sinks.text import UNWRITABLE, Strings
 from replaycli.spreadsheets import as_cell
 from replaycli.store.tables import named_headings
 
-CELLS = 1 << 17
+CELLS = 1 << 14
 DTYPES = ("bool", "int64", "float64")
 # A spreadsheet may split lines at any of these, and what follows would then start a cell.
 QUOTED = re.compile(r'[",;\t|\r\n]')
@@ -32,8 +33,7 @@ def write_csv(path: Path, plan: ExportPlan) -> None:
         for block in plan.columns():
             flat = [strings.of(name, values).reshape(len(values), -1) for name, values in block.items()]
             for start in range(0, len(flat[0]), step):
-                rows = np.hstack([values[start : start + step].astype(object) for values in flat]).tolist()
-                file.writelines([",".join(map(str, row)) + "\n" for row in rows])
+                file.write(lines_of([values[start : start + step] for values in flat]))
 
 
 def _positions(name: str, field: Field) -> list[str]:
