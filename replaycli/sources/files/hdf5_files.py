@@ -3,8 +3,11 @@
 import io
 import math
 import os
-from collections.abc import Callable
-from functools import lru_cache
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,14 @@ from replaycli.schema import NUMERIC_KINDS, Array
 from replaycli.sources.columns import Column, Mapped, described
 from replaycli.sources.dimension_names import as_names
 from replaycli.sources.files.change_detection import FileStamp
+from replaycli.sources.files.hdf5_headers import (
+    ArrayHeader,
+    Attribute,
+    GroupHeader,
+    HeaderReader,
+    StoredArray,
+    UnusualError,
+)
 from replaycli.sources.files.pooled_fields import with_pooled_fields
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.files.text_arrays import MOST_PLAIN_BYTES, PIECE_VALUES, spooled_texts
@@ -26,7 +37,7 @@ from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.stand_ins import opaque
 from replaycli.sources.values import Frame
 from replaycli.store.frames.pools import POOLS_ENTRY
-from replaycli.store.hdf5 import check_nesting, check_written, member, open_hdf5, reading
+from replaycli.store.hdf5 import check_nesting, check_written, member, open_hdf5, reading, subgroup
 
 OPEN_DATASETS = 16
 CHUNK_CACHE_BYTES = 1 << 21
@@ -36,12 +47,51 @@ MOST_TEXT_VALUES = 1 << 16
 PIECE_BYTES = 1 << 22
 NAMES_ATTRIBUTES = ("names", "columns", "column_names", "feature_names")
 NO_DTYPE = "value of an HDF5 type that numpy lacks"
+MINARI_EPISODE = re.compile(rb"episode_\d+")
+MINARI_FLAGS = ("terminations", "truncations")
 
 
 class Group(dict[str, Any]):
     """A group's members, and its attributes as if they were members too. `attributes` names the latter."""
 
     attributes: tuple[str, ...] = ()
+
+    def add_attributes(self, keys: Iterable[str], read: Callable[[str], Any]) -> None:
+        self.attributes = tuple(key for key in keys if key not in self and key != "__data_type__")
+        self.update({key: read(key) for key in self.attributes})
+
+
+class DeferredGroup(Mapping[str, Any]):
+    """One of Minari's episodes, which is loaded when it is first looked into. A file may have a million."""
+
+    __slots__ = ("_address", "_group", "_key", "_loader")
+
+    def __init__(self, loader: "_HeaderLoader", key: str, address: int) -> None:
+        self._loader, self._key, self._address = loader, key, address
+        self._group: Group | None = None
+
+    @property
+    def spool(self) -> Spool:
+        return self._loader.spool
+
+    @property
+    def group(self) -> Group:
+        if self._group is None:
+            self._group = self._loader.load(self._key, self._address, self.spool.keep)
+        return self._group
+
+    def read_once(self) -> Group:
+        """As `group`, but nothing is kept, and small arrays are in memory."""
+        return self._loader.load(self._key, self._address, lambda values: values)
+
+    def __getitem__(self, key: str) -> Any:
+        return self.group[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.group)
+
+    def __len__(self) -> int:
+        return len(self.group)
 
 
 class Hdf5Column:
@@ -93,7 +143,8 @@ def load_hdf5(path: Path, spool: Spool) -> Group:
     """The root group, whose arrays can be read until `spool.open_files` closes."""
     source = SourceFile(path, spool)
     with reading(path):
-        root = _Loader(source, path, spool).group(source.file)
+        loader = _Loader(source, path, spool)
+        root = loader.group(source.file, deferred=_deferred_episodes(source, loader, path, spool))
         if f"metadata/{POOLS_ENTRY}" in source.file:
             with_pooled_fields(root, source.file, path)
         return root
@@ -106,7 +157,8 @@ class _Loader:
         self._plain_bytes = MOST_PLAIN_BYTES
         self._groups: dict[int, Group | None] = {}
 
-    def group(self, group: h5py.Group, depth: int = 0) -> Group:
+    def group(self, group: h5py.Group, depth: int = 0, deferred: Mapping[str, Any] | None = None) -> Group:
+        """`deferred` has every key of the group, with what stands for the member, or None."""
         check_nesting(depth, self._path)
         # Hard links can reach one group by many paths, or from inside itself.
         address = hash(group.id)
@@ -116,14 +168,22 @@ class _Loader:
             return known
         self._groups[address] = None
         loaded = Group()
-        for key in group:
-            item = member(group, key, self._path)
-            if isinstance(item, h5py.Group | h5py.Dataset):
-                loaded[key] = self.group(item, depth + 1) if isinstance(item, h5py.Group) else self._dataset(item)
-        loaded.attributes = tuple(key for key in group.attrs if key not in loaded and key != "__data_type__")
-        loaded.update((key, _attribute(group, key)) for key in loaded.attributes)
+        try:
+            for key, stand_in in (deferred or dict.fromkeys(group)).items():
+                loaded.update(self.member(group, key, depth) if stand_in is None else {key: stand_in})
+        finally:
+            # A deferred group that fails may be asked for again.
+            del self._groups[address]
+        loaded.add_attributes(group.attrs, partial(_attribute, group))
         self._groups[address] = loaded
         return loaded
+
+    def member(self, group: h5py.Group, key: str, depth: int) -> dict[str, Any]:
+        """A member under its key, or nothing if it only names a type."""
+        item = member(group, key, self._path)
+        if isinstance(item, h5py.Group):
+            return {key: self.group(item, depth + 1)}
+        return {key: self._dataset(item)} if isinstance(item, h5py.Dataset) else {}
 
     def _dataset(self, dataset: h5py.Dataset) -> Any:
         if self._source.is_swmr:
@@ -168,6 +228,88 @@ class _Loader:
             dataset.id.chunk_iter(lambda chunk: ends.append(chunk.byte_offset + chunk.size))
         if max(ends, default=0) > self._path.stat().st_size:
             raise InputError(f"it is truncated: it ends before the data of {dataset.name.lstrip('/')} does")
+
+
+class _HeaderLoader:
+    """Loads groups as `_Loader` does, but from their headers. It hands that whatever is unusual."""
+
+    def __init__(self, file: h5py.File, loader: _Loader, path: Path, spool: Spool) -> None:
+        self._file, self._loader, self._path, self.spool = file, loader, path, spool
+        own = spool.open_files.enter_context(io.FileIO(os.dup(file.id.get_vfd_handle())))
+        self._reader = HeaderReader(own, file.id.get_filesize())
+        self._dtypes: dict[object, np.dtype[Any] | None] = {}
+        # Damage can make groups contain each other. A sound file has far more bytes than this for each header.
+        self._headers_left = file.id.get_filesize() // 16
+
+    def load(self, key: str, address: int, keep: Callable[[Array], Column]) -> Group:
+        """A member of the root. Small arrays are read, and given to `keep`."""
+        with reading(self._path):
+            found = self._member("", key, address, keep).get(key)
+        if not isinstance(found, Group):
+            raise InputError(f"{self._path}: {key} is not a group, as an episode should be")
+        return found
+
+    def _member(self, parent: str, key: str, address: int, keep: Callable[[Array], Column]) -> dict[str, Any]:
+        name, depth = f"{parent}/{key}", parent.count("/")
+        self._headers_left -= 1
+        with suppress(UnusualError, UnicodeError):
+            header = self._reader.header(address) if self._headers_left > 0 else None
+            if isinstance(header, GroupHeader):
+                check_nesting(depth + 1, self._path)
+                return {key: self._group(name, header, keep)}
+            if header is not None:
+                return {key: self._array(name, header, keep)}
+        return self._loader.member(self._file[parent or "/"], key, depth)
+
+    def _group(self, name: str, header: GroupHeader, keep: Callable[[Array], Column]) -> Group:
+        loaded = Group()
+        for key, address in header.members.items():
+            loaded.update(self._member(name, key.decode(), address, keep))
+        attributes = {sys.intern(one.name.decode()): one for one in header.attributes}
+        loaded.add_attributes(attributes, lambda key: self._attribute(name, key, attributes[key]))
+        return loaded
+
+    def _array(self, name: str, header: ArrayHeader, keep: Callable[[Array], Column]) -> Column:
+        if header.type not in self._dtypes:
+            self._dtypes[header.type] = _plain_dtype(self._file[name].id)
+        if (dtype := self._dtypes[header.type]) is None or dtype.itemsize != header.itemsize:
+            raise UnusualError
+        column = StoredArray(self._reader, header, dtype)
+        return keep(column[:]) if math.prod(header.shape) * header.itemsize <= SMALL_BYTES else column
+
+    def _attribute(self, owner: str, key: str, stored: Attribute) -> Any:
+        if stored.type is not None and stored.type not in self._dtypes:
+            self._dtypes[stored.type] = _plain_dtype(self._file[owner].attrs.get_id(key))
+        if (dtype := self._dtypes.get(stored.type)) is None:
+            return _attribute(self._file[owner], key)
+        return _scalar(np.frombuffer(stored.data, dtype, 1)[0])
+
+
+def _deferred_episodes(source: SourceFile, loader: _Loader, path: Path, spool: Spool) -> dict[str, Any] | None:
+    """For Minari's file: each key of the root, with a `DeferredGroup` if it is an episode's."""
+    file, creation = source.file, source.file.id.get_create_plist()
+    if os.name != "posix" or source.is_swmr or creation.get_userblock() or creation.get_sizes() != (8, 8):
+        return None
+    first = subgroup(file, "episode_0", path) if file.id.links.exists(b"episode_0") else None
+    if first is None or not all(first.id.links.exists(key.encode()) for key in MINARI_FLAGS):
+        return None
+    headers, found = _HeaderLoader(file, loader, path, spool), dict[str, Any]()
+
+    def add(name: bytes, link: Any) -> None:
+        key, is_episode = name.decode(), link.type == h5py.h5l.TYPE_HARD and MINARI_EPISODE.fullmatch(name)
+        found[key] = DeferredGroup(headers, key, link.u) if is_episode else None
+
+    file.id.links.iterate(add, info=True)
+    return found
+
+
+def _plain_dtype(stored: h5py.h5d.DatasetID | h5py.h5a.AttrID) -> np.dtype[Any] | None:
+    """The dtype of numbers whose bytes in the file are numpy's own."""
+    with suppress(TypeError):
+        dtype: np.dtype[Any] = stored.dtype
+        if dtype.kind in NUMERIC_KINDS and stored.get_type() == h5py.h5t.py_create(dtype, logical=True):
+            return dtype
+    return None
 
 
 def _dimension_names(dataset: h5py.Dataset) -> tuple[str, ...] | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,18 @@ from replaycli.errors import InputError
 from replaycli.images import JPEG_MAGIC, decoded
 from replaycli.reporting import counted
 from replaycli.schema import Array
+from replaycli.sources.alike_episodes import AlikeEpisodes, StepValues
 from replaycli.sources.columns import Column, reshaped, spans_of
 from replaycli.sources.descriptions import EPISODE_FIELDS_KEY, Descriptions, as_text_column, json_object
 from replaycli.sources.facts import fact
-from replaycli.sources.files.hdf5_files import Group
+from replaycli.sources.files.hdf5_files import DeferredGroup, Group
 from replaycli.sources.layout import ReadOptions
 from replaycli.sources.libraries.exported import FIELDS, with_exact_roles
 from replaycli.sources.names import HISTORY_KEY, SPARE_KEY
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_episodes
-from replaycli.sources.tables.stacking import stack_slot
-from replaycli.sources.tables.table import Table
+from replaycli.sources.tables.stacking import series_slot, stack_slot
+from replaycli.sources.tables.table import Table, bounds_of
 from replaycli.sources.values import children, is_array, is_integer, nested
 
 # These have a value for each step. In Arrow they are padded to the length of the observations.
@@ -34,8 +36,8 @@ EXPORTED_ROLES = {**{name: name for name in FIELDS}, "terminations": "terminals"
 def recognises(saved: Container) -> bool:
     first = saved.child("main_data") if saved.has("main_data") else saved
     in_arrow = saved.child("metadata").has("observation_space") and saved.has("0")
-    in_hdf5 = isinstance(first.get("episode_0"), Group) and first.child("episode_0").has("observations", *PADDED)
-    return in_arrow or in_hdf5
+    in_hdf5 = isinstance(first.get("episode_0"), Group | DeferredGroup)
+    return in_arrow or (in_hdf5 and first.child("episode_0").has("observations", *PADDED))
 
 
 def read(saved: Container, options: ReadOptions) -> Table:
@@ -48,33 +50,72 @@ def read(saved: Container, options: ReadOptions) -> Table:
     spaces = {name: json_object(metadata.get(key) or parent.get(key)) for name, key in SPACE_KEYS.items()}
     is_export = parent.has(SPARE_KEY) or metadata.has(HISTORY_KEY)
     spare, descriptions = json_object(parent.get(SPARE_KEY)), Descriptions(parent.get(EPISODE_FIELDS_KEY))
-    episodes, details, jpeg = [], [], list[bool]()
-    for key in keys:
-        columns, detail = _episode(parent.child(key), parent.get(key))
+    jpeg: list[bool] = []
+
+    def restored(columns: dict[str, Any]) -> dict[str, Any]:
         columns = {
             name: _restored(value, spaces.get(name, {}), jpeg) if name in spaces or not is_export else value
             for name, value in columns.items()
         }
-        episodes.append(_with_step_infos(descriptions.applied(columns), spare) if is_export else columns)
-        details.append({name: value for name, value in detail.items() if name not in DERIVED})
-    table, facts = table_of_episodes(episodes), [fact("jpeg")] if jpeg else []
+        return _with_step_infos(descriptions.applied(columns), spare) if is_export else columns
+
+    if not is_export and (found := _joined([parent.get(key) for key in keys])):
+        alike, details = found
+        table = _table_of(alike, restored(alike.members()))
+    else:
+        episodes, details = [], []
+        for key in keys:
+            columns, detail = _episode(parent.child(key), parent.get(key))
+            episodes.append(restored(columns))
+            details.append(detail)
+        table = table_of_episodes(episodes)
+    facts = [fact("jpeg")] if jpeg else []
     table = table.with_details(stack_slot("the episodes' metadata", details, facts))
     table = table.with_used(*parent.paths(*keys, SPARE_KEY, EPISODE_FIELDS_KEY))
     table = with_exact_roles(EXPORTED_ROLES, table, options) if is_export else table
-    description = f"a Minari dataset of {counted(len(episodes), 'episode')}"
+    description = f"a Minari dataset of {counted(len(keys), 'episode')}"
     return replace(table, description=description, facts=(*table.facts, *facts))
+
+
+def _joined(stored: list[Any]) -> tuple[AlikeEpisodes, list[dict[str, Any]]] | None:
+    """The episodes and their metadata. None if any is unusual, which `table_of_episodes` then deals with or names."""
+    if not all(isinstance(one, DeferredGroup) for one in stored):
+        return None
+    alike, details = AlikeEpisodes(stored[0].spool), []
+    for one in stored:
+        columns, detail = _split(one.read_once())
+        if columns.keys() - {"infos"} != {"observations", *PADDED} or not alike.add(columns):
+            return None
+        details.append(detail)
+    return (alike, details) if alike.spares.get("actions") == 0 and alike.lengths.max() > 1 else None
+
+
+def _table_of(alike: AlikeEpisodes, members: dict[str, Any]) -> Table:
+    bounds, slots = bounds_of(alike.lengths), {}
+    for key, value in members.items():
+        slot = replace(series_slot(key, value, []), per_episode=key not in alike.spares)
+        if alike.spares.get(key):
+            before, after = (slot.with_view(partial(StepValues, bounds, shift)) for shift in (0, 1))
+            slot = replace(before, after=after)
+        slots[key] = slot
+    return Table(slots, bounds, "", named=True, episodic=True)
+
+
+def _split(group: Group) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The columns and the metadata of an episode in HDF5."""
+    columns = {key: value for key, value in group.items() if key not in group.attributes}
+    return columns, {key: group[key] for key in group.attributes if key not in DERIVED}
 
 
 def _episode(episode: Container, stored: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """An episode's columns and its metadata, from a group in HDF5 or a folder in Arrow."""
-    if isinstance(stored, Group):
-        columns = {key: value for key, value in stored.items() if key not in stored.attributes}
-        return columns, {key: stored[key] for key in stored.attributes}
+    if isinstance(stored, Group | DeferredGroup):
+        return _split(stored if isinstance(stored, Group) else stored.group)
     parts = [children(value) for key, value in episode.members.items() if key != "metadata"]
     if len(parts) != 1 or not all(name in parts[0] for name in PADDED):
         raise InputError(f"episode {episode.where[-1]} does not hold exactly one data file")
     columns = {key: _without_last_row(value) if key in PADDED else value for key, value in parts[0].items()}
-    return columns, children(episode.get("metadata"))
+    return columns, {key: value for key, value in children(episode.get("metadata")).items() if key not in DERIVED}
 
 
 def _with_step_infos(columns: dict[str, Any], spare: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,163 @@
+"""Minari's episodes, read from their headers and joined, against what HDF5 gives for them one at a time."""
+
+import h5py
+import numpy as np
+import pytest
+
+import replaycli
+from replaycli.sources import alike_episodes
+from replaycli.sources.files import hdf5_files
+from replaycli.sources.libraries import minari
+from tests.support import converted_rows, run
+
+LENGTHS = (3, 1, 70, 5, 12, 2, 9, 30, 4, 4, 6, 8)
+
+
+def put(group, name, values, **options):
+    if name in group:
+        del group[name]
+    values = np.asarray(values)
+    options = {"chunks": True, "maxshape": (None, *values.shape[1:])} | options
+    return group.create_dataset(name, data=values, **options)
+
+
+def write_episodes(path, change=lambda file: None, **options):
+    rng = np.random.default_rng(0)
+    with h5py.File(path, "w", **options) as file:
+        for number, steps in enumerate(LENGTHS):
+            episode = file.create_group(f"episode_{number}")
+            episode.attrs.update(id=number, seed=2**63 - 5 + number, total_steps=steps, rewards_sum=0.5)
+            put(episode, "observations/goal", rng.random((steps + 1, 2), np.float32))
+            put(episode, "observations/wide", rng.random((steps + 1, 7, 11)), chunks=(min(steps, 16), 4, 11))
+            put(episode, "actions/_index_0", rng.integers(9, size=steps), chunks=None, maxshape=None)
+            put(episode, "actions/_index_1", rng.random((steps, 3)).astype(np.float16))
+            put(episode, "rewards", rng.random(steps))
+            put(episode, "terminations", np.arange(steps) == steps - 1)
+            put(episode, "truncations", np.zeros(steps, bool))
+            put(episode, "infos/success", rng.random(steps + 1) > 0.5)
+        change(file)
+    return path
+
+
+def outcome(path):
+    """All that converting gives: the rows, the metadata and the messages, or else the error."""
+    try:
+        done = replaycli.convert(path, path.with_name("out.h5"), force=True)
+    except replaycli.InputError as error:
+        return str(error)
+    with replaycli.open(done.written.path) as buffer:
+        return buffer.checksum, list(buffer.fields), dict(buffer.metadata.values), done.notes, done.warnings
+
+
+def through_hdf5(path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(hdf5_files, "_deferred_episodes", lambda *arguments: None)
+        return outcome(path)
+
+
+def in_each(change):
+    return lambda file: [change(episode) for episode in list(file.values())]
+
+
+def in_one(change):
+    return lambda file: change(file["episode_4"])
+
+
+def rewritten(name, change=lambda values: values, **options):
+    return lambda episode: put(episode, name, change(episode[name][:]), **options)
+
+
+def without_infos(episode):
+    del episode["infos/success"]
+
+
+def with_many_infos(episode):
+    for number in range(20):
+        put(episode, f"infos/más_{number}", episode["observations/goal"][:] + number)
+
+
+def with_unwritten_chunk(episode):
+    del episode["rewards"]
+    episode.create_dataset("rewards", (12,), float, chunks=(4,), fillvalue=7)[:4] = 1
+
+
+def with_link(link):
+    def change(episode):
+        del episode["rewards"]
+        episode["rewards"] = link(episode.file)
+
+    return change
+
+
+JOINED = {
+    "as it is": lambda file: None,
+    "no infos": in_each(without_infos),
+    "many infos": in_each(with_many_infos),
+    "infos for each step": in_each(rewritten("infos/success", lambda values: values[1:])),
+    "options": in_one(lambda episode: episode.attrs.update({"options/a": [1, 2], "options/b": "x", "hard": True})),
+    "no seed": in_one(lambda episode: episode.attrs.__delitem__("seed")),
+    "whole rewards": in_one(rewritten("rewards", lambda values: (9 * values).astype(int))),
+    "big-endian": in_one(rewritten("rewards", lambda values: values.astype(">f8"))),
+    "compressed": in_one(rewritten("observations/wide", compression="gzip")),
+    "shuffled": in_one(rewritten("rewards", shuffle=True)),
+    "a deep index": lambda file: rewritten("rewards", chunks=(1,))(file["episode_2"]),
+    "an unwritten chunk": in_one(with_unwritten_chunk),
+    "a shared array": lambda file: with_link(lambda file: file["episode_8/rewards"])(file["episode_9"]),
+}
+ONE_BY_ONE = {
+    "one lacks infos": in_one(without_infos),
+    "one has more infos": in_one(with_many_infos),
+    "text": in_each(lambda episode: put(episode, "infos/word", np.full(len(episode["rewards"]) + 1, b"go"))),
+    "a single value": in_each(lambda episode: episode["infos"].create_dataset("level", data=3)),
+    "another width": in_one(rewritten("observations/goal", lambda values: values[:, :1])),
+    "named dimensions": in_each(lambda episode: episode["observations/goal"].attrs.update(names=["x", "y"])),
+    "a short column": in_one(rewritten("rewards", lambda values: values[1:])),
+    "no last observation": in_one(rewritten("observations/goal", lambda values: values[1:])),
+    "no flags": in_one(lambda episode: episode.__delitem__("terminations")),
+    "a further member": in_each(lambda episode: put(episode, "costs", episode["rewards"][:])),
+}
+
+
+@pytest.mark.sweep(6)
+@pytest.mark.parametrize("case", [*JOINED, *ONE_BY_ONE])
+def test_the_result_is_that_of_hdf5(tmp_path, monkeypatch, case):
+    path = write_episodes(tmp_path / "main_data.hdf5", (JOINED | ONE_BY_ONE)[case])
+    expected, calls, one_by_one = through_hdf5(path, monkeypatch), [], minari.table_of_episodes
+    monkeypatch.setattr(minari, "table_of_episodes", lambda episodes: calls.append(1) or one_by_one(episodes))
+    monkeypatch.setattr(alike_episodes, "BATCH_BYTES", 20_000)
+    np.testing.assert_equal(outcome(path), expected)
+    assert bool(calls) == (case in ONE_BY_ONE)
+
+
+@pytest.mark.parametrize("options", [{"libver": "latest"}, {"track_order": True}, {"userblock_size": 512}])
+def test_other_kinds_of_file_give_the_same_rows(tmp_path, options):
+    usual, other = write_episodes(tmp_path / "a.hdf5"), write_episodes(tmp_path / "b.hdf5", **options)
+    assert outcome(other)[0] == outcome(usual)[0]
+
+
+def test_hdf5_opens_no_array_of_a_usual_episode(tmp_path, monkeypatch):
+    monkeypatch.setattr(hdf5_files._Loader, "member", lambda *arguments: pytest.fail("HDF5 was asked"))
+    rows, _ = converted_rows(tmp_path, write_episodes(tmp_path / "main_data.hdf5"))
+    assert tuple(np.bincount(rows["episode_ids"])) == LENGTHS
+
+
+@pytest.mark.parametrize(
+    ("link", "cause"),
+    [
+        (lambda file: h5py.SoftLink("/episode_3/rewards"), "soft or external link"),
+        (lambda file: h5py.ExternalLink("other.hdf5", "/rewards"), "soft or external link"),
+        (lambda file: file["episode_4"], "contains itself"),
+    ],
+)
+def test_links_are_refused(tmp_path, link, cause):
+    assert cause in outcome(write_episodes(tmp_path / "main_data.hdf5", in_one(with_link(link))))
+
+
+@pytest.mark.parametrize("signature", [b"TREE\x01", b"TREE\0", b"SNOD", b"HEAP"])
+def test_a_damaged_episode_is_refused(tmp_path, signature):
+    path = write_episodes(tmp_path / "main_data.hdf5")
+    data = path.read_bytes()
+    place = data.rindex(signature)
+    path.write_bytes(data[:place] + b"?" + data[place + 1 :])
+    result = run("convert", path, "-o", tmp_path / "out.h5")
+    assert result.exit_code == 1 and "is damaged" in result.stderr and not (tmp_path / "out.h5").exists()
