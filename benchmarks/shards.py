@@ -1,10 +1,12 @@
-"""One uniform batch of 256 from 1,000,000 rows in one file and in shards: five fields, warm cache."""
+"""1,000,000 rows in one file and in shards: a command's first batch of 256, and each later one; warm cache."""
 
+import os
 import resource
-import time
+import sys
+from unittest import mock
 
 import replaycli
-from benchmarks.harness.clocks import time_calls
+from benchmarks.harness.clocks import time_calls, time_commands
 from benchmarks.harness.data import FIVE_FIELDS, ROWS, make_rows, write_file
 from benchmarks.harness.tables import ratio_table
 
@@ -12,28 +14,48 @@ BATCH_SIZE = 256
 ONE_FILE = "one file"
 MOST_RATIO = 3
 OPEN_FILES = 256
+FILES = 1000
 
 
 def run(folder):
     data = make_rows()
+    one = write_file(folder / "one.h5", data)
     # Shards end with an episode, so these sizes give 16 of them, and just over 1,000.
-    paths = [write_file(folder / str(size), data, shard_size=size) for size in (ROWS // 16, 400)]
-    contenders = {ONE_FILE: batches_from(replaycli.open(write_file(folder / "one.h5", data)))}
+    sets = [write_file(folder / str(size), data, shard_size=size) for size in (ROWS // 16, 400)]
+    paths = {ONE_FILE: one} | {f"{len(list(path.iterdir())):,} shards": path for path in sets}
+    (runs := folder / "runs").mkdir()
+    for number in range(FILES):
+        rows = slice(number * ROWS // FILES, (number + 1) * ROWS // FILES)
+        own = {name: values[rows] for name, values in data.items()}
+        write_file(runs / f"run{number}.h5", own | {"episode_ids": own["episode_ids"] - own["episode_ids"][0]})
     limits = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, limits[1]))
     try:
-        for path in paths:
-            start = time.perf_counter()
-            buffer = replaycli.open(path)
-            name = f"{len(buffer.shards):,} shards"
-            contenders[name] = batches_from(buffer)
-            yield f"{name}: {time.perf_counter() - start:.2f} s to the first batch, under {OPEN_FILES} open files"
-        results = time_calls(contenders)
+        with mock.patch.dict(os.environ, REPLAYCLI_CACHE=str(folder / "cache")):
+            yield from first_batches(paths, runs, folder / "batch.npz")
+            results = time_calls({name: batches_from(replaycli.open(path)) for name, path in paths.items()})
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    yield ratio_table("one batch", "µs", results, ours=ONE_FILE)
-    met = results["16 shards"] <= MOST_RATIO * results[ONE_FILE]
-    yield f"16 shards, at most {MOST_RATIO}: {'met' if met else 'MISSED'}"
+    yield ratio_table("one batch of five fields", "µs", results, ours=ONE_FILE)
+    yield verdict(results, "16 shards")
+
+
+def first_batches(paths, runs, output):
+    """`replaycli sample` in a new process. The separate files have no footers, so their first run fills the cache."""
+    *_, many = paths
+    indexed = f"{FILES:,} separate files"
+    sources = paths | {f"{many}, by a pattern": paths[many] / "*.h5", indexed: runs}
+    flags = ["--batch-size", BATCH_SIZE, "--seed", 0, "-o", output, "--force", "--quiet"]
+    commands = {name: [sys.executable, "-m", "replaycli", "sample", path, *flags] for name, path in sources.items()}
+    first = time_commands({f"{indexed}, the first time": commands[indexed]}, rounds=1)
+    results = {name: usage.seconds for name, usage in (time_commands(commands, rounds=7) | first).items()}
+    yield ratio_table("`replaycli sample`", "s", results, ours=ONE_FILE)
+    yield "\n".join(verdict(results, name) for name in list(sources)[2:])
+
+
+def verdict(results, name):
+    met = results[name] <= MOST_RATIO * results[ONE_FILE]
+    return f"{name}, at most {MOST_RATIO}: {'met' if met else 'MISSED'}"
 
 
 def batches_from(buffer):

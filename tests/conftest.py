@@ -30,6 +30,11 @@ def pytest_collection_modifyitems(items):
             cases[number].add_marker(pytest.mark.campaign)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def no_index_in_the_users_cache(tmp_path_factory):
+    os.environ["REPLAYCLI_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(monkeypatch):
     """No test cuts the power, and the processes that tests start still sync."""

@@ -22,6 +22,7 @@ from replaycli.store.dataset_files import (
 from replaycli.store.opening import holds_shards, open_shards
 from replaycli.store.paths import Sources, dataset_name, is_hdf5_name, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer
+from replaycli.store.sharding.index import Index
 from replaycli.store.sharding.labels import missing_shards
 from replaycli.store.sharding.sets import protecting_inputs
 from replaycli.store.temporary import scratch
@@ -43,15 +44,16 @@ def open_input(
             yield buffer
         return
     opening.check_unreplaced(path)
-    named = named_paths(path)
-    folders = {one: folder_files(one, reporter) for one in named if _holds_ours(one)}
+    named, index = named_paths(path), Index()
+    folders = {one: folder_files(one, index, reporter) for one in named if _holds_ours(one)}
     known = Fingerprints([file for found in folders.values() for file in found.ours])
     members = {folder: _folder_members(folder, found, known, reporter) for folder, found in folders.items()}
     paths = without_repeats([file for one in named for file in members.get(one, [one])], reporter)
     ours = {file for found in folders.values() for file in found.ours}
-    files = {one: one for one in paths if one in ours or is_replaycli_file(one)}
+    index.add(paths)
+    files = {one: one for one in paths if one in ours or one in index or is_replaycli_file(one)}
     foreign = [one for one in paths if one not in files]
-    superseded = converted_already([one for one in foreign if one in named], list(files), reporter)
+    superseded = converted_already([one for one in foreign if one in named], list(files), index, reporter)
     with ExitStack() as stack:
         if wanted := [one for one in foreign if one not in superseded]:
             temporary = stack.enter_context(scratch(folder=True))
@@ -67,7 +69,8 @@ def open_input(
             buffer.path = shown_as[file]
         else:
             sets = {folder: found.ours for folder, found in folders.items()}
-            buffer = stack.enter_context(open_shards(dataset_name(path), list(shown_as), sets, shown_as=shown_as))
+            buffer = open_shards(dataset_name(path), list(shown_as), sets, index, shown_as=shown_as)
+            stack.enter_context(buffer)
             _join(buffer, reporter, rule)
         yield buffer
 

@@ -15,7 +15,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
@@ -67,12 +67,23 @@ class Chunks:
         """Whether they are uncompressed and follow each other, and so form one array."""
         return self.compression == NONE and np.array_equal(np.diff(self.offsets), np.diff(self.first_rows) * row_bytes)
 
-    def merged(self, row_bytes: int) -> Chunks:
-        """The same rows, as one chunk if they lie end to end."""
-        if not self.are_end_to_end(row_bytes):
-            return self
-        capacity = self.capacities.sum(keepdims=True)
-        return Chunks(NONE, self.first_rows[:1].copy(), self.offsets[:1].copy(), capacity, capacity * row_bytes)
+    def packed(self) -> PackedChunks:
+        """The chunks of one file, as a single one if they are uncompressed and lie end to end."""
+        capacity, size = int(self.capacities[0]), int(self.sizes[0])
+        if self.are_end_to_end(abs(size) // capacity):
+            count = len(self.offsets)
+            return PackedChunks(NONE, capacity * count, array("q", (self.offsets[0], abs(size) * count)).tobytes())
+        return PackedChunks(self.compression, capacity, np.stack([self.offsets, self.sizes], 1).tobytes())
+
+
+class PackedChunks(NamedTuple):
+    """A dataset's chunks in a form that is quick to store, and to join with those of a thousand other files."""
+
+    compression: str
+    capacity: int
+    """The rows that each chunk has room for."""
+    table: bytes
+    """Two int64 for each chunk: its offset and its size, as in `Chunks`."""
 
 
 def find_chunks(dataset: h5py.Dataset, file_size: int) -> Chunks | None:
@@ -121,16 +132,30 @@ def _read_index(dataset: h5py.Dataset) -> Array:
     return np.frombuffer(entries, np.int64).reshape(-1, 4)
 
 
-def concatenate_chunks(parts: Sequence[Chunks], first_rows: Sequence[int], addresses: Sequence[int]) -> Chunks:
-    """The chunks of several files, which start at these rows of a dataset and at these addresses of one map."""
-    compression = next((part.compression for part in parts if part.compression != NONE), NONE)
-    return Chunks(
-        compression,
-        np.concatenate([part.first_rows + row for part, row in zip(parts, first_rows, strict=True)]),
-        np.concatenate([part.offsets + address for part, address in zip(parts, addresses, strict=True)]),
-        np.concatenate([part.capacities for part in parts]),
-        np.concatenate([part.sizes if part.compression == compression else -part.sizes for part in parts]),
-    )
+def concatenate_chunks(
+    parts: Sequence[PackedChunks], field: Field, rows: Array, addresses: Array, file_sizes: Array
+) -> Chunks | None:
+    """The chunks of several files with these numbers of rows, which start at these addresses of one map.
+
+    None if they are compressed in several ways or in one that we can't decode, or if they don't fit their files.
+    """
+    compressions, room, tables = zip(*parts, strict=True)
+    compression, *others = {*compressions} - {NONE} or {NONE}
+    if others or (compression != NONE and decoder(compression) is None) or min(room) < 1:
+        return None
+    counts = -(-rows // room)
+    if (counts * 16 != [*map(len, tables)]).any():
+        return None
+    offsets, sizes = np.frombuffer(b"".join(tables), np.int64).reshape(-1, 2).T
+    capacities, is_plain = np.repeat(room, counts), np.repeat([one == NONE for one in compressions], counts)
+    is_plain, sizes = is_plain | (sizes < 0), np.abs(sizes)
+    within = (offsets >= 0) & (sizes > 0) & (sizes <= np.repeat(file_sizes, counts) - offsets)
+    if not within.all() or (is_plain & (sizes != capacities * field.row_bytes)).any():
+        return None
+    places = np.arange(len(sizes)) - np.repeat(counts.cumsum() - counts, counts)
+    first_rows = np.repeat(rows.cumsum() - rows, counts) + places * capacities
+    sizes = np.where(is_plain & (compression != NONE), -sizes, sizes)
+    return Chunks(compression, first_rows, offsets + np.repeat(addresses, counts), capacities, sizes)
 
 
 def read_direct(descriptor: int, field: Field, offset: int, start: int, stop: int) -> Array:
@@ -146,10 +171,38 @@ def read_direct(descriptor: int, field: Field, offset: int, start: int, stop: in
     return rows
 
 
+def read_packed(descriptor: int, field: Field, chunks: PackedChunks, total: int, rows: range) -> Array | None:
+    """Some of a dataset's `total` rows by plain reads. None if a chunk can't be decoded, or does not fit its table."""
+    capacity, pieces = chunks.capacity, []
+    decode = None if chunks.compression == NONE else decoder(chunks.compression)
+    try:
+        table, full_size = array("q", chunks.table), capacity * field.row_bytes
+        if len(table) != 2 * -(-total // capacity):
+            return None
+        for number in range(rows.start // capacity, -(-rows.stop // capacity)):
+            offset, size = table[2 * number : 2 * number + 2]
+            low, high = max(rows.start - number * capacity, 0), min(rows.stop - number * capacity, capacity)
+            if size == (full_size if chunks.compression == NONE else -full_size):
+                pieces.append(read_direct(descriptor, field, offset, low, high))
+            elif decode is None:
+                return None
+            else:
+                (decoded,) = decode([os.pread(descriptor, size, offset)], [full_size])
+                pieces.append(np.frombuffer(decoded, field.dtype).reshape(capacity, *field.shape)[low:high])
+    # Each library has an error class of its own. HDF5 is asked next, and names the damage.
+    except Exception:
+        return None
+    return pieces[0] if len(pieces) == 1 else np.concatenate([field.empty(0), *pieces])
+
+
+def has_true_offsets(file: h5py.File) -> bool:
+    """Before HDF5 1.14.4, the chunks' offsets leave out the user block."""
+    return not file.userblock_size or h5py.version.hdf5_version_tuple >= (1, 14, 4)
+
+
 def map_file(file: h5py.File) -> mmap.mmap | None:
     """A read-only map of the very descriptor that HDF5 reads, or None where the system can't give one."""
-    # Before HDF5 1.14.4, the chunks' offsets leave out the user block.
-    if file.userblock_size and h5py.version.hdf5_version_tuple < (1, 14, 4):
+    if not has_true_offsets(file):
         return None
     try:
         return mmap.mmap(file.id.get_vfd_handle(), 0, access=mmap.ACCESS_READ)

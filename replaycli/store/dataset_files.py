@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import h5py
 
@@ -15,6 +16,7 @@ from replaycli.store.checksums import file_checksum
 from replaycli.store.hdf5 import check_readable, open_hdf5, reading
 from replaycli.store.metadata import FORMAT_ATTRIBUTE, inputs_of, read_metadata
 from replaycli.store.paths import format_suffix, is_hdf5_name, is_shard_name, visible_files
+from replaycli.store.sharding.index import Index
 
 # A larger source is not read to see whether it has changed, if it is older than its conversion beside it.
 MOST_HASHED_BYTES = 1 << 26
@@ -47,15 +49,17 @@ class _Source:
     """Whether that has no edits in its history."""
 
 
-def folder_files(folder: Path, reporter: Reporter) -> FolderFiles:
+def folder_files(folder: Path, index: Index, reporter: Reporter) -> FolderFiles:
     """Sort the files in and below a folder. Warns of a source that is left out, unless its conversion is there."""
-    files = visible_files(folder)
-    found = FolderFiles([file for file in files if is_hdf5_name(file) and not _is_foreign_hdf5(file)])
+    index.add(files := visible_files(folder))
+    found = FolderFiles(
+        [file for file in files if file in index or (is_hdf5_name(file) and not _is_foreign_hdf5(file))]
+    )
     ours = set(found.ours)
     rest = [file for file in files if file not in ours and os.path.isfile(file)]  # noqa: PTH113
     if not ours or not rest:
         return FolderFiles(found.ours, others=rest)
-    sources = _sources_of(found.ours)
+    sources = _sources_of(found.ours, index)
     rest, found.unconverted = _without_source_folders(folder, rest, found.ours, sources, reporter)
     kinds = {format_suffix(Path(source.name)) for source in sources} - {""}
     by_checksum = {source.checksum: source for source in sorted(sources, key=lambda one: one.only_converted)}
@@ -113,9 +117,9 @@ def without_repeats(paths: Sequence[Path], reporter: Reporter) -> list[Path]:
     return [path for number, path in enumerate(paths) if number not in repeats]
 
 
-def converted_already(foreign: Sequence[Path], ours: Sequence[Path], reporter: Reporter) -> list[Path]:
+def converted_already(foreign: Sequence[Path], ours: Sequence[Path], index: Index, reporter: Reporter) -> list[Path]:
     """Those of other tools' files whose conversions are among ours, as under a pattern such as `runs/*`."""
-    sources = {source.checksum: source for source in _sources_of(ours) if source.only_converted} if foreign else {}
+    sources = {one.checksum: one for one in _sources_of(ours, index) if one.only_converted} if foreign else {}
     checksums = {path: _checksum(visible_files(path) if path.is_dir() else [path]) for path in foreign if sources}
     conversions = {path: sources[checksum].output for path, checksum in checksums.items() if checksum in sources}
     if conversions:
@@ -136,20 +140,28 @@ def _is_batch(file: Path) -> bool:
     return False
 
 
-def _sources_of(ours: Iterable[Path]) -> list[_Source]:
+def _sources_of(ours: Iterable[Path], index: Index) -> list[_Source]:
     sources = []
     # The shards of a set have one history.
-    for path in {file.parent if is_shard_name(file) else file: file for file in ours}.values():
-        with suppress(InputError), open_hdf5(path) as file, reading(path):
-            history = read_metadata(file, path, ()).history
-            only_converted = all(step.get("command") == "convert" for step in history)
-            sources += [
-                _Source(name, checksum, path.parent if is_shard_name(path) else path, only_converted)
-                for step in history
-                for name, checksum in inputs_of(step)
-                if checksum.startswith("sha256:")
-            ]
+    for output, path in {file.parent if is_shard_name(file) else file: file for file in ours}.items():
+        history = _history_of(path, index)
+        only_converted = all(step.get("command") == "convert" for step in history)
+        sources += [
+            _Source(name, checksum, output, only_converted)
+            for step in history
+            for name, checksum in inputs_of(step)
+            if checksum.startswith("sha256:")
+        ]
     return sources
+
+
+def _history_of(path: Path, index: Index) -> tuple[dict[str, Any], ...]:
+    """Empty for a file that can't be read."""
+    if path in index and (metadata := index[path].summary.metadata):
+        return metadata.history
+    with suppress(InputError), open_hdf5(path) as file, reading(path):
+        return read_metadata(file, path, ()).history
+    return ()
 
 
 def _without_source_folders(

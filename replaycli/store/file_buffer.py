@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import os
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
@@ -36,6 +38,18 @@ MOST_SLICE_BYTES = 1 << 24
 # A shorter read would not repay finding a field's chunks.
 LEAST_DIRECT_BYTES = 1 << 19
 
+Stamp: TypeAlias = tuple[int, int]
+"""A file's size, and when it was last written."""
+
+
+class Outline(NamedTuple):
+    """What a `FileBuffer` reads as it opens."""
+
+    rows: int
+    fields: Mapping[str, Field]
+    pools: tuple[Pool, ...]
+    compression: str
+
 
 @public
 class FileBuffer(Buffer):
@@ -49,7 +63,7 @@ class FileBuffer(Buffer):
         self.path = path
         self._absolute_path: Path = path.absolute()
         self._mapped = mapped
-        self._open: _OpenFile | None = _OpenFile(path, path, mapped)
+        self._open: _OpenFile | None = self._open_file(path)
         self._stamp = self._open.stamp
         self.file_size = self._stamp[0]
         try:
@@ -92,7 +106,7 @@ class FileBuffer(Buffer):
 
     def descriptor(self) -> int:
         """The file descriptor that HDF5 reads. The offsets from `chunks` hold for it, even if the path was replaced."""
-        return int(self._file().handle.id.get_vfd_handle())
+        return self._file().descriptor()
 
     def chunks(self, name: str) -> Chunks | None:
         """Where a dataset lies in the file, or None if it must be read through h5py or is a field of a pool."""
@@ -197,38 +211,89 @@ class FileBuffer(Buffer):
         file = self._file()
         if name not in file.datasets:
             with reading(self.path):
-                file.datasets[name] = member(file.handle, name, self.path)
+                dataset = member(file.handle, name, self.path)
+                if name in self.fields and (Field.of(dataset), len(dataset)) != (self.fields[name], self._rows):
+                    raise self._changed()
+            file.datasets[name] = dataset
         return file.datasets[name]
 
     def _file(self) -> _OpenFile:
         # A forked child keeps the parent's handle: it is read-only, and still reaches a file that was since replaced.
         if self._open is None:
-            reopened = _OpenFile(self._absolute_path, self.path, self._mapped)
+            reopened = self._open_file(self._absolute_path)
             if reopened.stamp != self._stamp:
                 reopened.handle.close()
-                raise InputError(f"{self.path} has changed since it was opened; open it again")
+                raise self._changed()
             self._open = reopened
         return self._open
+
+    def _open_file(self, path: Path) -> _OpenFile:
+        return _OpenFile(open_hdf5(path), path, self.path, self._mapped)
+
+    def _changed(self) -> InputError:
+        return InputError(f"{self.path} has changed since it was opened; open it again")
+
+
+class StreamedFile(FileBuffer):
+    """A file that HDF5 reads through a stream, which sees all that it reads."""
+
+    def __init__(self, path: Path, stream: io.RawIOBase) -> None:
+        self._stream = stream
+        super().__init__(path, mapped=False)
+
+    def outline(self) -> Outline:
+        return Outline(self._rows, self.fields, self._pools, self._compression)
+
+    def datasets(self) -> dict[str, h5py.Dataset]:
+        """Those outside `metadata/`."""
+        return self._file().datasets
+
+    def _open_file(self, path: Path) -> _OpenFile:
+        with reading(path):
+            return _OpenFile(h5py.File(self._stream, "r", rdcc_nbytes=0), path, path, False, self._stream.fileno)
 
 
 class _OpenFile:
     """The parts of a buffer that can't be pickled."""
 
-    def __init__(self, path: Path, shown_as: Path, mapped: bool) -> None:
-        self.handle = open_hdf5(path)
+    def __init__(
+        self, handle: h5py.File, path: Path, shown_as: Path, mapped: bool, descriptor: Callable[[], int] | None = None
+    ) -> None:
+        self.handle = handle
+        self.descriptor: Callable[[], int] = descriptor or handle.id.get_vfd_handle
         try:
             with reading(shown_as):
-                status = os.fstat(self.handle.id.get_vfd_handle()) if os.name == "posix" else path.stat()
+                status = os.fstat(self.descriptor()) if os.name == "posix" else path.stat()
         except BaseException:
             self.handle.close()
             raise
         self.datasets: dict[str, h5py.Dataset] = {}
-        self.stamp = (status.st_size, status.st_mtime_ns)
+        self.stamp = stamp_of(status)
         self.memory = map_file(self.handle) if mapped else None
         self.mapped: dict[str, MappedRows | None] = {}
         self.direct: dict[str, int | None] = {}
         """The offsets of the fields that `read_direct` can read."""
         self.prefetcher = None if self.memory is None else Prefetcher(self.memory)
+
+
+def stamp_of(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns
+
+
+def closed_file(path: Path, stamp: Stamp, outline: Outline, metadata: Metadata | None) -> FileBuffer:
+    """The buffer of a file that is known already. HDF5 opens it only when something else is asked of it."""
+    file = object.__new__(FileBuffer)
+    file.path, file._absolute_path, file._mapped, file._open = path, path.absolute(), True, None
+    file._stamp, file.file_size = stamp, stamp[0]
+    file._rows, file.fields, file._pools, file._compression = outline
+    if metadata is not None:
+        vars(file)["metadata"] = metadata
+    return file
+
+
+def identity_of(file: FileBuffer) -> tuple[Path, Stamp]:
+    """Where the file was when it was opened, and its stamp then."""
+    return file._absolute_path, file._stamp
 
 
 def pools_of(file: FileBuffer) -> tuple[Pool, ...]:

@@ -28,6 +28,7 @@ from replaycli.store.live.snapshot import (
 )
 from replaycli.store.paths import PathLike, Sources, dataset_name, hdf5_files_in, is_hdf5_name, named_paths, natural_key
 from replaycli.store.sharding.buffer import ShardedBuffer, warn_of_names
+from replaycli.store.sharding.index import Index
 from replaycli.store.sharding.labels import ShardLabel, label_at, missing_shards
 
 if TYPE_CHECKING:
@@ -96,11 +97,12 @@ def open(
     if len(paths) == 1 and not os.path.isdir(paths[0]):  # noqa: PTH112
         check_hdf5(paths[0])
         return open_finished_or_live(paths[0], open_snapshot, mapped=mapped)
-    folders = {one: _readable_files(one, reporter) for one in paths if os.path.isdir(one)}  # noqa: PTH112
+    index = Index(enabled=mapped)
+    folders = {one: _readable_files(one, index, reporter) for one in paths if os.path.isdir(one)}  # noqa: PTH112
     files = without_repeats([file for one in paths for file in folders.get(one, [one])], reporter)
-    buffer = open_shards(
-        dataset_name(path if isinstance(path, str | os.PathLike) else paths), files, folders, mapped=mapped
-    )
+    index.add(files)
+    name = dataset_name(path if isinstance(path, str | os.PathLike) else paths)
+    buffer = open_shards(name, files, folders, index, mapped=mapped)
     buffer.check_scales(reporter)
     warn_of_names(buffer, reporter)
     return buffer
@@ -126,22 +128,24 @@ def open_shards(
     name: Path,
     files: Sequence[Path],
     folders: Mapping[Path, Sequence[Path]],
+    index: Index,
     *,
     mapped: bool = True,
     shown_as: Mapping[Path, Path] | None = None,
 ) -> ShardedBuffer:
     """Files as one buffer. Each of the `folders` that they came from must hold all of any set that it has a part of."""
     for file in files:
-        check_hdf5(file)
+        if file not in index:
+            check_hdf5(file)
     shown_as = shown_as or {}
     try:
-        buffer = ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as)
+        buffer = ShardedBuffer(name, files, mapped=mapped, shown_as=shown_as, index=index)
     except InputError:
         # Finished copies stand in for any live files, for as long as the buffer is in use.
         with ExitStack() as stack:
-            copies = [finished_copy(file, stack) or file for file in files]
+            copies = [file if file in index else finished_copy(file, stack) or file for file in files]
             names = {copy: shown_as.get(file, file) for copy, file in zip(copies, files, strict=True)}
-            buffer = ShardedBuffer(name, copies, mapped=mapped, shown_as=names)
+            buffer = ShardedBuffer(name, copies, mapped=mapped, shown_as=names, index=index)
             close_when_collected(buffer, stack)
     labels = dict(zip(files, buffer.labels, strict=True))
     for folder, own in folders.items():
@@ -161,9 +165,9 @@ class _PythonWarnings(Reporter):
         warnings.warn(message, stacklevel=4)
 
 
-def _readable_files(folder: Path, reporter: Reporter) -> list[Path]:
+def _readable_files(folder: Path, index: Index, reporter: Reporter) -> list[Path]:
     """The files that `open` reads of a folder. It converts nothing, and warns of sources that it leaves out."""
-    found = folder_files(folder, reporter)
+    found = folder_files(folder, index, reporter)
     # Another tool's HDF5 file is kept, so that opening it says what it is.
     files = [*found.ours, *filter(is_hdf5_name, (*found.unconverted, *found.others))]
     if not files:

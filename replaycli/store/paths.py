@@ -4,6 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeAlias
 
@@ -52,11 +53,11 @@ def visible_files(folder: Path) -> list[Path]:
     Links to folders are not followed. A set of shards has only its HDF5 files: nothing else is a part of it.
     """
     try:
-        entries = [path for path in folder.iterdir() if not path.name.startswith(".")]
-        folders = {path for path in entries if path.is_dir()}
+        with os.scandir(folder) as listing:
+            entries = [(folder / one.name, _is_folder(one)) for one in listing if not one.name.startswith(".")]
     except OSError as error:
         raise InputError(f"can't read {folder}: {cause_of(error)}") from error
-    found = [path for path in entries if path not in folders]
+    found, folders = ([path for path, is_folder in entries if is_folder == kind] for kind in (False, True))
     if any(map(is_shard_name, found)):
         return sorted(filter(is_hdf5_name, found), key=natural_key)
     found += [file for inner in folders if not inner.is_symlink() for file in visible_files(inner)]
@@ -86,10 +87,9 @@ def format_suffix(path: Path) -> str:
     return without_compression_suffix(path).suffix.lower()
 
 
-def natural_key(path: Path) -> tuple[list[list[str | int]], str]:
+def natural_key(path: Path) -> tuple[list[tuple[str | int, ...]], str]:
     """Sorts part2 before part10."""
-    split = (re.split(r"([0-9]+)", part) for part in path.parts)
-    return [[int(piece) if odd % 2 else piece for odd, piece in enumerate(pieces)] for pieces in split], str(path)
+    return [*map(_natural_pieces, path.parts)], str(path)
 
 
 def dataset_name(sources: Sources) -> Path:
@@ -121,6 +121,17 @@ def bytes_on_disk(sources: Sources) -> int:
     """The size of all the files that are named, or that lie below a folder that is."""
     files = (file for path in named_paths(sources) for file in (path.rglob("*") if path.is_dir() else [path]))
     return sum(file.stat().st_size for file in files if file.is_file())
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    """A listing says this of all but links, with no call to the system for each."""
+    return Path(entry).is_dir() if entry.is_symlink() else entry.is_dir()
+
+
+# A dataset's files are sorted several times, and share their folders.
+@lru_cache(1 << 12)
+def _natural_pieces(name: str) -> tuple[str | int, ...]:
+    return tuple(int(piece) if odd % 2 else piece for odd, piece in enumerate(re.split(r"([0-9]+)", name)))
 
 
 def _matches(pattern: Path) -> list[Path]:

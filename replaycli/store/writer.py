@@ -21,6 +21,7 @@ from replaycli.store.frames.pools import Pool, by_field, numbers_path
 from replaycli.store.frames.writer import PoolWriter
 from replaycli.store.hdf5 import create_hdf5
 from replaycli.store.metadata import Metadata, amend_last_step, write_metadata
+from replaycli.store.sharding.index import add_footers
 from replaycli.store.sharding.labels import label_shards, shard_name
 from replaycli.store.sharding.sets import atomic_shard_folder, check_shard_folder, cut_into_shards, parse_shard_size
 from replaycli.store.storage import PLAIN, Storage
@@ -121,6 +122,7 @@ def finish_shards(
             del file["metadata"]
             write_metadata(file, _as_stored(final, fields, shard), fields, shard.pools)
     label_shards(paths, [*(shard.checksum for shard in shards), descriptions_checksum(fields)])
+    add_footers(paths)
     rows = sum(shard.rows for shard in shards)
     checksum = buffer_checksum(fields, rows, joined_checksums(fields, ((one.rows, one.checksums) for one in shards)))
     return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))

@@ -17,14 +17,15 @@ from replaycli.errors import InputError
 from replaycli.labels import Recoder
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Array, Block, in_standard_order, known_flags
+from replaycli.schema import Array, Block, Field, in_standard_order, known_flags
 from replaycli.store.buffer import Buffer, Gather, gatherer
 from replaycli.store.codecs import NONE
 from replaycli.store.descriptions import same_descriptions
-from replaycli.store.file_buffer import FileBuffer
+from replaycli.store.file_buffer import FileBuffer, closed_file, identity_of, pools_of
 from replaycli.store.joined_fields import kind_of, text_or_numbers, with_joined_labels, with_joined_names
-from replaycli.store.joins import NORMALIZATION, SOURCE_IDS, check_normalized_alike
+from replaycli.store.joins import SOURCE_IDS, check_normalized_alike
 from replaycli.store.metadata import Metadata
+from replaycli.store.sharding.index import Index, Known
 from replaycli.store.sharding.joint_map import ShardMap
 from replaycli.store.sharding.labels import ShardLabel, missing_shards, of_one_set
 from replaycli.store.sharding.metadata import (
@@ -34,11 +35,12 @@ from replaycli.store.sharding.metadata import (
     number_sources,
     with_provenance,
 )
+from replaycli.store.sharding.summaries import Summary, place_of, read_rows
 
 # Each takes two descriptors, and a process may be allowed as few as 256.
 MOST_OPEN_SHARDS = 24
 # What a buffer works out from its shards when it is first needed.
-_CACHES = ("metadata", "_numberings", "_recoders")
+_CACHES = ("metadata", "_numberings", "_recoders", "_summaries")
 
 
 @public
@@ -54,24 +56,40 @@ class ShardedBuffer(Buffer):
     # The default is for pickles from before source ids were raised.
     _source_shifts: Array | None = None
 
-    def __init__(self, path: Path, files: Sequence[Path], *, mapped: bool, shown_as: Mapping[Path, Path]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        files: Sequence[Path],
+        *,
+        mapped: bool,
+        shown_as: Mapping[Path, Path],
+        index: Mapping[Path, Known] | None = None,
+    ) -> None:
         self.path, self._mapped = path, mapped
         self._shards: list[FileBuffer] = []
         self.labels: list[ShardLabel | None] = []
         self._open: dict[int, None] = {}
         self._map: ShardMap | None = None
         self._some_normalized = False
-        id_ranges = []
-        for file in files:
-            with FileBuffer(file, mapped=mapped) as shard:
-                shard.path = shown_as.get(file, file)
-                self._shards.append(shard)
-                _check_alike(self._shards[0], shard)
-                self.labels.append(shard.label())
-                id_ranges.append(_id_range(shard))
-                self._some_normalized |= shard.has_metadata(NORMALIZATION)
-        self.fields = in_standard_order({name: field for shard in self._shards for name, field in shard.fields.items()})
-        if not all(same_descriptions(self.fields, shard.fields) for shard in self._shards):
+        id_ranges, summaries = [], {}
+        for number, file in enumerate(files):
+            if index and (known := index.get(file)):
+                summaries[number] = summary = known.summary
+                shard = closed_file(file, known.stamp, summary.outline, summary.metadata)
+                label, ids, normalized = summary.label, summary.ids, summary.normalized
+            else:
+                with FileBuffer(file, mapped=mapped) as shard:
+                    shard.path = shown_as.get(file, file)
+                    label, ids, normalized = place_of(shard)
+            shard.path = shown_as.get(file, file)
+            self._shards.append(shard)
+            _check_alike(self._shards[0], shard)
+            self.labels.append(label)
+            id_ranges.append(ids)
+            self._some_normalized |= normalized
+        vars(self)["_summaries"] = summaries
+        self.fields = in_standard_order({name: field for own in self._field_sets() for name, field in own.items()})
+        if not all(same_descriptions(self.fields, own) for own in self._field_sets()):
             self._join_descriptions()
         self._absolute_path = self._shards[0].path.absolute()
         self._starts = np.cumsum([0, *map(len, self._shards)], dtype=np.int64)
@@ -169,13 +187,18 @@ class ShardedBuffer(Buffer):
         for number in range(int(self._shard_of(np.array(start))), int(self._starts.searchsorted(stop))):
             first = int(self._starts[number])
             low, high = max(start, first), min(stop, int(self._starts[number + 1]))
-            rows = self.open_shard(number).read(low - first, high - first, fields=self._stored(number, names))
+            rows = self._read_shard(number, low - first, high - first, self._stored(number, names))
             self._copy_rows(number, rows, block, slice(low - start, high - start))
         return block
 
+    def _read_shard(self, number: int, start: int, stop: int, names: list[str]) -> Block:
+        summary = self._summaries.get(number)
+        rows = read_rows(self._shards[number], summary, range(start, stop), names) if summary else None
+        return self.open_shard(number).read(start, stop, fields=names) if rows is None else rows
+
     def _gatherer(self, names: list[str]) -> Gather:
         if self._map is None:
-            self._map = ShardMap(self._shards if self._mapped else (), self.open_shard, str(self.path))
+            self._map = ShardMap(self._shards if self._mapped else (), self._summaries, self.open_shard, str(self.path))
         mapped, gather_mapped = self._map.gatherer({name: self.fields[name] for name in names})
         others = [name for name in names if name not in mapped]
         shifts = {name: by_shard for name, by_shard in self._shifts().items() if name in mapped}
@@ -260,6 +283,22 @@ class ShardedBuffer(Buffer):
     def _numberings(self) -> list[SourceNumbering]:
         return number_sources(map(self.open_shard, range(len(self._shards))), self.labels)
 
+    @cached_property
+    def _summaries(self) -> dict[int, Summary]:
+        """By shard. They are looked up anew for a buffer that was pickled, as a DataLoader's workers get it."""
+        index, identities = Index(enabled=self._mapped), [*map(identity_of, self._shards)]
+        index.add(path for path, _ in identities)
+        return {
+            number: known.summary
+            for number, (shard, (path, stamp)) in enumerate(zip(self._shards, identities, strict=True))
+            if (known := index.get(path))
+            and (known.stamp, *known.summary.outline[:3]) == (stamp, len(shard), shard.fields, pools_of(shard))
+        }
+
+    def _field_sets(self) -> list[Mapping[str, Field]]:
+        """The shards' fields, once for all that share them."""
+        return list({id(shard.fields): shard.fields for shard in self._shards}.values())
+
     def _with_metadata(self) -> list[FileBuffer]:
         """The shards, once each has read its metadata, which it keeps when it is closed."""
         for number, shard in enumerate(self._shards):
@@ -281,12 +320,14 @@ class ShardedBuffer(Buffer):
 
 def warn_of_names(buffer: ShardedBuffer, reporter: Reporter) -> None:
     """Warn of the names of dimensions that were dropped, since the files disagree on them."""
-    if any(own.names and not buffer.fields[name].names for one in buffer._shards for name, own in one.fields.items()):
+    if any(own.names and not buffer.fields[name].names for one in buffer._field_sets() for name, own in one.items()):
         with_joined_names(buffer.fields, buffer._with_metadata(), reporter)
 
 
 def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
     """Refuse shards with unlike fields. Only the flags from `known_flags` may be missing from some."""
+    if first.fields is other.fields:
+        return
 
     def describe(shard: FileBuffer, name: str) -> str:
         return f"{kind_of(shard.fields.get(name))} in {shard.path}"
@@ -305,13 +346,6 @@ def _check_alike(first: FileBuffer, other: FileBuffer) -> None:
             f"shards must have the same fields: {'; '.join(found)}; `replaycli merge` joins unlike files, if each is "
             "an argument of its own"
         )
-
-
-def _id_range(shard: FileBuffer) -> tuple[int, int] | None:
-    if not len(shard):
-        return None
-    first, last = (shard.read(row, row + 1, fields=["episode_ids"])["episode_ids"][0] for row in (0, len(shard) - 1))
-    return int(first), int(last)
 
 
 def _id_shifts(id_ranges: Sequence[tuple[int, int] | None], labels: Sequence[ShardLabel | None], path: Path) -> Array:

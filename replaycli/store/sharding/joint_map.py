@@ -15,11 +15,12 @@ import numpy as np
 
 from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Gather
-from replaycli.store.chunks import Chunks, DecodedRows, Prefetcher, ScatteredRows, Spans, concatenate_chunks
+from replaycli.store.chunks import DecodedRows, PackedChunks, Prefetcher, ScatteredRows, Spans, concatenate_chunks
 from replaycli.store.codecs import NONE
 from replaycli.store.file_buffer import FileBuffer, frame_count, pools_of
 from replaycli.store.frames.pools import Pool, by_field
 from replaycli.store.frames.reader import PoolReader, stored_paths, through_pools
+from replaycli.store.sharding.summaries import Summary, opened_as_sealed
 
 # The same on Linux, macOS and the BSDs. Python does not export it.
 MAP_FIXED = 0x10
@@ -30,14 +31,21 @@ MOST_FILES = 24_000
 
 
 class ShardMap:
-    """Gathers from a `JointMap` of shards. Each is opened once for the wanted fields, to find their chunks."""
+    """Gathers from a `JointMap` of shards. HDF5 opens a shard to find its chunks, unless its summary has them."""
 
-    def __init__(self, shards: Sequence[FileBuffer], opened: Callable[[int], FileBuffer], shown_as: str) -> None:
+    def __init__(
+        self,
+        shards: Sequence[FileBuffer],
+        summaries: Mapping[int, Summary],
+        opened: Callable[[int], FileBuffer],
+        shown_as: str,
+    ) -> None:
         """`opened` gives one of the `shards` by its number. With none, nothing is mapped."""
-        self._opened, self._shown_as = opened, shown_as
+        self._shards, self._summaries, self._opened, self._shown_as = shards, dict(summaries), opened, shown_as
         self._numbers = [number for number, shard in enumerate(shards) if len(shard)]
         filled = [shards[number] for number in self._numbers]
-        self._starts = np.cumsum([0, *map(len, filled)])[:-1]
+        self._rows = np.array([*map(len, filled)], np.int64)
+        self._starts = self._rows.cumsum() - self._rows
         shared = [pool for shard in filled[:1] for pool in pools_of(shard) if not pool.encoded]
         self._pools = [pool for pool in shared if all(pool in pools_of(shard) for shard in filled)]
         self._fields: dict[str, ScatteredRows | DecodedRows | None] = {}
@@ -89,32 +97,50 @@ class ShardMap:
         """Make a reader for each field, or None where a shard's chunks can't be read from the map."""
         paths, pooled = stored_paths(fields, self._pools), by_field(self._pools)
         sizes: dict[Pool, list[int]] = {pooled[name]: [] for name in fields if name in pooled}
-        parts: dict[str, list[Chunks | None]] = {path: [] for path in paths.values()}
+        parts: dict[str, list[PackedChunks]] = {path: [] for path in paths.values()}
         parts |= {pool.frames_path: [] for pool in sizes}
-        for place, shard in enumerate(map(self._opened, self._numbers)):
+        for place, number in enumerate(self._numbers):
             if not self._fields:
-                joint.place(place, shard.descriptor())
-            for path, found in parts.items():
+                self._place(joint, place, number)
+            summary, stored = self._summaries.get(number), self._shards[number].fields
+            listed = summary.chunks if summary else {}
+            for path in list(parts):
                 # Only a flag such as `next_known` can be missing. Any bools will do, since the caller sets those rows.
-                found.append(shard.chunks("terminals" if path in fields and path not in shard.fields else path))
+                own = "terminals" if path in fields and path not in stored else path
+                if chunks := listed.get(own) or self._find_chunks(number, own):
+                    parts[path].append(chunks)
+                else:
+                    del parts[path]
             for pool, counts in sizes.items():
-                counts.append(frame_count(shard, pool))
+                counts.append(summary.frames[pool.frames_path] if summary else frame_count(self._opened(number), pool))
         for pool, counts in sizes.items():
-            firsts = np.cumsum([0, *counts])[:-1]
-            if frames := self._reader(joint, parts[pool.frames_path], pool.frame, firsts, pool.frames_path):
+            path, firsts = pool.frames_path, np.cumsum([0, *counts])[:-1]
+            if frames := self._reader(joint, parts.get(path), pool.frame, np.array(counts), path):
                 self._frames[pool] = PoolReader(pool, sum(counts), frames, self._shown_as), firsts
         for name, field in fields.items():
-            stored = pooled[name].numbers if name in pooled else field
-            rows = self._reader(joint, parts.pop(paths[name]), stored, self._starts, name)
+            own_field = pooled[name].numbers if name in pooled else field
+            rows = self._reader(joint, parts.pop(paths[name], None), own_field, self._rows, name)
             self._fields[name] = None if name in pooled and pooled[name] not in self._frames else rows
 
+    def _place(self, joint: JointMap, place: int, number: int) -> None:
+        """Map a shard. Its summary is kept only if it is true of the very file that is mapped."""
+        if summary := self._summaries.pop(number, None):
+            with suppress(OSError), opened_as_sealed(self._shards[number], summary) as descriptor:
+                joint.place(place, descriptor)
+                self._summaries[number] = summary
+                return
+        joint.place(place, self._opened(number).descriptor())
+
+    def _find_chunks(self, number: int, path: str) -> PackedChunks | None:
+        chunks = self._opened(number).chunks(path)
+        return chunks.packed() if chunks else None
+
     def _reader(
-        self, joint: JointMap, parts: list[Chunks | None], field: Field, starts: Array, name: str
+        self, joint: JointMap, parts: list[PackedChunks] | None, field: Field, rows: Array, name: str
     ) -> ScatteredRows | DecodedRows | None:
-        whole = [chunks.merged(field.row_bytes) for chunks in parts if chunks is not None]
-        if len(whole) < len(parts) or len({chunks.compression for chunks in whole} - {NONE}) > 1:
+        chunks = parts and concatenate_chunks(parts, field, rows, np.array(joint.addresses), np.array(joint.sizes))
+        if not chunks:
             return None
-        chunks = concatenate_chunks(whole, starts.tolist(), joint.addresses)
         if chunks.compression == NONE:
             return ScatteredRows(joint.memory, field, chunks)
         return DecodedRows(joint.memory, field, chunks, f"{self._shown_as}: {name}")
@@ -130,7 +156,7 @@ class JointMap:
     def __init__(self, sizes: Sequence[int]) -> None:
         if sys.platform == "win32" or len(sizes) > MOST_FILES:
             raise OSError("these files can't be mapped together")
-        self._sizes = sizes
+        self.sizes = sizes
         *addresses, end = accumulate((-(-size // ALIGNMENT) * ALIGNMENT for size in sizes), initial=0)
         # Nothing can be written to it, so it takes no memory, however large it is.
         self.memory = mmap.mmap(-1, end + ALIGNMENT, flags=mmap.MAP_PRIVATE, prot=mmap.PROT_READ)
@@ -140,7 +166,7 @@ class JointMap:
     def place(self, number: int, descriptor: int) -> None:
         """Map a file into its part. The descriptor may then be closed."""
         wanted = self._base + self.addresses[number]
-        placed = _system_mmap()(wanted, self._sizes[number], mmap.PROT_READ, mmap.MAP_SHARED | MAP_FIXED, descriptor, 0)
+        placed = _system_mmap()(wanted, self.sizes[number], mmap.PROT_READ, mmap.MAP_SHARED | MAP_FIXED, descriptor, 0)
         if placed != wanted:
             raise OSError(ctypes.get_errno(), "a file can't be mapped")
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Field
 from replaycli.store.buffer import Buffer
-from replaycli.store.checksums import buffer_checksum, joined_checksums
+from replaycli.store.checksums import buffer_checksum
 from replaycli.store.descriptions import same_descriptions
 from replaycli.store.joins import (
     SOURCE_IDS,
@@ -26,7 +27,11 @@ from replaycli.store.joins import (
     stored_id_count,
 )
 from replaycli.store.metadata import Metadata, history_step, inputs_of
+from replaycli.store.sharding.crcs import joined_crcs
 from replaycli.store.sharding.labels import ShardLabel, of_one_set
+
+# A join asks for each file's three times.
+_checksums: WeakKeyDictionary[Buffer, str] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -132,7 +137,7 @@ def with_provenance(
     shards share. Otherwise it has each distinct step of theirs, and then the `convert` step that would join them.
     """
     unchanged = {name: field for name, field in fields.items() if name not in changed}
-    checksums = joined_checksums(unchanged, ((len(shard), shard.metadata.checksums) for shard in shards))
+    checksums = joined_crcs(unchanged, [*map(len, shards)], [shard.metadata.checksums for shard in shards])
     histories: dict[str, tuple[dict[str, Any], ...]] = {}
     for shard in shards:
         histories.setdefault(json.dumps(_ending_in(shard.metadata.history, None)), shard.metadata.history)
@@ -177,7 +182,9 @@ def _shares_text(source: Buffer, made: Buffer) -> bool:
 
 
 def _stored_checksum(shard: Buffer) -> str:
-    return buffer_checksum(shard.fields, len(shard), shard.metadata.checksums)
+    if shard not in _checksums:
+        _checksums[shard] = buffer_checksum(shard.fields, len(shard), shard.metadata.checksums)
+    return _checksums[shard]
 
 
 def _ending_in(history: tuple[dict[str, Any], ...], checksum: str | None) -> tuple[dict[str, Any], ...]:
