@@ -233,6 +233,24 @@ def test_several_splits_ask_which(tmp_path):
     assert converted(RLDS, tmp_path, "--select", "kinds/1.0.0/test")[0]["clock"].tolist() == [0]
 
 
+def test_a_split_with_a_hyphen_is_one(tmp_path):
+    folder = write_rlds(tmp_path / "made", [episode([1, 2, 3])])
+    next(folder.glob("*.tfrecord*")).rename(folder / "made-val-seen.tfrecord-00000-of-00001")
+    info = {"name": "made", "splits": [{"name": "val-seen", "shardLengths": ["1"]}]}
+    (folder / "dataset_info.json").write_text(json.dumps(info))
+    assert converted(folder, tmp_path)[0]["actions"].tolist() == [1, 2, 3]
+
+
+def test_boxes_and_pictures_of_any_channels(tmp_path):
+    rng = np.random.default_rng(0)
+    frames, boxes = rng.integers(0, 256, (3, 16, 18, 3), np.uint8), rng.random((3, 4), np.float32)
+    steps = episode([1, 2, 3], camera=[images.encoded(frame, lossy=False)[0] for frame in frames], box=boxes)
+    declared = {"camera": tensor("uint8", 16, 18, -1, kind="image"), "box": tensor("float32", 4, kind="boundingBox")}
+    rows, _ = converted(write_rlds(tmp_path / "made", [steps], **declared), tmp_path)
+    assert_array_equal(rows["camera"], frames, strict=True)
+    assert_array_equal(rows["box"], boxes, strict=True)
+
+
 def test_one_shard_can_be_given(tmp_path):
     assert converted(KINDS / SECOND_SHARD, tmp_path)[0]["clock"].tolist() == [200, 201, 202, 203]
     assert "no features.json beside it" in refusal(shutil.copy(KINDS / SECOND_SHARD, tmp_path), tmp_path)

@@ -246,7 +246,9 @@ def _shaped(values: Array, rows: int, shape: Sequence[int]) -> Array:
 
 
 def _outline(data: bytes, feature: Feature) -> Array:
-    """Zeros in a picture's shape."""
+    """Zeros in a picture's shape, or the picture if its channels are not declared."""
+    if UNKNOWN in feature.shape[2:]:
+        return _picture(data, feature)
     return constant(0, feature.dtype, (*images.size_of(data), *feature.shape[2:]))
 
 

@@ -73,7 +73,7 @@ def features_in(node: Any, key: str = "", lists: int = 0) -> Iterator[Feature]:
         yield feature
     elif kind == "classlabel":
         yield replace(feature, dtype=np.dtype(np.int64))
-    elif kind in ("tensor", "scalar", "audio", "image", "video"):
+    elif kind in ("tensor", "scalar", "boundingbox", "audio", "image", "video"):
         yield _array(feature, kind, content)
     else:
         yield replace(feature, fault=f"it is of the kind {kind!r}, which is not read")

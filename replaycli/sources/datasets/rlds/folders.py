@@ -86,9 +86,11 @@ def _splits(folder: Path) -> dict[str, Split]:
     info, found = json_in(folder / INFO), dict[str, list[re.Match[str]]]()
     if (kind := info.get("fileFormat") or "tfrecord") != "tfrecord":
         raise InputError(f"its shards are in the format {kind}; write them with: tfds convert_format, as tfrecord")
-    for match in filter(None, (_SHARD.fullmatch(file.name) for file in sorted(folder.iterdir()))):
-        found.setdefault(match["split"], []).append(match)
     splits = {str(split["name"]): _listed_shards(folder, info, split) for split in info.get("splits", ())}
+    # A split's name may have hyphens, so a file's name does not show where it starts.
+    unlisted = set(folder.iterdir()).difference(*splits.values())
+    for match in filter(None, (_SHARD.fullmatch(file.name) for file in sorted(unlisted))):
+        found.setdefault(match["split"], []).append(match)
     for name, matches in found.items():
         if not any(shard.exists() for shard in splits.get(name, ())):
             splits[name] = dict.fromkeys(folder / name for name in _named_shards(matches))
