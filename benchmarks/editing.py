@@ -1,8 +1,9 @@
-"""The edits on 1,000,000 rows, beside `cat` and scripts that load everything. Every side syncs its output."""
+"""The edits on 1M and 10M rows, beside `cat` and scripts that load everything. Every side syncs its output."""
 
 import sys
 
 import h5py
+import numpy as np
 
 from benchmarks.harness.clocks import time_commands
 from benchmarks.harness.data import ROWS, make_rows, write_file
@@ -34,16 +35,37 @@ EDITS = {
 def run(folder):
     sources = [write_file(folder / f"{seed}.h5", make_rows(seed=seed)) for seed in (0, 1)]
     yield from merging(folder, sources)
+    yield from editing(folder, sources[0], EDITS, target=1)
+    large = write_file(folder / "large.h5", make_rows(10 * ROWS))
+    yield from editing(folder, large, {edit: code for edit, code in EDITS.items() if KEEP in code}, target=1.5)
+
+
+def editing(folder, source, edits, target):
     peer = "h5py and numpy"
     outputs = {OURS: folder / "ours.h5", peer: folder / "peer.h5"}
-    for edit, code in EDITS.items():
+    for edit, code in edits.items():
         commands = {
-            OURS: [*PROGRAM, *edit.split(), sources[0], "-o", outputs[OURS], "--quiet"],
-            peer: [sys.executable, "-c", SCRIPT.format(edit=code), sources[0], outputs[peer]],
+            OURS: [*PROGRAM, *edit.split(), source, "-o", outputs[OURS], "--quiet"],
+            peer: [sys.executable, "-c", SCRIPT.format(edit=code), source, outputs[peer]],
         }
         usage = time_commands(commands, rounds=5, before_each=lambda name: outputs[name].unlink(missing_ok=True))
         assert count_rows(outputs[OURS]) == count_rows(outputs[peer])
-        yield ratio_table(edit, "s", {name: used.seconds for name, used in usage.items()}, targets={peer: 1})
+        if KEEP in code:
+            kept = [kept_rows(source, output) for output in outputs.values()]
+            # Each side draws in its own way.
+            assert "--seed" in edit or np.array_equal(*kept)
+        title = f"{edit}, {count_rows(source):,} rows"
+        yield ratio_table(title, "s", {name: used.seconds for name, used in usage.items()}, targets={peer: target})
+        yield ratio_table(f"{title}, peak", "MB", {name: used.peak_bytes for name, used in usage.items()})
+
+
+def kept_rows(source, output):
+    """The numbers of the source's rows that the output has. It must have them whole, in order, and once each."""
+    with h5py.File(source) as given, h5py.File(output) as made:
+        rows = np.searchsorted(given["episode_ids"][:], made["episode_ids"][:]) + made["episode_steps"][:]
+        assert (np.diff(rows) > 0).all()
+        assert all(np.array_equal(given[name][:][rows], made[name][:]) for name in given if name != "metadata")
+    return rows
 
 
 def merging(folder, sources):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -20,6 +21,7 @@ from replaycli.store.derived import measured
 from replaycli.store.sharding.tasks import RangeWork, blocks_in, over_shards
 
 PIECE = 1 << 16
+MARGIN_DEVIATIONS = 6
 BUCKET_BITS = 12
 _BUCKET_SHIFT = np.uint64(64 - BUCKET_BITS)
 
@@ -112,6 +114,12 @@ class Bitmask:
 
         return Bitmask.of(pieces())
 
+    def with_items(self, numbers: Array) -> Bitmask:
+        """A mask in which these items are set too."""
+        bits = self.bits.copy()
+        np.bitwise_or.at(bits, numbers // 8, (0x80 >> numbers % 8).astype(np.uint8))
+        return Bitmask(bits, self.total)
+
     def __invert__(self) -> Bitmask:
         return Bitmask(~self.bits, self.total)
 
@@ -147,14 +155,28 @@ class RandomKeys:
             return among
         if not count:
             return among & ~among
+        # The keys are spread evenly, so the last one to be drawn is close to its share of their range.
+        margin = MARGIN_DEVIATIONS * math.isqrt(count)
+        while True:
+            low, high = (min(max(int(count) + side, 0) * 2**64 // among.count, 2**64 - 1) for side in (-margin, margin))
+            drawn, near = self._sorted_out(among, np.uint64(low), np.uint64(high))
+            if 0 <= (lacking := count - drawn.count) <= len(near):
+                return drawn.with_items(near[self.of(near).argsort()[:lacking]])
+            margin = 2 * margin + 1
 
-        def candidate_keys() -> Iterator[Array]:
+    def _sorted_out(self, among: Bitmask, low: np.uint64, high: np.uint64) -> tuple[Bitmask, Array]:
+        """Of the items in `among`: those with keys below `low`, and the numbers of those from there to `high`."""
+        near = []
+
+        def below() -> Iterator[Array]:
             for start, stop in _piece_ranges(among.total):
                 raise_if_interrupted()
-                yield self.of(np.flatnonzero(among.unpack(start, stop)) + start)
+                keys, flags = self.of(np.arange(start, stop)), among.unpack(start, stop)
+                is_below = keys < low
+                near.append(np.flatnonzero(flags & ~is_below & (keys <= high)) + start)
+                yield flags & is_below
 
-        last = nth_smallest(candidate_keys, count)
-        return among & Bitmask.of(self.of(np.arange(*piece)) <= last for piece in _piece_ranges(among.total))
+        return Bitmask.of(below()), np.concatenate(near)
 
 
 def nth_smallest(keys: Callable[[], Iterable[Array]], place: int) -> np.uint64:

@@ -36,7 +36,7 @@ from replaycli.store.sharding.labels import ShardLabel, read_label
 SKIP_BYTES = 1 << 14
 MOST_SLICE_BYTES = 1 << 24
 # A shorter read would not repay finding a field's chunks.
-LEAST_DIRECT_BYTES = 1 << 19
+LEAST_DIRECT_BYTES, LEAST_DIRECT_ROWS = 1 << 19, 1 << 14
 
 Stamp: TypeAlias = tuple[int, int]
 """A file's size, and when it was last written."""
@@ -143,7 +143,7 @@ class FileBuffer(Buffer):
     def _read_dataset(self, file: _OpenFile, name: str, start: int, stop: int) -> Array:
         dataset = self._dataset(name)
         field = self.fields.get(name) or Field.of(dataset)
-        if name not in file.direct and (stop - start) * field.row_bytes >= LEAST_DIRECT_BYTES:
+        if name not in file.direct and stop - start >= min(LEAST_DIRECT_BYTES / field.row_bytes, LEAST_DIRECT_ROWS):
             chunks = self.chunks(name) if compression_of(dataset) == NONE and hasattr(os, "preadv") else None
             file.direct[name] = int(chunks.offsets[0]) if chunks and chunks.are_end_to_end(field.row_bytes) else None
         if (offset := file.direct.get(name)) is None:
