@@ -28,14 +28,14 @@ for episode in MinariDataset(sys.argv[1]).iterate_episodes():
 
 
 def run(folder):
-    for title, nested in (("vectors", False), ("dict observations and infos", True)):
+    for title, nested in (("vectors", False), ("dict observations, and infos with text", True)):
         path, output = folder / f"{nested}" / "data", folder / "out.h5"
         episodes = write_dataset(path, nested)
         commands = {
             OURS: [sys.executable, "-m", "replaycli", "--quiet", "convert", path, "-o", output, "--force"],
             PEER: [sys.executable, "-c", ITERATE, path],
         }
-        usage = time_commands(commands)
+        usage = time_commands(commands, rounds=1)
         check_rows(output, episodes)
         yield ratio_table(title, "s", {name: one.seconds for name, one in usage.items()}, targets={PEER: 2})
         peaks = {name: one.peak_bytes for name, one in usage.items()} | {"the limit": MOST_BYTES}
@@ -54,6 +54,7 @@ def write_dataset(path, nested):
 
     for steps in rng.integers(FEWEST_STEPS, MOST_STEPS + 1, EPISODES):
         states, last = {key: vectors(steps + 1, size) for key, size in GOALS.items()}, np.arange(steps) == steps - 1
+        phases = ["reach" if step < FEWEST_STEPS else "grasp" for step in range(steps + 1)]
         episode = EpisodeBuffer(
             seed=int(rng.integers(2**64, dtype=np.uint64)),
             observations=states if nested else states["observation"],
@@ -61,7 +62,7 @@ def write_dataset(path, nested):
             rewards=rng.standard_normal(steps),
             terminations=last & (steps < MOST_STEPS),
             truncations=last & (steps == MOST_STEPS),
-            infos={"success": vectors(steps + 1) > 0, "qpos": vectors(steps + 1, 4)} if nested else {},
+            infos={"success": vectors(steps + 1) > 0, "qpos": vectors(steps + 1, 4), "phase": phases} if nested else {},
             id=len(episodes),
         )
         episodes.append(episode)
@@ -77,6 +78,8 @@ def write_dataset(path, nested):
 def check_rows(path, episodes):
     with replaycli.open(path) as buffer:
         rows = buffer[:]
+        tables = {name: np.array(field.labels, "S") for name, field in buffer.fields.items() if field.labels}
+    rows |= {name: table.astype(object)[rows[name]] for name, table in tables.items()}
     np.testing.assert_array_equal(np.bincount(rows.pop("episode_ids")), list(map(len, episodes)))
     del rows["episode_steps"]
     for name, found in rows.items():

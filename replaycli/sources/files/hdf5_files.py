@@ -22,6 +22,7 @@ from replaycli.sources.columns import Column, Mapped, described
 from replaycli.sources.dimension_names import as_names
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.hdf5_headers import (
+    TEXT_REFERENCE,
     ArrayHeader,
     Attribute,
     GroupHeader,
@@ -77,12 +78,12 @@ class DeferredGroup(Mapping[str, Any]):
     @property
     def group(self) -> Group:
         if self._group is None:
-            self._group = self._loader.load(self._key, self._address, self.spool.keep)
+            self._group = self._loader.load(self._key, self._address, kept=True)
         return self._group
 
     def read_once(self) -> Group:
         """As `group`, but nothing is kept, and small arrays are in memory."""
-        return self._loader.load(self._key, self._address, lambda values: values)
+        return self._loader.load(self._key, self._address, kept=False)
 
     def __getitem__(self, key: str) -> Any:
         return self.group[key]
@@ -201,16 +202,16 @@ class _Loader:
         if dataset.dtype.names:
             parts = {name: Mapped(column, itemgetter(name)) for name in dataset.dtype.names}
             texts = [name for name in parts if h5py.check_string_dtype(dataset.dtype[name].base)]
-            found = parts | {name: self._texts(name, parts[name]) for name in texts}
+            found = parts | {name: self.texts(name, parts[name]) for name in texts}
             return Frame(found) if dataset.ndim == 1 else found
         if h5py.check_string_dtype(dataset.dtype):
-            return self._texts(dataset.name, column)
+            return self.texts(dataset.name, column)
         # Opening a dataset costs more than reading a small one, and an episode's flags are read several times.
         is_small = dataset.dtype.kind in NUMERIC_KINDS and 0 < dataset.nbytes <= SMALL_BYTES
         values = self._spool.keep(dataset[()]) if is_small else column
         return described(values, names=_dimension_names(dataset)) if len(column.shape) == 2 else values
 
-    def _texts(self, name: str, column: Column) -> Any:
+    def texts(self, name: str, column: Column) -> Any:
         """Strings as an array of bytes if they are few, or else as a column."""
         rows, width = column.shape[0], max(math.prod(column.shape[1:]), 1)
         if rows * width <= MOST_TEXT_VALUES:
@@ -241,41 +242,48 @@ class _HeaderLoader:
         # Damage can make groups contain each other. A sound file has far more bytes than this for each header.
         self._headers_left = file.id.get_filesize() // 16
 
-    def load(self, key: str, address: int, keep: Callable[[Array], Column]) -> Group:
-        """A member of the root. Small arrays are read, and given to `keep`."""
+    def load(self, key: str, address: int, kept: bool) -> Group:
+        """A member of the root. Small arrays are read, and count towards the spool if it is to be `kept`."""
         with reading(self._path):
-            found = self._member("", key, address, keep).get(key)
+            found = self._member("", key, address, kept).get(key)
         if not isinstance(found, Group):
             raise InputError(f"{self._path}: {key} is not a group, as an episode should be")
         return found
 
-    def _member(self, parent: str, key: str, address: int, keep: Callable[[Array], Column]) -> dict[str, Any]:
+    def _member(self, parent: str, key: str, address: int, kept: bool) -> dict[str, Any]:
         name, depth = f"{parent}/{key}", parent.count("/")
         self._headers_left -= 1
         with suppress(UnusualError, UnicodeError):
             header = self._reader.header(address) if self._headers_left > 0 else None
             if isinstance(header, GroupHeader):
                 check_nesting(depth + 1, self._path)
-                return {key: self._group(name, header, keep)}
+                return {key: self._group(name, header, kept)}
             if header is not None:
-                return {key: self._array(name, header, keep)}
+                return {key: self._array(name, header, kept)}
         return self._loader.member(self._file[parent or "/"], key, depth)
 
-    def _group(self, name: str, header: GroupHeader, keep: Callable[[Array], Column]) -> Group:
+    def _group(self, name: str, header: GroupHeader, kept: bool) -> Group:
         loaded = Group()
         for key, address in header.members.items():
-            loaded.update(self._member(name, key.decode(), address, keep))
+            loaded.update(self._member(name, key.decode(), address, kept))
         attributes = {sys.intern(one.name.decode()): one for one in header.attributes}
         loaded.add_attributes(attributes, lambda key: self._attribute(name, key, attributes[key]))
         return loaded
 
-    def _array(self, name: str, header: ArrayHeader, keep: Callable[[Array], Column]) -> Column:
+    def _array(self, name: str, header: ArrayHeader, kept: bool) -> Any:
         if header.type not in self._dtypes:
-            self._dtypes[header.type] = _plain_dtype(self._file[name].id)
+            dataset = self._file[name].id
+            self._dtypes[header.type] = TEXT_REFERENCE if _holds_strings(dataset) else _plain_dtype(dataset)
         if (dtype := self._dtypes[header.type]) is None or dtype.itemsize != header.itemsize:
             raise UnusualError
         column = StoredArray(self._reader, header, dtype)
-        return keep(column[:]) if math.prod(header.shape) * header.itemsize <= SMALL_BYTES else column
+        is_small = math.prod(header.shape) * header.itemsize <= SMALL_BYTES
+        if dtype is not TEXT_REFERENCE:
+            return column if not is_small else self.spool.keep(column[:]) if kept else column[:]
+        if not is_small or (references := column[:]).size * int(references["size"].max()) > PIECE_BYTES:
+            raise UnusualError
+        texts = self._reader.texts(references)
+        return self._loader.texts(name, texts) if kept else texts.astype("S")
 
     def _attribute(self, owner: str, key: str, stored: Attribute) -> Any:
         if stored.type is not None and stored.type not in self._dtypes:
@@ -301,6 +309,12 @@ def _deferred_episodes(source: SourceFile, loader: _Loader, path: Path, spool: S
 
     file.id.links.iterate(add, info=True)
     return found
+
+
+def _holds_strings(dataset: h5py.h5d.DatasetID) -> bool:
+    """Of any length."""
+    kind = dataset.get_type()
+    return isinstance(kind, h5py.h5t.TypeStringID) and bool(kind.is_variable_str())
 
 
 def _plain_dtype(stored: h5py.h5d.DatasetID | h5py.h5a.AttrID) -> np.dtype[Any] | None:

@@ -1,6 +1,6 @@
 """Reads small HDF5 groups and arrays straight from their headers, since HDF5 takes far longer to open each one.
 
-Only what h5py writes by default is known here: version 1 headers, symbol tables, and numbers without filters. Whatever
+Only what h5py writes by default is known here: version 1 headers, symbol tables, and arrays without filters. Whatever
 differs from that in any way raises `UnusualError`, and is left for HDF5 to read or to refuse.
 """
 
@@ -31,9 +31,12 @@ CONTIGUOUS, CHUNKED = b"\x03\x01", b"\x03\x02"
 NO_SIBLINGS, NONE_FREE = b"\xff" * 16, 1
 MOST_HEADER_BYTES = 1 << 16
 MOST_CHILDREN = 64
+TEXT_REFERENCE = np.dtype([("size", "<u4"), ("heap", "<u8"), ("number", "<u4")])
+"""What an array of strings holds for each. The text lies in a global heap."""
 
 _HEADER, _MESSAGE, _PAIR = Struct("<HHII4x"), Struct("<HHB3x"), Struct("<QQ")
 _NODE, _HEAP, _SYMBOL, _ATTRIBUTE = Struct("<6sH16s"), Struct("<8sQQQ"), Struct("<QQI20x"), Struct("<HHHH")
+_HEAP_ITEM = Struct("<H6xQ")
 _numbers = lru_cache(256)(Struct)
 
 
@@ -69,6 +72,7 @@ class HeaderReader:
 
     def __init__(self, file: FileIO, size: int) -> None:
         self._file, self._size = file, size
+        self._heap = lru_cache(4)(self._read_heap)
 
     def header(self, address: int) -> GroupHeader | ArrayHeader:
         try:
@@ -80,6 +84,15 @@ class HeaderReader:
             return self._array(messages)
         except (StructError, LookupError, OverflowError, ValueError) as error:
             raise UnusualError from error
+
+    def texts(self, references: Array) -> Array:
+        """The strings that some `TEXT_REFERENCE`s stand for, as an array of bytes objects."""
+        try:
+            texts = [self._heap(heap)[number] for _, heap, number in references.reshape(-1).tolist()]
+        except (StructError, LookupError) as error:
+            raise UnusualError from error
+        _require(list(map(len, texts)) == references["size"].reshape(-1).tolist())
+        return np.array(texts, object).reshape(references.shape)
 
     def read(self, address: int, size: int) -> bytes:
         data = os.pread(self._file.fileno(), size, address)
@@ -138,6 +151,23 @@ class HeaderReader:
                 members[name] = header
             _require(start == last)
         return members
+
+    def _read_heap(self, address: int) -> dict[int, bytes]:
+        """The items of a global heap that could be text, by number."""
+        head = self._structure(address, _PAIR.size)
+        _require(head.startswith(b"GCOL\x01"))
+        heap, place, items = self._structure(address, _PAIR.unpack(head)[1]), len(head), {}
+        while len(heap) - place >= _HEAP_ITEM.size:
+            number, size = _HEAP_ITEM.unpack_from(heap, place)
+            # Item 0 is the free space at the end.
+            if not number:
+                _require(place + size == len(heap))
+                break
+            start = place + _HEAP_ITEM.size
+            place = start + _padded(size)
+            _require(place <= len(heap) and number not in items)
+            items[number] = heap[start : start + size]
+        return {number: item for number, item in items.items() if 0 not in item}
 
     def _array(self, messages: dict[int, bytes]) -> ArrayHeader:
         space, layout = messages.pop(SPACE), messages.pop(LAYOUT)
@@ -203,6 +233,10 @@ def _require(condition: bool) -> None:
         raise UnusualError
 
 
+def _padded(size: int) -> int:
+    return (size + 7) // 8 * 8
+
+
 def _corners(shape: Shape, chunk: Shape) -> Iterator[Shape]:
     return product(*map(range, (0,) * len(shape), shape, chunk))
 
@@ -219,9 +253,8 @@ def _shape(space: bytes) -> Shape:
 
 def _attribute(message: bytes) -> Attribute:
     version, name_size, type_size, space_size = _ATTRIBUTE.unpack_from(message)
-    # Each part is padded to a multiple of 8 bytes.
-    type_start = _ATTRIBUTE.size + (name_size + 7 & ~7)
-    space_start = type_start + (type_size + 7 & ~7)
+    type_start = _ATTRIBUTE.size + _padded(name_size)
+    space_start = type_start + _padded(type_size)
     data_start = space_start + space_size
     name = message[_ATTRIBUTE.size : message.index(0, _ATTRIBUTE.size)]
     _require(version == 1 and len(name) == name_size - 1 > 0)

@@ -1,9 +1,10 @@
 """Minari's datasets: a group or a folder for each episode, with one more observation than steps."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -25,6 +26,8 @@ from replaycli.sources.tables.columnar import table_of_episodes
 from replaycli.sources.tables.stacking import series_slot, stack_slot
 from replaycli.sources.tables.table import Table, bounds_of
 from replaycli.sources.values import children, is_array, is_integer, nested
+
+Members: TypeAlias = dict[str, Any]
 
 # These have a value for each step. In Arrow they are padded to the length of the observations.
 PADDED = ("actions", "rewards", "terminations", "truncations")
@@ -52,16 +55,15 @@ def read(saved: Container, options: ReadOptions) -> Table:
     spare, descriptions = json_object(parent.get(SPARE_KEY)), Descriptions(parent.get(EPISODE_FIELDS_KEY))
     jpeg: list[bool] = []
 
-    def restored(columns: dict[str, Any]) -> dict[str, Any]:
+    def restored(columns: Members) -> Members:
         columns = {
             name: _restored(value, spaces.get(name, {}), jpeg) if name in spaces or not is_export else value
             for name, value in columns.items()
         }
         return _with_step_infos(descriptions.applied(columns), spare) if is_export else columns
 
-    if not is_export and (found := _joined([parent.get(key) for key in keys])):
-        alike, details = found
-        table = _table_of(alike, restored(alike.members()))
+    if found := _joined([parent.get(key) for key in keys], restored):
+        table, details = found
     else:
         episodes, details = [], []
         for key in keys:
@@ -77,22 +79,23 @@ def read(saved: Container, options: ReadOptions) -> Table:
     return replace(table, description=description, facts=(*table.facts, *facts))
 
 
-def _joined(stored: list[Any]) -> tuple[AlikeEpisodes, list[dict[str, Any]]] | None:
+def _joined(stored: list[Any], restored: Callable[[Members], Members]) -> tuple[Table, list[Members]] | None:
     """The episodes and their metadata. None if any is unusual, which `table_of_episodes` then deals with or names."""
     if not all(isinstance(one, DeferredGroup) for one in stored):
         return None
     alike, details = AlikeEpisodes(stored[0].spool), []
     for one in stored:
         columns, detail = _split(one.read_once())
-        if columns.keys() - {"infos"} != {"observations", *PADDED} or not alike.add(columns):
+        if columns.keys() - {"infos"} != {"observations", *PADDED} or not alike.add(restored(columns)):
             return None
         details.append(detail)
-    return (alike, details) if alike.spares.get("actions") == 0 and alike.lengths.max() > 1 else None
+    # Episodes of single steps may be batches of one episode.
+    return (_table_of(alike), details) if alike.spares.get("actions") == 0 and alike.lengths.max() > 1 else None
 
 
-def _table_of(alike: AlikeEpisodes, members: dict[str, Any]) -> Table:
+def _table_of(alike: AlikeEpisodes) -> Table:
     bounds, slots = bounds_of(alike.lengths), {}
-    for key, value in members.items():
+    for key, value in alike.members().items():
         slot = replace(series_slot(key, value, []), per_episode=key not in alike.spares)
         if alike.spares.get(key):
             before, after = (slot.with_view(partial(StepValues, bounds, shift)) for shift in (0, 1))
@@ -101,13 +104,13 @@ def _table_of(alike: AlikeEpisodes, members: dict[str, Any]) -> Table:
     return Table(slots, bounds, "", named=True, episodic=True)
 
 
-def _split(group: Group) -> tuple[dict[str, Any], dict[str, Any]]:
+def _split(group: Group) -> tuple[Members, Members]:
     """The columns and the metadata of an episode in HDF5."""
     columns = {key: value for key, value in group.items() if key not in group.attributes}
     return columns, {key: group[key] for key in group.attributes if key not in DERIVED}
 
 
-def _episode(episode: Container, stored: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+def _episode(episode: Container, stored: Any) -> tuple[Members, Members]:
     """An episode's columns and its metadata, from a group in HDF5 or a folder in Arrow."""
     if isinstance(stored, Group | DeferredGroup):
         return _split(stored if isinstance(stored, Group) else stored.group)
@@ -118,7 +121,7 @@ def _episode(episode: Container, stored: Any) -> tuple[dict[str, Any], dict[str,
     return columns, {key: value for key, value in children(episode.get("metadata")).items() if key not in DERIVED}
 
 
-def _with_step_infos(columns: dict[str, Any], spare: Mapping[str, Any]) -> dict[str, Any]:
+def _with_step_infos(columns: Members, spare: Mapping[str, Any]) -> Members:
     """An exported episode whose `infos` and `next_infos` have one value a step, as they had before."""
     groups = ("infos", "next_infos")
     infos, steps = _flattened({key: columns[key] for key in groups if key in columns}), columns["rewards"].shape[0]
@@ -132,8 +135,8 @@ def _with_step_infos(columns: dict[str, Any], spare: Mapping[str, Any]) -> dict[
     return {key: value for key, value in columns.items() if key not in groups} | nested(infos)
 
 
-def _flattened(group: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    found: dict[str, Any] = {}
+def _flattened(group: Mapping[str, Any], prefix: str = "") -> Members:
+    found: Members = {}
     for key, value in group.items():
         found |= _flattened(value, f"{prefix}{key}/") if isinstance(value, Mapping) else {prefix + key: value}
     return found
@@ -145,7 +148,7 @@ def _without_last_row(value: Any) -> Any:
     return spans_of(value, [(0, value.shape[0] - 1)]) if is_array(value) else value
 
 
-def _restored(value: Any, space: dict[str, Any], jpeg: list[bool]) -> Any:
+def _restored(value: Any, space: Members, jpeg: list[bool]) -> Any:
     """A column with its space's shape and dtype, and its images decoded, which is noted in `jpeg`."""
     if isinstance(value, Mapping):
         inner = children(space.get("subspaces"))
@@ -158,7 +161,7 @@ def _restored(value: Any, space: dict[str, Any], jpeg: list[bool]) -> Any:
         value = _Frames(value)
     shape = list(np.shape(space["nvec"])) if "nvec" in space else space.get("shape", space.get("n"))
     if is_array(value) and isinstance(shape, list) and all(map(is_integer, shape)):
-        return reshaped(value, tuple(shape)) if np.prod(shape) == np.prod(value.shape[1:]) else value
+        return reshaped(value, tuple(shape)) if math.prod(shape) == math.prod(value.shape[1:]) else value
     return value
 
 

@@ -46,7 +46,8 @@ def outcome(path):
     except replaycli.InputError as error:
         return str(error)
     with replaycli.open(done.written.path) as buffer:
-        return buffer.checksum, list(buffer.fields), dict(buffer.metadata.values), done.notes, done.warnings
+        fields = [(name, field.labels, field.names) for name, field in buffer.fields.items()]
+        return buffer.checksum, fields, dict(buffer.metadata.values), done.notes, done.warnings
 
 
 def through_hdf5(path, monkeypatch):
@@ -76,6 +77,14 @@ def with_many_infos(episode):
         put(episode, f"infos/más_{number}", episode["observations/goal"][:] + number)
 
 
+def with_words(word, dtype=None):
+    def change(episode):
+        words = [word(int(episode.attrs["id"]), step) for step in range(len(episode["rewards"]) + 1)]
+        put(episode, "infos/word", np.array(words, dtype or h5py.string_dtype()))
+
+    return change
+
+
 def with_unwritten_chunk(episode):
     del episode["rewards"]
     episode.create_dataset("rewards", (12,), float, chunks=(4,), fillvalue=7)[:4] = 1
@@ -102,12 +111,16 @@ JOINED = {
     "shuffled": in_one(rewritten("rewards", shuffle=True)),
     "a deep index": lambda file: rewritten("rewards", chunks=(1,))(file["episode_2"]),
     "an unwritten chunk": in_one(with_unwritten_chunk),
+    "text": in_each(with_words(lambda number, step: ("", "café", f"go to {'ab'[number % 2]}")[step % 3 - 1])),
+    "text of one width": in_each(with_words(lambda number, step: "no" if step else "go", "S4")),
+    "text that spells vectors": in_each(with_words(lambda number, step: f"[{number}.5, {step}]")),
     "a shared array": lambda file: with_link(lambda file: file["episode_8/rewards"])(file["episode_9"]),
 }
 ONE_BY_ONE = {
     "one lacks infos": in_one(without_infos),
     "one has more infos": in_one(with_many_infos),
-    "text": in_each(lambda episode: put(episode, "infos/word", np.full(len(episode["rewards"]) + 1, b"go"))),
+    "text among dates": in_each(with_words(lambda number, step: "2020-01-01" if number else "go")),
+    "binary data": in_each(with_words(lambda number, step: "\x01")),
     "a single value": in_each(lambda episode: episode["infos"].create_dataset("level", data=3)),
     "another width": in_one(rewritten("observations/goal", lambda values: values[:, :1])),
     "named dimensions": in_each(lambda episode: episode["observations/goal"].attrs.update(names=["x", "y"])),
@@ -137,7 +150,7 @@ def test_other_kinds_of_file_give_the_same_rows(tmp_path, options):
 
 def test_hdf5_opens_no_array_of_a_usual_episode(tmp_path, monkeypatch):
     monkeypatch.setattr(hdf5_files._Loader, "member", lambda *arguments: pytest.fail("HDF5 was asked"))
-    rows, _ = converted_rows(tmp_path, write_episodes(tmp_path / "main_data.hdf5"))
+    rows, _ = converted_rows(tmp_path, write_episodes(tmp_path / "main_data.hdf5", JOINED["text"]))
     assert tuple(np.bincount(rows["episode_ids"])) == LENGTHS
 
 
@@ -153,9 +166,9 @@ def test_links_are_refused(tmp_path, link, cause):
     assert cause in outcome(write_episodes(tmp_path / "main_data.hdf5", in_one(with_link(link))))
 
 
-@pytest.mark.parametrize("signature", [b"TREE\x01", b"TREE\0", b"SNOD", b"HEAP"])
+@pytest.mark.parametrize("signature", [b"TREE\x01", b"TREE\0", b"SNOD", b"HEAP", b"GCOL"])
 def test_a_damaged_episode_is_refused(tmp_path, signature):
-    path = write_episodes(tmp_path / "main_data.hdf5")
+    path = write_episodes(tmp_path / "main_data.hdf5", JOINED["text"])
     data = path.read_bytes()
     place = data.rindex(signature)
     path.write_bytes(data[:place] + b"?" + data[place + 1 :])
