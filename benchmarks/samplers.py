@@ -17,6 +17,9 @@ from benchmarks.harness.tables import OURS, ratio_table, versions
 
 BATCH_SIZE = 256
 STEPS = 32
+LIVE, CPPRB = f"{OURS}, live buffer", "cpprb, in RAM"
+# The power of exponential numbers that all contenders get as priorities, both stored and new.
+PRIORITIES = {"exponential": 1, "even": 0, "heavy-tailed": 4}
 
 
 def run(folder):
@@ -30,13 +33,16 @@ def run(folder):
 
     with replaycli.create(folder / "live.h5", ROWS) as live:
         live.extend(**data)
-        contenders = {
-            OURS: sample_and_update(replaycli.PrioritizedSampler(buffer, **options)),
-            f"{OURS}, live buffer": sample_and_update(replaycli.PrioritizedSampler(live, **options)),
-            f"{OURS}, heavy-tailed priorities": sample_and_update(heavy_tailed(buffer, options), power=4),
-            "cpprb, in RAM": cpprb_prioritized(five, data["priorities"]),
-        }
-        yield ratio_table("prioritized batch and update", "µs", time_calls(contenders), targets={"cpprb, in RAM": 2.5})
+        for kind, power in PRIORITIES.items():
+            contenders = {
+                OURS: prioritized(buffer, data["priorities"], power, options),
+                LIVE: prioritized(live, data["priorities"], power, options),
+                CPPRB: cpprb_prioritized(five, data["priorities"], power),
+            }
+            results = time_calls(contenders)
+            yield ratio_table(f"prioritized batch and update, {kind} priorities", "µs", results, targets={CPPRB: 4})
+            ratio = results[CPPRB] / results[LIVE]
+            yield f"cpprb's ratio to the live buffer is {ratio:.2f}; at least 3: {'met' if ratio >= 3 else 'MISSED'}"
 
         uniform = f"{OURS}, uniform"
         contenders = {
@@ -48,14 +54,14 @@ def run(folder):
         slices = "TorchRL SliceSampler, memmap"
         contenders = {
             OURS: sample(replaycli.UniformSampler(buffer, window=replaycli.Steps(STEPS), **options)),
-            f"{OURS}, live buffer": sample(replaycli.UniformSampler(live, window=replaycli.Steps(STEPS), **options)),
+            LIVE: sample(replaycli.UniformSampler(live, window=replaycli.Steps(STEPS), **options)),
             slices: torchrl_slices(five, data["episode_ids"], folder / "torchrl"),
         }
         yield ratio_table(f"256 windows of {STEPS} steps", "µs", time_calls(contenders), targets={slices: 1})
     yield versions("cpprb", "torchrl", "torch")
 
 
-def errors(power=1):
+def errors(power):
     """New priorities for batch after batch, made ahead so that neither side pays for them."""
     return itertools.cycle(np.random.default_rng(2).exponential(size=(4096, BATCH_SIZE)) ** power)
 
@@ -64,21 +70,16 @@ def sample(sampler):
     return lambda: sampler.sample(BATCH_SIZE)
 
 
-def heavy_tailed(buffer, options):
-    sampler = replaycli.PrioritizedSampler(buffer, **options)
-    sampler.update(np.arange(ROWS), sampler.priorities**4)
-    return sampler
-
-
-def sample_and_update(sampler, power=1):
-    priorities = errors(power)
+def prioritized(buffer, stored, power, options):
+    sampler, priorities = replaycli.PrioritizedSampler(buffer, **options), errors(power)
+    sampler.update(np.arange(ROWS), stored**power)
     return lambda: sampler.update(sampler.sample(BATCH_SIZE)["indices"], next(priorities))
 
 
-def cpprb_prioritized(five, stored):
+def cpprb_prioritized(five, stored, power):
     layout = {name: {"shape": values.shape[1:] or 1, "dtype": values.dtype} for name, values in five.items()}
-    buffer, priorities = cpprb.PrioritizedReplayBuffer(ROWS, layout, alpha=0.6), errors()
-    buffer.add(**five, priorities=stored)
+    buffer, priorities = cpprb.PrioritizedReplayBuffer(ROWS, layout, alpha=0.6), errors(power)
+    buffer.add(**five, priorities=stored**power)
     assert buffer.get_stored_size() == ROWS
     return lambda: buffer.update_priorities(buffer.sample(BATCH_SIZE, beta=0.4)["indexes"], next(priorities))
 

@@ -46,6 +46,8 @@ class LivePopulation(Population):
     buffer: LiveBuffer
     _succession: Links
     _top_priority = 0.0
+    _last_batch: tuple[Contents, bytes, Array] | None = None
+    """The state in which it was drawn, its indices and its slots. An update is usually for just these."""
 
     def __init__(self, buffer: LiveBuffer, criteria: Criteria) -> None:
         rings = contents_of(buffer).rings
@@ -111,7 +113,7 @@ class LivePopulation(Population):
         self._top_priority = float(own[1].max(initial=0))
         filled = self.refreshed()
         slots, present = filled._contents.find(own[0])
-        Population.prioritize(filled, slots[present], own[1][present])
+        Population.prioritize(filled, slots[present], own[0][present], own[1][present])
         return filled
 
     def _by_serial(self) -> tuple[Array, Array] | None:
@@ -120,13 +122,19 @@ class LivePopulation(Population):
 
     def read(self, drawn: Array, generator: np.random.Generator) -> Block | None:
         batch, touched = self._gather(drawn, generator)
-        batch["indices"] = self.indices_of(drawn)
-        return batch if self._rings.overwritten(touched, self._contents.state) is None else None
+        batch["indices"] = indices = self.indices_of(drawn)
+        if self._rings.overwritten(touched, self._contents.state) is not None:
+            return None
+        if self.priorities is not None:
+            self._last_batch = self._contents, indices.tobytes(), drawn
+        return batch
 
     def indices_of(self, slots: Array) -> Array:
         return self._rings.columns["serial"].take(slots)
 
     def slots_of(self, indices: Array) -> tuple[Array, Array | slice]:
+        if (last := self._last_batch) and last[0] is self._contents and last[1] == indices.tobytes():
+            return last[2], slice(None)
         slots, present = self._contents.find(indices)
         if np.count_nonzero(present) == len(present):
             return slots, slice(None)
@@ -147,11 +155,11 @@ class LivePopulation(Population):
     def drawable(self, slots: Array) -> Array:
         return slots[self._members.sides.take(slots) >= 0] if self._tracks_slots else slots
 
-    def prioritize(self, slots: Array, raw: Array) -> None:
-        super().prioritize(slots, raw)
+    def prioritize(self, slots: Array, indices: Array, raw: Array) -> None:
+        super().prioritize(slots, indices, raw)
         if len(raw) and not is_writer(self.buffer):
             self._top_priority = max(self._top_priority, raw.item(raw.argmax()))
-        queue_priorities(self.buffer, self._contents, slots, raw, self._members.serials.take(slots))
+        queue_priorities(self.buffer, self._contents, slots, raw, indices.copy())
 
     def save(self) -> None:
         save_priorities(self.buffer)

@@ -124,7 +124,8 @@ class Population(ABC):
         """Of slots that could once be drawn, those that still can."""
         return slots
 
-    def prioritize(self, slots: Array, raw: Array) -> None:
+    def prioritize(self, slots: Array, indices: Array, raw: Array) -> None:
+        """Give the rows in these slots, which have these `indices`, new raw priorities."""
         assert self.priorities is not None
         self.priorities.assign(slots, raw)
 

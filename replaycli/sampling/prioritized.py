@@ -17,6 +17,8 @@ from replaycli.sampling.windows import Windows
 from replaycli.schema import Array, Block
 from replaycli.store.buffer import Buffer
 
+_INDEX, _PRIORITY = np.dtype(np.int64), np.dtype(np.float64)
+
 
 class WeightedSampler(Sampler):
     """What the samplers that can draw by priority share: alpha and beta, updates, and saved priorities."""
@@ -74,7 +76,9 @@ class WeightedSampler(Sampler):
         self._priorities()
         rows, raw = checked_update(indices, priorities)
         slots, present = self._population.slots_of(rows)
-        self._population.prioritize(slots, raw[present] + self._eps)
+        if len(slots) < len(rows):
+            rows, raw = rows[present], raw[present]
+        self._population.prioritize(slots, rows, raw + self._eps)
 
     def _saved(self) -> dict[str, Any]:
         state: dict[str, Any] = {"alpha": self.alpha, "beta": self.beta}
@@ -92,7 +96,7 @@ class WeightedSampler(Sampler):
             rows, raw = checked_update(state["indices"], state["priorities"])
             population.check_saved(rows)
             slots, present = population.slots_of(rows)
-            population.prioritize(slots, raw[present])
+            population.prioritize(slots, rows[present], raw[present])
             self._set_alpha(alpha)
         self._beta = beta
 
@@ -156,16 +160,22 @@ def checked_update(indices: ArrayLike, priorities: ArrayLike) -> tuple[Array, Ar
         rows, raw = np.asarray(indices), np.asarray(priorities)
     except (TypeError, ValueError, RuntimeError) as error:
         raise UsageError(f"indices and priorities must be arrays of numbers: {error}") from error
+    if rows.ndim != 1 or rows.shape != raw.shape or rows.dtype is not _INDEX or raw.dtype is not _PRIORITY:
+        rows, raw = _flat_update(rows, raw)
+    # Quicker than `invalid_priorities`, and than `min` and `max`. Both find a NaN.
+    for place in (raw.argmin(), raw.argmax()) if len(rows) else ():
+        if not 0 <= raw.item(place) < math.inf:
+            raise UsageError(
+                f"a priority must be a finite number from 0 up, but that for index {rows[place]} is {raw[place]}; "
+                "none was changed"
+            )
+    return rows, raw
+
+
+def _flat_update(rows: Array, raw: Array) -> tuple[Array, Array]:
     if rows.size and (rows.dtype.kind not in "iu" or raw.dtype.kind not in "iuf"):
         raise UsageError(f"indices must be integers and priorities numbers, not {rows.dtype} and {raw.dtype}")
     if raw.ndim and raw.size != rows.size:
         raise UsageError(f"there are {rows.size:,} indices, but {raw.size:,} priorities")
-    raw = raw.astype(np.float64, copy=False).reshape(-1) if raw.ndim else np.full(rows.size, raw, np.float64)
-    # Quicker than `invalid_priorities`, and than `min` and `max`. Both find a NaN.
-    for place in (raw.argmin(), raw.argmax()) if rows.size else ():
-        if not 0 <= raw.item(place) < math.inf:
-            raise UsageError(
-                f"a priority must be a finite number from 0 up, but that for index {rows.flat[place]} is {raw[place]}; "
-                "none was changed"
-            )
-    return rows.astype(np.int64, copy=False).reshape(-1), raw
+    raw = raw.astype(_PRIORITY, copy=False).reshape(-1) if raw.ndim else np.full(rows.size, raw, _PRIORITY)
+    return rows.astype(_INDEX, copy=False).reshape(-1), raw

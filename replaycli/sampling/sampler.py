@@ -189,6 +189,8 @@ class Sampler(Seeded):
 
     def _checked_size(self, population: Population, size: int) -> int:
         """How many rows to draw for a batch of `size`. Raises `SamplingError` if they can't be drawn."""
+        if self._replace and size <= MOST_ROWS and population.count > self._min_rows:
+            return size
         count = self._check_ready(population)
         if self._replace and size > MOST_ROWS:
             raise SamplingError(f"a batch of {size:,} rows would not fit in any memory; ask for fewer")

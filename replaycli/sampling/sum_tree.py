@@ -1,5 +1,6 @@
 """Draws slots in proportion to their masses, a whole batch at a time."""
 
+import inspect
 import math
 
 import numpy as np
@@ -19,6 +20,8 @@ MOST_STALE_SLOTS = 1 << 12
 _PREFIXES = np.tril(np.ones((FAN, FAN)))
 # numpy would convert a plain integer on every use.
 _FAN_SHIFT = np.array(FAN_BITS)
+# Asking whether the rows are some other library's arrays would take about as long as adding them up.
+_einsum = inspect.unwrap(np.einsum)
 
 
 class SumTree:
@@ -36,8 +39,11 @@ class SumTree:
         while nodes > MOST_TOP_NODES:
             nodes = -(-nodes // FAN)
             self._levels.append(_padded(_sums(self._levels[-1].reshape(-1, FAN)[:nodes]), FAN))
+        self._children = [level.reshape(-1, FAN) for level in self._levels]
+        self._size = len(masses)
         self._total: float | None = None
         self._stale: list[Array] = []
+        """The nodes of level 1 whose slots have changed."""
         self._least = TrackedMin(self.masses)
         # A draw can start at the top level or the one below, whose sums are few enough to keep their largest.
         self._starts = {height: TrackedMax(level) for height, level in list(enumerate(self._levels))[-2:] if height}
@@ -56,8 +62,12 @@ class SumTree:
 
     def set(self, slots: Array, masses: Array) -> None:
         """Of a repeated slot, the last mass counts. The sums follow at the next draw."""
+        if not len(slots):
+            return
         had = self.masses.take(slots).astype(bool)
-        self._store(slots, masses)
+        if not masses.item(lowest := masses.argmin()):
+            lowest = np.where(masses == 0, np.inf, masses).argmin()
+        self._store(slots, masses, lowest)
         has = self.masses.take(slots).astype(bool)
         if len(flipped := (had != has).nonzero()[0]):
             gained = dict(zip(slots.take(flipped).tolist(), has.take(flipped).tolist(), strict=True))
@@ -65,10 +75,11 @@ class SumTree:
 
     def change(self, slots: Array, masses: Array) -> bool:
         """A quicker `set`, which does nothing and gives False unless all of the slots have a mass, and keep one."""
-        before = self.masses.take(slots)
-        if not (len(slots) and before.item(before.argmin()) and masses.item(masses.argmin())):
+        if not len(slots) or not masses.item(lowest := masses.argmin()):
             return False
-        self._store(slots, masses)
+        if self.count < self._size and not (before := self.masses.take(slots)).item(before.argmin()):
+            return False
+        self._store(slots, masses, lowest)
         return True
 
     def draw(self, generator: np.random.Generator, size: int, *, replace: bool) -> Array:
@@ -81,13 +92,12 @@ class SumTree:
             return self._draw_by_gumbel(generator, size)
         return self._descend_distinct(generator, size)
 
-    def _store(self, slots: Array, masses: Array) -> None:
-        if not len(slots):
-            return
+    def _store(self, slots: Array, masses: Array, lowest: np.intp) -> None:
+        """`lowest` is the place of the smallest of the masses above 0, if there are any."""
         self.masses[slots] = masses
         self._total = None
-        self._stale.append(slots.copy())
-        self._least.update(self._stale[-1], masses)
+        self._stale.append(nodes := slots >> _FAN_SHIFT)
+        self._least.update(nodes, slots.item(lowest), masses.item(lowest))
         if len(self._stale) > MOST_STALE_SETS or len(slots) > MOST_STALE_SLOTS:
             self._update_sums()
 
@@ -96,7 +106,7 @@ class SumTree:
         # Each level gets its own random numbers, so no rounding is carried down towards an empty child.
         chances = generator.random((height, size))
         for level in range(height - 1, -1, -1):
-            prefixes = _PREFIXES.dot(self._levels[level].reshape(-1, FAN).take(nodes, 0).T)
+            prefixes = _PREFIXES.dot(self._children[level].take(nodes, 0).T)
             nodes <<= _FAN_SHIFT
             nodes += np.add.reduce((prefixes <= chances[level] * prefixes[-1]).view(np.uint8), 0, np.uint8)
         return nodes
@@ -111,7 +121,7 @@ class SumTree:
             level, peak = self._levels[height], greatest.value()
             if (tries := peak / total * len(level)) < MOST_TRIES_A_NODE:
                 chances = generator.random((2, int((size + 2.5 * math.sqrt(size)) * tries)))
-                nodes = (chances[0] * len(level)).astype(np.int64)
+                nodes = (chances[0] * float(len(level))).astype(np.int64)
                 if len(nodes := nodes.compress(chances[1] * peak < level.take(nodes))) >= size:
                     return height, nodes[:size]
         running = self._levels[-1].cumsum()
@@ -143,11 +153,10 @@ class SumTree:
             return
         nodes = np.concatenate(self._stale) if len(self._stale) > 1 else self._stale[0]
         if len(nodes) > MOST_STALE_SLOTS:
-            # One slot for each parent is enough.
-            nodes = np.unique(nodes >> _FAN_SHIFT) << _FAN_SHIFT
+            nodes = np.unique(nodes)
         for height in range(1, len(self._levels)):
-            nodes = nodes >> _FAN_SHIFT
-            self._levels[height][nodes] = sums = _sums(self._levels[height - 1].reshape(-1, FAN).take(nodes, 0))
+            nodes = nodes >> _FAN_SHIFT if height > 1 else nodes
+            self._levels[height][nodes] = sums = _sums(self._children[height - 1].take(nodes, 0))
             if height in self._starts:
                 self._starts[height].update(nodes, sums)
         self._stale = []
@@ -167,16 +176,13 @@ class TrackedMin:
         self._pending: list[Array] = []
         self._place, self._value = 0, -1.0
 
-    def update(self, places: Array, values: Array) -> None:
-        """Take note of new values. The places are kept, and must not change."""
-        self._pending.append(places)
-        if len(self._pending) > MOST_PENDING or len(places) > len(self._changed):
+    def update(self, nodes: Array, place: int, value: float) -> None:
+        """Take note of new values under these nodes of level 1, and of the smallest above 0. The nodes are kept."""
+        self._pending.append(nodes)
+        if len(self._pending) > MOST_PENDING or len(nodes) > len(self._changed):
             self._flag_regions()
-        if not values.item(lowest := values.argmin()):
-            values = np.where(values == 0, np.inf, values)
-            lowest = values.argmin()
-        if values.item(lowest) <= self._value:
-            self._place, self._value = places.item(lowest), values.item(lowest)
+        if 0 < value <= self._value:
+            self._place, self._value = place, value
 
     def value(self) -> float:
         if self._values.item(self._place) != self._value:
@@ -195,7 +201,7 @@ class TrackedMin:
 
     def _flag_regions(self) -> None:
         if self._pending:
-            self._changed[np.concatenate(self._pending) >> REGION_BITS] = True
+            self._changed[np.concatenate(self._pending) >> (REGION_BITS - FAN_BITS)] = True
             self._pending = []
 
 
@@ -219,7 +225,7 @@ class TrackedMax:
 
 def _sums(rows: Array) -> Array:
     # Quicker than `sum`. A matrix product would round a row by its place among the others, and spoil exact resuming.
-    sums: Array = np.einsum("ij->i", rows)
+    sums: Array = _einsum("ij->i", rows)
     return sums
 
 

@@ -167,3 +167,18 @@ def test_a_setting_that_stays_the_same_gets_no_warning_of_workers(tmp_path, monk
         sampler.beta, sampler.alpha = 0.4, sampler.alpha
         sampler.beta = 0.5
     assert len(caught) == 1
+
+
+@pytest.mark.parametrize("added", [0, 3])
+@pytest.mark.parametrize("reordered", [False, True])
+def test_an_update_of_the_last_batch_follows_its_indices_in_a_live_buffer(added, reordered):
+    with replaycli.create(None, 8) as live:
+        live.extend(**make_rows((11,)))
+        sampler = replaycli.PrioritizedSampler(live, eps=0, seed=0, replace=False)
+        indices = sampler.sample(8)["indices"]
+        for _ in range(added):
+            live.add(**{name: value for name, value in live[0].items() if "episode" not in name} | {"priorities": 1})
+        if reordered:
+            indices.sort()
+        sampler.update(indices, indices * 10.0)
+        assert sampler.priorities.tolist() == [10.0 * serial for serial in range(3 + added, 11)] + [1] * added
