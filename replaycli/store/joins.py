@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import DEFAULT_PARTITION_RULE, Field, root_of
+from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.descriptions import NAMES_ENTRY, descriptions_checksum
 from replaycli.store.joined_cards import difference, entries_of_origins, joined_card, own_entries
@@ -135,12 +135,15 @@ def check_normalized_alike(inputs: Mapping[Path, Metadata], reporter: Reporter) 
         )
 
 
-def source_range(buffer: Buffer) -> range | None:
-    """The ids that a dataset's sources take up. None unless `source_ids` has a whole number from 0 up in each row."""
+def source_range(buffer: Buffer, blocks: Iterable[Block] | None = None) -> range | None:
+    """The ids that a dataset's sources take up. None unless `source_ids` has a whole number from 0 up in each row.
+
+    `blocks` are those of that field, if the caller has a quicker way to read them.
+    """
     field = buffer.fields.get(SOURCE_IDS)
     if field is None or field.dtype.kind not in "iu" or field.shape:
         return None
-    ends = [int(end(block[SOURCE_IDS])) for block in buffer.blocks([SOURCE_IDS]) for end in (np.min, np.max)]
+    ends = [int(end(block[SOURCE_IDS])) for block in blocks or buffer.blocks([SOURCE_IDS]) for end in (np.min, np.max)]
     if (known := stored_id_count(buffer.metadata)) or last_merge(buffer.metadata) or not ends:
         ends += [0, max(known - 1, 0)]
     return range(min(ends), max(ends) + 1) if min(ends) >= 0 else None

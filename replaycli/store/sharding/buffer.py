@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import asdict
 from functools import cached_property
@@ -18,7 +18,7 @@ from replaycli.labels import Recoder
 from replaycli.public import public
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import Array, Block, Field, in_standard_order, known_flags
-from replaycli.store.buffer import Buffer, Gather, gatherer
+from replaycli.store.buffer import MOST_BLOCK_ROWS, Buffer, Gather, gatherer
 from replaycli.store.codecs import NONE
 from replaycli.store.descriptions import same_descriptions
 from replaycli.store.file_buffer import FileBuffer, closed_file, identity_of, pools_of
@@ -281,7 +281,12 @@ class ShardedBuffer(Buffer):
 
     @cached_property
     def _numberings(self) -> list[SourceNumbering]:
-        return number_sources(map(self.open_shard, range(len(self._shards))), self.labels)
+        return number_sources(map(self.open_shard, range(len(self._shards))), self._stored_source_ids, self.labels)
+
+    def _stored_source_ids(self, number: int) -> Iterator[Block]:
+        rows = len(self._shards[number])
+        for start in range(0, rows, MOST_BLOCK_ROWS):
+            yield self._read_shard(number, start, min(start + MOST_BLOCK_ROWS, rows), [SOURCE_IDS])
 
     @cached_property
     def _summaries(self) -> dict[int, Summary]:

@@ -1,7 +1,7 @@
 """The metadata of several files as that of one buffer."""
 
 import json
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -10,7 +10,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import DEFAULT_PARTITION_RULE, Field
+from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.checksums import buffer_checksum
 from replaycli.store.descriptions import same_descriptions
@@ -46,16 +46,18 @@ class SourceNumbering:
     """The set of shards that the file belongs to."""
 
 
-def number_sources(shards: Iterable[Buffer], labels: Sequence[ShardLabel | None]) -> list[SourceNumbering]:
+def number_sources(
+    shards: Iterable[Buffer], ids_of: Callable[[int], Iterable[Block]], labels: Sequence[ShardLabel | None]
+) -> list[SourceNumbering]:
     """Each file's source ids. Those that would collide are raised, as by `merge`.
 
-    The parts of one set, or of one merged file, are raised together.
+    The parts of one set, or of one merged file, are raised together. `ids_of` reads the `source_ids` of a file.
     """
     found: list[tuple[object, range, bool]] = []
     spans: dict[object, range] = {}
     one_set = of_one_set(labels)
     for number, (shard, label) in enumerate(zip(shards, labels, strict=True)):
-        stored, merge = None if one_set else source_range(shard), last_merge(shard.metadata)
+        stored, merge = None if one_set else source_range(shard, ids_of(number)), last_merge(shard.metadata)
         family: object = label.set if label else number
         if stored and merge:
             family = repr((merge.get("inputs"), merge.get("options"), merge.get("seed"), shard.metadata.origins))

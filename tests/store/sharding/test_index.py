@@ -113,7 +113,7 @@ def test_separate_files_are_opened_by_hdf5_once(opens):
     Path("runs").mkdir()
     Path("runs/notes.txt").write_text("seeds 0 to 3")
     for seed in range(4):
-        rows = make_rows(seed=seed) | {"task": np.arange(33, dtype=np.int32) % 2}
+        rows = make_rows(seed=seed) | {"task": np.arange(33, dtype=np.int32) % 2, "source_ids": np.arange(33) // 20}
         fields = {name: Field.of(values) for name, values in rows.items()}
         fields["task"] = replace(fields["task"], labels=("push", f"pull {seed}"))
         metadata = Metadata(values={"seed": seed}, card={"fps": 30}).after(history_step("test", {"seed": seed}, []))
