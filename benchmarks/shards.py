@@ -59,6 +59,8 @@ def verdict(results, name):
 
 
 def batches_from(buffer):
+    # The commands have taken long enough for a system to drop idle pages from its cache.
+    buffer.read(fields=FIVE_FIELDS)
     sampler = replaycli.UniformSampler(buffer, seed=0, fields=FIVE_FIELDS)
     sampler.sample(BATCH_SIZE)
     return lambda: sampler.sample(BATCH_SIZE)
