@@ -28,6 +28,7 @@ def run(folder):
     data = make_rows()
     path, theirs = write_file(folder / "buffer.h5", data), folder / "pandas.csv"
     commands = {to: [sys.executable, "-m", "replaycli", "--quiet", "export", path, "--to", to] for to in TARGETS}
+    commands["lerobot"] += ["--fps", "30"]
     usage = time_commands(commands | {"pandas": [sys.executable, "-c", PANDAS, path, theirs, *data]}, rounds=1)
     lines = ["| `--to` | time (s) | peak (MB) |", "|---|---:|---:|"]
     lines += [f"| {to} | {usage[to].seconds:.1f} | {usage[to].peak_bytes / 1e6:.0f} |" for to in TARGETS]
