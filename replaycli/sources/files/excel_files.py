@@ -149,12 +149,15 @@ class _Sheet:
 
 
 def _check_archive(file: File, path: Path) -> None:
-    """Apply the `expansion` limit to the parts of a zipped workbook, and to the area that each sheet's cells span."""
+    """Check a zipped workbook's parts, and apply the `expansion` limit to them and to the area of each sheet."""
     try:
         with zipfile.ZipFile(path) as archive:
             if not any(name.startswith("xl/") or name == "content.xml" for name in archive.namelist()):
                 raise UnknownFormatError("it is a document, but not a workbook")
             file.spool.check_size(sum(entry.file_size for entry in archive.infolist()))
+            # calamine does without a part that it can't find, and without the styles a date is a number.
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"its part {damaged!r} is not as it was written")
             for name in archive.namelist():
                 if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
                     file.spool.check_size(CELL_BYTES * _area(archive, name))

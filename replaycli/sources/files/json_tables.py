@@ -24,6 +24,7 @@ Row = dict[str, Any]
 # The keys that pandas gives rows: numbers, dates, or the tuples of a MultiIndex.
 _INDEX_KEY = re.compile(r"-?\d+(\.\d+)?|\d{4}-\d\d-\d\d.*|\(.*\)")
 _CONTAINERS = (list, dict)
+SAMPLED_CELLS = 1000
 
 
 def are_steps(items: Sequence[Any], loading: Loading) -> bool:
@@ -64,7 +65,8 @@ def table_in(value: Any, loading: Loading) -> Any:
         return _with_schema(data, schema, loading)
     members = _pairs(value)
     if len(members) < 2 or not all(isinstance(member, dict) for _, member in members):
-        return value
+        # A folder's files might not all be read alike.
+        return value if loading.is_folder else _with_spelled_columns(value, loading)
     inner = [key for key, _ in _pairs(members[0][1])]
     outer = [key for key, _ in members]
     found = None
@@ -73,6 +75,22 @@ def table_in(value: Any, loading: Loading) -> Any:
     elif _is_index(outer, inner, loading):
         found = _by_index([row for _, row in members], outer, loading, sorts=True)
     return value if found is None else found
+
+
+def _with_spelled_columns(members: dict[str, Any], loading: Loading) -> dict[str, Any]:
+    """A dict of columns, alone or beside some settings, in which strings mean what they would in records."""
+    lists = {key: member for key, member in members.items() if isinstance(member, list)}
+    if len(groups := [member for member in members.values() if isinstance(member, dict)]) == 1:
+        _with_spelled_columns(groups[0], loading)
+    # A shorter list may name the dimensions.
+    rows = max(map(len, lists.values()), default=0)
+    for key, values in lists.items():
+        if len(lists) > 1 and len(values) == rows and any(type(value) is str for value in values[:SAMPLED_CELLS]):
+            (_, column), *others = Records(loading).leaves((key,), values)
+            if is_array(column) and not others:
+                is_text = (known := annotations_of(column)).labels is not None and not known.doubt
+                members[key] = values if is_text else column
+    return members
 
 
 def _as_table(rows: list[Any], loading: Loading) -> Any:

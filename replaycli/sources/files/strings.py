@@ -9,7 +9,7 @@ from replaycli.sources import cells
 from replaycli.sources.cells import MisfitError, Spelling
 from replaycli.sources.columns import Column, described, stacked
 from replaycli.sources.files.opened import Loading
-from replaycli.sources.names import STEP_STEMS, TIME_STEMS, role_of, stem
+from replaycli.sources.names import STEP_STEMS, TIME_STEMS, VECTOR_ROLES, role_of, stem
 from replaycli.sources.values import KeyPath, path_text
 
 _HAS_YEAR = re.compile(r"(?<!\d)(19|20)\d\d(?!\d)")
@@ -40,7 +40,8 @@ class Strings:
 
     def _may_be_numbers(self, texts: Sequence[str]) -> bool:
         """Whole numbers may name things, unless they are steps. Fractions do not, in a column that has a role."""
-        has_role = role_of(self._role_name) or self._loading.named([self._name])
+        head = re.split(r"[-_. \[]", self._name)[0]
+        has_role = role_of(self._role_name) or role_of(head) in VECTOR_ROLES or self._loading.named([self._name])
         if self.is_text is False or stem(self._name) in (*STEP_STEMS, *TIME_STEMS):
             return True
         return bool(has_role) and not cells.is_id(self._name) and any(map(_FRACTION.fullmatch, texts[:100]))

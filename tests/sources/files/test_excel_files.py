@@ -95,3 +95,10 @@ def test_like_sheets_are_joined_beside_one_of_settings(calamine, tmp_path):
     steps = [["obs", "action", "reward"], *([step + 0.5, step % 2, 1.5] for step in range(5))]
     sheets = {"Config": [["key", "value"], ["seed", 3], ["gamma", 0.9]], "one": steps, "two": steps}
     assert replaycli.convert(write_book(tmp_path / "a.xlsx", sheets)).written.rows == 10
+
+
+def test_a_part_whose_name_is_damaged_is_not_done_without(read, tmp_path):
+    before, _, after = (BOOKS / "log.xlsx").read_bytes().rpartition(b"xl/styles.xml")
+    (tmp_path / "a").write_bytes(before + b"xl/stylez.xml" + after)
+    with pytest.raises(InputError, match="damaged workbook"):
+        read(tmp_path / "a")

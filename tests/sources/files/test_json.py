@@ -158,11 +158,16 @@ def test_lines_around_the_values(tmp_path, read, title, end):
     assert values_of(read(path)) == pd.DataFrame(steps(3)).to_dict("list")
 
 
-def test_values_that_were_saved_as_strings(tmp_path, read):
+@pytest.mark.parametrize("form", ["lines", "columns", "columns beside settings"])
+def test_values_that_were_saved_as_strings(tmp_path, read, form):
     columns = {"obs_0": ["0.5", "2"], "action": ["1", "2"], "reward": [1.5, "n/a"], "run_id": ["007", "7"]}
-    columns |= {"day": ["01.01.2024", "13.01.2024"], "unclear": ["01/02/2024"] * 2}
-    table = read(as_lines(tmp_path / "a", pd.DataFrame(columns).to_dict("records")))
-    assert values_of(table) == columns | {"obs_0": [0.5, 2], "reward": [1.5, None], "day": [START, START + 12 * 86_400]}
+    columns |= {"day": ["01.01.2024", "13.01.2024"], "unclear": ["01/02/2024"] * 2, "obs_x": ["1.5", "2"]}
+    values = {"lines": pd.DataFrame(columns).to_dict("records"), "columns": [columns]}
+    table = read(as_lines(tmp_path / "a", values.get(form, [{"fps": 10, "data": columns}])))
+    table = table.get("data", table)
+    spelled = {"obs_0": [0.5, 2], "obs_x": [1.5, 2], "reward": [1.5, None], "day": [START, START + 12 * 86_400]}
+    found = {key: one if isinstance(one, list) else values_of(one) for key, one in table.items()}
+    assert found == columns | spelled
     assert "--pin dates=day-first" in table["unclear"].doubt
 
 
