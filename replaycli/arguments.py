@@ -2,9 +2,11 @@
 
 import math
 import numbers
+import os
 from collections.abc import Iterable
 from contextlib import suppress
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -75,10 +77,10 @@ def checked_float_type(dtype: Any) -> str | None:
     raise UsageError(f"dtype is for the batch's floats, and takes float16, float32 or float64, not {dtype!r}")
 
 
-def checked_expression(text: object, name: str) -> str | None:
-    if not isinstance(text, str | None):
-        raise UsageError(f"{name} must be an expression, such as 'costs > 0', not {type(text).__name__}")
-    return text
+def checked_path(path: object, name: str) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"{name} must be a path, not {type(path).__name__}")
+    return Path(path)
 
 
 def check_time_limit(steps: object) -> None:

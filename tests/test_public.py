@@ -242,3 +242,19 @@ def test_an_open_buffer_that_lacks_a_shard_gets_the_warning(tmp_path):
         assert "lacks shard-00001.h5" in replaycli.inspect(buffer)["warnings"][0]
         with pytest.raises(replaycli.UsageError, match="pass it to convert"):
             replaycli.convert_many([buffer])
+
+
+@pytest.mark.parametrize(
+    ("name", "keyword"),
+    [("filter", "where"), ("trim", "keep"), ("inspect", "by"), ("report", "y"), ("heatmap", "x"), ("heatmap", "value")],
+)
+def test_an_expression_must_be_text(tmp_path, name, keyword):
+    with pytest.raises(replaycli.UsageError, match=r"an expression must be text, .* not 0"):
+        getattr(replaycli, name)(write_rows(tmp_path / "in.h5", make_rows()), **{keyword: 0})
+
+
+def test_an_output_must_be_a_path(tmp_path):
+    with pytest.raises(replaycli.UsageError, match="must be a path, not NoneType"):
+        replaycli.create(None, capacity=3).snapshot(None)
+    with pytest.raises(replaycli.UsageError, match="must be a path, not int"):
+        replaycli.filter(write_rows(tmp_path / "in.h5", make_rows()), 1, where="rewards > 0")

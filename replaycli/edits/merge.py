@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from replaycli.arguments import checked_count, checked_number, exact_decimal
+from replaycli.arguments import checked_count, checked_number, checked_path, exact_decimal
 from replaycli.edits.duplicates import DuplicateFinder
 from replaycli.edits.merge_fields import filled_priorities, filler_priority, merged_fields, reordered
 from replaycli.edits.merge_shapes import JointShapes, padded_fields, teams_of
@@ -70,7 +69,7 @@ def merge(
     weights = None if ratio is None else [checked_number(part, "--ratio") for part in ratio]
     shares = None if weights is None else _shares(weights, checked_count(size, "--size", least=1), len(paths))
     storage = Storage.asked(compression, store_once)
-    destination = Destination(Path(output), storage, shard_size, force)
+    destination = Destination(checked_path(output, "the output"), storage, shard_size, force)
     with ExitStack() as stack:
         buffers, records = [], []
         for path in paths:

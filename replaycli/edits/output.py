@@ -72,8 +72,8 @@ class Destination:
 
         For an edit that can work `by_shard`, a folder keeps the input's shards, unless `shard_size` cuts new ones.
         """
-        keeps_shards = by_shard and output is not None and names_folder(output) and shard_size is None
         path = output_path(source, output, ending, sharded=shard_size is not None)
+        keeps_shards = by_shard and output is not None and names_folder(output) and shard_size is None
         return cls(path, storage, shard_size, force, keeps_shards)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from replaycli.arguments import as_list, checked_expression
+from replaycli.arguments import as_list
 from replaycli.edits.descriptions import as_typed, edited_card, parse_card_entries, parse_pairs, parse_word_lists
 from replaycli.edits.dry_run import dry_run
 from replaycli.edits.fields import count_placeholders, with_partners
@@ -62,7 +62,7 @@ def set(
     reporter, entries = reporter or Reporter(), parse_card_entries(meta)
     changes = Changes(
         assignments=as_list(assignments, "assignments"),
-        where=checked_expression(where, "--where"),
+        where=where,
         drop=as_list(drop, "--drop"),
         rename=parse_pairs(rename, "--rename", "OLD=NEW"),
         names=parse_word_lists(names, "--names"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from replaycli.arguments import checked_count, checked_expression
+from replaycli.arguments import checked_count
 from replaycli.edits.fields import warn_of_unknowns
 from replaycli.edits.output import Destination, Edited, metadata_with_step, open_rows, save_edit
 from replaycli.edits.plan import Counts
@@ -53,7 +53,7 @@ def trim(
     reporter = reporter or Reporter()
     counts = {"start": start, "end": end}
     counts = {name: checked_count(rows, f"--{name}", least=0) for name, rows in counts.items() if rows is not None}
-    if checked_expression(keep, "--keep") is None and not counts:
+    if keep is None and not counts:
         raise UsageError("say what to cut, with --start, --end or --keep")
     storage = Storage.asked(compression, store_once)
     destination = Destination.of(source, output, ".trim.h5", storage, shard_size, force, by_shard=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from replaycli.errors import UsageError
 from replaycli.expressions.builder import Builder
 from replaycli.expressions.errors import SpanError, type_of
 from replaycli.expressions.names import spelled, with_backticks_hint
@@ -45,6 +47,7 @@ class Expression:
     """
 
     def __init__(self, text: str, fields: Mapping[str, Field], rows: Mapping[str, Field] | None = None) -> None:
+        self.check_text(text)
         self.text = text
         self.fields, self._rows = dict(fields), rows
         self._statistics: dict[str, Array] = {}
@@ -61,6 +64,12 @@ class Expression:
         self._take(root)
         inputs = [*self.inputs, *(name for call in self.calls.values() for name in call.operand.inputs)]
         self.reads = tuple(name for name in dict.fromkeys(inputs) if name not in self.calls)
+
+    @staticmethod
+    def check_text(text: object) -> None:
+        """All that can be checked while the fields are not known."""
+        if not isinstance(text, str):
+            raise UsageError(f"an expression must be text, such as 'costs > 0', not {reprlib.repr(text)}")
 
     def _take(self, root: Term) -> None:
         """Become the expression of one term. Each call's operand is such a copy, which shares the text and `calls`."""

@@ -4,6 +4,7 @@ import os
 import re
 from pathlib import Path
 
+from replaycli.arguments import checked_path
 from replaycli.errors import UsageError
 from replaycli.store.buffer import Buffer
 from replaycli.store.live.rings import IN_MEMORY
@@ -16,7 +17,7 @@ def output_path(source: Sources, output: PathLike | None, ending: str, *, sharde
     If it is `sharded`, that ends in `.shards` instead.
     """
     if output is not None:
-        return Path(output)
+        return checked_path(output, "the output")
     path = dataset_name(source)
     if path.name == IN_MEMORY.name and not path.exists():
         raise UsageError("a buffer in memory has no file to name the output after; give its path with output=")

@@ -2,7 +2,6 @@
 
 import io
 import math
-import re
 import textwrap
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,6 +27,7 @@ DOTS_PER_INCH = 200
 LINE_INCHES = 0.17
 COLUMN_INCHES = 0.075
 TICK_COLUMNS = 40
+MOST_REASON_COLUMNS = 80
 # Panels grow to give each label a line, until together they are this wide or high. Then only some labels are written.
 MOST_INCHES = 24.0
 NO_DATES = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
@@ -144,11 +144,10 @@ def _check_maths(look: Look) -> None:
         try:
             MathTextParser("path").parse(text)
         except ValueError as error:
-            # Any other reason is a list of the grammar's rules.
-            unknown = re.search(r"Unknown symbol: ([^\s,]+)", str(error))
-            reason = (
-                f"there is no {unknown[1]}" if unknown else "see that its braces match, and that ^ and _ have a value"
-            )
+            # The parser's own error has the reason alone. A long one only lists the grammar's rules.
+            reason = getattr(error.__context__, "msg", "")
+            if not 0 < len(reason) <= MOST_REASON_COLUMNS:
+                reason = "see that its braces match, and that ^ and _ have a value"
             raise UsageError(f"can't draw the maths in `{text}`: {reason}") from None
 
 

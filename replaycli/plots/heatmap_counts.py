@@ -52,11 +52,6 @@ class MapOptions:
     by_partition: bool = False
     slices: int | None = None
 
-    def __post_init__(self) -> None:
-        for name in ("x", "y", "where", "value"):
-            if not isinstance(given := getattr(self, name), str | None):
-                raise UsageError(f"--{name} takes an expression as text, not {given!r}")
-
 
 class Axis(NamedTuple):
     """An axis as it is drawn. One of text has `ticks`."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from replaycli.arguments import checked_expression, checked_float_type, checked_number
+from replaycli.arguments import checked_float_type, checked_number
 from replaycli.errors import SamplingError
 from replaycli.public import public
 from replaycli.reporting import counted
@@ -94,7 +94,6 @@ class PartitionedSampler(WeightedSampler):
     ) -> None:
         self._set_weighting(beta, eps, normalize)
         self.fraction, self._strict = fraction, strict
-        partition = checked_expression(partition, "partition")
         alpha = None if alpha is None else checked_number(alpha, "alpha")
         criteria = Criteria(
             fields, where, window, partitioned=True, partition=partition, alpha=alpha, dtype=checked_float_type(dtype)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from replaycli.arguments import checked_count, checked_expression
+from replaycli.arguments import checked_count
 from replaycli.errors import RowIndexError, SamplingError, UsageError
 from replaycli.old_pickles import SAMPLER_PARTS, upgrade_sampler
 from replaycli.public import public
@@ -103,7 +103,6 @@ class Sampler(Seeded):
         self._min_rows = checked_count(min_rows, "min_rows", least=0)
         if criteria.fields is not None:
             criteria.fields = [criteria.fields] if isinstance(criteria.fields, str) else list(criteria.fields)
-        checked_expression(criteria.where, "where")
         self._criteria = criteria
         self._population = population_of(buffer, criteria)
         self._stream = BranchingStream(self.seed)

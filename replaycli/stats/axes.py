@@ -175,7 +175,7 @@ def _same(given: str | None, dimension: str, fields: Mapping[str, Field]) -> boo
     """Whether a typed expression is this one of the first two dimensions, by its name or by its position."""
     unnamed = {name: replace(field, names=None) for name, field in fields.items()}
     positions = dict(islice(zip(observation_dimensions(fields), observation_dimensions(unnamed), strict=True), 2))
-    return given is not None and _bare(given) in (_bare(dimension), _bare(positions[dimension]))
+    return isinstance(given, str) and _bare(given) in (_bare(dimension), _bare(positions[dimension]))
 
 
 def _bare(text: str) -> list[str]:

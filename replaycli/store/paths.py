@@ -19,6 +19,8 @@ ONE_SOURCE = (str, os.PathLike, Buffer)
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
 COMPRESSION_SUFFIXES = (".gz", ".bz2", ".xz")
+VIEW_ENDINGS = (".report.html", ".heatmap.png", ".heatmap.csv", ".plot.png")
+"""What commands write beside a dataset to show it. These hold no rows, so a glob passes over them."""
 
 
 def named_paths(sources: Sources) -> list[Path]:
@@ -136,5 +138,6 @@ def _natural_pieces(name: str) -> tuple[str | int, ...]:
 
 def _matches(pattern: Path) -> list[Path]:
     if found := glob.glob(str(pattern), recursive=True):  # noqa: PTH207
-        return sorted(map(Path, found), key=natural_key)
+        data = [name for name in found if not name.endswith(VIEW_ENDINGS)]
+        return sorted(map(Path, data or found), key=natural_key)
     raise InputError(f"{pattern}: no such file, and no file matches it as a pattern")

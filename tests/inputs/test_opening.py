@@ -362,3 +362,13 @@ def test_what_may_still_be_written():
         assert run("set", "shards/shard-00000.h5", "--partition", "rewards > 0", "-o", "one/", "--force").exit_code == 0
     assert run("set", "shards/*.h5", "rewards = 1", "-o", "shards/", "--force").exit_code == 0
     assert replaycli.open("shards")[:]["rewards"].tolist() == [1] * 33
+
+
+def test_a_glob_passes_over_reports_and_pictures():
+    Path("shown").mkdir()
+    write_rows("shown/a.h5", make_rows())
+    for name in ("a.report.html", "a.heatmap.png"):
+        Path("shown", name).write_text("<!doctype html>")
+    assert replaycli.inspect("shown/*")["rows"] == len(replaycli.open("shown/*")) == 33
+    with pytest.raises(replaycli.InputError, match=r"a\.report\.html"):
+        replaycli.inspect("shown/*.html")

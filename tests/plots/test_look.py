@@ -168,7 +168,7 @@ def test_the_figure_saves_as_it_was_drawn_and_stays_out_of_a_pickle():
         ({"size": (800, 600)}, "in inches"),
         ({"size": 3}, "a width and a height"),
         ({"title": 3}, "--title takes text"),
-        ({"xlabel": r"$\nosuch$"}, r"can't draw the maths .*: there is no \\nosuch$"),
+        ({"xlabel": r"$\nosuch$"}, r"can't draw the maths .*: Unknown symbol: \\nosuch$"),
         ({"xlabel": "$a^$"}, "and _ have a value$"),
         ({"output": "map.gif"}, "--kind episode"),
         pytest.param({"size": (0.5, 0.5)}, "give a larger --size", marks=pytest.mark.campaign),

@@ -260,9 +260,3 @@ def test_arrays_take_the_narrowest_type_that_is_exact(values, kind):
 def test_text_is_short_in_bytes_too():
     assert shown("a\x1b\u202e\udc80") == r"a\x1b\u202e\udc80"
     assert len(shown("e" + "\u0301" * 100_000)) < 500
-
-
-@pytest.mark.parametrize(("draw", "option"), [("report", "x"), ("report", "y"), ("heatmap", "x"), ("heatmap", "value")])
-def test_a_map_s_expression_must_be_text(draw, option):
-    with pytest.raises(replaycli.UsageError, match=f"--{option} takes an expression as text, not 0"):
-        getattr(replaycli, draw)(write_rows("in.h5", make_rows()), **{option: 0})

@@ -17,7 +17,7 @@ from replaycli.sources.files.opened import Loading
 from replaycli.sources.files.records import Records
 from replaycli.sources.metadata import MOST_MEMBERS
 from replaycli.sources.names import role_of, unused_name
-from replaycli.sources.values import NUMBERED_KEY, Frame, is_array
+from replaycli.sources.values import NUMBERED_KEY, Frame, UnusableColumn, is_array
 
 Row = dict[str, Any]
 
@@ -87,7 +87,7 @@ def _with_spelled_columns(members: dict[str, Any], loading: Loading) -> dict[str
     for key, values in lists.items():
         if len(lists) > 1 and len(values) == rows and any(type(value) is str for value in values[:SAMPLED_CELLS]):
             (_, column), *others = Records(loading).leaves((key,), values)
-            if is_array(column) and not others:
+            if not others and column is not None and not isinstance(column, UnusableColumn):
                 is_text = (known := annotations_of(column)).labels is not None and not known.doubt
                 members[key] = values if is_text else column
     return members

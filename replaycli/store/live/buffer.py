@@ -19,6 +19,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from replaycli.arguments import checked_path
 from replaycli.errors import OutputError, UsageError
 from replaycli.public import checks_arguments, public
 from replaycli.schema import Array, Block, Field
@@ -191,7 +192,8 @@ class LiveBuffer(RingBuffer):
         The rows are first copied beside `path`, and other threads wait to add only while that lasts. `force` replaces
         a file that is there.
         """
-        check_output(path := Path(path), force=force, flag="path=", inputs=[self._tracker.location])
+        path = checked_path(path, "a snapshot's path")
+        check_output(path, force=force, flag="path=", inputs=[self._tracker.location])
         with atomic_outputs([path], force=force) as (draft,), self._copied(draft.parent) as rows:
             write_finished(rows, draft)
 

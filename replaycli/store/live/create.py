@@ -8,6 +8,7 @@ from pathlib import Path
 from types import EllipsisType
 from typing import Any
 
+from replaycli.arguments import checked_path
 from replaycli.card import Card, card_value
 from replaycli.errors import OutputError, UsageError
 from replaycli.expressions import Expression
@@ -91,7 +92,7 @@ def create(
             )
         return file.replace(None, empty)
 
-    return in_memory(empty, types or {}) if path is None else _locked(Path(path), start, types or {})
+    return in_memory(empty, types or {}) if path is None else _locked(checked_path(path, "path"), start, types or {})
 
 
 def open_to_append(path: Path, options: Mapping[str, Any]) -> LiveBuffer:

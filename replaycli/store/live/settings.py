@@ -52,9 +52,9 @@ class Settings:
             raise UsageError(f"evict must be 'rows' or 'episodes', not {self.evict!r}")
         if not isinstance(self.store_once, bool):
             raise UsageError(f"store_once must be True or False, not {self.store_once!r}")
-        for name in ("partition", "admit"):
-            if not isinstance(rule := getattr(self, name), str | None):
-                raise UsageError(f"{name} must be an expression, such as 'costs > 0', not {type(rule).__name__}")
+        for rule in (self.partition, self.admit):
+            if rule is not None:
+                Expression.check_text(rule)
 
     @property
     def evicts_episodes(self) -> bool:
