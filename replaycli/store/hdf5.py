@@ -18,6 +18,7 @@ import h5py
 from replaycli.errors import FormatError, InputError, ReplayError, cause_of
 from replaycli.limiting import current_limits, how_to_raise, most_expanded_bytes
 from replaycli.store.codecs import filters_of, load_filters
+from replaycli.store.heaps import check_heaps
 
 HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
 # Flags in a superblock of version 3, which a writer clears when it closes the file.
@@ -208,6 +209,8 @@ def check_loadable(datasets: Mapping[str, h5py.Dataset], path: Path, file_size: 
     size = sum(_bytes_in(dataset.shape, dataset) for dataset in datasets.values())
     if size > most_expanded_bytes(file_size):
         raise InputError(f"{path}: its metadata expands to {size:,} bytes; {how_to_raise('expansion')}")
+    with reading(path):
+        check_heaps(datasets.values())
 
 
 def check_row_sizes(datasets: Mapping[str, h5py.Dataset], path: Path) -> None:

@@ -13,6 +13,7 @@ from replaycli.schema import Array, Block, Field
 from replaycli.store.buffer import Gather
 from replaycli.store.chunks import MappedRows, Spans
 from replaycli.store.frames.pools import Pool, by_field, numbers_path
+from replaycli.store.heaps import byte_strings
 
 Fetch: TypeAlias = Callable[[Array], Array]
 """Takes the numbers of rows or frames, in any shape, and gives their values."""
@@ -71,9 +72,9 @@ def decoded_frames(dataset: h5py.Dataset, frame: Field, shown_as: str, numbers: 
     """A `Fetch` for a pool of JPEG and PNG files, which decodes each once."""
     wanted, places = np.unique(numbers, return_inverse=True)
     frames = frame.empty(len(wanted))
-    for number, target, data in zip(wanted, frames, dataset[wanted] if len(wanted) else (), strict=True):
+    for number, target, data in zip(wanted, frames, byte_strings(dataset, wanted.tolist()), strict=True):
         try:
-            decode_into(target, data.tobytes(), remember=remember)
+            decode_into(target, data, remember=remember)
         except InputError as error:
             raise InputError(f"{shown_as} is damaged at number {number}: {error}") from error
     return frames.take(places.reshape(numbers.shape), 0)

@@ -20,7 +20,8 @@ from replaycli.errors import FormatError
 from replaycli.schema import Array, Block, Field, format_errors, in_standard_order
 from replaycli.store.buffer import Gather, block_rows
 from replaycli.store.frames.pools import Pool, by_field
-from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading
+from replaycli.store.hdf5 import create_hdf5, datasets_in, member, reading, subgroup
+from replaycli.store.heaps import check_heaps
 from replaycli.store.live.frame_rings import SPAN, FrameRings, PoolSizes, pool_group, spans_name
 from replaycli.store.live.label_log import LabelLog, make_room
 from replaycli.store.live.lock import identity_at, last_path
@@ -63,6 +64,8 @@ class Rings:
         # HDF5 and the map share one descriptor, in case the file is replaced meanwhile.
         with path.open("r+b" if writable else "rb") if isinstance(path, Path) else path as stream, reading(shown_as):
             with h5py.File(stream, "r") as file:
+                if metadata := subgroup(file, "metadata", shown_as):
+                    check_heaps(datasets_in(metadata, shown_as).values(), stream)
                 self._pools = pools_in(file, shown_as)
                 if GROUP not in file:
                     raise NotLiveError(f"{shown_as} is not a live buffer")

@@ -1,5 +1,7 @@
 """`--compression jpeg` and `convert --resize`."""
 
+import os
+import re
 import shutil
 from functools import partial
 
@@ -88,6 +90,17 @@ def test_a_damaged_picture_is_named(jpeg):
         file["observations/top/frames"][2] = file["observations/top/frames"][2][:700]
     with pytest.raises(replaycli.InputError, match="observations/top/frames is damaged at number 2"):
         replaycli.open(jpeg)[2]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="elsewhere h5py reads the heaps")
+@pytest.mark.parametrize("start", [JPEG_MAGIC, b'[{"fields"'])
+def test_zeros_in_a_heap_are_damage_and_no_endless_loop(jpeg, start):
+    data = bytearray(jpeg.read_bytes())
+    for place in [match.start() for match in re.finditer(re.escape(start), data)][-2:]:
+        data[place - 16 : place] = bytes(16)
+    jpeg.write_bytes(data)
+    with pytest.raises(replaycli.InputError, match=r"damaged .* the heap at byte"):
+        replaycli.open(jpeg)[:]
 
 
 @pytest.mark.parametrize(
