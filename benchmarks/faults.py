@@ -1,4 +1,4 @@
-"""Kills, size limits and read-only folders, for the live writer and for every command that writes.
+"""Kills, full disks and read-only folders for all that writes, and damaged files for all that reads.
 
 docs/faults.md gives the method. The run fails if any trial finds harm.
 """
@@ -11,12 +11,17 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.campaign import commands, live
-from benchmarks.campaign.stage import COMMANDS, Stage, make_inputs
+from benchmarks.campaign import commands, damage, live
+from benchmarks.campaign.children import in_child, mount_small_disk
+from benchmarks.campaign.samples import SAMPLES, write_samples
+from benchmarks.campaign.stage import COMMANDS, SAMPLE_COMMANDS, Stage, make_inputs
 
 LIVE_KILLS = 1000
-COMMAND_KILLS = 200
-SIZE_LIMITS = 4
+COMMAND_KILLS = 4
+SIZE_LIMITS = 3
+RECORDER_KILLS = 50
+DAMAGES = {"cut": 20, "flipped": 40, "zeroed": 20, "lost": 10, "misstated": 20}
+SAMPLE_ROWS = 48
 ROWS = 10_000
 SEED = 0
 
@@ -45,7 +50,7 @@ def run(folder):
     # The children that give up root must reach their folders.
     folder.chmod(0o755)
     tallies = []
-    for part in (_harm_writers, _harm_commands):
+    for part in (_harm_writers, _harm_commands, _damage_inputs):
         tallies.append(Tally())
         part(folder, tallies[-1], np.random.default_rng(SEED))
         yield tallies[-1].table()
@@ -58,18 +63,22 @@ def _harm_writers(folder, tally, rng):
         aim = min(live.PHASES[1:], key=lambda phase: tally.trials[f"live writer killed: {phase}"])
         with _new_folder(folder) as place, tally.trial(f"live writer killed: {aim}"):
             tally.trials[f"live writer killed: {live.kill_writer(place, aim, rng)}"] += 1
-    for fault in ("size limit", "read-only folder"):
-        for options in [*live.RINGS, live.GROWING] * 10:
+    for _ in range(RECORDER_KILLS):
+        with _new_folder(folder) as place, tally.trial(kind := "Recorder killed"):
+            live.kill_recorder(place, rng)
+            tally.trials[kind] += 1
+    for fault in (one for one in live.FAULTS if one != "full disk" or _can_mount(folder)):
+        for options in live.KINDS * 5:
             with _new_folder(folder) as place, tally.trial(f"live writer meets a {fault}", options):
                 tally.trials[f"live writer meets a {fault}: {live.hinder_writer(place, options, fault, rng)}"] += 1
 
 
 def _harm_commands(folder, tally, rng):
-    inputs = make_inputs(folder / "inputs", ROWS)
-    for command in COMMANDS:
+    inputs = make_inputs(folder / "inputs", ROWS, samples=True)
+    for command in COMMANDS + SAMPLE_COMMANDS:
         with _new_folder(folder) as place:
             stage = Stage(command, inputs, place)
-            for _ in range(-(-COMMAND_KILLS // len(COMMANDS))):
+            for _ in range(COMMAND_KILLS):
                 with tally.trial(kind := "command killed at a random moment", command):
                     begun = commands.kill_at_random(stage, rng)
                     tally.trials[f"{kind}: {'writing' if begun else 'before or after writing'}"] += 1
@@ -79,9 +88,28 @@ def _harm_commands(folder, tally, rng):
                 with tally.trial(kind := "command meets a size limit", command):
                     commands.limit_size(stage, rng, new_interpreter=not number)
                     tally.trials[kind] += 1
+            for _ in range(SIZE_LIMITS * _can_mount(folder)):
+                with tally.trial(kind := "command meets a full disk", command):
+                    commands.run_out_of_room(stage, rng)
+                    tally.trials[kind] += 1
             with tally.trial(kind := "command meets a read-only folder", command):
                 commands.deny_writing(stage)
                 tally.trials[kind] += 1
+
+
+def _damage_inputs(folder, tally, rng):
+    (inputs := folder / "samples").mkdir()
+    write_samples(inputs, SAMPLE_ROWS)
+    for sample in SAMPLES.values():
+        with _new_folder(folder) as place:
+            target = damage.Target(sample, inputs, place)
+            for fault in Counter({one: DAMAGES[one] for one in target.faults}).elements():
+                with tally.trial(kind := f"input {fault}"):
+                    tally.trials[f"{kind}: {target.trial(fault, rng)}"] += 1
+
+
+def _can_mount(folder):
+    return in_child(lambda: mount_small_disk(folder))
 
 
 @contextmanager

@@ -1,14 +1,20 @@
 """Forked children to harm. They start in milliseconds, since the parent has imported everything."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 from contextlib import contextmanager
 
 PATIENCE_SECONDS = 120
 NOBODY = 65534
+ZARR_NAMES = (".zarray", ".zattrs", ".zgroup")
+# Linux's flags for a process's own view of the mounts, and for keeping them all to itself.
+CLONE_NEWNS, MS_REC, MS_PRIVATE = 0x20000, 0x4000, 0x40000
+DISK_BYTES = 1 << 27
 
 _FORK = multiprocessing.get_context("fork")
 
@@ -71,6 +77,21 @@ def give_up_root():
         os.setuid(NOBODY)
 
 
+def mount_small_disk(folder):
+    """Cover a folder with an empty disk that only this child sees. Gives False without the right to do so."""
+    libc = ctypes.CDLL(None)
+    if libc.unshare(CLONE_NEWNS) or libc.mount(None, b"/", None, MS_REC | MS_PRIVATE, None):
+        return False
+    return not libc.mount(b"tmpfs", bytes(folder), b"tmpfs", 0, f"size={DISK_BYTES}".encode())
+
+
+def fill_disk(folder, free_bytes):
+    """Gives the file that takes up all other room."""
+    with (ballast := folder / "ballast").open("wb") as file:
+        os.posix_fallocate(file.fileno(), 0, shutil.disk_usage(folder).free - free_bytes)
+    return ballast
+
+
 @contextmanager
 def read_only(folder):
     """Anyone may read what the folder holds, and nobody may change it."""
@@ -85,4 +106,4 @@ def read_only(folder):
 
 
 def litter_in(*folders):
-    return [path.name for folder in folders for path in folder.rglob(".*")]
+    return [path.name for folder in folders for path in folder.rglob(".*") if path.name not in ZARR_NAMES]

@@ -1,4 +1,4 @@
-"""Faults for a command that writes: a kill at any moment or step, a size limit, and a read-only folder."""
+"""Faults for a command that writes: a kill at any moment or step, a size limit, a full disk, a read-only folder."""
 
 import itertools
 import os
@@ -8,8 +8,17 @@ import subprocess
 import sys
 import time
 
-from benchmarks.campaign.children import PATIENCE_SECONDS, Child, give_up_root, in_child, litter_in, read_only
-from benchmarks.campaign.stage import contents
+from benchmarks.campaign.children import (
+    PATIENCE_SECONDS,
+    Child,
+    fill_disk,
+    give_up_root,
+    in_child,
+    litter_in,
+    mount_small_disk,
+    read_only,
+)
+from benchmarks.campaign.stage import FUNCTIONS, contents
 
 # Python's audit events for what changes a folder. The gaps between them are too short to hit by chance.
 STEPS = {"os.mkdir", "os.link", "os.rename", "os.remove", "os.rmdir"}
@@ -56,7 +65,7 @@ def limit_size(stage, rng, *, new_interpreter=False):
         resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
 
     stage.reset(earlier=True)
-    if new_interpreter:
+    if new_interpreter and stage.words[0] not in FUNCTIONS:
         ended = subprocess.run(
             [sys.executable, "-B", "-m", "replaycli", *stage.words],
             cwd=stage.folder,
@@ -70,6 +79,30 @@ def limit_size(stage, rng, *, new_interpreter=False):
     else:
         status, message = in_child(lambda: limit() or stage.run())
     _check_refusal(stage, status, message, "file too large")
+
+
+def run_out_of_room(stage, rng):
+    """The output and TMPDIR share a real disk, with less room than the output's size. One with holes may still fit."""
+    free_bytes = int(rng.integers(stage.largest_file))
+
+    def run():
+        (disk := stage.folder.with_name("disk")).mkdir(exist_ok=True)
+        assert mount_small_disk(disk)
+        stage.folder, stage.temporary = disk / "work", disk / "tmp"
+        stage.reset(earlier=True)
+        fill_disk(disk, free_bytes)
+        status, message = stage.run()
+        try:
+            if status:
+                _check_refusal(stage, status, message, "no space left")
+            else:
+                assert contents(stage.folder) == stage.after, "it succeeded, with another result"
+        except AssertionError as harm:
+            return str(harm)
+        return ""
+
+    harm = in_child(run)
+    assert harm == "", harm
 
 
 def deny_writing(stage):

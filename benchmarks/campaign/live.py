@@ -1,25 +1,40 @@
-"""Faults for a live writer: a kill in a chosen phase, a size limit, and a folder that turns read-only."""
+"""Faults for a live writer: a kill in a chosen phase, a size limit, a full disk, a folder that turns read-only."""
 
 import itertools
 import mmap
 import os
 import resource
+import shutil
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
 import replaycli
-from benchmarks.campaign.children import NOBODY, PATIENCE_SECONDS, Child, give_up_root, in_child, litter_in
-from benchmarks.campaign.rows import append, assert_nothing_lost
-from replaycli.store.live import settings
+from benchmarks.campaign.children import (
+    NOBODY,
+    PATIENCE_SECONDS,
+    Child,
+    fill_disk,
+    give_up_root,
+    in_child,
+    litter_in,
+    mount_small_disk,
+)
+from benchmarks.campaign.rows import EPISODE_ROWS, append, assert_nothing_lost
+from replaycli.store.live import label_log, settings
 from replaycli.store.live.appender import Appender
 
-PHASES = ("between calls", "adding", "wrapping", "growing", "flushing", "closing", "opening")
+PHASES = ("between calls", "adding", "wrapping", "growing", "flushing", "closing", "suspending", "opening")
 RINGS = [{"capacity": 50}, {"capacity": 40, "partition_capacity": 20}, {"capacity": 50, "evict": "episodes"}]
 GROWING = {"capacity": None}
+STORED_ONCE = [options | {"store_once": True} for options in (*RINGS, GROWING)]
+KINDS = [*RINGS, GROWING, *STORED_ONCE]
+FAULTS = ("size limit", "full disk", "read-only folder")
 ROWS_AN_OPENING = 150
 FIRST_GROWING_BYTES = 1 << 16
+LABEL_ROOM = 1 << 8
 
 
 class Board:
@@ -44,10 +59,15 @@ class Board:
         self._cells[0] = before
 
 
+def _grow_early():
+    settings.FIRST_GROWING_BYTES = FIRST_GROWING_BYTES
+    label_log.LEAST_ROOM = label_log.MOST_SPARE_ROOM = LABEL_ROOM
+
+
 def _write(folder, options, board, seed):
     """Fill one file after another, each opened twice, until killed."""
-    settings.FIRST_GROWING_BYTES = FIRST_GROWING_BYTES
-    Appender._grow = board.phase("growing")(Appender._grow)
+    _grow_early()
+    Appender.rewrite = board.phase("growing")(Appender.rewrite)
     rng = np.random.default_rng(seed)
     for file in itertools.count():
         board.show(file, count := 0)
@@ -61,21 +81,23 @@ def _write(folder, options, board, seed):
                 with board.phase(
                     "wrapping" if stop > (options["capacity"] or stop) else "adding" if count else "opening"
                 ):
-                    append(live, count, stop)
+                    append(live, count, stop, options)
                 board.show(file, count := stop)
                 if rng.random() < 0.05:
                     with board.phase("flushing"):
                         live.flush()
-            with board.phase("closing"):
-                live.close()
+            phase, stop_writing = [("closing", live.close), ("suspending", live.suspend)][rng.integers(2)]
+            with board.phase(phase):
+                stop_writing()
 
 
 def kill_writer(folder, aim, rng):
     """Kill a writer when it is seen in the phase `aim`, check its file, and give the phase in which it really died."""
-    choices = {"wrapping": RINGS, "growing": [GROWING]}.get(aim, [*RINGS, GROWING])
+    able = {"wrapping": [one for one in KINDS if one["capacity"]], "growing": [GROWING, *STORED_ONCE]}
+    choices = able.get(aim, KINDS)
     options, board, seed = choices[rng.integers(len(choices))], Board(), rng.integers(1 << 32)
     # A long phase is seen many times in a row, and the kill should not always come at its start.
-    sightings = rng.integers(1, 3 if aim in ("adding", "wrapping") else 25)
+    sightings = rng.integers(1, 3 if aim in ("adding", "wrapping", "suspending") else 25)
     deadline = time.monotonic() + PATIENCE_SECONDS
     with Child(lambda: _write(folder, options, board, seed)) as child:
         while sightings:
@@ -93,7 +115,7 @@ def kill_writer(folder, aim, rng):
 def _check_and_carry_on(path, options, added):
     count = assert_nothing_lost(path, options, added) if added or path.exists() else 0
     with replaycli.create(path, resume=True, **options) as live:
-        append(live, count, count + 3)
+        append(live, count, count + 3, options)
     assert_nothing_lost(path, options, count + 3)
     assert not litter_in(path.parent), f"left behind: {litter_in(path.parent)}"
 
@@ -105,27 +127,82 @@ def hinder_writer(folder, options, fault, rng):
         os.chown(folder, NOBODY, NOBODY)
 
     def write():
-        settings.FIRST_GROWING_BYTES = FIRST_GROWING_BYTES
-        give_up_root()
+        _grow_early()
+        if fault == "full disk":
+            assert mount_small_disk(folder)
+        else:
+            give_up_root()
         live = replaycli.create(path, **options)
-        append(live, 0, count := before)
+        append(live, 0, count := before, options)
         if fault == "size limit":
             resource.setrlimit(resource.RLIMIT_FSIZE, [int(rng.integers(1, 150_000))] * 2)
+        elif fault == "full disk":
+            ballast = fill_disk(folder, int(rng.integers(100_000)))
         else:
             folder.chmod(0o555)
         try:
             call = "growing"
             while count < 2 * ROWS_AN_OPENING:
-                append(live, count, count + 1)
+                append(live, count, count + 1, options)
                 count += 1
             call = "closing"
             live.close()
         except replaycli.OutputError as error:
             assert path.name in str(error), error
+            if fault == "full disk":
+                # The disk goes with this child, so the check is made here, on what a kill would leave.
+                ballast.unlink()
+                (copies := folder / "copies").mkdir()
+                _check_and_carry_on(Path(shutil.copy(path, copies)), options, count)
             return call, count
         raise AssertionError(f"the {fault} was never met")
 
     call, added = in_child(write)
     folder.chmod(0o755)
-    _check_and_carry_on(path, options, added)
+    if fault != "full disk":
+        _check_and_carry_on(path, options, added)
     return call
+
+
+def kill_recorder(folder, rng):
+    """Kill a loop that steps a recorded environment. At most the newest step that had returned may be lost."""
+    import gymnasium
+
+    from replaycli.gym import Recorder
+
+    path, board = folder / "run.h5", Board()
+
+    class Counting(gymnasium.Env):
+        observation_space = action_space = gymnasium.spaces.Discrete(1 << 30)
+        steps = 0
+
+        def reset(self, **_):
+            return self.steps, {}
+
+        def step(self, action):
+            self.steps += 1
+            # A new key makes the Recorder rewrite the file.
+            return self.steps, 1.0, self.steps % EPISODE_ROWS == 0, False, {f"key {self.steps // 100}": action}
+
+    def record():
+        _grow_early()
+        (env := Recorder(Counting(), path)).reset()
+        for step in itertools.count():
+            if env.step(step)[2]:
+                env.reset()
+            board.show(0, step + 1)
+
+    least = rng.integers(2, 500)
+    with Child(record) as child:
+        while board.read()[2] < least:
+            time.sleep(0.001)
+            assert child.process.is_alive(), "the Recorder crashed"
+        time.sleep(rng.uniform(0, 0.02))
+        child.kill()
+        child.result()
+    Recorder(Counting(), path, resume=True).close()
+    with replaycli.open(path) as buffer:
+        rows, steps = buffer[:], np.arange(len(buffer))
+    assert len(steps) >= board.read()[2] - 1, "steps are missing"
+    assert (rows["observations"] == steps).all() and (rows["actions"] == steps).all(), "a row is torn or lost"
+    assert (rows["next_observations"] == steps + 1).all() and not litter_in(folder)

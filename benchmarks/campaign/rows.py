@@ -19,9 +19,14 @@ def rows_of(serials):
     }
 
 
-def append(live, start, stop):
-    """One row with `add`, and more with `extend`."""
-    rows = rows_of(np.arange(start, stop))
+def extras_of(serials):
+    """A new label and a reward in parts for each row."""
+    return {"task": np.array([f"task {serial}" for serial in serials]), "rewards": np.outer(serials, [1.0, 2.0])}
+
+
+def append(live, start, stop, options):
+    """One row with `add`, and more with `extend`. A buffer that stores frames once also gets the extras."""
+    rows = rows_of(serials := np.arange(start, stop)) | (extras_of(serials) if "store_once" in options else {})
     if stop - start > 1:
         live.extend(**rows)
     else:
@@ -36,12 +41,16 @@ def assert_whole(rows):
 def assert_nothing_lost(path, options, added):
     """The file holds just the rows that `options` keep, of `added` or more. Gives how many it was given."""
     with replaycli.open(path) as buffer:
-        rows = buffer[:]
+        rows, fields = buffer[:], buffer.fields
     count = int(rows["actions"].max()) + 1 if len(rows["actions"]) else 0
     assert count >= added, f"{added} rows were added, but the newest is number {count}"
     if not count:
         return 0
     assert_whole(rows)
+    if "store_once" in options:
+        extras = extras_of(rows["actions"].reshape(-1))
+        assert [fields["task"].labels[code] for code in rows["task"]] == extras["task"].tolist(), "a label is wrong"
+        assert (rows["reward_parts"] == extras["rewards"]).all(), "a row is torn in reward_parts"
     given = np.arange(count)
     marked = rows_of(given)["costs"] & ("partition_capacity" in options)
     newest = given[~marked][-(options["capacity"] or count) :]

@@ -7,7 +7,6 @@ import shlex
 import shutil
 import tempfile
 import time
-from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -15,9 +14,14 @@ from typer.testing import CliRunner
 
 import replaycli
 from benchmarks.campaign.children import in_child, litter_in
+from benchmarks.campaign.samples import copy, write_samples
 from benchmarks.harness.data import FIVE_FIELDS, make_rows, write_file
 from replaycli.cli.app import app
 
+CONVERTED = (
+    *("log.zip", "log.jsonl", "log.parquet", "log.arrows", "sheet.xlsx", "v7.mat", "v73.mat", "team.pkl"),
+    *("lerobot2", "lerobot-png", "rlds-demos", "replay.zarr", "dopamine-tree"),
+)
 COMMANDS = [
     "convert in.pkl -o out.h5 --force",
     "convert in.h5 --compression gzip -o out.h5 --force",
@@ -46,10 +50,36 @@ COMMANDS = [
     "heatmap in.h5 -o out.png",
     "plot in.h5 -o out.png",
     "report in.h5 -o out.html --episodes 0",
+    "trim in.h5 --start 2 -o in.h5 --force",
+    "set in.h5 'returns = to_go(rewards, 0.99)' -o in.h5 --force",
+    "apply in.h5",
 ]
+# These need the extras.
+SAMPLE_COMMANDS = [
+    *(f"convert {name} -o out.h5 --force" for name in CONVERTED),
+    "convert log.csv --save-layout out.layout -o out.h5 --force",
+    "convert once.h5 --no-store-once -o once.h5 --force",
+    "convert once.h5 --resize 16x16 --compression jpeg -o once.h5 --force",
+    "convert suspended.h5 -o suspended.h5 --force",
+    "set log.h5 --meta description=Changed --names obs=u,v -o log.h5 --force",
+    "merge team.h5 team.jsonl -o out.h5 --force",
+    "export team.h5 --to parquet -o out.parquet --force",
+    "export once.h5 --to lerobot --fps 10 -o out-lerobot --force",
+    "export jpeg.h5 --to lerobot --fps 10 --lossless -o out-lerobot --force",
+    "export once.h5 --to zarr -o out.zarr --force",
+    "export once.h5 --to zarr -o out.zarr.zip --force",
+    "plot once.h5 --kind episode --episode 0 -o out.png",
+    "plot once.h5 --kind episode --episode 0 -o out.gif",
+    "plot once.h5 --kind episode --episode 0 -o out.mp4",
+    "report jpeg.h5 -o out.html --episodes 0",
+]
+# What only the library can do, to a file in place.
+FUNCTIONS = {
+    "apply": lambda path: replaycli.apply(path, path, lambda rows: {"twice": 2 * rows["rewards"]}, force=True),
+}
 
 
-def make_inputs(folder, rows):
+def make_inputs(folder, rows, *, samples=False):
     """Two sets of inputs. The second is for the outputs of an earlier run."""
     for seed in (0, 1):
         (home := folder / str(seed)).mkdir(parents=True)
@@ -60,6 +90,8 @@ def make_inputs(folder, rows):
         (home / "in.pkl").write_bytes(pickle.dumps({name: data[name] for name in (*FIVE_FIELDS, "timeouts")}))
         # Never closed, as if its writer had been killed.
         replaycli.create(home / "live.h5", capacity=rows).extend(**data)
+        if samples:
+            write_samples(home, rows // 5, seed)
     return folder
 
 
@@ -80,7 +112,7 @@ class Stage:
         assert (ended := in_child(self.run))[0] == 0, ended
         self.seconds, self.after = time.perf_counter() - start, contents(self.folder)
         made = (self.folder / name for name in self.after if self.after[name] != self.before.get(name))
-        self.largest_file = max(file.stat().st_size for path in made for file in _files(path))
+        self.largest_file = max(file.stat().st_size for path in made for file in files_in(path))
 
     def reset(self, *, earlier):
         """Put the inputs back, with or without an earlier run's outputs."""
@@ -91,10 +123,7 @@ class Stage:
         self.before = contents(self.folder)
 
     def run(self, words=None):
-        """The exit status and standard error."""
-        with _working_in(self.folder, self.temporary):
-            result = CliRunner().invoke(app, words or self.words, catch_exceptions=False)
-        return result.exit_code, result.stderr
+        return run_in(self.folder, self.temporary, words or self.words)
 
     def check_unharmed(self):
         """Everything is as it was or as it should become, and an input is replaced only when all else is in place."""
@@ -122,7 +151,7 @@ class Stage:
             folder.mkdir(parents=True)
         self.temporary.chmod(0o777)
         for path in paths:
-            (shutil.copytree if path.is_dir() else shutil.copy)(path, self.folder / path.name)
+            copy(path, self.folder / path.name)
 
 
 def contents(folder):
@@ -132,21 +161,27 @@ def contents(folder):
         if path.is_dir() and path.name == "many":
             found |= {f"{path.name}/{name}": digest for name, digest in contents(path).items()}
         else:
-            found[path.name] = [(file.name, hashlib.sha1(file.read_bytes()).digest()) for file in _files(path)]
+            found[path.name] = [(file.name, hashlib.sha1(file.read_bytes()).digest()) for file in files_in(path)]
     return found
 
 
-def _files(path):
+def files_in(path):
     return sorted(filter(Path.is_file, [path, *path.rglob("*")]))
 
 
-@contextmanager
-def _working_in(folder, temporary):
+def run_in(folder, temporary, words):
+    """Run a command in this process. Gives the exit status and standard error."""
     before = Path.cwd(), tempfile.tempdir
     os.chdir(folder)
     tempfile.tempdir = str(temporary)
     try:
-        yield
+        if words[0] in FUNCTIONS:
+            FUNCTIONS[words[0]](words[1])
+            return 0, ""
+        result = CliRunner().invoke(app, words, catch_exceptions=False)
+    except replaycli.ReplayError as error:
+        return 1, str(error)
     finally:
         os.chdir(before[0])
         tempfile.tempdir = before[1]
+    return result.exit_code, result.stderr
