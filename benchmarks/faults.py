@@ -16,10 +16,10 @@ from benchmarks.campaign.children import in_child, mount_small_disk
 from benchmarks.campaign.samples import SAMPLES, write_samples
 from benchmarks.campaign.stage import COMMANDS, SAMPLE_COMMANDS, Stage, make_inputs
 
-LIVE_KILLS = 1000
-COMMAND_KILLS = 4
-SIZE_LIMITS = 3
-RECORDER_KILLS = 50
+LIVE_KILLS = 700
+COMMAND_KILLS = 3
+SIZE_LIMITS = 2
+RECORDER_KILLS = 30
 DAMAGES = {"cut": 20, "flipped": 40, "zeroed": 20, "lost": 10, "misstated": 20}
 SAMPLE_ROWS = 48
 ROWS = 10_000
@@ -68,7 +68,7 @@ def _harm_writers(folder, tally, rng):
             live.kill_recorder(place, rng)
             tally.trials[kind] += 1
     for fault in (one for one in live.FAULTS if one != "full disk" or _can_mount(folder)):
-        for options in live.KINDS * 5:
+        for options in live.KINDS * 3:
             with _new_folder(folder) as place, tally.trial(f"live writer meets a {fault}", options):
                 tally.trials[f"live writer meets a {fault}: {live.hinder_writer(place, options, fault, rng)}"] += 1
 

@@ -1,5 +1,6 @@
 """A short, seeded part of the fault campaign that `python -m benchmarks faults` runs in full."""
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -10,7 +11,10 @@ import pytest
 if sys.platform != "linux":
     pytest.skip("the campaign forks, and expects folders to be swapped in one step", allow_module_level=True)
 
-from benchmarks.campaign import commands, live
+import replaycli
+from benchmarks.campaign import commands, damage, live
+from benchmarks.campaign.children import in_child, mount_small_disk
+from benchmarks.campaign.samples import SAMPLES, write_samples
 from benchmarks.campaign.stage import COMMANDS, Stage, make_inputs
 from replaycli.store import atomic
 
@@ -26,6 +30,19 @@ def folder():
 @pytest.fixture(scope="module")
 def inputs(tmp_path_factory):
     return make_inputs(tmp_path_factory.mktemp("inputs"), 300)
+
+
+@pytest.fixture(scope="module")
+def samples(tmp_path_factory):
+    for module in ("av", "google_crc32c", "hdf5storage", "lz4", "openpyxl", "pyarrow", "python_calamine", "zarr"):
+        pytest.importorskip(module)
+    write_samples(folder := tmp_path_factory.mktemp("samples"), 24)
+    return folder
+
+
+def skip_without_mounts(folder):
+    if not in_child(lambda: mount_small_disk(folder)):
+        pytest.skip("a small disk can't be mounted here")
 
 
 def stage_for(words, inputs, folder):
@@ -45,9 +62,13 @@ def test_a_live_writer_is_killed(tmp_path, phase):
 
 
 @pytest.mark.sweep(1)
-@pytest.mark.parametrize("fault", ["size limit", "read-only folder"])
-@pytest.mark.parametrize(("options", "call"), [(live.RINGS[0], "closing"), (live.GROWING, "growing")])
+@pytest.mark.parametrize("fault", live.FAULTS)
+@pytest.mark.parametrize(
+    ("options", "call"), [(live.RINGS[0], "closing"), (live.GROWING, "growing"), (live.STORED_ONCE[0], "growing")]
+)
 def test_a_live_writer_is_hindered(folder, fault, options, call):
+    if fault == "full disk":
+        skip_without_mounts(folder)
     assert live.hinder_writer(folder, options, fault, np.random.default_rng(0)) == call
 
 
@@ -64,6 +85,48 @@ def test_a_command_meets_each_fault(inputs, folder, words):
     commands.kill_at_random(stage, rng)
     commands.limit_size(stage, rng)
     commands.deny_writing(stage)
+
+
+@pytest.mark.campaign
+def test_a_command_meets_a_full_disk(inputs, folder):
+    skip_without_mounts(folder)
+    commands.run_out_of_room(stage_for("trim in.h5", inputs, folder), np.random.default_rng(0))
+
+
+@pytest.mark.campaign
+def test_a_recorder_is_killed(tmp_path):
+    pytest.importorskip("gymnasium")
+    live.kill_recorder(tmp_path, np.random.default_rng(0))
+
+
+@pytest.mark.campaign
+@pytest.mark.parametrize("name", ["CSV in zip", "JSON lines of agents", "Parquet", "MATLAB -v7", "RLDS", "Dopamine"])
+def test_an_input_is_damaged(samples, folder, name):
+    target, rng = damage.Target(SAMPLES[name], samples, folder), np.random.default_rng(0)
+    assert "refused" in {target.trial(fault, rng) for fault in target.faults * 2}
+
+
+@pytest.mark.campaign
+def test_a_misread_is_noticed(samples, folder):
+    target, rng = damage.Target(SAMPLES["MATLAB -v6"]._replace(checked="*"), samples, folder), np.random.default_rng(0)
+    with pytest.raises(AssertionError, match="without a word"):
+        for _ in range(50):
+            target.trial("flipped", rng)
+
+
+@pytest.mark.campaign
+def test_minari_s_padding_is_known_without_its_manifest(samples, tmp_path):
+    shutil.copytree(samples / "minari", tmp_path / "minari")
+    (tmp_path / "minari/data/metadata.json").unlink()
+    assert replaycli.convert(tmp_path / "minari").rows == replaycli.convert(samples / "minari", dry_run=True).rows
+
+
+@pytest.mark.campaign
+def test_a_blosc_chunk_that_is_cut_is_refused(samples, tmp_path):
+    chunk = shutil.copytree(samples / "replay.zarr", tmp_path / "a.zarr") / "data/reward/0"
+    chunk.write_bytes(chunk.read_bytes()[:-9])
+    with pytest.raises(replaycli.InputError, match="data/reward/0 is damaged: it is shorter"):
+        replaycli.convert(tmp_path / "a.zarr")
 
 
 def test_harm_is_noticed(inputs, folder):

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import replaycli
-from tests.support import make_rows, run, write_rows
+from tests.support import DATA, make_rows, run, write_rows
 
 CAPPED_BYTES = 1 << 29
 CAPPED_SECONDS = 10
@@ -77,7 +77,44 @@ def with_groups(depth, *, names="a", ours):
     return write
 
 
+def workbook(name, edits):
+    """One of the sound ones, in whose parts some XML is replaced once."""
+
+    def write(path):
+        with zipfile.ZipFile(DATA / "workbooks" / name) as sound, zipfile.ZipFile(path, "w") as archive:
+            for entry in sound.infolist():
+                data = sound.read(entry)
+                for old, new in edits.items():
+                    data = data.replace(old, new, 1)
+                archive.writestr(entry, data)
+
+    return write
+
+
+def dopamine_without_data(path):
+    path.mkdir()
+    for key in ("observation", "action", "reward", "terminal"):
+        (path / f"$store$_{key}_ckpt.0.gz").write_bytes(gzip.compress(npy_header((10**12,))))
+
+
+REPEATED_ROW = (
+    b'<table:table-row table:number-rows-repeated="1000000"><table:table-cell table:number-columns-repeated="90" '
+    b'office:value-type="float" office:value="1"/></table:table-row></table:table>'
+)
+SHARING_CELLS = b'<row r="99">' + b'<c t="s"><v>0</v></c>' * 50_000 + b"</row></sheetData>"
+ONE_FULL_LINE = json.dumps({"obs": 1, "action": 1} | dict.fromkeys(map(str, range(20_000)), 1)) + "\n"
 OUTSIZED = {
+    "repeated cells": (workbook("log.ods", {b"</table:table>": REPEATED_ROW}), "expansion"),
+    "cells that share a text": (
+        workbook("log.xlsx", {b"</sheetData>": SHARING_CELLS, b"</t></si>": b"x" * 32_000 + b"</t></si>"}),
+        "expansion",
+    ),
+    "JSON of empty objects": (lambda path: path.write_bytes(gzip.compress(b"[" + b"{}," * 20_000_000)), "expansion"),
+    "one line with all the keys": (
+        lambda path: path.write_text(ONE_FULL_LINE + '{"obs":1,"action":1}\n' * 20_000),
+        "expansion",
+    ),
+    "Dopamine without data": (dopamine_without_data, "expansion"),
     "one row a billion times": (pickled(repeated(rows_holding(np.zeros(3), 1000), 1000, 1000)), "sharing"),
     "one number a billion times": (pickled(rows_holding(repeated(0.0, 1000, 1000, 1000), 5)), "sharing"),
     "pairs of pairs": (pickled(repeated(0.0, *[2] * 60)), "sharing"),
@@ -135,6 +172,21 @@ def test_the_flag_raises_the_limit(tmp_path, write, limit):
     write(path := tmp_path / "input")
     assert f"--limit {limit.partition('=')[0]}=" in run("inspect", path).stderr
     assert json.loads(run("inspect", path, "--json", "--limit", limit).stdout)["rows"] == 33
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("a" + " " * 500_000, "expected KEY = VALUE"),
+        ("offsets = " + "a 1, " * 99 + "x", "write none"),
+        ("#" * 2**21, "too long"),
+    ],
+    ids=["spaces", "offsets", "size"],
+)
+def test_an_outsized_layout(tmp_path, text, words):
+    (layout := tmp_path / "layout").write_text(text)
+    with pytest.raises(replaycli.UsageError, match=words):
+        replaycli.convert(make_rows(), layout=layout, dry_run=True)
 
 
 def test_compressed_members_of_an_npz_are_bounded(tmp_path):

@@ -27,6 +27,14 @@ MOST_BYTES = 500 << 20
 # Threads reserve far more addresses than they use.
 MOST_ADDRESSES = 4 << 30
 ZEROED_BYTES = 64
+# One of these also gets each damaged file of ours.
+READERS = [
+    "inspect {} --head 3",
+    "validate {}",
+    "diff {0} {0}",
+    "sample {} --batch-size 64 -o batch.npz --force",
+    "report {} --episodes 0 -o page.html",
+]
 # Headers and indexes lie at a file's ends.
 END_BYTES = 256
 NUMBER = re.compile(rb'(?<=[\s:\["])\d+(?=[\s,\]}"])')
@@ -50,6 +58,9 @@ class Target:
         # In this process, so that the children find everything imported.
         status, self._message, self._rows = self._convert()
         assert status == 0, self._message
+        self._readers = READERS if sample.name.endswith(".h5") else []
+        for reader in self._readers:
+            self._read(reader)
         path = inputs / sample.name
         self.faults = FAULTS[:3] if path.is_file() else FAULTS if _descriptions_in(path) else FAULTS[:4]
 
@@ -60,7 +71,7 @@ class Target:
         file = files[rng.integers(len(files))]
         done = f"{file.relative_to(self.folder)} {fault} at {_damage(file, fault, rng)}"
         try:
-            outcome, rows = self._outcome()
+            outcome, rows = self._outcome(rng.permutation(self._readers)[:1])
             assert outcome != "unnoticed" or self._can_hide(file, fault, rows), "other rows were read, without a word"
         except AssertionError as harm:
             raise AssertionError(f"{done}: {harm}") from None
@@ -74,16 +85,15 @@ class Target:
         is_whole = fault != "cut" and rows.count == self._rows.count
         return is_whole or fnmatch.fnmatch(file.name, self.sample.open_ended)
 
-    def _outcome(self):
+    def _outcome(self, readers):
         before = contents(self.folder)
-        ended = in_child(self._convert_capped)
+        ended = in_child(lambda: self._convert_capped(readers))
         if not ended:
             innermost = [line for line in self._stack.read_text().splitlines() if "File" in line][:1]
             assert "h5py" in str(innermost), f"it ran out of time: {innermost}"
             return "stuck in HDF5", None
         status, message, rows = ended
-        words = " ".join(message.split())
-        assert not any(vague in words for vague in NO_CAUSES), words[-300:]
+        assert not _is_vague(message), message[-300:]
         assert not litter_in(self._temporary), "a temporary file was left behind"
         after = contents(self.folder)
         assert bool(after.pop("out.h5", None)) == (status == 0), f"the status is {status}, but the output belies it"
@@ -95,13 +105,15 @@ class Target:
             return "same rows", rows
         return "warned" if _warnings(message) - _warnings(self._message) else "unnoticed", rows
 
-    def _convert_capped(self):
+    def _convert_capped(self, readers):
         addresses, held = (int(n) * resource.getpagesize() for n in Path("/proc/self/statm").read_text().split()[:2])
         resource.setrlimit(resource.RLIMIT_AS, [addresses + MOST_ADDRESSES] * 2)
         resource.setrlimit(resource.RLIMIT_CPU, [MOST_SECONDS, MOST_SECONDS + 1])
         with self._stack.open("w") as stack:
             faulthandler.register(signal.SIGXCPU, stack)
             ended = self._convert()
+            if vague := next(filter(_is_vague, map(self._read, readers)), None):
+                return 1, vague, None
         taken = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - held
         return ended if taken < MOST_BYTES else (1, f"not enough memory: it took {taken:,} bytes", None)
 
@@ -112,6 +124,10 @@ class Target:
             return status, message, None
         with replaycli.open(self.folder / "out.h5") as buffer:
             return status, message, Rows(len(buffer), buffer.checksum)
+
+    def _read(self, reader):
+        words = [word.format(self.folder / self.sample.name) for word in reader.split()]
+        return f"{words[0]}: {run_in(self._temporary, self._temporary, words)[1]}"
 
     def _lay_out(self):
         for folder in (self.folder, self._temporary):
@@ -144,6 +160,10 @@ def _damage(file, fault, rng):
     if fault != "lost":
         file.write_bytes(data)
     return place
+
+
+def _is_vague(message):
+    return any(words in " ".join(message.split()) for words in NO_CAUSES)
 
 
 def _warnings(message):

@@ -101,7 +101,8 @@ def write_samples(folder, rows, seed=0):
 
 
 def copy(path, to):
-    (shutil.copytree if path.is_dir() else shutil.copy)(path, to)
+    """With its extended attributes, by which a heatmap knows its CSV."""
+    (shutil.copytree if path.is_dir() else shutil.copy2)(path, to)
 
 
 def _log(rows, rng):

@@ -22,7 +22,7 @@ _ROLES = (KEEP, *SYNONYMS, CONSTRAINT, DROPPED)
 MOST_BYTES = 1 << 20
 SEPARATOR_WORDS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # Text in double quotes, or anything up to a comment.
-_LINE = re.compile(rf"\s*({QUOTED}|[^=#\"]+?)\s*=\s*((?:{QUOTED}|[^#\"])*?)\s*(?:#.*)?")
+_LINE = re.compile(rf'({QUOTED}\s*|[^=#"]+)=((?:{QUOTED}|[^#"])*)(?:#.*)?')
 
 
 def _name(text: str) -> str:
@@ -79,10 +79,12 @@ def _axes(text: str) -> Axes:
 
 
 def _offsets(text: str) -> tuple[tuple[str, int], ...]:
-    entry = rf"\s*({QUOTED}|[^,\"]+?)\s+([-+]?\d{{1,6}})\s*(?:,|$)"
-    if _name(text) and not re.fullmatch(f"(?:{entry})+", text):
+    entries = re.findall(rf'(?:{QUOTED}|[^,"])+', text) if _name(text) else []
+    pairs = [entry.strip().rsplit(maxsplit=1) for entry in entries]
+    is_whole = not _name(text) or ",".join(entries) == text.removesuffix(",")
+    if not is_whole or not all(len(pair) == 2 and re.fullmatch(r"[-+]?\d{1,6}", pair[1]) for pair in pairs):
         raise ValueError("write none, or columns with a number each, as in: reward +1, done +1")
-    return tuple((_name(label), int(offset)) for label, offset in re.findall(entry, text))
+    return tuple((_name(label), int(offset)) for label, offset in pairs)
 
 
 # For each key: its parser, whether it is written even at its default, and the comment that explains it.
@@ -160,7 +162,7 @@ def read_layout(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
     """The fields that a layout file pins, and the line of each. A field that it leaves out has its default."""
     try:
         with path.open("rb") as file:
-            data = file.read(MOST_BYTES)
+            data = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise InputError(f"can't read the layout {path}: {error.strerror}") from error
     try:
@@ -169,6 +171,8 @@ def read_layout(path: Path) -> tuple[dict[str, Any], dict[str, str]]:
         text = data.decode("cp1252", "replace")
     if "\0" in text:
         raise UsageError(f"{path} is not a text file; --layout takes one that --save-layout wrote")
+    if len(data) > MOST_BYTES:
+        raise UsageError(f"{path} has over {MOST_BYTES:,} bytes, which is too long for a layout")
     pins = {field.name: field.default for field in fields(Layout)}
     lines: dict[str, str] = {}
     columns: dict[str, str] | None = None
@@ -194,9 +198,9 @@ def read_pin(text: str) -> tuple[str, Any]:
 
 
 def _split(line: str, where: str) -> tuple[str, str]:
-    if not (match := _LINE.fullmatch(line)) or not match[2]:
+    if not (match := _LINE.fullmatch(line.strip())) or not match[2].strip():
         raise UsageError(f"{where}: expected KEY = VALUE, not {line.strip()[:60]!r}")
-    return match[1], match[2]
+    return match[1].strip(), match[2].strip()
 
 
 def _setting(line: str, where: str) -> tuple[str, Any]:

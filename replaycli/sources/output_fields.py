@@ -101,7 +101,10 @@ class _FieldPlan:
         self._boundaries = find_boundaries(steps, layout, self.facts)
         self._columns: dict[str, Column] = {}
         self._origins: dict[str, tuple[str, Column]] = {}
+        self._by_root: dict[str, list[str]] = {}
         self._ends: Column | None = None
+        is_ragged = any(one.is_padded for one in table.slots.values())
+        self._reserved = (*RESERVED_NAMES, *STANDARD_NAMES, *[LENGTHS] * is_ragged)
         self._add_states()
         # Extras come second, so that they are the ones to be renamed.
         targets = {label: self._add_role(steps.by_label[label], role) for label, role in roles.items()}
@@ -272,9 +275,8 @@ class _FieldPlan:
     def _store_as_extra(self, name: str, slot: Slot) -> str:
         """Store a slot that format 1 gives no meaning, under a name that has none either."""
         self.facts += [fact("doubted", column=slot.label, why=slot.doubt)] if slot.doubt else []
-        wanted, is_ragged = name, any(one.is_padded for one in self._steps.table.slots.values())
-        taken = (*RESERVED_NAMES, *STANDARD_NAMES, *[LENGTHS] * is_ragged)
-        while root_of(name) in taken or names.clashes(name, self._columns):
+        wanted = name
+        while root_of(name) in self._reserved or self._clashes(name):
             name = f"source_{name}"
         if name != wanted:
             self.facts.append(fact("renamed", column=slot.label, name=name, wanted=wanted))
@@ -282,9 +284,14 @@ class _FieldPlan:
         if not slot.after:
             return name
         labels = self._steps.table.slots
-        following = names.unused_name(f"next_{name}", lambda one: names.clashes(one, self._columns) or one in labels)
+        following = names.unused_name(f"next_{name}", lambda one: self._clashes(one) or one in labels)
         self._add_parts(following, fill_missing(slot.after))
         return f"{name}, {following}"
+
+    def _clashes(self, name: str) -> bool:
+        """Only names with the same root are compared, since a table may have thousands."""
+        root = root_of(name)
+        return root in self._columns or names.clashes(name, self._by_root.get(root, ()))
 
     def _add_parts(self, name: str, slot: Slot) -> None:
         for suffix, part in slot.parts.items():
@@ -295,6 +302,7 @@ class _FieldPlan:
         if annotations_of(column).lengths is not None or (root in names.VECTOR_ROLES and root_of(path) in self._agents):
             column = with_zeros(column)
         self._columns[name], self._origins[name] = column, (label, column)
+        self._by_root.setdefault(root, []).append(name)
 
 
 def _with_final_table(columns: list[Column]) -> list[Column]:

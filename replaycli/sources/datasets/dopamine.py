@@ -50,6 +50,7 @@ def read(path: Path, loading: Loading) -> Dataset:
     if odd := next((store for store in stores.values() if store.rows != capacity), None):
         raise InputError(f"{odd.path.name} has {odd.rows:,} rows, where the observations have {capacity:,}")
     columns = {key: store.column() for key, store in stores.items()}
+    loading.spool.check_size(capacity * Field.of(columns["observation"]).row_bytes)
     loading.total_bytes = capacity
     used = {key: _nonzero(column, loading if key == "observation" else None) for key, column in columns.items()}
     blank = ~np.logical_or.reduce(list(used.values()))

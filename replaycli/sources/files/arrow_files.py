@@ -29,6 +29,8 @@ BATCH_BYTES = 1 << 23
 MOST_JOINED = 256
 # Arrow reads a batch whole unless the file is mapped, and one batch may be all of the file.
 MAPPED_BYTES = 1 << 26
+# Writers give up a dictionary when it reaches this size.
+DICTIONARY_BYTES = 1 << 20
 
 
 def is_parquet(file: File) -> bool:
@@ -112,7 +114,9 @@ def _coded(metadata: Any) -> list[str]:
     def is_coded(place: int) -> bool:
         chunks = (metadata.row_group(number).column(place) for number in range(metadata.num_row_groups))
         return all(
-            one.total_uncompressed_size < 3 * one.num_values and "DELTA" not in str(one.encodings) for one in chunks
+            one.total_uncompressed_size < 3 * one.num_values + DICTIONARY_BYTES * one.has_dictionary_page
+            and "DELTA" not in str(one.encodings)
+            for one in chunks
         )
 
     return [name for name, place in places.items() if is_coded(place)]
@@ -144,8 +148,13 @@ def _arrow_batches(path: Path) -> Generator[tuple[Any, float], None, None]:
 def _checked_pieces(batch: Any) -> Iterator[Any]:
     """pyarrow trusts the offsets in a file, so they are checked before anything follows them."""
     batch.validate(full=True)
-    rows = max(BATCH_BYTES * batch.num_rows // max(batch.nbytes, 1), 1)
+    rows = max(BATCH_BYTES * batch.num_rows // max(_size_of(batch), 1), 1)
     return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows))
+
+
+def _size_of(batch: Any) -> int:
+    """Runs and nulls take no room until they are written out."""
+    return int(max(batch.nbytes, 8 * batch.num_rows))
 
 
 def coalesced(batches: Iterable[Any]) -> Iterator[Any]:
@@ -156,7 +165,7 @@ def coalesced(batches: Iterable[Any]) -> Iterator[Any]:
     for batch in chain(batches, [None]):
         if batch is not None:
             held.append(batch)
-            size += batch.nbytes
+            size += _size_of(batch)
         if held and (batch is None or 2 * size >= BATCH_BYTES or len(held) >= MOST_JOINED):
             yield from held if len(held) == 1 else pyarrow.Table.from_batches(held).combine_chunks().to_batches()
             held, size = [], 0

@@ -1,12 +1,9 @@
 """Recognises and loads workbooks: xlsx, xlsm, xlsb, xls and ods. A sheet is held in memory while it is read."""
 
 import re
-import zipfile
-import zlib
 from collections.abc import Iterator
 from datetime import date, time
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from replaycli.dtypes import EXACT_INTEGERS
@@ -16,13 +13,12 @@ from replaycli.sources.files.folders import SideTableError, UnknownFormatError, 
 from replaycli.sources.files.headers import Header, find_header
 from replaycli.sources.files.opened import File, needed_library
 from replaycli.sources.files.text_tables import Batch, TextTable
+from replaycli.sources.files.workbook_archives import check_archive
 from replaycli.sources.values import InOrder
 
 OFFICE_MAGIC = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1"
 HEAD_ROWS = 100
 BATCH_CELLS = 1 << 17
-# What calamine takes for each cell between the first and the last, empty or not.
-CELL_BYTES = 32
 _AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
@@ -38,7 +34,7 @@ def load(file: File) -> Any:
         raise SideTableError
     path = file.on_disk()
     if file.head.startswith(b"PK"):
-        _check_archive(file, path)
+        check_archive(path, file.spool)
     python_calamine = needed_library("python_calamine", "workbooks")
     try:
         # Given a path, calamine would go by its suffix.
@@ -146,32 +142,3 @@ class _Sheet:
             text = repr(cell)
             return (text + "0" if text[-4:-3] == "." and _AMBIGUOUS.fullmatch(text) else text).replace(".", self._mark)
         return cell.isoformat() if isinstance(cell, date | time) else str(cell)
-
-
-def _check_archive(file: File, path: Path) -> None:
-    """Check a zipped workbook's parts, and apply the `expansion` limit to them and to the area of each sheet."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if not any(name.startswith("xl/") or name == "content.xml" for name in archive.namelist()):
-                raise UnknownFormatError("it is a document, but not a workbook")
-            file.spool.check_size(sum(entry.file_size for entry in archive.infolist()))
-            # calamine does without a part that it can't find, and without the styles a date is a number.
-            if damaged := archive.testzip():
-                raise zipfile.BadZipFile(f"its part {damaged!r} is not as it was written")
-            for name in archive.namelist():
-                if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
-                    file.spool.check_size(CELL_BYTES * _area(archive, name))
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
-        raise InputError(f"it is a damaged workbook: {error}") from error
-
-
-def _area(archive: zipfile.ZipFile, name: str) -> int:
-    """The cells from A1 to the farthest row and column that have a value."""
-    rows, letters, rest = 0, {b"A"}, b""
-    with archive.open(name) as part:
-        while chunk := part.read(1 << 20):
-            found = re.findall(rb' r="([A-Z]{1,3})(\d{1,10})"[^<>/]*>', rest + chunk)
-            letters.update(column for column, _ in found)
-            rows, rest = max([rows, *(int(row) for _, row in found[-1:])]), chunk[-100:]
-    last = max(letters, key=lambda column: (len(column), column))
-    return rows * sum((letter - ord("A") + 1) * 26**place for place, letter in enumerate(reversed(last)))

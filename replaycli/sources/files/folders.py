@@ -264,6 +264,12 @@ def _is_manifest(value: Any) -> bool:
     return type(value) is dict and ("data_format" in value or "_type" in value)
 
 
+def _is_minari(episode: _Folder) -> bool:
+    """Whether it is one of Minari's episodes in Arrow, whose last row is padding, though the manifest is lost."""
+    own, table = episode.get("metadata"), episode.get(TABLE)
+    return type(own) is dict and "total_steps" in own and isinstance(table, Frame) and "truncations" in table
+
+
 def _entries(folder: Path, depth: int) -> list[Path]:
     if depth > MOST_DEPTH:
         raise InputError(f"{folder} is more than {MOST_DEPTH} folders deep; name the one that holds the buffer")
@@ -306,7 +312,7 @@ def _as_episodes(members: _Folder) -> dict[str, Any] | None:
     episodes = InOrder((key, members[key]) for key, pattern in patterns.items() if pattern == counts[0][0])
     are_folders = all(isinstance(value, _Folder) for value in episodes.values())
     # Files that are only numbered may as well be columns.
-    if counts[0][0] == "#" and (not are_folders or members.has_manifest):
+    if counts[0][0] == "#" and (not are_folders or members.has_manifest or all(map(_is_minari, episodes.values()))):
         return None
     if len(episodes) < 2 or 2 * counts[0][1] < len(counted):
         return None

@@ -60,7 +60,7 @@ def _starts_as_json(head: bytes) -> bool:
 def load(file: File) -> Any:
     """A `Frame` if the file is a table of steps. Otherwise its one value, or a list of them."""
     title = _title_lines(file) or 0
-    text = JsonText(utf8_chunks(file))
+    text = JsonText(utf8_chunks(file), file.spool.check_size)
     for _ in range(title):
         text.skip_line()
     contents = _contents(text, file)

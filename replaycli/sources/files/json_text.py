@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,9 @@ from replaycli.errors import InputError
 FIRST_CHUNK_BYTES, CHUNK_BYTES = 1 << 19, 1 << 22
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
 # What may stand between values: comments, and the fence of a block in Markdown.
+LONG_BYTES = 1 << 24
+# The least that Python takes for a list or a dict, and for each item.
+CONTAINER_BYTES, ITEM_BYTES = 56, 8
 REMARK = re.compile(r"(?://|#|```).*")
 # What is left of a number or a word where a file was cut.
 _STUMP = re.compile(r"[-+.\w\\]*[\s\0]*")
@@ -36,8 +39,9 @@ class Values:
 class JsonText:
     """A file's text, a chunk of UTF-8 at a time. Whoever parses a chunk in another way adds its lines to `line`."""
 
-    def __init__(self, pieces: Iterator[bytes]) -> None:
-        self._pieces, self._unread = pieces, bytearray()
+    def __init__(self, pieces: Iterator[bytes], check_size: Callable[[int], None]) -> None:
+        """`check_size` may refuse the memory that a long stretch of text would take as Python's values."""
+        self._pieces, self._unread, self._check_size = pieces, bytearray(), check_size
         self.line = 1
         """The number of the present chunk's first line."""
         self.first_remark = 0
@@ -113,6 +117,9 @@ class JsonText:
         while not (end := unread.find(b"\n", searched) + 1) and (piece := next(self._pieces, None)) is not None:
             searched = max(size, len(unread))
             unread += piece
+        if (end or len(unread)) > LONG_BYTES:
+            containers = unread.count(b"[") + unread.count(b"{")
+            self._check_size(CONTAINER_BYTES * containers + ITEM_BYTES * unread.count(b","))
         chunk = bytes(memoryview(unread)[: end or None])
         del unread[: len(chunk)]
         self.size += len(chunk)

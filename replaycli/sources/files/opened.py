@@ -42,6 +42,7 @@ class Loading:
     published_as: Callable[[Path], str | None] = lambda folder: None
     """The format of a folder that has a reader of its own, and would be misread as loose files."""
     until_loaded: ExitStack = field(default_factory=ExitStack)
+    _noted: set[str] = field(default_factory=set)
     _advance: Callable[[int], None] | None = None
 
     @property
@@ -56,8 +57,12 @@ class Loading:
 
     def note(self, kind: str, **data: Any) -> None:
         """Record a fact, once however many files show it."""
-        if (found := fact(kind, **data)) not in self.facts:
-            self.facts.append(found)
+        if not self.facts:
+            # They are cleared when a folder is loaded again.
+            self._noted.clear()
+        if (key := repr((kind, data))) not in self._noted:
+            self._noted.add(key)
+            self.facts.append(fact(kind, **data))
 
     def advance(self, rows: int, stored_bytes: int) -> None:
         """Report a batch of rows. The first estimates the total, from the `stored_bytes` that it took on disk."""

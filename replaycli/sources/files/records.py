@@ -27,6 +27,7 @@ Leaves: TypeAlias = Iterator[tuple[KeyPath, Column | UnusableColumn | None]]
 """The columns within a value, by their paths. One that is None has no values."""
 
 _NONE = type(None)
+_VALUE_BYTES = 8
 
 
 class Records:
@@ -143,11 +144,14 @@ class Records:
 
     def _members(self, path: KeyPath, records: Sequence[dict[Any, Any]]) -> Leaves:
         keys = self._keys.setdefault(path, {})
-        if new := set().union(*records) - keys.keys():
-            records = records if all(type(key) is str for key in new) else list(map(children, records))
+        if new := (present := set().union(*records)) - keys.keys():
+            if not all(type(key) is str for key in new):
+                present = set().union(*(records := list(map(children, records))))
             self._admit(path, records)
+        # One row with many keys makes each of them a value in all rows.
+        self._loading.spool.check_size(_VALUE_BYTES * len(present & keys.keys()) * len(records))
         for key in keys:
-            yield from self.leaves((*path, key), list(map(dict.get, records, repeat(key))))
+            yield from self.leaves((*path, key), list(map(dict.get, records, repeat(key))) if key in present else ())
 
     def _admit(self, path: KeyPath, records: Sequence[Mapping[str, Any]]) -> None:
         """Give new keys columns, within the limit `sparse_keys`. Once a key is left out, so are all that come later."""

@@ -5,7 +5,6 @@ compressed with lz4, in base64. libraries/rllib.py says what the table's columns
 """
 
 import base64
-import binascii
 import io
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -110,7 +109,7 @@ class _Steps:
     def _unpacked(self, key: str, text: str | bytes) -> Any:
         try:
             data = decompressed(base64.b64decode(text, validate=True), "lz4")
-        except binascii.Error as error:
+        except ValueError as error:
             raise InputError(f"its packed {key} is damaged: {error}") from error
         self._bytes += len(data)
         mould, size = self._moulds.get(key), self._sizes.get(key)

@@ -33,6 +33,7 @@ HELD_BYTES = 1 << 23
 """The most that an array keeps in memory of chunks that hold the same rows. More go to a temporary file."""
 # zarr 3 takes kilobytes for each chunk that it is asked for, however small.
 MOST_AT_ONCE = 256
+BLOSC_HEADER_BYTES = 16
 
 _Piece = tuple[tuple[slice, ...], Column]
 """A part of the array, and its values."""
@@ -69,6 +70,8 @@ class ZarrColumn:
         self._shards: tuple[int, ...] | None = getattr(self._array, "shards", None)
         self._separator = stated.get("dimension_separator") or "."
         self._held: list[_Piece] = []
+        last = stated.get("compressor") or (stated.get("codecs") or [None])[-1]
+        self._ends_in_blosc = isinstance(last, dict) and str(last.get("id") or last.get("name")).endswith("blosc")
         if 0 in self.chunks and 0 not in self.shape:
             raise InputError(f"{description} is damaged: its chunks are empty")
 
@@ -87,7 +90,7 @@ class ZarrColumn:
 
     def decoded(self, part: tuple[slice, ...]) -> Array:
         """A part of the array, with the fill value where it has no chunk."""
-        read = self._files.mapped if self._shards else self._files.read
+        read = self._files.mapped if self._shards else self._whole_chunk
         keys = [key for key in self.keys(part) if self._folder + key in self._files.names]
         self._store.update((key, self._as_stored(read(self._folder + key))) for key in keys)
         try:
@@ -98,6 +101,13 @@ class ZarrColumn:
         finally:
             for key in keys:
                 del self._store[key]
+
+    def _whole_chunk(self, name: str) -> bytes:
+        """Blosc trusts the size in a chunk's header, and would read on past the end of one that was cut."""
+        data = self._files.read(name)
+        if self._ends_in_blosc and len(data) < max(int.from_bytes(data[12:16], "little"), BLOSC_HEADER_BYTES):
+            raise InputError(f"the chunk {name} is damaged: it is shorter than its header says")
+        return data
 
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, _ = rows.indices(self.shape[0])

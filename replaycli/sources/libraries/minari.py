@@ -38,7 +38,10 @@ EXPORTED_ROLES = {**{name: name for name in FIELDS}, "terminations": "terminals"
 
 def recognises(saved: Container) -> bool:
     first = saved.child("main_data") if saved.has("main_data") else saved
-    in_arrow = saved.child("metadata").has("observation_space") and saved.has("0")
+    # Each episode's own metadata shows the padding too, if the dataset's is lost.
+    episode = saved.child("0")
+    has_episodes = episode.child("metadata").has("total_steps") and episode.child("table").has(*PADDED)
+    in_arrow = has_episodes or (saved.child("metadata").has("observation_space") and saved.has("0"))
     in_hdf5 = isinstance(first.get("episode_0"), Group | DeferredGroup)
     return in_arrow or (in_hdf5 and first.child("episode_0").has("observations", *PADDED))
 

@@ -16,7 +16,7 @@ _EPOCH = date(1970, 1, 1).toordinal()
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3, "jst": 9, "kst": 9}
 _ZONES |= {"est": -5, "edt": -4, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _CLOCK = r"(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?(?: ?([ap])\.?m\b\.?)?"
-_CLOCK_AFTER_DATE = re.compile(rf"(?:(?<=\d)[t_:]|,? +(?:at )?){_CLOCK} ?")
+_CLOCK_AFTER_DATE = re.compile(rf"(?:(?<=\d)[t_:]|,?(?<! ) +(?:at )?){_CLOCK} ?")
 _OFFSET = re.compile(r"(?:utc|gmt)? ?([-+])([01]?\d)(?::?([0-5]\d))?(?: [a-z]+|\[[\w/]+\])?")
 # As in the names of files: 2024-03-14_08-00-00, 20240314T080000.
 _STAMP = re.compile(r"^(\d{4})-?(\d\d)-?(\d\d)[-_t ](\d\d)([-_]?)(\d\d)\5(\d\d)(?=$|[.z])")

@@ -175,7 +175,9 @@ def test_readers_and_kills_never_find_a_torn_row(tmp_path, options):
         writer = multiprocessing.get_context("fork").Process(target=write_forever, args=(path, attempt))
         writer.start()
         try:
-            time.sleep(0.15)
+            while live.serials.max() <= 100 * (attempt + 1):
+                assert writer.is_alive()
+                time.sleep(0.02)
             check_whole(replaycli.open(path)[:])
             check_whole(sampler.sample(64))
         finally:

@@ -82,7 +82,7 @@ def open_video(path: Path, fps: float, *, counted: bool = False) -> Iterator[Vid
     try:
         # Other containers, such as playlists, can name further files and addresses to open.
         with path.open("rb") as file, av.open(file, options={"format_whitelist": "mov,matroska,avi"}) as container:
-            if not container.streams.video or container.streams.video[0].format is None:
+            if not container.streams.video or getattr(container.streams.video[0], "format", None) is None:
                 raise InputError("it holds no pictures that can be decoded")
             with closing(Video(container, fps, counted=counted)) as video:
                 yield video

@@ -56,6 +56,7 @@ class Meta:
             if (storage := self.info.get("storage_format")) not in (None, "", "lerobot"):
                 raise UnsupportedError(f"its rows are stored as {storage}; replaycli reads LeRobot's Parquet files")
             self.fps: float = card_value("fps", self.info["fps"])
+            self._chunk_size = int(self.info.get("chunks_size") or 1000)
             self.features: dict[str, dict[str, Any]] = {key: {**one} for key, one in self.info["features"].items()}
         self.is_packed = self.version == "3.0"
         """Whether a file holds many episodes."""
@@ -63,10 +64,13 @@ class Meta:
         self.cameras = [key for key, one in self.features.items() if one.get("dtype") in ("video", "image")]
         self.exported: dict[str, Any] = {}
         self.exported_roles: dict[str, str] = {}
+        self._exported_shapes: dict[str, tuple[int, ...]] = {}
         if (folder / EXPORT_PATH).exists():
             with self.reading(folder / EXPORT_PATH) as file:
                 self.exported = json.loads(file.read_bytes())
                 self.exported_roles = {key: str(role) for key, role in self.exported["roles"].items()}
+                shapes = self.exported.get("shapes", {})
+                self._exported_shapes = {key: tuple(map(int, shape)) for key, shape in shapes.items()}
 
     @contextmanager
     def reading(self, path: Path, way_out: str = "") -> Iterator[Path]:
@@ -80,7 +84,7 @@ class Meta:
             yield path
         except KeyError as error:
             raise InputError(f"{name} lacks {error}") from error
-        except (AttributeError, NotImplementedError, OSError, RecursionError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, OSError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{name} can't be read: {cause_of(error).rstrip('.')}{way_out}") from error
 
     def name_of(self, path: Path) -> str:
@@ -95,7 +99,7 @@ class Meta:
     def path(self, template: str, **values: Any) -> Path:
         """The file that `data_path` or `video_path` gives for these values."""
         if EPISODE in values:
-            chunk = values[EPISODE] // (self.info.get("chunks_size") or 1000)
+            chunk = values[EPISODE] // self._chunk_size
             values |= {"episode_chunk": chunk, "chunk_index": chunk}
 
         def filled(match: re.Match[str]) -> str:
@@ -150,8 +154,7 @@ class Meta:
         return as_names(names)
 
     def exported_shape(self, key: str) -> tuple[int, ...] | None:
-        shape = self.exported.get("shapes", {}).get(key)
-        return None if shape is None else tuple(shape)
+        return self._exported_shapes.get(key)
 
     def is_derived(self, key: str) -> bool:
         """Whether one of our exports added this column for LeRobot's sake."""

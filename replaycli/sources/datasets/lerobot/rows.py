@@ -3,6 +3,7 @@
 The rows are those of the files, as they are for LeRobot. `meta/` only shows what is missing.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import groupby
@@ -134,9 +135,14 @@ def _episodes(
     return bounds, numbers, misnamed
 
 
+def _count(stated: Any) -> int | None:
+    """None for what is no count, and so can't be compared."""
+    return int(float(stated)) if re.fullmatch(r"\d{1,15}(\.0)?", str(stated)) else None
+
+
 def _compare_with_meta(lengths: Mapping[int, int], meta: Meta, loading: Loading, cause: str | None) -> None:
-    listed = {number: length for number, (length,) in meta.episodes(["length"])}
-    total, rows = meta.info.get("total_frames"), sum(lengths.values())
+    listed = {number: _count(length) for number, (length,) in meta.episodes(["length"])}
+    total, rows = _count(meta.info.get("total_frames")), sum(lengths.values())
     lacking = [number for number, length in listed.items() if number not in lengths and length != 0]
     odd = [number for number, length in lengths.items() if listed.get(number, 0) not in (length, None)]
     if lacking:

@@ -112,6 +112,8 @@ def _listed_shards(folder: Path, info: dict[str, Any], split: dict[str, Any]) ->
         name = Path(re.sub(r"\{(\w+)\}", lambda match: str(words.get(match[1])), template))
         if name.anchor or ".." in name.parts:
             raise InputError(f"{INFO} names a shard outside its folder: {name}")
+        if not str(length).isdecimal():
+            raise InputError(f"{INFO} says that {name} has {length!r} episodes")
         shards[folder / name] = int(length)
     return shards
 
