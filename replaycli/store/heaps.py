@@ -26,9 +26,9 @@ def check_heaps(datasets: Iterable[h5py.Dataset], stream: IO[bytes] | None = Non
     strings = [one for one in datasets if one.shape == () and h5py.check_vlen_dtype(one.dtype)]
     if strings and (descriptor := _descriptor_of(strings[0].file, stream)) is not None:
         offsets = filter(None, (one.id.get_offset() for one in strings))
-        references = (_REFERENCE.unpack(_read(descriptor, offset, _REFERENCE.size)) for offset in offsets)
+        references = (_unpacked(os.pread(descriptor, _REFERENCE.size, offset)) for offset in offsets)
         for address in {address for _, address, _ in references if address}:
-            _objects_in(descriptor, address)
+            _object_in(_heap_at(descriptor, address), address, None)
 
 
 def byte_strings(dataset: h5py.Dataset, numbers: list[int]) -> Iterator[bytes]:
@@ -37,14 +37,19 @@ def byte_strings(dataset: h5py.Dataset, numbers: list[int]) -> Iterator[bytes]:
         yield from (item.tobytes() for item in (dataset[numbers] if numbers else ()))
         return
     chunk_at = functools.lru_cache(1)(lambda start: dataset.id.read_direct_chunk((start,))[1])
-    heap_at = functools.lru_cache(1)(functools.partial(_objects_in, descriptor))
+    heap_at = functools.lru_cache(1)(functools.partial(_heap_at, descriptor))
+    (chunk_items,) = dataset.chunks
     for number in numbers:
-        place = number % dataset.chunks[0]
-        reference = chunk_at(number - place)[place * _REFERENCE.size :][: _REFERENCE.size]
-        length, address, index = _REFERENCE.unpack(reference.ljust(_REFERENCE.size, b"\0"))
-        if len(item := heap_at(address).get(index, b"")) != length:
+        place = number % chunk_items
+        reference = chunk_at(number - place)[place * _REFERENCE.size : (place + 1) * _REFERENCE.size]
+        length, address, index = _unpacked(reference)
+        if len(item := _object_in(heap_at(address), address, index)) != length:
             raise OSError(f"item {number} of {dataset.name[1:]} is not in its heap")
-        yield bytes(item)
+        yield item
+
+
+def _unpacked(reference: bytes) -> tuple[int, ...]:
+    return _REFERENCE.unpack(reference.ljust(_REFERENCE.size, b"\0"))
 
 
 def _descriptor_of(file: h5py.File, stream: IO[bytes] | None = None) -> int | None:
@@ -55,23 +60,24 @@ def _descriptor_of(file: h5py.File, stream: IO[bytes] | None = None) -> int | No
     return stream.fileno() if stream else file.id.get_vfd_handle() if file.driver == "sec2" else None
 
 
-def _objects_in(descriptor: int, address: int) -> dict[int, memoryview]:
-    signature, size = _HEAP.unpack(_read(descriptor, address, _HEAP.size))
-    if signature != _SIGNATURE:
+def _heap_at(descriptor: int, address: int) -> bytes:
+    end = os.fstat(descriptor).st_size
+    signature, size = _HEAP.unpack(os.pread(descriptor, _HEAP.size, min(address, end)).ljust(_HEAP.size))
+    if signature != _SIGNATURE or address + size > end:
         raise OSError(f"there is no heap at byte {address:,}")
-    heap, place, objects = memoryview(_read(descriptor, address, size)), _HEAP.size, {}
-    while place + _OBJECT.size <= size:
-        index, length = _OBJECT.unpack_from(heap, place)
-        start = place + _OBJECT.size
-        # The size of the free space counts its header, and objects are padded to eight bytes.
-        place = place + length if index == _FREE_SPACE else start + (length + 7) // 8 * 8
-        if not start <= place <= size:
-            raise OSError(f"the heap at byte {address:,} is broken")
-        objects[index] = heap[start : start + length]
-    return objects
-
-
-def _read(descriptor: int, address: int, size: int) -> bytes:
-    if address + size > os.fstat(descriptor).st_size:
-        raise OSError(f"a heap at byte {address:,} reaches past the file's end")
     return os.pread(descriptor, size, address)
+
+
+def _object_in(heap: bytes, address: int, wanted: int | None) -> bytes:
+    """The object with this index. If there is none, the whole heap has been checked, and the result is empty."""
+    start, size = _HEAP.size + _OBJECT.size, len(heap)
+    while start <= size:
+        index, length = _OBJECT.unpack_from(heap, start - _OBJECT.size)
+        # The size of the free space counts its header, and objects are padded to eight bytes.
+        end = start + length - _OBJECT.size if index == _FREE_SPACE else start + (length + 7 & ~7)
+        if not start <= end <= size:
+            raise OSError(f"the heap at byte {address:,} is broken")
+        if index == wanted:
+            return heap[start : start + length]
+        start = end + _OBJECT.size
+    return b""
