@@ -3,9 +3,9 @@
 import filecmp
 import sys
 
-from benchmarks.convert import write_pickle
 from benchmarks.harness.clocks import time_commands
 from benchmarks.harness.data import make_rows
+from benchmarks.harness.pickles import write_pickle
 from benchmarks.harness.tables import ratio_table, versions
 
 FILES = 16

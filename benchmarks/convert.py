@@ -1,49 +1,49 @@
-"""A pickled list of 1,000,000 (state, action, reward, next state, done) tuples to HDF5, each run in a new process."""
+"""Pickles of 1,000,000 rows in the usual shapes to HDF5, beside the usual script, each run in a new process."""
 
-import pickle
+import os
 import sys
 
 import h5py
 import numpy as np
 
 from benchmarks.harness.clocks import time_commands
-from benchmarks.harness.data import FIVE_FIELDS, make_rows
-from benchmarks.harness.tables import OURS, ratio_table
+from benchmarks.harness.data import FIVE_FIELDS, ROWS, make_rows
+from benchmarks.harness.pickles import SHAPES, script_for, write_pickle
+from benchmarks.harness.tables import OURS
 
-PEER = "pickle.load, np.array, h5py"
-SCRIPT = f"""
-import pickle, sys
-import h5py, numpy as np
-
-with open(sys.argv[1], "rb") as file:
-    rows = pickle.load(file)
-with h5py.File(sys.argv[2], "w") as file:
-    for slot, name in enumerate({FIVE_FIELDS}):
-        file[name] = np.array([row[slot] for row in rows])
-"""
+PEER = "the script"
 
 
 def run(folder):
-    data, source = make_rows(), folder / "old.pkl"
-    write_pickle(source, data)
+    chosen = os.environ.get("REPLAYCLI_BENCHMARK_SHAPES", "")
+    lines = ["| shape | size (MB) | replaycli (s) | ratio of the script | replaycli (MB) | the script (MB) |"]
+    lines.append("|---" + "|---:" * 5 + "|")
+    for name, shape in SHAPES.items():
+        if chosen in name:
+            size, ours, peer = _measured(folder, shape)
+            times = f"{ours.seconds:.2f} | {peer.seconds / ours.seconds:.2f}"
+            lines.append(
+                f"| {name} | {size / 1e6:.0f} | {times} | {ours.peak_bytes / 1e6:.0f} | {peer.peak_bytes / 1e6:,.0f} |"
+            )
+    yield "\n".join(lines)
+
+
+def _measured(folder, shape):
+    data, source = make_rows(int(ROWS * shape.share)), folder / "old.pkl"
+    write_pickle(source, data, shape)
     outputs = {OURS: folder / "ours.h5", PEER: folder / "peer.h5"}
     commands = {
-        OURS: [sys.executable, "-m", "replaycli", "convert", source, "-o", outputs[OURS], "--quiet"],
-        PEER: [sys.executable, "-c", SCRIPT, source, outputs[PEER]],
+        OURS: [sys.executable, "-m", "replaycli", "convert", source, "-o", outputs[OURS], "--quiet", *shape.flags],
+        PEER: [sys.executable, "-c", script_for(shape), source, outputs[PEER]],
     }
-    usage = time_commands(commands, before_each=lambda name: outputs[name].unlink(missing_ok=True))
+
+    def before_each(name):
+        outputs[name].unlink(missing_ok=True)
+        os.sync()  # or we would wait for what the script left unwritten
+
+    usage = time_commands(commands, before_each=before_each)
     for output in outputs.values():
         with h5py.File(output) as file:
             for name in FIVE_FIELDS:
                 assert np.array_equal(file[name][:], data[name]), f"{output.name} has the wrong {name}"
-    yield f"The pickle has {source.stat().st_size / 1e6:.0f} MB."
-    yield ratio_table("wall time", "s", {name: used.seconds for name, used in usage.items()}, targets={PEER: 1.5})
-    peaks = {name: used.peak_bytes for name, used in usage.items()}
-    yield ratio_table("peak memory", "MB", peaks, targets={PEER: 1 / 0.85})
-
-
-def write_pickle(path, data):
-    """Every state is an array of its own, as when a training loop copies what it stores."""
-    columns = [data[name] if data[name].ndim > 1 else data[name].tolist() for name in FIVE_FIELDS]
-    with path.open("wb") as file:
-        pickle.dump(list(zip(*columns, strict=True)), file, protocol=4)
+    return source.stat().st_size, usage[OURS], usage[PEER]

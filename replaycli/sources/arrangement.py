@@ -13,7 +13,7 @@ from replaycli.sources.agents import joint_rows
 from replaycli.sources.columns import (
     Column,
     Mapped,
-    SelectedRows,
+    Unfolded,
     absent_like,
     annotations_of,
     joined,
@@ -26,6 +26,7 @@ from replaycli.sources.flat_columns import side_by_side
 from replaycli.sources.layout import ALL, ENVIRONMENTS, NONBLANK, NONE, TURNS, UNKNOWN, Layout, LayoutMismatchError
 from replaycli.sources.names import DONES, EPISODE_LABELS, EPISODE_STARTS, USUAL_SLOTS, bare_name, role_of
 from replaycli.sources.ragged import open_shape
+from replaycli.sources.reordering import in_lanes, is_dealt
 from replaycli.sources.row_sets import union
 from replaycli.sources.tables.table import PACKED, Slot, Table, holds_infos
 
@@ -212,20 +213,20 @@ def _by_environment(table: Table, layout: Layout) -> Table:
             raise LayoutMismatchError(f"{turns} agents can't take turns in {table.rows:,} rows", "agents")
         rows = np.arange(table.rows)
         return joint_rows(table, {str(agent): rows[agent::turns] for agent in range(turns)}, rows // turns)
-    lanes = [
-        range(start + lane, stop, turns) for start, stop in table.spans for lane in range(min(turns, stop - start))
-    ]
-    table = table.view(lambda column: joined([SelectedRows(column, lane) for lane in lanes]), list(map(len, lanes)))
+    table = table.in_turns(turns)
     table = replace(table, episodic=False, starts_lost=bool(np.any(table.starts_lost)))
     return table.with_fact("environments", count=turns)
 
 
 def split_environments(table: Table, count: int) -> Table:
     """The environments along the second axis, one after another."""
+    dealt = in_lanes(np.array([0, table.rows * count]), count)
 
     def by_environment(column: Column) -> Column:
         if open_shape(column)[:1] != (count,):
             return joined([column] * count)
+        if is_dealt(column, count):
+            return dealt(Unfolded(column))
         return reshaped(column, column.shape[2:]) if count == 1 else joined([part_of(column, n) for n in range(count)])
 
     lanes = tuple(map(str, range(count)))

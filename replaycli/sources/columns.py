@@ -250,6 +250,31 @@ class SelectedRows:
         return found
 
 
+class Folded:
+    """A column with each `width` of its rows as one."""
+
+    def __init__(self, column: Column, width: int) -> None:
+        self._column, self._width = column, width
+        self.dtype, self.shape = column.dtype, (column.shape[0] // width, width, *column.shape[1:])
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        return self._column[start * self._width : stop * self._width].reshape(-1, *self.shape[1:])
+
+
+class Unfolded:
+    """A column with a row for each place along another's second axis."""
+
+    def __init__(self, column: Column) -> None:
+        self._column, self._width = column, column.shape[1]
+        self.dtype, self.shape = column.dtype, (column.shape[0] * self._width, *column.shape[2:])
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        found = self._column[start // self._width : -(-stop // self._width)].reshape(-1, *self.shape[1:])
+        return found[start % self._width :][: max(stop - start, 0)]
+
+
 class RowAsColumn:
     """`column[number]`, read only when its rows are wanted."""
 

@@ -4,9 +4,10 @@ import math
 import tempfile
 import threading
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from replaycli.errors import OutputError, cause_of
 from replaycli.interrupts import raise_if_interrupted
 from replaycli.parallel.prefetch import prefetched
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column
+from replaycli.sources.columns import Column, SelectedRows, joined
 
 MEMORY_BYTES = 1 << 23
 BUCKET_BYTES = 1 << 22
 MOST_BUCKET_ROWS = 1 << 17
+MOST_PASSES = 4
 
 
 class Scratch:
@@ -104,6 +106,41 @@ class Permutation:
             for bucket, place in zip(buckets, _blocks(rows, size), strict=True):
                 moved[place] = bucket
         return moved  # type: ignore[no-any-return]
+
+
+def in_lanes(bounds: Array, count: int) -> Callable[[Column], Column]:
+    """A view with every `count`th row of each piece together: those from its first row on, then from its second."""
+    spans = list(pairwise(bounds.tolist()))
+    lanes = [range(start + lane, stop, count) for start, stop in spans for lane in range(min(count, stop - start))]
+    permutation = Permutation(_Lanes(bounds, count), Scratch())
+
+    def view(column: Column) -> Column:
+        if is_dealt(column, count):
+            return permutation(column)
+        return joined([SelectedRows(column, lane) for lane in lanes])
+
+    return view
+
+
+def is_dealt(column: Column, lanes: int) -> bool:
+    """Whether it is quicker to move a column's rows than to read all of it for each lane."""
+    return lanes > MOST_PASSES and not isinstance(column, np.ndarray)
+
+
+class _Lanes:
+    """The destinations for `in_lanes`."""
+
+    def __init__(self, bounds: Array, count: int) -> None:
+        self._bounds, self._count = bounds, count
+        self.shape, self.dtype = (int(bounds[-1]),), np.dtype(np.int64)
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        numbers = np.arange(*rows.indices(self.shape[0]))
+        pieces = np.searchsorted(self._bounds, numbers, "right") - 1
+        starts = self._bounds[pieces]
+        turns, lanes = np.divmod(numbers - starts, self._count)
+        rounds, longer = np.divmod(self._bounds[pieces + 1] - starts, self._count)
+        return np.asarray(starts + lanes * rounds + np.minimum(lanes, longer) + turns)
 
 
 class _Plan:

@@ -4,7 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,12 +16,14 @@ from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.contents import contents_of
 from replaycli.sources.pickles.data_frames import FrameColumns
 from replaycli.sources.pickles.stand_ins import Instance
+from replaycli.sources.pickles.streaming.lists import DEQUES, LiftedList
 
 KeyPath: TypeAlias = tuple[str, ...]
 """The keys and positions that lead from the top of a file to a value."""
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
-SEQUENCES = (list, tuple)
+LISTS = (list, LiftedList)
+SEQUENCES = (tuple, *LISTS)
 NUMBERED_KEY = re.compile(r"(\D*)(\d{1,18})(\D*)")
 # How much of a file an outline shows.
 MOST_LINES = 30
@@ -50,7 +52,9 @@ class UnusableColumn:
 def plain(value: Any) -> Any:
     """A pickled object as a dict, tuple or list; an array of objects as a list; a 0-d array as its one value."""
     if isinstance(value, PickledArray):
-        value = value.to_array()
+        if isinstance(value.data, LiftedList) and value.dtype.kind == "O" and len(value.shape) == 1:
+            return value.data
+        value = value.to_column()
     if isinstance(value, np.ndarray | np.void):
         if value.dtype.names:
             members = {name: value[name] for name in value.dtype.names}
@@ -178,15 +182,17 @@ def structure_of(value: Any, depth: int = 2) -> Any:
     return "none" if value is None else "other"
 
 
-def spaced_sample(items: Any, most: int = 16) -> list[Any]:
-    """At most `most` items, evenly spaced along a sequence."""
-    return [items[position] for position in np.unique(np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int))]
+def spaced_sample(items: Any, most: int = 16, *, first: int = 0) -> list[Any]:
+    """At most `most` items, evenly spaced along a sequence; and its `first` few."""
+    positions = np.linspace(0, len(items) - 1, min(most, len(items)), dtype=int)
+    positions = np.union1d(np.arange(min(first, len(items))), positions)
+    return items.take(positions) if isinstance(items, LiftedList) else [items[position] for position in positions]
 
 
 def sample_of(items: Sequence[Any]) -> list[Any]:
     """A few plain items that are not fillers."""
-    found = [item for item in (*items[:4], *spaced_sample(items)) if not is_filler(item)]
-    found = found or [item for item in items if not is_filler(item)][:4]
+    found = [item for item in spaced_sample(items, first=4) if not is_filler(item)]
+    found = found or list(islice(filterfalse(is_filler, items), 4))
     return [plain(item) for item in {id(item): item for item in found}.values()]
 
 
@@ -218,7 +224,8 @@ def describe(value: Any) -> str:
     if isinstance(node, Mapping):
         return f"a mapping with {counted(len(node), 'key')}"
     if isinstance(node, SEQUENCES):
-        return f"a {'deque' if isinstance(value, deque) else type(node).__name__} of {counted(len(node), 'item')}"
+        noun = "deque" if isinstance(value, DEQUES) else "list" if isinstance(node, LiftedList) else type(node).__name__
+        return f"a {noun} of {counted(len(node), 'item')}"
     if is_number(node):
         return str(node) if abs(node) < 1e15 else "a number"
     return repr(node[:40]) if isinstance(node, str | bytes) else "None" if node is None else type(node).__name__

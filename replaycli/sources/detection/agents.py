@@ -19,7 +19,7 @@ from replaycli.sources.steps import Steps
 from replaycli.sources.tables.agent_levels import fields_of_agents, level_of, like, size_of
 from replaycli.sources.tables.builder import keys_by_episode, numbered_items
 from replaycli.sources.tables.table import MOST_AGENTS, Table
-from replaycli.sources.values import plain
+from replaycli.sources.values import SEQUENCES, plain
 
 MOST_DEPTH, SAMPLE_ITEMS = 2, 64
 NESTINGS = (layouts.ROWS, layouts.EPISODES_OF_ROWS, layouts.EPISODES_OF_COLUMNS)
@@ -37,7 +37,7 @@ def agent_nestings(node: Any, wanted: Collection[str], *, stated: bool) -> list[
             for layout in nestings_of(_one_agent(top, depth), wanted):
                 if layout.axes in (*NESTINGS, *NESTINGS_OF_COLUMNS) and depth < len(layout.axes) and not layout.inside:
                     found.append(replace(layout, agents=layout.axes[depth - 1] if depth else layouts.FILE))
-        if not (stated or isinstance(level, Mapping | list | tuple)):
+        if not (stated or isinstance(level, (Mapping, *SEQUENCES))):
             break
         siblings = [one for one in map(plain, _first_members(level).values()) if size_of(one)]
         level = _first_member(level)

@@ -14,6 +14,7 @@ from replaycli.sources.tables.agent_levels import LEVELS
 from replaycli.sources.tables.builder import Place, holds_frames
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import (
+    LISTS,
     SEQUENCES,
     Frame,
     children,
@@ -93,7 +94,7 @@ def axes_as_episodes(candidate: Candidate) -> layouts.Axes | None:
 
 def _nestings(place: Place, node: Any, options: ReadOptions) -> dict[Layout, Place]:
     # A list of TorchRL's steps or rollouts has their `next`, and one of imitation's trajectories has `acts`.
-    first = plain(node[0]) if isinstance(node, list) and node else None
+    first = plain(node[0]) if isinstance(node, LISTS) and node else None
     if isinstance(node, Mapping) or (isinstance(first, Mapping) and ("next" in first or "acts" in first)):
         saved = place.container()
         for name, library in LIBRARIES.items():

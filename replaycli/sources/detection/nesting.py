@@ -17,6 +17,7 @@ from replaycli.sources.tables.builder import Place, keys_by_episode, numbered_it
 from replaycli.sources.tables.columnar import Columns, episodes_in_columns, members_of_episodes
 from replaycli.sources.targets import columns_named, mentions
 from replaycli.sources.values import (
+    LISTS,
     SEQUENCES,
     is_array,
     is_text_or_times,
@@ -132,7 +133,8 @@ def _is_record(item: Any, wanted: Collection[str]) -> bool:
 def _is_list_of_rows(item: Any, wanted: Collection[str] = ()) -> bool:
     """Whether a plain value could be a list of steps. Rows of bare numbers look just like a column of vectors."""
     rows = sample_of(item) if isinstance(item, SEQUENCES) else []
-    if not rows or not all(_is_record(row, wanted) for row in rows) or len(set(map(type, rows))) > 1:
+    types = {isinstance(row, LISTS) or type(row) for row in rows}
+    if len(types) != 1 or not all(_is_record(row, wanted) for row in rows):
         return False
     if isinstance(form := structure_of(rows[0]), tuple):
         return len(form) == 1 and {len(row) for row in rows} == {form[0]} and form[0] > 2
@@ -142,7 +144,7 @@ def _is_list_of_rows(item: Any, wanted: Collection[str] = ()) -> bool:
 
 def _holds_steps(node: Any) -> bool:
     """Whether a plain value is surely a list of steps, and no column of tuple observations."""
-    if not isinstance(node, list) or not _is_list_of_rows(node):
+    if not isinstance(node, LISTS) or not _is_list_of_rows(node):
         return False
     row = sample_of(node)[0]
     if isinstance(row, Mapping):
@@ -152,7 +154,7 @@ def _holds_steps(node: Any) -> bool:
 
 def _are_windows(lists: Any) -> bool:
     """Whether each list starts with the very row that came second in the last, as PFRL keeps its n-step returns."""
-    if len(lists) < 3 or not all(isinstance(item, list) and item for item in lists):
+    if len(lists) < 3 or not all(isinstance(item, LISTS) and item for item in lists):
         return False
     overlap = all(one[1] is other[0] for one, other in pairwise(lists) if len(one) > 1)
     return overlap and isinstance(lists[0][0], Mapping | tuple)

@@ -5,6 +5,7 @@ Two bytes of a pickle, or one link in an HDF5 file, can repeat a value of any si
 
 import math
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +15,7 @@ from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes, most_shared_values
 from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.stand_ins import Instance
+from replaycli.sources.pickles.streaming.lists import LiftedList
 
 # Deeper than any reader looks.
 MOST_DEPTH = 100
@@ -75,8 +77,8 @@ class _SizeCounter:
         return size
 
 
-def _members(value: Any) -> list[Any] | tuple[Any, ...] | None:
-    if isinstance(value, list | tuple):
+def _members(value: Any) -> Sequence[Any] | None:
+    if isinstance(value, list | tuple | LiftedList):
         return value
     if isinstance(value, dict | deque):
         return list(value.values() if isinstance(value, dict) else value)
@@ -85,7 +87,7 @@ def _members(value: Any) -> list[Any] | tuple[Any, ...] | None:
     # A damaged array is refused later, and only if it is needed.
     with suppress(InputError):
         if isinstance(value, PickledArray) and value.dtype.kind == "O":
-            return list(value.to_array().flat)
+            return value.data if isinstance(value.data, LiftedList) else list(value.to_array().flat)
     return None
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from replaycli.sources.descriptions import with_descriptions
-from replaycli.sources.files import arrow_files, csv_files, excel_files, json_files, matlab_files
+from replaycli.sources.files import arrow_files, csv_files, excel_files, json_files, matlab_files, pickle_files
 from replaycli.sources.files.change_detection import FileStamp
 from replaycli.sources.files.compression import open_decompressed
 from replaycli.sources.files.expansion import check_expansion
@@ -21,7 +21,6 @@ from replaycli.sources.files.numpy_files import NPY_MAGIC, ZIP_MAGICS, load_npy,
 from replaycli.sources.files.opened import LFS_CURE, LFS_MAGIC, File, Loading
 from replaycli.sources.files.zarr_groups import load_zarr
 from replaycli.sources.files.zarr_stores import is_zarr
-from replaycli.sources.pickles.loader import load_pickles, load_torch
 from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.torch_files import is_torch_file
 from replaycli.store.hdf5 import HDF5_MAGIC, check_readable
@@ -125,11 +124,6 @@ def _is_hdf5(file: File) -> bool:
     return file.head.startswith(HDF5_MAGIC) or (not file.compressed and h5py.is_hdf5(file.path))
 
 
-def _load_pickles(file: File) -> Any:
-    values = load_pickles(file.stream)
-    return values[0] if len(values) == 1 else values
-
-
 # In order: torch files are zip archives or pickles too, and text has no magic number.
 FORMATS = (
     Format(
@@ -143,9 +137,9 @@ FORMATS = (
     Format("Parquet", arrow_files.is_parquet, arrow_files.load),
     Format("Arrow", arrow_files.is_arrow, arrow_files.load),
     Format("Excel", excel_files.recognises, excel_files.load),
-    Format("torch", lambda file: is_torch_file(file.stream), lambda file: load_torch(file.stream)),
+    Format("torch", lambda file: is_torch_file(file.stream), pickle_files.load_torch_file),
     Format("npz", lambda file: file.head.startswith(ZIP_MAGICS), lambda file: load_npz(file.stream, file.spool)),
     Format("JSON", json_files.recognises, json_files.load),
-    Format("pickle", lambda file: looks_like_pickle(file.head), _load_pickles),
+    Format("pickle", lambda file: looks_like_pickle(file.head), pickle_files.load_pickle_file),
     Format("CSV", csv_files.recognises, csv_files.load),
 )

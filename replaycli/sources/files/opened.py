@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,6 +17,7 @@ from replaycli.sources.files.compression import stored_position
 from replaycli.sources.files.shared_spellings import Spellings
 from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles.stand_ins import UnsupportedError
+from replaycli.sources.pickles.streaming.holes import Kinds
 from replaycli.sources.targets import mentions
 
 LFS_MAGIC, LFS_CURE = b"version https://git-lfs", "fetch the data with: git lfs pull"
@@ -44,6 +46,11 @@ class Loading:
     until_loaded: ExitStack = field(default_factory=ExitStack)
     _noted: set[str] = field(default_factory=set)
     _advance: Callable[[int], None] | None = None
+
+    @cached_property
+    def kinds(self) -> Kinds:
+        """Where the items of its pickles' long lists are kept."""
+        return Kinds(self.spool)
 
     @property
     def card(self) -> Card:

@@ -17,7 +17,7 @@ from replaycli.sources.files.opened import Loading
 from replaycli.sources.names import role_of
 from replaycli.sources.ragged import with_one_width
 from replaycli.sources.tables.columnar import episodes_in_columns
-from replaycli.sources.values import Frame, UnusableColumn, is_array, length_of
+from replaycli.sources.values import LISTS, Frame, UnusableColumn, is_array, length_of
 
 UUID = r"[0-9a-f]{8}(?:-?[0-9a-f]{4}){3}-?[0-9a-f]{12}"
 # These say that all the tables beside them are one. They hold no rows.
@@ -95,10 +95,10 @@ def by_job(paths: Sequence[Path]) -> list[Path]:
 
 def joined_parts(parts: Sequence[Any], loading: Loading) -> Any:
     """Parts that are each a `Frame`, an array, a list of rows or episodes, or a JSON file's only row, as one."""
-    if not all(isinstance(part, dict | list) or is_array(part) for part in parts):
+    if not all(isinstance(part, (dict, *LISTS)) or is_array(part) for part in parts):
         raise InputError("one of its parts is no table")
     parts = [[part] if type(part) is dict else part for part in parts if type(part) is dict or length_of(part)]
-    items = [item for part in parts if isinstance(part, list) for item in part]
+    items = [item for part in parts if isinstance(part, LISTS) for item in part]
     frames, arrays = [part for part in parts if isinstance(part, Frame)], list(filter(is_array, parts))
     if len(parts) == 1 and not items:
         return parts[0]
@@ -114,7 +114,7 @@ def joined_parts(parts: Sequence[Any], loading: Loading) -> Any:
     if (len(widths) > 1 and all(map(_has_lists_of_rewards, frames))) or (
         widths and items and not are_steps(items, loading)
     ):
-        return [one for part in parts for one in (part if isinstance(part, list) else episodes_in_columns(part, ()))]
+        return [one for part in parts for one in (part if isinstance(part, LISTS) else episodes_in_columns(part, ()))]
     frames = [part if isinstance(part, Frame) else frame_of_rows(part, loading) for part in parts]
     return Frame(_joined_column(frames, [length_of(frame) or 0 for frame in frames]))
 

@@ -39,7 +39,7 @@ class ZipIndex:
 
     def read(self, name: str) -> bytes:
         with self._path.open("rb") as file:
-            entry = self._seek(file, name)
+            entry = seek_entry(file, self.places[name])
             data = file.read(entry.stored_size)
         try:
             data = zlib.decompressobj(-15).decompress(data, entry.size + 1) if entry.method else data
@@ -52,20 +52,21 @@ class ZipIndex:
     def extent(self, name: str) -> tuple[int, int] | None:
         """The offset and the size of a file's bytes, unless they are compressed."""
         with self._path.open("rb") as file:
-            entry = self._seek(file, name)
+            entry = seek_entry(file, self.places[name])
             return None if entry.method else (file.tell(), entry.stored_size)
 
-    def _seek(self, file: BinaryIO, name: str) -> _Entry:
-        """Go to the start of a file's bytes."""
-        file.seek(self.places[name])
-        entry = _next_entry(file)
-        if entry.method not in (_STORED, _DEFLATED):
-            raise InputError(f"{name} is encrypted, or compressed in an unusual way; unpack the zip archive first")
-        if entry.header + entry.stored_size > self.places[name]:
-            raise _damaged()
-        file.seek(entry.header)
-        file.seek(sum(_HEADER.unpack(file.read(_HEADER.size))), os.SEEK_CUR)
-        return entry
+
+def seek_entry(file: BinaryIO, place: int) -> _Entry:
+    """Go to the start of the bytes of the file that the directory describes at `place`."""
+    file.seek(place)
+    entry = _next_entry(file)
+    if entry.method not in (_STORED, _DEFLATED):
+        raise InputError(f"{entry.name} is encrypted, or compressed in an unusual way; unpack the zip archive first")
+    if entry.header + entry.stored_size > place:
+        raise _damaged()
+    file.seek(entry.header)
+    file.seek(sum(_HEADER.unpack(file.read(_HEADER.size))), os.SEEK_CUR)
+    return entry
 
 
 def entries_in(path: Path) -> Iterator[tuple[str, int]]:

@@ -14,7 +14,7 @@ from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.stacking import stack_slot
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import children, is_array, length_of, plain, plain_members
+from replaycli.sources.values import LISTS, children, is_array, length_of, plain, plain_members
 
 REQUIRED = ("observations", "actions", "rewards", "pos", "full", "buffer_size")
 # A buffer also has one of these sets: with next observations, without them, or as a RolloutBuffer.
@@ -76,7 +76,7 @@ def _read_ring(saved: Container) -> Table:
         lost[position - 1] = False
         table = table.with_slot(replace(following, label="next_observations", missing=lost))
     infos, facts = saved.get("infos"), list(table.facts)
-    if isinstance(infos, list) and len(infos) == size and all(length_of(step) == n_envs for step in infos):
+    if isinstance(infos, LISTS) and len(infos) == size and all(length_of(step) == n_envs for step in infos):
         slot = stack_slot("infos", [info for step in infos for info in step], facts)
         slot = slot.with_view(lambda column: column[:].reshape(-1, n_envs, *column.shape[1:]))
         table = replace(table.with_slot(slot) if slot.parts else table, facts=tuple(facts))
@@ -105,7 +105,7 @@ def _read_old_her(saved: Container) -> Table:
     steps += [(position, step) for step in range(running)]
     if not steps:
         raise InputError("the buffer is empty")
-    rows = {key: column[tuple(np.transpose(steps))] for key, column in stored.items()}
+    rows = {key: column[:][tuple(np.transpose(steps))] for key, column in stored.items()}
     columns = {
         "actions": rows["action"],
         "rewards": rows["reward"],
@@ -128,7 +128,7 @@ def _with_actions_restored(table: Table, saved: Container, *, unscale: bool) -> 
     actions, space = table.slots["actions"], children(saved.get("action_space"))
     if "n" in space and actions.is_scalar:
         table = replace(table, slots={**table.slots, "actions": actions.with_view(lambda column: reshaped(column, ()))})
-    low, high = (plain(space.get(bound)) for bound in ("low", "high"))
+    low, high = (one[:] if is_array(one := plain(space.get(bound))) else one for bound in ("low", "high"))
     has_bounds = is_array(low) and is_array(high) and low.size == high.size == actions.width
     if not (has_bounds and np.isfinite([low, high]).all()):
         if unscale:

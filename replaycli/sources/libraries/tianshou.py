@@ -14,7 +14,7 @@ from replaycli.sources.layout import ReadOptions
 from replaycli.sources.tables.buffer_object import Container, with_priorities
 from replaycli.sources.tables.columnar import table_of_columns
 from replaycli.sources.tables.table import Table
-from replaycli.sources.values import children, is_array, plain
+from replaycli.sources.values import LISTS, children, is_array, plain
 
 # A vector buffer's `buffers` repeat `_meta`, and the rest only index it.
 REPEATS = ("_meta", "buffers", "_indices", "_random_state", "weight", "_original_meta", "_altered_indices")
@@ -51,7 +51,7 @@ def read(saved: Container, options: ReadOptions) -> Table:
 
 def _sub_buffers(saved: Container) -> list[tuple[int, dict[str, Any]]]:
     """Each ring's first row and members. In HDF5 they are not needed, since saving undoes HER's relabelling."""
-    if not isinstance(rings := saved.get("buffers"), list):
+    if not isinstance(rings := saved.get("buffers"), LISTS):
         return [(0, saved.members)]
     return [(start, children(plain(ring))) for start, ring in zip(saved.integers("_offset"), rings, strict=True)]
 

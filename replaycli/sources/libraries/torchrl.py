@@ -18,7 +18,7 @@ from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes
 from replaycli.sources.tables.stacking import series_slot, stack_slot
 from replaycli.sources.tables.table import Counters, Table
-from replaycli.sources.values import children, is_array, nested, numbered_members, plain, plain_members
+from replaycli.sources.values import LISTS, children, is_array, nested, numbered_members, plain, plain_members
 
 COUNTERS = ("len", "cursor", "write_count")
 FLAGS = ("done", "terminated", "truncated")
@@ -30,7 +30,7 @@ PACKED_KEYS = ("is_full", "shift", "_storage_shape")
 
 def recognises(saved: Container) -> bool:
     storage, stored = _storage_of(saved)
-    now, after = _before_and_after(stored[0] if isinstance(stored, list) and stored else stored)
+    now, after = _before_and_after(stored[0] if isinstance(stored, LISTS) and stored else stored)
     has_action = "action" in now or ("done" in after and _has_agents(now))
     has_outcome = bool(_observation_keys(now, after)) or {"reward", "done"} <= after.keys()
     return _is_packed(storage) or (has_action and has_outcome)
@@ -51,12 +51,12 @@ def read(saved: Container, options: ReadOptions) -> Table:
         for key, value in owner.counters().numbers.items()
         if (name := key.strip("_").partition("__")[0]) in COUNTERS
     }
-    items, facts = list(map(_columns, stored if isinstance(stored, list) else [stored])), list[Fact]()
+    items, facts = list(map(_columns, stored if isinstance(stored, LISTS) else [stored])), list[Fact]()
     columns, is_stored = items[0], bool(numbers) or "index" in items[0]
     if len({_batch_shape(item) for item in items}) > 1:
         table = _of_stretches(items, _ring_counters(numbers, len(items)), is_stored=is_stored)
     else:
-        if isinstance(stored, list):
+        if isinstance(stored, LISTS):
             columns = nested({key[1:]: part for key, part in stack_slot("", items, facts).parts.items()})
         table = _of_batch(columns, numbers, options, is_stored=is_stored)
     facts += [fact("not_kept", column=key, why="it is not per step") for key in columns if key not in table.slots]

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 
 from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
+from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.columns import Column
 from replaycli.sources.pickles.budget import require_memory, spend
 from replaycli.sources.pickles.dtypes import (
     BFLOAT16,
@@ -22,12 +24,15 @@ from replaycli.sources.pickles.dtypes import (
     layout_of,
 )
 from replaycli.sources.pickles.stand_ins import Instance, UnsupportedError
+from replaycli.sources.pickles.stored import StoredBytes, StoredList, StridedColumn
 from replaycli.sources.pickles.times import pickled_datetime, pickled_timedelta
 
 # Columns are joined in pieces that stay in the processor's cache: `bytes.join` also needs 80 bytes for each part.
 _PIECE_ROWS = 1024
 _UNCHECKED_BYTES = 1 << 26
 _PIECE_BYTES = 1 << 20
+COLUMN_BYTES = 1 << 16
+"""An array of this size is read a few rows at a time, if it was left in the file."""
 _KINDS_WITH_NAN = "fcmM"
 
 
@@ -58,6 +63,23 @@ class PickledArray:
     def dtype(self) -> np.dtype[Any]:
         return self.layout.dtype
 
+    @property
+    def data(self) -> Any:
+        """What the file gives for the values, or None before it has."""
+        return getattr(self, "_data", None)
+
+    def to_column(self) -> Column:
+        """`to_array`, unless it is large and was left in the file."""
+        layout = self.layout
+        is_stored = isinstance(self._data, StoredBytes) and layout.length >= COLUMN_BYTES
+        if not (is_stored and layout.shape and layout.dtype.kind in NUMERIC_KINDS):
+            return self.to_array()
+        inner = (
+            layout.shape[:axis] if layout.fortran else layout.shape[axis + 1 :] for axis in range(len(layout.shape))
+        )
+        strides = [layout.dtype.itemsize * math.prod(sizes) for sizes in inner]
+        return StridedColumn(self._data, layout.dtype, layout.shape, strides)
+
     def to_array(self) -> NDArray[Any]:
         """The values, read-only, and without a copy where the file holds them as bytes."""
         shape = self.shape
@@ -76,7 +98,7 @@ class PickledArray:
             raise UnsupportedError(
                 f"an array of shape {self.shape} has a dtype that is not one of numpy's own; save it as float32"
             )
-        flat = np.frombuffer(data.encode("latin1") if isinstance(data, str) else data, layout.dtype)
+        flat = np.frombuffer(as_buffer(data), layout.dtype)
         check_text(flat)
         if layout.dtype.names and layout.dtype == BFLOAT16:
             flat = widen_bfloat16(flat.view("<u2"))
@@ -107,7 +129,7 @@ class _MaskedArray(PickledArray):
         layout, data = _parse_state(state)
         values = PickledArray(layout, data)
         spend(len(state[5]))
-        mask = np.frombuffer(state[5].encode("latin1") if isinstance(state[5], str) else state[5], np.uint8) != 0
+        mask = np.frombuffer(as_buffer(state[5]), np.uint8) != 0
         keeps_dtype = layout.dtype.kind in _KINDS_WITH_NAN or layout.dtype.names or not mask.any()
         self._layout = layout if keeps_dtype else layout_of(np.dtype(object), layout.shape, False)
         self._data = values, mask  # not bytes, so no column joins it unchecked
@@ -155,6 +177,11 @@ class _TransposedArray(PickledArray):
     def _read(self) -> NDArray[Any]:
         stored: PickledArray = self._data
         return stored._read().transpose(self._axes)
+
+
+def as_buffer(data: Any) -> Any:
+    """An array's data, at hand and as bytes."""
+    return data.read() if isinstance(data, StoredBytes) else data.encode("latin1") if isinstance(data, str) else data
 
 
 def make_arrays(layout: ArrayLayout, data: list[Any]) -> list[PickledArray]:
@@ -249,7 +276,9 @@ def _parse_state(state: Any) -> tuple[ArrayLayout, Any]:
     # Subclasses of ndarray add their own values after numpy's five, or pair the five with them.
     _, shape, dtype, fortran, data = state[0] if isinstance(state[0], tuple) else state[:5]
     if isinstance(dtype, Instance):  # as numpy 2's StringDType, whose values are listed
-        return layout_of(np.dtype(object) if isinstance(data, list) else UNKNOWN_DTYPE, shape, fortran), data
+        return layout_of(
+            np.dtype(object) if isinstance(data, list | StoredList) else UNKNOWN_DTYPE, shape, fortran
+        ), data
     return layout_of(dtype.resolved, shape, fortran), data
 
 
@@ -264,7 +293,7 @@ def check_text(array: NDArray[Any]) -> None:
 
 
 def _from_objects(values: object, dtype: np.dtype[Any]) -> NDArray[Any]:
-    if not isinstance(values, list):
+    if not isinstance(values, list | StoredList):
         raise ValueError("its objects are given as raw bytes")
     if dtype.names is None:
         return object_array(values)

@@ -3,12 +3,15 @@
 dill and cloudpickle write some classes out whole. Of those, only the name and a namedtuple's fields are kept.
 """
 
+import pickle
 from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from replaycli.sources.pickles.budget import checked_keys, spend
-from replaycli.sources.pickles.stand_ins import LONGEST_NAME, Instance, stand_in, stand_in_name
+from replaycli.sources.pickles.opcodes import PERSISTENT_IDS
+from replaycli.sources.pickles.stand_ins import LONGEST_NAME, Instance, UnsupportedError, stand_in, stand_in_name
+from replaycli.sources.pickles.stored import StoredBytes, StoredText
 
 # A key of `PYTHON_CONSTRUCTORS` that no pickle can spell, since it has no dot.
 PROTOCOL_4_GETATTR = "getattr from protocol 4 on"
@@ -44,11 +47,13 @@ def _ordered_dict(pairs: object = ()) -> dict[Any, Any]:
     return _OrderedEntries(entries)
 
 
-def _bytes(data: object = b"", encoding: object = None) -> bytes:
+def _bytes(data: object = b"", encoding: object = None) -> bytes | StoredBytes:
+    if isinstance(data, StoredText) and encoding in ("latin1", "latin-1"):
+        return StoredBytes(data.source, data.offset, data.size)
     if isinstance(data, str) and encoding in ("latin1", "latin-1"):
         spend(len(data))
         return data.encode("latin1")
-    if isinstance(data, bytes) and encoding is None:
+    if (isinstance(data, bytes) or type(data) is StoredBytes) and encoding is None:
         return data
     raise ValueError("bytes are made from something other than bytes or latin1 text")
 
@@ -160,6 +165,31 @@ def _builtin_type(name: str) -> object:
     kind = "builtins." + name[-LONGEST_NAME:]
     kind = {"builtins.ClassType": "builtins.type", "builtins.PartialType": "functools.partial"}.get(kind, kind)
     return PYTHON_CONSTRUCTORS.get(kind) or stand_in(kind)
+
+
+def run_intercepted(code: bytes, operands: Any, load_stored: Callable[[Any], object] | None) -> object:
+    """Do the work of an opcode that hashes values, or that asks `load_stored` for data outside the pickle."""
+    if code in (pickle.SETITEMS, pickle.SETITEM):
+        return _with_entries(*operands)
+    if code == pickle.DICT:
+        return _with_entries({}, operands)
+    if code == pickle.ADDITEMS:
+        set.update(operands[0], checked_keys(operands[1]))
+        return operands[0]
+    if code == pickle.FROZENSET:
+        return frozenset(checked_keys(operands))
+    if load_stored is None:
+        raise UnsupportedError(PERSISTENT_IDS)
+    return load_stored(operands)
+
+
+def _with_entries(target: Any, keys_and_values: tuple[Any, ...]) -> object:
+    if len(keys_and_values) % 2:
+        raise ValueError("a dict has a key without a value")
+    if not isinstance(target, (dict, Instance)):
+        raise ValueError("something other than a dict is given keys")
+    target.update(zip(checked_keys(keys_and_values[::2]), keys_and_values[1::2]))  # noqa: B905 (a keyword is slow)
+    return target
 
 
 PYTHON_CONSTRUCTORS: dict[str, Callable[..., object]] = {

@@ -5,7 +5,7 @@ Each known class has a reader in `_READERS`. Any other is unpacked by what the f
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from typing import Any
 
@@ -14,13 +14,17 @@ from numpy.typing import NDArray
 
 from replaycli.dtypes import common_dtype, stack_exactly
 from replaycli.schema import NUMERIC_KINDS
+from replaycli.sources.columns import Column
 from replaycli.sources.pickles.arrays import ComputedArray, PickledArray, check_array_size, range_array, stack_pickled
 from replaycli.sources.pickles.data_frames import arrow_contents, pandas_contents
 from replaycli.sources.pickles.dtypes import PickledDtype, checked_shape, layout_of
 from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque
+from replaycli.sources.pickles.stored import LARGE_BYTES, StoredList
+from replaycli.sources.pickles.tensors import Storage, tensor_from_buffer
 from replaycli.sources.pickles.times import pandas_timedelta, pandas_timestamp, pickled_datetime, pickled_timedelta
-from replaycli.sources.pickles.torch_files import Storage, tensor_from_buffer
 
+STACKED_BYTES = 1 << 22
+"""Arrays that take more together are stacked a few at a time, as they are read."""
 # What their functions are called with encodes a value. It is never the values of a row.
 _ENCODING_LIBRARIES = {
     *("numpy", "torch", "jax", "jaxlib", "tensorflow", "cupy", "mlx", "mxnet", "paddle", "polars", "tensordict"),
@@ -53,17 +57,48 @@ def contents_of(instance: Instance) -> Any:
         ) from error
 
 
-def stack_arrays(values: Sequence[object]) -> NDArray[Any] | None:
-    """The (N, *shape) array of N pickled arrays of one numeric dtype and shape, or None if they are anything else."""
-    first = next(iter(values), None)
-    if isinstance(first, Instance) and isinstance(contents_of(first), PickledArray):
-        values = [contents_of(value) if isinstance(value, Instance) else value for value in values]
-    return stack_pickled(values)
+def stack_arrays(values: Sequence[object]) -> Column | None:
+    """N pickled arrays of one numeric dtype and shape as a column, or None if they are anything else."""
+    first = next(_arrays(values), None)
+    if not isinstance(first, PickledArray) or first.dtype.kind not in NUMERIC_KINDS:
+        return _stacked(values)
+    # Rows may share their frames, or have left them in the file, so all of them at once could take far more room.
+    size = first.layout.length
+    if size * len(values) <= STACKED_BYTES or (size < LARGE_BYTES and not isinstance(values, StoredList)):
+        return _stacked(values)
+    is_alike = all(
+        isinstance(one, PickledArray) and (one.dtype, one.shape) == (first.dtype, first.shape)
+        for one in _arrays(values)
+    )
+    return _StackedOnDemand(values, first) if is_alike else None
+
+
+class _StackedOnDemand:
+    def __init__(self, values: Sequence[object], first: PickledArray) -> None:
+        self._values, self.dtype, self.shape = values, first.dtype, (len(values), *first.shape)
+
+    def __getitem__(self, rows: slice, /) -> NDArray[Any]:
+        found = _stacked(self._values[rows])
+        return np.empty((0, *self.shape[1:]), self.dtype) if found is None else found
+
+
+def _stacked(values: Sequence[object]) -> NDArray[Any] | None:
+    is_wrapped = isinstance(next(iter(values), None), Instance) and isinstance(next(_arrays(values)), PickledArray)
+    return stack_pickled(list(_arrays(values)) if is_wrapped else values)
+
+
+def _arrays(values: Sequence[object]) -> Iterator[object]:
+    return (contents_of(value) if isinstance(value, Instance) else value for value in values)
 
 
 def has_own_reader(kind: str) -> bool:
     """Whether the attributes of this "module.Class" are not simply its contents."""
     return _reader_by_name(kind) is not None or kind.endswith(".Subset")
+
+
+def is_generic(instance: Instance) -> bool:
+    """Whether its contents are just what the file gives it, with no reader of its class."""
+    return _reader_of(instance) is None
 
 
 def _reader_of(instance: Instance) -> Callable[[Instance], Any] | None:
@@ -283,7 +318,7 @@ def _lazy_stack(stack: Instance) -> Any:
 
 def _stack(parts: list[Any], axis: int) -> Any:
     """Like values as one, along a new axis. Unlike ones stay a list, with None for a part that lacks a key."""
-    if (array := stack_arrays(parts)) is not None:
+    if (array := _stacked(parts)) is not None:
         return np.moveaxis(array, 0, axis)
     parts = [_unwrapped(part) for part in parts]
     if all(isinstance(part, dict) for part in parts):

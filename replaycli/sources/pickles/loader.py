@@ -1,29 +1,38 @@
 """Loads pickles and torch files, and turns each way that they can fail into an error that says what is wrong.
 
-Python's own C unpickler does the work, with every name resolved to a checked constructor of ours or to a stand-in.
+A large file is streamed. Any other, and whatever that can't do, takes the plain path: Python's own C unpickler, behind
+a screen. On both, every name is resolved to a checked constructor of ours or to a stand-in.
 """
 
 import gc
 import pickle
 import sys
-import weakref
 import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from replaycli.errors import InputError
-from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS, PickledArray
-from replaycli.sources.pickles.budget import budgeted, checked_keys, spend
-from replaycli.sources.pickles.constructors import PROTOCOL_4_GETATTR, PYTHON_CONSTRUCTORS
-from replaycli.sources.pickles.dtypes import UNKNOWN_DTYPE, PickledDtype, layout_of
-from replaycli.sources.pickles.opcodes import HEAD_BYTES, JOBLIB_MODULE, PROBE, looks_like_pickle
-from replaycli.sources.pickles.screen import PERSISTENT_IDS, Screen
-from replaycli.sources.pickles.stand_ins import LONGEST_NAME, Instance, UnsupportedError, stand_in
-from replaycli.sources.pickles.torch_files import TENSOR_CONSTRUCTORS, is_torch_file, read_nested_storage, read_torch
+from replaycli.sources.files.spool import RawColumn
+from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS
+from replaycli.sources.pickles.budget import budgeted, spend
+from replaycli.sources.pickles.constructors import PROTOCOL_4_GETATTR, PYTHON_CONSTRUCTORS, run_intercepted
+from replaycli.sources.pickles.joblib_arrays import joblib_array
+from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
+from replaycli.sources.pickles.screen import Screen
+from replaycli.sources.pickles.stand_ins import LONGEST_NAME, stand_in
+from replaycli.sources.pickles.stored import StoredBytes
+from replaycli.sources.pickles.streaming.holes import Kinds
+from replaycli.sources.pickles.streaming.machine import IrregularError
+from replaycli.sources.pickles.streaming.outline import Streamer
+from replaycli.sources.pickles.tensors import TENSOR_CONSTRUCTORS
+from replaycli.sources.pickles.torch_files import is_torch_file, read_nested_storage, read_torch, stream_torch
 
 _FIRST_COUNTING_PROTOCOL = 4
 _AMBIGUOUS = (
@@ -32,7 +41,6 @@ _AMBIGUOUS = (
 )
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 _MISSING_VALUES = {"pandas.NA", "pandas.NaT"}
-_OLD_JOBLIB = "joblib 0.9 or older wrote it, with its arrays in other files; save it with a newer one"
 
 
 def _refuse_state(state: object) -> None:
@@ -69,6 +77,41 @@ def load_torch(stream: IO[bytes]) -> object:
         if not is_torch_file(stream):
             raise InputError("not a torch file")
         return read_torch(stream, _unpickle)
+
+
+def stream_pickles(path: Path, kinds: Kinds) -> list[object] | None:
+    """What `load_pickles` gives, but with long lists and large arrays left on disk. None if they can't be."""
+
+    def load(data: StoredBytes) -> list[object]:
+        streamer = Streamer(data, kinds, _find_class)
+        values = [streamer.load()]
+        while streamer.position < len(data):
+            values.append(streamer.load())
+        # One Pickler would not spell out a class twice, so each pickle has a memo of its own.
+        if len(values) > 1 and sum(map(len, streamer.names)) == len(set().union(*streamer.names)):
+            raise IrregularError
+        return values
+
+    return _streamed("pickle", path, load)
+
+
+def stream_torch_file(path: Path, kinds: Kinds) -> list[object] | None:
+    """As `stream_pickles`, with what `load_torch` gives as the only value."""
+    return _streamed(
+        "torch file", path, lambda data: [stream_torch(path, data, lambda own: Streamer(own, kinds, _find_class))]
+    )
+
+
+def _streamed(subject: str, path: Path, load: Callable[[StoredBytes], list[object]]) -> list[object] | None:
+    """Only a file that is cut short is refused here, as the plain path might run out of memory before it says so."""
+    with _guarded(subject):
+        try:
+            size = path.stat().st_size
+            return load(StoredBytes(RawColumn(path, 0, np.dtype(np.uint8), (size,)), 0, size))
+        except EOFError:
+            raise
+        except Exception:
+            return None
 
 
 @contextmanager
@@ -211,87 +254,43 @@ class _PickleReader:
         return value, names
 
     def clear_memo(self) -> None:
-        """Drop the memo. What was loaded can be trusted only after this."""
         spend(sys.getsizeof(self._unpickler) // 64)  # or each of many small pickles could fill a large memo
-        placeholder, self._unpickler = self._unpickler and self._unpickler.placeholder, None
-        if placeholder and placeholder() is not None:  # it outlives the memo only if the pickle fetched it
-            raise ValueError("it refers to the inner parts of an array")
-
-
-class _Placeholder:
-    """Takes the place in the memo of an array's inner parts, which no pickler refers to again."""
+        self._unpickler = None
 
 
 class _Unpickler(pickle.Unpickler):
     def __init__(self, opcodes: IO[bytes], screen: Screen, load_stored: _PersistentLoad | None) -> None:
-        placeholder = _Placeholder()
-        super().__init__(opcodes, encoding="latin1", buffers=screen.rewriter.buffers(placeholder))
-        self.placeholder = weakref.ref(placeholder)
+        super().__init__(opcodes, encoding="latin1")
         self.names: set[tuple[str, str]] = set()
         self._screen = screen
         self._load_stored = load_stored
 
     def find_class(self, module: str, name: str) -> object:
-        """The constructor for a name that a pickle imports, None for pandas' missing values, or else a stand-in."""
         self.names.add((module, name))
-        module, name = module[-LONGEST_NAME:], name[-LONGEST_NAME:]
-        kind = f"{_PYTHON2_MODULES.get(module, module)}.{name}"
-        short = f"{'cloudpickle' if 'cloudpickle' in module else kind.partition('.')[0]}.{name}"
-        if short in _MISSING_VALUES:
-            return None
-        key = PROTOCOL_4_GETATTR if kind == "builtins.getattr" and self._screen.protocol >= 4 else kind
-        return _ALLOWLIST.get(key) or _ALLOWLIST.get(short) or stand_in(kind)
+        return _find_class(module, name, self._screen.protocol)
 
     def persistent_load(self, call: tuple[Any, bytes]) -> object:
-        """Do the work of an opcode that the rewriter intercepted. A file's own BINPERSID is one of them."""
+        """Do the work of an opcode that the screen intercepted. A file's own BINPERSID is one of them."""
         operands, code = call
-        if code in (pickle.SETITEMS, pickle.SETITEM):
-            return _with_entries(*operands)
-        if code == pickle.DICT:
-            return _with_entries({}, operands)
-        if code == pickle.ADDITEMS:
-            set.update(operands[0], checked_keys(operands[1]))
-            return operands[0]
-        if code == pickle.FROZENSET:
-            return frozenset(checked_keys(operands))
-        if code == PROBE:
-            self._screen.rewriter.confirm_template(*operands)
-            return None
         if code == pickle.BUILD:
-            return self._read_joblib_array(operands)
-        if self._load_stored is None:
-            raise UnsupportedError(PERSISTENT_IDS)
-        return self._load_stored(operands)
+            return joblib_array(operands, self._screen.read_raw, self._inner_pickle)
+        return run_intercepted(code, operands, self._load_stored)
 
-    def _read_joblib_array(self, built: object) -> object:
-        """Replace joblib's description of an array by the array. Any other object is returned as it is.
-
-        joblib pickles only the description, and the data follows between two opcodes, at the screen's position.
-        """
-        if not isinstance(built, Instance) or JOBLIB_MODULE not in built.kind:
-            return built
-        if not built.kind.endswith(".NumpyArrayWrapper"):
-            raise UnsupportedError(_OLD_JOBLIB)
-        description, screen = built.attributes, self._screen
-        dtype = description["dtype"]
-        if not isinstance(dtype, PickledDtype) or dtype.resolved.hasobject:
-            # The data is a whole pickle, with a memo of its own.
-            outer = screen.protocol, screen.first_fetch
-            value, _ = _PickleReader(screen).load()
-            screen.protocol, screen.first_fetch = outer
-            return value
-        if dtype.resolved == UNKNOWN_DTYPE:
-            raise UnsupportedError("joblib wrote an array whose dtype is not one of numpy's own; save it as float32")
-        layout = layout_of(dtype.resolved, description["shape"], description["order"] == "F")
-        if description.get("numpy_array_alignment_bytes") is not None:
-            screen.read_raw(screen.read_raw(1)[0])
-        return PickledArray(layout, screen.read_raw(layout.length))
+    def _inner_pickle(self) -> object:
+        """One that stands between two opcodes, with a memo of its own."""
+        screen = self._screen
+        outer = screen.protocol, screen.first_fetch
+        value, _ = _PickleReader(screen).load()
+        screen.protocol, screen.first_fetch = outer
+        return value
 
 
-def _with_entries(target: Any, keys_and_values: tuple[Any, ...]) -> object:
-    if len(keys_and_values) % 2:
-        raise ValueError("a dict has a key without a value")
-    if not isinstance(target, (dict, Instance)):
-        raise ValueError("something other than a dict is given keys")
-    target.update(zip(checked_keys(keys_and_values[::2]), keys_and_values[1::2]))  # noqa: B905 (a keyword is slow)
-    return target
+def _find_class(module: str, name: str, protocol: int) -> object:
+    """The constructor for a name that a pickle imports, None for pandas' missing values, or else a stand-in."""
+    module, name = module[-LONGEST_NAME:], name[-LONGEST_NAME:]
+    kind = f"{_PYTHON2_MODULES.get(module, module)}.{name}"
+    short = f"{'cloudpickle' if 'cloudpickle' in module else kind.partition('.')[0]}.{name}"
+    if short in _MISSING_VALUES:
+        return None
+    key = PROTOCOL_4_GETATTR if kind == "builtins.getattr" and protocol >= 4 else kind
+    return _ALLOWLIST.get(key) or _ALLOWLIST.get(short) or stand_in(kind)

@@ -6,11 +6,13 @@ A put stores a value in the unpickler's memo under an index, and a fetch (GET) r
 import pickle
 import pickletools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 
 HEAD_BYTES = 512
 JOBLIB_MODULE = "joblib.numpy_pickle"
+RESAVE = "load it with the program that wrote it, and save it with a plain pickle.dump"
+PERSISTENT_IDS = f"the pickle has persistent ids, which refer to data that is stored outside it; {RESAVE}"
 OPCODES = {ord(opcode.code): opcode for opcode in pickletools.opcodes}
 _WIDTHS = {
     pickletools.TAKEN_FROM_ARGUMENT1: 1,
@@ -53,8 +55,6 @@ CALLS = {
     pickle.FROZENSET: pickle.TUPLE + call(pickle.FROZENSET),
     pickle.BINPERSID: call(pickle.BINPERSID),
 }
-PROBE = b"?"
-"""Takes an opcode's place in the call that reports what a template's probe built."""
 
 
 def looks_like_pickle(head: bytes) -> bool:
@@ -124,44 +124,32 @@ def _argument_end(argument: pickletools.ArgumentDescriptor, head: bytes, start: 
 
 
 @lru_cache(maxsize=64)
-def run_pattern(
-    memo_limit: int,
-    fetches: bool,
-    openings: tuple[bytes, ...] = (),
-    templates: tuple[bytes, ...] = (),
-    builds: bool = True,
-) -> re.Pattern[bytes]:
+def run_pattern(memo_limit: int, fetches: bool, builds: bool) -> re.Pattern[bytes]:
     """An expression that passes over harmless opcodes, many times faster than a loop in Python can.
 
-    Group 1 is the run. Then comes one of `templates`, an intercepted opcode, or all the rest; the last two are groups
-    too. Memo indices stay near or below `memo_limit`. The run ends before any of `openings`, with which the templates
-    start, before any fetch from the memo unless `fetches`, and before BUILD unless `builds`.
+    Its groups are the run, and then an intercepted opcode or else all the rest. Memo indices stay near or below
+    `memo_limit`. The run ends before any fetch from the memo unless `fetches`, and before BUILD unless `builds`.
     """
     bare = _NO_ARGUMENT if builds else _NO_ARGUMENT.replace(pickle.BUILD, b"")
-    opening = b"|".join(openings) or b"(?!)"
-    fetching = [rb"h(?<=(?!%s)h)." % opening, rb"j(?<=(?!%s)j)...." % opening, rb"g\d+\n"]
     with_arguments = [
-        *(fetching if fetches else []),
+        *([rb"h.", rb"j....", rb"g\d+\n"] if fetches else []),
         *_FIXED_ARGUMENT,
-        long_put(memo_limit),
-        rb"[CU\x8a\x8c](?!.%s)" % _JOBLIB + counted_bytes(range(256), 1),
-        rb"[BTX]" + counted_bytes(range(256), 4),
+        _long_put(memo_limit),
+        rb"[CU\x8a\x8c](?!.%s)" % _JOBLIB + _counted_bytes(1),
+        rb"[BTX]" + _counted_bytes(4),
         _text_put(memo_limit),
         *_LINE_ARGUMENT,
     ]
-    # What usually lies between two arrays is matched without the loop, which is slow to enter.
-    usual = rb"%s*(?:G.{8}%s*|)" % (bare, bare)
-    loop = b"(?:(?:%s)%s*)*" % (b"|".join(with_arguments), bare)
-    endings = b"|".join([*templates, b"([%s])" % b"".join(CALLS), b"(.*)"])
-    return re.compile(b"(%s(?:(?=%s)|%s))(?:%s)" % (usual, opening, loop, endings), re.DOTALL)
+    run = b"%s*(?:(?:%s)%s*)*" % (bare, b"|".join(with_arguments), bare)
+    return re.compile(b"(%s)(?:([%s])|(.*))" % (run, b"".join(CALLS)), re.DOTALL)
 
 
-def counted_bytes(lengths: Iterable[int], width: int) -> bytes:
-    """An expression for a length of `width` bytes, then that many bytes. It can't count, so it lists each length."""
-    return b"(?:%s)" % b"|".join(re.escape(n.to_bytes(width, "little")) + b".{%d}" % n for n in lengths)
+def _counted_bytes(width: int) -> bytes:
+    """An expression for a length of `width` bytes, then that many bytes. It can't count, so it lists each short one."""
+    return b"(?:%s)" % b"|".join(re.escape(n.to_bytes(width, "little")) + b".{%d}" % n for n in range(256))
 
 
-def long_put(memo_limit: int) -> bytes:
+def _long_put(memo_limit: int) -> bytes:
     """An expression for LONG_BINPUT with an index below `memo_limit`, which is a power of two."""
     tops = min(memo_limit - 1, 0xFFFFFFFF).to_bytes(4, "little")
     return b"r" + b"".join(b"." if top == 0xFF else rb"[\x00-\x%02x]" % top for top in tops)

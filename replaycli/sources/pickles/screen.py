@@ -6,16 +6,21 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from replaycli.sources.pickles.budget import count_bytes, require_memory
-from replaycli.sources.pickles.opcodes import JOBLIB_MODULE, LENGTH_BYTES, OPCODES, call
-from replaycli.sources.pickles.rewriter import Rewriter
+from replaycli.sources.pickles.opcodes import (
+    CALLS,
+    JOBLIB_MODULE,
+    LENGTH_BYTES,
+    OPCODES,
+    PERSISTENT_IDS,
+    RESAVE,
+    call,
+    run_pattern,
+)
 from replaycli.sources.pickles.stand_ins import UnsupportedError
-
-_RESAVE = "load it with the program that wrote it, and save it with a plain pickle.dump"
-PERSISTENT_IDS = f"the pickle has persistent ids, which refer to data that is stored outside it; {_RESAVE}"
 
 _FIRST_BLOCK_BYTES = 1 << 10
 _BLOCK_BYTES = 1 << 17
-_SEARCH_BYTES = 1 << 14
+_LOWEST_MEMO_LIMIT = 1 << 20
 _LARGE_VALUE_BYTES = 1 << 24
 # More than any opcode takes, apart from the text or data that it carries, and more than one that names joblib.
 _OPCODE_BYTES = 64
@@ -23,10 +28,10 @@ _INTERCEPTED_BUILD = pickle.BUILD + call(pickle.BUILD)  # the call may replace w
 _UNSUPPORTED = {
     "PERSID": PERSISTENT_IDS,
     **dict.fromkeys(
-        ("EXT1", "EXT2", "EXT4"), f"the pickle names classes by extension codes that only its writer knows; {_RESAVE}"
+        ("EXT1", "EXT2", "EXT4"), f"the pickle names classes by extension codes that only its writer knows; {RESAVE}"
     ),
     **dict.fromkeys(
-        ("NEXT_BUFFER", "READONLY_BUFFER"), f"the pickle has out-of-band buffers, whose data is not in it; {_RESAVE}"
+        ("NEXT_BUFFER", "READONLY_BUFFER"), f"the pickle has out-of-band buffers, whose data is not in it; {RESAVE}"
     ),
 }
 
@@ -35,7 +40,6 @@ class Screen:
     """Checks and rewrites the pickles in `stream`, each only once the unpickler asks for it."""
 
     def __init__(self, stream: IO[bytes]) -> None:
-        self.rewriter = Rewriter()
         self.protocol = 0
         self.first_fetch: int | None = None
         """The first memo index that the latest pickle referred to."""
@@ -43,6 +47,7 @@ class Screen:
         self._data, self._at = b"", 0
         self._bytes_read = 0
         self._joblib = False
+        self._memo_limit = _LOWEST_MEMO_LIMIT
 
     def open(self) -> IO[bytes]:
         """The screened opcodes, as a stream for the unpickler."""
@@ -65,18 +70,13 @@ class Screen:
     def _pieces(self) -> Iterator[bytes]:
         while True:
             self.protocol, self.first_fetch = 0, None
-            self.rewriter.start_pickle()
             yield from self._screen_pickle()
 
     def _screen_pickle(self) -> Iterator[bytes]:
         """The screened opcodes of one pickle, in pieces, up to its STOP."""
         output: list[bytes] = []
-        # Searches for templates are slow, so they come at growing distances, which still finds those of a later part.
-        start, next_search = self._position(), _BLOCK_BYTES
-        probes, probes_due = b"", 0
         while True:
-            rewrite = self.rewriter.rewrite_to_build if self._joblib else self.rewriter.rewrite
-            self._at = rewrite(self._data, self._at, output, fetches=self.first_fetch is not None)
+            self._screen_runs(output)
             if self._data.startswith(pickle.STOP, self._at):
                 self._at += 1
                 yield b"".join(output) + pickle.STOP
@@ -95,17 +95,16 @@ class Screen:
                     if self._at == len(self._data):  # a value may be far longer than a block
                         yield b"".join(output)
                         output = []
-            if self._joblib:
-                continue
-            if probes and self._position() >= probes_due:
-                output.append(probes)
-                probes = b""
-            elif not probes and self._position() - start >= next_search and len(self._data) - self._at > _SEARCH_BYTES:
-                next_search, probes_due = 4 * (self._position() - start), self._position() + _SEARCH_BYTES
-                probes = self.rewriter.make_probes(self._data[self._at : self._at + _SEARCH_BYTES])
 
-    def _position(self) -> int:
-        return self._bytes_read - len(self._data) + self._at
+    def _screen_runs(self, output: list[bytes]) -> None:
+        """Add harmless and intercepted opcodes to `output`, up to one that is cut short or needs a closer look."""
+        pattern = run_pattern(self._memo_limit, self.first_fetch is not None, not self._joblib)
+        for match in pattern.finditer(self._data, self._at):
+            output.append(match[1])
+            if not match[2]:
+                self._at = match.end(1)
+                return
+            output.append(CALLS[match[2]])
 
     def _screen_opcode(self) -> Iterator[bytes]:
         """The next opcode, in parts: one that is rare, long, cut by the end of a block, or not to be passed on."""
@@ -115,7 +114,7 @@ class Screen:
         opcode = OPCODES.get(code[0])
         if opcode is not None and opcode.name in _UNSUPPORTED:
             raise UnsupportedError(_UNSUPPORTED[opcode.name])
-        if opcode is None or opcode.arg is None:  # the rewriter takes all others that have no argument
+        if opcode is None or opcode.arg is None:  # `_screen_runs` takes all others that have no argument
             raise ValueError(f"{code[0]:#04x} is not an opcode")
         if width := LENGTH_BYTES.get(code[0]):
             length = self._take(width)
@@ -146,7 +145,7 @@ class Screen:
             index = int(argument)
         if name.endswith("GET"):
             self.first_fetch = index if self.first_fetch is None else self.first_fetch
-        elif index > self.rewriter.memo_limit:  # the unpickler would fill 16 bytes for each index below it
+        elif index > self._memo_limit:  # the unpickler would fill 16 bytes for each index below it
             raise ValueError(f"a value in its first {self._bytes_read:,} bytes is numbered {index:,}")
         return argument
 
@@ -181,7 +180,8 @@ class Screen:
         self._data, self._at = self._data[self._at :] + block, 0
         self._bytes_read += len(block)
         count_bytes(len(block))
-        self.rewriter.prepare(self._bytes_read)
+        while self._memo_limit < self._bytes_read // 4:  # a put takes five bytes, which bounds an honest one's index
+            self._memo_limit *= 4
         return bool(block)
 
 

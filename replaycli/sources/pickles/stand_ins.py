@@ -98,6 +98,13 @@ class Instance:
             own.unpacked = unpack()
         return own.unpacked
 
+    def with_contents(self, args: tuple[Any, ...], state: Any, items: list[Any], entries: dict[Any, Any]) -> Instance:
+        """Another object that was made in the same way, from these."""
+        other = object.__new__(type(self))
+        other.args, other.state, other.was_called = args, state, self.was_called
+        other._contents = self._contents and _Contents(items, entries, self._contents.keywords)
+        return other
+
     def __repr__(self) -> str:
         return f"<{self.kind}>"
 
@@ -114,6 +121,11 @@ class Instance:
 
     def extend(self, values: Iterable[Any]) -> None:
         self._own_contents().items.extend(values)
+
+    def keep_items_in(self, items: Any) -> None:
+        """Move `items` to the end of an empty list of another kind."""
+        items.extend(self.items)
+        self._own_contents().items = items
 
     def _own_contents(self) -> _Contents:
         if self._contents is None:

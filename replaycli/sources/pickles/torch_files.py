@@ -1,31 +1,34 @@
-"""Reads what `torch.save` writes, and rebuilds its storages and tensors as numpy data, without torch.
+"""Reads what `torch.save` writes, without torch.
 
 The file is a zip archive, or before torch 1.6 a run of pickles and raw bytes: the legacy format.
 """
 
 import io
-import math
 import re
 import zipfile
+import zlib
+from array import array
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import lru_cache
-from typing import IO, Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
+from functools import partial
+from pathlib import Path
+from typing import IO, Any, BinaryIO
 
 from replaycli.errors import InputError
 from replaycli.limiting import how_to_raise, most_expanded_bytes
-from replaycli.sources.pickles.arrays import PickledArray, check_array_size, widen_bfloat16
+from replaycli.sources.files.zip_index import entries_in, seek_entry
 from replaycli.sources.pickles.budget import count_bytes, nested_read, spend
-from replaycli.sources.pickles.dtypes import ArrayLayout, checked_shape, layout_of
-from replaycli.sources.pickles.stand_ins import UnsupportedError, stand_in, stand_in_name
+from replaycli.sources.pickles.stand_ins import UnsupportedError, stand_in_name
+from replaycli.sources.pickles.stored import LARGE_BYTES, StoredBytes
+from replaycli.sources.pickles.streaming.machine import IrregularError
+from replaycli.sources.pickles.streaming.outline import Streamer
+from replaycli.sources.pickles.tensors import Storage
 
 Unpickle = Callable[..., Any]
 """Loads one pickle from a stream. The loader passes it in, since it needs the constructors here."""
 
 _ZIP_MAGIC = b"PK\x03\x04"
+_STORAGE_NAME = re.compile(r"data/(0|[1-9][0-9]{0,11})")
+_LEAST_ENTRY_BYTES = 80
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _LEGACY_START = re.compile(
     rb"(?:\x80[\x02-\x05](?:\x95.{8})?\x8a\x0a%s|L%dL\n)\."
@@ -39,18 +42,9 @@ _LONE_STORAGE = re.compile(
     rb"(?:K.|M..|J....)Ntq.Q\.\x80\x02\]q.(?P=key)q.a\.(?P<count>.{8})",
     re.DOTALL,
 )
+_LONE_HEAD_BYTES = 512
 _READ_BYTES = 1 << 22
-# A memoryview of a storage costs more than a copy of this many bytes.
-_COPIED_BYTES = 256
 
-# Element types by torch's name. numpy has no bfloat16, which is the upper half of a float32.
-_ELEMENTS: dict[str, np.dtype[Any]] = {
-    name: np.dtype(name)
-    for name in (
-        *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
-        *("float16", "float32", "float64", "complex64", "complex128"),
-    )
-} | {"bfloat16": np.dtype("uint16")}
 _STORAGE_ELEMENTS = {
     "BFloat16Storage": "bfloat16",
     "BoolStorage": "bool",
@@ -95,33 +89,47 @@ def read_torch(stream: IO[bytes], unpickle: Unpickle) -> object:
     start = stream.tell()
     is_zip = stream.read(len(_ZIP_MAGIC)) == _ZIP_MAGIC
     stream.seek(start)
-    return _read_zip(stream, unpickle) if is_zip else _read_legacy(stream, unpickle)
+    if is_zip:
+        return _read_zip(stream, unpickle)
+    return _read_legacy(partial(unpickle, stream), partial(_read_exactly, stream))
 
 
-def read_nested_storage(blob: bytes | str, unpickle: Unpickle) -> object:
+def stream_torch(path: Path, data: StoredBytes, streamer_of: Callable[[StoredBytes], Streamer]) -> object:
+    """As `read_torch`, but large storages are left in the file, whose bytes `data` is."""
+    if bytes(data[: len(_ZIP_MAGIC)]) != _ZIP_MAGIC:
+        streamer = streamer_of(data)
+        return _read_legacy(streamer.load, streamer.take)
+    with path.open("rb") as file:
+        archive = _StoredArchive(path, file, data)
+        return streamer_of(archive.pickled).load(archive.load_stored)
+
+
+def read_nested_storage(blob: bytes | str | StoredBytes, unpickle: Unpickle) -> object:
     """The storage of a tensor in a plain pickle, where `blob` is a whole legacy file."""
     if isinstance(blob, str):
         spend(len(blob))
         blob = blob.encode("latin1")
-    match = _LONE_STORAGE.match(blob)
+    match = _LONE_STORAGE.match(bytes(blob[:_LONE_HEAD_BYTES]))
     if match and (element := _STORAGE_ELEMENTS.get(match["type"].decode())):
         # The unpickler keeps the blob until it ends, so a copy of a large one would double the memory.
-        data = blob[match.end() :] if len(blob) < 1024 else memoryview(blob)[match.end() :]
+        data = (memoryview(blob) if isinstance(blob, bytes) and len(blob) >= 1024 else blob)[match.end() :]
         storage = Storage(element, data)
         if int.from_bytes(match["count"], "little") * storage.itemsize == len(data):
             return storage
     try:
         with nested_read():
-            return _read_legacy(io.BytesIO(blob), unpickle)
+            stream = io.BytesIO(bytes(blob))
+            return _read_legacy(partial(unpickle, stream), partial(_read_exactly, stream))
     except EOFError as error:
         raise ValueError("a tensor's storage ends early") from error
 
 
-def _read_legacy(stream: IO[bytes], unpickle: Unpickle) -> object:
-    if unpickle(stream) != _LEGACY_MAGIC:
+def _read_legacy(unpickle: Unpickle, take: Callable[[int], Any]) -> object:
+    """`unpickle` gives the file's next pickle, and `take` its next so many bytes."""
+    if unpickle() != _LEGACY_MAGIC:
         raise ValueError("torch's magic number is missing")
-    unpickle(stream)  # the format's version, which has never changed
-    unpickle(stream)  # the writer's platform; the data is little-endian on all of them
+    unpickle()  # the format's version, which has never changed
+    unpickle()  # the writer's platform; the data is little-endian on all of them
     storages: dict[str | int, Storage] = {}
 
     def load_stored(reference: tuple[Any, ...]) -> object:
@@ -132,10 +140,9 @@ def _read_legacy(stream: IO[bytes], unpickle: Unpickle) -> object:
             raise UnsupportedError("it holds views of storages, from torch 0.4 or older; save it with a newer torch")
         return storages.setdefault(_storage_key(key), Storage(_element_of(storage_type), None))
 
-    value = unpickle(stream, load_stored=load_stored)
-    for key in map(_storage_key, unpickle(stream)):
-        count = int.from_bytes(_read_exactly(stream, 8), "little")
-        storages[key].data = _read_exactly(stream, count * storages[key].itemsize)
+    value = unpickle(load_stored=load_stored)
+    for key in map(_storage_key, unpickle()):
+        storages[key].data = take(int.from_bytes(take(8), "little") * storages[key].itemsize)
     if any(storage.data is None for storage in storages.values()):
         raise ValueError("a tensor's storage is missing")
     return value
@@ -167,6 +174,55 @@ def _read_zip(stream: IO[bytes], unpickle: Unpickle) -> object:
         # Read whole, so that its checksum is verified first.
         pickled = io.BytesIO(_read_member(archive, f"{folder}/data.pkl"))
         return unpickle(pickled, load_stored=load_stored)
+
+
+class _StoredArchive:
+    """A zip archive just as torch writes it, which may have a file for each of millions of tensors."""
+
+    def __init__(self, path: Path, file: BinaryIO, data: StoredBytes) -> None:
+        self._file, self._data, self._unchecked_bytes = file, data, len(data)
+        self._places = array("q")
+        """Where the directory describes each storage, by its number. Negative once its checksum is verified."""
+        folders, named = set[str](), dict[str, int]()
+        for name, place in entries_in(path):
+            folder, _, rest = name.partition("/")
+            folders.add(folder)
+            if not (match := _STORAGE_NAME.fullmatch(rest)) or int(match[1]) > len(data) // _LEAST_ENTRY_BYTES:
+                named[rest] = place
+                continue
+            self._places.frombytes(bytes(8 * max(int(match[1]) + 1 - len(self._places), 0)))
+            self._places[int(match[1])] = place
+        if len(folders) > 1 or "constants.pkl" in named:
+            raise IrregularError
+        self._is_big_endian = "byteorder" in named and bytes(self._contents(named["byteorder"])[:4]) == b"big"
+        self.pickled = self._contents(named["data.pkl"])
+
+    def load_stored(self, reference: tuple[Any, ...]) -> Storage:
+        _, storage_type, key, _device, _count = reference
+        if not _STORAGE_NAME.fullmatch("data/" + key) or not (place := self._places[int(key)]):
+            raise IrregularError
+        self._places[int(key)] = -abs(place)
+        contents = self._contents(place)
+        data = contents if len(contents) >= LARGE_BYTES else self._read(contents)
+        return Storage(_element_of(storage_type), data, ">" if self._is_big_endian else "<")
+
+    def _contents(self, place: int) -> StoredBytes:
+        entry, crc = seek_entry(self._file, abs(place)), 0
+        contents = self._data[self._file.tell() : self._file.tell() + entry.size]
+        if place > 0:
+            self._unchecked_bytes -= entry.size  # or many files could be the same bytes
+            if entry.method or entry.stored_size != entry.size or self._unchecked_bytes < 0:
+                raise IrregularError
+            for start in range(0, entry.size, _READ_BYTES):
+                crc = zlib.crc32(self._read(contents[start : start + _READ_BYTES]), crc)
+            count_bytes(entry.size)
+            if crc != entry.crc:
+                raise IrregularError
+        return contents
+
+    def _read(self, contents: StoredBytes) -> bytes:
+        self._file.seek(contents.offset)
+        return self._file.read(len(contents))
 
 
 def _read_member(archive: zipfile.ZipFile, name: str) -> bytearray:
@@ -208,146 +264,3 @@ def _read_exactly(stream: IO[bytes], size: int) -> bytearray:
         count_bytes(len(part))
         data += part
     return data
-
-
-@dataclass(slots=True, eq=False, repr=False)
-class Storage:
-    """The bytes that tensors view. In a legacy file they come after the pickle, so `data` starts as None."""
-
-    element: str
-    data: bytes | bytearray | memoryview | None
-    byte_order: Literal["<", ">"] = "<"
-
-    @property
-    def itemsize(self) -> int:
-        return _ELEMENTS[self.element].itemsize
-
-    def __setstate__(self, state: object) -> None:
-        raise ValueError("a tensor's storage is given a state")
-
-
-class _TensorView(PickledArray):
-    """A tensor that is more than a run of bytes at hand: strided, bfloat16, negated, or still to be read."""
-
-    __slots__ = ("_conjugated", "_element", "_negated", "_offset", "_strides")
-
-    def __init__(
-        self, storage: Storage, element: str, offset: int, shape: Any, strides: Any, flags: dict[str, bool]
-    ) -> None:
-        self._layout = layout_of(np.dtype("float32") if element == "bfloat16" else _ELEMENTS[element], shape, False)
-        self._data = storage
-        self._element = element
-        self._offset = offset
-        self._strides = checked_shape(strides)
-        self._conjugated, self._negated = bool(dict.get(flags, "conj")), bool(dict.get(flags, "neg"))
-
-    def __setstate__(self, state: Any) -> None:
-        raise ValueError("a finished tensor is given a state")
-
-    def _read(self) -> NDArray[Any]:
-        storage: Storage = self._data
-        if storage.data is None:
-            raise ValueError("the file lacks its storage")
-        size = math.prod(self.shape)
-        if size == 0:
-            return np.empty(self.shape, self.dtype)
-        stored = _ELEMENTS[self._element].newbyteorder(storage.byte_order)
-        last = self._offset + sum((n - 1) * stride for n, stride in zip(self.shape, self._strides, strict=True))
-        if (last + 1) * stored.itemsize > len(storage.data):
-            raise ValueError("it reaches past the end of its storage")
-        # `expand` gives a tensor more elements than its storage has, so a few bytes can declare any size.
-        if size * stored.itemsize > len(storage.data):
-            check_array_size(self.shape, stored, len(storage.data))
-        strides = [stride * stored.itemsize for stride in self._strides]
-        array: NDArray[Any] = np.ndarray(self.shape, stored, storage.data, self._offset * stored.itemsize, strides)
-        if self._element == "bfloat16":
-            array = widen_bfloat16(array)
-        if self._conjugated:
-            array = np.conjugate(array)
-        if self._negated:
-            array = np.negative(array)
-        return np.asarray(array, self.dtype)
-
-
-def tensor_from_buffer(data: memoryview, element: str, shape: tuple[int, ...]) -> PickledArray:
-    """The tensor that lies in C order at the start of `data`."""
-    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(checked_shape(shape))))
-    return _view(Storage(element, data), element, 0, shape, strides, None)
-
-
-def _view(storage: Storage, element: str, offset: int, shape: Any, strides: Any, flags: Any) -> PickledArray:
-    """The tensor at `offset` elements into a storage: a plain `PickledArray` where it can be, which stacks quickly."""
-    if type(offset) is not int or offset < 0:
-        raise ValueError("a tensor starts before its storage")
-    sum(shape + strides)  # the quickest way to refuse nested tuples, which are not safe to hash
-    layout, data = _contiguous_layout(element, shape, strides), storage.data
-    if layout is None or data is None or flags or storage.byte_order != "<":
-        return _TensorView(storage, element, offset, shape, strides, flags or {})
-    if offset or len(data) != layout.length:
-        start = offset * layout.dtype.itemsize
-        run = memoryview(data)[start : start + layout.length]
-        data = bytes(run) if layout.length <= _COPIED_BYTES else run
-    return PickledArray(layout, data)
-
-
-@lru_cache(maxsize=1024)
-def _contiguous_layout(element: str, shape: tuple[int, ...], strides: tuple[int, ...]) -> ArrayLayout | None:
-    """The layout of a tensor that is one run of bytes in C order, else None."""
-    expected = 1
-    for size, stride in zip(checked_shape(shape)[::-1], checked_shape(strides)[::-1], strict=True):
-        if size != 1 and stride != expected:
-            return None
-        expected *= size
-    return None if element == "bfloat16" else layout_of(_ELEMENTS[element].newbyteorder("<"), shape, False)
-
-
-def _tensor(
-    storage: object,
-    offset: int,
-    shape: object,
-    strides: object,
-    _requires_grad: object = False,
-    _hooks: object = None,
-    flags: object = None,
-) -> object:
-    if not isinstance(storage, Storage):
-        return stand_in("torch.Tensor")(storage, offset, shape, strides)
-    return _view(storage, storage.element, offset, shape, strides, flags)
-
-
-def _tensor_with_dtype(
-    storage: object,
-    offset: int,
-    shape: object,
-    strides: object,
-    _requires_grad: object,
-    _hooks: object,
-    dtype: object,
-    flags: object = None,
-) -> object:
-    element = (stand_in_name(dtype) or "").removeprefix("torch.")
-    if not isinstance(storage, Storage) or element not in _ELEMENTS:
-        return stand_in(f"torch.Tensor of {element}")(storage, offset, shape, strides, dtype)
-    return _view(storage, element, offset, shape, strides, flags)
-
-
-def _first_argument(data: object, *_details: object) -> object:
-    return data
-
-
-def _tensor_subclass(rebuild: Any, _subclass: object, args: tuple[Any, ...], _state: object) -> object:
-    return rebuild(*args)  # a file can get hold of no callable but stand-ins and these constructors
-
-
-TENSOR_CONSTRUCTORS: dict[str, Callable[..., object]] = {
-    "tensorflow.convert_to_tensor": _first_argument,
-    "torch._rebuild_from_type": _tensor_subclass,
-    "torch._rebuild_from_type_v2": _tensor_subclass,
-    "torch._rebuild_device_tensor_from_cpu_tensor": _first_argument,
-    "torch._rebuild_device_tensor_from_numpy": _first_argument,
-    "torch._rebuild_parameter": _first_argument,
-    "torch._rebuild_parameter_with_state": _first_argument,
-    "torch._rebuild_tensor": _tensor,
-    "torch._rebuild_tensor_v2": _tensor,
-    "torch._rebuild_tensor_v3": _tensor_with_dtype,
-}

@@ -11,7 +11,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import Column, annotations_of
+from replaycli.sources.columns import Column, SelectedRows, annotations_of
 from replaycli.sources.dimension_names import names_under
 from replaycli.sources.names import ALPHA_NAMES, FULL_NAMES, bare_name, role_of
 from replaycli.sources.tables.stacking import fill_missing, series_slot
@@ -91,7 +91,7 @@ class Container:
         return Counters(whole, next((flag for key, flag in flags.items() if bare_name(key) in FULL_NAMES), None))
 
 
-def with_side_columns(table: Table, containers: Sequence[Container], positions: Array, places: int) -> Table:
+def with_side_columns(table: Table, containers: Sequence[Container], positions: Array | range, places: int) -> Table:
     """Add the per-row values found beside a list of `places` items, of which those at `positions` hold the rows.
 
     `containers` are the objects around the list, nearest first.
@@ -104,7 +104,7 @@ def with_side_columns(table: Table, containers: Sequence[Container], positions: 
         is_blank_beyond = annotations_of(column).kind == "numbers" and not column[places:].any()
         if column.shape[0] in (places, containers[0].counters().capacity) or is_blank_beyond:
             slot = Slot(f"beside_{key}" if key.isdigit() else key, {"": column})
-            slot = slot.with_view(lambda values: values[:][positions])
+            slot = slot.with_view(lambda values: SelectedRows(values, positions))
             is_priority = role_of(key) == "priorities" and slot.is_scalar and not _has_priorities(table)
             table = table.with_slot(slot, "priorities" if is_priority else None, "its name; kept as stored")
             table = table.with_used(where)

@@ -19,9 +19,11 @@ from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import are_successive
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.names import CURSOR_NAMES, END_ROLES, SIZE_NAMES, role_of, roles_of
+from replaycli.sources.pickles.streaming.lists import DEQUES, concatenated
 from replaycli.sources.tables.agent_levels import LEVELS, level_of, size_of, with_agents_last
 from replaycli.sources.tables.buffer_object import Container, with_priorities, with_side_columns
 from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes, with_tasks
+from replaycli.sources.tables.sequences import flags_of
 from replaycli.sources.tables.stacking import filled_positions, series_slot, stack_slot, table_of_rows
 from replaycli.sources.tables.table import PACKED, Counters, Slot, Table, bounds_of
 from replaycli.sources.targets import mentions
@@ -117,7 +119,7 @@ def _of_agents(place: Place, layout: Layout, wanted: Collection[str]) -> Table:
 
 
 def _as_deque(value: Any, model: Any) -> Any:
-    return deque(value, model.maxlen) if isinstance(model, deque) else value
+    return deque(value, model.maxlen) if isinstance(model, DEQUES) else value
 
 
 def holds_frames(node: Any) -> bool:
@@ -146,16 +148,16 @@ def _from_items(place: Place, node: Any, layout: Layout) -> Table:
         table = _from_nested(filled, layout).with_used(*used)
         table = table.with_fact("unfilled", count=places - len(filled)) if len(filled) < places else table
     if layout.nesting in (layouts.ROWS, layouts.PACKED_ROWS):
-        positions = np.arange(places) if table.rows == places else filled_positions(items)
+        positions = range(places) if table.rows == places else filled_positions(items)
         table = with_side_columns(table, place.containers, positions, places)
-    if isinstance(place.value, deque) or table.items < places:
+    if isinstance(place.value, DEQUES) or table.items < places:
         return replace(table, starts_lost=not table.episodic and _is_full_deque(place.value))
     return replace(table, counters=place.containers[0].counters() if place.containers else Counters())
 
 
 def _is_full_deque(value: Any) -> bool:
     """A deque keeps time order, but a full one has dropped its oldest rows."""
-    return isinstance(value, deque) and len(value) == value.maxlen
+    return isinstance(value, DEQUES) and len(value) == value.maxlen
 
 
 def _from_nested(items: list[Any], layout: Layout) -> Table:
@@ -175,13 +177,21 @@ def _from_nested(items: list[Any], layout: Layout) -> Table:
     elif layout.nesting == layouts.ROWS_BY_STEP:
         if len(set(map(len, items))) > 1:
             raise InputError("the steps do not all hold the same number of environments")
-        table = table_of_rows(list(zip(*items, strict=True))).with_fact("environments", count=len(items[0]))
+        table = _from_steps(items).with_fact("environments", count=len(items[0]))
     else:
         table = table_of_rows(items)
         table = replace(table, episodic=True, description=f"{table.description} in {counted(len(items), 'list')}")
     if details:
         table = with_tasks(table, stack_slot("the episodes' other values", details, facts))
     return replace(table, facts=(*table.facts, *facts))
+
+
+def _from_steps(steps: list[Any]) -> Table:
+    """A piece for each environment, from lists that hold a row of each, or a filler."""
+    if flags_of(concatenated(steps), is_filler).any():
+        return table_of_rows(list(zip(*steps, strict=True)))
+    table = table_of_rows(steps)
+    return replace(table, bounds=bounds_of([table.rows])).in_turns(len(steps[0]))
 
 
 def _from_two_lists(place: Place, key: str) -> Table:
@@ -230,7 +240,7 @@ def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[st
     else:
         records = episodes_in_columns(node, wanted)
         table = table_of_episodes(records).with_used(*own.paths(*children(records[0])))
-    if deques := [one for key, one in own.members.items() if key in table.slots and isinstance(one, deque)]:
+    if deques := [one for key, one in own.members.items() if key in table.slots and isinstance(one, DEQUES)]:
         return replace(table, starts_lost=not table.episodic and _is_full_deque(deques[0]))
     # The counters stand beside the columns, or one level further out.
     is_own = own.counters().named((*CURSOR_NAMES, *SIZE_NAMES)) or not place.containers

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -13,16 +14,26 @@ from replaycli.errors import InputError
 from replaycli.labels import TooManyLabelsError, Vocabulary, joined_labels
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
-from replaycli.sources.columns import AnnotatedColumn, Column, absent_like, annotations_of, spliced, zeros_like
+from replaycli.sources.columns import (
+    AnnotatedColumn,
+    Column,
+    SelectedRows,
+    absent_like,
+    annotations_of,
+    spliced,
+    zeros_like,
+)
 from replaycli.sources.dimension_names import names_under, with_own_names
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, END_ROLES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
+from replaycli.sources.pickles.streaming.lists import concatenated
 from replaycli.sources.ragged import TWO_AXES, ragged_axis, with_one_width
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.texts import encoded, item_in
 from replaycli.sources.values import (
+    LISTS,
     SEQUENCES,
     Frame,
     KeyPath,
@@ -221,7 +232,7 @@ def _item_of(column: Any, number: int, depth: int = 8) -> Any:
         return {key: _item_of(plain(member), number, depth - 1) for key, member in column.items()}
     if isinstance(column, (*SEQUENCES, np.ndarray)):
         return column[number] if number < len(column) else None
-    return item_in(column, number) if is_array(column) else None
+    return item_in(column, number) if is_array(column) and number < column.shape[0] else None
 
 
 def members_of_episodes(episodes: Sequence[Any]) -> list[dict[str, Any]]:
@@ -291,6 +302,8 @@ def _is_nothing(value: Any) -> bool:
 
 def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lacking: Array, facts: list[Fact]) -> Slot:
     """One member of all episodes. `lacking` marks those that do without it."""
+    if not lacking.any() and (slot := _stacked_at_once(key, values, sizes, steps)):
+        return slot
     own: list[Fact] = []
     slots = {n: series_slot(key, values[n], own, f"step {{}} of episode {n}".format) for n in np.flatnonzero(steps)}
     facts += _merged_facts(own)
@@ -352,6 +365,24 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
         return Slot(key, parts, missing=missing if missing.any() else None, boxed=first.boxed)
 
     return replace(shifted(0), after=shifted(1) if spare else None)
+
+
+def _stacked_at_once(key: str, values: list[Any], sizes: Array, steps: Array) -> Slot | None:
+    """The quick way for episodes that hold lists of plain numbers or arrays. None if anything is irregular."""
+    spares, facts = set((sizes - steps).tolist()), list[Fact]()
+    if spares not in ({0}, {1}) or not steps.all() or not all(isinstance(value, LISTS) for value in values):
+        return None
+    first, whole = (stack_slot(key, lists, facts) for lists in (values[0], concatenated(values)))
+    if facts or not whole.parts or whole.missing is not None or first.boxed != whole.boxed:
+        return None
+    rows = [{suffix: part.shape[1:] for suffix, part in slot.parts.items()} for slot in (first, whole)]
+    if rows[0] != rows[1] or any(isinstance(part, AnnotatedColumn) for part in whole.parts.values()):
+        return None
+    if spares == {0}:
+        return whole
+    now = np.arange(steps.sum()) + np.repeat(np.arange(len(steps)), steps)
+    after = whole.with_view(partial(SelectedRows, rows=now + 1))
+    return replace(whole.with_view(partial(SelectedRows, rows=now)), after=after)
 
 
 def _can_be_padded(slot: Slot, models: Mapping[str, Column]) -> bool:

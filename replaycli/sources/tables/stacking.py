@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, methodcaller
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ from replaycli.schema import NUMERIC_KINDS, Array, Field, absent_value
 from replaycli.sources.columns import (
     AnnotatedColumn,
     Column,
+    Folded,
+    Mapped,
     absent_mask,
     annotate,
     annotations_of,
@@ -28,8 +31,12 @@ from replaycli.sources.columns import (
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import role_of, safe_names
 from replaycli.sources.pickles.contents import stack_arrays
-from replaycli.sources.pickles.stand_ins import enum_member_name
+from replaycli.sources.pickles.stand_ins import Instance, enum_member_name
+from replaycli.sources.pickles.streaming.holes import AtomHole, Constant, PointerHole
+from replaycli.sources.pickles.streaming.lists import LiftedList, Subset, concatenated
+from replaycli.sources.pickles.streaming.series import Scattered, numeric_column
 from replaycli.sources.ragged import padded, varying_axis
+from replaycli.sources.tables.sequences import examples_of, flagged, flags_of, members_in, parts_of, unwrapped
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.texts import column_of_array, column_of_texts, item_in, spelled, with_row_mask
 from replaycli.sources.values import (
@@ -64,30 +71,30 @@ class _UnusableError(Exception):
 
 def filled_positions(items: Sequence[Any]) -> Array:
     """Where a list holds rows, rather than the None or 0 that it was preallocated with."""
-    return np.flatnonzero([not is_filler(item) for item in items])
+    return np.flatnonzero(~flags_of(items, is_filler))
 
 
 def table_of_rows(lists: Sequence[Sequence[Any]]) -> Table:
-    """A table with one piece from each list of rows. Fillers are skipped, and all rows are copied into arrays."""
+    """A table with one piece from each list of rows. Fillers are skipped."""
     facts: list[Fact] = []
-    if len(lists) == 1 and (slots := _regular_slots(lists[0])):
-        description = f"{counted(len(lists[0]), 'row')} of {counted(len(slots), 'slot')}"
-        return Table(slots, bounds_of([len(lists[0])]), description, False)
-    positions = [filled_positions(items) for items in lists]
-    rows: list[Any] = []
-    for items, filled in zip(lists, positions, strict=True):
-        rows += items if len(filled) == len(items) else [items[position] for position in filled]
-    if unfilled := sum(map(len, lists)) - len(rows):
-        facts.append(fact("unfilled", count=unfilled))
+    items, starts = concatenated(lists), np.cumsum([0, *map(len, lists)])
+    if len(lists) == 1 and not isinstance(items, LiftedList) and (slots := _regular_slots(items)):
+        description = f"{counted(len(items), 'row')} of {counted(len(slots), 'slot')}"
+        return Table(slots, bounds_of([len(items)]), description, False)
+    filled = ~flags_of(items, is_filler)
+    rows, gaps = flagged(items, filled), np.flatnonzero(~filled)
+    if len(gaps):
+        facts.append(fact("unfilled", count=len(gaps)))
     if not rows:
         raise InputError("the buffer is empty")
-    firsts = np.cumsum([0, *map(len, positions)])
+    firsts = starts - np.searchsorted(gaps, starts)
 
     def row_name(row: int) -> str:
         number = int(np.searchsorted(firsts, row, side="right")) - 1
-        return f"row {positions[number][row - firsts[number]]}" + (f" of list {number}" if len(lists) > 1 else "")
+        return f"row {Subset(filled)[row] - starts[number]}" + (f" of list {number}" if len(lists) > 1 else "")
 
-    if not set(map(type, rows)) <= {tuple, list, dict}:
+    rows = rows.parts(unwrapped) if isinstance(rows, LiftedList) else rows
+    if not all(isinstance(row, tuple | list | dict) for row in examples_of(rows)):
         rows = [plain(row) for row in rows]
     named = isinstance(rows[0], Mapping)
     slots = _named_slots(rows, facts, row_name) if named else _positional_slots(rows, facts, row_name)
@@ -109,38 +116,42 @@ def _regular_slots(rows: Sequence[Any]) -> dict[str, Slot] | None:
         if not set(map(type, batch)) <= {tuple, list} or set(map(len, batch)) != {len(columns or batch[0])}:
             return None
         slots = [stack_slot("", values, facts) for values in zip(*batch, strict=True)]
-        if facts or any(list(slot.parts) != [""] or slot.missing is not None for slot in slots):
+        if facts or not all(map(_is_one_array, slots)):
             return None
         columns = columns or [Field.of(slot.column).empty(len(rows)) for slot in slots]
         boxed = boxed or [slot.boxed for slot in slots]
         for column, slot in zip(columns, slots, strict=True):
-            if Field.of(column) != Field.of(slot.column) or isinstance(slot.column, AnnotatedColumn):
+            if Field.of(column) != Field.of(slot.column):
                 return None
             column[start : start + BATCH_ROWS] = slot.column[:]
     return {str(place): Slot(str(place), {"": column}, boxed=boxed[place]) for place, column in enumerate(columns)}
 
 
-def _named_slots(rows: list[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
-    for number, row in enumerate(rows):
-        if not isinstance(row, Mapping):
-            raise InputError(f"{row_name(number)} is a {type(row).__name__}, where the first row has named values")
-    if not all(type(key) is str for key in set().union(*rows)):
-        rows = [children(row) for row in rows]
+def _is_one_array(slot: Slot) -> bool:
+    return list(slot.parts) == [""] and slot.missing is None and isinstance(slot.column, np.ndarray)
+
+
+def _named_slots(rows: Sequence[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
+    if not all(isinstance(row, Mapping) for row in examples_of(rows)):
+        number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
+        raise InputError(f"{row_name(number)} is a {type(row).__name__}, where the first row has named values")
+    if not all(type(key) is str for key in set().union(*examples_of(rows))):
+        rows = parts_of(rows, children)
     keys = kept_keys("", rows, facts)
-    return {key: stack_slot(key, [row.get(key) for row in rows], facts, row_name) for key in keys}
+    return {key: stack_slot(key, parts_of(rows, methodcaller("get", key)), facts, row_name) for key in keys}
 
 
-def _positional_slots(rows: list[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
-    if not set(map(type, rows)) <= set(SEQUENCES):
+def _positional_slots(rows: Sequence[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
+    if not all(issubclass(kind, SEQUENCES) for kind in set(map(type, examples_of(rows)))):
         number = next(number for number, row in enumerate(rows) if not isinstance(row, SEQUENCES))
         raise InputError(f"{row_name(number)} is a {type(rows[number]).__name__}, where other rows are tuples")
-    if len(set(map(len, rows))) > 1:
+    if len(set(map(len, examples_of(rows)))) > 1:
         usual = Counter(map(len, rows)).most_common(1)[0][0]
         number = next(number for number, row in enumerate(rows) if len(row) != usual)
         raise InputError(
             f"the rows are ragged: {row_name(number)} has {counted(len(rows[number]), 'slot')}, where most have {usual}"
         )
-    slots = [stack_slot(str(n), list(map(itemgetter(n), rows)), facts, row_name) for n in range(len(rows[0]))]
+    slots = [stack_slot(str(n), parts_of(rows, itemgetter(n)), facts, row_name) for n in range(len(rows[0]))]
     return {str(n): replace(slot, label=str(n)) for n, slot in enumerate(_flattened(slots))}
 
 
@@ -232,11 +243,14 @@ class _Stacker:
 
     def stack(self, label: str, values: Sequence[Any], parents: tuple[Any, ...]) -> Slot:
         """`parents` are the first row's values that hold these, since an object may point back at its owner."""
-        if len(parents) > MOST_DEPTH or any(values[0] is parent for parent in parents):
-            raise _UnusableError("it contains itself, or is nested too deeply", ragged=False)
         inside = (*parents, *values[:1])
-        if (array := stack_arrays(values)) is not None and array.size:
-            return Slot(label, {"": array}, boxed=array.ndim > 1)
+        if len(parents) > MOST_DEPTH or any(inside[-1] is parent for parent in parents):
+            raise _UnusableError("it contains itself, or is nested too deeply", ragged=False)
+        if isinstance(values, LiftedList) and (slot := self._lifted(label, values.parts(unwrapped), parents, inside)):
+            return slot
+        if (column := stack_arrays(values)) is not None and 0 not in column.shape:
+            return Slot(label, {"": column}, boxed=len(column.shape) > 1)
+        values = list(values) if isinstance(values, LiftedList) else values
         types = set(map(type, values))
         if types and types <= {bool, int, float}:
             return Slot(label, {"": self._numbers(values)})
@@ -255,21 +269,50 @@ class _Stacker:
             return _usable(label, column_of_array(label, np.array(values)))
         if not types <= {list, tuple, dict}:
             values = _with_gaps_as_none(values, types)
-        present = [row for row, value in enumerate(values) if value is not None]
-        if not present:
-            raise _UnusableError(NOTHING, ragged=False)
-        if len(present) < len(values):
+        if not (present := flags_of(values, _is_given)).all():
             return self._with_missing(label, values, present, parents)
         values = self._without_reset_infos(label, values)
         if any(map(_is_coded, values)):
             return self.stack(label, [_uncoded(value) for value in values], parents)
         if all(isinstance(value, Mapping) for value in values):
-            return self._group(label, [children(value) for value in values], inside)
+            return self._group(label, values, inside)
         if all(isinstance(value, SEQUENCES) for value in values):
             return self._sequences(label, values, inside)
         if all(map(is_number, values)):
             return Slot(label, {"": self._numbers(values)})
         return Slot(label, {"": self._arrays(values)}, boxed=not any(map(is_number, values)))
+
+    def _lifted(self, label: str, values: LiftedList, parents: tuple[Any, ...], inside: tuple[Any, ...]) -> Slot | None:
+        """As the rest of `stack`, with the values left on disk. None where they must be made into objects."""
+        examples = values.examples
+        if found := numeric_column(values):
+            return Slot(label, {"": found[0]}, boxed=found[1])
+        if all(isinstance(example, Mapping) for example in examples):
+            return self._group(label, values, inside)
+        if any(example is None for example in examples):
+            # Among text, NaN is absent too.
+            is_mixed = any(map(_is_text, examples)) and not all(one is None or _is_text(one) for one in examples)
+            return None if is_mixed else self._with_missing(label, values, values.flags(_is_given), parents)
+        if any(type(one) is tuple and len(one) == 2 and _may_be_dict(one[1]) for one in examples):
+            return None
+        if (states := self._without_reset_infos(label, values)) is not values:
+            return self.stack(label, states, parents)
+        if set(map(type, examples)) <= {list, tuple} and len(set(map(len, examples))) == 1:
+            return self._sequences(label, values, inside)
+        return self._few_values(label, values, parents)
+
+    def _few_values(self, label: str, values: LiftedList, parents: tuple[Any, ...]) -> Slot | None:
+        """Text or enum members, which many rows share, from the column of the distinct ones."""
+        if not all(_is_text(one) or isinstance(one, Instance | type) for one in values.examples):
+            return None
+        if (found := values.distinct(current_limits().labels)) is None or 2 * len(found[0]) > len(values):
+            return None
+        facts: list[Fact] = []
+        with suppress(_UnusableError):
+            slot = _Stacker(facts, self._row_name).stack(label, found[0], parents)
+            if not facts and slot.is_scalar and not slot.boxed and slot.missing is None:
+                return slot.with_view(lambda column: Mapped(found[1], column[:].take))
+        return None
 
     def _numbers(self, values: Sequence[Any]) -> Column:
         try:
@@ -278,44 +321,34 @@ class _Stacker:
             row = max((row for row, value in enumerate(values) if type(value) is int), key=lambda row: abs(values[row]))
             raise _UnusableError(f"{self._row_name(row)} holds an integer too large to keep", ragged=True) from None
 
-    def _with_missing(self, label: str, values: Sequence[Any], present: list[int], parents: tuple[Any, ...]) -> Slot:
-        inner = _Stacker(self._facts, lambda row: self._row_name(present[row]))
-        slot = inner.stack(label, [values[row] for row in present], parents)
-        rows, missing = np.array(present), np.ones(len(values), bool)
-        missing[rows] = False
-
-        def scatter(column: Column) -> Array:
-            filled = np.zeros((len(values), *column.shape[1:]), column.dtype)
-            filled[rows] = column[:]
-            return filled
-
-        return replace(slot.with_view(scatter), missing=missing)
+    def _with_missing(self, label: str, values: Sequence[Any], present: Array, parents: tuple[Any, ...]) -> Slot:
+        if not (rows := Subset(present)):
+            raise _UnusableError(NOTHING, ragged=False)
+        inner = _Stacker(self._facts, lambda row: self._row_name(rows[row]))
+        slot = inner.stack(label, flagged(values, present), parents)
+        return replace(slot.with_view(lambda column: Scattered(column, rows)), missing=~present)
 
     def _without_reset_infos(self, label: str, values: Sequence[Any]) -> Sequence[Any]:
         """gymnasium's reset gives (observation, info), and many loops store the pair as the first state."""
-        pairs = {
-            row
-            for row, value in enumerate(values)
-            if isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
-        }
-        if not 0 < len(pairs) < len(values):
+        if not 0 < sum(map(_is_reset_pair, examples := examples_of(values))) < len(examples):
             return values
-        self._facts.append(fact("reset_infos", column=label, count=len(pairs)))
-        return [plain(value[0]) if row in pairs else value for row, value in enumerate(values)]
+        self._facts.append(fact("reset_infos", column=label, count=int(flags_of(values, _is_reset_pair).sum())))
+        unwrap = unwrapped if isinstance(values, LiftedList) else plain
+        return parts_of(values, lambda value: unwrap(value[0]) if _is_reset_pair(value) else value)
 
     def _sequences(self, label: str, values: Sequence[Any], parents: tuple[Any, ...]) -> Slot:
-        if len(set(lengths := list(map(len, values)))) > 1:
-            return self._ragged_sequences(label, values, np.array(lengths), parents)
+        if len(set(map(len, examples_of(values)))) > 1:
+            return self._ragged_sequences(label, values, np.array(list(map(len, values))), parents)
         width = len(values[0])
         if not width:
             raise _UnusableError(NOTHING, ragged=False)
         if not isinstance(structure_of(values[0]), tuple) and not all(map(_is_words, values)):
-            return self._group(label, [children(value) for value in values], parents)
+            return self._group(label, values, parents)
         inner = _Stacker(self._facts, lambda position: self._row_name(position // width))
-        flat = inner.stack(label, [member for value in values for member in value], parents)
+        flat = inner.stack(label, members_in(values, width), parents)
         if flat.missing is not None:
             raise _UnusableError(f"{self._row_name(int(flat.missing.argmax()) // width)} holds None", ragged=True)
-        rows = flat.with_view(lambda part: part[:].reshape(len(values), width, *part.shape[1:]))
+        rows = flat.with_view(lambda part: Folded(part, width))
         parts = {key: with_row_mask(described(part, names=None)) for key, part in rows.parts.items()}
         return replace(rows, parts=parts, boxed=True)
 
@@ -346,13 +379,13 @@ class _Stacker:
         except InputError as error:
             raise _UnusableError(str(error), ragged=True) from None
 
-    def _group(self, label: str, records: list[dict[str, Any]], parents: tuple[Any, ...]) -> Slot:
-        parts: dict[str, Column] = {}
+    def _group(self, label: str, values: Sequence[Any], parents: tuple[Any, ...]) -> Slot:
+        parts, records = dict[str, Column](), parts_of(values, children)
         names = safe_names(keys := kept_keys(label, records, self._facts))
-        is_lost = not keys and any(records)
+        is_lost = not keys and any(examples_of(records))
         for key in keys:
             try:
-                member = self.stack(f"{label}/{key}", [record.get(key) for record in records], parents)
+                member = self.stack(f"{label}/{key}", parts_of(records, methodcaller("get", key)), parents)
             except _UnusableError as error:
                 # A tuple's parts belong together, where an info dict may hold anything.
                 if error.ragged and key.isdigit():
@@ -398,6 +431,25 @@ class _Stacker:
         usual = Counter(traits).most_common(1)[0][0]
         row = next(row for row, trait in enumerate(traits) if trait != usual)
         return f"{self._row_name(row)} has {noun} {traits[row]}, where most have {usual}"
+
+
+def _is_given(value: Any) -> bool:
+    return value is not None
+
+
+def _is_reset_pair(value: Any) -> bool:
+    return isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], dict)
+
+
+def _is_text(example: Any) -> bool:
+    return isinstance(example.atoms[0] if isinstance(example, AtomHole) else example, TEXTS)
+
+
+def _may_be_dict(member: Any) -> bool:
+    """Whether a member of an example is a dict in some rows, though the example does not show it."""
+    if isinstance(member, PointerHole):
+        return any(isinstance(tree := member.kinds.trees[kind], dict) or _may_be_dict(tree) for kind in member.targets)
+    return isinstance(member, Constant) and isinstance(member.value, dict)
 
 
 def _usable(label: str, column: Column | UnusableColumn) -> Slot:
@@ -470,7 +522,7 @@ def kept_keys(label: str, records: Sequence[Iterable[str]], facts: list[Fact]) -
 
     Each key fills every row, so dicts whose keys keep changing would otherwise cost rows times keys.
     """
-    keys = list(dict.fromkeys(key for record in records for key in record))
+    keys = list(dict.fromkeys(key for record in examples_of(records) for key in record))
     if len(keys) <= current_limits().sparse_keys:
         return keys
     rows: dict[str, list[int]] = {key: [] for key in keys}

@@ -32,6 +32,7 @@ from replaycli.sources.facts import Fact, fact
 from replaycli.sources.metadata import MOST_BYTES
 from replaycli.sources.names import CAPACITY_NAMES, INFO_NAMES, bare_name, role_of, safe_name, unused_name
 from replaycli.sources.ragged import comparable, open_shape
+from replaycli.sources.reordering import in_lanes
 from replaycli.sources.row_sets import common, union
 from replaycli.sources.texts import as_metadata, metadata_bytes
 from replaycli.sources.values import KeyPath
@@ -292,6 +293,13 @@ class Table:
         spans = [span for piece in pieces for span in piece]
         lengths = [sum(stop - start for start, stop in piece) for piece in pieces]
         return self.view(lambda column: spans_of(column, spans), lengths)
+
+    def in_turns(self, count: int) -> Table:
+        """The table with a piece for each of `count` environments, whose rows take turns in each piece that it has."""
+        lengths = [
+            len(range(lane, rows, count)) for rows in np.diff(self.bounds).tolist() for lane in range(min(count, rows))
+        ]
+        return self.view(in_lanes(self.bounds, count), lengths)
 
     def with_slot(self, slot: Slot, role: str | None = None, reason: str = "") -> Table:
         """The table with a further column, found outside the rows. A label that is taken gains underscores."""

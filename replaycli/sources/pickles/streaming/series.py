@@ -1,0 +1,125 @@
+"""Columns from lifted lists of numbers or arrays. They read a few rows at a time, and make no object for a row."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from replaycli.dtypes import common_dtype
+from replaycli.schema import NUMERIC_KINDS, Array
+from replaycli.sources.columns import Column, annotate
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.stored import gathered
+from replaycli.sources.pickles.streaming.holes import ITEM_MASK, ArrayHole, NumberHole, Numbers, by_kind, vector_of
+from replaycli.sources.pickles.streaming.lists import LiftedList, Subset
+from replaycli.sources.pickles.streaming.literals import NUMBER_TYPES
+
+
+class _Leaf(NamedTuple):
+    """The values of one kind."""
+
+    shape: tuple[int, ...]
+    read: Callable[[Array], Array]
+    dtype: np.dtype[Any] | None = None
+    """None for Python's numbers, which `read` gives as floats."""
+    numbers: tuple[Numbers, slice] | None = None
+
+
+class _Series:
+    def __init__(
+        self, values: LiftedList, leaves: dict[int, _Leaf], dtype: np.dtype[Any], shape: tuple[int, ...]
+    ) -> None:
+        self._values, self._leaves = values, leaves
+        self.dtype, self.shape = dtype, (len(values), *shape)
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        wanted = np.arange(*rows.indices(self.shape[0]))
+        found, pointers = np.empty((len(wanted), *self.shape[1:]), self.dtype), self._values.pointers(wanted)
+        for kind, places in by_kind(pointers):
+            own = self._leaves[kind].read(pointers[places] & ITEM_MASK).reshape(-1, *self.shape[1:])
+            if isinstance(places, slice) and len(own) == len(found):
+                return own.astype(self.dtype, copy=False)
+            found[places] = own
+        return found
+
+
+def numeric_column(values: LiftedList) -> tuple[Column, bool] | None:
+    """The values as `numpy.array` would stack them, and whether none is a bare number; or None if they don't stack.
+
+    Shapes may differ in axes of length 1, and the commonest is taken.
+    """
+    found = dict(zip(values.counts, map(_leaf, values.examples), strict=True))
+    leaves = {kind: leaf for kind, leaf in found.items() if leaf}
+    if len(leaves) < len(found) or len({tuple(n for n in leaf.shape if n != 1) for leaf in leaves.values()}) > 1:
+        return None
+    shapes: Counter[tuple[int, ...]] = Counter()
+    for kind, count in values.counts.items():
+        shapes[leaves[kind].shape] += count
+    shape, dtypes = shapes.most_common(1)[0][0], _dtypes(values, leaves)
+
+    def values_of(dtype: np.dtype[Any]) -> Any:
+        for pointers in values.blocks():
+            for kind, places in by_kind(pointers):
+                if (leaf := leaves[kind]).dtype is None or leaf.dtype == dtype:
+                    yield _of_type(leaf, pointers[places] & ITEM_MASK, dtype)
+
+    is_alike = len(dtypes) == len(shapes) == 1
+    dtype, rounds = (dtypes[0], False) if is_alike else common_dtype(dtypes, values_of)
+    return annotate(_Series(values, leaves, dtype, shape), rounded=rounds), () not in shapes
+
+
+def _of_type(leaf: _Leaf, items: Array, dtype: np.dtype[Any]) -> Array:
+    if leaf.numbers is None:
+        return leaf.read(items)
+    numbers, places = leaf.numbers
+    kinds = [kind for kind in numbers.seen if np.dtype(NUMBER_TYPES[kind]) == dtype]
+    return leaf.read(items)[np.isin(gathered(numbers.types, items)[:, places], kinds)].astype(dtype)
+
+
+def _dtypes(values: LiftedList, leaves: dict[int, _Leaf]) -> list[np.dtype[Any]]:
+    """A form's numbers may be of several types, and serve several lists, so only this one's rows can tell."""
+    mixed = {kind: leaf.numbers for kind, leaf in leaves.items() if leaf.numbers and len(leaf.numbers[0].seen) > 1}
+    seen = {min(leaf.numbers[0].seen) for kind, leaf in leaves.items() if leaf.numbers and kind not in mixed}
+    for pointers in values.blocks() if mixed else ():
+        for kind, own in by_kind(pointers):
+            if kind in mixed:
+                numbers, places = mixed[kind]
+                types = gathered(numbers.types, pointers[own] & ITEM_MASK)[:, places]
+                seen |= {one for one in numbers.seen - seen if (types == one).any()}
+    dtypes = [leaf.dtype for leaf in leaves.values() if leaf.dtype is not None]
+    return list(dict.fromkeys([*dtypes, *(np.dtype(NUMBER_TYPES[kind]) for kind in sorted(seen))]))
+
+
+def _leaf(example: Any) -> _Leaf | None:
+    if isinstance(example, ArrayHole):
+        return _Leaf(example.layout.shape, example.rows, example.layout.dtype)
+    if isinstance(example, NumberHole):
+        return _numbers((), example.numbers, slice(example.place, example.place + 1))
+    if numbers := vector_of(example):
+        return _numbers((len(example),), numbers, slice(None))
+    if isinstance(example, PickledArray) and example.dtype.kind in NUMERIC_KINDS and example.layout.length:
+        return _Leaf(example.shape, lambda _: example.to_array(), example.dtype)
+    members = example if type(example) in (list, tuple) and example else [example]
+    if all(type(one) in (bool, float) or (type(one) is int and abs(one) < 2**53) for one in members):
+        return _Leaf(np.shape(example), lambda _: np.array(example), np.array(example).dtype)
+    return None
+
+
+def _numbers(shape: tuple[int, ...], numbers: Numbers, places: slice) -> _Leaf:
+    return _Leaf(shape, lambda items: gathered(numbers.values, items)[:, places], numbers=(numbers, places))
+
+
+class Scattered:
+    """A column's rows in the places of a subset, with zeros between them."""
+
+    def __init__(self, column: Column, subset: Subset) -> None:
+        self._column, self._subset = column, subset
+        self.dtype, self.shape = column.dtype, (len(subset.flags), *column.shape[1:])
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        flags, first = self._subset.flags[start:stop], self._subset.before(start)
+        found = np.zeros((len(flags), *self.shape[1:]), self.dtype)
+        found[flags] = self._column[first : first + np.count_nonzero(flags)]
+        return found
