@@ -4,8 +4,8 @@ import gzip
 import io
 import json
 import pickle
-import re
 import sys
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -211,11 +211,13 @@ def test_ordinary_sharing_is_within_the_limits(tmp_path):
     assert replaycli.convert(path, select="buffer").rows == 33
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="memory is watched on Linux only")
-def test_shared_frames_that_won_t_fit_once_stacked(tmp_path):
+def test_shared_frames_are_not_stacked_all_at_once(tmp_path):
     pickled(rows_holding(np.zeros(100_000, np.uint8), 4000))(path := tmp_path / "frames.pkl")
-    held = int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
-    assert "does not fit in memory" in run("inspect", path, "--limit", f"memory={held * 17 // 16 + 10**8 * 2}").stderr
+    tracemalloc.start()
+    rows = replaycli.convert(path, dry_run=True).rows
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert rows == 4000 and peak < 4000 * 100_000 / 2
 
 
 @pytest.mark.parametrize("command", ["heatmap", "plot"])

@@ -1,17 +1,20 @@
 """Statistical tests on samples of columns, each an array of (rows, values). Results in nats are not capped here."""
 
 import math
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
 from replaycli.episodes.succession import state_precision
-from replaycli.schema import Array
-from replaycli.sources.columns import head
+from replaycli.schema import Array, Field
+from replaycli.sources.columns import Column, Mapped, head
 from replaycli.sources.detection import priors
 from replaycli.sources.row_sets import union
 from replaycli.sources.tables.table import Slot
 
 MOST_LAG, DISTANCE_ROWS = 512, 2000
+MOST_PART_VALUES = 1 << 15
 
 
 def sample_size(width: int) -> int:
@@ -20,9 +23,22 @@ def sample_size(width: int) -> int:
 
 
 def sample(slot: Slot, rows: int | None = None) -> Array:
-    """The first rows of a slot, as (rows, values)."""
-    heads = [head(part, rows or sample_size(slot.width)) for part in slot.sorted_parts]
+    """The first rows of a slot, `thinned`, as (rows, values)."""
+    heads = [head(part, rows or sample_size(slot.width)) for part in thinned(slot).sorted_parts]
     return heads[0] if len(heads) == 1 else np.hstack(heads)
+
+
+def thinned(slot: Slot) -> Slot:
+    """A slot with only some of each camera frame's values, evenly spread, or a sample could take gigabytes."""
+
+    def thin(part: Column) -> Column:
+        if (size := Field.of(part).size) <= MOST_PART_VALUES or slot.is_padded:
+            return part
+        # A step that divides no axis reaches every channel and column.
+        step = next(step for step in count(size // MOST_PART_VALUES + 1) if math.gcd(step, size) == 1)
+        return Mapped(part, lambda rows: rows.reshape(len(rows), size)[:, ::step])
+
+    return replace(slot, parts={key: thin(part) for key, part in slot.parts.items()})
 
 
 def fingerprints(one: Array, other: Array) -> tuple[Array, Array]:
@@ -104,7 +120,7 @@ def similarity(one: Array, other: Array) -> float:
 
 def is_usual_step(states: Slot, row: int, following: int) -> bool | None:
     """Whether one state is only a usual step away from another. None if the states don't change smoothly."""
-    values = sample(states)
+    values, states = sample(states), thinned(states)
     if not similarity(values[:-1], values[1:]):
         return None
     usual = np.quantile(distances(values[:-1], values[1:], values), 1 - priors.RARE)
@@ -133,7 +149,7 @@ def association(marked: Array, breaks: Array) -> float:
         return 0.0
 
     def log_likelihood(rows: Array) -> float:
-        return sum(count * math.log(count / len(rows)) for count in (rows.sum(), (~rows).sum()) if count)
+        return sum(size * math.log(size / len(rows)) for size in (rows.sum(), (~rows).sum()) if size)
 
     gain = log_likelihood(breaks[marked]) + log_likelihood(breaks[~marked]) - log_likelihood(breaks) - 1
     excess = breaks[marked].mean() - breaks[~marked].mean()

@@ -145,7 +145,7 @@ def _seams_before_unusual_states(steps: Steps, seams: Array) -> Array:
     """The seams after which the state is unlike the start of any other episode; or all of them, if there are none."""
     if not priors.FEW_ROWS / 2 < len(steps.breaks) <= MOST_STARTS:
         return seams
-    starts = evidence.as_floats(steps.now.values_at(steps.breaks + 1))
+    starts = evidence.as_floats(evidence.thinned(steps.now).values_at(steps.breaks + 1))
     # Without its least and greatest, the range is that of the true starts.
     low, high = np.sort(starts, axis=0)[[1, -2]]
     odd = steps.breaks[((starts < low - (high - low)) | (starts > high + (high - low))).any(axis=1)]

@@ -35,12 +35,13 @@ class RawColumn:
 
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, _ = rows.indices(self.shape[0])
-        count, width = max(stop - start, 0), math.prod(self.shape[1:])
-        offset = self._offset + start * width * self.dtype.itemsize
+        found = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
         try:
-            return np.fromfile(self._path, self.dtype, count * width, offset=offset).reshape(count, *self.shape[1:])
-        except (OSError, ValueError) as error:
+            with FileIO(self._path) as file:
+                _read_into(found, file, self._offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        except OSError as error:
             raise InputError(f"can't read {self._path}: it changed while it was read") from error
+        return found
 
 
 class _ArraysFile:
@@ -60,12 +61,7 @@ class _ArraysFile:
 
     def read_into(self, array: Array, offset: int) -> None:
         with self._lock:
-            self._file.seek(offset)
-            rest = _bytes_of(array)
-            while rest:
-                if not (count := self._file.readinto(rest)):
-                    raise InputError(f"can't read {self._file.name}: it changed while it was read")
-                rest = rest[count:]
+            _read_into(array, self._file, offset)
 
 
 class _SpooledColumn:
@@ -149,6 +145,15 @@ def join_exactly(pieces: Iterable[bytes | memoryview], size: int) -> bytes:
 def _check_whole(found: int, size: int) -> None:
     if found < size:
         raise InputError(f"it is truncated: an array has {found:,} of {size:,} bytes")
+
+
+def _read_into(array: Array, file: FileIO, offset: int) -> None:
+    file.seek(offset)
+    rest = _bytes_of(array)
+    while rest:
+        if not (count := file.readinto(rest)):
+            raise InputError(f"can't read {file.name}: it changed while it was read")
+        rest = rest[count:]
 
 
 def _bytes_of(contiguous: Array) -> memoryview:

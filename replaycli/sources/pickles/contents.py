@@ -6,18 +6,19 @@ Each known class has a reader in `_READERS`. Any other is unpacked by what the f
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from replaycli.dtypes import common_dtype, stack_exactly
+from replaycli.dtypes import stack_exactly
 from replaycli.schema import NUMERIC_KINDS
 from replaycli.sources.columns import Column
 from replaycli.sources.pickles.arrays import ComputedArray, PickledArray, check_array_size, range_array, stack_pickled
 from replaycli.sources.pickles.data_frames import arrow_contents, pandas_contents
 from replaycli.sources.pickles.dtypes import PickledDtype, checked_shape, layout_of
+from replaycli.sources.pickles.lazy_frames import frame_stack
 from replaycli.sources.pickles.stand_ins import Instance, Opaque, UnsupportedError, opaque
 from replaycli.sources.pickles.stored import LARGE_BYTES, StoredList
 from replaycli.sources.pickles.tensors import Storage, tensor_from_buffer
@@ -35,8 +36,6 @@ _FORM_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueEr
 _MACHINE_FORMATS = ["u1", "i1"]
 _MACHINE_FORMATS += [order + code for code in ("u2", "i2", "u4", "i4", "u8", "i8", "f4", "f8") for order in "<>"]
 _TYPE_CODES = {code: code for code in "bBhHiIqQfd"} | {"l": "q", "L": "Q"}
-# These libraries' LazyFrames join their frames along an axis that only their code gives.
-_FRAME_AXES = {"baselines": -1, "stable_baselines": -1, "ptan": 0}
 
 
 def contents_of(instance: Instance) -> Any:
@@ -167,59 +166,6 @@ def _standard_array(array: Instance) -> PickledArray | Opaque:
     else:
         return opaque("text array.array")
     return PickledArray(layout_of(dtype, (len(data) // dtype.itemsize,), False), data)
-
-
-def _lazy_frames(stack: Instance) -> Any:
-    """What `numpy.asarray` gives of a LazyFrames, as far as the file shows it."""
-    members = {name.lstrip("_"): value for name, value in stack.attributes.items()}
-    if members.get("out") is not None:
-        return members["out"]
-    frames = list(members["frames"])
-    if members.get("lz4_compress"):
-        # gym's older releases have the shape of one frame as `shape`.
-        layout = members["dtype"].layout(members.get("frame_shape", members["shape"]))
-        frames = [
-            ComputedArray(layout.dtype, layout.shape, len(frame), partial(_decompress_frame, frame, layout))
-            for frame in frames
-        ]
-    shape = list(frames[0].shape)
-    if len({frame.shape for frame in frames}) > 1:
-        raise ValueError("its frames differ in shape")
-    axis = None if "lz4_compress" in members else members.get("stack_axis", _frame_axis(stack, shape))
-    if axis is None:
-        shape.insert(0, len(frames))
-    else:
-        shape[axis] *= len(frames)
-    dtype, rounds = common_dtype(
-        {frame.dtype for frame in frames}, lambda dtype: (one.to_array() for one in frames if one.dtype == dtype)
-    )
-    if rounds:
-        raise ValueError("no dtype holds the values of all its frames")
-    return ComputedArray(dtype, tuple(shape), frames[0].layout.length, partial(_join_frames, frames, axis, dtype))
-
-
-def _frame_axis(stack: Instance, shape: list[int]) -> int | None:
-    """Copies of the class join along their frames' one channel. Where that is unclear, a new axis loses nothing."""
-    channels = [axis for axis in (0, -1) if len(shape) > 1 and shape[axis] == 1]
-    return _FRAME_AXES.get(stack.library, channels[0] if len(channels) == 1 else None)
-
-
-def _join_frames(frames: list[PickledArray], axis: int | None, dtype: np.dtype[Any]) -> NDArray[Any]:
-    arrays = [frame.to_array().astype(dtype, copy=False) for frame in frames]
-    return np.array(arrays) if axis is None else np.concatenate(arrays, axis)
-
-
-def _decompress_frame(frame: bytes, layout: Any) -> NDArray[Any]:
-    try:
-        import lz4.block
-    except ImportError:
-        raise UnsupportedError("its LazyFrames are compressed with lz4; install that with: pip install lz4") from None
-    try:
-        # The first four bytes declare a size, which is not trusted.
-        data = lz4.block.decompress(frame[4:], uncompressed_size=layout.length)
-    except lz4.block.LZ4BlockError as error:
-        raise ValueError("a compressed frame is corrupt") from error
-    return PickledArray(layout, data).to_array()
 
 
 def _sparse_tensor(tensor: Instance) -> PickledArray | Opaque:
@@ -364,7 +310,7 @@ def _refuse_other_files(instance: Instance) -> None:
 
 # By `library.name`, whatever module lies between. `*` is any library or any name.
 _READERS: dict[str, Callable[[Instance], Any]] = {
-    "*.LazyFrames": _lazy_frames,
+    "*.LazyFrames": frame_stack,
     "array._array_reconstructor": _standard_array,
     "array.array": _standard_array,
     "builtins.range": lambda numbers: range_array(range(*numbers.args)),

@@ -14,16 +14,19 @@ from replaycli.errors import InputError, LayoutError
 from replaycli.reporting import counted
 from replaycli.sources import layout as layouts
 from replaycli.sources.agents import with_agents_stacked
-from replaycli.sources.columns import RowAsColumn, joined, stacked
+from replaycli.sources.columns import Column, RowAsColumn, joined, stacked
 from replaycli.sources.facts import Fact
 from replaycli.sources.flat_columns import are_successive
 from replaycli.sources.layout import Layout, LayoutMismatchError
 from replaycli.sources.names import CURSOR_NAMES, END_ROLES, SIZE_NAMES, role_of, roles_of
-from replaycli.sources.pickles.streaming.lists import DEQUES, concatenated
+from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.streaming.holes import ArrayHole
+from replaycli.sources.pickles.streaming.lists import DEQUES, LiftedList, concatenated
+from replaycli.sources.pickles.streaming.series import numeric_column
 from replaycli.sources.tables.agent_levels import LEVELS, level_of, size_of, with_agents_last
 from replaycli.sources.tables.buffer_object import Container, with_priorities, with_side_columns
 from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes, with_tasks
-from replaycli.sources.tables.sequences import flags_of
+from replaycli.sources.tables.sequences import flagged, flags_of
 from replaycli.sources.tables.stacking import filled_positions, series_slot, stack_slot, table_of_rows
 from replaycli.sources.tables.table import PACKED, Counters, Slot, Table, bounds_of
 from replaycli.sources.targets import mentions
@@ -213,6 +216,8 @@ def _from_packed(items: Any, layout: Layout) -> Table:
     episodic = layout.nesting == layouts.PACKED_EPISODES
     if is_array(items):
         arrays = [RowAsColumn(items, number) for number in range(items.shape[0])] if episodic else [items]
+    elif not episodic and (lifted := _packed_rows(items)) is not None:
+        arrays = [lifted]
     else:
         arrays = [plain(item) for item in items if not is_filler(item)]
         if odd := [n for n, one in enumerate(arrays) if not is_array(one) or one.shape[-1] != arrays[0].shape[-1]]:
@@ -225,6 +230,16 @@ def _from_packed(items: Any, layout: Layout) -> Table:
     description += f" in {counted(len(arrays), 'episode')}" if episodic else ""
     bounds = bounds_of([array.shape[0] for array in arrays])
     return Table({PACKED: Slot(PACKED, {"": column})}, bounds, description, False, episodic)
+
+
+def _packed_rows(items: Any) -> Column | None:
+    """Those that a pickle has left on disk, if they are arrays of one shape."""
+    rows = flagged(items, ~flags_of(items, is_filler)) if isinstance(items, LiftedList) else None
+    if not isinstance(rows, LiftedList) or not rows:
+        return None
+    shapes = {one.layout.shape if isinstance(one, ArrayHole | PickledArray) else None for one in rows.examples}
+    found = numeric_column(rows) if len(shapes) == 1 and None not in shapes else None
+    return found[0] if found else None
 
 
 def _from_columns(place: Place, node: Any, layout: Layout, wanted: Collection[str]) -> Table:

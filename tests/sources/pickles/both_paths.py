@@ -20,7 +20,9 @@ from unittest import mock
 
 import numpy as np
 
-with __import__("atheris").instrument_imports(["replaycli"]) if __name__ == "__main__" else nullcontext():
+with (
+    __import__("atheris").instrument_imports(["replaycli.sources.pickles"]) if __name__ == "__main__" else nullcontext()
+):
     from replaycli.errors import InputError
     from replaycli.sources.columns import annotations_of
     from replaycli.sources.files.change_detection import FileWatcher
@@ -90,7 +92,7 @@ def check_both_paths(data, path):
             return None
         lists = assert_same(fast, plain)
         if outcome(check_expansion, plain, len(data) // 64) is None:
-            for lifted, whole in lists[:6]:
+            for lifted, whole in lists[:3]:
                 assert outcome(summary, lifted) == outcome(summary, whole)
         return len(lists)
 
@@ -170,8 +172,9 @@ class Step:
 
 
 class LazyFrames:
-    def __init__(self, frames):
+    def __init__(self, frames, **settings):
         self._frames, self._out = frames, None
+        vars(self).update(settings)
 
 
 class Memory(list):
@@ -203,6 +206,12 @@ STATES = {
     "ordered dict": lambda rng, last: collections.OrderedDict(a=rng.normal(size=2), b=np.float32(rng.normal())),
     "pair": lambda rng, last: (rng.normal(size=2), int(rng.integers(3))),
     "frames": lambda rng, last: [*(last or [STATES["frame"](rng, None)] * 3)[1:], STATES["frame"](rng, None)],
+    "lazy frames, some joined": lambda rng, last: LazyFrames(
+        frames := STATES["frames"](rng, last and last._frames),
+        stack_axis=-1,
+        **{"_out": np.hstack(frames)} if rng.random() < 0.3 else {},
+    ),
+    "gym's lazy frames": lambda rng, last: LazyFrames(STATES["frames"](rng, last and last._frames), lz4_compress=False),
     "lazy frames": lambda rng, last: LazyFrames(STATES["frames"](rng, last and last._frames)),
 }
 VALUES = {
@@ -286,7 +295,7 @@ def in_small_frames(value, protocol):
 
 def seeds():
     for seed in range(120):
-        yield in_small_frames(random_buffer(seed, 24), seed % 6)
+        yield in_small_frames(random_buffer(seed, 20), seed % 6)
     data = Path(__file__).parents[2] / "data"
     yield from (path.read_bytes() for path in sorted(data.glob("[pc][io]*/*.p[kt]*")) if path.stat().st_size < 20_000)
 

@@ -8,10 +8,21 @@ import numpy as np
 
 from replaycli.dtypes import common_dtype
 from replaycli.schema import NUMERIC_KINDS, Array
-from replaycli.sources.columns import Column, annotate
+from replaycli.sources.columns import Column, annotate, slices
 from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.lazy_frames import frame_axis, joined_frames, members_of_stack
+from replaycli.sources.pickles.stand_ins import Instance
 from replaycli.sources.pickles.stored import gathered
-from replaycli.sources.pickles.streaming.holes import ITEM_MASK, ArrayHole, NumberHole, Numbers, by_kind, vector_of
+from replaycli.sources.pickles.streaming.holes import (
+    ITEM_MASK,
+    ArrayHole,
+    Constant,
+    NumberHole,
+    Numbers,
+    PointerHole,
+    by_kind,
+    vector_of,
+)
 from replaycli.sources.pickles.streaming.lists import LiftedList, Subset
 from replaycli.sources.pickles.streaming.literals import NUMBER_TYPES
 
@@ -34,14 +45,18 @@ class _Series:
         self.dtype, self.shape = dtype, (len(values), *shape)
 
     def __getitem__(self, rows: slice, /) -> Array:
-        wanted = np.arange(*rows.indices(self.shape[0]))
-        found, pointers = np.empty((len(wanted), *self.shape[1:]), self.dtype), self._values.pointers(wanted)
-        for kind, places in by_kind(pointers):
-            own = self._leaves[kind].read(pointers[places] & ITEM_MASK).reshape(-1, *self.shape[1:])
-            if isinstance(places, slice) and len(own) == len(found):
-                return own.astype(self.dtype, copy=False)
-            found[places] = own
-        return found
+        pointers = self._values.pointers(np.arange(*rows.indices(self.shape[0])))
+        return _read(self._leaves, self.dtype, self.shape[1:], pointers)
+
+
+def _read(leaves: dict[int, _Leaf], dtype: np.dtype[Any], shape: tuple[int, ...], pointers: Array) -> Array:
+    found = np.empty((len(pointers), *shape), dtype)
+    for kind, places in by_kind(pointers):
+        own = leaves[kind].read(pointers[places] & ITEM_MASK).reshape(-1, *shape)
+        if len(own) == len(found):
+            return own.astype(dtype, copy=False)
+        found[places] = own
+    return found
 
 
 def numeric_column(values: LiftedList) -> tuple[Column, bool] | None:
@@ -94,6 +109,8 @@ def _dtypes(values: LiftedList, leaves: dict[int, _Leaf]) -> list[np.dtype[Any]]
 def _leaf(example: Any) -> _Leaf | None:
     if isinstance(example, ArrayHole):
         return _Leaf(example.layout.shape, example.rows, example.layout.dtype)
+    if isinstance(example, Instance) and example.name == "LazyFrames":
+        return _frame_stacks(example)
     if isinstance(example, NumberHole):
         return _numbers((), example.numbers, slice(example.place, example.place + 1))
     if numbers := vector_of(example):
@@ -104,6 +121,46 @@ def _leaf(example: Any) -> _Leaf | None:
     if all(type(one) in (bool, float) or (type(one) is int and abs(one) < 2**53) for one in members):
         return _Leaf(np.shape(example), lambda _: np.array(example), np.array(example).dtype)
     return None
+
+
+def _frame_stacks(example: Instance) -> _Leaf | None:
+    """LazyFrames that are not compressed, and whose settings are the same in all rows."""
+    members = members_of_stack(example) if all(type(key) is str for key in example.attributes) else {}
+    if members.get("out") is not None:
+        return _arrays(members["out"])
+    if type(members.get("frames")) is not list or _only_value(members.get("lz4_compress", False)) is not False:
+        return None
+    frames = [leaf for frame in members["frames"] if (leaf := _arrays(frame))]
+    if len(frames) < len(members["frames"]) or len({(leaf.shape, leaf.dtype) for leaf in frames}) != 1:
+        return None
+    shape, axis = frames[0].shape, _only_value(frame_axis(example, frames[0].shape))
+    if axis is not None and not (type(axis) is int and -len(shape) <= axis < len(shape)):
+        return None
+
+    def read(items: Array) -> Array:
+        return joined_frames([np.broadcast_to(leaf.read(items), (len(items), *shape)) for leaf in frames], axis)
+
+    return _Leaf(joined_frames([np.empty((0, *shape))] * len(frames), axis).shape[1:], read, frames[0].dtype)
+
+
+def _arrays(member: Any) -> _Leaf | None:
+    """A member of an example, if it is an array of one dtype and shape in all rows."""
+    if not isinstance(member, PointerHole):
+        member = member.value if isinstance(member, Constant) else member
+        return _leaf(member) if isinstance(member, ArrayHole | PickledArray) else None
+    leaves = {kind: leaf for kind in member.targets if (leaf := _arrays(member.kinds.trees[kind]))}
+    if len(leaves) < len(member.targets) or len(layouts := {(leaf.shape, leaf.dtype) for leaf in leaves.values()}) != 1:
+        return None
+    ((shape, dtype),) = layouts
+    return _Leaf(shape, lambda items: _read(leaves, np.dtype(dtype), shape, gathered(member.column, items)), dtype)
+
+
+def _only_value(member: Any) -> Any:
+    """A member of an example as a number, if it is the same one in all rows."""
+    if not isinstance(member, NumberHole) or len(member.numbers.seen) > 1:
+        return member
+    values = {value for _, rows in slices(member.numbers.values) for value in (rows.min(), rows.max())}
+    return NUMBER_TYPES[min(member.numbers.seen)](values.pop()) if len(values) == 1 else member
 
 
 def _numbers(shape: tuple[int, ...], numbers: Numbers, places: slice) -> _Leaf:
