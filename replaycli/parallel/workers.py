@@ -32,7 +32,7 @@ def workers(jobs: int | None, scheduler: str | None, reporter: Reporter) -> Iter
         stack.callback(_executor_for.reset, _executor_for.set(started if flag else None))
         yield
     if flag and executor is None:
-        reporter.note(f"{flag} had nothing to share out: workers take a file or a shard each (see docs/clusters.md)")
+        reporter.note(f"{flag} had nothing to share out: workers take a file or a shard each (see docs/large.md)")
 
 
 def has_workers() -> bool:

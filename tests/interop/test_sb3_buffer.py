@@ -387,7 +387,7 @@ def test_an_agent_learns(kind):
 
 
 def test_the_manual_s_examples_run():
-    assert run_examples(ROOT / "docs" / "sb3.md")["model"].replay_buffer.size() == 130
+    assert run_examples(ROOT / "docs" / "frameworks.md")["model"].replay_buffer.size() == 130
 
 
 def test_without_the_library_the_error_names_the_extra():
