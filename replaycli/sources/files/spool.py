@@ -64,7 +64,7 @@ class _ArraysFile:
             _read_into(array, self._file, offset)
 
 
-class _SpooledColumn:
+class SpooledColumn:
     __slots__ = ("_file", "_offset", "dtype", "shape")
 
     def __init__(self, file: _ArraysFile, offset: int, dtype: np.dtype[Any], shape: tuple[int, ...]) -> None:
@@ -74,8 +74,11 @@ class _SpooledColumn:
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, _ = rows.indices(self.shape[0])
         found = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
-        self._file.read_into(found, self._offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize)
+        self.read_into(found, start)
         return found
+
+    def read_into(self, rows: Array, start: int) -> None:
+        self._file.read_into(rows, self._offset + start * math.prod(self.shape[1:]) * self.dtype.itemsize)
 
 
 class Spool:
@@ -120,7 +123,7 @@ class Spool:
         except OSError as error:
             raise OutputError(f"can't unpack into {folder.parent}: {cause_of(error)}; set TMPDIR") from error
         _check_whole(file.size - offset, size)
-        return _SpooledColumn(file, offset, dtype, shape)
+        return SpooledColumn(file, offset, dtype, shape)
 
     def new_file(self) -> Path:
         """A name for an unpacked copy of a whole file."""

@@ -7,13 +7,13 @@ from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from replaycli.schema import Array
 from replaycli.sources.columns import Column
-from replaycli.sources.files.spool import Spool
+from replaycli.sources.files.spool import Spool, SpooledColumn
 
 LARGE_BYTES = 1 << 12
 """A value of this size is left in the file."""
@@ -22,7 +22,14 @@ _READ_BYTES = 1 << 22
 _GAP_BYTES = 1 << 15
 
 
-class StoredList(Sequence[Any]):
+# A true subclass of an abstract class would slow each of the millions of `isinstance` calls that name it.
+if TYPE_CHECKING:
+    _Sequence = Sequence[Any]
+else:
+    _Sequence = object
+
+
+class StoredList(_Sequence):
     """A list whose items stay on disk."""
 
 
@@ -97,14 +104,16 @@ class GrowingColumn:
 
     def __getitem__(self, rows: slice, /) -> Array:
         start, stop, _ = rows.indices(self.shape[0])
-        parts, number = [], bisect_right(self._bounds, start) - 1
-        while start < stop:
-            first = self._bounds[number]
-            parts.append(self._pieces[number][start - first : stop - first])
-            start, number = self._bounds[number + 1], number + 1
-        if len(parts) == 1:
-            return parts[0]
-        return np.concatenate([np.empty((0, *self.shape[1:]), self.dtype), *parts])
+        found, row = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype), start
+        while row < stop:
+            number = bisect_right(self._bounds, row) - 1
+            piece, first, end = self._pieces[number], self._bounds[number], min(self._bounds[number + 1], stop)
+            if isinstance(piece, SpooledColumn):
+                piece.read_into(found[row - start : end - start], row - first)
+            else:
+                found[row - start : end - start] = piece[row - first : end - first]
+            row = end
+        return found
 
 
 def gathered(column: Column, rows: Array, width: int | None = None) -> Array:

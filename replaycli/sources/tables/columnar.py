@@ -48,6 +48,8 @@ from replaycli.sources.values import (
 
 PER_ROW_ROLES = ("observations", "next_observations", "actions", "rewards", "costs", "terminals", DONES, "timeouts")
 NOT_COLUMNS = ("metadata", "observationspace", "actionspace", "obsshape", "config", "args", "options")
+# Copying arrays of this size costs less than reading each on its own.
+SHORT_BYTES = 1 << 13
 # A short list of text is taken to have one item for each episode only under such a name.
 TASK_WORDS = re.compile(r"task|instruction|lang|mission|prompt|goal")
 
@@ -368,11 +370,18 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
 
 
 def _stacked_at_once(key: str, values: list[Any], sizes: Array, steps: Array) -> Slot | None:
-    """The quick way for episodes that hold lists of plain numbers or arrays. None if anything is irregular."""
+    """The quick way for episodes that hold lists or short arrays of plain numbers. None if anything is irregular."""
     spares, facts = set((sizes - steps).tolist()), list[Fact]()
-    if spares not in ({0}, {1}) or not steps.all() or not all(isinstance(value, LISTS) for value in values):
+    if spares not in ({0}, {1}) or not steps.all():
         return None
-    first, whole = (stack_slot(key, lists, facts) for lists in (values[0], concatenated(values)))
+    if all(isinstance(value, LISTS) for value in values):
+        series: Any = concatenated(values)
+    elif set(map(type, values)) == {np.ndarray} and sum(value.nbytes for value in values) <= SHORT_BYTES * len(values):
+        is_alike = len({(value.dtype, value.shape[1:]) for value in values}) == 1 and is_array(values[0])
+        series = np.concatenate(values) if is_alike else None
+    else:
+        return None
+    first, whole = (series_slot(key, one, facts) for one in (values[0], series))
     if facts or not whole.parts or whole.missing is not None or first.boxed != whole.boxed:
         return None
     rows = [{suffix: part.shape[1:] for suffix, part in slot.parts.items()} for slot in (first, whole)]

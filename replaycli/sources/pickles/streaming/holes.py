@@ -131,11 +131,19 @@ class PointerHole(Hole):
         return self.kinds.values_at(gathered(self.column, items), made)
 
 
+def kinds_of(pointers: Array) -> Array | int:
+    """The kind of each, or just one where all have it, as is usual."""
+    if len(pointers) and (first := int(pointers.min()) >> KIND_SHIFT) == int(pointers.max()) >> KIND_SHIFT:
+        return first
+    return pointers >> KIND_SHIFT
+
+
 def by_kind(pointers: Array) -> list[tuple[int, Array | slice]]:
     """Each kind among some pointers, with the places of those that have it."""
-    kinds = pointers >> KIND_SHIFT
-    if not len(kinds) or kinds.min() == kinds.max():
-        return [(int(kind), slice(None)) for kind in kinds[:1]]
+    if isinstance(kinds := kinds_of(pointers), int):
+        return [(kinds, slice(None))]
+    if not len(kinds):
+        return []
     order = np.argsort(kinds, kind="stable")
     return [(int(kinds[own[0]]), own) for own in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1)]
 

@@ -20,6 +20,7 @@ from replaycli.sources.pickles.streaming.holes import (
     NumberHole,
     PointerHole,
     by_kind,
+    kinds_of,
 )
 
 _BLOCK_ROWS = 1 << 16
@@ -106,7 +107,7 @@ class LiftedList(StoredList):
         def pointers(rows: Array) -> Array:
             outer, places = (rows, 0) if width == 1 else np.divmod(rows, width)
             found = self.pointers(outer)
-            at = 0 if len(own) == 1 else np.searchsorted(own, found >> KIND_SHIFT), places
+            at = np.searchsorted(own, kinds_of(found)), places
             found = heads[at] | (found & masks[at])
             return found if is_direct else kinds.resolved(found)
 

@@ -25,7 +25,6 @@ FREE_OPCODES, _BYTES_PER_OPCODE = 300_000, 24
 _MOST_NEW_PATTERNS = 12
 _IDLE_WINDOWS = 4
 _PRUNINGS = 3
-_FEWEST_KNOWN_ITEMS = 4
 
 
 class Stretch(NamedTuple):
@@ -71,8 +70,6 @@ class Scanner:
         while True:
             chain, is_whole = self._chain(position)
             count = sum(stop - first for first, stop in chain)
-            if is_whole and count < _FEWEST_KNOWN_ITEMS and not is_lifted:
-                return
             count -= 0 if is_whole or self.one_by_one else UNSURE_ITEMS
             for stretch in self._first_items(chain, count):
                 position, is_lifted = stretch.end, True
@@ -131,7 +128,7 @@ class Scanner:
         is_known = bool(alike.keys() & self._numbers.keys())
         if not items or len(alike.keys() - self._numbers.keys()) > _MOST_NEW_PATTERNS:
             return False
-        if not is_lifted and len(items) < (_FEWEST_KNOWN_ITEMS if is_known else FEWEST_ITEMS):
+        if not (is_lifted or is_known) and len(items) < FEWEST_ITEMS:
             return False
         is_new = False
         for key, own in alike.items():
