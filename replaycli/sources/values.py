@@ -16,14 +16,13 @@ from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.contents import contents_of
 from replaycli.sources.pickles.data_frames import FrameColumns
 from replaycli.sources.pickles.stand_ins import Instance
-from replaycli.sources.pickles.streaming.lists import DEQUES, LiftedList
+from replaycli.sources.pickles.streaming.lists import DEQUES, LiftedList, PickledList, PickledTuple
 
 KeyPath: TypeAlias = tuple[str, ...]
 """The keys and positions that lead from the top of a file to a value."""
 
 NUMBERS = (bool, int, float, np.bool_, np.integer, np.floating)
-LISTS = (list, LiftedList)
-SEQUENCES = (tuple, *LISTS)
+LISTS, SEQUENCES = (list, PickledList), (list, tuple, LiftedList)
 NUMBERED_KEY = re.compile(r"(\D*)(\d{1,18})(\D*)")
 # How much of a file an outline shows.
 MOST_LINES = 30
@@ -70,6 +69,11 @@ def plain(value: Any) -> Any:
             return Frame(contents)
         return plain(contents) if isinstance(contents, (PickledArray, np.ndarray)) else contents
     return value
+
+
+def plain_type(value: Any) -> type:
+    """That of a plain value, or for a sequence that was left on disk, the one that it stands for."""
+    return (tuple if isinstance(value, PickledTuple) else list) if isinstance(value, LiftedList) else type(value)
 
 
 def is_number(value: Any) -> bool:
@@ -224,7 +228,7 @@ def describe(value: Any) -> str:
     if isinstance(node, Mapping):
         return f"a mapping with {counted(len(node), 'key')}"
     if isinstance(node, SEQUENCES):
-        noun = "deque" if isinstance(value, DEQUES) else "list" if isinstance(node, LiftedList) else type(node).__name__
+        noun = "deque" if isinstance(value, DEQUES) else plain_type(node).__name__
         return f"a {noun} of {counted(len(node), 'item')}"
     if is_number(node):
         return str(node) if abs(node) < 1e15 else "a number"

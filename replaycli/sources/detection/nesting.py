@@ -12,6 +12,7 @@ from replaycli.sources import names
 from replaycli.sources.columns import spans_of
 from replaycli.sources.detection import priors
 from replaycli.sources.layout import Layout
+from replaycli.sources.pickles.streaming.lists import heads
 from replaycli.sources.tables.buffer_object import Container
 from replaycli.sources.tables.builder import Place, keys_by_episode, numbered_items
 from replaycli.sources.tables.columnar import Columns, episodes_in_columns, members_of_episodes
@@ -24,6 +25,7 @@ from replaycli.sources.values import (
     length_of,
     plain,
     plain_members,
+    plain_type,
     sample_of,
     spaced_sample,
     structure_of,
@@ -60,7 +62,7 @@ def _of_items(items: Any, some: list[Any], wanted: Collection[str]) -> list[layo
     """The axes that a sequence of rows, windows or episodes could have, judged by `some` of its items."""
     found: list[layouts.Axes] = []
     if all(_is_list_of_rows(item, wanted) for item in some):
-        if _are_windows(items[:MOST_ITEMS]):
+        if _are_windows(heads(items, MOST_ITEMS, 2)):
             return [layouts.WINDOWS]
         found += [layouts.EPISODES_OF_ROWS, layouts.ROWS_BY_STEP][: 1 + (len(set(map(len, some))) == 1 < len(items))]
     # A few bad rows should get an error that names them. Steps beside other things are a checkpoint, to be entered.
@@ -133,7 +135,7 @@ def _is_record(item: Any, wanted: Collection[str]) -> bool:
 def _is_list_of_rows(item: Any, wanted: Collection[str] = ()) -> bool:
     """Whether a plain value could be a list of steps. Rows of bare numbers look just like a column of vectors."""
     rows = sample_of(item) if isinstance(item, SEQUENCES) else []
-    types = {isinstance(row, LISTS) or type(row) for row in rows}
+    types = {plain_type(row) for row in rows}
     if len(types) != 1 or not all(_is_record(row, wanted) for row in rows):
         return False
     if isinstance(form := structure_of(rows[0]), tuple):
@@ -149,12 +151,14 @@ def _holds_steps(node: Any) -> bool:
     row = sample_of(node)[0]
     if isinstance(row, Mapping):
         return _names_steps(plain_members(row), ())
-    return len(row) > 2 and (not isinstance(structure_of(row), tuple) or len({type(plain(one)) for one in row}) > 1)
+    return len(row) > 2 and (
+        not isinstance(structure_of(row), tuple) or len({plain_type(plain(one)) for one in row}) > 1
+    )
 
 
 def _are_windows(lists: Any) -> bool:
     """Whether each list starts with the very row that came second in the last, as PFRL keeps its n-step returns."""
-    if len(lists) < 3 or not all(isinstance(item, LISTS) and item for item in lists):
+    if len(lists) < 3 or not all(isinstance(item, list) and item for item in lists):
         return False
     overlap = all(one[1] is other[0] for one, other in pairwise(lists) if len(one) > 1)
     return overlap and isinstance(lists[0][0], Mapping | tuple)

@@ -12,6 +12,7 @@ from replaycli.errors import LayoutError
 from replaycli.reporting import listed
 from replaycli.sources.arrangement import arranged
 from replaycli.sources.columns import head
+from replaycli.sources.detection.evidence import sample_size
 from replaycli.sources.facts import Fact, column_name, command_text, fact
 from replaycli.sources.layout import Axes, Layout, ReadOptions
 from replaycli.sources.layout_file import value_text
@@ -187,7 +188,7 @@ def _value_summary(slot: Slot) -> str:
     if slot.is_scalar and (slot.is_text or slot.is_time):
         firsts = np.sort(np.unique(head(slot.column, 1000), return_index=True)[1]).tolist()
         return ", ".join([*map(slot.shown, firsts[: 3 if slot.is_text else 1]), *["..."] * (len(firsts) > 3)])
-    levels = np.unique(head(slot.column, 1000).astype(np.float64))
+    levels = np.unique(head(slot.column, min(1000, sample_size(slot.width)))).astype(np.float64)
     if len(levels) <= 4:
         return "values " + ", ".join(f"{level:.3g}" for level in levels)
     return f"from {levels[0]:.3g} to {levels[-1]:.3g}"

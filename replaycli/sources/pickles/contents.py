@@ -31,6 +31,7 @@ _ENCODING_LIBRARIES = {
     *("numpy", "torch", "jax", "jaxlib", "tensorflow", "cupy", "mlx", "mxnet", "paddle", "polars", "tensordict"),
     *("builtins", "datetime", "decimal", "fractions", "dill", "cloudpickle", "joblib", "ctypes", "_ctypes"),
 }
+_MOST_ENCODING_PARTS = 64
 _FORM_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 # The dtypes of `array.array`, by the number that its module gives each. The later numbers are encodings of text.
 _MACHINE_FORMATS = ["u1", "i1"]
@@ -127,7 +128,7 @@ def _generic_contents(instance: Instance) -> Any:
         return {**attributes, "items": items} if attributes else items
     if entries or attributes:
         return {**entries, **attributes} if entries else attributes
-    has_state = isinstance(instance.state, list | tuple)
+    has_state = isinstance(instance.state, list | tuple | StoredList)
     contents = instance.state if has_state else instance.args
     if contents and (has_state or instance.was_called) and _is_encoded(instance, contents):
         # The state of a generator is no data, and needs no mention.
@@ -141,7 +142,7 @@ def _generic_contents(instance: Instance) -> Any:
 def _is_encoded(instance: Instance, parts: Sequence[Any]) -> bool:
     """Whether `parts` encode one value, such as an array's shape and bytes, and so are not values themselves."""
     return instance.library in _ENCODING_LIBRARIES or any(
-        isinstance(part, bytes | PickledDtype | Storage | type) for part in parts
+        isinstance(part, bytes | PickledDtype | Storage | type) for part in parts[:_MOST_ENCODING_PARTS]
     )
 
 

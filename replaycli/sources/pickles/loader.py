@@ -24,7 +24,7 @@ from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS
 from replaycli.sources.pickles.budget import budgeted, spend
 from replaycli.sources.pickles.constructors import PROTOCOL_4_GETATTR, PYTHON_CONSTRUCTORS, run_intercepted
 from replaycli.sources.pickles.joblib_arrays import joblib_array
-from replaycli.sources.pickles.opcodes import HEAD_BYTES, looks_like_pickle
+from replaycli.sources.pickles.opcodes import FIRST_COUNTING_PROTOCOL, HEAD_BYTES, looks_like_pickle
 from replaycli.sources.pickles.screen import Screen
 from replaycli.sources.pickles.stand_ins import LONGEST_NAME, stand_in
 from replaycli.sources.pickles.stored import StoredBytes
@@ -34,7 +34,6 @@ from replaycli.sources.pickles.streaming.outline import Streamer
 from replaycli.sources.pickles.tensors import TENSOR_CONSTRUCTORS
 from replaycli.sources.pickles.torch_files import is_torch_file, read_nested_storage, read_torch, stream_torch
 
-_FIRST_COUNTING_PROTOCOL = 4
 _AMBIGUOUS = (
     "the file holds several pickles, and does not show whether the later ones refer to values in the earlier ones; "
     "load it with the program that wrote it, and save all of it with one pickle.dump"
@@ -87,9 +86,11 @@ def stream_pickles(path: Path, kinds: Kinds) -> list[object] | None:
         values = [streamer.load()]
         while streamer.position < len(data):
             values.append(streamer.load())
-        # One Pickler would not spell out a class twice, so each pickle has a memo of its own.
-        if len(values) > 1 and sum(map(len, streamer.names)) == len(set().union(*streamer.names)):
-            raise IrregularError
+        # As in `_unpickle_all`. Reading with one memo for all usually fails at the second row.
+        if streamer.fetches_by_count and sum(map(len, streamer.names)) == len(set().union(*streamer.names)):
+            with path.open("rb") as stream:
+                if _attempt(stream, share_memo=True).failure is None:
+                    raise IrregularError
         return values
 
     return _streamed("pickle", path, load)
@@ -217,7 +218,7 @@ def _attempt(stream: IO[bytes], *, share_memo: bool) -> _Attempt:
             finally:
                 if screen.first_fetch is not None:
                     attempt.first_fetches[screen.first_fetch] += 1
-                    attempt.fetches_by_count |= bool(attempt.values) and screen.protocol >= _FIRST_COUNTING_PROTOCOL
+                    attempt.fetches_by_count |= bool(attempt.values) and screen.protocol >= FIRST_COUNTING_PROTOCOL
             attempt.values.append(value)
             attempt.names_repeat |= not earlier_names.isdisjoint(names)
             earlier_names |= names

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 HEAD_BYTES = 512
+FIRST_COUNTING_PROTOCOL = 4
 JOBLIB_MODULE = "joblib.numpy_pickle"
 RESAVE = "load it with the program that wrote it, and save it with a plain pickle.dump"
 PERSISTENT_IDS = f"the pickle has persistent ids, which refer to data that is stored outside it; {RESAVE}"

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from array import array
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import IO, Any, BinaryIO
 
@@ -183,6 +183,7 @@ class _StoredArchive:
         self._file, self._data, self._unchecked_bytes = file, data, len(data)
         self._places = array("q")
         """Where the directory describes each storage, by its number. Negative once its checksum is verified."""
+        self._shared_storage = lru_cache(maxsize=64)(self._storage)
         folders, named = set[str](), dict[str, int]()
         for name, place in entries_in(path):
             folder, _, rest = name.partition("/")
@@ -202,9 +203,12 @@ class _StoredArchive:
         if not _STORAGE_NAME.fullmatch("data/" + key) or not (place := self._places[int(key)]):
             raise IrregularError
         self._places[int(key)] = -abs(place)
-        contents = self._contents(place)
-        data = contents if len(contents) >= LARGE_BYTES else self._read(contents)
+        data = self._storage(place) if place > 0 else self._shared_storage(place)
         return Storage(_element_of(storage_type), data, ">" if self._is_big_endian else "<")
+
+    def _storage(self, place: int) -> StoredBytes | bytes:
+        contents = self._contents(place)
+        return contents if len(contents) >= LARGE_BYTES else self._read(contents)
 
     def _contents(self, place: int) -> StoredBytes:
         entry, crc = seek_entry(self._file, abs(place)), 0

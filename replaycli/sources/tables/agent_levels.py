@@ -9,7 +9,17 @@ from replaycli.reporting import listed
 from replaycli.sources.layout import EPISODES, FIELDS, FILE, TIME, Axes, LayoutMismatchError
 from replaycli.sources.tables.table import MOST_AGENTS
 from replaycli.sources.texts import item_in
-from replaycli.sources.values import SEQUENCES, InOrder, children, describe, is_array, is_filler, length_of, plain
+from replaycli.sources.values import (
+    SEQUENCES,
+    InOrder,
+    children,
+    describe,
+    is_array,
+    is_filler,
+    length_of,
+    plain,
+    plain_type,
+)
 
 LEVELS = (FILE, EPISODES, TIME, FIELDS)
 """The values of a layout's `agents` that stand for a level of their own."""
@@ -33,7 +43,7 @@ def like(model: Any, members: dict[str, Any]) -> Any:
     node = plain(model)
     if isinstance(node, Mapping):
         return InOrder(members) if isinstance(node, InOrder) else members
-    return tuple(members.values()) if isinstance(node, tuple) else list(members.values())
+    return tuple(members.values()) if plain_type(node) is tuple else list(members.values())
 
 
 def with_agents_last(value: Any, nesting: Axes, holder: str, *, in_episode: bool = False) -> Any:

@@ -14,14 +14,16 @@ import random
 import sys
 import tempfile
 import warnings
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 
 with (
-    __import__("atheris").instrument_imports(["replaycli.sources.pickles"]) if __name__ == "__main__" else nullcontext()
+    __import__("atheris").instrument_imports(["replaycli.sources.pickles.streaming"])
+    if __name__ == "__main__"
+    else nullcontext()
 ):
     from replaycli.errors import InputError
     from replaycli.sources.columns import annotations_of
@@ -31,6 +33,7 @@ with (
     from replaycli.sources.pickles import loader
     from replaycli.sources.pickles.arrays import PickledArray
     from replaycli.sources.pickles.dtypes import PickledDtype
+    from replaycli.sources.pickles.opcodes import looks_like_pickle, walk
     from replaycli.sources.pickles.stand_ins import Instance
     from replaycli.sources.pickles.stored import StoredBytes
     from replaycli.sources.pickles.streaming.holes import Kinds
@@ -38,6 +41,7 @@ with (
     from replaycli.sources.pickles.tensors import Storage
     from replaycli.sources.pickles.torch_files import is_torch_file
     from replaycli.sources.tables.stacking import table_of_rows
+    from replaycli.sources.values import plain_type
 
 # With these, a file of a few kilobytes meets every seam that one of gigabytes does.
 SMALL_SIZES = {
@@ -48,6 +52,7 @@ SMALL_SIZES = {
     "LEAST_WINDOW_BYTES": 0,
     "WINDOW_ITEMS": 40,
     "_BLOCK_ROWS": 16,
+    "_LONG_STACK": 10,
 }
 
 
@@ -114,7 +119,7 @@ def assert_same(fast, plain):
 def taken_apart(value):
     """What kind of value it is, and what it holds."""
     if isinstance(value, (list, LiftedList, *DEQUES)):
-        return ("deque", value.maxlen) if isinstance(value, DEQUES) else "list", list(value)
+        return value.maxlen if isinstance(value, DEQUES) else plain_type(value), list(value)
     if isinstance(value, tuple | dict):
         return type(value), [*value, *(value.values() if isinstance(value, dict) else ())]
     if isinstance(value, Instance):
@@ -201,6 +206,7 @@ STATES = {
     "integers": lambda rng, last: tuple(rng.choice([0, 1, 300, -5, 70_000], 3).tolist()),
     "mixed numbers": lambda rng, last: [[0, 0.5, True][n] for n in rng.integers(3, size=4)],
     "matrix": lambda rng, last: rng.normal(size=(2, 3)).tolist(),
+    "grid": lambda rng, last: rng.integers(2, size=(16, 3)).tolist(),
     "number": lambda rng, last: int(rng.integers(500)),
     "dict": lambda rng, last: {"position": rng.normal(size=2), "goal": {"far": bool(rng.integers(2))}},
     "ordered dict": lambda rng, last: collections.OrderedDict(a=rng.normal(size=2), b=np.float32(rng.normal())),
@@ -263,7 +269,10 @@ HOLDERS = {
     "agent": lambda rows: {"weights": np.ones((9, 5)).T, "memory": rows, "last": rows[-1], "blob": bytes(99)},
     "episodes": lambda rows: [rows[:17], rows[17:20], rows[20:]],
     "shuffled": lambda rows: random.Random(0).sample(rows, len(rows)),
-    "tuple": lambda rows: ([], tuple(rows)),
+    "tuple": tuple,
+    "tuple after a list": lambda rows: ([], tuple(rows)),
+    "dict": lambda rows: dict(enumerate(rows)),
+    "repeats": lambda rows: [rows[-9:], [*rows, *rows[:20]]],
 }
 
 
@@ -293,22 +302,45 @@ def in_small_frames(value, protocol):
         return pickle._dumps(value, protocol)
 
 
-def seeds():
-    for seed in range(120):
-        yield in_small_frames(random_buffer(seed, 20), seed % 6)
-    data = Path(__file__).parents[2] / "data"
-    yield from (path.read_bytes() for path in sorted(data.glob("[pc][io]*/*.p[kt]*")) if path.stat().st_size < 20_000)
+def frozen_pickles():
+    """Those that other libraries, and older Pythons, wrote."""
+    paths = sorted((Path(__file__).parents[2] / "data").glob("*/*.p[kt]*"))
+    return [data for path in paths if looks_like_pickle((data := path.read_bytes())[:512]) or data.startswith(b"PK")]
+
+
+def mutated(data, generator):
+    """The pickle with an opcode or two changed, which leaves far more of them valid than changed bytes would."""
+    opcodes = []
+    with suppress(ValueError):
+        opcodes.extend(opcode.code.encode("latin1") + argument for opcode, argument in walk(data))
+    rest = data[sum(map(len, opcodes)) :]
+    for _ in range(generator.choice([1, 1, 2]) if opcodes else 0):
+        at, other = generator.randrange(len(opcodes)), generator.randrange(len(opcodes))
+        own = bytearray(opcodes[at])
+        kin = [one for one in opcodes if one[:1] == own[:1]]
+        if len(own) > 1:
+            place = generator.randrange(1, len(own))
+            own[place] = generator.choice([generator.randrange(256), (own[place] + generator.choice([1, -1])) % 256])
+        fetch = b"j" + generator.randrange(1 + at // 4).to_bytes(4, "little")
+        new = [bytes(own), generator.choice(kin), opcodes[other], b"".join(opcodes[other : other + 9]), fetch, b""]
+        opcodes[at] = generator.choice([b"", b"", opcodes[at]]) + generator.choice(new)
+    return b"".join(opcodes) + rest
 
 
 def fuzz():
     import atheris
 
+    def mutate(data, most, seed):
+        return atheris.Mutate(data, most) if seed % 4 == 0 else mutated(data, random.Random(seed))[:most]
+
     warnings.simplefilter("ignore")
     Path(sys.argv[1]).mkdir(exist_ok=True)
-    for number, seed in enumerate(seeds()):
-        Path(sys.argv[1], f"seed-{number}").write_bytes(seed)
+    seeds = [in_small_frames(random_buffer(seed, 20), seed % 6) for seed in range(120)]
+    for number, data in enumerate(data for data in seeds + frozen_pickles() if len(data) < 12_000):
+        Path(sys.argv[1], f"seed-{number}").write_bytes(data)
     with tempfile.TemporaryDirectory() as folder, with_sizes(**SMALL_SIZES):
-        atheris.Setup(sys.argv, lambda data: check_both_paths(data, Path(folder, "input")) and None)
+        path = Path(folder, "input")
+        atheris.Setup(sys.argv, lambda data: check_both_paths(data, path) and None, custom_mutator=mutate)
         atheris.Fuzz()
 
 

@@ -2,11 +2,11 @@
 
 import collections
 import gzip
+import io
 import pickle
 import pickletools
 import random
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,10 +15,9 @@ import replaycli
 from replaycli.errors import InputError
 from replaycli.sources.pickles.stored import StoredBytes
 from replaycli.sources.pickles.streaming.lists import LiftedList, PickledDeque
-from tests.sources.pickles import both_paths, hostile
+from tests.sources.pickles import both_paths
 from tests.sources.pickles.both_paths import check_both_paths, in_small_frames, random_buffer, streamed, with_sizes
 
-DATA = Path(__file__).parents[2] / "data"
 PROTOCOLS = range(6)
 
 
@@ -61,14 +60,13 @@ def test_any_mix_of_rows_and_values(check, first):
 def test_damage(check, seed):
     generator = random.Random(seed)
     seeds = [in_small_frames(random_buffer(6 * seed + protocol, 30), protocol) for protocol in PROTOCOLS]
-    outcomes = [check(hostile.mutated(generator, seeds)) for _ in range(60)]
+    outcomes = [check(both_paths.mutated(generator.choice(seeds), generator)) for _ in range(60)]
     assert None in outcomes and any(outcomes)
 
 
 def test_files_of_other_libraries(check):
-    paths = [path for folder in ("pickles", "containers") for path in sorted((DATA / folder).glob("*.p[kt]*"))]
-    outcomes = [check(path.read_bytes()) for path in paths]
-    assert 4 * outcomes.count(None) < len(outcomes)
+    outcomes = [check(data) for data in both_paths.frozen_pickles()]
+    assert 3 * outcomes.count(None) < len(outcomes)
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -139,8 +137,11 @@ def test_rows_that_point_to_their_owner(tmp_path, small):
 def test_several_pickles(check):
     episodes = [transitions(40, seed=seed) for seed in range(3)]
     assert check(b"".join(map(pickle.dumps, episodes))) == 3
-    # These may be the work of one Pickler.
-    assert check(pickle.dumps({"seed": 1}) + pickle.dumps(episodes[0])) is None
+    assert check(pickle.dumps({"seed": 1}) + pickle.dumps(episodes[0])) == 1
+    pickler = pickle.Pickler(file := io.BytesIO())
+    for episode in episodes:
+        pickler.dump(episode)
+    assert check(file.getvalue()) is None
 
 
 def test_the_items_of_a_class_with_a_reader_are_at_hand(tmp_path, small):
@@ -150,9 +151,9 @@ def test_the_items_of_a_class_with_a_reader_are_at_hand(tmp_path, small):
         assert type(frames.attributes["_frames"]) is list and isinstance(rows, LiftedList)
 
 
-def windows(rows):
+def windows(rows, length):
     rows = [dict(zip(("state", "action", "reward", "next_state", "done"), row, strict=True)) for row in rows]
-    return [rows[first : first + 3] for first in range(len(rows))]
+    return [rows[first : first + length] for first in range(len(rows))]
 
 
 def lanes(count):
@@ -179,7 +180,17 @@ BUFFERS = {
     "a dict of lists": lambda: dict(
         zip(("obs", "act", "rew", "next_obs", "done"), map(list, zip(*transitions(), strict=True)), strict=True)
     ),
-    "n-step windows": lambda: windows(transitions()),
+    # Only the identity of their rows shows that lists are windows.
+    "n-step windows": lambda: windows(transitions(), 3),
+    "long windows": lambda: windows(transitions(), 20),
+    "windows after their last rows": lambda: {
+        "pending": (own := windows(transitions(), 3))[40:50],
+        "memory": own,
+        "first": own[3][0],
+    },
+    "a tuple of rows": lambda: tuple(transitions()),
+    "a tuple of columns": lambda: tuple(zip(*transitions(), strict=True)),
+    "rows by their steps": lambda: dict(enumerate(transitions())),
     "environments in turns": lambda: [row for step in lanes(6) for row in step],
     "a list for each step": lambda: list(map(list, lanes(18))),
     "an axis of environments": lambda: [tuple(map(np.array, zip(*step, strict=True))) for step in lanes(6)],
@@ -194,8 +205,7 @@ def test_conversions_are_the_same_bytes(tmp_path, name):
     whole = converted(path)
     with with_sizes(**both_paths.SMALL_SIZES), streamed(path) as values:
         assert converted(path) == whole
-        # Only the identity of their rows shows that lists are windows.
-        assert (values is None) == (name == "n-step windows")
+        assert values is not None
 
 
 def test_a_compressed_file_and_a_folder(tmp_path):

@@ -10,10 +10,10 @@ import copy
 import pickle
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, Protocol
 
 import numpy as np
@@ -191,7 +191,6 @@ class Form:
             machine.step(code, argument)
         self._lifts: list[Callable[[Items, Array], None]] = []
         self._trees: dict[int, Any] = {}
-        self._listed: set[int] = set()
         self._kept: list[Any] = []  # so that no id is used twice
         self.deciding = {number for number, code in enumerate(pattern.codes) if code in LITERALS or code in GETS}
         (item,) = machine.stack
@@ -204,10 +203,6 @@ class Form:
             [self._kinds.kind_of(self._trees[id(one)]) if id(one) in self._trees else -1 for one in puts]
         )
         """The kind of each value that an item puts in the memo, or -1 for one that only helped to make another."""
-        self.put_rows = np.array(
-            [isinstance(one, dict | tuple) and (one is item or id(one) in self._listed) for one in puts]
-        )
-        """Which of those could be rows, as they stand in a list of their like."""
         self._trees, self._kept = {}, []
 
     def numbered(self, count: int) -> Array:
@@ -228,8 +223,6 @@ class Form:
             tree = rebuilt(value, self._numbers(members))
         else:
             tree = rebuilt(value, list(map(self._tree, members)))
-        if type(value) is list and all(isinstance(member, dict | tuple | _Fetched) for member in members):
-            self._listed.update(map(id, members))
         self._trees[id(value)] = tree
         self._kept.append(value)
         return tree
@@ -300,17 +293,27 @@ class Form:
 
     def _run(self, span: Span, items: Items, bases: Array) -> Iterator[Any]:
         """The value that a span of opcodes makes in each item."""
-        numbers, codes = list(range(span.first, span.last + 1)), self._pattern.codes
+        numbers, codes = range(span.first, span.last + 1), self._pattern.codes
+        indexes = {number: fetched_indexes(items, number, bases) for number in numbers if codes[number] in GETS}
         # Puts were checked already, and only matter to a fetch from within the item.
-        if all((fetched_indexes(items, number, bases) < bases).all() for number in numbers if codes[number] in GETS):
-            numbers = [number for number in numbers if codes[number] not in PUTS]
-        columns = (zip(items.codes(number).tolist(), items.arguments(number), strict=True) for number in numbers)
+        is_closed = all((own < bases).all() for own in indexes.values())
+        steps = [number for number in numbers if not (is_closed and codes[number] in PUTS)]
+        columns: list[Iterable[tuple[int | None, Any]]] = []
+        for number in steps:
+            if is_closed and number in indexes:
+                columns.append(zip(repeat(None), map(self._around.fetch, indexes[number].tolist())))
+            elif codes[number] in LITERALS and not self._pattern.varies(number):
+                columns.append(repeat((None, LITERALS[codes[number]](items.arguments(number)[0])), len(items)))
+            else:
+                columns.append(zip(items.codes(number).tolist(), items.arguments(number), strict=True))
+        first_put = bisect_left(self._pattern.puts, span.first)
         for base, *opcodes in zip(bases.tolist(), *columns, strict=True):
-            machine = Machine(
-                self._around.context, base + bisect_left(self._pattern.puts, span.first), self._around.fetch
-            )
+            machine = Machine(self._around.context, base + first_put, self._around.fetch)
             for code, argument in opcodes:
-                machine.step(code, argument)
+                if code is None:  # the value is at hand
+                    machine.stack.append(argument)
+                else:
+                    machine.step(code, argument)
             yield machine.stack[-1]
 
 

@@ -182,6 +182,10 @@ class Kinds:
         """A pointer to each item that was lifted, in the order of the files."""
         self.trees: list[Any] = []
         """By kind. A constant is in a `Constant`."""
+        self.shared: set[int] = set()
+        """The kinds of which some value is fetched again."""
+        self.pinned: Made = {}
+        """The values that are also held outside their items."""
         self._numbers: dict[int, int] = {}
         self._constants: dict[int, Constant] = {}
         self._atoms: dict[type, AtomHole] = {}
@@ -232,6 +236,8 @@ class Kinds:
     def values_at(self, pointers: Array, made: Made) -> list[Any]:
         """The values themselves, as the plain path would have loaded them."""
         wanted = pointers.tolist()
+        if self.pinned:
+            made.update((pointer, self.pinned[pointer]) for pointer in wanted if pointer in self.pinned)
         if new := [pointer for pointer in dict.fromkeys(wanted) if pointer not in made]:
             for kind, places in by_kind(pointers := np.array(new)):
                 own = pointers[places]
@@ -243,10 +249,15 @@ class Kinds:
             return tree.values(items, made)
         if numbers := vector_of(tree):
             return list(map(type(tree), numbers.lists(items, slice(None))))
-        if not (columns := [self._values(member, items, made) for member in members_of(tree)]):
+        if not (columns := [self._member(member, items, made) for member in members_of(tree)]):
             return [rebuilt(tree, ())] * len(items)
         rows = zip(*columns, strict=True)
         return list(rows if type(tree) is tuple else map(partial(rebuilt, tree), rows))
+
+    def _member(self, tree: Any, items: Array, made: Made) -> list[Any]:
+        if isinstance(tree, dict | tuple) and tree and (kind := self.kind_of(tree)) in self.shared:
+            return self.values_at(items | kind << KIND_SHIFT, made)
+        return self._values(tree, items, made)
 
     def check_weights(self, first: int) -> None:
         """Weigh the kinds from `first` on afresh, since their holes have gained items."""

@@ -22,8 +22,6 @@ from replaycli.sources.pickles.streaming.scanner import Scanner, Stretch
 
 # What some steps cost, in opcodes that a machine could have run instead.
 _BATCH_COST, _FORM_COST, _LIFT_COST = 500, 1000, 200
-# A row that several lists hold would be a copy in each, and only its identity shows that they are n-step windows.
-_MOST_SHARED_ROWS = 12
 
 
 class Lifter:
@@ -44,7 +42,7 @@ class Lifter:
         self._deciding: dict[Pattern, set[int]] = {}
         self._forms: dict[tuple[object, ...], Form] = {}
         self._by_kind: dict[int, Form] = {}
-        self._copied, self._shared_rows = set[int](), set[int]()
+        self._unpinned: set[int] = set()
 
     def add(self, stretch: Stretch, base: int) -> int:
         """Take some items, whose values are lifted later. Returns the first one's number in `Kinds.items`."""
@@ -161,17 +159,17 @@ class Lifter:
                 machine.step(code, argument)
             self._memo[index] = value = machine.stack[-1]
             self.copies.add(id(value))
-            self._copied.add(index)
+            self._unpinned.add(index)
         if isinstance(value := self._memo[index], list | deque):
             self.shared.add(id(value))
         return value
 
     def fetch_to_keep(self, index: int) -> Any:
-        """`fetch`, for a value that is kept."""
+        """`fetch`, for a value that is kept. If it may be a row, its lifted item will give this very object."""
         value = self.fetch(index)
-        if index in self._copied and isinstance(value, dict | tuple):
-            self.flush()
-            self.pointers_to(np.array([index]))
+        if index in self._unpinned and isinstance(value, dict | tuple):
+            self._unpinned.remove(index)
+            self.kinds.pinned[int(self.pointers_to(np.array([index]))[0])] = value
         return value
 
     def pointers_to(self, indexes: Array) -> Array:
@@ -183,9 +181,7 @@ class Lifter:
             places = places[(ordinals[own] >= 0) & (ordinals[own] < len(form.put_kinds))]
             if len(places):
                 pointers[places] = form.put_kinds[ordinals[places]] << KIND_SHIFT | holders[places] & ITEM_MASK
-                self._shared_rows.update(indexes[places[form.put_rows[ordinals[places]]]].tolist())
-        if len(self._shared_rows) > _MOST_SHARED_ROWS:
-            raise IrregularError
+        self.kinds.shared.update(kind for kind, _ in by_kind(pointers[pointers >= 0]))
         distinct, codes = np.unique(indexes[pointers < 0], return_inverse=True)
         self._scanner.spend(2 * len(distinct))
         pointers[pointers < 0] = np.array(

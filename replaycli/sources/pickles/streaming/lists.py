@@ -17,6 +17,7 @@ from replaycli.sources.pickles.streaming.holes import (
     KIND_SHIFT,
     Constant,
     Kinds,
+    Made,
     NumberHole,
     PointerHole,
     by_kind,
@@ -185,8 +186,8 @@ class Subset:
         return rows
 
 
-class PickledList(LiftedList):
-    """A list as the file has it: stretches of lifted items, and any others between them."""
+class Stretches(LiftedList):
+    """Items as the file has them: stretches of lifted ones, and any others between those."""
 
     def __init__(self, kinds: Kinds, origin: int = 0) -> None:
         super().__init__(kinds, 0, self._pointers)
@@ -203,7 +204,7 @@ class PickledList(LiftedList):
         vars(self).pop("_table", None)
 
     def extend(self, values: Iterable[Any]) -> None:
-        if isinstance(values, PickledList) and values.kinds is self.kinds:
+        if isinstance(values, Stretches) and values.kinds is self.kinds:
             for shift, start, stop in zip(values._firsts, [0, *values._ends], values._ends, strict=False):
                 self.add_stretch(shift + start, stop - start)
             return
@@ -225,6 +226,15 @@ class PickledList(LiftedList):
         return pointers
 
 
+class PickledList(Stretches):
+    pass
+
+
+class PickledTuple(Stretches):
+    def __getitem__(self, rows: Any) -> Any:
+        return tuple(super().__getitem__(rows)) if isinstance(rows, slice) else super().__getitem__(rows)
+
+
 class PickledDeque(PickledList):
     def __init__(self, kinds: Kinds, origin: int, maxlen: int | None) -> None:
         super().__init__(kinds, origin)
@@ -234,11 +244,24 @@ class PickledDeque(PickledList):
 DEQUES = (deque, PickledDeque)
 
 
+def heads(lists: Sequence[Any], count: int, length: int) -> list[Any]:
+    """The first `length` items of the first `count` lists. What is one object in the file is one object in these."""
+    made: Made = {}
+
+    def head(items: Any, size: int) -> Any:
+        if not isinstance(items, LiftedList):
+            return items[:size] if isinstance(items, list | tuple) else items
+        found = items.kinds.values_at(items.pointers(np.arange(min(size, len(items)))), made)
+        return tuple(found) if isinstance(items, PickledTuple) else found
+
+    return [items if isinstance(items, DEQUES) else head(items, length) for items in head(lists, count)]
+
+
 def concatenated(lists: Sequence[Sequence[Any]]) -> Sequence[Any]:
     """The items of several sequences as one, which stays on disk if some of them are."""
     if len(lists) == 1:
         return lists[0]
-    stored = next((one for one in lists if isinstance(one, PickledList)), None)
+    stored = next((one for one in lists if isinstance(one, Stretches)), None)
     whole: Any = [] if stored is None else PickledList(stored.kinds)
     for one in lists:
         whole.extend(one)

@@ -22,7 +22,7 @@ _BLOCK_BYTES = 1 << 15
 _INTEGER = re.compile(rb"0|-?[1-9][0-9]*")
 FLOAT_CHARACTERS = b"0123456789+-.einfa"
 
-MARK, STOP, FRAME, PROTO, APPEND, APPENDS, BUILD, MEMOIZE, TEXT_PUT = b"(.\x95\x80aeb\x94p"
+MARK, STOP, FRAME, PROTO, APPEND, APPENDS, BUILD, MEMOIZE, TEXT_PUT, TUPLE = b"(.\x95\x80aeb\x94pt"
 PUTS, GETS, NAMES, AFTER_MARKS = b"\x94qrp", b"hjg", b"ci", b"tldeu\x90\x91oi1"
 # The opcodes of a number that float64 holds, and of bytes.
 NUMBERS, BYTES = b"KMJG\x88\x89ILF", b"BC\x8e\x96"
@@ -162,8 +162,10 @@ class Machine:
             count, action = _ACTIONS[code]
             if count is None:
                 operands, self.stack = self.stack, self.below.pop()
+            elif (first := len(self.stack) - count) >= 0:
+                operands, self.stack[first:] = self.stack[first:], ()
             else:
-                operands = [self.stack.pop() for _ in range(count)][::-1]
+                raise IrregularError
             if (value := action(self, operands, argument)) is not _NOTHING:
                 self.stack.append(value)
 

@@ -13,17 +13,18 @@ from replaycli.sources.pickles.arrays import PickledArray
 from replaycli.sources.pickles.constructors import PYTHON_CONSTRUCTORS
 from replaycli.sources.pickles.contents import is_generic
 from replaycli.sources.pickles.joblib_arrays import joblib_array
-from replaycli.sources.pickles.opcodes import JOBLIB_MODULE
+from replaycli.sources.pickles.opcodes import FIRST_COUNTING_PROTOCOL, JOBLIB_MODULE
 from replaycli.sources.pickles.stand_ins import Instance, stand_in_name
 from replaycli.sources.pickles.stored import LARGE_BYTES, GrowingColumn, StoredBytes, StoredText
 from replaycli.sources.pickles.streaming import machine
 from replaycli.sources.pickles.streaming.holes import Constant, Kinds, members_of
 from replaycli.sources.pickles.streaming.lifter import Lifter
-from replaycli.sources.pickles.streaming.lists import PickledDeque, PickledList
+from replaycli.sources.pickles.streaming.lists import PickledDeque, PickledList, PickledTuple, Stretches
 from replaycli.sources.pickles.streaming.machine import Context, IrregularError, Machine, OpcodeReader, memo_index
 from replaycli.sources.pickles.streaming.scanner import Scanner
 
-_OPCODES_AT_ONCE = 1024
+_OPCODES_AT_ONCE, _PICKLE_COST = 1024, 200
+_LONG_STACK, _MOST_FAILURES = 64, 32
 _CODECS = {**dict.fromkeys(machine.UTF8, "utf-8"), **dict.fromkeys(machine.ESCAPED, "raw-unicode-escape")}
 
 
@@ -36,6 +37,8 @@ class Streamer:
         self.position = 0
         self.names: list[set[tuple[str, str]]] = []
         """The classes and functions that each pickle spelled out."""
+        self.fetches_by_count = False
+        """Whether a pickle after the first may have fetched a value that was numbered by counting."""
 
     def load(self, load_stored: Callable[[Any], object] | None = None) -> Any:
         """The pickle at `position`, which is left after it."""
@@ -44,7 +47,9 @@ class Streamer:
             outline = _Outline(self, load_stored, at_hand)
             # Only at the end is it known what each large value and list is for.
             if not (at_hand := set(outline.loose_values(value := outline.run()))):
+                self.fetches_by_count |= bool(self.names) and outline.may_fetch_by_count
                 self.names.append(outline.names)
+                self.scanner.spend(_PICKLE_COST)
                 return value
             self.position, self.scanner = start, Scanner(self.reader)
         raise IrregularError
@@ -72,8 +77,13 @@ class _Outline(Machine):
         """Each large value and where it ends, by its source's id and its offset."""
         self._indexes: dict[int, int] = {}
         """Where each list is in the memo, by its id, so that another can take its place."""
+        self._has_fetched, self._long_stack, self._failures = False, _LONG_STACK, 0
         self._batches: list[tuple[int, PickledList]] = []
         """The items that were lifted after each open mark, with its depth."""
+
+    @property
+    def may_fetch_by_count(self) -> bool:
+        return self.context.protocol >= FIRST_COUNTING_PROTOCOL and self._has_fetched
 
     def run(self) -> Any:
         count = 0
@@ -110,10 +120,17 @@ class _Outline(Machine):
         if code in machine.PUTS:
             self._before_put(code, argument)
         elif code in machine.AFTER_MARKS and self._batches and self._batches[-1][0] == len(self.below):
+            lifted = self._batches.pop()[1]
+            if code == machine.TUPLE:
+                (whole := PickledTuple(self._kinds, lifted.origin)).extend(lifted)
+                whole.extend(self.stack)
+                self.stack = self.below.pop()
+                self.stack.append(whole)
+                return
             if code == machine.APPENDS:
-                self._add(self.below[-1], self._batches.pop()[1])
+                self._add(self.below[-1], lifted)
             else:
-                self.stack[:0] = self._at_hand_now(self._batches.pop()[1])
+                self.stack[:0] = self._at_hand_now(lifted)
         self.step(code, argument)
         if self._has_joblib:
             if code == machine.BUILD:
@@ -126,6 +143,23 @@ class _Outline(Machine):
             is_due = isinstance(items := _items_of(self.stack[-1]), PickledList) or len(items or ()).bit_count() < 2
             if is_due and (batch := self._lifted(self.stack[-1])):
                 self._add(self.stack, batch)
+        elif len(self.stack) >= self._long_stack and self.below and not self._scanner.one_by_one:
+            self._lift_late()
+
+    def _lift_late(self) -> None:
+        """After many values behind a mark that is no list's, as in a long tuple."""
+        if self.below[-1] and isinstance(self.below[-1][-1], list | deque | PickledList):
+            return
+        self._failures += 1
+        if self._failures % _MOST_FAILURES == 0:  # only a place between two items will do
+            self._long_stack = 2 * len(self.stack)
+        if not (lifted := self._batch(is_lifted=False)):
+            return
+        if not self._batches or self._batches[-1][0] != len(self.below):
+            self._batches.append((len(self.below), PickledList(self._kinds, lifted.origin)))
+        for items in (self.stack, lifted):
+            self._batches[-1][1].extend(items)
+        self.stack, self._long_stack, self._failures = [], _LONG_STACK, 0
 
     def _before_put(self, code: int, argument: bytes) -> None:
         if self.next_index == 0 and code != machine.MEMOIZE and memo_index(code, argument) == 1:  # Python 2's cPickle
@@ -143,16 +177,26 @@ class _Outline(Machine):
             return None
         if self._streamer.position in self._at_hand:
             self._lifter.shared.add(id(owner))
+        return self._batch(is_lifted=isinstance(items, PickledList))
+
+    def _batch(self, *, is_lifted: bool) -> PickledList | None:
+        if self._streamer.position in self._at_hand:
+            self._long_stack = 1 << 62
             return None
         batch = PickledList(self._kinds, self._streamer.position)
-        for stretch in self._scanner.stretches(self._streamer.position, is_lifted=isinstance(items, PickledList)):
+        for stretch in self._scanner.stretches(self._streamer.position, is_lifted=is_lifted):
+            self._has_fetched = True  # or it may have
             batch.add_stretch(self._lifter.add(stretch, self.next_index), stretch.count)
             self.next_index, self._streamer.position = self.next_index + stretch.puts, stretch.end
         return batch
 
     def _add(self, stack: list[Any], batch: PickledList) -> None:
         """Add lifted items to the value on top of `stack`, which from then on keeps all its items on disk."""
-        if id(owner := stack[-1]) in self._lifter.copies or id(owner) in self._lifter.shared:
+        if (
+            id(owner := stack[-1]) in self._lifter.copies
+            or id(owner) in self._lifter.shared
+            or _items_of(owner) is None
+        ):
             raise IrregularError
         origin = self._kinds, batch.origin
         if isinstance(owner, list | deque):
@@ -164,7 +208,7 @@ class _Outline(Machine):
             owner.keep_items_in(PickledList(*origin))
         stack[-1].extend(batch)
 
-    def _at_hand_now(self, items: PickledList) -> list[Any]:
+    def _at_hand_now(self, items: Stretches) -> list[Any]:
         self._lifter.flush()
         self._kinds.check_weights(self._first_kind)
         self._scanner.spend(len(items))
@@ -198,6 +242,7 @@ class _Outline(Machine):
         return StoredText(column, 0, column.shape[0])
 
     def get(self, index: int) -> Any:
+        self._has_fetched = True
         return self._lifter.fetch_to_keep(index)
 
     def target(self) -> Any:
@@ -205,18 +250,23 @@ class _Outline(Machine):
             raise IrregularError
         return target
 
+    def actual(self, value: Any) -> Any:
+        if not isinstance(value, Stretches) or isinstance(value, PickledDeque):
+            return value
+        return tuple(self._at_hand_now(value)) if isinstance(value, PickledTuple) else self._at_hand_now(value)
+
     def call(self, function: Any, args: Any) -> Any:
-        if stand_in_name(function) or not isinstance(args, tuple) or PickledList not in map(type, args):
-            return super().call(function, args)
-        if function is not PYTHON_CONSTRUCTORS["collections.deque"]:
-            return super().call(
-                function, tuple(self._at_hand_now(one) if type(one) is PickledList else one for one in args)
-            )
-        items = PickledDeque(
-            self._kinds, args[0].origin, super().call(function, ((), *args[1:])).maxlen
-        )  # as Python 2 writes it
+        if stand_in_name(function) or not isinstance(args := self.actual(args), tuple):
+            return super().call(function, self.actual(args))
+        if function is not PYTHON_CONSTRUCTORS["collections.deque"] or not args or type(args[0]) is not PickledList:
+            return super().call(function, tuple(map(self.actual, args)))
+        # As Python 2 writes it.
+        items = PickledDeque(self._kinds, args[0].origin, super().call(function, ((), *args[1:])).maxlen)
         items.extend(args[0])
         return items
+
+    def new_object(self, cls: Any, args: Any) -> Any:
+        return super().new_object(cls, self.actual(args))
 
     def extend(self, target: Any, items: list[Any]) -> Any:
         if not isinstance(target, PickledList):
@@ -232,18 +282,17 @@ class _Outline(Machine):
             value, may_be_lifted = waiting.pop()
             if isinstance(value, StoredBytes):
                 yield self._large[id(value.source), value.offset][1]
-            elif isinstance(value, PickledList):
+            elif isinstance(value, Stretches):
                 is_overfull = isinstance(value, PickledDeque) and value.maxlen is not None and len(value) > value.maxlen
                 yield from [value.origin] * (is_overfull or not may_be_lifted)
             elif isinstance(value, _CONTAINERS) and (id(value), may_be_lifted) not in seen:
                 seen[id(value), may_be_lifted], members = value, members_of(value)
                 if isinstance(value, Instance):
-                    waiting.append((value.state, False)) if isinstance(value.state, PickledList) else None
                     may_be_lifted = may_be_lifted and is_generic(value)
                 elif isinstance(value, PickledArray):
                     members = [] if isinstance(value.data, StoredBytes) else [value.data]
                 elif isinstance(value, dict | set | frozenset):
-                    members += value
+                    waiting += ((key, False) for key in value)
                 waiting += ((member, may_be_lifted) for member in members)
 
 

@@ -41,6 +41,7 @@ _FAMILY_TABLE = np.frombuffer(_FAMILY, np.uint8)
 # Those that change the value below their operands, and those that no item has.
 _CHANGES = PUTS + b"aebsu\x90"
 _NOT_IN_ITEMS = pickle.STOP + pickle.PROTO + pickle.POP + pickle.POP_MARK + pickle.DUP + pickle.NEWOBJ_EX + pickle.LONG4
+_IN_MATRICES = machine.NUMBERS + PUTS + b"]lae"
 # How much an opcode has been seen to differ between items.
 _SAME, _ARGUMENT_DIFFERS, _SIZE_DIFFERS = range(3)
 
@@ -59,6 +60,8 @@ class _Stack:
 
     def __init__(self) -> None:
         self.spans: list[Span] = []
+        self._last_object = -1
+        """The latest opcode that a matrix of numbers would not have."""
         self.marks: list[tuple[int, list[Span]]] = []
 
     def step(self, number: int, code: int) -> Span | None:
@@ -69,6 +72,7 @@ class _Stack:
             return None
         if code in _NOT_IN_ITEMS:
             raise LookupError
+        self._last_object = self._last_object if code in _IN_MATRICES else number
         before = OPCODES[code].stack_before
         if pickletools.markobject in before:
             operands, (first, self.spans) = self.spans, self.marks.pop()
@@ -80,7 +84,11 @@ class _Stack:
         span = self.spans[-1]
         span.last = number
         span.members += len(operands) if code in (APPEND, APPENDS) else 0
-        if span.members >= FEWEST_ITEMS and span.last - span.first > 4 * span.members:
+        if (
+            span.members >= FEWEST_ITEMS
+            and span.last - span.first > 4 * span.members
+            and self._last_object > span.first
+        ):
             raise LookupError
         return span
 

@@ -21,7 +21,7 @@ from replaycli.sources.pickles.streaming.window import Frames, Window
 
 WINDOW_ITEMS, LEAST_WINDOW_BYTES, MOST_WINDOW_BYTES = 1 << 14, 1 << 20, 1 << 23
 # The plain path is quicker if a machine has to run more opcodes than so many, and one for every few bytes.
-FREE_OPCODES, _BYTES_PER_OPCODE = 300_000, 24
+FREE_OPCODES, _BYTES_PER_OPCODE = 150_000, 24
 _MOST_NEW_PATTERNS = 12
 _IDLE_WINDOWS = 4
 _PRUNINGS = 3
