@@ -72,8 +72,10 @@ def plain(value: Any) -> Any:
 
 
 def plain_type(value: Any) -> type:
-    """That of a plain value, or for a sequence that was left on disk, the one that it stands for."""
-    return (tuple if isinstance(value, PickledTuple) else list) if isinstance(value, LiftedList) else type(value)
+    """That of a plain value, or for one that was left on disk, the type that it stands for."""
+    if isinstance(value, LiftedList):
+        return tuple if isinstance(value, PickledTuple) else list
+    return np.ndarray if is_array(value) else type(value)
 
 
 def is_number(value: Any) -> bool:

@@ -49,6 +49,7 @@ from replaycli.sources.values import (
     is_text_or_times,
     length_of,
     plain,
+    plain_type,
     structure_of,
 )
 
@@ -59,6 +60,7 @@ ROW_NUMBER: RowName = "row {}".format
 BATCH_ROWS = 2048
 MOST_DEPTH = 16
 MOST_NAMED_KEYS = 3
+MOST_SHARED_MEMBERS = 200
 NO_NUMBERS = "it holds no numbers"
 TEXTS = (str, bytes)
 
@@ -134,7 +136,7 @@ def _is_one_array(slot: Slot) -> bool:
 def _named_slots(rows: Sequence[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
     if not all(isinstance(row, Mapping) for row in examples_of(rows)):
         number, row = next((number, row) for number, row in enumerate(rows) if not isinstance(row, Mapping))
-        raise InputError(f"{row_name(number)} is a {type(row).__name__}, where the first row has named values")
+        raise InputError(f"{row_name(number)} is a {plain_type(row).__name__}, where the first row has named values")
     if not all(type(key) is str for key in set().union(*examples_of(rows))):
         rows = parts_of(rows, children)
     keys = kept_keys("", rows, facts)
@@ -144,7 +146,7 @@ def _named_slots(rows: Sequence[Any], facts: list[Fact], row_name: RowName) -> d
 def _positional_slots(rows: Sequence[Any], facts: list[Fact], row_name: RowName) -> dict[str, Slot]:
     if not all(issubclass(kind, SEQUENCES) for kind in set(map(type, examples_of(rows)))):
         number = next(number for number, row in enumerate(rows) if not isinstance(row, SEQUENCES))
-        raise InputError(f"{row_name(number)} is a {type(rows[number]).__name__}, where other rows are tuples")
+        raise InputError(f"{row_name(number)} is a {plain_type(rows[number]).__name__}, where other rows are tuples")
     if len(set(map(len, examples_of(rows)))) > 1:
         usual = Counter(map(len, rows)).most_common(1)[0][0]
         number = next(number for number, row in enumerate(rows) if len(row) != usual)
@@ -343,6 +345,9 @@ class _Stacker:
         if not width:
             raise _UnusableError(NOTHING, ragged=False)
         if not isinstance(structure_of(values[0]), tuple) and not all(map(_is_words, values)):
+            # Rows that point to their buffer would each bring all the rows.
+            if width > MOST_SHARED_MEMBERS and len(values) > 1 and values[0] is values[-1]:
+                raise _UnusableError(f"the rows all refer to one list of {width:,} items", ragged=False)
             return self._group(label, values, parents)
         inner = _Stacker(self._facts, lambda position: self._row_name(position // width))
         flat = inner.stack(label, members_in(values, width), parents)
@@ -498,7 +503,7 @@ def _uncoded(value: Any) -> Any:
 
 
 def _kind_of(value: Any) -> str:
-    return "text" if isinstance(value, TEXTS) else f"a {type(value).__name__}"
+    return "text" if isinstance(value, TEXTS) else f"a {plain_type(value).__name__}"
 
 
 def _as_array(value: Any, rounded: list[bool]) -> Array | None:

@@ -254,7 +254,7 @@ ROWS = {
 
 
 def in_object_array(rows):
-    array = np.zeros(len(rows) + 20, object)
+    array = np.zeros(len(rows) + 3, object)
     for place, row in enumerate(rows):
         array[place] = row
     return array
@@ -264,10 +264,10 @@ HOLDERS = {
     "list": list,
     "deque": lambda rows: collections.deque(rows, len(rows)),
     "subclass": Memory,
-    "preallocated": lambda rows: rows + [None] * 20,
+    "preallocated": lambda rows: rows + [None] * (len(rows) // 3),
     "object array": in_object_array,
     "agent": lambda rows: {"weights": np.ones((9, 5)).T, "memory": rows, "last": rows[-1], "blob": bytes(99)},
-    "episodes": lambda rows: [rows[:17], rows[17:20], rows[20:]],
+    "episodes": lambda rows: [rows[: len(rows) // 3], rows[:0], rows[len(rows) // 3 :]],
     "shuffled": lambda rows: random.Random(0).sample(rows, len(rows)),
     "tuple": tuple,
     "tuple after a list": lambda rows: ([], tuple(rows)),
@@ -335,10 +335,13 @@ def fuzz():
 
     warnings.simplefilter("ignore")
     Path(sys.argv[1]).mkdir(exist_ok=True)
-    seeds = [in_small_frames(random_buffer(seed, 20), seed % 6) for seed in range(120)]
-    for number, data in enumerate(data for data in seeds + frozen_pickles() if len(data) < 12_000):
+    seeds = [in_small_frames(random_buffer(seed, 7), seed % 6) for seed in range(200)]
+    for number, data in enumerate(data for data in seeds + frozen_pickles() if len(data) < 4000):
         Path(sys.argv[1], f"seed-{number}").write_bytes(data)
-    with tempfile.TemporaryDirectory() as folder, with_sizes(**SMALL_SIZES):
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        with_sizes(**SMALL_SIZES, FEWEST_ITEMS=5, UNSURE_ITEMS=3, _PRUNINGS=1),
+    ):
         path = Path(folder, "input")
         atheris.Setup(sys.argv, lambda data: check_both_paths(data, path) and None, custom_mutator=mutate)
         atheris.Fuzz()

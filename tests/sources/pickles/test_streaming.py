@@ -134,6 +134,16 @@ def test_rows_that_point_to_their_owner(tmp_path, small):
         assert isinstance(rows := value.attributes["extra"], LiftedList) and rows[150][2] is value
 
 
+@pytest.mark.parametrize("sizes", [{}, both_paths.SMALL_SIZES], ids=["whole", "streamed"])
+def test_the_owner_s_rows_are_no_column(tmp_path, sizes):
+    owner = {"capacity": 5000}
+    owner["memory"] = [both_paths.Step(*row, owner) for row in transitions(3000)]
+    (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(owner))
+    with with_sizes(**sizes):
+        result = replaycli.convert(path, dry_run=True)
+    assert result.rows == 3000 and "refer to one list of 3,000 items" in " ".join([*result.notes, *result.warnings])
+
+
 def test_several_pickles(check):
     episodes = [transitions(40, seed=seed) for seed in range(3)]
     assert check(b"".join(map(pickle.dumps, episodes))) == 3

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.budget import spend
 from replaycli.sources.pickles.constructors import PYTHON_CONSTRUCTORS
 from replaycli.sources.pickles.contents import is_generic
 from replaycli.sources.pickles.joblib_arrays import joblib_array
@@ -25,6 +26,7 @@ from replaycli.sources.pickles.streaming.scanner import Scanner
 
 _OPCODES_AT_ONCE, _PICKLE_COST = 1024, 200
 _LONG_STACK, _MOST_FAILURES = 64, 32
+_CONTAINERS = (tuple, list, dict, deque, set, frozenset, Instance, PickledArray)
 _CODECS = {**dict.fromkeys(machine.UTF8, "utf-8"), **dict.fromkeys(machine.ESCAPED, "raw-unicode-escape")}
 
 
@@ -192,11 +194,8 @@ class _Outline(Machine):
 
     def _add(self, stack: list[Any], batch: PickledList) -> None:
         """Add lifted items to the value on top of `stack`, which from then on keeps all its items on disk."""
-        if (
-            id(owner := stack[-1]) in self._lifter.copies
-            or id(owner) in self._lifter.shared
-            or _items_of(owner) is None
-        ):
+        owner = stack[-1]
+        if id(owner) in self._lifter.copies or id(owner) in self._lifter.shared or _items_of(owner) is None:
             raise IrregularError
         origin = self._kinds, batch.origin
         if isinstance(owner, list | deque):
@@ -211,7 +210,7 @@ class _Outline(Machine):
     def _at_hand_now(self, items: Stretches) -> list[Any]:
         self._lifter.flush()
         self._kinds.check_weights(self._first_kind)
-        self._scanner.spend(len(items))
+        self._scanner.spend(len(items) + len(self._kinds.trees) - self._first_kind)
         return list(items)
 
     def _find_class(self, module: str, name: str, protocol: int) -> object:
@@ -262,6 +261,7 @@ class _Outline(Machine):
             return super().call(function, tuple(map(self.actual, args)))
         # As Python 2 writes it.
         items = PickledDeque(self._kinds, args[0].origin, super().call(function, ((), *args[1:])).maxlen)
+        spend(len(args[0]))
         items.extend(args[0])
         return items
 
@@ -296,14 +296,11 @@ class _Outline(Machine):
                 waiting += ((member, may_be_lifted) for member in members)
 
 
-_CONTAINERS = (tuple, list, dict, deque, set, frozenset, Instance, PickledArray)
-
-
 def _items_of(owner: Any) -> Any:
     """Those of a value that items can be added to, or None."""
-    return (
-        owner.items if isinstance(owner, Instance) else owner if isinstance(owner, list | deque | PickledList) else None
-    )
+    if isinstance(owner, Instance):
+        return owner.items
+    return owner if isinstance(owner, list | deque | PickledList) else None
 
 
 def _irregular() -> None:
