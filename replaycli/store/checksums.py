@@ -2,16 +2,14 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
-from functools import lru_cache
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import deflate
 import numpy as np
 
 from replaycli.schema import Array, Field
-
-CRC_POLYNOMIAL = 0xEDB88320
 
 
 class FieldChecksum:
@@ -47,44 +45,35 @@ def file_checksum(paths: Iterable[Path]) -> str:
     return f"sha256:{digest.hexdigest()}"
 
 
-def joined_checksums(fields: Mapping[str, Field], parts: Iterable[tuple[int, Mapping[str, str]]]) -> dict[str, str]:
-    """Each field's checksum over several runs of rows, from each run's length and checksums. No rows are read.
+def joined_checksums(
+    fields: Mapping[str, Field], rows: Sequence[int], stored: Sequence[Mapping[str, str]]
+) -> dict[str, str]:
+    """Each field's checksum over shards with these rows and checksums, in a few numpy calls however many there are.
 
-    A field is left out unless every run has a CRC-32 for it.
+    No rows are read. A field is left out unless every shard has a CRC-32 for it.
     """
-    sums = dict.fromkeys(fields, 0)
-    for rows, checksums in parts:
-        # A CRC is a remainder of polynomials, and each bit that follows a run multiplies the run's own by x.
-        sums = {
-            name: _times(so_far, _power_of_x(8 * rows * fields[name].row_bytes)) ^ crc
-            for name, so_far in sums.items()
-            if (crc := _parse_crc(checksums.get(name))) is not None
-        }
-    return {name: _format_crc(crc) for name, crc in sums.items()}
+    pattern, parsed = re.compile("crc32:[0-9a-f]{8}"), {}
+    for name in fields:
+        texts = [one.get(name) for one in stored]
+        if all(isinstance(text, str) and pattern.fullmatch(text) for text in texts):
+            parsed[name] = [int(str(text)[-8:], 16) for text in texts]
+    crcs = np.array([*parsed.values()], np.uint32).reshape(-1, len(rows))
+    # The CRC is linear: each shard adds its own, carried on through as many zeros as there are bytes after it.
+    after = np.outer([fields[name].row_bytes for name in parsed], sum(rows) - np.cumsum(rows)).astype(np.int64)
+    starts = [byte << shift for shift in (0, 8, 16, 24) for byte in range(256)]
+    tables = np.array([zlib.crc32(b"\0", crc) ^ zlib.crc32(b"\0") for crc in starts], np.uint32).reshape(4, 256)
+    while after.any():
+        crcs = np.where(after & 1, _carried(crcs, tables), crcs)
+        after, tables = after >> 1, _carried(tables, tables)
+    return {name: _format_crc(crc) for name, crc in zip(parsed, np.bitwise_xor.reduce(crcs, 1).tolist(), strict=True)}
+
+
+def _carried(crcs: Array, tables: Array) -> Array:
+    """CRCs after some zeros, given what those make of each value of each of a CRC's four bytes."""
+    parts = [table.take(crcs >> 8 * place & 255) for place, table in enumerate(tables)]
+    carried: Array = parts[0] ^ parts[1] ^ parts[2] ^ parts[3]
+    return carried
 
 
 def _format_crc(crc: int) -> str:
     return f"crc32:{crc:08x}"
-
-
-def _parse_crc(text: object) -> int | None:
-    match = re.fullmatch("crc32:([0-9a-f]{8})", text) if isinstance(text, str) else None
-    return int(match[1], 16) if match else None
-
-
-@lru_cache(1024)
-def _power_of_x(exponent: int) -> int:
-    if exponent < 32:
-        return 1 << (31 - exponent)
-    half = _power_of_x(exponent // 2)
-    return _times(_times(half, half), _power_of_x(exponent % 2))
-
-
-def _times(one: int, other: int) -> int:
-    """The product of two polynomials modulo CRC-32's. The highest bit is the constant term."""
-    product = 0
-    for bit in range(31, -1, -1):
-        if one >> bit & 1:
-            product ^= other
-        other = (other >> 1) ^ (CRC_POLYNOMIAL if other & 1 else 0)
-    return product

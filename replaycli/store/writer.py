@@ -123,9 +123,9 @@ def finish_shards(
             write_metadata(file, _as_stored(final, fields, shard), fields, shard.pools)
     label_shards(paths, [*(shard.checksum for shard in shards), descriptions_checksum(fields)])
     add_footers(paths)
-    rows = sum(shard.rows for shard in shards)
-    checksum = buffer_checksum(fields, rows, joined_checksums(fields, ((one.rows, one.checksums) for one in shards)))
-    return Written(folder, rows, in_standard_order(fields), checksum, shards=len(shards))
+    rows = [shard.rows for shard in shards]
+    checksum = buffer_checksum(fields, sum(rows), joined_checksums(fields, rows, [one.checksums for one in shards]))
+    return Written(folder, sum(rows), in_standard_order(fields), checksum, shards=len(shards))
 
 
 def write_file(

@@ -12,7 +12,7 @@ from replaycli.errors import InputError
 from replaycli.reporting import Reporter, listed
 from replaycli.schema import DEFAULT_PARTITION_RULE, Block, Field
 from replaycli.store.buffer import Buffer
-from replaycli.store.checksums import buffer_checksum
+from replaycli.store.checksums import buffer_checksum, joined_checksums
 from replaycli.store.descriptions import same_descriptions
 from replaycli.store.joins import (
     SOURCE_IDS,
@@ -27,7 +27,6 @@ from replaycli.store.joins import (
     stored_id_count,
 )
 from replaycli.store.metadata import Metadata, history_step, inputs_of
-from replaycli.store.sharding.crcs import joined_crcs
 from replaycli.store.sharding.labels import ShardLabel, of_one_set
 
 # A join asks for each file's three times.
@@ -139,7 +138,7 @@ def with_provenance(
     shards share. Otherwise it has each distinct step of theirs, and then the `convert` step that would join them.
     """
     unchanged = {name: field for name, field in fields.items() if name not in changed}
-    checksums = joined_crcs(unchanged, [*map(len, shards)], [shard.metadata.checksums for shard in shards])
+    checksums = joined_checksums(unchanged, [*map(len, shards)], [shard.metadata.checksums for shard in shards])
     histories: dict[str, tuple[dict[str, Any], ...]] = {}
     for shard in shards:
         histories.setdefault(json.dumps(_ending_in(shard.metadata.history, None)), shard.metadata.history)

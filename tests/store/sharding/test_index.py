@@ -15,10 +15,10 @@ import pytest
 
 import replaycli
 from replaycli.schema import Field
+from replaycli.store.checksums import joined_checksums
 from replaycli.store.chunks import PackedChunks
 from replaycli.store.metadata import Metadata, history_step
 from replaycli.store.sharding import index
-from replaycli.store.sharding.crcs import joined_crcs
 from replaycli.store.sharding.records import RecordReader, as_record
 from tests.pixels import photo, pixel_rows, stack
 from tests.support import ROOT, assert_same_rows, make_rows, run, write_blocks, write_rows
@@ -340,11 +340,11 @@ def test_processes_that_index_at_once_draw_the_same(monkeypatch):
     assert [path.suffix for path in Path("cache/replaycli").iterdir()] == [index.INDEX_SUFFIX]
 
 
-def test_joined_crcs_are_those_of_the_joined_bytes():
+def test_joined_checksums_are_those_of_the_joined_bytes():
     rng = np.random.default_rng(0)
     rows = [0, *rng.integers(3000, size=20).tolist(), 0]
     parts = [rng.bytes(count * 12) for count in rows]
     stored = [{"a": f"crc32:{zlib.crc32(part):08x}", "b": "crc32:0", "c": 5} for part in parts]
     fields = dict.fromkeys("abcd", Field(np.dtype("f4"), (3,)))
-    assert joined_crcs(fields, rows, stored) == {"a": f"crc32:{zlib.crc32(b''.join(parts)):08x}"}
-    assert joined_crcs({}, rows, stored) == {}
+    assert joined_checksums(fields, rows, stored) == {"a": f"crc32:{zlib.crc32(b''.join(parts)):08x}"}
+    assert joined_checksums({}, rows, stored) == {}
