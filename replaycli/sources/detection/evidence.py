@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import lru_cache
 from itertools import count
 
 import numpy as np
@@ -44,7 +45,7 @@ def thinned(slot: Slot) -> Slot:
 def fingerprints(one: Array, other: Array) -> tuple[Array, Array]:
     """A (rows,) hash of each of two samples, equal where `same_states` would say that the rows are."""
     dtype = np.dtype(np.int64) if (coarse := state_precision(one, other)) is None else coarse
-    factors = np.random.default_rng(0).integers(2**63, size=one.shape[1], dtype=np.uint64) | np.uint64(1)
+    factors = _factors(one.shape[1])
     with np.errstate(all="ignore"):
         first, second = ((array.astype(dtype) + dtype.type(0)).view(f"u{dtype.itemsize}") for array in (one, other))
     return first.astype(np.uint64) @ factors, second.astype(np.uint64) @ factors
@@ -75,6 +76,13 @@ def chain_gain(now: Array, after: Array, tried: Array, lag: int = 1) -> float:
     missed, shares = len(rows) - len(linked), (0.02, 0.1, 0.5, 0.95)
     gains = [np.log(q / chance + 1 - q).sum() + missed * math.log(1 - q) for q in shares]
     return max(0.0, *map(float, gains))
+
+
+def may_chain(now: Array, after: Array) -> bool:
+    """False if two samples share no row, which is quicker to see than that they don't chain."""
+    first, second = fingerprints(now, after)
+    first.sort()
+    return bool((first.take(first.searchsorted(second), mode="clip") == second).any())
 
 
 def likeliest_lag(now: Array, after: Array) -> int:
@@ -181,6 +189,11 @@ def as_floats(values: Array) -> Array:
     with np.errstate(all="ignore"):
         floats = values.astype(np.float64, copy=False)
         return floats if np.abs(floats).max(initial=0) < 1e30 else np.clip(np.nan_to_num(floats), -1e30, 1e30)
+
+
+@lru_cache(1)
+def _factors(width: int) -> Array:
+    return np.random.default_rng(0).integers(2**63, size=width, dtype=np.uint64) | np.uint64(1)
 
 
 def _shuffle(rows: int) -> Array:

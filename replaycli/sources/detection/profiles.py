@@ -186,7 +186,8 @@ class States:
         """
         pieces: Array = np.cumsum(self._last) - self._last
         tried = (pieces == np.roll(pieces, -lag)) & (self._next or self.now).present
-        return min(evidence.chain_gain(now, after, rows, lag) for rows in (tried, tried & (now != after)))
+        gain = evidence.chain_gain(now, after, tried, lag)
+        return gain and min(gain, evidence.chain_gain(now, after, tried & (now != after), lag))
 
     @cached_property
     def _transitions(self) -> tuple[Array, Array, Array]:

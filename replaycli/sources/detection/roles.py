@@ -138,12 +138,12 @@ def _further_roles(choice: Choice) -> dict[str, tuple[str, Reason]]:
     """(role, reason) by label for the extras that hold the next action, the next value of another extra, or a cost."""
     slots, found = choice.slots, dict[str, tuple[str, Reason]]()
     extras = [slot for slot in slots.free if slot.label not in choice.roles]
-    actions = [slots.states(choice.action, slot) for slot in extras if choice.is_next_action(slot)]
+    actions = [slots.states(choice.action, slot) for slot in extras if slots.is_next_action(slot, choice.action)]
     for pair in [*(pair for pair in actions[:1] if pair.chained and pair.lag == 1), *choice.further_pairs]:
         name = "next_actions" if pair.now is choice.action else f"next_slot_{pair.now.label}".replace(":", "_")
         if pair.after and not found.keys() & {pair.now.label, pair.after.label}:
             found[pair.after.label] = (name, Reason(pair.reasons()[1]))
-    for slot in [slot for slot in extras if choice.is_propensity(slot)][:1]:
+    for slot in [slot for slot in extras if slots.is_propensity(slot, choice.action)][:1]:
         found[slot.label] = ("propensity", Reason("lies above 0 and up to 1", True))
     if not extras or not slots.place(extras[0]) == len(choice.roles) == USUAL_SLOTS or extras[0].label in found:
         return found

@@ -2,22 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property, partial
 from itertools import permutations
 
 import numpy as np
 
-from replaycli.episodes.succession import same_states
+from replaycli.schema import Array
 from replaycli.sources import names
-from replaycli.sources.agents import share_members, shows_agents
+from replaycli.sources.agents import shows_agents
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.evidence import same_scale
+from replaycli.sources.detection.evidence import may_chain, same_scale
+from replaycli.sources.detection.extras import Extras
 from replaycli.sources.detection.profiles import Flag, Profile, States, traits_if
 from replaycli.sources.detection.slots import Slots, is_each_agents
 from replaycli.sources.flag_values import is_raised
 from replaycli.sources.names import DONES, END_ROLES, MASKS, TERMINAL_ROLES
-from replaycli.sources.tables.table import NOTHING
 
 LETTERS = {"observations": "s", "actions": "a", "rewards": "r", "next_observations": "n"}
 LETTERS |= {"terminals": "d", DONES: "d", MASKS: "m"}
@@ -28,11 +28,12 @@ BANDIT_TRAITS = frozenset(("bool", "mostly", "choices"))
 
 FlagPair = tuple[Flag | None, Flag | None]
 """The flag that ends episodes, and a second one for time limits."""
+ExtrasFor = Callable[[Profile, bool], Extras]
 
 
 def ranked_choices(slots: Slots, *, believe_names: bool) -> list[Choice]:
     """Every assignment that the types allow, best first. With `believe_names`, no flag is inverted against its name."""
-    found = []
+    found, extras = [], cache(partial(Extras, slots))
     for states in _state_pairs(slots):
         for action in slots.slots_for("actions", states.now, states.after):
             used = (states.now, states.after, action)
@@ -43,7 +44,7 @@ def ranked_choices(slots: Slots, *, believe_names: bool) -> list[Choice]:
                 rewards += [*(one for one in slots.wholes_for("rewards", *used) if one.is_number), None]
             for reward in rewards or [None]:
                 flags = _flag_pairs(slots, states, action, reward, believe_names)
-                choices = (Choice(slots, states, action, reward, pair) for pair in flags)
+                choices = (Choice(slots, states, action, reward, pair, extras) for pair in flags)
                 found += [choice for choice in choices if choice.has_parts_in_place]
     return sorted(found, key=lambda choice: -choice.score)
 
@@ -56,11 +57,12 @@ def _state_pairs(slots: Slots) -> list[States]:
         if "next_observations" in slots.label_of:
             found.append(slots.states(now, alike[0] if alike else None))
             continue
-        pairs = [slots.states(now, after) for after in alike if slots.by_position or slots.table.named]
-        # Among named columns, only a chain makes next states of those that are not called so.
-        found += [
-            pair for pair in pairs if (slots.by_position and not slots.bandit) or (pair.chained and not now.slot.after)
-        ]
+        if slots.by_position and not slots.bandit:
+            found += [slots.states(now, after) for after in alike]
+        elif (slots.by_position or slots.table.named) and not now.slot.after:
+            # Among named columns, only a chain makes next states of those that are not called so.
+            pairs = (slots.states(now, after) for after in alike if may_chain(now.values, after.values))
+            found += [pair for pair in pairs if pair.chained]
         found.append(slots.states(now, None))
     if slots.bandit:
         # Nothing links one context to the next, but it is a vector if any slot is.
@@ -110,10 +112,17 @@ def _flag_pairs(
             yield from ((flag, states.flag(other, "timeouts")) for other in neighbours)
 
 
+def _added(score: float, costs: Array) -> float:
+    """Adds in turn, so that rounding does not depend on how numpy would pair the terms."""
+    return float(np.append(score, costs).cumsum()[-1])
+
+
 class Choice:
     """One assignment of roles, as `roles` by label, with its `prior` and its `evidence` in nats."""
 
-    def __init__(self, slots: Slots, states: States, action: Profile, reward: Profile | None, flags: FlagPair) -> None:
+    def __init__(
+        self, slots: Slots, states: States, action: Profile, reward: Profile | None, flags: FlagPair, extras: ExtrasFor
+    ) -> None:
         flag, second = flags
         self.slots, self.states, self.action, self.reward, self.flag = slots, states, action, reward, flag
         chosen = {"observations": states.now, "next_observations": states.after, "actions": action, "rewards": reward}
@@ -133,7 +142,7 @@ class Choice:
         if flag and second:
             self._add_second_flag(flag, second)
         if slots.by_position:
-            self._add_priors()
+            self._add_priors(extras(action, self.has_agents))
 
     @property
     def score(self) -> float:
@@ -168,14 +177,6 @@ class Choice:
         is_vector = list(reward.in_parts.slot.parts) == [""] or place == after_action
         is_in_place = is_vector and after_action <= place <= max([after_action, *others])
         return is_in_place and bool(self.states.go_on or self.flag) and not self.states.is_steady(reward)
-
-    def is_propensity(self, slot: Profile) -> bool:
-        """Whether a bandit's slot holds its action's chance. Inverse chances average the number of actions."""
-        if not self.slots.bandit or "chance" not in slot.traits:
-            return False
-        rivals = [one for one in self.slots.free if one is not slot and "chance" in one.traits]
-        actions = len(np.unique(self.action.values, axis=0))
-        return not rivals or abs(np.log((1 / slot.values.astype(np.float64)).mean() / actions)) < priors.RARE
 
     @cached_property
     def outcome(self) -> frozenset[tuple[str, object]]:
@@ -213,7 +214,7 @@ class Choice:
             )
             traits |= traits_if(
                 many=reward.in_parts and reward.in_parts.slot.width > priors.MANY_PARTS,
-                propensity=self.is_propensity(reward),
+                propensity=slots.is_propensity(reward, self.action),
             )
             traits |= reward.first_part.traits - (BANDIT_TRAITS if slots.bandit else set())
             evidence += priors.trait_score("rewards", traits)
@@ -251,39 +252,28 @@ class Choice:
         traits |= second.traits - traits_if(common=covers, number=ends_more)
         self.evidence += priors.trait_score("timeouts", traits) - priors.UNUSUAL * (ends_more and states.chained)
 
-    def _add_priors(self) -> None:
+    def _add_priors(self, extras: Extras) -> None:
         """Adds the prior of this order of slots, and the cost of each slot that has no role."""
         slots, roles = self.slots, self.roles
-        places = [place for place, label in enumerate(slots.order) if roles.get(label) in LETTERS]
+        places = sorted(slots.places[label] for label in roles if roles[label] in LETTERS and label in slots.places)
         self.prior += priors.order_score("".join(LETTERS[roles[slots.order[place]]] for place in places))
         numbers = [one for one in slots.free if one.is_number and "bool" not in one.traits]
         if "rewards" not in roles.values() and set(numbers) - {self.states.now, self.states.after, self.action}:
             self.prior += priors.NO_REWARD
         if self.reward and self.reward.in_parts and self.reward.label not in slots.fixed:
             self.prior += priors.AGENTS_PARTS if self.has_agents else priors.OTHER_PARTS
-        paired = {slot for pair in self.further_pairs for slot in (pair.now, pair.after)}
-        is_first = len(self._flags) < 2
-        for place, label in enumerate(slots.order):
-            if label in roles or (slot := slots.profiles.get(label)) is None:
-                # An action that can't be used would leave the reward to be taken for it.
-                is_unusable = label not in roles and slots.table.slots[label].unusable != NOTHING
-                self.prior += priors.EXTRA_AMONG if is_unusable and place < places[-1] else 0
-                continue
-            if self.has_agents and share_members(slot.slot, self.action.slot):
-                # A flag for each agent is no likelier to be left over than one for all.
-                slot = flag if (flag := slot.whole(DONES)) and flag.share_set is not None else slot
-            explained = self._is_explained(slot) or (place > places[0] and (slot in paired or "group" in slot.traits))
-            self.evidence += 0 if explained else priors.trait_score("extra", slot.traits)
-            if explained or place > places[-1]:
-                self.prior, is_first = self.prior + (priors.EXTRA_AFTER if is_first else priors.EXTRA_FURTHER), False
-            else:
-                self.prior += priors.EXTRA_AMONG if place > places[0] else priors.EXTRA_BEFORE
-
-    def _is_explained(self, slot: Profile) -> bool:
-        """Whether an extra is plainly no action or reward, wherever it stands."""
-        repeats_flag = self.flag and slot.constant is None and slot.content_key == self.flag.slot.content_key
-        is_label = slot.traits & {"counter", "steady"} or self.states.is_steady(slot)
-        return bool(repeats_flag or is_label or self.is_next_action(slot) or self.is_propensity(slot))
+        paired = {slot for pair in self.further_pairs for slot in (pair.now, pair.after) if slot}
+        left, explained = extras.left_by(roles), extras.explained(self.states, self.flag, paired, places[0])
+        every = np.arange(len(slots.order))
+        is_after = left & (explained | (every > places[-1]))
+        costs = np.where(is_after, priors.EXTRA_FURTHER, left * priors.EXTRA_AMONG)
+        costs[left & ~is_after & (every <= places[0])] = priors.EXTRA_BEFORE
+        if len(self._flags) < 2 and is_after.any():
+            costs[is_after.argmax()] = priors.EXTRA_AFTER
+        # An action that can't be used would leave the reward to be taken for it.
+        costs[extras.unusable & (every < places[-1])] = priors.EXTRA_AMONG
+        self.prior = _added(self.prior, costs)
+        self.evidence = _added(self.evidence, extras.costs[left & ~explained])
 
     @cached_property
     def further_pairs(self) -> list[States]:
@@ -291,10 +281,3 @@ class Choice:
         vectors = [one for one in self.slots.free if one.label not in self.roles and not one.slot.is_scalar]
         alike = [(one, other) for one, other in permutations(vectors, 2) if one.slot.shapes == other.slot.shapes]
         return [pair for both in alike if (pair := self.slots.states(*both)).chained and pair.lag == 1]
-
-    def is_next_action(self, slot: Profile) -> bool:
-        """Whether a slot holds the following row's action, as SARSA's rows do."""
-        action = self.action
-        if (action.slot.shapes, action.values.dtype) != (slot.slot.shapes, slot.values.dtype):
-            return False
-        return self.slots.states(action, slot).chained or bool(same_states(slot.values[:-1], action.values[1:]).all())

@@ -8,11 +8,12 @@ from itertools import permutations
 
 import numpy as np
 
+from replaycli.episodes.succession import same_states
 from replaycli.sources import names
 from replaycli.sources.agents import share_members, shows_agents
 from replaycli.sources.arrangement import range_of
 from replaycli.sources.detection import priors
-from replaycli.sources.detection.evidence import sample_size
+from replaycli.sources.detection.evidence import may_chain, sample_size
 from replaycli.sources.detection.profiles import Profile, States
 from replaycli.sources.detection.readings import Reading
 from replaycli.sources.names import DONES, END_ROLES, MASKS, TERMINAL_ROLES, roles_of, stem
@@ -54,11 +55,13 @@ class Slots:
         self.order = [
             label for label in table.slots if (table.named or range_of(label)) and label not in table.known_roles
         ]
+        self.places = {label: place for place, label in enumerate(self.order)}
         free = [self.profiles[label] for label in self.order if label in self.profiles and label not in self.fixed]
         # Beside named columns, text is most often a note or an id.
         free = free if self.by_position else [one for one in free if not one.slot.is_text]
         free = [one for one in free if not (table.headed and _only_orders(one.slot))]
         self.free = [] if complete else free[:MOST_FREE_SLOTS] if self.by_position else free
+        self._wholes: dict[tuple[Profile, str], Profile | None] = {}
         self.states = cache(partial(States, table=table))
 
     @cached_property
@@ -78,11 +81,32 @@ class Slots:
         """`slots_for` a role that is one number a row, each as the whole of its parts if it has several."""
         taken = [slot.in_parts or slot for slot in used if slot]
         slots = [slot for slot in self.free if slot not in taken] if any_free else self.slots_for(role, *taken)
-        slots = [slot for slot in slots if slot.label in self.fixed or _is_flat(slot.slot)]
-        return [whole for slot in slots if (slot.slot.is_scalar or self._takes_parts) and (whole := slot.whole(role))]
+        return [whole for slot in slots if (whole := self._whole(slot, role))]
+
+    def _whole(self, slot: Profile, role: str) -> Profile | None:
+        if (slot, role) not in self._wholes:
+            fits = (slot.label in self.fixed or _is_flat(slot.slot)) and (slot.slot.is_scalar or self._takes_parts)
+            self._wholes[slot, role] = slot.whole(role) if fits else None
+        return self._wholes[slot, role]
 
     def place(self, slot: Profile) -> int:
-        return self.order.index(slot.label)
+        return self.places[slot.label]
+
+    def is_propensity(self, slot: Profile, action: Profile) -> bool:
+        """Whether a bandit's slot holds its action's chance. Inverse chances average the number of actions."""
+        if not self.bandit or "chance" not in slot.traits:
+            return False
+        rivals = [one for one in self.free if one is not slot and "chance" in one.traits]
+        actions = len(np.unique(action.values, axis=0))
+        return not rivals or abs(np.log((1 / slot.values.astype(np.float64)).mean() / actions)) < priors.RARE
+
+    def is_next_action(self, slot: Profile, action: Profile) -> bool:
+        """Whether a slot holds the following row's action, as SARSA's rows do."""
+        if (action.slot.shapes, action.values.dtype) != (slot.slot.shapes, slot.values.dtype):
+            return False
+        if same_states(slot.values[:-1], action.values[1:]).all():
+            return True
+        return may_chain(action.values, slot.values) and States(action, slot, self.table).chained
 
     def _by_name(self) -> dict[str, str]:
         """The roles that names suggest and the values allow, by label."""

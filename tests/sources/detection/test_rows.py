@@ -1,12 +1,13 @@
 """Lists of rows: their slots are told apart by evidence, or the file is refused."""
 
 import itertools
-from collections import deque, namedtuple
+from collections import Counter, deque, namedtuple
 
 import numpy as np
 import pytest
 
 import replaycli
+from replaycli.sources.detection.slots import MOST_FREE_SLOTS, Slots
 from replaycli.sources.tables import stacking
 from tests.homemade import (
     TASKS,
@@ -216,3 +217,13 @@ def test_a_done_that_is_a_mask_is_read_by_the_evidence(tmp_path):
     rows, said = converted(save(tmp_path, [dict(zip(keys, row, strict=True)) for row in as_rows(steps, "sarnm")]))
     assert_holds(rows, steps)
     assert "despite its name" in said
+
+
+def test_a_far_column_is_compared_once_with_each_possible_action(tmp_path, monkeypatch):
+    path, compared, compare = tmp_path / "wide.csv", Counter(), Slots.is_next_action
+    headings = "reward," + ",".join(f"q{letter}{other}z" for letter in "bcdf" for other in "bcdfg")
+    np.savetxt(path, np.random.default_rng(0).random((30, 21)), delimiter=",", header=headings, comments="")
+    monkeypatch.setattr(Slots, "is_next_action", lambda *given: compared.update([given[1].label]) or compare(*given))
+    with pytest.raises(replaycli.LayoutError, match="headings don't say"):
+        converted(path)
+    assert 0 < compared["qfgz"] <= MOST_FREE_SLOTS
