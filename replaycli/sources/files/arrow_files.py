@@ -18,6 +18,7 @@ from replaycli.sources.descriptions import CARD_KEY, FIELDS_KEY, Descriptions, s
 from replaycli.sources.files import rllib_files
 from replaycli.sources.files.arrow_columns import categorical, leaves_of
 from replaycli.sources.files.arrow_episodes import are_episodes, episodes_in
+from replaycli.sources.files.minari_text import stated_text
 from replaycli.sources.files.opened import File, Loading, needed_library
 from replaycli.sources.files.records import Leaves, Records
 from replaycli.sources.pickles.stand_ins import UnsupportedError
@@ -55,7 +56,7 @@ def load(file: File) -> Any:
                 return Frame()
             if rllib_files.recognises(_first_row(first)):
                 return rllib_files.steps_in((batch.to_pylist() for batch in chain([first], batches)), loading)
-            found = _table(chain([first], batches), loading)
+            found = _table(chain([first], batches), file)
         if isinstance(found, Frame):
             return found
         with closing(read(path)) as sized:
@@ -178,17 +179,18 @@ def _first_row(batch: Any) -> dict[str, Any]:
     return {batch.schema[number].name: batch.column(number)[0].as_py() for number in plain}
 
 
-def _table(batches: Iterable[Any], loading: Loading) -> Frame | int:
+def _table(batches: Iterable[Any], file: File) -> Frame | int:
     """The rows as a table of steps; or as soon as they prove to be episodes, the number that have been read."""
+    loading, notes = file.loading, dict[str, bytes]()
     records, stated, seen = Records(loading), dict[str, Labels](), dict[str, set[int]]()
-    notes: dict[str, bytes] = {}
+    records.keep_as_text(stated_text(file))
     for batch in batches:
         if are_episodes(batch, seen, loading):
             return records.rows + int(batch.num_rows)
         if not records.rows:
             stated = _stated_categories(batch, loading)
             notes = stated_in({key.decode("latin1"): text for key, text in (batch.schema.metadata or {}).items()})
-            records.keep_as_text(Descriptions(notes.get(FIELDS_KEY)).labels)
+            records.keep_as_text((name,) for name in Descriptions(notes.get(FIELDS_KEY)).labels)
         records.add(_leaves(batch, stated, records), batch.num_rows)
     frame = records.frame(slashes_nest=True)
     # A frame holds only columns, since it may be joined with others.

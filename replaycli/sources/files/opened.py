@@ -19,6 +19,7 @@ from replaycli.sources.files.spool import Spool
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.pickles.streaming.holes import Kinds
 from replaycli.sources.targets import mentions
+from replaycli.sources.values import KeyPath
 
 LFS_MAGIC, LFS_CURE = b"version https://git-lfs", "fetch the data with: git lfs pull"
 
@@ -37,6 +38,8 @@ class Loading:
     cards: list[Card] = field(default_factory=list)
     """What each dataset in the source says of itself."""
     spellings: Spellings = field(default_factory=Spellings)
+    stated_text: dict[Path, list[KeyPath]] = field(default_factory=dict)
+    """By a dataset's folder, the columns that its manifest says are text."""
     total_bytes: int = 0
     any_table: bool = True
     """Whether to read a workbook, or a text table with no usual names. Beside other files of steps, it is a log."""

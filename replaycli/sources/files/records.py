@@ -53,10 +53,10 @@ class Records:
     def has_left_out_keys(self) -> bool:
         return bool(self._left_out)
 
-    def keep_as_text(self, names: Iterable[str]) -> None:
+    def keep_as_text(self, paths: Iterable[KeyPath]) -> None:
         """The strings of these columns are text, whatever they spell."""
-        for name in names:
-            self._strings_at((name,)).is_text = True
+        for path in paths:
+            self._strings_at(path).is_text = True
 
     def add_rows(self, rows: Sequence[dict[str, Any]]) -> None:
         self.add(self._members((), rows), len(rows))

@@ -1,5 +1,7 @@
 """Minari's episodes, read from their headers and joined, against what HDF5 gives for them one at a time."""
 
+import json
+
 import h5py
 import numpy as np
 import pytest
@@ -174,3 +176,35 @@ def test_a_damaged_episode_is_refused(tmp_path, signature):
     path.write_bytes(data[:place] + b"?" + data[place + 1 :])
     result = run("convert", path, "-o", tmp_path / "out.h5")
     assert result.exit_code == 1 and "is damaged" in result.stderr and not (tmp_path / "out.h5").exists()
+
+
+@pytest.mark.parametrize("storage", ["arrow", "parquet"])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_text_space_stays_text_whatever_it_spells(tmp_path, storage, nested):
+    pyarrow, dataset = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.dataset")
+    words, text = ["007", "12", "7"], {"type": "Text"}
+    space = {"type": "Dict", "subspaces": {"pair": {"type": "Tuple", "subspaces": [text]}}} if nested else text
+    columns = {"observations": [{"pair": {"0": word}} for word in words] if nested else words}
+    columns |= {"actions": ["[1, 2]", "[3, 4]", None], "rewards": [1.0, 2.0, 0.0]}
+    columns |= {"terminations": [False, True, False], "truncations": [False] * 3}
+    for episode in "01":
+        dataset.write_dataset(pyarrow.table(columns), tmp_path / "data" / episode, format=storage)
+        (tmp_path / "data" / episode / "metadata.json").write_text(json.dumps({"id": int(episode), "total_steps": 2}))
+    stated = {"data_format": storage, "observation_space": json.dumps(space), "action_space": json.dumps(text)}
+    (tmp_path / "data/metadata.json").write_text(json.dumps(stated))
+    with replaycli.open(replaycli.convert(tmp_path / "data", tmp_path / "out.h5").written.path) as buffer:
+        name, rows = "observations/pair/0" if nested else "observations", buffer.read(0, 2)
+        for field, texts in {name: words[:2], f"next_{name}": words[1:], "actions": ["[1, 2]", "[3, 4]"]}.items():
+            assert [buffer.fields[field].labels[code] for code in rows[field]] == texts
+
+
+def test_a_sound_dataset_beside_a_faulty_one_is_not_converted_in_silence(tmp_path):
+    sound, faulty = (tmp_path / "both" / name / "data/main_data.hdf5" for name in ("door", "pen"))
+    for path in (sound, faulty):
+        path.parent.mkdir(parents=True)
+        data = write_episodes(path).read_bytes()
+    before, _, after = data.rpartition(b"SNOD")
+    faulty.write_bytes(before + b"?NOD" + after)
+    assert f"{faulty} is damaged" in outcome(tmp_path / "both")
+    write_episodes(faulty, ONE_BY_ONE["no flags"])
+    assert "read door/data, not pen/data" in outcome(tmp_path / "both")[-1][0]

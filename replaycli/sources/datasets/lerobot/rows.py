@@ -85,7 +85,7 @@ def read_rows(meta: Meta, loading: Loading) -> Rows:
     cause = next((f"{meta.name_of(path)} {why}" for path, why in absent.items()), None)
     loading.total_bytes = sum(path.stat().st_size for path in paths)
     files, records = _Files(meta, loading), Records(loading)
-    records.keep_as_text(key for key, one in meta.features.items() if one.get("dtype") == "string")
+    records.keep_as_text((key,) for key, one in meta.features.items() if one.get("dtype") == "string")
     # Thousands of small files would each leave a piece of every column.
     for _, alike in groupby((batch for path in paths for batch in files.batches(path)), lambda batch: batch.schema):
         for batch in coalesced(alike):
