@@ -125,9 +125,9 @@ def with_progress(blocks: Iterable[_Block], reporter: Reporter, label: str, tota
             advance(len(next(iter(block.values()), ())))
 
 
-def counted(number: int, noun: str, plural: str | None = None) -> str:
+def counted(number: int, noun: str) -> str:
     """`1 row`, `2,048 rows`."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    return f"{number:,} {noun if number == 1 else noun + 's'}"
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

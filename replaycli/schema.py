@@ -55,6 +55,8 @@ FIXED_DTYPES: dict[str, np.dtype[Any]] = {
     "partition": np.dtype(bool),
 }
 SCALAR_NAMES = ("rewards", "costs", *FIXED_DTYPES)
+END_FLAGS = ("terminals", "timeouts")
+NUMBERING = ("episode_ids", "episode_steps")
 DEFAULT_PARTITION_RULE = "costs > 0"
 
 

@@ -15,7 +15,7 @@ from tests.support import ROOT
 
 # From the bottom up. A part may import from the layers below it, and from its own.
 LAYERS = [
-    {"errors", "version", "public", "old_pickles", "interrupts", "reporting", "limiting", "display"},
+    {"errors", "version", "public", "old_pickles", "interrupts", "reporting", "limiting", "display", "optional"},
     {
         "schema",
         "labels",

@@ -23,7 +23,7 @@ from replaycli.errors import UsageError
 from replaycli.padding import marks_of, ragged_fields
 from replaycli.parts import parts_in
 from replaycli.reporting import Reporter, listed, operation
-from replaycli.schema import Block, Field, format_errors, members, next_partners
+from replaycli.schema import NUMBERING, Block, Field, format_errors, members, next_partners
 from replaycli.store.buffer import Buffer, block_rows, field_names
 from replaycli.store.metadata import Metadata
 from replaycli.store.outdated import without_card_parts, without_scales
@@ -176,7 +176,7 @@ class _ApplyPlan(Plan):
         for name in (*made, *self.wholes):
             is_alike = name in block and block[name].shape == output[name].shape
             self.changed[name] += not (is_alike and equal_rows(block[name], output[name]).all())
-        if moved := [name for name in ("episode_ids", "episode_steps") if self.changed[name]]:
+        if moved := [name for name in NUMBERING if self.changed[name]]:
             raise UsageError(f"the function changes {listed(moved)}; set terminals or timeouts, and then run repair")
         self.checks.count(output, block["episode_ids"], counts)
         if "priorities" in made:

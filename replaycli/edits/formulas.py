@@ -15,9 +15,8 @@ from replaycli.expressions import Expression
 from replaycli.expressions.errors import type_of
 from replaycli.expressions.names import spelled
 from replaycli.labels import CODE, Labels, Recoder, joined_labels, most_labels
-from replaycli.schema import FIXED_DTYPES, SCALAR_NAMES, Array, Block, Field
+from replaycli.schema import FIXED_DTYPES, NUMBERING, SCALAR_NAMES, Array, Block, Field
 
-NUMBERING = ("episode_ids", "episode_steps")
 _LEADING_CAST = re.compile(r"(bool|int|float|u?int(?:8|16|32|64)|float(?:16|32|64))\s*\(")
 
 

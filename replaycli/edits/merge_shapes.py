@@ -14,11 +14,11 @@ from replaycli.expressions.names import spelled
 from replaycli.padding import check_padding, is_real, lengths_name, ragged_fields, resized, with_width
 from replaycli.parts import ALL_PARTS, GROUPS, TIMEOUT_PARTS, agents_in, for_each_part, is_parts, owners_of, parts_in
 from replaycli.reporting import Reporter, listed
-from replaycli.schema import Block, Field, members, root_of
+from replaycli.schema import END_FLAGS, Block, Field, members, root_of
 from replaycli.store.buffer import Buffer
 from replaycli.store.joined_cards import where_each
 
-FLAG_PARTS = {ALL_PARTS[whole]: whole for whole in ("terminals", "timeouts")}
+FLAG_PARTS = {ALL_PARTS[whole]: whole for whole in END_FLAGS}
 """An input that lacks one of these has the row's flag for every agent."""
 
 

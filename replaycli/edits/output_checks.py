@@ -11,10 +11,9 @@ from replaycli.episodes.succession import episode_starts
 from replaycli.padding import is_real, marks_of, out_of_range, ragged_fields
 from replaycli.parts import PARTS, parts_in
 from replaycli.reporting import Reporter, counted
-from replaycli.schema import Array, Block, Field, known_flag, rows_with
+from replaycli.schema import END_FLAGS, Array, Block, Field, known_flag, rows_with
 from replaycli.store.fillers import is_filler
 
-END_FLAGS = ("terminals", "timeouts")
 WARNINGS = {
     "cast_overflow": (
         "the cast for {name} can't hold {values}, and gives its limit for each, or 0 for NaN; "

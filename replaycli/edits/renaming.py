@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import TypeAlias
 
-from replaycli.edits.formulas import NUMBERING
 from replaycli.edits.partition_changes import condition_or_none
 from replaycli.errors import UsageError
 from replaycli.expressions import resolve_name
@@ -14,6 +13,7 @@ from replaycli.padding import lengths_name, ragged_fields
 from replaycli.schema import (
     DEFAULT_PARTITION_RULE,
     FIXED_DTYPES,
+    NUMBERING,
     REQUIRED_NAMES,
     SCALAR_NAMES,
     Field,

@@ -15,13 +15,12 @@ from replaycli.errors import InputError, UsageError
 from replaycli.expressions import Expression
 from replaycli.parts import TIMEOUT_PARTS, fitted_timeout_parts
 from replaycli.reporting import Reporter, counted, operation
-from replaycli.schema import FLAG, Block
+from replaycli.schema import END_FLAGS, FLAG, NUMBERING, Block
 from replaycli.store.buffer import Buffer
 from replaycli.store.derived import Derived, warn_of_fragments
 from replaycli.store.paths import PathLike, Sources
 from replaycli.store.storage import Storage
 
-NUMBERING = ("episode_ids", "episode_steps", "terminals", "timeouts")
 # An episode's first step keeps its number, so one whose start is lost stays a fragment.
 STEPS_CUT = f"episode_min(episode_steps if kept else {2**31 - 1}) - episode_first(episode_steps)"
 NEW_END = "kept and not following(kept, True) and episode_last(terminals or timeouts) and not terminals"
@@ -88,7 +87,7 @@ class TrimPlan(Selection):
             stored = buffer.read(start, stop, fields=[name for name in names if name != "kept"])
             return stored | {"kept": self.kept.unpack(start, stop)}
 
-        fields = {name: self.fields[name] for name in NUMBERING} | {"kept": FLAG}
+        fields = {name: self.fields[name] for name in (*NUMBERING, *END_FLAGS)} | {"kept": FLAG}
         texts = [STEPS_CUT, NEW_END, EMPTIED, "terminated"]
         return replace(self, episodes=Derived(read, rows, [Expression(text, fields) for text in texts]))
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from replaycli.parts import ALL_PARTS, are_sums, parts_in, whole_in, whole_of
 from replaycli.reporting import Reporter
-from replaycli.schema import Array, Block, Field, known_flag, rows_with
+from replaycli.schema import END_FLAGS, Array, Block, Field, known_flag, rows_with
 from replaycli.store.fillers import is_filler
 
 
@@ -30,7 +30,7 @@ def following_wholes(
 def whole_field(whole: str, fields: Mapping[str, Field]) -> Field:
     """The type of a whole that is made from its parts. Floats and flags keep theirs."""
     own = fields[whole]
-    if whole in ("terminals", "timeouts") or own.dtype.kind == "f":
+    if whole in END_FLAGS or own.dtype.kind == "f":
         return own
     return replace(own, dtype=whole_of(whole, fields[ALL_PARTS[whole]].empty(0)).dtype)
 

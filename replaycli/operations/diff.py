@@ -13,11 +13,9 @@ from replaycli.inputs.opening import open_input
 from replaycli.labels import Recoder, joined_labels, texts_of
 from replaycli.public import checks_arguments
 from replaycli.reporting import Recorder, Reporter, listed, with_progress
-from replaycli.schema import FLAG, Array, Block, Field, known_flags
+from replaycli.schema import FLAG, NUMBERING, Array, Block, Field, known_flags
 from replaycli.store.buffer import Buffer, block_rows, field_names
 from replaycli.store.paths import Sources
-
-NUMBERING = ("episode_ids", "episode_steps")
 
 
 @checks_arguments

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from replaycli.errors import OutputError
+from replaycli.optional import required
 from replaycli.padding import is_real
 from replaycli.schema import Array, Block
 from replaycli.sinks.plan import ExportPlan, slot_fields, slot_values
@@ -48,10 +49,7 @@ def write_npz(path: Path, plan: ExportPlan) -> None:
 
 
 def require_pyarrow() -> None:
-    try:
-        import pyarrow.parquet  # noqa: F401
-    except ImportError:
-        raise OutputError("Parquet files need pyarrow; install it with: pip install 'replaycli[formats]'") from None
+    required("pyarrow.parquet", "Parquet files need pyarrow", OutputError)
 
 
 def write_parquet(path: Path, plan: ExportPlan) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 
 from replaycli.episodes.succession import ended
 from replaycli.errors import OutputError
+from replaycli.optional import required
 from replaycli.reporting import counted, listed
 from replaycli.schema import Array, Field, members, root_of
 from replaycli.sinks.gaps import NUMBERING
@@ -91,10 +92,7 @@ def flat_slots(slots: list[Slot], *, chosen: bool) -> list[Slot]:
 
 
 def require_numcodecs() -> None:
-    try:
-        import numcodecs  # noqa: F401
-    except ImportError:
-        raise OutputError("zarr stores need zarr; install it with: pip install 'replaycli[formats]'") from None
+    required("numcodecs", "zarr stores need zarr", OutputError)
 
 
 def check_store_folder(path: Path, *, force: bool) -> None:

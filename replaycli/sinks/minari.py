@@ -46,7 +46,7 @@ VERSION, VERSION_WITH_IMAGES = "0.5.0", "0.5.4"
 def write_minari(folder: Path, plan: ExportPlan) -> None:
     """Fill an empty folder with the dataset's `CONTENTS`."""
     buffer, data, values = plan.buffer, folder / "data", plan.buffer.metadata.values
-    dataset_id = plan.dataset_id or _default_id(plan.output, values.get(_source_key(buffer, "dataset_id") or ""))
+    dataset_id = plan.dataset_id or _default_id(plan.output, values.get(_source_id_key(buffer) or ""))
     _report_how_to_load(plan.output, dataset_id, plan.reporter)
     states, infos = members("observations", buffer.fields), _classify_infos(plan)
     left_out = [*(f"next_{name}" for name in infos.chained), *([] if plan.counts["placeholders"] else ["next_known"])]
@@ -107,10 +107,10 @@ def kept_metadata(buffer: Buffer) -> list[str]:
     return [name for name in buffer.metadata.values if card.keys() & name.split("/")[-2:]]
 
 
-def _source_key(buffer: Buffer, key: str) -> str | None:
-    """The name under which the metadata has this text of a Minari source."""
+def _source_id_key(buffer: Buffer) -> str | None:
+    """The name under which the metadata has the id of a Minari source."""
     found = (name for name, value in buffer.metadata.values.items() if isinstance(value, str))
-    return next((name for name in found if name.startswith("source/") and name.endswith(f"/{key}")), None)
+    return next((name for name in found if name.startswith("source/") and name.endswith("/dataset_id")), None)
 
 
 def _report_places(plan: ExportPlan, stored: list[str], infos: _InfoKinds, dtypes: Mapping[str, np.dtype[Any]]) -> None:

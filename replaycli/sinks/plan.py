@@ -14,7 +14,7 @@ from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
 from replaycli.padding import LENGTHS, lengths_name, ragged_fields
 from replaycli.reporting import Reporter, listed, with_progress
-from replaycli.schema import Array, Block, Field, members
+from replaycli.schema import END_FLAGS, Array, Block, Field, members
 from replaycli.sinks.gaps import Requirements, RowCounts, exportable_blocks
 from replaycli.sources.names import CONSTRAINT, DONES, DROPPED, EPISODE_ENDS, EPISODE_LABELS, EPISODE_STARTS, MASKS
 from replaycli.sources.user_map import UserMap
@@ -24,7 +24,7 @@ SAME_AS = {DONES: "terminals", EPISODE_LABELS: "episode_ids", CONSTRAINT: "costs
 # The fields behind each role that is worked out, and how.
 DERIVED: dict[str, tuple[tuple[str, ...], Callable[[Block], Array]]] = {
     MASKS: (("terminals",), lambda block: (~block["terminals"]).astype(np.float64)),
-    EPISODE_ENDS: (("terminals", "timeouts"), ended),
+    EPISODE_ENDS: (END_FLAGS, ended),
     EPISODE_STARTS: (("episode_steps",), lambda block: block["episode_steps"] == 0),
 }
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from copy import copy
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,14 @@ def json_object(text: Any) -> dict[str, Any]:
     except (TypeError, ValueError, RecursionError):
         return {}
     return parsed if isinstance(parsed, dict) else {}
+
+
+def json_object_in(path: Path) -> dict[str, Any]:
+    """As `json_object`, for a file that may be missing."""
+    try:
+        return json_object(path.read_bytes())
+    except OSError:
+        return {}
 
 
 def stated_in(notes: Mapping[str, Any]) -> dict[str, Any]:

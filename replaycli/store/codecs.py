@@ -11,6 +11,7 @@ import deflate
 import h5py
 
 from replaycli.errors import InputError, OutputError, UsageError
+from replaycli.optional import installed
 from replaycli.reporting import listed
 
 NONE, JPEG = "none", "jpeg"
@@ -94,10 +95,5 @@ def decoder(compression: str) -> Decode | None:
     return partial(map, lambda one, size: context.decompress(one, size) if declared_size(one) <= size else b"")
 
 
-@cache
-def _import_optional(module: str) -> Any:
-    """The module, or None if it is not installed. Importing hdf5plugin registers its filters with HDF5."""
-    try:
-        return import_module(module)
-    except ImportError:
-        return None
+# A failed import searches the path each time. Importing hdf5plugin registers its filters with HDF5.
+_import_optional = cache(installed)

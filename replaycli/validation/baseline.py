@@ -10,12 +10,12 @@ import numpy as np
 
 from replaycli.episodes.numbering import usual_rewards
 from replaycli.expressions.names import targets_states
-from replaycli.schema import STANDARD_NAMES, Array, members, root_of, telling_names
+from replaycli.schema import END_FLAGS, STANDARD_NAMES, Array, members, root_of, telling_names
 from replaycli.sources.detection.ordering import nearest_lag
 from replaycli.store.buffer import Buffer, block_rows
 from replaycli.store.metadata import options_of
 from replaycli.validation.features import RowFeatures, ahead, all_zero
-from replaycli.validation.resets import FLAGS, ResetPattern, StepScale, is_inverted
+from replaycli.validation.resets import ResetPattern, StepScale, is_inverted
 
 SAMPLE_SPANS = 16
 SPAN_ROWS = 2048
@@ -136,7 +136,9 @@ def estimate_baseline(buffer: Buffer) -> Baseline:
         zero_is_a_state = ((sample.at_zero & ~sample.blank) | moves).sum() >= (1 if few_states else 3)
         real = ~sample.blank | zero_is_a_state
         pairs = sample.adjacent & real & ahead(real)
-        inversions = {name: is_inverted(sample, name, pairs, noised=noised, few_states=few_states) for name in FLAGS}
+        inversions = {
+            name: is_inverted(sample, name, pairs, noised=noised, few_states=few_states) for name in END_FLAGS
+        }
         flags = {name: getattr(sample, name) ^ likely for name, (likely, _) in inversions.items()}
         unproved = {"inverted_flag"} if (True, False) in inversions.values() else set()
         from_states: dict[str, Any] = {}

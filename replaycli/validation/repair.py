@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from replaycli.arguments import as_list, check_choice, check_time_limit
-from replaycli.edits.formulas import NUMBERING
 from replaycli.edits.output import Destination, metadata_with_step
 from replaycli.episodes.succession import ended
 from replaycli.errors import InputError, UsageError
@@ -17,7 +16,7 @@ from replaycli.inputs.opening import format_breach, open_input
 from replaycli.padding import state_names
 from replaycli.parts import ALL_PARTS, fitted_parts, fitted_timeout_parts, for_each_part, parts_in, whole_in
 from replaycli.reporting import Reporter, counted, operation
-from replaycli.schema import FIXED_DTYPES, Array, Block, Field
+from replaycli.schema import END_FLAGS, FIXED_DTYPES, NUMBERING, Array, Block, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.dataset_files import is_replaycli_file
 from replaycli.store.metadata import Metadata
@@ -30,7 +29,6 @@ from replaycli.validation.checks import CHECKS, Finding
 from replaycli.validation.file_checks import unfit_partition_rule
 from replaycli.validation.findings import run_checks
 from replaycli.validation.malformed import open_despite_breach
-from replaycli.validation.resets import FLAGS
 from replaycli.validation.row_checks import Verdicts, check_rows
 from replaycli.validation.scan import Scan
 
@@ -74,7 +72,7 @@ def repair(
         duplicates = scan.episodes.duplicates() if drop_duplicates else np.empty(0, np.int64)
         cuts = time_limit is not None and scan.lengths.longest > time_limit
         adds_next_known = scan.loses_next or (cuts and not scan.baseline.recorded)
-        parts = {whole: name for whole, name in parts_in(buffer.fields, ALL_PARTS).items() if whole in FLAGS}
+        parts = {whole: name for whole, name in parts_in(buffer.fields, ALL_PARTS).items() if whole in END_FLAGS}
         mender = _Mender(scan.baseline, time_limit, duplicates, drop_one_step, adds_next_known, keep_terminals, parts)
 
         def blocks() -> Iterator[Block]:

@@ -11,11 +11,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from replaycli.episodes.succession import ended
-from replaycli.schema import Array
+from replaycli.schema import END_FLAGS, Array
 from replaycli.seeds import random_stream
 from replaycli.validation.features import RowFeatures, ahead
 
-FLAGS = ("terminals", "timeouts")
 # What happens by chance less often than this is taken for proved.
 CHANCE = 1e-4
 FEWEST_MOVES = 20
@@ -63,7 +62,7 @@ class ResetPattern:
         self._sizes = _relative_steps(sample, self._inside, self.scale, few_states=few_states)
         self.unproved: set[str] = set()
         self.reset_reward = self._reset_reward()
-        self.reset_rows = tuple(name for name in FLAGS if self._has_reset_rows(name))
+        self.reset_rows = tuple(name for name in END_FLAGS if self._has_reset_rows(name))
         # Without its reset rows, such a file breaks off at every end.
         self.recorded |= bool(self.reset_rows and not self.unproved and self.chained and sample.known.all())
         self.shift, self.shift_proved = (0, False) if self.gapped else self._shift()

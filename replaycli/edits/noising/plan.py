@@ -18,7 +18,7 @@ from replaycli.edits.wholes import remade_whole
 from replaycli.episodes.succession import equal_rows, next_episode, next_step, states_chain, with_previous_row
 from replaycli.padding import state_names
 from replaycli.reporting import Reporter, counted
-from replaycli.schema import Array, Block, next_partners
+from replaycli.schema import END_FLAGS, Array, Block, next_partners
 from replaycli.store.buffer import Buffer
 from replaycli.store.fillers import EditFillers
 from replaycli.store.sharding.tasks import blocks_in
@@ -80,7 +80,7 @@ class NoisePlan(Plan):
                 where = real
             result[name] = self._noised(name, block, noise, where, counts)
             changed = ~equal_rows(block[name], result[name])
-            if name in ("terminals", "timeouts"):
+            if name in END_FLAGS:
                 counts["early_end", name] += inner_flags(result[name], block["episode_ids"])
             counts["changed", name] += int(np.count_nonzero(changed))
             touched |= changed

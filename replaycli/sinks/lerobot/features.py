@@ -8,6 +8,7 @@ import numpy as np
 
 from replaycli.errors import InputError
 from replaycli.images import is_picture
+from replaycli.optional import installed
 from replaycli.reporting import listed
 from replaycli.schema import FLAG, Array, Field, root_of
 from replaycli.sinks.gaps import NUMBERING, USE_NPZ
@@ -107,11 +108,7 @@ def features_for(plan: ExportPlan, repeated: Collection[str]) -> list[Feature]:
 
 
 def _can_encode() -> bool:
-    try:
-        import av
-    except ImportError:
-        return False
-    return ENCODER in av.codecs_available
+    return (av := installed("av")) is not None and ENCODER in av.codecs_available
 
 
 def _key_for(name: str, field: Field) -> str:

@@ -19,7 +19,7 @@ from replaycli.sources.files import rllib_files
 from replaycli.sources.files.arrow_columns import categorical, leaves_of
 from replaycli.sources.files.arrow_episodes import are_episodes, episodes_in
 from replaycli.sources.files.minari_text import stated_text
-from replaycli.sources.files.opened import File, Loading, needed_library
+from replaycli.sources.files.opened import File, needed_library
 from replaycli.sources.files.records import Leaves, Records
 from replaycli.sources.pickles.stand_ins import UnsupportedError
 from replaycli.sources.values import Frame
@@ -188,7 +188,7 @@ def _table(batches: Iterable[Any], file: File) -> Frame | int:
         if are_episodes(batch, seen, loading):
             return records.rows + int(batch.num_rows)
         if not records.rows:
-            stated = _stated_categories(batch, loading)
+            stated = _stated_categories(batch)
             notes = stated_in({key.decode("latin1"): text for key, text in (batch.schema.metadata or {}).items()})
             records.keep_as_text((name,) for name in Descriptions(notes.get(FIELDS_KEY)).labels)
         records.add(_leaves(batch, stated, records), batch.num_rows)
@@ -213,7 +213,7 @@ def _leaves(batch: Any, stated: dict[str, Labels], records: Records) -> Leaves:
             yield from leaves_of((field.name,), field, values, records)
 
 
-def _stated_categories(batch: Any, loading: Loading) -> dict[str, Labels]:
+def _stated_categories(batch: Any) -> dict[str, Labels]:
     """The labels of pandas' Categoricals of text, and of HuggingFace's ClassLabels, in the order of their codes."""
     found = {}
     for column in _notes(batch.schema, b"pandas").get("columns", ()):

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from replaycli.card import SPACE_KEYS
-from replaycli.sources.descriptions import json_object
+from replaycli.sources.descriptions import json_object, json_object_in
 from replaycli.sources.files.opened import File
 from replaycli.sources.values import KeyPath, children
 
@@ -19,7 +19,7 @@ def stated_text(file: File) -> list[KeyPath]:
 
 
 def _text_paths(manifest: Path) -> list[KeyPath]:
-    stated = json_object(manifest.read_bytes()) if manifest.is_file() else {}
+    stated = json_object_in(manifest)
     return [path for name, key in SPACE_KEYS.items() for path in _texts_in(json_object(stated.get(key)), (name,))]
 
 

@@ -1,6 +1,5 @@
 """What a format's loader is given: an open file, and what all the files of one source share."""
 
-import importlib
 import shutil
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
@@ -11,6 +10,7 @@ from typing import Any, BinaryIO
 
 from replaycli.card import Card
 from replaycli.interrupts import raise_if_interrupted
+from replaycli.optional import required
 from replaycli.reporting import Reporter
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.files.compression import stored_position
@@ -112,7 +112,4 @@ class File:
 
 def needed_library(name: str, user: str) -> Any:
     """An optional module, without which `user`, such as "Parquet files", can't be read."""
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise UnsupportedError(f"{user} need {name}; install it with: pip install 'replaycli[formats]'") from None
+    return required(name, f"{user} need {name}", UnsupportedError)

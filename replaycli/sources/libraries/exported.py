@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from replaycli.schema import REQUIRED_NAMES
+from replaycli.schema import NUMBERING, REQUIRED_NAMES
 from replaycli.sources.columns import slices
 from replaycli.sources.layout import NUMBERED, ReadOptions
 from replaycli.sources.names import DERIVED_KEY, HISTORY_KEY, NUMBER_ROLES, RARE_WORDS, role_of, roles_of
@@ -15,7 +15,6 @@ from replaycli.sources.tables.table import Table
 from replaycli.sources.user_map import UserMap
 from replaycli.sources.values import is_array
 
-NUMBERS = ("episode_ids", "episode_steps")
 FIELDS = (*REQUIRED_NAMES, "rewards", "costs", "next_known", "priorities", "partition")
 
 
@@ -23,7 +22,7 @@ def recognises(saved: Container) -> bool:
     """Reads all ids and steps, which must be valid in format 1."""
     if not saved.has(*REQUIRED_NAMES):
         return False
-    ids, steps = (saved.get(name) for name in NUMBERS)
+    ids, steps = (saved.get(name) for name in NUMBERING)
     if not all(is_array(column) and len(column.shape) == 1 and column.dtype.kind in "iu" for column in (ids, steps)):
         return False
     previous = 0

@@ -90,7 +90,7 @@ class _Parser:
     """Raises ValueError, LookupError, StopIteration or struct.error on damage."""
 
     def __init__(self, order: str, stored_bytes: int) -> None:
-        self.tag, self._order = struct.Struct(order + "II"), order
+        self.tag = struct.Struct(order + "II")
         self._dtypes = {kind: np.dtype(order + code) for kind, code in _STORED.items()}
         self._values_left = most_shared_values(stored_bytes)
 

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 from replaycli.errors import UsageError
 from replaycli.parts import EVERY_AGENT, PARTS, counted_names
 from replaycli.reporting import listed
-from replaycli.schema import FLAG, Array, Field, keys_of
-from replaycli.store.live.fields import AMOUNTS, FLAGS
+from replaycli.schema import END_FLAGS, FLAG, Array, Field, keys_of
+from replaycli.store.live.fields import AMOUNTS
 
 Parts: TypeAlias = dict[str, Any] | Array
 """The parts of a whole as they were given: by key, or along an array's last axis."""
@@ -24,7 +24,7 @@ def agents_shown(given: Mapping[str, Any], parted: Mapping[str, Parts], types: M
 
     keyed = {name: list(parts) for name, parts in parted.items() if isinstance(parts, dict)}
     states = [set(keys_in("observations")), set(keys_in("next_observations"))]
-    shown = [key for name, keys in keyed.items() if name in FLAGS or set(keys) in states for key in keys]
+    shown = [key for name, keys in keyed.items() if name in END_FLAGS or set(keys) in states for key in keys]
     seeing, acting = (keys_in(group) + keys_of(group, types) for group in ("observations", "actions"))
     actors = list(dict.fromkeys(key for key in seeing if key in acting))
     for others in (actors, *(types.get(PARTS[name], FLAG).names or () for name in AMOUNTS)):
@@ -33,7 +33,7 @@ def agents_shown(given: Mapping[str, Any], parted: Mapping[str, Parts], types: M
     if agents := tuple(key for key in dict.fromkeys(shown) if key != EVERY_AGENT):
         return agents
     declared = () if PARTS["terminals"] in given else types.get(PARTS["terminals"], FLAG).shape
-    counts = [parts.shape[-1] for name, parts in parted.items() if name in FLAGS and not isinstance(parts, dict)]
+    counts = [parts.shape[-1] for name, parts in parted.items() if name in END_FLAGS and not isinstance(parts, dict)]
     count = next(iter([*counts, *declared]), 0)
     return tuple(actors) if len(actors) == count else counted_names("agent", count)
 

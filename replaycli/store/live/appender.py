@@ -16,7 +16,7 @@ from replaycli.errors import UsageError
 from replaycli.limiting import current_limits
 from replaycli.parts import agents_in
 from replaycli.reporting import listed
-from replaycli.schema import Array, Block, Field
+from replaycli.schema import NUMBERING, Array, Block, Field
 from replaycli.store.buffer import Buffer
 from replaycli.store.descriptions import Added, with_added
 from replaycli.store.frames.stacks import find_pools
@@ -137,7 +137,7 @@ class Appender:
             self._stream.set_aside()
 
     def _extend(self, given: dict[str, Any], gains: Gains | None, source: Mapping[str, Field] | None) -> None:
-        numbering = {name: given.pop(name) for name in ("episode_ids", "episode_steps") if name in given}
+        numbering = {name: given.pop(name) for name in NUMBERING if name in given}
         if numbering:
             # The rows come from another buffer, whose order of arrival this one's replaces.
             given.pop("serial", None)

@@ -18,6 +18,7 @@ from replaycli.labels import CODE, most_labels
 from replaycli.parts import ALL_PARTS, PARTS, whole_of
 from replaycli.reporting import counted, listed
 from replaycli.schema import (
+    END_FLAGS,
     FIXED_DTYPES,
     FLAG,
     STANDARD_NAMES,
@@ -41,7 +42,7 @@ SYNONYMS = ("done", "truncated", "truncations", "terminated", "terminations", "p
 LEAST_SIMILARITY = 0.85
 DEFAULTS = {"timeouts": False, "next_known": True, "source_serial": -1}
 BY_POSITION = ("observations", "actions", "rewards", "next_observations", "terminals", "timeouts")
-AMOUNTS, FLAGS = ("rewards", "costs"), ("terminals", "timeouts")
+AMOUNTS = ("rewards", "costs")
 
 
 def declared_types(fields: object) -> dict[str, Field]:
@@ -313,9 +314,9 @@ def _with_parts(declared: dict[str, Field]) -> dict[str, Field]:
             parts = Field(np.result_type(*(one.dtype for one in given.values())), (len(keys),), names=keys)
         elif (parts := given[name]).size < 2:
             continue
-        dtype = FLAG.dtype if name in FLAGS else parts.dtype if parts.dtype.kind == "f" else np.dtype(np.float64)
+        dtype = FLAG.dtype if name in END_FLAGS else parts.dtype if parts.dtype.kind == "f" else np.dtype(np.float64)
         parts = replace(parts, dtype=dtype)
-        whole = FLAG if name in FLAGS else Field.of(whole_of(name, parts.empty(0)))
+        whole = FLAG if name in END_FLAGS else Field.of(whole_of(name, parts.empty(0)))
         types = {own: parts} | {key: one for key, one in types.items() if key not in given} | {name: whole}
     return types
 

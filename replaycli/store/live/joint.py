@@ -24,9 +24,9 @@ from replaycli.parts import (
     whole_of,
 )
 from replaycli.reporting import counted, listed
-from replaycli.schema import FLAG, Array, Field, keys_of, known_name, members, root_of
+from replaycli.schema import END_FLAGS, FLAG, Array, Field, keys_of, known_name, members, root_of
 from replaycli.store.live.agents import Parts, agents_shown, check_agents
-from replaycli.store.live.fields import AMOUNTS, FLAGS, flattened, leading_shape, types_of
+from replaycli.store.live.fields import AMOUNTS, flattened, leading_shape, types_of
 from replaycli.store.live.rings import OWN_COLUMNS
 from replaycli.store.live.values import as_numbers, checked_array
 
@@ -181,7 +181,7 @@ class _JointRows:
         said = self._flags("terminals")
         if absent is None:
             return said
-        keyed = [parts for name in FLAGS if isinstance(parts := self._parted.get(name), dict)]
+        keyed = [parts for name in END_FLAGS if isinstance(parts := self._parted.get(name), dict)]
         if keyed and all(EVERY_AGENT in parts for parts in keyed):
             # Absence then ends no episode, since an agent that sits out a turn may come back.
             would_end = (said | absent | cut).all(-1, keepdims=True) & ~(said | cut).all(-1, keepdims=True)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from replaycli.card import Card
 from replaycli.parts import ALL_PARTS
-from replaycli.schema import FLAG, Field, absent_value, known_name
+from replaycli.schema import END_FLAGS, FLAG, Field, absent_value, known_name
 from replaycli.store.frames.stacks import find_pools
-from replaycli.store.live.fields import FLAGS, is_extra
+from replaycli.store.live.fields import is_extra
 from replaycli.store.live.frame_rings import PoolSizes, first_sizes
 from replaycli.store.live.rings import Rings, build_rings
 
@@ -31,7 +31,7 @@ def rewritten(
         if name not in old.types and state.rows
     }
     # Until the agents' flags first differed, each had that of the whole row.
-    wholes = {own: name for name in FLAGS if known_name(own := ALL_PARTS[name]) not in types}
+    wholes = {own: name for name in END_FLAGS if known_name(own := ALL_PARTS[name]) not in types}
     for ring in (0, 1):
         for first, last in old.copy_to(rings, ring, *state.span(ring)):
             slots = rings.slots(ring, first, last)
