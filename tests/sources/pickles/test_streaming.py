@@ -6,7 +6,9 @@ import io
 import pickle
 import pickletools
 import random
+import tempfile
 import tracemalloc
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ import pytest
 import replaycli
 from replaycli.errors import InputError
 from replaycli.sources.pickles.stored import StoredBytes
+from replaycli.sources.pickles.streaming.lifter import Lifter
 from replaycli.sources.pickles.streaming.lists import LiftedList, PickledDeque
 from tests.sources.pickles import both_paths
 from tests.sources.pickles.both_paths import check_both_paths, in_small_frames, random_buffer, streamed, with_sizes
@@ -193,8 +196,8 @@ BUFFERS = {
     # Only the identity of their rows shows that lists are windows.
     "n-step windows": lambda: windows(transitions(), 3),
     "long windows": lambda: windows(transitions(), 20),
-    "windows after their last rows": lambda: {
-        "pending": (own := windows(transitions(), 3))[40:50],
+    "windows whose rows are held elsewhere": lambda: {
+        "early": (own := windows(transitions(), 3))[40][1],
         "memory": own,
         "first": own[3][0],
     },
@@ -238,6 +241,31 @@ def test_a_file_that_changes_before_its_frames_are_read(tmp_path, small):
     with pytest.raises(InputError, match="changed while it was read"):
         converted(path, reporter=Meddler())
     assert not (tmp_path / "converted.h5").exists()
+
+
+def test_a_file_that_is_replaced_while_it_is_streamed(tmp_path, small, monkeypatch):
+    for name, seed in (("old.pkl", 0), ("newer.pkl", 1)):
+        (tmp_path / name).write_bytes(pickle.dumps(transitions(100, (6, 6), seed)))
+    flush = Lifter.flush
+
+    def replace_and_flush(lifter):
+        with suppress(FileNotFoundError):
+            (tmp_path / "newer.pkl").replace(tmp_path / "old.pkl")
+        flush(lifter)
+
+    monkeypatch.setattr(Lifter, "flush", replace_and_flush)
+    with pytest.raises(InputError, match="changed while it was read"):
+        converted(tmp_path / "old.pkl")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_without_a_temporary_folder_it_is_loaded_whole(tmp_path, monkeypatch, pack):
+    (path := tmp_path / "old.pkl").write_bytes(pack(pickle.dumps(transitions())))
+    whole = converted(path)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with with_sizes(STREAMED_BYTES=0, NOTED_BYTES=0, MEMORY_BYTES=0):
+        assert "loaded whole" in replaycli.convert(path, dry_run=True).notes[0]
+        assert converted(path) == whole
 
 
 @pytest.mark.parametrize("protocol", [2, 4])

@@ -185,9 +185,9 @@ class Form:
     def __init__(self, around: Surroundings, pattern: Pattern, position: int, base: int) -> None:
         self._around, self._kinds, self._pattern, self._count = around, around.kinds, pattern, 0
         machine = _FormMachine(around, pattern, base)
-        for machine.number, (code, argument, _) in enumerate(
-            islice(around.context.reader.opcodes(position), len(pattern.codes))
-        ):
+        opcodes = islice(around.context.reader.opcodes(position), len(pattern.codes))
+        for number, (code, argument, _) in enumerate(opcodes):
+            machine.number = number
             machine.step(code, argument)
         self._lifts: list[Callable[[Items, Array], None]] = []
         self._trees: dict[int, Any] = {}

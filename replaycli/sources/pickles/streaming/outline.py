@@ -118,35 +118,44 @@ class _Outline(Machine):
     def _step(self, code: int, argument: Any) -> None:
         if code == machine.PROTO:
             self.context.protocol = range(6)[argument[0]]
-            return
-        if code in machine.PUTS:
-            self._before_put(code, argument)
         elif code in machine.AFTER_MARKS and self._batches and self._batches[-1][0] == len(self.below):
-            lifted = self._batches.pop()[1]
-            if code == machine.TUPLE:
-                (whole := PickledTuple(self._kinds, lifted.origin)).extend(lifted)
-                whole.extend(self.stack)
-                self.stack = self.below.pop()
-                self.stack.append(whole)
-                return
-            if code == machine.APPENDS:
-                self._add(self.below[-1], lifted)
-            else:
-                self.stack[:0] = self._at_hand_now(lifted)
-        self.step(code, argument)
-        if self._has_joblib:
-            if code == machine.BUILD:
+            self._close(code, argument, self._batches.pop()[1])
+        else:
+            if code in machine.PUTS:
+                self._before_put(code, argument)
+            self.step(code, argument)
+            if not self._has_joblib:
+                self._lift_after(code)
+            elif code == machine.BUILD:
                 self.stack[-1] = joblib_array(self.stack[-1], self._streamer.take, _irregular)
-        elif code == machine.MARK:
-            if not self._scanner.one_by_one and self.below[-1] and (batch := self._lifted(self.below[-1][-1])):
+
+    def _close(self, code: int, argument: Any, lifted: PickledList) -> None:
+        """Run an opcode that takes the values after a mark, of which the first were lifted."""
+        if code == machine.TUPLE:
+            whole = PickledTuple(self._kinds, lifted.origin)
+            for items in (lifted, self.stack):
+                whole.extend(items)
+            self.stack = self.below.pop()
+            self.stack.append(whole)
+            return
+        if code == machine.APPENDS:
+            self._add(self.below[-1], lifted)
+        else:
+            self.stack[:0] = self._at_hand_now(lifted)
+        self.step(code, argument)
+
+    def _lift_after(self, code: int) -> None:
+        """Lift the items that follow an opcode, if any can."""
+        if not self._scanner.one_by_one:
+            if code == machine.MARK and self.below[-1] and (batch := self._lifted(self.below[-1][-1])):
                 self._batches.append((len(self.below), batch))
-        elif self._scanner.one_by_one and code in (machine.APPEND, machine.TEXT_PUT):
+            elif len(self.stack) >= self._long_stack and self.below:
+                self._lift_late()
+        elif code in (machine.APPEND, machine.TEXT_PUT):
             # A list that can't be lifted is tried again ever more seldom.
             is_due = isinstance(items := _items_of(self.stack[-1]), PickledList) or len(items or ()).bit_count() < 2
             if is_due and (batch := self._lifted(self.stack[-1])):
                 self._add(self.stack, batch)
-        elif len(self.stack) >= self._long_stack and self.below and not self._scanner.one_by_one:
-            self._lift_late()
 
     def _lift_late(self) -> None:
         """After many values behind a mark that is no list's, as in a long tuple."""
@@ -284,7 +293,8 @@ class _Outline(Machine):
                 yield self._large[id(value.source), value.offset][1]
             elif isinstance(value, Stretches):
                 is_overfull = isinstance(value, PickledDeque) and value.maxlen is not None and len(value) > value.maxlen
-                yield from [value.origin] * (is_overfull or not may_be_lifted)
+                if is_overfull or not may_be_lifted:
+                    yield value.origin
             elif isinstance(value, _CONTAINERS) and (id(value), may_be_lifted) not in seen:
                 seen[id(value), may_be_lifted], members = value, members_of(value)
                 if isinstance(value, Instance):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from replaycli.sources.pickles.streaming.window import Frames, Window
 WINDOW_ITEMS, LEAST_WINDOW_BYTES, MOST_WINDOW_BYTES = 1 << 14, 1 << 20, 1 << 23
 # The plain path is quicker if a machine has to run more opcodes than so many, and one for every few bytes.
 FREE_OPCODES, _BYTES_PER_OPCODE = 150_000, 24
-_MOST_NEW_PATTERNS = 12
+_MOST_NEW_PATTERNS, _MOST_SIZES = 12, 4
 _IDLE_WINDOWS = 4
 _PRUNINGS = 3
 
@@ -48,6 +49,7 @@ class Scanner:
         self.one_by_one = False
         """Whether each item is appended alone, as in protocol 0."""
         self._numbers: dict[tuple[object, ...], int] = {}
+        self._sightings: Counter[tuple[object, ...]] = Counter()
         self._idle: dict[int, int] = {}
         """For the patterns that are searched for: in how many windows in a row they had no item."""
         self._starts = self._ends = self._matched = self._breaks = self._put_sums = np.empty(0, np.int64)
@@ -77,7 +79,7 @@ class Scanner:
             if is_whole:
                 return
             if count > 0 and self._is_near_end(last := chain[-1][1] - 1):
-                self._move(position, 0, {int(self._matched[last])})
+                self._move(position, 0, {int(self._matched[last])}, MOST_WINDOW_BYTES)
             elif position == learned_at or not self._learn(position, is_lifted):
                 return
             else:
@@ -125,10 +127,10 @@ class Scanner:
         alike: dict[tuple[object, ...], list[list[Opcode]]] = {}
         for item in items:
             alike.setdefault(pattern_key(item), []).append(item)
-        is_known = bool(alike.keys() & self._numbers.keys())
-        if not items or len(alike.keys() - self._numbers.keys()) > _MOST_NEW_PATTERNS:
+        if not items or len(alike.keys() - self._numbers.keys()) > _MOST_NEW_PATTERNS or _are_episodes(items):
             return False
-        if not (is_lifted or is_known) and len(items) < FEWEST_ITEMS:
+        self._sightings.update({key: len(own) for key, own in alike.items()})
+        if not is_lifted and max(len(items), *map(self._sightings.__getitem__, alike)) < FEWEST_ITEMS:
             return False
         is_new = False
         for key, own in alike.items():
@@ -143,10 +145,11 @@ class Scanner:
         reach = 2 * (items[-1][-1][2] - position) + 64
         if not is_new and min(position + reach, len(self._reader.data)) <= self.window.stop:
             return False
-        self._move(position, reach, {self._numbers[key] for key in alike})
+        # More may soon have to be learned, so this window is small.
+        self._move(position, reach, {self._numbers[key] for key in alike}, LEAST_WINDOW_BYTES)
         return True
 
-    def _move(self, position: int, reach: int, wanted: set[int]) -> None:
+    def _move(self, position: int, reach: int, wanted: set[int], most: int) -> None:
         """Read a window at `position`, and find the matches of all patterns that are in use."""
         self.before_moving()
         # A pattern of a few bytes can match in a great many places, so it is not looked for in a large window.
@@ -156,7 +159,7 @@ class Scanner:
             if idle < _IDLE_WINDOWS and (reach <= LEAST_WINDOW_BYTES or not self.patterns[number].is_number)
         }
         usual = WINDOW_ITEMS * min(self.patterns[number].size for number in self._idle)
-        size = max(reach, LEAST_WINDOW_BYTES, min(usual, MOST_WINDOW_BYTES))
+        size = max(reach, LEAST_WINDOW_BYTES, min(usual, most))
         self.passed(position)
         self.window = Window(self._reader.data, self._frames, position, size)
         self.spend(len(self._idle) * (100 + self.window.size // 2000))
@@ -179,3 +182,9 @@ class Scanner:
         self._breaks = np.flatnonzero(ends != np.append(starts[1:], -1))
         puts = np.array([len(pattern.puts) for pattern in self.patterns])
         self._put_sums = np.append(0, np.cumsum(puts[numbers]))
+
+
+def _are_episodes(items: list[list[Opcode]]) -> bool:
+    """Short episodes have too many sizes for patterns of their own. The first item is long for the names in it."""
+    sizes = set(map(len, items[1:]))
+    return len(sizes) > _MOST_SIZES and max(sizes) > 2 * min(sizes)
