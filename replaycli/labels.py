@@ -75,7 +75,7 @@ class Recoder:
         self.changes = any(codes is not None for codes in found)
         """Whether any label gets another code."""
         pieces = [
-            np.append(np.arange(len(table)) if codes is None else codes, -1)
+            np.append(np.arange(len(table)) if codes is None else codes, [-1])
             for table, codes in zip(distinct.values(), found, strict=True)
         ]
         starts = dict(zip(distinct, accumulate(map(len, pieces), initial=0), strict=False))

@@ -52,7 +52,7 @@ def recoder(field: Field, shared: Labels | None) -> Callable[[Array], Array]:
     if field.labels is None or shared is None:
         return np.asarray
     (changes,) = recodings([field.labels], shared)
-    return partial(_look_up, np.append(np.arange(len(field.labels)) if changes is None else changes, len(shared)))
+    return partial(_look_up, np.append(np.arange(len(field.labels)) if changes is None else changes, [len(shared)]))
 
 
 class LabelBins:
