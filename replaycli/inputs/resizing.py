@@ -93,5 +93,5 @@ def _scaled(
         return picture.take(rows, 0).take(columns, 1)
     is_colour = dtype == np.uint8 and shape[2] == 3
     planes = [picture] if is_colour else np.moveaxis(picture, 2, 0).astype(np.float32 if dtype.kind == "f" else dtype)
-    images = [Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR) for plane in planes]
+    images = [Image.fromarray(plane).resize(size[::-1], Image.BILINEAR) for plane in planes]  # type: ignore[attr-defined]
     return np.dstack([np.asarray(image) for image in images]).astype(dtype)

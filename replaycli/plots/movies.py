@@ -79,7 +79,7 @@ def _pictures(figure: Picture, story: Story, advance: Callable[[int], None]) -> 
             pen.rectangle((left - 1, top - 1, right, bottom), paper)
             if frame is not None:
                 grows = right - left >= frame.shape[1]
-                method = Image.Resampling.NEAREST if grows else Image.Resampling.LANCZOS
+                method = Image.NEAREST if grows else Image.LANCZOS  # type: ignore[attr-defined]
                 picture.paste(Image.fromarray(frame).resize((right - left, bottom - top), method), (left, top))
             if outline:
                 pen.rectangle((left - 1, top - 1, right, bottom), outline=outline, width=3 * line)
@@ -126,7 +126,7 @@ def _write_gif(path: Path, pictures: Iterable[Image.Image], fps: float) -> None:
         for number, picture in enumerate(pictures):
             box = (0, 0, *picture.size) if before is None else ImageChops.difference(picture, before).getbbox()
             box = box or (0, 0, 1, 1)
-            changed = picture.crop(box).quantize(method=Image.Quantize.MAXCOVERAGE)
+            changed = picture.crop(box).quantize(method=Image.MAXCOVERAGE)  # type: ignore[attr-defined]
             if before is None:
                 file.writelines(GifImagePlugin.getheader(changed.copy(), info={"loop": 0})[0])
             # In hundredths of a second, whose rounding must not add up.

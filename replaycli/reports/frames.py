@@ -107,8 +107,8 @@ def _strips(episode: Episode, camera: Camera, places: Array, form: Form, count: 
 def _scaled(frames: Array, form: Form) -> Array:
     if frames.shape[1:3] == (form.height, form.width):
         return frames
-    size = form.width, form.height
-    return np.stack([np.asarray(Image.fromarray(own).resize(size, Image.Resampling.HAMMING)) for own in frames])
+    size, method = (form.width, form.height), Image.HAMMING  # type: ignore[attr-defined]
+    return np.stack([np.asarray(Image.fromarray(own).resize(size, method)) for own in frames])
 
 
 def _encoded(frames: Array, form: Form) -> bytes:
