@@ -18,6 +18,7 @@ TOLERANCE = 0.25
 MOST_DECODED_SECONDS = 10
 # Each thread holds frames of its own, and costs more than a small frame does.
 THREADS, THREADED_PIXELS = 2, 1 << 17
+DEPTH_FORMAT, DEPTH_LEVELS = "gray12le", 1 << 12
 
 
 class Video:
@@ -51,7 +52,10 @@ class Video:
             nearest = min(before, self._time, key=lambda one: abs(one - time))
             hint = f", and the nearest is at {nearest:.4f} s" if np.isfinite(nearest) else ""
             raise NoFrameError(f"it has no frame at {time:.4f} s{hint}")
-        pixels: Array = self._reformatter.reformat(self._current, format=self.format).to_ndarray()
+        frame = self._reformatter.reformat(self._current, format=self.format)
+        if self.format == DEPTH_FORMAT:  # which PyAV 14 can't make an array of
+            return np.frombuffer(frame.planes[0], "<u2").reshape(frame.height, -1, 1)[:, : frame.width]
+        pixels: Array = frame.to_ndarray()
         return pixels.reshape(*pixels.shape[:2], -1)
 
     def close(self) -> None:

@@ -13,15 +13,13 @@ import numpy as np
 from replaycli.errors import InputError
 from replaycli.schema import Array, Field
 from replaycli.sources.columns import Column, SelectedRows, constant, slices, spans_of
-from replaycli.sources.datasets.lerobot.decoder import Video, open_video
+from replaycli.sources.datasets.lerobot.decoder import DEPTH_FORMAT, DEPTH_LEVELS, Video, open_video
 from replaycli.sources.datasets.lerobot.frames import BY_COUNT, Frames, NoFrameError, camera_slot, checked_frame, naming
 from replaycli.sources.datasets.lerobot.meta import Meta, why_absent
 from replaycli.sources.datasets.lerobot.rows import Rows
 from replaycli.sources.files.opened import Loading
 from replaycli.sources.lerobot_keys import EPISODE
 from replaycli.sources.tables.table import Slot
-
-DEPTH_FORMAT, DEPTH_LEVELS = "gray12le", 1 << 12
 
 
 @dataclass(frozen=True, slots=True)
