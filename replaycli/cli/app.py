@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import inspect
 import sys
 from contextlib import nullcontext
 from importlib import import_module
@@ -71,7 +72,10 @@ def main() -> None:
 
 
 def _keep_only_command_in(words: list[str]) -> None:
-    """typer builds the options of every command before it runs one. Help and mistyped names still see them all."""
+    """typer builds the options of every command before it runs one. The program's own help needs none of them."""
     first = next((word for word in words if word not in ("--quiet", "-q", "--strict", "--debug")), None)
     if named := [command for command in app.registered_commands if command.name == first]:
         app.registered_commands = named
+    elif first in ("--help", "-h", "--version"):
+        for command in app.registered_commands:
+            command.help, command.callback = inspect.getdoc(command.callback), lambda: None

@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 
 import pytest
 import typer.main
@@ -27,6 +29,12 @@ def test_help_has_examples_that_parse(name):
 
 def test_the_list_of_commands_cuts_no_summary_short():
     assert "...\n" not in run("--help").stdout.partition("Commands:")[2]
+
+
+def test_the_program_s_help_is_whole_without_the_options_of_its_commands(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    printed = subprocess.check_output([sys.executable, "-m", "replaycli", "--help"], text=True)
+    assert printed.split() == run("--help").stdout.split()
 
 
 def test_version():

@@ -43,7 +43,7 @@ def inspect(
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Show the card, fields, episodes and history, or compare buffers.
+    """Show the card, fields, episodes and history, or compare files.
 
     Statistics are of the finite values. Returns, costs and lengths are of the complete episodes only.
 
