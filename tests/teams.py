@@ -21,7 +21,14 @@ KEYS = ("obs", "actions", "rewards", "next_obs", "terminations", "truncations")
 @functools.cache
 def recorded(name):
     """Rows of dicts by agent, in the order of `KEYS`, and then the infos."""
-    return pickle.loads(lzma.decompress((DATA / "agents" / f"{name}.pkl.xz").read_bytes()))
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            # numpy 2 wrote them.
+            return super().find_class(module.replace("._core", ".core") if np.__version__ < "2" else module, name)
+
+    with lzma.open(DATA / "agents" / f"{name}.pkl.xz") as file:
+        return Unpickler(file).load()
 
 
 def agents_of(rows):

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 
@@ -17,13 +16,15 @@ from PIL import Image
 
 import replaycli
 from replaycli.plots import figures, style
+from replaycli.plots.look import Drawn
 from tests.described import write_described
 from tests.support import run
 
 FILES, COLUMN = ["a.h5", "b.h5"], (3.3, 2.5)
 LONG = ["behaviour cloning on the medium-replay data", "conservative Q-learning with a long name"]
 
-pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning")
+# A new pyparsing warns of the names that an old matplotlib calls.
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning", "error::UserWarning", "ignore:.* deprecated.* use '")
 
 
 @pytest.fixture(autouse=True)
@@ -156,7 +157,7 @@ def test_the_figure_saves_as_it_was_drawn_and_stays_out_of_a_pickle():
     drawn = replaycli.heatmap("a.h5")
     drawn.figure.savefig("again.png")
     np.testing.assert_array_equal(Image.open("again.png"), Image.open(drawn.picture))
-    assert replace(drawn, figure=None) == drawn
+    assert Drawn(figure=drawn.figure) == Drawn()
     assert b"matplotlib" not in (data := pickle.dumps(drawn))
     assert (pickle.loads(data).figure, pickle.loads(data).x) == (None, "obs.x")
 

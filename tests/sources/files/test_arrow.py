@@ -23,6 +23,8 @@ parquet, feather = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("
 
 NOON = datetime.datetime(2024, 1, 1, 12, 0, 0, 250_000, datetime.timezone.utc)
 ID = uuid.UUID(int=7)
+# Older releases of pyarrow can't write views to every container.
+VIEW = "string_view" if int(pa.__version__.split(".")[0]) >= 21 else "string"
 # Two values, their type, and what they are read as.
 TYPES = {
     "int": ([-3, 2**62 + 1], "int64", None),
@@ -31,7 +33,7 @@ TYPES = {
     "float": ([0.5, -2.0], "float32", None),
     "text": (["é", "007"], "string", None),
     "large": (["a", ""], "large_string", None),
-    "view": (["a", "a text too long to lie in its view"], "string_view", None),
+    "view": (["a", "a text too long to lie in its view"], VIEW, None),
     "coded": (["b", "a"], pa.dictionary("int8", "string"), None),
     "bytes": ([b"a", b"b"], "binary", ["a", "b"]),
     "id": ([ID.bytes] * 2, pa.binary(16), [ID.hex] * 2),
@@ -103,11 +105,12 @@ def test_what_pandas_notes(tmp_path, read):
 
 @pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 2, 1)])
 def test_tensors_in_a_compressed_file(tmp_path, read, axes):
-    values = np.arange(48, dtype=np.uint8).reshape(2, 2, 3, 4).transpose(axes)
-    tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(values)
+    values = np.arange(48, dtype=np.uint8).reshape(2, 2, 3, 4)
+    kind = pa.fixed_shape_tensor(pa.uint8(), values.shape[1:], permutation=[axis - 1 for axis in axes[1:]])
+    tensors = pa.ExtensionArray.from_storage(kind, pa.FixedSizeListArray.from_arrays(values.ravel(), values[0].size))
     parquet.write_table(pa.table({"obs": tensors}), tmp_path / "a")
     (tmp_path / "b").write_bytes(gzip.compress((tmp_path / "a").read_bytes()))
-    np.testing.assert_array_equal(read(tmp_path / "b")["obs"][:], tensors.to_numpy_ndarray(), strict=True)
+    np.testing.assert_array_equal(read(tmp_path / "b")["obs"][:], values.transpose(axes), strict=True)
 
 
 @pytest.mark.parametrize("container", ["parquet", "file", "stream"])

@@ -337,8 +337,9 @@ def test_our_own_text_comes_back_as_it_was(table):
     texts += ["PT1S", "wahr", "Total", "missing", "tensor(1)", "May 5 2024", "a\0", "-", "1", "nan", "np.True_"]
     file = io.StringIO()
     writer = csv.writer(file, quoting=csv.QUOTE_ALL)
-    writer.writerow(map(as_cell, [*(f"{text}!{place}" for place, text in enumerate(texts)), *REQUIRED_NAMES]))
+    header = [*(f"{text}!{place}" for place, text in enumerate(texts)), *REQUIRED_NAMES]
     # Before Python 3.11, the csv module can't write a NUL.
+    writer.writerow(as_cell(text).replace("\0", "NUL") for text in header)
     writer.writerows([[as_cell(text).replace("\0", "NUL") for text in texts] + [1] * len(REQUIRED_NAMES)] * 2)
     columns, said = table(file.getvalue().replace("NUL", "\0"))
     assert [columns[f"{text}!{place}"] for place, text in enumerate(texts)] == [[text] * 2 for text in texts]
