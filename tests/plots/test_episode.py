@@ -124,10 +124,10 @@ def mp4_frames(path):
 def test_a_movie_has_each_row_s_cameras_at_the_card_s_rate(suffix):
     if suffix == "mp4":
         pytest.importorskip("av")
-    drawn = replaycli.plot("a.h5", f"a.{suffix}", kind="episode", episode=1, size=(4.01, 2.51))
+    drawn = replaycli.plot("a.h5", f"a.{suffix}", kind="episode", episode=1, size=(4.25, 2.75))
     frames, seconds = (gif_frames if suffix == "gif" else mp4_frames)(drawn.picture)
     assert (len(frames), seconds) == (12, pytest.approx(12 / 30, abs=0.005))
-    assert frames[0].shape[:2] == ((251, 401) if suffix == "gif" else (252, 402))
+    assert frames[0].shape[:2] == ((275, 425) if suffix == "gif" else (276, 426))
     for name, axes in panels_of(drawn).items():
         x, y = axes.bbox.get_points().mean(axis=0).astype(int)
         expected = CAMERAS[name][7:19, 0, 0].reshape(12, -1) + np.zeros(3)

@@ -118,6 +118,8 @@ def test_states_in_fortran_order(tmp_path):
 
 @pytest.mark.parametrize("way", ["next_step", "same_step"])
 def test_episode_statistics_of_a_vector_environment(tmp_path, way):
+    if way == "same_step" and gym.__version__.startswith("1.1."):
+        pytest.skip("this RecordEpisodeStatistics leaves out the first step after a reset")
     with replaycli.create(tmp_path / "a.h5", 1000) as live:
         for rows, infos, _ in steps_of("CartPole-v1", way):
             live.add_step(**rows, infos=infos, autoreset=way)

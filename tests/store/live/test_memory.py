@@ -122,7 +122,7 @@ def test_a_kill_leaves_no_file(tmp_path):
     assert (done.returncode, names_in(tmp_path)) == (-signal.SIGKILL, [])
 
 
-@linux
+@pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="only Linux has it, and not in conda's Python")
 def test_a_dropped_buffer_gives_its_memory_back():
     def held():
         gc.collect()
