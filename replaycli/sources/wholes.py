@@ -109,7 +109,9 @@ def _ended(timeouts: Slot, others: Mapping[str, Slot]) -> Column:
         if (ended.shape, ended.names) == (own.shape, own.names):
             return ended
     masks = [absent_mask(part) for part in _members(timeouts, "timeouts").values()]
-    return side_by_side(masks if len(masks) == Field.of(own).size else masks[:1] * Field.of(own).size, own.shape[1:])
+    if len(masks) == (size := Field.of(own).size):
+        return side_by_side(masks, own.shape[1:])
+    return Mapped(masks[0], lambda rows: rows.repeat(size).reshape(len(rows), *own.shape[1:]))
 
 
 def _joint_flag(rows: Array, role: str) -> Array:
