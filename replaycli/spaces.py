@@ -121,8 +121,11 @@ def _box(low: Any = -math.inf, high: Any = math.inf, shape: Any = None, dtype: A
     for given, limit in zip((low, high), _range_of(dtype), strict=True):
         # Whole numbers have no infinity, and gymnasium takes their type's limit for it.
         bound = np.array(given, object)
+        bound = np.where(np.isinf(bound.astype(float)) & (dtype.kind != "f"), limit, bound)
         with np.errstate(over="ignore"):
-            bounds.append(np.where(np.isinf(bound.astype(float)) & (dtype.kind != "f"), limit, bound).astype(dtype))
+            bounds.append(bound.astype(dtype))
+        # numpy 1 wraps a whole number that is out of range.
+        _require(dtype.kind not in "iu" or (abs(bounds[-1].astype(float) - bound.astype(float)) < 1).all())
     _require({bound.shape for bound in bounds} <= {(), tuple(shape)} and (bounds[0] <= bounds[1]).all())
     is_large = math.prod(shape) > MOST_REPEATED_BOUNDS
     low, high = ((_shared(bound) if is_large else np.broadcast_to(bound, shape)).tolist() for bound in bounds)
