@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness.clocks import time_commands
 from benchmarks.harness.data import FIVE_FIELDS, ROWS, make_rows
-from benchmarks.harness.pickles import SHAPES, script_for, write_pickle
+from benchmarks.harness.pickles import SHAPES, USUAL, script_for, write_pickle
 from benchmarks.harness.tables import OURS
 
 PEER = "the script"
@@ -41,7 +41,7 @@ def _measured(folder, shape):
         outputs[name].unlink(missing_ok=True)
         os.sync()  # or we would wait for what the script left unwritten
 
-    usage = time_commands(commands, before_each=before_each)
+    usage = time_commands(commands, rounds=5 if shape is USUAL else 1, before_each=before_each)
     for output in outputs.values():
         with h5py.File(output) as file:
             for name in FIVE_FIELDS:

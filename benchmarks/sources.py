@@ -1,5 +1,7 @@
 """The peak memory of converting other tools' large files."""
 
+import collections
+import itertools
 import json
 import pickle
 import shutil
@@ -11,9 +13,9 @@ import numpy as np
 
 from benchmarks.harness.clocks import time_commands
 from benchmarks.harness.data import FIVE_FIELDS, make_rows
+from benchmarks.harness.pickles import write_pickle
 
-STREAMED_LIMIT = 300e6
-PICKLE_LIMIT = 1.3
+LIMIT = 300e6
 COPIES = 10
 FRAME_SHAPE = (4, 84, 84)
 # Two arrays of this many frames come to more than 4 GiB.
@@ -32,8 +34,7 @@ def run(folder):
         )[name]
         with h5py.File(output) as file:
             assert len(file["actions"]) == rows
-        limit = PICKLE_LIMIT * size if write is write_huge_pickle else STREAMED_LIMIT
-        verdict = f"at most {limit / 1e6:,.0f}: {'met' if used.peak_bytes <= limit else 'MISSED'}"
+        verdict = f"at most {LIMIT / 1e6:,.0f}: {'met' if used.peak_bytes <= LIMIT else 'MISSED'}"
         lines.append(f"| {name} | {size / 1e6:,.0f} | {used.seconds:.1f} | {used.peak_bytes / 1e6:,.0f} | {verdict} |")
         output.unlink()
         shutil.rmtree(source) if source.is_dir() else source.unlink()
@@ -125,10 +126,36 @@ def write_huge_pickle(path, data):
     return FRAMES
 
 
+def write_tuples(path, data):
+    """Half as many rows as the others have, since the pickler needs gigabytes for these."""
+    write_pickle(path, {name: np.concatenate([data[name]] * (COPIES // 2)) for name in FIVE_FIELDS})
+    return COPIES // 2 * len(data["actions"])
+
+
+def write_shared_frames(path, data):
+    """A deque in which each state is the very array that was the last row's next state."""
+    frames = list(np.random.default_rng(0).integers(0, 256, (FRAMES // 2 + 1, *FRAME_SHAPE), np.uint8))
+    values = (data[name][: FRAMES // 2].tolist() for name in ("rewards", "terminals"))
+    rows = zip(frames, itertools.cycle(range(4)), next(values), frames[1:], next(values), strict=False)
+    with path.open("wb") as file:
+        pickle.dump(collections.deque(rows), file)
+    return FRAMES // 2
+
+
+def write_tensors(path, data):
+    import torch
+
+    torch.save({name: torch.from_numpy(np.concatenate([data[name]] * COPIES)) for name in FIVE_FIELDS}, path)
+    return COPIES * len(data["actions"])
+
+
 SOURCES = {
     "D4RL's HDF5, 10M rows": write_d4rl,
     "Minari's HDF5, 10M rows": write_minari,
     "TorchRL's memory maps, 10M rows": write_torchrl,
     "Parquet, 10M rows": write_parquet,
     "a pickle of 80,000 stacked frames, twice": write_huge_pickle,
+    "a pickle of 5M tuples": write_tuples,
+    "a pickle of 40,000 rows that share their frames": write_shared_frames,
+    "a torch file of five tensors, 10M rows": write_tensors,
 }

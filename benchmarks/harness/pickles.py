@@ -114,9 +114,10 @@ SHAPES = {
     ),
     "a dict of arrays": Shape(lambda data: {name: data[name] for name in FIVE_FIELDS}, "rows[name]"),
 }
+USUAL = SHAPES["tuples, protocol 4"]
 
 
-def write_pickle(path, data, shape=SHAPES["tuples, protocol 4"]):
+def write_pickle(path, data, shape=USUAL):
     if shape.protocol == "torch":
         import torch
 
