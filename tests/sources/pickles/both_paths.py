@@ -110,7 +110,7 @@ def assert_same(fast, plain):
         if (id(ours), id(theirs)) not in seen:
             seen[id(ours), id(theirs)] = ours, theirs
             (kind, members), (other_kind, others) = taken_apart(ours), taken_apart(theirs)
-            assert (kind, len(members)) == (other_kind, len(others))
+            assert (kind, len(members)) == (other_kind, len(others)), (ours, theirs)
             waiting += zip(members, others, strict=True)
             lists += [(ours, list(theirs))] if isinstance(ours, LiftedList) else []
     return lists
@@ -133,7 +133,7 @@ def taken_apart(value):
             ) is PickledArray else list(array.flat)
         return (array.dtype, array.shape), [array.tobytes(), value.to_column()[:].tobytes() if array.ndim else None]
     if isinstance(value, Storage):
-        return value.element, [value.data and bytes(value.data)]
+        return value.element, [None if value.data is None else bytes(value.data)]
     if isinstance(value, set | frozenset):
         return (type(value), len(value), sorted(repr(one) for one in value if isinstance(one, str | float))), []
     if isinstance(value, PickledDtype | type):
