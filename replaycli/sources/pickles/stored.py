@@ -32,6 +32,8 @@ else:
 class StoredList(_Sequence):
     """A list whose items stay on disk."""
 
+    __hash__ = None  # type: ignore[assignment]
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class StoredBytes:

@@ -147,6 +147,12 @@ def test_the_owner_s_rows_are_no_column(tmp_path, sizes):
     assert result.rows == 3000 and "refer to one list of 3,000 items" in " ".join([*result.notes, *result.warnings])
 
 
+def test_a_long_list_is_no_key(check):
+    rows = pickle.dumps([float(number) for number in range(99)], 3)[2:-1]
+    assert check(b"\x80\x03" + rows + b".") == 1
+    assert check(b"\x80\x03}" + rows + b"\x85Ns0N.") is None
+
+
 def test_several_pickles(check):
     episodes = [transitions(40, seed=seed) for seed in range(3)]
     assert check(b"".join(map(pickle.dumps, episodes))) == 3
