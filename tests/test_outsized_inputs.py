@@ -214,7 +214,7 @@ def test_ordinary_sharing_is_within_the_limits(tmp_path):
 def test_shared_frames_are_not_stacked_all_at_once(tmp_path):
     pickled(rows_holding(np.zeros(100_000, np.uint8), 4000))(path := tmp_path / "frames.pkl")
     tracemalloc.start()
-    rows = replaycli.convert(path, dry_run=True).rows
+    rows = replaycli.convert(path, dry_run=True, map="obs,action,reward,next_obs,done").rows
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert rows == 4000 and peak < 4000 * 100_000 / 2

@@ -100,8 +100,10 @@ def _flag_pairs(
         return is_each_agents(parts, states.now, None if are_apart else action, reward)
 
     def binary(role: str) -> list[Profile]:
-        wholes = (one for one in slots.wholes_for(role, *used, any_free=True) if one.share_set is not None)
-        return [one for one in wholes if not one.in_parts or are_agents(one, one.in_parts, role)]
+        # `share_set` reads all rows, which may be frames, so it comes last.
+        wholes = slots.wholes_for(role, *used, any_free=True)
+        fitting = (one for one in wholes if not one.in_parts or are_agents(one, one.in_parts, role))
+        return [one for one in fitting if one.share_set is not None]
 
     flags = [(slot, role) for role in (DONES, MASKS) for slot in binary(role)]
     for slot, role in sorted(flags, key=lambda pair: slots.place(pair[0])):
