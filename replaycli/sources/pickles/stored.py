@@ -137,6 +137,16 @@ def gathered(column: Column, rows: Array, width: int | None = None) -> Array:
     return found
 
 
+def stretches_of(source: Column, starts: Array, sizes: Array) -> Iterator[memoryview]:
+    """So many bytes from each of `starts` on. Those that follow each other closely are read at once."""
+    ends = starts + sizes
+    gaps = starts[1:] - ends[:-1]
+    cuts = np.flatnonzero((gaps < 0) | (gaps > _GAP_BYTES) | (np.diff(starts // _READ_BYTES) != 0)) + 1
+    for first, stop in pairwise([0, *cuts.tolist(), len(starts)] if len(starts) else []):
+        span, base = source[int(starts[first]) : int(ends[stop - 1])].data, starts[first]
+        yield from map(span.__getitem__, map(slice, *((own[first:stop] - base).tolist() for own in (starts, ends))))
+
+
 def runs_at(data: Array, starts: Array, width: int) -> Array:
     """The (N, width) bytes of `data` from each of `starts` on."""
     # numpy copies a row several times faster as one value than as `width` of them.

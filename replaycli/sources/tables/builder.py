@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,7 +26,7 @@ from replaycli.sources.pickles.streaming.series import numeric_column
 from replaycli.sources.tables.agent_levels import LEVELS, level_of, size_of, with_agents_last
 from replaycli.sources.tables.buffer_object import Container, with_priorities, with_side_columns
 from replaycli.sources.tables.columnar import episodes_in_columns, table_of_columns, table_of_episodes, with_tasks
-from replaycli.sources.tables.sequences import flagged, flags_of
+from replaycli.sources.tables.sequences import flagged, flags_of, unwrapped
 from replaycli.sources.tables.stacking import filled_positions, series_slot, stack_slot, table_of_rows
 from replaycli.sources.tables.table import PACKED, Counters, Slot, Table, bounds_of
 from replaycli.sources.targets import mentions
@@ -147,7 +147,7 @@ def _from_items(place: Place, node: Any, layout: Layout) -> Table:
     elif layout.nesting == layouts.ROWS:
         table = table_of_rows([items]).with_used(*used)
     else:
-        filled = [plain(item) for item in items if not is_filler(item)]
+        filled = flagged(items, ~flags_of(items, is_filler))
         table = _from_nested(filled, layout).with_used(*used)
         table = table.with_fact("unfilled", count=places - len(filled)) if len(filled) < places else table
     if layout.nesting in (layouts.ROWS, layouts.PACKED_ROWS):
@@ -163,10 +163,15 @@ def _is_full_deque(value: Any) -> bool:
     return isinstance(value, DEQUES) and len(value) == value.maxlen
 
 
-def _from_nested(items: list[Any], layout: Layout) -> Table:
+def _from_nested(items: Sequence[Any], layout: Layout) -> Table:
     """A table from items that each hold several steps: episodes, windows, or one step of each environment."""
     facts: list[Fact] = []
     details = []
+    if isinstance(items, LiftedList) and layout.nesting == layouts.EPISODES_OF_COLUMNS and not layout.inside:
+        episodes = items.parts(unwrapped)
+        if all(isinstance(one, (Mapping, *SEQUENCES)) for one in episodes.examples):
+            return table_of_episodes(episodes)
+    items = list(map(plain, items))
     if layout.inside:
         details = [{key: one for key, one in children(item).items() if key != layout.inside} for item in items]
         items = [plain(children(item).get(layout.inside)) for item in items]
@@ -189,7 +194,7 @@ def _from_nested(items: list[Any], layout: Layout) -> Table:
     return replace(table, facts=(*table.facts, *facts))
 
 
-def _from_steps(steps: list[Any]) -> Table:
+def _from_steps(steps: Sequence[Any]) -> Table:
     """A piece for each environment, from lists that hold a row of each, or a filler."""
     if flags_of(concatenated(steps), is_filler).any():
         return table_of_rows(list(zip(*steps, strict=True)))

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
-from typing import Any
+from operator import itemgetter, methodcaller
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from replaycli.errors import InputError
 from replaycli.labels import TooManyLabelsError, Vocabulary, joined_labels
 from replaycli.reporting import counted
 from replaycli.schema import Array, Field
+from replaycli.sources.alike_episodes import StepValues
 from replaycli.sources.columns import (
     AnnotatedColumn,
     Column,
-    SelectedRows,
     absent_like,
     annotations_of,
     spliced,
@@ -26,9 +26,11 @@ from replaycli.sources.columns import (
 from replaycli.sources.dimension_names import names_under, with_own_names
 from replaycli.sources.facts import Fact, fact
 from replaycli.sources.names import DONES, END_ROLES, FINAL_STATE_STEMS, INDEX_WORDS, bare_name, role_of, roles_of, stem
-from replaycli.sources.pickles.streaming.lists import concatenated
+from replaycli.sources.pickles.streaming.lists import LiftedList, concatenated
+from replaycli.sources.pickles.streaming.series import JoinedArrays
 from replaycli.sources.ragged import TWO_AXES, ragged_axis, with_one_width
 from replaycli.sources.tables.buffer_object import Container
+from replaycli.sources.tables.sequences import flags_of
 from replaycli.sources.tables.stacking import NO_NUMBERS, kept_keys, series_slot, stack_slot
 from replaycli.sources.tables.table import NOTHING, Slot, Table, bounds_of
 from replaycli.sources.texts import encoded, item_in
@@ -45,6 +47,9 @@ from replaycli.sources.values import (
     plain,
     plain_members,
 )
+
+Member: TypeAlias = list[Any] | JoinedArrays
+"""What all episodes hold under one key."""
 
 PER_ROW_ROLES = ("observations", "next_observations", "actions", "rewards", "costs", "terminals", DONES, "timeouts")
 NOT_COLUMNS = ("metadata", "observationspace", "actionspace", "obsshape", "config", "args", "options")
@@ -255,34 +260,59 @@ def _is_batch_of_one(members: Mapping[str, Any]) -> bool:
 def table_of_episodes(episodes: Sequence[Any]) -> Table:
     """One piece from each episode: a tuple or mapping of columns, and of values that hold for the whole episode."""
     facts: list[Fact] = []
-    episodes = [plain(episode) for episode in episodes]
-    named = isinstance(episodes[0], Mapping)
-    records = members_of_episodes(episodes)
-    if any(names_under(key, one) or (is_array(one) and annotations_of(one).names) for key, one in records[0].items()):
-        records = list(map(with_own_names, records))
-    members = {key: [record.get(key) for record in records] for key in kept_keys("", records, facts)}
+    named, members = isinstance(plain(episodes[0]), Mapping), _members_by_key(episodes, facts)
     lists = {
-        key: [names_under(key, one) or () for one in own] for key, own in members.items() if names_under(key, own[0])
+        key: [names_under(key, one) or () for one in own]
+        for key, own in members.items()
+        if isinstance(own, list) and names_under(key, own[0])
     }
     names = {key: encoded(found[0]) for key, found in lists.items() if len(set(map(frozenset, found))) == 1}
     members = {key: values for key, values in members.items() if key not in names}
-    sizes = {key: np.array([-1 if n is None else n for n in map(length_of, values)]) for key, values in members.items()}
+    sizes = {key: _lengths_of(values) for key, values in members.items()}
     steps = _step_counts(sizes, named)
     if not steps.any():
         raise InputError("every episode is empty")
     slots = {}
     for key, values in members.items():
         # A column with a role must be in every episode.
-        lacking = np.array([not role_of(key) and _is_nothing(value) for value in values])
+        is_whole = isinstance(values, JoinedArrays) or role_of(key)
+        lacking = np.zeros(len(steps), bool) if is_whole else flags_of(_as_list(values), _is_nothing)
         fits = np.isin(sizes[key] - steps, (0, 1))[~lacking]
         if 2 * fits.sum() > len(fits) or (role_of(key) and (sizes[key] > 1).any()):
             slots[key] = _joined_member(key, values, sizes[key], steps, lacking, facts)
         else:
-            slots[key] = _for_each_episode(stack_slot(key, values, facts, "episode {}".format), steps)
+            slots[key] = _for_each_episode(stack_slot(key, _as_list(values), facts, "episode {}".format), steps)
     if empty := int((steps == 0).sum()):
         facts.append(fact("empty_episodes", count=empty))
     description = f"{counted(len(episodes), 'episode')} of {counted(len(slots), 'named value' if named else 'slot')}"
     return Table(slots, bounds_of(steps), description, named, episodic=True, values=names, facts=tuple(facts))
+
+
+def _members_by_key(episodes: Sequence[Any], facts: list[Fact]) -> dict[str, Member]:
+    """Each key's plain values. Arrays that a pickle has left on disk stay there."""
+    first = plain_members(plain(episodes[0]))
+    if isinstance(episodes, LiftedList) and not _is_batch_of_one(first) and not _has_names(first):
+        lifted = episodes.parts(children)
+        parts = {key: lifted.parts(methodcaller("get", key)) for key in kept_keys("", lifted, facts)}
+        return {key: JoinedArrays.of(values) or list(map(plain, values)) for key, values in parts.items()}
+    records = members_of_episodes(list(map(plain, episodes)))
+    records = list(map(with_own_names, records)) if _has_names(records[0]) else records
+    return {key: [record.get(key) for record in records] for key in kept_keys("", records, facts)}
+
+
+def _has_names(members: Mapping[str, Any]) -> bool:
+    return any(names_under(key, one) or (is_array(one) and annotations_of(one).names) for key, one in members.items())
+
+
+def _as_list(values: Member) -> list[Any]:
+    return list(map(plain, values.values)) if isinstance(values, JoinedArrays) else values
+
+
+def _lengths_of(values: Member) -> Array:
+    """-1 for a value that has none."""
+    if isinstance(values, JoinedArrays):
+        return values.sizes
+    return np.array([-1 if size is None else size for size in map(length_of, values)])
 
 
 def _step_counts(sizes: dict[str, Array], named: bool) -> Array:
@@ -302,11 +332,11 @@ def _is_nothing(value: Any) -> bool:
     return value is None or (isinstance(value, (Mapping, *SEQUENCES)) and not value)
 
 
-def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lacking: Array, facts: list[Fact]) -> Slot:
+def _joined_member(key: str, member: Member, sizes: Array, steps: Array, lacking: Array, facts: list[Fact]) -> Slot:
     """One member of all episodes. `lacking` marks those that do without it."""
-    if not lacking.any() and (slot := _stacked_at_once(key, values, sizes, steps)):
+    if not lacking.any() and (slot := _stacked_at_once(key, member, sizes, steps)):
         return slot
-    own: list[Fact] = []
+    values, own = _as_list(member), list[Fact]()
     slots = {n: series_slot(key, values[n], own, f"step {{}} of episode {n}".format) for n in np.flatnonzero(steps)}
     facts += _merged_facts(own)
     number, first = next(((n, slot) for n, slot in slots.items() if slot.parts), next(iter(slots.items())))
@@ -369,13 +399,16 @@ def _joined_member(key: str, values: list[Any], sizes: Array, steps: Array, lack
     return replace(shifted(0), after=shifted(1) if spare else None)
 
 
-def _stacked_at_once(key: str, values: list[Any], sizes: Array, steps: Array) -> Slot | None:
+def _stacked_at_once(key: str, values: Member, sizes: Array, steps: Array) -> Slot | None:
     """The quick way for episodes that hold lists or short arrays of plain numbers. None if anything is irregular."""
     spares, facts = set((sizes - steps).tolist()), list[Fact]()
     if spares not in ({0}, {1}) or not steps.all():
         return None
-    if all(isinstance(value, LISTS) for value in values):
-        series: Any = concatenated(values)
+    if isinstance(values, JoinedArrays):
+        series: Any = values
+        values = [series]
+    elif all(isinstance(value, LISTS) for value in values):
+        series = concatenated(values)
     elif set(map(type, values)) == {np.ndarray} and sum(value.nbytes for value in values) <= SHORT_BYTES * len(values):
         is_alike = len({(value.dtype, value.shape[1:]) for value in values}) == 1 and is_array(values[0])
         series = np.concatenate(values) if is_alike else None
@@ -389,9 +422,8 @@ def _stacked_at_once(key: str, values: list[Any], sizes: Array, steps: Array) ->
         return None
     if spares == {0}:
         return whole
-    now = np.arange(steps.sum()) + np.repeat(np.arange(len(steps)), steps)
-    after = whole.with_view(partial(SelectedRows, rows=now + 1))
-    return replace(whole.with_view(partial(SelectedRows, rows=now)), after=after)
+    now, after = (whole.with_view(partial(StepValues, bounds_of(steps), shift)) for shift in (0, 1))
+    return replace(now, after=after)
 
 
 def _can_be_padded(slot: Slot, models: Mapping[str, Column]) -> bool:

@@ -30,6 +30,7 @@ with (
     from replaycli.sources.files.change_detection import FileWatcher
     from replaycli.sources.files.expansion import check_expansion
     from replaycli.sources.files.spool import Spool
+    from replaycli.sources.layout import EPISODES_OF_COLUMNS, Layout
     from replaycli.sources.pickles import loader
     from replaycli.sources.pickles.arrays import PickledArray
     from replaycli.sources.pickles.dtypes import PickledDtype
@@ -40,6 +41,7 @@ with (
     from replaycli.sources.pickles.streaming.lists import DEQUES, LiftedList
     from replaycli.sources.pickles.tensors import Storage
     from replaycli.sources.pickles.torch_files import is_torch_file
+    from replaycli.sources.tables.builder import Place, build_table
     from replaycli.sources.tables.stacking import table_of_rows
     from replaycli.sources.values import plain_type
 
@@ -53,6 +55,7 @@ SMALL_SIZES = {
     "WINDOW_ITEMS": 40,
     "_BLOCK_ROWS": 16,
     "_LONG_STACK": 10,
+    "_MOST_FORMS": 2,
 }
 
 
@@ -98,7 +101,8 @@ def check_both_paths(data, path):
         lists = assert_same(fast, plain)
         if outcome(check_expansion, plain, len(data) // 64) is None:
             for lifted, whole in lists[:3]:
-                assert outcome(summary, lifted) == outcome(summary, whole)
+                for as_table in (as_rows, as_episodes):
+                    assert outcome(summary, as_table, lifted) == outcome(summary, as_table, whole)
         return len(lists)
 
 
@@ -142,10 +146,18 @@ def taken_apart(value):
     return (type(value), hex(value) if isinstance(value, int) else repr(value)), []
 
 
-def summary(rows):
-    """All that is known of the table of some rows, or of rows that hold nothing but these values."""
-    table, slots = table_of_rows([rows]), []
-    for slot in table.slots.values():
+def as_rows(items):
+    return table_of_rows([items])
+
+
+def as_episodes(items):
+    return build_table(Place(items), Layout(axes=EPISODES_OF_COLUMNS))
+
+
+def summary(as_table, items):
+    """All that is known of the table of some items."""
+    table, slots = as_table(items), []
+    for slot in filter(None, (one for own in table.slots.values() for one in (own, own.after))):
         slots.append((slot.label, slot.boxed, slot.unusable, slot.ragged, whole(slot.missing)))
         for key, part in slot.parts.items():
             own = annotations_of(part)
@@ -294,6 +306,37 @@ def random_buffer(seed, rows=60):
     return holder(found)
 
 
+# What an episode may have in place of a usual array.
+ODDITIES = {
+    "nothing": lambda array: array,
+    "None": lambda array: None,
+    "a list": lambda array: list(array),
+    "another dtype": lambda array: array.astype("f8"),
+    "big-endian": lambda array: array.astype(array.dtype.newbyteorder(">")),
+    "Fortran": np.asfortranarray,
+    "a further axis": lambda array: array[:, None],
+    "masked": lambda array: np.ma.masked_greater(array, 1),
+    "a row fewer": lambda array: array[1:],
+    "no rows": lambda array: array[:0],
+    "long": lambda array: np.repeat(array, 3000, axis=0),
+}
+
+
+def random_episodes(seed, count=40):
+    """A seeded mix of the ways that people keep an array for each field of each episode."""
+    chooser, rng = random.Random(seed), np.random.default_rng(seed)
+    make, oddity, extra = (chooser.choice(list(ways.values())) for ways in (ROWS, ODDITIES, VALUES))
+    spare, odd_place, shortest = chooser.randrange(2), chooser.randrange(15), chooser.choice([0, 1, 2, 2])
+    found = []
+    for steps in rng.integers(shortest, 12, count).tolist():
+        states = rng.normal(size=(steps + 1, 3)).astype("f4")
+        arrays = [states[: steps + spare], rng.integers(4, size=steps), rng.normal(size=steps), states[1:]]
+        arrays.append(np.arange(steps) == steps - 1)
+        arrays = [oddity(one) if n == odd_place and rng.random() < 0.1 else one for n, one in enumerate(arrays)]
+        found.append(make(*arrays, extra(rng)))
+    return HOLDERS[chooser.choice(["list", "list", "deque", "preallocated", "agent", "repeats", "tuple"])](found)
+
+
 def in_small_frames(value, protocol):
     """As Python would write it if a frame held a row or two."""
     if protocol == 5:  # for which the pickler in Python fails on arrays of one byte
@@ -336,6 +379,7 @@ def fuzz():
     warnings.simplefilter("ignore")
     Path(sys.argv[1]).mkdir(exist_ok=True)
     seeds = [in_small_frames(random_buffer(seed, 7), seed % 6) for seed in range(200)]
+    seeds += [in_small_frames(random_episodes(seed, 8), 3 + seed % 3) for seed in range(100)]
     for number, data in enumerate(data for data in seeds + frozen_pickles() if len(data) < 4000):
         Path(sys.argv[1], f"seed-{number}").write_bytes(data)
     with (

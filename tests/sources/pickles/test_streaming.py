@@ -18,6 +18,7 @@ from replaycli.errors import InputError
 from replaycli.sources.pickles.stored import StoredBytes
 from replaycli.sources.pickles.streaming.lifter import Lifter
 from replaycli.sources.pickles.streaming.lists import LiftedList, PickledDeque
+from replaycli.sources.pickles.streaming.series import JoinedArrays
 from tests.sources.pickles import both_paths
 from tests.sources.pickles.both_paths import check_both_paths, in_small_frames, random_buffer, streamed, with_sizes
 
@@ -56,6 +57,30 @@ def converted(path, **options):
 def test_any_mix_of_rows_and_values(check, first):
     lifted = [check(in_small_frames(random_buffer(seed), seed % 6)) for seed in range(first, first + 6)]
     assert any(lifted)
+
+
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("first", range(0, 300, 6))
+def test_any_mix_of_episodes(check, first):
+    lifted = [check(in_small_frames(both_paths.random_episodes(seed), seed % 6)) for seed in range(first, first + 6)]
+    assert any(lifted)
+
+
+@pytest.mark.parametrize("protocol", [3, 4, 5])
+def test_episodes_of_any_length_share_a_form_and_stay_on_disk(tmp_path, protocol):
+    episodes = [{"obs": np.full((steps, 3), steps), "act": np.arange(steps)} for steps in range(2, 200)]
+    (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(episodes, protocol))
+    with streamed(path) as (value,):
+        assert len(value.examples) < 30
+        column = both_paths.as_episodes(value).slots["obs"].column
+        assert isinstance(column, JoinedArrays)
+        assert np.array_equal(column[7:-5], np.concatenate([episode["obs"] for episode in episodes])[7:-5])
+
+
+def test_a_length_that_does_not_fit_its_array(check):
+    data = pickle.dumps([(np.ones(steps), 0.5) for steps in range(2, 99)], 3)
+    assert check(data) == 1 and data.count(b"K\x50\x85") == 1
+    assert check(data.replace(b"K\x50\x85", b"K\x4f\x85")) is None
 
 
 @pytest.mark.sweep(1)
@@ -184,6 +209,12 @@ def of_lists(rows):
     return {"observations": [*states, next_states[-1]], "actions": actions, "rewards": rewards, "dones": dones}
 
 
+def in_arrays(rows):
+    """Episodes of several lengths."""
+    episodes = (rows[start + start % 11 : start + 25] for start in range(0, len(rows), 25))
+    return [{key: np.array(one) for key, one in of_lists(episode).items()} for episode in episodes]
+
+
 BUFFERS = {
     "rows": lambda: transitions(),
     "a ring": lambda: {"memory": [*(rows := transitions())[60:], *rows[:60]], "position": 140, "capacity": 200},
@@ -192,9 +223,13 @@ BUFFERS = {
     "two lists": lambda: {"memory": transitions(), "unsafe_memory": transitions(50, seed=1)},
     "episodes": lambda: [transitions(25, seed=seed) for seed in range(9)],
     "episodes of lists": lambda: [of_lists(transitions(20 + seed % 5, seed=seed)) for seed in range(9)],
-    "episodes of arrays": lambda: [
-        {key: np.array(one) for key, one in of_lists(transitions(20 + seed % 5, seed=seed)).items()}
-        for seed in range(30)
+    "episodes of arrays": lambda: in_arrays(transitions(750)),
+    "episodes of arrays, with infos and a seed": lambda: [
+        {**one, "infos": {"x": one["rewards"] * 2}, "seed": seed, "goal": np.ones(3) * seed}
+        for seed, one in enumerate(in_arrays(transitions(750)))
+    ],
+    "batches of one episode": lambda: [
+        {key: array[None] for key, array in one.items()} for one in in_arrays(transitions(750))
     ],
     "a dict of lists": lambda: dict(
         zip(("obs", "act", "rew", "next_obs", "done"), map(list, zip(*transitions(), strict=True)), strict=True)
@@ -295,11 +330,13 @@ def test_tensors(tmp_path, check, save, form, protocol):
 
 
 @pytest.mark.campaign
-@pytest.mark.parametrize(("shape", "rows"), [((17,), 100_000), ((4, 32, 32), 4000)])
-def test_memory_does_not_grow_with_the_rows(tmp_path, shape, rows):
+@pytest.mark.parametrize(
+    ("make", "shape", "rows"), [(list, (17,), 100_000), (list, (4, 32, 32), 4000), (in_arrays, (68,), 100_000)]
+)
+def test_memory_does_not_grow_with_the_rows(tmp_path, make, shape, rows):
     peaks = []
     for count in (rows, 3 * rows):
-        (path := tmp_path / "old.pkl").write_bytes(pickle.dumps(transitions(count, shape)))
+        (path := tmp_path / "old.pkl").write_bytes(pickle.dumps(make(transitions(count, shape))))
         tracemalloc.start()
         replaycli.convert(path, tmp_path / "new.h5", force=True)
         peaks.append(tracemalloc.get_traced_memory()[1])

@@ -19,7 +19,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from replaycli.schema import NUMERIC_KINDS, Array
-from replaycli.sources.pickles.arrays import PickledArray
+from replaycli.sources.pickles.arrays import ARRAY_CONSTRUCTORS, PickledArray
 from replaycli.sources.pickles.constructors import PYTHON_CONSTRUCTORS
 from replaycli.sources.pickles.dtypes import ArrayLayout, layout_of
 from replaycli.sources.pickles.opcodes import JOBLIB_MODULE
@@ -35,6 +35,7 @@ from replaycli.sources.pickles.streaming.holes import (
     NumberHole,
     Numbers,
     PointerHole,
+    RaggedHole,
     members_of,
     rebuilt,
 )
@@ -55,6 +56,7 @@ from replaycli.sources.pickles.streaming.patterns import Items, Pattern, Span
 _MOST_LOOKS = 1 << 15
 _HELD_BYTES = 1 << 22
 _MAKE_OBJECT, _ENCODE = PYTHON_CONSTRUCTORS["copyreg._reconstructor"], PYTHON_CONSTRUCTORS["_codecs.encode"]
+_FROM_BUFFER = ARRAY_CONSTRUCTORS["numpy._frombuffer"]
 
 
 class Surroundings(Protocol):
@@ -79,6 +81,8 @@ class _Value:
     """Whether it is an array, and the span is just the opcode that holds its bytes."""
     is_encoded: bool = False
     """Whether it is bytes that the opcode holds as text."""
+    length: int | None = None
+    """Of an array: the opcode that gives the size of its first axis, if a single one does."""
 
 
 class _Fetched(_Value):
@@ -126,7 +130,9 @@ class _FormMachine(Machine):
         value = super().call(function, self.actual(args))
         if function is _ENCODE and len(args) == 2 and self._is_literal(args[0]):
             return _Value(value, args[0].span, is_encoded=True)
-        return copy.copy(value) if isinstance(value, dict | deque) and not value else self._made(_Value(value))
+        if isinstance(value, dict | deque) and not value:
+            return copy.copy(value)
+        return self._made(_Value(value), args[2] if function is _FROM_BUFFER else None)
 
     def new_object(self, cls: Any, args: Any) -> Any:
         if not stand_in_name(cls := self.actual(cls)):
@@ -138,7 +144,8 @@ class _FormMachine(Machine):
             return super().build(target, state)
         self._looked_at.clear()
         super().build(self._changed(target), self.actual(state))
-        return self._made(target) if isinstance(target, _Value) else target
+        shape = state[1] if type(state) is tuple and len(state) == 5 and self._is_literal(state[0]) else None
+        return self._made(target, shape) if isinstance(target, _Value) else target
 
     def intercept(self, code: bytes, operands: Any) -> Any:
         if code == pickle.SETITEMS:
@@ -164,7 +171,7 @@ class _FormMachine(Machine):
             return False
         return value.span.first == value.span.last and self._pattern.codes[value.span.first] in LITERALS
 
-    def _made(self, made: _Value) -> _Value:
+    def _made(self, made: _Value, shape: Any) -> _Value:
         """Note how other items have their own, if the latest opcode has finished an array of numbers."""
         array, made.span, made.is_data = made.value, None, False
         if not isinstance(array, PickledArray) or array.data is None or array.dtype.kind not in NUMERIC_KINDS:
@@ -176,13 +183,14 @@ class _FormMachine(Machine):
         # Python has one object for each single byte, so later arrays fetch it.
         elif data and self._is_literal(data) and array.layout.length > 1:
             made.span, made.is_data = data.span, True
+            made.length = shape[0].span.first if type(shape) is tuple and shape and self._is_literal(shape[0]) else None
         return made
 
 
 class Form:
-    """What the items that agree with one in their `deciding` opcodes are."""
+    """What the items that agree with one in their `deciding` opcodes are. If `ragged`, no array's length is one."""
 
-    def __init__(self, around: Surroundings, pattern: Pattern, position: int, base: int) -> None:
+    def __init__(self, around: Surroundings, pattern: Pattern, position: int, base: int, *, ragged: bool) -> None:
         self._around, self._kinds, self._pattern, self._count = around, around.kinds, pattern, 0
         machine = _FormMachine(around, pattern, base)
         opcodes = islice(around.context.reader.opcodes(position), len(pattern.codes))
@@ -194,6 +202,8 @@ class Form:
         self._kept: list[Any] = []  # so that no id is used twice
         self.deciding = {number for number, code in enumerate(pattern.codes) if code in LITERALS or code in GETS}
         (item,) = machine.stack
+        # Bare arrays of many lengths are those of many lists, which each stack.
+        self._is_ragged = ragged and not isinstance(item, _Value)
         self.kind = self._kinds.kind_of(self._tree(item))
         self.deciding |= {
             number for number in machine.pinned if (code := pattern.codes[number]) in LITERALS or code in GETS
@@ -244,7 +254,8 @@ class Form:
             return Constant(value.value)
         self.deciding -= set(range(span.first, span.last + 1))
         if value.is_data:
-            return self._array(value.value.layout, span.first)
+            layout = value.value.layout
+            return self._ragged(layout, span.first, value.length) or self._array(layout, span.first)
         if isinstance(value, _Fetched):
             pointers = partial(self._fetched, span.first)
         elif isinstance(value.value, PickledArray):
@@ -269,6 +280,25 @@ class Form:
 
         self._lifts.append(lift)
         return ArrayHole(layout, column, file.source if stays else None)
+
+    def _ragged(self, layout: ArrayLayout, number: int, length: int | None) -> RaggedHole | None:
+        codes, file = self._pattern.codes, self._around.context.reader.data
+        if not self._is_ragged or length is None or not self._pattern.varies(length):
+            return None
+        if codes[length] not in NUMBERS or codes[number] not in BYTES + LATIN1:
+            return None
+        hole = RaggedHole(layout, GrowingColumn(self._kinds.spool, np.int64, (2,)), file.source)
+
+        def lift(items: Items, _bases: Array) -> None:
+            lengths, types = literals.numbers_at(items.window, items.places(length))
+            if (types != literals.INT).any():
+                raise IrregularError
+            starts = items.window.positions_of(literals.data_starts(items, number, lengths * hole.row_bytes))
+            hole.column.append(np.stack([file.offset + starts, lengths.astype(np.int64)], axis=1))
+
+        self.deciding.discard(length)
+        self._lifts.append(lift)
+        return hole
 
     def _fetched(self, number: int, items: Items, bases: Array) -> Array:
         return self._around.pointers_to(fetched_indexes(items, number, bases))

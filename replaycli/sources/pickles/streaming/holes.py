@@ -17,10 +17,10 @@ import numpy as np
 from replaycli.schema import Array
 from replaycli.sources.columns import Column
 from replaycli.sources.files.spool import Spool
-from replaycli.sources.pickles.arrays import make_arrays
-from replaycli.sources.pickles.dtypes import ArrayLayout
+from replaycli.sources.pickles.arrays import PickledArray, make_arrays
+from replaycli.sources.pickles.dtypes import ArrayLayout, layout_of
 from replaycli.sources.pickles.stand_ins import Instance
-from replaycli.sources.pickles.stored import GrowingColumn, StoredBytes, gathered
+from replaycli.sources.pickles.stored import LARGE_BYTES, GrowingColumn, StoredBytes, gathered, stretches_of
 from replaycli.sources.pickles.streaming.literals import NUMBER_TYPES
 from replaycli.sources.pickles.streaming.machine import IrregularError
 
@@ -102,6 +102,38 @@ class ArrayHole(Hole):
         if self.source is not None:
             return make_arrays(self.layout, [StoredBytes(self.source, offset, size) for offset in found.tolist()])
         return make_arrays(self.layout, np.ascontiguousarray(found).view(f"V{size}")[:, 0].tolist())
+
+
+@dataclass(eq=False)
+class RaggedHole(Hole):
+    """Arrays that are as `layout` but for their first axis. `column` has each one's offset in `source`, and length."""
+
+    layout: ArrayLayout
+    column: GrowingColumn
+    source: Column
+
+    @property
+    def row_bytes(self) -> int:
+        return self.layout.length // self.layout.shape[0]
+
+    def rows(self, items: Array) -> Array:
+        """Those of all the arrays, end to end."""
+        offsets, lengths = gathered(self.column, items).T
+        data = b"".join(stretches_of(self.source, offsets, lengths * self.row_bytes))
+        return np.frombuffer(data, self.layout.dtype).reshape(-1, *self.layout.shape[1:])
+
+    def lengths(self, items: Array) -> Array:
+        return gathered(self.column, items)[:, 1]
+
+    def values(self, items: Array, made: Made) -> list[Any]:
+        offsets, lengths = gathered(self.column, items).T
+        sizes, (_, *inner) = lengths * self.row_bytes, self.layout.shape
+        small = map(bytes, stretches_of(self.source, offsets[sizes < LARGE_BYTES], sizes[sizes < LARGE_BYTES]))
+        layouts = {one: layout_of(self.layout.dtype, (one, *inner), False) for one in set(lengths.tolist())}
+        return [
+            PickledArray(layouts[length], next(small) if size < LARGE_BYTES else StoredBytes(self.source, offset, size))
+            for offset, length, size in zip(offsets.tolist(), lengths.tolist(), sizes.tolist(), strict=True)
+        ]
 
 
 @dataclass(eq=False)
@@ -280,4 +312,6 @@ class Kinds:
             return 1 + max(map(self.weight_of, tree.targets), default=0)
         if isinstance(tree, ArrayHole) and tree.source is None:
             return 1 + tree.layout.length // _BYTES_PER_OBJECT
+        if isinstance(tree, RaggedHole):
+            return 1 + LARGE_BYTES // _BYTES_PER_OBJECT
         return 1 + sum(map(self._weight, members_of(tree)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
@@ -22,6 +22,8 @@ from replaycli.sources.pickles.streaming.scanner import Scanner, Stretch
 
 # What some steps cost, in opcodes that a machine could have run instead.
 _BATCH_COST, _FORM_COST, _LIFT_COST = 500, 1000, 200
+# Past so many forms of a pattern, its items are taken for episodes or ragged rows, whose arrays have any length.
+_MOST_FORMS = 16
 
 
 class Lifter:
@@ -39,7 +41,8 @@ class Lifter:
         # For each item: its base, its position and its pattern's number. Each batch's first base is kept at hand.
         self._bases, self._places = GrowingColumn(kinds.spool, np.int64), GrowingColumn(kinds.spool, np.int64, (2,))
         self._batches: list[tuple[int, int]] = []
-        self._deciding: dict[Pattern, set[int]] = {}
+        self._deciding: dict[tuple[Pattern, bool], set[int]] = {}
+        self._form_counts: Counter[Pattern] = Counter()
         self._forms: dict[tuple[object, ...], Form] = {}
         self._by_kind: dict[int, Form] = {}
         self._unpinned: set[int] = set()
@@ -88,13 +91,15 @@ class Lifter:
 
     def _forms_of(self, pattern: Pattern, items: Items, bases: Array) -> list[tuple[Form, Array | slice]]:
         """Each form among some items, with the rows that have it."""
-        deciding, found = self._deciding.setdefault(pattern, set()), []
+        ragged = self._form_counts[pattern] > _MOST_FORMS
+        deciding, found = self._deciding.setdefault((pattern, ragged), set()), []
         for key, rows in self._groups(pattern, sorted(deciding), items, bases):
-            if key not in self._forms:
+            if (key := (*key, ragged)) not in self._forms:
                 self._scanner.spend(_FORM_COST + 4 * len(pattern.codes))
                 position = items.window.position_of(int(items.places(0)[rows][0]))
-                form = Form(self, pattern, position, int(bases[rows][0]))
-                if not form.deciding <= deciding:
+                form = Form(self, pattern, position, int(bases[rows][0]), ragged=ragged)
+                self._form_counts[pattern] += 1
+                if not form.deciding <= deciding or self._form_counts[pattern] == _MOST_FORMS + 1:
                     deciding |= form.deciding
                     return self._forms_of(pattern, items, bases)
                 self._forms[key] = self._by_kind[form.kind] = form

@@ -92,7 +92,7 @@ def indexes_in(items: Items, number: int) -> Array:
     return np.asarray(items.window.words[items.places(number) + 1] & _INDEX_MASKS[codes], np.int64)
 
 
-def data_starts(items: Items, number: int, size: int) -> Array:
+def data_starts(items: Items, number: int, size: int | Array) -> Array:
     """Where the bytes of each item's opcode `number` start, which must be of this size."""
     starts, stops = items.bounds(number)
     if (stops - starts != size).any():

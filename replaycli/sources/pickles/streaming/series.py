@@ -20,6 +20,7 @@ from replaycli.sources.pickles.streaming.holes import (
     NumberHole,
     Numbers,
     PointerHole,
+    RaggedHole,
     by_kind,
     vector_of,
 )
@@ -165,6 +166,50 @@ def _only_value(member: Any) -> Any:
 
 def _numbers(shape: tuple[int, ...], numbers: Numbers, places: slice) -> _Leaf:
     return _Leaf(shape, lambda items: gathered(numbers.values, items)[:, places], numbers=(numbers, places))
+
+
+class JoinedArrays:
+    """The arrays of a list, such as one of each episode, end to end."""
+
+    def __init__(self, values: LiftedList, arrays: dict[int, ArrayHole | RaggedHole | PickledArray]) -> None:
+        self.values, self._arrays, first = values, arrays, next(iter(arrays.values())).layout
+        self.sizes: Array = np.concatenate(list(map(self._lengths, values.blocks())))
+        self._bounds = np.append(0, np.cumsum(self.sizes))
+        self.dtype, self.shape = np.result_type(first.dtype), (int(self._bounds[-1]), *first.shape[1:])
+
+    @classmethod
+    def of(cls, values: LiftedList) -> "JoinedArrays | None":
+        """None unless all are plain arrays of numbers, alike but for their lengths."""
+        arrays = dict(zip(values.counts, values.examples, strict=True))
+        if not all(type(one) in (ArrayHole, RaggedHole, PickledArray) and one.layout.shape for one in arrays.values()):
+            return None
+        (dtype, row_shape), *others = {(one.layout.dtype, one.layout.shape[1:]) for one in arrays.values()}
+        return None if others or dtype.kind not in NUMERIC_KINDS or 0 in row_shape else cls(values, arrays)
+
+    def _lengths(self, pointers: Array) -> Array:
+        found = np.empty(len(pointers), np.int64)
+        for kind, own in by_kind(pointers):
+            array = self._arrays[kind]
+            found[own] = (
+                array.lengths(pointers[own] & ITEM_MASK) if type(array) is RaggedHole else array.layout.shape[0]
+            )
+        return found
+
+    def __getitem__(self, rows: slice, /) -> Array:
+        start, stop, _ = rows.indices(self.shape[0])
+        found = np.empty((max(stop - start, 0), *self.shape[1:]), self.dtype)
+        items = np.arange(self._bounds.searchsorted(start, "right") - 1, self._bounds.searchsorted(stop))
+        pointers = self.values.pointers(items)
+        for kind, own in by_kind(pointers):
+            array, firsts, sizes = self._arrays[kind], self._bounds[items[own]] - start, self.sizes[items[own]]
+            if isinstance(array, PickledArray):  # which was not lifted, and may be of any size
+                for first in firsts.tolist():
+                    found[max(first, 0) : first + sizes[0]] = array.to_column()[max(-first, 0) : len(found) - first]
+                continue
+            places = np.arange(sizes.sum()) + np.repeat(firsts - (np.cumsum(sizes) - sizes), sizes)
+            inside = slice(*places.searchsorted([0, len(found)]))
+            found[places[inside]] = array.rows(pointers[own] & ITEM_MASK).reshape(-1, *self.shape[1:])[inside]
+        return found
 
 
 class Scattered:
