@@ -145,10 +145,12 @@ def same_scale(one: Array, other: Array) -> bool:
 
 def same_distribution(one: Array, other: Array) -> bool:
     """Whether two samples could be draws of the same thing, by each dimension's mean and spread."""
+    if len(one) < priors.FEW_ROWS:
+        return True
     one, other = as_floats(one), as_floats(other)
     scale = np.maximum(one.std(axis=0), other.std(axis=0))
     apart = np.abs(one.mean(axis=0) - other.mean(axis=0)) + np.abs(one.std(axis=0) - other.std(axis=0))
-    return len(one) < priors.FEW_ROWS or bool((apart <= scale).mean() > 0.5)
+    return bool((apart <= scale).mean() > 0.5)
 
 
 def association(marked: Array, breaks: Array) -> float:

@@ -404,3 +404,16 @@ def test_episodes_of_unnamed_columns_are_not_four_rows_of_vectors(tmp_path):
     episodes = [(*rng.integers(4, size=(2, n)).tolist(), [0.0] * n, [False] * (n - 1) + [True]) for n in lengths]
     with pytest.raises(replaycli.LayoutError, match="10 episodes"):
         converted(save(tmp_path, episodes))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_slot_that_only_late_episodes_have(tmp_path):
+    rng = np.random.default_rng(0)
+    episodes = [
+        (rng.normal(size=(n, 17)), rng.normal(size=(n, 3)), rng.normal(size=n), np.arange(n) == n - 1)
+        for n in rng.integers(2, 70, 450)
+    ]
+    episodes[301:] = [(*own, rng.normal(size=len(own[0]))) for own in episodes[301:]]
+    rows, _ = converted(save(tmp_path, episodes))
+    assert np.array_equal(rows["rewards"], np.concatenate([own[2] for own in episodes]))
+    assert np.count_nonzero(~np.isnan(rows["slot_4"])) == sum(len(own[4]) for own in episodes[301:])

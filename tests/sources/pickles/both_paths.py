@@ -379,7 +379,7 @@ def fuzz():
     warnings.simplefilter("ignore")
     Path(sys.argv[1]).mkdir(exist_ok=True)
     seeds = [in_small_frames(random_buffer(seed, 7), seed % 6) for seed in range(200)]
-    seeds += [in_small_frames(random_episodes(seed, 8), 3 + seed % 3) for seed in range(100)]
+    seeds += [in_small_frames(random_episodes(seed, 8), seed % 6) for seed in range(100)]
     for number, data in enumerate(data for data in seeds + frozen_pickles() if len(data) < 4000):
         Path(sys.argv[1], f"seed-{number}").write_bytes(data)
     with (

@@ -66,7 +66,7 @@ def test_any_mix_of_episodes(check, first):
     assert any(lifted)
 
 
-@pytest.mark.parametrize("protocol", [3, 4, 5])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 def test_episodes_of_any_length_share_a_form_and_stay_on_disk(tmp_path, protocol):
     episodes = [{"obs": np.full((steps, 3), steps), "act": np.arange(steps)} for steps in range(2, 200)]
     (path := tmp_path / "a.pkl").write_bytes(pickle.dumps(episodes, protocol))
@@ -77,8 +77,9 @@ def test_episodes_of_any_length_share_a_form_and_stay_on_disk(tmp_path, protocol
         assert np.array_equal(column[7:-5], np.concatenate([episode["obs"] for episode in episodes])[7:-5])
 
 
-def test_a_length_that_does_not_fit_its_array(check):
-    data = pickle.dumps([(np.ones(steps), 0.5) for steps in range(2, 99)], 3)
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_a_length_that_does_not_fit_its_array(check, protocol):
+    data = pickle.dumps([(np.ones(steps), 0.5) for steps in range(2, 99)], protocol)
     assert check(data) == 1 and data.count(b"K\x50\x85") == 1
     assert check(data.replace(b"K\x50\x85", b"K\x4f\x85")) is None
 

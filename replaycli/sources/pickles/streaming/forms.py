@@ -283,18 +283,22 @@ class Form:
 
     def _ragged(self, layout: ArrayLayout, number: int, length: int | None) -> RaggedHole | None:
         codes, file = self._pattern.codes, self._around.context.reader.data
-        if not self._is_ragged or length is None or not self._pattern.varies(length):
+        if not self._is_ragged or length is None or not self._pattern.varies(length) or codes[length] not in NUMBERS:
             return None
-        if codes[length] not in NUMBERS or codes[number] not in BYTES + LATIN1:
-            return None
-        hole = RaggedHole(layout, GrowingColumn(self._kinds.spool, np.int64, (2,)), file.source)
+        stays, decoded = codes[number] in BYTES + LATIN1, GrowingColumn(self._kinds.spool, np.uint8)
+        hole = RaggedHole(layout, GrowingColumn(self._kinds.spool, np.int64, (2,)), file.source if stays else decoded)
 
         def lift(items: Items, _bases: Array) -> None:
             lengths, types = literals.numbers_at(items.window, items.places(length))
             if (types != literals.INT).any():
                 raise IrregularError
-            starts = items.window.positions_of(literals.data_starts(items, number, lengths * hole.row_bytes))
-            hole.column.append(np.stack([file.offset + starts, lengths.astype(np.int64)], axis=1))
+            sizes = lengths * hole.row_bytes
+            if stays:
+                starts = file.offset + items.window.positions_of(literals.data_starts(items, number, sizes))
+            else:
+                starts = decoded.shape[0] + np.cumsum(sizes) - sizes
+                decoded.append(literals.joined_data(items, number, sizes))
+            hole.column.append(np.stack([starts, lengths], axis=1))
 
         self.deciding.discard(length)
         self._lifts.append(lift)

@@ -102,14 +102,19 @@ def data_starts(items: Items, number: int, size: int | Array) -> Array:
 
 def data_in(items: Items, number: int, size: int) -> Array:
     """The (N, size) bytes that each item's opcode `number` holds, as they are or as latin1 text."""
-    if (code := items.pattern.codes[number]) in BYTES + LATIN1:
+    if items.pattern.codes[number] in BYTES + LATIN1:
         return runs_at(items.window.codes, data_starts(items, number, size), size)
+    return joined_data(items, number, np.full(len(items), size)).reshape(-1, size)
+
+
+def joined_data(items: Items, number: int, sizes: Array) -> Array:
+    """The bytes that each item's opcode `number` holds as latin1 text, end to end. They must be of these sizes."""
     # One character beyond latin1 after each text shows that each has its size.
-    if code in QUOTED:
+    if (code := items.pattern.codes[number]) in QUOTED:
         text = "\u0100".join([*map(LITERALS[code], items.arguments(number)), ""])
     else:
         text = LITERALS[code]((b"\xc4\x80" if code in UTF8 else b"\\u0100").join([*items.arguments(number), b""]))
-    characters = np.frombuffer(text.encode("utf-16-le"), "<u2").reshape(len(items), size + 1)
-    if (characters[:, -1] != 0x100).any() or characters[:, :-1].max() > 0xFF:
+    characters = np.frombuffer(text.encode("utf-16-le"), "<u2")
+    if not np.array_equal(np.flatnonzero(is_end := characters > 0xFF), np.cumsum(sizes + 1) - 1):
         raise IrregularError
-    return characters[:, :-1].astype(np.uint8)
+    return characters.astype(np.uint8)[~is_end]
