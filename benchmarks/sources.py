@@ -1,7 +1,6 @@
 """The peak memory of converting other tools' large files."""
 
 import collections
-import itertools
 import json
 import pickle
 import shutil
@@ -134,12 +133,13 @@ def write_tuples(path, data):
 
 def write_shared_frames(path, data):
     """A deque in which each state is the very array that was the last row's next state."""
-    frames = list(np.random.default_rng(0).integers(0, 256, (FRAMES // 2 + 1, *FRAME_SHAPE), np.uint8))
-    values = (data[name][: FRAMES // 2].tolist() for name in ("rewards", "terminals"))
-    rows = zip(frames, itertools.cycle(range(4)), next(values), frames[1:], next(values), strict=False)
+    rng, count = np.random.default_rng(0), FRAMES // 2
+    frames = list(rng.integers(0, 256, (count + 1, *FRAME_SHAPE), np.uint8))
+    rewards, terminals = (data[name][:count].tolist() for name in ("rewards", "terminals"))
+    rows = zip(frames[:-1], rng.integers(4, size=count).tolist(), rewards, frames[1:], terminals, strict=True)
     with path.open("wb") as file:
         pickle.dump(collections.deque(rows), file)
-    return FRAMES // 2
+    return count
 
 
 def write_tensors(path, data):
