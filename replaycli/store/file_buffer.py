@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
@@ -135,7 +136,7 @@ class FileBuffer(Buffer):
             block = {name: self._read_dataset(file, path, start, stop) for name, path in paths.items()}
             block = in_c_order(with_frames(block, self._pool_readers(names, scanning=True)))
             # HDF5 reads zeros past the end of a file that has become shorter.
-            status = os.fstat(self.descriptor()) if os.name == "posix" else None
+            status = os.fstat(self.descriptor()) if sys.platform != "win32" else None
         if status and status.st_size < file.stamp[0]:
             raise InputError(f"{self.path} changed while it was read; open it again")
         return block
@@ -263,7 +264,7 @@ class _OpenFile:
         self.descriptor: Callable[[], int] = descriptor or handle.id.get_vfd_handle
         try:
             with reading(shown_as):
-                status = os.fstat(self.descriptor()) if os.name == "posix" else path.stat()
+                status = os.fstat(self.descriptor()) if sys.platform != "win32" else path.stat()
         except BaseException:
             self.handle.close()
             raise

@@ -6,6 +6,7 @@ Damage raises OSError, as it does in h5py. A file that is laid out unlike ours i
 import functools
 import os
 import struct
+import sys
 from collections.abc import Iterable, Iterator
 from typing import IO
 
@@ -55,7 +56,7 @@ def _unpacked(reference: bytes) -> tuple[int, ...]:
 def _descriptor_of(file: h5py.File, stream: IO[bytes] | None = None) -> int | None:
     """None also for a file that is being written, since HDF5 may not have flushed its heaps."""
     creation = file.id.get_create_plist()
-    if os.name != "posix" or file.mode != "r" or creation.get_sizes() != (8, 8) or creation.get_userblock():
+    if sys.platform == "win32" or file.mode != "r" or creation.get_sizes() != (8, 8) or creation.get_userblock():
         return None
     return stream.fileno() if stream else file.id.get_vfd_handle() if file.driver == "sec2" else None
 

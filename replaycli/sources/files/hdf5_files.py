@@ -124,7 +124,7 @@ class SourceFile:
     def __init__(self, path: Path, spool: Spool) -> None:
         self.file = file = spool.open_files.enter_context(open_hdf5(path, chunk_cache_bytes=CHUNK_CACHE_BYTES))
         with reading(path):
-            descriptor = file.id.get_vfd_handle() if os.name == "posix" else None
+            descriptor = file.id.get_vfd_handle() if sys.platform != "win32" else None
             self.is_swmr = bool(file.id.get_intent() & h5py.h5f.ACC_SWMR_READ)
             spool.watch.stamps.append(FileStamp(path, descriptor, swmr=self.is_swmr))
             # HDF5's cache of metadata takes several times its nominal size, and one pass gains nothing from it.
@@ -296,7 +296,7 @@ class _HeaderLoader:
 def _deferred_episodes(source: SourceFile, loader: _Loader, path: Path, spool: Spool) -> dict[str, Any] | None:
     """For Minari's file: each key of the root, with a `DeferredGroup` if it is an episode's."""
     file, creation = source.file, source.file.id.get_create_plist()
-    if os.name != "posix" or source.is_swmr or creation.get_userblock() or creation.get_sizes() != (8, 8):
+    if sys.platform == "win32" or source.is_swmr or creation.get_userblock() or creation.get_sizes() != (8, 8):
         return None
     first = subgroup(file, "episode_0", path) if file.id.links.exists(b"episode_0") else None
     if first is None or not all(first.id.links.exists(key.encode()) for key in MINARI_FLAGS):
